@@ -1,0 +1,5 @@
+"""`python -m kernelabstractions` reports the backends."""
+
+from kernelinterface import versioninfo
+
+versioninfo()

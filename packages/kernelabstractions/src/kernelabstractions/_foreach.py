@@ -1,0 +1,28 @@
+"""Running a closure once per index, with no kernel to declare."""
+
+from collections.abc import Callable
+from typing import Any
+
+import kernelinterface as ki
+
+from ._indexing import index
+from ._kernel import Kernel
+
+__kernel_library__ = True
+
+
+def _visit(f: Callable[[Any], Any]) -> None:
+    f(index())
+
+
+def foreach_index(f: Callable[[Any], Any], array_or_ndrange: Any, backend: ki.Backend | None = None) -> None:
+    """Call `f(index)` on the device for each index of an array, or of an ndrange, which needs `backend`."""
+    is_array = hasattr(array_or_ndrange, "__len__") and hasattr(array_or_ndrange, "shape")
+    if backend is None:
+        if not is_array:
+            raise TypeError("foreach_index over an ndrange needs backend=")
+        backend = ki.get_backend(array_or_ndrange)
+    _VISIT(backend)(f, ndrange=tuple(array_or_ndrange.shape) if is_array else array_or_ndrange)
+
+
+_VISIT = Kernel(_visit, ki.Options())

@@ -1,0 +1,180 @@
+"""`@kernel`, and the one launch path of every backend."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, overload
+
+import kernelinterface as ki
+
+from . import _space
+
+_MAX_REMEMBERED = 256
+_PLAIN = frozenset((int, range, type(None)))
+
+
+class Kernel:
+    """A function that runs once per index. Call it with a backend to get something to launch."""
+
+    def __init__(
+        self, function: Callable[..., None], options: ki.Options, sub_group_size: int | None = None
+    ) -> None:
+        if isinstance(function, Kernel) or not callable(function):
+            raise TypeError(f"@kernel takes a plain function, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.options, self.sub_group_size = function, options, sub_group_size
+        self._bound: dict[Any, BoundKernel] = {}
+
+    def __call__(self, backend: ki.Backend, workgroupsize: Any = None, ndrange: Any = None) -> "BoundKernel":
+        """Bind to a backend. Sizes given here are compile-time constants."""
+        if not isinstance(backend, ki.Backend):
+            raise TypeError(
+                f"a kernel is bound to a backend and then launched: kernel(backend)(*args, ndrange=...), "
+                f"but the first call got {type(backend).__name__}"
+            )
+        if workgroupsize is None and ndrange is None:
+            key: Any = backend
+        elif _is_plain(workgroupsize) and _is_plain(ndrange):
+            key = backend, workgroupsize, ndrange
+        else:
+            return BoundKernel(self, backend, workgroupsize, ndrange)
+        bound = self._bound.get(key)
+        if bound is None:
+            bound = _remember(self._bound, key, BoundKernel(self, backend, workgroupsize, ndrange))
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<kernel {getattr(self, '__qualname__', self.function)}>"
+
+
+class BoundKernel:
+    """A kernel on one backend."""
+
+    __slots__ = ("_function", "_geometries", "_launcher", "backend", "kernel", "ndrange", "workgroupsize")
+
+    def __init__(self, kernel: Kernel, backend: ki.Backend, workgroupsize: Any, ndrange: Any) -> None:
+        self._launcher = ki.launcher_for(backend, kernel.function, kernel.options)
+        ki.require_sub_group_size(backend, kernel.sub_group_size)
+        self.kernel, self.backend, self._function = kernel, backend, kernel.function
+        self.workgroupsize = None if workgroupsize is None else ki.sizes(workgroupsize, "workgroupsize", 1)
+        self.ndrange = None if ndrange is None else _space.ranges_of(ndrange)
+        self._geometries: dict[Any, ki.Geometry] = {}
+
+    def __call__(self, *args: Any, ndrange: Any = None, workgroupsize: Any = None, **options: Any) -> None:
+        """Launch. `wait_on=` takes events; other options are the backend's own."""
+        if workgroupsize is None and (type(ndrange) is int or _is_plain(ndrange)):
+            key = ndrange
+        elif _is_plain(ndrange) and _is_plain(workgroupsize):
+            key = (ndrange, workgroupsize), None
+        else:
+            return self._first_launch(args, ndrange, workgroupsize, options, object())
+        geometry = self._geometries.get(key)
+        if geometry is None or options:
+            return self._first_launch(args, ndrange, workgroupsize, options, key)
+        try:
+            self._launcher.run(self._function, args, geometry)
+        except ki.PaddingError:
+            if not geometry.automatic:
+                raise
+            self._first_launch(args, ndrange, workgroupsize, options, key)
+
+    def inspect(
+        self, *args: Any, ndrange: Any = None, workgroupsize: Any = None, stage: ki.Stage = "native"
+    ) -> str:
+        """The generated code for such a launch, as text: "ir", "llvm" or "native"."""
+        return self._attempt(
+            args, ndrange, workgroupsize, lambda call: ki.inspect_call(self.backend, call, stage)
+        )[0]
+
+    def _first_launch(self, args: Any, ndrange: Any, workgroupsize: Any, options: Any, key: Any) -> None:
+        def launch(call: ki.Call) -> None:
+            if options:
+                ki.launch_call(self.backend, call, options)
+            else:
+                self._launcher.run(*call[:3])
+
+        _remember(self._geometries, key, self._attempt(args, ndrange, workgroupsize, launch)[1])
+
+    def _attempt(
+        self, args: Any, ndrange: Any, workgroupsize: Any, action: Callable[[ki.Call], Any]
+    ) -> tuple[Any, ki.Geometry]:
+        """Act on the call. If the group is ours to choose and padding is refused, choose one with none."""
+        ranges, group = self._sizes(ndrange, workgroupsize)
+        options = self.kernel.options
+        traits = options.padding == "run", self.ndrange is not None
+        geometry = _space.plan(self.backend, ranges, group, *traits)
+        try:
+            return action(ki.Call(self._function, args, geometry, options)), geometry
+        except ki.PaddingError:
+            if group is not None:
+                raise
+        group = _space.dividing_group(
+            tuple(map(len, ranges)), min(256, self.backend.capabilities.max_group_size)
+        )
+        geometry = _space.plan(self.backend, ranges, group, *traits)
+        return action(ki.Call(self._function, args, geometry, options)), geometry
+
+    def _sizes(self, ndrange: Any, workgroupsize: Any) -> tuple[tuple[range, ...], tuple[int, ...] | None]:
+        ranges = _agree("ndrange", self.ndrange, ndrange, _space.ranges_of)
+        if ranges is None:
+            raise ValueError("the launch has no ndrange: pass ndrange= here or when binding the kernel")
+        return ranges, _agree(
+            "workgroupsize",
+            self.workgroupsize,
+            workgroupsize,
+            lambda size: _space.group_of(size, len(ranges)),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundKernel, (self.kernel, self.backend, self.workgroupsize, self.ndrange)
+
+    def __repr__(self) -> str:
+        return f"<{repr(self.kernel)[1:-1]} on {self.backend!r}>"
+
+
+def _agree(name: str, bound: Any, given: Any, normalise: Callable[[Any], Any]) -> Any:
+    values = [normalise(value) for value in (bound, given) if value is not None]
+    if len(values) == 2 and values[0] != values[1]:
+        raise ValueError(
+            f"{name}={given!r} disagrees with {bound!r}, which was given when the kernel was bound"
+        )
+    return values[0] if values else None
+
+
+def _is_plain(size: Any) -> bool:
+    """Whether a size can be a dictionary key. 4.0 and True would pass for ints there."""
+    if type(size) is not tuple:
+        return type(size) in _PLAIN
+    for entry in size:
+        if type(entry) is not int and type(entry) is not range:
+            return False
+    return True
+
+
+def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
+    if len(cache) >= _MAX_REMEMBERED:
+        cache.clear()
+    cache[key] = value
+    return value
+
+
+@overload
+def kernel(function: Callable[..., None], /) -> Kernel: ...
+@overload
+def kernel(
+    function: Callable[..., None] | None = None,
+    /,
+    *,
+    inbounds: bool = False,
+    fastmath: bool = False,
+    padding: Literal["skip", "run"] | None = None,
+    sub_group_size: int | None = None,
+) -> Any: ...
+def kernel(function: Any = None, /, *, sub_group_size: int | None = None, **options: Any) -> Any:
+    """Make a function a kernel.
+
+    `inbounds` drops index and overflow checks. `fastmath` allows contraction, reassociation and faster
+    approximations. `padding` says whether the items that only fill up a group "skip" or "run".
+    `sub_group_size` refuses a backend with another width.
+    """
+    decorate = functools.partial(Kernel, options=ki.Options(**options), sub_group_size=sub_group_size)
+    return decorate if function is None else decorate(function)

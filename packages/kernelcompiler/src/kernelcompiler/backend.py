@@ -1,0 +1,146 @@
+"""The base class of backends that use this compiler: from a call to cached, specialised code."""
+
+import functools
+import threading
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, TypeVar
+
+import kernelinterface as ki
+
+from . import front, ir, passes
+from .history import History
+from .matcher import Matcher, make_matcher
+from .signature import Example, Guard
+from .target import Target
+
+_MAX_FUNCTIONS = 512
+_MAX_VERSIONS = 256
+
+# One compilation at a time: they are all Python, so threads would gain nothing.
+_lock = threading.RLock()
+
+
+class Program(Protocol):
+    """A backend's loaded code for one `ir.Kernel`."""
+
+    kernel: ir.Kernel
+    """The IR after the backend's own passes. Its global buffers and params are the arguments.
+
+    A global buffer with no source is the backend's own, and is left out.
+    """
+
+    def run(
+        self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
+    ) -> None:
+        """Queue a launch with at least one item. The order is that of `ir.buffers` and `ir.params`.
+
+        The numbers are Python's or NumPy's, and fit their types, except that a float may need rounding.
+        """
+
+    def inspect(self, stage: ki.Stage) -> str:
+        """The "llvm" or "native" code."""
+
+
+_P = TypeVar("_P", bound=Program)
+
+
+class Version(Generic[_P]):
+    """One specialisation of a function: a program, and the guards under which it is valid."""
+
+    def __init__(self, program: _P, guards: list[Guard]) -> None:
+        self.program, self.guards = program, guards
+        self.arrays = [buffer.source for buffer in ir.buffers(program.kernel) if buffer.source]
+        self.numbers = [param.source for param in ir.params(program.kernel)]
+        self.match: Matcher = make_matcher(guards, self.arrays, self.numbers)
+
+    def inspect(self, stage: ki.Stage) -> str:
+        return ir.to_text(self.program.kernel) if stage == "ir" else self.program.inspect(stage)
+
+
+class Dispatcher(ki.Launcher, Generic[_P]):
+    """All versions of one function's code, for one backend and one set of options."""
+
+    def __init__(self, backend: "CompilingBackend[_P]", options: ki.Options) -> None:
+        super().__init__(self.dispatch)
+        self.backend, self.options = backend, options
+        self.versions: tuple[Version[_P], ...] = ()
+        self.history = History()
+
+    def dispatch(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> None:
+        for version in self.versions:
+            if arguments := version.match(function, args, geometry):
+                break
+        else:
+            version = self.find(function, args, geometry)
+            arguments = _arguments(version, function, args, geometry)
+        if 0 not in geometry[0]:
+            version.program.run(*arguments, geometry)
+
+    def find(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> Version[_P]:
+        """The version for this launch, compiled if need be."""
+        seen = self.versions
+        for version in seen:
+            if version.match(function, args, geometry):
+                return version
+        with _lock:
+            if self.versions is not seen:
+                return self.find(function, args, geometry)
+            version, warning = self._compile(Example(function, args, geometry))
+            self.versions = (version, *seen[: _MAX_VERSIONS - 1])
+        if warning:
+            warnings.warn(warning, ki.RecompileWarning, stacklevel=4)
+        return version
+
+    def _compile(self, example: Example) -> tuple[Version[_P], str | None]:
+        backend, history = self.backend, self.history
+        history.note_changes(example)
+        kernel = front.translate(example, backend, self.options, history.changing)
+        warning = history.record(kernel.name, example)
+        kernel = passes.prepare(
+            kernel, example, backend.target, backend.capabilities, history.may_assume(kernel)
+        )
+        program = backend.build(kernel, example)
+        return Version(program, list(example.guards.values())), warning
+
+
+def _arguments(version: Version[Any], function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> Any:
+    arguments = version.match(function, args, geometry)
+    if arguments is None:
+        raise RuntimeError(
+            "a value that this kernel uses changed while it was being compiled; launch it again"
+        )
+    return arguments
+
+
+class CompilingBackend(ki.Backend, Generic[_P]):
+    """Implements `compile`, `launch`, `launcher` and `result_of`. A subclass sets `target` and builds."""
+
+    target: Target = Target()
+    dispatcher: Callable[["CompilingBackend[_P]", ki.Options], Dispatcher[_P]] = Dispatcher
+
+    def __init__(self) -> None:
+        # Bound kernels keep their own dispatchers, so this only limits what dead functions hold on to.
+        self._dispatcher_for = functools.lru_cache(_MAX_FUNCTIONS)(
+            lambda code, options: self.dispatcher(self, options)
+        )
+        self.tables = front.Tables(self)
+
+    @abstractmethod
+    def build(self, kernel: ir.Kernel, example: Example) -> _P:
+        """Turn what `passes.prepare` gave into loaded code. It may add guards to `example`."""
+
+    def launcher(self, function: Any, options: ki.Options) -> Dispatcher[_P]:
+        return self._dispatcher_for(getattr(function, "__code__", None) or type(function), options)
+
+    def compile(self, call: ki.Call) -> Version[_P]:
+        return self.launcher(call.function, call.options).find(*call[:3])
+
+    def launch(self, executable: Version[_P], call: ki.Call, **options: Any) -> None:
+        if call.geometry.items:
+            executable.program.run(*_arguments(executable, *call[:3]), call.geometry, **options)
+
+    def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
+        with _lock:
+            return front.result_of(function, args, self)

@@ -1,0 +1,52 @@
+"""What earlier compilations of one function teach the next."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from . import ir
+from .signature import Example, Source, same
+
+_WARN_AFTER = 12
+_MAX_ASSUMING = 4
+
+
+class History:
+    def __init__(self) -> None:
+        self.changing: set[Source] = set()
+        """The sources that have had several values. Captured numbers among them become parameters."""
+        self._pinned: dict[Source, Any] = {}
+        self._values: defaultdict[Source, list[Any]] = defaultdict(list)
+        self._kernels: Counter[int] = Counter()
+        self._warned = False
+
+    def note_changes(self, example: Example) -> None:
+        for source, value in self._pinned.items():
+            try:
+                if not same(example[source], value):
+                    self.changing.add(source)
+            except (LookupError, AttributeError, TypeError, ValueError):
+                continue  # This launch has no such source.
+
+    def record(self, name: str, example: Example) -> str | None:
+        """Note what a new version is specialised on. Returns a warning, once, if it keeps changing."""
+        for guard in example.guards.values():
+            if guard.kind != "equals":
+                continue
+            value = self._pinned[guard.source] = guard.expected.object
+            seen = self._values[guard.source]
+            if not self._warned and not any(same(value, earlier) for earlier in seen):
+                seen.append(value)
+                if len(seen) >= _WARN_AFTER:
+                    self._warned = True
+                    return (
+                        f"kernel {name} has been compiled for {len(seen)} values of {guard.source} (now "
+                        f"{value!r}), because it needs that value at compile time. Use fewer values, as by "
+                        "rounding a size up"
+                    )
+        return None
+
+    def may_assume(self, kernel: ir.Kernel) -> bool:
+        """Whether to optimise for facts about this launch. Not if such facts keep failing."""
+        key = hash(ir.to_text(kernel))
+        self._kernels[key] += 1
+        return self._kernels[key] <= _MAX_ASSUMING

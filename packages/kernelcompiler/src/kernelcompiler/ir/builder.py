@@ -1,0 +1,147 @@
+"""Building IR, with constants folded and repeated operations shared as they are made."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TypeVar
+
+from . import ops
+from .fold import FALSE, TRUE, const, fold
+from .nodes import Assign, Block, Const, If, Node, Number, Op, Position, Read, Value, Var
+from .types import BOOL, F32, F64, U16, Type
+
+_N = TypeVar("_N", bound=Node)
+_RESULTS = {**dict.fromkeys(ops.COMPARISONS, BOOL), "from_half": F32, "to_half": U16}
+
+
+class Builder:
+    """Appends to `block`, giving each node `position`."""
+
+    def __init__(self, block: Block | None = None) -> None:
+        self.block: Block = [] if block is None else block
+        self.position: Position | None = None
+        self._visible: dict[tuple[object, ...], Op] = {}
+
+    def emit(self, node: _N) -> _N:
+        node.position = self.position
+        self.block.append(node)
+        return node
+
+    @contextlib.contextmanager
+    def inside(self, block: Block) -> Iterator[Block]:
+        """Append to `block` for a while. It must be, or become, nested at the current point."""
+        outer, count = self.block, len(self._visible)
+        self.block = block
+        try:
+            yield block
+        finally:
+            self.block = outer
+            while len(self._visible) > count:
+                self._visible.popitem()
+
+    @contextlib.contextmanager
+    def when(self, condition: Value) -> Iterator[If]:
+        """Append to the first block of a new `If`."""
+        branch = self.emit(If(condition, [], []))
+        with self.inside(branch.blocks[0]):
+            yield branch
+
+    def read(self, var: Var) -> Value:
+        return self.emit(Read(var))
+
+    def assign(self, var: Var, value: Value | Number) -> None:
+        self.emit(Assign(var, value if isinstance(value, Value) else const(var.type, value)))
+
+    def op(self, op: str, *operands: Value | Number, type: Type | None = None) -> Value:
+        """An operation. A Python number takes the type of the last operand that is a value."""
+        common = next(operand.type for operand in reversed(operands) if isinstance(operand, Value))
+        args = tuple(
+            operand if isinstance(operand, Value) else const(common, operand) for operand in operands
+        )
+        result = type or _RESULTS.get(op) or args[op == "select"].type
+        if op in ops.COMMUTATIVE and isinstance(args[0], Const):
+            args = args[::-1]
+        if all(isinstance(arg, Const) for arg in args) and (folded := fold(op, result, args)):  # type: ignore[arg-type]
+            return folded
+        if simpler := self._simplify(op, result, args):
+            return simpler
+        key = (op, result, *args)
+        if key not in self._visible:
+            self._visible[key] = self.emit(Op(op, result, args))
+        return self._visible[key]
+
+    def cast(self, value: Value, type: Type) -> Value:
+        if value.type is type:
+            return value
+        return self.op("ne", value, 0) if type is BOOL else self.op("cast", value, type=type)
+
+    def bitcast(self, value: Value, type: Type) -> Value:
+        if value.type.is_float == type.is_float:
+            return self.cast(value, type)
+        return self.op("bitcast", value, type=type)
+
+    def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
+        return self.op("select", condition, then, otherwise)
+
+    def _simplify(self, op: str, type: Type, args: tuple[Value, ...]) -> Value | None:
+        first, last = args[0], args[-1]
+        if op == "select":
+            return self._simplify_select(*args)
+        if op == "cast":
+            return self._simplify_cast(first, type)
+        if op in ("not", "neg") and isinstance(first, Op) and first.op == op:
+            return first.args[0]
+        if len(args) != 2 or first.type.is_float:
+            return None
+        if first is last and op in ("eq", "le", "ne", "lt"):
+            return TRUE if op in ("eq", "le") else FALSE
+        if first is last and op in ("and", "or", "min", "max"):
+            return first
+        return self._simplify_with_constant(op, first, last.value) if isinstance(last, Const) else None
+
+    def _simplify_with_constant(self, op: str, value: Value, number: int) -> Value | None:
+        ones = value.type.wrap(-1)
+        neutral = {"mul": 1, "floordiv": 1, "quot": 1, "and": ones}.get(op)
+        if number == (0 if op in ("add", "sub", "or", "xor", "shl", "shr") else neutral):
+            return value
+        if (op, number) in (("mul", 0), ("and", 0), ("mod", 1), ("rem", 1)):
+            return const(value.type, 0)
+        if (op, number) == ("or", ones):
+            return const(value.type, ones)
+        if op == "sub":
+            return self.op("add", value, -number)
+        inner = value.args if isinstance(value, Op) else ()
+        if op == "add" and inner and value.op == "add" and isinstance(inner[1], Const):  # type: ignore[attr-defined]
+            return self.op("add", inner[0], inner[1].value + number)
+        if (op, number) == ("ne", 0) and inner and value.op == "cast" and inner[0].type is BOOL:  # type: ignore[attr-defined]
+            return inner[0]
+        return None
+
+    def _simplify_select(self, condition: Value, then: Value, otherwise: Value) -> Value | None:
+        if isinstance(condition, Const):
+            return then if condition.value else otherwise
+        if then is otherwise:
+            return then
+        if then.type is BOOL and isinstance(otherwise, Const):
+            if otherwise.value:
+                return self.op("or", self.op("not", condition), then)
+            return self.op("and", condition, then)
+        if then.type is BOOL and isinstance(then, Const) and then.value:
+            return self.op("or", condition, otherwise)
+        return None
+
+    def _simplify_cast(self, value: Value, type: Type) -> Value | None:
+        if value.type is type:
+            return value
+        if not isinstance(value, Op):
+            return None
+        if value.op == "select" and all(isinstance(arg, Const) for arg in value.args[1:]):
+            return self.select(value.args[0], *(self.cast(arg, type) for arg in value.args[1:]))
+        if value.op != "cast":
+            return None
+        source, middle = value.args[0].type, value.type
+        if source.is_int and middle.is_int:
+            exact = middle.min <= source.min and source.max <= middle.max
+            exact = exact or (type.is_int and type.bits <= middle.bits)
+        else:
+            exact = source is BOOL or (middle is F64 and source.size <= 4 and type.is_float)
+        return self.cast(value.args[0], type) if exact else None

@@ -1,0 +1,88 @@
+"""Constants, and what the exact operations give on them."""
+
+import functools
+import math
+import operator
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .nodes import Const
+from .types import BOOL, F32, Type
+
+
+def const(type: Type, value: Any) -> Const:
+    """The constant nearest to `value`; integers wrap. Equal constants are usually one object."""
+    if not type.is_float:
+        return _integer(type, bool(value) if type is BOOL else type.wrap(int(value)))
+    if type is F32:
+        with np.errstate(over="ignore"):
+            value = np.float32(value)
+    return _float(type, struct.pack("d", value))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _integer(type: Type, value: int) -> Const:
+    return Const(type, value)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _float(type: Type, bits: bytes) -> Const:
+    return Const(type, struct.unpack("d", bits)[0])
+
+
+TRUE, FALSE = const(BOOL, True), const(BOOL, False)
+
+
+def _quot(a: int, b: int) -> int:
+    return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
+
+
+_EXACT: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "xor")},
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "floordiv", "mod")},
+    "and": operator.and_,
+    "or": operator.or_,
+    "min": min,
+    "max": max,
+    "quot": _quot,
+    "rem": lambda a, b: a - b * _quot(a, b),
+    "within": lambda x, low, high: x,
+    "copysign": math.copysign,
+}
+_ROUNDED = {"div": np.divide, "sqrt": np.sqrt} | {
+    n: getattr(np, n) for n in ("floor", "ceil", "trunc", "rint")
+}
+
+
+def fold(op: str, type: Type, args: Sequence[Const]) -> Const | None:
+    """The result of `op`, or None where it is undefined or a device may round it differently."""
+    values, source = [arg.value for arg in args], args[0].type
+    if op in ("floordiv", "mod", "quot", "rem") and values[1] == 0:
+        return None
+    if op in _EXACT:  # A float32 sum or product is right when rounded from float64.
+        return const(type, _EXACT[op](*values))
+    if op in _ROUNDED:
+        with np.errstate(all="ignore"):
+            return const(type, _ROUNDED[op](*values))
+    match op:
+        case "not":
+            return const(type, not values[0] if type is BOOL else ~values[0])
+        case "shl" | "shr" if 0 <= values[1] < type.bits:
+            return const(type, values[0] << values[1] if op == "shl" else values[0] >> values[1])
+        case "mulhi":
+            return const(type, values[0] * values[1] >> type.bits)
+        case "popcount":
+            return const(type, type.unsigned.wrap(values[0]).bit_count())
+        case "clz":
+            return const(type, type.bits - type.unsigned.wrap(values[0]).bit_length())
+        case "cast" if source.is_float and type.is_int:
+            return const(type, values[0]) if type.min - 1 < values[0] < type.max + 1 else None
+        case "cast":  # Through the source's dtype, so that a big integer is rounded once.
+            return const(type, source.dtype.type(values[0]) if type.is_float else values[0])
+        case "bitcast":
+            result = source.dtype.type(values[0]).view(type.dtype)
+            return const(type, result) if values[0] == values[0] and result == result else None
+    return None

@@ -1,0 +1,65 @@
+"""The pure operations. Unless noted, the operands and the result all have one type.
+
+No operation traps. Where one is "only defined" for some operands, the others give an arbitrary value,
+which a writer must not let poison a `select` that discards it. Float operations are IEEE 754's, and
+must not be contracted or reassociated unless `Kernel.fastmath`.
+"""
+
+ARITHMETIC = {
+    "add": 2,  # integers wrap, here and below
+    "sub": 2,
+    "mul": 2,
+    "neg": 1,
+    "abs": 1,
+}
+INTEGER = {
+    "floordiv": 2,  # Python's; the most negative int by -1 wraps; only defined for a divisor that is not 0
+    "mod": 2,
+    "quot": 2,  # C's; only defined where C defines them; made by passes.lower from the two above
+    "rem": 2,
+    "mulhi": 2,  # the high half of the double-width product
+    "min": 2,
+    "max": 2,
+    "shl": 2,  # only defined for a count from 0 to the width less 1
+    "shr": 2,  # arithmetic for signed types
+    "popcount": 1,
+    "clz": 1,  # the width, for 0
+    "within": 3,  # within(x, low, high) is x, and promises low <= x <= high; passes.lower removes it
+}
+BITWISE = {"and": 2, "or": 2, "xor": 2, "not": 1}  # on integers and bools
+FLOAT = {
+    "div": 2,
+    "sqrt": 1,
+    "fma": 3,  # always fused
+    "floor": 1,
+    "ceil": 1,
+    "trunc": 1,
+    "rint": 1,  # ties to even
+    "copysign": 2,
+}
+# C99's, within OpenCL's ulp bounds. passes.lower expands those that `Target.math` lacks.
+MATH = {
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt"), 1),
+    **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan"), 1),
+    **dict.fromkeys(("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), 1),
+    **dict.fromkeys(("erf", "erfc", "tgamma", "lgamma"), 1),
+    **dict.fromkeys(("pow", "atan2", "hypot", "fmod", "remainder"), 2),
+    "ldexp": 2,  # the exponent is an i32
+    "from_half": 1,  # the u16 bits of a float16 to f32
+    "to_half": 1,  # f32 to the u16 bits of a float16, ties to even
+}
+COMPARISONS = {"eq": 2, "ne": 2, "lt": 2, "le": 2}  # give bool; with a NaN only ne is true; bools take eq, ne
+OTHER = {
+    "select": 3,  # select(bool, if true, if false)
+    # To the result's type, from any type to any but bool. Integers wrap. From a float to an integer it
+    # truncates, and is only defined if the result fits.
+    "cast": 1,
+    "bitcast": 1,  # between a float and an integer of the same size
+}
+
+ARITY = ARITHMETIC | INTEGER | BITWISE | FLOAT | MATH | COMPARISONS | OTHER
+COMMUTATIVE = frozenset(("add", "mul", "mulhi", "min", "max", "and", "or", "xor", "eq", "ne"))
+
+# "min" and "max" on floats store the operand only if it is less, or greater, than the element.
+# "cas" compares bits, and takes (expected, new). "load" takes no operand, and "store" gives 0.
+ATOMICS = ("add", "min", "max", "and", "or", "xor", "swap", "cas", "load", "store")

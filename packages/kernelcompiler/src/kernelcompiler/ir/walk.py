@@ -1,0 +1,117 @@
+"""Reading and rewriting whole blocks."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from .builder import Builder
+from .nodes import Block, Buffer, Const, Id, If, Kernel, Leave, Node, Op, Param, Return, Site, Value
+
+_N = TypeVar("_N", bound=Node)
+
+
+def walk(block: Block) -> Iterator[Node]:
+    """Every node, outer ones first, in source order."""
+    stack = [iter(block)]
+    while stack:
+        for node in stack[-1]:
+            yield node
+            if node.blocks:
+                stack += (iter(nested) for nested in reversed(node.blocks))
+                break
+        else:
+            stack.pop()
+
+
+def is_leaf(value: Value) -> bool:
+    return isinstance(value, Const | Param | Id)
+
+
+def ends(block: Block) -> bool:
+    """Whether the last node jumps away, so that nothing may be appended."""
+    return bool(block) and isinstance(block[-1], Leave | Return)
+
+
+def params(kernel: Kernel) -> list[Param]:
+    """The parameters in use, those of the extents first."""
+    used = [*kernel.extents, *(arg for node in walk(kernel.body) for arg in node.args)]
+    return list(dict.fromkeys(value for value in used if isinstance(value, Param)))
+
+
+def buffers(kernel: Kernel) -> list[Buffer]:
+    """The buffers in use, of every space."""
+    return list(dict.fromkeys(node.buffer for node in walk(kernel.body) if hasattr(node, "buffer")))
+
+
+def sites(kernel: Kernel) -> list[Site]:
+    """The sites in use. A site's number is its position here."""
+    return list(dict.fromkeys(node.site for node in walk(kernel.body) if hasattr(node, "site")))
+
+
+_SLOTS: dict[type, tuple[str, ...]] = {}
+
+
+def clone(node: _N, args: tuple[Value, ...]) -> _N:
+    """A copy with other operands and empty blocks."""
+    cls = type(node)
+    if cls not in _SLOTS:
+        _SLOTS[cls] = tuple(name for base in cls.__mro__ for name in getattr(base, "__slots__", ()))
+    result = cls.__new__(cls)
+    for name in _SLOTS[cls]:
+        setattr(result, name, getattr(node, name))
+    result.args, result.blocks = args, tuple([] for _ in node.blocks)
+    return result
+
+
+class Rewriter:
+    """Copies a kernel through a `Builder`, which folds as it goes. The original is never changed.
+
+    A pass overrides `node`, and calls `copy` for whatever it leaves alone.
+    """
+
+    def __init__(self, builder: Builder | None = None) -> None:
+        self.builder = builder or Builder()
+        self.mapped: dict[Node, Any] = {}
+        """What each old value, or old target of a `Leave`, has become. Leaves may be added."""
+
+    def kernel(self, kernel: Kernel) -> Kernel:
+        self.block(kernel.body)
+        return dataclasses.replace(kernel, body=self.builder.block, extents=self.values(kernel.extents))
+
+    def block(self, block: Block) -> None:
+        """Append the rewritten nodes of `block` at the builder's current point."""
+        builder = self.builder
+        for node in block:
+            if ends(builder.block):
+                break
+            builder.position = node.position or builder.position
+            result = self.node(node)
+            if result is not None:
+                self.mapped[node] = result
+
+    def value(self, value: Value) -> Value:
+        return self.mapped.get(value, value)
+
+    def values(self, values: tuple[Value, ...]) -> tuple[Value, ...]:
+        return tuple(map(self.value, values))
+
+    def node(self, node: Node) -> Node | None:
+        """Emit whatever replaces `node`, and return what its users should now refer to."""
+        return self.copy(node)
+
+    def copy(self, node: Node, args: tuple[Value, ...] | None = None) -> Node | None:
+        args = self.values(node.args) if args is None else args
+        if isinstance(node, Op):
+            keeps_type = node.op in ("cast", "bitcast")
+            return self.builder.op(node.op, *args, type=node.type if keeps_type else None)
+        if isinstance(node, If) and isinstance(args[0], Const):
+            self.block(node.blocks[0 if args[0].value else 1])
+            return None
+        result = self.builder.emit(clone(node, args))
+        if isinstance(result, Leave):
+            result.target = self.mapped.get(result.target, result.target)
+        self.mapped[node] = result
+        for old, new in zip(node.blocks, result.blocks):
+            with self.builder.inside(new):
+                self.block(old)
+        return result

@@ -1,0 +1,1 @@
+"""Parts of the language, and math functions, written in the kernel language itself."""

@@ -1,0 +1,1 @@
+"""What backends share at run time."""

@@ -1,0 +1,42 @@
+"""Turning what a device reported into Python's exceptions and output."""
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+import kernelinterface as ki
+
+from .. import ir
+from ..diagnostics import traceback_text
+
+
+def decode(site: ir.Site, words: Sequence[int]) -> list[ir.Number]:
+    """A site's numbers, from 64-bit words that hold each one's bits at the low end."""
+    raw = np.array([int(word) & ir.U64.max for word in words[: len(site.types)]], np.uint64)
+    return [word.astype(type.unsigned.dtype).view(type.dtype).item() for word, type in zip(raw, site.types)]
+
+
+def failure(
+    site: ir.Site, numbers: Sequence[ir.Number], item: ki.Dim3, geometry: ki.Geometry
+) -> BaseException:
+    """The exception for a failed check of the item with this global id."""
+    assert site.error is not None
+    where = f"in work-item {geometry.item_name(item)}\n{traceback_text(site.position)}".rstrip()
+    message = site.render(numbers)
+    text = _Text(f"{message}, {where}" if message else where)
+    # Not a call of the class: a user's exception may have a constructor of its own.
+    error = site.error.__new__(site.error)
+    error.args = (text if issubclass(site.error, KeyError) else str(text),)
+    return error
+
+
+class _Text(str):
+    """KeyError shows the repr of its message."""
+
+    __repr__ = str.__str__
+
+
+def output(site: ir.Site, numbers: Sequence[ir.Number]) -> None:
+    """Carry out a `print`."""
+    sys.stdout.write(site.render(numbers))

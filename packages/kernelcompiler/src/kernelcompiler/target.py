@@ -1,0 +1,17 @@
+"""What the shared parts of the compiler need to know about a backend."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """The traits of a backend's code generator, beyond its `Capabilities`."""
+
+    math: frozenset[str] = frozenset()
+    """The members of `ops.MATH` that the writer implements. `passes.lower` expands the others."""
+    optimize: bool = True
+    """Whether to assume facts about each launch, and to simplify. Off, the IR stays as it was written."""
+    trace: bool = False
+    """Whether the front end emits `Trace` nodes, and keeps index checks under `inbounds=True`."""
+    max_private_memory: int = 64 * 1024
+    """The most bytes of private arrays in one item."""

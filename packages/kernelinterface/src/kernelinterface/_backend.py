@@ -1,0 +1,206 @@
+"""What a backend implements. These docstrings are the specification."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from ._capabilities import Capabilities
+from ._errors import BackendError
+from ._geometry import Dim3, Geometry, default_group
+from ._options import Options
+
+if TYPE_CHECKING:
+    from ._array import DeviceArray
+
+MemoryKind: TypeAlias = Literal["device", "unified", "pinned"]
+Access: TypeAlias = Literal["readwrite", "read", "write"]
+Stage: TypeAlias = Literal["ir", "llvm", "native"]
+HostArray: TypeAlias = np.ndarray[Any, Any]
+
+
+class Call(NamedTuple):
+    """One launch of a plain Python function."""
+
+    function: Any
+    args: tuple[Any, ...]
+    geometry: Geometry
+    options: Options
+
+
+class Executable(Protocol):
+    """What `Backend.compile` returns."""
+
+    def inspect(self, stage: Stage) -> str:
+        """The generated code as text. Should raise `ValueError` for a stage that it does not have."""
+
+
+class Launcher:
+    """Runs one function's code, with one set of options, for any arguments and geometry.
+
+    `run(function, args, geometry)` is called on every launch, so a backend may replace it, at any
+    time, with a faster callable. `function` may be any closure over the code first given.
+    """
+
+    __slots__ = ("run",)
+
+    def __init__(self, run: Callable[[Any, tuple[Any, ...], Geometry], None]) -> None:
+        self.run = run
+
+
+class Backend(ABC):
+    """One device, and the means to run kernels on it.
+
+    A subclass must set `capabilities` and implement the abstract methods. Its constructor takes the
+    options of `ki.backend` as keywords, and must raise `BackendError`, with the reason and the fix,
+    if it cannot work here. Every method may be called from any thread. Unless the backend declares
+    `host_arrays`, each thread has a queue of its own, whose work must run in order.
+    """
+
+    name: ClassVar[str]
+    """The name of the entry point. Discovery sets it."""
+    dlpack_device_types: ClassVar[tuple[int, ...]] = ()
+    """The DLPack device types whose arrays `adopt` takes."""
+    launch_options: ClassVar[tuple[str, ...]] = ()
+    """The keywords that `launch` takes. The interface refuses any other, and handles `wait_on`."""
+    capabilities: Capabilities
+    device: int = 0
+
+    def __init__(self, device: int = 0) -> None:
+        if device != 0:
+            raise BackendError(f"the {self.name} backend has only device 0, not {device!r}")
+
+    # Required
+
+    @abstractmethod
+    def allocate(self, nbytes: int, memory: MemoryKind, access: Access) -> Any:
+        """Return at least `nbytes` (never 0) of memory, aligned to 16 bytes or more.
+
+        The result is opaque, and becomes `DeviceArray.memory`; with `host_arrays` it must support the
+        buffer protocol. It must be released when it is collected and no queued work uses it. Must
+        raise `MemoryError` if there is no room. `access` is what kernels will do, and may be ignored.
+        """
+
+    @abstractmethod
+    def copy(self, dst: "DeviceArray | HostArray", src: "DeviceArray | HostArray") -> None:
+        """Copy the bytes of one non-empty C-contiguous array to another of the same size, in queue order.
+
+        The two never overlap. A host source must not be read after this returns. A host destination
+        must be complete on return, and earlier kernel errors raised, as by `synchronize`.
+        """
+
+    @abstractmethod
+    def compile(self, call: Call) -> Executable:
+        """Return code that can run `call`, or raise `CompileError`. Should reuse earlier work.
+
+        Must raise `TypeError` for an argument of an unsupported type or on another device, and
+        `ValueError` for a read-only array that the kernel writes or for too much local memory.
+        """
+
+    @abstractmethod
+    def launch(self, executable: Any, call: Call, **options: Any) -> None:
+        """Queue what `compile(call)` returned, keeping its arrays alive until it has run.
+
+        Must do nothing if the geometry has no items.
+        """
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for this thread's work, with the GIL released. Raise its first kernel error, once."""
+
+    # Optional
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The constructor's options, resolved and hashable. Equal options mean the same backend."""
+        return {"device": self.device}
+
+    @property
+    def description(self) -> str:
+        """The device and its driver, in a line, for `versioninfo`."""
+        return f"device {self.device}"
+
+    def devices(self) -> list["Backend"]:
+        """A backend for each device that this one could have been opened on, from `ki.backend`."""
+        return [self]
+
+    def choose_group(self, extents: Dim3) -> Dim3:
+        """The group size of a launch that names none. Must be 1 along an axis whose extent is 1."""
+        return default_group(extents, self.capabilities)
+
+    def launcher(self, function: Any, options: Options) -> Launcher:
+        """Return the fast way to `compile` and `launch`, with no launch options. Callers keep it."""
+
+        def run(function: Any, args: tuple[Any, ...], geometry: Geometry) -> None:
+            call = Call(function, args, geometry, options)
+            self.launch(self.compile(call), call)
+
+        return Launcher(run)
+
+    def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
+        """A value with the structure and types of `function(*args)` in a kernel, without running it.
+
+        Its run-time numbers are zero. The array operations need this.
+        """
+        raise BackendError(f"the {self.name} backend does not implement result_of")
+
+    def fill(self, dst: "DeviceArray", pattern: bytes) -> bool:
+        """Repeat one element over a non-empty C-contiguous array, or return False to use a kernel."""
+        return False
+
+    def record_event(self) -> Any:
+        """An event that completes when this thread's work so far has. Kernel errors stay pending."""
+        self.synchronize()
+        return Completed()
+
+    def wait_event(self, event: Any) -> None:
+        """Order this thread's later work after `event`, which may come from any thread or backend.
+
+        Every event has a `wait()` method that blocks the host until it is complete.
+        """
+        event.wait()
+
+    def set_priority(self, priority: Literal["low", "normal", "high"]) -> None:  # noqa: B027
+        """Hint at the priority of this thread's later work."""
+
+    def free(self, memory: Any) -> None:  # noqa: B027
+        """Release memory now, or once queued work is done with it. No array refers to it any more."""
+
+    def distance(self, first: Any, second: Any) -> int | None:
+        """The bytes from the start of one memory to that of another, or None if they share nothing.
+
+        A backend that adopts other libraries' arrays must override this.
+        """
+        return 0 if first is second else None
+
+    def host_view(self, array: "DeviceArray") -> HostArray:
+        """The host's view of an array in unified or pinned memory. Must raise `ValueError` for others."""
+        raise ValueError(f"the host cannot address this {self.name} array: copy it with to_numpy")
+
+    def adopt(self, foreign: Any) -> "DeviceArray | HostArray | None":
+        """Another library's array as one of this backend's, with no copy, ordered after its producer.
+
+        Returns None for what is no such array, and must raise `TypeError` for one on another device.
+        """
+        return None
+
+    def export(self, array: "DeviceArray", protocol: str) -> Any:
+        """The value of a DeviceArray attribute that other libraries look for, such as `__dlpack__`."""
+        raise AttributeError(f"arrays of the {self.name} backend have no {protocol}")
+
+    def __repr__(self) -> str:
+        options = "".join(f", {key}={value!r}" for key, value in self.options.items())
+        return f"backend({self.name!r}{options})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ._plugins import reopen
+
+        return reopen, (self.name, dict(self.options))
+
+
+class Completed:
+    """The event of a backend that has none of its own."""
+
+    def wait(self) -> None:
+        """Return at once."""

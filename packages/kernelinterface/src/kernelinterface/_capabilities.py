@@ -1,0 +1,50 @@
+"""What a device can do, as data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+def dtypes(*names: str) -> frozenset[np.dtype[Any]]:
+    """A set of dtypes, for `Capabilities.types` and `Capabilities.atomics`."""
+    return frozenset(np.dtype(name) for name in names)
+
+
+BASE_TYPES = dtypes(
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32"
+)
+ALL_TYPES = BASE_TYPES | dtypes("float16", "float64", "complex64", "complex128")
+ALL_ATOMICS = dtypes("int32", "uint32", "float32", "int64", "uint64", "float64")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """The features and limits of one device. Every feature is off unless the backend declares it."""
+
+    types: frozenset[np.dtype[Any]] = BASE_TYPES
+    """The scalar types that kernels can compute with."""
+    atomics: frozenset[np.dtype[Any]] = frozenset()
+    """The element types on which every atomic operation works, in global and local memory."""
+    exact_float32: bool = False
+    """Whether float32 `+ - * /` and `sqrt` are correctly rounded, subnormals included."""
+    sub_group_size: int | None = None
+    """The fixed width of a sub-group, a power of two up to 64. None: no sub-group operations."""
+    ordered_sub_groups: bool = False
+    """Whether sub-group `s` always holds the items whose linear local id, over the width, is `s`."""
+    host_arrays: bool = False
+    """Whether arrays are plain `numpy.ndarray`. Launches and copies must then return when done."""
+    unified_memory: bool = False
+    """Whether `allocate(..., memory="unified")` works."""
+    pinned_memory: bool = False
+    """Whether `allocate(..., memory="pinned")` works."""
+    max_group_size: int = 1
+    """The most items in a group."""
+    max_group_shape: tuple[int, int, int] | None = None
+    """Further limits on a group along x, y and z."""
+    max_local_memory: int = 0
+    """The most bytes of local memory in a kernel."""
+    compute_units: int = 1
+    """For tuning: how many cores or multiprocessors run groups at once."""
+    serial_groups: bool = False
+    """For tuning: whether one core runs a whole group, so that long contiguous runs suit it best."""

@@ -1,0 +1,171 @@
+"""Launching plain functions, with hardware ids and nothing masked."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ._backend import Backend, Call, Launcher, Stage
+from ._geometry import Geometry, make_geometry, sizes
+from ._options import Options
+
+_GEOMETRY_OPTIONS = ("global_size", "local_size")
+_STAGES = ("ir", "llvm", "native")
+
+
+class CompiledKernel:
+    """A function bound to a backend. Other argument types or captured values compile other versions."""
+
+    def __init__(self, backend: Backend, function: Any, options: Options) -> None:
+        self.backend, self.function, self.options = backend, function, options
+        self._launcher = launcher_for(backend, function, options)
+        self._example: Call | None = None
+
+    def __call__(
+        self,
+        *args: Any,
+        ndrange: Any = None,
+        numgroups: Any = None,
+        workgroupsize: Any = None,
+        **launch_options: Any,
+    ) -> None:
+        """Launch `ndrange` items, rounded up to whole groups, or `numgroups` groups. Sizes are x first."""
+        geometry = _geometry(self.backend, ndrange, numgroups, workgroupsize)
+        if launch_options:
+            launch_call(self.backend, Call(self.function, args, geometry, self.options), launch_options)
+        else:
+            self._launcher.run(self.function, args, geometry)
+
+    def inspect(
+        self,
+        *args: Any,
+        ndrange: Any = None,
+        numgroups: Any = None,
+        workgroupsize: Any = None,
+        stage: Stage = "native",
+    ) -> str:
+        """The generated code. Arguments and sizes that are left out are those given to `compile`."""
+        assert self._example is not None
+        call = self._example._replace(args=args or self._example.args)
+        if (ndrange, numgroups, workgroupsize) != (None, None, None):
+            call = call._replace(geometry=_example_geometry(self.backend, ndrange, numgroups, workgroupsize))
+        return inspect_call(self.backend, call, stage)
+
+
+def compile(
+    backend: Backend,
+    function: Any,
+    *args: Any,
+    ndrange: Any = None,
+    numgroups: Any = None,
+    workgroupsize: Any = None,
+    inbounds: bool = False,
+    fastmath: bool = False,
+    sub_group_size: int | None = None,
+) -> CompiledKernel:
+    """Compile `function` for arguments like `args` and, if they are given, sizes like these."""
+    kernel = CompiledKernel(backend, function, _options(inbounds, fastmath))
+    require_sub_group_size(backend, sub_group_size)
+    geometry = _example_geometry(backend, ndrange, numgroups, workgroupsize)
+    kernel._example = Call(function, args, geometry, kernel.options)
+    backend.compile(kernel._example)
+    return kernel
+
+
+def launch(
+    backend: Backend,
+    function: Any,
+    *args: Any,
+    inbounds: bool = False,
+    fastmath: bool = False,
+    sub_group_size: int | None = None,
+    **options: Any,
+) -> None:
+    """Compile `function` if need be, and launch it. The other options are those of a compiled kernel."""
+    kernel = CompiledKernel(backend, function, _options(inbounds, fastmath))
+    require_sub_group_size(backend, sub_group_size)
+    kernel(*args, **options)
+
+
+def launcher_for(backend: Backend, function: Any, options: Options) -> Launcher:
+    """`backend.launcher`, with its arguments checked."""
+    require_backend(backend)
+    if not callable(function):
+        raise TypeError(f"a kernel must be a function, not {type(function).__name__}")
+    return backend.launcher(function, options)
+
+
+def launch_call(backend: Backend, call: Call, options: Mapping[str, Any]) -> None:
+    """Launch with `wait_on` and the backend's own options."""
+    own = dict(options)
+    events = _events(own.pop("wait_on", None))
+    for name in own:
+        if name in _GEOMETRY_OPTIONS:
+            raise TypeError(f"{name}= would override the validated geometry: use ndrange= and workgroupsize=")
+        if name not in backend.launch_options:
+            known = ", ".join(("wait_on", *backend.launch_options))
+            raise TypeError(
+                f"unknown launch option {name!r}; the {backend.name} backend takes: {known}. "
+                "A kernel's own arguments are positional"
+            )
+    executable = backend.compile(call)
+    for event in events:
+        backend.wait_event(event)
+    backend.launch(executable, call, **own)
+
+
+def inspect_call(backend: Backend, call: Call, stage: Stage) -> str:
+    """The code that would run `call`."""
+    if stage not in _STAGES:
+        raise ValueError(f"stage must be one of {', '.join(map(repr, _STAGES))}, not {stage!r}")
+    return backend.compile(call).inspect(stage)
+
+
+def require_backend(backend: Any) -> None:
+    if not isinstance(backend, Backend):
+        raise TypeError(f'expected a backend, such as backend("cpu"), not {type(backend).__name__}')
+
+
+def require_sub_group_size(backend: Backend, width: int | None) -> None:
+    """Raise unless `width` is None or the device's own."""
+    actual = backend.capabilities.sub_group_size
+    if width is not None and width != actual:
+        has = "no sub-groups" if actual is None else f"sub-groups of {actual} items"
+        raise ValueError(f"sub_group_size={width!r} was asked for, but {backend!r} has {has}")
+
+
+def _events(wait_on: Iterable[Any] | None) -> list[Any]:
+    events = list(wait_on) if isinstance(wait_on, Iterable) else [wait_on] * (wait_on is not None)
+    for event in events:
+        if not hasattr(event, "wait"):
+            raise TypeError(f"wait_on takes events from record_event, not {type(event).__name__}")
+    return events
+
+
+@functools.lru_cache(typed=True)
+def _options(inbounds: bool, fastmath: bool) -> Options:
+    return Options(inbounds=inbounds, fastmath=fastmath, padding="run")
+
+
+def _example_geometry(backend: Backend, ndrange: Any, numgroups: Any, workgroupsize: Any) -> Geometry:
+    if ndrange is None and numgroups is None:
+        numgroups = 1
+    return _geometry(backend, ndrange, numgroups, workgroupsize)
+
+
+def _geometry(backend: Backend, ndrange: Any, numgroups: Any, workgroupsize: Any) -> Geometry:
+    if (ndrange is None) == (numgroups is None):
+        raise ValueError("give exactly one of ndrange= and numgroups=")
+    if workgroupsize is not None:
+        workgroupsize = sizes(workgroupsize, "workgroupsize", 1)
+    if ndrange is not None:
+        return _rounded(backend, sizes(ndrange, "ndrange", 0), workgroupsize)
+    counts = sizes(numgroups, "numgroups", 0)
+    group = workgroupsize or (1,)
+    rank = max(len(counts), len(group)) if counts else 0
+    extents = tuple(n * size for n, size in zip(counts + (1,) * rank, (group + (1,) * rank)[:rank]))
+    return _rounded(backend, extents, group)
+
+
+@functools.lru_cache(maxsize=256)
+def _rounded(backend: Backend, extents: tuple[int, ...], group: tuple[int, ...] | None) -> Geometry:
+    return make_geometry(backend, extents, group, run_padding=True)

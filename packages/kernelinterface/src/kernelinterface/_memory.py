@@ -1,0 +1,221 @@
+"""The host's functions for making and moving arrays."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, get_args
+
+import numpy as np
+
+from . import _plugins, _structures, _transfer
+from ._array import DeviceArray
+from ._backend import Access, Backend, MemoryKind
+from ._capabilities import ALL_TYPES
+from ._geometry import sizes
+from ._launch import require_backend
+
+HOST_BACKEND = "cpu"
+_DLPACK_HOST = (1, 3)  # kDLCPU, and kDLCUDAHost for pinned memory
+
+
+def allocate(
+    backend: Backend,
+    shape: Any,
+    dtype: Any = np.float64,
+    *,
+    memory: MemoryKind = "device",
+    access: Access = "readwrite",
+) -> Any:
+    """A new array with undefined contents.
+
+    The host can address "unified" and "pinned" `memory`, through `to_numpy(x, copy=False)`. `access`
+    limits what kernels may do with a device array; copies and `fill` always work.
+    """
+    require_backend(backend)
+    shape, dtype = sizes(shape, "shape", 0), _supported(np.dtype(dtype))
+    shape, dtype = shape + dtype.shape, dtype.base
+    _check_placement(backend, memory, access)
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes > sys.maxsize:
+        raise MemoryError(f"an array of shape {shape} and dtype {dtype} needs {nbytes} bytes")
+    if backend.capabilities.host_arrays:
+        return np.ndarray(shape, dtype, backend.allocate(max(nbytes, 1), memory, access))
+    return _transfer.empty(backend, shape, dtype, memory, access)
+
+
+def zeros(backend: Backend, shape: Any, dtype: Any = np.float64, **placement: Any) -> Any:
+    """A new array of zeros. The options are those of `allocate`."""
+    return _filled(allocate(backend, shape, dtype, **placement), 0)
+
+
+def ones(backend: Backend, shape: Any, dtype: Any = np.float64, **placement: Any) -> Any:
+    """A new array of ones. The options are those of `allocate`."""
+    return _filled(allocate(backend, shape, dtype, **placement), 1)
+
+
+def similar(x: Any, shape: Any = None, dtype: Any = None) -> Any:
+    """A new array with undefined contents, on the backend of `x` and by default of its shape and dtype."""
+    backend = get_backend(x)
+    x = asarray(backend, x)
+    return allocate(backend, x.shape if shape is None else shape, x.dtype if dtype is None else dtype)
+
+
+def get_backend(x: Any) -> Backend:
+    """The backend, with its device, that holds an array, or all the arrays in a tuple or dataclass."""
+    if type(x) is DeviceArray:
+        return x.backend
+    found = {_backend_of(leaf) for leaf in _structures.walk(x) if _is_array(leaf)}
+    if len(found) != 1:
+        what = f"arrays on {' and '.join(sorted(map(repr, found)))}" if found else "no array"
+        raise TypeError(f"cannot tell the backend of this {type(x).__name__}: it holds {what}")
+    return found.pop()
+
+
+def asarray(backend: Backend, x: Any, copy: bool | None = None) -> Any:
+    """`x`, or the arrays inside it, on `backend`. `copy` is as in `np.asarray`."""
+    require_backend(backend)
+    if isinstance(x, list | range | int | float | complex | np.generic):
+        x = np.array(x, copy=None if copy else copy)
+    return _move(x, lambda array: _to_backend(backend, array, copy))
+
+
+def to_numpy(x: Any, copy: bool | None = None) -> Any:
+    """`x`, or the arrays inside it, on the host, after this thread's work. `copy` is as in `np.asarray`."""
+    return _move(x, lambda array: _to_host(array, copy))
+
+
+def copyto(dst: Any, src: Any) -> None:
+    """Copy `src` into `dst`, in queue order, wherever each is. Casts are NumPy's "same_kind" ones."""
+    dst, src = _native(dst), _native(src)
+    if dst.shape != src.shape:
+        raise ValueError(f"cannot copy an array of shape {src.shape} into one of shape {dst.shape}")
+    if not np.can_cast(src.dtype, dst.dtype, "same_kind"):
+        raise TypeError(f"cannot copy {src.dtype} into {dst.dtype}: convert it with astype")
+    if isinstance(dst, np.ndarray):
+        _copy_to_host(dst, src)
+        return
+    _transfer.require_writeable(dst)
+    if isinstance(src, DeviceArray) and src.backend is dst.backend:
+        _transfer.copy(dst, src if src.dtype == dst.dtype else _transfer.convert(src, dst.dtype))
+        return
+    host = np.asarray(_to_host(src, None), dst.dtype, order="C")
+    if dst.is_contiguous and dst.nbytes:
+        dst.backend.copy(dst, host)
+    else:
+        _transfer.copy(dst, _transfer.upload(dst.backend, host))
+
+
+def unsafe_free(x: Any) -> None:
+    """Release the memory of a device array, and so of all its views, without waiting for collection."""
+    if isinstance(x, DeviceArray):
+        memory, x.allocation.memory = x.allocation.memory, None
+        if memory is not None:
+            x.backend.free(memory)
+
+
+def _copy_to_host(dst: Any, src: Any) -> None:
+    direct = isinstance(src, DeviceArray) and src.is_contiguous and src.nbytes and src.dtype == dst.dtype
+    if direct and dst.flags.c_contiguous and dst.flags.writeable:
+        src.backend.copy(dst, src)
+    else:
+        np.copyto(dst, _to_host(src, None))
+
+
+def _filled(array: Any, value: int) -> Any:
+    array.fill(value)
+    return array
+
+
+def _supported(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.fields is not None:
+        for field in dtype.fields.values():
+            _supported(field[0])
+    elif dtype.subdtype is not None:
+        _supported(dtype.base)
+    elif dtype not in ALL_TYPES:
+        raise TypeError(f"kernels cannot use arrays of dtype {dtype}: only native bools, numbers and structs")
+    return dtype
+
+
+def _check_placement(backend: Backend, memory: str, access: str) -> None:
+    for name, value, allowed in (("memory", memory, MemoryKind), ("access", access, Access)):
+        if value not in get_args(allowed):
+            raise ValueError(f"{name} must be one of {get_args(allowed)}, not {value!r}")
+    if memory != "device" and not getattr(backend.capabilities, f"{memory}_memory"):
+        raise ValueError(f"{backend!r} has no {memory} memory")
+
+
+def _is_array(value: Any) -> bool:
+    if isinstance(value, np.ndarray | DeviceArray):
+        return True
+    return not isinstance(value, type) and (hasattr(value, "__dlpack__") or _is_driver_array(value))
+
+
+def _is_driver_array(value: Any) -> bool:
+    return not isinstance(value, np.generic) and all(hasattr(value, a) for a in ("shape", "dtype", "strides"))
+
+
+def _move(x: Any, move: Callable[[Any], Any]) -> Any:
+    """Move each array once, so that one which stands twice in `x` is still one array afterwards."""
+    moved: dict[int, Any] = {}
+
+    def once(leaf: Any) -> Any:
+        if _is_array(leaf) and id(leaf) not in moved:
+            moved[id(leaf)] = move(leaf)
+        return moved.get(id(leaf), leaf)
+
+    return _structures.transform(x, once)
+
+
+def _backend_of(array: Any) -> Backend:
+    if isinstance(array, DeviceArray):
+        return array.backend
+    if isinstance(array, np.ndarray):
+        return _plugins.backend(HOST_BACKEND)
+    if hasattr(array, "__dlpack_device__"):
+        device_type, device = array.__dlpack_device__()
+        if device_type in _DLPACK_HOST:
+            return _plugins.backend(HOST_BACKEND)
+        for name, found in _plugins.survey().items():
+            if isinstance(found, Backend) and device_type in found.dlpack_device_types:
+                return _plugins.backend(name, device=device)
+    raise TypeError(f"no installed backend holds this {type(array).__name__}; try asarray(backend, x)")
+
+
+def _native(array: Any) -> Any:
+    """Any library's array as a NumPy or device array, with no copy."""
+    if isinstance(array, np.ndarray | DeviceArray):
+        return array
+    if not _is_array(array):
+        raise TypeError(f"expected an array, not {type(array).__name__}")
+    return _backend_of(array).adopt(array)
+
+
+def _to_host(array: Any, copy: bool | None) -> Any:
+    array = _native(array)
+    if isinstance(array, np.ndarray):
+        return array.copy() if copy else array
+    if copy is False:
+        view = array.backend.host_view(array)
+        array.backend.synchronize()
+        return view
+    return _transfer.download(array)
+
+
+def _to_backend(backend: Backend, array: Any, copy: bool | None) -> Any:
+    if not isinstance(array, np.ndarray | DeviceArray):
+        try:
+            adopted = backend.adopt(array)
+        except TypeError:  # It is on another device, so it must be copied.
+            adopted = None
+        array = _native(array) if adopted is None else adopted
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask: pass its data and its mask as two arrays")
+    _supported(array.dtype)
+    on_host = backend.capabilities.host_arrays
+    if on_host if isinstance(array, np.ndarray) else array.backend is backend:
+        return array.copy() if copy else array
+    if copy is False:
+        raise ValueError(f"copy=False, but the array must be copied to reach {backend!r}")
+    host = _to_host(array, None)
+    return host if on_host else _transfer.upload(backend, host)

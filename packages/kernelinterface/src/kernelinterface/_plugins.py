@@ -1,0 +1,154 @@
+"""Finding backends. A plugin is imported only when its name is asked for."""
+
+import functools
+import inspect
+import threading
+from typing import Any, NamedTuple
+
+import pluggy
+
+from ._backend import Backend
+from ._capabilities import Capabilities
+from ._errors import BackendError
+
+INTERFACE_VERSION = 1
+
+hookimpl = pluggy.HookimplMarker("kernelinterface")
+_hookspec = pluggy.HookspecMarker("kernelinterface")
+
+
+class Plugin(NamedTuple):
+    """What the `kernelinterface_backend` hook returns."""
+
+    backend: type[Backend]
+    interface_version: int
+
+
+class _Hooks:
+    @_hookspec(firstresult=True)
+    def kernelinterface_backend(self) -> Plugin | None:
+        """Name the backend of a module in the entry-point group `kernelinterface`."""
+
+    @_hookspec(firstresult=True)
+    def kernelinterface_operations(self) -> Any:
+        """Return the `ki.Operations` of a module in the group `kernelinterface.operations`."""
+
+
+_lock = threading.RLock()
+_opened: dict[tuple[str, str], Backend] = {}
+
+
+def backend(name: str, **options: Any) -> Backend:
+    """The backend called `name`. Equal options give the same object."""
+    request = _key(name, options)
+    if request not in _opened:
+        with _lock:
+            if request not in _opened:
+                opened = _open(name, options)
+                _opened[request] = _opened.setdefault(_key(name, opened.options), opened)
+    return _opened[request]
+
+
+def backends() -> list[str]:
+    """The names of the backends that work here."""
+    return [name for name, result in survey().items() if isinstance(result, Backend)]
+
+
+def survey() -> dict[str, Backend | BackendError]:
+    """Every installed backend, opened with its defaults, or why it cannot be."""
+    results: dict[str, Backend | BackendError] = {}
+    for name in sorted(_entry_points("kernelinterface")):
+        try:
+            results[name] = backend(name)
+        except BackendError as error:
+            results[name] = error
+    return results
+
+
+def reopen(name: str, options: dict[str, Any]) -> Backend:
+    return backend(name, **options)
+
+
+@functools.cache
+def operations() -> Any:
+    """The installed implementation of array operations."""
+    found = _manager()
+    found.load_setuptools_entrypoints("kernelinterface.operations")
+    result = found.hook.kernelinterface_operations()
+    if result is None:
+        raise TypeError("computing with device arrays needs the kernelabstractions package: install it")
+    return result
+
+
+def _key(name: str, options: Any) -> tuple[str, Any]:
+    if not isinstance(name, str):
+        raise TypeError(f'a backend is named by a string such as "cpu", not {name!r}')
+    return name, tuple(sorted(options.items()))
+
+
+def _manager() -> pluggy.PluginManager:
+    manager = pluggy.PluginManager("kernelinterface")
+    manager.add_hookspecs(_Hooks)
+    return manager
+
+
+def _entry_points(group: str) -> dict[str, Any]:
+    from importlib.metadata import entry_points  # slow to import
+
+    return {point.name: point for point in entry_points(group=group)}
+
+
+def _open(name: str, options: dict[str, Any]) -> Backend:
+    cls = _load(name)
+    try:
+        inspect.signature(cls).bind(**options)
+    except TypeError as error:
+        known = ", ".join(inspect.signature(cls).parameters)
+        raise TypeError(f"the {name} backend {error}; its options are: {known}") from None
+    try:
+        opened = cls(**options)
+    except BackendError:
+        raise
+    except Exception as error:
+        raise BackendError(f"the {name} backend failed to start: {error!r}") from error
+    if not isinstance(getattr(opened, "capabilities", None), Capabilities):
+        raise BackendError(f"the {name} backend is incomplete: it does not set `capabilities`")
+    return opened
+
+
+@functools.cache
+def _load(name: str) -> type[Backend]:
+    installed = _entry_points("kernelinterface")
+    if name not in installed:
+        raise BackendError(
+            f"no backend named {name!r} is installed (installed: {', '.join(sorted(installed)) or 'none'}). "
+            f"Install its package; in a checkout of KernelAbstractions, pip install '.[{name}]'"
+        )
+    # A manager for each plugin, so that a broken one cannot affect another.
+    manager = _manager()
+    try:
+        manager.register(installed[name].load(), name)
+        manager.check_pending()
+        plugin = manager.hook.kernelinterface_backend()
+    except Exception as error:
+        raise BackendError(f"the {name} backend failed to load: {error!r}. Reinstall its package") from error
+    _check(name, plugin)
+    plugin.backend.name = name
+    return plugin.backend
+
+
+def _check(name: str, plugin: Any) -> None:
+    cls = plugin.backend if isinstance(plugin, Plugin) else None
+    if not (isinstance(cls, type) and issubclass(cls, Backend)):
+        raise BackendError(
+            f"the {name} plugin's kernelinterface_backend hook must return "
+            f"Plugin(a Backend subclass, the interface version), not {plugin!r}"
+        )
+    if plugin.interface_version != INTERFACE_VERSION:
+        raise BackendError(
+            f"the {name} backend was written for interface version {plugin.interface_version}, but this "
+            f"kernelinterface has version {INTERFACE_VERSION}. Upgrade the older of the two"
+        )
+    if cls.__abstractmethods__:
+        missing = ", ".join(sorted(cls.__abstractmethods__))
+        raise BackendError(f"the {name} backend is incomplete: {cls.__name__} does not implement {missing}")

@@ -1,0 +1,66 @@
+"""Waiting for work, and ordering it across threads."""
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from ._backend import Backend
+from ._launch import require_backend
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+_T = TypeVar("_T")
+
+
+def synchronize(backend: Backend) -> None:
+    """Wait for this thread's work, with the GIL released, and raise any kernel error."""
+    require_backend(backend)
+    backend.synchronize()
+
+
+def record_event(backend: Backend) -> Any:
+    """An event that completes when this thread's work so far has. `event.wait()` blocks the host."""
+    require_backend(backend)
+    return backend.record_event()
+
+
+def wait_event(backend: Backend, event: Any) -> None:
+    """Order this thread's later work after an event of any thread or backend."""
+    require_backend(backend)
+    backend.wait_event(event)
+
+
+def set_priority(backend: Backend, priority: Literal["low", "normal", "high"]) -> None:
+    """Hint at the priority of this thread's later work."""
+    require_backend(backend)
+    if priority not in ("low", "normal", "high"):
+        raise ValueError(f'priority must be "low", "normal" or "high", not {priority!r}')
+    backend.set_priority(priority)
+
+
+def spawn(backend: Backend, fn: Callable[..., _T], *args: Any) -> "Future[_T]":
+    """Run `fn(*args)` on its own thread and queue, after the caller's queued work.
+
+    The future completes when the work that `fn` queued has, and holds any kernel error.
+    """
+    from concurrent.futures import Future  # slow to import
+
+    event = record_event(backend)
+    future: Future[_T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            backend.wait_event(event)
+            try:
+                result = fn(*args)
+            finally:
+                backend.synchronize()
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+
+    threading.Thread(target=run, name="kernelinterface.spawn").start()
+    return future
