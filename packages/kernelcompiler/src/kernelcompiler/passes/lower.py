@@ -1,0 +1,115 @@
+"""Replacing the operations that a writer lacks by simpler ones."""
+
+import functools
+from collections.abc import Sequence
+
+from .. import ir
+from ..target import Target
+from .division import Division, least
+
+__all__ = ["Division", "checked_index", "expand_math", "least", "lower_integers"]
+
+
+def lower_integers(kernel: ir.Kernel, *, index: bool = False, magic: bool = True) -> ir.Kernel:
+    """Remove `floordiv`, `mod` and `within`, and with `index` turn each `Index` into a `Check`.
+
+    The `quot` and `rem` that it makes are unsigned, of 32 or 64 bits, and never divide by 0. With `magic`,
+    division by a `Param` becomes a `mulhi` by a new one. Run it after `narrow`, which needs what it removes.
+    """
+    return _Integers(index, magic).kernel(kernel)
+
+
+def checked_index(
+    builder: ir.Builder, site: ir.Site, args: Sequence[ir.Value], *, wraps: bool = True
+) -> ir.Value:
+    """Emit what an `Index` with these `args` means. Without `wraps` the index must not be negative."""
+    index, length, *values = args
+    if wraps:
+        index = builder.select(builder.op("lt", index, 0), builder.op("add", index, length), index)
+    unsigned = index.type.unsigned
+    inside = builder.op("lt", builder.cast(index, unsigned), builder.cast(length, unsigned))
+    if inside is not ir.TRUE:
+        builder.emit(ir.Check(inside, site, values))
+    return index
+
+
+class _Integers(ir.Rewriter):
+    def __init__(self, index: bool, magic: bool) -> None:
+        super().__init__()
+        self.index, self.division = index, Division(self.builder, magic=magic)
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if isinstance(node, ir.Op):
+            if node.op == "within":
+                return self.value(node.args[0])
+            if node.op in ("floordiv", "mod"):
+                a, b = node.args
+                return self.division.emit(node.op, self.value(a), self.value(b), (least(a), least(b)))
+        elif self.index and isinstance(node, ir.Index):
+            wraps = least(node.args[0]) < 0
+            return checked_index(self.builder, node.site, self.values(node.args), wraps=wraps)
+        return self.copy(node)
+
+
+def expand_math(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    """Inline `library.maths` for each member of `ops.MATH` that is not in `target.math`.
+
+    That code depends on how each step rounds. So in a `fastmath` kernel its sums and products are all
+    spelled as `fma`, which neither passes nor writers may relax.
+    """
+    missing = ir.ops.MATH.keys() - target.math
+    if not any(isinstance(node, ir.Op) and node.op in missing for node in ir.walk(kernel.body)):
+        return kernel
+    return _Math(ir.Builder(), missing, kernel.fastmath).kernel(kernel)
+
+
+@functools.cache
+def _template(op: str, types: tuple[ir.Type, ...], fastmath: bool) -> tuple[ir.Block, ir.Value]:
+    """The library's code for `op`. Its first nodes stand for the operands."""
+    # Here, because most kernels never need the library.
+    from .. import front
+    from ..library import maths
+
+    builder = ir.Builder()
+    operands = [builder.read(ir.Var(type)) for type in types]
+    result = front.inline(builder, getattr(maths, op), operands, fastmath=fastmath)
+    assert isinstance(result, ir.Value)
+    return builder.block, result
+
+
+class _Math(ir.Rewriter):
+    def __init__(self, builder: ir.Builder, missing: set[str], fastmath: bool) -> None:
+        super().__init__(builder)
+        self.missing, self.fastmath = missing, fastmath
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if not isinstance(node, ir.Op) or node.op not in self.missing:
+            return self.copy(node)
+        block, result = _template(node.op, tuple(arg.type for arg in node.args), self.fastmath)
+        instance = _Instance(self)
+        instance.mapped.update(zip(block, self.values(node.args)))
+        instance.block(block[len(node.args) :])
+        return instance.value(result)
+
+
+class _Instance(_Math):
+    """One copy of a template, with variables of its own, at the position of the user's call."""
+
+    def __init__(self, caller: _Math) -> None:
+        super().__init__(caller.builder, caller.missing, caller.fastmath)
+        self.position = caller.builder.position
+        self.variables: dict[ir.Var, ir.Var] = {}
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        builder = self.builder
+        builder.position = self.position
+        if self.fastmath and isinstance(node, ir.Op) and node.type.is_float:
+            if node.op in ("add", "sub", "mul"):
+                a, b = self.values(node.args)
+                if node.op == "mul":
+                    return builder.op("fma", a, b, -0.0)
+                return builder.op("fma", b, 1.0 if node.op == "add" else -1.0, a)
+        result = super().node(node)
+        if isinstance(node, ir.Read | ir.Assign) and isinstance(result, ir.Read | ir.Assign):
+            result.var = self.variables.setdefault(node.var, ir.Var(node.var.type))
+        return result
