@@ -1,0 +1,36 @@
+"""The contract between code written for a CPU and the thread pool that runs it.
+
+A launch is cut into numbered chunks, which may run in any order, on any thread. Neighbours should touch
+neighbouring memory. A chunk can be as small as one vector of items or one group: the pool batches them.
+A module defines two functions:
+
+    void @plan(ptr %arguments, ptr %plan)
+    void @run(ptr %arguments, i64 %first, i64 %stop, ptr %scratch, ptr %thread)
+
+`arguments` holds 8-byte slots: the address of each global buffer of `ir.buffers`, then each of
+`ir.params`, in its own type, at the slot's low end. No extent is 0.
+
+`plan` stores four i64: the number of chunks; a rough count of the cycles that one takes; the bytes of
+scratch memory that a thread needs; and 1 if that count is only a guess, because some loop's length is not
+known at launch, else 0.
+
+`run` runs the chunks from `first` up to `stop` less 1. `scratch` is this thread's, aligned to
+`SCRATCH_ALIGNMENT`, with undefined contents. After streaming stores it must fence before it returns.
+It may call the functions of `DECLARATIONS`, passing `thread` on:
+
+- `ka_fail` reports the failed check of the item with the global id x, y, z. `site` is a position in
+  `ir.sites`, and `values` holds `count` 8-byte slots. The other items go on.
+- `ka_print` carries out a `print` of one item.
+- `ka_poll` lets the host handle signals and share out the work. If it returns non-zero, `run` must return
+  at once. Loops that can be long must call it about every `POLL_INTERVAL` iterations, which one countdown
+  for the whole of `run` achieves. The loop over chunks need not.
+"""
+
+SCRATCH_ALIGNMENT = 128
+POLL_INTERVAL = 1 << 14
+
+DECLARATIONS = """\
+declare void @ka_fail(ptr %thread, i64 %site, ptr %values, i64 %count, i64 %x, i64 %y, i64 %z) cold nounwind
+declare void @ka_print(ptr %thread, i64 %site, ptr %values, i64 %count) cold nounwind
+declare i64 @ka_poll(ptr %thread) cold nounwind memory(inaccessiblemem: readwrite)
+"""
