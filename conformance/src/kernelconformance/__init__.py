@@ -1,1 +1,1 @@
-"""The conformance suite."""
+"""The tests that every backend passes: `pytest --pyargs kernelconformance --backend=NAME`."""

@@ -1,0 +1,1 @@
+"""The tests that need `kernelinterface` alone: memory, launches and the kernel language."""

@@ -1,0 +1,1 @@
+"""The tests of `kernelabstractions` on top of a backend."""
