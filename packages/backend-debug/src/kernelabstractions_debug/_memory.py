@@ -1,0 +1,233 @@
+"""A launch's memory, and the functions through which its items load and store."""
+
+import ctypes
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from kernelcompiler import ir
+
+from ._arithmetic import FORMATS, JUNK_BYTE, combine, from_bytes, to_bytes
+from ._ordering import Clock, Item, joined
+from ._shadow import Shadow
+
+Array: TypeAlias = np.ndarray[Any, Any]
+MemoryNode: TypeAlias = ir.Load | ir.Store | ir.Atomic
+
+
+class Unwritten(Exception):
+    """A read of undefined memory. args: the node and the address."""
+
+
+class Outside(Exception):
+    """An access beyond its buffer. args: the node and the offset."""
+
+
+class Region:
+    """The bytes of one buffer. Offset 0 is `origin` bytes into `data`, which starts at `address`."""
+
+    def __init__(self, data: Any, origin: int = 0, address: int = 0, defined: bool = False) -> None:
+        self.data, self.origin, self.address, self.defined = data, origin, address, defined
+        self.shadow: Shadow | None = None
+
+
+class Usage:
+    """How a kernel uses its buffers."""
+
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self.grains = {buffer: buffer.element.size for buffer in ir.buffers(kernel)}
+        self.written: set[ir.Buffer] = set()
+        self.fenced = False
+        for node in ir.walk(kernel.body):
+            self.fenced |= isinstance(node, ir.Fence)
+            if isinstance(node, MemoryNode):
+                self.grains[node.buffer] = min(self.grains[node.buffer], _type_of(node).size)
+                if is_write(node):
+                    self.written.add(node.buffer)
+
+
+def is_write(node: MemoryNode) -> bool:
+    return isinstance(node, ir.Store) or (isinstance(node, ir.Atomic) and node.op != "load")
+
+
+def _type_of(node: MemoryNode) -> ir.Type:
+    return node.args[1].type if isinstance(node, ir.Store) else node.type
+
+
+def _undefined(buffer: ir.Buffer) -> bytearray:
+    return bytearray([JUNK_BYTE]) * (buffer.length * buffer.element.size)
+
+
+class Memory:
+    """Groups run one after another, so they take turns with one set of local regions."""
+
+    def __init__(self, usage: Usage, arrays: Mapping[ir.Buffer, Array], clock: Clock) -> None:
+        self.usage, self.arrays, self.clock = usage, arrays, clock
+        self.regions = {b: _global_region(arrays[b]) for b in usage.grains if b.space is ir.Space.GLOBAL}
+        for buffers in self._overlapping():
+            self._watch(buffers)
+        self.local = [buffer for buffer in usage.grains if buffer.space is ir.Space.LOCAL]
+        for buffer in self.local:
+            self.regions[buffer] = Region(_undefined(buffer))
+            self.regions[buffer].shadow = Shadow(usage.grains[buffer], usage.fenced)
+
+    def _overlapping(self) -> list[list[ir.Buffer]]:
+        clusters: list[list[ir.Buffer]] = []
+        end = -1
+        for buffer, region in sorted(self.regions.items(), key=lambda entry: entry[1].address):
+            if region.address >= end:
+                clusters.append([])
+            clusters[-1].append(buffer)
+            end = max(end, region.address + len(region.data))
+        return clusters
+
+    def _watch(self, buffers: list[ir.Buffer]) -> None:
+        if self.usage.written.isdisjoint(buffers):
+            return
+        starts = [self.regions[buffer].address + self.regions[buffer].origin for buffer in buffers]
+        grain = math.gcd(*(self.usage.grains[b] for b in buffers), *(start - starts[0] for start in starts))
+        shadow = Shadow(grain, self.usage.fenced)
+        for buffer in buffers:
+            self.regions[buffer].shadow = shadow
+
+    def start_group(self) -> None:
+        for buffer in self.local:
+            self._reset(buffer, _undefined(buffer), defined=False)
+
+    def fill(self, node: ir.Fill, values: Sequence[ir.Number]) -> None:
+        run = b"".join(to_bytes(value, arg.type) for value, arg in zip(values, node.args))
+        size = len(self.regions[node.buffer].data)
+        self._reset(node.buffer, (run * -(-size // len(run)))[:size], defined=True)
+
+    def _reset(self, buffer: ir.Buffer, contents: bytes | bytearray, defined: bool) -> None:
+        region = self.regions[buffer]
+        assert region.shadow is not None
+        region.data[:], region.defined = contents, defined
+        region.shadow.clear()
+
+    def view(self, item: Item, buffer: ir.Buffer, offset: int, shape: Any, strides: Any, dtype: Any) -> Array:
+        """What a debugger shows of an array."""
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        if buffer.space is ir.Space.GLOBAL:
+            region = _global_region(self.arrays[buffer])
+        elif buffer.space is ir.Space.PRIVATE:
+            region = Region(_private(item, buffer)[0])
+        else:
+            region = self.regions.get(buffer) or Region(_undefined(buffer))
+        result: Array = np.ndarray(shape, dtype, region.data, region.origin + offset, strides)
+        result.flags.writeable = False
+        return result
+
+    def accessor(self, node: MemoryNode) -> Callable[..., Any]:
+        """A function of the item and the node's args, which carries it out."""
+        if node.buffer.space is ir.Space.PRIVATE:
+            return _private_accessor(node)
+        region = self.regions[node.buffer]
+        if isinstance(node, ir.Load):
+            return _load(node, region, self.clock)
+        if isinstance(node, ir.Store):
+            return _store(node, region, self.clock)
+        return _atomic(node, region, self.clock)
+
+
+def _global_region(array: Array) -> Region:
+    if not array.size:
+        return Region(bytearray(), defined=True)
+    low, high = byte_bounds(array)
+    span = (ctypes.c_ubyte * (high - low)).from_address(low)
+    span.owner = array  # type: ignore[attr-defined]
+    return Region(memoryview(span).cast("B"), array.__array_interface__["data"][0] - low, low, defined=True)
+
+
+def _load(node: ir.Load, region: Region, clock: Clock) -> Callable[..., Any]:
+    data, origin, address, shadow = region.data, region.origin, region.address, region.shadow
+    step, size, unpack = node.buffer.element.size, node.type.size, FORMATS[node.type].unpack_from
+    last = len(data) - size
+
+    def load(item: Item, offset: int) -> Any:
+        at = origin + offset * step
+        if not 0 <= at <= last:
+            raise Outside(node, offset)
+        if shadow and not shadow.read((item, clock.now, node), address + at, size) and not region.defined:
+            raise Unwritten(node, at)
+        (value,) = unpack(data, at)
+        return value if value == value else from_bytes(data, at, node.type)
+
+    return load
+
+
+def _store(node: ir.Store, region: Region, clock: Clock) -> Callable[..., Any]:
+    data, origin, address, shadow = region.data, region.origin, region.address, region.shadow
+    type = _type_of(node)
+    step, size, last = node.buffer.element.size, type.size, len(data) - type.size
+    assert shadow is not None
+
+    def store(item: Item, offset: int, value: Any) -> None:
+        at = origin + offset * step
+        if not 0 <= at <= last:
+            raise Outside(node, offset)
+        shadow.write((item, clock.now, node), address + at, size)
+        data[at : at + size] = to_bytes(value, type)
+
+    return store
+
+
+def _atomic(node: ir.Atomic, region: Region, clock: Clock) -> Callable[..., Any]:
+    data, shadow, op, type = region.data, region.shadow, node.op, node.type
+
+    def atomic(item: Item, offset: int, *operands: Any) -> Any:
+        at = region.origin + offset * node.buffer.element.size
+        if not 0 <= at <= len(data) - type.size:
+            raise Outside(node, offset)
+        if shadow:
+            address = region.address + at
+            written = shadow.atomic((item, clock.now, node), address, type.size, op != "load")
+            if not (written or region.defined or op in ("store", "swap")):
+                raise Unwritten(node, at)
+            if shadow.fenced:
+                _pass_news(shadow, address, item, op)
+        old = from_bytes(data, at, type)
+        if op != "load":
+            data[at : at + type.size] = to_bytes(combine(op, type, old, *operands), type)
+        return type.dtype.type(0).item() if op == "store" else old
+
+    return atomic
+
+
+def _pass_news(shadow: Shadow, address: int, item: Item, op: str) -> None:
+    news = None if op == "store" else shadow.news.get(address)
+    item.hear(news)
+    if op != "load":
+        shadow.news[address] = joined(item.released, news)
+
+
+def _private(item: Item, buffer: ir.Buffer) -> tuple[bytearray, bytearray]:
+    """The item's bytes, and a flag for each that says whether it has been written."""
+    if item.private is None:
+        item.private = {}
+    if buffer not in item.private:
+        data = _undefined(buffer)
+        item.private[buffer] = data, bytearray(len(data))
+    return item.private[buffer]
+
+
+def _private_accessor(node: MemoryNode) -> Callable[..., Any]:
+    buffer, type = node.buffer, _type_of(node)
+    size, ones = type.size, b"\1" * type.size
+
+    def access(item: Item, offset: int, value: Any = None) -> Any:
+        data, written = _private(item, buffer)
+        at = offset * buffer.element.size
+        if not 0 <= at <= len(data) - size:
+            raise Outside(node, offset)
+        if value is not None:
+            data[at : at + size], written[at : at + size] = to_bytes(value, type), ones
+        elif written[at : at + size] != ones:
+            raise Unwritten(node, at)
+        return from_bytes(data, at, type) if value is None else None
+
+    return access
