@@ -1,0 +1,31 @@
+"""From prepared IR to what a writer for a GPU-style device prints one node at a time.
+
+A lowered kernel runs on every thread of the driver's launches, and guards itself. It holds only:
+
+- `Op` (no floordiv, mod or within), `Read`, `Assign`, `Load`, `Store`, `Fence`, and `Device.atomics`;
+- `If` and its subclass `Unlikely`, `Scope`, `Loop`, `For` and `Leave`; there is no `Return`;
+- `Barrier`, `SubGroupBarrier` and `Device.nodes`, which all threads of a group or sub-group reach alike;
+- `Const`, `Param`, and `Id`, which is the hardware's own id in one launch, converted to its type.
+
+Where `Kernel.group` is None, the group size varies between launches.
+"""
+
+from .arguments import Arguments, Binding
+from .device import Device, atomic_kinds
+from .grid import Launch
+from .lowering import Lowered, lower
+from .nodes import Element, LoadVector, StoreVector, Unlikely
+
+__all__ = [
+    "Arguments",
+    "Binding",
+    "Device",
+    "Element",
+    "Launch",
+    "LoadVector",
+    "Lowered",
+    "StoreVector",
+    "Unlikely",
+    "atomic_kinds",
+    "lower",
+]

@@ -1,0 +1,77 @@
+"""Building the atomics that a device lacks from those it has."""
+
+from collections.abc import Sequence
+
+from ... import ir
+from .device import Device
+from .nodes import unlikely
+
+_MOVES = ("swap", "cas", "load", "store")
+# Added to this or more, a subnormal is lost in the rounding, and no sum is subnormal.
+_SWAMPS_SUBNORMALS = 2.0**-100
+
+
+def lower_atomics(kernel: ir.Kernel, device: Device) -> ir.Kernel:
+    if not any(isinstance(node, ir.Atomic) for node in ir.walk(kernel.body)):
+        return kernel
+    return _Atomics(device).kernel(kernel)
+
+
+class _Atomics(ir.Rewriter):
+    def __init__(self, device: Device) -> None:
+        super().__init__()
+        self.device = device
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if not isinstance(node, ir.Atomic):
+            return self.copy(node)
+        offset, *operands = self.values(node.args)
+        if (node.op, node.type, node.buffer.space) in self.device.flushing_atomics:
+            return self._add_keeping_subnormals(node.buffer, offset, operands[0])
+        return self._emit(node.op, node.buffer, offset, operands, node.type)
+
+    def _emit(
+        self, op: str, buffer: ir.Buffer, offset: ir.Value, operands: Sequence[ir.Value], type: ir.Type
+    ) -> ir.Value:
+        builder, bits = self.builder, type.unsigned
+        if (op, type, buffer.space) in self.device.atomics:
+            return builder.emit(ir.Atomic(op, buffer, offset, operands, type))
+        if type is not bits and (op in _MOVES or (type.is_int and op not in ("min", "max"))):
+            as_bits = [builder.bitcast(operand, bits) for operand in operands]
+            return builder.bitcast(self._emit(op, buffer, offset, as_bits, bits), type)
+        zero = ir.const(type, 0)
+        if op == "load":
+            return self._emit("cas", buffer, offset, (zero, zero), type)
+        if op == "store":
+            self._emit("swap", buffer, offset, operands, type)
+            return zero
+        assert op != "cas", f"Device.atomics lacks cas on {type} in {buffer.space.value} memory"
+        return self._retry(op, buffer, offset, operands[0])
+
+    def _retry(self, op: str, buffer: ir.Buffer, offset: ir.Value, operand: ir.Value) -> ir.Value:
+        builder, type, bits = self.builder, operand.type, operand.type.unsigned
+        seen = ir.Var(bits, "seen")
+        builder.assign(seen, self._emit("load", buffer, offset, (), bits))
+        loop = builder.emit(ir.Loop([]))
+        with builder.inside(loop.blocks[0]):
+            old = builder.read(seen)
+            new = builder.bitcast(self._combine(op, builder.bitcast(old, type), operand), bits)
+            with builder.when(builder.op("ne", new, old)):
+                builder.assign(seen, self._emit("cas", buffer, offset, (old, new), bits))
+            with builder.when(builder.op("eq", builder.read(seen), old)):
+                builder.emit(ir.Leave(loop))
+        return builder.bitcast(builder.read(seen), type)
+
+    def _combine(self, op: str, old: ir.Value, operand: ir.Value) -> ir.Value:
+        if op in ("min", "max"):
+            pair = (operand, old) if op == "min" else (old, operand)
+            return self.builder.select(self.builder.op("lt", *pair), operand, old)
+        return operand if op == "swap" else self.builder.op(op, old, operand)
+
+    def _add_keeping_subnormals(self, buffer: ir.Buffer, offset: ir.Value, operand: ir.Value) -> ir.Value:
+        builder, result = self.builder, ir.Var(operand.type, "old")
+        with unlikely(builder, builder.op("lt", builder.op("abs", operand), _SWAMPS_SUBNORMALS)) as tiny:
+            builder.assign(result, self._retry("add", buffer, offset, operand))
+        with builder.inside(tiny.blocks[1]):
+            builder.assign(result, builder.emit(ir.Atomic("add", buffer, offset, [operand], operand.type)))
+        return builder.read(result)

@@ -1,0 +1,43 @@
+"""What the passes need to know about a GPU-style device and its writer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ... import ir
+
+AtomicKind: TypeAlias = tuple[str, ir.Type, ir.Space]
+
+
+def atomic_kinds(
+    ops: Iterable[str],
+    types: tuple[ir.Type, ...],
+    spaces: tuple[ir.Space, ...] = (ir.Space.GLOBAL, ir.Space.LOCAL),
+) -> frozenset[AtomicKind]:
+    """Every combination, for `Device.atomics`."""
+    return frozenset((op, type, space) for op in ops for type in types for space in spaces)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """The traits beyond `Capabilities`. The defaults suit any OpenCL device."""
+
+    gpu: bool = False
+    """Whether to tune for a GPU: to shape groups, and to give each thread several items."""
+    plain_buffers: bool = True
+    """Whether memory is passed as the driver's handles. Otherwise its addresses are in the block."""
+    max_argument_bytes: int = 1024
+    """For the block and the handles, which count as 8 bytes each."""
+    max_groups: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
+    """In one of the driver's launches, along each axis."""
+    max_threads: int = 2**31
+    """Likewise, along any one axis."""
+    atomics: frozenset[AtomicKind] = atomic_kinds(["cas"], (ir.U32, ir.U64))
+    """What the writer has. The rest is built from these, which must include the default's "cas".
+
+    A missing "load" becomes a "cas" that changes nothing, and a missing "store" a "swap".
+    """
+    flushing_atomics: frozenset[AtomicKind] = frozenset()
+    """Float32 additions among `atomics` that take subnormals for 0. They are used where that cannot show."""
+    nodes: frozenset[type[ir.Node]] = frozenset()
+    """Which of `Count`, `Ballot`, `Shuffle` and `LoadVector` (with `Element`, `StoreVector`) it has."""

@@ -1,0 +1,81 @@
+"""How a launch's items are spread over threads, and the threads over the driver's launches."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelinterface import Dim3, Geometry
+
+from ...signature import exact, geometry_field
+from .device import Device
+
+WARP = 32
+GROUP = Dim3(256, 1, 1)
+
+EXTENTS = tuple(geometry_field("extents").item(axis) for axis in range(3))
+ITEMS = exact("mul", exact("mul", EXTENTS[0], EXTENTS[1]), EXTENTS[2])
+
+
+class Launch(NamedTuple):
+    """One of the driver's launches."""
+
+    groups: Dim3
+    group: Dim3
+    threads: Dim3
+    """Their product, which OpenCL calls the global size."""
+    origin: Dim3
+    """The threads that earlier launches covered. The kernel gets it from the block."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The items that one thread runs, and the groups that suit them."""
+
+    items: Dim3 = Dim3(1, 1, 1)
+    spacing: int = 1
+    """Between a thread's items along x: 1, or `WARP`, so that adjacent threads have adjacent items."""
+    group: Dim3 | None = None
+    """The best group of threads for a large range, in powers of two. None: the geometry's."""
+
+    def threads(self, extents: Dim3) -> Dim3:
+        x, y, z = self.items
+        return Dim3(
+            _cover(extents.x, x * self.spacing) * self.spacing, _cover(extents.y, y), _cover(extents.z, z)
+        )
+
+
+def plan(geometry: Geometry, tiling: Tiling, device: Device, limits: Dim3) -> list[Launch]:
+    """The launches that cover a geometry. `limits` bounds a group along each axis."""
+    threads = tiling.threads(geometry.extents)
+    group = _fit(tiling.group, threads, limits) if tiling.group and geometry.automatic else geometry.group
+    axes = []
+    for count, size, most in zip(threads, group, device.max_groups):
+        step = min(most, device.max_threads // size) * size
+        axes.append([(_cover(min(step, count - start), size), start) for start in range(0, count, step)])
+    launches = []
+    for pieces in itertools.product(*axes):
+        groups, origin = (Dim3(*column) for column in zip(*pieces))
+        launches.append(Launch(groups, group, Dim3(*(n * size for n, size in zip(groups, group))), origin))
+    return launches
+
+
+def _cover(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def _fit(best: Dim3, threads: Dim3, limits: Dim3) -> Dim3:
+    """Shrink `best` along the axes that are too short for it, and give their share to the others."""
+    covering = [min(1 << (count - 1).bit_length(), limit) for count, limit in zip(threads, limits)]
+    group = [min(size, most) for size, most in zip(best, covering)]
+    while (
+        group[0] > WARP
+        and _cover(threads.x, group[0]) * group[0] > 1.1 * threads.x
+        and threads.y * threads.z > 1
+    ):
+        group[0] //= 2
+        covering[0] = group[0]
+    for axis in range(3):
+        while math.prod(group) < math.prod(best) and group[axis] * 2 <= covering[axis]:
+            group[axis] *= 2
+    return Dim3(*group)

@@ -1,0 +1,184 @@
+"""The base class of backends whose driver has queues, memory of its own and GPU-style launches."""
+
+import os
+import threading
+import weakref
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Generic, Literal, TypeVar
+
+import numpy as np
+
+import kernelinterface as ki
+from kernelinterface import Access, MemoryKind
+
+from .. import ir
+from ..backend import CompilingBackend
+from ..passes import simt
+from ..signature import Example
+from .inbox import Inbox
+from .memory import Memory, Pool
+from .program import QueuedProgram, conclude
+from .queue import Event, HostArray, Queue
+
+_Q = TypeVar("_Q", bound=Queue)
+_SMALL_UPLOAD = 1 << 16
+
+
+class _Threads(threading.local, Generic[_Q]):
+    """`queue` is the calling thread's, opened when first used."""
+
+    queue: _Q
+
+    def __init__(self, open_queue: Callable[[], _Q], retire: Callable[[_Q], None]) -> None:
+        self._open, self._retire = open_queue, retire
+
+    def __getattr__(self, name: str) -> _Q:
+        if name != "queue":
+            raise AttributeError(name)
+        self.queue = self._open()
+        self._alive = lambda: None  # Collected when the thread ends.
+        weakref.finalize(self._alive, self._retire, self.queue)
+        return self.queue
+
+
+class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
+    """Implements all that `ki.Backend` requires, and events and priority, over four calls to a driver.
+
+    A subclass sets `capabilities`, `target` and `traits`. It handles unified and pinned memory, if it
+    has them, by overriding `allocate` to return `Borrowed` memory.
+    """
+
+    traits: simt.Device
+
+    def __init__(self, total_memory: int) -> None:
+        super().__init__()
+        self.pool = Pool(self.create_memory, self.destroy_memory, total_memory // 4)
+        self._retired: deque[_Q] = deque()
+        self.threads = _Threads(self._take_queue, self._retired.append)
+        _backends.add(self)
+
+    @abstractmethod
+    def open_queue(self) -> _Q:
+        """A new queue, for the calling thread. When that ends, another thread inherits it."""
+
+    @abstractmethod
+    def create_memory(self, nbytes: int) -> tuple[Any, int]:
+        """The `handle` and `address` of new device memory. Must raise `MemoryError` if there is no room."""
+
+    def destroy_memory(self, handle: Any) -> None:
+        """Release memory that no work uses, if dropping the handle does not."""
+
+    @abstractmethod
+    def load(self, lowered: simt.Lowered) -> QueuedProgram:
+        """Write the kernel's code, and hand it to the driver."""
+
+    def build(self, kernel: ir.Kernel, example: Example) -> QueuedProgram:
+        self.threads.queue  # noqa: B018  (It refuses a forked process.)
+        return self.load(simt.lower(kernel, example, self.traits, self.capabilities))
+
+    # Memory
+
+    def allocate(self, nbytes: int, memory: MemoryKind = "device", access: Access = "readwrite") -> Memory:
+        queue = self.threads.queue
+        try:
+            return self.pool.take(nbytes, queue)
+        except MemoryError as error:
+            raise MemoryError(f"{self!r} has no room for {nbytes} bytes: {error}") from None
+
+    def scratch(self, nbytes: int) -> Memory:
+        """Memory for this thread's queue alone."""
+        memory = self.allocate(nbytes, "device", "readwrite")
+        memory.enter(self.threads.queue)
+        return memory
+
+    def upload(self, data: bytes) -> Memory:
+        queue, memory, host = self.threads.queue, self.scratch(len(data)), np.frombuffer(data, np.uint8)
+        queue.hold((host, queue.write(memory, 0, host)))
+        return memory
+
+    def copy(self, dst: ki.DeviceArray | HostArray, src: ki.DeviceArray | HostArray) -> None:
+        queue = self.threads.queue
+        afterwards = [array.memory.enter(queue) for array in (dst, src) if isinstance(array, ki.DeviceArray)]
+        if not isinstance(dst, ki.DeviceArray):
+            assert isinstance(src, ki.DeviceArray)
+            self.synchronize()
+            queue.hold((dst, queue.read(_as_bytes(dst), src.memory, src.offset)))
+        elif isinstance(src, ki.DeviceArray):
+            queue.copy(dst.memory, dst.offset, src.memory, src.offset, dst.nbytes)
+            return conclude(afterwards)
+        else:
+            small = src.nbytes <= _SMALL_UPLOAD
+            host = _as_bytes(src).copy() if small else _as_bytes(src)
+            queue.hold((host, queue.write(dst.memory, dst.offset, host)))
+            if small:
+                return conclude(afterwards)
+        conclude(afterwards)
+        queue.finish()
+        queue.let_go()
+
+    # Order
+
+    def synchronize(self) -> None:
+        queue = self.threads.queue
+        queue.inbox.collect()
+        queue.let_go()
+        if self.pool.returned:
+            self.pool.trim()
+        if (error := queue.inbox.take_error()) is not None:
+            raise error
+
+    def record_event(self) -> Event:
+        queue = self.threads.queue
+        return Event(self, queue, queue.mark())
+
+    def wait_event(self, event: Any) -> None:
+        if isinstance(event, Event) and event.backend is self:
+            self.threads.queue.follow(event.marker)
+        else:
+            event.wait()
+
+    def set_priority(self, priority: Literal["low", "normal", "high"]) -> None:
+        self.threads.queue.set_priority(priority)
+
+    def _take_queue(self) -> _Q:
+        for _ in range(len(self._retired)):
+            try:
+                queue = self._retired.popleft()
+            except IndexError:  # Another thread was quicker.
+                break
+            if queue.idle():
+                # What the last owner never waited for is not the new owner's error.
+                queue.inbox.collect()
+                queue.inbox.take_error()
+                queue.set_priority("normal")
+                return queue
+            self._retired.append(queue)
+        queue = self.open_queue()
+        queue.inbox = Inbox(queue, self.scratch)
+        return queue
+
+    def _refuse_fork(self) -> _Q:
+        raise ki.BackendError(
+            f"{self!r} was opened before this process was forked, and its driver does not survive that. "
+            'Use multiprocessing.get_context("spawn"), or open the backend only after forking'
+        )
+
+
+def _as_bytes(array: HostArray) -> HostArray:
+    return array.reshape(-1).view(np.uint8)
+
+
+_backends: "weakref.WeakSet[QueuedBackend[Any]]" = weakref.WeakSet()
+_inherited: list[object] = []
+
+
+def _after_fork() -> None:
+    for backend in _backends:
+        _inherited.append(backend.threads)  # Releasing the parent's objects would call the driver.
+        backend.threads = _Threads(backend._refuse_fork, _inherited.append)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

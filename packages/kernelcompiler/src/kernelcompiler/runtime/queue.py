@@ -1,0 +1,105 @@
+"""One thread's in-order queue: the few calls that a driver supplies, and the bookkeeping over them."""
+
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .inbox import Inbox
+    from .memory import Memory
+
+HostArray: TypeAlias = np.ndarray[Any, Any]
+
+_MAX_HELD = 256
+_LONGEST_SLEEP = 0.002
+
+
+class Queue(ABC):
+    """Work runs in the order it was queued. Other threads call only `mark`, `reached` and `idle`.
+
+    A marker is the driver's own event. A failure of the driver must raise `BackendError` or `MemoryError`.
+    """
+
+    spin = 0.0
+    """For how many seconds a wait polls before it starts to sleep."""
+    inbox: "Inbox"
+    """Where this queue's kernels report. `QueuedBackend` sets it."""
+
+    def __init__(self) -> None:
+        self._held: deque[tuple[Any, object]] = deque()
+
+    @abstractmethod
+    def mark(self) -> Any:
+        """A marker for the work so far, which must then be on its way to the device."""
+
+    @abstractmethod
+    def reached(self, marker: Any) -> bool:
+        """Whether the work before one of this queue's markers is complete."""
+
+    @abstractmethod
+    def follow(self, marker: Any) -> None:
+        """Order later work after a marker of another queue of the same backend."""
+
+    @abstractmethod
+    def write(self, dst: "Memory", offset: int, src: HostArray) -> object:
+        """Queue a copy of contiguous bytes. `src` and the result are kept until it is complete."""
+
+    @abstractmethod
+    def read(self, dst: HostArray, src: "Memory", offset: int) -> object:
+        """The same, towards the host. It may block."""
+
+    @abstractmethod
+    def copy(self, dst: "Memory", dst_offset: int, src: "Memory", src_offset: int, nbytes: int) -> None:
+        """Queue a copy between ranges that do not overlap."""
+
+    def set_priority(self, priority: str) -> None:  # noqa: B027
+        """As `Backend.set_priority`. Work must stay in order."""
+
+    def idle(self) -> bool:
+        """Whether all work so far is complete. Override it if a new marker is never reached at once."""
+        return self.reached(self.mark())
+
+    def finish(self) -> None:
+        """Wait for the work so far. Ctrl-C interrupts the wait, and leaves the work running."""
+        marker = self.mark()
+        wait_until(lambda: self.reached(marker), self.spin)
+
+    def hold(self, thing: object) -> None:
+        """Keep `thing` alive until the work so far is complete."""
+        held = self._held
+        held.append((self.mark(), thing))
+        if len(held) > _MAX_HELD:
+            wait_until(lambda: self.reached(held[0][0]), self.spin)
+        self.let_go()
+
+    def let_go(self) -> None:
+        """Drop what `hold` no longer needs to keep."""
+        held = self._held
+        while held and self.reached(held[0][0]):
+            held.popleft()
+
+
+class Event:
+    """What `record_event` returns."""
+
+    def __init__(self, backend: object, queue: Queue, marker: Any) -> None:
+        self.backend, self.queue, self.marker = backend, queue, marker
+
+    def done(self) -> bool:
+        return self.queue.reached(self.marker)
+
+    def wait(self) -> None:
+        wait_until(self.done, self.queue.spin)
+
+
+def wait_until(done: Callable[[], bool], spin: float = 0.0) -> None:
+    """Poll, since drivers' own waits ignore signals. Sleeps add about a fiftieth to a long wait."""
+    start = time.perf_counter()
+    while not done():
+        elapsed = time.perf_counter() - start
+        if elapsed >= spin:
+            time.sleep(min(elapsed / 50, _LONGEST_SLEEP))
