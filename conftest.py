@@ -1,4 +1,4 @@
-"""With `--backend=NAME` and no paths, only the conformance suite runs: tests/ is the same for all backends."""
+"""With `--backend=NAME` and no paths, only the conformance suite runs: the rest is the same for all."""
 
 pytest_plugins = ["kernelconformance.runner"]
 

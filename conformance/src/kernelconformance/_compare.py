@@ -26,7 +26,8 @@ def difference(
         return None
     shown = [tuple(map(int, at)) for at in wrong[:_SHOWN]]
     examples = "".join(f"\n    at {place(at)}: {actual[at]!s}, not {expected[at]!s}" for at in shown)
-    return f"is wrong in {len(wrong)} of {actual.size} places{f', by over {ulps} ulps' if ulps else ''}{examples}"
+    margin = f", by over {ulps} ulps" if ulps else ""
+    return f"is wrong in {len(wrong)} of {actual.size} places{margin}{examples}"
 
 
 def _agree(actual: Any, expected: Any, ulps: float) -> Any:

@@ -1,0 +1,374 @@
+"""Local and private memory, barriers, and which items a barrier waits for."""
+
+import math
+
+import numpy as np
+import pytest
+
+import kernelinterface as ki
+from kernelinterface import barrier as wait_for_group
+
+from .._values import NUMBERS, sample
+
+
+def reverse(out, x):
+    i, lid, n = ki.get_global_id().x, ki.get_local_id().x, ki.get_local_size().x
+    tile = ki.localmem(n, x.dtype)
+    tile[lid] = x[i]
+    ki.barrier()
+    out[i] = tile[n - 1 - lid]
+
+
+@pytest.mark.parametrize("group", [1, 7, pytest.param(16, marks=pytest.mark.quick), 256])
+def test_reversal_through_local_memory(device, group):
+    x = np.arange(4 * group, dtype=np.int32)
+    out = device.output(len(x), np.int32)
+    ki.launch(device.backend, reverse, out, device.put(x), numgroups=4, workgroupsize=group)
+    device.expect(out, x.reshape(4, group)[:, ::-1].ravel())
+
+
+def tree_sum(out, x):
+    lid, n = ki.get_local_id().x, ki.get_local_size().x
+    partial = ki.localmem(n, x.dtype)
+    partial[lid] = x[ki.get_global_id().x]
+    ki.barrier()
+    stride = n // 2
+    while stride > 0:
+        if lid < stride:
+            partial[lid] += partial[lid + stride]
+        ki.barrier()
+        stride //= 2
+    if lid == 0:
+        out[ki.get_group_id().x] = partial[0]
+
+
+@pytest.mark.quick
+def test_a_tree_sum(device):
+    for x in (np.ones(1024, np.float32), sample(1024, np.float32)):
+        out = device.output(4, np.float32)
+        ki.launch(device.backend, tree_sum, out, device.put(x), ndrange=1024, workgroupsize=256)
+        device.expect(out, x.reshape(4, 256).sum(axis=1))
+
+
+def transpose_tiles(out, x):
+    (gx, gy, gz), (lx, ly, lz) = ki.get_global_id(), ki.get_local_id()
+    tile = ki.localmem((2, 3, 5), x.dtype)
+    tile[lz, ly, lx] = x[gz, gy, gx]
+    wait_for_group()
+    out[gz, gy, gx] = tile[-1 - lz, ::-1][ly, (lx + 1) % 5]
+
+
+def test_a_three_dimensional_group(device):
+    x = sample((4, 6, 10), np.int16)
+    out = device.output(x.shape, np.int16)
+    ki.launch(
+        device.backend, transpose_tiles, out, device.put(x), numgroups=(2, 2, 2), workgroupsize=(5, 3, 2)
+    )
+    tiles = x.reshape(2, 2, 2, 3, 2, 5)[:, ::-1, :, ::-1]
+    device.expect(out, np.roll(tiles, -1, axis=5).reshape(x.shape))
+
+
+def rotated(value, by):
+    lid, n = ki.get_local_id().x, ki.get_local_size().x
+    ring = ki.localmem(n, value.dtype)
+    ring[lid] = value
+    ki.barrier()
+    return ring[(lid + by) % n]
+
+
+def rotate_each(outs, sources):
+    i = ki.get_global_id().x
+    for k in ki.unroll(range(len(outs))):
+        outs[k][i] = rotated(sources[k][i], 1)
+
+
+def test_local_memory_of_every_type(device):
+    sources = [sample((2, 5), dtype) for dtype in device.supported(*NUMBERS)]
+    outs = tuple(device.output(10, source.dtype) for source in sources)
+    device.run(rotate_each, outs, tuple(device.put(s.ravel()) for s in sources), items=10, group=5)
+    for out, source in zip(outs, sources):
+        device.expect(out, np.roll(source, -1, axis=1).ravel(), str(source.dtype))
+
+
+def new_tile():
+    return ki.localmem(8, np.int32)
+
+
+def distinct_tiles(out):
+    i, lid = ki.get_global_id().x, ki.get_local_id().x
+    a, b, c, d = ki.localmem(8, np.int32), ki.localmem(8, np.int32), new_tile(), new_tile()
+    a[lid], b[lid], c[lid], d[lid] = i, 100 + i, 200 + i, 300 + i
+    ki.barrier()
+    out[0, i], out[1, i], out[2, i], out[3, i] = a[7 - lid], b[7 - lid], c[7 - lid], d[7 - lid]
+
+
+def test_each_call_allocates_its_own_memory(device):
+    out = device.output((4, 16))
+    device.run(distinct_tiles, out, items=16, group=8)
+    device.expect(out, np.arange(16).reshape(2, 8)[:, ::-1].ravel() + 100 * np.arange(4)[:, None])
+
+
+def filled(out, value):
+    i, lid = ki.get_global_id().x, ki.get_local_id().x
+    for turn in range(2):
+        tile = ki.localmem((3, 23), np.int32, fill=value + turn)
+        out[turn, i] = tile[2, 22 - lid] + tile[0, lid]
+        ki.barrier()
+        tile[2, lid] = -1
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("items", [24, 17])
+def test_fill_is_visible_at_once_in_partial_groups_too(device, items):
+    out = device.output((2, items))
+    device.run(filled, out, 21, items=items, group=8)
+    device.expect(out, [[42] * items, [44] * items])
+
+
+def sized_by_an_argument(out, x):
+    lid = ki.get_local_id().x
+    copy = ki.localmem(len(x), x.dtype)
+    for k in range(lid, len(x), ki.get_local_size().x):
+        copy[k] = x[k]
+    ki.barrier()
+    out[lid] = copy[len(copy) - 1 - lid]
+
+
+def test_local_memory_sized_by_an_arguments_length(device):
+    for length in (11, 4096):  # The second takes the 16 KiB that every backend of ours has.
+        x = sample(min(length, device.capabilities.max_local_memory // 4), np.float32)
+        out = device.output(8, np.float32)
+        device.run(sized_by_an_argument, out, device.put(x), items=8, group=8)
+        device.expect(out, x[::-1][:8])
+
+
+def too_much(out, size):
+    tile = ki.localmem(size, np.uint8, fill=1)
+    out[0] = tile[out[0]]
+
+
+def test_too_much_local_memory_is_refused(device):
+    out = device.zeros(1)
+    with pytest.raises(ValueError, match="local"):
+        device.run(too_much, out, device.capabilities.max_local_memory + 1024, group=1)
+    device.expect(out, [0])
+
+
+def test_the_largest_group_works_and_a_larger_one_is_refused(device):
+    limits = device.capabilities
+    group = min(
+        limits.max_group_size, (limits.max_group_shape or (math.inf,))[0], limits.max_local_memory // 2
+    )
+    x = np.arange(group, dtype=np.uint16)
+    out = device.output(group, np.uint16)
+    with pytest.raises(ValueError, match=str(limits.max_group_size)):
+        ki.launch(
+            device.backend, reverse, out, device.put(x), numgroups=1, workgroupsize=limits.max_group_size + 1
+        )
+    ki.launch(device.backend, reverse, out, device.put(x), numgroups=1, workgroupsize=group)
+    device.expect(out, x[::-1])
+
+
+def survivors(out, x):
+    i = ki.get_global_id().x
+    scalar, small, large = x[i] * 2, ki.private(3, np.int64, fill=5), ki.private((10, 9), np.int64)
+    for k in range(90):
+        large[k // 9, k % 9] = k * i
+    for turn in range(3):
+        small[(i + turn) % 2] += x[i]
+        ki.barrier()
+        scalar += turn
+    out[i, 0], out[i, 1], out[i, 2] = scalar, small[i % 2] + small[2], large[i % 10, -1]
+
+
+@pytest.mark.quick
+def test_variables_and_private_memory_survive_barriers(device):
+    x, i = sample(45, np.int64), np.arange(45)
+    out = device.output((45, 3))
+    device.run(survivors, out, device.put(x), items=45, group=20)
+    device.expect(out, np.stack([2 * x + 3, 10 + 2 * x, (i % 10 * 9 + 8) * i], axis=1))
+
+
+def through_global_memory(out, scratch, divisors):
+    i = ki.get_global_id().x
+    quotient = 0
+    if i % 3 == 0:
+        quotient = 60 // divisors[i]
+    if i == 1:
+        scratch[0] = 42
+    ki.barrier()
+    out[i] = scratch[0] if i == 17 else quotient
+
+
+def test_a_barrier_orders_global_memory_beside_hidden_exits(device):
+    out = device.output(32)
+    device.run(through_global_memory, out, device.zeros(1), device.put(np.arange(1, 33)), items=32, group=32)
+    device.expect(out, [42 if i == 17 else 0 if i % 3 else 60 // (i + 1) for i in range(32)])
+
+
+def total_of(tile, value):
+    tile[ki.get_local_id().x] = value
+    ki.barrier()
+    total = 0
+    for other in tile:
+        total += other
+    ki.barrier()
+    return total
+
+
+def leave_in_turn(out, x, last_turn):
+    """Each item sums the tile once a turn. One that has returned leaves its last value there."""
+    i = ki.get_global_id().x
+    tile = ki.localmem(ki.get_local_size().x, np.int64, fill=0)
+    if last_turn[i] < 0:
+        return
+    for turn in range(3):
+        out[i] += total_of(tile, x[i] + turn)
+        if turn == last_turn[i]:
+            return
+    out[i] += total_of(tile, 1)
+
+
+def leave_in_turn_on_the_host(x, last_turn):
+    out, tile = np.zeros_like(x), np.zeros_like(x)
+    for turn in range(4):
+        live = last_turn >= turn
+        tile[live] = (x + turn)[live] if turn < 3 else 1
+        out[live] += tile.sum()
+    return out
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("leaving", ["none", "some", "all-but-one", "first", "all"])
+@pytest.mark.parametrize("items", [40, 43, 21])
+def test_barriers_go_on_without_padding_and_returned_items(device, items, leaving):
+    x, i = sample(items, np.int64), np.arange(items)
+    last_turn = {
+        "none": 9 + 0 * i,
+        "some": sample(items, np.int64, 1) % 6 - 1,
+        "all-but-one": np.where(i % 20 == 13, 9, -1),
+        "first": np.where(i % 20 == 0, -1, 9),
+        "all": i % 3 - 1,
+    }[leaving]
+    out = device.zeros(items)
+    device.run(leave_in_turn, out, device.put(x), device.put(last_turn), items=items, group=20)
+    groups = [
+        leave_in_turn_on_the_host(x[at : at + 20], last_turn[at : at + 20]) for at in range(0, items, 20)
+    ]
+    device.expect(out, np.concatenate(groups))
+
+
+def guided(out, conditions, turns):
+    """Whether its barriers are valid depends on the data alone, so no compiler can prove it."""
+    i = ki.get_global_id().x
+    tile = ki.localmem(8, np.int64, fill=0)
+    total = 0
+    if conditions[i]:
+        total += total_of(tile, i)
+    else:
+        total -= total_of(tile, 1)
+    turn = 0
+    while turn < turns[i]:
+        turn += 1
+        if turn == 2:
+            continue
+        total += total_of(tile, turn)
+        if turn == 4:
+            break
+    out[i] = total
+
+
+def run_guided(device, conditions, turns):
+    out = device.output(len(turns))
+    device.run(guided, out, device.put(conditions, bool), device.put(turns), items=len(turns), group=8)
+    return out
+
+
+@pytest.mark.quick
+def test_valid_barriers_need_no_proof(device):
+    conditions, turns, sizes = [True, False, True, False], [0, 3, 9, 1], [8, 8, 8, 3]
+    out = run_guided(device, np.repeat(conditions, sizes), np.repeat(turns, sizes))
+    device.expect(out, np.repeat([28, -8 + 8 * 4, sum(range(16, 24)) + 8 * 8, 0], sizes))
+
+
+@pytest.mark.parametrize(
+    ("conditions", "turns"),
+    [([1, 0] * 4, [0] * 8), ([1] * 7 + [0], [0] * 8), ([1] * 8, [1] * 7 + [3]), ([1] * 8, [0] + [1] * 7)],
+    ids=["two-barriers", "one-item-astray", "one-item-loops-on", "one-item-skips-the-loop"],
+)
+def test_divergent_barriers_raise_and_never_hang(device, conditions, turns):
+    with device.raises(ki.BarrierError):
+        run_guided(device, [1] * 8 + conditions + [1] * 3, [1] * 8 + turns + [1] * 3)
+    device.expect(run_guided(device, [0] * 19, [0] * 19), [-8] * 16 + [-3] * 3, "the next launch")
+
+
+def odd_items_wait(out):
+    if ki.get_local_id().x % 2:
+        ki.barrier()
+    out[ki.get_global_id().x] = 1
+
+
+def different_iterations(out):
+    for turn in range(2):
+        if ki.get_local_id().x % 2 == turn:
+            ki.barrier()
+    out[ki.get_global_id().x] = 1
+
+
+def wait_unless(skip):
+    if skip:
+        return
+    ki.barrier()
+
+
+def a_helper_returns(out):
+    wait_unless(ki.get_local_id().x == 3)
+    out[ki.get_global_id().x] = 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [pytest.param(odd_items_wait, marks=pytest.mark.quick), different_iterations, a_helper_returns],
+)
+def test_all_live_items_must_reach_the_same_barrier(device, function):
+    with device.raises(ki.BarrierError, match=r"test_barriers\.py"):
+        device.run(function, device.output(8), items=8, group=8)
+
+
+def the_rest_return(out):
+    i, lid = ki.get_global_id().x, ki.get_local_id().x
+    tile = ki.localmem(8, np.int64)
+    if lid < 5:
+        tile[lid] = i
+        ki.barrier()
+        out[i] = tile[4 - lid]
+    else:
+        out[i] = -1
+        return
+
+
+def test_a_branch_may_hold_a_barrier_if_the_other_items_return(device):
+    out = device.output(16)
+    device.run(the_rest_return, out, items=16, group=8)
+    device.expect(out, [4, 3, 2, 1, 0, -1, -1, -1, 12, 11, 10, 9, 8, -1, -1, -1])
+
+
+def fail_between_barriers(out, x, picks):
+    i = ki.get_global_id().x
+    tile = ki.localmem(8, np.int64, fill=0)
+    for turn in range(3):
+        out[i] += total_of(tile, x[picks[i] * turn])
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("failing", [[0], [5, 6], list(range(8, 16)), [18]], ids=str)
+def test_a_failing_item_hangs_no_barrier(device, failing):
+    picks, x = np.zeros(19, np.int64), device.put([1, 2, 3])
+    out = device.zeros(19)
+    with device.raises(IndexError):
+        device.run(
+            fail_between_barriers, out, x, device.put(np.isin(range(19), failing) * 7), items=19, group=8
+        )
+    out = device.zeros(19)
+    device.run(fail_between_barriers, out, x, device.put(picks), items=19, group=8)
+    device.expect(out, [24] * 16 + [9] * 3, "the next launch")
