@@ -1,0 +1,128 @@
+"""From LLVM text to object code for this processor, and from object code to addresses."""
+
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from kernelcompiler.runtime import cache
+
+# LLVM's state is shared, and a child process must not inherit it half changed.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+_library_numbers = itertools.count()
+
+# The processor's name can be wrong in a virtual machine, so the features choose what to tune for.
+_X86_LEVELS = {"avx512vl": "x86-64-v4", "avx2": "x86-64-v3", "sse4.2": "x86-64-v2", "sse2": "x86-64"}
+
+
+@functools.cache
+def triple() -> str:
+    return llvm.get_process_triple()
+
+
+@functools.cache
+def _feature_map() -> dict[str, bool]:
+    try:
+        return dict(llvm.get_host_cpu_features())
+    except RuntimeError:  # LLVM cannot ask on every system.
+        return {}
+
+
+@functools.cache
+def features() -> frozenset[str]:
+    """LLVM's names for what this processor has, such as "avx2" or "neon"."""
+    baseline = ["neon"] if triple().startswith(("aarch64", "arm64")) else []
+    return frozenset([*baseline, *(name for name, present in _feature_map().items() if present)])
+
+
+@functools.cache
+def _machine(level: int) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    cpu = next((name for feature, name in _X86_LEVELS.items() if feature in features()), "")
+    flags = ",".join("-+"[present] + name for name, present in sorted(_feature_map().items()))
+    target = llvm.Target.from_triple(triple())
+    return target.create_target_machine(cpu, flags, opt=level, reloc="pic", codemodel="small")
+
+
+@functools.cache
+def _linker() -> Any:
+    _machine(2)
+    # JITLink puts a library's sections side by side, as the small code model needs.
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    options = llvm.create_pipeline_tuning_options(2)
+    options.loop_vectorization = options.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    _run_passes(builder.getModulePassManager(), module, builder)
+
+
+def _tidy(module: Any, machine: Any) -> None:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    _run_passes(passes, module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
+
+
+def _run_passes(passes: Any, module: Any, builder: Any) -> None:
+    passes.run(module, builder)
+    # llvmlite's own `close` of a pass manager frees nothing.
+    llvm.newpassmanagers.NewPassManager._dispose(passes)
+    passes.detach()
+
+
+def _emit(text: str, level: int, output: Callable[[Any, Any], Any]) -> Any:
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine = _machine(level)
+        module.triple, module.data_layout = triple(), str(machine.target_data)
+        module.verify()
+        if level:
+            (_optimise if level == 2 else _tidy)(module, machine)
+        return output(machine, module)
+
+
+def optimised_text(text: str) -> str:
+    return _emit(text, 2, lambda machine, module: str(module))
+
+
+def assembly(text: str) -> str:
+    return _emit(text, 2, lambda machine, module: machine.emit_assembly(module))
+
+
+def object_code(key: Iterable[object], write: Callable[[], str], level: int = 2) -> bytes:
+    """Compile what `write` returns, unless the disk cache has it. `key` is all that the text depends on.
+
+    `level` is 2 for the fastest code, 0 for the quickest compilation, or 1 in between.
+    """
+    host = triple(), sorted(features()), llvmlite.__version__, llvm.llvm_version_info
+    return cache.fetch(
+        [host, level, *key],
+        lambda: _emit(write(), level, lambda machine, module: machine.emit_object(module)),
+        packages=[__package__],
+    )
+
+
+class Library:
+    """Loaded object code, which is unloaded when this is collected."""
+
+    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
+        names = list(exports)
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in names:
+            builder.export_symbol(name)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        with _lock:
+            self._linker = _linker()
+            self._tracker = builder.link(self._linker, f"library{next(_library_numbers)}")
+        self.addresses: dict[str, int] = {name: self._tracker[name] for name in names}

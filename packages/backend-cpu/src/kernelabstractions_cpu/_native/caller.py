@@ -1,0 +1,230 @@
+"""A launch, on the thread that makes it.
+
+It starts alone and holding the GIL, which is quickest for a short one. Once it proves long, by the kernel's
+estimate or by the clock, it releases the GIL and shares the remaining chunks with `workers`.
+"""
+
+from kernelcompiler.runtime.chunks import SCRATCH_ALIGNMENT
+
+from . import system
+from .language import WORD, Words, address, atomic_load, atomic_replace, atomic_swap, call, pause, stack
+from .records import FAILURE_OFFSET, JOB_BYTES, REPORT_BYTES, Job, Program, Report, Thread
+
+# In the kernel's estimate of cycles
+_FIRST_BATCH = 6_000
+_CLEARLY_LONG = 150_000
+_LONGEST_BATCH = 4_000_000
+
+# In nanoseconds
+_MEASURABLE = 1_500
+_WORTH_A_THREAD = 3_000
+_WORTH_STARTING_THE_POOL = 1_000_000
+_LONGEST_WITH_THE_GIL = 50_000
+_BETWEEN_SIGNAL_CHECKS = 40_000_000
+
+_HUGE = 1 << 30
+
+
+def launch(program: Program, arguments: Words, geometry: int) -> int:
+    """Run a kernel. Called with the GIL; returns 0 if it has set a Python exception."""
+    # Not on the stack: at exit a daemon thread can be ended while the workers go on.
+    job = Job(system.malloc(JOB_BYTES))
+    if not job:
+        system.PyErr_NoMemory()
+        return 0
+    system.memset(job, 0, Job.SIZE)
+    job.program = program
+    job.arguments = arguments
+    job.geometry = geometry
+    call(program.plan, arguments, job)
+    thread = Thread(stack(Thread.SIZE))
+    if prepare(thread, job, 0):
+        _run(thread)
+        if job.interpreter:
+            system.PyEval_RestoreThread(job.interpreter)
+        system.free(thread.scratch_memory)
+        succeeded = _conclude(job)
+    else:
+        system.PyErr_NoMemory()
+        succeeded = 0
+    system.free(job)
+    return succeeded
+
+
+def prepare(thread: Thread, job: Job, number: int) -> int:
+    """Returns whether there was memory for the thread's scratch."""
+    thread.job = job
+    thread.number = number
+    thread.scratch_memory = system.malloc(job.scratch_bytes + SCRATCH_ALIGNMENT) if job.scratch_bytes else 0
+    thread.scratch = (thread.scratch_memory + SCRATCH_ALIGNMENT - 1) & -SCRATCH_ALIGNMENT
+    return thread.scratch_memory != 0 or not job.scratch_bytes
+
+
+def run_batch(thread: Thread, first: int, stop: int) -> None:
+    thread.batch = first
+    call(thread.job.program.run, thread.job.arguments, first, stop, thread.scratch, thread)
+
+
+def _run(thread: Thread) -> None:
+    job = thread.job
+    cost = max(job.cost, 1)
+    estimate = min(job.chunks, _HUGE) * min(cost, _HUGE)
+    if estimate <= _FIRST_BATCH and (job.chunks == 1 or not job.guessed):
+        job.next = job.chunks
+        run_batch(thread, 0, job.chunks)
+        return
+    job.least_batch = 1 if job.guessed else max(_FIRST_BATCH // cost, 1)
+    job.most_batch = max(_LONGEST_BATCH // cost, 1)
+    if job.guessed:  # Any chunk may be the slow one.
+        job.most_batch = min(job.most_batch, job.chunks // 64 + 1)
+    job.began = system.nanoseconds()
+    if estimate > _CLEARLY_LONG:
+        _seek_help(job, estimate // 4, _HUGE)
+        _release_gil(job)
+    while job.next < job.chunks and not job.members and not job.stopped:
+        first = job.next
+        job.next = min(first + min(max(3 * first, job.least_batch), job.most_batch), job.chunks)
+        run_batch(thread, first, job.next)
+        if job.next < job.chunks:
+            attend(job)
+    if job.members:
+        call(job.program.pool.finish, thread)
+
+
+def attend(job: Job) -> None:
+    """What the calling thread must do every so often."""
+    now = system.nanoseconds()
+    if not job.began:
+        job.began = now
+    elapsed = now - job.began
+    if not job.members and elapsed > _MEASURABLE:
+        pace = min(elapsed * 16 // job.next, _HUGE)
+        expected = min(job.chunks - job.next, _HUGE) * pace // 16
+        if expected > 2 * _WORTH_A_THREAD:
+            _seek_help(job, elapsed - job.sought, _HUGE if job.guessed else expected // _WORTH_A_THREAD)
+            job.sought = elapsed
+        if elapsed + expected > _LONGEST_WITH_THE_GIL:
+            _release_gil(job)
+    if elapsed > job.signalled + _BETWEEN_SIGNAL_CHECKS:
+        _handle_signals(job)
+        job.signalled = system.nanoseconds() - job.began
+
+
+def _seek_help(job: Job, missed: int, threads: int) -> None:
+    """Share the remaining chunks, if the workers are not busy with another thread's launch."""
+    pool = job.program.pool
+    if job.chunks == 1 or job.stopped:
+        return
+    if not atomic_load(pool.size):
+        pool.missed += missed
+        if pool.missed > _WORTH_STARTING_THE_POOL:
+            _start_pool(job)
+    members = min(min(threads, atomic_load(pool.size)), job.chunks - job.next + (job.next != 0))
+    if members > 1 and atomic_replace(pool.taken, 0, 1):
+        _release_gil(job)
+        call(pool.share, job, members)
+
+
+def _start_pool(job: Job) -> None:
+    state = system.PyGILState_Ensure()
+    _settle(job, system.PyObject_Vectorcall(job.program.pool.start, 0, 0, 0))
+    system.PyGILState_Release(state)
+
+
+def _release_gil(job: Job) -> None:
+    if not job.interpreter:
+        job.interpreter = system.PyEval_SaveThread()
+
+
+def _handle_signals(job: Job) -> None:
+    pool = job.program.pool
+    if system.PyThread_get_thread_ident() != pool.main_thread or atomic_load(job.stopped):
+        return
+    forks = pool.forks
+    state = system.PyGILState_Ensure()
+    if system.PyErr_CheckSignals():
+        _stop(job)
+    if pool.forks != forks and job.members:  # A handler forked, and the workers stayed with the parent.
+        system.PyErr_SetObject(pool.fork_error, pool.fork_message)
+        _stop(job)
+        job.members = 0
+        job.next = job.chunks
+    system.PyGILState_Release(state)
+
+
+def _settle(job: Job, result: int) -> None:
+    """Take the result of a call into Python."""
+    if result:
+        system.Py_DecRef(result)
+    else:
+        _stop(job)
+
+
+def _stop(job: Job) -> None:
+    """End the launch with the current Python exception, unless it has one already."""
+    if job.error_type:
+        system.PyErr_Clear()
+    else:
+        system.PyErr_Fetch(address(job.error_type), address(job.error), address(job.traceback))
+    atomic_swap(job.stopped, 1)
+
+
+def _conclude(job: Job) -> int:
+    if job.error_type:
+        system.PyErr_Restore(job.error_type, job.error, job.traceback)
+        return 0
+    if job.failed:
+        system.Py_DecRef(_deliver(job, job.program.on_failure, job + FAILURE_OFFSET, REPORT_BYTES))
+        return 0
+    return 1
+
+
+def _deliver(job: Job, function: int, report: int, size: int) -> int:
+    args = Words(stack(16))
+    args[0] = system.PyBytes_FromStringAndSize(report, size)
+    args[1] = job.geometry
+    result = system.PyObject_Vectorcall(function, args, 2, 0) if args[0] else 0
+    system.Py_DecRef(args[0])
+    return result
+
+
+# What kernels call, on any thread
+
+
+def ka_poll(thread: Thread) -> int:
+    if not thread.number:
+        attend(thread.job)
+    return atomic_load(thread.job.stopped)
+
+
+def ka_fail(thread: Thread, site: int, values: int, count: int, x: int, y: int, z: int) -> None:
+    """Keeps the failure that one thread would have met first, so that every run reports the same."""
+    job = thread.job
+    failed = atomic_load(job.failed)
+    if failed and failed <= thread.batch + 1:
+        return
+    while atomic_swap(job.failure_lock, 1):
+        pause()
+    if not job.failed or job.failed > thread.batch + 1:
+        atomic_swap(job.failed, thread.batch + 1)
+        report = Report(job + FAILURE_OFFSET)
+        report.site = site
+        report.x = x
+        report.y = y
+        report.z = z
+        system.memcpy(report + Report.SIZE, values, count * WORD)
+    atomic_swap(job.failure_lock, 0)
+
+
+def ka_print(thread: Thread, site: int, values: int, count: int) -> None:
+    job = thread.job
+    if atomic_load(job.stopped):
+        return
+    report = Report(stack(REPORT_BYTES))
+    report.site = site
+    system.memcpy(report + Report.SIZE, values, count * WORD)
+    state = system.PyGILState_Ensure()
+    _settle(job, _deliver(job, job.program.on_print, report, Report.SIZE + count * WORD))
+    system.PyGILState_Release(state)
+    if not thread.number:
+        attend(job)

@@ -1,0 +1,104 @@
+"""The thread pool's Python side: its size, starting it, and starting again after a fork."""
+
+import ctypes
+import functools
+import os
+import threading
+
+import kernelinterface as ki
+
+from . import _runtime
+from ._native import caller
+from ._native.language import position
+from ._native.records import SEAT_SPACING, Pool, Seat
+
+MAX_THREADS = 1024
+
+_FORK_MESSAGE = "a signal handler forked during this launch, which can finish only in the parent process"
+
+
+def thread_count() -> int:
+    """How many threads a launch may use: KA_NUM_THREADS, or else the cores that this process may run on."""
+    setting = os.environ.get("KA_NUM_THREADS", "").strip()
+    if not setting:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(cores or 1, MAX_THREADS)
+    if not (setting.isdecimal() and len(setting) < 10 and 1 <= int(setting) <= MAX_THREADS):
+        raise ki.BackendError(
+            f"KA_NUM_THREADS must be a whole number from 1 to {MAX_THREADS}, not {setting!r}. "
+            "Unset it to use every core"
+        )
+    return int(setting)
+
+
+@functools.cache
+def caller_functions() -> dict[str, int]:
+    """The addresses of `launch`, and of what kernels call."""
+    return _runtime.load(caller.launch, caller.ka_poll, caller.ka_fail, caller.ka_print, level=0)
+
+
+@functools.cache
+def _worker_functions() -> dict[str, int]:
+    from ._native import workers
+
+    return _runtime.load(workers.share, workers.finish, workers.serve, level=0)
+
+
+def _start() -> None:
+    """Called by the first launch that is worth sharing. Other launches go on alone meanwhile."""
+    if not _starting.acquire(blocking=False):
+        return
+    try:
+        if not _pool[position("size")]:
+            count = thread_count()
+            _pool[position("size")] = _start_workers(count) if count > 1 else 1
+    finally:
+        _starting.release()
+
+
+def _start_workers(count: int) -> int:
+    """Returns the number of seats that are filled, which is less if the system refuses a thread."""
+    functions, pointer = _worker_functions(), ctypes.c_void_p
+    new_lock = _runtime.python_function("PyThread_allocate_lock", pointer)
+    acquire = _runtime.python_function("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)
+    start_thread = _runtime.python_function("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
+    memory = _runtime.forever(ctypes.create_string_buffer((count + 1) * SEAT_SPACING))
+    seats = -(-ctypes.addressof(memory) // SEAT_SPACING) * SEAT_SPACING
+    for name, value in {"seats": seats, "share": functions["share"], "finish": functions["finish"]}.items():
+        _pool[position(name)] = value
+    for number in range(count):
+        seat = seats + number * SEAT_SPACING
+        if not (bell := new_lock()):
+            raise MemoryError
+        acquire(bell, 1)
+        ctypes.memmove(seat, Seat.create(bell=bell, owner=ADDRESS), Seat.SIZE)
+        if number and start_thread(functions["serve"], seat) == -1:
+            return number
+    return count
+
+
+def _forget_workers() -> None:
+    global _starting, printing
+    _starting, printing = threading.Lock(), threading.RLock()
+    _pool[position("main_thread")] = threading.get_ident()
+    _pool[position("forks")] += 1
+    for field in range(position("size"), len(_pool)):
+        _pool[field] = 0
+
+
+_starting = threading.Lock()
+printing = threading.RLock()
+"""Held around a kernel's `print`, since text files are not safe to share between threads."""
+
+_pool = _runtime.forever(
+    Pool.create(
+        start=id(_runtime.forever(_start)),
+        fork_error=id(RuntimeError),
+        fork_message=id(_runtime.forever(_FORK_MESSAGE)),
+        main_thread=threading.main_thread().ident or 0,
+    )
+)
+ADDRESS = ctypes.addressof(_pool)
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)
