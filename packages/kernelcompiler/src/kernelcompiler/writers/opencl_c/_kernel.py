@@ -3,6 +3,7 @@
 from collections.abc import Container
 
 from ... import ir
+from ...passes import simt
 from ..names import Names, entry_point
 from . import _expressions
 from ._expressions import TYPES, Binding, Expression, cast, constant, negation
@@ -35,17 +36,18 @@ void device_fence(void) {{
 }
 
 
-def write(kernel: ir.Kernel, *, sub_group_size: int | None = None, exact: Container[ir.Node] = ()) -> str:
+def write(lowered: simt.Lowered, *, sub_group_size: int | None = None, exact: Container[ir.Node] = ()) -> str:
     """The source of a program with one kernel. `exact` holds integer operations that never overflow."""
-    return _Writer(kernel, exact).program(sub_group_size)
+    return _Writer(lowered, exact).program(sub_group_size)
 
 
 class _Writer:
-    def __init__(self, kernel: ir.Kernel, exact: Container[ir.Node]) -> None:
-        self.kernel, self.exact = kernel, exact
+    def __init__(self, lowered: simt.Lowered, exact: Container[ir.Node]) -> None:
+        self.kernel = kernel = lowered.kernel
+        self.exact = exact
         self.names = Names()
         self.preamble = {f"#pragma OPENCL FP_CONTRACT {'ON' if kernel.fastmath else 'OFF'}": None}
-        self.memory = Memory(kernel, self.names, self.preamble)
+        self.memory = Memory(lowered, self.names, self.preamble)
         self.inlined = inlined_values(kernel)
         self.used = {arg for node in ir.walk(kernel.body) for arg in node.args}
         self.spelled: dict[ir.Value, Expression] = {}
@@ -64,17 +66,11 @@ class _Writer:
         return "\n".join([*self.preamble, "", *head, "{", *declarations, *self.lines, "}", ""])
 
     def _head(self, sub_group_size: int | None) -> list[str]:
-        parameters: list[str] = []
-        for buffer in ir.buffers(self.kernel):
-            place = parameters if buffer.space is ir.Space.GLOBAL else self.declarations
-            place.append(self.memory.declaration(buffer))
-        for param in ir.params(self.kernel):
-            self.spelled[param] = Expression(self.names.add(param, str(param.source)))
-            parameters.append(f"{TYPES[param.type]} {self.names[param]}")
+        parameters, self.declarations = self.memory.interface()
         attributes = [f"reqd_work_group_size{tuple(self.kernel.group)}"] if self.kernel.group else []
         attributes += [f"intel_reqd_sub_group_size({sub_group_size})"] if sub_group_size else []
         start = f"kernel void {entry_point(self.kernel.name)}("
-        signature = f"{start}{', '.join(parameters) or 'void'})"
+        signature = f"{start}{', '.join(parameters)})"
         if len(signature) > _LINE_LENGTH:
             signature = start + ",".join(f"\n    {parameter}" for parameter in parameters) + ")"
         return [*(f"__attribute__(({attribute}))" for attribute in attributes), signature]
@@ -86,7 +82,7 @@ class _Writer:
             return constant(value.type, value.value)
         if isinstance(value, ir.Id):
             return cast(Expression(_IDS[value.kind].format(value.axis)), value.type)
-        return self.spelled[value]
+        return self.spelled.get(value) or Expression(self.names[value])
 
     def _variable(self, var: ir.Var) -> str:
         if var not in self.names:  # Reading one with no value would be undefined, not just arbitrary.
@@ -107,6 +103,10 @@ class _Writer:
                 return Expression(self._variable(node.var))
             case ir.Load():
                 return self.memory.place(node.buffer, args[0], node.type)
+            case simt.LoadVector():
+                return self.memory.place(node.buffer, args[0], node.type, node.count)
+            case simt.Element():
+                return Expression(f"{args[0].text}.s{int(args[1].text):x}")
             case ir.Atomic():
                 return self.memory.atomic(node, args)
             case ir.Ballot():
@@ -117,13 +117,13 @@ class _Writer:
 
     def _define(self, node: ir.Value, args: list[Expression]) -> None:
         expression = self._expression(node, args)
-        if node in self.inlined:
+        if node in self.inlined or isinstance(node, simt.Element):
             self.spelled[node] = expression
         elif node not in self.used and not isinstance(node, ir.Op | ir.Read | ir.Load):
             self._line(f"{expression.text};")
         else:
-            self.spelled[node] = Expression(self.names.add(node, ""))
-            self._line(f"{TYPES[node.type]} {self.names[node]} = {expression.text};")
+            type = TYPES[node.type] + str(getattr(node, "count", ""))
+            self._line(f"{type} {self.names.add(node, '')} = {expression.text};")
         if isinstance(node, ir.Atomic) and node.op == "store":
             self.spelled[node] = constant(node.type, 0)
 
@@ -153,10 +153,12 @@ class _Writer:
                 return f"{self._variable(node.var)} = {args[0].text}"
             case ir.Store():
                 return f"{self.memory.place(node.buffer, args[0], node.args[1].type).text} = {args[1].text}"
+            case simt.StoreVector():
+                type, count = node.buffer.element, len(args) - 1
+                vector = _expressions.call(f"({TYPES[type]}{count})", *args[1:])
+                return f"{self.memory.place(node.buffer, args[0], type, count).text} = {vector.text}"
             case ir.Leave():
                 return self.jumps.get(node.target) or f"goto {self._label(node.target, 'end')}"
-            case ir.Return():
-                return "return"
             case ir.Barrier():
                 return f"barrier({_BOTH_SPACES})"
             case ir.SubGroupBarrier():
@@ -207,7 +209,6 @@ class _Writer:
         start = test = step = ""
         if isinstance(node, ir.For):
             name = self.names.add(node, "k")
-            self.spelled[node] = Expression(name)
             start, step = f"{TYPES[node.type]} {name} = {args[0].text}", f"{name}++"
             test = f"{name} < {args[1].at(Binding.SUM)}"
         outer, body = self.jumps, node.blocks[0]

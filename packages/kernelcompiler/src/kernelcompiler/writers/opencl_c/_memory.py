@@ -1,8 +1,10 @@
-"""Pointers, accesses and atomics."""
+"""The kernel's arguments, and pointers, accesses and atomics."""
 
 from collections.abc import Sequence
 
 from ... import ir
+from ...passes import simt
+from ..interface import fields, read_only_handles
 from ..names import Names
 from ._expressions import TYPES, Binding, Expression, call, constant
 
@@ -12,56 +14,84 @@ _ATOMICS = {"swap": "xchg", "store": "xchg", "cas": "cmpxchg", "load": "or"}
 class Memory:
     """Spells the buffers of one kernel. `preamble` collects the declarations that this needs."""
 
-    def __init__(self, kernel: ir.Kernel, names: Names, preamble: dict[str, None]) -> None:
-        self.names, self.preamble = names, preamble
-        accesses = [node for node in ir.walk(kernel.body) if isinstance(node, ir.Load | ir.Store | ir.Atomic)]
-        self.written = {node.buffer for node in accesses if not isinstance(node, ir.Load)}
+    def __init__(self, lowered: simt.Lowered, names: Names, preamble: dict[str, None]) -> None:
+        self.lowered, self.names, self.preamble = lowered, names, preamble
+        self.written: set[ir.Buffer] = set()
         self.accessed: dict[object, set[ir.Type]] = {}
-        self.widest: dict[ir.Buffer, int] = {}
-        for node in accesses:
-            type = node.args[1].type if isinstance(node, ir.Store) else node.type
-            self.widest[node.buffer] = max(self.widest.get(node.buffer, 0), type.size)
-            if type.size > 1:
-                self.accessed.setdefault(_region(node.buffer), set()).add(
-                    type.unsigned if type.is_int else type
-                )
+        for node in ir.walk(lowered.kernel.body):
+            if buffer := getattr(node, "buffer", None):
+                self._note(node, buffer)
 
-    def declaration(self, buffer: ir.Buffer) -> str:
+    def _note(self, node: ir.Node, buffer: ir.Buffer) -> None:
+        type = node.type if isinstance(node, ir.Value) else node.args[1].type
+        if type.size > 1:
+            self.accessed.setdefault(_region(buffer), set()).add(type.unsigned if type.is_int else type)
+        if not isinstance(node, ir.Load | simt.LoadVector) and getattr(node, "op", None) != "load":
+            self.written.add(buffer)
+
+    def interface(self) -> tuple[list[str], list[str]]:
+        """The kernel's parameters, and the declarations that unpack them."""
+        arguments = self.lowered.arguments
+        block = "arguments->" if arguments.indirect else "arguments."
+        members, declarations = [], []
+        for field in fields(self.lowered):
+            name = self.names.add(field.thing or field, field.hint)
+            members.append(f"    {TYPES[field.type]} {name};\n")
+            if isinstance(field.thing, ir.Param):
+                declarations.append(f"const {TYPES[field.type]} {name} = {block}{name};")
+            elif field.thing:
+                pointer, handle = self._pointer(field.thing), arguments.buffers[field.thing].handle
+                declarations.append(f"{pointer}{name} = ({pointer})(memory{handle} + {block}{name});")
+        self.preamble[f"typedef struct {{\n{''.join(members)}}} Arguments;"] = None
+        declarations += (
+            self._array(b) for b in ir.buffers(self.lowered.kernel) if b not in arguments.buffers
+        )
+        constant = read_only_handles(self.lowered)
+        parameters = [
+            f"global const uchar *restrict memory{k}" if k in constant else f"global uchar *memory{k}"
+            for k in range(arguments.handles)
+        ]
+        last = "global const Arguments *restrict arguments" if arguments.indirect else "Arguments arguments"
+        return [*parameters, last], declarations
+
+    def _array(self, buffer: ir.Buffer) -> str:
         name, element = self.names.add(buffer, buffer.name, "buffer"), self._type(buffer, buffer.element)
-        if buffer.space is ir.Space.GLOBAL:
-            return f"{self._qualifiers(buffer)} {element} *{name}"
-        widest = self.widest.get(buffer, 0)
+        widest = max((type.size for type in self.accessed.get(buffer, ())), default=1)
         alignment = f" __attribute__((aligned({widest})))" if widest > buffer.element.size else ""
         return f"{buffer.space.value} {element} {name}[{max(buffer.length, 1)}]{alignment};"
 
-    def place(self, buffer: ir.Buffer, offset: Expression, type: ir.Type) -> Expression:
-        if type is buffer.element:
+    def place(self, buffer: ir.Buffer, offset: Expression, type: ir.Type, count: int = 1) -> Expression:
+        """One scalar, or a vector of `count`."""
+        if type is buffer.element and count == 1:
             return Expression(f"{self.names[buffer]}[{offset.text}]")
-        pointer = f"({self._qualifiers(buffer)} {self._type(buffer, type)} *)"
-        return Expression(f"*{pointer}({self._address(buffer, offset)})", Binding.PREFIX)
+        pointer = self._pointer(buffer, f"{TYPES[type]}{count}" if count > 1 else self._type(buffer, type))
+        return Expression(f"*({pointer})({self._address(buffer, offset)})", Binding.PREFIX)
 
     def atomic(self, node: ir.Atomic, args: Sequence[Expression]) -> Expression:
         """OpenCL 1.2 has only integer read-modify-writes, and 64-bit ones under another prefix."""
+        buffer, address = node.buffer, self._address(node.buffer, args[0])
+        if buffer not in self.written:  # It may be memory that kernels must not write.
+            pointer = self._pointer(buffer, self._type(buffer, node.type))
+            return Expression(f"*(volatile {pointer})({address})", Binding.PREFIX)
         if node.type.size == 8:
             kind = "extended" if node.op in ("min", "max", "and", "or", "xor", "load") else "base"
             self.preamble[f"#pragma OPENCL EXTENSION cl_khr_int64_{kind}_atomics : enable"] = None
         function = f"{'atom' if node.type.size == 8 else 'atomic'}_{_ATOMICS.get(node.op, node.op)}"
-        address = self._address(node.buffer, args[0])
-        if node.type is not node.buffer.element:
-            address = f"({node.buffer.space.value} {TYPES[node.type]} *)({address})"
+        if node.type is not buffer.element:
+            address = f"({self._pointer(buffer, TYPES[node.type])})({address})"
         return call(function, Expression(address), *(args[1:] or [constant(node.type, 0)]))
 
     def _address(self, buffer: ir.Buffer, offset: Expression) -> str:
         return f"{self.names[buffer]} + {offset.at(Binding.PRODUCT)}"
 
-    def _qualifiers(self, buffer: ir.Buffer) -> str:
-        return buffer.space.value + " const" * (
-            buffer.space is ir.Space.GLOBAL and buffer not in self.written
-        )
+    def _pointer(self, buffer: ir.Buffer, pointee: str | None = None) -> str:
+        const = " const" * (buffer not in self.written)
+        return f"{buffer.space.value}{const} {pointee or self._type(buffer, buffer.element)} *"
 
     def _type(self, buffer: ir.Buffer, type: ir.Type) -> str:
         """C assumes that accesses of two types never meet, but two arguments may be views of one array."""
-        if type.size == 1 or (buffer.aligned and len(self.accessed.get(_region(buffer), ())) < 2):
+        alone = buffer in self.lowered.read_only or len(self.accessed.get(_region(buffer), ())) < 2
+        if type.size == 1 or (buffer.aligned and alone):
             return TYPES[type]
         name = f"{'any' if buffer.aligned else 'unaligned'}_{TYPES[type]}"
         attributes = "may_alias" if buffer.aligned else "may_alias, aligned(1)"
@@ -71,4 +101,4 @@ class Memory:
 
 def _region(buffer: ir.Buffer) -> object:
     """Equal for buffers that can overlap."""
-    return buffer.space if buffer.space is ir.Space.GLOBAL and buffer.source else buffer
+    return buffer.space if buffer.source else buffer

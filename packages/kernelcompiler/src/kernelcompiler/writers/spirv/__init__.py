@@ -1,7 +1,7 @@
 """Writes SPIR-V, for OpenCL and Level Zero devices with 64-bit addresses, from what `passes.simt` leaves.
 
-The entry point is `names.entry_point(kernel.name)`. It takes the global buffers of `ir.buffers`, then
-`ir.params`. Sub-group operations need version 1.3.
+The entry point is `names.entry_point(kernel.name)`, and takes plain buffers.
+Sub-group operations need version 1.3.
 """
 
 from ._kernel import write

@@ -2,20 +2,21 @@
 
 # fmt: off
 OPCODES = {
-    "Name": 5, "ExtInstImport": 11, "ExtInst": 12, "MemoryModel": 14, "EntryPoint": 15, "ExecutionMode": 16,
+    "ExtInstImport": 11, "ExtInst": 12, "MemoryModel": 14, "EntryPoint": 15, "ExecutionMode": 16,
     "Capability": 17, "TypeVoid": 19, "TypeBool": 20, "TypeInt": 21, "TypeFloat": 22, "TypeVector": 23,
-    "TypeArray": 28, "TypePointer": 32, "TypeFunction": 33, "ConstantTrue": 41, "ConstantFalse": 42,
-    "Constant": 43, "Function": 54, "FunctionParameter": 55, "FunctionEnd": 56, "Variable": 59, "Load": 61,
-    "Store": 62, "PtrAccessChain": 67, "InBoundsPtrAccessChain": 70, "Decorate": 71, "VectorShuffle": 79,
-    "CompositeExtract": 81, "ConvertFToU": 109, "ConvertFToS": 110, "ConvertSToF": 111, "ConvertUToF": 112,
-    "UConvert": 113, "SConvert": 114, "FConvert": 115, "Bitcast": 124, "SNegate": 126, "FNegate": 127,
-    "IAdd": 128, "FAdd": 129, "ISub": 130, "FSub": 131, "IMul": 132, "FMul": 133, "UDiv": 134, "SDiv": 135,
-    "FDiv": 136, "UMod": 137, "SRem": 138, "LogicalEqual": 164, "LogicalNotEqual": 165, "LogicalNot": 168,
-    "Select": 169, "IEqual": 170, "INotEqual": 171, "ULessThan": 176, "SLessThan": 177, "ULessThanEqual": 178,
-    "SLessThanEqual": 179, "FOrdEqual": 180, "FUnordNotEqual": 183, "FOrdLessThan": 184,
-    "FOrdLessThanEqual": 188, "ShiftRightLogical": 194, "ShiftRightArithmetic": 195, "ShiftLeftLogical": 196,
-    "BitwiseOr": 197, "BitwiseXor": 198, "BitwiseAnd": 199, "Not": 200, "BitCount": 205,
-    "ControlBarrier": 224, "MemoryBarrier": 225, "AtomicLoad": 227, "AtomicStore": 228, "AtomicExchange": 229,
+    "TypeArray": 28, "TypeStruct": 30, "TypePointer": 32, "TypeFunction": 33, "ConstantTrue": 41,
+    "ConstantFalse": 42, "Constant": 43, "Function": 54, "FunctionParameter": 55, "FunctionEnd": 56,
+    "Variable": 59, "Load": 61, "Store": 62, "InBoundsPtrAccessChain": 70, "Decorate": 71,
+    "VectorShuffle": 79, "CompositeConstruct": 80, "CompositeExtract": 81, "ConvertFToU": 109,
+    "ConvertFToS": 110, "ConvertSToF": 111, "ConvertUToF": 112, "UConvert": 113, "SConvert": 114,
+    "FConvert": 115, "Bitcast": 124, "SNegate": 126, "FNegate": 127, "IAdd": 128, "FAdd": 129, "ISub": 130,
+    "FSub": 131, "IMul": 132, "FMul": 133, "UDiv": 134, "SDiv": 135, "FDiv": 136, "UMod": 137, "SRem": 138,
+    "LogicalEqual": 164, "LogicalNotEqual": 165, "LogicalNot": 168, "Select": 169, "IEqual": 170,
+    "INotEqual": 171, "ULessThan": 176, "SLessThan": 177, "ULessThanEqual": 178, "SLessThanEqual": 179,
+    "FOrdEqual": 180, "FUnordNotEqual": 183, "FOrdLessThan": 184, "FOrdLessThanEqual": 188,
+    "ShiftRightLogical": 194, "ShiftRightArithmetic": 195, "ShiftLeftLogical": 196, "BitwiseOr": 197,
+    "BitwiseXor": 198, "BitwiseAnd": 199, "Not": 200, "BitCount": 205, "ControlBarrier": 224,
+    "MemoryBarrier": 225, "AtomicLoad": 227, "AtomicStore": 228, "AtomicExchange": 229,
     "AtomicCompareExchange": 230, "AtomicIAdd": 234, "AtomicSMin": 236, "AtomicUMin": 237, "AtomicSMax": 238,
     "AtomicUMax": 239, "AtomicAnd": 240, "AtomicOr": 241, "AtomicXor": 242, "Label": 248, "Branch": 249,
     "BranchConditional": 250, "Return": 253, "GroupNonUniformBallot": 339, "GroupNonUniformShuffle": 345,
@@ -40,6 +41,7 @@ KEYWORDS = {
     "Input": 1, "Workgroup": 4, "CrossWorkgroup": 5, "Function": 7, "None": 0, "Aligned": 2, "BuiltIn": 11,
     "Constant": 22, "Alignment": 44, "NoSignedWrap": 4469, "WorkgroupId": 26, "LocalInvocationId": 27,
     "GlobalInvocationId": 28, "SubgroupId": 40, "SubgroupLocalInvocationId": 41, "RTE": 0,
+    "FuncParamAttr": 38, "ByVal": 2, "NoAlias": 4, "NoWrite": 6,
 }
 # fmt: on
 

@@ -3,6 +3,8 @@
 from collections.abc import Container
 
 from ... import ir
+from ...passes import simt
+from ..interface import fields, read_only_handles
 from ..names import Names, entry_point
 from . import _grammar
 from ._module import Instruction, Module, Operand, keyword, number, string
@@ -22,19 +24,19 @@ _WIDEST_SCALAR = 8
 
 
 def write(
-    kernel: ir.Kernel,
+    lowered: simt.Lowered,
     *,
     version: tuple[int, int] = (1, 4),
     sub_group_size: int | None = None,
     exact: Container[ir.Node] = (),
 ) -> Module:
     """A module with one kernel. `exact` holds integer operations that never overflow."""
-    return _Writer(kernel, Module(version), exact if version >= (1, 4) else ()).finish(sub_group_size)
+    return _Writer(lowered, Module(version), exact if version >= (1, 4) else ()).finish(sub_group_size)
 
 
 class _Writer:
-    def __init__(self, kernel: ir.Kernel, module: Module, exact: Container[ir.Node]) -> None:
-        self.kernel, self.module, self.exact = kernel, module, exact
+    def __init__(self, lowered: simt.Lowered, module: Module, exact: Container[ir.Node]) -> None:
+        self.lowered, self.kernel, self.module, self.exact = lowered, lowered.kernel, module, exact
         self.function = Function(module)
         self.names = Names()
         self.ids: dict[ir.Value | ir.Var | ir.Buffer, int] = {}
@@ -47,6 +49,7 @@ class _Writer:
     def finish(self, sub_group_size: int | None) -> Module:
         module, kernel = self.module, self.kernel
         parameters = self._parameters()
+        self._prologue()
         self._block(kernel.body)
         self._terminate("Return")
         void, entry = module.declare("void", "TypeVoid"), module.new_id(entry_point(kernel.name))
@@ -79,21 +82,46 @@ class _Writer:
             add("ExecutionMode", entry, keyword("SubgroupSize"), number(sub_group_size))
 
     def _parameters(self) -> list[Instruction]:
-        module = self.module
-        found: list[tuple[ir.Buffer | ir.Param, int, str]] = []
+        """Declare the handles and the block, and unpack them."""
+        module, arguments, members = self.module, self.lowered.arguments, fields(self.lowered)
+        memory = module.pointer("CrossWorkgroup", module.scalar(ir.U8))
+        handles = [module.new_id(f"memory{k}") for k in range(arguments.handles)]
+        for position in sorted(read_only_handles(self.lowered)):
+            self._attribute(handles[position], "NoAlias", "NoWrite")
+        storage, block = "CrossWorkgroup" if arguments.indirect else "Function", module.new_id("arguments")
+        struct = module.declare(
+            "Arguments", "TypeStruct", *(module.scalar(member.type) for member in members)
+        )
+        self._attribute(block, *(("NoAlias", "NoWrite") if arguments.indirect else ("ByVal",)))
+        value = self.function.value
+        for position, (_, type, thing, hint) in enumerate(members):
+            if thing is None:
+                continue
+            pointer = module.pointer(storage, module.scalar(type))
+            result = value(
+                "Load", type, value("InBoundsPtrAccessChain", pointer, block, *self._integers(0, position))
+            )
+            if isinstance(thing, ir.Buffer):
+                start = value(
+                    "InBoundsPtrAccessChain", memory, handles[arguments.buffers[thing].handle or 0], result
+                )
+                result = self._retyped(start, memory, self._pointer_type(thing, thing.element))
+            self.ids[thing], module.names[result] = result, self._name(thing, hint)
+        typed = [*((memory, handle) for handle in handles), (module.pointer(storage, struct), block)]
+        return [Instruction("FunctionParameter", type, result, ()) for type, result in typed]
+
+    def _attribute(self, parameter: int, *attributes: str) -> None:
+        for attribute in attributes:
+            self.module.decorate(parameter, "FuncParamAttr", keyword(attribute))
+
+    def _prologue(self) -> None:
+        """What must dominate every use."""
         for buffer in ir.buffers(self.kernel):
-            if buffer.space is ir.Space.GLOBAL:
-                found.append((buffer, self._pointer_type(buffer, buffer.element), buffer.name))
-            else:
+            if buffer.space is not ir.Space.GLOBAL:
                 self._allocate(buffer)
-        found += ((param, module.scalar(param.type), str(param.source)) for param in ir.params(self.kernel))
-        for thing, _, hint in found:
-            self.ids[thing] = module.new_id(self._name(thing, hint))
-        # Ids are loaded here, where they dominate every use.
         for leaf in dict.fromkeys(arg for node in ir.walk(self.kernel.body) for arg in node.args):
             if isinstance(leaf, ir.Id):
                 self.ids[leaf] = self._load_id(leaf)
-        return [Instruction("FunctionParameter", type, self.ids[thing], ()) for thing, type, _ in found]
 
     def _name(self, thing: object, hint: str) -> str:
         return f"_{self.names.add(thing, hint)}"  # The module's own names never start like this.
@@ -118,8 +146,11 @@ class _Writer:
 
     # Memory
 
-    def _pointer_type(self, buffer: ir.Buffer, type: ir.Type) -> int:
-        return self.module.pointer(_STORAGE[buffer.space], self.module.scalar(type))
+    def _pointer_type(self, buffer: ir.Buffer, type: ir.Type, count: int = 1) -> int:
+        return self.module.pointer(_STORAGE[buffer.space], self.module.vector(type, count))
+
+    def _retyped(self, pointer: int, type: int, wanted: int) -> int:
+        return pointer if wanted == type else self.function.value("Bitcast", wanted, pointer)
 
     def _allocate(self, buffer: ir.Buffer) -> None:
         module, length, name = self.module, max(buffer.length, 1), self._name(buffer, buffer.name)
@@ -135,14 +166,25 @@ class _Writer:
         module.decorate(variable, "Alignment", number(_WIDEST_SCALAR))
         self.ids[buffer] = variable
 
-    def _address(self, node: ir.Load | ir.Store | ir.Atomic, type: ir.Type) -> int:
-        buffer, offset = node.buffer, node.args[0]
+    def _address(self, buffer: ir.Buffer, offset: ir.Value, type: ir.Type, count: int = 1) -> int:
         steps = [self.function.cast(self._value(offset), offset.type, ir.I64)]
         if buffer.space is not ir.Space.GLOBAL:
             steps.insert(0, self.module.constant(ir.I64, 0))
-        stored, wanted = (self._pointer_type(buffer, pointee) for pointee in (buffer.element, type))
+        stored = self._pointer_type(buffer, buffer.element)
         address = self.function.value("InBoundsPtrAccessChain", stored, self.ids[buffer], *steps)
-        return address if wanted == stored else self.function.value("Bitcast", wanted, address)
+        return self._retyped(address, stored, self._pointer_type(buffer, type, count))
+
+    def _load(self, node: ir.Load | simt.LoadVector) -> int:
+        buffer, type, count = node.buffer, node.type, getattr(node, "count", 1)
+        address, loaded = self._address(buffer, node.args[0], type, count), self.module.vector(type, count)
+        return self.function.value("Load", loaded, address, *_aligned(buffer, type.size * count))
+
+    def _store(self, node: ir.Store | simt.StoreVector, values: list[int]) -> None:
+        buffer, type, count = node.buffer, node.args[1].type, len(values)
+        if count > 1:
+            values = [self.function.value("CompositeConstruct", self.module.vector(type, count), *values)]
+        address = self._address(buffer, node.args[0], type, count)
+        self.function.effect("Store", address, *values, *_aligned(buffer, type.size * count))
 
     def _atomic(self, node: ir.Atomic, operands: list[int]) -> int:
         if node.type.size == 8:
@@ -152,7 +194,11 @@ class _Writer:
             name = ("S" if node.type.is_signed else "U") + name
         scope = _grammar.DEVICE if node.buffer.space is ir.Space.GLOBAL else _grammar.WORKGROUP
         orders = [_grammar.RELAXED] * (2 if node.op == "cas" else 1)
-        args = self._address(node, node.type), *self._integers(scope, *orders), *reversed(operands)
+        args = (
+            self._address(node.buffer, node.args[0], node.type),
+            *self._integers(scope, *orders),
+            *reversed(operands),
+        )
         if node.op != "store":
             return self.function.value(f"Atomic{name}", node.type, *args)
         self.function.effect("AtomicStore", *args)
@@ -200,10 +246,10 @@ class _Writer:
                 return self._operation(node, args)
             case ir.Read():
                 return value("Load", node.type, self._variable(node.var))
-            case ir.Load():
-                return value(
-                    "Load", node.type, self._address(node, node.type), *_aligned(node.buffer, node.type)
-                )
+            case ir.Load() | simt.LoadVector():
+                return self._load(node)
+            case simt.Element(args=(_, ir.Const(value=position))):
+                return value("CompositeExtract", node.type, args[0], number(position))
             case ir.Atomic():
                 return self._atomic(node, args[1:])
             case ir.Shuffle():
@@ -222,13 +268,10 @@ class _Writer:
         match node:
             case ir.Assign():
                 effect("Store", self._variable(node.var), *args)
-            case ir.Store():
-                type = node.args[1].type
-                effect("Store", self._address(node, type), args[1], *_aligned(node.buffer, type))
+            case ir.Store() | simt.StoreVector():
+                self._store(node, args[1:])
             case ir.Leave():
                 self._terminate("Branch", self.exits[node.target])
-            case ir.Return():
-                self._terminate("Return")
             case ir.Barrier() | ir.SubGroupBarrier():
                 scope = _grammar.WORKGROUP if isinstance(node, ir.Barrier) else _grammar.SUBGROUP
                 effect("ControlBarrier", *self._integers(scope, scope, _ORDER_ALL))
@@ -309,5 +352,5 @@ class _Writer:
         self._terminate("Branch", again)
 
 
-def _aligned(buffer: ir.Buffer, type: ir.Type) -> tuple[Operand, ...]:
-    return keyword("Aligned"), number(type.size if buffer.aligned else 1)
+def _aligned(buffer: ir.Buffer, size: int) -> tuple[Operand, ...]:
+    return keyword("Aligned"), number(size if buffer.aligned else 1)

@@ -94,7 +94,10 @@ class Module:
         return self.declare(f"i{type.bits}", "TypeInt", number(type.bits), number(0))
 
     def vector(self, type: ir.Type, length: int) -> int:
+        """A scalar, for a length of 1."""
         element = self.scalar(type)
+        if length == 1:
+            return element
         return self.declare(f"{self.names[element]}x{length}", "TypeVector", element, number(length))
 
     def pointer(self, storage: str, pointee: int) -> int:

@@ -1,0 +1,188 @@
+"""One OpenCL device: its context, its memory, and the way that programs reach it."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyopencl as cl
+
+import kernelinterface as ki
+from kernelcompiler.passes import simt
+from kernelcompiler.runtime import khronos
+from kernelcompiler.runtime.backend import QueuedBackend
+from kernelcompiler.runtime.memory import Borrowed, Memory
+
+from . import _devices, _interop
+from ._program import OpenCLProgram
+from ._queue import OpenCLQueue, driver_call
+
+if TYPE_CHECKING:
+    from pyopencl.array import Array
+
+_PROGRAMS = ("auto", "spirv", "c")
+_ALIGNMENT = 128
+_PATTERN_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
+
+
+class _Shared(Borrowed):
+    """A buffer over fine-grained shared virtual memory, which `owner` holds as bytes."""
+
+    __slots__ = ()
+
+
+class OpenCLBackend(QueuedBackend[OpenCLQueue]):
+    """`platform` and `device` are positions or parts of names. `queue` is a pyopencl queue to work on."""
+
+    def __init__(
+        self,
+        device: int | str = 0,
+        platform: int | str | None = None,
+        program: str = "auto",
+        queue: cl.CommandQueue | None = None,
+    ) -> None:
+        if queue is not None:
+            _check_queue(queue, (device, platform) != (0, None))
+        self.cl_device = _devices.choose(platform, device) if queue is None else queue.device
+        self.spirv = _choose_program(self.cl_device, program)
+        """The version of SPIR-V that programs are written in. None: OpenCL C."""
+        hardware = _devices.describe(self.cl_device, self.spirv)
+        self.capabilities, self.traits, self.target = (
+            hardware.capabilities(),
+            hardware.traits(),
+            hardware.target(),
+        )
+        if _devices.is_pocl(self.cl_device):  # Its tgamma loses the sign of a result that underflows.
+            self.target = dataclasses.replace(self.target, math=self.target.math - {"tgamma"})
+        self.context = _context_of(self.cl_device) if queue is None else queue.context
+        self._given_queue = queue
+        self._options = _devices.identify(self.cl_device) if queue is None else {"queue": queue}
+        self._options["program"] = "spirv" if self.spirv else "c"
+        self.device = self._options.get("device", 0)
+        super().__init__(self.cl_device.global_mem_size)
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return self._options
+
+    @property
+    def description(self) -> str:
+        device, code = self.cl_device, "SPIR-V {}.{}".format(*self.spirv) if self.spirv else "OpenCL C"
+        return f"{device.name.strip()}, {device.platform.name} {device.driver_version}, through {code}"
+
+    def devices(self) -> list[ki.Backend]:
+        found = []
+        for device in _devices.all_devices():
+            program = "c" if not self.spirv and _devices.spirv_version(self.cl_device) else "auto"
+            found.append(ki.backend(self.name, program=program, **_devices.identify(device)))
+        return found if self in found else [self, *found]
+
+    # Queues and programs
+
+    @property
+    def queue(self) -> cl.CommandQueue:
+        """The calling thread's."""
+        return self.threads.queue.handle
+
+    @driver_call
+    def open_queue(self) -> OpenCLQueue:
+        return OpenCLQueue(self._given_queue or cl.CommandQueue(self.context, self.cl_device))
+
+    @driver_call
+    def wait_event(self, event: Any) -> None:
+        if isinstance(event, cl.Event) and event.context == self.context:
+            if event.command_queue is not None:
+                event.command_queue.flush()
+            self.threads.queue.follow(event)
+        else:
+            super().wait_event(event)
+
+    @driver_call
+    def load(self, lowered: simt.Lowered) -> OpenCLProgram:
+        program = OpenCLProgram(self, lowered)
+        program.load()
+        return program
+
+    # Memory
+
+    @driver_call
+    def create_memory(self, nbytes: int, access: ki.Access = "readwrite") -> tuple[cl.Buffer, int]:
+        buffer = cl.Buffer(self.context, _interop.ACCESS_FLAGS[access], nbytes)
+        # Drivers put off allocating, and would report a lack of room from some later launch.
+        cl.enqueue_migrate_mem_objects(self.queue, [buffer], cl.mem_migration_flags.CONTENT_UNDEFINED)
+        return buffer, 0
+
+    @driver_call
+    def allocate(
+        self, nbytes: int, memory: ki.MemoryKind = "device", access: ki.Access = "readwrite"
+    ) -> Memory:
+        self.threads.queue  # noqa: B018  (It refuses a forked process.)
+        if nbytes > self.cl_device.global_mem_size:
+            raise MemoryError(f"{self!r} has {self.cl_device.global_mem_size} bytes, so no room for {nbytes}")
+        if memory != "device":
+            return self._share(nbytes, access)
+        if access != "readwrite":
+            return Memory(*self.create_memory(nbytes, access), nbytes)
+        return super().allocate(nbytes)
+
+    def _share(self, nbytes: int, access: ki.Access) -> Memory:
+        try:
+            host = cl.fsvm_empty(self.context, nbytes, np.uint8, alignment=_ALIGNMENT)
+        except cl.Error as error:
+            raise MemoryError(f"{self!r} has no room for {nbytes} bytes: {error}") from None
+        flags = _interop.ACCESS_FLAGS[access] | cl.mem_flags.USE_HOST_PTR
+        return _Shared(cl.Buffer(self.context, flags, hostbuf=host), 0, nbytes, host)
+
+    def host_view(self, array: ki.DeviceArray) -> np.ndarray:
+        if not isinstance(array.memory, _Shared):
+            return super().host_view(array)
+        return khronos.host_view(array, array.memory.owner)
+
+    @driver_call
+    def fill(self, dst: ki.DeviceArray, pattern: bytes) -> bool:
+        if len(pattern) not in _PATTERN_SIZES or dst.offset % len(pattern):
+            return False
+        queue = self.threads.queue
+        afterwards = dst.memory.enter(queue)
+        cl.enqueue_fill_buffer(queue.handle, dst.memory.handle, pattern, dst.offset, dst.nbytes)
+        if afterwards:
+            afterwards()
+        return True
+
+    def distance(self, first: Memory, second: Memory) -> int | None:
+        return 0 if first.handle.int_ptr == second.handle.int_ptr else None
+
+    # pyopencl's arrays
+
+    def adopt(self, foreign: Any) -> ki.DeviceArray | None:
+        module = sys.modules.get("pyopencl.array")
+        return _interop.from_pyopencl(self, foreign) if module and isinstance(foreign, module.Array) else None
+
+    def to_pyopencl(self, array: ki.DeviceArray) -> "Array":
+        """A pyopencl array over the same buffer, on the calling thread's queue."""
+        return _interop.to_pyopencl(self, array)
+
+
+@functools.cache
+def _context_of(device: cl.Device) -> cl.Context:
+    return cl.Context([device])
+
+
+def _check_queue(queue: object, names_device: bool) -> None:
+    if not isinstance(queue, cl.CommandQueue):
+        raise ki.BackendError(f"queue= takes a pyopencl.CommandQueue, not {type(queue).__name__}")
+    if names_device:
+        raise ki.BackendError("queue= decides the device, so leave out platform= and device=")
+    if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+        raise ki.BackendError("queue= takes a queue that runs its work in order, and this one does not")
+
+
+def _choose_program(device: cl.Device, program: str) -> tuple[int, int] | None:
+    if program not in _PROGRAMS:
+        raise ki.BackendError(f"program= must be one of {', '.join(map(repr, _PROGRAMS))}, not {program!r}")
+    version = None if program == "c" else _devices.spirv_version(device)
+    if program == "spirv" and version is None:
+        raise ki.BackendError(f'the driver of {device.name} takes no SPIR-V. Use program="c" or "auto"')
+    return version

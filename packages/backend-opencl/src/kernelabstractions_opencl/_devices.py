@@ -1,0 +1,140 @@
+"""Finding a device, and what it can do."""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import pyopencl as cl
+
+import kernelinterface as ki
+from kernelcompiler.runtime import khronos
+
+_T = TypeVar("_T")
+
+_NO_DRIVER = (
+    "no OpenCL driver with a device was found. Install your GPU's driver or, to run on the CPU, one of: "
+    "pip install intel-opencl-rt intel-cmplr-lib-rt (x86-64 Linux); "
+    "apt install pocl-opencl-icd; conda install -c conda-forge pocl-cpu"
+)
+_INTEL = 0x8086
+_SUB_GROUP_SIZE = 16  # Intel's CPU runtime and all its GPUs have this width.
+_SUB_GROUP_EXTENSIONS = {
+    "cl_intel_required_subgroup_size",
+    "cl_khr_subgroup_ballot",
+    "cl_khr_subgroup_shuffle",
+}
+_ATOMIC_EXTENSIONS = {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
+_NEWEST_SPIRV = (1, 4)
+
+
+@functools.cache
+def platforms() -> dict[cl.Platform, list[cl.Device]]:
+    """The platforms in the loader's order, each with its devices, GPUs first."""
+    found: dict[cl.Platform, list[cl.Device]] = {}
+    with khronos.installed_runtime(), contextlib.suppress(cl.Error):  # "None" is an error to a loader.
+        for platform in cl.get_platforms():
+            found[platform] = []
+            with contextlib.suppress(cl.Error):
+                found[platform] = _gpus_first(platform.get_devices())
+    return found
+
+
+def all_devices() -> list[cl.Device]:
+    """GPUs first."""
+    return _gpus_first([device for devices in platforms().values() for device in devices])
+
+
+def choose(platform: int | str | None, device: int | str) -> cl.Device:
+    """A device of a platform, or of all. Among all, the one that PYOPENCL_CTX names comes first."""
+    candidates = all_devices()
+    if not candidates:
+        raise ki.BackendError(_NO_DRIVER)
+    if platform is not None:
+        candidates = platforms()[_pick("platform", platform, list(platforms()))]
+    elif setting := os.environ.get("PYOPENCL_CTX"):
+        candidates = list(dict.fromkeys([_from_setting(setting), *candidates]))
+    return _pick("device", device, candidates)
+
+
+def identify(device: cl.Device) -> dict[str, Any]:
+    """The arguments with which `choose` finds a device, whatever the environment says."""
+    listed, name = list(platforms()), device.platform.name
+    unique = _pick("platform", name, listed) == device.platform
+    return {
+        "platform": name if unique else listed.index(device.platform),
+        "device": platforms()[device.platform].index(device),
+    }
+
+
+def _from_setting(setting: str) -> cl.Device:
+    """As pyopencl reads it: "platform:device,device", with numbers in the driver's own order."""
+    platform, _, devices = setting.partition(":")
+    try:
+        chosen = _pick("platform", _number_or_name(platform), list(platforms()))
+        listed = chosen.get_devices() if platforms()[chosen] else []
+        return _pick("device", _number_or_name(devices.split(",")[0]), listed)
+    except ki.BackendError as error:
+        raise ki.BackendError(f"PYOPENCL_CTX is {setting!r}, but {error}") from None
+
+
+def _number_or_name(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _pick(kind: str, wanted: object, choices: Sequence[_T]) -> _T:
+    """By position, or the first with that text in its name, else in its vendor or version."""
+    described: Sequence[Any] = choices
+    if isinstance(wanted, str):
+        for attribute in ("name", "vendor", "version"):
+            for choice in described:
+                if wanted.lower() in getattr(choice, attribute).lower():
+                    return choice
+    elif type(wanted) is int and 0 <= wanted < len(choices):
+        return choices[wanted]
+    listed = "; ".join(f"{position}: {choice.name}" for position, choice in enumerate(described))
+    raise ki.BackendError(f"there is no OpenCL {kind} {wanted!r}. The choices are {listed or 'none'}")
+
+
+def _gpus_first(devices: Sequence[cl.Device]) -> list[cl.Device]:
+    return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
+
+
+def spirv_version(device: cl.Device) -> tuple[int, int] | None:
+    """The newest that both we and the driver know, if the device has our 64-bit addresses."""
+    if _version(device) < (2, 1) or device.address_bits != 64:
+        return None
+    offered = [(int(a), int(b)) for a, b in re.findall(r"SPIR-V_(\d+)\.(\d+)", device.il_version)]
+    return max((version for version in offered if version <= _NEWEST_SPIRV), default=None)
+
+
+def is_pocl(device: cl.Device) -> bool:
+    return device.platform.name == "Portable Computing Language"
+
+
+def _version(device: cl.Device) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", device.version)[:2]))
+
+
+def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardware:
+    if _version(device) < (1, 2):
+        raise ki.BackendError(f"{device.name} has {device.version}, and 1.2 is needed. Upgrade its driver")
+    extensions = set(device.extensions.split())
+    exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT | cl.device_fp_config.DENORM
+    sharing = device.svm_capabilities if _version(device) >= (2, 0) else 0
+    fixed_width = device.vendor_id == _INTEL and not is_pocl(device) and _SUB_GROUP_EXTENSIONS <= extensions
+    return khronos.Hardware(
+        cpu=bool(device.type & cl.device_type.CPU),
+        float64="cl_khr_fp64" in extensions,
+        atomics64=_ATOMIC_EXTENSIONS <= extensions,
+        exact_float32=device.single_fp_config & exact == exact,
+        shared_memory=bool(sharing & cl.device_svm_capabilities.FINE_GRAIN_BUFFER),
+        sub_group_size=_SUB_GROUP_SIZE if fixed_width and (spirv is None or spirv >= (1, 3)) else None,
+        max_group_size=device.max_work_group_size,
+        max_group_shape=tuple(device.max_work_item_sizes),
+        max_local_memory=device.local_mem_size,
+        max_argument_bytes=device.max_parameter_size,
+        compute_units=device.max_compute_units,
+    )

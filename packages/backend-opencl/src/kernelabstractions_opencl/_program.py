@@ -1,0 +1,117 @@
+"""Building a kernel's program, and queueing its launches."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+import pyopencl as cl
+
+# Its Program adds a cache of its own, include paths, and warnings about drivers' chatter.
+from pyopencl._cl import _create_program_with_il, _Program, enqueue_nd_range_kernel
+
+import kernelinterface as ki
+from kernelcompiler.passes import simt
+from kernelcompiler.runtime import cache
+from kernelcompiler.runtime.khronos import KhronosProgram
+from kernelcompiler.runtime.memory import Memory
+from kernelcompiler.writers import opencl_c, spirv
+from kernelcompiler.writers.names import entry_point
+
+from ._devices import is_pocl
+from ._queue import OpenCLQueue, translate
+
+if TYPE_CHECKING:
+    from ._backend import OpenCLBackend
+
+
+class OpenCLProgram(KhronosProgram):
+    backend: "OpenCLBackend"
+
+    def __init__(self, backend: "OpenCLBackend", lowered: simt.Lowered) -> None:
+        super().__init__(backend, lowered)
+        self._handle: Any = None
+        # A kernel object keeps its arguments, so only those that change are set.
+        self._lock = threading.Lock()
+        self._memories: list[ref[Memory]] = []
+        self._block: object = None
+
+    def text(self) -> str:
+        if self.backend.spirv:
+            return self._module(self.backend.spirv).text()
+        return opencl_c.write(self.written, sub_group_size=self.sub_group_size)
+
+    def _module(self, version: tuple[int, int]) -> spirv.Module:
+        return spirv.write(self.written, version=version, sub_group_size=self.sub_group_size)
+
+    def code(self) -> str | bytes:
+        return self._module(self.backend.spirv).binary() if self.backend.spirv else self.text()
+
+    def load(self) -> None:
+        backend, options = self.backend, []
+        if not backend.spirv:
+            options.append("-cl-std=CL2.0" if self.sub_group_size else "-cl-std=CL1.2")
+        if self.kernel.fastmath:  # The stronger options give up NaN and inf.
+            options.append("-cl-mad-enable")
+        elif backend.capabilities.exact_float32:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        program = build(backend.context, backend.cl_device, self.code(), " ".join(options))
+        self._handle = cl.Kernel(program, entry_point(self.kernel.name))
+
+    def enqueue(self, queue: OpenCLQueue, launch: Any, memories: list[Memory], block: Any) -> None:
+        handle = self._handle
+        if indirect := type(block) is not bytes:
+            memories = [*memories, block]
+        references = [*map(ref, memories)]
+        with self._lock:
+            try:
+                if references != self._memories:
+                    self._memories = []
+                    for position, memory in enumerate(memories):
+                        handle.set_arg(position, memory.handle)
+                    self._memories = references
+                if block != self._block and not indirect:
+                    self._block = None
+                    handle._set_arg_buf(len(memories), block)  # set_arg takes 20 µs to recognise bytes.
+                    self._block = block
+                enqueue_nd_range_kernel(queue.handle, handle, *launch)
+            except cl.Error as error:
+                raise translate(error) from None
+
+
+def build(context: cl.Context, device: cl.Device, code: str | bytes, options: str) -> _Program:
+    """A built program, from OpenCL C or SPIR-V."""
+    built = []
+
+    def from_code() -> _Program:
+        program = _Program(context, code) if isinstance(code, str) else _create_program_with_il(context, code)
+        return _built(program, device, options)
+
+    def binary() -> bytes:
+        built.append(program := from_code())
+        devices, binaries = (
+            program.get_info(cl.program_info.DEVICES),
+            program.get_info(cl.program_info.BINARIES),
+        )
+        return bytes(binaries[devices.index(device)])
+
+    if is_pocl(device):  # It has a cache, and would compile a second time to make a binary.
+        return from_code()
+    driver = device.platform.version, device.name, device.version, device.driver_version, device.extensions
+    stored = cache.fetch((code, options, *driver), binary)
+    if built:
+        return built[0]
+    try:
+        return _built(_Program(context, [device], [stored]), device, options)
+    except (cl.Error, ki.BackendError):  # A driver may refuse what it made on another processor.
+        return from_code()
+
+
+def _built(program: Any, device: cl.Device, options: str) -> _Program:
+    try:
+        program._build(options=options.encode(), devices=[device])
+    except cl.Error as error:
+        log = program.get_build_info(device, cl.program_build_info.LOG)
+        raise ki.BackendError(
+            f"the OpenCL driver of {device.name} failed to build a kernel ({error}). Its log:\n{log}"
+        ) from None
+    return program

@@ -1,0 +1,81 @@
+"""A thread's command queue, and the driver's failures as our exceptions."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import numpy as np
+import pyopencl as cl
+
+import kernelinterface as ki
+from kernelcompiler.runtime.memory import Memory
+from kernelcompiler.runtime.queue import Queue
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+_NO_ROOM = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.INVALID_BUFFER_SIZE,
+)
+
+
+def translate(error: cl.Error) -> Exception:
+    if error.code in _NO_ROOM:
+        return MemoryError(str(error))
+    return ki.BackendError(f"the OpenCL driver refused: {error}")
+
+
+def driver_call(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        try:
+            return function(*args, **kwargs)
+        except cl.Error as error:
+            raise translate(error) from None
+
+    return call
+
+
+class OpenCLQueue(Queue):
+    def __init__(self, handle: cl.CommandQueue) -> None:
+        super().__init__()
+        self.handle = handle
+
+    @driver_call
+    def mark(self) -> cl.Event:
+        marker = cl.enqueue_marker(self.handle)
+        self.handle.flush()
+        return marker
+
+    @driver_call
+    def reached(self, marker: cl.Event) -> bool:
+        status = marker.command_execution_status
+        if status < 0:
+            reason = cl.status_code.to_string(status, "error %d")
+            raise ki.BackendError(f"the OpenCL driver abandoned queued work: {reason}")
+        return status == cl.command_execution_status.COMPLETE
+
+    @driver_call
+    def follow(self, marker: cl.Event) -> None:
+        cl.enqueue_barrier(self.handle, [marker])
+
+    @driver_call
+    def write(self, dst: Memory, offset: int, src: np.ndarray) -> cl.Event:
+        return cl.enqueue_copy(self.handle, dst.handle, src, dst_offset=offset, is_blocking=False)
+
+    @driver_call
+    def read(self, dst: np.ndarray, src: Memory, offset: int) -> cl.Event:
+        return cl.enqueue_copy(self.handle, dst, src.handle, src_offset=offset)
+
+    @driver_call
+    def copy(self, dst: Memory, dst_offset: int, src: Memory, src_offset: int, nbytes: int) -> None:
+        cl.enqueue_copy(
+            self.handle,
+            dst.handle,
+            src.handle,
+            byte_count=nbytes,
+            src_offset=src_offset,
+            dst_offset=dst_offset,
+        )
