@@ -1,0 +1,1 @@
+"""Races against peers. Run a module from the top of the repository: `python -m benchmarks.cpu`."""

@@ -1,0 +1,1 @@
+"""The cpu backend against Numba, Intel's OpenCL runtime and PoCL."""
