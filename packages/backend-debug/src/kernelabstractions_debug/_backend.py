@@ -1,7 +1,6 @@
 """The backend: its memory, and the errors and output that each thread has yet to see."""
 
-import sys
-import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,34 +11,28 @@ from kernelcompiler import CompilingBackend, Example, Target, ir
 from ._arithmetic import JUNK_BYTE
 from ._memory import Array
 from ._program import CAPABILITIES, Interpreter
+from ._queues import Event, Queues, Use
 
 # Junk in more than this would commit pages that a kernel may never touch.
 _MAX_JUNK = 1 << 24
 
 
-class _Queue(threading.local):
-    """Work runs at once, but its effects on the host wait, as they would on a GPU."""
-
-    def __init__(self) -> None:
-        self.error: BaseException | None = None
-        self.text: list[str] = []
-
-    def print(self, site: ir.Site, numbers: Any) -> None:
-        self.text.append(site.render(numbers))
-
-
 class _Program(Interpreter):
     def __init__(self, kernel: ir.Kernel, backend: "DebugBackend") -> None:
         super().__init__(kernel, backend.capabilities)
-        self.queue = backend.queue
+        self.queues = backend.queues
+        self.roles = [
+            (buffer in self.usage.written, f"{buffer.name} of the kernel {kernel.name}")
+            for buffer in ir.buffers(kernel)
+            if buffer.source
+        ]
 
     def run(
         self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
     ) -> None:
         arguments = dict(zip(self.parameters, (*map(_on_host, arrays), *numbers)))
-        error = self.execute(arguments, geometry, self.queue.print)
-        if self.queue.error is None:
-            self.queue.error = error
+        self.queues.start(_uses(arrays, self.roles), lasting=True)
+        self.execute(arguments, geometry, self.queues.current)
 
 
 class DebugBackend(CompilingBackend[_Program]):
@@ -50,7 +43,7 @@ class DebugBackend(CompilingBackend[_Program]):
     def __init__(self, device: int = 0) -> None:
         ki.Backend.__init__(self, device)
         super().__init__()
-        self.queue = _Queue()
+        self.queues = Queues()
 
     @property
     def description(self) -> str:
@@ -65,31 +58,33 @@ class DebugBackend(CompilingBackend[_Program]):
         return block
 
     def copy(self, dst: Any, src: Any) -> None:
+        roles = (True, "the destination of a copy"), (False, "the source of a copy")
+        self.queues.start(_uses((dst, src), roles), lasting=False)
         _bytes(dst)[:] = _bytes(src)
         if isinstance(dst, np.ndarray):
             self.synchronize()
 
     def fill(self, dst: ki.DeviceArray, pattern: bytes) -> bool:
+        self.queues.start([Use.of(dst, True, "the destination of a fill")], lasting=False)
         element = np.dtype(f"u{len(pattern)}" if len(pattern) in (1, 2, 4, 8) else f"V{len(pattern)}")
         _bytes(dst).view(element)[:] = np.frombuffer(pattern, element)
         return True
 
     def synchronize(self) -> None:
-        queue = self.queue
-        text, error = queue.text, queue.error
-        queue.text, queue.error = [], None
-        if text:
-            sys.stdout.write("".join(text))
-        if error is not None:
-            raise error
+        self.queues.synchronize()
 
-    def record_event(self) -> "_Event":
-        return _Event()
+    def record_event(self) -> Event:
+        return Event(self.queues.current)
+
+    def wait_event(self, event: Any) -> None:
+        if isinstance(event, Event):
+            self.queues.follow(event)
+        else:
+            event.wait()
 
 
-class _Event:
-    def wait(self) -> None:
-        """Return at once: the work has run."""
+def _uses(arrays: Sequence[Any], roles: Sequence[tuple[bool, str]]) -> list[Use]:
+    return [Use.of(array, *role) for array, role in zip(arrays, roles) if isinstance(array, ki.DeviceArray)]
 
 
 def _on_host(array: Any) -> Array:

@@ -1,6 +1,7 @@
 """A kernel that is ready to be interpreted."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import kernelinterface as ki
@@ -20,20 +21,47 @@ CAPABILITIES = ki.Capabilities(
 )
 
 
+class Host:
+    """What launches have printed, and their first fault, until the host looks."""
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+        self.text: list[str] = []
+
+    def print(self, site: ir.Site, numbers: Any) -> None:
+        self.text.append(site.render(numbers))
+
+    def flush(self) -> None:
+        text, self.text = self.text, []
+        if text:
+            sys.stdout.write("".join(text))
+
+    def deliver(self) -> None:
+        error, self.error = self.error, None
+        self.flush()
+        if error is not None:
+            raise error
+
+
 class Interpreter:
     def __init__(self, kernel: ir.Kernel, capabilities: ki.Capabilities) -> None:
         self.kernel, self.capabilities = kernel, capabilities
         self.script, self.usage = Script(kernel), Usage(kernel)
         self.parameters = [*(buffer for buffer in ir.buffers(kernel) if buffer.source), *ir.params(kernel)]
 
-    def execute(
-        self, arguments: Mapping[Any, Any], geometry: ki.Geometry, output: Callable[[ir.Site, Any], None]
-    ) -> BaseException | None:
-        """Run a launch on NumPy arrays to its end, and give its first fault."""
-        launch = Launch(self.kernel, self.script, self.usage, arguments, geometry, self.capabilities, output)
-        for _ in launch.steps():
-            pass
-        return launch.error
+    def execute(self, arguments: Mapping[Any, Any], geometry: ki.Geometry, host: Host) -> None:
+        """Run a launch on NumPy arrays to its end."""
+        launch = Launch(
+            self.kernel, self.script, self.usage, arguments, geometry, self.capabilities, host.print
+        )
+        if self.script.stops:
+            from ._stepping import Director  # bdb is slow to import
+
+            Director(launch, host.flush).run()
+        else:
+            next(launch.steps(), None)
+        if host.error is None:
+            host.error = launch.error
 
     def inspect(self, stage: ki.Stage) -> str:
         if stage != "native":

@@ -8,9 +8,8 @@ import numpy as np
 
 import kernelinterface as ki
 from kernelcompiler import CompilingBackend, Example, Target, ir
-from kernelcompiler.runtime import reports
 
-from ._program import CAPABILITIES, Interpreter
+from ._program import CAPABILITIES, Host, Interpreter
 
 Pass = Callable[[ir.Kernel, Example], ir.Kernel]
 
@@ -39,9 +38,9 @@ class _Program(Interpreter):
         self.run_now(dict(zip(self.parameters, (*arrays, *numbers))), geometry)
 
     def run_now(self, arguments: Mapping[Any, Any], geometry: ki.Geometry) -> None:
-        error = self.execute(arguments, geometry, reports.output)
-        if error is not None:
-            raise error
+        host = Host()
+        self.execute(arguments, geometry, host)
+        host.deliver()
 
 
 class _Reference(CompilingBackend[_Program]):

@@ -1,0 +1,128 @@
+"""Each thread's queue. Work runs at once, but is held to the rules of a device where it would not.
+
+Errors and output wait for the host to look, and a launch counts as running until it has been waited for.
+"""
+
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import kernelinterface as ki
+
+from ._memory import Array
+from ._program import Host
+
+# A queue remembers this many distinct arrays, the latest ones.
+_MAX_USES = 256
+_MAX_OVERLAP_WORK = 10_000
+
+
+class Use(NamedTuple):
+    """An array that some work reads, or also writes."""
+
+    memory: "weakref.ref[Array]"
+    view: tuple[Any, ...]
+    written: bool
+    name: str
+
+    @classmethod
+    def of(cls, array: ki.DeviceArray, written: bool, name: str) -> "Use":
+        return cls(
+            weakref.ref(array.memory), (array.shape, array.dtype, array.offset, array.strides), written, name
+        )
+
+    def overlaps(self, other: "Use") -> bool:
+        memory = self.memory()
+        if memory is None or memory is not other.memory() or 0 in self.view[0] + other.view[0]:
+            return False
+        a, b = (np.ndarray(shape, dtype, memory, *place) for shape, dtype, *place in (self.view, other.view))
+        try:
+            return bool(np.shares_memory(a, b, max_work=_MAX_OVERLAP_WORK))
+        except np.exceptions.TooHardError:
+            return False
+
+
+class Queue(Host):
+    def __init__(self) -> None:
+        super().__init__()
+        self.thread = threading.current_thread().name
+        self.finished = 0
+        """How many of its launches some thread has waited for."""
+        self.after: dict[Queue, int] = {self: 0}
+        """How many launches of each queue come before this one's next work."""
+        self.uses: dict[object, tuple[int, Use]] = {}
+
+
+class Event:
+    def __init__(self, queue: Queue) -> None:
+        self.after = dict(queue.after)
+
+    def wait(self) -> None:
+        for queue, count in self.after.items():
+            queue.finished = max(queue.finished, count)
+
+
+class Queues:
+    def __init__(self) -> None:
+        self._local = threading.local()
+        self._busy: set[Queue] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def current(self) -> Queue:
+        if not hasattr(self._local, "queue"):
+            self._local.queue = Queue()
+        return self._local.queue
+
+    def follow(self, event: Event) -> None:
+        mine = self.current
+        for queue, count in event.after.items():
+            if count > queue.finished:
+                mine.after[queue] = max(mine.after.get(queue, 0), count)
+
+    def synchronize(self) -> None:
+        mine = self.current
+        with self._lock:
+            Event(mine).wait()
+            mine.after = {mine: mine.after[mine]}
+            mine.uses.clear()
+            self._busy.discard(mine)
+        mine.deliver()
+
+    def start(self, uses: Iterable[Use], lasting: bool) -> None:
+        """Check work against other threads' launches. A `lasting` one is remembered in its turn."""
+        mine = self.current
+        with self._lock:
+            mine.after[mine] += lasting
+            for use in uses:
+                if mine.error is None:
+                    mine.error = self._race(mine, use)
+                if lasting:
+                    self._remember(mine, use)
+
+    def _remember(self, mine: Queue, use: Use) -> None:
+        key = id(use.memory()), use.view, use.written
+        mine.uses.pop(key, None)
+        mine.uses[key] = mine.after[mine], use
+        if len(mine.uses) > _MAX_USES:
+            del mine.uses[next(iter(mine.uses))]
+        self._busy.add(mine)
+
+    def _race(self, mine: Queue, use: Use) -> ki.RaceError | None:
+        for queue in self._busy - {mine}:
+            done = max(queue.finished, mine.after.get(queue, 0))
+            for count, other in queue.uses.values():
+                if count > done and (use.written or other.written) and use.overlaps(other):
+                    return ki.RaceError(
+                        f"data race between threads: {_phrase(other)} on thread {queue.thread!r}, and "
+                        f"{_phrase(use)} on thread {mine.thread!r} with nothing to order the two.\n"
+                        "Call synchronize on the first thread, pass an event, or start the second with spawn."
+                    )
+        return None
+
+
+def _phrase(use: Use) -> str:
+    return f"{use.name} is {'written' if use.written else 'read'}"
