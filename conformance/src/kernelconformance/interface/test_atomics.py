@@ -9,10 +9,14 @@ from .._compare import assert_same
 from .._values import edges, pairs, sample
 
 EACH_TYPE = [
-    pytest.param(name, marks=[pytest.mark.needs(f"atomic {name}")] + [pytest.mark.quick] * quick)
-    for name, quick in dict(
-        int32=True, uint32=False, float32=True, int64=False, uint64=False, float64=False
-    ).items()
+    *(
+        pytest.param(t, marks=[pytest.mark.needs(f"atomic {t}"), pytest.mark.quick])
+        for t in ("int32", "float32")
+    ),
+    *(
+        pytest.param(t, marks=pytest.mark.needs(f"atomic {t}"))
+        for t in ("uint32", "int64", "uint64", "float64")
+    ),
 ]
 ON_THE_HOST = {
     "add": lambda old, value: old + value,
