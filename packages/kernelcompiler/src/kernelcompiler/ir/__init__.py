@@ -47,6 +47,7 @@ from .nodes import (
 )
 from .text import to_text
 from .types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Type
+from .validate import InternalError, validate
 from .walk import Rewriter, buffers, clone, ends, is_leaf, params, sites, walk
 
 __all__ = [
@@ -76,6 +77,7 @@ __all__ = [
     "IdKind",
     "If",
     "Index",
+    "InternalError",
     "Kernel",
     "Leave",
     "Load",
@@ -115,5 +117,6 @@ __all__ = [
     "params",
     "sites",
     "to_text",
+    "validate",
     "walk",
 ]

@@ -5,6 +5,7 @@ from kernelinterface import Capabilities
 from .. import ir
 from ..signature import Example
 from ..target import Target
+from . import assume, lower, race, simplify, supported
 
 __all__ = ["prepare"]
 
@@ -13,4 +14,12 @@ def prepare(
     kernel: ir.Kernel, example: Example, target: Target, capabilities: Capabilities, may_assume: bool
 ) -> ir.Kernel:
     """The passes that every backend gets. Facts assumed about the launch become guards of `example`."""
+    ir.validate(kernel)
+    kernel = race.refuse_races(kernel)
+    supported.require_types(kernel, capabilities)
+    if not target.optimize:
+        return kernel
+    kernel = assume.assume(simplify.simplify(kernel), example, may_assume)
+    kernel = simplify.hoist_invariants(simplify.simplify(lower.expand_math(kernel, target)))
+    ir.validate(kernel)
     return kernel

@@ -72,7 +72,9 @@ class Uniformity:
     ) -> None:
         self.liveness = Liveness(kernel.body)
         self._kernel, self._lanes, self._trust_memory, self._forced = kernel, lanes, trust_memory, varying
-        self._facts: dict[ir.Node | ir.Var, _Fact] = {v: _VARYING for v in varying if isinstance(v, ir.Var)}
+        self._facts: dict[ir.Node | ir.Var, _Fact] = {
+            v: _VARYING for v in varying if isinstance(v, ir.Var | ir.Id)
+        }
         self._divergence: dict[ir.Node, Level] = {}
         self._users: dict[ir.Node | ir.Var, list[ir.Node]] = defaultdict(list)
         self._crossing: dict[ir.Node, list[ir.Leave]] = defaultdict(list)

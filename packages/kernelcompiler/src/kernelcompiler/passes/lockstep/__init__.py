@@ -1,0 +1,76 @@
+"""Exact barrier semantics on hardware where every item must reach every barrier."""
+
+import dataclasses
+
+from ... import ir, signature
+from ..collectives import drop_redundant_barriers
+from ..lower import checked_index, least
+from ..simplify import remove_dead_code
+from ..uniformity import Level
+from .emit import Emitter
+from .plan import Plan
+
+__all__ = ["lockstep"]
+
+
+def lockstep(kernel: ir.Kernel, *, sub_groups: bool = True) -> ir.Kernel:
+    """Make every collective safe to run as the hardware's own. Run it after `narrow`.
+
+    A kernel with no collectives is left as it is. In any other, afterwards:
+
+    - Every item of every group runs the body: `padded` is off, and the extents are whole groups.
+    - All items of a group take the same way through the control flow around a `Barrier`, `Count` or `Fill`,
+      and all lanes of a sub-group through that around a `SubGroupCollective`. Any item's values will do for
+      a `Fill`. Without `sub_groups`, those collectives are left to a writer that has lane masks.
+    - `Check`, `Index` and `Return` stand only after the last collective. Before it, an item that stops being
+      live clears a flag, which guards each stretch of loads and effects. `BarrierError` is a `Report`.
+
+    Values and variables may still be used across a barrier. A vote, by `Count` or `Ballot`, is added only for
+    a condition that depends on memory or on the item, and in a loop that might outlast the live items.
+    """
+    if kernel.group is None:
+        return kernel
+    levels: dict[type, Level] = dict.fromkeys((ir.Barrier, ir.Count, ir.Fill), Level.GROUP)
+    if sub_groups:
+        levels |= dict.fromkeys((ir.SubGroupBarrier, ir.Ballot, ir.Shuffle), Level.SUB_GROUP)
+    kernel = drop_redundant_barriers(kernel)
+    waiting = [k for k, node in enumerate(kernel.body) if any(type(n) in levels for n in ir.walk([node]))]
+    if not waiting:
+        return kernel
+    rewriter = _Indices()
+    rewriter.block(kernel.body[: waiting[-1] + 1])
+    head = list(rewriter.builder.block)
+    rewriter.is_lowering = False
+    rewriter.block(kernel.body[waiting[-1] + 1 :])
+    kernel = dataclasses.replace(kernel, body=rewriter.builder.block)
+    body = Emitter(kernel, Plan(kernel, head, levels)).body(head, kernel.body[len(head) :])
+    return remove_dead_code(
+        dataclasses.replace(kernel, body=body, extents=_whole_groups(kernel), padded=False)
+    )
+
+
+class _Indices(ir.Rewriter):
+    """Splits an `Index` into its pure part, which dead items can evaluate, and a `Check`."""
+
+    is_lowering = True
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if self.is_lowering and isinstance(node, ir.Index):
+            wraps = least(node.args[0]) < 0
+            return checked_index(self.builder, node.site, self.values(node.args), wraps=wraps)
+        return self.copy(node)
+
+
+def _whole_groups(kernel: ir.Kernel) -> tuple[ir.Value, ...]:
+    assert kernel.group is not None
+    return tuple(map(_round_up, kernel.extents, kernel.group)) if kernel.padded else kernel.extents
+
+
+def _round_up(extent: ir.Value, size: int) -> ir.Value:
+    if isinstance(extent, ir.Const):
+        return ir.const(extent.type, -(-extent.value // size) * size)
+    if size == 1:
+        return extent
+    assert isinstance(extent, ir.Param)
+    groups = signature.exact("floordiv", signature.exact("add", extent.source, size - 1), size)
+    return ir.Param(extent.type, signature.exact("mul", groups, size))

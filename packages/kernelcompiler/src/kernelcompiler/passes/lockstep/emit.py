@@ -1,0 +1,299 @@
+"""Writing the skeleton, with its votes and its verdicts on missed collectives."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from kernelinterface import BarrierError
+
+from ... import ir
+from ..collectives import linear_local_id
+from ..uniformity import Level
+from .plan import Plan
+from .regions import Regions
+from .trips import Trips
+
+_RULES = {
+    Level.GROUP: "all live items of a group must reach the same barrier or group operation",
+    Level.SUB_GROUP: "all live items of a sub-group must reach the same sub-group operation",
+}
+
+
+class Emitter(Regions):
+    def __init__(self, source: ir.Kernel, plan: Plan) -> None:
+        super().__init__(plan)
+        self.source = source
+        self.targets: dict[ir.Node, ir.Scope | ir.Loop | ir.For] = {}
+        self.may_have_missed = False
+
+    def body(self, head: ir.Block, tail: ir.Block) -> ir.Block:
+        self._start()
+        self.skeleton(head)
+        with self.guard():
+            self.block(tail)
+        for node in self.plan.missable if not ir.ends(self.builder.block) else ():
+            self._final_verdict(node)
+        return self.builder.block
+
+    def _start(self) -> None:
+        builder, kernel = self.builder, self.source
+        assert kernel.group is not None
+        inside: ir.Value = ir.TRUE
+        for axis, (extent, size) in enumerate(zip(kernel.extents, kernel.group) if kernel.padded else ()):
+            if size > 1 and not (isinstance(extent, ir.Const) and extent.value % size == 0):
+                is_below = builder.op("lt", ir.Id(ir.IdKind.GLOBAL, axis, extent.type), extent)
+                inside = builder.op("and", inside, is_below)
+        builder.assign(self.active, inside)
+        builder.assign(self.live, inside)
+        shared = (var for var in self.plan.steady.liveness.bits if var in self.plan.shared)
+        for var in (self.doomed, *self.missed.values(), *shared):
+            builder.assign(var, 0)
+        self.all_active = inside is ir.TRUE and not self.plan.missable
+        self.some_active = frozenset([Level.GROUP])
+
+    def skeleton(self, block: ir.Block, before_waiting: Callable[[], None] | None = None) -> None:
+        """Emit a block that all items run, calling `before_waiting` once, ahead of its first collective."""
+        nodes: ir.Block = []
+        for node in block:
+            if node not in self.plan.skeleton:
+                nodes.append(node)
+                continue
+            self.region(nodes)
+            nodes = []
+            self.builder.position = node.position or self.builder.position
+            if before_waiting and node in self.plan.waits:
+                before_waiting()
+                before_waiting = None
+            if isinstance(node, ir.Leave):
+                self.builder.emit(ir.Leave(self.targets[node.target]))
+            elif node.blocks:
+                self._construct(node)
+            else:
+                self._collective(node)
+        self.region(nodes)
+        if before_waiting and not ir.ends(self.builder.block):
+            before_waiting()
+
+    def _is_anyone_active(self, level: Level) -> ir.Value:
+        if self.all_active or level in self.some_active:
+            return ir.TRUE
+        self.is_just_synchronised |= level is Level.GROUP
+        vote = ir.Count if level is Level.GROUP else ir.Ballot
+        return self.builder.op("ne", self.builder.emit(vote(self.is_active())), 0)
+
+    # Constructs
+
+    def _construct(self, node: ir.Node) -> None:
+        builder, plan = self.builder, self.plan
+        all_active, some_active, is_in_step = self.all_active, self.some_active, self.is_in_step
+        if node in self.left:
+            builder.assign(self.left[node], False)
+        if isinstance(node, ir.If):
+            self.is_in_step &= not plan.steady.diverges(node, Level.GROUP)
+            (self._voted_branches if plan.is_voted(node) else self._branches)(node)
+        elif isinstance(node, ir.Scope):
+            self.is_in_step &= not plan.steady.diverges(node, Level.GROUP)
+            self.targets[node] = builder.emit(ir.Scope([]))
+            with builder.inside(self.targets[node].blocks[0]):
+                self.skeleton(node.blocks[0])
+        else:
+            self._loop(node)
+        if node in self.left:
+            self._reactivate(builder.read(self.left[node]))
+        if node in plan.stops:
+            all_active, some_active = False, frozenset()
+        self.all_active, self.some_active, self.is_in_step = all_active, some_active, is_in_step
+        self.is_just_synchronised = False
+
+    def _reactivate(self, condition: ir.Value) -> None:
+        self.builder.assign(self.active, self.builder.op("or", self.builder.read(self.active), condition))
+
+    def _branches(self, node: ir.If) -> None:
+        before = self.all_active, self.some_active, self.is_just_synchronised
+        branch = self.builder.emit(ir.If(self.value(node.args[0]), [], []))
+        for old, new in zip(node.blocks, branch.blocks):
+            self.all_active, self.some_active, self.is_just_synchronised = before
+            with self.builder.inside(new):
+                self.skeleton(old)
+
+    def _voted_branches(self, node: ir.If) -> None:
+        """Both branches run in turn. One with no collective goes first: its items may be about to return."""
+        builder, waits = self.builder, self.plan.waits
+        condition, active = self.value(node.args[0]), self.is_active()
+        takers = [builder.op("and", active, taken) for taken in (condition, builder.op("not", condition))]
+        levels = [min(waits.get(n, Level.VARYING) for n in (*block, ir.Fence())) for block in node.blocks]
+        through: ir.Value = ir.FALSE
+        for k in sorted((0, 1), key=lambda k: -levels[k]):
+            builder.assign(self.active, takers[k])
+            self.all_active, self.some_active = False, frozenset()
+            has_collective = levels[k] is not Level.VARYING
+            with (
+                builder.when(self._is_anyone_active(levels[k]))
+                if has_collective
+                else contextlib.nullcontext()
+            ):
+                self.some_active = frozenset([levels[k]])
+                self.skeleton(node.blocks[k])
+            self.is_just_synchronised = False
+            through = builder.op("or", through, builder.read(self.active))
+        builder.assign(self.active, through)
+
+    def _loop(self, node: ir.Node) -> None:
+        builder, plan = self.builder, self.plan
+        level, trips = plan.skeleton[node], plan.trips(node)
+        votes = self._must_vote(node, trips)
+        is_wanted = ir.TRUE if votes or trips is not Trips.FINITE else self._is_wanted(node)
+        self.may_have_missed |= node in plan.hold_missable
+        self.is_in_step &= not plan.steady.diverges(node, Level.GROUP)
+        self.is_just_synchronised = False
+        if votes or node in plan.stops:
+            self.all_active, self.some_active = False, frozenset()
+
+        def leave_unless(condition: ir.Value) -> None:
+            if condition is not ir.TRUE:
+                with builder.when(builder.op("not", condition)):
+                    builder.emit(ir.Leave(self.targets[node]))
+
+        def vote() -> None:
+            self.some_active = frozenset()
+            leave_unless(self._is_anyone_active(level))
+            self.some_active = frozenset([level])
+
+        if not plan.has_steady_operands(node):
+            self._uneven_for(node, vote)
+            return
+        if isinstance(node, ir.For):
+            start, stop = self.values(node.args)
+            loop: ir.For | ir.Loop = ir.For(start, builder.select(is_wanted, stop, start), [])
+            is_wanted = ir.TRUE
+        else:
+            loop = ir.Loop([])
+        self.targets[node] = self.mapped[node] = builder.emit(loop)
+        self.unguarded.add(node)
+        with builder.inside(loop.blocks[0]):
+            leave_unless(is_wanted)
+            self.skeleton(node.blocks[0], vote if votes else None)
+
+    def _must_vote(self, loop: ir.Node, trips: Trips) -> bool:
+        """Whether each trip must ask if any item is still active."""
+        plan = self.plan
+        if plan.is_voted(loop):
+            return True
+        if trips is Trips.UNKNOWN:
+            is_manned = self.all_active or plan.skeleton[loop] in self.some_active
+            return not is_manned or loop in plan.stops or bool(plan.missable)
+        return trips is Trips.FINITE and loop in plan.quits and loop in plan.waits
+
+    def _is_wanted(self, loop: ir.Node) -> ir.Value:
+        """False where it is cheap to tell that no item would be active in a long loop."""
+        if not self.is_in_step and loop in self.plan.waits:
+            return self._is_anyone_active(self.plan.waits[loop])
+        return self.builder.op("not", self.builder.read(self.doomed)) if self.may_be_doomed else ir.TRUE
+
+    def _uneven_for(self, node: ir.Node, vote: Callable[[], None]) -> None:
+        """A `For` whose bounds are not steady goes on until the last item is through."""
+        builder = self.builder
+        start, stop = self.values(node.args)
+        counter, through = ir.Var(start.type), ir.Var(ir.BOOL, "through")
+        builder.assign(counter, start)
+        builder.assign(through, False)
+        loop = self.targets[node] = builder.emit(ir.Loop([]))
+        with builder.inside(loop.blocks[0]):
+            count = self.mapped[node] = builder.read(counter)
+            self.unguarded.add(node)
+            builder.assign(counter, builder.op("add", count, 1))
+            active, goes_on = self.is_active(), builder.op("lt", count, stop)
+            ends_here = builder.op("and", active, builder.op("not", goes_on))
+            builder.assign(through, builder.op("or", builder.read(through), ends_here))
+            builder.assign(self.active, builder.op("and", active, goes_on))
+            self.skeleton(node.blocks[0], vote)
+        self._reactivate(builder.read(through))
+
+    # Collectives
+
+    def _collective(self, node: ir.Node) -> None:
+        builder, level = self.builder, self.plan.collectives[node]
+        if self.may_have_missed:
+            self._verdict(node, level)
+        if node in self.plan.missable:
+            self._mark_absent(node, level)
+        if isinstance(node, ir.Barrier) and self.is_just_synchronised:
+            return
+        if isinstance(node, ir.Fill):
+            self._fill(node)
+            return
+        args = self.values(node.args)
+        if isinstance(node, ir.Count | ir.Ballot):
+            args = (builder.op("and", args[0], self.is_active()),)
+        elif isinstance(node, ir.Shuffle) and not isinstance(args[1], ir.Const):
+            args = args[0], builder.select(self.is_active(), args[1], ir.const(ir.I32, 0))
+        self.copy(node, args)
+        self.unguarded.add(node)
+
+    def _mark_absent(self, node: ir.Node, level: Level) -> None:
+        """The verdict waits: an item that is absent may yet return, or fail, and then it was not needed."""
+        builder = self.builder
+        is_waiting = builder.op("and", builder.read(self.live), builder.op("not", self.is_active()))
+        is_absent = builder.op("and", is_waiting, self._is_anyone_active(level))
+        number = ir.const(ir.I32, self.plan.missable[node])
+        builder.assign(
+            self.missed[level], builder.select(is_absent, number, builder.read(self.missed[level]))
+        )
+        self.may_have_missed = True
+
+    def _verdict(self, node: ir.Node, reached: Level) -> None:
+        builder, plan = self.builder, self.plan
+        for level in sorted({plan.collectives[missable] for missable in plan.missable}):
+            if level >= reached:
+                missed = builder.read(self.missed[level])
+                with builder.when(builder.op("and", self.is_active(), builder.op("ne", missed, 0))):
+                    site = ir.Site(BarrierError, node.position, self._describer(level), (ir.I32,))
+                    builder.emit(ir.Report(site, [missed]))
+                    self.die()
+
+    def _describer(self, level: Level) -> Callable[[Sequence[ir.Number]], str]:
+        positions = {number: node.position for node, number in self.plan.missable.items()}
+
+        def describe(numbers: Sequence[ir.Number]) -> str:
+            position = positions[int(numbers[0])]
+            where = f" at {position.file}, line {position.line}," if position else ""
+            return f"{_RULES[level]} in the same iteration, but an item missed the one{where} and came here"
+
+        return describe
+
+    def _final_verdict(self, node: ir.Node) -> None:
+        builder, level = self.builder, self.plan.collectives[node]
+        message = f"{_RULES[level]} in the same iteration, but an item missed this one"
+        with builder.when(builder.op("eq", builder.read(self.missed[level]), self.plan.missable[node])):
+            builder.emit(ir.Report(ir.Site(BarrierError, node.position, lambda _: message, ()), []))
+
+    def _fill(self, node: ir.Fill) -> None:
+        builder = self.builder
+        is_steady = all(
+            self.is_unguarded(arg) and self.plan.steady.is_uniform(arg, Level.GROUP) for arg in node.args
+        )
+        is_wanted = ir.TRUE if self.is_in_step else self._is_anyone_active(Level.GROUP)
+        with contextlib.nullcontext() if is_wanted is ir.TRUE else builder.when(is_wanted):
+            values = self.values(node.args)
+            builder.emit(
+                ir.Fill(node.buffer, values if is_steady or self.all_active else self._broadcast(values))
+            )
+
+    def _broadcast(self, values: Sequence[ir.Value]) -> list[ir.Value]:
+        """The values of one of the active items, in all items. A barrier must follow."""
+        builder = self.builder
+        chosen = ir.Buffer("chosen", ir.Space.LOCAL, ir.I32, 1, shape=(1,))
+        board = ir.Buffer("fill", ir.Space.LOCAL, values[0].type, len(values), shape=(len(values),))
+        offsets = [ir.const(ir.I32, k) for k in range(len(values))]
+        item = linear_local_id(builder, self.source)
+        is_first = builder.op("eq", item, 0)
+        with builder.when(is_first):  # so that nothing is undefined if no item is active
+            builder.emit(ir.Atomic("store", chosen, offsets[0], [item], ir.I32))
+        builder.emit(ir.Barrier())
+        with self.guard():
+            builder.emit(ir.Atomic("store", chosen, offsets[0], [item], ir.I32))
+        builder.emit(ir.Barrier())
+        with builder.when(builder.op("eq", builder.emit(ir.Load(chosen, offsets[0], ir.I32)), item)):
+            for offset, value in zip(offsets, values):
+                builder.emit(ir.Store(board, offset, value))
+        builder.emit(ir.Barrier())
+        return [builder.emit(ir.Load(board, offset, board.element)) for offset in offsets]

@@ -1,0 +1,190 @@
+"""Deciding what every item runs, dead or alive, and where the items must vote.
+
+The *skeleton* is the control flow that all items follow: the collectives, the constructs around them, and
+whatever steers those. A value is *steady* if it is uniform even in dead items, which evaluate pure
+operations but load nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from ... import ir
+from ..uniformity import Level, analyse
+from . import trips
+from .trips import Trips
+
+
+class Plan:
+    def __init__(self, kernel: ir.Kernel, head: ir.Block, levels: Mapping[type, Level]) -> None:
+        """`head` is the body up to its last collective, and `levels` says who takes part in each kind."""
+        self._parent: dict[ir.Node, ir.Node | None] = {}
+        self._assignments: dict[ir.Var, list[ir.Assign]] = defaultdict(list)
+        self._leaves: dict[ir.Node, list[ir.Leave]] = defaultdict(list)
+        self._index(head, None)
+        self._narrowest = max(levels.values())
+        self.collectives = {node: levels[type(node)] for node in self._parent if type(node) in levels}
+        self.waits = dict(self.collectives)
+        """The collectives and the constructs around them, with the widest set of items that they wait for."""
+        for collective, level in self.collectives.items():
+            for construct in self._around(collective):
+                self.waits[construct] = min(level, self.waits.get(construct, level))
+
+        unsteady: set[ir.Var] = set()
+        while True:
+            self.steady = analyse(kernel, trust_memory=False, varying=unsteady)
+            self.skeleton: dict[ir.Node, Level] = {}
+            """The nodes that all items run, with the set of items that must run them together."""
+            self.shared: set[ir.Var] = set()
+            """The variables that dead items keep up to date."""
+            if not (mistaken := self._build_skeleton()):
+                break
+            unsteady |= mistaken
+        self._share_counters()
+
+        self.soft = {
+            leave for target in self.skeleton for leave in self._leaves[target] if leave not in self.skeleton
+        }
+        """The `Leave`s that only clear the item's flag until the skeleton gets to the end of their target."""
+        self.stops = self._holding(ir.Check, ir.Return)
+        """The nodes that an item can enter active and come out of inactive."""
+        self.quits = self._holding(ir.Return)
+        """Those of `stops` where that is no error."""
+        self.missable = self._missable(kernel)
+        """The collectives that some live items may reach without the others."""
+        self.hold_missable = {outer for node in self.missable for outer in self._around(node)}
+
+    def is_voted(self, construct: ir.Node) -> bool:
+        """Whether the items that must go through this part of the skeleton together may disagree."""
+        return self.steady.diverges(construct, self.skeleton[construct])
+
+    def has_steady_operands(self, construct: ir.Node) -> bool:
+        return all(self.steady.is_uniform(arg, self.skeleton[construct]) for arg in construct.args)
+
+    def trips(self, loop: ir.Node) -> Trips:
+        level = self.skeleton.get(loop, self._narrowest)
+        if isinstance(loop, ir.For):
+            return trips.of_for(loop)
+
+        def is_exit(node: ir.Node) -> bool:
+            if not isinstance(node, ir.Leave):
+                return False
+            return not self.steady.diverges(node, level) if node.target is loop else node in self.skeleton
+
+        return trips.of_loop(loop, is_exit, self._assignments)
+
+    def _index(self, block: ir.Block, parent: ir.Node | None) -> None:
+        for node in block:
+            self._parent[node] = parent
+            if isinstance(node, ir.Assign):
+                self._assignments[node.var].append(node)
+            elif isinstance(node, ir.Leave):
+                self._leaves[node.target].append(node)
+            for nested in node.blocks:
+                self._index(nested, node)
+
+    def _around(self, node: ir.Node, below: ir.Node | None = None) -> Iterator[ir.Node]:
+        parent = self._parent[node]
+        while parent is not None and parent is not below:
+            yield parent
+            parent = self._parent[parent]
+
+    def _build_skeleton(self) -> set[ir.Var]:
+        """Gives the variables that were taken to be steady, but that dead items cannot keep so."""
+        self._needed: list[ir.Value] = []
+        for node, level in self.waits.items():
+            self._open(node, level)
+        mistaken: set[ir.Var] = set()
+        seen: set[ir.Value] = set()
+        while self._needed:
+            value = self._needed.pop()
+            if value in seen:
+                continue
+            seen.add(value)
+            if isinstance(value, ir.Op | ir.For):
+                self._needed += value.args if isinstance(value, ir.Op) else value.args[:1]
+            elif isinstance(value, ir.Read) and value.var not in self.shared and not self._share(value.var):
+                mistaken.add(value.var)
+        for node in self.skeleton:
+            if node.blocks and self.steady.diverges(node, Level.GROUP):
+                mistaken.update(self._overrated(node))
+        return mistaken
+
+    def _open(self, node: ir.Node, level: Level) -> None:
+        if self.skeleton.get(node, Level.VARYING) <= level:
+            return
+        self.skeleton[node] = level = min(level, self.waits.get(node, level))
+        if node.blocks and self.has_steady_operands(node):
+            self._needed += node.args
+        for leave in self._leaves[node]:
+            if not self.steady.diverges(leave, level):
+                for crossed in (leave, *self._around(leave, node)):
+                    self._open(crossed, level)
+
+    def _share(self, var: ir.Var) -> bool:
+        assignments = self._assignments[var]
+        closed = [
+            outer for assign in assignments for outer in self._around(assign) if outer not in self.skeleton
+        ]
+        for construct in closed:
+            if self.steady.diverges(construct, self._narrowest):
+                return False
+            if isinstance(construct, ir.Loop) and self.trips(construct) is Trips.UNKNOWN:
+                return False
+        self.shared.add(var)
+        self._needed += (assign.args[0] for assign in assignments)
+        for construct in closed:
+            self._open(construct, self._narrowest)
+        return True
+
+    def _overrated(self, construct: ir.Node) -> Iterator[ir.Var]:
+        """What the analysis takes to be more uniform than it is once inactive items run `construct` too."""
+        steady, liveness = self.steady, self.steady.liveness
+        level = Level.VARYING if self.is_voted(construct) else steady.divergence(construct)
+        assigned = liveness.assigned[construct]
+        outliving = liveness.variables((assigned[0] | assigned[-1]) & liveness.after[construct])
+        return (var for var in (*outliving, *liveness.escaping(construct)) if steady.level(var) < level)
+
+    def _share_counters(self) -> None:
+        """Also share the uniform and linear variables that cost nothing to, so that they stay so."""
+        candidates = {
+            var
+            for var, assignments in self._assignments.items()
+            if self.steady.stride(var) is not None and all(map(self._is_run_by_all, assignments))
+        }
+        while True:
+            known: set[ir.Node] = set()
+            count = len(candidates := candidates | self.shared)
+            for node in self._parent:
+                is_known = all(arg in known or ir.is_leaf(arg) for arg in node.args)
+                if isinstance(node, ir.Assign) and not is_known and node.var not in self.shared:
+                    candidates.discard(node.var)
+                elif node in self.skeleton or (isinstance(node, ir.Op) and is_known):
+                    known.add(node)
+                elif isinstance(node, ir.Read) and node.var in candidates:
+                    known.add(node)
+            if len(candidates) == count:
+                self.shared = candidates
+                return
+
+    def _is_run_by_all(self, node: ir.Node) -> bool:
+        return all(outer in self.skeleton and not self.is_voted(outer) for outer in self._around(node))
+
+    def _holding(self, *kinds: type) -> set[ir.Node]:
+        """The nodes of these kinds, the soft `Leave`s, and the constructs that they get out of."""
+        found: set[ir.Node] = set()
+        for node in self._parent:
+            if isinstance(node, kinds) or node in self.soft:
+                found.update((node, *self._around(node, getattr(node, "target", None))))
+        return found
+
+    def _missable(self, kernel: ir.Kernel) -> dict[ir.Node, int]:
+        """Each gets a number, from 1. Items that load one element agree, unless the kernel has a race."""
+        if not any(self.is_voted(node) for node in self.waits):
+            return {}
+        live = analyse(kernel)
+        missable = (
+            node
+            for node, level in self.collectives.items()
+            if any(live.diverges(outer, level) for outer in self._around(node))
+        )
+        return {node: number for number, node in enumerate(missable, 1)}

@@ -1,0 +1,82 @@
+"""Judging and reshaping control flow: early exits, branches worth a select, loops worth unrolling."""
+
+from ... import ir
+from .effects import Effects
+from .private import MAX_PROMOTED
+
+_MAX_NESTING = 12
+_MAX_SPECULATED = 12
+_COSTS = {
+    **dict.fromkeys(("div", "sqrt", "floordiv", "mod", "quot", "rem"), 8),
+    **dict.fromkeys(ir.ops.MATH, _MAX_SPECULATED + 1),
+    "within": 0,
+}
+# Trips, and nodes once unrolled.
+_SHORT_LOOP, _INDEXING_LOOP = (8, 320), (64, 4096)
+
+
+def without_final_leaves(block: ir.Block, scope: ir.Node, depth: int = 0) -> ir.Block:
+    """`block`, which ends `scope`, with `if c: leave` made an `else` for what follows it, where that works."""
+    if depth > _MAX_NESTING:
+        return block
+
+    def leaves(branch: ir.Block) -> bool:
+        return bool(branch) and isinstance(branch[-1], ir.Leave) and branch[-1].target is scope
+
+    block = block[: len(block) - leaves(block)]
+    for k, node in enumerate(block):
+        if not isinstance(node, ir.If) or not (k == len(block) - 1 or any(map(leaves, node.blocks))):
+            continue
+        branches = (branch if ir.ends(branch) else branch + block[k + 1 :] for branch in node.blocks)
+        merged = ir.If(node.args[0], *(without_final_leaves(b, scope, depth + 1) for b in branches))
+        merged.position = node.position
+        return [*block[:k], merged]
+    return block
+
+
+def is_cheap_and_pure(nodes: ir.Block) -> bool:
+    """Whether running `nodes` regardless is better than branching around them. They may assign variables."""
+    cost = 0
+    for node in nodes:
+        if isinstance(node, ir.Op):
+            cost += _COSTS.get(node.op, 1)
+        elif not isinstance(node, ir.Read | ir.Assign):
+            return False
+    return cost <= _MAX_SPECULATED
+
+
+def is_worth_unrolling(loop: ir.Node, trips: int, effects: Effects) -> bool:
+    if trips <= 1:
+        return True
+    if trips > _INDEXING_LOOP[0] or effects.of(loop).waits:
+        return False
+    size = trips * _unrolled_size(loop.blocks[0])
+    is_short = trips <= _SHORT_LOOP[0] and size <= _SHORT_LOOP[1]
+    return is_short or (size <= _INDEXING_LOOP[1] and _indexes_private(loop))
+
+
+def _unrolled_size(block: ir.Block) -> int:
+    size = 0
+    for node in block:
+        size += not isinstance(node, ir.Read | ir.Assign)
+        if node.blocks:
+            start, stop = (getattr(arg, "value", 0) for arg in node.args) if len(node.args) == 2 else (0, 0)
+            trips = stop - start if 0 < stop - start <= _INDEXING_LOOP[0] else 1
+            size += trips * sum(map(_unrolled_size, node.blocks))
+    return size
+
+
+def _indexes_private(loop: ir.Node) -> bool:
+    """Whether the counter goes into an offset of a buffer that could be variables instead."""
+    derived: set[object] = {loop}
+    for node in ir.walk(loop.blocks[0]):
+        if isinstance(node, ir.Load | ir.Store):
+            buffer = node.buffer
+            if buffer.space is ir.Space.PRIVATE and buffer.length <= MAX_PROMOTED and node.args[0] in derived:
+                return True
+        elif isinstance(node, ir.Read):
+            if node.var in derived:
+                derived.add(node)
+        elif not derived.isdisjoint(node.args):
+            derived.add(node.var if isinstance(node, ir.Assign) else node)
+    return False
