@@ -119,8 +119,14 @@ class _Translator:
 
     def switch(self, subject: ast.expr, cases: list[Any]) -> None:
         after, labels = self.code.new_label("after"), [self.code.new_label("case") for _ in cases]
-        table = " ".join(f"i64 {self.value(c.pattern.value)}, label %{to}" for c, to in zip(cases, labels))
-        self.code.terminate(f"switch i64 {self.value(subject)}, label %{after} [{table}]")
+        table, default = [], after
+        for case, label in zip(cases, labels):
+            if isinstance(case.pattern, ast.MatchAs):
+                default = label
+            else:
+                choices = getattr(case.pattern, "patterns", [case.pattern])
+                table += (f"i64 {self.value(choice.value)}, label %{label}" for choice in choices)
+        self.code.terminate(f"switch i64 {self.value(subject)}, label %{default} [{' '.join(table)}]")
         for case, label in zip(cases, labels):
             self.code.start(label)
             self.block(case.body)
@@ -170,12 +176,14 @@ class _Translator:
     # Expressions
 
     def known(self, node: ast.expr) -> Any:
-        """What a literal, a global or a global's attribute is. None for anything else."""
+        """What a literal, a global, its attribute or a product of those is. None for anything else."""
         match node:
             case ast.Constant(value):
                 return value
             case ast.Name(name) if name not in self.variables:
                 return self.globals[name]
+            case ast.BinOp(left, ast.Mult(), right) if self.known(left) and self.known(right):
+                return self.known(left) * self.known(right)
             case ast.Attribute(owner, name) if self.known(owner) is not None:
                 return getattr(self.known(owner), name)
         return None

@@ -1,0 +1,67 @@
+"""CPython's and NumPy's structs, as far as `match` reads them."""
+
+import ctypes
+import sysconfig
+
+import numpy as np
+
+from .language import WORD, Record, Words, position
+
+
+class Object(Record):
+    references: int
+    type: int
+
+
+class Tuple(Object):
+    length: int
+
+
+TUPLE_ITEMS = tuple.__basicsize__
+
+
+class Array(Object):
+    data: int
+    ndim: int  # A C int, like `flags`.
+    shape: Words
+    strides: Words
+    base: int
+    dtype: int
+    flags: int
+
+
+WRITEABLE = 0x400
+
+
+def are_as_described() -> bool:
+    """Whether known objects of this interpreter hold what the records say, where they say."""
+    if WORD != ctypes.sizeof(ctypes.c_void_p) or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return False
+    whole = np.zeros((3, 5, 7), np.int16)
+    view = whole[1:, ::2]
+    view.flags.writeable = False
+    items = whole, view, None
+    return (
+        _words(id(items), 3)[1:] == [id(tuple), len(items)]
+        and _words(id(items) + TUPLE_ITEMS, len(items)) == list(map(id, items))
+        and np.ndarray.__basicsize__ >= Array.SIZE
+        and all(map(_array_is_as_described, (whole, view)))
+    )
+
+
+def _array_is_as_described(array: "np.typing.NDArray[np.int16]") -> bool:
+    words = _words(id(array), Array.SIZE // WORD)
+    field = {name: words[position(name)] for name in ("type", *Array.__annotations__)}
+    # The pointers are followed only once all around them has proved right.
+    return (
+        (field["type"], field["data"], field["dtype"]) == (id(np.ndarray), array.ctypes.data, id(array.dtype))
+        and ctypes.c_int(field["ndim"]).value == array.ndim
+        and field["base"] == (0 if array.base is None else id(array.base))
+        and bool(field["flags"] & WRITEABLE) == array.flags.writeable
+        and _words(field["shape"], array.ndim) == list(array.shape)
+        and _words(field["strides"], array.ndim) == list(array.strides)
+    )
+
+
+def _words(address: int, count: int) -> list[int]:
+    return list((ctypes.c_int64 * count).from_address(address))
