@@ -82,8 +82,13 @@ def _opencl(peer: str) -> tuple[str, Timer | None]:
     devices = [d for platform in platforms for d in platform.get_devices() if d.type & cl.device_type.CPU]
     if not devices:
         return "", None
-    queue = cl.CommandQueue(cl.Context(devices[:1]))
-    return f"{PEERS[peer]} {devices[0].driver_version}", functools.partial(twins.best_time, queue)
+    # Intel's queues do not keep their context alive.
+    context = cl.Context(devices[:1])
+
+    def time(workload: Workload, case: Case, seconds: float) -> float:
+        return twins.best_time(cl.CommandQueue(context), workload, case, seconds)
+
+    return f"{PEERS[peer]} {'.'.join(devices[0].driver_version.split('.')[:2])}", time
 
 
 def against_fastest(times: Times, name: str) -> float | None:
