@@ -57,6 +57,7 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
         self.pool = Pool(self.create_memory, self.destroy_memory, total_memory // 4)
         self._retired: deque[_Q] = deque()
         self.threads = _Threads(self._take_queue, self._retired.append)
+        self._process = os.getpid()
         _backends.add(self)
 
     @abstractmethod
@@ -75,7 +76,7 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
         """Write the kernel's code, and hand it to the driver."""
 
     def build(self, kernel: ir.Kernel, example: Example) -> QueuedProgram:
-        self.threads.queue  # noqa: B018  (It refuses a forked process.)
+        self.require_own_process()
         return self.load(simt.lower(kernel, example, self.traits, self.capabilities))
 
     # Memory
@@ -143,6 +144,7 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
         self.threads.queue.set_priority(priority)
 
     def _take_queue(self) -> _Q:
+        self.require_own_process()
         for _ in range(len(self._retired)):
             try:
                 queue = self._retired.popleft()
@@ -159,11 +161,19 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
         queue.inbox = Inbox(queue, self.scratch)
         return queue
 
-    def _refuse_fork(self) -> _Q:
-        raise ki.BackendError(
-            f"{self!r} was opened before this process was forked, and its driver does not survive that. "
-            'Use multiprocessing.get_context("spawn"), or open the backend only after forking'
-        )
+    # Fork
+
+    def require_own_process(self) -> None:
+        if os.getpid() != self._process:
+            raise ki.BackendError(
+                f"{self!r} was opened before this process was forked, and its driver does not survive that. "
+                'Use multiprocessing.get_context("spawn"), or open the backend only after forking'
+            )
+
+    def release(self, free: Callable[..., object], *args: Any) -> None:
+        """For finalisers: call the driver, unless this process only inherited what it would free."""
+        if os.getpid() == self._process:
+            free(*args)
 
 
 def _as_bytes(array: HostArray) -> HostArray:
@@ -177,7 +187,7 @@ _inherited: list[object] = []
 def _after_fork() -> None:
     for backend in _backends:
         _inherited.append(backend.threads)  # Releasing the parent's objects would call the driver.
-        backend.threads = _Threads(backend._refuse_fork, _inherited.append)
+        backend.threads = _Threads(backend._take_queue, _inherited.append)
 
 
 if hasattr(os, "register_at_fork"):

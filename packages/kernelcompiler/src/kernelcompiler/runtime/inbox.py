@@ -63,8 +63,8 @@ class Inbox:
         _print(log.tolist(), senders)
         if lost:
             warnings.warn(
-                f"kernels printed more than the {8 * layout.LOG_WORDS >> 20} MiB that the device can hold, and "
-                "the rest was lost. Print less, or synchronize more often",
+                f"kernels printed more than the {8 * layout.LOG_WORDS >> 20} MiB that the device can hold, "
+                "and the rest was lost. Print less, or synchronize more often",
                 RuntimeWarning,
                 stacklevel=4,
             )

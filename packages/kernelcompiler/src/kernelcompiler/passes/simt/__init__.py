@@ -3,7 +3,7 @@
 A lowered kernel runs on every thread of the driver's launches, and guards itself. It holds only:
 
 - `Op` (no floordiv, mod or within), `Read`, `Assign`, `Load`, `Store`, `Fence`, and `Device.atomics`;
-- `If` and its subclass `Unlikely`, `Scope`, `Loop`, `For` and `Leave`; there is no `Return`;
+- `If` and `For` (with their subclasses `Unlikely` and `Rolled`), `Scope`, `Loop` and `Leave`, but no `Return`;
 - `Barrier`, `SubGroupBarrier` and `Device.nodes`, which all threads of a group or sub-group reach alike;
 - `Const`, `Param`, and `Id`, which is the hardware's own id in one launch, converted to its type.
 
@@ -14,7 +14,7 @@ from .arguments import Arguments, Binding
 from .device import Device, atomic_kinds
 from .grid import Launch
 from .lowering import Lowered, lower
-from .nodes import Element, LoadVector, StoreVector, Unlikely
+from .nodes import Element, LoadVector, Rolled, StoreVector, Unlikely
 
 __all__ = [
     "Arguments",
@@ -24,6 +24,7 @@ __all__ = [
     "Launch",
     "LoadVector",
     "Lowered",
+    "Rolled",
     "StoreVector",
     "Unlikely",
     "atomic_kinds",

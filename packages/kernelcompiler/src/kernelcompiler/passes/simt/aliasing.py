@@ -1,11 +1,14 @@
-"""Which global buffers a launch never writes, under any name."""
+"""What a launch's arrays let a writer assume: that some are never written, and that they are aligned."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import kernelinterface as ki
 
 from ... import ir
-from ...signature import Example, fixed
+from ...signature import Example, exact, fixed
+from .facts import at_least, total
 from .nodes import LoadVector
 
 _MAX_PAIRS = 64
@@ -29,6 +32,22 @@ def read_only_buffers(kernel: ir.Kernel, example: Example) -> frozenset[ir.Buffe
         return frozenset()
     example.guard("between", apart, (1, 1))
     return frozenset(read)
+
+
+def aligned_buffers(kernel: ir.Kernel, example: Example) -> frozenset[ir.Buffer]:
+    """All that one item accesses more than once, if a guard shows that each starts on a multiple of 16 bytes."""
+    counts = Counter(buffer for buffer in _accessed(kernel.body, 1) if buffer.source)
+    repeated = [buffer for buffer, count in counts.items() if count > 1]
+    remainders = [exact("and", b.source.attribute("offset"), 15) for b in repeated if b.source]
+    return frozenset(repeated if repeated and not at_least(example, total(remainders), 1) else ())
+
+
+def _accessed(block: ir.Block, times: int) -> Iterator[ir.Buffer]:
+    for node in block:
+        if isinstance(node, ir.Load | ir.Store):
+            yield from (node.buffer,) * times
+        for nested in node.blocks:
+            yield from _accessed(nested, 2 if isinstance(node, ir.For) else times)
 
 
 def _apart(count: int, *arrays: Any) -> bool:

@@ -24,6 +24,8 @@ class Device:
 
     gpu: bool = False
     """Whether to tune for a GPU: to shape groups, and to give each thread several items."""
+    large_launch: int = 4096
+    """The items for each compute unit from which several to a thread still leave enough threads."""
     plain_buffers: bool = True
     """Whether memory is passed as the driver's handles. Otherwise its addresses are in the block."""
     max_argument_bytes: int = 1024

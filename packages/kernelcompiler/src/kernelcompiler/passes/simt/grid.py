@@ -7,14 +7,9 @@ from typing import NamedTuple
 
 from kernelinterface import Dim3, Geometry
 
-from ...signature import exact, geometry_field
 from .device import Device
 
 WARP = 32
-GROUP = Dim3(256, 1, 1)
-
-EXTENTS = tuple(geometry_field("extents").item(axis) for axis in range(3))
-ITEMS = exact("mul", exact("mul", EXTENTS[0], EXTENTS[1]), EXTENTS[2])
 
 
 class Launch(NamedTuple):
@@ -37,6 +32,11 @@ class Tiling:
     """Between a thread's items along x: 1, or `WARP`, so that adjacent threads have adjacent items."""
     group: Dim3 | None = None
     """The best group of threads for a large range, in powers of two. None: the geometry's."""
+
+    @property
+    def axes(self) -> int:
+        """A bit for each axis along which a thread has several items."""
+        return sum(1 << axis for axis, count in enumerate(self.items) if count > 1)
 
     def threads(self, extents: Dim3) -> Dim3:
         x, y, z = self.items

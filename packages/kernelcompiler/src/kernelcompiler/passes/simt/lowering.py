@@ -1,27 +1,29 @@
 """The order of the passes, and their result."""
 
+import math
 from dataclasses import dataclass, replace
 
 from kernelinterface import Capabilities, Dim3, Geometry
 
 from ... import ir
-from ...signature import Example, Source, exact, geometry_field
+from ...signature import Example, exact
 from ..collectives import lower_counts, lower_fills
 from ..lockstep import lockstep
 from ..lower import lower_integers
 from ..narrow import narrow
 from ..simplify import remove_dead_code
-from .aliasing import read_only_buffers
+from .aliasing import aligned_buffers, read_only_buffers
 from .arguments import Arguments, lay_out
 from .atomics import lower_atomics
 from .device import Device
-from .grid import EXTENTS, GROUP, ITEMS, Launch, Tiling, plan
+from .facts import AUTOMATIC, EXTENTS, PADDED, at_least, product
+from .grid import Launch, Tiling, plan
+from .jam import jam
 from .reporting import branch_on_checks, write_reports
 from .subgroups import lower_sub_groups
 from .threads import add_origins, one_item_each
+from .tuning import MAX_GROUP, Tuner
 
-# Below these numbers of items, a launch's own cost matters more than the kernel's.
-_LARGE_PER_UNIT = 4096
 _LONG = 1 << 15
 # More than any group adds to an extent.
 _SLACK = 1 << 16
@@ -35,6 +37,10 @@ class Lowered:
     arguments: Arguments
     read_only: frozenset[ir.Buffer]
     """Global buffers whose memory nothing in the launch writes, under any name."""
+    aligned: frozenset[ir.Buffer]
+    """Global buffers that start on a multiple of 16 bytes, so that adjacent accesses can merge."""
+    max_group_size: int | None
+    """On a GPU, the most threads in any group, by which a writer should bound each one's registers."""
     sites: list[ir.Site]
     """By the numbers that the kernel reports."""
     split: bool
@@ -50,11 +56,14 @@ class Lowered:
 def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Capabilities) -> Lowered:
     """Lower what `passes.prepare` gave. The facts that it relies on become guards of `example`."""
     kernel = _one_item(kernel, example, device)
-    sites = ir.sites(kernel)
-    large = device.gpu and _holds(example, exact("le", _LARGE_PER_UNIT * capabilities.compute_units, ITEMS))
+    sites, items = ir.sites(kernel), product("extents", len(kernel.extents))
+    # A kernel that manages its own groups tends to give each item more to do.
+    threshold = device.large_launch * capabilities.compute_units // (1 if kernel.group is None else 32)
+    large = device.gpu and at_least(example, items, threshold)
     read_only = read_only_buffers(kernel, example) if large else frozenset()
-    tiling = Tiling(group=GROUP if device.gpu and kernel.group is None else None)
-    kernel = one_item_each(kernel, _needs_guard(kernel, example, device))
+    aligned = aligned_buffers(kernel, example) if large else frozenset()
+    kernel, tiling = _spread(kernel, example, device, large)
+    most = _largest_group(kernel, example, tiling, capabilities) if device.gpu else None
     if split := _needs_split(kernel, example, device):
         kernel = add_origins(kernel)
     kernel = write_reports(kernel, sites)
@@ -63,7 +72,9 @@ def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Cap
     kernel = replace(kernel, extents=(ir.const(ir.I64, ir.I64.max),) * len(kernel.extents), padded=False)
     kernel = remove_dead_code(kernel)
     limits = Dim3(*capabilities.max_group_shape or (capabilities.max_group_size,) * 3)
-    return Lowered(kernel, lay_out(kernel, device, split), read_only, sites, split, tiling, device, limits)
+    return Lowered(
+        kernel, lay_out(kernel, device, split), read_only, aligned, most, sites, split, tiling, device, limits
+    )
 
 
 def _one_item(kernel: ir.Kernel, example: Example, device: Device) -> ir.Kernel:
@@ -74,19 +85,27 @@ def _one_item(kernel: ir.Kernel, example: Example, device: Device) -> ir.Kernel:
     return branch_on_checks(lower_integers(kernel, index=True))
 
 
-def _holds(example: Example, condition: Source) -> bool:
-    """Specialise on a condition, either way, so that each launch finds the version that suits it."""
-    holds = bool(example[condition])
-    example.guard("between", condition, (holds, holds))
-    return holds
+def _spread(kernel: ir.Kernel, example: Example, device: Device, large: bool) -> tuple[ir.Kernel, Tiling]:
+    """Give the items to threads."""
+    if kernel.group is not None:
+        return one_item_each(kernel, kernel.padded), Tiling()
+    if not device.gpu:
+        # A CPU's driver vectorises better with no guard, but only a long launch repays another version.
+        long = exact("le", _LONG, product("extents", len(kernel.extents)))
+        return one_item_each(kernel, not at_least(example, exact("sub", long, PADDED), 1)), Tiling()
+    if not at_least(example, AUTOMATIC, 1):
+        return one_item_each(kernel, True), Tiling()
+    tuner = Tuner(kernel, example, device)
+    tiling, vectors = tuner.several_items_each() if large else (tuner.one_item_each(), {})
+    return jam(kernel, tiling, vectors) if tiling.axes else one_item_each(kernel, True), tiling
 
 
-def _needs_guard(kernel: ir.Kernel, example: Example, device: Device) -> bool:
-    """A CPU driver vectorises better with no guard, which repays another version only in a long launch."""
-    if kernel.group is not None or device.gpu:
-        return kernel.padded or kernel.group is None
-    whole = exact("le", geometry_field("padded"), 0)
-    return not _holds(example, exact("and", whole, exact("le", _LONG, ITEMS)))
+def _largest_group(kernel: ir.Kernel, example: Example, tiling: Tiling, capabilities: Capabilities) -> int:
+    if group := kernel.group or tiling.group:
+        return math.prod(group)
+    if at_least(example, product("group", len(kernel.extents)), MAX_GROUP + 1):
+        return capabilities.max_group_size
+    return MAX_GROUP
 
 
 def _needs_split(kernel: ir.Kernel, example: Example, device: Device) -> bool:

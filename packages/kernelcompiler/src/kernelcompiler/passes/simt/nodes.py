@@ -20,6 +20,12 @@ def unlikely(builder: ir.Builder, condition: ir.Value) -> Iterator[Unlikely]:
         yield branch
 
 
+class Rolled(ir.For):
+    """A `For` that seldom runs, and is not worth unrolling. A writer may treat it as any other."""
+
+    __slots__ = ()
+
+
 class LoadVector(ir.Value):
     """Loads 2, 4, 8 or 16 adjacent elements: at most 16 bytes, aligned to their whole size.
 

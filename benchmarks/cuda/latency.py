@@ -1,0 +1,61 @@
+"""The cost of a launch, and of a kernel's first call."""
+
+import tempfile
+import time
+
+import numpy as np
+
+import kernelabstractions as ka
+
+from .. import harness
+from ..workloads import STANDARD
+
+_ITEMS = 256
+
+
+def launch_times():
+    """Seconds on the host for the triad's launch, which has three arrays."""
+    import cupy
+
+    from .c_twins import source
+
+    backend, triad = ka.backend("cuda"), STANDARD["triad"]
+    names = {
+        "ours": triad.kernel(backend),
+        "raw": cupy.RawKernel(source(triad), "triad"),
+        "n": np.int32(_ITEMS),
+    }
+    names |= {name: ka.ones(backend, _ITEMS, np.float32) for name in "abc"}
+    names |= {name: cupy.ones(_ITEMS, np.float32) for name in "xyz"}
+    ours = harness.call_time(f"ours(a, b, c, ndrange={_ITEMS})", names)
+    theirs = harness.call_time(f"raw((1,), ({_ITEMS},), (x, y, z, n))", names)
+    foreign = harness.call_time(f"ours(x, y, z, ndrange={_ITEMS})", names, calls=200)
+    assert (ka.to_numpy(names["a"]) == 4).all() and (names["x"] == 4).all()
+    return ours, theirs, foreign
+
+
+def first_call():
+    """From a process that has its arrays on the GPU to a small kernel's result."""
+    backend = ka.backend("cuda")
+    out, a, b = (ka.ones(backend, _ITEMS, np.float32) for _ in range(3))
+    start = time.perf_counter()
+    STANDARD["triad"].kernel(backend)(out, a, b, ndrange=_ITEMS)
+    ka.synchronize(backend)
+    elapsed = time.perf_counter() - start
+    assert (ka.to_numpy(out) == 4).all()
+    return elapsed
+
+
+def latency():
+    ours, theirs, foreign = launch_times()
+    with tempfile.TemporaryDirectory() as folder:
+        caches = {"KA_CACHE_DIR": f"{folder}/ours", "CUDA_CACHE_PATH": f"{folder}/driver"}
+        cold, warm = (harness.isolated(first_call, env=caches) for _ in range(2))
+    rows = [
+        ("launch with three arrays", f"{harness.figure(ours, 1e6)} µs"),
+        ("the same through CuPy's RawKernel", f"{harness.figure(theirs, 1e6)} µs"),
+        ("our launch with three CuPy arrays as they are", f"{harness.figure(foreign, 1e6)} µs"),
+        ("first call, with empty caches", f"{harness.figure(cold, 1e3)} ms"),
+        ("first call, in the next process", f"{harness.figure(warm, 1e3)} ms"),
+    ]
+    return harness.table(("", "time"), rows)

@@ -1,0 +1,85 @@
+"""Calling NVIDIA's driver: its errors as exceptions, and one device's primary context."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cuda.bindings import driver
+
+import kernelinterface as ki
+
+_OLDEST_DRIVER = 12000
+_FIX = "Install NVIDIA's driver (the CUDA toolkit is not needed), and check that nvidia-smi lists a GPU"
+
+
+def checked(function: Callable[..., Any], *args: Any) -> Any:
+    """Call the driver, and return the first result, if there is one."""
+    status, *results = function(*args)
+    if status:
+        raise failure(status, function.__name__)
+    return results[0] if results else None
+
+
+def failure(status: Any, action: str) -> Exception:
+    text = driver.cuGetErrorString(status)[1] or b"unknown error"
+    message = f"{action} failed: {text.decode()} ({status.name})"
+    return (MemoryError if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else ki.BackendError)(message)
+
+
+def device_count() -> int:
+    """Start the driver, or say why that is impossible."""
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError as error:
+        raise ki.BackendError(f"the NVIDIA driver (libcuda) is not installed. {_FIX}") from error
+    if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
+        raise ki.BackendError(
+            "the NVIDIA driver was started before this process was forked, and does not survive that. "
+            'Use multiprocessing.get_context("spawn")'
+        )
+    if status:
+        raise ki.BackendError(f"the NVIDIA driver has no usable GPU: {failure(status, 'cuInit')}. {_FIX}")
+    if checked(driver.cuDriverGetVersion) < _OLDEST_DRIVER:
+        raise ki.BackendError(f"the NVIDIA driver supports CUDA {version()}, but 12 is needed. Upgrade it")
+    return checked(driver.cuDeviceGetCount)
+
+
+def version() -> str:
+    major, minor = divmod(checked(driver.cuDriverGetVersion), 1000)
+    return f"{major}.{minor // 10}"
+
+
+class Context:
+    """The primary context, which PyTorch, CuPy and JAX use too."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self.device = checked(driver.cuDeviceGet, ordinal)
+        self._handle = checked(driver.cuDevicePrimaryCtxRetain, self.device)
+        self._address = int(self._handle)
+
+    def attribute(self, name: str) -> int:
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return checked(driver.cuDeviceGetAttribute, attribute, self.device)
+
+    def attempt(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call the driver in this context. Other libraries take the thread's own for its current device."""
+        current = int(checked(driver.cuCtxGetCurrent))
+        if current == self._address:
+            return function(*args)
+        if not current and not self.ordinal:  # To them, no context means device 0 already.
+            checked(driver.cuCtxSetCurrent, self._handle)
+            return function(*args)
+        checked(driver.cuCtxPushCurrent, self._handle)
+        try:
+            return function(*args)
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self.attempt(checked, function, *args)
+
+    def is_complete(self, query: Callable[[Any], Any], subject: Any) -> bool:
+        (status,) = self.attempt(query, subject)
+        if status and status != driver.CUresult.CUDA_ERROR_NOT_READY:
+            raise failure(status, "work on the GPU")
+        return not status

@@ -1,0 +1,76 @@
+"""A kernel's code on the device, and its launch."""
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from cuda.bindings import driver
+
+import kernelinterface as ki
+from kernelcompiler.passes import simt
+from kernelcompiler.runtime import cache
+from kernelcompiler.runtime.memory import Memory
+from kernelcompiler.runtime.program import QueuedProgram
+from kernelcompiler.writers import ptx
+from kernelcompiler.writers.names import entry_point
+
+from ._driver import Context, failure
+from ._stream import Stream
+
+if TYPE_CHECKING:
+    from ._backend import CudaBackend
+
+_LOG_BYTES = 1 << 14
+_launch_kernel = driver.cuLaunchKernel
+
+
+class CudaProgram(QueuedProgram):
+    def __init__(self, backend: "CudaBackend", lowered: simt.Lowered) -> None:
+        super().__init__(backend, lowered)
+        kernel, context = lowered.kernel, backend.context
+        needed, limit = ptx.local_bytes(kernel), backend.capabilities.max_local_memory
+        if needed > limit:
+            raise ValueError(
+                f"kernel {kernel.name} needs {needed} bytes of local memory, but the limit is {limit}"
+            )
+        self._llvm = ptx.write_llvm(lowered)
+        self._ptx = cache.fetch(
+            ("ptx", self._llvm, backend.architecture, ptx.LLVM_VERSION),
+            lambda: ptx.assemble(self._llvm, backend.architecture).encode(),
+        )
+        module = _load(context, self._ptx)
+        weakref.finalize(self, backend.unused_modules.append, module)
+        self._function = context.call(driver.cuModuleGetFunction, module, entry_point(kernel.name).encode())
+        self._dynamic_bytes = ptx.dynamic_local_bytes(kernel)
+        if self._dynamic_bytes:
+            attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            context.call(driver.cuFuncSetAttribute, self._function, attribute, self._dynamic_bytes)
+
+    def prepare(self, launch: simt.Launch) -> tuple[Any, ...]:
+        return self._function, *launch.groups, *launch.group, self._dynamic_bytes
+
+    def enqueue(self, queue: Stream, launch: tuple[Any, ...], memories: list[Memory], block: Any) -> None:
+        if type(block) is not bytes:
+            block = block.address.to_bytes(8, "little")
+        queue.block[: len(block)] = block
+        if _launch_kernel(*launch, queue.handle, queue.arguments, 0)[0]:
+            # Nearly always the context is current, and it is cheaper to try than to ask.
+            (status,) = queue.context.attempt(_launch_kernel, *launch, queue.handle, queue.arguments, 0)
+            if status:
+                raise failure(status, f"the launch of kernel {self.kernel.name}")
+
+    def inspect(self, stage: ki.Stage) -> str:
+        return self._llvm if stage == "llvm" else self._ptx.decode()
+
+
+def _load(context: Context, code: bytes) -> Any:
+    """The driver compiles PTX for the card, and keeps the result in a disk cache of its own."""
+    log = bytearray(_LOG_BYTES)
+    options = [
+        driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
+        driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+    ]
+    try:
+        return context.call(driver.cuModuleLoadDataEx, code + b"\0", len(options), options, [log, _LOG_BYTES])
+    except ki.BackendError as error:
+        text = log.partition(b"\0")[0].decode(errors="replace")
+        raise ki.BackendError(f"{error}\n{text}".rstrip()) from None

@@ -1,0 +1,104 @@
+"""A thread's queue, as a CUDA stream."""
+
+import ctypes
+from typing import Any
+
+from cuda.bindings import driver
+
+from kernelcompiler.runtime.memory import Memory
+from kernelcompiler.runtime.queue import HostArray, Queue
+from kernelcompiler.writers import ptx
+
+from ._driver import Context, checked
+
+
+class Marker:
+    """A recorded event, which is recycled when nothing refers to it."""
+
+    __slots__ = ("_spare", "event")
+
+    def __init__(self, event: Any, spare: list[Any]) -> None:
+        self.event, self._spare = event, spare
+
+    def __del__(self) -> None:
+        self._spare.append(self.event)
+
+
+class Stream(Queue):
+    """It is a blocking stream, so the driver itself orders it with other libraries' default stream."""
+
+    spin = 0.005
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context = context
+        self._spare_events: list[Any] = []
+        self.handle = context.call(driver.cuStreamCreate, 0)
+        self._by_priority = {"normal": self.handle}
+        # A launch's one argument is put here, and the driver is given a list of its address.
+        block = ctypes.create_string_buffer(ptx.DEVICE.max_argument_bytes)
+        self._addresses = (ctypes.c_void_p * 1)(ctypes.addressof(block))
+        self.block, self.arguments = memoryview(block).cast("B"), ctypes.addressof(self._addresses)
+
+    def mark(self, stream: Any = None) -> Marker:
+        """`stream` may be another library's."""
+        try:
+            event = self._spare_events.pop()
+        except IndexError:
+            event = self.context.call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        marker = Marker(event, self._spare_events)
+        self.context.call(driver.cuEventRecord, event, self.handle if stream is None else stream)
+        return marker
+
+    def reached(self, marker: Marker) -> bool:
+        return self.context.is_complete(driver.cuEventQuery, marker.event)
+
+    def idle(self) -> bool:
+        return self.context.is_complete(driver.cuStreamQuery, self.handle)
+
+    def follow(self, marker: Marker) -> None:
+        self.context.call(driver.cuStreamWaitEvent, self.handle, marker.event, 0)
+
+    def lead(self, stream: Any) -> None:
+        """Order the later work of another stream after this one's so far."""
+        marker = self.mark()
+        self.context.call(driver.cuStreamWaitEvent, stream, marker.event, 0)
+
+    def write(self, dst: Memory, offset: int, src: HostArray) -> None:
+        self._move(dst.address + offset, src.ctypes.data, src.nbytes)
+
+    def read(self, dst: HostArray, src: Memory, offset: int) -> None:
+        self._move(dst.ctypes.data, src.address + offset, dst.nbytes)
+
+    def copy(self, dst: Memory, dst_offset: int, src: Memory, src_offset: int, nbytes: int) -> None:
+        self._move(dst.address + dst_offset, src.address + src_offset, nbytes)
+
+    def _move(self, dst: int, src: int, nbytes: int) -> None:
+        self.context.call(driver.cuMemcpyAsync, dst, src, nbytes, self.handle)
+
+    def fill(self, address: int, pattern: bytes, count: int) -> bool:
+        """Repeat `pattern`, if it is itself made of equal words that the driver can set."""
+        for size, memset in (
+            (4, driver.cuMemsetD32Async),
+            (2, driver.cuMemsetD16Async),
+            (1, driver.cuMemsetD8Async),
+        ):
+            word, repeats = pattern[:size], len(pattern) // size
+            if address % size == 0 and word * repeats == pattern:
+                self.context.call(
+                    memset, address, int.from_bytes(word, "little"), count * repeats, self.handle
+                )
+                return True
+        return False
+
+    def set_priority(self, priority: str) -> None:
+        if priority not in self._by_priority:
+            self._by_priority[priority] = self.context.attempt(_stream_with, priority)
+        if (stream := self._by_priority[priority]) is not self.handle:
+            self.lead(stream)
+            self.handle = stream
+
+
+def _stream_with(priority: str) -> Any:
+    _, least, greatest = driver.cuCtxGetStreamPriorityRange()
+    return checked(driver.cuStreamCreateWithPriority, 0, greatest if priority == "high" else least)

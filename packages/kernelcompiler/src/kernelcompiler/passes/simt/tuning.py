@@ -1,0 +1,205 @@
+"""Choosing, from a kernel's accesses, the shape of its groups and the items of each thread."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernelinterface import Dim3
+
+from ... import ir
+from ...signature import Example, Source, exact
+from .device import Device
+from .facts import EXTENTS, at_least, total
+from .grid import WARP, Tiling
+from .jam import vector_length
+from .nodes import LoadVector, Unlikely
+from .polynomial import Polynomial, Polynomials
+from .sharing import AXES, IRREGULAR, Sharing
+
+MAX_GROUP = 256
+_X, _Y, _Z = range(3)
+# What one thread's items may add up to. More code compiles slowly, and more loads cost registers.
+_MAX_NODES = 1600
+_MAX_LOADS = 64
+_MAX_PRIVATE_BYTES = 256
+_MAX_ITEMS = 16
+_ROWS = 4
+# Along a shorter axis, too many threads would hold the range's end.
+_SHORTEST = (4 * WARP, 16, 16)
+
+
+class _Access(NamedTuple):
+    node: ir.Load | ir.Store
+    type: ir.Type
+    dependence: int
+    unit_axis: int | None
+    """Along which neighbouring items have neighbouring elements."""
+    rest: Polynomial
+    """The offset less that axis's id."""
+    in_loop: bool
+
+
+class Tuner:
+    """Tunes a kernel that never looks at its group."""
+
+    def __init__(self, kernel: ir.Kernel, example: Example, device: Device) -> None:
+        self.kernel, self.example, self.device = kernel, example, device
+        self.sharing, self.polynomials = Sharing(kernel, AXES), Polynomials()
+        self.accesses = list(self._find_accesses(kernel.body, in_loop=False))
+        self.unit_axes = {access.unit_axis for access in self.accesses} - {None}
+
+    def one_item_each(self) -> Tiling:
+        return Tiling(group=self._group())
+
+    def several_items_each(self) -> tuple[Tiling, dict[ir.Node, int]]:
+        """For a launch with items to spare. Also gives the accesses to make whole vectors, with their axes."""
+        most = self._most_items()
+        for items, spacing in self._candidates() if most > 1 else ():
+            tiling = Tiling(_shrink(items, most), spacing, self._group())
+            if not _runs_loops_alone(self.kernel.body, Sharing(self.kernel, tiling.axes)):
+                return tiling, self._vectors(tiling)
+        return self.one_item_each(), {}
+
+    def _find_accesses(self, block: ir.Block, in_loop: bool) -> Iterator[_Access]:
+        for node in block:
+            if isinstance(node, ir.Load | ir.Store) and node.buffer.space is ir.Space.GLOBAL:
+                type = node.type if isinstance(node, ir.Load) else node.args[1].type
+                offset = node.args[0]
+                yield _Access(node, type, self.sharing.dependence(offset), *self._unit_axis(offset), in_loop)
+            for nested in node.blocks:
+                yield from self._find_accesses(nested, in_loop or isinstance(node, ir.Loop | ir.For))
+
+    def _unit_axis(self, offset: ir.Value) -> tuple[int | None, Polynomial]:
+        terms = self.polynomials[offset]
+        for monomial, factor in terms.items():
+            if factor == 1 and len(monomial) == 1 and isinstance(monomial[0], ir.Id):
+                axis, rest = monomial[0].axis, {m: f for m, f in terms.items() if m is not monomial}
+                if not any(self.sharing.dependence(atom) >> axis & 1 for m in rest for atom in m):
+                    return axis, rest
+        return None, terms
+
+    # Groups
+
+    def _group(self) -> Dim3:
+        if len(self.kernel.extents) == 1:
+            return Dim3(MAX_GROUP, 1, 1)
+        if across := self.unit_axes - {_X}:
+            # A warp must cover whole sectors of memory along each axis that some array runs along.
+            x = 8 if _X in self.unit_axes else 1
+            return Dim3(x, MAX_GROUP // x, 1) if _Y in across else Dim3(max(x, 4), 1, WARP)
+        streams = any(access.in_loop and access.unit_axis == _X for access in self.accesses)
+        if _runs_loops_alone(self.kernel.body, self.sharing) and not streams:
+            return Dim3(8, 16, 1)  # The items of a compact warp leave their loops at closer times.
+        loaded = [access.node.buffer for access in self.accesses if isinstance(access.node, ir.Load)]
+        shares_rows = streams or len(set(loaded)) < len(loaded)
+        return Dim3(64, MAX_GROUP // 64, 1) if shares_rows else Dim3(MAX_GROUP, 1, 1)
+
+    # Items
+
+    def _most_items(self) -> int:
+        nodes = list(_hot_nodes(self.kernel.body))
+        if not self.accesses or any(isinstance(node, ir.Report | ir.Fence) for node in nodes):
+            return 1
+        loads = sum(isinstance(access.node, ir.Load) and access.dependence != 0 for access in self.accesses)
+        private = sum(
+            b.length * b.element.size for b in ir.buffers(self.kernel) if b.space is ir.Space.PRIVATE
+        )
+        limits = (_MAX_NODES, len(nodes)), (_MAX_LOADS, loads), (_MAX_PRIVATE_BYTES, private)
+        return min(_MAX_ITEMS, *(limit // max(each, 1) for limit, each in limits))
+
+    def _candidates(self) -> Iterator[tuple[Dim3, int]]:
+        """The items and their spacing, best first."""
+        widest = max((access.type.size for access in self.accesses if access.dependence & 1), default=4)
+        count = 16 // widest
+        rows = self._row_axis()
+        has_x = at_least(self.example, EXTENTS[_X], _SHORTEST[_X])
+        adjacent = has_x and self._adjacent_pays(count)
+        x, spacing = (count, 1) if adjacent else (min(max(count, _ROWS), 8), WARP)
+        if rows is not None:
+            branches_on_x = any(self.sharing.dependence(bet.args[0]) & 1 for bet in self._index_branches())
+            both = (
+                self._shares_loads(_X) and self._shares_loads(rows) or (adjacent and rows in self.unit_axes)
+            )
+            if has_x and both and not branches_on_x:
+                yield _along(rows, _ROWS)._replace(x=x), spacing
+            if _X not in self.unit_axes and self.unit_axes and has_x:
+                yield Dim3(_ROWS, 1, 1), 1
+            if not adjacent or branches_on_x or self._shares_loads(rows):
+                yield _along(rows, max(min(count, 8), _ROWS)), 1
+        if has_x:
+            yield Dim3(x, 1, 1), spacing
+
+    def _row_axis(self) -> int | None:
+        axes = sorted(range(1, len(self.kernel.extents)), key=lambda axis: axis not in self.unit_axes)
+        return next((axis for axis in axes if at_least(self.example, EXTENTS[axis], _SHORTEST[axis])), None)
+
+    def _index_branches(self) -> list[ir.Node]:
+        return [bet for bet in self.sharing.bets if not isinstance(bet, Unlikely)]
+
+    def _shares_loads(self, axis: int) -> bool:
+        """Whether a loop loads something that is the same for neighbours along `axis`."""
+        return any(access.in_loop and not access.dependence >> axis & 1 for access in self.accesses)
+
+    def _adjacent_pays(self, count: int) -> bool:
+        """Only if all that streams along x can go as vectors: else warps would skip over elements."""
+        regular = [a for a in self.accesses if a.dependence & 1 and not a.dependence & IRREGULAR]
+        streams = [access for access in regular if access.unit_axis in (_X, None)]
+        return bool(streams) and all(a.unit_axis == _X for a in streams) and self._aligned(streams, count)
+
+    def _vectors(self, tiling: Tiling) -> dict[ir.Node, int]:
+        vectors: dict[ir.Node, int] = {}
+        for axis, count in enumerate(tiling.items):
+            along = [access for access in self.accesses if access.unit_axis == axis]
+            if along and count > 1 and (axis != _X or tiling.spacing == 1) and self._aligned(along, count):
+                vectors.update((access.node, axis) for access in along)
+        return vectors
+
+    def _aligned(self, accesses: list[_Access], count: int) -> bool:
+        if LoadVector not in self.device.nodes:
+            return False
+        remainders: dict[Source, None] = {}
+        for access in accesses:
+            buffer, length = access.node.buffer, vector_length(count, access.type)
+            if access.type is not buffer.element or not buffer.aligned or buffer.source is None:
+                return False
+            remainders[exact("and", buffer.source.attribute("offset"), length * access.type.size - 1)] = None
+            for monomial, factor in access.rest.items():
+                if factor % length:
+                    known = [exact("int", atom.source) for atom in monomial if isinstance(atom, ir.Param)]
+                    if not known:
+                        return False
+                    term = functools.reduce(functools.partial(exact, "mul"), known, factor)
+                    remainders[exact("and", term, length - 1)] = None
+        return not at_least(self.example, total(remainders), 1)
+
+
+def _along(axis: int, count: int) -> Dim3:
+    return Dim3(*(count if other == axis else 1 for other in range(3)))
+
+
+def _shrink(items: Dim3, most: int) -> Dim3:
+    counts = list(items)
+    while math.prod(counts) > most:
+        counts[max((_Z, _Y, _X), key=counts.__getitem__)] //= 2
+    return Dim3(*counts)
+
+
+def _hot_nodes(block: ir.Block) -> Iterator[ir.Node]:
+    for node in block:
+        yield node
+        for nested in () if isinstance(node, Unlikely) else node.blocks:
+            yield from _hot_nodes(nested)
+
+
+def _runs_loops_alone(block: ir.Block, sharing: Sharing, alone: bool = False) -> bool:
+    """Whether items would take turns at a loop. One under a test of the data is taken to be rare."""
+    for node in block:
+        alone = alone or node in sharing.splits
+        if isinstance(node, ir.Loop | ir.For) and (alone or node in sharing.serial):
+            return True
+        rare = isinstance(node, ir.If) and sharing.dependence(node.args[0]) & IRREGULAR
+        for nested in () if rare else node.blocks:
+            if _runs_loops_alone(nested, sharing, alone or node in sharing.serial):
+                return True
+    return False

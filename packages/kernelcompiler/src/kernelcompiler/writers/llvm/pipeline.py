@@ -1,0 +1,20 @@
+"""Running LLVM's passes. Importing this loads LLVM."""
+
+from typing import Any
+
+import llvmlite.binding as llvm
+
+
+def optimise(module: Any, machine: Any, level: int = 2) -> None:
+    """The standard pipeline, less the vectorisers: the writers make their own vectors."""
+    options = llvm.create_pipeline_tuning_options(level)
+    options.loop_vectorization = options.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    run_passes(builder.getModulePassManager(), module, builder)
+
+
+def run_passes(passes: Any, module: Any, builder: Any) -> None:
+    """Run a pass manager once, and free it, which llvmlite's own `close` does not."""
+    passes.run(module, builder)
+    llvm.newpassmanagers.NewPassManager._dispose(passes)
+    passes.detach()

@@ -1,0 +1,89 @@
+"""The hardware's own instructions: atomics, warp operations, and conversions and approximations."""
+
+from collections.abc import Sequence
+
+from ... import ir
+from ...passes import lower
+from ...passes.simt import atomic_kinds
+from ...target import Target
+from ..llvm import Function, Operand, apply, constant
+
+ATOMICS = (
+    atomic_kinds(["add", "and", "or", "xor", "swap", "cas", "load", "store"], (ir.U32, ir.U64))
+    | atomic_kinds(["min", "max"], (ir.I32, ir.U32, ir.I64, ir.U64))
+    | atomic_kinds(["add"], (ir.F32, ir.F64))
+)
+FLUSHING_ATOMICS = atomic_kinds(["add"], (ir.F32,), (ir.Space.GLOBAL,))
+MATH = frozenset(("from_half", "to_half"))
+
+_REGISTERS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+_RETURNS = "nounwind willreturn"
+_WHOLE_WARP = constant(ir.I32, -1)
+
+
+def expand_math(kernel: ir.Kernel) -> ir.Kernel:
+    return lower.expand_math(kernel, Target(math=MATH))
+
+
+def operation(code: Function, node: ir.Op, args: Sequence[Operand], fastmath: bool) -> Operand:
+    if node.op == "from_half":
+        return _pure(code, "cvt.f32.f16", ir.F32, *args)
+    if node.op == "to_half":
+        return _pure(code, "cvt.rn.f16.f32", ir.U16, *args)
+    if fastmath and node.op == "sqrt" and node.type is ir.F32:
+        return _pure(code, "sqrt.approx.f32", ir.F32, *args)
+    return apply(code, node.op, node.type, args, fastmath)
+
+
+def _pure(code: Function, instruction: str, type: ir.Type, *args: Operand) -> Operand:
+    result = constant(type, 0).type_name
+    places = ", ".join(f"${k}" for k in range(len(args) + 1))
+    registers = ",".join(_REGISTERS[name] for name in (result, *(arg.type_name for arg in args)))
+    assembly = f'asm "{instruction} {places};", "={registers}"({", ".join(map(str, args))})'
+    return code.value(type, 0, f"call {result} {assembly} {_RETURNS} memory(none)")
+
+
+def atomic(code: Function, node: ir.Atomic, pointer: str, operands: Sequence[Operand]) -> Operand:
+    """As assembly, because LLVM's choice between an instruction and a loop varies with its version."""
+    type, zero = node.type, constant(node.type, 0)
+    where = "relaxed.gpu.global" if node.buffer.space is ir.Space.GLOBAL else "relaxed.cta.shared"
+    kind = "b" if node.op not in ("add", "min", "max") else "f" if type.is_float else "us"[type.is_signed]
+    register = _REGISTERS[zero.type_name]
+    inputs = ",".join(("l", *(register for _ in operands), "~{memory}"))
+    args = ", ".join((pointer, *map(str, operands)))
+    if node.op == "store":
+        code.emit(
+            f'call void asm sideeffect "st.{where}.b{type.bits} [$0], $1;", "{inputs}"({args}) {_RETURNS}'
+        )
+        return zero
+    op = {"load": f"ld.{where}", "swap": f"atom.{where}.exch"}.get(node.op, f"atom.{where}.{node.op}")
+    rest = "".join(f", ${k + 2}" for k in range(len(operands)))
+    assembly = f'"{op}.{kind}{type.bits} $0, [$1]{rest};", "={register},{inputs}"'
+    return code.value(type, 0, f"call {zero.type_name} asm sideeffect {assembly}({args}) {_RETURNS}")
+
+
+def collective(code: Function, node: ir.Node, args: Sequence[Operand]) -> Operand | None:
+    """All of a warp's threads take part, as `lockstep` sees to. The mask may name lanes that do not exist."""
+    if isinstance(node, ir.Count):
+        vote = apply(code, "cast", ir.I32, args)
+        return Operand(ir.I32, 0, code.call("i32", "llvm.nvvm.barrier0.popc", vote))
+    if isinstance(node, ir.Ballot):
+        bits = Operand(ir.U32, 0, code.call("i32", "llvm.nvvm.vote.ballot.sync", _WHOLE_WARP, *args))
+        return apply(code, "cast", ir.U64, [bits])
+    if isinstance(node, ir.Shuffle):
+        return _shuffle(code, *args)
+    if isinstance(node, ir.SubGroupBarrier):
+        code.call("void", "llvm.nvvm.bar.warp.sync", _WHOLE_WARP)
+    else:
+        code.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", "i32 0")
+    return None
+
+
+def _shuffle(code: Function, value: Operand, lane: Operand) -> Operand:
+    count = value.type.size // 4
+    words = code.value(ir.I32, count, f"bitcast {value} to <{count} x i32>")
+    for k in range(count):
+        word = code.extract(words, k)
+        moved = code.call("i32", "llvm.nvvm.shfl.sync.idx.i32", _WHOLE_WARP, word, lane, "i32 31")
+        words = code.value(ir.I32, count, f"insertelement {words}, i32 {moved}, i32 {k}")
+    return code.value(value.type, 0, f"bitcast {words} to {value.type_name}")

@@ -1,0 +1,169 @@
+"""A lowered kernel as LLVM text."""
+
+from collections.abc import Sequence
+
+from ... import ir
+from ...passes import simt
+from ...passes.collectives import linear_local_id
+from ..llvm import Function, Module, Operand, apply, constant, type_name
+from ..names import entry_point
+from . import _instructions
+from ._machine import TRIPLE
+from ._memory import Memory, block_parameter
+
+DEVICE = simt.Device(
+    gpu=True,
+    plain_buffers=False,
+    max_argument_bytes=4096,
+    atomics=_instructions.ATOMICS,
+    flushing_atomics=_instructions.FLUSHING_ATOMICS,
+    nodes=frozenset((ir.Count, ir.Ballot, ir.Shuffle, simt.LoadVector)),
+)
+
+
+def write_llvm(lowered: simt.Lowered) -> str:
+    """A module with one kernel, which `names.entry_point` names."""
+    module = Module(f'target triple = "{TRIPLE}"')
+    kernel = lowered.kernel
+    # The bound keeps each thread's registers so few that a whole group fits.
+    threads = ",".join(map(str, kernel.group or (lowered.max_group_size,)))
+    bound = f'"nvvm.{"reqntid" if kernel.group else "maxntid"}"="{threads}"'
+    head = f"ptx_kernel void @{entry_point(kernel.name)}({block_parameter(lowered.arguments)})"
+    code = module.function(f"{head} convergent nounwind {bound}")
+    _Writer(code, lowered).block(kernel.body)
+    code.terminate("ret void")
+    return str(module)
+
+
+class _Writer:
+    def __init__(self, code: Function, lowered: simt.Lowered) -> None:
+        self.code, self.kernel = code, lowered.kernel
+        self.memory = Memory(code, lowered)
+        self.operands: dict[ir.Node, Operand] = {**self.memory.params}  # type: ignore[dict-item]
+        self.slots: dict[ir.Var, str] = {}
+        self.exits: dict[ir.Node, str] = {}
+
+    def block(self, block: ir.Block) -> None:
+        for node in block:
+            result = self._node(node, [self._operand(arg) for arg in node.args])
+            if result is not None:
+                self.operands[node] = result
+
+    def _operand(self, value: ir.Value) -> Operand:
+        if isinstance(value, ir.Const):
+            return constant(value.type, value.value)
+        return self._id(value) if isinstance(value, ir.Id) else self.operands[value]
+
+    def _node(self, node: ir.Node, args: list[Operand]) -> Operand | None:
+        code = self.code
+        match node:
+            case ir.Op():
+                return _instructions.operation(code, node, args, self.kernel.fastmath)
+            case ir.Read():
+                return code.load(node.type, 0, self._slot(node.var))
+            case ir.Assign():
+                code.store(args[0], self._slot(node.var))
+            case ir.Load() | ir.Store() | ir.Atomic() | simt.LoadVector() | simt.StoreVector():
+                return self._access(node, node.buffer, self.memory.pointer(node.buffer, args[0]), args[1:])
+            case simt.Element():
+                return code.extract(*args)
+            case ir.Fence():
+                code.call("void", "llvm.nvvm.membar.gl")
+            case ir.If():
+                self._branch(node, args[0])
+            case ir.Leave():
+                code.jump(self.exits[node.target])
+            case ir.Scope() | ir.Loop() | ir.For():
+                self._construct(node, args)
+            case ir.Barrier() | ir.Count() | ir.SubGroupCollective():
+                return _instructions.collective(code, node, args)
+            case _:
+                raise NotImplementedError(f"{type(node).__name__} must be lowered before PTX is written")
+        return None
+
+    def _slot(self, var: ir.Var) -> str:
+        """It starts at 0, since LLVM takes a branch on an undefined value to be impossible."""
+        if var not in self.slots:
+            self.slots[var] = self.code.slot(type_name(var.type))
+            self.code.slots.append(f"store {constant(var.type, 0)}, ptr {self.slots[var]}")
+        return self.slots[var]
+
+    def _access(self, node: ir.Node, buffer: ir.Buffer, pointer: str, args: list[Operand]) -> Operand | None:
+        if isinstance(node, ir.Atomic):
+            return _instructions.atomic(self.code, node, pointer, args)
+        if isinstance(node, ir.Value):
+            count = node.count if isinstance(node, simt.LoadVector) else 0
+            return self.memory.load(buffer, pointer, node.type, count)
+        self.memory.store(buffer, pointer, args[0] if isinstance(node, ir.Store) else self._vector(args))
+        return None
+
+    def _vector(self, elements: Sequence[Operand]) -> Operand:
+        vector = Operand(elements[0].type, len(elements), "poison")
+        for k, element in enumerate(elements):
+            vector = self.code.value(vector.type, vector.lanes, f"insertelement {vector}, {element}, i32 {k}")
+        return vector
+
+    # Control
+
+    def _branch(self, node: ir.If, condition: Operand) -> None:
+        code = self.code
+        then, otherwise, after = map(code.new_label, ("then", "else", "after"))
+        code.branch(condition, then, otherwise, False if isinstance(node, simt.Unlikely) else None)
+        for label, block in zip((then, otherwise), node.blocks):
+            code.start(label)
+            self.block(block)
+            code.jump(after)
+        code.start(after)
+
+    def _construct(self, node: ir.Node, args: list[Operand]) -> None:
+        code = self.code
+        after = self.exits[node] = code.new_label("after")
+        if isinstance(node, ir.For):
+            self._count(node, *args, after)
+        else:
+            code.start(top := code.new_label("top"))
+            self.block(node.blocks[0])
+            code.jump(top if isinstance(node, ir.Loop) else after)
+        code.start(after)
+
+    def _count(self, node: ir.For, start: Operand, stop: Operand, after: str) -> None:
+        code, counter = self.code, self._slot(ir.Var(node.type))
+        code.store(start, counter)
+        body = code.new_label("for")
+        code.branch(apply(code, "lt", ir.BOOL, [start, stop]), body, after)
+        code.start(body)
+        value = self.operands[node] = code.load(node.type, 0, counter)
+        self.block(node.blocks[0])
+        following = code.value(node.type, 0, f"add {'nsw' if node.type.is_signed else 'nuw'} {value}, 1")
+        code.store(following, counter)
+        again = apply(code, "lt", ir.BOOL, [following, stop])
+        tail = ""
+        if isinstance(node, simt.Rolled):
+            name = f"!{len(code.module.lines)}"
+            code.module.lines.append(f'{name} = distinct !{{{name}, !{{!"llvm.loop.unroll.disable"}}}}')
+            tail = f", !llvm.loop {name}"
+        code.terminate(f"br {again}, label %{body}, label %{after}{tail}")
+
+    # Ids
+
+    def _id(self, node: ir.Id) -> Operand:
+        code, type = self.code, node.type
+        if node.kind is ir.IdKind.SUB_GROUP:
+            builder = ir.Builder()
+            warp = builder.cast(builder.op("shr", linear_local_id(builder, self.kernel), 5), type)
+            self.block(builder.block)
+            return self._operand(warp)
+        if node.kind is ir.IdKind.LANE:
+            return self._register("laneid", type)
+        group, local = (self._register(f"{name}.{'xyz'[node.axis]}", type) for name in ("ctaid", "tid"))
+        if node.kind is not ir.IdKind.GLOBAL:
+            return local if node.kind is ir.IdKind.LOCAL else group
+        sizes = self.kernel.group
+        size = constant(type, sizes[node.axis]) if sizes else self._register(f"ntid.{'xyz'[node.axis]}", type)
+        # One launch has at most 2**31 threads along an axis.
+        first = code.value(type, 0, f"mul nuw nsw {group}, {size.text}")
+        return code.value(type, 0, f"add nuw nsw {first}, {local.text}")
+
+    def _register(self, name: str, type: ir.Type) -> Operand:
+        value = Operand(ir.U32, 0, self.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}"))
+        return apply(self.code, "cast", type, [value])

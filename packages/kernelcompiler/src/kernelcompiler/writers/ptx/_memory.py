@@ -1,0 +1,92 @@
+"""Where arguments and buffers are, and the accesses to them."""
+
+from ... import ir
+from ...passes import simt
+from ..llvm import Function, Operand, apply, type_name
+
+_STATIC_LOCAL_BYTES = 48 * 1024
+_POINTERS = {ir.Space.GLOBAL: "ptr addrspace(1)", ir.Space.LOCAL: "ptr addrspace(3)", ir.Space.PRIVATE: "ptr"}
+_GLOBAL = _POINTERS[ir.Space.GLOBAL]
+_INVARIANT = ", !invariant.load !{}"
+_ALIGNED = ", !align !{i64 16}, !noundef !{}"
+
+
+def local_bytes(kernel: ir.Kernel) -> int:
+    return sum(map(_bytes, _local_buffers(kernel)))
+
+
+def dynamic_local_bytes(kernel: ir.Kernel) -> int:
+    """What each launch must ask for. A kernel cannot declare more than 48 KiB itself."""
+    return total if (total := local_bytes(kernel)) > _STATIC_LOCAL_BYTES else 0
+
+
+def _local_buffers(kernel: ir.Kernel) -> list[ir.Buffer]:
+    return [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.LOCAL]
+
+
+def _bytes(buffer: ir.Buffer) -> int:
+    """In whole vectors, so that adjacent elements can be loaded together."""
+    return max(-(-buffer.length * buffer.element.size // 16), 1) * 16
+
+
+def block_parameter(arguments: simt.Arguments) -> str:
+    return f"{_GLOBAL} %block" if arguments.indirect else f"ptr byval([{arguments.size} x i8]) align 8 %block"
+
+
+class Memory:
+    """Emits, on entry, the params and the start of each buffer."""
+
+    def __init__(self, code: Function, lowered: simt.Lowered) -> None:
+        self.code, self.lowered = code, lowered
+        arguments = lowered.arguments
+        self.params = {
+            param: Operand(param.type, 0, self._field(type_name(param.type), offset, param.type.size))
+            for param, offset in arguments.params.items()
+        }
+        self.starts = {
+            buffer: self._field(_GLOBAL, at, 8, _ALIGNED * (buffer in lowered.aligned))
+            for buffer, (_, at) in arguments.buffers.items()
+        }
+        self._declare_local()
+        for buffer in ir.buffers(lowered.kernel):
+            if buffer.space is ir.Space.PRIVATE:
+                self.starts[buffer] = code.slot(
+                    f"[{max(buffer.length, 1)} x {type_name(buffer.element)}]", 16
+                )
+
+    def _field(self, type: str, offset: int, size: int, facts: str = "") -> str:
+        pointer, tail = (_GLOBAL, _INVARIANT) if self.lowered.arguments.indirect else ("ptr", "")
+        address = self.code.assign(f"getelementptr inbounds i8, {pointer} %block, i64 {offset}")
+        return self.code.assign(f"load {type}, {pointer} {address}, align {size}{tail}{facts}")
+
+    def _declare_local(self) -> None:
+        lines, kernel = self.code.module.lines, self.lowered.kernel
+        if dynamic := dynamic_local_bytes(kernel):
+            lines.append("@local = external addrspace(3) global [0 x i8], align 16")
+        offset = 0
+        for number, buffer in enumerate(_local_buffers(kernel)):
+            if dynamic:
+                self.starts[buffer] = self.code.assign(
+                    f"getelementptr i8, ptr addrspace(3) @local, i64 {offset}"
+                )
+                offset += _bytes(buffer)
+            else:
+                name = self.starts[buffer] = f"@local{number}"
+                lines.append(f"{name} = internal addrspace(3) global [{_bytes(buffer)} x i8] undef, align 16")
+
+    def pointer(self, buffer: ir.Buffer, offset: Operand) -> str:
+        """With its type, as an argument."""
+        kind, element = _POINTERS[buffer.space], type_name(buffer.element)
+        wide = apply(self.code, "cast", ir.I64, [offset])
+        return f"{kind} {self.code.assign(f'getelementptr {element}, {kind} {self.starts[buffer]}, {wide}')}"
+
+    def load(self, buffer: ir.Buffer, pointer: str, type: ir.Type, count: int = 0) -> Operand:
+        tail = _alignment(buffer, type, count) + _INVARIANT * (buffer in self.lowered.read_only)
+        return self.code.value(type, count, f"load {type_name(type, count)}, {pointer}{tail}")
+
+    def store(self, buffer: ir.Buffer, pointer: str, value: Operand) -> None:
+        self.code.emit(f"store {value}, {pointer}{_alignment(buffer, value.type, value.lanes)}")
+
+
+def _alignment(buffer: ir.Buffer, type: ir.Type, count: int) -> str:
+    return f", align {type.size * max(count, 1) if buffer.aligned else 1}"
