@@ -1,7 +1,11 @@
 """Taking checks off the hot path."""
 
+from typing import NamedTuple
+
 from .. import ir
-from ..signature import Example
+from ..signature import Example, Source, exact
+from .division import at_least, host_value
+from .ranges import Analysis, Assumptions, Proof, both, holds, source_of
 
 
 def assume(kernel: ir.Kernel, example: Example, may_assume: bool) -> ir.Kernel:
@@ -10,4 +14,117 @@ def assume(kernel: ir.Kernel, example: Example, may_assume: bool) -> ir.Kernel:
     With `may_assume`, what holds for the example launch counts too, and becomes guards of `example`.
     Run it on simplified code, before `lockstep`, and simplify afterwards: it leaves dead code.
     """
-    return kernel
+    kernel = _pin(kernel, example)
+    assumptions = Assumptions(example, may_assume)
+    findings = _Findings(kernel, assumptions)
+    findings.run()
+    result = _Remover(findings).kernel(kernel)
+    assumptions.add_guards()
+    return result
+
+
+def _pin(kernel: ir.Kernel, example: Example) -> ir.Kernel:
+    """Params that the kernel is specialised on anyway become constants."""
+    rewriter = ir.Rewriter()
+    for param in ir.params(kernel):
+        if ("equals", param.source) in example.guards:
+            rewriter.mapped[param] = ir.const(param.type, example[param.source])
+    return rewriter.kernel(kernel) if rewriter.mapped else kernel
+
+
+class _Division(NamedTuple):
+    natural: Proof
+    """That the dividend is not negative."""
+    positive: Proof
+    """That the divisor is positive."""
+    smaller: Proof
+    """That the dividend is below the divisor, and not negative."""
+    costly: bool
+    """Whether it is worth a guard to make it cheaper."""
+    divisor: Source | None
+    """How the host can compute a divisor that the kernel computes from params."""
+
+
+class _Findings(Analysis):
+    def __init__(self, kernel: ir.Kernel, assumptions: Assumptions) -> None:
+        super().__init__(kernel, assumptions)
+        self.checks: dict[ir.Node, Proof] = {}
+        self.divisions: dict[ir.Node, _Division] = {}
+        self.equals: dict[ir.Node, list[tuple[ir.Value, Proof]]] = {}
+        """Simpler values that a node may be equal to."""
+
+    def visit(self, node: ir.Node) -> None:
+        if isinstance(node, ir.Check):
+            self.checks[node] = self.decide(node.args[0], True)
+        elif isinstance(node, ir.Op) and node.args[0].type.is_int:
+            if node.op in ir.ops.COMPARISONS:
+                self.equals[node] = [(truth, self.decide(node, truth.value)) for truth in (ir.TRUE, ir.FALSE)]
+            elif node.op in ("min", "max"):
+                a, b = node.args if node.op == "min" else node.args[::-1]
+                self.equals[node] = [(node.args[0], self._ordered(a, b)), (node.args[1], self._ordered(b, a))]
+            elif node.op in ("floordiv", "mod"):
+                self.divisions[node] = self._division(*node.args)
+
+    def _ordered(self, small: ir.Value, large: ir.Value, gap: int = 0) -> Proof:
+        a, b = self.exact(small), self.exact(large)
+        return both(self.prove(b.polynomial - a.polynomial - gap), a.needs | b.needs)
+
+    def _division(self, a: ir.Value, b: ir.Value) -> _Division:
+        natural, positive = self.fits(a, 0, a.type.max), self.fits(b, 1, b.type.max)
+        divisor, source = self.form(b).polynomial, None
+        shifts = isinstance(b, ir.Const) and b.value.bit_count() == 1
+        costly = not shifts and not (divisor.is_uniform and self.form(a).polynomial.is_uniform)
+        if costly and divisor.is_uniform and not divisor.is_constant and not host_value(b):
+            # Clamped, because the host also computes it for launches that never get here.
+            source = exact("min", exact("max", source_of(divisor), 1), min(b.type.max, ir.I64.max))
+            positive = both(positive, self.fits(b, 1, min(b.type.max, ir.I64.max)))
+        smaller = both(natural, self._ordered(a, b, 1)) if holds(natural) else None
+        return _Division(natural, positive, smaller, costly, source)
+
+
+class _Remover(ir.Rewriter):
+    def __init__(self, findings: _Findings) -> None:
+        super().__init__()
+        self.findings, self.assumptions = findings, findings.assumptions
+        self.divisors: dict[tuple[ir.Type, Source], ir.Param] = {}
+        # Checks are worth guards, so they go first. The rest mostly makes do with what those imply.
+        insist = self.assumptions.insist
+        self.inside = {node for node, proofs in findings.indices.items() if insist(proofs.inside)}
+        self.from_end = {node for node, proofs in findings.indices.items() if insist(proofs.from_end)}
+        self.passing = {node for node, proof in findings.checks.items() if insist(proof)}
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if node in self.passing:
+            return None
+        if isinstance(node, ir.Index) and node in self.findings.indices:
+            return self._index(node)
+        if isinstance(node, ir.Op):
+            for simpler, proof in self.findings.equals.get(node, ()):
+                if self.assumptions.implies(proof):
+                    return self.value(simpler)
+            if node in self.findings.divisions:
+                return self._divide(node, self.findings.divisions[node])
+        return self.copy(node)
+
+    def _index(self, node: ir.Index) -> ir.Node | None:
+        index, length, *values = self.values(node.args)
+        if node in self.from_end:
+            return self.builder.op("add", index, length)
+        if node not in self.inside:
+            if not self.assumptions.accept(self.findings.indices[node].not_negative):
+                return self.copy(node)
+            self.builder.emit(ir.Check(self.builder.op("lt", index, length), node.site, values))
+        return index
+
+    def _divide(self, node: ir.Op, division: _Division) -> ir.Value:
+        a, b = self.values(node.args)
+        if self.assumptions.implies(division.smaller):
+            return a if node.op == "mod" else ir.const(node.type, 0)
+        rely = self.assumptions.accept if division.costly else self.assumptions.implies
+        if rely(division.natural):
+            a = at_least(self.builder, a, 0)
+        if rely(division.positive):
+            if division.divisor:
+                b = self.divisors.setdefault((b.type, division.divisor), ir.Param(b.type, division.divisor))
+            b = at_least(self.builder, b, 1)
+        return self.builder.op(node.op, a, b)

@@ -31,6 +31,11 @@ def least(value: ir.Value, depth: int = _DEPTH) -> int:
     return value.type.min
 
 
+def at_least(builder: ir.Builder, value: ir.Value, low: int) -> ir.Value:
+    """`value`, spelled so that `least` finds this bound."""
+    return value if least(value) >= low else builder.op("within", value, low, value.type.max)
+
+
 def _widens(cast: ir.Op) -> bool:
     source = cast.args[0].type
     return source.is_int and cast.type.min <= source.min and source.max <= cast.type.max
@@ -47,10 +52,11 @@ def exact_int(source: Source) -> Source:
     return source if source.kind in ("extent", "stride", "exact") else exact("int", source)
 
 
-def _host_value(value: ir.Value) -> Source | None:
+def host_value(value: ir.Value) -> Source | None:
+    """The source of a value that is no more than a `Param`."""
     value = _bare(value)
     if isinstance(value, ir.Op) and value.op == "cast" and _widens(value):
-        return _host_value(value.args[0])
+        return host_value(value.args[0])
     return exact_int(value.source) if isinstance(value, ir.Param) else None
 
 
@@ -74,7 +80,7 @@ class Division:
             if op == "mod":
                 return builder.op("and", a, b.value - 1)
             return builder.op("shr", a, b.value.bit_length() - 1)
-        source = _host_value(b) if self.magic and type is not ir.U64 else None
+        source = host_value(b) if self.magic and type is not ir.U64 else None
         if type.bits < 32:
             a, b = builder.cast(a, ir.I32), builder.cast(b, ir.I32)
         return builder.cast(self._divide(op, a, b, lows, source), type)

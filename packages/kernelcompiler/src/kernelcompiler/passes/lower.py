@@ -9,6 +9,9 @@ from .division import Division, least
 
 __all__ = ["Division", "checked_index", "expand_math", "least", "lower_integers"]
 
+# Operations that are one of several results of a library function.
+_SHARED = {"sin": ("sincos", 0), "cos": ("sincos", 1)}
+
 
 def lower_integers(kernel: ir.Kernel, *, index: bool = False, magic: bool = True) -> ir.Kernel:
     """Remove `floordiv`, `mod` and `within`, and with `index` turn each `Index` into a `Check`.
@@ -64,32 +67,44 @@ def expand_math(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
 
 @functools.cache
-def _template(op: str, types: tuple[ir.Type, ...], fastmath: bool) -> tuple[ir.Block, ir.Value]:
-    """The library's code for `op`. Its first nodes stand for the operands."""
+def _template(
+    function: str, types: tuple[ir.Type, ...], fastmath: bool
+) -> tuple[ir.Block, tuple[ir.Value, ...]]:
+    """The code of a library function, whose first nodes stand for the operands, and its results."""
     # Here, because most kernels never need the library.
     from .. import front
     from ..library import maths
 
     builder = ir.Builder()
     operands = [builder.read(ir.Var(type)) for type in types]
-    result = front.inline(builder, getattr(maths, op), operands, fastmath=fastmath)
-    assert isinstance(result, ir.Value)
-    return builder.block, result
+    result = front.inline(builder, getattr(maths, function), operands, fastmath=fastmath)
+    return builder.block, result if isinstance(result, tuple) else (result,)
 
 
 class _Math(ir.Rewriter):
     def __init__(self, builder: ir.Builder, missing: set[str], fastmath: bool) -> None:
         super().__init__(builder)
         self.missing, self.fastmath = missing, fastmath
+        self.visible: dict[tuple[object, ...], tuple[ir.Value, ...]] = {}
+
+    def block(self, block: ir.Block) -> None:
+        count = len(self.visible)
+        super().block(block)
+        while len(self.visible) > count:
+            self.visible.popitem()
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if not isinstance(node, ir.Op) or node.op not in self.missing:
             return self.copy(node)
-        block, result = _template(node.op, tuple(arg.type for arg in node.args), self.fastmath)
-        instance = _Instance(self)
-        instance.mapped.update(zip(block, self.values(node.args)))
-        instance.block(block[len(node.args) :])
-        return instance.value(result)
+        function, position = _SHARED.get(node.op, (node.op, 0))
+        key = (function, *node.args)
+        if key not in self.visible:
+            block, results = _template(function, tuple(arg.type for arg in node.args), self.fastmath)
+            instance = _Instance(self)
+            instance.mapped.update(zip(block, self.values(node.args)))
+            instance.block(block[len(node.args) :])
+            self.visible[key] = instance.values(results)
+        return self.visible[key][position]
 
 
 class _Instance(_Math):

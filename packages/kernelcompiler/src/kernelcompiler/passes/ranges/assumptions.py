@@ -1,0 +1,212 @@
+"""What proofs need from the launch, and the guards that make the host check it."""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from ... import ir
+from ...signature import Example, Source, exact
+from .polynomials import Atom, Interval, Polynomial
+
+# Most needs only rule out overflow. One range per number covers them all, for any ordinary launch.
+_MODEST = 1 << 29
+_UNBOUNDED = (-(1 << 256), 1 << 256)
+_MAX_REFUSALS = 4
+_MAX_COMPARED = 32
+
+
+class Need:
+    """That a uniform polynomial is not negative; or, with none, whatever a loop's invariant `rests_on`."""
+
+    __slots__ = ("holds", "polynomial", "rests_on")
+
+    def __init__(self, polynomial: Polynomial | None = None, holds: bool = True) -> None:
+        self.polynomial, self.holds = polynomial, holds
+        self.rests_on: Needs = NOTHING
+
+
+Needs: TypeAlias = frozenset[Need]
+Proof: TypeAlias = Needs | None
+"""What a claim needs, which the example may or may not meet. None if there is no proof at all."""
+
+NOTHING: Needs = frozenset()
+
+
+def both(a: Proof, b: Proof) -> Proof:
+    return None if a is None or b is None else a | b
+
+
+def holds(proof: Proof) -> bool:
+    """Whether the claim is proved for the example launch."""
+    return proof is not None and all(need.holds for need in proof)
+
+
+def cost(needs: Needs) -> int:
+    return sum(need.polynomial is not None if need.holds else 1000 for need in needs)
+
+
+def cheaper(a: Proof, b: Proof) -> Proof:
+    return a if b is None or (a is not None and cost(a) <= cost(b)) else b
+
+
+def source_of(polynomial: Polynomial) -> Source | int:
+    """How the host computes a uniform polynomial."""
+    sums: tuple[list[Source | int], list[Source | int]] = ([], [])
+    for monomial in sorted(polynomial.terms, key=lambda monomial: [atom.rank for atom in monomial]):
+        factor = polynomial.terms[monomial]
+        parts: list[Source | int] = [atom.source for atom in monomial if atom.source]
+        sums[factor < 0].append(
+            _combine("mul", parts if parts and abs(factor) == 1 else [*parts, abs(factor)])
+        )
+    added = _combine("add", sums[0] or [0])
+    return exact("sub", added, _combine("add", sums[1])) if sums[1] else added
+
+
+def _combine(op: str, operands: list[Source | int]) -> Source | int:
+    return functools.reduce(lambda a, b: exact(op, a, b), operands)
+
+
+class Assumptions:
+    """Offers needs to proofs, collects those of the proofs that get used, and makes guards of them."""
+
+    def __init__(self, example: Example, allowed: bool) -> None:
+        self.example, self.allowed = example, allowed
+        self._atoms: dict[Source, Atom] = {}
+        self._needs: dict[Polynomial, Need] = {}
+        self._least: dict[Polynomial, int] = {}
+        """For polynomials with no constant term, the least value that the guards will let through."""
+        self._intervals: dict[Atom, Interval] = {}
+        self._refusals = 0
+
+    def atom(self, param: ir.Param) -> Atom:
+        source = param.source
+        if type(self.example[source]) is not int:
+            source = exact("int", source)
+        if source not in self._atoms:
+            low, high = 0 if source.kind == "extent" else param.type.min, param.type.max
+            if guard := self.example.guards.get(("between", source)):
+                low, high = max(low, guard.expected[0]), min(high, guard.expected[1])
+            self._atoms[source] = Atom(low, high, source)
+        return self._atoms[source]
+
+    def derived(self, low: int, high: int, source: Source) -> Atom:
+        """An atom that the host computes. Its interval need only be right where the kernel does too."""
+        atom = Atom(low, high, source)
+        self._intervals[atom] = _UNBOUNDED
+        return atom
+
+    def _value(self, polynomial: Polynomial) -> int:
+        return sum(
+            factor * math.prod(self.example[atom.source] for atom in monomial if atom.source)
+            for monomial, factor in polynomial.terms.items()
+        )
+
+    def suppose(self, claim: Polynomial) -> Proof:
+        """What it takes for a uniform polynomial not to be negative."""
+        if not self.allowed:
+            return None
+        if claim.offset > 2 * _MODEST and (len(claim.terms) > 2 or len(claim.atoms) > 1):
+            if (needs := self._modest(claim)) is not None:
+                return needs
+        if abs(self._value(claim) - claim.offset) >= ir.I64.max:  # Hosts compute in int64.
+            return None
+        return frozenset((self._need(claim),))
+
+    def _modest(self, claim: Polynomial) -> Proof:
+        box = {
+            atom: (max(atom.interval[0], -_MODEST), min(atom.interval[1], _MODEST)) for atom in claim.atoms
+        }
+        if any(low > high for low, high in box.values()) or claim.interval(box)[0] < 0:
+            return None
+        sides = (Polynomial.of(atom) * sign + _MODEST for atom in box for sign in (1, -1))
+        needs = frozenset(self._need(side) for side in sides if side.interval()[0] < 0)
+        return needs if holds(needs) else None
+
+    def _need(self, claim: Polynomial) -> Need:
+        if claim not in self._needs:
+            self._needs[claim] = Need(claim, self._value(claim) >= 0)
+        return self._needs[claim]
+
+    def accept(self, proof: Proof) -> bool:
+        """Rely on a proof, if it holds for the example."""
+        if proof is None or not holds(proof):
+            return False
+        for claim in _claims(proof):
+            self._require(claim)
+        return True
+
+    def insist(self, proof: Proof) -> bool:
+        """Like `accept`. If the example falls short, keep this version from launches that would not."""
+        if self.accept(proof):
+            return True
+        unmet = [need.polynomial for need in proof or () if not need.holds and need.polynomial]
+        if unmet and self._refusals < _MAX_REFUSALS:
+            opposite = -min(unmet, key=self._value) - 1
+            # A need for an immense array is no near miss.
+            if opposite.offset <= _MODEST and not self._is_implied(opposite):
+                self._refusals += 1
+                self._require(opposite)
+        return False
+
+    def implies(self, proof: Proof) -> bool:
+        """Whether a proof needs no more than has been accepted."""
+        return proof is not None and holds(proof) and all(map(self._is_implied, _claims(proof)))
+
+    def interval(self, atom: Atom) -> Interval:
+        """The range of a param's atom, given what has been accepted."""
+        return self._intervals.get(atom, atom.interval)
+
+    def _require(self, claim: Polynomial) -> None:
+        varying, least = claim - claim.offset, -claim.offset
+        self._least[varying] = max(least, self._least.get(varying, least))
+        if atom := _lone_atom(varying):
+            low, high = self.interval(atom)
+            rising = varying.terms[atom,] > 0
+            self._intervals[atom] = (max(low, least), high) if rising else (low, min(high, -least))
+
+    def _is_implied(self, claim: Polynomial) -> bool:
+        least = self._least.get(claim - claim.offset)
+        return (least is not None and least >= -claim.offset) or claim.interval(self._intervals)[0] >= 0
+
+    def _essential(self) -> list[Polynomial]:
+        """The accepted claims, less those that follow from single atoms' ranges and one other claim."""
+        lone, kept = [], list[Polynomial]()
+        for varying, least in self._least.items():
+            claim = varying - least
+            if _lone_atom(varying):
+                lone.append(claim)
+            elif not any(self._follows(claim, other) for other in [Polynomial({}), *kept[-_MAX_COMPARED:]]):
+                recent = kept[-_MAX_COMPARED:]
+                kept[-_MAX_COMPARED:] = [
+                    *(other for other in recent if not self._follows(other, claim)),
+                    claim,
+                ]
+        return lone + kept
+
+    def _follows(self, claim: Polynomial, other: Polynomial) -> bool:
+        return (claim - other).interval(self._intervals)[0] >= 0
+
+    def add_guards(self) -> None:
+        for claim in self._essential():
+            varying = claim - claim.offset
+            # One sign for a polynomial and its negation, so that both bounds share a guard.
+            rising = varying.terms[max(varying.terms, key=lambda key: [atom.rank for atom in key])] > 0
+            source = source_of(varying if rising else -varying)
+            assert isinstance(source, Source)
+            low, high = (-claim.offset, ir.I64.max) if rising else (ir.I64.min, claim.offset)
+            self.example.guard("between", source, (max(low, ir.I64.min), min(high, ir.I64.max)))
+
+
+def _lone_atom(varying: Polynomial) -> Atom | None:
+    (monomial, factor), *others = varying.terms.items()
+    return monomial[0] if not others and len(monomial) == 1 and abs(factor) == 1 else None
+
+
+def _claims(needs: Needs) -> Iterable[Polynomial]:
+    seen, pending = set(needs), list(needs)
+    while pending:
+        further = pending.pop().rests_on - seen
+        seen |= further
+        pending += further
+    return [need.polynomial for need in seen if need.polynomial]

@@ -1,0 +1,328 @@
+"""Walking a kernel in order, with the facts that hold for a live item at each point."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import kernelinterface as ki
+
+from ... import ir
+from .assumptions import NOTHING, Assumptions, Need, Proof, both, holds
+from .polynomials import Atom, Polynomial
+from .prover import MAX_CASE_FACTS, Case, Fact
+from .values import Flag, Form, Merged, Values, one_of, unknown
+
+_MAX_EXTENT = 1 << 62
+_MAX_ROUNDS = 4
+_MAX_CASES = 8
+
+State: TypeAlias = dict[ir.Var, Form | Flag]
+Guess: TypeAlias = Callable[[Polynomial, Polynomial, Polynomial], Polynomial]
+
+# Candidate invariants: what is not negative, from a variable's value, its value on entry, and the trip count.
+_GUESSES: dict[str, Guess] = {
+    "not below -1": lambda now, entry, trips: now + 1,
+    "not negative": lambda now, entry, trips: now,
+    "rises": lambda now, entry, trips: now - entry,
+    "falls": lambda now, entry, trips: entry - now,
+    "counts": lambda now, entry, trips: entry + trips - now,
+}
+
+
+class Path(NamedTuple):
+    """One way to reach the end of a construct."""
+
+    state: State
+    facts: list[Fact]
+    """Those learned since the construct began."""
+
+
+class Invariant(NamedTuple):
+    var: ir.Var
+    guess: str
+    entry: Polynomial
+    need: Need
+
+
+class IndexProofs(NamedTuple):
+    """What is known about an `Index` of i and n."""
+
+    inside: Proof = None
+    """0 <= i < n"""
+    from_end: Proof = None
+    """-n <= i < 0"""
+    not_negative: Proof = None
+
+
+class Analysis(Values):
+    """Calls `visit` ahead of each node, when it can ask for proofs about the node's operands.
+
+    A loop's body is walked until its invariants stand, so only the last visit to a node counts. Proofs
+    must not be accepted before `run` has returned.
+    """
+
+    def __init__(self, kernel: ir.Kernel, assumptions: Assumptions) -> None:
+        super().__init__(assumptions)
+        self.kernel = kernel
+        self.indices: dict[ir.Index, IndexProofs] = {}
+        self._state: State = {}
+        self._assigned: dict[ir.Node, dict[ir.Var, list[ir.Value]]] = {}
+        self._starts: dict[ir.Node, int] = {}
+        self._exits: dict[ir.Node, dict[ir.Node, Path]] = {}
+        self._refuted: set[tuple[ir.Node, ir.Var, str]] = set()
+
+    def visit(self, node: ir.Node) -> None:
+        pass
+
+    def run(self) -> None:
+        self._find_assignments(self.kernel.body)
+        self._define_ids()
+        self._block(self.kernel.body)
+
+    def _find_assignments(self, block: ir.Block) -> dict[ir.Var, list[ir.Value]]:
+        found = defaultdict(list)
+        for node in block:
+            if isinstance(node, ir.Assign) and not node.var.type.is_float:
+                found[node.var].append(node.args[0])
+            elif node.blocks:
+                self._assigned[node] = self._find_assignments([n for nested in node.blocks for n in nested])
+                for var, values in self._assigned[node].items():
+                    found[var] += values
+        return found
+
+    def _define_ids(self) -> None:
+        group = self.kernel.group
+        for axis in range(3):
+            extent = Polynomial.of(1)
+            if axis < len(self.kernel.extents):
+                extent = self.form(self.kernel.extents[axis]).polynomial
+            for atom in extent.atoms:
+                atom.interval = max(atom.interval[0], 1), max(1, min(atom.interval[1], _MAX_EXTENT))
+            if group is None:
+                position = Polynomial.of(Atom(0, max(extent.interval()[1] - 1, 0)))
+            else:
+                position = self._define_group(group, axis, extent)
+            self.ids[ir.IdKind.GLOBAL, axis] = position
+            self.learn([Fact(extent - 1 - position)])
+        if group is not None:
+            self.ids[ir.IdKind.SUB_GROUP, 0] = Polynomial.of(Atom(0, group.x * group.y * group.z - 1))
+            self.ids[ir.IdKind.LANE, 0] = Polynomial.of(Atom(0, ir.U64.bits - 1))
+
+    def _define_group(self, group: ki.Dim3, axis: int, extent: Polynomial) -> Polynomial:
+        size = group[axis]
+        number = Polynomial.of(Atom(0, max(extent.interval()[1] - 1, 0) // size))
+        local = Polynomial.of(Atom(0, size - 1) if size > 1 else 0)
+        self.ids[ir.IdKind.GROUP, axis], self.ids[ir.IdKind.LOCAL, axis] = number, local
+        if size > 1 and not extent.is_constant:
+            if self.kernel.padded:
+                last = self.quotient(extent - 1, Polynomial.of(size), NOTHING, ir.I64).polynomial
+                self.learn([Fact(last - number)])
+            else:
+                self.learn([Fact(extent - (number + 1) * size)])
+        return number * size + local
+
+    def _block(self, block: ir.Block) -> bool:
+        """Whether its end can be reached."""
+        for node in block:
+            self.visit(node)
+            if isinstance(node, ir.Op):
+                if node.type.is_int:
+                    self.define(node)
+            elif node.blocks:
+                if not self._construct(node):
+                    return False
+            elif isinstance(node, ir.Leave):
+                self._exits[node.target][node] = self._path(node.target)
+                return False
+            elif isinstance(node, ir.Return):
+                return False
+            else:
+                self._statement(node)
+        return True
+
+    def _statement(self, node: ir.Node) -> None:
+        if isinstance(node, ir.Assign) and not node.var.type.is_float:
+            value = node.args[0]
+            known = self.exact(value) if value.type.is_int else self._flag(value)
+            self._state[node.var] = value if known is None else known
+        elif isinstance(node, ir.Read) and not node.type.is_float:
+            known = self._state.get(node.var)
+            if isinstance(known, Form):
+                self.forms[node] = known
+            elif node.type.is_int:
+                self.forms[node] = unknown(node.type)
+            else:
+                self.flags[node] = known
+        elif isinstance(node, ir.Check):
+            self.learn(self.consequences(node.args[0], True))
+        elif isinstance(node, ir.Index):
+            self.indices[node], self.forms[node] = self._index(node)
+        elif isinstance(node, ir.Count):
+            self.forms[node] = Form(Polynomial.of(Atom(0, ir.I32.max)))
+        elif isinstance(node, ir.Value) and node.type.is_int:
+            self.forms[node] = unknown(node.type)
+
+    def _index(self, node: ir.Index) -> tuple[IndexProofs, Form]:
+        (i, needs, _), length = self.form(node.args[0]), self.exact(node.args[1])
+        n, needs = length.polynomial, needs | length.needs
+        # A polynomial that is in range cannot have wrapped, so it need not be known to be exact.
+        above = both(self.prove(i), needs)
+        inside = None if above is None else both(above, self.prove(n - 1 - i))
+        if inside is not None and holds(inside):
+            return IndexProofs(inside), Form(i, inside)
+        if not holds(above) and holds(negative := both(self.prove(-i - 1), needs)):
+            from_end = both(negative, self.prove(i + n))
+            if from_end is not None and holds(from_end):
+                return IndexProofs(from_end=from_end), Form(i + n, from_end)
+            return IndexProofs(inside, from_end), self._somewhere(length, node.type)
+        if holds(above) and (form := self.at_least(node.args[0], 0)):
+            self.learn([Fact(n - 1 - form.polynomial, form.needs | length.needs)])
+            return IndexProofs(inside, not_negative=form.needs), form
+        return IndexProofs(inside), self._somewhere(length, node.type)
+
+    def _somewhere(self, length: Form, type: ir.Type) -> Form:
+        atom = Atom(
+            0, type.max - 1 if length.needs else max(0, min(type.max, length.polynomial.interval()[1]) - 1)
+        )
+        self.learn([Fact(length.polynomial - 1 - Polynomial.of(atom), length.needs, atom)])
+        return Form(Polynomial.of(atom))
+
+    # Control flow
+
+    def _path(self, construct: ir.Node) -> Path:
+        return Path(self._state.copy(), self.facts[self._starts[construct] :])
+
+    def _construct(self, node: ir.Node) -> bool:
+        self._starts[node], self._exits[node] = len(self.facts), {}
+        if isinstance(node, ir.If):
+            paths = list(self._branches(node))
+        elif isinstance(node, ir.Scope):
+            paths = [self._path(node)] if self._block(node.blocks[0]) else []
+        else:
+            paths = self._loop(node)
+        self.forget(self._starts[node])
+        paths += self._exits.pop(node).values()
+        if paths:
+            self._merge(node, paths)
+        return bool(paths)
+
+    def _branches(self, node: ir.If) -> Iterator[Path]:
+        before = self._state
+        for block, truth in zip(node.blocks, (True, False)):
+            self._state = before.copy()
+            self.learn(self.consequences(node.args[0], truth))
+            if self._block(block):
+                yield self._path(node)
+            self.forget(self._starts[node])
+
+    def _merge(self, node: ir.Node, paths: list[Path]) -> None:
+        shared = 0
+        for facts in zip(*(path.facts for path in paths)):
+            if any(fact is not facts[0] for fact in facts):
+                break
+            shared += 1
+        self.learn(paths[0].facts[:shared])
+        self._state = paths[0].state.copy()
+        own = [path.facts[shared : shared + MAX_CASE_FACTS] for path in paths]
+        for var in self._assigned[node]:
+            known = [path.state.get(var) for path in paths]
+            if all(each is known[0] for each in known):
+                continue
+            forms = [each for each in known if isinstance(each, Form)]
+            if var.type is ir.BOOL:
+                self._state[var] = Merged(
+                    tuple((k, f) for k, f in zip(known, own) if not isinstance(k, Form))
+                )
+            elif len(forms) == len(paths) <= _MAX_CASES:
+                self._state[var] = one_of(
+                    [Case(*form[:2], facts) for form, facts in zip(forms, own)], var.type
+                )
+            else:
+                self._state[var] = unknown(var.type)
+
+    def _loop(self, node: ir.Node) -> list[Path]:
+        """Guess invariants, walk the body, and drop those that it does not keep, until all stand."""
+        before, limits = self._state, [self.exact(arg) for arg in node.args]
+        for attempt in range(_MAX_ROUNDS + 1):
+            self.forget(self._starts[node])
+            self._state = {var: known for var, known in before.items() if var not in self._assigned[node]}
+            self._state |= {var: unknown(var.type) for var in self._assigned[node] if var.type.is_int}
+            invariants = list(self._guess(node, before)) if attempt < _MAX_ROUNDS else []
+            self._suppose([each for each in invariants if each.guess != "counts"], Polynomial.of(0))
+            finished = [self._path(node)] if isinstance(node, ir.For) else []
+            trips = self._enter(node, *limits) if isinstance(node, ir.For) else Polynomial.of(0)
+            self._suppose([each for each in invariants if each.guess == "counts"], trips)
+            if not self._block(node.blocks[0]) or all(
+                [self._is_kept(node, each, trips) for each in invariants]
+            ):
+                break
+        return finished
+
+    def _enter(self, node: ir.For, start: Form, stop: Form) -> Polynomial:
+        """Defines the loop's value, and gives the number of iterations before this one."""
+        low = node.type.min if start.needs else max(node.type.min, start.polynomial.interval()[0])
+        high = node.type.max if stop.needs else min(node.type.max, stop.polynomial.interval()[1])
+        value = Polynomial.of(Atom(low, max(low, high - 1)))
+        self.forms[node] = Form(value)
+        if start.needs or not start.polynomial.is_constant:
+            self.learn([Fact(value - start.polynomial, start.needs)])
+        if stop.needs or not stop.polynomial.is_constant:
+            self.learn([Fact(stop.polynomial - 1 - value, stop.needs)])
+        return value - start.polynomial
+
+    def _guess(self, node: ir.Node, before: State) -> Iterator[Invariant]:
+        for var, values in self._assigned[node].items():
+            if not isinstance(entry := before.get(var), Form):
+                continue
+            for guess in _likely(var, values, isinstance(node, ir.For)):
+                if (node, var, guess) in self._refuted:
+                    continue
+                claim = _GUESSES[guess](entry.polynomial, entry.polynomial, Polynomial.of(0))
+                proof = both(self.prove(claim), entry.needs)
+                if guess == "counts":
+                    proof = both(proof, self.exact(node.args[0]).needs)
+                if proof is not None and holds(proof):
+                    need = Need()
+                    need.rests_on = proof
+                    yield Invariant(var, guess, entry.polynomial, need)
+
+    def _claim(self, invariant: Invariant, trips: Polynomial) -> Form:
+        now = self._state.get(invariant.var)
+        now = now if isinstance(now, Form) else unknown(invariant.var.type)
+        return Form(_GUESSES[invariant.guess](now.polynomial, invariant.entry, trips), now.needs)
+
+    def _suppose(self, invariants: list[Invariant], trips: Polynomial) -> None:
+        for invariant in invariants:
+            now = self._state[invariant.var]
+            assert isinstance(now, Form)
+            claim = self._claim(invariant, trips).polynomial
+            self.learn([Fact(claim, frozenset((invariant.need,)), now.polynomial.atoms[0])])
+
+    def _is_kept(self, node: ir.Node, invariant: Invariant, trips: Polynomial) -> bool:
+        claim = self._claim(invariant, trips + 1)
+        proof = both(self.prove(claim.polynomial), claim.needs)
+        if proof is not None and holds(proof):
+            invariant.need.rests_on |= proof
+            return True
+        self._refuted.add((node, invariant.var, invariant.guess))
+        return False
+
+
+def _likely(var: ir.Var, values: list[ir.Value], counted: bool) -> tuple[str, ...]:
+    """The guesses worth a walk of the loop's body."""
+    steps = {_step(var, value) for value in values}
+    if steps == {1} and counted:
+        return ("rises", "counts")
+    if all(step is not None and step > 0 for step in steps):
+        return ("rises",)
+    if all(step is not None and step < 0 for step in steps):
+        return ("not below -1", "not negative", "falls")
+    selects = counted and any(isinstance(value, ir.Op) and value.op == "select" for value in values)
+    return ("not negative", "rises", "falls", *(("counts",) if selects else ()))
+
+
+def _step(var: ir.Var, value: ir.Value) -> int | None:
+    match value:
+        case ir.Op(op="add", args=(ir.Read(var=read), ir.Const(value=step))) if read is var:
+            return var.type.signed.wrap(step)
+    return None

@@ -1,0 +1,169 @@
+"""Proving that a polynomial is not negative, by replacing one atom after another by its bounds."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from .assumptions import NOTHING, Assumptions, Needs, Proof, both, cheaper, cost
+from .polynomials import Atom, Polynomial
+
+ONE = Polynomial.of(1)
+
+# These keep each proof's time constant. Running out only ever loses a proof.
+_MAX_STEPS = 120
+_MAX_DEPTH = 14
+_MAX_BOUNDS = 6
+MAX_CASE_FACTS = 24
+
+
+class Bound(NamedTuple):
+    """`rest + scale * atom >= 0` for a lower bound, and `rest - scale * atom >= 0` for an upper one."""
+
+    atom: Atom
+    upper: bool
+    scale: Polynomial
+    """At least 1."""
+    rest: Polynomial
+    fact: "Fact"
+
+
+class Fact:
+    """That `claim` is not negative, given `needs`.
+
+    A fact that defines an atom only bounds that one, whose factor must be `scale` or its negation.
+    """
+
+    __slots__ = ("bounds", "claim", "needs")
+
+    def __init__(
+        self, claim: Polynomial, needs: Needs = NOTHING, defines: Atom | None = None, scale: Polynomial = ONE
+    ) -> None:
+        self.claim, self.needs = claim, needs
+        self.bounds: list[Bound] = []
+        uniform = claim.is_uniform
+        for atom in (defines,) if defines else claim.atoms:
+            factor, rest = claim.split(atom)
+            if defines and not factor.is_constant:
+                self.bounds.append(Bound(atom, factor != scale, scale, rest, self))
+            elif factor.is_constant and factor.offset and (uniform or not atom.source):
+                self.bounds.append(
+                    Bound(atom, factor.offset < 0, Polynomial.of(abs(factor.offset)), rest, self)
+                )
+
+
+class Case(NamedTuple):
+    """One of the values that an atom can have, and what is known when it does."""
+
+    value: Polynomial
+    needs: Needs
+    facts: Sequence[Fact]
+
+
+class Prover:
+    def __init__(self, assumptions: Assumptions) -> None:
+        self.assumptions = assumptions
+        self.facts: list[Fact] = []
+        """What holds at the current point, oldest first."""
+        self._steps = 0
+
+    def learn(self, facts: Iterable[Fact]) -> None:
+        for fact in facts:
+            self.facts.append(fact)
+            for bound in fact.bounds:
+                bound.atom.bounds[bound.upper].append(bound)
+
+    def forget(self, count: int) -> None:
+        """Keep only the first `count` facts."""
+        while len(self.facts) > count:
+            for bound in self.facts.pop().bounds:
+                bound.atom.bounds[bound.upper].pop()
+
+    def prove(self, claim: Polynomial) -> Proof:
+        """The cheapest proof found that `claim` is not negative."""
+        self._steps = _MAX_STEPS
+        return self._prove(claim, (), 0)
+
+    def between(self, value: Polynomial, low: int, high: int) -> Proof:
+        least, most = value.interval()
+        below = NOTHING if most <= high else self.prove(-value + high)
+        return below if below is None or least >= low else both(below, self.prove(value - low))
+
+    def _prove(self, claim: Polynomial, used: tuple[Fact, ...], depth: int) -> Proof:
+        low, high = claim.interval()
+        if low >= 0:
+            return NOTHING
+        if high < 0 or depth > _MAX_DEPTH:
+            return None
+        self._steps -= 1
+        best = None
+        for proof in self._attempts(claim.reduced(), used, depth + 1):
+            best = cheaper(best, proof)
+            if self._steps <= 0 or (best is not None and not cost(best)):
+                break
+        return best
+
+    def _attempts(self, claim: Polynomial, used: tuple[Fact, ...], depth: int) -> Iterator[Proof]:
+        atoms = claim.atoms
+        if atoms[0].source:
+            yield self.assumptions.suppose(claim)
+            for atom in atoms:
+                if atom.bounds[0] or atom.bounds[1]:
+                    yield from self._eliminate(claim, atom, used, depth)
+        elif self._steps > 0:
+            yield from self._eliminate(claim, atoms[0], used, depth)
+
+    def _eliminate(
+        self, claim: Polynomial, atom: Atom, used: tuple[Fact, ...], depth: int
+    ) -> Iterator[Proof]:
+        factor, rest = claim.split(atom)
+        upper, sign = self._sign(factor, used, depth)
+        if sign is not None:
+            size = -factor if upper else factor
+            again = atom in factor.atoms
+            for bound in _shortlist(atom.bounds[upper]):
+                if bound.fact not in used:
+                    proof = self._prove(
+                        _combine(size, rest, bound), used if again else (*used, bound.fact), depth
+                    )
+                    yield both(proof, sign | bound.fact.needs)
+        if atom.cases:
+            yield self._by_cases(atom, factor, rest, used, depth)
+        if sign is not None and not atom.source:
+            yield both(self._prove(rest + factor * atom.interval[upper], used, depth), sign)
+
+    def _sign(self, factor: Polynomial, used: tuple[Fact, ...], depth: int) -> tuple[bool, Proof]:
+        """Whether `factor` is taken to be at most 0, rather than at least 0, and the proof of that."""
+        if factor.is_constant:
+            return factor.offset < 0, NOTHING
+        positive = self._prove(factor, used, depth)
+        if positive == NOTHING:
+            return False, positive
+        best = cheaper(positive, self._prove(-factor, used, depth))
+        return best is not positive, best
+
+    def _by_cases(
+        self, atom: Atom, factor: Polynomial, rest: Polynomial, used: tuple[Fact, ...], depth: int
+    ) -> Proof:
+        total: Proof = NOTHING
+        for case in atom.cases:
+            count = len(self.facts)
+            self.learn(case.facts)
+            proof = both(self._prove(rest + factor * case.value, used, depth), case.needs)
+            self.forget(count)
+            if proof != NOTHING and case.facts and (first := case.facts[0]).claim.is_uniform:
+                proof = cheaper(proof, both(self._prove(-first.claim - 1, used, depth), first.needs))
+            if (total := both(total, proof)) is None:
+                break
+        return total
+
+
+def _shortlist(bounds: list[Bound]) -> list[Bound]:
+    """The newest, which the code nearby tested for a reason, and the two that came with the atom."""
+    return (bounds if len(bounds) <= _MAX_BOUNDS else bounds[:2] + bounds[2 - _MAX_BOUNDS :])[::-1]
+
+
+def _combine(size: Polynomial, rest: Polynomial, bound: Bound) -> Polynomial:
+    """Without the bound's atom, a claim that implies `rest +- size * atom >= 0`."""
+    if size == bound.scale:
+        return rest - bound.rest
+    # An integer that is above -1 is not negative, which is worth scale - 1.
+    return bound.scale * (rest + 1) - size * bound.rest - 1
