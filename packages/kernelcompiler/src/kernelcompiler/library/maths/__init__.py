@@ -1,0 +1,18 @@
+"""Every member of `ir.ops.MATH`, for float32 and float64, in the kernel language.
+
+The code is made for SIMD lanes: selects on the common path, a real branch around what is rare, no tables
+in memory, and no float64 in the float32 functions. Special values are those of C99.
+"""
+
+from ._exact import fmod, from_half, ldexp, remainder, to_half
+from ._exponentials import cosh, exp, exp2, expm1, sinh, tanh
+from ._logarithms import acosh, asinh, atanh, log, log1p, log2, log10
+from ._powers import cbrt, hypot, pow
+from ._special import erf, erfc, lgamma, tgamma
+from ._trigonometry import acos, asin, atan, atan2, sincos, tan
+
+__all__ = [
+    *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cosh", "erf", "erfc", "exp"),
+    *("exp2", "expm1", "fmod", "from_half", "hypot", "ldexp", "lgamma", "log", "log10", "log1p", "log2"),
+    *("pow", "remainder", "sincos", "sinh", "tan", "tanh", "tgamma", "to_half"),
+]
