@@ -79,7 +79,7 @@ def check(device: Device, *tables: Table, **options: Any) -> None:
     outs, mistyped = device.get((outs, mistyped))
     results = [(table, k) for table in usable for k in range(len(table.results))]
     problems = [
-        table.problem(k, outs[code][row], mistyped[row].any())  # type: ignore[index]
+        table.problem(k, outs[code][row], mistyped[row].any())
         for row, ((table, k), code) in enumerate(zip(results, codes))
     ]
     if any(problems):

@@ -21,7 +21,7 @@ def seven(out):
 
 
 def python(backend, code, *flags, script=None, **options):
-    """Run `code` in a new interpreter, with `backend` and a one-element `out` defined, and give its output."""
+    """The output of `code` in a new interpreter, with `backend` and a one-element `out` defined."""
     code = (
         "import numpy as np, kernelinterface as ki\n"
         f"backend = ki.backend({backend.name!r}, **{dict(backend.options)!r})\n"

@@ -168,12 +168,9 @@ def read_field(out, tally):
 
 
 def test_a_field_that_was_set_between_launches_takes_effect(device):
-    tally, out = Tally(device.put([1, 2]), 0), device.output(1)
-    for tally.total, tally.count, expected in [
-        (tally.total, 0, 1),
-        (tally.total, 1, 2),
-        (device.put([7, 8]), 1, 8),
-    ]:
+    tally, out = Tally(None), device.output(1)
+    for total, count, expected in [([1, 2], 0, 1), ([1, 2], 1, 2), ([7, 8], 1, 8)]:
+        tally.total, tally.count = device.put(total), count
         device.run(read_field, out, tally)
         device.expect(out, [expected])
 
