@@ -11,6 +11,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from kernelcompiler.runtime import cache
+from kernelcompiler.writers.llvm import pipeline
 
 # LLVM's state is shared, and a child process must not inherit it half changed.
 _lock = threading.RLock()
@@ -61,24 +62,16 @@ def _linker() -> Any:
 
 
 def _optimise(module: Any, machine: Any) -> None:
-    options = llvm.create_pipeline_tuning_options(2)
-    options.loop_vectorization = options.slp_vectorization = False
-    builder = llvm.create_pass_builder(machine, options)
-    _run_passes(builder.getModulePassManager(), module, builder)
+    pipeline.optimise(module, machine)
 
 
 def _tidy(module: Any, machine: Any) -> None:
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
-    _run_passes(passes, module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
-
-
-def _run_passes(passes: Any, module: Any, builder: Any) -> None:
-    passes.run(module, builder)
-    # llvmlite's own `close` of a pass manager frees nothing.
-    llvm.newpassmanagers.NewPassManager._dispose(passes)
-    passes.detach()
+    pipeline.run_passes(
+        passes, module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
+    )
 
 
 def _emit(text: str, level: int, output: Callable[[Any, Any], Any]) -> Any:
