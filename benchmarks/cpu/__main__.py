@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 from .. import chart, harness, workloads
-from . import race
+from . import abstraction, race, scaling, small, startup
 
 _SETS = {"standard": workloads.STANDARD, "plain": workloads.PLAIN, "unlike": workloads.UNLIKE}
-_STUDIES = {}
+_STUDIES = {"abstraction": abstraction, "launch": small, "startup": startup, "scaling": scaling}
 
 
 def _parse() -> argparse.Namespace:
@@ -79,9 +79,9 @@ def main() -> int:
     options = _parse()
     names = [n for n in workloads.ALL if any(n in _SETS.get(what, (what,)) for what in options.what)]
     succeeded = _race_and_show(names, options) if names else True
-    for section, study in _STUDIES.items():
+    for section, module in _STUDIES.items():
         if section in options.what:
-            _show(section, f"{study()}\n\n{harness.processor()}.", options)
+            _show(section, f"{module.study(options.peers)}\n\n{harness.processor()}.", options)
     return 0 if succeeded else 1
 
 
