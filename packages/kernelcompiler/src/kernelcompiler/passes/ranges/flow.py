@@ -252,10 +252,11 @@ class Analysis(Values):
             finished = [self._path(node)] if isinstance(node, ir.For) else []
             trips = self._enter(node, *limits) if isinstance(node, ir.For) else Polynomial.of(0)
             self._suppose([each for each in invariants if each.guess == "counts"], trips)
-            if not self._block(node.blocks[0]) or all(
-                [self._is_kept(node, each, trips) for each in invariants]
-            ):
+            repeats = self._block(node.blocks[0])
+            broken = [each for each in invariants if repeats and not self._is_kept(each, trips)]
+            if not broken:
                 break
+            self._refuted.update((node, each.var, each.guess) for each in broken)
         return finished
 
     def _enter(self, node: ir.For, start: Form, stop: Form) -> Polynomial:
@@ -298,13 +299,12 @@ class Analysis(Values):
             claim = self._claim(invariant, trips).polynomial
             self.learn([Fact(claim, frozenset((invariant.need,)), now.polynomial.atoms[0])])
 
-    def _is_kept(self, node: ir.Node, invariant: Invariant, trips: Polynomial) -> bool:
+    def _is_kept(self, invariant: Invariant, trips: Polynomial) -> bool:
         claim = self._claim(invariant, trips + 1)
         proof = both(self.prove(claim.polynomial), claim.needs)
         if proof is not None and holds(proof):
             invariant.need.rests_on |= proof
             return True
-        self._refuted.add((node, invariant.var, invariant.guess))
         return False
 
 
