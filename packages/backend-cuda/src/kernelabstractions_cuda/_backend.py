@@ -10,11 +10,11 @@ import numpy as np
 from cuda.bindings import driver
 
 import kernelinterface as ki
-from kernelcompiler import Target
+from kernelcompiler import Example, Target, ir
 from kernelcompiler.passes import simt
 from kernelcompiler.runtime.backend import QueuedBackend
 from kernelcompiler.runtime.memory import Borrowed, Memory
-from kernelcompiler.runtime.program import conclude
+from kernelcompiler.runtime.program import QueuedProgram, conclude
 from kernelcompiler.runtime.queue import Event, HostArray
 from kernelcompiler.writers import ptx
 
@@ -73,6 +73,9 @@ class CudaBackend(QueuedBackend[Stream]):
             self.threads.queue.follow(event.marker)
         else:
             event.wait()
+
+    def build(self, kernel: ir.Kernel, example: Example) -> QueuedProgram:
+        return super().build(ptx.expand_math(kernel), example)
 
     def load(self, lowered: simt.Lowered) -> CudaProgram:
         if (count := len(self.unused_modules)) >= _UNLOAD_AFTER:

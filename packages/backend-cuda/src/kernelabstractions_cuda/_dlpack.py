@@ -80,7 +80,7 @@ def read(capsule: Any) -> View:
 
 
 def write(interface: dict[str, Any], owner: object, device: int, max_version: Any) -> Any:
-    """A capsule for an array interface. NumPy makes it, since its deleter is safe on any thread and at exit."""
+    """A capsule for an array interface. NumPy makes it: its deleter is safe on any thread, and at exit."""
     capsule = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).__dlpack__(
         max_version=max_version
     )

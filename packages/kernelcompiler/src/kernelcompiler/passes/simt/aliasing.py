@@ -35,7 +35,7 @@ def read_only_buffers(kernel: ir.Kernel, example: Example) -> frozenset[ir.Buffe
 
 
 def aligned_buffers(kernel: ir.Kernel, example: Example) -> frozenset[ir.Buffer]:
-    """All that one item accesses more than once, if a guard shows that each starts on a multiple of 16 bytes."""
+    """All that an item accesses more than once, if a guard shows that each is aligned to 16 bytes."""
     counts = Counter(buffer for buffer in _accessed(kernel.body, 1) if buffer.source)
     repeated = [buffer for buffer, count in counts.items() if count > 1]
     remainders = [exact("and", b.source.attribute("offset"), 15) for b in repeated if b.source]

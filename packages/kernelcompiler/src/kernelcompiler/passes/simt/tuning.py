@@ -53,7 +53,7 @@ class Tuner:
         return Tiling(group=self._group())
 
     def several_items_each(self) -> tuple[Tiling, dict[ir.Node, int]]:
-        """For a launch with items to spare. Also gives the accesses to make whole vectors, with their axes."""
+        """For a launch with items to spare. Also gives the accesses to make vectors, with their axes."""
         most = self._most_items()
         for items, spacing in self._candidates() if most > 1 else ():
             tiling = Tiling(_shrink(items, most), spacing, self._group())

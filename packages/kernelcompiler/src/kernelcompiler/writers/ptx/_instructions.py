@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from ... import ir
-from ...passes import lower
 from ...passes.simt import atomic_kinds
-from ...target import Target
 from ..llvm import Function, Operand, apply, constant
+from ._math import HARDWARE_EXP2
 
 ATOMICS = (
     atomic_kinds(["add", "and", "or", "xor", "swap", "cas", "load", "store"], (ir.U32, ir.U64))
@@ -14,15 +13,10 @@ ATOMICS = (
     | atomic_kinds(["add"], (ir.F32, ir.F64))
 )
 FLUSHING_ATOMICS = atomic_kinds(["add"], (ir.F32,), (ir.Space.GLOBAL,))
-MATH = frozenset(("from_half", "to_half"))
 
 _REGISTERS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 _RETURNS = "nounwind willreturn"
 _WHOLE_WARP = constant(ir.I32, -1)
-
-
-def expand_math(kernel: ir.Kernel) -> ir.Kernel:
-    return lower.expand_math(kernel, Target(math=MATH))
 
 
 def operation(code: Function, node: ir.Op, args: Sequence[Operand], fastmath: bool) -> Operand:
@@ -30,6 +24,8 @@ def operation(code: Function, node: ir.Op, args: Sequence[Operand], fastmath: bo
         return _pure(code, "cvt.f32.f16", ir.F32, *args)
     if node.op == "to_half":
         return _pure(code, "cvt.rn.f16.f32", ir.U16, *args)
+    if node.op == HARDWARE_EXP2:
+        return _pure(code, "ex2.approx.f32", ir.F32, *args)
     if fastmath and node.op == "sqrt" and node.type is ir.F32:
         return _pure(code, "sqrt.approx.f32", ir.F32, *args)
     return apply(code, node.op, node.type, args, fastmath)
