@@ -115,9 +115,9 @@ class Program:
     def jump(self, depth):
         b, choice = self.b, self.random.random()
         if choice < 0.15:
-            b.emit(ir.Check(b.op("ne", b.op("and", self.value(self.rank()), 15), 7), FAILURE, []))
+            b.emit(ir.Check(b.op("ne", b.op("and", self.value(self.rank()), 7), 3), FAILURE, []))
         elif choice < 0.25:
-            index = b.op("sub", b.op("and", self.value(self.rank()), 7), 4)
+            index = b.op("sub", b.op("and", self.value(self.rank()), 7), self.random.choice([2, 4, 5]))
             self.record(0, b.emit(ir.Index(index, b.op("add", self.n, 1), FAILURE, [])))
         else:
             with b.when(self.condition()):

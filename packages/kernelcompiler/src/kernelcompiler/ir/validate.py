@@ -1,6 +1,5 @@
 """Checking the invariants of `nodes` and the operand types of `ops`."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -54,7 +53,7 @@ class _Validator:
             for arg in node.args:
                 if arg not in self.visible:
                     self.leaf(arg)
-            _rule(type(node))(self, node)
+            (_RULES.get(type(node)) or _inherited_rule(node))(self, node)
             if isinstance(node, (nodes.Leave, nodes.Return)):
                 self.require(node is block[-1], "nothing may follow it in its block")
             if isinstance(node, Value):
@@ -199,7 +198,6 @@ _RULES: dict[type, Callable[[_Validator, Any], None]] = {
 }
 
 
-@functools.cache
-def _rule(kind: type) -> Callable[[_Validator, Any], None]:
+def _inherited_rule(node: Node) -> Callable[[_Validator, Any], None]:
     """A pass's own kinds of node are held to the rule of their nearest base."""
-    return next(_RULES[base] for base in kind.__mro__ if base in _RULES)
+    return next(_RULES[base] for base in type(node).__mro__ if base in _RULES)

@@ -13,7 +13,8 @@ def refuse_races(kernel: ir.Kernel) -> ir.Kernel:
 
     The store must be unconditional: the items that have not failed a check all get to it, or none does.
     """
-    loaded, stored = set(), set()
+    loaded: set[ir.Buffer] = set()
+    stored: set[ir.Buffer] = set()
     for node in ir.walk(kernel.body):
         if isinstance(node, (ir.Load, ir.Store)) and node.buffer.space is ir.Space.GLOBAL:
             (loaded if isinstance(node, ir.Load) else stored).add(node.buffer)

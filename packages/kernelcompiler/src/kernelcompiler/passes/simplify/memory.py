@@ -9,7 +9,8 @@ from ... import ir
 # Bounds on what is remembered, which keep the time linear.
 _MAX_FAMILIES, _MAX_ELEMENTS = 32, 64
 
-_K, _V = TypeVar("_K"), TypeVar("_V")
+_K = TypeVar("_K")
+_V = TypeVar("_V")
 _Family: TypeAlias = ir.Buffer | ir.Space  # buffers that may overlap
 _Place: TypeAlias = tuple[ir.Buffer, ir.Value | None, int]  # the offset is a value plus a constant
 

@@ -16,7 +16,7 @@ _SHORT_LOOP, _INDEXING_LOOP = (8, 320), (64, 4096)
 
 
 def without_final_leaves(block: ir.Block, scope: ir.Node, depth: int = 0) -> ir.Block:
-    """`block`, which ends `scope`, with `if c: leave` made an `else` for what follows it, where that works."""
+    """`block`, which ends `scope`, with what follows an `if c: leave` moved into its `else`."""
     if depth > _MAX_NESTING:
         return block
 
