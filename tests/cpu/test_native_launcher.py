@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import kernelinterface as ki
-from kernelabstractions_cpu import _dispatch
 from kernelabstractions_cpu._executable import Executable
+from kernelabstractions_cpu._launcher import NativeLauncher
 from kernelabstractions_cpu._native import objects
 from kernelabstractions_cpu._table import Table, Unsupported
 from kernelcompiler import Version, ir
@@ -30,6 +30,7 @@ from kernelcompiler.signature import (
     fixed,
     geometry_field,
 )
+from kernelinterface.shortcuts import KnownCalls
 
 GEOMETRY = ki.Geometry(ki.Dim3(5, 1, 1), ki.Dim3(1, 1, 1), 1)
 X, Y = ARGS.item(0), ARGS.item(1)
@@ -65,7 +66,9 @@ class Both:
 
     def __init__(self, *args, **options):
         self.version = version_of(*args, **options)
-        self.run = _dispatch._builtin([Table(self.version)], lambda *args: "missed")
+        self.launcher = NativeLauncher()
+        self.launcher.use([Table(self.version)])
+        self.run = self.launcher.run(lambda *args: "missed")
 
     def native(self, *args, function=None, geometry=GEOMETRY):
         SEEN.fill(0)
@@ -239,3 +242,34 @@ def test_an_array_lives_until_its_launch_ends():
     both.native(0)
     assert alive == [True]
     assert made[0]() is None
+
+
+def missed(*args, **keywords):
+    return args, keywords
+
+
+def test_a_lookup_answers_only_calls_that_are_alike():
+    key, size = object(), (range(1, 10**9), 10**9)
+    known = KnownCalls(missed, ("key", "size")).adding(key, None, "bare").adding(key, size, "sized")
+    lookup = NativeLauncher().lookup(known.adding(key, 1, "one"))
+    assert [lookup(key), lookup(key=key), lookup(key, None), lookup(key, size=1)] == ["bare"] * 3 + ["one"]
+    assert lookup(key, size) == lookup(key, (range(1, int(1e9)), int(1e9))) == "sized"
+    unlike = [2, True, 1.0, np.int64(1), (1,), list(size), Pair(*size), size[:1], (*size, 1), (size[0], 1e9)]
+    calls = [((key, other), {}) for other in (*unlike, (range(10**9), 10**9))]
+    calls += [((), {}), ((key, 1, 2), {}), ((key, 1), {"size": 1}), ((key,), {"other": None}), ((1,), {})]
+    for args, keywords in calls:
+        assert lookup(*args, **keywords) == (args, keywords)
+
+
+def test_a_launch_shortcut_takes_its_geometry_from_the_known_calls():
+    both, size = Both([type_is(X, int)], numbers=[(ir.I64, X)]), 10**9
+    wide = GEOMETRY._replace(extents=ki.Dim3(9, 1, 1))
+    known = KnownCalls(missed, ("size",)).adding(size, wide).adding(None, GEOMETRY)
+    launch = both.launcher.launch(known, None)
+    before = [sys.getrefcount(thing) for thing in (size, wide, known, missed)]
+    assert (launch(3), SEEN[1:3].tolist()) == (None, [5, 3])
+    assert (launch(4, size=size), SEEN[1:3].tolist()) == (None, [9, 4])
+    assert launch(4.0, size=size) == ((4.0,), {"size": size})
+    assert launch(4, size=size, wait_on=()) == ((4,), {"size": size, "wait_on": ()})
+    assert launch(4, size=2) == ((4,), {"size": 2})
+    assert before == [sys.getrefcount(thing) for thing in (size, wide, known, missed)]

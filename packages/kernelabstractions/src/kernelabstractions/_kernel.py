@@ -5,15 +5,24 @@ from collections.abc import Callable
 from typing import Any, Literal, overload
 
 import kernelinterface as ki
+from kernelinterface.shortcuts import KnownCalls, Shortcuts
 
 from . import _space
 
 _MAX_REMEMBERED = 256
+_CALLS_PER_SHORTCUT = 16
 _PLAIN = frozenset((int, range, type(None)))
 
 
 class Kernel:
-    """A function that runs once per index. Call it with a backend to get something to launch."""
+    """A function that runs once per index.
+
+    `kernel(backend, workgroupsize=None, ndrange=None)` binds it, and gives something to launch. Sizes given
+    there are compile-time constants.
+    """
+
+    # Here and in BoundKernel `__call__` is a slot, so that a backend's shortcut can take its place.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
 
     def __init__(
         self, function: Callable[..., None], options: ki.Options, sub_group_size: int | None = None
@@ -23,9 +32,10 @@ class Kernel:
         functools.update_wrapper(self, function, updated=())
         self.function, self.options, self.sub_group_size = function, options, sub_group_size
         self._bound: dict[Any, BoundKernel] = {}
+        self.__call__: Callable[..., BoundKernel] = self._bind
+        self._known, self._calls = KnownCalls(self._bind, ("backend", "workgroupsize", "ndrange")), 0
 
-    def __call__(self, backend: ki.Backend, workgroupsize: Any = None, ndrange: Any = None) -> "BoundKernel":
-        """Bind to a backend. Sizes given here are compile-time constants."""
+    def _bind(self, backend: ki.Backend, workgroupsize: Any = None, ndrange: Any = None) -> "BoundKernel":
         if not isinstance(backend, ki.Backend):
             raise TypeError(
                 f"a kernel is bound to a backend and then launched: kernel(backend)(*args, ndrange=...), "
@@ -40,6 +50,10 @@ class Kernel:
         bound = self._bound.get(key)
         if bound is None:
             bound = _remember(self._bound, key, BoundKernel(self, backend, workgroupsize, ndrange))
+        self._calls += 1
+        if not self._calls % _CALLS_PER_SHORTCUT and isinstance(bound._launcher, Shortcuts):
+            self._known = self._known.adding(backend, workgroupsize, ndrange, bound)
+            self.__call__ = bound._launcher.lookup_shortcut(self._known) or self.__call__
         return bound
 
     def __repr__(self) -> str:
@@ -47,9 +61,13 @@ class Kernel:
 
 
 class BoundKernel:
-    """A kernel on one backend."""
+    """A kernel on one backend.
 
-    __slots__ = ("_function", "_geometries", "_launcher", "backend", "kernel", "ndrange", "workgroupsize")
+    `bound(*args, ndrange=None, workgroupsize=None)` launches it. `wait_on=` takes events; other options are
+    the backend's own.
+    """
+
+    __slots__ = ("__call__", "__dict__", "__weakref__")
 
     def __init__(self, kernel: Kernel, backend: ki.Backend, workgroupsize: Any, ndrange: Any) -> None:
         self._launcher = ki.launcher_for(backend, kernel.function, kernel.options)
@@ -58,9 +76,10 @@ class BoundKernel:
         self.workgroupsize = None if workgroupsize is None else ki.sizes(workgroupsize, "workgroupsize", 1)
         self.ndrange = None if ndrange is None else _space.ranges_of(ndrange)
         self._geometries: dict[Any, ki.Geometry] = {}
+        self.__call__: Callable[..., None] = self._launch
+        self._known, self._calls = KnownCalls(self._launch, ("ndrange", "workgroupsize")), 0
 
-    def __call__(self, *args: Any, ndrange: Any = None, workgroupsize: Any = None, **options: Any) -> None:
-        """Launch. `wait_on=` takes events; other options are the backend's own."""
+    def _launch(self, *args: Any, ndrange: Any = None, workgroupsize: Any = None, **options: Any) -> None:
         if workgroupsize is None and (type(ndrange) is int or _is_plain(ndrange)):
             key = ndrange
         elif _is_plain(ndrange) and _is_plain(workgroupsize):
@@ -75,7 +94,11 @@ class BoundKernel:
         except ki.PaddingError:
             if not geometry.automatic:
                 raise
-            self._first_launch(args, ndrange, workgroupsize, options, key)
+            return self._first_launch(args, ndrange, workgroupsize, options, key)
+        self._calls += 1
+        if not self._calls % _CALLS_PER_SHORTCUT and isinstance(self._launcher, Shortcuts):
+            self._known = self._known.adding(ndrange, workgroupsize, geometry)
+            self.__call__ = self._launcher.launch_shortcut(self._known, self._function) or self.__call__
 
     def inspect(
         self, *args: Any, ndrange: Any = None, workgroupsize: Any = None, stage: ki.Stage = "native"

@@ -15,7 +15,6 @@ from .records import Program
 
 ROOTS = 3
 MOST_CALL_ARGUMENTS = 64
-_EQUAL = 2  # Py_EQ
 
 
 class Op(IntEnum):
@@ -91,7 +90,6 @@ class Launcher(Record):
     tables: Words
     table_count: int
     frame_words: int  # The most that a table needs.
-    fallback: int  # The Python function for any other launch.
     misses: int  # The exceptions that only mean that a table does not fit.
     none: int
     true: int
@@ -105,21 +103,19 @@ class Frame(Record):
     owned_count: int
 
 
-def run(self: int, args: Words, count: int) -> int:
-    """The METH_FASTCALL function. `self` is a tuple that starts with the address of a `Launcher`."""
-    launcher = Launcher(system.PyLong_AsLongLong(Words(self + TUPLE_ITEMS)[0]))
-    memory = Words(system.malloc(launcher.frame_words * WORD) if count == ROOTS else 0)
+def launch_first_fit(launcher: Launcher, args: Words) -> int:
+    """Takes the three roots. Gives None if it launched; else 0, a miss unless an exception is set."""
+    memory = Words(system.malloc(launcher.frame_words * WORD))
+    result = 0
     for index in range(launcher.table_count if memory else 0):
         result = _attempt(launcher, launcher.tables[index], memory, args)
         if result or system.PyErr_Occurred():
-            system.free(memory)
-            return result
+            break
     system.free(memory)
-    return system.PyObject_Vectorcall(launcher.fallback, args, count, 0)
+    return result
 
 
 def _attempt(launcher: Launcher, table: Table, memory: Words, args: Words) -> int:
-    """Gives None if it launched. Otherwise it gives 0, which is a miss unless an exception is set."""
     system.memcpy(memory, table.constants, table.constant_count * WORD)
     registers = Words(memory + table.constant_count * WORD)
     registers[0] = args[0]
@@ -253,7 +249,9 @@ def _has_layout(array: Array, layout: Layout) -> int:
     if unit_axis != layout.unit_axis or (bits & layout.alignment_mask == 0) != layout.aligned:
         return 0
     dtype = array.dtype
-    return dtype == layout.element or system.PyObject_RichCompareBool(dtype, layout.element, _EQUAL) == 1
+    return (
+        dtype == layout.element or system.PyObject_RichCompareBool(dtype, layout.element, system.EQUAL) == 1
+    )
 
 
 def _number(step: Step, a: int) -> int:
