@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ... import ir
 from .text import Function, Operand, constant, type_name
 
-_FAST = "reassoc contract arcp afn nsz "  # Not `nnan` or `ninf`: NaN and inf still work.
+_FAST = "reassoc contract arcp afn "  # Not `nnan`, `ninf` or `nsz`: the math library needs those values.
 _FLOAT_BINARY = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_COMPARISONS = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "rint": "roundeven"} | {

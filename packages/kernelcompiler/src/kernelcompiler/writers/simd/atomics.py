@@ -1,0 +1,160 @@
+"""Atomic operations. One thread runs a whole group, so those on local memory are plain ones."""
+
+import math
+from collections.abc import Sequence
+
+from ... import ir
+from ..llvm import Operand, constant
+from .code import Code
+from .masks import Mask, is_full
+from .memory import Access, Memory
+from .values import Value, is_uniform, operand
+
+COMBINABLE = frozenset(("add", "min", "max", "and", "or", "xor"))
+
+
+def identity(op: str, type: ir.Type) -> Operand:
+    """The operand with which one of `COMBINABLE` changes nothing."""
+    if type.is_float:
+        return constant(type, {"add": -0.0, "min": math.inf, "max": -math.inf}[op])
+    return constant(type, {"min": type.max, "max": type.min, "and": -1}.get(op, 0))
+
+
+def combine(code: Code, op: str, old: Operand, value: Operand) -> Operand:
+    """What one of `COMBINABLE` leaves in memory."""
+    if op in ("min", "max") and old.type.is_float:
+        return code.op("select", _improves(code, op, old, value), value, old)
+    return code.op(op, old, value)
+
+
+def _improves(code: Code, op: str, old: Operand, value: Operand) -> Operand:
+    return code.op("lt", value, old) if op == "min" else code.op("lt", old, value)
+
+
+def fold_lanes(code: Code, op: str, vector: Operand) -> Operand:
+    while (half := vector.lanes // 2) > 0:
+        low, high = (code.shuffle(vector, None, range(first, first + half)) for first in (0, half))
+        vector = combine(code, op, low, high)
+    return code.extract(vector, 0)
+
+
+def single(
+    code: Code, op: str, type: ir.Type, address: str, args: Sequence[Operand], is_shared: bool
+) -> Operand:
+    """One item's operation. `is_shared` says whether other threads can reach the memory."""
+    if not is_shared:
+        return _plain(code, op, type, address, args)
+    order = f"monotonic, align {type.size}"
+    if op == "load":
+        return code.value(type, 0, f"load atomic {constant(type, 0).type_name}, ptr {address} {order}")
+    if op == "store":
+        code.emit(f"store atomic {args[0]}, ptr {address} {order}")
+        return constant(type, 0)
+    if op == "cas":
+        return _exchange(code, address, *args)[0]
+    if op in ("min", "max"):
+        return _extreme(code, op, address, args[0])
+    name = "xchg" if op == "swap" else "fadd" if type.is_float else op
+    return code.value(type, 0, f"atomicrmw {name} ptr {address}, {args[0]} {order}")
+
+
+def _bits(code: Code, value: Operand) -> Operand:
+    return code.op("bitcast", value, type=value.type.signed) if value.type.is_float else value
+
+
+def _plain(code: Code, op: str, type: ir.Type, address: str, args: Sequence[Operand]) -> Operand:
+    old = constant(type, 0) if op == "store" else code.load(type, 0, address)
+    if op == "cas":
+        matches = code.op("eq", _bits(code, old), _bits(code, args[0]))
+        code.store(code.op("select", matches, args[1], old), address)
+    elif op != "load":
+        code.store(combine(code, op, old, args[0]) if op in COMBINABLE else args[0], address)
+    return old
+
+
+def _exchange(code: Code, address: str, expected: Operand, new: Operand) -> tuple[Operand, Operand]:
+    """The old value, and whether it was the expected one."""
+    type, wanted = new.type, _bits(code, expected)
+    pair = code.assign(f"cmpxchg ptr {address}, {wanted}, {_bits(code, new)} monotonic monotonic")
+    take = f"extractvalue {{{wanted.type_name}, i1}} {pair}"
+    old = code.value(wanted.type, 0, f"{take}, 0")
+    return code.op("bitcast", old, type=type) if type.is_float else old, code.value(ir.BOOL, 0, f"{take}, 1")
+
+
+def _extreme(code: Code, op: str, address: str, value: Operand) -> Operand:
+    """Most operands change nothing, and then the cache line need not be taken from the other threads."""
+    top, after = code.new_label("extreme"), code.new_label("after")
+    code.start(top)
+    old = single(code, "load", value.type, address, (), is_shared=True)
+    with code.scope():
+        code.unless(_improves(code, op, old, value), after)
+        code.branch(_exchange(code, address, old, value)[1], after, top)
+    code.start(after)
+    return old
+
+
+class Atomics:
+    def __init__(self, memory: Memory) -> None:
+        self.memory, self.masks, self.code, self.lanes = memory, memory.masks, memory.code, memory.lanes
+
+    def apply(
+        self, op: str, access: Access, args: Sequence[Value], mask: Mask, is_shared: bool, is_used: bool
+    ) -> Value:
+        code, type = self.code, access.type
+        if is_uniform(access.offset):
+            address = self.memory.address(access, operand(code, access.offset[0]))
+            if not self.lanes or op == "load":
+                scalars = [operand(code, arg[0]) for arg in args]
+                return (single(code, op, type, address, scalars, is_shared),) * len(mask)
+            if op in COMBINABLE and not is_used:
+                total = fold_lanes(code, op, self.gathered(op, identity(op, type), args[0], mask))
+                return (single(code, op, type, address, [total], is_shared),) * len(mask)
+            if op == "add" and type.is_int:
+                return self._count_off(address, args[0], mask, is_shared)
+        return self._one_by_one(op, access, args, mask, is_shared, is_used)
+
+    def gathered(self, op: str, total: Operand, value: Value, mask: Mask) -> Operand:
+        """`total`, with each part's active lanes combined into it."""
+        code = self.code
+        for part, active in zip(value, mask):
+            total = code.op("select", active, combine(code, op, total, operand(code, part)), total)
+        return code.splat(total, self.lanes)
+
+    def _count_off(self, address: str, value: Value, mask: Mask, is_shared: bool) -> Value:
+        """One addition for all items, each of which gets what it would have seen in its turn."""
+        code, lanes, type = self.code, self.lanes, value[0].type
+        zero, total, before = constant(type, 0, lanes), constant(type, 0), []
+        for part, active in zip(value, mask):
+            own = running = code.op("select", active, operand(code, part), zero)
+            for distance in (1 << power for power in range(lanes.bit_length() - 1)):
+                running = code.op(
+                    "add", running, code.shuffle(zero, running, range(lanes - distance, 2 * lanes - distance))
+                )
+            before.append(code.op("add", code.op("sub", running, own), total))
+            total = code.op("add", total, code.extract(running, lanes - 1))
+        old = single(code, "add", type, address, [total], is_shared)
+        return tuple(code.op("add", part, old) for part in before)
+
+    def _one_by_one(
+        self, op: str, access: Access, args: Sequence[Value], mask: Mask, is_shared: bool, is_used: bool
+    ) -> Value:
+        code, memory, type = self.code, self.memory, access.type
+        offsets, result = memory.spill_offsets(access), memory.spill(1, type)
+        spills = [memory.spill(number, type).fill(arg) for number, arg in enumerate(args, 2)]
+
+        def one(position: Operand) -> Operand:
+            address = memory.address(access, offsets.get(position))
+            old = single(code, op, type, address, [spill.get(position) for spill in spills], is_shared)
+            if is_used and self.lanes:
+                result.set(position, old)
+            return old
+
+        if not self.lanes:
+            return (one(constant(ir.I64, 0)),)
+        if is_full(mask) and not is_shared:
+            for position in range(self.masks.layout.items):
+                one(constant(ir.I64, position))
+        else:
+            with self.masks.each(mask) as lane:
+                one(lane)
+        return result.value() if is_used else (constant(type, 0),) * len(mask)

@@ -1,0 +1,266 @@
+"""Control flow. It is scalar where a block's items agree, and masked where they do not."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ... import ir
+from ..llvm import constant
+from .checks import Checks
+from .code import Slot
+from .masks import Mask, MaskSlot
+from .survey import is_long, size_of, trips
+
+_MAX_UNBRANCHED = 16
+"""Up to this many cheap operations cost less than a branch around them."""
+_DEAR = frozenset(("div", "sqrt", "floordiv", "mod", "quot", "rem"))
+_MAX_UNROLLED = 480
+"""In operations, over all parts."""
+
+
+class Region(ir.Node):
+    """Stands, in the code that runs once for a group, for a stretch that each of its items runs."""
+
+    __slots__ = ("kernel", "limits")
+
+    def __init__(self, kernel: ir.Kernel, limits: list[tuple[ir.Value, int]]) -> None:
+        super().__init__()
+        self.kernel = kernel
+        self.limits = limits
+        """Items do nothing unless their local x id is below each of these values plus its constant."""
+
+
+class _Target(NamedTuple):
+    exit: str
+    arrived: MaskSlot | None
+    """The items that have got to the exit, unless all that enter will."""
+
+
+class Body(Checks):
+    run_region: Callable[[Region], None]
+
+    def run(self, body: ir.Block, restart: str = "") -> None:
+        self.empty = end = self.code.new_label("done")
+        self.restart = restart
+        self._targets: dict[ir.Node, _Target] = {}
+        with self.code.scope():
+            self.block(body)
+        self.code.start(end)
+
+    def block(self, block: ir.Block) -> None:
+        for node in block:
+            value = _HANDLERS[type(node)](self, node)
+            if value is not None:
+                self.define(node, value)  # type: ignore[arg-type]
+
+    @contextlib.contextmanager
+    def _inside(self, node: ir.Node, empty: str) -> Iterator[None]:
+        outer = self.kept, self.empty
+        self.kept, self.empty = self.kept | self.flow.kept(node), empty
+        with self.code.scope():
+            yield
+        self.kept, self.empty = outer
+
+    def _go_on_with(self, mask: Mask) -> None:
+        self.mask = mask
+        self.code.unless(self.masks.any(mask), self.empty)
+
+    # Branches
+
+    def _if(self, node: ir.If) -> None:
+        (self._divergent_if if self.flow.diverges(node) else self._uniform_if)(node)
+
+    def _uniform_if(self, node: ir.If) -> None:
+        before = self.mask
+        through = MaskSlot(self.masks, before) if node in self.flow.narrows else None
+
+        def arm(block: ir.Block) -> None:
+            self.mask = before
+            self.block(block)
+            if through:
+                through.set(self.mask)
+
+        likely = _expectation(node)
+        self.code.either(
+            self.scalar(node.args[0]), lambda: arm(node.blocks[0]), lambda: arm(node.blocks[1]), likely
+        )
+        self.mask = through.get() if through else before
+
+    def _divergent_if(self, node: ir.If) -> None:
+        before, condition = self.mask, self.get(node.args[0])
+        takers = [self.masks.where(before, condition, wanted) for wanted in (True, False)]
+        through = [self._arm(node, block, mask) for block, mask in zip(node.blocks, takers)]
+        if node in self.flow.narrows:
+            self._go_on_with(self.masks.union(*through))
+        else:
+            self.mask = before
+
+    def _arm(self, node: ir.If, block: ir.Block, mask: Mask) -> Mask:
+        """Gives the items that reach the end of the arm."""
+        code, masks = self.code, self.masks
+        self.mask, ends = mask, ir.ends(block)
+        if _is_cheap(block[:-1] if ends else block):
+            with self._inside(node, self.empty):
+                self.block(block[:-1] if ends else block)
+                if ends and isinstance(block[-1], ir.Leave):
+                    self._arrive(block[-1].target)
+            return masks.empty if ends else mask
+        through = MaskSlot(masks, masks.empty) if node in self.flow.narrows and not ends else None
+        after = code.new_label("joined")
+        code.unless(masks.any(mask), after, likely=False if _is_failure(block) else None)
+        with self._inside(node, after):
+            self.block(block)
+            if through:
+                through.set(self.mask)
+        code.start(after)
+        return through.get() if through else masks.empty if ends else mask
+
+    # Leaving
+
+    def _arrive(self, target: ir.Node) -> None:
+        if arrived := self._targets[target].arrived:
+            arrived.add(self.mask)
+
+    def _leave(self, node: ir.Leave) -> None:
+        self._arrive(node.target)
+        self.code.jump(self.empty if self.flow.diverges(node) else self._targets[node.target].exit)
+
+    @contextlib.contextmanager
+    def _leavable(self, node: ir.Node) -> Iterator[str]:
+        before, diverges = self.mask, self.flow.diverges(node)
+        arrived = MaskSlot(self.masks, self.masks.empty) if node in self.flow.narrows else None
+        target = self._targets[node] = _Target(self.code.new_label("left"), arrived)
+        with self._inside(node, target.exit if diverges else self.empty):
+            yield target.exit
+        self.code.start(target.exit)
+        if arrived and diverges:
+            self._go_on_with(arrived.get())
+        else:
+            self.mask = arrived.get() if arrived else before
+
+    def _scope(self, node: ir.Scope) -> None:
+        with self._leavable(node):
+            self.block(node.blocks[0])
+            self._arrive(node)
+
+    # Loops
+
+    @contextlib.contextmanager
+    def _repeating(self, node: ir.Node) -> Iterator[str]:
+        """Gives the label of the top of the loop. The caller branches back to it afterwards."""
+        changes = self.flow.diverges(node) or node in self.flow.narrows
+        slot = MaskSlot(self.masks, self.mask) if changes else None
+        self.code.start(top := self.code.new_label("loop"))
+        if slot:
+            self.mask = slot.get()
+        if is_long(node):
+            self.frame.poll()
+        yield top
+        if slot:
+            slot.set(self.mask)
+
+    def _loop(self, node: ir.Loop) -> None:
+        with self._leavable(node):
+            with self._repeating(node) as top:
+                self.block(node.blocks[0])
+            self.code.jump(top)
+
+    def _for(self, node: ir.For) -> None:
+        count = trips(node)
+        if count is not None and count * size_of(node.blocks[0]) * self.layout.parts <= _MAX_UNROLLED:
+            if not any(isinstance(inner, Region) for inner in ir.walk(node.blocks[0])):
+                self._unrolled_for(node, count)
+                return
+        is_even = all(self.flow.stride(bound) == 0 for bound in node.args)
+        (self._even_for if is_even else self._uneven_for)(node)
+
+    def _unrolled_for(self, node: ir.For, count: int) -> None:
+        start = self.scalar(node.args[0])
+        with self._leavable(node):
+            for trip in range(count):
+                self.values[node] = self.arithmetic.uniform(self.code.op("add", start, trip))
+                self.block(node.blocks[0])
+            self._arrive(node)
+
+    def _even_for(self, node: ir.For) -> None:
+        code = self.code
+        start, stop = map(self.scalar, node.args)
+        counter = Slot(code, start)
+        before, done = self.mask, code.new_label("ended")
+        with self._leavable(node):
+            last = MaskSlot(self.masks, before) if node in self.flow.narrows else None
+            code.unless(code.op("lt", start, stop), done)
+            with code.scope():
+                with self._repeating(node) as top:
+                    self.values[node] = self.arithmetic.uniform(position := counter.get())
+                    self.block(node.blocks[0])
+                no_wrap = "nsw" if node.type.is_signed else "nuw"
+                counter.set(following := code.value(node.type, 0, f"add {no_wrap} {position}, 1"))
+                if last:
+                    last.set(self.mask)
+                code.branch(code.op("lt", following, stop), top, done)
+            code.start(done)
+            self.mask = last.get() if last else before
+            self._arrive(node)
+
+    def _uneven_for(self, node: ir.For) -> None:
+        """Items take their first trips together, so a linear start gives a linear counter."""
+        code, arithmetic, type = self.code, self.arithmetic, node.type
+        start, stop = map(self.get, node.args)
+        counter = Slot(code, constant(type, 0))
+        with self._leavable(node):
+            with self._repeating(node) as top:
+                trip = counter.get()
+                counter.set(code.op("add", trip, 1))
+                position = arithmetic.apply("add", type, start, arithmetic.uniform(trip), guess=True)
+                before, goes_on = self.mask, arithmetic.apply("lt", ir.BOOL, position, stop)
+                self.mask = self.masks.where(before, goes_on, wanted=False)
+                self._arrive(node)
+                self._go_on_with(self.masks.where(before, goes_on))
+                self.values[node] = position
+                self.block(node.blocks[0])
+            code.jump(top)
+
+
+def _is_cheap(block: ir.Block) -> bool:
+    """Whether `block` may run, and is better run, with no active item."""
+    return len(block) <= _MAX_UNBRANCHED and all(
+        isinstance(node, ir.Read | ir.Assign) or (isinstance(node, ir.Op) and node.op not in _DEAR)
+        for node in block
+    )
+
+
+def _is_failure(block: ir.Block) -> bool:
+    return any(
+        (isinstance(node, ir.Report) and node.site.error is not None)
+        or (isinstance(node, ir.Check) and node.args[0] is ir.FALSE)
+        for node in block
+    )
+
+
+def _expectation(node: ir.If) -> bool | None:
+    return False if _is_failure(node.blocks[0]) else True if _is_failure(node.blocks[1]) else None
+
+
+_HANDLERS: dict[type, Callable[[Body, Any], Any]] = {
+    ir.Op: Body.op,
+    ir.Read: Body.read,
+    ir.Assign: Body.assign,
+    ir.Load: Body.load,
+    ir.Store: Body.store,
+    ir.Atomic: Body.atomic,
+    ir.Check: Body.check,
+    ir.Index: Body.index,
+    ir.Ballot: Body.ballot,
+    ir.Shuffle: Body.shuffle,
+    ir.If: Body._if,
+    ir.Scope: Body._scope,
+    ir.Loop: Body._loop,
+    ir.For: Body._for,
+    ir.Leave: Body._leave,
+    ir.Return: lambda body, node: body.code.jump(body.empty),
+    ir.Report: lambda body, node: body.report(node.site, node.args, body.mask),
+    ir.Fence: lambda body, node: body.code.emit("fence seq_cst"),
+    ir.SubGroupBarrier: lambda body, node: None,  # The lanes are always in step.
+    Region: lambda body, node: body.run_region(node),
+}

@@ -1,0 +1,181 @@
+"""An LLVM function that folds constants and shares repeated instructions as they are written."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ... import ir
+from ...ir.fold import fold
+from ..llvm import Function, Module, Operand, apply, constant, type_name
+
+TRUE, FALSE = constant(ir.BOOL, True), constant(ir.BOOL, False)
+
+_EFFECTS = ("load", "phi", "atomicrmw", "cmpxchg")
+_NEUTRAL = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "quot": 1}
+
+
+def int64(number: int) -> Operand:
+    return constant(ir.I64, number)
+
+
+class Code(Function):
+    """Whoever writes a block that later code can be reached without must do so inside `scope`."""
+
+    def __init__(self, module: Module, head: str) -> None:
+        super().__init__(module, head)
+        module.functions.append(self)
+        self.known: dict[Any, Any] = {}
+        """What has been computed on every path to this point."""
+
+    def assign(self, instruction: str) -> str:
+        name = self.known.get(instruction)
+        if name is None:
+            name = super().assign(instruction)
+            if not (instruction.startswith(_EFFECTS) or (instruction[:4] == "call" and "ptr" in instruction)):
+                self.known[instruction] = name
+        return name
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        count = len(self.known)
+        yield
+        while len(self.known) > count:
+            self.known.popitem()
+
+    # Operations
+
+    def op(
+        self, op: str, *operands: Operand | ir.Number, type: ir.Type | None = None, fastmath: bool = False
+    ) -> Operand:
+        """Any IR operation. Scalars are spread over the lanes, and numbers take the last operand's type."""
+        lanes, common = 0, ir.I64
+        for operand in operands:
+            if isinstance(operand, Operand):
+                lanes, common = lanes or operand.lanes, operand.type
+        args = [arg if isinstance(arg, Operand) else constant(common, arg) for arg in operands]
+        type = type or (ir.BOOL if op in ir.ops.COMPARISONS else args[op == "select"].type)
+        if op in ir.ops.COMMUTATIVE and args[0].number is not None:
+            args.reverse()
+        if simpler := _simplify(op, type, args):
+            return self.splat(simpler, lanes)
+        if lanes:
+            args = [arg if op == "select" and not k else self.splat(arg, lanes) for k, arg in enumerate(args)]
+        return apply(self, op, type, args, fastmath)
+
+    def cast(self, value: Operand, type: ir.Type) -> Operand:
+        return value if value.type is type else self.op("cast", value, type=type)
+
+    def all_of(self, *conditions: Operand) -> Operand:
+        return functools.reduce(functools.partial(self.op, "and"), dict.fromkeys(conditions), TRUE)
+
+    def product(self, factors: Sequence[Operand]) -> Operand:
+        return functools.reduce(functools.partial(self.op, "mul"), factors)
+
+    def ceiling_quotient(self, dividend: Operand, divisor: Operand | int) -> Operand:
+        """For positive numbers."""
+        return self.op("add", self.quotient(self.op("sub", dividend, 1), divisor), 1)
+
+    def quotient(self, dividend: Operand, divisor: Operand | int) -> Operand:
+        """For a dividend that is not negative and a positive divisor."""
+        type = dividend.type
+        by = divisor if isinstance(divisor, int) else self.cast(divisor, type.unsigned)
+        return self.cast(self.op("quot", self.cast(dividend, type.unsigned), by), type)
+
+    def divmod(self, dividend: Operand, divisor: Operand | int) -> tuple[Operand, Operand]:
+        quotient = self.quotient(dividend, divisor)
+        return quotient, self.op("sub", dividend, self.op("mul", quotient, divisor))
+
+    def reinterpret(self, value: Operand, type: ir.Type, lanes: int) -> Operand:
+        return self.value(type, lanes, f"bitcast {value} to {type_name(type, lanes)}")
+
+    def address(self, base: str, offset: Operand | int, size: int = 1) -> str:
+        """`offset` steps of `size` bytes on. A vector of offsets gives a vector of pointers."""
+        offset = int64(offset) if isinstance(offset, int) else offset
+        if offset.number == 0 and not offset.lanes:
+            return base
+        return self.assign(f"getelementptr [{size} x i8], ptr {base}, {offset}")
+
+    # Control
+
+    @contextlib.contextmanager
+    def when(self, condition: Operand, likely: bool | None = None) -> Iterator[None]:
+        with super().when(condition, likely), self.scope():
+            yield
+
+    def unless(self, condition: Operand, label: str, likely: bool | None = None) -> None:
+        """Go on if the condition holds, else jump to `label`."""
+        if not condition.number:
+            after = self.new_label("on")
+            self.branch(condition, after, label, likely)
+            self.start(after)
+
+    def either(
+        self,
+        condition: Operand,
+        then: Callable[[], Sequence[Operand] | None],
+        otherwise: Callable[[], Sequence[Operand] | None],
+        likely: bool | None = None,
+    ) -> Sequence[Operand]:
+        """Branch, and give the results of the arm that ran."""
+        if condition.number is not None:
+            return (then if condition.number else otherwise)() or ()
+        *labels, after = map(self.new_label, ("then", "else", "after"))
+        self.branch(condition, labels[0], labels[1], likely)
+        arms = []
+        for label, arm in zip(labels, (then, otherwise)):
+            self.start(label)
+            with self.scope():
+                arms.append([(result, self.label) for result in arm() or ()])
+            self.jump(after)
+        self.start(after)
+        return [self.phi(pair) for pair in zip(*arms)]
+
+    @contextlib.contextmanager
+    def count(self, start: Operand, stop: Operand, step: Operand | int = 1) -> Iterator[Operand]:
+        """A loop that runs at least once. `stop` plus `step` must not overflow."""
+        if start.number is not None and stop.number is not None and isinstance(step, int):
+            if start.number + step >= stop.number:
+                yield start
+                return
+        counter, top, after = Slot(self, start), self.new_label("count"), self.new_label("counted")
+        self.start(top)
+        with self.scope():
+            position = counter.get()
+            yield position
+            counter.set(following := self.op("add", position, step))
+            self.branch(self.op("lt", following, stop), top, after)
+        self.start(after)
+
+
+class Slot:
+    """A mutable register."""
+
+    def __init__(self, code: Code, first: Operand) -> None:
+        self.code, self.type, self.lanes = code, first.type, first.lanes
+        self.address = code.slot(first.type_name)
+        self.set(first)
+
+    def get(self) -> Operand:
+        return self.code.load(self.type, self.lanes, self.address)
+
+    def set(self, value: Operand) -> None:
+        self.code.store(self.code.splat(value, self.lanes), self.address)
+
+
+def _simplify(op: str, type: ir.Type, args: Sequence[Operand]) -> Operand | None:
+    first, number = args[0], args[-1].number
+    if op == "select":
+        if first.number is not None:
+            return args[1 if first.number else 2]
+        return args[1] if args[1] == args[2] else None
+    if number is None or first.type.is_float or type.is_float:
+        return None
+    if all(arg.number is not None for arg in args):
+        folded = fold(op, type, [ir.const(arg.type, arg.number) for arg in args])
+        return folded and constant(type, folded.value)
+    if number == _NEUTRAL.get(op) or (op == "and" and number == type.wrap(-1)):
+        return first
+    if (op in ("and", "mul") and number == 0) or (op == "or" and number == type.wrap(-1)):
+        return args[-1]
+    return None

@@ -1,0 +1,170 @@
+"""The nodes of a body that do not change which items are active."""
+
+from collections.abc import Mapping, Sequence
+
+from ... import ir
+from ...passes.lower import least
+from ..llvm import Operand, constant
+from .arithmetic import Arithmetic
+from .atomics import Atomics
+from .code import Slot
+from .flow import Flow
+from .frame import Frame
+from .items import Items
+from .masks import Masks, every_lane
+from .memory import Access, Memory
+from .values import Part, Ramp, Value, is_scalar, is_uniform, operand, ramp_operand
+
+
+class Expressions:
+    """`outer` holds the scalars that were computed once for the whole group."""
+
+    def __init__(
+        self, frame: Frame, kernel: ir.Kernel, items: Items, flow: Flow, outer: Mapping[ir.Node, Value]
+    ) -> None:
+        self.frame, self.code, self.items, self.flow, self.outer = frame, frame.code, items, flow, outer
+        self.layout = items.layout
+        self.masks = Masks(self.code, self.layout)
+        self.arithmetic = Arithmetic(self.code, self.layout, kernel.fastmath)
+        self.memory = Memory(frame, self.masks)
+        self.atomics = Atomics(self.memory)
+        self.values: dict[ir.Node, Value] = {}
+        self.mask = items.mask
+        """The active items. Code only runs while there is one, unless it has no effect."""
+        self.kept: set[ir.Var] = set()
+        """The variables that inactive items still need."""
+        self.streams: Mapping[ir.Node, Operand] = {}
+        """For each store that may bypass the cache, whether it should."""
+        self._slots = {var: self._new_slots(var) for var in flow.variables}
+
+    def get(self, value: ir.Value) -> Value:
+        if found := self.values.get(value):
+            return found
+        if isinstance(value, ir.Id):
+            return self.items.id(value)
+        scalar = self.outer[value][0] if value in self.outer else self.frame.scalar(value)
+        return (scalar,) * self.layout.parts
+
+    def scalar(self, value: ir.Value) -> Operand:
+        """A value that is the same in all active items."""
+        return self.first_lane(self.get(value))
+
+    def first_lane(self, value: Value) -> Operand:
+        part = value[0]
+        if isinstance(part, Ramp) and not part.exact:
+            return self.code.op("add", part.base, part.offsets[0])
+        return self.code.extract(operand(self.code, part), 0)
+
+    def define(self, node: ir.Value, value: Value) -> None:
+        if not is_uniform(value) and self.flow.stride(node) == 0:
+            value = self.arithmetic.uniform(self.first_lane(value))
+        self.values[node] = value
+
+    def op(self, node: ir.Op) -> Value:
+        lows = (least(node.args[0]), least(node.args[1])) if node.op in ("floordiv", "mod") else (-1, -1)
+        args = map(self.get, node.args)
+        return self.arithmetic.apply(node.op, node.type, *args, guess=node in self.flow.addressing, lows=lows)
+
+    # Variables. One that is linear is kept as the first item's value alone.
+
+    def _new_slots(self, var: ir.Var) -> list[Slot]:
+        if self.flow.stride(var) is not None:
+            return [Slot(self.code, constant(var.type, 0))]
+        return [Slot(self.code, constant(var.type, 0, self.layout.lanes)) for _ in range(self.layout.parts)]
+
+    def read(self, node: ir.Read) -> Value:
+        parts, stride = tuple(slot.get() for slot in self._slots[node.var]), self.flow.stride(node.var)
+        if stride is not None:
+            return (
+                self.layout.ramp(self.code, parts[0], (stride, 0, 0), False)
+                if stride
+                else parts * len(self.mask)
+            )
+        if node in self.flow.addressing and node.var in self.frame.hints and self.items.is_boxed:
+            steps = self.layout.steps((self.frame.hints[node.var], 0, 0))
+            return tuple(map(self._guess_linear, parts, steps, self.mask))
+        return parts
+
+    def _guess_linear(self, vector: Operand, steps: tuple[int, ...], active: Operand) -> Part:
+        code, offsets = self.code, tuple(step - steps[0] for step in steps)
+        ramp = Ramp(code.extract(vector, 0), offsets, min(offsets), max(offsets))
+        agrees = code.op("or", code.op("eq", vector, ramp_operand(code, ramp)), code.op("not", active))
+        return self.arithmetic.guess(ramp, every_lane(code, agrees), lambda: vector, 0)
+
+    def assign(self, node: ir.Assign) -> None:
+        code, value, slots = self.code, self.get(node.args[0]), self._slots[node.var]
+        if isinstance(value[0], Ramp) and node.var.type.size >= 4:
+            if 0 < abs(step := value[0].offsets[1] - value[0].offsets[0]) <= 4:
+                self.frame.hints[node.var] = step
+        if self.flow.stride(node.var) is not None:
+            slots[0].set(self.first_lane(value))
+            return
+        for slot, part, active in zip(slots, value, self.mask):
+            new = operand(code, part)
+            slot.set(code.op("select", active, new, slot.get()) if node.var in self.kept else new)
+
+    # Memory
+
+    def _access(self, node: ir.Load | ir.Store | ir.Atomic, type: ir.Type) -> Access:
+        buffer, offset = node.buffer, self.get(node.args[0])
+        if buffer.space is ir.Space.PRIVATE:
+            offset = self._private_offset(buffer, offset)
+        pointer = self.frame.pointer(buffer, self.items.sharers)
+        return Access(pointer, buffer.element.size, type, type.size if buffer.aligned else 1, offset)
+
+    def _private_offset(self, buffer: ir.Buffer, offset: Value) -> Value:
+        """The items' copies of an element lie side by side, unless accesses can span several elements."""
+        apply, items, type = self.arithmetic.apply, self.items, offset[0].type
+        place = items.place(type)
+        if buffer in self.frame.punned:
+            major, minor, scale = place, offset, buffer.length
+        else:
+            major, minor, scale = offset, place, items.sharers
+        return apply(
+            "add", type, apply("mul", type, major, self.arithmetic.uniform(constant(type, scale))), minor
+        )
+
+    def load(self, node: ir.Load) -> Value:
+        return self.memory.load(self._access(node, node.type), self.mask)
+
+    def store(self, node: ir.Store) -> None:
+        access, value = self._access(node, node.args[1].type), self.get(node.args[1])
+        if node.buffer.space is ir.Space.PRIVATE and is_uniform(self.get(node.args[0])):
+            self.memory.merge(access, value, self.mask)
+        else:
+            self.memory.store(access, value, self.mask, self.streams.get(node))
+
+    def atomic(self, node: ir.Atomic) -> Value:
+        access, args = self._access(node, node.type), [self.get(arg) for arg in node.args[1:]]
+        is_shared = node.buffer.space is ir.Space.GLOBAL
+        return self.atomics.apply(node.op, access, args, self.mask, is_shared, node in self.flow.used)
+
+    # Sub-groups, each of which is a block of one part
+
+    def ballot(self, node: ir.Ballot) -> Value:
+        return (self.masks.bits(self.masks.where(self.mask, self.get(node.args[0]))),)
+
+    def shuffle(self, node: ir.Shuffle) -> Value:
+        code, lanes = self.code, self.layout.lanes
+        source, choice = (operand(code, self.get(arg)[0]) for arg in node.args)
+        choice = code.op("and", choice, max(lanes - 1, 0))
+        if is_scalar(source) or is_scalar(choice):
+            return (code.extract(source, choice),)
+        # LLVM makes one permutation of this.
+        result = Operand(node.type, lanes, "poison")
+        for lane in range(lanes):
+            picked = code.extract(source, code.extract(choice, lane))
+            result = code.value(node.type, lanes, f"insertelement {result}, {picked}, i32 {lane}")
+        return (result,)
+
+    # Reports
+
+    def report(self, site: ir.Site, args: Sequence[ir.Value], mask: tuple[Operand, ...]) -> None:
+        """A `print` of each item of a mask, or the failure of the first."""
+        spills = [self.memory.spill(number, arg.type).fill(self.get(arg)) for number, arg in enumerate(args)]
+        if site.error is None:
+            with self.masks.each(mask) as position:
+                self.frame.report(site, [spill.get(position) for spill in spills], ())
+        else:
+            position = self.masks.first(mask)
+            self.frame.report(site, [spill.get(position) for spill in spills], self.items.locate(position))

@@ -1,0 +1,100 @@
+"""What must be known of a body before its vector code is written."""
+
+from collections.abc import Collection
+
+from ... import ir
+from ...passes.uniformity import analyse
+
+_Exits = set[ir.Node | None]
+"""Targets of `Leave`s. None stands for the end of the item."""
+
+
+def has_effect(node: ir.Node) -> bool:
+    return isinstance(node, ir.Store | ir.Atomic | ir.Report | ir.Fence)
+
+
+class Flow:
+    """`varying` are the ids that differ between a block's items other than along x, or None in scalar code.
+
+    With `may_restart`, a block can be given up and run again by other code, as long as it has had no effect.
+    """
+
+    def __init__(
+        self, kernel: ir.Kernel, varying: Collection[ir.Node] | None, may_restart: bool = False
+    ) -> None:
+        nodes = list(ir.walk(kernel.body))
+        self._uniformity = None if varying is None else analyse(kernel, varying=varying)
+        self.variables = list(dict.fromkeys(n.var for n in nodes if isinstance(n, ir.Read | ir.Assign)))
+        self.used = {arg for node in nodes for arg in node.args}
+        self.addressing = _addressing(nodes)
+        """The values and variables that addresses and checks depend on."""
+        self.restarts: set[ir.Node] = set()
+        """The checks that restart the block instead of failing."""
+        self.narrows: set[ir.Node] = set()
+        """The constructs whose end some of the items that enter may reach, while others do not."""
+        self._may_restart = may_restart
+        self._block(kernel.body)
+
+    def diverges(self, node: ir.Node) -> bool:
+        return self._uniformity is not None and self._uniformity.diverges(node)
+
+    def stride(self, thing: ir.Value | ir.Var) -> int | None:
+        """What is added from each item to the next along x, if that is all that differs."""
+        stride = 0 if self._uniformity is None else self._uniformity.stride(thing)
+        return stride if isinstance(stride, int) else None
+
+    def kept(self, node: ir.Node) -> set[ir.Var]:
+        """The variables that must keep their values in the items that wait while others are in `node`."""
+        if self._uniformity is None or not self.diverges(node):
+            return set()
+        return set(self._uniformity.liveness.escaping(node))
+
+    def _block(self, block: ir.Block) -> tuple[_Exits, _Exits]:
+        """The exits that all active items may take together, and those that only some of them may take."""
+        whole: _Exits = set()
+        partial: _Exits = set()
+        for node in block:
+            if isinstance(node, ir.Check | ir.Index):
+                if self._may_restart:
+                    self.restarts.add(node)
+                else:
+                    tested = node.args[: 1 if isinstance(node, ir.Check) else 2]
+                    (whole if all(self.stride(arg) == 0 for arg in tested) else partial).add(None)
+            elif isinstance(node, ir.Leave | ir.Return):
+                whole.add(getattr(node, "target", None))
+            elif node.blocks:
+                self._construct(node, whole, partial)
+            elif has_effect(node):
+                self._may_restart = False
+        return whole, partial
+
+    def _construct(self, node: ir.Node, whole: _Exits, partial: _Exits) -> None:
+        if self._may_restart and isinstance(node, ir.Loop | ir.For):
+            self._may_restart = not any(map(has_effect, ir.walk(node.blocks[0])))
+        before = self._may_restart
+        for block in node.blocks:
+            after, self._may_restart = (
+                self._may_restart,
+                before and (self._may_restart or not self.diverges(node)),
+            )
+            together, apart = (exits - {node} for exits in self._block(block))
+            self._may_restart &= after
+            if self.diverges(node):
+                together, apart = set(), apart | together
+            if apart:
+                self.narrows.add(node)
+            whole |= together
+            partial |= apart
+
+
+def _addressing(nodes: list[ir.Node]) -> set[ir.Node | ir.Var]:
+    found: set[ir.Node | ir.Var] = set()
+    for _ in range(2):  # The second round follows variables around loops.
+        for node in reversed(nodes):
+            if isinstance(node, ir.Load | ir.Store | ir.Check | ir.Index):
+                found.add(node.args[0])
+            elif isinstance(node, ir.Assign) and node.var in found:
+                found.add(node.args[0])
+            elif node in found:
+                found.update((node.var,) if isinstance(node, ir.Read) else node.args)
+    return found

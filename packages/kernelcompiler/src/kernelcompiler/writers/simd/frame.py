@@ -1,0 +1,132 @@
+"""The two functions that the thread pool calls, and what all the code in them shares."""
+
+from collections.abc import Sequence
+
+from ... import ir
+from ...runtime import chunks
+from ..llvm import Module, Operand, constant, to_word
+from .code import Code, Slot, int64
+from .machine import Machine
+from .values import MAX_ITEMS
+
+_WORD = 8
+_ROOM = _WORD * MAX_ITEMS
+"""The bytes that any value of a block fits in."""
+
+
+def accessed_type(node: ir.Load | ir.Store | ir.Atomic) -> ir.Type:
+    return node.args[1].type if isinstance(node, ir.Store) else node.type
+
+
+class Function:
+    """A function whose first parameter holds the kernel's arguments."""
+
+    def __init__(self, module: Module, head: str, kernel: ir.Kernel) -> None:
+        self.code = code = Code(module, head)
+        arrays = [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.GLOBAL]
+        self.pointers = {
+            buffer: code.assign(f"load ptr, ptr {code.address('%arguments', slot, _WORD)}")
+            for slot, buffer in enumerate(arrays)
+        }
+        self.params = {
+            param: code.load(param.type, 0, code.address("%arguments", slot, _WORD))
+            for slot, param in enumerate(ir.params(kernel), len(arrays))
+        }
+
+    def scalar(self, leaf: ir.Value) -> Operand:
+        """A `Const` or a `Param`."""
+        return constant(leaf.type, leaf.value) if isinstance(leaf, ir.Const) else self.params[leaf]  # type: ignore[index]
+
+    def extents(self, kernel: ir.Kernel) -> list[Operand]:
+        """One for each of the three axes."""
+        given = [self.code.cast(self.scalar(extent), ir.I64) for extent in kernel.extents]
+        return [*given, int64(1), int64(1)][:3]
+
+
+class Planner(Function):
+    """`@plan`."""
+
+    def __init__(self, module: Module, kernel: ir.Kernel) -> None:
+        super().__init__(module, "void @plan(ptr %arguments, ptr %plan) nounwind", kernel)
+
+    def finish(
+        self, counts: Sequence[Operand], vectors: Operand, cycles: float, scratch: int, is_guess: bool
+    ) -> None:
+        """`counts` are of chunks along each axis. Each has so many `vectors`, which take `cycles` each."""
+        cost = self.code.op("mul", vectors, int(min(2 + cycles, 1e12)))
+        for slot, word in enumerate((self.code.product(counts), cost, int64(scratch), int64(is_guess))):
+            self.code.store(word, self.code.address("%plan", slot, _WORD))
+        self.code.terminate("ret void")
+
+
+class Frame(Function):
+    """`@run`. All local and private memory is in the scratch area, since a thread's stack may be small."""
+
+    first, stop = Operand(ir.I64, 0, "%first"), Operand(ir.I64, 0, "%stop")
+
+    def __init__(self, module: Module, kernel: ir.Kernel, machine: Machine) -> None:
+        head = (
+            "void @run(ptr noalias %arguments, i64 %first, i64 %stop, ptr noalias %scratch, ptr %thread) "
+            f'nounwind "prefer-vector-width"="{8 * machine.register_bytes}"'
+        )
+        super().__init__(module, head, kernel)
+        self.machine = machine
+        self.sites = {site: number for number, site in enumerate(ir.sites(kernel))}
+        self.punned = {
+            node.buffer
+            for node in ir.walk(kernel.body)
+            if isinstance(node, ir.Load | ir.Store) and accessed_type(node).size != node.buffer.element.size
+        }
+        """The buffers that are accessed in other sizes than their elements'."""
+        self.axes: tuple[int, ...] = (0, 1, 2)
+        """Which axis of the code is each of the kernel's."""
+        self.scratch_bytes = 0
+        self.has_streamed = False
+        self.hints: dict[ir.Var, int] = {}
+        """What each variable has been seen to add from one item to the next along x."""
+        self._places: dict[object, int] = {}
+        self._countdown = Slot(self.code, constant(ir.I32, chunks.POLL_INTERVAL))
+        self._exit = self.code.new_label("exit")
+        # They are declared with their attributes.
+        module.lines.append(chunks.DECLARATIONS)
+        module.declarations.update(dict.fromkeys(("ka_fail", "ka_print", "ka_poll"), ""))
+
+    def finish(self) -> None:
+        self.code.start(self._exit)
+        if self.has_streamed:
+            self.code.call("void", "llvm.x86.sse.sfence")
+        self.code.terminate("ret void")
+
+    def scratch(self, owner: object, size: int = _ROOM) -> str:
+        """The address of the memory that is set aside for `owner`."""
+        if owner not in self._places:
+            self._places[owner] = self.scratch_bytes
+            self.scratch_bytes += -(-size // 64) * 64
+        return self.code.address("%scratch", self._places[owner])
+
+    def pointer(self, buffer: ir.Buffer, sharers: int) -> str:
+        """Where offset 0 is. `sharers` is the number of items whose private arrays lie together."""
+        if buffer.space is ir.Space.GLOBAL:
+            return self.pointers[buffer]
+        copies = sharers if buffer.space is ir.Space.PRIVATE else 1
+        # A last vector may be read and written back whole.
+        return self.scratch(buffer, buffer.length * buffer.element.size * copies + _ROOM)
+
+    def poll(self) -> None:
+        """Count one trip of a loop that may be long, and now and then let the host end the launch."""
+        code = self.code
+        self._countdown.set(left := code.op("sub", self._countdown.get(), 1))
+        with code.when(code.op("eq", left, 0), likely=False):
+            self._countdown.set(constant(ir.I32, chunks.POLL_INTERVAL))
+            verdict = Operand(ir.I64, 0, code.call("i64", "ka_poll", "ptr %thread"))
+            code.unless(code.op("eq", verdict, 0), self._exit)
+
+    def report(self, site: ir.Site, values: Sequence[Operand], item: Sequence[Operand]) -> None:
+        """Pass on one item's failure, with its global id, or its `print`."""
+        code, words = self.code, self.scratch("report", _WORD * ir.MAX_SITE_VALUES)
+        for slot, value in enumerate(values):
+            code.store(to_word(code, value), code.address(words, slot, _WORD))
+        name, item = ("ka_fail", [item[axis] for axis in self.axes]) if site.error else ("ka_print", ())
+        code.call(
+            "void", name, "ptr %thread", int64(self.sites[site]), f"ptr {words}", int64(len(values)), *item
+        )

@@ -1,0 +1,115 @@
+"""Choosing how items are laid out in registers."""
+
+import math
+
+from ... import ir
+from .machine import Machine
+from .survey import Survey, Use, size_of, trips
+from .values import MAX_ITEMS, Layout
+
+SHORT = 4
+"""Rows of up to this many items share a register."""
+_MAX_SIZE = 1600
+"""Of a body, in operations over all parts: compile time grows with it."""
+_LONG_CHAIN = 48
+"""Past this many operations, the processor no longer overlaps one block with the next by itself."""
+
+
+def is_near(slope: float) -> bool:
+    return abs(slope) <= 4
+
+
+def lanes_for(survey: Survey, machine: Machine) -> int:
+    """As many as fill a register with the widest elements that a fair share of the work is on."""
+    if not machine.register_bytes:
+        return 0
+    rest = survey.widths.total() / 3
+    for size in (8, 4, 2, 1):
+        rest -= survey.widths[size]
+        if rest < 0:
+            return machine.register_bytes // size
+    return machine.register_bytes // 4
+
+
+def parts_for(survey: Survey, machine: Machine, lanes: int) -> int:
+    """How many registers of items to run at once, so that one's latency hides behind the others' work."""
+    loops = [loop for loop in survey.loops if (trips(loop) or math.inf) > 8]
+    parts = 4 if loops else 2 if survey.size > _LONG_CHAIN else 1
+    carried = max((_carried(survey, loop) for loop in loops), default=0)
+    longest = max((size_of(loop.blocks[0]) for loop in loops), default=0)
+    while parts > 1 and (
+        parts * lanes > MAX_ITEMS
+        or parts * survey.size > _MAX_SIZE
+        or parts * carried > machine.registers * 3 // 4
+        or parts * longest > 8 * _LONG_CHAIN
+    ):
+        parts //= 2
+    return parts
+
+
+def _carried(survey: Survey, loop: ir.Node) -> int:
+    """About how many registers each part holds through a loop."""
+    inside = set(ir.walk(loop.blocks[0]))
+    held: set[ir.Var | ir.Value] = {node.var for node in inside if isinstance(node, ir.Assign)}
+    held.update(arg for node in inside for arg in node.args if arg not in inside)
+    return sum(any(slope != slope for slope in survey.slopes(thing)) for thing in held)
+
+
+def prefers_rows(survey: Survey) -> bool:
+    """Whether parts are better stacked along y, where they share their loads, than along x."""
+    repeated = [use for use in survey.uses if use.is_repeated and isinstance(use.node, ir.Load)]
+    return any(use.slopes[0] and not use.slopes[1] for use in repeated)
+
+
+def is_crossed(use: Use) -> bool:
+    """Whether an access takes a new cache line for each step along x, but not along y."""
+    return abs(use.slopes[0]) > 16 and abs(use.slopes[1]) == 1
+
+
+def is_serial(survey: Survey) -> bool:
+    """Whether most of the work is one lane at a time anyway, so that vectors would only get in the way."""
+    scattered = sum(use.weight for use in survey.uses if isinstance(use.node, ir.Atomic) and use.slopes[0])
+    gathered = sum(
+        use.weight for use in survey.uses if isinstance(use.node, ir.Load) and not is_near(use.slopes[0])
+    )
+    return (
+        scattered > 0 and 100 * scattered + 20 * gathered > 0.9 * survey.cycles and gathered >= scattered / 2
+    )
+
+
+def free_layout(survey: Survey, machine: Machine, extents: list[int | None]) -> Layout:
+    """For a kernel whose items can be grouped at will. `extents` has those that are constants."""
+    lanes = lanes_for(survey, machine)
+    if not lanes or is_serial(survey) or all(extent == 1 for extent in extents):
+        return Layout()
+    width = extents[0]
+    if len(extents) > 1 and width is not None and width <= SHORT:
+        if width.bit_count() == 1:
+            return (
+                Layout(lanes, (width, max(lanes // width, 1), 1))
+                if width <= lanes
+                else Layout(lanes, (lanes, 1, 1))
+            )
+        lanes = min(lanes, 16)
+        return Layout(lanes, (width if width * survey.size <= _MAX_SIZE else 1, lanes, 1))
+    parts = parts_for(survey, machine, lanes)
+    if len(extents) > 1 and (
+        prefers_rows(survey) or (survey.loops and not any(use.is_repeated for use in survey.uses))
+    ):
+        return Layout(lanes, (lanes, parts, 1))
+    return Layout(lanes, (lanes * parts, 1, 1))
+
+
+def group_layout(survey: Survey, machine: Machine, group: tuple[int, ...], is_limited: bool) -> Layout | None:
+    """For a stretch of a group's code. None if rows are too short, and lanes must run on through them."""
+    lanes, (width, height, _) = lanes_for(survey, machine), group
+    if not lanes or math.prod(group) == 1 or is_serial(survey):
+        return Layout()
+    if width < SHORT and width < math.prod(group):
+        return None
+    lanes = min(lanes, 1 << (width - 1).bit_length())
+    parts = parts_for(survey, machine, lanes)
+    across, down = math.gcd(1 if is_limited else parts, -(-width // lanes)), math.gcd(parts, height)
+    if down > across or (down == across and prefers_rows(survey)):
+        return Layout(lanes, (lanes, down, 1))
+    return Layout(lanes, (lanes * across, 1, 1))
