@@ -72,7 +72,7 @@ class CpuBackend(CompilingBackend[Executable]):
             return None
         if foreign.__dlpack_device__()[0] not in _DLPACK_HOST:
             raise TypeError(
-                f"this {type(foreign).__name__} is not in the host's memory, so the cpu backend cannot use it: "
+                f"the cpu backend cannot use this {type(foreign).__name__}, which is on another device: "
                 "move it with asarray(backend, x), or launch on get_backend(x)"
             )
         return np.from_dlpack(foreign)

@@ -1,4 +1,4 @@
-"""Python's `//` and `%`. Processors have no integer division for vectors, but float64 holds small integers."""
+"""Python's `//` and `%`. Vector units cannot divide integers, but float64 holds the small ones."""
 
 import functools
 
