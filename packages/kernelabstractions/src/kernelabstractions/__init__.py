@@ -52,6 +52,8 @@ from ._foreach import foreach_index
 from ._index import Index
 from ._indexing import Cartesian, Global, Group, Linear, Local, groupsize, index, ndrange, numgroups
 from ._kernel import BoundKernel, Kernel, kernel
+from ._random import Generator, rng
+from ._source import kernel_from_source
 
 __all__ = [
     "Backend",
@@ -62,6 +64,7 @@ __all__ = [
     "CompileError",
     "Const",
     "DeviceArray",
+    "Generator",
     "Global",
     "Group",
     "Index",
@@ -97,12 +100,14 @@ __all__ = [
     "groupsize",
     "index",
     "kernel",
+    "kernel_from_source",
     "localmem",
     "ndrange",
     "numgroups",
     "ones",
     "private",
     "record_event",
+    "rng",
     "set_priority",
     "similar",
     "spawn",

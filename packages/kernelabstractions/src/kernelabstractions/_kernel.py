@@ -184,14 +184,12 @@ def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
 def kernel(function: Callable[..., None], /) -> Kernel: ...
 @overload
 def kernel(
-    function: Callable[..., None] | None = None,
-    /,
     *,
     inbounds: bool = False,
     fastmath: bool = False,
     padding: Literal["skip", "run"] | None = None,
     sub_group_size: int | None = None,
-) -> Any: ...
+) -> Callable[[Callable[..., None]], Kernel]: ...
 def kernel(function: Any = None, /, *, sub_group_size: int | None = None, **options: Any) -> Any:
     """Make a function a kernel.
 

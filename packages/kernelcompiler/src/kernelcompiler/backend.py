@@ -1,6 +1,7 @@
 """The base class of backends that use this compiler: from a call to cached, specialised code."""
 
 import functools
+import os
 import threading
 import warnings
 from abc import abstractmethod
@@ -20,6 +21,10 @@ _MAX_VERSIONS = 256
 
 # One compilation at a time: they are all Python, so threads would gain nothing.
 _lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # A child must not inherit half a compilation.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit
+    )  # type: ignore[attr-defined]
 
 
 class Program(Protocol):
@@ -125,7 +130,7 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         self._dispatcher_for = functools.lru_cache(_MAX_FUNCTIONS)(
             lambda code, options: self.dispatcher(self, options)
         )
-        self.tables = front.Tables(self)
+        self.converter = front.Converter(self)
 
     @abstractmethod
     def build(self, kernel: ir.Kernel, example: Example) -> _P:

@@ -7,7 +7,7 @@ from . import ir
 from .signature import Example, Source, same
 
 _WARN_AFTER = 12
-_MAX_ASSUMING = 4
+_MAX_ASSUMING = 8
 
 
 class History:

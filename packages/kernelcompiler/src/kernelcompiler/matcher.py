@@ -36,7 +36,7 @@ class _Writer:
         self.lines: list[str] = []
         self.names = {FUNCTION: "function", ARGS: "args", GEOMETRY: "geometry"}
         self.namespace: dict[str, Any] = {
-            "MISSING": (LookupError, AttributeError, ValueError, ZeroDivisionError),
+            "MISSING": (LookupError, AttributeError, ValueError, ArithmeticError),
             "BUILTINS": vars(builtins),
             "FunctionType": FunctionType,
             "layout_of": ki.layout_of,

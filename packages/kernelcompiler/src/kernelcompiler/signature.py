@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 import kernelinterface as ki
 
 SourceKind: TypeAlias = Literal[
@@ -126,9 +128,11 @@ def same(a: Any, b: Any) -> bool:
         return True
     if type(a) is not type(b):
         return False
+    if type(a) is tuple:
+        return len(a) == len(b) and all(map(same, a, b))
     if type(a) in (float, complex):
         return struct.pack("2d", a.real, a.imag) == struct.pack("2d", b.real, b.imag)
-    return a.tobytes() == b.tobytes() if hasattr(a, "tobytes") else bool(a == b)
+    return a.tobytes() == b.tobytes() if isinstance(a, np.generic) else bool(a == b)
 
 
 class Example:

@@ -1,7 +1,7 @@
 """The contract between kernels and the backends that run them."""
 
 from ._array import Allocation, DeviceArray, Operations, layout_of, may_overlap
-from ._backend import Access, Backend, Call, Executable, Launcher, MemoryKind, Stage
+from ._backend import Access, Backend, Call, Executable, HostArray, Launcher, MemoryKind, Stage
 from ._capabilities import ALL_ATOMICS, ALL_TYPES, BASE_TYPES, Capabilities, dtypes
 from ._errors import BackendError, BarrierError, CompileError, PaddingError, RaceError, RecompileWarning
 from ._geometry import Dim3, Geometry, make_geometry, sizes
@@ -66,7 +66,7 @@ from ._memory import allocate, asarray, copyto, get_backend, ones, similar, to_n
 from ._options import Const, Options, Static
 from ._plugins import INTERFACE_VERSION, Plugin, backend, backends, hookimpl
 from ._queues import record_event, set_priority, spawn, synchronize, wait_event
-from ._views import Layout, alignment, c_strides, coalesce
+from ._views import Layout, alignment, byte_span, c_strides, coalesce
 
 __all__ = [
     "ALL_ATOMICS",
@@ -86,6 +86,7 @@ __all__ = [
     "Dim3",
     "Executable",
     "Geometry",
+    "HostArray",
     "INTERFACE_VERSION",
     "INTRINSICS",
     "Launcher",
@@ -116,6 +117,7 @@ __all__ = [
     "backend",
     "backends",
     "barrier",
+    "byte_span",
     "c_strides",
     "coalesce",
     "compile",

@@ -32,6 +32,8 @@ class Capabilities:
     """The fixed width of a sub-group, a power of two up to 64. None: no sub-group operations."""
     ordered_sub_groups: bool = False
     """Whether sub-group `s` always holds the items whose linear local id, over the width, is `s`."""
+    compiled: bool = False
+    """Whether kernels run as machine code, so that launches of billions of items are practical."""
     host_arrays: bool = False
     """Whether arrays are plain `numpy.ndarray`. Launches and copies must then return when done."""
     unified_memory: bool = False

@@ -1,1 +1,19 @@
-"""The front end: Python functions to IR."""
+"""The front end: Python functions to IR.
+
+It runs a function's syntax tree over `values`, which are constants, run-time numbers, or structures of them.
+Every call is inlined, and Python's and NumPy's semantics are spelled out here or in `library`.
+
+- Reading: `source`, `scopes`, `markers`
+- Syntax: `statements`, `expressions`, `names`, `calls`, `sequences`
+- Where paths meet: `control`, `merge`, `literals`, `relocate`
+- Numbers: `kinds`, `convert`, `arithmetic`, `comparisons`, `powers`
+- Arrays: `arrays`, `indexing`, `copying`, `small`
+- Any value: `operators`, `subscripts`, `attributes`, `structs`, `text`
+- The host: `host`, `host_arrays`, `launch`, `static`
+- What can be called: `functions`
+"""
+
+from .entry import inline, result_of, translate
+from .host_arrays import Converter
+
+__all__ = ["Converter", "inline", "result_of", "translate"]

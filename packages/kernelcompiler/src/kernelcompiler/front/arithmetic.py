@@ -1,0 +1,230 @@
+"""Operations on numbers. Each is named after its NumPy ufunc, which also gives its types."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from ..signature import exact, fixed
+from . import calls, comparisons, convert, host, kinds, literals, powers
+from .context import Context
+from .kinds import Kind
+from .values import Captured, Constant, Number, Origin, Tuple, Value, describe, tuple_of
+
+_SIGNS_HINT = "NumPy would make a float of them. Cast one, as with np.int64(x) or np.uint64(y)."
+_COMMON = {"add": "add", "subtract": "sub", "multiply": "mul", "negative": "neg", "absolute": "abs"}
+_BITWISE = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "invert": "not"}
+_SAME_NAME = "sqrt floor ceil trunc rint copysign exp exp2 expm1 log log2 log10 log1p cbrt hypot fmod"
+_PRIMITIVES = {
+    "b": _BITWISE | {"add": "or", "multiply": "and", "maximum": "or", "minimum": "and"},
+    "i": _COMMON | _BITWISE | {"minimum": "min", "maximum": "max", "fmin": "min", "fmax": "max"},
+    "f": _COMMON
+    | {"divide": "div", "fabs": "abs", "arctan2": "atan2"}
+    | {name: name for name in (*_SAME_NAME.split(), "sin", "cos", "tan", "sinh", "cosh", "tanh")}
+    | {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "c": {},
+}
+_EXACT = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
+_MAX_CONSTANT_BITS = 1 << 16
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if isinstance(base, int) and isinstance(exponent, int) and abs(base) > 1:
+        if base.bit_length() * exponent > _MAX_CONSTANT_BITS:
+            raise OverflowError
+    result = base**exponent
+    if isinstance(result, complex) and not isinstance(base * exponent, complex):
+        raise ValueError
+    return result
+
+
+def _left_shift(value: int, count: int) -> int:
+    if count > _MAX_CONSTANT_BITS:
+        raise OverflowError
+    return value << count
+
+
+_PYTHON: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "divmod": divmod,
+    "power": _power,
+    "left_shift": _left_shift,
+    "right_shift": operator.rshift,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "negative": operator.neg,
+    "positive": operator.pos,
+    "invert": lambda value: ~int(value) if isinstance(value, int) else ~value,
+    "absolute": abs,
+    **comparisons.PYTHON,
+}
+
+
+def fold(cx: Context, function: Callable[..., Any], args: Sequence[Value]) -> Value | None:
+    """Python's own answer, if all the arguments are constants and it has one."""
+    constants = [arg for arg in args if isinstance(arg, Constant | Captured)]
+    if len(constants) < len(args):
+        return None
+    captured = [arg for arg in constants if isinstance(arg, Captured)]
+    try:
+        result = function(*(arg.value for arg in constants))
+    except (ArithmeticError, ValueError, TypeError):
+        for arg in captured:
+            cx.example.pin(arg.source)
+        return None
+    if not captured:
+        return host.lift(cx, result)
+    # The host does the same sum at each launch, so it means exactly what it would with constants.
+    first, *others = (arg.source if isinstance(arg, Captured) else fixed(arg.value) for arg in constants)
+    if function in _EXACT and all(type(arg.value) is int for arg in constants):
+        path = exact(_EXACT[function], first, *others)
+    else:
+        path = first.through(function, *others, label=f"an expression of {captured[0].source}")
+    return host.wrap(cx, Origin(path, captured=True))
+
+
+def operate(cx: Context, name: str, *args: Value) -> Value:
+    """A Python operator, on numbers."""
+    found = [convert.require_kind(cx, arg, "this operator") for arg in args]
+    if not all(kind.weak for kind in found):
+        return ufunc(cx, getattr(np, name), *args)
+    if folded := fold(cx, _PYTHON[name], args):
+        return folded
+    if name in comparisons.PYTHON:
+        return Number(kinds.BOOL, (comparisons.compare(cx, name, *args),))
+    kind = _python_kind(cx, name, found, args)
+    if kind is kinds.INT and len(args) == 2:
+        _check_python_ints(cx, name, *args)
+    operands = [convert.cast(cx, arg, kinds.strong(kind.dtype)) for arg in args]
+    return weaken(_apply(cx, name, operands, args))
+
+
+def weaken(value: Value) -> Value:
+    """A 64-bit or bool result as Python's own type."""
+    if isinstance(value, Tuple):
+        return tuple_of(map(weaken, value.items))
+    if isinstance(value, Number) and (weak := kinds.WEAK[value.kind.sort]).dtype == value.kind.dtype:
+        return Number(weak, value.parts)
+    return value
+
+
+def _python_kind(cx: Context, name: str, found: list[Kind], args: Sequence[Value]) -> Kind:
+    kind = functools.reduce(kinds.promote, found)
+    integers_only = name in _BITWISE or name.endswith("shift")
+    if (integers_only and kind.sort in "fc") or (
+        kind.sort == "c" and name in ("floor_divide", "remainder", "divmod")
+    ):
+        raise _unsupported(cx, name, args)
+    if kind is kinds.BOOL and name.startswith("bitwise"):
+        return kind
+    if name == "power" and isinstance(args[1], Captured):
+        negative = operate(cx, "less", args[1], Constant(0)) if found[1] is kinds.INT else None
+    else:
+        negative = (
+            Constant(args[1].value.real < 0) if name == "power" and isinstance(args[1], Constant) else None
+        )
+    to_float = name == "divide" or (isinstance(negative, Constant) and negative.value)
+    return kinds.promote(kind, kinds.FLOAT if to_float else kinds.INT)
+
+
+def _check_python_ints(cx: Context, name: str, left: Value, right: Value) -> None:
+    """Where arithmetic modulo 2**64 is not the answer."""
+    if name.endswith("shift"):
+        cx.check(cx.op("le", 0, convert.index(cx, right)), ValueError, "negative shift count")
+    exact_operands = {
+        "floor_divide": 2,
+        "remainder": 2,
+        "divmod": 2,
+        "right_shift": 2,
+        "left_shift": 1,
+        "power": 1,
+    }
+    for arg in (right, left)[: exact_operands.get(name, 0)]:
+        if isinstance(arg, Constant | Captured) and not literals.fits(cx, arg, ir.I64):
+            raise cx.error(
+                "this constant needs more than the 64 bits that a Python int has at run time",
+                "Compute in np.uint64, or mask with & in place of %.",
+            )
+
+
+def ufunc(cx: Context, function: np.ufunc, *args: Value) -> Value:
+    """A NumPy ufunc, on numbers."""
+    name = function.__name__
+    found = tuple(convert.require_kind(cx, arg, f"np.{name}") for arg in args)
+    if name in comparisons.PYTHON:
+        return Number(kinds.NP_BOOL, (comparisons.compare(cx, name, *args),))
+    if name.startswith("logical_"):
+        truths = [convert.cast(cx, arg, kinds.NP_BOOL).value for arg in args]
+        return Number(kinds.NP_BOOL, (cx.op(name.removeprefix("logical_"), *truths),))
+    loop = _resolve(function, found)
+    if len(found) == 2 and kinds.mixes_signs(*found) and "ll->l" in "".join(function.types):
+        raise cx.error(f"cannot combine {found[0]} with {found[1]}", _SIGNS_HINT)
+    if loop is None:
+        raise _unsupported(cx, name, args)
+    operands = [convert.promote(cx, arg, kind) for arg, kind in zip(args, loop)]
+    if loop[0].is_half and name not in ("nextafter", "spacing"):
+        operands = [Number(kinds.FLOAT32, x.parts) if x.kind.is_half else x for x in operands]
+    result = _apply(cx, name, operands, args)
+    if isinstance(result, Tuple):
+        return tuple_of(convert.cast(cx, item, kind) for item, kind in zip(result.items, loop[len(args) :]))
+    return convert.cast(cx, result, loop[-1])
+
+
+@functools.cache
+def _resolve(function: np.ufunc, found: tuple[Kind, ...]) -> tuple[Kind, ...] | None:
+    """The kinds of the inputs and outputs of the loop that NumPy would run."""
+    weak = not all(kind.weak for kind in found)
+    inputs = tuple(
+        kind.python_type if weak and kind.weak and kind.sort != "b" else kind.dtype for kind in found
+    )
+    try:
+        return tuple(map(kinds.strong, function.resolve_dtypes(inputs + (None,) * function.nout)))
+    except (TypeError, KeyError):
+        return None
+
+
+def _unsupported(cx: Context, name: str, args: Sequence[Value]) -> Exception:
+    return cx.error(f"{name.replace('_', ' ')} is not defined for {' and '.join(map(describe, args))}")
+
+
+def _apply(cx: Context, name: str, operands: list[Number], args: Sequence[Value]) -> Value:
+    kind, values = operands[0].kind, [operand.value for operand in operands]
+    if name == "positive" or (name == "absolute" and kind.dtype.kind in "bu"):
+        return operands[0]
+    if op := _PRIMITIVES[kind.sort].get(name):
+        return Number(kind, (cx.op(op, *values),))
+    if kind.sort == "i" and name in _INTEGER:
+        return Number(kind, (_INTEGER[name](cx, name, *values),))
+    if name in ("power", "float_power") and (result := powers.constant_power(cx, *operands)):
+        return result
+    function = calls.library(cx, {"f": "floats", "c": "complexes"}.get(kind.sort, "integers"), name)
+    if function is None:
+        raise _unsupported(cx, name, args)
+    return calls.call(cx, function, operands)
+
+
+def _divide(cx: Context, name: str, left: ir.Value, right: ir.Value) -> ir.Value:
+    cx.check(cx.op("ne", right, 0), ZeroDivisionError, "integer division or modulo by zero")
+    return cx.op("floordiv" if name == "floor_divide" else "mod", left, right)
+
+
+def _shift(cx: Context, name: str, value: ir.Value, count: ir.Value) -> ir.Value:
+    """A count past the width, or a negative one, shifts everything out."""
+    type, builder = value.type, cx.builder
+    unsigned = builder.cast(count, type.unsigned)
+    if name == "right_shift" and type.is_signed:
+        return cx.op("shr", value, builder.cast(cx.op("min", unsigned, type.bits - 1), type))
+    shifted = cx.op("shl" if name == "left_shift" else "shr", value, cx.op("and", count, type.bits - 1))
+    return builder.select(cx.op("lt", unsigned, type.bits), shifted, ir.const(type, 0))
+
+
+_INTEGER = {"floor_divide": _divide, "remainder": _divide, "left_shift": _shift, "right_shift": _shift}

@@ -1,0 +1,175 @@
+"""Allocating arrays, and reading and writing their elements. Indices here are already checked."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import kernelinterface as ki
+
+from .. import ir
+from ..diagnostics import traceback_text
+from . import convert, kinds
+from .context import Context
+from .values import Array, Number, Place, Records, Value, i64, now
+
+Indices: TypeAlias = Sequence[ir.Value]
+
+
+def allocate(
+    cx: Context, space: ir.Space, shape: tuple[int, ...], dtype: np.dtype[Any], name: str
+) -> Array | Records:
+    """A new C-ordered array. Each field of a structured one has a buffer of its own."""
+    if min(shape, default=0) < 0:
+        raise ValueError(
+            f"negative dimensions are not allowed: {shape}\n{traceback_text(cx.builder.position)}"
+        )
+    if dtype.names:
+        fields = [(key, dtype[key]) for key in dtype.names]
+        items = (
+            allocate(cx, space, shape + field.shape, field.base, f"{name}[{key!r}]") for key, field in fields
+        )
+        return Records(dtype, len(shape), tuple(items))
+    if not kinds.is_numeric(dtype):
+        raise cx.error(f"kernels cannot use the dtype {dtype}")
+    kind = kinds.strong(dtype)
+    buffer = ir.Buffer(name, space, kind.stored, max(math.prod(shape), 1) * kind.width, shape=shape)
+    require_room(cx, space, buffer.length * buffer.element.size, cx.builder.position)
+    if space is ir.Space.PRIVATE:
+        cx.births[buffer] = now()
+    place = Place(buffer, i64(0), tuple(map(i64, ki.c_strides(shape, kind.width))))
+    return Array(name, kind, tuple(map(i64, shape)), (place,))
+
+
+def require_room(cx: Context, space: ir.Space, nbytes: int, position: ir.Position | None) -> None:
+    if cx.backend is None:
+        return
+    limit = (
+        cx.capabilities.max_local_memory if space is ir.Space.LOCAL else cx.backend.target.max_private_memory
+    )
+    if nbytes > limit:
+        raise ValueError(
+            f"the kernel needs {nbytes} bytes of {space.value} memory, but this device allows {limit}\n"
+            + traceback_text(position)
+        )
+
+
+def plain_arrays(array: Array | Records) -> list[Array]:
+    return (
+        [array] if isinstance(array, Array) else [leaf for item in array.items for leaf in plain_arrays(item)]
+    )
+
+
+def each_field(array: Array | Records, ndim: int, change: Callable[[Array], Array]) -> Any:
+    """The view, of `ndim` axes, that `change` makes of a plain array's leading axes."""
+    if isinstance(array, Array):
+        return change(array)
+    items = (each_field(item, ndim + len(item.shape) - array.ndim, change) for item in array.items)
+    return Records(array.dtype, ndim, tuple(items))
+
+
+def view(array: Array, shape: Sequence[ir.Value], move: Callable[[Place], Place], **changes: Any) -> Array:
+    fields = {
+        "name": array.name,
+        "kind": array.kind,
+        "selector": array.selector,
+        "const": array.const,
+    } | changes
+    return Array(shape=tuple(shape), places=tuple(map(move, array.places)), **fields)
+
+
+def offset_of(cx: Context, place: Place, indices: Indices) -> ir.Value:
+    offset = place.offset
+    for index, stride in zip(indices, place.strides):
+        offset = cx.op("add", offset, cx.op("mul", index, stride))
+    return offset
+
+
+def size_of(cx: Context, shape: Sequence[ir.Value]) -> ir.Value:
+    return functools.reduce(functools.partial(cx.op, "mul"), shape, i64(1))
+
+
+def part_offsets(cx: Context, array: Array, place: Place, indices: Indices) -> list[ir.Value]:
+    first, step = offset_of(cx, place, indices), array.kind.stored.size // place.buffer.element.size
+    return [cx.op("add", first, part * step) for part in range(array.kind.width)]
+
+
+def at_place(cx: Context, array: Array, access: Callable[[Place], Sequence[ir.Value]]) -> Sequence[ir.Value]:
+    """Run `access` on whichever place holds the array."""
+    if array.selector is None:
+        return access(array.places[0])
+    builder, selector = cx.builder, array.selector
+    results: list[ir.Var] = []
+
+    def visit(choice: int) -> None:
+        values = access(array.places[choice])
+        if not results:
+            results.extend(ir.Var(value.type) for value in values)
+        for var, value in zip(results, values):
+            builder.assign(var, value)
+
+    def dispatch(choices: range) -> None:
+        if len(choices) == 1:
+            return visit(choices[0])
+        half = len(choices) // 2
+        with builder.when(cx.op("lt", selector, choices[half])) as branch:
+            dispatch(choices[:half])
+        with builder.inside(branch.blocks[1]):
+            dispatch(choices[half:])
+
+    dispatch(range(len(array.places)))
+    return [builder.read(var) for var in results]
+
+
+def load(cx: Context, array: Array, indices: Indices) -> Number:
+    kind = array.kind
+
+    def access(place: Place) -> list[ir.Value]:
+        offsets = part_offsets(cx, array, place, indices)
+        return [cx.builder.emit(ir.Load(place.buffer, offset, kind.stored)) for offset in offsets]
+
+    parts = at_place(cx, array, access)
+    if kind.is_half:
+        return convert.make(cx, kind, cx.op("from_half", parts[0]))
+    return convert.make(cx, kind, *(cx.builder.cast(part, kind.type) for part in parts))
+
+
+def stored_parts(cx: Context, value: Value, kind: kinds.Kind) -> list[ir.Value]:
+    """What memory holds once `value` is stored in an array of this kind."""
+    number = convert.for_store(cx, value, kind)
+    if kind.is_half:
+        return [convert.half_bits(cx, number.value)]
+    return [cx.builder.cast(part, kind.stored) for part in number.parts]
+
+
+def store(cx: Context, array: Array, indices: Indices, value: Value) -> None:
+    require_writeable(cx, array)
+    parts = stored_parts(cx, value, array.kind)
+
+    def access(place: Place) -> list[ir.Value]:
+        for offset, part in zip(part_offsets(cx, array, place, indices), parts):
+            cx.builder.emit(ir.Store(place.buffer, offset, part))
+        return []
+
+    at_place(cx, array, access)
+
+
+def require_writeable(cx: Context, array: Array) -> None:
+    if array.const:
+        raise cx.error(
+            f"cannot write to `{array.name}`: the parameter `{array.const}` is Const",
+            "Remove the annotation, or write to another array.",
+        )
+
+
+def visit_all(
+    cx: Context, shape: Sequence[ir.Value], body: Callable[[Indices], None], outer: Indices = ()
+) -> None:
+    """Loops over every index of `shape`. The body must not assign variables."""
+    if len(outer) == len(shape):
+        return body(outer)
+    loop = cx.builder.emit(ir.For(i64(0), shape[len(outer)], []))
+    with cx.builder.inside(loop.blocks[0]), cx.going_on():
+        visit_all(cx, shape, body, (*outer, loop))

@@ -1,0 +1,215 @@
+"""Calls. Every Python function is inlined."""
+
+import importlib
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import kernelinterface as ki
+
+from .. import ir
+from . import control, functions, host, markers, statements, static, structs
+from .context import Context, Ended, Environment, Exit, Frame, NotStatic
+from .values import NONE, Constant, Function, Native, Partial, Value, describe, is_none, tuple_of
+
+MAX_DEPTH = 64
+RESULT = "<result>"
+
+_LIBRARY = __name__.replace("front.calls", "library")
+
+
+def call(cx: Context, function: Value, args: Sequence[Value], keywords: Mapping[str, Value] = {}) -> Value:
+    match control.usable(cx, function):
+        case Function() as callee:
+            return _inline(cx, callee, args, keywords)
+        case Partial() as partial:
+            return call(cx, partial.function, [*partial.args, *args], {**partial.keywords, **keywords})
+        case Native() as native:
+            return _run_handler(cx, native.name, native.handler, args, keywords)
+        case Constant(value=thing) if callable(thing):
+            return _call_constant(cx, thing, args, keywords)
+    if method := structs.user_method(cx, function, "__call__"):
+        return call(cx, method, args, keywords)
+    raise cx.error(f"{describe(function)} cannot be called in a kernel")
+
+
+def library(cx: Context, module: str, name: str) -> Value | None:
+    """A function of `kernelcompiler.library`, if it has it."""
+    function = getattr(importlib.import_module(f"{_LIBRARY}.{module}"), name, None)
+    return function and host.lift(cx, function)
+
+
+def call_library(cx: Context, module: str, name: str, *args: Value, **keywords: Value) -> Value:
+    function = library(cx, module, name)
+    assert function is not None, name
+    return call(cx, function, args, keywords)
+
+
+def _call_constant(cx: Context, thing: Any, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    name = getattr(thing, "__name__", repr(thing))
+    if handler := functions.handler_for(thing):
+        return _run_handler(cx, name, handler, args, keywords)
+    is_struct = isinstance(thing, type) and (issubclass(thing, tuple) or not host.is_fixed(thing.__module__))
+    if is_struct:
+        return structs.construct(cx, thing, list(args), dict(keywords))
+    module = "numpy" if isinstance(thing, np.ufunc) else getattr(thing, "__module__", None) or "builtins"
+    qualified = name if module == "builtins" else f"{module.replace('numpy', 'np')}.{name}"
+    raise cx.error(f"{qualified} cannot be used in a kernel", functions.hint_for(thing))
+
+
+def _run_handler(
+    cx: Context, name: str, handler: Any, args: Sequence[Value], keywords: Mapping[str, Value]
+) -> Value:
+    try:
+        return handler(cx, *args, **keywords)
+    except TypeError:
+        try:
+            inspect.signature(handler).bind(cx, *args, **keywords)
+        except TypeError as error:
+            raise cx.error(f"{name}() in a kernel: {error}") from None
+        raise
+
+
+def bind(
+    cx: Context,
+    name: str,
+    positional: Sequence[str],
+    keyword_only: Sequence[str],
+    args: Sequence[Value],
+    keywords: Mapping[str, Value],
+    variadic: str | None = None,
+) -> dict[str, Value]:
+    """The parameters that a call gives."""
+    given = dict(zip(positional, args))
+    if variadic:
+        given[variadic] = tuple_of(args[len(positional) :])
+    elif len(args) > len(positional):
+        raise _bad_call(
+            cx, f"{name}() takes {len(positional)} positional arguments but {len(args)} were given"
+        )
+    for key, value in keywords.items():
+        if key in given or key not in (*positional, *keyword_only):
+            problem = "multiple values for" if key in given else "an unexpected keyword"
+            raise _bad_call(cx, f"{name}() got {problem} argument {key!r}")
+        given[key] = value
+    return given
+
+
+def require_all(cx: Context, name: str, parameters: Iterable[str], given: Mapping[str, Value]) -> None:
+    if missing := [parameter for parameter in parameters if parameter not in given]:
+        plural = "s" * (len(missing) > 1)
+        raise _bad_call(
+            cx, f"{name}() is missing {len(missing)} required argument{plural}: {', '.join(missing)}"
+        )
+
+
+def _bad_call(cx: Context, message: str) -> Exception:
+    return cx.error(message) if cx.frame else TypeError(message)
+
+
+def _arguments(
+    cx: Context, function: Function, args: Sequence[Value], keywords: Mapping[str, Value]
+) -> dict[str, Value]:
+    definition = function.definition
+    if definition.node.args.kwarg:
+        raise cx.error(
+            f"{definition.name}() takes **keywords, which a kernel cannot pass", "Name the parameters."
+        )
+    given = bind(
+        cx,
+        definition.name,
+        definition.positional,
+        definition.keyword_only,
+        args,
+        keywords,
+        definition.variadic,
+    )
+    parameters = (*definition.positional, *definition.keyword_only)
+    for name in parameters:
+        if name not in given:
+            default = function.defaults.get(name) if function.parent else host.default(cx, function, name)
+            if default:
+                given[name] = default
+    require_all(cx, definition.name, parameters, given)
+    for name, marker in markers.of(function).items():
+        if marker is ki.Static:
+            given[name] = static.frozen(cx, given[name], f"the Static parameter `{name}`")
+        else:
+            given[name] = structs.as_const(cx, given[name], name)
+    return given
+
+
+def new_frame(cx: Context, function: Function, names: frozenset[str]) -> Frame:
+    outer, namespace = cx.frame, function.host.function.__globals__
+    library = "__kernel_library__" in namespace
+    depth = outer.depth + 1 if outer else 0
+    if depth >= MAX_DEPTH:
+        hint = "Every call is inlined, so recursion must end on a compile-time value. Write a loop."
+        raise NotStatic(cx.error(f"calls are nested more than {MAX_DEPTH} deep: is this recursion?", hint))
+    checked = not cx.options.inbounds and "__kernel_inbounds__" not in namespace
+    user_depth = (outer.user_depth if outer else -1) + (not library)
+    return Frame(
+        function.definition,
+        function.host,
+        names,
+        function.parent,
+        cx.builder.position,
+        depth,
+        user_depth,
+        library,
+        checked,
+    )
+
+
+def _inline(cx: Context, function: Function, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    cx.step()
+    definition = function.definition
+    given = _arguments(cx, function, args, keywords)
+    frame = new_frame(cx, function, definition.names)
+    cx.env.update(((frame, name), value) for name, value in given.items())
+
+    def run(exit: Exit | None) -> None:
+        frame.exit = exit
+        statements.block(cx, definition.body)
+        cx.env.setdefault((frame, RESULT), NONE)
+
+    def prune(env: Environment) -> None:
+        for name in frame.names - definition.cells:
+            env.pop((frame, name), None)
+
+    with cx.entering(frame):
+        if definition.returns_early and not is_kernel(cx):
+            control.scope(cx, run, prune)
+        else:
+            run(None)
+    result = control.usable(cx, cx.env.pop((frame, RESULT)))
+    close(cx, frame, result, definition.cells)
+    return result
+
+
+def close(cx: Context, frame: Frame, result: Value, cells: frozenset[str]) -> None:
+    """Forget a finished frame's variables, but for those that a closure may still use."""
+    kept = cells if cells and (cx.closures_escape or structs.holds_closure(cx, result)) else ()
+    for name in frame.names.difference(kept):
+        cx.env.pop((frame, name), None)
+
+
+def is_kernel(cx: Context) -> bool:
+    return cx.is_kernel and cx.frame.depth == 0
+
+
+def finish(cx: Context, value: Value) -> None:
+    """A `return`."""
+    frame = cx.frame
+    if is_kernel(cx):
+        if not is_none(value) and frame.definition.name != "<lambda>":
+            raise cx.error("a kernel cannot return a value", "Store it in an array.")
+        if frame.definition.name == "<lambda>":
+            return
+        cx.builder.emit(ir.Return())
+        raise Ended
+    cx.env[frame, RESULT] = value
+    if frame.exit:
+        control.leave(cx, frame.exit)

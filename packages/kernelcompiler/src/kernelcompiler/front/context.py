@@ -1,0 +1,200 @@
+"""The state of one translation, and the ways in which it can fail."""
+
+import ast
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
+
+import kernelinterface as ki
+
+from .. import ir
+from ..diagnostics import compile_error
+from ..signature import Example, Source
+from .values import Host, Origin, Value, now
+
+if TYPE_CHECKING:
+    from .scopes import Definition
+
+Key: TypeAlias = tuple[Any, str]
+"""A variable of a frame, or a field of a struct."""
+Environment: TypeAlias = dict[Key, Value]
+
+Prune: TypeAlias = Callable[[Environment], None]
+"""Removes the variables that are dead at a join. Only statements have one."""
+
+MAX_STEPS = 60_000
+
+
+class Ended(Exception):
+    """The path being compiled goes no further: it has jumped away, or is certain to fail."""
+
+
+class NotStatic(Exception):
+    """Carries a `CompileError` that unrolling an enclosing loop might cure."""
+
+
+class NeedsTrace(Exception):
+    """The kernel calls `breakpoint()`, so it must be translated again with `Trace` nodes."""
+
+
+@dataclass
+class Edge:
+    """A path that has reached a join. Its block is still open, for the assignments."""
+
+    block: ir.Block
+    env: Environment
+    position: ir.Position | None
+
+
+@dataclass(eq=False)
+class Exit:
+    """The end of a scope, and the paths that jump there."""
+
+    edges: list[Edge] = field(default_factory=list)
+
+
+class LoopFacts(NamedTuple):
+    assigned: Sequence[Key]
+    prune: Prune
+
+
+@dataclass(eq=False)
+class Frame:
+    """One inlined call, or one comprehension."""
+
+    definition: "Definition"
+    host: Host
+    names: frozenset[str]
+    parent: "Frame | None"
+    caller: ir.Position | None
+    depth: int
+    """The number of calls that it is inside."""
+    user_depth: int
+    library: bool
+    """Errors inside it are shown at the user's call."""
+    checked: bool
+    exit: Exit | None = None
+    loops: list[tuple[Exit | None, Exit | None]] = field(default_factory=list)
+    """The targets of `break` and `continue`."""
+    birth: int = field(default_factory=now)
+
+
+class Context:
+    def __init__(
+        self, example: Example, backend: Any, options: ki.Options, builder: ir.Builder | None = None
+    ) -> None:
+        self.example, self.backend, self.options = example, backend, options
+        self.capabilities: ki.Capabilities = backend.capabilities if backend else _ANY_DEVICE
+        self.builder = builder or ir.Builder()
+        self.prologue = ir.Builder()
+        """Runs before the body, so what it defines can be used anywhere."""
+        self.env: Environment = {}
+        self.frame: Frame = None  # type: ignore[assignment]
+        self.exits: list[Exit] = []
+        self.changing: set[Source] = set()
+        self.debugging = bool(backend and backend.target.trace)
+        self.tracing = False
+        self.is_kernel = False
+        """Whether the outermost function is a kernel, whose `return` ends the item."""
+
+        self.wrapped: dict[Origin, Value] = {}
+        self.params: dict[tuple[Source, ir.Type], ir.Param] = {}
+        self.ids: dict[tuple[ir.IdKind, int], ir.Id] = {}
+        self.global_buffers: dict[Source, ir.Buffer] = {}
+        self.tables: set[Source] = set()
+        self.scratch: dict[Any, Value] = {}
+        self.group: ki.Dim3 | None = None
+        self.localmem_at: list[ir.Position | None] = []
+
+        self.births: dict[ir.Buffer, int] = {}
+        """Of private buffers."""
+        self.definitions: dict[ir.Value, Sequence[ir.Node]] = {}
+        """For the `Read` of a joined variable, the code that assigned it."""
+        self.nominal_lengths: dict[ir.Value, ir.Value] = {}
+        """For the length of `a[i : i + n]`, n."""
+        self.loop_depth = 0
+        self.unrolling = 1
+        self.closures_escape = False
+        self._steps = 0
+
+    @property
+    def checked(self) -> bool:
+        """Whether to check indices and overflow here."""
+        return self.frame.checked if self.frame else not self.options.inbounds
+
+    def locate(self, node: ast.expr | ast.stmt) -> None:
+        frame = self.frame
+        if not frame.library:
+            end = node.end_col_offset if node.end_lineno == node.lineno else None
+            definition = frame.definition
+            self.builder.position = ir.Position(
+                definition.file, definition.name, node.lineno, node.col_offset, end, frame.caller
+            )
+
+    @contextlib.contextmanager
+    def entering(self, frame: Frame) -> Iterator[None]:
+        outer, position = self.frame, self.builder.position
+        self.frame = frame
+        try:
+            yield
+        finally:
+            self.frame, self.builder.position = outer, position
+
+    def going_on(self) -> contextlib.suppress:
+        """For code that may not run at all, so that its certain failure does not end the path."""
+        return contextlib.suppress(Ended)
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise self.error(
+                f"the kernel is too large: past {MAX_STEPS} statements and calls, once inlined and unrolled",
+                "Use ordinary loops, and call each large helper from fewer places.",
+            )
+
+    def param(self, source: Source, type: ir.Type) -> ir.Param:
+        if (source, type) not in self.params:
+            self.params[source, type] = ir.Param(type, source)
+        return self.params[source, type]
+
+    def op(self, op: str, *operands: ir.Value | ir.Number) -> ir.Value:
+        return self.builder.op(op, *operands)
+
+    def error(self, message: str, hint: str = "") -> ki.CompileError:
+        return compile_error(message, self.builder.position, hint)
+
+    def site(
+        self,
+        error: type[BaseException] | None,
+        message: str | Callable[..., str],
+        values: Sequence[ir.Value] = (),
+    ) -> ir.Site:
+        """`message` is text, or is called with the numbers that `values` had."""
+        if len(values) > ir.MAX_SITE_VALUES:
+            raise self.error(f"a message holds at most {ir.MAX_SITE_VALUES} run-time numbers")
+        render = (lambda _: message) if isinstance(message, str) else lambda numbers: message(*numbers)
+        return ir.Site(error, self.builder.position, render, tuple(value.type for value in values))
+
+    def check(
+        self,
+        condition: ir.Value,
+        error: type[BaseException],
+        message: str | Callable[..., str],
+        *values: ir.Value,
+    ) -> None:
+        """Make the item fail at run time unless `condition` holds."""
+        if isinstance(condition, ir.Const) and condition.value:
+            return
+        self.builder.emit(ir.Check(condition, self.site(error, message, values), values))
+        if isinstance(condition, ir.Const):
+            raise Ended
+
+    def fail(
+        self, error: type[BaseException], message: str | Callable[..., str], *values: ir.Value
+    ) -> NoReturn:
+        self.check(ir.FALSE, error, message, *values)
+        raise AssertionError("unreachable")
+
+
+_ANY_DEVICE = ki.Capabilities(types=ki.ALL_TYPES)

@@ -1,0 +1,208 @@
+"""Run-time control flow: branches, scopes that can be left, and loops whose types are found by iteration."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from .. import ir
+from . import convert, kinds
+from .context import Context, Edge, Ended, Environment, Exit, Key, LoopFacts, NotStatic, Prune
+from .literals import Literals, common_kind
+from .merge import Merge, Storage
+from .values import Invalid, Number, Tuple, Value, kind_of, now
+
+_MAX_ATTEMPTS = 10
+
+
+def usable(cx: Context, value: Value) -> Value:
+    if isinstance(value, Invalid):
+        raise NotStatic(cx.error(value.message, value.hint))
+    return value
+
+
+def leave(cx: Context, exit: Exit) -> NoReturn:
+    exit.edges.append(Edge(cx.builder.block, cx.env, cx.builder.position))
+    raise Ended
+
+
+def _follow(cx: Context, block: ir.Block, env: Environment, run: Callable[[], Any]) -> list[Edge]:
+    """Compile one path into `block`. Gives the edge at its end, unless it has none."""
+    position, cx.env = cx.builder.position, env
+    try:
+        with cx.builder.inside(block):
+            run()
+        return [Edge(block, cx.env, cx.builder.position)]
+    except Ended:
+        return []
+    finally:
+        cx.builder.position = position
+
+
+def _join(cx: Context, node: ir.Node, edges: list[Edge], start: int, prune: Prune | None) -> None:
+    if not edges:
+        raise Ended
+    for edge in edges if prune else ():
+        prune(edge.env)  # type: ignore[misc]
+    merge = Merge(cx, edges, start, cx.frame.birth if prune else start)
+    merge.commit(None if isinstance(node, ir.If) else node)
+    cx.env = merge.read([node])
+
+
+def branch(
+    cx: Context,
+    condition: ir.Value,
+    then: Callable[[], Any],
+    otherwise: Callable[[], Any],
+    prune: Prune | None = None,
+) -> None:
+    if isinstance(condition, ir.Const):
+        (then if condition.value else otherwise)()
+        return
+    start, env = now(), cx.env
+    node = cx.builder.emit(ir.If(condition, [], []))
+    edges = _follow(cx, node.blocks[0], dict(env), then) + _follow(cx, node.blocks[1], env, otherwise)
+    if len(edges) == 1:  # The other path has ended, so this one just goes on.
+        cx.builder.block += edges[0].block
+        edges[0].block.clear()
+        cx.env = edges[0].env
+    else:
+        _join(cx, node, edges, start, prune)
+
+
+def branch_value(
+    cx: Context, condition: ir.Value, then: Callable[[], Value], otherwise: Callable[[], Value]
+) -> Value:
+    if isinstance(condition, ir.Const):
+        return (then if condition.value else otherwise)()
+    key = hidden_key()
+
+    def setter(compute: Callable[[], Value]) -> Callable[[], None]:
+        def run() -> None:
+            value = compute()
+            cx.env[key] = value
+
+        return run
+
+    branch(cx, condition, setter(then), setter(otherwise))
+    return usable(cx, cx.env.pop(key))
+
+
+def hidden_key() -> Key:
+    """A variable that has no name."""
+    return Value(), "<value>"
+
+
+def choose(cx: Context, condition: ir.Value, then: Value, otherwise: Value) -> Value:
+    """One of two values that both exist already, with no branch if they are numbers."""
+    if isinstance(condition, ir.Const):
+        return then if condition.value else otherwise
+    if isinstance(then, Tuple) and isinstance(otherwise, Tuple):
+        if (then.cls, len(then.items)) == (otherwise.cls, len(otherwise.items)):
+            return Tuple(
+                tuple(choose(cx, condition, *pair) for pair in zip(then.items, otherwise.items)), then.cls
+            )
+    kind = kind_of(then) and kind_of(otherwise) and common_kind(cx, [then, otherwise])
+    if not kind or (kind is kinds.INT64 and kinds.UINT64 in map(kind_of, (then, otherwise))):
+        return branch_value(cx, condition, lambda: then, lambda: otherwise)
+    pairs = zip(*(convert.cast(cx, value, kind).parts for value in (then, otherwise)))
+    literals = Literals([then, otherwise]) if kind is kinds.INT else None
+    return Number(kind, tuple(cx.builder.select(condition, *pair) for pair in pairs), literals)
+
+
+def scope(cx: Context, run: Callable[[Exit], Any], prune: Prune | None = None) -> None:
+    start, exit = now(), Exit()
+    parent, node = cx.builder.block, cx.builder.emit(ir.Scope([]))
+    cx.exits.append(exit)
+    try:
+        last = _follow(cx, node.blocks[0], cx.env, lambda: run(exit))
+    finally:
+        cx.exits.pop()
+    edges = exit.edges + last
+    if len(edges) == 1 and edges[0].block is node.blocks[0]:
+        parent[-1:] = node.blocks[0]
+        cx.env = edges[0].env
+    else:
+        _join(cx, node, edges, start, prune)
+
+
+def checkpoint(cx: Context) -> Callable[[], None]:
+    """Gives a function that forgets the jumps and assignments compiled since."""
+    env, counts = dict(cx.env), [len(exit.edges) for exit in cx.exits]
+
+    def undo() -> None:
+        cx.env = dict(env)
+        for exit, count in zip(cx.exits, counts):
+            del exit.edges[count:]
+
+    return undo
+
+
+def dry_run(cx: Context, run: Callable[[], Value]) -> Value | None:
+    """The value that `run` would give, good only for its type. None if it always fails."""
+    undo = checkpoint(cx)
+    with cx.builder.inside([]):
+        try:
+            return run()
+        except Ended:
+            return None
+        finally:
+            undo()
+
+
+def loop(cx: Context, node: ir.Loop | ir.For, body: Callable[[], Any], facts: LoopFacts) -> None:
+    """Compile `body` into `node`, again and again until the variables at its head keep their types."""
+    start, floor, storage = now(), cx.frame.birth, Storage()
+    facts.prune(cx.env)
+    entry = Edge([], dict(cx.env), cx.builder.position)
+    head = Merge(cx, [entry], start, floor, storage, facts.assigned)
+    undo = checkpoint(cx)
+    for _ in range(_MAX_ATTEMPTS):
+        undo()
+        back = _iteration(cx, node, head, body)
+        for edge in back:
+            facts.prune(edge.env)
+        merge = Merge(cx, [entry, *back], start, floor, storage, facts.assigned)
+        if _settled(head, merge):
+            break
+        head = merge
+    else:
+        raise _unsettled(cx, head, Merge(cx, [entry], start, floor, storage, facts.assigned))
+    merge.commit()
+    cx.builder.block += entry.block
+    cx.builder.emit(node)
+    if isinstance(node, ir.Loop):
+        raise Ended
+    cx.env = merge.read([*entry.block, node])
+
+
+def _iteration(cx: Context, node: ir.Node, head: Merge, body: Callable[[], Any]) -> list[Edge]:
+    def run() -> None:
+        cx.env = head.read()
+        body()
+
+    node.blocks = ([],)
+    cx.loop_depth += 1
+    try:
+        return _follow(cx, node.blocks[0], {}, run)
+    finally:
+        cx.loop_depth -= 1
+
+
+def _settled(head: Merge, merge: Merge) -> bool:
+    if head.signature != merge.signature:
+        return False
+    settled = True
+    for path, literals in head.literals.items():
+        assumed = literals.summary() if literals.consulted else None
+        literals.values += merge.literals[path].values
+        settled &= not literals.consulted or assumed == literals.summary()
+    return settled
+
+
+def _unsettled(cx: Context, last: Merge, first: Merge) -> Exception:
+    changed = {path[0][1] for path in last.signature if last.signature[path] != first.signature.get(path)}  # type: ignore[index]
+    return NotStatic(
+        cx.error(
+            f"the type of one of {', '.join(f'`{name}`' for name in sorted(changed))} changes with every iteration",
+            "Give it its final type before the loop. If it is a small array that others share, .copy() it.",
+        )
+    )

@@ -1,0 +1,186 @@
+"""Conversions between numbers: those of promotion, of stores, and of explicit casts."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from . import kinds, literals
+from .context import Context
+from .kinds import Kind
+from .values import Captured, Constant, Number, Value, describe, kind_of
+
+
+def require_kind(cx: Context, value: Value, what: str = "this") -> Kind:
+    kind = kind_of(value)
+    if kind is None:
+        raise cx.error(f"{what} needs a number, not {describe(value)}")
+    return kind
+
+
+def make(cx: Context, kind: Kind, *parts: ir.Value) -> Number:
+    # A float64 may yet prove unused, so a later pass refuses that.
+    if kind.dtype not in cx.capabilities.types and kind.type is not ir.F64:
+        raise cx.error(f"this device has no {kind.dtype}")
+    return Number(kind, parts)
+
+
+def promote(cx: Context, value: Value, kind: Kind) -> Number:
+    """As arithmetic converts an operand: a Python int must fit an integer type."""
+    if isinstance(value, Number) and value.kind is kind:
+        return value
+    if kind.sort == "i" and not kind.weak and kind_of(value) is kinds.INT:
+        _check_fits(cx, value, kind)
+    return cast(cx, value, kind)
+
+
+def for_store(cx: Context, value: Value, kind: Kind) -> Number:
+    """As storing into an array converts: a float is truncated, and must fit, as must an integer."""
+    source = require_kind(cx, value, f"an element of {kind.dtype}")
+    if source.sort == "c" and kind.sort in "if":
+        raise cx.error(f"cannot convert a complex number to {kind}", "Take its .real, or its abs().")
+    if kind.sort != "i" or source.sort == "b":
+        return cast(cx, value, kind)
+    if source.sort == "i":
+        _check_fits(cx, value, kind)
+        return cast(cx, value, kind)
+    real = cast(cx, value, source).value
+    if cx.checked:
+        cx.check(cx.op("eq", real, real), ValueError, "cannot convert float NaN to integer")
+        above, below = _range_tests(cx, real, kind.type)
+        message = lambda x: f"cannot convert float {x} to {kind.dtype}"  # noqa: E731
+        cx.check(cx.op("and", above, below), OverflowError, message, real)
+    return make(cx, kind, cx.builder.cast(real, kind.type))
+
+
+def cast(cx: Context, value: Value, kind: Kind) -> Number:
+    """Never fails: integers wrap; floats truncate and saturate, and NaN gives 0."""
+    source = require_kind(cx, value, f"a conversion to {kind}")
+    if isinstance(value, Captured):
+        value = _pass_captured(cx, value, source, kind)
+    if isinstance(value, Constant):
+        return make(cx, kind, *_constant_parts(cx, value.value, kind))
+    assert isinstance(value, Number)
+    if value.kind is kind:
+        return value
+    if kind.sort == "b":
+        return make(cx, kind, is_nonzero(cx, value))
+    parts = [_cast_part(cx, part, value.kind, kind) for part in value.parts[: kind.width]]
+    return make(cx, kind, *parts, *[ir.const(kind.type, 0)] * (kind.width - len(parts)))
+
+
+def is_nonzero(cx: Context, number: Number) -> ir.Value:
+    tests = [cx.builder.cast(part, ir.BOOL) for part in number.parts]
+    return tests[0] if len(tests) == 1 else cx.op("or", *tests)
+
+
+def index(cx: Context, value: Value, what: str = "an index") -> ir.Value:
+    """An integer as an I64. One too large for that saturates, and so stays out of any range."""
+    kind = kind_of(value)
+    if kind is None or kind.sort != "i" and kind is not kinds.BOOL:
+        hint = "Convert it with int(), or divide with //." if kind and kind.sort == "f" else ""
+        raise cx.error(f"{what} must be an integer, not {describe(value)}", hint)
+    if isinstance(value, Constant | Captured) and not literals.fits(cx, value, ir.I64):
+        return ir.const(ir.I64, ir.I64.max if value.value > 0 else ir.I64.min)
+    if isinstance(value, Number) and kind is kinds.UINT64:
+        return cx.builder.cast(cx.op("min", value.value, ir.I64.max), ir.I64)
+    return cast(cx, value, kinds.INT).value
+
+
+def round_to_half(cx: Context, value: ir.Value) -> ir.Value:
+    """The nearest float16, as an F32."""
+    if isinstance(value, ir.Const):
+        return ir.const(ir.F32, _nearest_half(value.value))
+    return cx.op("from_half", half_bits(cx, _round_to_odd(cx, value) if value.type is ir.F64 else value))
+
+
+def half_bits(cx: Context, value: ir.Value) -> ir.Value:
+    if isinstance(value, ir.Const):
+        return ir.const(ir.U16, np.float16(_nearest_half(value.value)).view(np.uint16))
+    if isinstance(value, ir.Op) and value.op == "from_half":
+        return value.args[0]
+    return cx.op("to_half", value)
+
+
+def _nearest_half(value: Any) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float16(value))
+
+
+def _round_to_odd(cx: Context, value: ir.Value) -> ir.Value:
+    """An F32 that rounds to the same float16, which one rounded to nearest might not."""
+    builder = cx.builder
+    near = builder.cast(value, ir.F32)
+    back = builder.cast(near, ir.F64)
+    too_large = builder.cast(cx.op("lt", cx.op("abs", value), cx.op("abs", back)), ir.U32)
+    inexact = builder.cast(cx.op("ne", back, value), ir.U32)
+    return builder.bitcast(
+        cx.op("or", cx.op("sub", builder.bitcast(near, ir.U32), too_large), inexact), ir.F32
+    )
+
+
+def _cast_part(cx: Context, part: ir.Value, source: Kind, kind: Kind) -> ir.Value:
+    if kind.is_half:  # Integers past 2**24 are infinite as float16, however they round on the way.
+        return round_to_half(cx, part if part.type.is_float else cx.builder.cast(part, ir.F32))
+    if part.type.is_float and kind.sort == "i":
+        return _saturate(cx, part, kind.type)
+    if isinstance(part, ir.Param) and source.weak and (part.type, kind.type) == (ir.F64, ir.F32):
+        return cx.param(part.source, ir.F32)  # The host rounds it, so the device needs no float64.
+    return cx.builder.cast(part, kind.type)
+
+
+def _range_tests(cx: Context, real: ir.Value, type: ir.Type) -> tuple[ir.Value, ir.Value]:
+    """Whether a float, once truncated, is not below the type's range, and not above it."""
+    below = cx.op("lt", real, float(type.max + 1))
+    if ir.const(real.type, type.min - 1).value == type.min - 1:
+        return cx.op("lt", float(type.min - 1), real), below
+    return cx.op("le", float(type.min), real), below
+
+
+def _saturate(cx: Context, real: ir.Value, type: ir.Type) -> ir.Value:
+    above, below = _range_tests(cx, real, type)
+    select = cx.builder.select
+    low = select(below, ir.const(type, type.min), ir.const(type, 0))  # A NaN fails both tests.
+    return select(above, select(below, cx.builder.cast(real, type), ir.const(type, type.max)), low)
+
+
+def _check_fits(cx: Context, value: Value, kind: Kind) -> None:
+    type, source = kind.type, kind_of(value)
+    assert source is not None
+    noun = "Python integer" if source.weak else str(source.dtype)
+    if isinstance(value, Constant | Captured):
+        if not literals.fits(cx, value, type):
+            shown = value.value if abs(value.value) < 10**40 else "of many digits"
+            cx.fail(OverflowError, f"{noun} {shown} out of bounds for {kind.dtype}")
+    elif isinstance(value, Number) and cx.checked:
+        low = cx.op("le", type.min, value.value) if source.type.min < type.min else ir.TRUE
+        high = cx.op("le", value.value, type.max) if source.type.max > type.max else ir.TRUE
+        message = lambda x: f"{noun} {x} out of bounds for {kind.dtype}"  # noqa: E731
+        cx.check(cx.op("and", low, high), OverflowError, message, value.value)
+
+
+def _pass_captured(cx: Context, value: Captured, source: Kind, kind: Kind) -> Value:
+    path = value.source
+    if source is kinds.INT:
+        for carrier in (kinds.INT, kinds.UINT64):
+            if carrier.type.min <= value.value <= carrier.type.max and literals.fits(cx, value, carrier.type):
+                return Number(carrier, (cx.param(path, carrier.type),))
+        return Constant(cx.example.pin(path))
+    paths = (path.attribute("real"), path.attribute("imag")) if source is kinds.COMPLEX else (path,)
+    return Number(source, tuple(cx.param(part, ir.F64) for part in paths))
+
+
+def _constant_parts(cx: Context, number: Any, kind: Kind) -> list[ir.Value]:
+    if kind.sort == "b":
+        return [ir.const(ir.BOOL, number)]
+    if kind.sort == "i":
+        number, type = number.real, kind.type
+        if isinstance(number, float):
+            number = 0 if math.isnan(number) else max(type.min, min(number, type.max))
+        return [ir.const(type, number)]
+    try:
+        parts = [float(part) for part in (number.real, number.imag)[: kind.width]]
+    except OverflowError:
+        cx.fail(OverflowError, "int too large to convert to float")
+    return [ir.const(kind.type, _nearest_half(part) if kind.is_half else part) for part in parts]

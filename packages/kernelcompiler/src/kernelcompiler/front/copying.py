@@ -1,0 +1,200 @@
+"""`view[...] = value`: broadcasting, any length, and the result that NumPy gives when the two overlap."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import kernelinterface as ki
+
+from .. import ir
+from ..signature import Pinned, exact
+from . import arrays, small, static
+from .context import Context
+from .values import Array, Place, Records, Tuple, Value, describe, i64, kind_of
+
+_MAX_STAGED_BYTES = 16 * 1024
+
+
+def assign(cx: Context, dst: Array | Records, value: Value) -> None:
+    if isinstance(dst, Records):
+        return _assign_records(cx, dst, value)
+    arrays.require_writeable(cx, dst)
+    if kind_of(value):
+        return _fill(cx, dst, value)
+    if not small.is_array_like(value):
+        raise cx.error(f"cannot store {describe(value)} in an array of {dst.dtype}")
+    if not isinstance(value, Array) or _is_constant(value.shape):
+        return _assign_grid(cx, dst, small.grid_of(cx, value))
+    if _is_constant(dst.shape) and (small.try_shape(cx, value) is not None):
+        return _assign_grid(cx, dst, small.grid_of(cx, value))
+    _copy(cx, dst, value)
+
+
+def _is_constant(shape: Sequence[ir.Value]) -> bool:
+    sizes = [extent.value for extent in shape if isinstance(extent, ir.Const)]
+    return len(sizes) == len(shape) and math.prod(sizes) <= small.SMALL
+
+
+def _fill(cx: Context, dst: Array, value: Value) -> None:
+    if not _is_constant(dst.shape):
+        return arrays.visit_all(cx, dst.shape, lambda indices: arrays.store(cx, dst, indices, value))
+    for index in np.ndindex(*small.shape_of(cx, dst)):
+        arrays.store(cx, dst, [*map(i64, index)], value)
+
+
+def _assign_records(cx: Context, dst: Records, value: Value) -> None:
+    if isinstance(value, Records | Tuple) and len(value.items) != len(dst.items):
+        raise cx.error(f"cannot store {len(value.items)} fields in a record of {len(dst.items)}")
+    if isinstance(value, Tuple) and value.cls is list:
+        raise cx.error("a record is stored from a tuple, not a list")
+    for position, field in enumerate(dst.items):
+        assign(cx, field, value.items[position] if isinstance(value, Records | Tuple) else value)
+
+
+def _mismatch(cx: Context, fits: ir.Value, dst: Array, shape: Sequence[ir.Value]) -> None:
+    count = len(shape)
+    message = lambda *n: f"could not broadcast input array from shape {n[:count]} into shape {n[count:]}"  # noqa: E731
+    cx.check(fits, ValueError, message, *shape, *dst.shape)
+
+
+def _assign_grid(cx: Context, dst: Array, grid: "small.Grid") -> None:
+    """Every element has been read already, so overlap does no harm."""
+    original = [*map(i64, grid.shape)]
+    while grid.ndim > len(dst.shape) and grid.shape[0] == 1:
+        grid = grid.reshape(grid.shape[1:])
+    if grid.ndim > len(dst.shape):
+        _mismatch(cx, ir.FALSE, dst, original)
+    grid = grid.reshape((1,) * (len(dst.shape) - grid.ndim) + grid.shape)
+    for extent, size in zip(dst.shape, grid.shape):
+        if size != 1:
+            _mismatch(cx, cx.op("eq", extent, size), dst, original)
+    if all(size != 1 for size in grid.shape) and dst.shape:
+        small.try_shape(cx, dst)
+    repeated = [axis for axis, size in enumerate(grid.shape) if size == 1]
+    for index in np.ndindex(*grid.shape):
+        corner = [*map(i64, index)]
+        spread = arrays.view(
+            dst,
+            [dst.shape[axis] for axis in repeated],
+            lambda p, at=corner: Place(
+                p.buffer, arrays.offset_of(cx, p, at), tuple(p.strides[a] for a in repeated)
+            ),  # type: ignore[misc]
+        )
+        _fill(cx, spread, grid[index])
+
+
+def _broadcast(cx: Context, src: Array, dst: Array) -> Array:
+    shape, extra = src.shape, max(len(src.shape) - len(dst.shape), 0)
+    fits: ir.Value = ir.TRUE
+    for extent, target in zip(reversed(shape), [*reversed(dst.shape), *[i64(1)] * extra]):
+        fits = cx.op("and", fits, cx.op("or", cx.op("eq", extent, target), cx.op("eq", extent, 1)))
+    _mismatch(cx, fits, dst, shape)
+
+    def move(place: Place) -> Place:
+        strides = [
+            stride
+            if _same(cx, extent, target)
+            else cx.builder.select(cx.op("eq", extent, target), stride, i64(0))
+            for extent, target, stride in zip(reversed(shape), reversed(dst.shape), reversed(place.strides))
+        ]
+        return place._replace(strides=(i64(0),) * (len(dst.shape) - len(strides)) + tuple(reversed(strides)))
+
+    return arrays.view(src, dst.shape, move)
+
+
+def _same(cx: Context, a: ir.Value, b: ir.Value) -> bool:
+    """Whether two extents are equal in this launch, and so, by a guard, in every one."""
+    if a is not b and isinstance(a, ir.Param) and isinstance(b, ir.Param):
+        gap = exact("sub", a.source, b.source)
+        if cx.example[gap] == 0:
+            cx.example.guard("between", gap, (0, 0))
+            return True
+    return a is b
+
+
+def _copy(cx: Context, dst: Array, src: Array) -> None:
+    src = _broadcast(cx, src, dst)
+    pairs = [(d, s) for d in dst.places for s in src.places if _may_overlap(cx, d.buffer, s.buffer)]
+    if not pairs:
+        return _loop(cx, dst, src)
+    to, origin = pairs[0]
+    simple = len(dst.places) == len(src.places) == 1 and dst.kind is src.kind
+    if simple and to.buffer is origin.buffer and to.strides == origin.strides and len(dst.shape) == 1:
+        return _move(cx, dst, src)
+    known = [extent for extent in (static.peek(cx, extent) for extent in dst.shape) if extent]
+    nbytes = math.prod(extent.const.value for extent in known) * src.dtype.itemsize
+    if len(known) == len(dst.shape) and nbytes <= _MAX_STAGED_BYTES:
+        shape = tuple(static.pin(cx, extent) for extent in known)
+        staged = arrays.allocate(cx, ir.Space.PRIVATE, shape, src.dtype, src.name)
+        assert isinstance(staged, Array)
+        _loop(cx, staged, src)
+        return _loop(cx, dst, staged)
+    harmless = [_is_harmless(cx, dst, to, src, origin) for to, origin in pairs]
+    message = f"`{dst.name}` and `{src.name}` overlap, and are too large to copy through a temporary array"
+    for condition in harmless:
+        cx.check(condition, ValueError, message)
+    _loop(cx, dst, src)
+
+
+def _loop(cx: Context, dst: Array, src: Array) -> None:
+    arrays.visit_all(
+        cx, dst.shape, lambda indices: arrays.store(cx, dst, indices, arrays.load(cx, src, indices))
+    )
+
+
+def _move(cx: Context, dst: Array, src: Array) -> None:
+    """Along one axis with one stride, it is enough to start at the right end."""
+    (to,), (origin,) = dst.places, src.places
+    backwards = cx.op("eq", cx.op("lt", origin.offset, to.offset), cx.op("lt", 0, to.strides[0]))
+    last = cx.op("sub", dst.shape[0], 1)
+
+    def step(indices: Sequence[ir.Value]) -> None:
+        index = [cx.builder.select(backwards, cx.op("sub", last, indices[0]), indices[0])]
+        arrays.store(cx, dst, index, arrays.load(cx, src, index))
+
+    arrays.visit_all(cx, dst.shape, step)
+
+
+def _may_overlap(cx: Context, a: ir.Buffer, b: ir.Buffer) -> bool:
+    if a is b or a.source is None or b.source is None:
+        return a is b
+    overlap = a.source.through(ki.may_overlap, b.source)
+    cx.example.guard("is", overlap, Pinned(cx.example[overlap]))
+    return bool(cx.example[overlap])
+
+
+def _distance(a: Any, b: Any) -> int:
+    if isinstance(a, np.ndarray):
+        return int(b.ctypes.data - a.ctypes.data)
+    return int(a.backend.distance(a.memory, b.memory) + b.offset - a.offset)
+
+
+def _is_harmless(cx: Context, dst: Array, to: Place, src: Array, origin: Place) -> ir.Value:
+    """Whether two views are apart, or the very same."""
+    shift = i64(0)
+    if to.buffer is not origin.buffer and to.buffer.source and origin.buffer.source:
+        shift = cx.param(to.buffer.source.through(_distance, origin.buffer.source), ir.I64)
+    mine, theirs = _in_bytes(cx, to, i64(0)), _in_bytes(cx, origin, shift)
+    (low, high), (other_low, other_high) = _span(cx, dst, mine), _span(cx, src, theirs)
+    apart = cx.op("or", cx.op("le", high, other_low), cx.op("le", other_high, low))
+    same: ir.Value = ir.const(ir.BOOL, dst.dtype.itemsize == src.dtype.itemsize)
+    for a, b in zip(mine, theirs):
+        same = cx.op("and", same, cx.op("eq", a, b))
+    return cx.op("or", cx.op("or", apart, same), cx.op("eq", arrays.size_of(cx, dst.shape), 0))
+
+
+def _in_bytes(cx: Context, place: Place, shift: ir.Value) -> list[ir.Value]:
+    start, *strides = (
+        cx.op("mul", value, place.buffer.element.size) for value in (place.offset, *place.strides)
+    )
+    return [cx.op("add", start, shift), *strides]
+
+
+def _span(cx: Context, array: Array, address: list[ir.Value]) -> tuple[ir.Value, ir.Value]:
+    low, high = address[0], cx.op("add", address[0], array.dtype.itemsize)
+    for extent, stride in zip(array.shape, address[1:]):
+        reach = cx.op("mul", cx.op("sub", extent, 1), stride)
+        low, high = cx.op("add", low, cx.op("min", reach, 0)), cx.op("add", high, cx.op("max", reach, 0))
+    return low, high

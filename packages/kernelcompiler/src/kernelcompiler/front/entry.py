@@ -1,0 +1,125 @@
+"""The ways into the front end."""
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import kernelinterface as ki
+
+from .. import ir
+from ..signature import ARGS, FUNCTION, Example, Source
+from . import arrays, calls, control, convert, host, host_arrays, kinds, launch, text
+from .context import Context, Ended, NeedsTrace, NotStatic
+from .relocate import SMALL
+from .values import Function, Number, Origin, Partial, Tuple, Value
+
+_RECURSION_LIMIT = 8000
+_ONE_ITEM = ki.Geometry(ki.Dim3(1, 1, 1), ki.Dim3(1, 1, 1), 1)
+
+
+def translate(example: Example, backend: Any, options: ki.Options, changing: set[Source]) -> ir.Kernel:
+    """The IR of a launch, whose guards go into `example`. Captured numbers in `changing` become params."""
+    tracing = False
+    while True:
+        example.guards.clear()
+        cx = Context(example, backend, options)
+        cx.changing, cx.tracing, cx.is_kernel = changing, tracing, True
+        try:
+            with _user_errors(cx):
+                return _kernel(cx)
+        except NeedsTrace:
+            tracing = True
+
+
+def result_of(function: Any, args: tuple[Any, ...], backend: Any) -> Any:
+    cx = Context(Example(function, args, _ONE_ITEM), backend, ki.Options())
+    cx.tracing = cx.debugging
+    with _user_errors(cx):
+        callee, values = _callee_and_arguments(cx)
+        try:
+            result = text.snapshot(cx, calls.call(cx, callee, values))
+        except Ended:
+            raise cx.error(f"{_name(callee)} always raises, so its result has no type") from None
+    return result.rebuild(itertools.repeat(0), None)
+
+
+def inline(builder: ir.Builder, function: Any, args: Sequence[ir.Value], fastmath: bool = False) -> Any:
+    """Compile library code into `builder`, unchecked. Gives an `ir.Value`, or a tuple of them."""
+    cx = Context(
+        Example(function, (), _ONE_ITEM), None, ki.Options(inbounds=True, fastmath=fastmath), builder
+    )
+    with _user_errors(cx):
+        values = [Number(kinds.strong(arg.type.dtype), (arg,)) for arg in args]
+        return _plain(cx, calls.call(cx, host.lift(cx, function), values))
+
+
+def _plain(cx: Context, value: Value) -> Any:
+    if isinstance(value, Tuple):
+        return tuple(_plain(cx, item) for item in value.items)
+    return convert.cast(cx, value, convert.require_kind(cx, value)).value
+
+
+@contextlib.contextmanager
+def _user_errors(cx: Context) -> Iterator[None]:
+    """Gives inlining room to recurse, and raises users' errors with none of the compiler's frames."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    try:
+        yield
+    except NotStatic as error:
+        raise error.args[0].with_traceback(None) from None
+    except ki.CompileError as error:
+        raise error.with_traceback(None) from None
+    except RecursionError:
+        raise cx.error(
+            "the code is nested too deeply", "Split the expression into several statements."
+        ) from None
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _callee_and_arguments(cx: Context) -> tuple[Value, list[Value]]:
+    callee = control.usable(cx, host.wrap(cx, Origin(FUNCTION, captured=True)))
+    count = len(cx.example[ARGS])
+    cx.example.guard("length", ARGS, count)
+    labels = callee.definition.positional if isinstance(callee, Function) else []
+    sources = [ARGS.item(k, labels[k] if k < len(labels) else f"argument {k}") for k in range(count)]
+    values = [host.wrap(cx, Origin(source)) for source in sources]
+    for value in values:
+        host.reject_unsupported(value)
+    return callee, values
+
+
+def _name(callee: Value) -> str:
+    while isinstance(callee, Partial):
+        callee = callee.function
+    return callee.definition.name if isinstance(callee, Function) else "kernel"
+
+
+def _kernel(cx: Context) -> ir.Kernel:
+    extents = launch.extents(cx)
+    callee, values = _callee_and_arguments(cx)
+    with cx.going_on():
+        launch.skip_padding(cx)
+        calls.call(cx, callee, values)
+    body = cx.prologue.block + cx.builder.block
+    padded = launch.is_padded(cx)
+    kernel = ir.Kernel(_name(callee), body, extents, cx.group, padded, cx.options.fastmath)
+    kernel.position = next((node.position for node in ir.walk(body) if node.position), None)
+    host_arrays.check_access(cx, body)
+    _check_room(cx, kernel)
+    return kernel
+
+
+def _check_room(cx: Context, kernel: ir.Kernel) -> None:
+    totals = {ir.Space.LOCAL: 0, ir.Space.PRIVATE: 0}
+    for buffer in ir.buffers(kernel):
+        # Small arrays end up in registers.
+        if buffer.space is ir.Space.LOCAL or buffer.length > 2 * SMALL:
+            totals[buffer.space] += buffer.length * buffer.element.size
+    for space, nbytes in totals.items():
+        arrays.require_room(
+            cx, space, nbytes, cx.localmem_at[-1] if space is ir.Space.LOCAL and cx.localmem_at else None
+        )

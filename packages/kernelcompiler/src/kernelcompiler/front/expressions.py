@@ -1,0 +1,193 @@
+"""Expressions. Syntax that has no function here is refused."""
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import ir
+from . import attributes, calls, control, convert, host, kinds, names, operators, sequences, subscripts, text
+from .context import Context
+from .scopes import FunctionNode
+from .values import NONE, Constant, Function, Generator, Span, Tuple, Value, kind_of, tuple_of
+
+OPERATORS: dict[type, str] = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
+    **{ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.MatMult: "matmul"},
+    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"},
+    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
+}
+_REFUSED: dict[type, tuple[str, str]] = {
+    **dict.fromkeys((ast.Dict, ast.DictComp), ("a dict", "Use a dataclass or a NamedTuple.")),
+    **dict.fromkeys((ast.Set, ast.SetComp), ("a set", "Use a tuple.")),
+    **dict.fromkeys((ast.Yield, ast.YieldFrom), ("yield", "Return a tuple, or a generator expression.")),
+}
+
+
+def evaluate(cx: Context, node: ast.expr) -> Value:
+    position = cx.builder.position
+    cx.locate(node)
+    handler = _HANDLERS.get(type(node))
+    if handler is None:
+        what, hint = _REFUSED.get(type(node), (f"this expression ({type(node).__name__})", ""))
+        raise cx.error(f"{what} cannot be used in a kernel", hint)
+    value = handler(cx, node)
+    cx.builder.position = position
+    return value
+
+
+def condition(cx: Context, node: ast.expr) -> ir.Value:
+    """The truth of an expression. Its operands need no common type, as they would if its value were used."""
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return cx.op("not", condition(cx, node.operand))
+    if isinstance(node, ast.BoolOp):
+        tests = [lambda part=part: operators.boolean(condition(cx, part)) for part in node.values]
+        return operators.truth(cx, _short_circuit(cx, isinstance(node.op, ast.And), tests))  # type: ignore[arg-type]
+    value, position = evaluate(cx, node), cx.builder.position
+    cx.locate(node)
+    result = operators.truth(cx, value)
+    cx.builder.position = position
+    return result
+
+
+def spread(cx: Context, nodes: Sequence[ast.expr]) -> list[Value]:
+    """The values of a list of expressions, some of them starred."""
+    values: list[Value] = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            values += sequences.items(cx, evaluate(cx, node.value))
+        else:
+            values.append(evaluate(cx, node))
+    return values
+
+
+def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Value) -> Value:
+    sides, side = [left, right], cx.frame.definition.totals.get(node)
+    if side is not None and kind_of(sides[side]) is kinds.INT:
+        addend = kind_of(sides[1 - side])
+        if addend and not addend.weak and addend.sort == "i" and addend is not kinds.UINT64:
+            sides[side] = convert.promote(cx, sides[side], kinds.INT64)
+    operate = operators.in_place if isinstance(node, ast.AugAssign) else operators.binary
+    return operate(cx, OPERATORS[type(node.op)], *sides)
+
+
+def function(cx: Context, node: FunctionNode) -> Value:
+    definition, arguments = cx.frame.definition.inner(node), node.args
+    pairs = [
+        *zip(
+            definition.positional[len(definition.positional) - len(arguments.defaults) :], arguments.defaults
+        ),
+        *zip(definition.keyword_only, arguments.kw_defaults),
+    ]
+    defaults = {name: evaluate(cx, default) for name, default in pairs if default}
+    return Function(definition, cx.frame.host, cx.frame, defaults)
+
+
+def _short_circuit(cx: Context, is_and: bool, operands: Sequence[Callable[[], Value]]) -> Value:
+    first = operands[0]()
+    if len(operands) == 1:
+        return first
+    paths = [lambda: _short_circuit(cx, is_and, operands[1:]), lambda: first]
+    return control.branch_value(cx, operators.truth(cx, first), *(paths if is_and else reversed(paths)))
+
+
+def _bool_op(cx: Context, node: ast.BoolOp) -> Value:
+    operands = [lambda part=part: evaluate(cx, part) for part in node.values]
+    return _short_circuit(cx, isinstance(node.op, ast.And), operands)  # type: ignore[arg-type]
+
+
+def _compare(cx: Context, node: ast.Compare) -> Value:
+    values = [evaluate(cx, node.left)]
+
+    def link(position: int) -> Value:
+        op, operand = node.ops[position], node.comparators[position]
+        if isinstance(operand, ast.Set) and isinstance(op, ast.In | ast.NotIn):
+            right: Value = tuple_of(spread(cx, operand.elts))
+        else:
+            right = evaluate(cx, operand)
+        left = values[position]
+        values.append(right)
+        if type(op) in OPERATORS:
+            return operators.binary(cx, OPERATORS[type(op)], left, right)
+        if isinstance(op, ast.Is | ast.IsNot):
+            result = operators.identical(cx, left, right)
+        else:
+            result = operators.contains(cx, right, left)
+        return (
+            result
+            if isinstance(op, ast.Is | ast.In)
+            else operators.boolean(cx.op("not", operators.truth(cx, result)))
+        )
+
+    return _short_circuit(cx, True, [lambda k=k: link(k) for k in range(len(node.ops))])  # type: ignore[misc]
+
+
+def _unary(cx: Context, node: ast.UnaryOp) -> Value:
+    if isinstance(node.op, ast.Not):
+        return operators.boolean(condition(cx, node))
+    return operators.unary(cx, OPERATORS[type(node.op)], evaluate(cx, node.operand))
+
+
+def _conditional(cx: Context, node: ast.IfExp) -> Value:
+    test = condition(cx, node.test)
+    return control.branch_value(cx, test, lambda: evaluate(cx, node.body), lambda: evaluate(cx, node.orelse))
+
+
+def _call(cx: Context, node: ast.Call) -> Value:
+    callee, args = evaluate(cx, node.func), spread(cx, node.args)
+    if any(keyword.arg is None for keyword in node.keywords):
+        raise cx.error("** cannot be used in a call in a kernel", "Name each argument.")
+    return calls.call(
+        cx, callee, args, {str(keyword.arg): evaluate(cx, keyword.value) for keyword in node.keywords}
+    )
+
+
+def _named(cx: Context, node: ast.NamedExpr) -> Value:
+    value = evaluate(cx, node.value)
+    names.store(cx, node.target.id, value)
+    return value
+
+
+def _formatted(cx: Context, node: ast.FormattedValue) -> Value:
+    change: Callable[[Any], Any] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(
+        node.conversion, lambda x: x
+    )
+    value = evaluate(cx, node.value)
+    spec = evaluate(cx, node.format_spec) if node.format_spec else Constant("")
+    return text.combine(cx, lambda x, spec: format(change(x), spec), value, spec)
+
+
+def _comprehension(cx: Context, node: ast.GeneratorExp | ast.ListComp) -> Value:
+    first = evaluate(cx, node.generators[0].iter)
+    if isinstance(node, ast.GeneratorExp):
+        return Generator(node, cx.frame, first)
+    return tuple_of(sequences.comprehend(cx, node, cx.frame, first), list)
+
+
+def _slice(cx: Context, node: ast.Slice) -> Value:
+    return Span(
+        slice, tuple(evaluate(cx, part) if part else NONE for part in (node.lower, node.upper, node.step))
+    )
+
+
+_HANDLERS: dict[type, Callable[[Context, Any], Value]] = {
+    ast.Attribute: lambda cx, node: attributes.get(cx, evaluate(cx, node.value), node.attr),
+    ast.BinOp: lambda cx, node: binary(cx, node, evaluate(cx, node.left), evaluate(cx, node.right)),
+    ast.BoolOp: _bool_op,
+    ast.Call: _call,
+    ast.Compare: _compare,
+    ast.Constant: lambda cx, node: control.usable(cx, host.lift(cx, node.value)),
+    ast.FormattedValue: _formatted,
+    ast.GeneratorExp: _comprehension,
+    ast.IfExp: _conditional,
+    ast.JoinedStr: lambda cx, node: text.combine(cx, lambda *parts: "".join(parts), *spread(cx, node.values)),
+    ast.Lambda: function,
+    ast.List: lambda cx, node: Tuple(tuple(spread(cx, node.elts)), list),
+    ast.ListComp: _comprehension,
+    ast.Name: lambda cx, node: names.load(cx, node.id),
+    ast.NamedExpr: _named,
+    ast.Slice: _slice,
+    ast.Subscript: lambda cx, node: subscripts.get(cx, evaluate(cx, node.value), evaluate(cx, node.slice)),
+    ast.Tuple: lambda cx, node: Tuple(tuple(spread(cx, node.elts))),
+    ast.UnaryOp: _unary,
+}

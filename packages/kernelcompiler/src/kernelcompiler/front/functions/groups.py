@@ -1,0 +1,133 @@
+"""Group and sub-group operations: their primitives. The algorithms are in `library.groups`."""
+
+import functools
+import math
+from typing import Any
+
+import kernelinterface as ki
+
+from ... import ir
+from ...library import primitives
+from .. import arrays, calls, control, convert, kinds, launch, leaves, operators, static
+from ..context import Context
+from ..values import NONE, Constant, Number, Value, describe, tuple_of
+from . import implements
+from .intrinsics import fill_local
+
+_MAX_WIDENINGS = 4
+
+
+def _width(cx: Context) -> int:
+    width = cx.capabilities.sub_group_size
+    if width is None:
+        raise cx.error(
+            "this device has no sub-groups of a fixed width",
+            "Use ka.group_reduce, ka.group_scan or local memory.",
+        )
+    launch.group(cx)
+    return width
+
+
+def _id(kind: ir.IdKind, cx: Context) -> Value:
+    _width(cx)
+    return Number(kinds.INT, (launch.id_of(cx, kind),))
+
+
+implements(ki.get_sub_group_size)(lambda cx: Constant(_width(cx)))
+implements(ki.get_num_sub_groups)(lambda cx: Constant(-(-math.prod(launch.group(cx)) // _width(cx))))
+implements(ki.get_sub_group_id)(functools.partial(_id, ir.IdKind.SUB_GROUP))
+implements(ki.get_sub_group_local_id)(functools.partial(_id, ir.IdKind.LANE))
+
+
+def _from_library(name: str, cx: Context, *args: Value, **keywords: Value) -> Value:
+    return calls.call_library(cx, "groups", name, *args, **keywords)
+
+
+for _name in (
+    *("group_reduce", "group_scan", "sub_group_reduce", "sub_group_scan", "sub_group_any", "sub_group_all"),
+    *("shfl", "shfl_down", "shfl_up", "shfl_xor"),
+):
+    implements(getattr(ki, _name))(functools.partial(_from_library, _name))
+
+
+@implements(ki.sub_group_barrier)
+def _barrier(cx: Context) -> Value:
+    _width(cx)
+    cx.builder.emit(ir.SubGroupBarrier())
+    return NONE
+
+
+@implements(ki.sub_group_ballot)
+def _ballot(cx: Context, predicate: Value) -> Value:
+    _width(cx)
+    return Number(kinds.UINT64, (cx.builder.emit(ir.Ballot(operators.truth(cx, predicate))),))
+
+
+@implements(primitives.shuffle)
+def _shuffle(cx: Context, value: Value, lane: Value) -> Value:
+    builder = cx.builder
+    source = builder.cast(convert.index(cx, lane, "a lane"), ir.I32)
+
+    def exchange(part: ir.Value) -> ir.Value:
+        wide = builder.cast(part, ir.U32) if part.type.size < 4 else part
+        return builder.cast(builder.emit(ir.Shuffle(wide, source)), part.type)
+
+    numbers = [convert.cast(cx, leaf, convert.require_kind(cx, leaf)) for leaf in leaves.flatten(cx, value)]
+    return leaves.rebuild(cx, value, (Number(n.kind, tuple(map(exchange, n.parts))) for n in numbers))
+
+
+@implements(primitives.settle)
+def _settle(cx: Context, op: Value, value: Value) -> Value:
+    for _ in range(_MAX_WIDENINGS):
+        numbers = [
+            convert.cast(cx, leaf, convert.require_kind(cx, leaf)) for leaf in leaves.flatten(cx, value)
+        ]
+        result, found = _probe(cx, op, value, numbers)
+        if len(found) != len(numbers) or not numbers:
+            raise cx.error(
+                f"the function gives {describe(result)}, but it must fold values like {describe(value)}"
+            )
+        wider = [convert.cast(cx, n, kinds.promote(n.kind, kind)) for n, kind in zip(numbers, found)]
+        value = leaves.rebuild(cx, value, iter(wider), keep_kinds=True)
+        if all(new is old for new, old in zip(wider, numbers)):
+            break
+    return value
+
+
+def _probe(cx: Context, op: Value, like: Value, numbers: list[Number]) -> tuple[Value, list[kinds.Kind]]:
+    """What `op` gives for two unknown values of this type, and the kinds of its numbers."""
+    found = [number.kind for number in numbers]
+
+    def unknown() -> Value:
+        opaque = (Number(n.kind, tuple(cx.builder.read(ir.Var(p.type)) for p in n.parts)) for n in numbers)
+        return leaves.rebuild(cx, like, opaque)
+
+    def run() -> Value:
+        result = calls.call(cx, op, [unknown(), unknown()])
+        found[:] = [convert.require_kind(cx, leaf) for leaf in leaves.flatten(cx, result)]
+        return result
+
+    return control.dry_run(cx, run) or like, found
+
+
+def _scratch_array(cx: Context, key: Any, count: int, kind: kinds.Kind) -> Value:
+    key = key, count, kind.dtype
+    if key not in cx.scratch:
+        cx.scratch[key] = arrays.allocate(cx, ir.Space.LOCAL, (count,), kind.dtype, "group operation")
+    return cx.scratch[key]
+
+
+@implements(primitives.scratch)
+def _scratch(cx: Context, purpose: Constant, like: Value, count: Value) -> Value:
+    length = static.to_int(cx, count, "the length")
+    with cx.builder.inside([]):
+        found = [convert.require_kind(cx, leaf) for leaf in leaves.flatten(cx, like)]
+    return tuple_of(_scratch_array(cx, (purpose.value, k), length, kind) for k, kind in enumerate(found))
+
+
+@implements(primitives.cleared_flags)
+def _cleared_flags(cx: Context, count: Value) -> Value:
+    launch.group(cx)
+    flags: Any = _scratch_array(cx, "flags", static.to_int(cx, count, "the length"), kinds.strong("i4"))
+    fill_local(cx, flags, Constant(0), once=False)
+    return flags

@@ -1,0 +1,237 @@
+"""The interface's intrinsics for ids, memory and values, and the library's primitives."""
+
+import functools
+from typing import Any
+
+import kernelinterface as ki
+
+from ... import ir
+from ...library import primitives
+from .. import arrays, convert, copying, indexing, kinds, launch, leaves, operators, sequences, small, static
+from ..context import Context
+from ..values import (
+    NONE,
+    Array,
+    Constant,
+    Number,
+    Records,
+    Tuple,
+    Value,
+    describe,
+    i64,
+    is_none,
+    kind_of,
+    tuple_of,
+)
+from . import implements
+
+
+def _dim3(values: Any) -> Value:
+    return tuple_of((Number(kinds.INT, (value,)) for value in values), ki.Dim3)
+
+
+def _ids(kind: ir.IdKind, cx: Context) -> Value:
+    return _dim3(launch.id_of(cx, kind, axis) for axis in range(3))
+
+
+implements(ki.get_global_id)(functools.partial(_ids, ir.IdKind.GLOBAL))
+implements(ki.get_local_id)(functools.partial(_ids, ir.IdKind.LOCAL))
+implements(ki.get_group_id)(functools.partial(_ids, ir.IdKind.GROUP))
+implements(ki.get_context)(launch.context)
+implements(ki.get_capabilities)(lambda cx: Constant(cx.capabilities))
+implements(primitives.is_fastmath)(lambda cx: Constant(cx.options.fastmath))
+
+
+def _extents(cx: Context) -> tuple[ir.Value, ...]:
+    return (*launch.extents(cx), i64(1), i64(1))[:3]
+
+
+@implements(ki.get_global_size)
+def _global_size(cx: Context) -> Value:
+    return _dim3(_extents(cx))
+
+
+@implements(ki.get_local_size)
+def _local_size(cx: Context) -> Value:
+    return tuple_of(map(Constant, launch.group(cx)), ki.Dim3)
+
+
+@implements(ki.get_num_groups)
+def _num_groups(cx: Context) -> Value:
+    pairs = zip(_extents(cx), launch.group(cx))
+    return _dim3(cx.op("floordiv", cx.op("add", extent, size - 1), size) for extent, size in pairs)
+
+
+def _allocate(cx: Context, space: ir.Space, shape: Value, dtype: Value) -> Array | Records:
+    sizes = static.to_shape(cx, shape, f"the shape of a {space.value} array")
+    return arrays.allocate(cx, space, sizes, static.to_dtype(cx, dtype), f"{space.value} array")
+
+
+@implements(ki.private)
+def _private(cx: Context, shape: Value, dtype: Value, fill: Value = NONE) -> Value:
+    array = _allocate(cx, ir.Space.PRIVATE, shape, dtype)
+    if not is_none(fill):
+        copying.assign(cx, array, fill)
+    return array
+
+
+@implements(ki.localmem)
+def _localmem(cx: Context, shape: Value, dtype: Value, fill: Value = NONE) -> Value:
+    launch.group(cx)
+    array = _allocate(cx, ir.Space.LOCAL, shape, dtype)
+    cx.localmem_at.append(cx.builder.position)
+    if not is_none(fill):
+        fill_local(cx, array, fill, once=cx.loop_depth == 0)
+    return array
+
+
+def fill_local(cx: Context, array: Array | Records, fill: Value, once: bool) -> None:
+    """With `once`, a constant fill moves to the kernel's start, where every item is sure to be."""
+    if isinstance(array, Records):
+        for position, field in enumerate(array.items):
+            matches = isinstance(fill, Tuple) and len(fill.items) == len(array.items)
+            fill_local(cx, field, fill.items[position] if matches else fill, once)  # type: ignore[attr-defined]
+        return
+    parts = arrays.stored_parts(cx, fill, array.kind)
+    builder = (
+        cx.prologue if once and all(isinstance(part, ir.Const | ir.Param) for part in parts) else cx.builder
+    )
+    builder.position = cx.builder.position
+    builder.emit(ir.Fill(array.places[0].buffer, parts))
+
+
+@implements(ki.barrier)
+def _barrier(cx: Context) -> Value:
+    launch.group(cx)
+    cx.builder.emit(ir.Barrier())
+    return NONE
+
+
+@implements(ki.fence)
+def _fence(cx: Context) -> Value:
+    cx.builder.emit(ir.Fence())
+    return NONE
+
+
+def _atomic(cx: Context, name: str, array: Value, index: Value, *operands: Value) -> Value:
+    if not isinstance(array, Array):
+        raise cx.error(
+            f"atomic_{name} needs an array, an index and a value, but got {describe(array)} for the array"
+        )
+    kind = array.kind
+    if kind.dtype not in cx.capabilities.atomics:
+        supported = ", ".join(sorted(map(str, cx.capabilities.atomics))) or "none"
+        raise cx.error(
+            f"this device has no atomic operations on {kind.dtype}", f"It has them on: {supported}."
+        )
+    if name in ("and", "or", "xor") and kind.sort == "f":
+        raise cx.error(f"atomic_{name} needs an array of integers, not of {kind.dtype}")
+    if any(place.buffer.space is ir.Space.PRIVATE for place in array.places):
+        raise cx.error(
+            "atomics work on global and local arrays", "No other item sees this one: use plain operations."
+        )
+    if not all(place.buffer.aligned for place in array.places):
+        raise cx.error(
+            f"atomics need aligned elements, and those of `{array.name}` are not",
+            "Use align=True in its dtype.",
+        )
+    if name != "load":
+        arrays.require_writeable(cx, array)
+    element, is_element = indexing.select(cx, array, index)
+    if not is_element or not isinstance(element, Array):
+        raise cx.error(
+            f"atomic_{name} needs an index for each of the {len(array.shape)} axes of `{array.name}`"
+        )
+    if (
+        kind.sort == "i"
+        and name not in ("swap", "store")
+        and any(convert.require_kind(cx, x).sort == "f" for x in operands)
+    ):
+        raise cx.error(f"atomic_{name} on {kind.dtype} needs an integer", "Convert the value with int().")
+    values = [convert.for_store(cx, operand, kind).value for operand in operands]
+    op, values = ("add", [cx.op("neg", values[0])]) if name == "sub" else (name, values)
+    (old,) = arrays.at_place(
+        cx, element, lambda p: [cx.builder.emit(ir.Atomic(op, p.buffer, p.offset, values, kind.type))]
+    )
+    return NONE if name == "store" else Number(kind, (old,))
+
+
+def _update(name: str, cx: Context, array: Value, index: Value, value: Value) -> Value:
+    return _atomic(cx, name, array, index, value)
+
+
+for _name in ("add", "sub", "min", "max", "and", "or", "xor", "swap", "store"):
+    implements(getattr(ki, f"atomic_{_name}"))(functools.partial(_update, _name))
+implements(ki.atomic_load)(lambda cx, array, index: _atomic(cx, "load", array, index))
+implements(ki.atomic_cas)(
+    lambda cx, array, index, expected, new: _atomic(cx, "cas", array, index, expected, new)
+)
+
+
+@implements(ki.unroll)
+def _unroll(cx: Context, iterable: Value) -> Value:
+    return sequences.unroll(cx, sequences.indexed(cx, iterable))
+
+
+@implements(ki.fma)
+def fma(cx: Context, a: Value, b: Value, c: Value) -> Value:
+    def fused(*args: Value) -> Value:
+        kind = functools.reduce(
+            kinds.promote, sorted((convert.require_kind(cx, x, "fma") for x in args), key=lambda k: k.weak)
+        )
+        if kind.sort == "c":
+            raise cx.error("fma needs real numbers")
+        if kind.sort != "f":
+            return operators.binary(cx, "add", operators.binary(cx, "mul", *args[:2]), args[2])
+        wide = kinds.FLOAT32 if kind.is_half else kind
+        values = [convert.promote(cx, arg, kind).value for arg in args]
+        return convert.cast(cx, Number(wide, (cx.op("fma", *values),)), kind)
+
+    return small.elementwise(cx, fused, a, b, c)
+
+
+@implements(ki.static)
+def _static(cx: Context, value: Value) -> Value:
+    return static.frozen(cx, value, "this value")
+
+
+implements(ki.leaves)(lambda cx, value: tuple_of(leaves.flatten(cx, value)))
+
+
+@implements(ki.rebuild)
+def _rebuild(cx: Context, like: Value, numbers: Value) -> Value:
+    given = sequences.items(cx, numbers)
+    with cx.builder.inside([]):
+        expected = len(leaves.flatten(cx, like))
+    if len(given) != expected:
+        raise cx.error(f"rebuild needs {expected} numbers for this {describe(like)}, not {len(given)}")
+    return leaves.rebuild(cx, like, iter(given))
+
+
+@implements(primitives.op)
+def _op(cx: Context, name: Constant, *operands: Value) -> Value:
+    kind = next(
+        kind for operand in operands[name.value == "select" :] if (kind := kind_of(operand)) and not kind.weak
+    )
+    values = [
+        x.value if isinstance(x, Number) and not x.kind.weak else convert.cast(cx, x, kind).value
+        for x in operands
+    ]
+    if name.value == "select":
+        values[0] = operators.truth(cx, operands[0])
+    result = cx.op(name.value, *values)
+    return Number(kinds.strong(result.type.dtype), (result,))
+
+
+@implements(primitives.truncate)
+def _truncate(cx: Context, x: Number, dtype: Value) -> Value:
+    kind = kinds.strong(static.to_dtype(cx, dtype))
+    return Number(kind, (cx.builder.cast(x.value, kind.type),))
+
+
+@implements(primitives.make_complex)
+def _make_complex(cx: Context, real: Value, imag: Value) -> Value:
+    part = kinds.promote(convert.require_kind(cx, real), convert.require_kind(cx, imag))
+    return Number(
+        kinds.promote(part, kinds.COMPLEX), tuple(convert.cast(cx, x, part).value for x in (real, imag))
+    )

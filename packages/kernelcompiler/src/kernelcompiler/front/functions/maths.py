@@ -1,0 +1,136 @@
+"""The modules `math` and `cmath`."""
+
+import cmath
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import arithmetic, calls, convert, kinds
+from ..context import Context
+from ..values import Number, Tuple, Value, tuple_of
+from . import implements
+from .intrinsics import fma
+from .python import from_library, to_int
+
+_OPS = {"gamma": "tgamma"} | {
+    name: name
+    for name in (
+        *"sqrt exp exp2 expm1 log2 log10 log1p cbrt sin cos tan asin acos atan atan2 sinh cosh tanh".split(),
+        *"asinh acosh atanh erf erfc lgamma fmod remainder copysign".split(),
+    )
+}
+_UFUNCS = {name: getattr(np, name) for name in "fabs pow degrees radians modf nextafter".split()}
+
+
+def _kind(cx: Context, args: Any, sort: str = "f") -> kinds.Kind:
+    """The kind to compute in: single precision only if the NumPy operands all have it."""
+    found = [convert.require_kind(cx, arg, "this function") for arg in args]
+    if sort == "f" and any(kind.sort == "c" for kind in found):
+        raise cx.error("the math module needs real numbers", "Use cmath or NumPy.")
+    single = {kind.dtype.name for kind in found if not kind.weak} == {"float32"}
+    return kinds.strong("c16" if sort == "c" else "f4" if single else "f8")
+
+
+def _like_python(value: Value) -> Value:
+    if isinstance(value, Tuple):
+        return tuple_of(map(_like_python, value.items))
+    if isinstance(value, Number) and value.kind.sort == "i":
+        return value
+    return arithmetic.weaken(value)
+
+
+def _define(function: Any, compute: Any, arity: int | None, sort: str = "f") -> None:
+    """`compute` gets NumPy numbers of one kind."""
+
+    def handler(cx: Context, *args: Value, **keywords: Value) -> Value:
+        if arity is not None and len(args) != arity:
+            raise cx.error(
+                f"{function.__name__}() takes {arity} argument{'s' * (arity > 1)}, not {len(args)}"
+            )
+        if not keywords and (folded := arithmetic.fold(cx, function, args)):
+            return folded
+        kind = _kind(cx, args, sort)
+        return _like_python(compute(cx, *(convert.cast(cx, arg, kind) for arg in args), **keywords))
+
+    implements(function)(handler)
+
+
+def _op(op: str, cx: Context, *args: Number) -> Value:
+    return Number(args[0].kind, (cx.op(op, *(arg.value for arg in args)),))
+
+
+def _ufunc(ufunc: np.ufunc, cx: Context, *args: Number) -> Value:
+    return arithmetic.ufunc(cx, ufunc, *args)
+
+
+for _name, _op_name in _OPS.items():
+    _define(
+        getattr(math, _name),
+        functools.partial(_op, _op_name),
+        2 if _name in ("atan2", "fmod", "remainder", "copysign") else 1,
+    )
+for _name, _function in (
+    _UFUNCS | {name: getattr(np, name) for name in ("isnan", "isinf", "isfinite")}
+).items():
+    _define(getattr(math, _name), functools.partial(_ufunc, _function), _function.nin)
+for _name in ("log", "hypot", "isclose", "ulp", "frexp"):
+    _define(getattr(math, _name), from_library("maths_extras", _name), None)
+_define(getattr(math, "fma", None), fma, 3)
+
+for _name in (
+    "sqrt exp log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh isnan isinf isfinite".split()
+):
+    _define(getattr(cmath, _name), functools.partial(_ufunc, getattr(np, _name)), 1, "c")
+for _name in ("log", "isclose", "phase", "polar"):
+    _define(getattr(cmath, _name), from_library("maths_extras", _name), None, "c")
+
+
+@implements(cmath.rect)
+def _rect(cx: Context, r: Value, phi: Value, /) -> Value:
+    args = (convert.for_store(cx, arg, kinds.FLOAT64) for arg in (r, phi))
+    return arithmetic.fold(cx, cmath.rect, [r, phi]) or arithmetic.weaken(
+        calls.call_library(cx, "maths_extras", "rect", *args)
+    )
+
+
+@implements(math.ldexp)
+def _ldexp(cx: Context, x: Value, i: Value, /) -> Value:
+    if folded := arithmetic.fold(cx, math.ldexp, [x, i]):
+        return folded
+    exponent = Number(kinds.INT64, (convert.index(cx, i, "the exponent"),))
+    return arithmetic.weaken(arithmetic.ufunc(cx, np.ldexp, convert.cast(cx, x, _kind(cx, [x])), exponent))
+
+
+def _rounding(function: Any, cx: Context, x: Value, /) -> Value:
+    if folded := arithmetic.fold(cx, function, [x]):
+        return folded
+    kind = convert.require_kind(cx, x, f"{function.__name__}()")
+    return to_int(cx, _op(function.__name__, cx, convert.cast(cx, x, kind)) if kind.sort == "f" else x)
+
+
+for _function in (math.floor, math.ceil, math.trunc):
+    implements(_function)(functools.partial(_rounding, _function))
+
+
+def _on_integers(function: Any, cx: Context, *args: Value) -> Value:
+    numbers = [
+        Number(kinds.INT, (convert.index(cx, arg, f"an argument of {function.__name__}()"),)) for arg in args
+    ]
+    constants = [getattr(number.value, "value", None) for number in numbers]
+    cheap = function not in (math.factorial, math.comb, math.perm) or all(
+        c is not None and c < 1000 for c in constants
+    )
+    return (cheap and arithmetic.fold(cx, function, args)) or calls.call_library(
+        cx, "maths_extras", function.__name__, *numbers
+    )
+
+
+for _function in (math.gcd, math.lcm, math.isqrt, math.factorial, math.comb, math.perm):
+    implements(_function)(functools.partial(_on_integers, _function))
+
+implements(math.prod)(from_library("sequences", "product"))
+implements(math.dist)(from_library("maths_extras", "dist"))
+implements(math.fsum)(from_library("maths_extras", "fsum"))
+implements(getattr(math, "sumprod", None))(from_library("maths_extras", "sumprod"))

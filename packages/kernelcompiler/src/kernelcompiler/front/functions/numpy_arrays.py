@@ -1,0 +1,236 @@
+"""Making small arrays, and rearranging any."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ... import ir
+from .. import arrays, convert, copying, indexing, kinds, sequences, small, static
+from ..context import Context
+from ..values import (
+    NONE,
+    Array,
+    Constant,
+    Place,
+    Records,
+    Tuple,
+    Value,
+    describe,
+    i64,
+    is_none,
+    kind_of,
+    tuple_of,
+)
+from . import implements
+
+_ZERO, _ONE = Constant(0, birth=0), Constant(1, birth=0)
+
+
+def _dtype(cx: Context, dtype: Value, default: Any) -> np.dtype[Any]:
+    return np.dtype(default) if is_none(dtype) else static.to_dtype(cx, dtype)
+
+
+def _filled(cx: Context, shape: tuple[int, ...], dtype: np.dtype[Any], value: Value) -> Value:
+    small.require_small(cx, shape)
+    array = arrays.allocate(cx, ir.Space.PRIVATE, shape, dtype, "array")
+    copying.assign(cx, array, value)
+    return array
+
+
+@implements(np.full)
+def _full(cx: Context, shape: Value, fill_value: Value, dtype: Value = NONE) -> Value:
+    chosen = _dtype(cx, dtype, small.kind_of_array(cx, fill_value).dtype)
+    return _filled(cx, static.to_shape(cx, shape, "the shape of a small array"), chosen, fill_value)
+
+
+@implements(np.full_like)
+def _full_like(
+    cx: Context, a: Value, fill_value: Value, dtype: Value = NONE, *, shape: Value = NONE
+) -> Value:
+    array = as_array(cx, a)
+    sizes = (
+        small.shape_of(cx, array)
+        if is_none(shape)
+        else static.to_shape(cx, shape, "the shape of a small array")
+    )
+    return _filled(cx, sizes, _dtype(cx, dtype, array.dtype), fill_value)
+
+
+def _uniform(value: Value, cx: Context, shape: Value, dtype: Value = NONE) -> Value:
+    return _full(cx, shape, value, Constant(np.float64) if is_none(dtype) else dtype)
+
+
+def _uniform_like(value: Value, cx: Context, a: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
+    return _full_like(cx, a, value, dtype, shape=shape)
+
+
+implements(np.zeros, np.empty)(functools.partial(_uniform, _ZERO))
+implements(np.ones)(functools.partial(_uniform, _ONE))
+implements(np.zeros_like, np.empty_like)(functools.partial(_uniform_like, _ZERO))
+implements(np.ones_like)(functools.partial(_uniform_like, _ONE))
+
+
+@implements(np.array)
+def _array(cx: Context, object: Value, dtype: Value = NONE) -> Array | Records:
+    if isinstance(object, Records):
+        return _full_like(cx, object, object)  # type: ignore[return-value]
+    chosen = _dtype(cx, dtype, None) if not is_none(dtype) else small.kind_of_array(cx, object).dtype
+    if chosen.names:
+        return _filled(cx, (), chosen, object)  # type: ignore[return-value]
+    grid, kind = small.grid_of(cx, object), kinds.strong(chosen)
+    if isinstance(object, Array):  # Like astype.
+        grid = small.build(grid.shape, lambda index: convert.cast(cx, grid[index], kind))
+    return small.new(cx, grid, kind)
+
+
+@implements(np.asarray)
+def as_array(cx: Context, a: Value, dtype: Value = NONE) -> Array | Records:
+    if isinstance(a, Array | Records) and _dtype(cx, dtype, a.dtype) == a.dtype:
+        return a
+    return _array(cx, a, dtype)
+
+
+@implements(np.copy, method="copy")
+def _copy(cx: Context, a: Value) -> Value:
+    return a if kind_of(a) else _array(cx, a)
+
+
+@implements(method="fill")
+def _fill(cx: Context, array: Value, value: Value) -> Value:
+    convert.require_kind(cx, value, "fill()")
+    copying.assign(cx, as_array(cx, array), value)
+    return NONE
+
+
+@implements(np.copyto)
+def _copyto(cx: Context, dst: Value, src: Value) -> Value:
+    copying.assign(cx, as_array(cx, dst), src)
+    return NONE
+
+
+@implements(method="tolist")
+def _tolist(cx: Context, a: Value) -> Value:
+    if kind := kind_of(a):
+        return convert.cast(cx, a, kinds.WEAK[kind.sort])
+    return tuple_of((_tolist(cx, item) for item in sequences.items(cx, a)), list)
+
+
+def _constant_array(
+    function: Any, cx: Context, *args: Value, dtype: Value = NONE, **keywords: Value
+) -> Value:
+    """An array that NumPy itself can make from compile-time arguments."""
+    values = [
+        static.to_object(cx, arg, f"an argument of np.{function.__name__}")
+        for arg in (*args, *keywords.values())
+    ]
+    if (
+        any(isinstance(value, int | np.integer) and abs(value) > 1 << 12 for value in values)
+        and function is not np.arange
+    ):
+        small.require_small(cx, [max(values)])
+    try:
+        named = dict(zip(keywords, values[len(args) :])) | (
+            {} if is_none(dtype) else {"dtype": static.to_dtype(cx, dtype)}
+        )
+        if function is np.arange and values:
+            start, stop, step = (0, values[0], 1) if len(values) == 1 else (*values, 1)[:3]
+            small.require_small(cx, [math.ceil((stop - start) / step)])
+        made = function(*values[: len(args)], **named)
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise cx.error(f"np.{function.__name__}: {error}") from None
+    small.require_small(cx, made.shape)
+    return small.new(
+        cx, small.build(made.shape, lambda index: Constant(made[index].item())), kinds.strong(made.dtype)
+    )
+
+
+for _function in (np.arange, np.eye, np.identity, np.linspace):
+    implements(_function)(functools.partial(_constant_array, _function))
+
+
+def _joined(function: Any, cx: Context, arrays: Value, axis: Value = _ZERO) -> Value:
+    parts = sequences.items(cx, arrays)
+    grids = [small.grid_of(cx, part) for part in parts]
+    try:
+        grid = function(grids, axis=static.to_int(cx, axis, "the axis"))
+    except ValueError as error:
+        raise cx.error(f"np.{function.__name__}: {error}") from None
+    return small.new(cx, grid, small.kind_of_array(cx, tuple_of(parts)))
+
+
+implements(np.stack)(functools.partial(_joined, np.stack))
+implements(np.concatenate)(functools.partial(_joined, np.concatenate))
+
+
+def axes_of(cx: Context, axes: Value, ndim: int) -> tuple[int, ...]:
+    try:
+        return tuple(normalize_axis_tuple(static.to_shape(cx, axes, "the axis"), ndim))
+    except ValueError as error:
+        raise cx.error(str(error)) from None
+
+
+def _sizes(args: tuple[Value, ...]) -> Value:
+    return args[0] if len(args) == 1 and isinstance(args[0], Tuple) else Tuple(args)
+
+
+@implements(np.transpose, method="transpose")
+def _transpose(cx: Context, a: Value, *axes: Value) -> Value:
+    array = as_array(cx, a)
+    ndim = len(array.shape)
+    order = axes_of(cx, _sizes(axes), ndim) if axes else tuple(range(ndim))[::-1]
+    if len(order) != ndim:
+        raise cx.error(f"the axes {order} do not match {describe(array)}")
+
+    def permute(values: tuple[ir.Value, ...]) -> tuple[ir.Value, ...]:
+        return (*(values[axis] for axis in order), *values[ndim:])
+
+    def change(plain: Array) -> Array:
+        return arrays.view(
+            plain, permute(plain.shape), lambda place: place._replace(strides=permute(place.strides))
+        )
+
+    return arrays.each_field(array, ndim, change)
+
+
+@implements(np.reshape, method="reshape")
+def _reshape(cx: Context, a: Value, *shape: Value) -> Value:
+    array = as_array(cx, a)
+    if isinstance(array, Records):
+        raise cx.error("a structured array cannot be reshaped in a kernel", "Reshape its fields.")
+    size = arrays.size_of(cx, array.shape)
+    sizes = [convert.index(cx, item, "a size") for item in sequences.items(cx, _sizes(shape))]
+    free = [k for k, extent in enumerate(sizes) if isinstance(extent, ir.Const) and extent.value == -1][:1]
+    for position in free:
+        known = arrays.size_of(cx, sizes[:position] + sizes[position + 1 :])
+        sizes[position] = cx.op("floordiv", size, cx.op("max", known, 1))
+    fits = cx.op("eq", arrays.size_of(cx, sizes), size)
+    for extent in sizes:  # Each must be checked, or a product that wraps could pass.
+        fits = cx.op(
+            "and",
+            fits,
+            cx.op("and", cx.op("le", 0, extent), cx.op("le", extent, cx.op("max", size, 1 << 20))),
+        )
+    cx.check(
+        fits,
+        ValueError,
+        lambda n, *new: f"cannot reshape an array of size {n} into shape {new}",
+        size,
+        *sizes,
+    )
+    if not indexing.is_contiguous(cx, array, len(array.shape)):
+        array = small.new(cx, small.grid_of(cx, array), array.kind)
+
+    def move(place: Place) -> Place:
+        step = place.strides[-1] if place.strides else i64(0)
+        return place._replace(
+            strides=tuple(cx.op("mul", arrays.size_of(cx, sizes[k + 1 :]), step) for k in range(len(sizes)))
+        )
+
+    return arrays.view(array, sizes, move)
+
+
+implements(np.ravel, method="ravel")(lambda cx, a: _reshape(cx, a, Constant(-1)))
+implements(method="flatten")(lambda cx, a: _copy(cx, _reshape(cx, a, Constant(-1))))

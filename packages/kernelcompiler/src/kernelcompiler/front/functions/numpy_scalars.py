@@ -1,0 +1,197 @@
+"""NumPy's ufuncs, scalar types and dtype functions, and the methods of numbers."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ... import ir
+from .. import arithmetic, attributes, calls, control, convert, copying, host, kinds, operators, small, static
+from ..context import Context
+from ..values import NONE, Array, Constant, Number, Records, Value, describe, is_none, kind_of
+from . import Handler, implements
+from .python import from_library
+
+
+def handler_for(thing: Any) -> Handler | None:
+    if isinstance(thing, np.ufunc):
+        return functools.partial(_ufunc, thing) if getattr(np, thing.__name__, None) is thing else None
+    return functools.partial(_construct, thing) if thing in _SCALAR_TYPES else None
+
+
+_SCALAR_TYPES = {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
+
+
+def _ufunc(ufunc: np.ufunc, cx: Context, *args: Value, out: Value = NONE, dtype: Value = NONE) -> Value:
+    if len(args) != ufunc.nin:
+        raise cx.error(
+            f"np.{ufunc.__name__} takes {ufunc.nin} argument{'s' * (ufunc.nin > 1)}, not {len(args)}"
+        )
+    if not is_none(dtype):
+        args = tuple(astype(cx, arg, dtype) for arg in args)
+    result = small.elementwise(cx, functools.partial(arithmetic.ufunc, cx, ufunc), *args)
+    if is_none(out):
+        return result
+    if not isinstance(out, Array):
+        raise cx.error(f"out= needs an array, not {describe(out)}")
+    copying.assign(cx, out, operators.same_kind(cx, result, out))
+    return out
+
+
+def _construct(scalar_type: type, cx: Context, x: Value = Constant(0), imag: Value | None = None, /) -> Value:  # noqa: B008
+    kind = kinds.strong(scalar_type)
+    if imag is not None and kind.sort == "c":
+        return Number(kind, tuple(convert.for_store(cx, part, kind.part).value for part in (x, imag)))
+    if isinstance(x, Constant) and isinstance(x.value, str):
+        x = calls.call(cx, Constant(float if kind.sort in "fc" else int), [x])
+    return astype(cx, x, Constant(kind.dtype))
+
+
+@implements(np.astype, method="astype")
+def astype(cx: Context, x: Value, dtype: Value, *, copy: Value = Constant(True)) -> Value:  # noqa: B008
+    target = static.to_dtype(cx, dtype)
+    if target.names:
+        raise cx.error("cannot convert to a structured dtype")
+    if isinstance(x, Array) and x.dtype == target and not static.to_object(cx, copy, "copy"):
+        return x
+    grid = small.grid_of(cx, x)
+    converted = small.build(grid.shape, lambda index: convert.cast(cx, grid[index], kinds.strong(target)))
+    return small.new(cx, converted, kinds.strong(target)) if grid.shape else converted[()]
+
+
+def _as_type(cx: Context, value: Value) -> Any:
+    """What stands for a value in NumPy's functions of dtypes."""
+    if isinstance(value, Array | Records):
+        return value.dtype
+    if kind := kind_of(value):
+        return kind.python_type(0)
+    return static.to_object(cx, value, "a dtype")
+
+
+def _on_types(function: Any, cx: Context, *args: Value) -> Value:
+    try:
+        return host.lift(cx, function(*(_as_type(cx, arg) for arg in args)))
+    except (TypeError, ValueError) as error:
+        raise cx.error(f"np.{function.__name__}: {error}") from None
+
+
+for _function in (
+    np.dtype,
+    np.finfo,
+    np.iinfo,
+    np.result_type,
+    np.promote_types,
+    np.issubdtype,
+    np.can_cast,
+    np.isdtype,
+):
+    implements(_function)(functools.partial(_on_types, _function))
+implements(np.isscalar)(lambda cx, x: Constant(kind_of(x) is not None))
+
+
+def _attribute(name: str, cx: Context, x: Value) -> Value:
+    if small.is_array_like(x) or name not in ("real", "imag"):
+        x = calls.call(cx, Constant(np.asarray), [x])
+    return attributes.get(cx, x, name)
+
+
+for _name in ("real", "imag", "shape", "ndim", "size"):
+    implements(getattr(np, _name))(functools.partial(_attribute, _name))
+
+
+def _elementwise(name: str, count: int) -> Handler:
+    """A library function of NumPy numbers, whose first `count` arguments may be small arrays."""
+
+    def handler(cx: Context, *args: Value, **keywords: Value) -> Value:
+        def compute(*scalars: Value) -> Value:
+            if all(kind.weak for scalar in scalars if (kind := kind_of(scalar))):
+                scalars = (convert.promote(cx, scalars[0], small.kind_of_array(cx, scalars[0])), *scalars[1:])
+            return calls.call_library(cx, "numpy_extras", name, *scalars, *args[count:], **keywords)
+
+        return (
+            small.elementwise(cx, compute, *args[:count])
+            if args
+            else calls.call_library(cx, "numpy_extras", name)
+        )
+
+    return handler
+
+
+implements(np.round, np.around, method="round")(_elementwise("around", 1))
+for _name in ("fix", "angle", "sinc", "nan_to_num", "isreal", "iscomplex", "isposinf", "isneginf"):
+    implements(getattr(np, _name))(_elementwise(_name, 1))
+implements(np.isclose)(_elementwise("isclose", 2))
+implements(np.clip, method="clip")(from_library("numpy_extras", "clip"))
+implements(np.allclose)(from_library("numpy_extras", "allclose"))
+
+
+@implements(np.where)
+def _where(cx: Context, condition: Value, x: Value, y: Value, /) -> Value:
+    def pick(test: Value, a: Value, b: Value) -> Value:
+        kind = kinds.strong(kinds.promote(convert.require_kind(cx, a), convert.require_kind(cx, b)).dtype)
+        return control.choose(
+            cx, operators.truth(cx, test), convert.cast(cx, a, kind), convert.cast(cx, b, kind)
+        )
+
+    return small.elementwise(cx, pick, condition, x, y)
+
+
+@implements(method="conjugate")
+@implements(method="conj")
+def _conjugate(cx: Context, x: Value) -> Value:
+    kind = kind_of(x)
+    if kind and kind.weak:
+        return (
+            arithmetic.weaken(arithmetic.ufunc(cx, np.conjugate, x))
+            if kind.sort == "c"
+            else attributes.get(cx, x, "real")
+        )
+    return _ufunc(np.conjugate, cx, x)
+
+
+@implements(method="item")
+def _item(cx: Context, x: Value, *index: Value) -> Value:
+    if isinstance(x, Array):
+        x = calls.call_library(cx, "numpy_extras", "item", x, *index)
+    return convert.cast(cx, x, kinds.WEAK[convert.require_kind(cx, x).sort])
+
+
+@implements(method="view")
+def _view(cx: Context, x: Value, dtype: Value) -> Value:
+    kind = kinds.strong(static.to_dtype(cx, dtype))
+    if (
+        not isinstance(x, Number)
+        or x.kind.dtype.itemsize != kind.dtype.itemsize
+        or {x.kind.sort, kind.sort} & {"c"}
+    ):
+        raise cx.error(
+            f"cannot view {describe(x)} as {kind.dtype}", "Only a real number can be, as one of its own size."
+        )
+    bits = convert.half_bits(cx, x.value) if x.kind.is_half else cx.builder.cast(x.value, x.kind.stored)
+    stored = cx.builder.bitcast(bits, kind.stored)
+    return convert.make(
+        cx, kind, cx.op("from_half", stored) if kind.is_half else cx.builder.cast(stored, kind.type)
+    )
+
+
+def _magnitude(cx: Context, x: Value) -> ir.Value:
+    kind = kinds.INT if convert.require_kind(cx, x).weak else convert.require_kind(cx, x)
+    value = convert.cast(cx, x, kind).value
+    return cx.builder.cast(cx.op("abs", value) if value.type.is_signed else value, value.type.unsigned)
+
+
+@implements(method="bit_count")
+def _bit_count(cx: Context, x: Value) -> Value:
+    return arithmetic.fold(cx, int.bit_count, [x]) or Number(
+        kinds.INT, (cx.builder.cast(cx.op("popcount", _magnitude(cx, x)), ir.I64),)
+    )
+
+
+@implements(method="bit_length")
+def _bit_length(cx: Context, x: Value) -> Value:
+    return arithmetic.fold(cx, int.bit_length, [x]) or Number(
+        kinds.INT, (cx.op("sub", 64, cx.builder.cast(cx.op("clz", _magnitude(cx, x)), ir.I64)),)
+    )
+
+
+implements(method="is_integer")(from_library("maths_extras", "is_integer"))

@@ -1,0 +1,340 @@
+"""Python's builtins, and the modules `operator`, `functools` and `dataclasses`."""
+
+import dataclasses
+import functools
+import operator
+import typing
+from typing import Any
+
+from ... import ir
+from ...signature import fixed
+from .. import (
+    arithmetic,
+    attributes,
+    calls,
+    control,
+    convert,
+    host,
+    kinds,
+    operators,
+    sequences,
+    small,
+    static,
+    structs,
+    subscripts,
+    text,
+)
+from ..context import Context, NeedsTrace
+from ..literals import Literals, common_kind
+from ..values import (
+    NONE,
+    Array,
+    Constant,
+    Function,
+    Items,
+    Native,
+    Number,
+    Partial,
+    Span,
+    Struct,
+    Tuple,
+    Value,
+    describe,
+    integer,
+    is_none,
+    kind_of,
+    python_type,
+    tuple_of,
+)
+from . import implements
+
+_ZERO, _ONE = Constant(0, birth=0), Constant(1, birth=0)
+
+
+def from_library(module: str, name: str) -> Any:
+    return lambda cx, *args, **keywords: calls.call_library(cx, module, name, *args, **keywords)
+
+
+for _name in operators.BINARY.keys() - {"divmod"}:
+    implements(getattr(operator, f"__{_name}__"))(
+        lambda cx, a, b, /, *, _name=_name: operators.binary(cx, _name, a, b)
+    )
+    implements(getattr(operator, f"__i{_name}__", None))(
+        lambda cx, a, b, /, *, _name=_name: operators.in_place(cx, _name, a, b)
+    )
+for _name in operators.UNARY:
+    implements(getattr(operator, _name))(lambda cx, a, /, *, _name=_name: operators.unary(cx, _name, a))
+implements(abs)(lambda cx, x, /: operators.unary(cx, "abs", x))
+implements(operator.inv)(lambda cx, x, /: operators.unary(cx, "invert", x))
+implements(divmod)(lambda cx, a, b, /: operators.binary(cx, "divmod", a, b))
+implements(len)(lambda cx, value, /: operators.length(cx, value))
+implements(operator.not_)(lambda cx, x, /: operators.boolean(cx.op("not", operators.truth(cx, x))))
+implements(operator.is_)(operators.identical)
+implements(operator.is_not)(
+    lambda cx, a, b, /: operators.boolean(cx.op("not", operators.truth(cx, operators.identical(cx, a, b))))
+)
+implements(operator.contains)(operators.contains)
+implements(operator.getitem)(subscripts.get)
+implements(operator.index)(lambda cx, x, /: integer(convert.index(cx, x, "the argument")))
+implements(operator.itemgetter)(
+    lambda cx, key, /: Native(
+        "itemgetter", lambda cx, x: subscripts.get(cx, x, static.frozen(cx, key, "the key"))
+    )
+)
+implements(dataclasses.replace)(structs.replace)
+implements(functools.partial)(lambda cx, function, /, *args, **keywords: Partial(function, args, keywords))
+implements(typing.cast)(lambda cx, type, value: value)
+implements(type)(lambda cx, value, /: Constant(python_type(value)))
+implements(str)(lambda cx, value, /: text.combine(cx, str, value))
+implements(repr)(lambda cx, value, /: text.combine(cx, repr, value))
+implements(format)(lambda cx, *args: text.combine(cx, format, *args))
+implements(sum)(from_library("sequences", "total"))
+implements(any)(from_library("sequences", "some"))
+implements(all)(from_library("sequences", "every"))
+
+
+@implements(bool, operator.truth)
+def _bool(cx: Context, x: Value = _ZERO, /) -> Value:
+    return operators.boolean(operators.truth(cx, x))
+
+
+def _as_number(cx: Context, x: Value, special: str) -> Value:
+    if method := structs.user_method(cx, x, special):
+        return calls.call(cx, method, [])
+    return small.grid_of(cx, x)[()] if isinstance(x, Array) and not x.shape else x
+
+
+@implements(int)
+def to_int(cx: Context, x: Value = _ZERO, /) -> Value:
+    x = _as_number(cx, x, "__int__")
+    if folded := arithmetic.fold(cx, int, [x]):
+        return folded
+    kind = convert.require_kind(cx, x, "int()")
+    return (convert.cast if kind.sort in "bi" else convert.for_store)(cx, x, kinds.INT)
+
+
+@implements(float)
+def _float(cx: Context, x: Value = _ZERO, /) -> Value:
+    x = _as_number(cx, x, "__float__")
+    return arithmetic.fold(cx, float, [x]) or convert.for_store(cx, x, kinds.FLOAT)
+
+
+@implements(complex)
+def _complex(cx: Context, real: Value = _ZERO, imag: Value | None = None) -> Value:
+    if folded := arithmetic.fold(cx, complex, [real, imag] if imag else [real]):
+        return folded
+    if imag is None:
+        return convert.cast(cx, real, kinds.COMPLEX)
+    a, b = (convert.cast(cx, part, kinds.COMPLEX) for part in (real, imag))
+    is_complex = [convert.require_kind(cx, part).sort == "c" for part in (real, imag)]
+    first = cx.op("sub", a.parts[0], b.parts[1]) if is_complex[1] else a.parts[0]
+    return Number(
+        kinds.COMPLEX, (first, cx.op("add", a.parts[1], b.parts[0]) if is_complex[0] else b.parts[0])
+    )
+
+
+@implements(tuple)
+def _tuple(cx: Context, iterable: Value | None = None, /) -> Value:
+    return tuple_of(sequences.items(cx, iterable) if iterable else ())
+
+
+@implements(list)
+def _list(cx: Context, iterable: Value | None = None, /) -> Value:
+    return tuple_of(sequences.items(cx, iterable) if iterable else (), list)
+
+
+@implements(range)
+def _range(cx: Context, first: Value, stop: Value | None = None, step: Value = _ONE, /) -> Value:
+    bounds = (_ZERO, first, step) if stop is None else (first, stop, step)
+    values = [convert.index(cx, bound, "a bound of range()") for bound in bounds]
+    cx.check(cx.op("ne", values[2], 0), ValueError, "range() arg 3 must not be zero")
+    return Span(range, tuple(map(integer, values)))
+
+
+@implements(slice)
+def _slice(cx: Context, first: Value, stop: Value | None = None, step: Value = NONE, /) -> Value:
+    return Span(slice, (NONE, first, step) if stop is None else (first, stop, step))
+
+
+@implements(enumerate)
+def _enumerate(cx: Context, iterable: Value, start: Value = _ZERO) -> Value:
+    inner, first = sequences.indexed(cx, iterable), convert.index(cx, start, "the start of enumerate()")
+
+    def get(k: Value) -> Value:
+        return Tuple((integer(cx.op("add", convert.index(cx, k), first)), inner.get(k)))
+
+    return Items(inner.length, get, inner.holds, inner.unrolled, once=True)
+
+
+@implements(zip)
+def _zip(cx: Context, *iterables: Value, strict: Value = _ZERO) -> Value:
+    parts = [sequences.indexed(cx, iterable) for iterable in iterables]
+    if not parts:
+        return Tuple(())
+    if static.to_object(cx, strict, "strict"):
+        for part in parts[1:]:
+            cx.check(
+                cx.op("eq", part.length, parts[0].length), ValueError, "zip() arguments differ in length"
+            )
+    length = functools.reduce(functools.partial(cx.op, "min"), (part.length for part in parts))
+    unrolled = min((part.unrolled for part in parts if part.unrolled is not None), default=None)
+    holds = tuple(value for part in parts for value in part.holds)
+    return Items(length, lambda k: tuple_of(part.get(k) for part in parts), holds, unrolled, once=True)
+
+
+@implements(map)
+def _map(cx: Context, function: Value, *iterables: Value) -> Value:
+    inner = sequences.indexed(cx, _zip(cx, *iterables))
+
+    def get(k: Value) -> Value:
+        return calls.call(cx, function, sequences.items(cx, inner.get(k)))
+
+    return Items(inner.length, get, (function, *inner.holds), inner.unrolled, once=True)
+
+
+@implements(reversed)
+def _reversed(cx: Context, sequence: Value, /) -> Value:
+    inner = sequences.indexed(cx, sequence)
+    if inner.unrolled is not None:
+        inner = sequences.unroll(cx, inner)
+    last = cx.op("sub", inner.length, 1)
+    get = lambda k: inner.get(integer(cx.op("sub", last, convert.index(cx, k))))  # noqa: E731
+    return Items(inner.length, get, inner.holds, inner.unrolled, once=True)
+
+
+@implements(functools.reduce)
+def _reduce(cx: Context, function: Value, iterable: Value, initial: Value | None = None, /) -> Value:
+    if initial is not None:
+        return calls.call_library(cx, "sequences", "fold_from", function, iterable, initial)
+    return _fold_items(cx, function, iterable, "reduce() of an empty sequence with no initial value")
+
+
+def _fold_items(
+    cx: Context, function: Value, iterable: Value, if_empty: str, default: Value | None = None
+) -> Value:
+    """Fold with no initial value. The loop is the library's, unless the items can be listed."""
+    if isinstance(iterable, Tuple):
+        if not iterable.items:
+            return default or cx.fail(ValueError, if_empty)
+        return functools.reduce(lambda a, b: calls.call(cx, function, [a, b]), iterable.items)
+    given = [] if default is None else [default]
+    return calls.call_library(cx, "sequences", "fold", function, iterable, Constant(if_empty), *given)
+
+
+def _better(name: str, key: Value, cx: Context, best: Value, candidate: Value) -> Value:
+    """Python keeps the first of equals, and whichever came first beside a NaN."""
+    pair = [best, candidate]
+    if is_none(key) and (folded := arithmetic.fold(cx, min if name == "lt" else max, pair)):
+        return folded
+    kind = is_none(key) and all(map(kind_of, pair)) and common_kind(cx, pair)
+    if kind and kind.sort == "i" and kinds.UINT64 not in map(kind_of, pair):
+        values = [convert.cast(cx, value, kind).value for value in pair]
+        literals = Literals(pair) if kind is kinds.INT else None
+        return Number(kind, (cx.op("min" if name == "lt" else "max", *values),), literals)
+    old, new = pair if is_none(key) else [calls.call(cx, key, [value]) for value in pair]
+    return control.choose(cx, operators.truth(cx, operators.binary(cx, name, new, old)), candidate, best)
+
+
+def _extreme(
+    name: str, cx: Context, first: Value, /, *others: Value, key: Value = NONE, default: Value | None = None
+) -> Value:
+    function = Native("min" if name == "lt" else "max", functools.partial(_better, name, key))
+    iterable = Tuple((first, *others)) if others else first
+    return _fold_items(cx, function, iterable, f"{function.name}() of an empty sequence", default)
+
+
+implements(min)(functools.partial(_extreme, "lt"))
+implements(max)(functools.partial(_extreme, "gt"))
+
+
+@implements(pow)
+def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
+    if is_none(mod):
+        return operators.binary(cx, "pow", base, exp)
+    args = [base, exp, mod]
+    return arithmetic.fold(cx, pow, args) or calls.call_library(
+        cx,
+        "maths_extras",
+        "modular_power",
+        *(integer(convert.index(cx, arg, "an argument of pow()")) for arg in args),
+    )
+
+
+@implements(round)
+def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
+    if method := structs.user_method(cx, number, "__round__"):
+        return calls.call(cx, method, [] if is_none(ndigits) else [ndigits])
+    kind = convert.require_kind(cx, number, "round()")
+    if folded := arithmetic.fold(cx, round, [number, ndigits]):
+        return folded
+    if kind.sort == "c":
+        raise cx.error("round() needs a real number")
+    if not is_none(ndigits):
+        return calls.call_library(cx, "maths_extras", "round_to_digits", number, ndigits)
+    if kind.sort == "f":
+        number = Number(kind, (cx.op("rint", convert.cast(cx, number, kind).value),))
+    return to_int(cx, number)
+
+
+@implements(isinstance)
+def _isinstance(cx: Context, value: Value, classes: Value, /) -> Value:
+    return _issubclass(cx, Constant(python_type(value)), classes)
+
+
+@implements(issubclass)
+def _issubclass(cx: Context, cls: Value, classes: Value, /) -> Value:
+    try:
+        return Constant(issubclass(*(static.to_object(cx, value, "a class") for value in (cls, classes))))
+    except TypeError:
+        raise cx.error(f"expected a class or a tuple of classes, not {describe(classes)}") from None
+
+
+@implements(callable)
+def _callable(cx: Context, value: Value, /) -> Value:
+    if isinstance(value, Struct | Tuple):
+        return Constant(structs.has_member(value.cls, "__call__"))
+    return Constant(
+        isinstance(value, Function | Partial | Native)
+        or isinstance(value, Constant)
+        and callable(value.value)
+    )
+
+
+@implements(getattr)
+def _getattr(cx: Context, value: Value, name: Value, default: Value | None = None, /) -> Value:
+    attribute = str(static.to_object(cx, name, "an attribute's name"))
+    if default is not None and not operators.truth(cx, _hasattr(cx, value, name)).value:  # type: ignore[attr-defined]
+        return default
+    return attributes.get(cx, value, attribute)
+
+
+@implements(hasattr)
+def _hasattr(cx: Context, value: Value, name: Value, /) -> Value:
+    attribute = str(static.to_object(cx, name, "an attribute's name"))
+    if isinstance(value, Struct) and value.origin:
+        return host.wrap(
+            cx,
+            value.origin.to(value.origin.source.through(hasattr, fixed(attribute)))._replace(captured=True),
+        )
+    with cx.builder.inside([]):
+        return Constant(attributes.find(cx, value, attribute) is not None)
+
+
+@implements(print)
+def _print(cx: Context, *args: Value, sep: Value = NONE, end: Value = NONE, flush: Value = NONE) -> Value:
+    def line(sep: str | None, end: str | None, *items: Any) -> str:
+        return (" " if sep is None else sep).join(map(str, items)) + ("\n" if end is None else end)
+
+    render, values = text.message(cx, text.combine(cx, line, sep, end, *args))
+    cx.builder.emit(ir.Report(cx.site(None, render, values), values))
+    return NONE
+
+
+@implements(breakpoint)
+def _breakpoint(cx: Context) -> Value:
+    if not cx.debugging:
+        raise cx.error("breakpoint() needs a backend that can stop", 'Run the kernel on ka.backend("debug").')
+    if not cx.tracing:
+        raise NeedsTrace
+    text.trace(cx, stop=True)
+    return NONE

@@ -1,0 +1,183 @@
+"""Arrays that come from the host: which are accepted, and the global buffers behind them."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import kernelinterface as ki
+
+from .. import ir
+from ..diagnostics import traceback_text
+from ..signature import ArrayFacts, Pinned, Source
+from . import kinds
+from .context import Context
+from .values import Array, Origin, Place, Records, Value, i64
+
+MAX_TABLE_BYTES = 4096
+_MAX_TABLES = 256
+
+
+class Converter:
+    """Turns what a kernel is given into the backend's own arrays, at each launch."""
+
+    def __init__(self, backend: ki.Backend) -> None:
+        self._backend = backend
+        self._tables: dict[Any, ki.DeviceArray] = {}
+        self._lock = threading.Lock()
+        # Sources compare these by identity, and each access to a method makes a new object.
+        self.adopt, self.table, self.record = backend.adopt, self._table, self._record
+
+    def _table(self, host: Any) -> ki.DeviceArray | None:
+        """A device's copy of a small host array, as it is now."""
+        if host.nbytes > MAX_TABLE_BYTES:
+            return None
+        key = host.dtype, host.shape, host.tobytes()
+        with self._lock:
+            if key not in self._tables:
+                if len(self._tables) >= _MAX_TABLES:
+                    self._tables.clear()
+                self._tables[key] = ki.asarray(self._backend, host)
+                self._backend.record_event().wait()  # Any thread may use it.
+            return self._tables[key]
+
+    def _record(self, record: np.void) -> Any:
+        host = np.array(record)
+        host.flags.writeable = False
+        return host if self._backend.capabilities.host_arrays else self._table(host)
+
+
+def wrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
+    """The array at a source whose type is guarded, or None if it is no array."""
+    path, converter = origin.source, cx.backend and cx.backend.converter
+    if isinstance(thing, np.ma.MaskedArray | np.matrix):
+        raise TypeError(
+            f"`{path}` is a {type(thing).__name__}, which indexes in its own way: pass np.asarray({path})"
+        )
+    if isinstance(thing, np.ndarray | np.void):
+        _require_supported(cx, path, thing.dtype)
+    if isinstance(thing, np.void):
+        path = path.through(converter.record)
+        cx.tables.add(path)
+    elif isinstance(thing, np.ndarray) and not cx.capabilities.host_arrays:
+        if not origin.captured or thing.nbytes > MAX_TABLE_BYTES:
+            raise _on_host(cx, path)
+        path = path.through(converter.table)
+        cx.tables.add(path)
+    elif isinstance(thing, ki.DeviceArray):
+        if thing.backend is not cx.backend:
+            raise TypeError(
+                f"`{path}` is on {thing.backend!r}, but the kernel runs on {cx.backend!r}: move it with asarray"
+            )
+    elif not isinstance(thing, np.ndarray):
+        if not any(hasattr(type(thing), name) for name in ("shape", "strides", "__dlpack__")) and not (
+            hasattr(thing, "shape") and hasattr(thing, "strides")
+        ):
+            return None
+        path = path.through(converter.adopt)
+        if cx.example[path] is None:
+            if hasattr(thing, "__dlpack__"):
+                raise TypeError(f"`{path}` is not on {cx.backend!r}: move it there with asarray")
+            return None
+    array = cx.example[path]
+    _require_supported(cx, path, array.dtype)
+    cx.example.guard("type", path, Pinned(type(array)))
+    return _view(cx, path, array, origin.const)
+
+
+def _on_host(cx: Context, path: Source) -> TypeError:
+    return TypeError(
+        f"`{path}` is a host array, but the kernel runs on {cx.backend!r}: move it there with asarray. "
+        f"Only a captured table of up to {MAX_TABLE_BYTES} bytes that is never written can stay on the host"
+    )
+
+
+def _leaves(dtype: np.dtype[Any], offset: int = 0) -> Iterator[tuple[np.dtype[Any], int]]:
+    """The plain dtypes in `dtype`, each with some offsets that it stands at."""
+    if dtype.fields:
+        for name in dtype.names or ():
+            yield from _leaves(dtype.fields[name][0], offset + dtype.fields[name][1])
+    elif dtype.subdtype:
+        for start in (offset, offset + dtype.base.itemsize):
+            yield from _leaves(dtype.base, start)
+    else:
+        yield dtype, offset
+
+
+def _require_supported(cx: Context, path: Source, dtype: np.dtype[Any]) -> None:
+    for leaf, _ in _leaves(dtype):
+        if not kinds.is_numeric(leaf):
+            fix = ": convert it to the machine's byte order with astype" if not leaf.isnative else ""
+            raise TypeError(f"`{path}` holds {leaf}, which kernels cannot use{fix}")
+
+
+def _view(cx: Context, path: Source, array: Any, const: str | None) -> Value:
+    layout = ki.layout_of(array)
+    if path not in cx.global_buffers:
+        cx.example.guard("array", path, ArrayFacts(layout, False, getattr(array, "kind", None)))
+        cx.global_buffers[path] = _buffer(cx, path, layout)
+    buffer = cx.global_buffers[path]
+    axes = buffer.geometry[: layout.ndim]
+    shape, strides = tuple(extent for extent, _ in axes), tuple(stride for _, stride in axes)
+    return _fields(str(path), layout.dtype, shape, Place(buffer, i64(0), strides), 0, const)
+
+
+def _buffer(cx: Context, path: Source, layout: ki.Layout) -> ir.Buffer:
+    parts = [(kinds.strong(leaf).stored, offset) for leaf, offset in _leaves(layout.dtype)]
+    aligned = layout.aligned and all(offset % type.size == 0 for type, offset in parts)
+    element = min((type for type, _ in parts), key=lambda type: type.size) if aligned else ir.U8
+    per_item = -(-layout.dtype.itemsize // element.size)
+    geometry: list[tuple[ir.Value, ir.Value]] = []
+    for axis in range(layout.ndim):
+        extent = cx.param(Source("extent", (path,), axis, f"{path}.shape[{axis}]"), ir.I64)
+        stride = Source("stride", (path,), (axis, element.size), f"{path}.strides[{axis}]")
+        geometry.append((extent, i64(per_item) if axis == layout.unit_axis else cx.param(stride, ir.I64)))
+    if per_item > 1:
+        geometry.append((i64(per_item), i64(1)))
+    return ir.Buffer(
+        str(path), ir.Space.GLOBAL, element, source=path, aligned=aligned, geometry=tuple(geometry)
+    )
+
+
+def _fields(
+    name: str, dtype: np.dtype[Any], shape: tuple[ir.Value, ...], place: Place, offset: int, const: str | None
+) -> Array | Records:
+    unit = place.buffer.element.size
+    if dtype.subdtype:
+        inner = tuple(i64(stride // unit) for stride in ki.c_strides(dtype.shape, dtype.base.itemsize))
+        place = place._replace(strides=place.strides + inner)
+        return _fields(name, dtype.base, shape + tuple(map(i64, dtype.shape)), place, offset, const)
+    if dtype.fields is None:
+        return Array(
+            name, kinds.strong(dtype), shape, (place._replace(offset=i64(offset // unit)),), const=const
+        )
+    fields = [(key, *dtype.fields[key][:2]) for key in dtype.names or ()]
+    items = (
+        _fields(f"{name}[{key!r}]", field, shape, place, offset + at, const) for key, field, at in fields
+    )
+    return Records(dtype, len(shape), tuple(items))
+
+
+def check_access(cx: Context, body: ir.Block) -> None:
+    """Refuse a kernel that writes what is read-only, or reads what is write-only, and guard the rest."""
+    for node in ir.walk(body):
+        path = node.buffer.source if isinstance(node, ir.Load | ir.Store | ir.Atomic) else None
+        if path is None:
+            continue
+        array, op = cx.example[path], getattr(node, "op", None)
+        access = array.allocation.access if isinstance(array, ki.DeviceArray) else "readwrite"
+        where = traceback_text(node.position) if access != "readwrite" else ""
+        if access == "write" and not isinstance(node, ir.Store) and op != "store":
+            raise ValueError(f"the kernel reads `{path}`, which is write-only\n{where}")
+        facts = cx.example.guards["array", path].expected
+        if isinstance(node, ir.Load) or op == "load" or facts.written:
+            continue
+        if path in cx.tables and isinstance(cx.example[path.parents[0]], np.ndarray):
+            raise _on_host(cx, path)
+        writeable = array.writeable if isinstance(array, ki.DeviceArray) else array.flags.writeable
+        if not writeable or access == "read" or path in cx.tables:
+            raise ValueError(
+                f"the kernel writes `{path}`, which is read-only\n{traceback_text(node.position)}"
+            )
+        cx.example.guard("array", path, facts._replace(written=True))

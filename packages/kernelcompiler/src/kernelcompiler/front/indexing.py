@@ -1,0 +1,245 @@
+"""Subscripts of arrays: elements, slices, fields and `.flat`."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .. import ir
+from ..signature import Source, exact
+from . import arrays, calls, convert, copying, kinds, static
+from .context import Context
+from .values import (
+    Array,
+    Constant,
+    Flat,
+    Place,
+    Records,
+    Span,
+    Tuple,
+    Value,
+    describe,
+    i64,
+    integer,
+    is_none,
+    kind_of,
+)
+
+
+class _Axis(NamedTuple):
+    """What a subscript does with one axis. It is dropped if `length` is None, and new if `start` is."""
+
+    start: ir.Value | None
+    length: ir.Value | None
+    step: ir.Value = i64(1)
+
+
+def get(cx: Context, array: Array | Records | Flat, key: Value) -> Value:
+    selected, is_element = select(cx, array, key)
+    return arrays.load(cx, selected, ()) if is_element and isinstance(selected, Array) else selected
+
+
+def put(cx: Context, array: Array | Records | Flat, key: Value, value: Value) -> None:
+    copying.assign(cx, select(cx, array, key)[0], value)
+
+
+def select(cx: Context, array: Array | Records | Flat, key: Value) -> tuple[Array | Records, bool]:
+    """The view that `key` picks, and whether NumPy would give it as a scalar."""
+    if isinstance(array, Flat):
+        return _flat(cx, array.array, key), True
+    if isinstance(array, Records) and (item := _field(cx, array, key)):
+        return item, not item.shape
+    entries = list(key.items) if isinstance(key, Tuple) and key.cls is not list else [key]
+    axes = _axes(cx, array, entries)
+    ndim = sum(axis.length is not None for axis in axes)
+    is_element = not ndim and not any(map(_is_ellipsis, entries))
+    return arrays.each_field(array, ndim, lambda plain: _apply(cx, plain, axes)), is_element
+
+
+def at(cx: Context, array: Array | Records, indices: Sequence[ir.Value]) -> Array | Records:
+    """The view at some leading indices, which are known to be in range."""
+    axes = [_Axis(index, None) for index in indices]
+    return arrays.each_field(array, len(array.shape) - len(axes), lambda plain: _apply(cx, plain, axes))
+
+
+def element(cx: Context, array: Array | Records, indices: Sequence[ir.Value]) -> Value:
+    if isinstance(array, Array) and len(indices) == len(array.shape):
+        return arrays.load(cx, array, indices)
+    return at(cx, array, indices)
+
+
+def _field(cx: Context, array: Records, key: Value) -> Array | Records | None:
+    names = array.dtype.names or ()
+    if isinstance(key, Constant) and isinstance(key.value, str):
+        if key.value not in names:
+            raise cx.error(
+                f"`{array.name}` has no field {key.value!r}", f"Its fields are: {', '.join(names)}."
+            )
+        return array.items[names.index(key.value)]
+    if array.ndim == 0 and kind_of(key):
+        position = static.to_int(cx, key, "the number of a field")
+        if not -len(names) <= position < len(names):
+            cx.fail(IndexError, f"a record of {len(names)} fields has no field {position}")
+        return array.items[position]
+    return None
+
+
+def _is_ellipsis(value: Value) -> bool:
+    return isinstance(value, Constant) and value.value is ...
+
+
+def _axes(cx: Context, array: Array | Records, entries: list[Value]) -> list[_Axis]:
+    shape = array.shape
+    used = sum(not is_none(entry) and not _is_ellipsis(entry) for entry in entries)
+    if used > len(shape):
+        raise cx.error(f"too many indices: `{array.name}` is {describe(array)}, but {used} axes were indexed")
+    if sum(map(_is_ellipsis, entries)) > 1:
+        raise cx.error("an index can only have a single ellipsis")
+    if not any(map(_is_ellipsis, entries)):
+        entries = [*entries, Constant(...)]
+    axes, axis = [], 0
+    for entry in entries:
+        if is_none(entry):
+            axes.append(_Axis(None, i64(1)))
+        elif _is_ellipsis(entry):
+            axes += [_Axis(i64(0), extent) for extent in shape[axis : axis + len(shape) - used]]
+            axis += len(shape) - used
+        else:
+            if isinstance(entry, Span) and entry.cls is slice:
+                axes.append(_slice(cx, entry, shape[axis]))
+            else:
+                axes.append(_Axis(_position(cx, array, axis, entry), None))
+            axis += 1
+    return axes
+
+
+def _apply(cx: Context, array: Array, axes: list[_Axis]) -> Array:
+    old = [axis for axis in axes if axis.start is not None]
+
+    def move(place: Place) -> Place:
+        offset = arrays.offset_of(cx, place, [axis.start for axis in old if axis.start])
+        remaining, strides = iter(place.strides), []
+        for axis in axes:
+            stride = i64(0) if axis.start is None else next(remaining)
+            if axis.length is not None:
+                strides.append(cx.op("mul", stride, axis.step))
+        return Place(place.buffer, offset, (*strides, *remaining))
+
+    return arrays.view(
+        array, [axis.length for axis in axes if axis.length] + list(array.shape[len(old) :]), move
+    )
+
+
+def _position(cx: Context, array: Array | Records, axis: int, entry: Value) -> ir.Value:
+    if isinstance(entry, Array | Tuple) or kind_of(entry) in (kinds.BOOL, kinds.NP_BOOL):
+        raise cx.error(
+            f"an array cannot be indexed with {describe(entry)} in a kernel",
+            "Index it with ints and slices, one element at a time; int() makes an int of a bool.",
+        )
+    name, shape = array.name, array.shape
+    index = convert.index(cx, entry)
+    return checked_index(
+        cx,
+        index,
+        shape[axis],
+        shape,
+        lambda i, *n: f"index {i} is out of bounds for axis {axis} of `{name}` with shape {n}",
+    )
+
+
+def checked_index(
+    cx: Context, index: ir.Value, length: ir.Value, shown: Sequence[ir.Value], message: Callable[..., str]
+) -> ir.Value:
+    """Python's indexing. `message` gets the index and then the numbers of `shown`."""
+    values = (index, *shown)
+    if isinstance(index, ir.Const):
+        if cx.checked or cx.debugging or isinstance(length, ir.Const):
+            cx.check(cx.op("lt", max(index.value, ~index.value), length), IndexError, message, *values)
+        return cx.op("add", length, index) if index.value < 0 else index
+    if cx.checked:
+        return cx.builder.emit(ir.Index(index, length, cx.site(IndexError, message, values), values))
+    if cx.debugging:
+        inside = cx.op("and", cx.op("le", 0, index), cx.op("lt", index, length))
+        cx.check(inside, IndexError, lambda *numbers: f"{message(*numbers)} (inbounds=True)", *values)
+    return cx.op("within", index, 0, cx.op("sub", length, 1))
+
+
+def _slice(cx: Context, span: Span, extent: ir.Value) -> _Axis:
+    if all(map(is_none, span.items)):
+        return _Axis(i64(0), extent)
+    given = [
+        item if is_none(item) else integer(convert.index(cx, item, "a slice's bound")) for item in span.items
+    ]
+    result = calls.call_library(cx, "sequences", "slice_indices", *given, integer(extent))
+    assert isinstance(result, Tuple)
+    start, length, step = (convert.index(cx, item) for item in result.items)
+    if is_none(given[2]) and not is_none(given[0]) and not is_none(given[1]):
+        if nominal := _difference(cx, *(convert.index(cx, item) for item in given[:2])):
+            cx.nominal_lengths[length] = nominal
+    return _Axis(start, length, step)
+
+
+def _difference(cx: Context, start: ir.Value, stop: ir.Value) -> ir.Value | None:
+    """`stop - start`, if what differs between items cancels, as in `a[3 * i : 3 * (i + 1)]`."""
+    terms: dict[tuple[ir.Value, ...], int] = {}
+    for sign, value in ((1, stop), (-1, start)):
+        for factor, product in _terms(value, 4):
+            key = tuple(sorted(product, key=id))
+            terms[key] = terms.get(key, 0) + sign * factor
+    total = i64(0)
+    for product, factor in terms.items():
+        if factor and not all(static.peek(cx, value) for value in product):
+            return None
+        total = cx.op("add", total, cx.op("mul", arrays.size_of(cx, product), factor)) if factor else total
+    return total
+
+
+def _terms(value: ir.Value, depth: int) -> list[tuple[int, tuple[ir.Value, ...]]]:
+    if isinstance(value, ir.Const):
+        return [(value.value, ())]
+    if not (depth and isinstance(value, ir.Op) and value.op in ("add", "sub", "mul")):
+        return [(1, (value,))]
+    left, right = (_terms(arg, depth - 1) for arg in value.args)
+    if value.op == "mul":
+        return [(a * b, p + q) for a, p in left for b, q in right]
+    return left + [(factor if value.op == "add" else -factor, product) for factor, product in right]
+
+
+def _flat(cx: Context, array: Array | Records, key: Value) -> Array | Records:
+    name, shape = array.name, array.shape
+    index = checked_index(
+        cx,
+        convert.index(cx, key),
+        arrays.size_of(cx, shape),
+        shape,
+        lambda i, *n: f"index {i} is out of bounds for `{name}.flat` with shape {n}",
+    )
+    return flat_view(cx, array, index)
+
+
+def flat_view(cx: Context, array: Array | Records, index: ir.Value) -> Array | Records:
+    """The element at a position in C order, which is known to be in range."""
+    shape = array.shape
+    if is_contiguous(cx, arrays.plain_arrays(array)[0], len(shape)):
+        return at(cx, array, [i64(0)] * (len(shape) - 1) + [index] if shape else [])
+    indices: list[ir.Value] = []
+    for extent in reversed(shape[1:]):
+        indices.append(cx.op("mod", index, extent))
+        index = cx.op("floordiv", index, extent)
+    return at(cx, array, [index, *reversed(indices)])
+
+
+def is_contiguous(cx: Context, array: Array, ndim: int) -> bool:
+    """Whether the leading axes can be walked with the last one's stride. A guard keeps it true."""
+    gaps: list[Source] = []
+    for place in array.places:
+        for outer, extent, inner in zip(place.strides, array.shape[1:ndim], place.strides[1:]):
+            leaves = [
+                getattr(value, "source", getattr(value, "value", None)) for value in (outer, extent, inner)
+            ]
+            if None in leaves:
+                return False
+            gaps.append(exact("sub", leaves[0], exact("mul", leaves[1], leaves[2])))  # type: ignore[arg-type]
+    if any(cx.example[gap] for gap in gaps):
+        return False
+    for gap in gaps:
+        cx.example.guard("between", gap, (0, 0))
+    return True

@@ -1,0 +1,73 @@
+"""The types of numbers, as Python and NumPy see them."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
+
+
+class Kind:
+    """A dtype, and whether it is Python's own weak type of that sort. Kinds compare by identity."""
+
+    def __init__(self, dtype: Any, weak: bool) -> None:
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.weak = weak
+        self.sort = self.dtype.kind.replace("u", "i")
+        self.rank = "bifc".index(self.sort)
+        self.is_half = self.dtype == np.float16
+        self.width = 2 if self.sort == "c" else 1
+        part = np.dtype(f"f{self.dtype.itemsize // 2}") if self.sort == "c" else self.dtype
+        self.type = ir.F32 if self.is_half else ir.Type.of(part)
+        """Of each part, in a register."""
+        self.stored = ir.U16 if self.is_half else ir.U8 if self.sort == "b" else self.type
+        """Of each part, in memory."""
+        self.python_type: Any = _PYTHON_TYPES[self.sort] if weak else self.dtype.type
+
+    def __str__(self) -> str:
+        return self.python_type.__name__ if self.weak else f"np.{self.dtype}"
+
+    @property
+    def part(self) -> "Kind":
+        """The kind of the real part."""
+        return self if self.sort != "c" else FLOAT if self.weak else strong(self.type.dtype)
+
+
+BOOL, INT, FLOAT, COMPLEX = (Kind(dtype, True) for dtype in ("?", "i8", "f8", "c16"))
+WEAK = {kind.sort: kind for kind in (BOOL, INT, FLOAT, COMPLEX)}
+
+_STRONG = {np.dtype(code): Kind(code, False) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()}
+
+
+def strong(dtype: Any) -> Kind:
+    return _STRONG[np.dtype(dtype)]
+
+
+def is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype in _STRONG
+
+
+NP_BOOL, INT64, UINT64, FLOAT32, FLOAT64 = map(strong, ("?", "i8", "u8", "f4", "f8"))
+
+
+def of_object(thing: Any) -> Kind | None:
+    """The kind of a host number. An IntEnum is an int."""
+    if isinstance(thing, np.generic):
+        return _STRONG.get(thing.dtype)
+    return next((kind for kind in WEAK.values() if isinstance(thing, kind.python_type)), None)
+
+
+def promote(a: Kind, b: Kind) -> Kind:
+    """NumPy 2's rule, and Python's between two weak kinds."""
+    if a is b:
+        return a
+    if a.weak and b.weak:
+        return a if a.rank > b.rank else b
+    return strong(np.result_type(*(kind.python_type() if kind.weak else kind.dtype for kind in (a, b))))
+
+
+def mixes_signs(a: Kind, b: Kind) -> bool:
+    """Whether NumPy would make a float of these two integers."""
+    return UINT64 in (a, b) and any(not kind.weak and kind.dtype.kind == "i" for kind in (a, b))

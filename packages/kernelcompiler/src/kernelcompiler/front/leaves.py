@@ -1,0 +1,44 @@
+"""Taking a value apart into its numbers, and putting one together again."""
+
+import dataclasses
+import enum
+from collections.abc import Iterator
+
+from . import convert, small, structs
+from .context import Context
+from .kinds import Kind
+from .values import Array, Constant, Records, Span, Struct, Tuple, Value, kind_of, now
+
+
+def flatten(cx: Context, value: Value) -> list[Value]:
+    if _is_number(value):
+        return [value]
+    if isinstance(value, Array):
+        return list(small.grid_of(cx, value).flat)
+    items = structs.fields(cx, value).values() if isinstance(value, Struct) else getattr(value, "items", ())
+    return [leaf for item in items for leaf in flatten(cx, item)]
+
+
+def rebuild(cx: Context, like: Value, numbers: Iterator[Value], keep_kinds: bool = False) -> Value:
+    """A value with the structure of `like`. The numbers take the kinds that it has, unless `keep_kinds`."""
+
+    def take(kind: Kind) -> Value:
+        return next(numbers) if keep_kinds else convert.cast(cx, next(numbers), kind)
+
+    def visit(part: Value) -> Value:
+        match part:
+            case Array():
+                return small.new(cx, small.build(small.shape_of(cx, part), lambda _: take(part.kind)))
+            case Struct():
+                return Struct(part.cls, {key: visit(item) for key, item in structs.fields(cx, part).items()})
+            case Tuple() | Records() | Span():
+                return dataclasses.replace(part, items=tuple(map(visit, part.items)), birth=now())  # type: ignore[arg-type]
+        return take(convert.require_kind(cx, part)) if _is_number(part) else part
+
+    return visit(like)
+
+
+def _is_number(value: Value) -> bool:
+    return kind_of(value) is not None and not (
+        isinstance(value, Constant) and isinstance(value.value, enum.Enum)
+    )

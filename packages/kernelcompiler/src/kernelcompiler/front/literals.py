@@ -1,0 +1,69 @@
+"""The type of a variable that holds different numbers on different paths."""
+
+import functools
+from collections.abc import Sequence
+
+from .. import ir
+from . import kinds
+from .context import Context
+from .kinds import Kind
+from .values import Captured, Constant, Number, Value, kind_of
+
+
+class Literals:
+    """The values that flow into a joined Python int. A loop adds those of its back edge afterwards."""
+
+    def __init__(self, values: Sequence[Value]) -> None:
+        self.values = list(values)
+        self.consulted = False
+
+    def constants(self, consult: bool = False) -> list[Constant | Captured] | None:
+        """All that it may be, or None if some path computes it."""
+        found: list[Constant | Captured] = []
+        stack, seen = [self], {self}
+        while stack:
+            node = stack.pop()
+            node.consulted |= consult
+            for value in node.values:
+                if isinstance(value, Constant | Captured):
+                    found.append(value)
+                elif not isinstance(value, Number) or (
+                    value.literals is None and value.kind is not kinds.BOOL
+                ):
+                    return None
+                elif value.literals and value.literals not in seen:
+                    seen.add(value.literals)
+                    stack.append(value.literals)
+        return found
+
+    def summary(self) -> frozenset[int] | None:
+        constants = self.constants()
+        return None if constants is None else frozenset(constant.value for constant in constants)
+
+
+def fits(cx: Context, constant: Constant | Captured, type: ir.Type) -> bool:
+    result = bool(type.min <= constant.value <= type.max)
+    if isinstance(constant, Captured):
+        if result:
+            cx.example.guard("between", constant.source, (type.min, type.max))
+        else:
+            cx.example.pin(constant.source)
+    return result
+
+
+def common_kind(cx: Context, values: Sequence[Value]) -> Kind | None:
+    """The one type that these numbers take, or None if there is none."""
+    found = list(dict.fromkeys(kind for value in values if (kind := kind_of(value))))
+    if any(kinds.mixes_signs(a, b) for a in found for b in found):
+        return None
+    result = functools.reduce(kinds.promote, sorted(found, key=lambda kind: kind.weak))
+    if result.sort != "i" or kinds.INT not in found:
+        return result
+    ints = [value for value in values if kind_of(value) is kinds.INT]
+    if result is kinds.INT and all(fits(cx, v, ir.I64) for v in ints if isinstance(v, Constant | Captured)):
+        return result
+    narrow = kinds.UINT64 if result is kinds.INT else result  # 64-bit constants, as hashes have.
+    constants = Literals(ints).constants(consult=True)
+    if constants is not None and all(fits(cx, constant, narrow.type) for constant in constants):
+        return narrow
+    return kinds.INT if result is kinds.INT else kinds.INT64

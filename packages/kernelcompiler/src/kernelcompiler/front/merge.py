@@ -1,0 +1,361 @@
+"""Joining the variables of several paths into one environment, through IR variables."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from .. import ir
+from ..signature import same
+from . import convert, kinds, structs
+from .context import Context, Edge, Ended, Environment, Key
+from .literals import Literals, common_kind, fits
+from .relocate import Relocation
+from .values import (
+    Array,
+    Captured,
+    Constant,
+    Flat,
+    Function,
+    Invalid,
+    Maybe,
+    Number,
+    Partial,
+    Place,
+    Records,
+    Span,
+    Struct,
+    Tuple,
+    Value,
+    describe,
+    kind_of,
+    now,
+)
+
+Reader: TypeAlias = Callable[[], Value]
+Path: TypeAlias = tuple[Hashable, ...]
+Incoming: TypeAlias = dict[int, Any]
+"""What each edge brings, by its number. An edge on which the variable is unassigned is left out."""
+
+_ALIASED = (
+    "it depends on the path taken, or is copied where paths meet. Make a new one with dataclasses.replace"
+)
+
+
+@dataclass
+class Storage:
+    """The IR variables and buffers of one join. A loop keeps them from one attempt to the next."""
+
+    vars: dict[Hashable, ir.Var] = field(default_factory=dict)
+    homes: dict[Hashable, ir.Buffer] = field(default_factory=dict)
+    ranks: dict[ir.Buffer, int] = field(default_factory=dict)
+
+
+class Merge:
+    """The plan for one join. Making it emits nothing.
+
+    `start` is when the branch or loop began. Only the environment can refer to arrays born after `floor`.
+    For a loop, the first edge is its entry, and `widened` are the variables that it is expected to assign.
+    """
+
+    def __init__(
+        self,
+        cx: Context,
+        edges: Sequence[Edge],
+        start: int,
+        floor: int,
+        storage: Storage | None = None,
+        widened: Iterable[Key] = (),
+    ) -> None:
+        self.cx, self.edges, self.start = cx, edges, start
+        self.is_loop, self.storage = storage is not None, storage or Storage()
+        self.signature: dict[Path, Hashable] = {}
+        """Two plans for a loop with equal signatures read the same values."""
+        self.literals: dict[Path, Literals] = {}
+        self._assignments: list[list[tuple[ir.Var, Callable[[], ir.Value]]]] = [[] for _ in edges]
+        self._shared: dict[Hashable, tuple[Path, Reader]] = {}
+        self._made: dict[Path, Value] = {}
+        self._arrays: dict[Path, dict[int, Array]] = {}
+        self._array_readers: dict[Path, Reader] = {}
+        self._definition: Sequence[ir.Node] | None = None
+        self.kept: Environment = {}
+        self.readers: dict[Key, Reader] = {}
+        self._plan_variables(set(widened))
+        self.relocation = Relocation(self, self._arrays, floor)
+        for path, arrays in self._arrays.items():
+            self._array_readers[path] = self._array(path, arrays)
+
+    def commit(self, target: Any = None) -> None:
+        """Make each edge assign the variables and then, unless it falls out of `target`, leave that."""
+        builder, position = self.cx.builder, self.cx.builder.position
+        for number, edge in enumerate(self.edges):
+            with builder.inside(edge.block):
+                builder.position = edge.position
+                try:
+                    self.relocation.emit(number)
+                    for var, compute in self._assignments[number]:
+                        builder.assign(var, compute())
+                except Ended:
+                    continue
+                if target is not None and edge.block is not target.blocks[0]:
+                    builder.emit(ir.Leave(target))
+        builder.position = position
+
+    def read(self, definition: Sequence[ir.Node] | None = None) -> Environment:
+        """The environment after the join. `definition` is the finished code that leads up to it."""
+        self._made, self._definition = {}, definition
+        return self.kept | {key: read() for key, read in self.readers.items()}
+
+    def _plan_variables(self, widened: set[Key]) -> None:
+        envs = [edge.env for edge in self.edges]
+        for key in {key: None for env in envs for key in env}:
+            values = [env.get(key) for env in envs]
+            first, (owner, name) = values[0], key
+            if first and first.birth < self.start and key not in widened and all(v is first for v in values):
+                self.kept[key] = first
+                continue
+            is_struct = isinstance(owner, Struct)
+            if owner.birth > self.start and (is_struct or self.is_loop):
+                continue
+            if is_struct:
+                values = [value or owner.fields.get(name) for value in values]
+            incoming = {number: value for number, value in enumerate(values) if value}
+            self.readers[key] = self._variable((key,), incoming, key in widened)
+
+    def _variable(self, path: Path, incoming: Incoming, widen: bool) -> Reader:
+        inner = {n: value.value if isinstance(value, Maybe) else value for n, value in incoming.items()}
+        read = self._plan(path, inner, widen)
+        if len(incoming) == len(self.edges) and not any(isinstance(v, Maybe) for v in incoming.values()):
+            return read
+        flags = {
+            n: getattr(incoming[n], "assigned", ir.TRUE) if n in incoming else ir.FALSE
+            for n in range(len(self.edges))
+        }
+        assigned = self._var(
+            (*path, "assigned"), ir.BOOL, {n: lambda flag=flag: flag for n, flag in flags.items()}
+        )
+        return lambda: Maybe(read(), assigned())
+
+    def _plan(self, path: Path, incoming: Incoming, widen: bool) -> Reader:
+        values = list(incoming.values())
+        first = values[0]
+        identical = all(_equivalent(value, first) for value in values)
+        if identical and not (widen and self._widens(first)):
+            lasting = first.birth < self.start or isinstance(first, Constant | Captured)
+            if lasting or isinstance(first, Function) and not first.defaults:
+                return self._keep(path, first)
+        if invalid := next((value for value in values if isinstance(value, Invalid)), None):
+            return self._keep(path, invalid, "invalid")
+        if all(map(kind_of, values)):
+            return self._number(path, incoming)
+        if isinstance(first, Struct | Array):
+            # Variables that hold one object on every path still do afterwards.
+            identity = tuple((number, id(value)) for number, value in incoming.items())
+            if identity in self._shared:
+                self.signature[path], read = self._shared[identity]
+                return read
+            read = self._once(path, self._compound(path, incoming, widen, identical))
+            self._shared[identity] = path, read
+            return read
+        return self._compound(path, incoming, widen, identical)
+
+    def _widens(self, value: Value) -> bool:
+        if isinstance(value, Constant | Captured) and type(value.value) is int:
+            return fits(self.cx, value, ir.I64)
+        return isinstance(value, Tuple) or (kind_of(value) is not None and not _is_enum(value))
+
+    def _keep(self, path: Path, value: Value, signature: Hashable = None) -> Reader:
+        self.signature[path] = signature or (repr(value.value) if isinstance(value, Constant) else value)
+        return lambda: value
+
+    def _once(self, path: Path, read: Reader) -> Reader:
+        return lambda: self._made.get(path) or self._made.setdefault(path, read())
+
+    def conflict(self, path: Path, what: str, hint: str = "") -> Reader:
+        name = path[0][1]  # type: ignore[index]
+        subject = f"`{name}`" if name.isidentifier() else "this value"
+        return self._keep(path, Invalid(f"{subject} {what}", hint), "invalid")
+
+    def _mismatch(self, path: Path, values: Iterable[Value]) -> Reader:
+        found = list(dict.fromkeys(map(describe, values)))
+        what = (
+            f"is {found[0]} on one path and {found[1]} on another" if found[1:] else "differs between paths"
+        )
+        hint = "Only numbers and arrays can be chosen at run time. Give it one type on all paths, or use it in each."
+        return self.conflict(path, what, hint)
+
+    def _var(self, path: Path, type: ir.Type, values: Incoming) -> Callable[[], ir.Value]:
+        var = self.storage.vars.setdefault((path, type), ir.Var(type, path[0][1]))  # type: ignore[index]
+        self.signature[path] = var
+        for number, compute in values.items():
+            self._assignments[number].append((var, compute))
+
+        def read() -> ir.Value:
+            value = self.cx.builder.read(var)
+            if self._definition is not None:
+                self.cx.definitions[value] = self._definition
+            return value
+
+        return read
+
+    def _number(self, path: Path, incoming: Incoming) -> Reader:
+        cx, values = self.cx, list(incoming.values())
+        kind = common_kind(cx, values)
+        if kind is None:
+            return self.conflict(path, "is np.uint64 on one path and signed on another", "Cast one of them.")
+        literals = Literals(values) if kind is kinds.INT else None
+        if literals:
+            self.literals[path] = literals
+
+        def part(value: Value, which: int) -> ir.Value:
+            unsigned = kind is kinds.INT64 and kind_of(value) is kinds.UINT64
+            return (convert.for_store if unsigned else convert.cast)(cx, value, kind).parts[which]
+
+        reads = [
+            self._var(
+                (*path, which), kind.type, {n: lambda v=v, w=which: part(v, w) for n, v in incoming.items()}
+            )
+            for which in range(kind.width)
+        ]
+        self.signature[path] = kind
+        return lambda: Number(kind, tuple(read() for read in reads), literals)
+
+    def _compound(self, path: Path, incoming: Incoming, widen: bool, identical: bool) -> Reader:
+        values = list(incoming.values())
+        if all(isinstance(value, Array) for value in values):
+            if len({(array.kind, len(array.shape)) for array in values}) > 1:
+                return self._mismatch(path, values)
+            self._arrays[path] = dict(incoming)
+            return lambda: self._array_readers[path]()
+        pieces = {n: _take_apart(self.cx, value, self.edges[n].env) for n, value in incoming.items()}
+        tags = {piece and piece[0] for piece in pieces.values()}
+        if len(tags) > 1 or None in tags:
+            return self._mismatch(path, values)
+        self.signature[path] = tag = tags.pop()
+        count = len(next(iter(pieces.values()))[1])  # type: ignore[index]
+        reads = [
+            self._plan((*path, k), {n: p[1][k] for n, p in pieces.items() if p}, widen) for k in range(count)
+        ]
+        template = values[0]
+        if isinstance(template, Struct) and not identical:
+            for struct in values:
+                struct.frozen = struct.frozen or _ALIASED
+        return lambda: _put_together(template, tag, [read() for read in reads])
+
+    def _array(self, path: Path, arrays: dict[int, Array]) -> Reader:
+        if path in self.relocation.refused:
+            hint = "Allocate it before the loop, or give each variable its own .copy()."
+            return self.conflict(path, "keeps an array that the next iteration would overwrite", hint)
+        first = next(iter(arrays.values()))
+        shape = [
+            self._integer((*path, "extent", axis), {n: (a, a.shape[axis]) for n, a in arrays.items()})
+            for axis in range(len(first.shape))
+        ]
+        found: dict[ir.Buffer, dict[int, tuple[Array, Place]]] = {}
+        for number, array in arrays.items():
+            for place in array.places:
+                found.setdefault(place.buffer, {})[number] = array, place
+        ranks = self.storage.ranks
+        order = sorted(found, key=lambda buffer: ranks.setdefault(buffer, len(ranks)))
+        places = [self._place((*path, buffer), buffer, found[buffer]) for buffer in order]
+        selector: Callable[[], ir.Value | None] = lambda: None  # noqa: E731
+        if len(order) > 1:
+            choices = {n: lambda array=array: _renumber(self.cx, array, order) for n, array in arrays.items()}
+            selector = self._var((*path, "selector"), ir.I32, choices)
+        const = next(filter(None, (array.const for array in arrays.values())), None)
+        names = " or ".join(dict.fromkeys(part for a in arrays.values() for part in a.name.split(" or ")))
+        self.signature[path] = first.kind, tuple(order), const is None
+        return lambda: Array(
+            names,
+            first.kind,
+            tuple(read() for read in shape),
+            tuple(read() for read in places),
+            selector(),
+            const,
+        )
+
+    def _place(
+        self, path: Path, buffer: ir.Buffer, found: dict[int, tuple[Array, Place]]
+    ) -> Callable[[], Place]:
+        rank = len(next(iter(found.values()))[1].strides)
+        reads = [
+            self._integer(
+                (*path, k), {n: (array, (p.offset, *p.strides)[k]) for n, (array, p) in found.items()}
+            )
+            for k in range(rank + 1)
+        ]
+        return lambda: Place(buffer, reads[0](), tuple(read() for read in reads[1:]))
+
+    def _integer(self, path: Path, found: dict[int, tuple[Array, ir.Value]]) -> Callable[[], ir.Value]:
+        first = next(iter(found.values()))[1]
+        older = any(array.birth < self.start for array, _ in found.values())
+        if all(value is first for _, value in found.values()) and (older or ir.is_leaf(first)):
+            self.signature[path] = first
+            return lambda: first
+        return self._var(path, ir.I64, {n: lambda value=value: value for n, (_, value) in found.items()})
+
+
+def _is_enum(value: Value) -> bool:
+    return isinstance(value, Constant) and type(value.value) not in (bool, int, float, complex)
+
+
+def _equivalent(a: Value, b: Value) -> bool:
+    if isinstance(a, Constant) and isinstance(b, Constant):
+        return same(a.value, b.value)
+    if isinstance(a, Function) and isinstance(b, Function) and not (a.defaults or b.defaults):
+        return (a.definition, a.parent, a.host.origin) == (b.definition, b.parent, b.host.origin)
+    return a is b
+
+
+def _renumber(cx: Context, array: Array, order: list[ir.Buffer]) -> ir.Value:
+    numbers = [order.index(place.buffer) for place in array.places]
+    if array.selector is not None and numbers == list(range(len(numbers))):
+        return array.selector
+    result: ir.Value = ir.const(ir.I32, numbers[-1])
+    for old, new in enumerate(numbers[:-1]):
+        assert array.selector is not None
+        result = cx.builder.select(cx.op("eq", array.selector, old), ir.const(ir.I32, new), result)
+    return result
+
+
+def _take_apart(cx: Context, value: Value, env: Environment) -> tuple[Hashable, Sequence[Value]] | None:
+    """A tag that is equal for values of one structure, and the values inside."""
+    match value:
+        case Tuple() | Span():
+            return (value.cls, len(value.items)), value.items
+        case Records():
+            return (value.dtype, value.ndim), value.items
+        case Flat():
+            return Flat, (value.array,)
+        case Struct():
+            fields = structs.fields(cx, value, env)
+            return (value.cls, tuple(fields)), tuple(fields.values())
+        case Partial():
+            return (Partial, len(value.args), *value.keywords), (
+                value.function,
+                *value.args,
+                *value.keywords.values(),
+            )
+        case Function():
+            return (value.definition, value.parent, value.host.origin), tuple(value.defaults.values())
+    return None
+
+
+def _put_together(template: Value, tag: Any, items: list[Any]) -> Value:
+    match template:
+        case Struct():
+            return Struct(template.cls, dict(zip(tag[1], items)), frozen=template.frozen)
+        case Flat():
+            return Flat(items[0])
+        case Partial():
+            count = len(template.args) + 1
+            return Partial(items[0], tuple(items[1:count]), dict(zip(template.keywords, items[count:])))
+        case Function():
+            return Function(
+                template.definition, template.host, template.parent, dict(zip(template.defaults, items))
+            )
+    if isinstance(template, Records) and (
+        invalid := next((i for i in items if isinstance(i, Invalid)), None)
+    ):
+        return invalid
+    return dataclasses.replace(template, items=tuple(items), birth=now())  # type: ignore[call-arg]

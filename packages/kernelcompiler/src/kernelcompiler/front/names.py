@@ -1,0 +1,69 @@
+"""Variables: finding, assigning and forgetting them."""
+
+from collections.abc import Iterable
+
+from . import control, host, structs
+from .context import Context, Environment, Frame, Key, Prune
+from .values import Array, Maybe, Value, descendants
+
+
+def key_of(cx: Context, name: str) -> Key | None:
+    """The variable that `name` means here, unless it is the host's."""
+    frame: Frame | None = cx.frame
+    while frame and name not in frame.names:
+        frame = None if name in frame.definition.globals else frame.parent
+    return frame and (frame, name)
+
+
+def load(cx: Context, name: str) -> Value:
+    key = key_of(cx, name)
+    if key is None:
+        found = host.free_variable(cx, cx.frame.host, name)
+        if found is None:
+            raise cx.error(f"name `{name}` is not defined")
+        return control.usable(cx, found)
+    value = cx.env.get(key)
+    message = f"cannot access local variable `{name}` where it is not associated with a value"
+    if value is None:
+        cx.fail(UnboundLocalError, message)
+    if isinstance(value, Maybe):
+        cx.check(value.assigned, UnboundLocalError, message)
+        return control.usable(cx, value.value)
+    return control.usable(cx, value)
+
+
+def store(cx: Context, name: str, value: Value) -> None:
+    key = key_of(cx, name)
+    if key is None:
+        raise cx.error(
+            f"a kernel cannot assign to `{name}`, which is the host's variable",
+            "Store the value in an array.",
+        )
+    if key[0] is not cx.frame:
+        structs.note_escape(cx, value)
+    cx.env[key] = value
+
+
+def keys(cx: Context, names: Iterable[str]) -> list[Key]:
+    return [key for name in sorted(names) if (key := key_of(cx, name))]
+
+
+def pruner(cx: Context, live: frozenset[str]) -> Prune:
+    """Removes the current function's variables that are not `live`."""
+    frame, tracing = cx.frame, cx.tracing
+    cells = frame.definition.cells
+
+    def prune(env: Environment) -> None:
+        for key in [key for key in env if key[0] is frame and key[1] in frame.names]:
+            if key[1] not in live and key[1] not in cells:
+                # The debugger shows dead variables too, but for private arrays, which would change what moves.
+                if not tracing or _holds_private(cx, env[key]):
+                    del env[key]
+
+    return prune
+
+
+def _holds_private(cx: Context, value: Value) -> bool:
+    return any(
+        p.buffer in cx.births for part in descendants(value) if isinstance(part, Array) for p in part.places
+    )

@@ -1,0 +1,315 @@
+"""Python's operators, on every sort of value."""
+
+import dataclasses
+import enum
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from . import (
+    arithmetic,
+    arrays,
+    calls,
+    convert,
+    copying,
+    host,
+    kinds,
+    sequences,
+    small,
+    static,
+    structs,
+    text,
+)
+from .context import Context
+from .values import (
+    Array,
+    Captured,
+    Constant,
+    Flat,
+    Function,
+    Number,
+    Origin,
+    Records,
+    Span,
+    Struct,
+    Text,
+    Tuple,
+    Value,
+    describe,
+    integer,
+    kind_of,
+    tuple_of,
+)
+
+# By the name of the special method: the ufunc, and the operator as it is written.
+BINARY = {
+    "add": ("add", "+"),
+    "sub": ("subtract", "-"),
+    "mul": ("multiply", "*"),
+    "truediv": ("divide", "/"),
+    "floordiv": ("floor_divide", "//"),
+    "mod": ("remainder", "%"),
+    "divmod": ("divmod", "divmod()"),
+    "pow": ("power", "**"),
+    "lshift": ("left_shift", "<<"),
+    "rshift": ("right_shift", ">>"),
+    "and": ("bitwise_and", "&"),
+    "or": ("bitwise_or", "|"),
+    "xor": ("bitwise_xor", "^"),
+    "matmul": ("matmul", "@"),
+    "eq": ("equal", "=="),
+    "ne": ("not_equal", "!="),
+    "lt": ("less", "<"),
+    "le": ("less_equal", "<="),
+    "gt": ("greater", ">"),
+    "ge": ("greater_equal", ">="),
+}
+UNARY = {"neg": "negative", "pos": "positive", "invert": "invert", "abs": "absolute"}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+
+
+def boolean(condition: ir.Value) -> Value:
+    return Constant(condition.value) if isinstance(condition, ir.Const) else Number(kinds.BOOL, (condition,))
+
+
+def unary(cx: Context, name: str, value: Value) -> Value:
+    if kind_of(value) or isinstance(value, Array):
+        return small.elementwise(cx, functools.partial(arithmetic.operate, cx, UNARY[name]), value)
+    if method := structs.user_method(cx, value, f"__{name}__"):
+        return calls.call(cx, method, [])
+    raise cx.error(f"{UNARY[name]} is not defined for {describe(value)}")
+
+
+def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
+    ufunc, symbol = BINARY[name]
+    if kind_of(left) and kind_of(right) and name != "matmul":
+        return arithmetic.operate(cx, ufunc, left, right)
+    has_array = isinstance(left, Array) or isinstance(right, Array)
+    if not (has_array and isinstance(left, Array) and isinstance(right, Tuple)):
+        if result := _special_method(cx, name, left, right):
+            return result
+    if has_array and all(kind_of(value) or small.is_array_like(value) for value in (left, right)):
+        if name == "matmul":
+            return calls.call(cx, Constant(np.matmul), [left, right])
+        return small.elementwise(cx, functools.partial(arithmetic.ufunc, cx, getattr(np, ufunc)), left, right)
+    if result := _compare(cx, name, left, right) if name in _MIRRORED else _combine(cx, name, left, right):
+        return result
+    hint = (
+        "Use np.array(...) or ka.Index(...) for arithmetic on each item." if isinstance(left, Tuple) else ""
+    )
+    raise cx.error(f"{symbol} is not defined for {describe(left)} and {describe(right)}", hint)
+
+
+def _special_method(cx: Context, name: str, left: Value, right: Value) -> Value | None:
+    for receiver, method_name, other in ((left, name, right), (right, _MIRRORED.get(name, f"r{name}"), left)):
+        if method := structs.user_method(cx, receiver, f"__{method_name}__"):
+            result = calls.call(cx, method, [other])
+            if not (isinstance(result, Constant) and result.value is NotImplemented):
+                return result
+    if name == "ne" and (equal := _special_method(cx, "eq", left, right)):
+        return boolean(cx.op("not", truth(cx, equal)))
+    return None
+
+
+def _combine(cx: Context, name: str, left: Value, right: Value) -> Value | None:
+    """Operators on sequences, strings and other constants."""
+    if name == "add" and isinstance(left, Tuple) and isinstance(right, Tuple):
+        return Tuple(left.items + right.items, list if left.cls is list else tuple)
+    if name == "mul" and isinstance(left, Tuple) != isinstance(right, Tuple):
+        sequence, count = (left, right) if isinstance(left, Tuple) else (right, left)
+        assert isinstance(sequence, Tuple)
+        repeats = static.to_int(cx, count, "the number of repeats")
+        if repeats * len(sequence.items) > sequences.MAX_UNROLL:
+            raise cx.error(
+                f"a tuple has at most {sequences.MAX_UNROLL} items", "Use ka.private(shape, dtype)."
+            )
+        return Tuple(sequence.items * repeats, list if sequence.cls is list else tuple)
+    if name in ("add", "mod") and text.is_text(left):
+        return text.combine(cx, getattr(operator, name), left, right)
+    return _on_constants(cx, name, left, right)
+
+
+def _on_constants(cx: Context, name: str, left: Value, right: Value) -> Value | None:
+    if isinstance(left, Constant) and isinstance(right, Constant):
+        try:
+            result = getattr(operator, f"__{name}__")(left.value, right.value)
+        except (TypeError, AttributeError):
+            return None
+        return Constant(result) if name == "or" else host.lift(cx, result)
+    return None
+
+
+def _compare(cx: Context, name: str, left: Value, right: Value) -> Value | None:
+    if isinstance(left, Text) or isinstance(right, Text) or Records in (type(left), type(right)):
+        return None
+    same_class = type(left) is type(right) and getattr(left, "cls", None) is getattr(right, "cls", None)
+    if (
+        isinstance(left, Struct)
+        and isinstance(right, Struct)
+        and same_class
+        and dataclasses.is_dataclass(left.cls)
+    ):
+        settings = left.cls.__dataclass_params__  # type: ignore[attr-defined]
+        if settings.eq if name in ("eq", "ne") else settings.order:
+            compared = [f.name for f in dataclasses.fields(left.cls) if f.compare]
+            left, right = (
+                tuple_of(structs.fields(cx, side)[key] for key in compared) for side in (left, right)
+            )
+    if isinstance(left, Tuple) and isinstance(right, Tuple) and (left.cls is list) == (right.cls is list):
+        return _compare_sequences(cx, name, left.items, right.items)
+    if result := _on_constants(cx, name, left, right):
+        return result
+    if name not in ("eq", "ne") or isinstance(left, Span) and same_class:
+        return None
+    return Constant(is_same(cx, left, right) == (name == "eq"))
+
+
+def _compare_sequences(cx: Context, name: str, left: tuple[Value, ...], right: tuple[Value, ...]) -> Value:
+    """The first pair that differs decides."""
+    result: ir.Value = ir.const(ir.BOOL, getattr(operator, name)(len(left), len(right)))
+    if name in ("eq", "ne") and len(left) != len(right):
+        return boolean(result)
+    for a, b in reversed(list(zip(left, right))):
+        equal = truth(cx, binary(cx, "eq", a, b))
+        decided = (
+            ir.const(ir.BOOL, name == "ne") if name in ("eq", "ne") else truth(cx, binary(cx, name, a, b))
+        )
+        result = cx.builder.select(equal, result, decided)
+    return boolean(result)
+
+
+def _identity(cx: Context, value: Value) -> Any:
+    """The host object, where `is` can be decided from it."""
+    if isinstance(value, Function) and not value.parent:
+        return static.to_object(cx, value, "a function")
+    return value.value if isinstance(value, Constant) else value
+
+
+def is_same(cx: Context, left: Value, right: Value) -> bool:
+    if isinstance(left, Constant) != isinstance(right, Constant) and not (kind_of(left) and kind_of(right)):
+        return False
+    return _identity(cx, left) is _identity(cx, right)
+
+
+def identical(cx: Context, left: Value, right: Value) -> Value:
+    if kind_of(left) and kind_of(right) and not all(isinstance(side, Constant) for side in (left, right)):
+        if kind_of(left) is not kind_of(right):
+            return Constant(False)
+        if kind_of(left) in (kinds.BOOL, kinds.NP_BOOL):
+            return boolean(truth(cx, binary(cx, "eq", left, right)))
+        raise cx.error("`is` cannot compare numbers", "Use ==.")
+    if type(left) is type(right) and isinstance(left, Array | Records | Struct | Tuple) and left is not right:
+        sources = [_source_of(cx, side) for side in (left, right)]
+        if sources[0] is None or sources[1] is None:
+            raise cx.error(f"`is` cannot tell whether these two are the same {describe(left)}")
+        return host.wrap(cx, Origin(sources[0].through(operator.is_, sources[1]), captured=True))
+    return Constant(is_same(cx, left, right))
+
+
+def _source_of(cx: Context, value: Value) -> Any:
+    return next((origin.source for origin, wrapped in cx.wrapped.items() if wrapped is value), None)
+
+
+def contains(cx: Context, container: Value, item: Value) -> Value:
+    if method := structs.user_method(cx, container, "__contains__"):
+        return boolean(truth(cx, calls.call(cx, method, [item])))
+    if (
+        isinstance(container, Constant)
+        and isinstance(item, Constant)
+        and isinstance(container.value, str | enum.Flag)
+    ):
+        if isinstance(item.value, type(container.value)):
+            return Constant(item.value in container.value)
+    if isinstance(container, Tuple):
+        found: ir.Value = ir.FALSE
+        for candidate in container.items:
+            found = cx.op("or", found, truth(cx, binary(cx, "eq", candidate, item)))
+        return boolean(found)
+    if (
+        isinstance(container, Span)
+        and container.cls is range
+        and (kind := kind_of(item))
+        and kind.sort == "i"
+    ):
+        return calls.call_library(
+            cx, "sequences", "in_range", integer(convert.index(cx, item)), *container.items
+        )
+    return calls.call_library(
+        cx, "sequences", "contains", Flat(container) if isinstance(container, Array) else container, item
+    )
+
+
+def in_place(cx: Context, name: str, left: Value, right: Value) -> Value:
+    """`left op= right`. An array changes, and so do its aliases."""
+    if method := structs.user_method(cx, left, f"__i{name}__"):
+        return calls.call(cx, method, [right])
+    if isinstance(left, Tuple) and left.cls is list:
+        raise cx.error("a list cannot grow inside a kernel", "Use ka.private(shape, dtype) and a counter.")
+    if not isinstance(left, Array):
+        return binary(cx, name, left, right)
+    arrays.require_writeable(cx, left)
+    if kind_of(right) and name != "matmul" and small.try_shape(cx, left) is None:
+
+        def update(indices: Sequence[ir.Value]) -> None:
+            result = binary(cx, name, arrays.load(cx, left, indices), right)
+            arrays.store(cx, left, indices, same_kind(cx, result, left))
+
+        arrays.visit_all(cx, left.shape, update)
+    else:
+        copying.assign(cx, left, same_kind(cx, binary(cx, name, left, right), left))
+    return left
+
+
+def same_kind(cx: Context, result: Value, out: Array) -> Value:
+    """A ufunc's result as it goes into an output array: NumPy narrows it, but only within a sort."""
+    dtype = small.kind_of_array(cx, result).dtype
+    if not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise cx.error(
+            f"cannot put a {dtype} result in `{out.name}`, which holds {out.dtype}", "Cast it with astype."
+        )
+    return (
+        result
+        if dtype == out.dtype
+        else small.elementwise(cx, lambda x: convert.cast(cx, x, out.kind), result)
+    )
+
+
+def truth(cx: Context, value: Value) -> ir.Value:
+    match value:
+        case Number():
+            return convert.is_nonzero(cx, value)
+        case Captured():
+            return truth(cx, arithmetic.operate(cx, "not_equal", value, Constant(0)))
+        case Constant():
+            return ir.const(ir.BOOL, bool(value.value))
+        case Array() | Records():
+            if isinstance(value, Records) or np.prod(small.shape_of(cx, value)) != 1:
+                raise cx.error(
+                    "the truth value of an array is ambiguous", "Use .any() or .all(), or `is None`."
+                )
+            return truth(cx, small.grid_of(cx, value).flat[0])
+        case Text():
+            raise cx.error("a formatted string can only be printed or raised")
+    if method := structs.user_method(cx, value, "__bool__"):
+        return truth(cx, calls.call(cx, method, []))
+    if (
+        isinstance(value, Tuple)
+        or getattr(value, "cls", None) is range
+        or structs.user_method(cx, value, "__len__")
+    ):
+        return truth(cx, length(cx, value))
+    return ir.TRUE
+
+
+def length(cx: Context, value: Value) -> Value:
+    if method := structs.user_method(cx, value, "__len__"):
+        return calls.call(cx, method, [])
+    if isinstance(value, Tuple | Flat | Records | Span) or (isinstance(value, Array) and value.shape):
+        return integer(sequences.indexed(cx, value).length)
+    if isinstance(value, Constant) and isinstance(value.value, str | enum.EnumType):
+        return Constant(len(value.value))
+    raise cx.error(f"{describe(value)} has no len()")

@@ -1,0 +1,167 @@
+"""What can be told of a function from its syntax alone: its variables, their lifetimes, its totals."""
+
+import ast
+import functools
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
+LoopNode: TypeAlias = ast.For | ast.While
+
+_CLOSURES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp)
+_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
+
+
+class Definition:
+    def __init__(self, node: FunctionNode, file: str) -> None:
+        self.node, self.file = node, file
+        self.name: str = getattr(node, "name", "<lambda>")
+        arguments = node.args
+        self.positional = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
+        self.keyword_only = [argument.arg for argument in arguments.kwonlyargs]
+        self.variadic = arguments.vararg and arguments.vararg.arg
+        if isinstance(node, ast.Lambda):
+            self.body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
+        else:
+            self.body = node.body
+
+        self._nodes = list(own_nodes(self.body))
+        self.globals = {name for n in self._nodes if isinstance(n, ast.Global) for name in n.names}
+        outer = {name for n in self._nodes if isinstance(n, ast.Nonlocal) for name in n.names}
+        parameters = {*self.positional, *self.keyword_only, *filter(None, [self.variadic])}
+        self.names = frozenset(parameters | _stored(self._nodes)) - outer - self.globals
+        closures = [n for n in self._nodes if isinstance(n, _CLOSURES)]
+        self.cells = self.names & {n.id for c in closures for n in ast.walk(c) if isinstance(n, ast.Name)}
+        """The variables that an inner function or generator may use at any later time."""
+        self.returns_early = any(isinstance(n, ast.Return) and n is not self.body[-1] for n in self._nodes)
+        self._inner: dict[FunctionNode, Definition] = {}
+
+    def inner(self, node: FunctionNode) -> "Definition":
+        if node not in self._inner:
+            self._inner[node] = Definition(node, self.file)
+        return self._inner[node]
+
+    @functools.cached_property
+    def liveness(self) -> "Liveness":
+        return Liveness(self.body)
+
+    @functools.cached_property
+    def totals(self) -> dict[ast.AST, int]:
+        """The sums that add to a variable which is otherwise only set or divided, and its side in each."""
+        sums: dict[str, dict[ast.AST, int]] = {}
+        other: set[str] = set()
+        for node in self._nodes:
+            for name, value in _updates(node):
+                found = _additions(name, value)
+                if found:
+                    sums.setdefault(name, {}).update(found)
+                elif not isinstance(getattr(value, "op", None), ast.Div | ast.FloorDiv):
+                    other.add(name)
+        return {node: side for name in sums.keys() - other for node, side in sums[name].items()}
+
+
+def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """All nodes, but for the insides of nested functions and the targets of comprehensions."""
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        yield node
+        if isinstance(node, ast.comprehension):
+            stack += (node.iter, *node.ifs)
+        elif not isinstance(node, (*_SCOPES, ast.Name, ast.Constant)):
+            stack += ast.iter_child_nodes(node)
+
+
+def _stored(nodes: Iterable[ast.AST]) -> set[str]:
+    names = set()
+    for node in nodes:
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+    return names
+
+
+def stored_names(*roots: ast.AST) -> set[str]:
+    return _stored(own_nodes(roots))
+
+
+def _loaded(root: ast.AST) -> set[str]:
+    return {n.id for n in ast.walk(root) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Store)}
+
+
+def jumps(loop: LoopNode, kind: type[ast.stmt]) -> bool:
+    """Whether the loop has a `break`, or a `continue`, of its own."""
+    stack = list(loop.body)
+    while stack:
+        node = stack.pop()
+        if isinstance(node, kind):
+            return True
+        if isinstance(node, ast.If | ast.For | ast.While):
+            stack += node.orelse + (node.body if isinstance(node, ast.If) else [])
+    return False
+
+
+def _updates(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
+    """The variables that `node` assigns from their own values, and the expression."""
+    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+        yield node.target.id, node
+    elif isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and node.value:
+        for name in stored_names(*getattr(node, "targets", None) or [node.target]):  # type: ignore[union-attr]
+            if name in _loaded(node.value):
+                yield name, node.value
+
+
+def _additions(name: str, node: ast.AST) -> dict[ast.AST, int]:
+    """The chain of `+` and `-` from `node` down to the variable, or nothing if it is no such chain."""
+    chain: dict[ast.AST, int] = {}
+    while isinstance(node, ast.AugAssign | ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+        sides = (node.target, node.value) if isinstance(node, ast.AugAssign) else (node.left, node.right)
+        uses = [isinstance(node, ast.AugAssign) or name in _loaded(sides[0]), name in _loaded(sides[1])]
+        if all(uses) or (uses[1] and isinstance(node.op, ast.Sub)):
+            return {}
+        chain[node] = uses.index(True)
+        node = sides[uses.index(True)]
+    return chain if isinstance(node, ast.Name) else {}
+
+
+class Liveness:
+    """Which variables may still be read after each compound statement, and at the head of each loop."""
+
+    def __init__(self, body: list[ast.stmt]) -> None:
+        self.after: dict[ast.stmt, frozenset[str]] = {}
+        self.head: dict[ast.stmt, frozenset[str]] = {}
+        self._exposed: dict[ast.stmt, set[str]] = {}
+        self._block(body, set(), (frozenset(), frozenset()))
+
+    def _block(self, body: list[ast.stmt], live: set[str], jumps: tuple[frozenset[str], ...]) -> set[str]:
+        for node in reversed(body):
+            if isinstance(node, ast.If):
+                self.after[node] = frozenset(live)
+                live = self._block(node.body, set(live), jumps) | self._block(node.orelse, live, jumps)
+                live |= _loaded(node.test)
+            elif isinstance(node, ast.For | ast.While):
+                live = self._loop(node, live, jumps)
+            elif isinstance(node, ast.Break | ast.Continue):
+                live = set(jumps[isinstance(node, ast.Continue)])
+            else:
+                if isinstance(node, ast.Assign):
+                    live -= stored_names(*node.targets)
+                elif isinstance(node, ast.AugAssign):
+                    live |= stored_names(node.target)
+                live |= _loaded(node)
+        return live
+
+    def _loop(self, node: LoopNode, live: set[str], outer: tuple[frozenset[str], ...]) -> set[str]:
+        after = self.after[node] = frozenset(live)
+        if node not in self._exposed:
+            exposed = self._block(node.body, set(), (frozenset(), frozenset()))
+            if isinstance(node, ast.For):
+                self._exposed[node] = exposed - stored_names(node.target) | _loaded(node.target)
+            else:
+                self._exposed[node] = exposed | _loaded(node.test)
+        head = self.head[node] = after | self._exposed[node] | self._block(node.orelse, live, outer)
+        self._block(node.body, set(head), (after, head))
+        return set(head) | (_loaded(node.iter) if isinstance(node, ast.For) else set())

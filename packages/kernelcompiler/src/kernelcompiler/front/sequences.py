@@ -1,0 +1,258 @@
+"""Iteration: over tuples, ranges, arrays and generators, in a loop or unrolled."""
+
+import ast
+import contextlib
+import dataclasses
+import enum
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+from .. import ir
+from . import (
+    arrays,
+    calls,
+    control,
+    convert,
+    expressions,
+    host,
+    indexing,
+    statements,
+    static,
+    structs,
+    subscripts,
+)
+from .context import Context, Frame, LoopFacts, NotStatic
+from .scopes import stored_names
+from .values import (
+    NONE,
+    Array,
+    Constant,
+    Flat,
+    Generator,
+    Items,
+    Records,
+    Span,
+    Tuple,
+    Value,
+    describe,
+    i64,
+    integer,
+    now,
+    tuple_of,
+)
+
+Body: TypeAlias = Callable[[Value], None]
+Comprehension: TypeAlias = ast.GeneratorExp | ast.ListComp
+
+MAX_UNROLL = 4096
+"""Of nested unrolled loops together."""
+_MAX_RETRY_UNROLL = 64
+_MAX_GENERATOR_UNROLL = 8
+
+
+def indexed(cx: Context, value: Value) -> Items:
+    """Any iterable, as a length and a way to get each item."""
+    match value:
+        case Items():
+            if value.once:
+                _consume(cx, value)
+            return value
+        case Array() | Records() if value.shape:
+            return Items(
+                value.shape[0], lambda k: indexing.element(cx, value, [convert.index(cx, k)]), (value,)
+            )
+        case Flat(array=array):
+            get = lambda k: indexing.element(cx, indexing.flat_view(cx, array, convert.index(cx, k)), [])  # noqa: E731
+            return Items(arrays.size_of(cx, array.shape), get, (value,))
+        case Span() if value.cls is range:
+            return _range(cx, value)
+        case Tuple():
+            return _unrolled(cx, value)
+        case Records():
+            return _unrolled(cx, tuple_of(indexing.element(cx, item, []) for item in value.items))
+        case Generator():
+            return _unrolled(cx, tuple_of(items(cx, value)))
+        case Constant(value=str() | enum.EnumType() as thing):
+            return _unrolled(cx, tuple_of(host.lift(cx, item) for item in thing))
+    if method := structs.user_method(cx, value, "__iter__"):
+        return indexed(cx, calls.call(cx, method, []))
+    raise cx.error(f"cannot iterate over {describe(value)}")
+
+
+def _unrolled(cx: Context, value: Tuple) -> Items:
+    return Items(i64(len(value.items)), lambda k: subscripts.get(cx, value, k), (value,), len(value.items))
+
+
+def range_length(cx: Context, span: Span) -> ir.Value:
+    start, stop, step = (convert.index(cx, item) for item in span.items)
+    builder = cx.builder
+    if isinstance(step, ir.Const) and step.value == 1:
+        return cx.op("sub", cx.op("max", stop, start), start)
+    rising = cx.op("lt", 0, step)
+    low, high = builder.select(rising, start, stop), builder.select(rising, stop, start)
+    count = cx.op("add", cx.op("floordiv", cx.op("sub", cx.op("sub", high, low), 1), cx.op("abs", step)), 1)
+    return builder.select(cx.op("lt", low, high), count, i64(0))
+
+
+def _range(cx: Context, span: Span) -> Items:
+    start, stop, step = (convert.index(cx, item) for item in span.items)
+
+    def get(position: Value) -> Value:
+        value = cx.op("add", cx.op("mul", convert.index(cx, position), step), start)
+        if isinstance(step, ir.Const) and not isinstance(value, ir.Const):
+            bounds = (start, cx.op("sub", stop, 1)) if step.value > 0 else (cx.op("add", stop, 1), start)
+            value = cx.op("within", value, *bounds)
+        elif not isinstance(value, ir.Const):
+            rising = cx.op("lt", 0, step)
+            low = cx.builder.select(rising, start, cx.op("add", stop, 1))
+            value = cx.op("within", value, low, cx.builder.select(rising, cx.op("sub", stop, 1), start))
+        return integer(value)
+
+    return Items(range_length(cx, span), get, ())
+
+
+def _consume(cx: Context, iterator: Items | Generator) -> None:
+    """A loop that uses it again sees the mark on its second attempt."""
+    if (iterator, "<used>") in cx.env:
+        raise cx.error("this iterator has been used already", "Make a tuple of it first.")
+    cx.env[iterator, "<used>"] = NONE
+
+
+@contextlib.contextmanager
+def _unrolling(cx: Context, count: int) -> Iterator[None]:
+    outer = cx.unrolling
+    if outer * count > MAX_UNROLL:
+        message = f"this would unroll to {outer * count} copies, and the limit is {MAX_UNROLL}"
+        raise cx.error(message, "Write an ordinary for loop.")
+    cx.unrolling *= max(count, 1)
+    try:
+        yield
+    finally:
+        cx.unrolling = outer
+
+
+def unroll(cx: Context, sequence: Items) -> Items:
+    count = max(static.constant(cx, sequence.length, "the length of this sequence"), 0)
+    return dataclasses.replace(sequence, length=i64(count), unrolled=count, once=False, birth=now())
+
+
+def items(cx: Context, value: Value) -> Sequence[Value]:
+    """All the items, of which there must be a number known at launch."""
+    if isinstance(value, Tuple):
+        return value.items
+    if isinstance(value, Generator):
+        _consume(cx, value)
+        return comprehend(cx, value.node, value.frame, value.first)
+    sequence = unroll(cx, indexed(cx, value))
+    with _unrolling(cx, sequence.unrolled or 0):
+        return [sequence.get(Constant(k)) for k in range(sequence.unrolled or 0)]
+
+
+def _comprehension_frame(cx: Context, node: Comprehension, parent: Frame) -> Frame:
+    names = frozenset(stored_names(*(clause.target for clause in node.generators)))
+    return dataclasses.replace(
+        parent, names=names, parent=parent, depth=cx.frame.depth + 1, loops=[], birth=now()
+    )
+
+
+def comprehend(cx: Context, node: Comprehension, parent: Frame, first: Value) -> list[Value]:
+    frame, results = _comprehension_frame(cx, node, parent), []
+
+    def clause(level: int, iterable: Value) -> None:
+        target, tests = node.generators[level].target, node.generators[level].ifs
+        found = items(cx, iterable)
+        with _unrolling(cx, len(found)):
+            for item in found:
+                cx.step()
+                statements.assign(cx, target, item)
+                if not all(
+                    static.constant(cx, expressions.condition(cx, t), "a comprehension's condition")
+                    for t in tests
+                ):
+                    continue
+                if level + 1 < len(node.generators):
+                    clause(level + 1, expressions.evaluate(cx, node.generators[level + 1].iter))
+                else:
+                    results.append(expressions.evaluate(cx, node.elt))
+
+    with cx.entering(frame):
+        clause(0, first)
+    calls.close(cx, frame, tuple_of(results), frame.names)
+    return results
+
+
+def for_each(cx: Context, iterable: Value, body: Body, facts: LoopFacts, unroll_up_to: int = 0) -> None:
+    """Run `body` on each item."""
+    if isinstance(iterable, Generator):
+        return _generate(cx, iterable, body, facts)
+    if isinstance(iterable, Span) and isinstance(step := iterable.items[2], Constant) and step.value == 1:
+        start, stop = (convert.index(cx, item) for item in iterable.items[:2])
+        sequence = Items(stop, lambda index: index, ())
+    else:
+        start, sequence = i64(0), indexed(cx, iterable)
+    # Whatever it refers to must be seen to be in use, or it might be moved.
+    key = control.hidden_key()
+    cx.env[key] = iterable
+    count = cx.op("sub", sequence.length, start)
+    if sequence.unrolled is not None:
+        _run_unrolled(cx, sequence, range(sequence.unrolled), body)
+    elif isinstance(start, ir.Const) and isinstance(count, ir.Const) and count.value <= unroll_up_to:
+        _run_unrolled(cx, sequence, range(start.value, start.value + count.value), body)
+    else:
+        _run_loop(cx, sequence, start, body, facts)
+    cx.env.pop(key, None)
+
+
+def _run_loop(cx: Context, sequence: Items, start: ir.Value, body: Body, facts: LoopFacts) -> None:
+    node, undo = ir.For(start, sequence.length, []), control.checkpoint(cx)
+    try:
+        control.loop(cx, node, lambda: body(sequence.get(integer(node))), facts)
+    except NotStatic:  # The body may be sound for each value of the index by itself.
+        first, last = static.peek(cx, start), static.peek(cx, sequence.length)
+        if not (first and last) or last.const.value - first.const.value > _MAX_RETRY_UNROLL:
+            raise
+        undo()
+        positions = range(static.pin(cx, first), static.pin(cx, last))
+        _run_unrolled(cx, dataclasses.replace(sequence, length=last.const), positions, body)
+
+
+def _run_unrolled(cx: Context, sequence: Items, positions: range, body: Body) -> None:
+    with _unrolling(cx, len(positions)):
+        for position in positions:
+            cx.step()
+            run = lambda k=position: body(sequence.get(Constant(k)))  # noqa: E731
+            control.branch(cx, cx.op("lt", i64(position), sequence.length), run, lambda: None)
+
+
+def _generate(cx: Context, generator: Generator, body: Body, facts: LoopFacts) -> None:
+    """The generator's loops, around the consumer's body."""
+    _consume(cx, generator)
+    node, consumer, position = generator.node, cx.frame, cx.builder.position
+    frame = _comprehension_frame(cx, node, generator.frame)
+
+    def clause(level: int, iterable: Value) -> None:
+        targets = stored_names(node.generators[level].target)
+
+        def visit(item: Value) -> None:
+            statements.assign(cx, node.generators[level].target, item)
+            passes(level, node.generators[level].ifs)
+            for name in targets:
+                cx.env.pop((frame, name), None)
+
+        for_each(cx, iterable, visit, facts, _MAX_GENERATOR_UNROLL)
+
+    def passes(level: int, tests: list[ast.expr]) -> None:
+        if tests:
+            control.branch(
+                cx, expressions.condition(cx, tests[0]), lambda: passes(level, tests[1:]), lambda: None
+            )
+        elif level + 1 < len(node.generators):
+            clause(level + 1, expressions.evaluate(cx, node.generators[level + 1].iter))
+        else:
+            item = expressions.evaluate(cx, node.elt)
+            with cx.entering(consumer):
+                cx.builder.position = position
+                body(item)
+
+    with cx.entering(frame):
+        clause(0, generator.first)

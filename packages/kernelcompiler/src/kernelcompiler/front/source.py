@@ -1,0 +1,142 @@
+"""Finding the syntax tree of a function, and making sure that it is the code that Python would run."""
+
+import __future__
+
+import ast
+import dis
+import functools
+import linecache
+import sys
+import warnings
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+from .scopes import Definition, FunctionNode
+
+_FUTURE_FLAGS = __future__.annotations.compiler_flag
+# These differ with how a statement was compiled: alone, as IPython does, or within its module.
+_NOISE = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME"}
+
+_definitions: dict[tuple[CodeType, str], Definition] = {}
+_MAX_DEFINITIONS = 4096
+
+
+class SourceError(Exception):
+    """Its arguments are a message and a hint."""
+
+
+def definition_of(function: Any, trusted: bool) -> Definition:
+    code = function.__code__
+    key = code, code.co_filename
+    if key not in _definitions:
+        if len(_definitions) >= _MAX_DEFINITIONS:
+            _definitions.clear()
+        _definitions[key] = Definition(_find(code, function.__globals__, trusted), code.co_filename)
+    return _definitions[key]
+
+
+def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> FunctionNode:
+    found_text = False
+    for text in filter(None, _texts(code, namespace)):
+        found_text = True
+        for statement, node in _candidates(text, code):
+            if (trusted and not isinstance(node, ast.Lambda)) or _is_source_of(statement, node, code):
+                return node
+    if found_text and not code.co_filename.startswith("<"):
+        raise SourceError(
+            f"{code.co_filename} no longer holds the source of {code.co_name}: it changed after it was loaded",
+            "Reload the module, or restart Python.",
+        )
+    raise SourceError(
+        f"Python kept no source for {code.co_name}, which was defined in {code.co_filename}",
+        "Define it in a file, in IPython or Jupyter, or at the prompt of Python 3.13 or later; "
+        "or pass its text to ka.kernel_from_source.",
+    )
+
+
+def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
+    yield "".join(linecache.getlines(code.co_filename, namespace))
+    linecache.checkcache(code.co_filename)  # The module may have been reloaded.
+    yield "".join(linecache.getlines(code.co_filename, namespace))
+    if interactive := getattr(linecache, "_getlines_from_code", None):
+        yield "".join(interactive(code))
+    if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
+        yield sys.orig_argv[-len(sys.argv)]
+
+
+@functools.lru_cache(maxsize=32)
+def _functions(text: str) -> dict[int, list[tuple[ast.stmt, FunctionNode]]]:
+    """By first line: each function, with the top-level statement that holds it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return {}
+    result: dict[int, list[tuple[ast.stmt, FunctionNode]]] = {}
+    for statement in module.body:
+        stack: list[ast.AST] = [statement]
+        lambdas = "lambda" in text
+        while stack:
+            node = stack.pop()
+            if isinstance(node, ast.FunctionDef | ast.Lambda):
+                first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+                result.setdefault(first, []).append((statement, node))
+            stack += (
+                child for child in ast.iter_child_nodes(node) if lambdas or not isinstance(child, ast.expr)
+            )
+    return result
+
+
+def _candidates(text: str, code: CodeType) -> list[tuple[ast.stmt, FunctionNode]]:
+    found = _functions(text).get(code.co_firstlineno, [])
+    named = [pair for pair in found if getattr(pair[1], "name", "<lambda>") == code.co_name]
+    if len(named) < 2:
+        return named
+    # Of several lambdas on a line, the right one is the innermost whose body holds all the instructions.
+    places = [(line, column) for line, _, column, end in code.co_positions() if line and column and end]
+    holding = [pair for pair in named if all(_holds(pair[1].body, *place) for place in places)]
+    return sorted(holding, key=lambda pair: -pair[1].col_offset)[:1] if places else []
+
+
+def _holds(node: Any, line: int, column: int) -> bool:
+    return (node.lineno, node.col_offset) <= (line, column) < (node.end_lineno, node.end_col_offset)
+
+
+def _is_source_of(statement: ast.stmt, node: FunctionNode, code: CodeType) -> bool:
+    compiled = _compile(statement, code.co_flags & _FUTURE_FLAGS)
+    twins = [
+        c for c in _nested(compiled) if (c.co_name, c.co_firstlineno) == (code.co_name, code.co_firstlineno)
+    ]
+    if code in twins:
+        return True
+    if any("@py" in name for part in _nested(code) for name in (*part.co_names, *part.co_varnames)):
+        return bool(twins)  # pytest has rewritten its asserts.
+    return any(_fingerprint(twin) == _fingerprint(code) for twin in twins)
+
+
+@functools.lru_cache(maxsize=32)
+def _compile(statement: ast.stmt, flags: int) -> CodeType:
+    with warnings.catch_warnings(action="ignore"):
+        flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        return compile(ast.Module([statement], []), "<kernel>", "exec", flags, dont_inherit=True)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _fingerprint(code: CodeType) -> list[Any]:
+    result: list[Any] = [code.co_varnames]
+    for instruction in dis.get_instructions(code):
+        name, argument = instruction.opname.replace("LOAD_METHOD", "LOAD_ATTR"), instruction.argval
+        if isinstance(argument, CodeType):
+            result.append(_fingerprint(argument))
+        elif instruction.opcode in dis.hasjrel or name == "KW_NAMES" or isinstance(argument, frozenset):
+            result.append(name)
+        elif name not in _NOISE:
+            result.append((name, repr(argument)))
+    return result

@@ -1,0 +1,246 @@
+"""Statements. Syntax that has no function here is refused."""
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import ir
+from . import attributes, calls, control, expressions, indexing, names, sequences, static, subscripts, text
+from .context import Context, Exit, LoopFacts
+from .scopes import LoopNode, jumps, stored_names
+from .values import NONE, Array, Constant, Records, Tuple, Value, describe, tuple_of
+
+_REFUSED: dict[type, tuple[str, str]] = {
+    **dict.fromkeys(
+        (ast.Try, ast.TryStar), ("try", "Test the condition with `if`; the host can catch errors.")
+    ),
+    **dict.fromkeys((ast.Import, ast.ImportFrom), ("import", "Import it at the top of the module.")),
+    ast.With: ("with", "Write the statements without it."),
+    ast.Match: ("match", "Use if and elif."),
+    ast.ClassDef: ("a class definition", "Define the dataclass outside the kernel."),
+}
+
+
+def block(cx: Context, body: Sequence[ast.stmt]) -> None:
+    for node in body:
+        cx.locate(node)
+        cx.step()
+        handler = _HANDLERS.get(type(node))
+        if handler is None:
+            what, hint = _REFUSED.get(type(node), (f"this statement ({type(node).__name__})", ""))
+            raise cx.error(f"{what} cannot be used in a kernel", hint)
+        if not isinstance(node, ast.While):
+            _trace(cx, node)
+        handler(cx, node)
+
+
+def _trace(cx: Context, node: ast.stmt) -> None:
+    cx.locate(node)
+    if cx.tracing and not cx.frame.library:
+        text.trace(cx)
+
+
+def assign(cx: Context, target: ast.expr, value: Value) -> None:
+    position = cx.builder.position
+    cx.locate(target)
+    match target:
+        case ast.Name():
+            names.store(cx, target.id, value)
+        case ast.Subscript():
+            subscripts.put(
+                cx, expressions.evaluate(cx, target.value), expressions.evaluate(cx, target.slice), value
+            )
+        case ast.Attribute():
+            attributes.put(cx, expressions.evaluate(cx, target.value), target.attr, value)
+        case ast.Tuple() | ast.List():
+            _unpack(cx, target.elts, sequences.items(cx, value))
+    cx.builder.position = position
+
+
+def _unpack(cx: Context, targets: list[ast.expr], items: Sequence[Value]) -> None:
+    stars = [k for k, target in enumerate(targets) if isinstance(target, ast.Starred)]
+    if len(items) < len(targets) - 1 if stars else len(items) != len(targets):
+        raise cx.error(f"cannot unpack {len(items)} values into {len(targets)} targets")
+    if stars:
+        end = len(items) - (len(targets) - stars[0] - 1)
+        items = [*items[: stars[0]], tuple_of(items[stars[0] : end], list), *items[end:]]
+    for target, item in zip(targets, items):
+        assign(cx, target.value if isinstance(target, ast.Starred) else target, item)
+
+
+def _assign(cx: Context, node: ast.Assign | ast.AnnAssign) -> None:
+    if node.value:
+        value = expressions.evaluate(cx, node.value)
+        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+            assign(cx, target, value)
+
+
+def _augmented(cx: Context, node: ast.AugAssign) -> None:
+    target = node.target
+
+    def updated(old: Value) -> Value:
+        return expressions.binary(cx, node, old, expressions.evaluate(cx, node.value))
+
+    if isinstance(target, ast.Name):
+        return names.store(cx, target.id, updated(names.load(cx, target.id)))
+    owner = expressions.evaluate(cx, target.value)
+    if isinstance(target, ast.Attribute):
+        new = updated(old := attributes.get(cx, owner, target.attr))
+        if new is not old or not isinstance(old, Array):  # An array has been changed in place.
+            attributes.put(cx, owner, target.attr, new)
+        return
+    key = expressions.evaluate(cx, target.slice)
+    if isinstance(owner, Array | Records):
+        owner, is_element = indexing.select(cx, owner, key)
+        key = Tuple(()) if is_element else Constant(...)
+    new = updated(old := subscripts.get(cx, owner, key))
+    if new is not old or not isinstance(old, Array):
+        subscripts.put(cx, owner, key, new)
+
+
+def _if(cx: Context, node: ast.If) -> None:
+    test = expressions.condition(cx, node.test)
+    if isinstance(test, ir.Const):
+        return block(cx, node.body if test.value else node.orelse)
+    prune = names.pruner(cx, cx.frame.definition.liveness.after[node])
+    control.branch(cx, test, lambda: block(cx, node.body), lambda: block(cx, node.orelse), prune)
+
+
+def _facts(cx: Context, node: LoopNode) -> LoopFacts:
+    assigned = stored_names(node.target if isinstance(node, ast.For) else node.test, *node.body)
+    return LoopFacts(names.keys(cx, assigned), names.pruner(cx, cx.frame.definition.liveness.head[node]))
+
+
+def _loop_body(cx: Context, node: LoopNode, end: Exit | None, facts: LoopFacts) -> None:
+    loops = cx.frame.loops
+
+    def run(again: Exit | None) -> None:
+        loops.append((end, again))
+        try:
+            block(cx, node.body)
+        finally:
+            loops.pop()
+
+    if jumps(node, ast.Continue):
+        control.scope(cx, run, facts.prune)
+    else:
+        run(None)
+
+
+def _breakable(cx: Context, node: LoopNode, run: Callable[[Any], None], always: bool = False) -> None:
+    if always or jumps(node, ast.Break):
+        control.scope(cx, run, names.pruner(cx, cx.frame.definition.liveness.after[node]))
+    else:
+        run(None)
+
+
+def _for(cx: Context, node: ast.For) -> None:
+    iterable, facts = expressions.evaluate(cx, node.iter), _facts(cx, node)
+
+    def run(end: Exit | None) -> None:
+        def body(item: Value) -> None:
+            assign(cx, node.target, item)
+            _loop_body(cx, node, end, facts)
+            _trace(cx, node)
+
+        sequences.for_each(cx, iterable, body, facts)
+        block(cx, node.orelse)
+
+    _breakable(cx, node, run)
+
+
+def _while(cx: Context, node: ast.While) -> None:
+    facts = _facts(cx, node)
+
+    def repeat(end: Exit, done: Exit) -> None:
+        def body() -> None:
+            _trace(cx, node)
+            control.branch(
+                cx,
+                cx.op("not", expressions.condition(cx, node.test)),
+                lambda: control.leave(cx, done),
+                lambda: None,
+            )
+            _loop_body(cx, node, end, facts)
+
+        control.loop(cx, ir.Loop([]), body, facts)
+
+    def with_else(end: Exit) -> None:
+        live = cx.frame.definition.liveness.head[node] | stored_names(node.test)
+        control.scope(cx, lambda done: repeat(end, done), names.pruner(cx, live))
+        block(cx, node.orelse)
+
+    _breakable(cx, node, with_else if node.orelse else lambda end: repeat(end, end), always=True)
+
+
+def _jump(cx: Context, node: ast.Break | ast.Continue) -> None:
+    exit = cx.frame.loops[-1][isinstance(node, ast.Continue)]
+    assert exit is not None
+    control.leave(cx, exit)
+
+
+def _assert(cx: Context, node: ast.Assert) -> None:
+    def fail() -> None:
+        message = (
+            expressions.evaluate(cx, node.msg) if node.msg else Constant(f"assert {ast.unparse(node.test)}")
+        )
+        _fail(cx, AssertionError, message)
+
+    control.branch(cx, cx.op("not", expressions.condition(cx, node.test)), fail, lambda: None)
+
+
+def _raise(cx: Context, node: ast.Raise) -> None:
+    if node.exc is None:
+        raise cx.error("raise needs an exception in a kernel")
+    call = node.exc if isinstance(node.exc, ast.Call) else None
+    value = expressions.evaluate(cx, call.func if call else node.exc)
+    error = value.value if isinstance(value, Constant) else None
+    if not (isinstance(error, type) and issubclass(error, BaseException)):
+        raise cx.error(f"cannot raise {describe(value)}", 'Name the class, as in raise ValueError("...").')
+    if call and call.keywords:
+        raise cx.error("an exception takes only a message in a kernel")
+    args = expressions.spread(cx, call.args) if call else []
+    message = tuple_of(args) if len(args) > 1 else args[0] if args else Constant("")
+    if cx.frame.library and error is TypeError:  # A library's way to refuse its arguments.
+        raise cx.error(static.to_object(cx, message, "the message"))
+    _fail(cx, error, message)
+
+
+def _fail(cx: Context, error: type[BaseException], message: Value) -> None:
+    render, values = text.message(cx, message)
+    cx.fail(error, render, *values)
+
+
+def _define(cx: Context, node: ast.FunctionDef) -> None:
+    decorators = expressions.spread(cx, node.decorator_list)
+    value = expressions.function(cx, node)
+    for decorator in reversed(decorators):
+        value = calls.call(cx, decorator, [value])
+    names.store(cx, node.name, value)
+
+
+def _delete(cx: Context, node: ast.Delete) -> None:
+    for target in node.targets:
+        if not isinstance(target, ast.Name) or not (key := names.key_of(cx, target.id)):
+            raise cx.error("only a kernel's own variables can be deleted")
+        names.load(cx, target.id)
+        del cx.env[key]
+
+
+_HANDLERS: dict[type, Callable[[Context, Any], object]] = {
+    **dict.fromkeys((ast.Pass, ast.Global, ast.Nonlocal), lambda cx, node: None),
+    **dict.fromkeys((ast.Assign, ast.AnnAssign), _assign),
+    **dict.fromkeys((ast.Break, ast.Continue), _jump),
+    ast.Assert: _assert,
+    ast.AugAssign: _augmented,
+    ast.Delete: _delete,
+    ast.Expr: lambda cx, node: expressions.evaluate(cx, node.value),
+    ast.For: _for,
+    ast.FunctionDef: _define,
+    ast.If: _if,
+    ast.Raise: _raise,
+    ast.Return: lambda cx, node: calls.finish(
+        cx, expressions.evaluate(cx, node.value) if node.value else NONE
+    ),
+    ast.While: _while,
+}

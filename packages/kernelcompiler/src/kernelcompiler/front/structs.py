@@ -1,0 +1,198 @@
+"""Dataclasses, NamedTuples and other objects: their fields, their classes' members, and making them."""
+
+import dataclasses
+import functools
+from types import FunctionType, MemberDescriptorType
+from typing import Any
+
+from ..signature import fixed
+from . import arrays, calls, host, sequences
+from .context import Context, Environment
+from .values import (
+    Array,
+    Constant,
+    Flat,
+    Function,
+    Generator,
+    Items,
+    Origin,
+    Partial,
+    Records,
+    Struct,
+    Tuple,
+    Value,
+    children,
+    descendants,
+    describe,
+)
+
+_MISSING = object()
+
+
+def field(cx: Context, struct: Struct, name: str, env: Environment | None = None) -> Value | None:
+    found = (cx.env if env is None else env).get((struct, name)) or struct.fields.get(name)
+    if found is None and struct.origin:
+        thing = cx.example[struct.origin.source]
+        slot = isinstance(lookup(struct.cls, name), MemberDescriptorType) and hasattr(thing, name)
+        if slot or name in getattr(thing, "__dict__", ()):
+            return host.attribute(cx, struct.origin, name)
+    return found
+
+
+def fields(cx: Context, struct: Struct, env: Environment | None = None) -> dict[str, Value]:
+    names = [f.name for f in dataclasses.fields(struct.cls)] if dataclasses.is_dataclass(struct.cls) else []
+    if struct.origin:
+        names += getattr(cx.example[struct.origin.source], "__dict__", ())
+    else:
+        names += [
+            *struct.fields,
+            *(name for owner, name in (cx.env if env is None else env) if owner is struct),
+        ]
+    return {name: value for name in names if (value := field(cx, struct, name, env))}
+
+
+def set_field(cx: Context, struct: Struct, name: str, value: Value, *, despite_frozen: bool = False) -> None:
+    reason = struct.frozen
+    if not despite_frozen and getattr(getattr(struct.cls, "__dataclass_params__", None), "frozen", False):
+        reason = "the dataclass is frozen. Make a new one with dataclasses.replace"
+    if reason:
+        raise cx.error(f"cannot assign to `{name}` of this {struct.cls.__name__}: {reason}")
+    note_escape(cx, value)
+    cx.env[struct, name] = value
+
+
+def holds_closure(cx: Context, value: Value) -> bool:
+    return any(
+        isinstance(part, Generator | Items) or (isinstance(part, Function) and part.parent)
+        for part in descendants(value)
+    )
+
+
+def note_escape(cx: Context, value: Value) -> None:
+    """A closure that is stored outside its frame needs that frame's variables for good."""
+    cx.closures_escape |= holds_closure(cx, value)
+
+
+def lookup(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), _MISSING)
+
+
+def has_member(cls: type, name: str) -> bool:
+    return lookup(cls, name) is not _MISSING
+
+
+def _is_generated(function: Any) -> bool:
+    """Whether dataclasses or namedtuple wrote it, so that it has no source."""
+    code = getattr(function, "__wrapped__", function).__code__
+    return code.co_filename.startswith("<") and (
+        "__create_fn__" in code.co_qualname or code.co_name == "<lambda>"
+    )
+
+
+def user_method(cx: Context, value: Value, name: str) -> Value | None:
+    """A special method that the value's class defines in Python, bound."""
+    if not isinstance(value, Struct | Tuple) or value.cls in (tuple, list):
+        return None
+    member = lookup(value.cls, name)
+    if not isinstance(member, FunctionType) or _is_generated(member):
+        return None
+    return Partial(host.member(cx, value.cls, name), (value,))
+
+
+def class_member(cx: Context, value: Struct | Tuple, name: str) -> Value | None:
+    """What the class gives for `value.name`: a method, a property's value or a class variable."""
+    member = lookup(value.cls, name)
+    if isinstance(member, property | functools.cached_property):
+        path = (
+            fixed(value.cls)
+            .attribute(name)
+            .attribute("fget" if isinstance(member, property) else "func", name)
+        )
+        return calls.call(cx, host.wrap(cx, Origin(path, captured=True)), [value])
+    if member is _MISSING or isinstance(member, MemberDescriptorType):
+        return None
+    found = host.member(cx, value.cls, name)
+    return Partial(found, (value,)) if isinstance(member, FunctionType) else found
+
+
+def construct(cx: Context, cls: type, args: list[Value], keywords: dict[str, Value]) -> Value:
+    if issubclass(cls, tuple):
+        return _construct_tuple(cx, cls, args, keywords)
+    if not dataclasses.is_dataclass(cls):
+        raise cx.error(
+            f"cannot make a {cls.__name__} in a kernel", "Only dataclasses and NamedTuples can be built."
+        )
+    struct = Struct(cls, {})
+    if initialise := user_method(cx, struct, "__init__"):
+        calls.call(cx, initialise, args, keywords)
+        return struct
+    declared = [
+        f for f in cls.__dataclass_fields__.values() if f._field_type is not dataclasses._FIELD_CLASSVAR
+    ]  # type: ignore[attr-defined]
+    positional = [f.name for f in declared if f.init and not f.kw_only]
+    given = calls.bind(
+        cx, cls.__name__, positional, [f.name for f in declared if f.init and f.kw_only], args, keywords
+    )
+    values = {f.name: value for f in declared if (value := given.get(f.name) or _default(cx, cls, f))}
+    calls.require_all(cx, cls.__name__, [f.name for f in declared if f.init], values)
+    stored = {f.name for f in dataclasses.fields(cls)}
+    struct.fields.update((name, value) for name, value in values.items() if name in stored)
+    if finish := user_method(cx, struct, "__post_init__"):
+        calls.call(cx, finish, [value for name, value in values.items() if name not in stored])
+    return struct
+
+
+def _default(cx: Context, cls: type, declared: dataclasses.Field[Any]) -> Value | None:
+    if declared.default_factory is not dataclasses.MISSING:
+        return calls.call(cx, host.wrap(cx, Origin(fixed(declared.default_factory), captured=True)), [])
+    if declared.default is dataclasses.MISSING:
+        return None
+    return host.wrap(cx, Origin(fixed(declared.default, declared.name), captured=True))
+
+
+def _construct_tuple(cx: Context, cls: type, args: list[Value], keywords: dict[str, Value]) -> Value:
+    names = getattr(cls, "_fields", None)
+    maker = getattr(lookup(cls, "__new__"), "__func__", None)
+    if maker and not _is_generated(maker):
+        raise cx.error(f"cannot make a {cls.__name__} in a kernel, since it defines __new__")
+    if names is None:
+        given = calls.bind(cx, cls.__name__, ["iterable"], [], args, keywords)
+        return Tuple(tuple(sequences.items(cx, given["iterable"])) if given else (), cls)
+    defaults = {
+        name: host.wrap(cx, Origin(fixed(d, name), captured=True)) for name, d in cls._field_defaults.items()
+    }  # type: ignore[attr-defined]
+    values = defaults | calls.bind(cx, cls.__name__, list(names), [], args, keywords)
+    calls.require_all(cx, cls.__name__, names, values)
+    return Tuple(tuple(values[name] for name in names), cls)
+
+
+def replace(cx: Context, value: Value, /, **changes: Value) -> Value:
+    if isinstance(value, Tuple) and hasattr(value.cls, "_fields"):
+        return construct(cx, value.cls, [], dict(zip(value.cls._fields, value.items)) | changes)
+    if not isinstance(value, Struct) or not dataclasses.is_dataclass(value.cls):
+        raise cx.error(f"replace needs a dataclass or a NamedTuple, not {describe(value)}")
+    kept = {
+        f.name: found for f in dataclasses.fields(value.cls) if f.init and (found := field(cx, value, f.name))
+    }
+    return construct(cx, value.cls, [], kept | changes)
+
+
+def as_const(cx: Context, value: Value, parameter: str) -> Value:
+    """`value`, with every array in it closed to writes."""
+    match value:
+        case Array() | Records():
+            return arrays.each_field(
+                value,
+                len(value.shape),
+                lambda array: arrays.view(array, array.shape, lambda p: p, const=parameter),
+            )
+        case Flat():
+            return Flat(as_const(cx, value.array, parameter))  # type: ignore[arg-type]
+        case Tuple() if not all(isinstance(item, Constant) for item in children(value)):
+            return Tuple(tuple(as_const(cx, item, parameter) for item in value.items), value.cls)
+        case Struct() if value.origin:
+            return host.wrap(cx, value.origin._replace(const=parameter))
+        case Struct():
+            closed = {name: as_const(cx, item, parameter) for name, item in fields(cx, value).items()}
+            return Struct(value.cls, closed, frozen=f"the parameter `{parameter}` is Const")
+    return value

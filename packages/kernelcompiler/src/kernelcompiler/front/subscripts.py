@@ -1,0 +1,109 @@
+"""`value[key]`, on every sort of value."""
+
+import enum
+
+import numpy as np
+
+from .. import ir
+from . import calls, control, convert, host, indexing, sequences, static, structs
+from .context import Context, NotStatic
+from .literals import common_kind
+from .values import (
+    Array,
+    Constant,
+    Flat,
+    Invalid,
+    Records,
+    Span,
+    Tuple,
+    Value,
+    descendants,
+    describe,
+    i64,
+    integer,
+    kind_of,
+)
+
+
+def get(cx: Context, value: Value, key: Value) -> Value:
+    if isinstance(value, Array | Records | Flat):
+        return indexing.get(cx, value, key)
+    if method := structs.user_method(cx, value, "__getitem__"):
+        return calls.call(cx, method, [key])
+    if isinstance(value, Tuple):
+        if isinstance(key, Span) and key.cls is slice:
+            picked = static.to_object(cx, key, "a slice of a tuple")
+            if picked.step == 0 or not all(
+                p is None or hasattr(p, "__index__") for p in (picked.start, picked.stop, picked.step)
+            ):
+                raise cx.error("a slice needs integers, and a step that is not zero")
+            return Tuple(value.items[picked], list if value.cls is list else tuple)
+        return _tuple_item(cx, value, key)
+    if isinstance(value, Span) and value.cls is range:
+        sequence = sequences.indexed(cx, value)
+        message = lambda i: f"range index {i} out of range"  # noqa: E731
+        return sequence.get(
+            integer(indexing.checked_index(cx, convert.index(cx, key), sequence.length, (), message))
+        )
+    if isinstance(value, Constant) and isinstance(value.value, str | np.dtype | enum.EnumType):
+        try:
+            return host.lift(cx, value.value[static.to_object(cx, key, "this subscript")])
+        except (LookupError, TypeError) as error:
+            raise cx.error(f"bad subscript of {describe(value)}: {error}") from None
+    raise cx.error(f"{describe(value)} cannot be subscripted")
+
+
+def _tuple_item(cx: Context, value: Tuple, key: Value) -> Value:
+    count = len(value.items)
+    message = lambda i: f"index {i} is out of range for a {value.cls.__name__} of {count}"  # noqa: E731
+    index = convert.index(cx, key)
+    if not count:
+        cx.fail(IndexError, message, index)
+    if not isinstance(index, ir.Const) and not _has_one_type(cx, value.items):
+        known = static.peek(cx, index)
+        if known is None:
+            raise NotStatic(
+                cx.error(
+                    "a tuple that is subscripted at run time needs items of one type",
+                    "Loop over the tuple itself, or over ka.unroll(range(len(...))).",
+                )
+            )
+        index = i64(static.pin(cx, known))
+    index = indexing.checked_index(cx, index, i64(count), (), message)
+    if isinstance(index, ir.Const):
+        return control.usable(cx, value.items[index.value])
+    return _pick(cx, index, _unify(cx, value.items), 0)
+
+
+def _unify(cx: Context, items: tuple[Value, ...]) -> tuple[Value, ...]:
+    """Numbers in their common type, which choosing them pair by pair might miss."""
+    kind = all(map(kind_of, items)) and common_kind(cx, items)
+    return tuple(convert.promote(cx, item, kind) for item in items) if kind and not kind.weak else items
+
+
+def _has_one_type(cx: Context, items: tuple[Value, ...]) -> bool:
+    if all(map(kind_of, items)):
+        return common_kind(cx, items) is not None
+    try:
+        picked = control.dry_run(cx, lambda: _pick(cx, ir.Id(ir.IdKind.GLOBAL), items, 0))
+    except NotStatic:
+        return False
+    return picked is None or not any(isinstance(part, Invalid) for part in descendants(picked))
+
+
+def _pick(cx: Context, index: ir.Value, items: tuple[Value, ...], first: int) -> Value:
+    if len(items) == 1:
+        return items[0]
+    half = len(items) // 2
+    low, high = _pick(cx, index, items[:half], first), _pick(cx, index, items[half:], first + half)
+    return control.choose(cx, cx.op("lt", index, first + half), low, high)
+
+
+def put(cx: Context, target: Value, key: Value, value: Value) -> None:
+    if isinstance(target, Array | Records | Flat):
+        indexing.put(cx, target, key, value)
+    elif method := structs.user_method(cx, target, "__setitem__"):
+        calls.call(cx, method, [key, value])
+    else:
+        hint = "Use np.array([...]), or ka.private(shape, dtype)." if isinstance(target, Tuple) else ""
+        raise cx.error(f"the items of {describe(target)} cannot be assigned in a kernel", hint)

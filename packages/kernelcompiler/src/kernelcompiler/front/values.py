@@ -1,0 +1,312 @@
+"""What an expression is, while it is being compiled. Only numbers and addresses reach the IR."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .. import ir
+from ..signature import Source
+from . import kinds
+from .kinds import Kind
+
+if TYPE_CHECKING:
+    from .context import Frame
+    from .literals import Literals
+    from .scopes import Definition
+
+now = itertools.count(1).__next__
+"""A clock. Whatever was born before a branch or loop began can be used after it as it is."""
+
+
+@dataclass(eq=False)
+class Value:
+    birth: int = field(default_factory=now, kw_only=True, repr=False)
+
+
+class Origin(NamedTuple):
+    """Where a host object comes from, and how its contents are to be treated."""
+
+    source: Source
+    captured: bool = False
+    """Its Python numbers are constants, not arguments."""
+    static: bool = False
+    trusted: bool = False
+    """It belongs to a library that does not change, so it needs no guards."""
+    const: str | None = None
+    """The `Const` parameter that it came through."""
+
+    def to(self, source: Source) -> "Origin":
+        return self._replace(source=source)
+
+
+@dataclass(eq=False)
+class Constant(Value):
+    """A compile-time object: a Python number, None, a string, a dtype, a class, a module, a builtin."""
+
+    value: Any
+
+
+@dataclass(eq=False)
+class Captured(Value):
+    """A captured Python number that keeps changing. It means what a constant does, but the host supplies it."""
+
+    value: Any
+    source: Source
+
+
+@dataclass(eq=False)
+class Number(Value):
+    kind: Kind
+    parts: tuple[ir.Value, ...]
+    """One, or the real and imaginary parts."""
+    literals: "Literals | None" = None
+    """For a Python int that depends on the path taken: the constants that it may be."""
+
+    @property
+    def value(self) -> ir.Value:
+        return self.parts[0]
+
+
+@dataclass(eq=False)
+class Tuple(Value):
+    """A tuple, an instance of a subclass of it, or a list, which then cannot change."""
+
+    items: tuple[Value, ...]
+    cls: type = tuple
+
+
+@dataclass(eq=False)
+class Span(Value):
+    """A range or a slice."""
+
+    cls: type
+    items: tuple[Value, ...]
+    """Start, stop and step."""
+
+
+@dataclass(eq=False)
+class Struct(Value):
+    """An object. Fields assigned after its creation are in the environment; a host object's load lazily."""
+
+    cls: type
+    fields: dict[str, Value]
+    origin: Origin | None = None
+    frozen: str | None = None
+    """Why its fields cannot be assigned."""
+
+
+class Place(NamedTuple):
+    """Where an array's elements are. The offset and strides count in the buffer's elements."""
+
+    buffer: ir.Buffer
+    offset: ir.Value
+    strides: tuple[ir.Value, ...]
+
+
+@dataclass(eq=False)
+class Array(Value):
+    """A view of numbers. If it depends on the path taken, `selector` says which of `places` it is in."""
+
+    name: str
+    kind: Kind
+    shape: tuple[ir.Value, ...]
+    places: tuple[Place, ...]
+    selector: ir.Value | None = None
+    const: str | None = None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.kind.dtype
+
+
+@dataclass(eq=False)
+class Records(Value):
+    """A structured array, or with no axes one record of it. Each field's leading axes are its own."""
+
+    dtype: np.dtype[Any]
+    ndim: int
+    items: tuple["Array | Records", ...]
+
+    @property
+    def shape(self) -> tuple[ir.Value, ...]:
+        return self.items[0].shape[: self.ndim]
+
+    @property
+    def name(self) -> str:
+        return self.items[0].name.rpartition("[")[0]
+
+
+@dataclass(eq=False)
+class Flat(Value):
+    """`array.flat`."""
+
+    array: Array | Records
+
+
+class Host(NamedTuple):
+    """A function object, through which globals, cells and defaults are read."""
+
+    function: Any
+    origin: Origin
+
+
+@dataclass(eq=False)
+class Function(Value):
+    definition: "Definition"
+    host: Host
+    parent: "Frame | None" = None
+    """The frame that defined it, if a kernel did. `host` is then that frame's."""
+    defaults: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Partial(Value):
+    """A bound method or a `functools.partial`."""
+
+    function: Value
+    args: tuple[Value, ...]
+    keywords: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Native(Value):
+    """A function of the compiler's: `handler(context, *args, **keywords)`."""
+
+    name: str
+    handler: Callable[..., Value]
+
+
+@dataclass(eq=False)
+class Items(Value):
+    """An iterable with a length: what `zip`, `enumerate`, `reversed` and `unroll` give."""
+
+    length: ir.Value
+    get: Callable[[Value], Value]
+    holds: tuple[Value, ...]
+    unrolled: int | None = None
+    """If set, a loop is unrolled this many times; `length` may still stop it sooner."""
+    once: bool = False
+
+
+@dataclass(eq=False)
+class Generator(Value):
+    node: Any
+    frame: "Frame"
+    first: Value
+
+
+@dataclass(eq=False)
+class Text(Value):
+    """A string that the host formats from run-time numbers."""
+
+    values: tuple[ir.Value, ...]
+    render: Callable[[Iterator[ir.Number]], str]
+
+
+@dataclass(eq=False)
+class Maybe(Value):
+    """A variable that only some paths have assigned."""
+
+    value: Value
+    assigned: ir.Value
+
+
+@dataclass(eq=False)
+class Invalid(Value):
+    """Something that is an error only if it is used."""
+
+    message: str
+    hint: str = ""
+
+
+NONE = Constant(None, birth=0)
+
+
+def scalar(kind: Kind, *parts: ir.Value) -> Number:
+    return Number(kind, parts)
+
+
+def integer(value: ir.Value) -> Value:
+    """An I64 as a Python int."""
+    return Constant(value.value) if isinstance(value, ir.Const) else Number(kinds.INT, (value,))
+
+
+def i64(value: int) -> ir.Value:
+    return ir.const(ir.I64, value)
+
+
+def tuple_of(items: Iterable[Value], cls: type = tuple) -> Tuple:
+    return Tuple(tuple(items), cls)
+
+
+def is_none(value: Value) -> bool:
+    return isinstance(value, Constant) and value.value is None
+
+
+def kind_of(value: Value) -> Kind | None:
+    if isinstance(value, Number):
+        return value.kind
+    return kinds.of_object(value.value) if isinstance(value, Constant | Captured) else None
+
+
+def children(value: Value) -> Sequence[Value]:
+    """The values that `value` keeps alive."""
+    match value:
+        case Tuple() | Span() | Records():
+            return value.items
+        case Struct():
+            return tuple(value.fields.values())
+        case Function():
+            return tuple(value.defaults.values())
+        case Partial():
+            return (value.function, *value.args, *value.keywords.values())
+        case Items():
+            return value.holds
+        case Generator(first=child) | Flat(array=child) | Maybe(value=child):
+            return (child,)
+    return ()
+
+
+def descendants(value: Value) -> Iterator[Value]:
+    yield value
+    for child in children(value):
+        yield from descendants(child)
+
+
+def python_type(value: Value) -> type:
+    """What `type(value)` is in Python."""
+    match value:
+        case Constant() | Captured():
+            return type(value.value)
+        case Number():
+            return value.kind.python_type
+        case Tuple() | Span() | Struct():
+            return value.cls
+        case Records(ndim=0):
+            return np.void
+        case Array() | Records():
+            return np.ndarray
+        case Flat():
+            return np.flatiter
+        case Text():
+            return str
+        case Function() | Partial() | Native():
+            return type(python_type)
+    return type(item for item in ())
+
+
+def describe(value: Value) -> str:
+    """A value's type, for messages."""
+    match value:
+        case Array() | Records():
+            return f"a {len(value.shape)}-d array of {value.dtype}"
+        case Tuple() if value.cls in (tuple, list):
+            return f"a {value.cls.__name__} of {len(value.items)}"
+        case Function():
+            return f"the function {value.definition.name}"
+        case Constant() if kind_of(value) is None:
+            return getattr(value.value, "__name__", None) or repr(value.value)
+    return str(kind_of(value) or python_type(value).__name__)

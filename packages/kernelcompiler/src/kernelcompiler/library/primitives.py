@@ -1,0 +1,37 @@
+"""The intrinsics that only the compiler's own library uses."""
+
+# mypy: disable-error-code="empty-body"
+
+from typing import Any
+
+
+def op(name: str, *operands: Any) -> Any:
+    """An IR operation on NumPy scalars. A Python number takes the first one's type."""
+
+
+def truncate(x: Any, dtype: Any) -> Any:
+    """A float as an integer type, without the cost of saturating: arbitrary if it does not fit."""
+
+
+def make_complex(real: Any, imag: Any) -> Any:
+    """A complex number of the precision of its parts."""
+
+
+def is_fastmath() -> bool:
+    """Whether the kernel allows faster approximations. A constant."""
+
+
+def shuffle(value: Any, lane: int) -> Any:
+    """Any value, as a lane below the width has it. Arbitrary if that lane is not live."""
+
+
+def settle(op: Any, value: Any) -> Any:
+    """`value` in the type that folding with `op` gives."""
+
+
+def scratch(purpose: str, like: Any, count: int) -> tuple[Any, ...]:
+    """A local array for each number in `like`. Calls with the same purpose share them."""
+
+
+def cleared_flags(count: int) -> Any:
+    """A barrier that gives a local array of zeros, which every call shares."""
