@@ -41,7 +41,9 @@ class Executable:
         """Of the `Program` record, which is valid while this object lives."""
         self._launch = _Launch(runtime["launch"])
 
-    def run(self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry) -> None:
+    def run(
+        self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
+    ) -> None:
         words = [array.__array_interface__["data"][0] for array in arrays]
         words += map(_word, self.types, numbers)
         self._launch(self.address, struct.pack(f"{len(words)}Q", *words), geometry)

@@ -119,7 +119,8 @@ class _Translator:
 
     def switch(self, subject: ast.expr, cases: list[Any]) -> None:
         after, labels = self.code.new_label("after"), [self.code.new_label("case") for _ in cases]
-        table, default = [], after
+        table: list[str] = []
+        default = after
         for case, label in zip(cases, labels):
             if isinstance(case.pattern, ast.MatchAs):
                 default = label
