@@ -22,7 +22,7 @@ VIEWS = {
 
 def update(dst, src):
     x, y, _ = ki.get_global_id()
-    dst[y, x] = 2 * dst[y, x] + src[y, x]
+    dst[y, x] = (1 + x + 100 * y) * dst[y, x] + src[y, x]
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,8 @@ def test_views_are_read_and_written_in_place(device, name):
     view, dst, src = VIEWS[name], sample((7, 21), np.float32), sample((7, 21), np.float32, 1)
     parent = device.put(dst)
     device.run(update, view(parent), view(device.put(src)), items=view(dst).shape[::-1])
-    view(dst)[...] = 2 * view(dst) + view(src)
+    y, x = np.indices(view(dst).shape)
+    view(dst)[...] = (1 + x + 100 * y) * view(dst) + view(src)
     device.expect(parent, dst)
 
 

@@ -225,7 +225,7 @@ def comprehensions(a, b):
         any(value > 9 for value in grid),
         all(value and 12 // value for value in (a, b)),
         (a, b) == (1, 0),
-        (a, b) < (b, a),
+        bool((a, b) < (b, a)),
         (2 * (a, b))[2],
     )
 

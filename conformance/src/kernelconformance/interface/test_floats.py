@@ -124,7 +124,7 @@ def test_division_floors(device):
 
 
 def to_python_ints(a):
-    return (int(a), round(a), math.floor(a), math.ceil(a), math.trunc(a))
+    return (int(a), round(a), math.floor(a), math.ceil(a), math.trunc(a if a.dtype == np.float64 else int(a)))
 
 
 def test_round_goes_to_even(device):

@@ -60,6 +60,20 @@ def test_the_shape_of_the_launch_does_not_count(device, ndrange, workgroupsize):
         assert_same(actual, expected)
 
 
+@pytest.mark.quick
+def test_every_backend_draws_what_the_generator_does_on_the_host(device, monkeypatch):
+    uniform, normal, _ = drawn(device, 2**40 + 7)
+    for item in (0, 1, ITEMS - 1):
+        monkeypatch.setitem(ka.rng.__globals__, "index", lambda *_, item=item: item)
+        with np.errstate(over="ignore"):
+            rng = ka.rng(2**40 + 7)
+            draws = [
+                (rng.random(np.float32), rng.normal(np.float32), rng.integers(0, 10)) for _ in range(DRAWS)
+            ]
+        assert_same(uniform[item], [draw[0] for draw in draws], "the uniform numbers")
+        np.testing.assert_allclose(normal[item], [draw[1] for draw in draws], atol=1e-5)
+
+
 def skip(rng, count):
     for _ in range(count):
         rng.random(np.float32)
