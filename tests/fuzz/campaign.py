@@ -1,0 +1,117 @@
+"""Runs many random programs: `python tests/fuzz/campaign.py --count 20000 --backends debug,cpu`.
+
+Each distinct finding is shrunk and saved as SEED.case. `--replay FILE...` runs such files again. Once
+one is fixed, move it into tests/fuzz/cases, where the tests run it.
+"""
+
+import argparse
+import faulthandler
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from fuzz_compare import FailsAlike, compare
+from fuzz_programs import generate
+from fuzz_shrink import shrink
+
+# Programs run in a series of workers, so that a crash or a hang is a finding like any other.
+_BATCH = 250
+_PATIENCE = 180
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backends", default="debug,cpu", help="such as debug,passes,cpu,opencl:program=c")
+    parser.add_argument("--start", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--findings", type=int, default=5, help="stop after this many distinct ones")
+    parser.add_argument("--shrink", type=int, default=200, help="the most attempts for each finding")
+    parser.add_argument("--out", type=Path, default=Path(tempfile.gettempdir(), "ka-fuzz"))
+    parser.add_argument("--replay", type=Path, nargs="+")
+    parser.add_argument("--worker", type=int, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    options.backends = options.backends.split(",")
+    options.log = options.out / "log.jsonl"
+    if options.replay:
+        return replay(options)
+    return supervise(options) if options.worker is None else work(options)
+
+
+def replay(options):
+    findings = [compare(path.read_text(), options.backends) for path in options.replay]
+    for path, finding in zip(options.replay, findings):
+        print(f"{path}: " + ("agrees" if finding is None else "\n".join(finding)))
+    return any(findings)
+
+
+def supervise(options):
+    options.out.mkdir(parents=True, exist_ok=True)
+    options.log.write_text("")
+    done, began = [], time.monotonic()
+    while len(done) < options.count and len(kinds(done)) < options.findings:
+        with tempfile.TemporaryDirectory() as cache:
+            command = [sys.executable, *sys.argv, f"--worker={options.start + len(done)}"]
+            status = subprocess.run(command, env=os.environ | {"KA_CACHE_DIR": cache}).returncode
+        done = read(options)
+        if status and len(done) < options.count:
+            seed = options.start + len(done)
+            save(options, seed, generate(random.Random(seed)), f"the worker ended with status {status}")
+            record(options, seed, f"crash or hang: status {status}")
+            done = read(options)
+        failed = sum(entry["kind"] is not None for entry in done)
+        print(f"{len(done)} programs in {time.monotonic() - began:.0f} s; {failed} disagree", flush=True)
+    return bool(kinds(done))
+
+
+def work(options):
+    seen = kinds(read(options))
+    faulthandler.enable()
+    for seed in range(options.worker, min(options.worker + _BATCH, options.start + options.count)):
+        text = generate(random.Random(seed))
+        faulthandler.dump_traceback_later(_PATIENCE, exit=True)
+        finding = compare(text, options.backends)
+        kind = finding and f"{finding.backend}: {finding.kind}"
+        # Wrong values all look alike, so each is kept.
+        kind = f"{kind} ({seed})" if finding and finding.kind == "wrong values" else kind
+        if finding and kind not in seen:
+            seen.add(kind)
+            save(options, seed, *smallest(text, finding, options))
+        record(options, seed, kind)
+        if len(seen) >= options.findings:
+            break
+    return False
+
+
+def smallest(text, finding, options):
+    # The first backend stays, as it refuses the races that shrinking can make.
+    fails = FailsAlike(finding, list(dict.fromkeys((options.backends[0], finding.backend))))
+    faulthandler.dump_traceback_later(_PATIENCE + 2 * options.shrink, exit=True)
+    return shrink(text, fails, options.shrink), "\n".join(fails.finding)
+
+
+def save(options, seed, text, description):
+    path = options.out / f"{seed}.case"
+    path.write_text(text)
+    print(f"--- {path}\n{text}{description}\n", flush=True)
+
+
+def record(options, seed, kind):
+    with options.log.open("a") as log:
+        log.write(json.dumps({"seed": seed, "kind": kind}) + "\n")
+
+
+def read(options):
+    return [json.loads(line) for line in options.log.read_text().splitlines()]
+
+
+def kinds(entries):
+    return {entry["kind"] for entry in entries} - {None}
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,146 @@
+"""Runs a case on backends and in CPython, and says where they disagree."""
+
+import functools
+import math
+import operator
+import re
+import traceback
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from fuzz_case import Case, materialise
+from fuzz_python import Array, Python, Undecided
+
+import kernelabstractions as ka
+
+_KERNEL_ERRORS = ArithmeticError, IndexError, ValueError, AssertionError, UnboundLocalError, ka.BarrierError
+
+
+class Outcome(NamedTuple):
+    failures: set
+    """The names of the exceptions that the launch may raise, or did."""
+    arrays: dict
+    message: str = ""
+
+
+class Finding(NamedTuple):
+    backend: str
+    kind: str
+    """Equal for findings that probably have one cause."""
+    detail: str
+
+
+@functools.cache
+def open_backend(name):
+    """A backend's name, with options as in `opencl:program=c`; or `passes`, the shared passes interpreted."""
+    if name == "passes":
+        from kernelabstractions_debug import with_passes
+        from kernelcompiler.passes import lockstep, lower, narrow
+
+        return with_passes(
+            narrow.narrow,
+            lambda kernel, example: lower.lower_integers(lockstep.lockstep(kernel), index=True),
+        )
+    name, *options = name.split(":")
+    return ka.backend(name, **dict(option.split("=") for option in options))
+
+
+def in_python(case):
+    """An outcome for each launch, or None where CPython has no say."""
+    python = Python(case)
+    for arguments in case.launches:
+        args, parents = materialise(arguments, lambda parent: parent.view(Array))
+        try:
+            yield Outcome(python.launch(args), {name: np.asarray(parent) for name, parent in parents.items()})
+        except Undecided:
+            yield None
+
+
+def on_backend(backend, kernel, case, arguments):
+    args, parents = materialise(arguments, lambda parent: ka.asarray(backend, parent))
+    failures, message = set(), ""
+    try:
+        with warnings.catch_warnings(action="ignore", category=ka.RecompileWarning):
+            kernel(backend)(*args, **case.sizes)
+        ka.synchronize(backend)
+    except _KERNEL_ERRORS as error:
+        if not isinstance(error, ka.BarrierError) and "work-item" not in str(error):
+            raise
+        failures, message = {type(error).__name__}, str(error)
+    return Outcome(failures, {name: ka.to_numpy(parent) for name, parent in parents.items()}, message)
+
+
+def compare(text, backends):
+    """The first finding, or None. The first backend is the reference where CPython has no say."""
+    case = Case(text)
+    expected = list(in_python(case))
+    options = dict(case.options)
+    if any(outcome is None or outcome.failures for outcome in expected):
+        options.pop("inbounds", None)
+    namespace = {"ka": ka, "np": np, "math": math, "operator": operator}
+    kernel = ka.kernel_from_source(case.source, "kernel", namespace, **options)
+    for arguments, reference in zip(case.launches, expected):
+        decided = reference is not None
+        for name in backends:
+            try:
+                outcome = on_backend(open_backend(name), kernel, case, arguments)
+            except Exception as error:
+                if not decided and isinstance(error, ka.CompileError) and "64 bits" in str(error):
+                    return None
+                return Finding(name, _kind_of(error), "".join(traceback.format_exception(error, limit=-6)))
+            reference = reference or outcome
+            if difference := _difference(reference, outcome, arguments, decided):
+                return Finding(name, *difference)
+    return None
+
+
+class FailsAlike:
+    """Says whether a case has the same kind of finding as the first, and keeps the latest that did."""
+
+    def __init__(self, finding, backends):
+        self.finding, self.backends = finding, backends
+
+    def __call__(self, text):
+        try:
+            found = compare(text, self.backends)
+        except Exception:  # It is not a valid case.
+            return False
+        if alike := found is not None and found[:2] == self.finding[:2]:
+            self.finding = found
+        return alike
+
+
+def _kind_of(error):
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    summary = re.sub(r"\d+", "N", str(error).partition("\n")[0])[:50]
+    return f"{type(error).__name__} in {frame.name}: {summary}"
+
+
+def _difference(expected, actual, arguments, decided):
+    # Of several items' failures any may be reported, and only CPython lists them all.
+    if bool(expected.failures) != bool(actual.failures) or (decided and actual.failures - expected.failures):
+        kind = f"raised {sorted(actual.failures)}, not {sorted(expected.failures)}"
+        return kind, actual.message or expected.message
+    for name, wanted in expected.arrays.items():
+        found = actual.arrays[name]
+        wrong = _unequal(wanted, found)
+        if expected.failures and not name.startswith("in_"):
+            arguments[name].view(wrong)[...] = False  # How far the other items got is not promised.
+        if wrong.any():
+            inside = arguments[name].view(wrong)
+            if not inside.any():
+                return "wrote outside a view", name
+            at = tuple(map(int, np.argwhere(inside)[0]))
+            values = [arguments[name].view(array)[at] for array in (found, wanted)]
+            return (
+                "wrong values",
+                f"{name}{list(at)} is {values[0]!r}, not {values[1]!r}; {inside.sum()} differ",
+            )
+    return None
+
+
+def _unequal(a, b):
+    """By bits, but one NaN is as good as another."""
+    bits = f"u{a.itemsize}"
+    return (a.view(bits) != b.view(bits)) & ~((a != a) & (b != b))
