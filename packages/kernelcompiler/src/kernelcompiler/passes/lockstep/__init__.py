@@ -4,9 +4,9 @@ import dataclasses
 
 from ... import ir, signature
 from ..collectives import drop_redundant_barriers
-from ..lower import checked_index, least
 from ..simplify import remove_dead_code
 from ..uniformity import Level
+from .arrange import Arranger
 from .emit import Emitter
 from .plan import Plan
 
@@ -34,31 +34,19 @@ def lockstep(kernel: ir.Kernel, *, sub_groups: bool = True) -> ir.Kernel:
     if sub_groups:
         levels |= dict.fromkeys((ir.SubGroupBarrier, ir.Ballot, ir.Shuffle), Level.SUB_GROUP)
     kernel = drop_redundant_barriers(kernel)
-    waiting = [k for k, node in enumerate(kernel.body) if any(type(n) in levels for n in ir.walk([node]))]
-    if not waiting:
+    arranger = Arranger(levels)
+    end = max((k + 1 for k, node in enumerate(kernel.body) if arranger.waits(node)), default=0)
+    if not end:
         return kernel
-    rewriter = _Indices()
-    rewriter.block(kernel.body[: waiting[-1] + 1])
-    head = list(rewriter.builder.block)
-    rewriter.is_lowering = False
-    rewriter.block(kernel.body[waiting[-1] + 1 :])
-    kernel = dataclasses.replace(kernel, body=rewriter.builder.block)
+    arranger.block(kernel.body[:end])
+    head = list(arranger.builder.block)
+    arranger.splits_indices = False
+    arranger.block(kernel.body[end:])
+    kernel = dataclasses.replace(kernel, body=arranger.builder.block)
     body = Emitter(kernel, Plan(kernel, head, levels)).body(head, kernel.body[len(head) :])
     return remove_dead_code(
         dataclasses.replace(kernel, body=body, extents=_whole_groups(kernel), padded=False)
     )
-
-
-class _Indices(ir.Rewriter):
-    """Splits an `Index` into its pure part, which dead items can evaluate, and a `Check`."""
-
-    is_lowering = True
-
-    def node(self, node: ir.Node) -> ir.Node | None:
-        if self.is_lowering and isinstance(node, ir.Index):
-            wraps = least(node.args[0]) < 0
-            return checked_index(self.builder, node.site, self.values(node.args), wraps=wraps)
-        return self.copy(node)
 
 
 def _whole_groups(kernel: ir.Kernel) -> tuple[ir.Value, ...]:

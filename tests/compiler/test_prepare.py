@@ -1,0 +1,251 @@
+"""What `passes.prepare` makes of users' kernels, and what it refuses."""
+
+import numpy as np
+import pytest
+
+import kernelabstractions as ka
+import kernelinterface as ki
+from kernelabstractions_debug import with_passes
+from kernelcompiler import Target, ir
+from kernelcompiler.passes.uniformity import RUN_TIME, Lanes, Level, analyse
+
+PLAIN = Target(math=frozenset(ir.ops.MATH), optimize=False)
+both_ways = pytest.mark.parametrize("options", [{}, {"target": PLAIN}], ids=["optimised", "plain"])
+
+
+def prepared(function, *args, ndrange=4, group=None, **options):
+    """The kernel's IR, once it has been seen to compute what it does with no passes."""
+    kernels, copies = [], [np.copy(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
+    kernel = ka.kernel(function, **options)
+    kernel(with_passes(lambda kernel, _: kernels.append(kernel) or kernel), group)(*args, ndrange=ndrange)
+    kernel(with_passes(target=PLAIN), group)(*copies, ndrange=ndrange)
+    np.testing.assert_equal(list(args), copies)
+    return kernels[0]
+
+
+def nodes(kernel, *kinds):
+    return [node for node in ir.walk(kernel.body) if isinstance(node, kinds)]
+
+
+def private(kernel):
+    return [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.PRIVATE]
+
+
+def test_small_array_temporaries_cost_nothing():
+    def force(out, pos):
+        i, total = ka.index(), np.zeros(3)
+        for j in range(len(pos)):
+            if j != i:
+                d = pos[i] - pos[j]
+                total += d / np.dot(d, d)
+        out[i] = total
+
+    kernel = prepared(force, np.zeros((4, 3)), np.arange(12.0).reshape(4, 3))
+    assert not private(kernel)
+    assert len(nodes(kernel, ir.Load)) == 6
+
+
+def test_loops_over_private_arrays_are_unrolled_and_short_ones_are_selected_from():
+    def spread(out, x):
+        wide, short = ka.private(20, np.int64), ka.private(4, np.int64, fill=0)
+        for k in range(20):
+            wide[k] = x[k] * ka.index()
+        short[x[ka.index()] % 4] = 5
+        for k in range(20):
+            out[ka.index()] += wide[19 - k] * short[k % 4]
+
+    kernel = prepared(spread, np.zeros(4, np.int64), np.arange(20))
+    assert not private(kernel) and not nodes(kernel, ir.For, ir.Read)
+
+
+def test_a_long_private_array_with_run_time_indices_stays_in_memory():
+    def lookup(out, x):
+        table = ka.private(20, np.int64, fill=3)
+        table[x[0]] = 1
+        out[ka.index()] = table[x[ka.index()]]
+
+    assert len(private(prepared(lookup, np.zeros(4, np.int64), np.arange(4)))) == 1
+
+
+def test_helpers_and_short_circuits_become_selects():
+    def clamp(x, low, high):
+        if x < low:
+            return low
+        if x > high:
+            return high
+        return x
+
+    def clamped(out, x):
+        value = x[ka.index()]
+        out[ka.index()] = clamp(value, 1, 2) if value > 0 and value != 7 else -1
+
+    assert not nodes(prepared(clamped, np.zeros(4, np.int64), np.arange(4)), ir.If, ir.Scope, ir.Read)
+
+
+def test_a_guarded_load_is_not_speculated():
+    def guarded(out, x):
+        i = ka.index()
+        out[i] = i < len(x) and x[i] > 0
+
+    assert nodes(prepared(guarded, np.zeros(4, bool), np.arange(2)), ir.If)
+
+
+def test_an_index_is_checked_and_loaded_once():
+    def square(out, x, at):
+        i = ka.index()
+        out[i] = x[at[i]] * x[at[i]]
+
+    kernel = prepared(square, np.zeros(4, np.int64), np.arange(4), np.array([-1, 0, 2, 1]))
+    assert (len(nodes(kernel, ir.Index, ir.Check)), len(nodes(kernel, ir.Load))) == (1, 2)
+
+
+def test_a_store_through_another_argument_is_seen():
+    @ka.kernel
+    def aliased(a, b, out):
+        i = ka.index()
+        before = a[i]
+        b[i] = 5
+        out[i] = a[i] - before
+
+    x, out = np.ones(4, np.int64), np.zeros(4, np.int64)
+    aliased(with_passes())(x, x, out, ndrange=4)
+    assert out.tolist() == [4] * 4
+
+
+def test_unused_values_go_but_their_checks_stay():
+    def idle(x, at):
+        total = 0.0
+        for k in range(len(x)):
+            total += np.sin(k)
+        x[at[0]]
+
+    kernel = prepared(idle, np.zeros(4), np.arange(4))
+    assert not nodes(kernel, ir.For) and nodes(kernel, ir.Index, ir.Check)
+
+
+def test_invariants_leave_their_loops():
+    def scaled(out, x, a):
+        for k in range(len(x)):
+            out[ka.index()] += x[k] * np.exp(a)
+
+    [loop] = nodes(prepared(scaled, np.zeros(4), np.arange(4.0), 0.5), ir.For)
+    assert "exp" not in [node.op for node in ir.walk(loop.blocks[0]) if isinstance(node, ir.Op)]
+
+
+# Uniformity
+
+
+def stored(kernel, **options):
+    """The level and stride of each value that the kernel stores."""
+    uniformity = analyse(kernel, **options)
+    values = [store.args[1] for store in nodes(kernel, ir.Store)]
+    return [(uniformity.level(value), uniformity.stride(value)) for value in values]
+
+
+def test_ids_and_their_arithmetic_are_classed():
+    def ids(out, n):
+        y, x = ka.index()
+        values = n + 1, ka.index(ka.Group)[1], y * n, 3 * x - y, x * n, x - ka.index(ka.Local)[1], x * x
+        for k, value in enumerate(values):
+            out[y, x, k] = value
+
+    kernel = prepared(ids, np.zeros((2, 2, 7), np.int64), 5, ndrange=(2, 2), group=(2, 2))
+    uniform, varying = (Level.VECTOR, 0), (Level.VARYING, None)
+    linear = [(Level.VARYING, 3), (Level.VARYING, RUN_TIME)]
+    assert stored(kernel) == [(Level.LAUNCH, 0), (Level.GROUP, 0), uniform, *linear, uniform, varying]
+    assert stored(kernel, lanes=Lanes.GROUP)[2:] == [varying] * 5
+
+
+def test_a_counter_is_uniform_until_it_escapes_a_divergent_loop():
+    def search(out, x):
+        i, k = ka.index(), 0
+        while x[k] < i:
+            if x[k] != i - 1:
+                pair = np.array([k, x[k]])
+                out[i, 0] = pair.sum()
+            k += 1
+        out[i, 1] = k
+
+    kernel = prepared(search, np.zeros((4, 2), np.int64), np.arange(4))
+    assert stored(kernel) == [(Level.LAUNCH, 0), (Level.VARYING, None)]
+    assert analyse(kernel).diverges(nodes(kernel, ir.Loop)[0])
+
+
+# The race rule
+
+
+def adds(out, x):
+    out[0] += x[ka.index()]
+
+
+def adds_in_steps(out, x):
+    for k in range(len(out)):
+        old = out[k]
+        out[k] = max(old, x[ka.index()])
+
+
+def adds_before_a_return(out, x):
+    if len(x) > 0:
+        out[len(out) - 1] = out[len(out) - 1] + 1
+    if x[ka.index()] > 0:
+        return
+
+
+def first_adds(out, x):
+    if ka.index() == 0:
+        out[0] += 1
+
+
+def others_return(out, x):
+    if ka.index() > 0:
+        return
+    out[0] += 1
+
+
+def others_continue(out, x):
+    for k in range(len(out)):
+        if k != ka.index():
+            continue
+        out[k] += 1
+
+
+def each_adds(out, x):
+    out[ka.index()] += out[ka.index()] * 0 + (ka.index() == 0)
+
+
+@both_ways
+@pytest.mark.parametrize("function", [adds, adds_in_steps, adds_before_a_return])
+def test_all_items_updating_one_element_is_refused(function, options):
+    bound, out = ka.kernel(function)(with_passes(**options)), np.zeros(1, np.int64)
+    with pytest.raises(ki.RaceError, match=r"(?s)same element of out.*atomic_add.*out\["):
+        bound(out, np.ones(4, np.int64), ndrange=4)
+    assert out[0] == 0
+    bound(out, np.ones(4, np.int64), ndrange=1)
+    assert out[0] == 1
+
+
+@both_ways
+@pytest.mark.parametrize("function", [first_adds, others_return, others_continue, each_adds])
+def test_one_item_updating_an_element_is_not(function, options):
+    out = np.zeros(4, np.int64)
+    ka.kernel(function)(with_passes(**options))(out, np.ones(4, np.int64), ndrange=4)
+    assert out[0] == 1
+
+
+# Types
+
+
+@both_ways
+def test_float64_is_refused_only_where_it_is_needed(options):
+    @ka.kernel
+    def scale(x, is_needed):
+        i = ka.index()
+        ratio = i / len(x)
+        x[i] *= ratio if is_needed else 0.5
+
+    types = ki.Capabilities().types
+    bound, x = scale(with_passes(types=types, **options)), np.ones(4, np.float32)
+    bound(x, None, ndrange=4)
+    assert x.tolist() == [0.5] * 4
+    with pytest.raises(ki.CompileError, match=r"(?s)float64.*ratio = i / len\(x\)"):
+        bound(x, "yes", ndrange=4)
