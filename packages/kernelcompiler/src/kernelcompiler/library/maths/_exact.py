@@ -9,6 +9,8 @@ from kernelinterface import fma, unroll
 from ..primitives import op
 from ._floats import BIAS, INF, NAN, Float, at_most, bits, copysign, like, pick, power_of_two, select
 
+__kernel_library__ = True
+
 
 def _modulo(a: Float, b: Float) -> Float:
     """fmod, for operands that are not negative."""

@@ -20,6 +20,8 @@ from ._floats import (
     select,
 )
 
+__kernel_library__ = True
+
 # Far enough out to overflow or underflow, and near enough that 2**(k / 2) is a normal number.
 _LIMIT = (160.0, 1200.0)
 

@@ -8,6 +8,8 @@ from kernelinterface import fma, unroll
 
 from ..primitives import op
 
+__kernel_library__ = True
+
 Float: TypeAlias = Any
 Word: TypeAlias = Any
 """An unsigned integer of the float's size."""

@@ -21,6 +21,8 @@ from ._floats import (
     sqrt,
 )
 
+__kernel_library__ = True
+
 _LARGE = 2.0**60
 
 

@@ -23,6 +23,8 @@ from ._floats import (
 )
 from ._logarithms import wide_log
 
+__kernel_library__ = True
+
 
 def pow(x: Float, y: Float) -> Float:
     high, low = wide_log(abs(x))

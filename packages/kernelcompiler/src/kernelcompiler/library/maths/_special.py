@@ -25,6 +25,8 @@ from ._floats import (
 )
 from ._logarithms import log, wide_log
 
+__kernel_library__ = True
+
 
 def erf(x: Float) -> Float:
     """1 - 2**(x * P(x)), with the subtraction done as in expm1: one formula serves the whole range."""

@@ -28,6 +28,8 @@ from ._floats import (
     sqrt,
 )
 
+__kernel_library__ = True
+
 
 def _reduce(x: Float) -> tuple[Float, Word]:
     """r, and a word whose low two bits are those of k."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from ... import ir
-from ...signature import Example, Source, exact
+from ...signature import EXACT, Example, Source, exact
 from .polynomials import Atom, Interval, Polynomial
 
 # Most needs only rule out overflow. One range per number covers them all, for any ordinary launch.
@@ -84,7 +84,7 @@ class Assumptions:
         if type(self.example[source]) is not int:
             source = exact("int", source)
         if source not in self._atoms:
-            low, high = 0 if source.kind == "extent" else param.type.min, param.type.max
+            low, high = max(_least(source), param.type.min), param.type.max
             if guard := self.example.guards.get(("between", source)):
                 low, high = max(low, guard.expected[0]), min(high, guard.expected[1])
             self._atoms[source] = Atom(low, high, source)
@@ -196,6 +196,14 @@ class Assumptions:
             assert isinstance(source, Source)
             low, high = (-claim.offset, ir.I64.max) if rising else (ir.I64.min, claim.offset)
             self.example.guard("between", source, (max(low, ir.I64.min), min(high, ir.I64.max)))
+
+
+def _least(source: Source) -> int:
+    if source.kind == "fixed":
+        return int(source.key.object)
+    if source.kind == "exact" and source.key in ("min", "max"):
+        return EXACT[source.key](*map(_least, source.parents))
+    return 0 if source.kind == "extent" else _UNBOUNDED[0]
 
 
 def _lone_atom(varying: Polynomial) -> Atom | None:

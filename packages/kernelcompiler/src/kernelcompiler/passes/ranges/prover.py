@@ -87,7 +87,7 @@ class Prover:
         below = NOTHING if most <= high else self.prove(-value + high)
         return below if below is None or least >= low else both(below, self.prove(value - low))
 
-    def _prove(self, claim: Polynomial, used: tuple[Fact, ...], depth: int) -> Proof:
+    def _prove(self, claim: Polynomial, used: tuple[Bound, ...], depth: int) -> Proof:
         low, high = claim.interval()
         if low >= 0:
             return NOTHING
@@ -101,7 +101,7 @@ class Prover:
                 break
         return best
 
-    def _attempts(self, claim: Polynomial, used: tuple[Fact, ...], depth: int) -> Iterator[Proof]:
+    def _attempts(self, claim: Polynomial, used: tuple[Bound, ...], depth: int) -> Iterator[Proof]:
         atoms = claim.atoms
         if atoms[0].source:
             yield self.assumptions.suppose(claim)
@@ -112,25 +112,22 @@ class Prover:
             yield from self._eliminate(claim, atoms[0], used, depth)
 
     def _eliminate(
-        self, claim: Polynomial, atom: Atom, used: tuple[Fact, ...], depth: int
+        self, claim: Polynomial, atom: Atom, used: tuple[Bound, ...], depth: int
     ) -> Iterator[Proof]:
         factor, rest = claim.split(atom)
         upper, sign = self._sign(factor, used, depth)
         if sign is not None:
             size = -factor if upper else factor
-            again = atom in factor.atoms
             for bound in _shortlist(atom.bounds[upper]):
-                if bound.fact not in used:
-                    proof = self._prove(
-                        _combine(size, rest, bound), used if again else (*used, bound.fact), depth
-                    )
+                if _is_fresh(bound, used):
+                    proof = self._prove(_combine(size, rest, bound), (*used, bound), depth)
                     yield both(proof, sign | bound.fact.needs)
         if atom.cases:
             yield self._by_cases(atom, factor, rest, used, depth)
         if sign is not None and not atom.source:
             yield both(self._prove(rest + factor * atom.interval[upper], used, depth), sign)
 
-    def _sign(self, factor: Polynomial, used: tuple[Fact, ...], depth: int) -> tuple[bool, Proof]:
+    def _sign(self, factor: Polynomial, used: tuple[Bound, ...], depth: int) -> tuple[bool, Proof]:
         """Whether `factor` is taken to be at most 0, rather than at least 0, and the proof of that."""
         if factor.is_constant:
             return factor.offset < 0, NOTHING
@@ -141,7 +138,7 @@ class Prover:
         return best is not positive, best
 
     def _by_cases(
-        self, atom: Atom, factor: Polynomial, rest: Polynomial, used: tuple[Fact, ...], depth: int
+        self, atom: Atom, factor: Polynomial, rest: Polynomial, used: tuple[Bound, ...], depth: int
     ) -> Proof:
         total: Proof = NOTHING
         for case in atom.cases:
@@ -159,6 +156,12 @@ class Prover:
 def _shortlist(bounds: list[Bound]) -> list[Bound]:
     """The newest, which the code nearby tested for a reason, and the two that came with the atom."""
     return (bounds if len(bounds) <= _MAX_BOUNDS else bounds[:2] + bounds[2 - _MAX_BOUNDS :])[::-1]
+
+
+def _is_fresh(bound: Bound, used: tuple[Bound, ...]) -> bool:
+    """An atom can come back through another's bound. Using a fact the other way round only undoes a step."""
+    earlier = [each for each in used if each.fact is bound.fact]
+    return not earlier or (len(earlier) == 1 and earlier[0] is bound)
 
 
 def _combine(size: Polynomial, rest: Polynomial, bound: Bound) -> Polynomial:

@@ -267,9 +267,11 @@ def _divide(values: Values, node: ir.Op) -> Form | None:
 def _and(values: Values, node: ir.Op) -> Form | None:
     mask = node.args[1]
     if isinstance(mask, ir.Const) and mask.value < 0:
-        # Clearing low bits, as in rounding down, subtracts at most their sum.
-        form = values.form(node.args[0])
-        return _wrapping(form.polynomial - Polynomial.of(Atom(0, ~mask.value)), form.needs, node.type)
+        if (-mask.value).bit_count() != 1:
+            return None
+        form, unit = values.exact(node.args[0]), Polynomial.of(-mask.value)
+        rounded = values.quotient(form.polynomial, unit, form.needs, node.type).polynomial * unit
+        return Form(rounded, form.needs)
     operands = (mask,) if isinstance(mask, ir.Const) else node.args
     return values.up_to([form for arg in operands if (form := values.at_least(arg, 0))], node.type)
 
