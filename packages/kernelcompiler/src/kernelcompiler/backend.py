@@ -92,22 +92,23 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         with _lock:
             if self.versions is not seen:
                 return self.find(function, args, geometry)
-            version, warning = self._compile(Example(function, args, geometry))
-            self.versions = (version, *seen[: _MAX_VERSIONS - 1])
+            version, warning, general = self._compile(Example(function, args, geometry))
+            # A version that assumes nothing would take the launches of the faster ones.
+            kept = seen[: _MAX_VERSIONS - 1]
+            self.versions = (*kept, version) if general else (version, *kept)
         if warning:
             warnings.warn(warning, ki.RecompileWarning, stacklevel=4)
         return version
 
-    def _compile(self, example: Example) -> tuple[Version[_P], str | None]:
+    def _compile(self, example: Example) -> tuple[Version[_P], str | None, bool]:
         backend, history = self.backend, self.history
         history.note_changes(example)
         kernel = front.translate(example, backend, self.options, history.changing)
         warning = history.record(kernel.name, example)
-        kernel = passes.prepare(
-            kernel, example, backend.target, backend.capabilities, history.may_assume(kernel)
-        )
+        may_assume = history.may_assume(kernel)
+        kernel = passes.prepare(kernel, example, backend.target, backend.capabilities, may_assume)
         program = backend.build(kernel, example)
-        return Version(program, list(example.guards.values())), warning
+        return Version(program, list(example.guards.values())), warning, not may_assume
 
 
 def _arguments(version: Version[Any], function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> Any:

@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from typing import Any
 
+import numpy as np
+
 from . import ir
 from .signature import Example, Source, same
 
-_WARN_AFTER = 12
+_WARN_AFTER = 10
 _MAX_ASSUMING = 8
 
 
@@ -34,6 +36,8 @@ class History:
                 continue
             value = self._pinned[guard.source] = guard.expected.object
             seen = self._values[guard.source]
+            if isinstance(value, np.dtype):  # There are only so many.
+                continue
             if not self._warned and not any(same(value, earlier) for earlier in seen):
                 seen.append(value)
                 if len(seen) >= _WARN_AFTER:

@@ -43,6 +43,15 @@ def allocate(
     return Array(name, kind, tuple(map(i64, shape)), (place,))
 
 
+def christen(array: Array | Records, name: str) -> None:
+    """Let messages call an array that the kernel made by the name of its first variable."""
+    for plain in plain_arrays(array):
+        if plain.name.startswith("<"):
+            plain.name = name + plain.name.partition(">")[2]
+            for place in plain.places:
+                place.buffer.name = plain.name if place.buffer.name.startswith("<") else place.buffer.name
+
+
 def require_room(cx: Context, space: ir.Space, nbytes: int, position: ir.Position | None) -> None:
     if cx.backend is None:
         return

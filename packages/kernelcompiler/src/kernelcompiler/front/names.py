@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from . import control, host, structs
+from . import arrays, control, host, structs
 from .context import Context, Environment, Frame, Key, Prune
-from .values import Array, Maybe, Value, descendants
+from .values import Array, Maybe, Records, Value, descendants
 
 
 def key_of(cx: Context, name: str) -> Key | None:
@@ -41,6 +41,8 @@ def store(cx: Context, name: str, value: Value) -> None:
         )
     if key[0] is not cx.frame:
         structs.note_escape(cx, value)
+    if isinstance(value, Array | Records) and not cx.frame.library:
+        arrays.christen(value, name)
     cx.env[key] = value
 
 

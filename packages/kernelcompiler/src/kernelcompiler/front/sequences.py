@@ -16,6 +16,7 @@ from . import (
     expressions,
     host,
     indexing,
+    small,
     statements,
     static,
     structs,
@@ -90,8 +91,15 @@ def range_length(cx: Context, span: Span) -> ir.Value:
         return cx.op("sub", cx.op("max", stop, start), start)
     rising = cx.op("lt", 0, step)
     low, high = builder.select(rising, start, stop), builder.select(rising, stop, start)
-    count = cx.op("add", cx.op("floordiv", cx.op("sub", cx.op("sub", high, low), 1), cx.op("abs", step)), 1)
-    return builder.select(cx.op("lt", low, high), count, i64(0))
+    # The distance wraps past 2**63. With a short step, the loop then outlasts any launch.
+    distance, size = cx.op("sub", cx.op("sub", high, low), 1), cx.op("abs", step)
+    if isinstance(size, ir.Const) and 0 < size.value < 2**16:
+        endless = i64(ir.I64.max // size.value - 1)
+        steps = builder.select(cx.op("lt", distance, 0), endless, cx.op("floordiv", distance, size))
+    else:
+        steps = cx.op("floordiv", builder.cast(distance, ir.U64), builder.cast(size, ir.U64))
+        steps = builder.cast(cx.op("min", steps, ir.I64.max - 1), ir.I64)
+    return builder.select(cx.op("lt", low, high), cx.op("add", steps, 1), i64(0))
 
 
 def _range(cx: Context, span: Span) -> Items:
@@ -146,6 +154,18 @@ def items(cx: Context, value: Value) -> Sequence[Value]:
     sequence = unroll(cx, indexed(cx, value))
     with _unrolling(cx, sequence.unrolled or 0):
         return [sequence.get(Constant(k)) for k in range(sequence.unrolled or 0)]
+
+
+def exactly(cx: Context, value: Value, count: int) -> Sequence[Value]:
+    """The items of something that is unpacked into `count` targets. A run-time length is checked then."""
+    if not isinstance(value, Array | Records) or not value.shape:
+        return items(cx, value)
+    sequence = indexed(cx, value)
+    if isinstance(value, Array) and static.peek(cx, sequence.length):
+        small.try_shape(cx, value)
+    message = f"cannot unpack {{}} values into {count} targets".format
+    cx.check(cx.op("eq", sequence.length, count), ValueError, message, sequence.length)
+    return [sequence.get(Constant(k)) for k in range(count)]
 
 
 def _comprehension_frame(cx: Context, node: Comprehension, parent: Frame) -> Frame:

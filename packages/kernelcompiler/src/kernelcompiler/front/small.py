@@ -128,7 +128,7 @@ def new(cx: Context, grid: Grid, kind: Kind | None = None) -> Array:
         if not grid.size:
             raise cx.error("cannot compute with an empty array")
         kind = kinds.strong(convert.require_kind(cx, grid.flat[0]).dtype)
-    array = arrays.allocate(cx, ir.Space.PRIVATE, grid.shape, kind.dtype, "array")
+    array = arrays.allocate(cx, ir.Space.PRIVATE, grid.shape, kind.dtype, "<array>")
     assert isinstance(array, Array)
     for index in np.ndindex(*grid.shape):
         arrays.store(cx, array, [*map(i64, index)], grid[index])
@@ -144,8 +144,7 @@ def broadcast(cx: Context, *grids: Grid) -> Sequence[Grid]:
     try:
         require_small(cx, np.broadcast_shapes(*(grid.shape for grid in grids)))
     except ValueError:
-        cx.fail(
-            ValueError,
+        raise cx.error(
             f"operands could not be broadcast together with shapes {' '.join(str(g.shape) for g in grids)}",
         )
     return np.broadcast_arrays(*grids)

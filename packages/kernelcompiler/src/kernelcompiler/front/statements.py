@@ -53,7 +53,9 @@ def assign(cx: Context, target: ast.expr, value: Value) -> None:
         case ast.Attribute():
             attributes.put(cx, expressions.evaluate(cx, target.value), target.attr, value)
         case ast.Tuple() | ast.List():
-            _unpack(cx, target.elts, sequences.items(cx, value))
+            starred = any(isinstance(part, ast.Starred) for part in target.elts)
+            items = sequences.items(cx, value) if starred else sequences.exactly(cx, value, len(target.elts))
+            _unpack(cx, target.elts, items)
     cx.builder.position = position
 
 

@@ -1,14 +1,13 @@
 """Builtins that iterate, and the arithmetic of slices."""
 
+import operator
 from typing import Any
 
 __kernel_library__ = True
 
 
 def total(iterable: Any, /, start: Any = 0) -> Any:
-    for item in iterable:
-        start = start + item
-    return start
+    return fold_from(operator.add, iterable, start)
 
 
 def product(iterable: Any, /, *, start: Any = 1) -> Any:

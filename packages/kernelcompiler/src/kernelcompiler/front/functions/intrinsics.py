@@ -64,7 +64,7 @@ def _num_groups(cx: Context) -> Value:
 
 def _allocate(cx: Context, space: ir.Space, shape: Value, dtype: Value) -> Array | Records:
     sizes = static.to_shape(cx, shape, f"the shape of a {space.value} array")
-    return arrays.allocate(cx, space, sizes, static.to_dtype(cx, dtype), f"{space.value} array")
+    return arrays.allocate(cx, space, sizes, static.to_dtype(cx, dtype), f"<{space.value} array>")
 
 
 @implements(ki.private)

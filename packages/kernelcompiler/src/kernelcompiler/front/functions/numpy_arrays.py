@@ -35,7 +35,7 @@ def _dtype(cx: Context, dtype: Value, default: Any) -> np.dtype[Any]:
 
 def _filled(cx: Context, shape: tuple[int, ...], dtype: np.dtype[Any], value: Value) -> Value:
     small.require_small(cx, shape)
-    array = arrays.allocate(cx, ir.Space.PRIVATE, shape, dtype, "array")
+    array = arrays.allocate(cx, ir.Space.PRIVATE, shape, dtype, "<array>")
     copying.assign(cx, array, value)
     return array
 
