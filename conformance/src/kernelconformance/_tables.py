@@ -75,7 +75,8 @@ def check(device: Device, *tables: Table, **options: Any) -> None:
     mistyped = device.zeros((len(codes), items), np.uint8)
     functions = tuple(table.function for table in usable)
     columns = tuple(tuple(device.put(np.resize(c, items)) for c in table.columns) for table in usable)
-    device.run(_evaluate, functions, columns, plan, outs, mistyped, items=items, **options)
+    with warnings.catch_warnings(action="ignore", category=ki.RecompileWarning):  # All tables share it.
+        device.run(_evaluate, functions, columns, plan, outs, mistyped, items=items, **options)
     outs, mistyped = device.get((outs, mistyped))
     results = [(table, k) for table in usable for k in range(len(table.results))]
     problems = [

@@ -66,7 +66,7 @@ def test_unary_ufuncs(device, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_binary_ufuncs(device, dtype):
     values = np.array(
-        [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -3.0, 1.7, -0.3, 11.25, np.inf, -np.inf, np.nan], dtype
+        [0.0, -0.0, 1.0, -1.0, 0.75, 2.0, -3.0, 1.7, -0.3, 11.25, np.inf, -np.inf, np.nan], dtype
     )
     check(device, table_of(BINARY, *pairs(values)))
 
