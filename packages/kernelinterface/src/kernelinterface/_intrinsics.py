@@ -269,5 +269,5 @@ def leaves(value: Any) -> tuple[Any, ...]:
 
 
 @_intrinsic
-def rebuild(like: _T, numbers: tuple[Any, ...]) -> _T:
+def rebuild(like: _T, numbers: Iterable[Any]) -> _T:
     """The inverse of `leaves`: a value with the structure and types of `like`."""

@@ -1,5 +1,6 @@
 """Allocating arrays, and reading and writing their elements. Indices here are already checked."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -80,13 +81,8 @@ def each_field(array: Array | Records, ndim: int, change: Callable[[Array], Arra
 
 
 def view(array: Array, shape: Sequence[ir.Value], move: Callable[[Place], Place], **changes: Any) -> Array:
-    fields = {
-        "name": array.name,
-        "kind": array.kind,
-        "selector": array.selector,
-        "const": array.const,
-    } | changes
-    return Array(shape=tuple(shape), places=tuple(map(move, array.places)), **fields)
+    places = tuple(map(move, array.places))
+    return dataclasses.replace(array, shape=tuple(shape), places=places, birth=now(), **changes)
 
 
 def offset_of(cx: Context, place: Place, indices: Indices) -> ir.Value:

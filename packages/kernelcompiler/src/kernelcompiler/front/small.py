@@ -14,7 +14,7 @@ from .kinds import Kind
 from .relocate import SMALL
 from .values import Array, Constant, Records, Span, Tuple, Value, describe, i64, kind_of, tuple_of
 
-Grid: TypeAlias = np.ndarray[Any, Any]
+Grid: TypeAlias = Any
 
 _LOOP_HINT = "Write a loop over its elements."
 

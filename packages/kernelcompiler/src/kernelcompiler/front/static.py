@@ -160,7 +160,7 @@ class _Evaluator:
                 result = ir.const(node.type, function(*(const.value for const in consts)))
         else:
             result = fold(node.op, node.type, consts)
-        return result and Known(result, frozenset().union(*(known.sources for known in operands)))
+        return Known(result, frozenset().union(*(known.sources for known in operands))) if result else None
 
     def _block(self, block: Sequence[ir.Node]) -> ir.Node | None:
         """Returns the target of a `Leave` that ended it."""
@@ -184,7 +184,8 @@ class _Evaluator:
     def _construct(self, node: ir.Node) -> ir.Node | None:
         operands = [known for arg in node.args if (known := self.value(arg))]
         if len(operands) < len(node.args):
-            return self._forget(node)
+            self._forget(node)
+            return None
         self.control = self.control.union(*(known.sources for known in operands))
         if isinstance(node, ir.If | ir.Scope):
             return self._block(node.blocks[1 if operands and not operands[0].const.value else 0])

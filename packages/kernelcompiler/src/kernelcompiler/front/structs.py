@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
@@ -126,16 +127,16 @@ def construct(cx: Context, cls: type, args: list[Value], keywords: dict[str, Val
     if initialise := user_method(cx, struct, "__init__"):
         calls.call(cx, initialise, args, keywords)
         return struct
-    declared = [
-        f for f in cls.__dataclass_fields__.values() if f._field_type is not dataclasses._FIELD_CLASSVAR
-    ]  # type: ignore[attr-defined]
+    # Unlike dataclasses.fields, the constructor also has the InitVars.
+    parameters = inspect.signature(cls).parameters
+    stored = {f.name for f in dataclasses.fields(cls)}
+    declared = [f for f in cls.__dataclass_fields__.values() if f.name in stored or f.name in parameters]
     positional = [f.name for f in declared if f.init and not f.kw_only]
     given = calls.bind(
         cx, cls.__name__, positional, [f.name for f in declared if f.init and f.kw_only], args, keywords
     )
     values = {f.name: value for f in declared if (value := given.get(f.name) or _default(cx, cls, f))}
     calls.require_all(cx, cls.__name__, [f.name for f in declared if f.init], values)
-    stored = {f.name for f in dataclasses.fields(cls)}
     struct.fields.update((name, value) for name, value in values.items() if name in stored)
     if finish := user_method(cx, struct, "__post_init__"):
         calls.call(cx, finish, [value for name, value in values.items() if name not in stored])
@@ -158,9 +159,8 @@ def _construct_tuple(cx: Context, cls: type, args: list[Value], keywords: dict[s
     if names is None:
         given = calls.bind(cx, cls.__name__, ["iterable"], [], args, keywords)
         return Tuple(tuple(sequences.items(cx, given["iterable"])) if given else (), cls)
-    defaults = {
-        name: host.wrap(cx, Origin(fixed(d, name), captured=True)) for name, d in cls._field_defaults.items()
-    }  # type: ignore[attr-defined]
+    declared = getattr(cls, "_field_defaults", {})
+    defaults = {name: host.wrap(cx, Origin(fixed(d, name), captured=True)) for name, d in declared.items()}
     values = defaults | calls.bind(cx, cls.__name__, list(names), [], args, keywords)
     calls.require_all(cx, cls.__name__, names, values)
     return Tuple(tuple(values[name] for name in names), cls)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import FunctionType, GeneratorType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ class Constant(Value):
 
 @dataclass(eq=False)
 class Captured(Value):
-    """A captured Python number that keeps changing. It means what a constant does, but the host supplies it."""
+    """A captured Python number that keeps changing. It acts as a constant, but the host supplies it."""
 
     value: Any
     source: Source
@@ -294,8 +295,8 @@ def python_type(value: Value) -> type:
         case Text():
             return str
         case Function() | Partial() | Native():
-            return type(python_type)
-    return type(item for item in ())
+            return FunctionType
+    return GeneratorType
 
 
 def describe(value: Value) -> str:

@@ -21,7 +21,7 @@ def is_fastmath() -> bool:
     """Whether the kernel allows faster approximations. A constant."""
 
 
-def shuffle(value: Any, lane: int) -> Any:
+def shuffle(value: Any, lane: Any) -> Any:
     """Any value, as a lane below the width has it. Arbitrary if that lane is not live."""
 
 
