@@ -212,5 +212,5 @@ def test_the_disk_cache_follows_edits_and_survives_damage(tmp_path):
 
 
 def test_importing_loads_no_llvm():
-    script = "import sys, kernelabstractions; print([m for m in sys.modules if 'llvm' in m or 'kernelcompiler' in m])"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+    script = "import sys, kernelabstractions; print({'llvmlite', 'kernelcompiler'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -1,6 +1,5 @@
 """Hands the versions that are launched often to the native launcher."""
 
-import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Callable
@@ -48,18 +47,18 @@ class NativeDispatcher(Dispatcher[Executable], Shortcuts):
             self._promote(version)
 
     def _promote(self, version: Version[Executable]) -> None:
-        from ._launcher import NativeLauncher, is_available
-        from ._table import Table, Unsupported
+        from ._launcher import NativeLauncher, table_for
 
-        table = None
-        with contextlib.suppress(Unsupported):
-            table = Table(version) if is_available() else None
-        # Replaced and never changed, since other threads may be launching.
-        tables = self._tables = dict([(version, table), *self._tables.items()][:_MAX_TABLES])
+        # The dispatcher's order is kept, and the versions ahead come along: a later one may fit their
+        # launches too, and be slower. `_tables` is replaced and never changed, as other threads read it.
+        versions, old = self.versions, self._tables
+        ahead = itertools.takewhile(lambda other: other is not version, versions)
+        chosen = list(dict.fromkeys([version, *old, *ahead]))[:_MAX_TABLES]
+        new = self._tables = {each: old[each] if each in old else table_for(each) for each in chosen}
         self._counts = Counter()
-        if table:
+        if tables := [table for each in versions if (table := new.get(each))]:
             native = self._native or NativeLauncher()
-            native.use([table for table in tables.values() if table])
+            native.use(tables)
             self._native, self.run = native, native.run(self.dispatch)
 
     def lookup_shortcut(self, known: KnownCalls) -> Callable[..., Any] | None:

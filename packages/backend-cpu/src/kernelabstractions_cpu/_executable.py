@@ -15,6 +15,14 @@ from ._native.language import WORD, position
 from ._native.records import Program, Report
 
 _Launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.py_object)
+_Plan = ctypes.PYFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)
+_Run = ctypes.CFUNCTYPE(
+    None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p
+)
+
+_CYCLES_OF_A_CALL = 20_000
+_direct_cycles = 4_000_000
+"""How much more work may be done without the runtime."""
 
 
 class Executable:
@@ -27,9 +35,11 @@ class Executable:
     def __init__(self, kernel: ir.Kernel, write: Callable[[], str], key: Iterable[object] = ()) -> None:
         self.kernel, self._write = kernel, write
         self.types = [param.type for param in ir.params(kernel)]
-        sites, runtime = ir.sites(kernel), _pool.caller_functions()
+        sites = ir.sites(kernel)
         code = _jit.object_code([ir.to_text(kernel), [site.error is None for site in sites], *key], write)
-        self._library = _jit.Library(code, ("plan", "run"), runtime)
+        self._calls_runtime = any(name.encode() in code for name in ("ka_poll", "ka_fail", "ka_print"))
+        imports = _pool.caller_functions() if self._calls_runtime else {}
+        self._library = _jit.Library(code, ("plan", "run"), imports)
         self._handlers = functools.partial(_print, sites), functools.partial(_fail, sites)
         self._record = Program.create(
             **self._library.addresses,
@@ -39,14 +49,29 @@ class Executable:
         )
         self.address = ctypes.addressof(self._record)
         """Of the `Program` record, which is valid while this object lives."""
-        self._launch = _Launch(runtime["launch"])
 
     def run(
         self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
     ) -> None:
         words = [array.__array_interface__["data"][0] for array in arrays]
         words += map(_word, self.types, numbers)
-        self._launch(self.address, struct.pack(f"{len(words)}Q", *words), geometry)
+        arguments = struct.pack(f"{len(words)}Q", *words)
+        if self._calls_runtime or not self._run_directly(arguments):
+            _Launch(_pool.caller_functions()["launch"])(self.address, arguments, geometry)
+
+    def _run_directly(self, arguments: bytes) -> bool:
+        """A process's first few short launches need not wait for the runtime to be compiled."""
+        global _direct_cycles
+        if _direct_cycles <= 0:
+            return False
+        plan, addresses = (ctypes.c_int64 * 4)(), self._library.addresses
+        _Plan(addresses["plan"])(arguments, plan)
+        chunks, cost, scratch_bytes, guessed = plan
+        _direct_cycles -= chunks * cost + _CYCLES_OF_A_CALL
+        if scratch_bytes or guessed or _direct_cycles < 0:
+            return False
+        _Run(addresses["run"])(arguments, 0, chunks, None, None)
+        return True
 
     def inspect(self, stage: ki.Stage) -> str:
         return (_jit.optimised_text if stage == "llvm" else _jit.assembly)(self._write())

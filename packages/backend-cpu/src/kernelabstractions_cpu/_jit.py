@@ -2,21 +2,15 @@
 
 import functools
 import itertools
-import os
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
+from kernelcompiler.backend import _lock
 from kernelcompiler.runtime import cache
 from kernelcompiler.writers.llvm import pipeline
-
-# LLVM's state is shared, and a child process must not inherit it half changed.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 _library_numbers = itertools.count()
 

@@ -5,11 +5,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from kernelcompiler import Version
 from kernelinterface.shortcuts import KnownCalls
 
 from . import _pool, _runtime
+from ._executable import Executable
 from ._native import entries, match, objects
-from ._table import Table
+from ._table import Table, Unsupported
 
 _FASTCALL, _VARARGS_AND_KEYWORDS = 0x80, 0x03
 _CONVENTIONS: dict[Callable[..., int], int] = {
@@ -23,7 +25,15 @@ _new_function = _runtime.python_function(
     "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )
 
-is_available = functools.cache(objects.are_as_described)
+_can_read_objects = functools.cache(objects.are_as_described)
+
+
+def table_for(version: Version[Executable]) -> Table | None:
+    """None if the version has to be launched from Python."""
+    try:
+        return Table(version) if _can_read_objects() else None
+    except Unsupported:
+        return None
 
 
 @functools.cache

@@ -31,7 +31,7 @@ _ROOTS = {FUNCTION: 0, ARGS: 1, GEOMETRY: 2}
 
 
 class Unsupported(Exception):
-    """The version has to be launched from Python."""
+    """The version needs something that a table cannot express."""
 
 
 class Table:
@@ -224,7 +224,8 @@ class _Writer:
         low, high = max(operator.index(low), ir.I64.min), min(operator.index(high), ir.I64.max)
         if low > high:
             raise Unsupported
-        self.step(Op.BETWEEN, register, low, high)
+        if (low, high) != (ir.I64.min, ir.I64.max):
+            self.step(Op.BETWEEN, register, low, high)
 
     def require_type(self, source: Source, expected: type) -> None:
         register = self.object(source)

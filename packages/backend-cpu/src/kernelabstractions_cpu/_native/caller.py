@@ -12,6 +12,7 @@ from .records import FAILURE_OFFSET, JOB_BYTES, REPORT_BYTES, Job, Program, Repo
 
 # In the kernel's estimate of cycles
 _FIRST_BATCH = 6_000
+_CLEARLY_SHORT = 25_000
 _CLEARLY_LONG = 150_000
 _LONGEST_BATCH = 4_000_000
 
@@ -69,7 +70,7 @@ def _run(thread: Thread) -> None:
     job = thread.job
     cost = max(job.cost, 1)
     estimate = min(job.chunks, _HUGE) * min(cost, _HUGE)
-    if estimate <= _FIRST_BATCH and (job.chunks == 1 or not job.guessed):
+    if estimate <= _CLEARLY_SHORT and (job.chunks == 1 or not job.guessed):
         job.next = job.chunks
         run_batch(thread, 0, job.chunks)
         return
