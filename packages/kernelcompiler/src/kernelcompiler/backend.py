@@ -12,7 +12,7 @@ import kernelinterface as ki
 
 from . import front, ir, passes
 from .history import History
-from .matcher import Matcher, make_matcher
+from .matcher import Arguments, Matcher, make_matcher
 from .signature import Example, Guard
 from .target import Target
 
@@ -22,9 +22,7 @@ _MAX_VERSIONS = 256
 # One compilation at a time: they are all Python, so threads would gain nothing.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit half a compilation.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit
-    )  # type: ignore[attr-defined]
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Program(Protocol):
@@ -81,7 +79,7 @@ class Dispatcher(ki.Launcher, Generic[_P]):
             version = self.find(function, args, geometry)
             arguments = _arguments(version, function, args, geometry)
         if 0 not in geometry[0]:
-            version.program.run(*arguments, geometry)
+            version.program.run(arguments[0], arguments[1], geometry)
 
     def find(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> Version[_P]:
         """The version for this launch, compiled if need be."""
@@ -111,7 +109,9 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         return Version(program, list(example.guards.values())), warning, not may_assume
 
 
-def _arguments(version: Version[Any], function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> Any:
+def _arguments(
+    version: Version[Any], function: Any, args: tuple[Any, ...], geometry: ki.Geometry
+) -> Arguments:
     arguments = version.match(function, args, geometry)
     if arguments is None:
         raise RuntimeError(
@@ -138,14 +138,16 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         """Turn what `passes.prepare` gave into loaded code. It may add guards to `example`."""
 
     def launcher(self, function: Any, options: ki.Options) -> Dispatcher[_P]:
-        return self._dispatcher_for(getattr(function, "__code__", None) or type(function), options)
+        code: Any = getattr(function, "__code__", None) or type(function)
+        return self._dispatcher_for(code, options)
 
     def compile(self, call: ki.Call) -> Version[_P]:
         return self.launcher(call.function, call.options).find(*call[:3])
 
     def launch(self, executable: Version[_P], call: ki.Call, **options: Any) -> None:
         if call.geometry.items:
-            executable.program.run(*_arguments(executable, *call[:3]), call.geometry, **options)
+            arrays, numbers = _arguments(executable, *call[:3])
+            executable.program.run(arrays, numbers, call.geometry, **options)
 
     def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
         with _lock:

@@ -202,7 +202,7 @@ def _unsettled(cx: Context, last: Merge, first: Merge) -> Exception:
     changed = {path[0][1] for path in last.signature if last.signature[path] != first.signature.get(path)}  # type: ignore[index]
     return NotStatic(
         cx.error(
-            f"the type of one of {', '.join(f'`{name}`' for name in sorted(changed))} changes with every iteration",
+            f"the type of one of these changes with every iteration: {', '.join(sorted(changed))}",
             "Give it its final type before the loop. If it is a small array that others share, .copy() it.",
         )
     )

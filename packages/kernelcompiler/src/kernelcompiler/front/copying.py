@@ -12,6 +12,7 @@ from .. import ir
 from ..signature import Pinned, exact
 from . import arrays, small, static
 from .context import Context
+from .relocate import SMALL
 from .values import Array, Place, Records, Tuple, Value, describe, i64, kind_of
 
 _MAX_STAGED_BYTES = 16 * 1024
@@ -34,7 +35,7 @@ def assign(cx: Context, dst: Array | Records, value: Value) -> None:
 
 def _is_constant(shape: Sequence[ir.Value]) -> bool:
     sizes = [extent.value for extent in shape if isinstance(extent, ir.Const)]
-    return len(sizes) == len(shape) and math.prod(sizes) <= small.SMALL
+    return len(sizes) == len(shape) and math.prod(sizes) <= SMALL
 
 
 def _fill(cx: Context, dst: Array, value: Value) -> None:

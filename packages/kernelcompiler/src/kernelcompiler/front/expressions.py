@@ -42,7 +42,7 @@ def condition(cx: Context, node: ast.expr) -> ir.Value:
         return cx.op("not", condition(cx, node.operand))
     if isinstance(node, ast.BoolOp):
         tests = [lambda part=part: operators.boolean(condition(cx, part)) for part in node.values]
-        return operators.truth(cx, _short_circuit(cx, isinstance(node.op, ast.And), tests))  # type: ignore[arg-type]
+        return operators.truth(cx, _short_circuit(cx, isinstance(node.op, ast.And), tests))
     value, position = evaluate(cx, node), cx.builder.position
     cx.locate(node)
     result = operators.truth(cx, value)
@@ -93,7 +93,7 @@ def _short_circuit(cx: Context, is_and: bool, operands: Sequence[Callable[[], Va
 
 def _bool_op(cx: Context, node: ast.BoolOp) -> Value:
     operands = [lambda part=part: evaluate(cx, part) for part in node.values]
-    return _short_circuit(cx, isinstance(node.op, ast.And), operands)  # type: ignore[arg-type]
+    return _short_circuit(cx, isinstance(node.op, ast.And), operands)
 
 
 def _compare(cx: Context, node: ast.Compare) -> Value:
@@ -119,7 +119,7 @@ def _compare(cx: Context, node: ast.Compare) -> Value:
             else operators.boolean(cx.op("not", operators.truth(cx, result)))
         )
 
-    return _short_circuit(cx, True, [lambda k=k: link(k) for k in range(len(node.ops))])  # type: ignore[misc]
+    return _short_circuit(cx, True, [lambda k=k: link(k) for k in range(len(node.ops))])
 
 
 def _unary(cx: Context, node: ast.UnaryOp) -> Value:

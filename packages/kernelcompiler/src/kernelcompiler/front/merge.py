@@ -181,7 +181,7 @@ class Merge:
         what = (
             f"is {found[0]} on one path and {found[1]} on another" if found[1:] else "differs between paths"
         )
-        hint = "Only numbers and arrays can be chosen at run time. Give it one type on all paths, or use it in each."
+        hint = "Give it one type on all paths, or use it within each. Only numbers and arrays can differ."
         return self.conflict(path, what, hint)
 
     def _var(self, path: Path, type: ir.Type, values: Incoming) -> Callable[[], ir.Value]:

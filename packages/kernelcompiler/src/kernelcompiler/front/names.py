@@ -12,7 +12,7 @@ def key_of(cx: Context, name: str) -> Key | None:
     frame: Frame | None = cx.frame
     while frame and name not in frame.names:
         frame = None if name in frame.definition.globals else frame.parent
-    return frame and (frame, name)
+    return (frame, name) if frame else None
 
 
 def load(cx: Context, name: str) -> Value:
@@ -58,7 +58,7 @@ def pruner(cx: Context, live: frozenset[str]) -> Prune:
     def prune(env: Environment) -> None:
         for key in [key for key in env if key[0] is frame and key[1] in frame.names]:
             if key[1] not in live and key[1] not in cells:
-                # The debugger shows dead variables too, but for private arrays, which would change what moves.
+                # The debugger shows dead variables too; a dead private array would change what moves.
                 if not tracing or _holds_private(cx, env[key]):
                     del env[key]
 

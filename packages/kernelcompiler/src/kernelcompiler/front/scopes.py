@@ -19,7 +19,7 @@ class Definition:
         arguments = node.args
         self.positional = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
         self.keyword_only = [argument.arg for argument in arguments.kwonlyargs]
-        self.variadic = arguments.vararg and arguments.vararg.arg
+        self.variadic = arguments.vararg.arg if arguments.vararg else None
         if isinstance(node, ast.Lambda):
             self.body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
         else:

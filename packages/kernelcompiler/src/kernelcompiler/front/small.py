@@ -35,12 +35,14 @@ def try_shape(cx: Context, array: Array | Records) -> tuple[int, ...] | None:
     shape = tuple(max(static.pin(cx, extent), 0) for extent in found)
     for extent, expected in zip(array.shape, shape):
         if (cx.checked or cx.debugging) and not static.peek(cx, extent):
-            message = lambda n, m=expected: (
-                f"a slice of {m} elements runs past the end of `{array.name}`: it has {n}"
-            )
+            message = functools.partial(_cut_short, array.name, expected)
             cx.check(cx.op("eq", extent, expected), IndexError, message, extent)
     _pin_row_stride(cx, arrays.plain_arrays(array)[0], math.prod(shape))
     return shape
+
+
+def _cut_short(name: str, expected: int, length: int) -> str:
+    return f"a slice of {expected} elements runs past the end of `{name}`, and has only {length}"
 
 
 def _pin_row_stride(cx: Context, array: Array, size: int) -> None:
@@ -144,9 +146,8 @@ def broadcast(cx: Context, *grids: Grid) -> Sequence[Grid]:
     try:
         require_small(cx, np.broadcast_shapes(*(grid.shape for grid in grids)))
     except ValueError:
-        raise cx.error(
-            f"operands could not be broadcast together with shapes {' '.join(str(g.shape) for g in grids)}",
-        )
+        shapes = " and ".join(str(grid.shape) for grid in grids)
+        raise cx.error(f"operands could not be broadcast together with shapes {shapes}") from None
     return np.broadcast_arrays(*grids)
 
 
@@ -158,7 +159,5 @@ def elementwise(cx: Context, function: Callable[..., Value], *args: Value) -> Va
     first = next(iter(results.flat), Constant(None))
     if not isinstance(first, Tuple):
         return result(cx, results)
-    outputs = (
-        build(results.shape, lambda index, k=k: results[index].items[k]) for k in range(len(first.items))
-    )  # type: ignore[misc]
-    return tuple_of(result(cx, output) for output in outputs)
+    columns = zip(*(item.items for item in results.flat))
+    return tuple_of(result(cx, np.array(column, object).reshape(results.shape)) for column in columns)

@@ -45,7 +45,7 @@ def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> FunctionN
                 return node
     if found_text and not code.co_filename.startswith("<"):
         raise SourceError(
-            f"{code.co_filename} no longer holds the source of {code.co_name}: it changed after it was loaded",
+            f"{code.co_filename} has changed since {code.co_name} was loaded from it",
             "Reload the module, or restart Python.",
         )
     raise SourceError(

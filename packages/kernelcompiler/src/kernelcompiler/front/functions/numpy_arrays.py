@@ -126,11 +126,9 @@ def _constant_array(
         static.to_object(cx, arg, f"an argument of np.{function.__name__}")
         for arg in (*args, *keywords.values())
     ]
-    if (
-        any(isinstance(value, int | np.integer) and abs(value) > 1 << 12 for value in values)
-        and function is not np.arange
-    ):
-        small.require_small(cx, [max(values)])
+    if function is not np.arange:  # Before NumPy is asked for a huge array.
+        sizes = values[2:] if function is np.linspace else values
+        small.require_small(cx, [max((int(n) for n in sizes if isinstance(n, int | np.integer)), default=0)])
     try:
         named = dict(zip(keywords, values[len(args) :])) | (
             {} if is_none(dtype) else {"dtype": static.to_dtype(cx, dtype)}

@@ -15,10 +15,11 @@ from .python import from_library
 
 def handler_for(thing: Any) -> Handler | None:
     if isinstance(thing, np.ufunc):
-        return functools.partial(_ufunc, thing) if getattr(np, thing.__name__, None) is thing else None
+        return functools.partial(_ufunc, thing) if thing in _UFUNCS else None
     return functools.partial(_construct, thing) if thing in _SCALAR_TYPES else None
 
 
+_UFUNCS = {thing for thing in vars(np).values() if isinstance(thing, np.ufunc)}
 _SCALAR_TYPES = {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
 
 
