@@ -34,6 +34,7 @@ class CpuBackend(CompilingBackend[Executable]):
             exact_float32=True,
             sub_group_size=machine.sub_group_size,
             ordered_sub_groups=True,
+            compiled=True,
             host_arrays=True,
             unified_memory=True,
             max_group_size=1024,

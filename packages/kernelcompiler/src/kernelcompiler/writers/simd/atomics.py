@@ -58,14 +58,14 @@ def single(
     return code.value(type, 0, f"atomicrmw {name} ptr {address}, {args[0]} {order}")
 
 
-def _bits(code: Code, value: Operand) -> Operand:
+def bits_of(code: Code, value: Operand) -> Operand:
     return code.op("bitcast", value, type=value.type.signed) if value.type.is_float else value
 
 
 def _plain(code: Code, op: str, type: ir.Type, address: str, args: Sequence[Operand]) -> Operand:
     old = constant(type, 0) if op == "store" else code.load(type, 0, address)
     if op == "cas":
-        matches = code.op("eq", _bits(code, old), _bits(code, args[0]))
+        matches = code.op("eq", bits_of(code, old), bits_of(code, args[0]))
         code.store(code.op("select", matches, args[1], old), address)
     elif op != "load":
         code.store(combine(code, op, old, args[0]) if op in COMBINABLE else args[0], address)
@@ -74,8 +74,8 @@ def _plain(code: Code, op: str, type: ir.Type, address: str, args: Sequence[Oper
 
 def _exchange(code: Code, address: str, expected: Operand, new: Operand) -> tuple[Operand, Operand]:
     """The old value, and whether it was the expected one."""
-    type, wanted = new.type, _bits(code, expected)
-    pair = code.assign(f"cmpxchg ptr {address}, {wanted}, {_bits(code, new)} monotonic monotonic")
+    type, wanted = new.type, bits_of(code, expected)
+    pair = code.assign(f"cmpxchg ptr {address}, {wanted}, {bits_of(code, new)} monotonic monotonic")
     take = f"extractvalue {{{wanted.type_name}, i1}} {pair}"
     old = code.value(wanted.type, 0, f"{take}, 0")
     return code.op("bitcast", old, type=type) if type.is_float else old, code.value(ir.BOOL, 0, f"{take}, 1")

@@ -96,6 +96,10 @@ class Code(Function):
             return base
         return self.assign(f"getelementptr [{size} x i8], ptr {base}, {offset}")
 
+    def position(self, address: str) -> Operand:
+        """An address as a number."""
+        return self.value(ir.I64, 0, f"ptrtoint ptr {address} to i64")
+
     # Control
 
     @contextlib.contextmanager

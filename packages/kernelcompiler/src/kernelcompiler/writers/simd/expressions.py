@@ -11,7 +11,7 @@ from .code import Slot
 from .flow import Flow
 from .frame import Frame
 from .items import Items
-from .masks import Masks, every_lane
+from .masks import Masks, every_lane, is_full
 from .memory import Access, Memory
 from .values import Part, Ramp, Value, is_scalar, is_uniform, operand, ramp_operand
 
@@ -125,7 +125,36 @@ class Expressions:
         )
 
     def load(self, node: ir.Load) -> Value:
-        return self.memory.load(self._access(node, node.type), self.mask)
+        access = self._access(node, node.type)
+        if node.buffer.space is not ir.Space.PRIVATE and self._is_transposed(node.args[0], access):
+            return self.memory.load_columns(access)
+        return self.memory.load(access, self.mask)
+
+    def _is_transposed(self, offset: ir.Value, access: Access) -> bool:
+        """Whether the parts are rows, and each lane's elements in them are next to each other."""
+        lanes, (width, rows, _), first = self.layout.lanes, self.layout.shape, access.offset[0]
+        if not (
+            width == lanes >= rows > 1 and is_full(self.mask) and isinstance(first, Operand) and first.lanes
+        ):
+            return False
+        step = self._step_down(offset, 8)
+        return step is not None and step * access.unit == access.type.size
+
+    def _step_down(self, value: ir.Value, depth: int) -> int | None:
+        """What each row adds to an integer, if that is a constant."""
+        if len(set(self.get(value))) == 1:
+            return 0
+        if isinstance(value, ir.Id):
+            return 1
+        if (
+            not isinstance(value, ir.Op)
+            or not depth
+            or (first := self._step_down(value.args[0], depth - 1)) is None
+        ):
+            return None
+        if value.op == "add" and (second := self._step_down(value.args[1], depth - 1)) is not None:
+            return first + second
+        return first if value.op == "within" else None
 
     def store(self, node: ir.Store) -> None:
         access, value = self._access(node, node.args[1].type), self.get(node.args[1])
@@ -136,8 +165,16 @@ class Expressions:
 
     def atomic(self, node: ir.Atomic) -> Value:
         access, args = self._access(node, node.type), [self.get(arg) for arg in node.args[1:]]
-        is_shared = node.buffer.space is ir.Space.GLOBAL
-        return self.atomics.apply(node.op, access, args, self.mask, is_shared, node in self.flow.used)
+        is_global, is_used = node.buffer.space is ir.Space.GLOBAL, node in self.flow.used
+        if node.buffer not in self.frame.tallies:
+            return self.atomics.apply(node.op, access, args, self.mask, is_global, is_used)
+        is_copied, copy = self.frame.tallies[node.buffer]
+
+        def apply(target: Access) -> None:
+            self.atomics.apply(node.op, target, args, self.mask, target is access, is_used)
+
+        self.code.either(is_copied, lambda: apply(access._replace(pointer=copy)), lambda: apply(access))
+        return self.arithmetic.uniform(constant(node.type, 0))
 
     # Sub-groups, each of which is a block of one part
 

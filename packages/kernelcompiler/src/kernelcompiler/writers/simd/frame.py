@@ -1,6 +1,6 @@
 """The two functions that the thread pool calls, and what all the code in them shares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ... import ir
 from ...runtime import chunks
@@ -82,6 +82,9 @@ class Frame(Function):
         """Which axis of the code is each of the kernel's."""
         self.scratch_bytes = 0
         self.has_streamed = False
+        self.tallies: dict[ir.Buffer, tuple[Operand, str]] = {}
+        """Whether atomic operations on a buffer go to a copy instead, and where its offset 0 is."""
+        self.at_exit: list[Callable[[], None]] = []
         self.hints: dict[ir.Var, int] = {}
         """What each variable has been seen to add from one item to the next along x."""
         self._places: dict[object, int] = {}
@@ -93,6 +96,8 @@ class Frame(Function):
 
     def finish(self) -> None:
         self.code.start(self._exit)
+        for action in self.at_exit:
+            action()
         if self.has_streamed:
             self.code.call("void", "llvm.x86.sse.sfence")
         self.code.terminate("ret void")

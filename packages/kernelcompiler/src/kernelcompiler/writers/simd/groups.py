@@ -13,6 +13,7 @@ from .machine import Machine
 from .masks import Masks
 from .regions import split
 from .survey import Survey
+from .tallies import start_tallies, without_geometries
 from .tuning import group_layout, lanes_for
 from .values import Layout
 
@@ -20,11 +21,13 @@ from .values import Layout
 def write_groups(module: Module, kernel: ir.Kernel, machine: Machine) -> None:
     assert kernel.group is not None
     frame = Frame(module, kernel, machine)
-    counts = _counts(frame, kernel)
+    counts, survey = _counts(frame, kernel), Survey(kernel.body)
+    batch = frame.code.op("sub", frame.stop, frame.first)
+    start_tallies(frame, kernel, frame.code.op("mul", batch, math.prod(kernel.group) * survey.updates))
     with frame.code.count(frame.first, frame.stop) as chunk:
-        _Group(frame, kernel, unravel(frame.code, chunk, counts)).run()
+        _Group(frame, without_geometries(kernel), unravel(frame.code, chunk, counts)).run()
     frame.finish()
-    planner, survey = Planner(module, kernel), Survey(kernel.body)
+    planner = Planner(module, kernel)
     vectors = -(-math.prod(kernel.group) // max(lanes_for(survey, machine), 1))
     planner.finish(
         _counts(planner, kernel), int64(vectors), survey.cycles, frame.scratch_bytes, survey.is_guess

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from ... import ir
 from ..llvm import Operand, constant, suffix
-from .code import TRUE
+from .code import TRUE, int64
 from .frame import Frame
 from .masks import Mask, Masks, Spill, any_lane, is_full
 from .ramps import as_ramp
-from .shuffles import Span
+from .shuffles import Span, transposed
 from .values import Part, Value, is_scalar, is_uniform, operand
 
 _MAX_STEP = 4
@@ -67,6 +67,14 @@ class Memory:
             return parts if is_direct.number else [code.splat(part, self.lanes) for part in parts]
 
         return tuple(code.either(is_direct, direct, lambda: self._gather(access, mask, is_rare=True), likely))
+
+    def load_columns(self, access: Access) -> Value:
+        """For a full block in which each part's elements directly follow those of the part before."""
+        code, rows = self.code, len(access.offset)
+        starts, alignment = self.spill(0, access.offset[0].type), f", align {access.alignment}"
+        starts.fill(access.offset[:1])
+        addresses = [self.address(access, starts.get(int64(lane))) for lane in range(self.lanes)]
+        return transposed(code, [code.load(access.type, rows, address, alignment) for address in addresses])
 
     def store(self, access: Access, value: Value, mask: Mask, streams: Operand | None = None) -> None:
         """`streams` is a scalar that says whether to bypass the cache where that is possible."""
@@ -161,7 +169,7 @@ class Memory:
             span.store_piece(0, vector, active)
         else:
             self.frame.has_streamed = True
-            position = code.value(ir.I64, 0, f"ptrtoint ptr {run.address} to i64")
+            position = code.position(run.address)
             is_aligned = code.op("eq", code.op("and", position, size - 1), 0)
             code.either(
                 code.all_of(streams, is_aligned, self.masks.all((active,))),
@@ -204,7 +212,7 @@ class Memory:
     def _gather_in_words(self, access: Access, part: Part, active: Operand) -> Operand:
         """Gathers fetch 32 bits or more. The aligned word around an element is on the element's page."""
         code, type = self.code, access.type
-        slack = code.op("and", code.value(ir.I64, 0, f"ptrtoint ptr {access.pointer} to i64"), 3)
+        slack = code.op("and", code.position(access.pointer), 3)
         words = Access(code.address(access.pointer, code.op("neg", slack)), 4, ir.U32, 4, ())
         offsets = code.op(
             "add", operand(code, part), code.cast(code.op("shr", slack, type.size - 1), part.type)

@@ -10,6 +10,7 @@ from ...passes.narrow import narrow
 from ...passes.simplify import simplify
 from ...signature import Example, Source, exact, geometry_field
 from .survey import Survey
+from .tallies import with_geometries
 from .tuning import SHORT, is_near
 
 _MANY_ITEMS = 1024
@@ -28,7 +29,8 @@ class Prepared(NamedTuple):
     @property
     def key(self) -> list[object]:
         """What the code depends on that `ir.to_text` does not show."""
-        return [self.order, [param.source.kind for param in ir.params(self.kernel)]]
+        kinds = [param.source.kind for param in ir.params(self.kernel)]
+        return [self.order, kinds, [len(buffer.geometry) for buffer in ir.buffers(self.kernel)]]
 
 
 def prepare(kernel: ir.Kernel, example: Example) -> Prepared:
@@ -48,7 +50,7 @@ def prepare(kernel: ir.Kernel, example: Example) -> Prepared:
             kernel = pinned
             _guard(example, [param.source for param in small], extents, order)
     kernel = lockstep(narrow(kernel, example), sub_groups=False)
-    return Prepared(lower_counts(lower_fills(kernel)), order)
+    return Prepared(with_geometries(lower_counts(lower_fills(kernel))), order)
 
 
 def _guard(example: Example, pinned: list[Source], extents: list[Source], order: tuple[int, ...]) -> None:

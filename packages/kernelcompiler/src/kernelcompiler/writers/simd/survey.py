@@ -78,6 +78,12 @@ class Survey:
             return tuple(float(moves and axis == value.axis) for axis in range(3))  # type: ignore[return-value]
         return self._slopes.get(value, _LEVEL)
 
+    @property
+    def updates(self) -> int:
+        """About how many atomic operations on global memory an item makes."""
+        uses = (use for use in self.uses if use.node.buffer.space is ir.Space.GLOBAL)
+        return int(min(sum(use.weight for use in uses if isinstance(use.node, ir.Atomic)), 1024))
+
     def varies(self, value: ir.Value | ir.Var) -> bool:
         return self.slopes(value) != _LEVEL
 

@@ -9,6 +9,7 @@ from .frame import Frame, Function, Planner, accessed_type
 from .items import Items, unravel
 from .machine import Machine
 from .survey import Survey
+from .tallies import start_tallies, without_geometries
 from .tuning import free_layout, is_crossed, prefers_rows
 from .values import Layout
 
@@ -24,7 +25,7 @@ _MIN_PEELED = 8
 
 def write_tiles(module: Module, kernel: ir.Kernel, order: tuple[int, ...], machine: Machine) -> None:
     """`order` names the kernel's axes, the one that lanes run along first."""
-    turned = _turned(kernel, order)
+    turned = _turned(without_geometries(kernel), order)
     survey = Survey(turned.body)
     extents = [extent.value if isinstance(extent, ir.Const) else None for extent in turned.extents]
     layout = free_layout(survey, machine, extents)
@@ -97,6 +98,8 @@ class _Sweep:
 
     def run(self) -> None:
         code, frame, tiling = self.code, self.frame, self.tiling
+        batch = code.op("sub", frame.stop, frame.first)
+        start_tallies(frame, self.kernel, code.product([batch, *tiling.size, int64(self.survey.updates)]))
         if len(self.kernel.extents) == 1:
             start, stop = (code.op("mul", chunk, tiling.size[0]) for chunk in (frame.first, frame.stop))
             self._row(start, code.op("min", stop, tiling.extents[0]), int64(0), int64(1), int64(0))
@@ -184,9 +187,7 @@ class _Sweep:
         body.block(recipe)
         offset = code.cast(body.scalar(store.args[0]), ir.I64)
         address = code.address(self.frame.pointers[store.buffer], offset, store.buffer.element.size)
-        position = code.quotient(
-            code.value(ir.I64, 0, f"ptrtoint ptr {address} to i64"), accessed_type(store).size
-        )
+        position = code.quotient(code.position(address), accessed_type(store).size)
         head = code.op("and", code.op("neg", position), layout.lanes - 1)
         is_long = code.op("le", _MIN_PEELED * layout.items, code.op("sub", stop, start))
         return code.op(

@@ -92,6 +92,10 @@ def free_layout(survey: Survey, machine: Machine, extents: list[int | None]) -> 
             )
         lanes = min(lanes, 16)
         return Layout(lanes, (width if width * survey.size <= _MAX_SIZE else 1, lanes, 1))
+    if any(is_crossed(use) and isinstance(use.node, ir.Load) for use in survey.uses) and not survey.loops:
+        lanes = min(lanes, 16)
+        if (rows := min(lanes, MAX_ITEMS // lanes)) * survey.size <= _MAX_SIZE // 4:
+            return Layout(lanes, (lanes, rows, 1))
     parts = parts_for(survey, machine, lanes)
     if len(extents) > 1 and (
         prefers_rows(survey) or (survey.loops and not any(use.is_repeated for use in survey.uses))

@@ -111,8 +111,10 @@ class Layout:
         low, high = min(map(min, steps)), max(map(max, steps))
         if not fits(base.type, low, high):
             return tuple(code.op("add", base, vector_of(base.type, offsets)) for offsets in steps)
-        ramps = (Ramp(base, offsets, low, high, steady) for offsets in steps)
-        return tuple(ramp_operand(code, ramp) if ramp.flat else ramp for ramp in ramps)
+        ramps = {offsets: Ramp(base, offsets, low, high, steady) for offsets in steps}
+        return tuple(
+            ramp_operand(code, ramp) if ramp.flat else ramp for ramp in map(ramps.__getitem__, steps)
+        )
 
 
 AXES = (1, 0, 0), (0, 1, 0), (0, 0, 1)
