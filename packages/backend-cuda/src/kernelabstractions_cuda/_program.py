@@ -51,10 +51,11 @@ class CudaProgram(QueuedProgram):
     def enqueue(self, queue: Stream, launch: tuple[Any, ...], memories: list[Memory], block: Any) -> None:
         if type(block) is not bytes:
             block = block.address.to_bytes(8, "little")
-        queue.block[: len(block)] = block
-        if _launch_kernel(*launch, queue.handle, queue.arguments, 0)[0]:
+        queue.size.value = size = len(block)
+        queue.block[:size] = block
+        if _launch_kernel(*launch, queue.handle, 0, queue.extra)[0]:
             # Nearly always the context is current, and it is cheaper to try than to ask.
-            (status,) = queue.context.attempt(_launch_kernel, *launch, queue.handle, queue.arguments, 0)
+            (status,) = queue.context.attempt(_launch_kernel, *launch, queue.handle, 0, queue.extra)
             if status:
                 raise failure(status, f"the launch of kernel {self.kernel.name}")
 

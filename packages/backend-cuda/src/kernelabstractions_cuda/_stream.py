@@ -11,6 +11,8 @@ from kernelcompiler.writers import ptx
 
 from ._driver import Context, checked
 
+_END, _BUFFER_POINTER, _BUFFER_SIZE = range(3)  # CU_LAUNCH_PARAM_*
+
 
 class Marker:
     """A recorded event, which is recycled when nothing refers to it."""
@@ -35,10 +37,12 @@ class Stream(Queue):
         self._spare_events: list[Any] = []
         self.handle = context.call(driver.cuStreamCreate, 0)
         self._by_priority = {"normal": self.handle}
-        # A launch's one argument is put here, and the driver is given a list of its address.
-        block = ctypes.create_string_buffer(ptx.DEVICE.max_argument_bytes)
-        self._addresses = (ctypes.c_void_p * 1)(ctypes.addressof(block))
-        self.block, self.arguments = memoryview(block).cast("B"), ctypes.addressof(self._addresses)
+        # A launch's arguments are put in `block`, and their bytes in `size`. `extra` tells the driver so.
+        block, self.size = ctypes.create_string_buffer(ptx.DEVICE.max_argument_bytes), ctypes.c_size_t()
+        self._extra = (ctypes.c_void_p * 5)(
+            _BUFFER_POINTER, ctypes.addressof(block), _BUFFER_SIZE, ctypes.addressof(self.size), _END
+        )
+        self.block, self.extra = memoryview(block).cast("B"), ctypes.addressof(self._extra)
 
     def mark(self, stream: Any = None) -> Marker:
         """`stream` may be another library's."""

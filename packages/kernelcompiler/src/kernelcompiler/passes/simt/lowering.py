@@ -56,12 +56,10 @@ class Lowered:
 def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Capabilities) -> Lowered:
     """Lower what `passes.prepare` gave. The facts that it relies on become guards of `example`."""
     kernel = _one_item(kernel, example, device)
-    sites, items = ir.sites(kernel), product("extents", len(kernel.extents))
-    # A kernel that manages its own groups tends to give each item more to do.
-    threshold = device.large_launch * capabilities.compute_units // (1 if kernel.group is None else 32)
-    large = device.gpu and at_least(example, items, threshold)
-    read_only = read_only_buffers(kernel, example) if large else frozenset()
-    aligned = aligned_buffers(kernel, example) if large else frozenset()
+    sites, large = ir.sites(kernel), device.large_launch * capabilities.compute_units
+    repays_guards = device.gpu and _has_items(kernel, example, large // _weight(kernel))
+    read_only = read_only_buffers(kernel, example) if repays_guards else frozenset()
+    aligned = aligned_buffers(kernel, example) if repays_guards else frozenset()
     kernel, tiling = _spread(kernel, example, device, large)
     most = _largest_group(kernel, example, tiling, capabilities) if device.gpu else None
     if split := _needs_split(kernel, example, device):
@@ -85,7 +83,17 @@ def _one_item(kernel: ir.Kernel, example: Example, device: Device) -> ir.Kernel:
     return branch_on_checks(lower_integers(kernel, index=True))
 
 
-def _spread(kernel: ir.Kernel, example: Example, device: Device, large: bool) -> tuple[ir.Kernel, Tiling]:
+def _has_items(kernel: ir.Kernel, example: Example, count: int) -> bool:
+    return at_least(example, product("extents", len(kernel.extents)), count)
+
+
+def _weight(kernel: ir.Kernel) -> int:
+    """A guess at how many plain items' time one of this kernel's takes."""
+    loops = any(isinstance(node, ir.Loop | ir.For) for node in ir.walk(kernel.body))
+    return 32 if loops or kernel.group is not None else 1
+
+
+def _spread(kernel: ir.Kernel, example: Example, device: Device, large: int) -> tuple[ir.Kernel, Tiling]:
     """Give the items to threads."""
     if kernel.group is not None:
         return one_item_each(kernel, kernel.padded), Tiling()
@@ -96,7 +104,8 @@ def _spread(kernel: ir.Kernel, example: Example, device: Device, large: bool) ->
     if not at_least(example, AUTOMATIC, 1):
         return one_item_each(kernel, True), Tiling()
     tuner = Tuner(kernel, example, device)
-    tiling, vectors = tuner.several_items_each() if large else (tuner.one_item_each(), {})
+    several = _has_items(kernel, example, large)
+    tiling, vectors = tuner.several_items_each() if several else (tuner.one_item_each(), {})
     return jam(kernel, tiling, vectors) if tiling.axes else one_item_each(kernel, True), tiling
 
 

@@ -10,7 +10,7 @@ AXES = 0b111
 IRREGULAR = 0b1000
 """Neighbouring items may often disagree, as they do on what they load or on a remainder."""
 
-_SMOOTH = frozenset(("add", "sub", "neg", "mul", "min", "max", "cast", "select", *ir.ops.COMPARISONS))
+_SMOOTH = frozenset(("add", "sub", "neg", "mul", "min", "max", "cast", "select"))
 
 
 class _Place(NamedTuple):
@@ -20,6 +20,8 @@ class _Place(NamedTuple):
     """The outermost enclosing node that more work follows, or that items cannot enter together."""
     to_the_end: bool = False
     """Whether the items never meet again."""
+    in_loop: bool = False
+    """There, sooner or later, items would disagree on a comparison, with much work done."""
 
 
 class Sharing:
@@ -77,11 +79,16 @@ class Sharing:
             isinstance(node, ir.Load) and node.buffer.space is ir.Space.PRIVATE
         ):
             return AXES | IRREGULAR
-        smooth = isinstance(node, ir.Op) and (node.op in _SMOOTH or node.type is ir.BOOL)
-        return dependence if smooth or not dependence else dependence | IRREGULAR
+        return dependence if not dependence or self._is_smooth(node) else dependence | IRREGULAR
+
+    def _is_smooth(self, node: ir.Value) -> bool:
+        if not isinstance(node, ir.Op) or (node.op == "mul" and all(map(self.dependence, node.args))):
+            return False
+        return node.type is ir.BOOL or (node.op in _SMOOTH and node.type in (ir.I32, ir.I64))
 
     def _construct(self, node: ir.Node, dependence: int, place: _Place) -> None:
         if isinstance(node, ir.Loop | ir.For):
+            place = place._replace(in_loop=True)
             self._written = self._written or any(map(_writes, ir.walk(node.blocks[0])))
         if place.alone is None and node not in self.serial:
             may_bet = isinstance(node, ir.If) and not self._written
@@ -89,7 +96,7 @@ class Sharing:
                 self.bets.add(node)
                 return
             if dependence & self._tiled:
-                if may_bet and not dependence & IRREGULAR:
+                if may_bet and not dependence & IRREGULAR and not place.in_loop:
                     self.bets.add(node)
                 else:
                     self._add(self.serial, node)

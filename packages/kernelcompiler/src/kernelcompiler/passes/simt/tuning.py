@@ -9,6 +9,7 @@ from kernelinterface import Dim3
 
 from ... import ir
 from ...signature import Example, Source, exact
+from ..division import exact_int
 from .device import Device
 from .facts import EXTENTS, at_least, total
 from .grid import WARP, Tiling
@@ -166,12 +167,19 @@ class Tuner:
             remainders[exact("and", buffer.source.attribute("offset"), length * access.type.size - 1)] = None
             for monomial, factor in access.rest.items():
                 if factor % length:
-                    known = [exact("int", atom.source) for atom in monomial if isinstance(atom, ir.Param)]
+                    known = [source for source in map(_low_bits, monomial) if source is not None]
                     if not known:
                         return False
                     term = functools.reduce(functools.partial(exact, "mul"), known, factor)
                     remainders[exact("and", term, length - 1)] = None
         return not at_least(self.example, total(remainders), 1)
+
+
+def _low_bits(value: ir.Value) -> Source | None:
+    """Where the host finds a number with the same low bits."""
+    if isinstance(value, ir.Op) and value.op == "cast" and value.args[0].type.is_int:
+        return _low_bits(value.args[0])
+    return exact_int(value.source) if isinstance(value, ir.Param) else None
 
 
 def _along(axis: int, count: int) -> Dim3:

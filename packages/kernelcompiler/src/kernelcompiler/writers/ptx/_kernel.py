@@ -1,5 +1,6 @@
 """A lowered kernel as LLVM text."""
 
+import math
 from collections.abc import Sequence
 
 from ... import ir
@@ -9,7 +10,7 @@ from ..llvm import Function, Module, Operand, apply, constant, type_name
 from ..names import entry_point
 from . import _instructions
 from ._machine import TRIPLE
-from ._memory import Memory, block_parameter
+from ._memory import Memory, parameters
 
 DEVICE = simt.Device(
     gpu=True,
@@ -19,6 +20,8 @@ DEVICE = simt.Device(
     flushing_atomics=_instructions.FLUSHING_ATOMICS,
     nodes=frozenset((ir.Count, ir.Ballot, ir.Shuffle, simt.LoadVector)),
 )
+_UNROLLED_NODES = 200
+_FULLY_UNROLLED_NODES = 512
 
 
 def write_llvm(lowered: simt.Lowered) -> str:
@@ -28,11 +31,30 @@ def write_llvm(lowered: simt.Lowered) -> str:
     # The bound keeps each thread's registers so few that a whole group fits.
     threads = ",".join(map(str, kernel.group or (lowered.max_group_size,)))
     bound = f'"nvvm.{"reqntid" if kernel.group else "maxntid"}"="{threads}"'
-    head = f"ptx_kernel void @{entry_point(kernel.name)}({block_parameter(lowered.arguments)})"
+    head = f"ptx_kernel void @{entry_point(kernel.name)}({parameters(lowered)})"
     code = module.function(f"{head} convergent nounwind {bound}")
     _Writer(code, lowered).block(kernel.body)
     code.terminate("ret void")
     return str(module)
+
+
+def _unrolling(loop: ir.For) -> str:
+    """LLVM's own choice is timid, and then forbids ptxas to do more. Unrolled loads can merge, and overlap."""
+    if isinstance(loop, simt.Rolled):
+        return '!"llvm.loop.unroll.disable"'
+    size, (start, stop) = _unrolled_size(loop.blocks[0]), loop.args
+    if isinstance(start, ir.Const) and isinstance(stop, ir.Const):
+        if (stop.value - start.value) * size <= _FULLY_UNROLLED_NODES:
+            return '!"llvm.loop.unroll.full"'
+    count = next((count for count in (8, 4, 2) if count * size <= _UNROLLED_NODES), 1)
+    return f'!"llvm.loop.unroll.count", i32 {count}' if count > 1 else ""
+
+
+def _unrolled_size(body: ir.Block) -> float:
+    """Infinite if it holds a loop or a barrier, which leave little to gain."""
+    nodes = [node for node in ir.walk(body) if not isinstance(node, ir.Read | ir.Assign | simt.Element)]
+    nested = any(isinstance(node, ir.Loop | ir.For | ir.Collective | ir.SubGroupCollective) for node in nodes)
+    return math.inf if nested else len(nodes)
 
 
 class _Writer:
@@ -138,9 +160,9 @@ class _Writer:
         code.store(following, counter)
         again = apply(code, "lt", ir.BOOL, [following, stop])
         tail = ""
-        if isinstance(node, simt.Rolled):
+        if hint := _unrolling(node):
             name = f"!{len(code.module.lines)}"
-            code.module.lines.append(f'{name} = distinct !{{{name}, !{{!"llvm.loop.unroll.disable"}}}}')
+            code.module.lines.append(f"{name} = distinct !{{{name}, !{{{hint}}}}}")
             tail = f", !llvm.loop {name}"
         code.terminate(f"br {again}, label %{body}, label %{after}{tail}")
 

@@ -2,13 +2,13 @@
 
 from ... import ir
 from ...passes import simt
+from ..interface import Field, fields
 from ..llvm import Function, Operand, apply, type_name
 
 _STATIC_LOCAL_BYTES = 48 * 1024
 _POINTERS = {ir.Space.GLOBAL: "ptr addrspace(1)", ir.Space.LOCAL: "ptr addrspace(3)", ir.Space.PRIVATE: "ptr"}
 _GLOBAL = _POINTERS[ir.Space.GLOBAL]
 _INVARIANT = ", !invariant.load !{}"
-_ALIGNED = ", !align !{i64 16}, !noundef !{}"
 
 
 def local_bytes(kernel: ir.Kernel) -> int:
@@ -29,8 +29,18 @@ def _bytes(buffer: ir.Buffer) -> int:
     return max(-(-buffer.length * buffer.element.size // 16), 1) * 16
 
 
-def block_parameter(arguments: simt.Arguments) -> str:
-    return f"{_GLOBAL} %block" if arguments.indirect else f"ptr byval([{arguments.size} x i8]) align 8 %block"
+def parameters(lowered: simt.Lowered) -> str:
+    """One for each field of the block, so that they lie as it does, or else the block's address."""
+    if lowered.arguments.indirect:
+        return f"{_GLOBAL} %block"
+    return ", ".join(f"{_declared(field, lowered)} %at{field.offset}" for field in fields(lowered))
+
+
+def _declared(field: Field, lowered: simt.Lowered) -> str:
+    if not isinstance(field.thing, ir.Buffer):
+        return type_name(field.type)
+    read_only, aligned = field.thing in lowered.read_only, field.thing in lowered.aligned
+    return _GLOBAL + " noalias readonly" * read_only + " align 16" * aligned
 
 
 class Memory:
@@ -40,13 +50,10 @@ class Memory:
         self.code, self.lowered = code, lowered
         arguments = lowered.arguments
         self.params = {
-            param: Operand(param.type, 0, self._field(type_name(param.type), offset, param.type.size))
+            param: Operand(param.type, 0, self._field(type_name(param.type), offset))
             for param, offset in arguments.params.items()
         }
-        self.starts = {
-            buffer: self._field(_GLOBAL, at, 8, _ALIGNED * (buffer in lowered.aligned))
-            for buffer, (_, at) in arguments.buffers.items()
-        }
+        self.starts = {buffer: self._field(_GLOBAL, at) for buffer, (_, at) in arguments.buffers.items()}
         self._declare_local()
         for buffer in ir.buffers(lowered.kernel):
             if buffer.space is ir.Space.PRIVATE:
@@ -54,10 +61,11 @@ class Memory:
                     f"[{max(buffer.length, 1)} x {type_name(buffer.element)}]", 16
                 )
 
-    def _field(self, type: str, offset: int, size: int, facts: str = "") -> str:
-        pointer, tail = (_GLOBAL, _INVARIANT) if self.lowered.arguments.indirect else ("ptr", "")
-        address = self.code.assign(f"getelementptr inbounds i8, {pointer} %block, i64 {offset}")
-        return self.code.assign(f"load {type}, {pointer} {address}, align {size}{tail}{facts}")
+    def _field(self, type: str, offset: int) -> str:
+        if not self.lowered.arguments.indirect:
+            return f"%at{offset}"
+        address = self.code.assign(f"getelementptr i8, {_GLOBAL} %block, i64 {offset}")
+        return self.code.assign(f"load {type}, {_GLOBAL} {address}{_INVARIANT}")
 
     def _declare_local(self) -> None:
         lines, kernel = self.code.module.lines, self.lowered.kernel

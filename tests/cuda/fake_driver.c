@@ -1,0 +1,91 @@
+/* A stand-in for libcuda with two devices. Memory is the host's, work is done at once, and kernels do
+   nothing. It refuses calls that are made in the wrong context, and logs those that order streams. */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OK = 0, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, INVALID_PTX = 218, INVALID_HANDLE = 400 };
+#define ROOM ((size_t)1 << 30)
+#define NEEDS_CONTEXT if (!contexts[depth]) return INVALID_CONTEXT
+#define LOG(...) if (logging) sprintf(calls + strlen(calls), __VA_ARGS__)
+
+typedef struct { intptr_t context; } *Handle;
+static __thread intptr_t contexts[8];
+static __thread int depth;
+size_t used;
+int logging, refuse_code;
+char calls[1 << 16];
+
+static int create(Handle *handle) {
+    NEEDS_CONTEXT;
+    *handle = malloc(sizeof **handle);
+    (*handle)->context = contexts[depth];
+    return OK;
+}
+static int nothing(void) { return OK; }
+static int in_context(void) { NEEDS_CONTEXT; return OK; }
+static int version(int *result) { *result = 13000; return OK; }
+static int count(int *result) { *result = 2; return OK; }
+static int device(int *result, int ordinal) { *result = ordinal; return OK; }
+static int name(char *result) { strcpy(result, "Fake GPU"); return OK; }
+static int total(size_t *result) { *result = ROOM; return OK; }
+static int describe(int error, const char **result) { *result = "it went wrong"; return OK; }
+static int attribute(int *result, int which) {
+    static const int values[128] = {[1] = 1024, 1024, 1024, 64, [16] = 132, [19] = 1, [75] = 9, [89] = 1, [97] = 232448};
+    *result = values[which];
+    return OK;
+}
+static int retain(intptr_t *result, int ordinal) { *result = 100 + ordinal; return OK; }
+static int current(intptr_t *result) { *result = contexts[depth]; return OK; }
+static int set_current(intptr_t context) { contexts[depth] = context; return OK; }
+static int push(intptr_t context) { contexts[++depth] = context; return OK; }
+static int pop(intptr_t *result) { *result = contexts[depth--]; return OK; }
+static int priorities(int *least, int *greatest) { *least = 0, *greatest = -5; return OK; }
+static int allocate(char **result, size_t size) {
+    NEEDS_CONTEXT;
+    if (size > ROOM - used) return OUT_OF_MEMORY;
+    size_t *block = malloc(size + 16);
+    used += *block = size;
+    *result = (char *)block + 16;
+    return OK;
+}
+static int release(char *address) { NEEDS_CONTEXT; used -= *(size_t *)(address - 16); free(address - 16); return OK; }
+static int copy(void *dst, void *src, size_t size) { NEEDS_CONTEXT; memcpy(dst, src, size); return OK; }
+#define SET(bits) static int set##bits(uint##bits##_t *dst, uint##bits##_t value, size_t n) { \
+    NEEDS_CONTEXT; while (n--) *dst++ = value; return OK; }
+SET(8) SET(16) SET(32)
+static int load(Handle *module, char *code, unsigned options, int *names, char **values) {
+    if (!refuse_code) return create(module);
+    strcpy(values[0], "line 1: no such instruction");
+    return INVALID_PTX;
+}
+static int record(Handle event, void *stream) { NEEDS_CONTEXT; event->context = (intptr_t)stream; return OK; }
+static int wait_for(void *stream, Handle event) { LOG("%ld follows %ld;", (long)stream, (long)event->context); return OK; }
+static int launch(Handle function, int gx, int gy, int gz, int bx, int by, int bz, int shared, void *stream) {
+    if (function->context != contexts[depth]) return INVALID_HANDLE;
+    LOG("%ld runs %dx%dx%d of %dx%dx%d with %d;", (long)stream, gx, gy, gz, bx, by, bz, shared);
+    return OK;
+}
+
+static const struct { const char *name; void *function; } entries[] = {
+    {"cuInit", nothing}, {"cuDriverGetVersion", version}, {"cuDeviceGetCount", count}, {"cuDeviceGet", device},
+    {"cuDeviceGetName", name}, {"cuDeviceTotalMem", total}, {"cuGetErrorString", describe},
+    {"cuDeviceGetAttribute", attribute}, {"cuDevicePrimaryCtxRetain", retain}, {"cuCtxGetCurrent", current},
+    {"cuCtxSetCurrent", set_current}, {"cuCtxPushCurrent", push}, {"cuCtxPopCurrent", pop},
+    {"cuCtxSynchronize", in_context}, {"cuCtxGetStreamPriorityRange", priorities}, {"cuStreamCreate", create},
+    {"cuStreamCreateWithPriority", create}, {"cuStreamQuery", in_context}, {"cuStreamWaitEvent", wait_for},
+    {"cuEventCreate", create}, {"cuEventRecord", record}, {"cuEventQuery", in_context},
+    {"cuMemAlloc", allocate}, {"cuMemAllocManaged", allocate}, {"cuMemHostAlloc", allocate},
+    {"cuMemFree", release}, {"cuMemFreeHost", release}, {"cuMemcpyAsync", copy}, {"cuMemsetD8Async", set8},
+    {"cuMemsetD16Async", set16}, {"cuMemsetD32Async", set32}, {"cuModuleLoadDataEx", load},
+    {"cuModuleGetFunction", create}, {"cuModuleUnload", in_context}, {"cuFuncSetAttribute", in_context},
+    {"cuLaunchKernel", launch}, {"cuPointerGetAttribute", nothing},
+};
+
+int cuGetProcAddress_v2(const char *symbol, void **result) {
+    *result = NULL;
+    for (size_t k = 0; k < sizeof entries / sizeof *entries; k++)
+        if (!strcmp(symbol, entries[k].name)) *result = entries[k].function;
+    return OK;
+}

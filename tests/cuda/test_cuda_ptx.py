@@ -1,0 +1,169 @@
+"""With no GPU: the PTX of representative kernels assembles, and holds the instructions that it should."""
+
+import math
+import re
+import shutil
+import subprocess
+import sysconfig
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import kernelabstractions as ka
+import kernelinterface as ki
+from kernelcompiler import CompilingBackend, Target, ir
+from kernelcompiler.passes import simt
+from kernelcompiler.writers import ptx
+
+PTXAS = shutil.which("ptxas", path=f"{sysconfig.get_path('purelib')}/nvidia/cu13/bin") or shutil.which(
+    "ptxas"
+)
+LARGE = 1 << 24
+
+pytestmark = pytest.mark.skipif(PTXAS is None, reason="ptxas is missing: pip install nvidia-cuda-nvcc")
+
+
+@dataclass
+class Text:
+    kernel: ir.Kernel
+    llvm: str
+    architecture: int
+
+    def inspect(self, stage):
+        return ptx.assemble(self.llvm, self.architecture)
+
+
+class Offline(CompilingBackend):
+    """Compiles as the cuda backend does, and has no memory."""
+
+    name = "offline"
+    target = Target(math=ptx.MATH)
+    capabilities = ki.Capabilities(
+        types=ki.ALL_TYPES,
+        atomics=ki.ALL_ATOMICS,
+        sub_group_size=32,
+        ordered_sub_groups=True,
+        max_group_size=1024,
+        max_local_memory=200_000,
+        compute_units=132,
+    )
+    architecture = 90
+    copy = synchronize = None
+
+    def allocate(self, nbytes, memory, access):
+        return object()
+
+    def build(self, kernel, example):
+        lowered = simt.lower(ptx.expand_math(kernel), example, ptx.DEVICE, self.capabilities)
+        return Text(lowered.kernel, ptx.write_llvm(lowered), self.architecture)
+
+
+@pytest.fixture
+def assemble(tmp_path):
+    def assemble(kernel, *args, ndrange=LARGE, workgroupsize=None, architecture=90):
+        """The PTX and its registers. A dtype among the arguments stands for an array of the range's shape."""
+        backend = Offline()
+        backend.architecture = architecture
+
+        def made(x):
+            if isinstance(x, tuple):
+                return tuple(map(made, x))
+            return ki.allocate(backend, ndrange, x) if isinstance(x, type) else x
+
+        text = kernel(backend, workgroupsize).inspect(*made(args), ndrange=ndrange)
+        (tmp_path / "kernel.ptx").write_text(text)
+        command = [PTXAS, "-v", f"-arch=sm_{architecture}", "kernel.ptx"]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        assert "0 bytes spill stores" in result.stderr
+        return text, int(re.search(r"Used (\d+) registers", result.stderr)[1])
+
+    return assemble
+
+
+def triad(out, a, b):
+    I = ka.index()
+    out[I] = a[I] + 3 * b[I]
+
+
+def test_a_plain_kernel_moves_vectors_and_does_not_contract(assemble):
+    text, registers = assemble(ka.kernel(triad), *[np.float32] * 3)
+    assert len(re.findall(r"ld\.global\.nc\.v[24]", text)) == 2 and re.search(r"st\.global\.v[24]", text)
+    assert "mul.rn.f32" in text and "fma" not in text and "f64" not in text and registers <= 32
+
+
+def test_fastmath_contracts(assemble):
+    assert "fma.rn.f32" in assemble(ka.kernel(triad, fastmath=True), *[np.float32] * 3)[0]
+
+
+def test_three_axes_need_no_division(assemble):
+    text, _ = assemble(ka.kernel(triad), *[np.float32] * 3, ndrange=(129, 257, 255))
+    assert "ctaid.z" in text and not re.search(r"\b(div|rem)\.", text)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint64, np.float16, np.complex128])
+def test_other_types(assemble, dtype):
+    assert "st.global" in assemble(ka.kernel(triad), dtype, dtype, dtype, architecture=75)[0]
+
+
+def test_checks_cost_few_registers(assemble):
+    def gather(out, a, where):
+        i = ka.index()
+        out[i] = a[where[where[i]]]
+
+    arrays = np.float32, np.float32, np.int32
+    (text, checked), (_, unchecked) = (
+        assemble(ka.kernel(gather, inbounds=b), *arrays) for b in (False, True)
+    )
+    assert "atom." in text and "trap" not in text and checked <= max(unchecked, 32)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_math_needs_no_library(assemble, dtype):
+    @ka.kernel
+    def mixture(out, a):
+        x = a[ka.index()]
+        out[ka.index()] = math.exp(x) + math.sin(x) / math.sqrt(x) + math.erf(x) ** x + x % 3
+
+    text, _ = assemble(mixture, dtype, dtype, ndrange=100)
+    assert ".extern" not in text and "div.rn" in text and "sqrt.rn" in text and ".ftz" not in text
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint64, np.float32, np.float64])
+def test_atomics(assemble, dtype):
+    @ka.kernel
+    def fold(out, a):
+        local, x = ka.localmem(4, a.dtype, fill=0), a[ka.index()]
+        for array in ka.unroll((local, out)):
+            ka.atomic_add(array, 0, x)
+            ka.atomic_max(array, 1, ka.atomic_swap(array, 2, x))
+            ka.fence()
+            ka.atomic_store(array, 3, ka.atomic_cas(array, 2, x, ka.atomic_load(array, 0)))
+
+    text, _ = assemble(fold, dtype, dtype, workgroupsize=64)
+    assert ".global.add" in text and ".shared.add" in text
+
+
+def test_groups_warps_and_much_local_memory(assemble):
+    @ka.kernel(padding="skip")
+    def cooperate(out, a):
+        at, tile = ka.index(ka.Local, ka.Linear), ka.localmem(20_000, np.float64)
+        tile[at] = ki.shfl_down(a[ka.index()], 1) + ki.sub_group_any(at > 3) + ki.get_sub_group_id()
+        while tile[0] > 1:
+            ka.barrier()
+            print("at", at)
+        out[ka.index()] = ka.group_reduce(max, tile[at])
+
+    text, _ = assemble(cooperate, np.float64, np.float64, ndrange=(100, 100), workgroupsize=(8, 12))
+    for expected in (".extern .shared", "shfl.sync", "vote.sync", "bar.red", ".reqntid 12, 8, 1"):
+        assert expected in text
+
+
+def test_arguments_past_the_limit(assemble):
+    @ka.kernel(inbounds=True)
+    def clear(arrays):
+        for array in ka.unroll(arrays):
+            array[0] = 0
+
+    assert assemble(clear, (np.int8,) * 520, ndrange=1)[0].count("st.global") == 520
