@@ -191,6 +191,23 @@ def test_a_tree_sum_has_no_checks():
     assert (out.tolist(), run.checks) == ([28, 92, 70], 0)
 
 
+def test_sums_of_bytes_are_narrow_while_they_must_fit():
+    def window(out, image, radius):
+        i, total, bright = ka.index(), 0, 0
+        for y in range(-radius, radius + 1):
+            for x in range(i - radius, i + radius + 1):
+                total += image[y % len(image), x % image.shape[1]]
+                if image[0, x % image.shape[1]] > 100:
+                    bright += 1
+        out[i] = total // 9 + bright
+
+    run, out, image = Compiled(window, narrow), np.zeros(2, np.int32), np.full((3, 3), 255, np.uint8)
+    assert run(out, image, 1, ndrange=2).checks == 0
+    assert out.tolist() == [264, 264]
+    assert {node.type for node in run.nodes(ir.Read)} == {ir.I32}
+    assert ir.I64 in {node.type for node in run.compile(out, image, 1500, ndrange=2).nodes(ir.Read)}
+
+
 def test_a_byte_indexes_256_bins_unchecked():
     def histogram(bins, data):
         ka.atomic_add(bins, data[ka.index()], 1)

@@ -101,7 +101,8 @@ class Program:
 
     def assign(self, depth):
         b, var = self.b, self.random.choice(self.variables)
-        step = self.random.choice([("add", 1), ("add", -1), ("mul", 2), ("floordiv", 2), None, None])
+        steps = [("add", 1), ("add", -1), ("mul", 2), ("floordiv", 2), ("add", b.op("and", self.value(0), 3))]
+        step = self.random.choice([*steps, ("add", self.random.choice(self.params)), None, None])
         b.assign(var, b.op(step[0], b.read(var), step[1]) if step else self.value())
         if self.random.random() < 0.3:
             b.assign(self.flag, self.random.choice([ir.TRUE, ir.FALSE, self.condition()]))
@@ -156,7 +157,11 @@ class Program:
         self.body(ir.Scope([]), depth)
 
     def counted(self, depth):
-        burn, node = self.fuel(), ir.For(self.value(0), self.value(1), [])
+        if self.random.random() < 0.5:
+            burn, node = self.fuel(), ir.For(self.value(0), self.value(1), [])
+        else:
+            start = self.random.choice([self.item, self.extent, ir.const(ir.I64, 0)])
+            burn, node = lambda: None, ir.For(start, self.b.op("add", start, self.random.randint(-1, 3)), [])
         self.values += [node] * 2
         self.body(node, depth, burn)
         del self.values[-2:]

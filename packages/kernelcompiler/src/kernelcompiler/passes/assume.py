@@ -57,13 +57,17 @@ class _Findings(Analysis):
         if isinstance(node, ir.Check):
             self.checks[node] = self.decide(node.args[0], True)
         elif isinstance(node, ir.Op) and node.args[0].type.is_int:
-            if node.op in ir.ops.COMPARISONS:
-                self.equals[node] = [(truth, self.decide(node, truth.value)) for truth in (ir.TRUE, ir.FALSE)]
-            elif node.op in ("min", "max"):
-                a, b = node.args if node.op == "min" else node.args[::-1]
-                self.equals[node] = [(node.args[0], self._ordered(a, b)), (node.args[1], self._ordered(b, a))]
-            elif node.op in ("floordiv", "mod"):
+            if node.op in ("floordiv", "mod"):
                 self.divisions[node] = self._division(*node.args)
+            elif node.op in ir.ops.COMPARISONS or node.op in ("min", "max"):
+                with self.briefly():
+                    self.equals[node] = self._outcomes(node)
+
+    def _outcomes(self, node: ir.Op) -> list[tuple[ir.Value, Proof]]:
+        if node.op in ir.ops.COMPARISONS:
+            return [(truth, self.decide(node, truth.value)) for truth in (ir.TRUE, ir.FALSE)]
+        a, b = node.args if node.op == "min" else node.args[::-1]
+        return [(node.args[0], self._ordered(a, b)), (node.args[1], self._ordered(b, a))]
 
     def _ordered(self, small: ir.Value, large: ir.Value, gap: int = 0) -> Proof:
         a, b = self.exact(small), self.exact(large)

@@ -11,11 +11,8 @@ from .. import ir
 from ..ir import I32, I64
 from ..signature import Example, Source, exact
 from .division import at_least, exact_int, least
-from .ranges import NOTHING, Analysis, Assumptions, Polynomial, Proof, both
+from .ranges import LIMIT, NOTHING, Analysis, Assumptions, Polynomial, Proof, both
 from .simplify import remove_dead_code
-
-LIMIT = 2**31 - 2**20
-"""What counts as fitting. The margin is for padding items and idle lanes, which run a little further."""
 
 _MODULAR = frozenset(("add", "sub", "mul", "neg", "and", "or", "xor", "not", "select"))
 _WHOLE = frozenset(("floordiv", "mod", "min", "max", "abs", *ir.ops.COMPARISONS))
@@ -38,6 +35,11 @@ def narrow(kernel: ir.Kernel, example: Example, may_assume: bool = True) -> ir.K
 
 def _is_shift(node: ir.Op, op: str) -> bool:
     return node.op == op and isinstance(node.args[1], ir.Const) and 0 <= node.args[1].value < I32.bits
+
+
+def _negates(node: ir.Node) -> bool:
+    """Whether the least I32 can give a result that is no I32."""
+    return isinstance(node, ir.Op) and node.op in ("floordiv", "abs")
 
 
 def _whole_operands(node: ir.Node) -> tuple[ir.Value, ...]:
@@ -64,10 +66,20 @@ class _Widths(Analysis):
 
     def visit(self, node: ir.Node) -> None:
         if operands := _whole_operands(node):
-            self._fitting[node] = [(operand, self.fits(operand, -LIMIT, LIMIT)) for operand in operands]
+            self._fitting[node] = [(operand, self._fits(node, operand)) for operand in operands]
             self._uniform[node] = isinstance(node, ir.Op) and all(
                 self.form(operand).polynomial.is_uniform for operand in operands
             )
+
+    def _fits(self, node: ir.Node, operand: ir.Value) -> Proof:
+        # What was widened from 32 bits needs no margin.
+        polynomial, needs, _ = self.form(operand)
+        low, high = polynomial.interval()
+        return (
+            needs
+            if I32.min + _negates(node) <= low and high <= I32.max
+            else self.fits(operand, -LIMIT, LIMIT)
+        )
 
     def settle(self) -> None:
         assumptions = self.assumptions
@@ -89,7 +101,7 @@ class _Widths(Analysis):
     def _all_fit(self, node: ir.Node) -> Proof:
         total: Proof = NOTHING
         for operand, proof in self._fitting[node]:
-            if not (isinstance(operand, ir.Read) and operand.var in self.narrowed):
+            if _negates(node) or not (isinstance(operand, ir.Read) and operand.var in self.narrowed):
                 total = both(total, proof)
         return total
 

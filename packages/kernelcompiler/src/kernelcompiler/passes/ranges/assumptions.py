@@ -90,6 +90,9 @@ class Assumptions:
             self._atoms[source] = Atom(low, high, source)
         return self._atoms[source]
 
+    def is_param(self, atom: Atom) -> bool:
+        return atom.source is not None and self._atoms.get(atom.source) is atom
+
     def derived(self, low: int, high: int, source: Source) -> Atom:
         """An atom that the host computes. Its interval need only be right where the kernel does too."""
         atom = Atom(low, high, source)

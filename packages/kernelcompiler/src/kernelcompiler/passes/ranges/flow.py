@@ -1,32 +1,23 @@
 """Walking a kernel in order, with the facts that hold for a live item at each point."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 import kernelinterface as ki
 
 from ... import ir
-from .assumptions import NOTHING, Assumptions, Need, Proof, both, holds
+from .assumptions import NOTHING, Assumptions, Proof, both, holds
+from .induction import ZERO, Induction, Invariant
 from .polynomials import Atom, Polynomial
 from .prover import MAX_CASE_FACTS, Case, Fact
 from .values import Flag, Form, Merged, Values, one_of, unknown
 
 _MAX_EXTENT = 1 << 62
-_MAX_ROUNDS = 4
+_MAX_ROUNDS = 5
 _MAX_CASES = 8
 
 State: TypeAlias = dict[ir.Var, Form | Flag]
-Guess: TypeAlias = Callable[[Polynomial, Polynomial, Polynomial], Polynomial]
-
-# Candidate invariants: what is not negative, from a variable's value, its value on entry, and the trip count.
-_GUESSES: dict[str, Guess] = {
-    "not below -1": lambda now, entry, trips: now + 1,
-    "not negative": lambda now, entry, trips: now,
-    "rises": lambda now, entry, trips: now - entry,
-    "falls": lambda now, entry, trips: entry - now,
-    "counts": lambda now, entry, trips: entry + trips - now,
-}
 
 
 class Path(NamedTuple):
@@ -35,13 +26,6 @@ class Path(NamedTuple):
     state: State
     facts: list[Fact]
     """Those learned since the construct began."""
-
-
-class Invariant(NamedTuple):
-    var: ir.Var
-    guess: str
-    entry: Polynomial
-    need: Need
 
 
 class IndexProofs(NamedTuple):
@@ -69,7 +53,7 @@ class Analysis(Values):
         self._assigned: dict[ir.Node, dict[ir.Var, list[ir.Value]]] = {}
         self._starts: dict[ir.Node, int] = {}
         self._exits: dict[ir.Node, dict[ir.Node, Path]] = {}
-        self._refuted: set[tuple[ir.Node, ir.Var, str]] = set()
+        self._induction = Induction(self)
 
     def visit(self, node: ir.Node) -> None:
         pass
@@ -143,15 +127,12 @@ class Analysis(Values):
     def _statement(self, node: ir.Node) -> None:
         if isinstance(node, ir.Assign) and not node.var.type.is_float:
             value = node.args[0]
-            known = self.exact(value) if value.type.is_int else self._flag(value)
+            known: Form | Flag | None = self.exact(value) if value.type.is_int else self._flag(value)
             self._state[node.var] = value if known is None else known
         elif isinstance(node, ir.Read) and not node.type.is_float:
-            known = self._state.get(node.var)
-            if isinstance(known, Form):
-                self.forms[node] = known
-            elif node.type.is_int:
-                self.forms[node] = unknown(node.type)
-            else:
+            if node.type.is_int:
+                self.forms[node] = self._held(node.var)
+            elif not isinstance(known := self._state.get(node.var), Form):
                 self.flags[node] = known
         elif isinstance(node, ir.Check):
             self.learn(self.consequences(node.args[0], True))
@@ -243,86 +224,52 @@ class Analysis(Values):
     def _loop(self, node: ir.Node) -> list[Path]:
         """Guess invariants, walk the body, and drop those that it does not keep, until all stand."""
         before, limits = self._state, [self.exact(arg) for arg in node.args]
+        if isinstance(node, ir.For):
+            self._define_counter(node, *limits)  # First, so that proofs eliminate the variables before it.
         for attempt in range(_MAX_ROUNDS + 1):
             self.forget(self._starts[node])
-            self._state = {var: known for var, known in before.items() if var not in self._assigned[node]}
-            self._state |= {var: unknown(var.type) for var in self._assigned[node] if var.type.is_int}
-            invariants = list(self._guess(node, before)) if attempt < _MAX_ROUNDS else []
-            self._suppose([each for each in invariants if each.guess != "counts"], Polynomial.of(0))
-            finished = [self._path(node)] if isinstance(node, ir.For) else []
-            trips = self._enter(node, *limits) if isinstance(node, ir.For) else Polynomial.of(0)
-            self._suppose([each for each in invariants if each.guess == "counts"], trips)
+            invariants = self._start_iteration(node, before, guess=attempt < _MAX_ROUNDS)
+            trips, finished = Form(ZERO), []
+            self.learn(each.fact(trips) for each in invariants if not each.guess.rate.terms)
+            if isinstance(node, ir.For):
+                finished = [self._path(node)]
+                finished[0].facts.extend(self._induction.at_end(invariants, *limits))
+                trips = self._enter(node, *limits)
+                self.learn(each.fact(trips) for each in invariants if each.guess.rate.terms)
             repeats = self._block(node.blocks[0])
-            broken = [each for each in invariants if repeats and not self._is_kept(each, trips)]
-            if not broken:
+            kept = [
+                self._induction.is_kept(node, each, self._held(each.var), trips)
+                for each in invariants
+                if repeats
+            ]
+            if all(kept):
                 break
-            self._refuted.update((node, each.var, each.guess) for each in broken)
         return finished
 
-    def _enter(self, node: ir.For, start: Form, stop: Form) -> Polynomial:
-        """Defines the loop's value, and gives the number of iterations before this one."""
+    def _start_iteration(self, node: ir.Node, before: State, guess: bool) -> list[Invariant]:
+        self._state, invariants = before.copy(), list[Invariant]()
+        for var, assigned in self._assigned[node].items():
+            entry = self._state.pop(var, None)
+            if isinstance(entry, Form):
+                head = Atom(var.type.min, var.type.max)
+                self._state[var] = Form(Polynomial.of(head))
+                invariants += self._induction.guess(node, var, assigned, entry, head) if guess else ()
+        return invariants
+
+    def _held(self, var: ir.Var) -> Form:
+        known = self._state.get(var)
+        return known if isinstance(known, Form) else unknown(var.type)
+
+    def _define_counter(self, node: ir.For, start: Form, stop: Form) -> None:
         low = node.type.min if start.needs else max(node.type.min, start.polynomial.interval()[0])
         high = node.type.max if stop.needs else min(node.type.max, stop.polynomial.interval()[1])
-        value = Polynomial.of(Atom(low, max(low, high - 1)))
-        self.forms[node] = Form(value)
+        self.forms[node] = Form(Polynomial.of(Atom(low, max(low, high - 1))))
+
+    def _enter(self, node: ir.For, start: Form, stop: Form) -> Form:
+        """Learns the bounds of the loop's value, and gives the number of iterations before this one."""
+        value = self.forms[node].polynomial
         if start.needs or not start.polynomial.is_constant:
             self.learn([Fact(value - start.polynomial, start.needs)])
         if stop.needs or not stop.polynomial.is_constant:
             self.learn([Fact(stop.polynomial - 1 - value, stop.needs)])
-        return value - start.polynomial
-
-    def _guess(self, node: ir.Node, before: State) -> Iterator[Invariant]:
-        for var, values in self._assigned[node].items():
-            if not isinstance(entry := before.get(var), Form):
-                continue
-            for guess in _likely(var, values, isinstance(node, ir.For)):
-                if (node, var, guess) in self._refuted:
-                    continue
-                claim = _GUESSES[guess](entry.polynomial, entry.polynomial, Polynomial.of(0))
-                proof = both(self.prove(claim), entry.needs)
-                if guess == "counts":
-                    proof = both(proof, self.exact(node.args[0]).needs)
-                if proof is not None and holds(proof):
-                    need = Need()
-                    need.rests_on = proof
-                    yield Invariant(var, guess, entry.polynomial, need)
-
-    def _claim(self, invariant: Invariant, trips: Polynomial) -> Form:
-        now = self._state.get(invariant.var)
-        now = now if isinstance(now, Form) else unknown(invariant.var.type)
-        return Form(_GUESSES[invariant.guess](now.polynomial, invariant.entry, trips), now.needs)
-
-    def _suppose(self, invariants: list[Invariant], trips: Polynomial) -> None:
-        for invariant in invariants:
-            now = self._state[invariant.var]
-            assert isinstance(now, Form)
-            claim = self._claim(invariant, trips).polynomial
-            self.learn([Fact(claim, frozenset((invariant.need,)), now.polynomial.atoms[0])])
-
-    def _is_kept(self, invariant: Invariant, trips: Polynomial) -> bool:
-        claim = self._claim(invariant, trips + 1)
-        proof = both(self.prove(claim.polynomial), claim.needs)
-        if proof is not None and holds(proof):
-            invariant.need.rests_on |= proof
-            return True
-        return False
-
-
-def _likely(var: ir.Var, values: list[ir.Value], counted: bool) -> tuple[str, ...]:
-    """The guesses worth a walk of the loop's body."""
-    steps = {_step(var, value) for value in values}
-    if steps == {1} and counted:
-        return ("rises", "counts")
-    if all(step is not None and step > 0 for step in steps):
-        return ("rises",)
-    if all(step is not None and step < 0 for step in steps):
-        return ("not below -1", "not negative", "falls")
-    selects = counted and any(isinstance(value, ir.Op) and value.op == "select" for value in values)
-    return ("not negative", "rises", "falls", *(("counts",) if selects else ()))
-
-
-def _step(var: ir.Var, value: ir.Value) -> int | None:
-    match value:
-        case ir.Op(op="add", args=(ir.Read(var=read), ir.Const(value=step))) if read is var:
-            return var.type.signed.wrap(step)
-    return None
+        return Form(value - start.polynomial, start.needs)

@@ -1,5 +1,6 @@
 """Proving that a polynomial is not negative, by replacing one atom after another by its bounds."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ ONE = Polynomial.of(1)
 
 # These keep each proof's time constant. Running out only ever loses a proof.
 _MAX_STEPS = 120
+_FEW_STEPS = 10
 _MAX_DEPTH = 14
 _MAX_BOUNDS = 6
 MAX_CASE_FACTS = 24
@@ -63,7 +65,7 @@ class Prover:
         self.assumptions = assumptions
         self.facts: list[Fact] = []
         """What holds at the current point, oldest first."""
-        self._steps = 0
+        self._effort, self._steps = _MAX_STEPS, 0
 
     def learn(self, facts: Iterable[Fact]) -> None:
         for fact in facts:
@@ -79,8 +81,15 @@ class Prover:
 
     def prove(self, claim: Polynomial) -> Proof:
         """The cheapest proof found that `claim` is not negative."""
-        self._steps = _MAX_STEPS
+        self._steps = self._effort
         return self._prove(claim, (), 0)
+
+    @contextlib.contextmanager
+    def briefly(self) -> Iterator[None]:
+        """For claims that are mostly false, and matter little."""
+        self._effort = _FEW_STEPS
+        yield
+        self._effort = _MAX_STEPS
 
     def between(self, value: Polynomial, low: int, high: int) -> Proof:
         least, most = value.interval()

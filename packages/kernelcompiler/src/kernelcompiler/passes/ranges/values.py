@@ -279,9 +279,14 @@ def _and(values: Values, node: ir.Op) -> Form | None:
 def _or(values: Values, node: ir.Op) -> Form | None:
     if not (a := values.at_least(node.args[0], 0)) or not (b := values.at_least(node.args[1], 0)):
         return None
-    ones = (1 << max(a.polynomial.interval()[1], b.polynomial.interval()[1]).bit_length()) - 1
-    limits = (Polynomial.of(ones), a.polynomial + b.polynomial)
-    return values.up_to([Form(limit, a.needs | b.needs) for limit in limits], node.type)
+    # Neither sets a bit above the operands' highest, and the operand with the lower ceiling may cover both.
+    small, large = sorted((a.polynomial, b.polynomial), key=lambda operand: operand.interval()[1])
+    low_ones, ones = (Polynomial.of((1 << max(x.interval()[1], 0).bit_length()) - 1) for x in (small, large))
+    needs = a.needs | b.needs
+    limits = [Form(ones, needs), Form(small + large, needs)]
+    if low_ones != ones and (proof := values.prove(low_ones - large)) is not None and holds(proof):
+        limits.append(Form(low_ones, needs | proof))
+    return values.up_to(limits, node.type)
 
 
 def _extreme(values: Values, node: ir.Op) -> Form | None:
