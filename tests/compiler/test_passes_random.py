@@ -97,7 +97,9 @@ class Program:
 
     def assign(self, depth):
         rank = self.rank()
-        self.b.assign(self.random.choice(self.pools[rank]), self.value(rank))
+        is_copy = self.random.random() < 0.3
+        value = self.b.read(self.random.choice(self.pools[rank])) if is_copy else self.value(rank)
+        self.b.assign(self.random.choice(self.pools[rank]), value)
 
     def keep(self, depth):
         self.b.emit(ir.Store(self.own, self.own_offset(), self.value(self.rank())))

@@ -209,6 +209,14 @@ def others_continue(out, x):
         out[k] += 1
 
 
+def others_break_first(out, x):
+    for k in range(2):
+        if k == 1:
+            out[0] += 1
+        if ka.index() > 0:
+            break
+
+
 def each_adds(out, x):
     out[ka.index()] += out[ka.index()] * 0 + (ka.index() == 0)
 
@@ -225,7 +233,9 @@ def test_all_items_updating_one_element_is_refused(function, options):
 
 
 @both_ways
-@pytest.mark.parametrize("function", [first_adds, others_return, others_continue, each_adds])
+@pytest.mark.parametrize(
+    "function", [first_adds, others_return, others_continue, others_break_first, each_adds]
+)
 def test_one_item_updating_an_element_is_not(function, options):
     out = np.zeros(4, np.int64)
     ka.kernel(function)(with_passes(**options))(out, np.ones(4, np.int64), ndrange=4)

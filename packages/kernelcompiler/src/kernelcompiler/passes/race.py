@@ -60,7 +60,7 @@ class _Finder:
                 self._construct(node, is_for_all)
 
     def _construct(self, node: ir.Node, is_for_all: bool) -> None:
-        liveness = self.uniformity.liveness
+        liveness, earlier = self.uniformity.liveness, len(self.updates)
         is_for_all &= isinstance(node, ir.Scope) or not self.uniformity.diverges(node, Level.LAUNCH)
         for block, assigned in zip(node.blocks, liveness.assigned[node]):
             changed = list(liveness.variables(assigned))
@@ -69,6 +69,8 @@ class _Finder:
             self._block(block, is_for_all)
             for var in changed:
                 self.numbers.pop(var, None)
+        if self.thinned and isinstance(node, ir.Loop | ir.For):
+            del self.updates[earlier:]  # Later trips may have a single item.
         self.thinned.discard(node)
 
     def _access(self, node: ir.Load | ir.Store, is_for_all: bool) -> None:

@@ -7,6 +7,7 @@ from ..collectives import drop_redundant_barriers
 from ..simplify import remove_dead_code
 from ..uniformity import Level
 from .arrange import Arranger
+from .coalesce import coalesce
 from .emit import Emitter
 from .plan import Plan
 
@@ -33,8 +34,9 @@ def lockstep(kernel: ir.Kernel, *, sub_groups: bool = True) -> ir.Kernel:
     levels: dict[type, Level] = dict.fromkeys((ir.Barrier, ir.Count, ir.Fill), Level.GROUP)
     if sub_groups:
         levels |= dict.fromkeys((ir.SubGroupBarrier, ir.Ballot, ir.Shuffle), Level.SUB_GROUP)
-    kernel = drop_redundant_barriers(kernel)
     arranger = Arranger(levels)
+    if any(map(arranger.waits, kernel.body)):
+        kernel = drop_redundant_barriers(coalesce(kernel))
     end = max((k + 1 for k, node in enumerate(kernel.body) if arranger.waits(node)), default=0)
     if not end:
         return kernel

@@ -24,6 +24,8 @@ class Emitter(Regions):
         self.source = source
         self.targets: dict[ir.Node, ir.Scope | ir.Loop | ir.For] = {}
         self.may_have_missed = False
+        self.missable_levels = sorted({plan.collectives[node] for node in plan.missable})
+        self.positions = {number: node.position for node, number in plan.missable.items()}
 
     def body(self, head: ir.Block, tail: ir.Block) -> ir.Block:
         self._start()
@@ -241,8 +243,8 @@ class Emitter(Regions):
         self.may_have_missed = True
 
     def _verdict(self, node: ir.Node, reached: Level) -> None:
-        builder, plan = self.builder, self.plan
-        for level in sorted({plan.collectives[missable] for missable in plan.missable}):
+        builder = self.builder
+        for level in self.missable_levels:
             if level >= reached:
                 missed = builder.read(self.missed[level])
                 with builder.when(builder.op("and", self.is_active(), builder.op("ne", missed, 0))):
@@ -251,7 +253,7 @@ class Emitter(Regions):
                     self.die()
 
     def _describer(self, level: Level) -> Callable[[Sequence[ir.Number]], str]:
-        positions = {number: node.position for node, number in self.plan.missable.items()}
+        positions = self.positions
 
         def describe(numbers: Sequence[ir.Number]) -> str:
             position = positions[int(numbers[0])]
