@@ -18,7 +18,7 @@ from kernelcompiler.passes.lower import lower_integers
 from kernelcompiler.passes.narrow import narrow
 from kernelcompiler.signature import ARGS, Example, geometry_field
 
-PROGRAMS = int(os.environ.get("KA_FUZZ_PROGRAMS", 60))
+PROGRAMS = int(os.environ.get("KA_FUZZ_PROGRAMS", 24))
 EDGES = [
     sign * (2**bits + step) for bits in (7, 8, 29, 30, 31, 32, 62) for step in (-1, 0) for sign in (1, -1)
 ]

@@ -11,7 +11,7 @@ from .prover import Fact
 from .values import Form, Values
 
 LIMIT = 2**31 - 2**20
-"""What counts as fitting 32 bits. The margin is for padding items and idle lanes, which run a little further."""
+"""What counts as fitting 32 bits. Padding items and idle lanes go a little further, hence the margin."""
 
 ZERO = Polynomial.of(0)
 
@@ -75,7 +75,7 @@ class Induction:
                 yield invariant
 
     def is_kept(self, loop: ir.Node, invariant: Invariant, value: Form, trips: Form) -> bool:
-        """Whether it holds again after an iteration, which leaves `value`. If not, it is not guessed again."""
+        """Whether it holds again after an iteration, which leaves `value`. If not, it is dropped."""
         var, guess = invariant.var, invariant.guess
         proof = both(self.values.prove(invariant.claim(value.polynomial, trips.polynomial + 1)), value.needs)
         if proof is not None and holds(proof):
