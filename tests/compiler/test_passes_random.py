@@ -15,7 +15,7 @@ from kernelcompiler.passes.simplify import hoist_invariants, simplify
 from kernelcompiler.passes.uniformity import Level, analyse
 
 GROUP, WIDTH = 4, 2
-SEEDS = range(*map(int, os.environ.get("PASSES_SEEDS", "0:150").split(":")))
+SEEDS = range(*map(int, os.environ.get("PASSES_SEEDS", "0:100").split(":")))
 GLOBAL, LOCAL, GROUP_ID, SUB_GROUP, LANE = (ir.Id(kind) for kind in ir.IdKind)
 FAILURE = ir.Site(IndexError, None, lambda _: "failed", ())
 

@@ -42,7 +42,7 @@ def test_small_array_temporaries_cost_nothing():
 
     kernel = prepared(force, np.zeros((4, 3)), np.arange(12.0).reshape(4, 3))
     assert not private(kernel)
-    assert len(nodes(kernel, ir.Load)) == 6
+    assert (len(nodes(kernel, ir.Load)), loads_in_loop(kernel)) == (6, 3)
 
 
 def test_loops_over_private_arrays_are_unrolled_and_short_ones_are_selected_from():
@@ -130,6 +130,40 @@ def test_invariants_leave_their_loops():
 
     [loop] = nodes(prepared(scaled, np.zeros(4), np.arange(4.0), 0.5), ir.For)
     assert "exp" not in [node.op for node in ir.walk(loop.blocks[0]) if isinstance(node, ir.Op)]
+
+
+def loads_in_loop(kernel):
+    return sum(isinstance(node, ir.Load) for node in ir.walk(nodes(kernel, ir.For)[0].blocks[0]))
+
+
+@pytest.mark.parametrize("x", [np.arange(4), np.arange(2)[::-1], np.arange(0)], ids=["all", "some", "none"])
+def test_an_invariant_load_leaves_its_loop_and_stays_in_bounds(x):
+    def guarded(out, x, y):
+        i, total = ka.index(), 0
+        for k in range(len(y)):
+            if y[k] > 0 and i < len(x):
+                total += x[i] * k
+        out[i] = total
+
+    def plain(out, x, y):
+        i, total = ka.index(), 0
+        for k in range(len(x) - i):
+            total += x[i] * k
+        out[i] = total
+
+    assert loads_in_loop(prepared(guarded, np.zeros(4, np.int64), x, np.arange(3), inbounds=True)) == 1
+    assert loads_in_loop(prepared(plain, np.zeros(4, np.int64), x, None, inbounds=True)) == 0
+
+
+def test_a_load_stays_in_a_loop_that_may_store_to_its_element():
+    @ka.kernel
+    def doubling(a, b, n):
+        for _ in range(n):
+            b[ka.index()] = 2 * a[ka.index()]
+
+    x = np.ones(4, np.int64)
+    doubling(with_passes())(x, x, 3, ndrange=4)
+    assert x.tolist() == [8] * 4
 
 
 # Uniformity

@@ -1,4 +1,4 @@
-"""Merging variables that are copies of each other. Beside a barrier, each copy costs a pass over the group."""
+"""Merging variables that copy each other. Beside a barrier, each copy costs a pass over the group."""
 
 from collections import Counter, defaultdict
 

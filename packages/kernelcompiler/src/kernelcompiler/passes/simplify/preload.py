@@ -1,0 +1,111 @@
+"""Loading before a loop what each trip would load again, as `pos[i]` in `pos[i] - pos[j]`.
+
+Only loads that differ between items are worth it. On a CPU they are gathers, which LLVM leaves in place.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+from ... import ir
+from ..uniformity import analyse
+from .effects import Effects
+
+_MAX_LOADS, _MAX_TERMS = 16, 64
+
+
+def preload(kernel: ir.Kernel) -> ir.Kernel:
+    """Run it once the offsets stand outside their loops."""
+    effects = Effects()
+    written = effects.of_nodes(kernel.body).written
+    found: dict[ir.Node, dict[ir.Load, bool]] = {}
+    for node in ir.walk(kernel.body):
+        if isinstance(node, ir.Loop | ir.For):
+            summary = effects.of(node)
+            if not summary.synchronises and all(b.space is not ir.Space.GLOBAL for b in summary.written):
+                found[node] = dict(_invariant_loads(node, written))
+    if not any(found.values()):
+        return kernel
+    uniformity = analyse(kernel)
+    for loop, loads in found.items():
+        found[loop] = {load: is_sure for load, is_sure in loads.items() if not uniformity.is_uniform(load)}
+    return _Preloader(found).kernel(kernel) if any(found.values()) else kernel
+
+
+def _invariant_loads(loop: ir.Node, written: set[ir.Buffer]) -> Iterator[tuple[ir.Load, bool]]:
+    """Each with whether the first trip is sure to get to it."""
+    nodes = list(ir.walk(loop.blocks[0]))
+    inside, top, is_sure = {loop, *nodes}, set(loop.blocks[0]), True
+    for node in nodes:
+        is_sure &= not isinstance(node, ir.Check | ir.Index | ir.Leave | ir.Return)
+        if (
+            not isinstance(node, ir.Load)
+            or node.buffer.space is not ir.Space.GLOBAL
+            or node.args[0] in inside
+        ):
+            continue
+        if is_sure and node in top:
+            yield node, True
+        elif node.buffer not in written and _can_be_tested(node):
+            yield node, False
+
+
+def _can_be_tested(load: ir.Load) -> bool:
+    """Whether comparing the offset with the buffer's span makes the load safe anywhere."""
+    is_simple = len(list(itertools.islice(_terms(load.args[0]), _MAX_TERMS + 1))) <= _MAX_TERMS
+    return is_simple and bool(load.buffer.geometry) and load.type.size == load.buffer.element.size
+
+
+def _terms(value: ir.Value) -> Iterator[ir.Value]:
+    yield value
+    for arg in value.args if isinstance(value, ir.Op) else ():
+        yield from _terms(arg)
+
+
+class _Preloader(ir.Rewriter):
+    def __init__(self, found: dict[ir.Node, dict[ir.Load, bool]]) -> None:
+        super().__init__()
+        self.found = found
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if isinstance(node, ir.Load) and node in self.mapped:
+            return None
+        loads = [load for load in self.found.get(node, ()) if load not in self.mapped]
+        for load in loads[:_MAX_LOADS]:
+            self.builder.position = load.position
+            if self.found[node][load]:
+                self.mapped[load] = self._load_if(self._runs(node), load, self.value(load.args[0]))
+            else:
+                offset = self._without_promises(load.args[0])
+                self.mapped[load] = self._load_if(self._is_in_span(load.buffer, offset), load, offset)
+            self.builder.position = node.position
+        return self.copy(node)
+
+    def _runs(self, loop: ir.Node) -> ir.Value:
+        return self.builder.op("lt", *self.values(loop.args)) if loop.args else ir.TRUE
+
+    def _without_promises(self, value: ir.Value) -> ir.Value:
+        """A promise may hold only where the load stood, and would let the comparison be folded away."""
+        if not isinstance(value, ir.Op):
+            return self.value(value)
+        args = [self._without_promises(arg) for arg in value.args]
+        return args[0] if value.op == "within" else self.builder.op(value.op, *args, type=value.type)
+
+    def _is_in_span(self, buffer: ir.Buffer, offset: ir.Value) -> ir.Value:
+        op, offset = self.builder.op, self.builder.cast(offset, ir.I64)
+        low: ir.Value = ir.const(ir.I64, 0)
+        high: ir.Value = low
+        has_elements: ir.Value = ir.TRUE
+        for extent, stride in buffer.geometry:
+            reach = op("mul", op("sub", extent, 1), stride)
+            low, high = op("add", low, op("min", reach, 0)), op("add", high, op("max", reach, 0))
+            has_elements = op("and", has_elements, op("lt", 0, extent))
+        return op("and", has_elements, op("and", op("le", low, offset), op("le", offset, high)))
+
+    def _load_if(self, condition: ir.Value, load: ir.Load, offset: ir.Value) -> ir.Value:
+        builder, copy = self.builder, ir.clone(load, (offset,))
+        if condition is ir.TRUE:
+            return builder.emit(copy)
+        builder.assign(var := ir.Var(load.type), 0)
+        with builder.when(condition):
+            builder.assign(var, builder.emit(copy))
+        return builder.read(var)
