@@ -4,8 +4,10 @@ It may also have CHANGES, the arguments that differ in a second launch of the sa
 """
 
 import ast
+import dataclasses
 import functools
 import math
+import operator
 import random
 from typing import NamedTuple
 
@@ -59,6 +61,16 @@ class Same(NamedTuple):
     """An argument that is the same array as an earlier one."""
 
     name: str
+
+
+@dataclasses.dataclass
+class Box:
+    a: object
+    b: object
+
+
+NAMES = {"Box": Box, "operator": operator}
+"""What a kernel can use, beside `ka`, `ki`, `np` and `math`."""
 
 
 @functools.cache

@@ -1,15 +1,13 @@
 """Runs a case on backends and in CPython, and says where they disagree."""
 
 import functools
-import math
-import operator
 import re
 import traceback
 import warnings
 from typing import NamedTuple
 
 import numpy as np
-from fuzz_case import Case, materialise
+from fuzz_case import NAMES, Case, materialise
 from fuzz_python import Array, Python, Undecided
 
 import kernelabstractions as ka
@@ -33,7 +31,16 @@ class Finding(NamedTuple):
 
 @functools.cache
 def open_backend(name):
-    """A backend's name, with options as in `opencl:program=c`; or `passes`, the shared passes interpreted."""
+    """A backend, with options as in `opencl:program=c`.
+
+    `cpu@avx2` is the cpu backend's code for another processor, and `passes` the shared passes interpreted.
+    """
+    if name.startswith("cpu@"):
+        from kernelcompiler.writers import simd
+
+        backend = type(ka.backend("cpu"))()
+        backend._use(simd.Machine.with_features([name.removeprefix("cpu@")]))
+        return backend
     if name == "passes":
         from kernelabstractions_debug import with_passes
         from kernelcompiler.passes import lockstep, lower, narrow
@@ -78,11 +85,12 @@ def compare(text, backends):
     options = dict(case.options)
     if any(outcome is None or outcome.failures for outcome in expected):
         options.pop("inbounds", None)
-    namespace = {"ka": ka, "np": np, "math": math, "operator": operator}
-    kernel = ka.kernel_from_source(case.source, "kernel", namespace, **options)
+    kernel = ka.kernel_from_source(case.source, "kernel", NAMES, **options)
     for arguments, reference in zip(case.launches, expected):
         decided = reference is not None
         for name in backends:
+            if "ki." in text and not open_backend(name).capabilities.sub_group_size:
+                continue
             try:
                 outcome = on_backend(open_backend(name), kernel, case, arguments)
             except Exception as error:

@@ -88,6 +88,8 @@ class Scope:
     """The least and greatest value of some of those."""
     vectors: dict
     """The type and length of each array that only this item uses."""
+    boxes: list
+    """The names of dataclasses of one type. Their fields count as names."""
     returns: str | None = None
     """A helper's result type."""
     can_return: bool = True
@@ -194,6 +196,16 @@ class Expressions:
             return f"{self.pick(('min', 'max'))}({first}, {second})"
         if self.chance(0.3):
             return f"({first} {self.pick(('and', 'or'))} {second})"
+        if self.chance(0.3):
+            return self.pick(
+                (
+                    f"(lambda z: z if z > {second} else {self.literal(type)})({first})",
+                    f"max(z for z in ({first}, {second}))",
+                    f"int(any(z > {second} for z in ({first}, 2)))"
+                    if type == "int"
+                    else f"Box({first}, {second}).b",
+                )
+            )
         return f"({first}, {second}, {self.literal(type)})[{self.index('3', 3, scope)}]"
 
     def operation(self, template, *types, scope, depth):

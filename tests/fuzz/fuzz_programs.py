@@ -38,6 +38,8 @@ class _Program(Expressions):
         super().__init__(random)
         self.budget = self.pick((2, 3, 4, 5, 6, 8))
         self.helpers, self.prologue, self.count = [], [], 0
+        self.rebinds = self.chance(0.5)
+        """Whether arrays and dataclasses change names. Fields are then fixed, and rows stay out of it."""
         self.grouped = self.chance(0.35)
         self.options = {"padding": self.pick(("skip", "skip", "run"))} if self.grouped else {}
         self.options |= {"inbounds": True} if self.inbounds else {}
@@ -80,10 +82,11 @@ class _Program(Expressions):
         if self.grouped:
             spans = {"g": (0, self.groups - 1), **spans, "lid": (0, self.items - 1)}
             body += ["g = ka.index(ka.Group, ka.Linear)", "lid = ka.index(ka.Local, ka.Linear)"]
-        scope = Scope({}, dict.fromkeys(spans, "int"), spans, {}, together=self.grouped)
+        scope = Scope({}, dict.fromkeys(spans, "int"), spans, {}, [], together=self.grouped)
         lines = [line for _ in range(self.pick((1, 2, 2))) for line in self.declare(scope, depth=0)]
         lines += self.declare_vector(scope) if self.chance(0.25) else []
-        results = list(scope.variables.items())
+        lines += self.declare_boxes(scope) if self.chance(0.08) else []
+        results = [entry for entry in (scope.variables | scope.fixed).items() if entry[0] not in spans]
         while self.budget > 0:
             lines += self.statement(scope)
         results += [
@@ -130,10 +133,13 @@ class _Program(Expressions):
             [self.assign] * 4 + [self.update] * 3 + [self.store] * 2 + [self.declare, self.swap, self.atomic]
         )
         kinds += [self.write_vector] * 5 * bool(scope.vectors) + [self.exit] * (1 + 5 * scope.can_break)
+        if self.rebinds:
+            kinds += [self.rebind_vector] * 8 * bool(scope.vectors) + [self.rebind_box] * 4 * len(scope.boxes)
         if self.budget > 0 and scope.depth < 4:
             kinds += [self.branch] * 5 + [self.for_loop] * 4 + [self.while_loop] * 2 + [self.call] * 2
             kinds += [self.group_branch, self.group_loop, self.group_loop] * 3 * scope.together
         kinds += [self.exchange, self.combine, self.local_atomic, self.barrier] * 4 * scope.together
+        kinds += [self.sub_group] * 2 * scope.together
         return self.pick(kinds)(scope)
 
     def variable(self, scope):
@@ -167,9 +173,8 @@ class _Program(Expressions):
                 f"{self.output(type, f'rows_{type}', 3)}[{self.me}, {self.index('3', 3, scope)}] = {value}"
             ]
         name = self.output(type, f"own_{type}")
-        lines = [
-            f"{name}[{self.me}] {self.pick(('=', '+=')) if type != 'bool_' and self.hazard != 'store' else '='} {value}"
-        ]
+        adds = type != "bool_" and self.hazard != "store" and self.chance(0.5)
+        lines = [f"{name}[{self.me}] {'+=' if adds else '='} {value}"]
         if self.chance(0.4):
             self.arguments[f"alias_{type}"] = Same(name)
             lines += self.receive(scope, f"alias_{type}[{self.me}]", type)
@@ -184,13 +189,16 @@ class _Program(Expressions):
 
     def declare_vector(self, scope):
         type, name, length = self.pick(self.palette), self.fresh("s"), self.pick((3, 2, 4))
-        if self.chance(0.4):
+        if self.chance(0.3) and not self.rebinds:
+            length = 3
+            lines = [f"{name} = {self.output(type, f'rows_{type}', 3)}[{self.me}]"]
+        elif self.chance(0.4):
             length = self.pick((length, 9, 70))
             lines = [f"{name} = ka.private({length}, np.{type}, fill={self.literal(type)})"]
         else:
             lines = [f"{name} = np.array([{', '.join(self.leaf(type, scope) for _ in range(length))}])"]
         scope.vectors[name] = type, length
-        if self.chance(0.5):
+        if self.chance(0.7):
             other, how = self.fresh("s"), self.pick(("", "[::-1]", "[1:]", *[".copy()"] * (length <= 64)))
             scope.vectors[other] = type, length - (how == "[1:]")
             lines.append(f"{other} = {name}{how}")
@@ -206,6 +214,39 @@ class _Program(Expressions):
             return self.receive(scope, f"{name}.sum()", "int64")
         return [
             self.pick((f"{name} += {other}", f"{name}[:] = {other}[::-1]", f"{name}[:] = {other} * {name}"))
+        ]
+
+    def rebind_vector(self, scope):
+        name = self.pick(list(scope.vectors))
+        type, length = scope.vectors[name]
+        other = self.pick([other for other, own in scope.vectors.items() if own == (type, length)])
+        values = [other, f"{other}[::-1]", f"{name} if {self.condition(scope, 0)} else {other}"]
+        values += [f"{name} + {other}", f"{other}.copy()", f"{other} * {self.leaf(type, scope)}"] * (
+            length <= 4
+        )
+        return [f"{name}, {other} = {other}, {name}" if self.chance(0.2) else f"{name} = {self.pick(values)}"]
+
+    def declare_boxes(self, scope):
+        self.fields, names = (
+            (self.pick(self.palette), self.pick(self.palette)),
+            [self.fresh("box"), self.fresh("box")],
+        )
+        lines = [f"{name} = {self.box(scope)}" for name in names]
+        scope.boxes += names
+        (scope.fixed if self.rebinds else scope.variables).update(
+            {f"{name}.{field}": type for name in names for field, type in zip("ab", self.fields)}
+        )
+        return lines
+
+    def box(self, scope):
+        return f"Box({', '.join(self.leaf(type, scope) for type in self.fields)})"
+
+    def rebind_box(self, scope):
+        name, other = self.pick((scope.boxes, scope.boxes[::-1]))
+        return [
+            self.pick(
+                (f"{name} = {self.box(scope)}", f"{name}, {other} = {other}, {name}", f"{name} = {other}")
+            )
         ]
 
     def atomic(self, scope):
@@ -284,7 +325,12 @@ class _Program(Expressions):
         inner.fixed[name] = type
         inner.spans |= {name: span} if span else {}
         body = self.block(inner, together=False, can_break=True)
-        return [f"for {name} in {text}:", *body, *self.loop_else(scope)]
+        heads = [f"{name} in {text}"] * 6 + [
+            f"_, {name} in enumerate({text})",
+            f"{name}, _ in zip({text}, range(2))",
+        ]
+        heads += [f"{name} in ka.unroll({text})"] * 3 * bool(re.fullmatch(r"range\([0-3]\)", text))
+        return [f"for {self.pick(heads)}:", *body, *self.loop_else(scope)]
 
     def while_loop(self, scope):
         name, inner = self.fresh("k"), scope.nested(depth=scope.depth)
@@ -297,12 +343,12 @@ class _Program(Expressions):
         return ["else:", *self.block(scope, together=False)] if self.chance(0.25) else []
 
     def call(self, scope):
-        """A helper gets whatever it uses under the caller's names, and has its own copies of the variables."""
+        """A helper's parameters are the caller's names that it uses."""
         type, name = self.variable(scope)[1], self.fresh("helper")
         together = scope.together and self.chance(0.6)
         inner = scope.nested(returns=type, can_return=not together, can_break=False, together=together)
         body = [*self.block(inner), f"    return {self.expression(type, inner, 1)}"]
-        outer = [*scope.variables, *scope.fixed, *scope.vectors, *self.arguments]
+        outer = [*scope.variables, *scope.fixed, *scope.vectors, *scope.boxes, *self.arguments]
         outer += [line.split()[0] for line in self.prologue if "localmem" in line]
         used = set(re.findall(r"\w+", "\n".join(body)))
         signature = f"{name}({', '.join(known for known in outer if known in used)})"
@@ -382,6 +428,21 @@ class _Program(Expressions):
             f"ka.atomic_{op}({name}, {index}, {self.typed(type, scope)})",
             *self.read_tile(name, type, scope),
         ]
+
+    def sub_group(self, scope):
+        type = self.pick(self.types)
+        value = self.expression(type, scope, 1)
+        if self.chance(0.4):
+            mask = self.pick("123")
+            return self.receive(scope, f"ki.shfl_xor(ki.shfl_xor({value}, {mask}), {mask})", type)
+        if is_integer(type):
+            return self.receive(
+                scope,
+                f"ka.group_reduce(max, ki.sub_group_{self.pick(('reduce', 'scan'))}(max, {value}))",
+                type,
+            )
+        op, vote = self.pick((("or_", "any"), ("and_", "all")))
+        return self.receive(scope, f"ka.group_reduce(operator.{op}, ki.sub_group_{vote}({value}))", "bool")
 
     def combine(self, scope):
         type = self.pick(self.types)

@@ -11,6 +11,7 @@ import operator
 import types
 
 import numpy as np
+from fuzz_case import NAMES
 
 _COLLECTIVES = ("barrier", "group_reduce", "group_scan", "localmem")
 _OPERATORS = {
@@ -24,7 +25,7 @@ _FAILURES = ArithmeticError, IndexError, ValueError, AssertionError, UnboundLoca
 
 
 class Undecided(Exception):
-    """A Python int left 64 bits. A kernel wraps it, unless it is a constant."""
+    """A Python int left 64 bits, or 53 in a `/`. A kernel treats it as an int64, unless it is a constant."""
 
 
 def _is_integer(value):
@@ -38,6 +39,8 @@ def _operate(name, *operands):
         raise ZeroDivisionError
     if plain and name in ("truediv", "floordiv", "mod") and operands[1] == 0:
         return float(getattr(operator, name)(np.float64(operands[0]), operands[1]))
+    if name == "truediv" and all(type(x) is int for x in operands) and max(map(abs, operands)) > 2**53:
+        raise Undecided
     if plain and name == "lshift" and operands[1] > 64:
         raise Undecided
     return _fitting(getattr(operator, name)(*operands))
@@ -149,13 +152,13 @@ class Python:
     """Stands in for the module `ka`. A group operation gives a function of all the items' requests."""
 
     Global, Group, Local, Linear = "Global", "Group", "Local", "Linear"
-    private = staticmethod(_filled)
+    private, unroll = staticmethod(_filled), staticmethod(iter)
 
     def __init__(self, case):
         tree = _Generators({function.name for function in case.functions}).visit(ast.parse(case.source))
         atomics = {f"atomic_{name}": _atomic(combine) for name, combine in _ATOMICS.items()}
         vars(self).update(atomics)
-        names = {"ka": self, "np": _NumPy(), "operate": _operate, "operator": operator, "math": _MATH}
+        names = {"ka": self, "np": _NumPy(), "operate": _operate, "ki": _ONE_LANE, **NAMES, "math": _MATH}
         names |= {"int": lambda x: _fitting(int(x)), "abs": lambda x: _fitting(abs(x))}
         names |= {"round": lambda x: _fitting(round(x)), "fuel": iter(range(_MAX_TURNS))}
         exec(compile(ast.fix_missing_locations(tree), "<case>", "exec"), names)
@@ -217,6 +220,14 @@ class Python:
             items, replies = waiting, requests and requests[0][1]([value for value, _ in requests])
 
 
+# Cases use sub-groups only in ways whose result is the same for every width.
+_ONE_LANE = types.SimpleNamespace(
+    shfl_xor=lambda value, mask: value,
+    sub_group_reduce=lambda op, value: value,
+    sub_group_scan=lambda op, value: value,
+    sub_group_any=bool,
+    sub_group_all=bool,
+)
 _MATH = types.SimpleNamespace(
     **{name: getattr(math, name) for name in ("isnan", "isinf", "isfinite")},
     sqrt=lambda x: np.sqrt(x) if type(x) is np.float32 else float(np.sqrt(np.float64(x))),
