@@ -145,10 +145,12 @@ def test_the_source_of_a_package_is_part_of_the_key(folder, package):
     assert fetch(["k"], b"second", packages=["plugin"]) == b"second"
 
 
-def test_nothing_is_stored_by_code_that_was_edited_after_its_import(folder, package, monkeypatch):
+def test_code_that_was_edited_after_its_import_neither_reads_nor_stores(folder, package, monkeypatch):
+    fetch(["k"], b"by the new code", packages=["plugin"])
     monkeypatch.setattr(cache, "_IMPORTED", time.time() - 60)
-    assert fetch(["k"], b"first", packages=["plugin"]) == b"first"
-    assert not entries(folder)
+    cache._source_digest.cache_clear()
+    assert fetch(["k"], b"by the old code", packages=["plugin"]) == b"by the old code"
+    assert len(entries(folder)) == 1
 
 
 def test_the_default_folder_is_the_users_own(monkeypatch):

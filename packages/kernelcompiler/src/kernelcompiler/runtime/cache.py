@@ -18,7 +18,7 @@ _SHARDS = 16
 _BLOCK = 4096
 _OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")
 # The compiler's modules were read a moment before this one.
-_IMPORTED = time.time() - 1
+_IMPORTED = time.time() - 0.25
 
 
 def fetch(parts: Iterable[object], build: Callable[[], bytes], *, packages: Iterable[str] = ()) -> bytes:
@@ -72,13 +72,20 @@ def _source_digest(package: str) -> bytes:
     for path in _sources(package):
         with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
             contents.append(file.read())
-    # Source that cannot be seen, as in a zip file, must never match another process's.
-    return _digest(contents) if contents else os.urandom(32)
+    # If these are not the sources that are running, or a zip file hides them, nothing may match.
+    return _digest(contents) if contents and not _edited_since_import(package) else os.urandom(32)
 
 
 def _edited_since_import(package: str) -> bool:
-    """Whether the code that is running may differ from the source that was hashed."""
-    return any(_IMPORTED < os.stat(path).st_mtime <= time.time() for path in _sources(package))
+    """Whether the code that is running may differ from the source on the disk."""
+    try:
+        statuses = list(map(os.stat, _sources(package)))
+    except OSError:
+        return True
+    now = time.time()
+    return any(
+        _IMPORTED < status.st_mtime <= now or _IMPORTED < status.st_ctime <= now for status in statuses
+    )
 
 
 def _read(path: str, key: bytes) -> bytes | None:
