@@ -100,6 +100,14 @@ with contextlib.redirect_stdout(io.StringIO()):
 print(total)
 """
 
+_WHOLE_EXAMPLE = """
+import contextlib, io, runpy, sys, time, numpy
+start, sys.argv = time.perf_counter(), [{path!r}]
+with contextlib.redirect_stdout(io.StringIO()):
+    runpy.run_path({path!r}, run_name="__main__")
+print(time.perf_counter() - start)
+"""
+
 
 def _long_kernel(count: int) -> str:
     lines = (f"    {_STATEMENTS[k % len(_STATEMENTS)].format(k=k)}" for k in range(count))
@@ -128,7 +136,9 @@ def study(peers: list[str]) -> str:
         "a kernel of 1,000 statements": _long_kernel(1000),
     }
     if examples := sorted(harness.ROOT.glob("examples/*.py"), key=lambda path: path.stat().st_size):
-        scripts[f"the kernels of `{examples[-1].name}`"] = _EXAMPLE.format(path=str(examples[-1]))
+        name, path = examples[-1].name, str(examples[-1])
+        scripts[f"getting the kernels of `{name}` ready"] = _EXAMPLE.format(path=path)
+        scripts[f"all of `{name}`, with imports and its run"] = _WHOLE_EXAMPLE.format(path=path)
     with tempfile.TemporaryDirectory() as temporary:
         bytecode = os.environ.get("PYTHONPYCACHEPREFIX", temporary)
         times = {
