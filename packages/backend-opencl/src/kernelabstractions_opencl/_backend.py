@@ -10,9 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 import kernelinterface as ki
-from kernelcompiler.passes import simt
 from kernelcompiler.runtime import khronos
-from kernelcompiler.runtime.backend import QueuedBackend
 from kernelcompiler.runtime.memory import Borrowed, Memory
 
 from . import _devices, _interop
@@ -33,7 +31,7 @@ class _Shared(Borrowed):
     __slots__ = ()
 
 
-class OpenCLBackend(QueuedBackend[OpenCLQueue]):
+class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
     """`platform` and `device` are positions or parts of names. `queue` is a pyopencl queue to work on."""
 
     def __init__(
@@ -48,20 +46,14 @@ class OpenCLBackend(QueuedBackend[OpenCLQueue]):
         self.cl_device = _devices.choose(platform, device) if queue is None else queue.device
         self.spirv = _choose_program(self.cl_device, program)
         """The version of SPIR-V that programs are written in. None: OpenCL C."""
-        hardware = _devices.describe(self.cl_device, self.spirv)
-        self.capabilities, self.traits, self.target = (
-            hardware.capabilities(),
-            hardware.traits(),
-            hardware.target(),
-        )
-        if _devices.is_pocl(self.cl_device):  # Its tgamma loses the sign of a result that underflows.
-            self.target = dataclasses.replace(self.target, math=self.target.math - {"tgamma"})
         self.context = _context_of(self.cl_device) if queue is None else queue.context
         self._given_queue = queue
         self._options = _devices.identify(self.cl_device) if queue is None else {"queue": queue}
         self._options["program"] = "spirv" if self.spirv else "c"
         self.device = self._options.get("device", 0)
-        super().__init__(self.cl_device.global_mem_size)
+        super().__init__(_devices.describe(self.cl_device, self.spirv), self.cl_device.global_mem_size)
+        if _devices.is_pocl(self.cl_device):  # Its tgamma loses the sign of a result that underflows.
+            self.target = dataclasses.replace(self.target, math=self.target.math - {"tgamma"})
 
     @property
     def options(self) -> Mapping[str, Any]:
@@ -100,10 +92,8 @@ class OpenCLBackend(QueuedBackend[OpenCLQueue]):
             super().wait_event(event)
 
     @driver_call
-    def load(self, lowered: simt.Lowered) -> OpenCLProgram:
-        program = OpenCLProgram(self, lowered)
-        program.load()
-        return program
+    def load(self, code: khronos.Code) -> OpenCLProgram:  # type: ignore[override]
+        return OpenCLProgram(self, code)
 
     # Memory
 
@@ -118,7 +108,7 @@ class OpenCLBackend(QueuedBackend[OpenCLQueue]):
     def allocate(
         self, nbytes: int, memory: ki.MemoryKind = "device", access: ki.Access = "readwrite"
     ) -> Memory:
-        self.threads.queue  # noqa: B018  (It refuses a forked process.)
+        self.require_own_process()
         if nbytes > self.cl_device.global_mem_size:
             raise MemoryError(f"{self!r} has {self.cl_device.global_mem_size} bytes, so no room for {nbytes}")
         if memory != "device":

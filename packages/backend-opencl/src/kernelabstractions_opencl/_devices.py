@@ -27,7 +27,6 @@ _SUB_GROUP_EXTENSIONS = {
     "cl_khr_subgroup_shuffle",
 }
 _ATOMIC_EXTENSIONS = {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
-_NEWEST_SPIRV = (1, 4)
 
 
 @functools.cache
@@ -107,7 +106,7 @@ def spirv_version(device: cl.Device) -> tuple[int, int] | None:
     if _version(device) < (2, 1) or device.address_bits != 64:
         return None
     offered = [(int(a), int(b)) for a, b in re.findall(r"SPIR-V_(\d+)\.(\d+)", device.il_version)]
-    return max((version for version in offered if version <= _NEWEST_SPIRV), default=None)
+    return max((version for version in offered if version <= khronos.NEWEST_SPIRV), default=None)
 
 
 def is_pocl(device: cl.Device) -> bool:

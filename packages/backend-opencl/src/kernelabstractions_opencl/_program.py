@@ -10,12 +10,9 @@ import pyopencl as cl
 from pyopencl._cl import _create_program_with_il, _Program, enqueue_nd_range_kernel
 
 import kernelinterface as ki
-from kernelcompiler.passes import simt
 from kernelcompiler.runtime import cache
-from kernelcompiler.runtime.khronos import KhronosProgram
+from kernelcompiler.runtime.khronos import Code, KhronosProgram
 from kernelcompiler.runtime.memory import Memory
-from kernelcompiler.writers import opencl_c, spirv
-from kernelcompiler.writers.names import entry_point
 
 from ._devices import is_pocl
 from ._queue import OpenCLQueue, translate
@@ -25,37 +22,23 @@ if TYPE_CHECKING:
 
 
 class OpenCLProgram(KhronosProgram):
-    backend: "OpenCLBackend"
-
-    def __init__(self, backend: "OpenCLBackend", lowered: simt.Lowered) -> None:
-        super().__init__(backend, lowered)
-        self._handle: Any = None
+    def __init__(self, backend: "OpenCLBackend", code: Code) -> None:
+        super().__init__(backend, code, backend.spirv)
+        given = code.spirv(backend.spirv).binary() if backend.spirv else code.opencl_c()
+        program = build(backend.context, backend.cl_device, given, self._options())
+        self._handle: Any = cl.Kernel(program, code.entry_point)
         # A kernel object keeps its arguments, so only those that change are set.
         self._lock = threading.Lock()
         self._memories: list[ref[Memory]] = []
         self._block: object = None
 
-    def text(self) -> str:
-        if self.backend.spirv:
-            return self._module(self.backend.spirv).text()
-        return opencl_c.write(self.written, sub_group_size=self.sub_group_size)
-
-    def _module(self, version: tuple[int, int]) -> spirv.Module:
-        return spirv.write(self.written, version=version, sub_group_size=self.sub_group_size)
-
-    def code(self) -> str | bytes:
-        return self._module(self.backend.spirv).binary() if self.backend.spirv else self.text()
-
-    def load(self) -> None:
-        backend, options = self.backend, []
-        if not backend.spirv:
-            options.append("-cl-std=CL2.0" if self.sub_group_size else "-cl-std=CL1.2")
+    def _options(self) -> str:
+        options = [] if self.spirv else ["-cl-std=CL2.0" if self.code.sub_group_size else "-cl-std=CL1.2"]
         if self.kernel.fastmath:  # The stronger options give up NaN and inf.
             options.append("-cl-mad-enable")
-        elif backend.capabilities.exact_float32:
+        elif self.backend.capabilities.exact_float32:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        program = build(backend.context, backend.cl_device, self.code(), " ".join(options))
-        self._handle = cl.Kernel(program, entry_point(self.kernel.name))
+        return " ".join(options)
 
     def enqueue(self, queue: OpenCLQueue, launch: Any, memories: list[Memory], block: Any) -> None:
         handle = self._handle

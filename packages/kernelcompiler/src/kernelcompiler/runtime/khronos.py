@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import os
 import sys
+from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,9 +15,18 @@ import kernelinterface as ki
 from .. import ir
 from ..passes import simt
 from ..passes.flatten import flatten_groups, uses_sub_groups
+from ..passes.narrow import exact_ops
+from ..signature import Example
 from ..target import Target
+from ..writers import opencl_c, spirv
+from ..writers.names import entry_point
+from .backend import QueuedBackend
 from .program import QueuedProgram
+from .queue import Queue
 
+_Q = TypeVar("_Q", bound=Queue)
+
+NEWEST_SPIRV = (1, 4)
 # CPU drivers take larger groups, but gain nothing from them, and keep their items' variables on the stack.
 _MAX_GROUP_SIZE = 1024
 _LOADER_SETTINGS = ("OCL_ICD_FILENAMES", "OCL_ICD_VENDORS")
@@ -55,6 +65,7 @@ class Hardware(NamedTuple):
             max_group_shape=(x, y, z),
             max_local_memory=self.max_local_memory,
             compute_units=self.compute_units,
+            compiled=True,
             serial_groups=self.cpu,
         )
 
@@ -73,30 +84,72 @@ class Hardware(NamedTuple):
         return Target(math=frozenset(ir.ops.MATH))
 
 
-class KhronosProgram(QueuedProgram):
-    """Writers take `written` and `sub_group_size`. A launch is a global and a local size, x first."""
+class Code:
+    """A kernel that is ready for either writer. The facts that it relies on become guards of `example`."""
 
-    def __init__(self, backend: Any, lowered: simt.Lowered) -> None:
-        super().__init__(backend, lowered)
-        self.written, self.sub_group_size = lowered, None
-        if uses_sub_groups(lowered.kernel):
-            self.sub_group_size = width = backend.capabilities.sub_group_size
-            self.written = dataclasses.replace(lowered, kernel=flatten_groups(lowered.kernel, width))
+    def __init__(self, kernel: ir.Kernel, example: Example, hardware: Hardware) -> None:
+        self.lowered = lowered = simt.lower(kernel, example, hardware.traits(), hardware.capabilities())
+        self._exact: set[Any] = set()
+        if not lowered.split:  # The extents then bound the hardware's ids.
+            self._exact = exact_ops(dataclasses.replace(lowered.kernel, extents=kernel.extents), example)
+        self.sub_group_size = hardware.sub_group_size if uses_sub_groups(lowered.kernel) else None
+        self._written = lowered
+        if self.sub_group_size:
+            flat, became = flatten_groups(lowered.kernel, self.sub_group_size)
+            self._written = dataclasses.replace(lowered, kernel=flat)
+            self._exact = {became.get(node) for node in self._exact}
+        self.entry_point = entry_point(kernel.name)
 
-    def prepare(self, launch: simt.Launch) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        group = tuple(self.written.kernel.group or launch.group)[: len(self.kernel.extents)]
+    def opencl_c(self) -> str:
+        return opencl_c.write(self._written, sub_group_size=self.sub_group_size, exact=self._exact)
+
+    def spirv(self, version: tuple[int, int] = NEWEST_SPIRV) -> spirv.Module:
+        return spirv.write(self._written, version, sub_group_size=self.sub_group_size, exact=self._exact)
+
+    def sizes(self, launch: simt.Launch) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The global and the local size, x first."""
+        kernel = self._written.kernel
+        group = tuple(kernel.group or launch.group)[: len(kernel.extents)]
         return tuple(count * size for count, size in zip(launch.groups, group)), group
+
+
+class KhronosProgram(QueuedProgram):
+    """Its launches are `Code.sizes`. `spirv` is the version that the driver gets, or None for OpenCL C."""
+
+    def __init__(self, backend: QueuedBackend[Any], code: Code, spirv: tuple[int, int] | None) -> None:
+        super().__init__(backend, code.lowered)
+        self.code, self.spirv = code, spirv
+
+    def prepare(self, launch: simt.Launch) -> Any:
+        return self.code.sizes(launch)
 
     def inspect(self, stage: ki.Stage) -> str:
         if stage != "native":
             raise ValueError(
                 f'the {self.backend.name} backend has the stages "ir" and "native", not {stage!r}'
             )
-        return self.text()
+        return self.code.spirv(self.spirv).text() if self.spirv else self.code.opencl_c()
 
-    def text(self) -> str:
-        """The code that the driver is given."""
-        raise NotImplementedError
+
+class KhronosBackend(QueuedBackend[_Q]):
+    """Its `load` is given a `Code`."""
+
+    def __init__(self, hardware: Hardware, total_memory: int) -> None:
+        self.hardware = hardware
+        self.capabilities, self.traits, self.target = (
+            hardware.capabilities(),
+            hardware.traits(),
+            hardware.target(),
+        )
+        super().__init__(total_memory)
+
+    @abstractmethod
+    def load(self, code: Code) -> KhronosProgram:  # type: ignore[override]
+        """Hand the code to the driver."""
+
+    def build(self, kernel: ir.Kernel, example: Example) -> KhronosProgram:
+        self.require_own_process()
+        return self.load(Code(kernel, example, self.hardware))
 
 
 def host_view(array: ki.DeviceArray, memory: Any) -> np.ndarray:

@@ -81,8 +81,15 @@ class _Writer:
         if isinstance(value, ir.Const):
             return constant(value.type, value.value)
         if isinstance(value, ir.Id):
-            return cast(Expression(_IDS[value.kind].format(value.axis)), value.type)
+            return Expression(self._id(value))
         return self.spelled.get(value) or Expression(self.names[value])
+
+    def _id(self, id: ir.Id) -> str:
+        name = f"{id.kind.value}_{'xyz'[id.axis]}{'' if id.type is ir.I32 else f'_{id.type}'}"
+        if name not in self.names:
+            self.names[name] = name
+            self.declarations.append(f"const {TYPES[id.type]} {name} = {_IDS[id.kind].format(id.axis)};")
+        return name
 
     def _variable(self, var: ir.Var) -> str:
         if var not in self.names:  # Reading one with no value would be undefined, not just arbitrary.

@@ -25,8 +25,8 @@ _WIDEST_SCALAR = 8
 
 def write(
     lowered: simt.Lowered,
+    version: tuple[int, int],
     *,
-    version: tuple[int, int] = (1, 4),
     sub_group_size: int | None = None,
     exact: Container[ir.Node] = (),
 ) -> Module:

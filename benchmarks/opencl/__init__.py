@@ -1,0 +1,1 @@
+"""The opencl backend against OpenCL C and raw pyopencl calls on the same driver."""
