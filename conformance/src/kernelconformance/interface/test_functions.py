@@ -120,9 +120,35 @@ def library_functions(a, b):
     )
 
 
+def plus_one(function):
+    @functools.wraps(function)
+    def wrapper(*args):
+        return function(*args) + 1
+
+    return wrapper
+
+
+decorated = plus_one(affine)
+up, down = (lambda x: x + 1), (lambda x: x - 1)
+
+
+def late_binding(a, b):
+    getters = [lambda: k for k in range(3)]  # noqa: B023
+    x, total = a, a
+
+    def current():
+        return x
+
+    pending = (x + k for k in range(3))
+    for _ in range(b):
+        x += 1
+        total += current()
+    return (getters[0](), total, sum(pending), decorated(a), up(a), down(a))
+
+
 @pytest.mark.quick
 def test_calls(device):
-    check(device, Table(calls, *OPERANDS), Table(closures, *OPERANDS))
+    check(device, *(Table(function, *OPERANDS) for function in (calls, closures, late_binding)))
 
 
 def test_builtins_and_operator(device):

@@ -55,6 +55,13 @@ def test_each_items_lines_are_whole_and_in_order(device, capsys):
     assert not capsys.readouterr().out
 
 
+def test_no_line_is_lost_from_a_long_output(device, capsys):
+    device.run(count_aloud, device.put([10] * 500), items=500)
+    assert sorted(capsys.readouterr().out.splitlines()) == sorted(
+        f"{i} {k}" for i in range(500) for k in range(10)
+    )
+
+
 def test_what_was_printed_before_an_error_appears(device, capsys):
     with device.raises(AssertionError):
         device.run(count_aloud, device.put([9]))

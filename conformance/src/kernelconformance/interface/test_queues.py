@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -81,6 +82,18 @@ def test_a_temporary_stays_alive_while_work_uses_it(device, chain):
         gc.collect(0)
         ki.ones(device.backend, N, np.uint32)
     assert_same(device.get(tuple(outs)), [chain.after(1)] * 4)
+
+
+def test_finished_launches_hold_on_to_no_array(device, chain):
+    def launch_and_drop():
+        array = ki.zeros(device.backend, N, np.uint32)
+        chain.launch(array, array)
+        return weakref.ref(array)
+
+    references = [launch_and_drop() for _ in range(3)]
+    ki.synchronize(device.backend)
+    gc.collect()
+    assert [reference() is None for reference in references] == [True] * 3
 
 
 @pytest.mark.needs("host_arrays")

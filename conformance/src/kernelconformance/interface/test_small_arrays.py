@@ -115,7 +115,9 @@ def aliasing(x, y, z):
     shifted = np.array([x, y, z])
     shifted[1:] = shifted[:-1]
     shifted += shifted[::-1]
-    return (*u, *copy, *fresh, rebound[0], *shifted)
+    rows = np.array([[x, y], [z, x + 1]])
+    rows[0], rows[1] = rows[1], rows[0]
+    return (*u, *copy, *fresh, rebound[0], *shifted, *rows[0], *rows[1])
 
 
 def aliasing_by_path(x, y, z):

@@ -168,6 +168,15 @@ def test_a_bound_kernel_pickles(device):
     device.expect(cells, np.ones((3, 33)))
 
 
+def test_a_kernel_from_a_string(device):
+    text = "def fill(out):\n    out[ka.index()] = VALUE // out[ka.index()]\n"
+    bound, out = ka.kernel_from_source(text, namespace={"VALUE": 12})(device.backend), device.put([3, 13])
+    bound(out, ndrange=2)
+    device.expect(out, [4, 0])
+    with device.raises(ZeroDivisionError, match="VALUE // out"):
+        bound(out, ndrange=2)
+
+
 @ka.kernel
 def total_into_one(out, x):
     out[0] += x[ka.index()]

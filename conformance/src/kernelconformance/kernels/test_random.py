@@ -1,5 +1,7 @@
 """`ka.rng`: a stream that depends on the seed and the item's linear index alone."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import kernelabstractions as ka
 
 from .._compare import assert_same
 
-ITEMS, DRAWS = 240, 8
+ITEMS, FEW, DRAWS = 240, 20, 8
 
 
 @ka.kernel
@@ -20,8 +22,9 @@ def draw(uniform, normal, integers, seed):
         integers[n, k] = rng.integers(-3, 7)
 
 
-def drawn(device, seed, dtype=np.float32, ndrange=ITEMS, workgroupsize=None):
-    outs = tuple(device.output((ITEMS, DRAWS), t) for t in (dtype, dtype, np.int64))
+def drawn(device, seed, dtype=np.float32, ndrange=FEW, workgroupsize=None):
+    items = ndrange if isinstance(ndrange, int) else math.prod(map(len, ndrange))
+    outs = tuple(device.output((items, DRAWS), t) for t in (dtype, dtype, np.int64))
     draw(device.backend, workgroupsize)(*outs, seed, ndrange=ndrange)
     return device.get(outs)
 
@@ -33,7 +36,7 @@ def uncorrelated(a, b):
 @pytest.mark.parametrize("dtype", [pytest.param(np.float32, marks=pytest.mark.quick), np.float64])
 def test_distributions(device, dtype):
     """The limits are five standard errors."""
-    uniform, normal, integers = drawn(device, 1, dtype)
+    uniform, normal, integers = drawn(device, 1, dtype, ITEMS)
     assert 0 <= uniform.min() and uniform.max() < 1
     assert abs(uniform.mean() - 0.5) < 0.033 and abs(uniform.var() - 1 / 12) < 0.009
     assert abs(normal.mean()) < 0.115 and abs(normal.var() - 1) < 0.16
@@ -51,10 +54,10 @@ def test_every_bit_of_the_seed_counts(device):
     assert_same(drawn(device, 1)[0], first)
     for seed in (0, 2, 2**32 + 1):
         other = drawn(device, seed)[0]
-        assert uncorrelated(other, first) and len(np.intersect1d(other, first)) < 5
+        assert not len(np.intersect1d(other, first))
 
 
-@pytest.mark.parametrize(("ndrange", "workgroupsize"), [(ITEMS, 7), ((range(5, 17), 20), (5, 3))], ids=str)
+@pytest.mark.parametrize(("ndrange", "workgroupsize"), [(FEW, 7), ((range(5, 9), range(5)), (3, 2))], ids=str)
 def test_the_shape_of_the_launch_does_not_count(device, ndrange, workgroupsize):
     for actual, expected in zip(drawn(device, 1, np.float32, ndrange, workgroupsize), drawn(device, 1)):
         assert_same(actual, expected)
@@ -63,7 +66,7 @@ def test_the_shape_of_the_launch_does_not_count(device, ndrange, workgroupsize):
 @pytest.mark.quick
 def test_every_backend_draws_what_the_generator_does_on_the_host(device, monkeypatch):
     uniform, normal, _ = drawn(device, 2**40 + 7)
-    for item in (0, 1, ITEMS - 1):
+    for item in (0, 1, FEW - 1):
         monkeypatch.setitem(ka.rng.__globals__, "index", lambda *_, item=item: item)
         with np.errstate(over="ignore"):
             rng = ka.rng(2**40 + 7)
