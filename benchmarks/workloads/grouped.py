@@ -30,7 +30,7 @@ def tiled_matmul(out, a, b):
 TILED_MATMUL = """
 kernel void tiled_matmul(global float *restrict out, global const float *restrict a,
                          global const float *restrict b, int n) {
-    int j = get_global_id(0), i = get_global_id(1), column = get_local_id(0), row = get_local_id(1);
+    Index j = get_global_id(0), i = get_global_id(1), column = get_local_id(0), row = get_local_id(1);
     local float left[16][16], right[16][16];
     float total = 0;
     for (int start = 0; start < n; start += 16) {
@@ -68,7 +68,7 @@ def tree_sum(out, a):
 
 TREE_SUM = """
 kernel void tree_sum(global float *restrict out, global const float *restrict a) {
-    int at = get_local_id(0);
+    Index at = get_local_id(0);
     local float partial[256];
     partial[at] = a[get_global_id(0)];
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -101,7 +101,7 @@ def histogram(out, data):
 
 HISTOGRAM = """
 kernel void histogram(global int *restrict out, global const uchar *restrict data) {
-    int i = get_global_id(0), at = get_local_id(0);
+    Index i = get_global_id(0), at = get_local_id(0);
     local int counts[256];
     counts[at] = 0;
     barrier(CLK_LOCAL_MEM_FENCE);

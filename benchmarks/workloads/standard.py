@@ -18,7 +18,7 @@ def triad(out, a, b):
 TRIAD = """
 kernel void triad(global float *restrict out, global const float *restrict a,
                   global const float *restrict b, int n) {
-    int i = get_global_id(0);
+    Index i = get_global_id(0);
     SKIP(i >= n);
     out[i] = a[i] + 3 * b[i];
 }"""
@@ -38,9 +38,9 @@ def copy3d(out, a):
 
 COPY3D = """
 kernel void copy3d(global float *restrict out, global const float *restrict a, int nz, int ny, int nx) {
-    int x = get_global_id(0), y = get_global_id(1), z = get_global_id(2);
+    Index x = get_global_id(0), y = get_global_id(1), z = get_global_id(2);
     SKIP(x >= nx || y >= ny || z >= nz);
-    int i = (z * ny + y) * nx + x;
+    Index i = (z * ny + y) * nx + x;
     out[i] = a[i];
 }"""
 
@@ -61,9 +61,9 @@ def stencil7(out, a):
 
 STENCIL7 = """
 kernel void stencil7(global float *restrict out, global const float *restrict a, int n) {
-    int x = get_global_id(0) + 1, y = get_global_id(1) + 1, z = get_global_id(2) + 1;
+    Index x = get_global_id(0) + 1, y = get_global_id(1) + 1, z = get_global_id(2) + 1;
     SKIP(x >= n - 1 || y >= n - 1 || z >= n - 1);
-    int i = (z * n + y) * n + x;
+    Index i = (z * n + y) * n + x;
     out[i] = a[i - n * n] + a[i + n * n] + a[i - n] + a[i + n] + a[i - 1] + a[i + 1] - 6 * a[i];
 }"""
 
@@ -87,7 +87,7 @@ def transpose(out, a):
 
 TRANSPOSE = """
 kernel void transpose(global float *restrict out, global const float *restrict a, int n) {
-    int j = get_global_id(0), i = get_global_id(1);
+    Index j = get_global_id(0), i = get_global_id(1);
     SKIP(i >= n || j >= n);
     out[i * n + j] = a[j * n + i];
 }"""
@@ -113,7 +113,7 @@ def mandelbrot(out, step, limit):
 
 MANDELBROT = """
 kernel void mandelbrot(global int *restrict out, float step, int limit, int n) {
-    int j = get_global_id(0), i = get_global_id(1);
+    Index j = get_global_id(0), i = get_global_id(1);
     SKIP(i >= n || j >= n);
     float cx = j * step - 2, cy = i * step - 1.5f, x = 0, y = 0;
     int count = 0;
@@ -161,7 +161,7 @@ float normal_cdf(float x) { return 0.5f * (1 + erf(x * 0.70710678f)); }
 kernel void blackscholes(global float *restrict out, global const float *restrict spot,
                          global const float *restrict strike, global const float *restrict years,
                          float rate, float volatility, int n) {
-    int i = get_global_id(0);
+    Index i = get_global_id(0);
     SKIP(i >= n);
     float s = spot[i], k = strike[i], t = years[i], spread = volatility * sqrt(t);
     float d1 = (log(s / k) + (rate + 0.5f * volatility * volatility) * t) / spread;
@@ -197,7 +197,7 @@ def nbody(out, x, y, z, mass):
 NBODY = """
 kernel void nbody(global float *restrict out, global const float *restrict x, global const float *restrict y,
                   global const float *restrict z, global const float *restrict mass, int n) {
-    int i = get_global_id(0);
+    Index i = get_global_id(0);
     SKIP(i >= n);
     float xi = x[i], yi = y[i], zi = z[i], total = 0;
     for (int j = 0; j < n; j++) {
@@ -231,7 +231,7 @@ def matmul(out, a, b):
 MATMUL = """
 kernel void matmul(global float *restrict out, global const float *restrict a,
                    global const float *restrict b, int n) {
-    int j = get_global_id(0), i = get_global_id(1);
+    Index j = get_global_id(0), i = get_global_id(1);
     SKIP(i >= n || j >= n);
     float total = 0;
     for (int k = 0; k < n; k++) total += a[i * n + k] * b[k * n + j];

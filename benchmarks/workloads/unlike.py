@@ -20,7 +20,7 @@ def grayscale(out, rgb):
 
 GRAYSCALE = """
 kernel void grayscale(global uchar *restrict out, global const uchar *restrict rgb, int n) {
-    int j = get_global_id(0), i = get_global_id(1), at = i * n + j;
+    Index j = get_global_id(0), i = get_global_id(1), at = i * n + j;
     SKIP(i >= n || j >= n);
     out[at] = (77 * rgb[3 * at] + 150 * rgb[3 * at + 1] + 29 * rgb[3 * at + 2]) >> 8;
 }"""
@@ -46,10 +46,12 @@ def blur(out, image):
 
 BLUR = """
 kernel void blur(global uchar *restrict out, global const uchar *restrict image, int n) {
-    int j = get_global_id(0), i = get_global_id(1), total = 0;
+    Index j = get_global_id(0), i = get_global_id(1);
+    int total = 0;
     SKIP(i >= n || j >= n);
     for (int di = -1; di < 2; di++)
-        for (int dj = -1; dj < 2; dj++) total += image[clamp(i + di, 0, n - 1) * n + clamp(j + dj, 0, n - 1)];
+        for (int dj = -1; dj < 2; dj++)
+            total += image[clamp((int)i + di, 0, n - 1) * (Index)n + clamp((int)j + dj, 0, n - 1)];
     out[i * n + j] = total / 9;
 }"""
 
@@ -78,10 +80,10 @@ def life(out, cells):
 
 LIFE = """
 kernel void life(global uchar *restrict out, global const uchar *restrict cells, int n) {
-    int j = get_global_id(0), i = get_global_id(1);
+    Index j = get_global_id(0), i = get_global_id(1);
     SKIP(i >= n || j >= n);
-    int up = (i == 0 ? n - 1 : i - 1) * n, down = (i == n - 1 ? 0 : i + 1) * n, row = i * n;
-    int left = j == 0 ? n - 1 : j - 1, right = j == n - 1 ? 0 : j + 1;
+    Index up = (i == 0 ? n - 1 : i - 1) * n, down = (i == n - 1 ? 0 : i + 1) * n, row = i * n;
+    Index left = j == 0 ? n - 1 : j - 1, right = j == n - 1 ? 0 : j + 1;
     uchar around = cells[up + left] + cells[up + j] + cells[up + right] + cells[row + left]
         + cells[row + right] + cells[down + left] + cells[down + j] + cells[down + right];
     out[row + j] = around == 3 || (around == 2 && cells[row + j] == 1);
@@ -108,7 +110,7 @@ def lookup(out, table, where):
 LOOKUP = """
 kernel void lookup(global float *restrict out, global const float *restrict table,
                    global const int *restrict where, int n) {
-    int i = get_global_id(0);
+    Index i = get_global_id(0);
     SKIP(i >= n);
     out[i] = table[where[i]];
 }"""
@@ -134,7 +136,7 @@ SPARSE_PRODUCT = """
 kernel void sparse_product(global float *restrict out, global const int *restrict starts,
                            global const int *restrict columns, global const float *restrict values,
                            global const float *restrict x, int n) {
-    int i = get_global_id(0);
+    Index i = get_global_id(0);
     SKIP(i >= n);
     float total = 0;
     for (int k = starts[i]; k < starts[i + 1]; k++) total += values[k] * x[columns[k]];
@@ -162,7 +164,7 @@ def convolve(out, signal, taps):
 CONVOLVE = """
 kernel void convolve(global float *restrict out, global const float *restrict signal,
                      global const float *restrict taps, int n, int count) {
-    int i = get_global_id(0);
+    Index i = get_global_id(0);
     SKIP(i >= n);
     float total = 0;
     for (int k = 0; k < count; k++) total += taps[k] * signal[i + k];
@@ -187,7 +189,7 @@ def haversine(out, latitude, longitude):
 HAVERSINE = """
 kernel void haversine(global float *restrict out, global const float *restrict latitude,
                       global const float *restrict longitude, int n) {
-    int i = get_global_id(0);
+    Index i = get_global_id(0);
     SKIP(i >= n);
     float north = sin((latitude[i] - 0.8f) / 2), east = sin((longitude[i] - 0.1f) / 2);
     out[i] = 2 * asin(sqrt(north * north + 0.6967f * cos(latitude[i]) * east * east));
@@ -221,7 +223,8 @@ def collatz(out):
 
 COLLATZ = """
 kernel void collatz(global int *restrict out, int n) {
-    int i = get_global_id(0), steps = 0;
+    Index i = get_global_id(0);
+    int steps = 0;
     SKIP(i >= n);
     for (ulong value = i + 1; value != 1; steps++) value = value % 2 == 0 ? value / 2 : 3 * value + 1;
     out[i] = steps;
@@ -252,7 +255,8 @@ def bisect(out, edges, values):
 BISECT = """
 kernel void bisect(global int *restrict out, global const float *restrict edges,
                    global const float *restrict values, int n, int count) {
-    int i = get_global_id(0), low = 0, high = count;
+    Index i = get_global_id(0);
+    int low = 0, high = count;
     SKIP(i >= n);
     while (low < high) {
         int middle = (low + high) >> 1;
@@ -283,7 +287,8 @@ def nearest(out, points, centres):
 NEAREST = """
 kernel void nearest(global int *restrict out, global const double *restrict points,
                     global const double *restrict centres, int n, int count) {
-    int i = get_global_id(0), best = 0;
+    Index i = get_global_id(0);
+    int best = 0;
     SKIP(i >= n);
     double least = INFINITY;
     for (int k = 0; k < count; k++) {
@@ -323,7 +328,8 @@ def prefix_sum(out, a):
 
 PREFIX_SUM = """
 kernel void prefix_sum(global int *restrict out, global const int *restrict a) {
-    int i = get_global_id(0), at = get_local_id(0), total = a[i];
+    Index i = get_global_id(0), at = get_local_id(0);
+    int total = a[i];
     local int sums[256];
     for (int gap = 1; gap < 256; gap *= 2) {
         sums[at] = total;
@@ -370,7 +376,8 @@ def bitonic_sort(out, a):
 
 BITONIC_SORT = """
 kernel void bitonic_sort(global int *restrict out, global const int *restrict a) {
-    int i = get_global_id(0), at = get_local_id(0), key = a[i];
+    Index i = get_global_id(0), at = get_local_id(0);
+    int key = a[i];
     local int keys[256];
     for (int size = 2; size <= 256; size *= 2)
         for (int gap = size / 2; gap > 0; gap /= 2) {
@@ -402,7 +409,7 @@ def bounce(out, balls, dt):
 BOUNCE = """
 typedef struct { float height, speed, spring; } Ball;
 kernel void bounce(global Ball *restrict out, global const Ball *restrict balls, float dt, int n) {
-    int i = get_global_id(0);
+    Index i = get_global_id(0);
     SKIP(i >= n);
     Ball ball = balls[i];
     float height = ball.height + ball.speed * dt, speed = ball.speed - 9.8f * dt;

@@ -48,9 +48,10 @@ class Workload:
     make: Callable[[int], Case]
     twin: str
 
-    def opencl(self, guarded: bool = False) -> str:
+    def opencl(self, guarded: bool = False, index: str = "int") -> str:
         """The source of a kernel called `name`. It must be `guarded` if its range is rounded up."""
-        return f"#define SKIP(outside) {'if (outside) return' if guarded else ''}\n{self.twin}"
+        skip = "if (outside) return" if guarded else ""
+        return f"#define SKIP(outside) {skip}\ntypedef {index} Index;\n{self.twin}"
 
     def launcher(self, backend: ka.Backend, case: Case, **options: Any) -> tuple[Callable[[], None], Any]:
         """A function that queues our kernel, with `ka.kernel`'s `options`, and its output array."""

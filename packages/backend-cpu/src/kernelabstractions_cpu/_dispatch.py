@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from ._launcher import NativeLauncher
     from ._table import Table
 
-# Launches from Python that cost about as much as a table, and as loading the launcher.
+# How many launches from Python justify a table for their version, and loading the launcher at all.
 LAUNCHES_PER_TABLE = 12
-LAUNCHES_BEFORE_LOADING = 100
+LAUNCHES_BEFORE_LOADING = 50
 
 _MAX_TABLES = 16
 
