@@ -2,6 +2,7 @@
 
 import math
 import timeit
+import warnings
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ def increment(*arrays):
 def _twin(backend: Any, count: int) -> cl.Kernel:
     parameters = ", ".join(f"global float *a{k}" for k in range(count))
     body = "".join(f"a{k}[get_global_id(0)] += 1;" for k in range(count))
+    warnings.simplefilter("ignore", cl.CompilerWarning)
     return cl.Kernel(
         cl.Program(backend.context, f"kernel void twin({parameters}) {{ {body} }}").build(), "twin"
     )

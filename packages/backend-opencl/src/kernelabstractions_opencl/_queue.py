@@ -9,7 +9,7 @@ import pyopencl as cl
 
 import kernelinterface as ki
 from kernelcompiler.runtime.memory import Memory
-from kernelcompiler.runtime.queue import Queue
+from kernelcompiler.runtime.waiting import BlockingQueue
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -38,7 +38,7 @@ def driver_call(function: Callable[_P, _T]) -> Callable[_P, _T]:
     return call
 
 
-class OpenCLQueue(Queue):
+class OpenCLQueue(BlockingQueue):
     def __init__(self, handle: cl.CommandQueue) -> None:
         super().__init__()
         self.handle = handle
@@ -56,6 +56,10 @@ class OpenCLQueue(Queue):
             reason = cl.status_code.to_string(status, "error %d")
             raise ki.BackendError(f"the OpenCL driver abandoned queued work: {reason}")
         return status == cl.command_execution_status.COMPLETE
+
+    @driver_call
+    def block(self, marker: cl.Event) -> None:
+        marker.wait()
 
     @driver_call
     def follow(self, marker: cl.Event) -> None:

@@ -19,7 +19,7 @@ _LONGEST_SLEEP = 0.002
 
 
 class Queue(ABC):
-    """Work runs in the order it was queued. Other threads call only `mark`, `reached` and `idle`.
+    """Work runs in the order it was queued. Other threads call only `mark`, `reached`, `wait` and `idle`.
 
     A marker is the driver's own event. A failure of the driver must raise `BackendError` or `MemoryError`.
     """
@@ -63,17 +63,20 @@ class Queue(ABC):
         """Whether all work so far is complete. Override it if a new marker is never reached at once."""
         return self.reached(self.mark())
 
-    def finish(self) -> None:
-        """Wait for the work so far. Ctrl-C interrupts the wait, and leaves the work running."""
-        marker = self.mark()
+    def wait(self, marker: Any) -> None:
+        """Wait for a marker, on any thread. Ctrl-C interrupts the wait, and leaves the work running."""
         wait_until(lambda: self.reached(marker), self.spin)
+
+    def finish(self) -> None:
+        """Wait for the work so far."""
+        self.wait(self.mark())
 
     def hold(self, thing: object) -> None:
         """Keep `thing` alive until the work so far is complete."""
         held = self._held
         held.append((self.mark(), thing))
         if len(held) > _MAX_HELD:
-            wait_until(lambda: self.reached(held[0][0]), self.spin)
+            self.wait(held[0][0])
         self.let_go()
 
     def let_go(self) -> None:
@@ -93,7 +96,7 @@ class Event:
         return self.queue.reached(self.marker)
 
     def wait(self) -> None:
-        wait_until(self.done, self.queue.spin)
+        self.queue.wait(self.marker)
 
 
 def wait_until(done: Callable[[], bool], spin: float = 0.0) -> None:

@@ -1,0 +1,57 @@
+"""Queues that wait inside the driver, and can be interrupted all the same."""
+
+import contextlib
+import threading
+from abc import abstractmethod
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+from .queue import Queue
+
+
+class BlockingQueue(Queue):
+    """For drivers that polling would slow: Intel's CPU runtime leaves a core to the thread that waits."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiter: _Waiter | None = None
+
+    @abstractmethod
+    def block(self, marker: Any) -> None:
+        """The driver's own wait, with the GIL released."""
+
+    def wait(self, marker: Any) -> None:
+        if self.reached(marker):
+            return
+        if threading.current_thread() is not threading.main_thread():  # It gets no signals.
+            return self.block(marker)
+        # An interrupted wait leaves its waiter behind, since that is still busy.
+        waiter, self._waiter = self._waiter or _Waiter(), None
+        waiter.call(lambda: self.block(marker))
+        self._waiter = waiter
+        self.reached(marker)  # It raises if the work failed.
+
+
+class _Waiter:
+    """A thread that ends when this object is collected."""
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._results: SimpleQueue[None] = SimpleQueue()
+        queues = self._calls, self._results
+        threading.Thread(target=_serve, args=queues, name="kernelcompiler.waiter", daemon=True).start()
+
+    def call(self, function: Callable[[], None]) -> None:
+        self._calls.put(function)
+        self._results.get()
+
+    def __del__(self) -> None:
+        self._calls.put(None)
+
+
+def _serve(calls: SimpleQueue[Callable[[], None] | None], results: SimpleQueue[None]) -> None:
+    for function in iter(calls.get, None):
+        with contextlib.suppress(Exception):
+            function()
+        results.put(None)
