@@ -8,7 +8,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from kernelcompiler.backend import _lock
+from kernelcompiler.backend import compile_lock as _lock
 from kernelcompiler.runtime import cache
 from kernelcompiler.writers.llvm import pipeline
 
@@ -56,12 +56,10 @@ def _linker() -> Any:
 
 
 def _optimise(module: Any, machine: Any) -> None:
-    pipeline.optimise(module, machine)
-
-
-def _tidy(module: Any, machine: Any) -> None:
+    """The writers emit what they mean. LLVM's whole pipeline takes as long as all the rest, for no gain."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
+    passes.add_aggressive_dce_pass()
     passes.add_simplify_cfg_pass()
     pipeline.run_passes(
         passes, module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
@@ -74,7 +72,7 @@ def _emit(text: str, level: int, output: Callable[[Any, Any], Any]) -> Any:
         module.triple, module.data_layout = triple(), str(machine.target_data)
         module.verify()
         if level:
-            (_optimise if level == 2 else _tidy)(module, machine)
+            _optimise(module, machine)
         return output(machine, module)
 
 

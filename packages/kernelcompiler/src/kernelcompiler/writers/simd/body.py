@@ -89,7 +89,10 @@ class Body(Checks):
     def _divergent_if(self, node: ir.If) -> None:
         before, condition = self.mask, self.get(node.args[0])
         takers = [self.masks.where(before, condition, wanted) for wanted in (True, False)]
+        if not node.blocks[1] and _is_cheap(node.blocks[0]):
+            self.spare = before, self.flow.kept(node)
         through = [self._arm(node, block, mask) for block, mask in zip(node.blocks, takers)]
+        self.spare = None
         if node in self.flow.narrows:
             self._go_on_with(self.masks.union(*through))
         else:
@@ -99,7 +102,7 @@ class Body(Checks):
         """Gives the items that reach the end of the arm."""
         code, masks = self.code, self.masks
         self.mask, ends = mask, ir.ends(block)
-        if _is_cheap(block[:-1] if ends else block):
+        if _is_cheap(block):
             with self._inside(node, self.empty):
                 self.block(block[:-1] if ends else block)
                 if ends and isinstance(block[-1], ir.Leave):
@@ -226,7 +229,7 @@ def _is_cheap(block: ir.Block) -> bool:
     """Whether `block` may run, and is better run, with no active item."""
     return len(block) <= _MAX_UNBRANCHED and all(
         isinstance(node, ir.Read | ir.Assign) or (isinstance(node, ir.Op) and node.op not in _DEAR)
-        for node in block
+        for node in (block[:-1] if ir.ends(block) else block)
     )
 
 

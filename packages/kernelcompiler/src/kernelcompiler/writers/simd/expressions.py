@@ -11,7 +11,7 @@ from .code import Slot
 from .flow import Flow
 from .frame import Frame
 from .items import Items
-from .masks import Masks, every_lane, is_full
+from .masks import Mask, Masks, every_lane, is_full
 from .memory import Access, Memory
 from .values import Part, Ramp, Value, is_scalar, is_uniform, operand, ramp_operand
 
@@ -33,8 +33,10 @@ class Expressions:
         """The active items. Code only runs while there is one, unless it has no effect."""
         self.kept: set[ir.Var] = set()
         """The variables that inactive items still need."""
+        self.spare: tuple[Mask, set[ir.Var]] | None = None
+        """More items than `mask`, which need no variable but those of the set. Using it saves a mask."""
         self.streams: Mapping[ir.Node, Operand] = {}
-        """For each store that may bypass the cache, whether it should."""
+        """For each store that may bypass the cache, the `streams` of `Memory.store`."""
         self._slots = {var: self._new_slots(var) for var in flow.variables}
 
     def get(self, value: ir.Value) -> Value:
@@ -99,7 +101,8 @@ class Expressions:
         if self.flow.stride(node.var) is not None:
             slots[0].set(self.first_lane(value))
             return
-        for slot, part, active in zip(slots, value, self.mask):
+        mask = self.spare[0] if self.spare and node.var not in self.spare[1] else self.mask
+        for slot, part, active in zip(slots, value, mask):
             new = operand(code, part)
             slot.set(code.op("select", active, new, slot.get()) if node.var in self.kept else new)
 
@@ -196,7 +199,7 @@ class Expressions:
 
     # Reports
 
-    def report(self, site: ir.Site, args: Sequence[ir.Value], mask: tuple[Operand, ...]) -> None:
+    def report(self, site: ir.Site, args: Sequence[ir.Value], mask: Mask) -> None:
         """A `print` of each item of a mask, or the failure of the first."""
         spills = [self.memory.spill(number, arg.type).fill(self.get(arg)) for number, arg in enumerate(args)]
         if site.error is None:

@@ -52,8 +52,8 @@ class Items:
         return self._along(node.axis, origin[node.axis], node.type)
 
     def _along(self, axis: int, origin: Operand, type: ir.Type) -> Value:
-        base = self.code.op("add", origin, self.corner[axis])
-        return self.layout.ramp(self.code, self.code.cast(base, type), AXES[axis])
+        base = self.code.op("add", self.code.cast(origin, type), self.code.cast(self.corner[axis], type))
+        return self.layout.ramp(self.code, base, AXES[axis])
 
     def place(self, type: ir.Type) -> Value:
         """Each item's number among the `sharers`."""
@@ -62,7 +62,8 @@ class Items:
     def locate(self, position: Operand) -> list[Operand]:
         """The global id of the item at a position in the block."""
         code, steps = self.code, unravel(self.code, position, self.layout.shape)
-        return [code.op("add", code.op("add", a, b), c) for a, b, c in zip(self.origin, self.corner, steps)]
+        corner = (code.cast(start, ir.I64) for start in self.corner)
+        return [code.op("add", code.op("add", a, b), c) for a, b, c in zip(self.origin, corner, steps)]
 
     def cut(self, axis: int, edge: Operand) -> None:
         """Leave out the items whose local id along an axis is not below `edge`."""

@@ -77,7 +77,7 @@ class Memory:
         return transposed(code, [code.load(access.type, rows, address, alignment) for address in addresses])
 
     def store(self, access: Access, value: Value, mask: Mask, streams: Operand | None = None) -> None:
-        """`streams` is a scalar that says whether to bypass the cache where that is possible."""
+        """Aligned vectors bypass the cache if `streams`, an I64, is 0 and not -1."""
         code = self.code
         if is_uniform(access.offset):
             scalar = self.spill(0, access.type).fill(value).get(self.masks.first(mask))
@@ -169,10 +169,9 @@ class Memory:
             span.store_piece(0, vector, active)
         else:
             self.frame.has_streamed = True
-            position = code.position(run.address)
-            is_aligned = code.op("eq", code.op("and", position, size - 1), 0)
+            low_bits = code.op("and", code.position(run.address), code.op("or", streams, size - 1))
             code.either(
-                code.all_of(streams, is_aligned, self.masks.all((active,))),
+                code.all_of(code.op("eq", low_bits, 0), self.masks.all((active,))),
                 lambda: code.store(vector, run.address, f", align {size}, !nontemporal !{{i32 1}}"),
                 lambda: span.store_piece(0, vector, active),
             )

@@ -6,7 +6,7 @@ from .code import Code
 
 
 def transposed(code: Code, columns: list[Operand]) -> tuple[Operand, ...]:
-    """A vector of the columns' first lanes, one of their second, and so on. There are no fewer columns than lanes."""
+    """A vector of the columns' first lanes, one of their second, and so on. Rows are the longer way."""
     count, vectors = columns[0].lanes, columns
     while len(vectors) > count:
         vectors = [code.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(vectors[::2], vectors[1::2])]

@@ -10,7 +10,7 @@ from .items import Items, unravel
 from .machine import Machine
 from .survey import Survey
 from .tallies import start_tallies, without_geometries
-from .tuning import free_layout, is_crossed, prefers_rows
+from .tuning import free_layout, is_crossed, is_near, prefers_rows
 from .values import Layout
 
 _TILE_CYCLES = 2000
@@ -120,35 +120,50 @@ class _Sweep:
     def _row(self, start: Operand, stop: Operand, y: Operand, bottom: Operand, z: Operand) -> None:
         """Whole blocks run with no mask. The masked copy takes the ends, and any block that fails a check."""
         code, (across, down, _) = self.code, self.layout.shape
+        counted = ir.I32 if self.kernel.extents[0].type is ir.I32 else ir.I64
+        start, stop = code.cast(start, counted), code.cast(stop, counted)
         if not self.is_twice:
             with code.count(start, stop, across) as x:
-                self._block([x, y, z], (stop, bottom))
+                self._block(self.layout, [x, y, z], (stop, bottom))
             return
         position, end = Slot(code, start), Slot(code, self._first_end(start, stop, y, z))
         is_deep = code.op("le", code.op("add", y, down), bottom) if down > 1 else constant(ir.BOOL, True)
         stretch, whole, partial, done = map(code.new_label, ("stretch", "whole", "partial", "swept"))
         code.start(stretch)
         with code.scope():
-            last = code.op("select", is_deep, code.op("sub", end.get(), across), int64(-1))
+            last = code.op("select", is_deep, code.op("sub", end.get(), across), constant(counted, -1))
             code.start(whole)
             x = position.get()
             with code.scope():
                 code.unless(code.op("le", x, last), partial)
-                self._block([x, y, z], (), restart=partial)
+                self._block(self.layout, [x, y, z], (), restart=partial)
                 position.set(code.op("add", x, across))
                 code.jump(whole)
             code.start(partial)
             position.set(following := code.op("min", end.get(), code.op("add", x, across)))
             with code.when(code.op("lt", x, following)):
-                self._block([x, y, z], (following, bottom))
+                self._masked([x, y, z], following, bottom)
             end.set(stop)
             code.branch(code.op("lt", following, stop), stretch, done)
         code.start(done)
 
-    def _block(self, corner: list[Operand], edges: tuple[Operand, ...], restart: str = "") -> None:
-        items, kernel = Items(self.code, self.layout, corner), self.kernel
+    def _masked(self, corner: list[Operand], right: Operand, bottom: Operand) -> None:
+        code, layout, (x, y, z) = self.code, self.layout, corner
+        if self.survey.is_guess or layout.shape[0] < layout.lanes or layout.parts == 1:
+            self._block(layout, corner, (right, bottom))
+            return
+        # With no long loop to wait in, one register at a time is as quick, and much less to compile.
+        bottom = code.op("min", bottom, code.op("add", y, layout.shape[1]))
+        with code.count(y, bottom) as row, code.count(x, right, layout.lanes) as column:
+            self._block(Layout(layout.lanes, (layout.lanes, 1, 1)), [column, row, z], (right,))
+
+    def _block(
+        self, layout: Layout, corner: list[Operand], edges: tuple[Operand, ...], restart: str = ""
+    ) -> None:
+        items, kernel = Items(self.code, layout, corner), self.kernel
+        items.sharers = self.layout.items
         for axis, edge in enumerate(edges):
-            if self.layout.shape[axis] > 1:
+            if layout.shape[axis] > 1:
                 items.cut(axis, edge)
         body = Body(self.frame, kernel, items, Flow(kernel, items.varying(kernel.body), bool(restart)), {})
         if restart:
@@ -170,11 +185,13 @@ class _Sweep:
         code = self.code
         read = {use.node.buffer for use in self.survey.uses if not isinstance(use.node, ir.Store)}
         stores = [node for node in self.outputs if node.buffer not in read]
-        if not self.frame.machine.streams or not stores:
+        # A gather waits for the streaming stores before it.
+        gathers = any(not is_near(use.slopes[0]) and not is_crossed(use) for use in self.survey.uses)
+        if not self.frame.machine.streams or not stores or gathers:
             return {}
         items = code.product(self.tiling.extents)
         is_large = code.op("le", _STREAM_BYTES // sum(accessed_type(node).size for node in stores), items)
-        return dict.fromkeys(stores, is_large)
+        return dict.fromkeys(stores, code.op("select", is_large, int64(0), int64(-1)))
 
     def _first_end(self, start: Operand, stop: Operand, y: Operand, z: Operand) -> Operand:
         """Where a first, partial block must end so that the others store to aligned addresses."""
@@ -188,7 +205,7 @@ class _Sweep:
         offset = code.cast(body.scalar(store.args[0]), ir.I64)
         address = code.address(self.frame.pointers[store.buffer], offset, store.buffer.element.size)
         position = code.quotient(code.position(address), accessed_type(store).size)
-        head = code.op("and", code.op("neg", position), layout.lanes - 1)
+        head = code.cast(code.op("and", code.op("neg", position), layout.lanes - 1), start.type)
         is_long = code.op("le", _MIN_PEELED * layout.items, code.op("sub", stop, start))
         return code.op(
             "select", code.all_of(is_long, code.op("ne", head, 0)), code.op("add", start, head), stop

@@ -34,7 +34,7 @@ def lanes_for(survey: Survey, machine: Machine) -> int:
 def parts_for(survey: Survey, machine: Machine, lanes: int) -> int:
     """How many registers of items to run at once, so that one's latency hides behind the others' work."""
     loops = [loop for loop in survey.loops if (trips(loop) or math.inf) > 8]
-    parts = 4 if loops else 2 if survey.size > _LONG_CHAIN else 1
+    parts = 4 if loops else 2 if survey.widths.total() > _LONG_CHAIN else 1
     carried = max((_carried(survey, loop) for loop in loops), default=0)
     longest = max((size_of(loop.blocks[0]) for loop in loops), default=0)
     while parts > 1 and (
