@@ -321,3 +321,17 @@ def test_barriers_that_order_nothing_are_dropped(launch):
     x = np.zeros(4, np.int64)
     launch(overcautious, 4, 4, x)
     assert (x.tolist(), launch.count(ir.Barrier)) == ([2] * 4, 1)
+
+
+@ka.kernel
+def ragged_rows(out, lengths):
+    for _ in range(lengths[ka.index(ka.Group)]):
+        ka.barrier()
+        out[ka.index()] += 1
+
+
+def test_a_loaded_bound_costs_one_vote_which_is_also_the_barrier(launch):
+    out = np.zeros(7, np.int64)
+    launch(ragged_rows, 4, 7, out, np.array([3, 1]))
+    assert out.tolist() == [3] * 4 + [1] * 3
+    assert (launch.votes, launch.count(ir.Barrier, ir.Report)) == (1, 0)

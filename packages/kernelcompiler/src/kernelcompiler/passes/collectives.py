@@ -1,6 +1,5 @@
 """Spelling collectives with plain barriers, and dropping the barriers that order nothing."""
 
-import dataclasses
 import math
 
 from .. import ir
@@ -114,9 +113,7 @@ def drop_redundant_barriers(kernel: ir.Kernel) -> ir.Kernel:
     for node in ir.walk(kernel.body):
         for block in node.blocks:
             redundant.update(_redundant(block, is_body=False))
-    if not redundant:
-        return kernel
-    return dataclasses.replace(kernel, body=_Without(redundant).kernel(kernel).body)
+    return _Without(redundant).kernel(kernel) if redundant else kernel
 
 
 def _redundant(block: ir.Block, is_body: bool) -> list[ir.Node]:

@@ -28,6 +28,9 @@ def lockstep(kernel: ir.Kernel, *, sub_groups: bool = True) -> ir.Kernel:
 
     Values and variables may still be used across a barrier. A vote, by `Count` or `Ballot`, is added only for
     a condition that depends on memory or on the item, and in a loop that might outlast the live items.
+
+    An item that skips a barrier and then returns runs the rest of its code after that barrier, unless the
+    code is the other branch of the barrier's own `If`. So the barrier does not order those accesses.
     """
     if kernel.group is None:
         return kernel

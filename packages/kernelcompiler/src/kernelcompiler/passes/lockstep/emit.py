@@ -89,11 +89,10 @@ class Emitter(Regions):
         all_active, some_active, is_in_step = self.all_active, self.some_active, self.is_in_step
         if node in self.left:
             builder.assign(self.left[node], False)
+        self.is_in_step &= not plan.steady.diverges(node, Level.GROUP)
         if isinstance(node, ir.If):
-            self.is_in_step &= not plan.steady.diverges(node, Level.GROUP)
             (self._voted_branches if plan.is_voted(node) else self._branches)(node)
         elif isinstance(node, ir.Scope):
-            self.is_in_step &= not plan.steady.diverges(node, Level.GROUP)
             self.targets[node] = builder.emit(ir.Scope([]))
             with builder.inside(self.targets[node].blocks[0]):
                 self.skeleton(node.blocks[0])
@@ -145,7 +144,6 @@ class Emitter(Regions):
         votes = self._must_vote(node, trips)
         is_wanted = ir.TRUE if votes or trips is not Trips.FINITE else self._is_wanted(node)
         self.may_have_missed |= node in plan.hold_missable
-        self.is_in_step &= not plan.steady.diverges(node, Level.GROUP)
         self.is_just_synchronised = False
         if votes or node in plan.stops:
             self.all_active, self.some_active = False, frozenset()
