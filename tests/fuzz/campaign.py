@@ -12,7 +12,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from fuzz_compare import FailsAlike, compare
@@ -32,11 +31,12 @@ def main():
     parser.add_argument("--findings", type=int, default=5, help="stop after this many distinct ones")
     parser.add_argument("--shrink", type=int, default=200, help="the most attempts for each finding")
     parser.add_argument("--out", type=Path, default=Path(tempfile.gettempdir(), "ka-fuzz"))
+    parser.add_argument("--resume", action="store_true", help="go on from the log in --out")
     parser.add_argument("--replay", type=Path, nargs="+")
     parser.add_argument("--worker", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     options.backends = options.backends.split(",")
-    options.log = options.out / "log.jsonl"
+    options.log, options.current = options.out / "log.jsonl", options.out / "current"
     if options.replay:
         return replay(options)
     return supervise(options) if options.worker is None else work(options)
@@ -51,20 +51,23 @@ def replay(options):
 
 def supervise(options):
     options.out.mkdir(parents=True, exist_ok=True)
-    options.log.write_text("")
-    done, began = [], time.monotonic()
+    options.log.open("a" if options.resume else "w").close()
+    done = read(options)
     while len(done) < options.count and len(kinds(done)) < options.findings:
+        options.current.write_text("")
         with tempfile.TemporaryDirectory() as cache:
             command = [sys.executable, *sys.argv, f"--worker={options.start + len(done)}"]
             status = subprocess.run(command, env=os.environ | {"KA_CACHE_DIR": cache}).returncode
         done = read(options)
         if status and len(done) < options.count:
             seed = options.start + len(done)
+            if options.current.read_text() != str(seed):
+                return "a worker failed outside any program"
             save(options, seed, generate(random.Random(seed)), f"the worker ended with status {status}")
             record(options, seed, f"crash or hang: status {status}")
             done = read(options)
         failed = sum(entry["kind"] is not None for entry in done)
-        print(f"{len(done)} programs in {time.monotonic() - began:.0f} s; {failed} disagree", flush=True)
+        print(f"{len(done)} programs run, {failed} disagree", flush=True)
     return bool(kinds(done))
 
 
@@ -72,6 +75,7 @@ def work(options):
     seen = kinds(read(options))
     faulthandler.enable()
     for seed in range(options.worker, min(options.worker + _BATCH, options.start + options.count)):
+        options.current.write_text(str(seed))
         text = generate(random.Random(seed))
         faulthandler.dump_traceback_later(_PATIENCE, exit=True)
         finding = compare(text, options.backends)

@@ -25,7 +25,7 @@ _FAILURES = ArithmeticError, IndexError, ValueError, AssertionError, UnboundLoca
 
 
 class Undecided(Exception):
-    """A Python int left 64 bits, or 53 in a `/`. A kernel treats it as an int64, unless it is a constant."""
+    """A Python int left 64 bits. A kernel wraps it, unless it is a constant."""
 
 
 def _is_integer(value):
@@ -39,8 +39,6 @@ def _operate(name, *operands):
         raise ZeroDivisionError
     if plain and name in ("truediv", "floordiv", "mod") and operands[1] == 0:
         return float(getattr(operator, name)(np.float64(operands[0]), operands[1]))
-    if name == "truediv" and all(type(x) is int for x in operands) and max(map(abs, operands)) > 2**53:
-        raise Undecided
     if plain and name == "lshift" and operands[1] > 64:
         raise Undecided
     return _fitting(getattr(operator, name)(*operands))
