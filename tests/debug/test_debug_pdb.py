@@ -99,7 +99,7 @@ def test_continue_goes_to_the_next_item_and_to_breakpoints_set_in_pdb(session):
 
 def test_a_failure_is_shown_where_it_happens(session):
     replies = session(*ARRIVE, "until 21", "next", "continue", length=1)
-    assert "BdbQuit" not in "".join(replies)
+    assert "IndexError: index 1" in replies[-2] and place(replies[-2]) == (21, "reverse")
     assert "IndexError" in replies[-1]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 import kernelinterface as ki
 from kernelcompiler import CompilingBackend, Example, Target, ir
+from kernelcompiler.signature import FUNCTION
 
 from ._arithmetic import JUNK_BYTE
 from ._memory import Array
@@ -18,8 +19,8 @@ _MAX_JUNK = 1 << 24
 
 
 class _Program(Interpreter):
-    def __init__(self, kernel: ir.Kernel, backend: "DebugBackend") -> None:
-        super().__init__(kernel, backend.capabilities)
+    def __init__(self, kernel: ir.Kernel, backend: "DebugBackend", function: object) -> None:
+        super().__init__(kernel, backend.capabilities, function)
         self.queues = backend.queues
         self.roles = [
             (buffer in self.usage.written, f"{buffer.name} of the kernel {kernel.name}")
@@ -50,7 +51,7 @@ class DebugBackend(CompilingBackend[_Program]):
         return "kernels interpreted in Python, with race detection"
 
     def build(self, kernel: ir.Kernel, example: Example) -> _Program:
-        return _Program(kernel, self)
+        return _Program(kernel, self, example[FUNCTION])
 
     def allocate(self, nbytes: int, memory: ki.MemoryKind, access: ki.Access) -> Array:
         block = np.empty(nbytes, np.uint8)

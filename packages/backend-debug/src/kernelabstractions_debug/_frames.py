@@ -4,7 +4,7 @@ import ast
 import linecache
 import sys
 from collections import defaultdict
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from kernelcompiler import ir
@@ -16,8 +16,11 @@ _OUR_PACKAGES = ("kernelinterface", "kernelcompiler", "kernelabstractions", "ker
 _LOOP = "while 'director'.advance(): pass"
 _STATION = """\
 if 'director'.line == {line}:
-    'director'.settle('director'.action(), 'director'.sys.gettrace(), 'director'.sys.settrace(None))
+    'director'.settle('director'.action(), {sys}.gettrace(), {sys}.settrace(None), {mute})
 """
+_SYS = "'director'.sys"
+# From Python 3.14, pdb is tool 0 of sys.monitoring.
+_MUTE = f"{_SYS}.monitoring.get_tool(0) == 'bdbtracer' and {_SYS}.monitoring.set_events(0, 0)"
 
 
 def chain(position: ir.Position | None) -> list[ir.Position]:
@@ -36,8 +39,8 @@ def host_frame() -> FrameType:
 class StandIns:
     """Each runs `director.action()` on the line `director.line`, for as long as `director.advance()`."""
 
-    def __init__(self, kernel: ir.Kernel, director: object) -> None:
-        self.director, self.host = director, host_frame()
+    def __init__(self, kernel: ir.Kernel, function: object, director: object) -> None:
+        self.function, self.director, self.host = function, director, host_frame()
         self.lines: dict[tuple[str, str], set[int]] = defaultdict(set)
         for node in ir.walk(kernel.body):
             for position in chain(node.position) if isinstance(node, ir.Trace) else ():
@@ -56,7 +59,8 @@ class StandIns:
         lines = sorted(
             {first, *(line for line in self.lines[position.file, position.function] if line > first)}
         )
-        module.body[0].body = [_parse_at(_STATION.format(line=line), line).body[0] for line in lines]
+        parts = {"sys": _SYS, "mute": _MUTE if sys.version_info >= (3, 14) else ""}
+        module.body[0].body = [_parse_at(_STATION.format(line=line, **parts), line).body[0] for line in lines]
         code = _compile_from(module, position.file, first)
         constants = tuple(
             self.director if constant == "director" else constant for constant in code.co_consts
@@ -64,6 +68,8 @@ class StandIns:
         return code.replace(co_name=position.function, co_qualname=position.function, co_consts=constants)
 
     def _globals(self, file: str) -> dict[str, Any]:
+        if isinstance(self.function, FunctionType) and self.function.__code__.co_filename == file:
+            return self.function.__globals__
         namespaces = (vars(module) for module in list(sys.modules.values()) if isinstance(module, type(sys)))
         return next((names for names in namespaces if names.get("__file__") == file), self.host.f_globals)
 

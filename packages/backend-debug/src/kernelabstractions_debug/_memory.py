@@ -226,7 +226,7 @@ def _private_accessor(node: MemoryNode) -> Callable[..., Any]:
             raise Outside(node, offset)
         if value is not None:
             data[at : at + size], written[at : at + size] = to_bytes(value, type), ones
-        elif written[at : at + size] != ones:
+        elif written[at : at + size] != ones and node.position:  # With none, the compiler is moving it.
             raise Unwritten(node, at)
         return from_bytes(data, at, type) if value is None else None
 

@@ -44,9 +44,11 @@ class Host:
 
 
 class Interpreter:
-    def __init__(self, kernel: ir.Kernel, capabilities: ki.Capabilities) -> None:
+    def __init__(self, kernel: ir.Kernel, capabilities: ki.Capabilities, function: object = None) -> None:
         self.kernel, self.capabilities = kernel, capabilities
         self.script, self.usage = Script(kernel), Usage(kernel)
+        self.function = function if self.script.stops else None
+        """Its globals are shown in the debugger."""
         self.parameters = [*(buffer for buffer in ir.buffers(kernel) if buffer.source), *ir.params(kernel)]
 
     def execute(self, arguments: Mapping[Any, Any], geometry: ki.Geometry, host: Host) -> None:
@@ -57,7 +59,7 @@ class Interpreter:
         if self.script.stops:
             from ._stepping import Director  # bdb is slow to import
 
-            Director(launch, host.flush).run()
+            Director(launch, self.function, host.flush).run()
         else:
             next(launch.steps(), None)
         if host.error is None:

@@ -40,7 +40,7 @@ class Use(NamedTuple):
             return False
         a, b = (np.ndarray(shape, dtype, memory, *place) for shape, dtype, *place in (self.view, other.view))
         try:
-            return bool(np.shares_memory(a, b, max_work=_MAX_OVERLAP_WORK))
+            return bool(np.shares_memory(a, b, max_work=_MAX_OVERLAP_WORK))  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             return False
 

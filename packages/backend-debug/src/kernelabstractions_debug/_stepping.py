@@ -33,9 +33,9 @@ def _call_at(position: ir.Position) -> _Call:
 class Director:
     sys = sys
 
-    def __init__(self, launch: Launch, flush: Callable[[], None]) -> None:
+    def __init__(self, launch: Launch, function: object, flush: Callable[[], None]) -> None:
         self.launch, self.flush = launch, flush
-        self.stand_ins = StandIns(launch.kernel, self)
+        self.stand_ins = StandIns(launch.kernel, function, self)
         self.tracer: Any = None
         self.followed: Item | None = None
         self.position: ir.Position | None = None
@@ -58,16 +58,23 @@ class Director:
         finally:
             # A debugger that started here has replaced any earlier one.
             replaced = self.position and isinstance(getattr(earlier, "__self__", None), bdb.Bdb)
-            sys.settrace(self.tracer or (None if replaced else earlier))
+            if self.debugger is not None and sys.version_info >= (3, 14):
+                self.debugger.start_trace()
+            else:
+                sys.settrace(self.tracer or (None if replaced else earlier))
 
     def advance(self) -> bool:
         command = next(self.commands, None)
         if command is not None:
             self.line, self.action = command
+        sys._getframe(1).f_trace = self.tracer
         return command is not None
 
-    def settle(self, result: object, tracer: Any, _: None) -> None:
-        self.tracer = tracer or self.tracer
+    def settle(self, result: object, tracer: Any, *ignored: object) -> None:
+        """A debugger that lets go removes the frames' trace functions."""
+        self.tracer = tracer or sys._getframe(1).f_trace
+        if self.debugger is not None and sys.version_info >= (3, 14):
+            self.debugger.stop_trace()
 
     @property
     def debugger(self) -> bdb.Bdb | None:
@@ -147,11 +154,7 @@ class Director:
 
     def _event(self, name: str, argument: object = None) -> Callable[[], None]:
         def send() -> None:
-            frame = sys._getframe(1)
-            frame.f_trace = self.tracer
             self.flush()
-            self.tracer(frame, name, argument)
-            if frame.f_trace is None:  # The debugger has let go.
-                self.tracer = None
+            self.tracer(sys._getframe(1), name, argument)
 
         return send
