@@ -32,7 +32,8 @@ def best_time(run: Callable[[], object], seconds: float = 0.3, runs: int = 3) ->
 
 def call_time(statement: str, names: dict[str, Any], calls: int = 2000) -> float:
     """The time of a statement that takes microseconds, with no function call around it."""
-    return min(timeit.repeat(statement, number=calls, repeat=15, globals=names)) / calls
+    timer = timeit.Timer(statement, globals=names)
+    return best_time(lambda: timer.timeit(calls), seconds=0.5, runs=15) / calls
 
 
 def isolated(function: Callable[..., Any], *args: Any, env: Mapping[str, str] | None = None) -> Any:
