@@ -63,7 +63,7 @@ SLOW = {
 # The greatest error in ulps. OpenCL allows more for each.
 BOUNDS = {
     **dict.fromkeys(("fmod", "remainder"), 0),
-    **dict.fromkeys(("cbrt", "pow"), 1),
+    **{"cbrt": 0.6, "pow": 2},
     **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot"), 1.5),
     **dict.fromkeys(("sin", "cos", "asin", "acos", "atan", "atan2"), 2),
     **dict.fromkeys(("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), 2.2),
@@ -157,7 +157,8 @@ def check(name, dtype, fastmath):
     error = errors(name, operands, got)
     worst = error.argmax()
     print(f"{name} {dtype.__name__}: {error[worst]:.2f} ulp at", *(x[worst] for x in operands))
-    assert error[worst] <= BOUNDS[name], ([x[worst] for x in operands], got[worst])
+    bound = 4 if fastmath and name == "pow" else BOUNDS[name]
+    assert error[worst] <= bound, ([x[worst] for x in operands], got[worst])
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

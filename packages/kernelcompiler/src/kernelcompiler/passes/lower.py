@@ -1,9 +1,12 @@
 """Replacing the operations that a writer lacks by simpler ones."""
 
 import functools
+import pickle
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from .. import ir
+from ..runtime import cache
 from ..target import Target
 from .division import Division, least
 
@@ -11,6 +14,9 @@ __all__ = ["Division", "checked_index", "expand_math", "least", "lower_integers"
 
 # Operations that are one of several results of a library function.
 _SHARED = {"sin": ("sincos", 0), "cos": ("sincos", 1)}
+
+_Template: TypeAlias = tuple[ir.Block, tuple[ir.Value, ...]]
+"""The code of a library function, whose first nodes stand for the operands, and its results."""
 
 
 def lower_integers(kernel: ir.Kernel, *, index: bool = False, magic: bool = True) -> ir.Kernel:
@@ -67,10 +73,12 @@ def expand_math(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
 
 @functools.cache
-def _template(
-    function: str, types: tuple[ir.Type, ...], fastmath: bool
-) -> tuple[ir.Block, tuple[ir.Value, ...]]:
-    """The code of a library function, whose first nodes stand for the operands, and its results."""
+def _template(function: str, types: tuple[ir.Type, ...], fastmath: bool) -> _Template:
+    parts = ["maths", function, repr(types), repr(fastmath)]
+    return pickle.loads(cache.fetch(parts, lambda: pickle.dumps(_translate(function, types, fastmath))))
+
+
+def _translate(function: str, types: tuple[ir.Type, ...], fastmath: bool) -> _Template:
     # Here, because most kernels never need the library.
     from .. import front
     from ..library import maths
@@ -114,6 +122,10 @@ class _Instance(_Math):
         super().__init__(caller.builder, caller.missing, caller.fastmath)
         self.position = caller.builder.position
         self.variables: dict[ir.Var, ir.Var] = {}
+
+    def value(self, value: ir.Value) -> ir.Value:
+        # Those that come from the disk are not interned yet.
+        return ir.const(value.type, value.value) if isinstance(value, ir.Const) else super().value(value)
 
     def node(self, node: ir.Node) -> ir.Node | None:
         builder = self.builder

@@ -2,6 +2,9 @@
 
 The code is made for SIMD lanes: selects on the common path, a real branch around what is rare, no tables
 in memory, and no float64 in the float32 functions. Special values are those of C99.
+
+Errors are about 2 ulp at most; 3 for tan and erf, and 6 for erfc and the gamma functions. Only pow is
+rougher under fastmath. `sin` and `cos` are the two results of `sincos`.
 """
 
 from ._exact import fmod, from_half, ldexp, remainder, to_half

@@ -72,6 +72,15 @@ def exp2(x: Float) -> Float:
     return _scale(fma(polynomial(r, EXP2), r, 1.0), bits(rounded))
 
 
+def exp2_of_product(y: Float, whole: Float, fraction: Float) -> Float:
+    """2**(y * (whole + fraction)), for a small y. The large part of the product is not rounded."""
+    rounder, limit = pick(y, ROUNDER) + 2 * pick(y, BIAS), pick(y, _LIMIT)
+    rounded = fma(y, whole + fraction, rounder)
+    r = fma(y, fraction, fma(y, whole, rounder - rounded))
+    exponent = bits(at_least(at_most(rounded, rounder + limit), rounder - limit))
+    return _scale(fma(polynomial(r, EXP2), r, 1.0), exponent)
+
+
 def expm1(x: Float) -> Float:
     r, k, exponent = _reduce(at_least(at_most(x, pick(x, (89.0, 710.0))), -40.0), pick(x, BIAS) - 1)
     correction = k * -pick(x, LN2)[1]

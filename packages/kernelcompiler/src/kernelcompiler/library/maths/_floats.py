@@ -65,15 +65,23 @@ def power_of_two(x: Float, biased: Word) -> Float:
 
 def polynomial(x: Float, pair: tuple[Any, Any]) -> Float:
     terms = pick(x, pair)
-    if len(terms) <= 9:
+    if len(terms) <= pick(x, (9, 5)):
         return _horner(x, terms)
-    # Two chains halve the latency. The first terms decide the error, so they stay in one.
-    square = x * x
-    tail = fma(_horner(square, terms[3::2]), x, _horner(square, terms[2::2]))
-    return fma(fma(tail, x, terms[1]), x, terms[0])
+    # A long chain keeps the processor waiting. The first terms decide the error, so they stay in one.
+    return fma(fma(_estrin(x, terms[2:]), x, terms[1]), x, terms[0])
 
 
-def _horner(x: Float, terms: tuple[float, ...]) -> Float:
+def _estrin(x: Float, terms: Any) -> Float:
+    """Pairs of terms make a polynomial in x**2 of half the length."""
+    if len(terms) <= 3:
+        return _horner(x, terms)
+    pairs = [
+        fma(x, terms[k + 1], terms[k]) if k + 1 < len(terms) else terms[k] for k in range(0, len(terms), 2)
+    ]
+    return _estrin(x * x, tuple(pairs))
+
+
+def _horner(x: Float, terms: Any) -> Float:
     result = like(x, terms[-1])
     for term in unroll(terms[-2::-1]):
         result = fma(result, x, term)

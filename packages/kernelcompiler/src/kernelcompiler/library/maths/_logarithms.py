@@ -64,9 +64,15 @@ def _scaled_log1p(f: Float, scale: tuple[float, float], addend: Float) -> Float:
     return fma(f, scale[0], fma(a * b, scale[0], fma(f, scale[1], addend)))
 
 
-def log2(x: Float) -> Float:
+def log2_parts(x: Float) -> tuple[Float, Float]:
+    """log2(x) as a whole number and a fraction of at most a half."""
     k, f = _split(x)
-    return k + _scaled_log1p(f, pick(x, LOG2_E), like(x, 0.0))
+    return k, _scaled_log1p(f, pick(x, LOG2_E), like(x, 0.0))
+
+
+def log2(x: Float) -> Float:
+    whole, fraction = log2_parts(x)
+    return whole + fraction
 
 
 def log10(x: Float) -> Float:
@@ -100,11 +106,11 @@ def wide_log(x: Float) -> tuple[Float, Float]:
     square, square_low = exact_product(s, s)
     cube, cube_low = exact_product(square, s)
     third = pick(x, THIRD)
-    term, low = exact_product(cube, like(x, third[0]))
+    half = fma(cube, third[0], s)
+    low = fma(cube, third[0], s - half)
     low = fma(fma(square_low, s, cube_low), third[0], fma(cube, third[1], low))
     low = low + fma(s_low, fma(square, square, square), s_low)
-    half, half_low = exact_sum(s, term)
-    half_low = fma(cube * square, polynomial(square, LOG_WIDE), low + half_low)
+    half_low = fma(cube * square, polynomial(square, LOG_WIDE), low)
     ln2 = pick(x, LN2_SHORT)
     high, low = exact_sum(k * ln2[0], half + half)
     return exact_sum(high, fma(half_low, 2.0, fma(k, ln2[1], low)))

@@ -4,8 +4,8 @@ import numpy as np
 
 from kernelinterface import fma
 
-from ..primitives import op
-from ._exponentials import wide_exp
+from ..primitives import is_fastmath, op
+from ._exponentials import exp2_of_product, wide_exp
 from ._floats import (
     BIAS,
     FRACTION_BITS,
@@ -21,15 +21,20 @@ from ._floats import (
     select,
     sqrt,
 )
-from ._logarithms import wide_log
+from ._logarithms import log2_parts, wide_log
 
 __kernel_library__ = True
 
 
 def pow(x: Float, y: Float) -> Float:
-    high, low = wide_log(abs(x))
-    product, error = exact_product(y, high)
-    result = wide_exp(product, fma(y, low, error), like(x, 1.0))
+    # A small y does not magnify the logarithm's error much, and only a round one gives exact results.
+    limit, steps = (8.0, y) if is_fastmath() else (3.0, 4.0 * y)
+    if (abs(y) < limit) & (op("trunc", steps) != steps):
+        result = exp2_of_product(y, *log2_parts(abs(x)))
+    else:
+        high, low = wide_log(abs(x))
+        product, error = exact_product(y, high)
+        result = wide_exp(product, fma(y, low, error), like(x, 1.0))
     if not ((x > 0.0) & (x < INF) & (abs(y) < INF)):
         result = _special_pow(x, y, result)
     return result
