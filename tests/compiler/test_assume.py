@@ -173,6 +173,18 @@ def test_a_stencil_needs_few_guards():
     assert run.comparisons <= 9
 
 
+def test_the_linear_index_of_four_axes_needs_no_check():
+    def number(out):
+        out[ka.index(ka.Global, ka.Linear)] = ka.index(ka.Global, ka.Linear)
+
+    run = Compiled(number)
+    for shape in [(3, 2, 5, 7), (2, 9, 1, 3)]:
+        out = np.zeros(np.prod(shape), np.int64)
+        assert run(out, ndrange=shape).checks == 0
+        assert (out == np.arange(len(out))).all()
+    assert len(run.versions) == 1
+
+
 def test_a_tree_sum_has_no_checks():
     def tree_sum(out, a):
         tile, lane = ka.localmem(8, np.int64), ka.index(ka.Local)

@@ -12,6 +12,7 @@ from .polynomials import Atom, Interval, Polynomial
 # Most needs only rule out overflow. One range per number covers them all, for any ordinary launch.
 _MODEST = 1 << 29
 _UNBOUNDED = (-(1 << 256), 1 << 256)
+_MAX_FACTOR = 1 << 32
 _MAX_REFUSALS = 4
 _MAX_COMPARED = 32
 
@@ -112,7 +113,11 @@ class Assumptions:
         if claim.offset > 2 * _MODEST and (len(claim.terms) > 2 or len(claim.atoms) > 1):
             if (needs := self._modest(claim)) is not None:
                 return needs
-        if abs(self._value(claim) - claim.offset) >= ir.I64.max:  # Hosts compute in int64.
+        # Hosts compute in int64. A huge factor comes from some type's range, and no sane launch needs it.
+        terms = [Polynomial({monomial: factor}) for monomial, factor in claim.terms.items() if monomial]
+        if sum(abs(self._value(term)) for term in terms) >= ir.I64.max:
+            return None
+        if any(monomial and abs(factor) > _MAX_FACTOR for monomial, factor in claim.terms.items()):
             return None
         return frozenset((self._need(claim),))
 

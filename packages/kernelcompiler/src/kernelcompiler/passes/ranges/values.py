@@ -53,6 +53,7 @@ class Values(Prover):
         self.flags: dict[ir.Value, Flag | None] = {}
         """What each read of a bool variable gave."""
         self.ids: dict[tuple[ir.IdKind, int], Polynomial] = {}
+        self._quotients: dict[tuple[Polynomial, Polynomial, ir.Type], Atom] = {}
 
     def form(self, value: ir.Value) -> Form:
         if value not in self.forms:
@@ -153,18 +154,24 @@ class Values(Prover):
 
     def quotient(self, a: Polynomial, b: Polynomial, needs: Needs, type: ir.Type) -> Form:
         """a // b, where `needs` make b positive."""
-        (low, high), (least, most) = a.interval(), b.interval()
-        least, most = max(least, 1), max(most, 1)
-        low, high = min(low // least, low // most), max(high // least, high // most)
-        divisor = b.offset if b.is_constant else exact("max", source_of(b), 1) if b.is_uniform else None
-        low, high = max(low, type.min), min(high, type.max)
-        if a.is_uniform and divisor:
-            atom = self.assumptions.derived(low, high, exact("floordiv", source_of(a), divisor))
-        else:
-            atom = Atom(low, high)
+        if (a, b, type) not in self._quotients:
+            self._quotients[a, b, type] = self._new_quotient(a, b, type)
+        atom = self._quotients[a, b, type]
         rest = a - b * Polynomial.of(atom)
         self.learn(Fact(claim, needs, atom, b) for claim in (rest, b - 1 - rest))
         return Form(Polynomial.of(atom), needs)
+
+    def _new_quotient(self, a: Polynomial, b: Polynomial, type: ir.Type) -> Atom:
+        (low, high), (least, most) = a.interval(), b.interval()
+        least, most = max(least, 1), max(most, 1)
+        low, high = (
+            max(min(low // least, low // most), type.min),
+            min(max(high // least, high // most), type.max),
+        )
+        if not (a.is_uniform and b.is_uniform):
+            return Atom(low, high)
+        divisor = b.offset if b.is_constant else exact("max", source_of(b), 1)
+        return self.assumptions.derived(low, high, exact("floordiv", source_of(a), divisor or 1))
 
     def up_to(self, limits: Sequence[Form], type: ir.Type) -> Form | None:
         """A new atom that is neither negative nor above any limit, given the needs of that limit."""
@@ -258,10 +265,15 @@ def _divide(values: Values, node: ir.Op) -> Form | None:
     b = values.at_least(node.args[1], 1)
     if b is None or (node.op in ("quot", "rem") and node.type.is_signed):
         return None
-    if node.op in ("mod", "rem"):
-        return values.up_to([Form(b.polynomial - 1, b.needs)], node.type)
     a = values.exact(node.args[0])
-    return values.quotient(a.polynomial, b.polynomial, a.needs | b.needs, node.type)
+    quotient = values.quotient(a.polynomial, b.polynomial, a.needs | b.needs, node.type)
+    if node.op in ("floordiv", "quot"):
+        return quotient
+    rest = values.up_to([Form(b.polynomial - 1, b.needs)], node.type)
+    assert rest is not None
+    gap = rest.polynomial - (a.polynomial - b.polynomial * quotient.polynomial)
+    values.learn(Fact(claim, quotient.needs, rest.polynomial.atoms[0]) for claim in (gap, -gap))
+    return rest
 
 
 def _and(values: Values, node: ir.Op) -> Form | None:
