@@ -82,19 +82,21 @@ _STATEMENTS = (
 )
 
 _EXAMPLE = """
-import contextlib, io, runpy, sys, time, kernelabstractions as ka
+import contextlib, io, runpy, sys, time
+from kernelabstractions_cpu import _runtime
 from kernelcompiler import Dispatcher
 
-def timed(find):
-    def wrapper(*args):
+def timed(function):
+    def wrapper(*args, **options):
         global total
-        start = time.perf_counter()
-        version = find(*args)
-        total += time.perf_counter() - start
-        return version
+        before, start = total, time.perf_counter()
+        result = function(*args, **options)
+        total = before + time.perf_counter() - start
+        return result
     return wrapper
 
-total, Dispatcher.find, sys.argv = 0, timed(Dispatcher.find), [{path!r}]
+total, sys.argv = 0, [{path!r}]
+Dispatcher.find, _runtime.load = timed(Dispatcher.find), timed(_runtime.load)
 with contextlib.redirect_stdout(io.StringIO()):
     runpy.run_path({path!r}, run_name="__main__")
 print(total)
@@ -137,7 +139,7 @@ def study(peers: list[str]) -> str:
     }
     if examples := sorted(harness.ROOT.glob("examples/*.py"), key=lambda path: path.stat().st_size):
         name, path = examples[-1].name, str(examples[-1])
-        scripts[f"getting the kernels of `{name}` ready"] = _EXAMPLE.format(path=path)
+        scripts[f"compiling for `{name}`, pool and launcher too"] = _EXAMPLE.format(path=path)
         scripts[f"all of `{name}`, with imports and its run"] = _WHOLE_EXAMPLE.format(path=path)
     with tempfile.TemporaryDirectory() as temporary:
         bytecode = os.environ.get("PYTHONPYCACHEPREFIX", temporary)
