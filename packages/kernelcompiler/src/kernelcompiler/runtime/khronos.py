@@ -5,7 +5,7 @@ import dataclasses
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,6 +16,8 @@ from .. import ir
 from ..passes import simt
 from ..passes.flatten import flatten_groups, uses_sub_groups
 from ..passes.narrow import exact_ops
+from ..passes.simplify import remove_dead_code
+from ..passes.widen import widen_offsets
 from ..signature import Example
 from ..target import Target
 from ..writers import opencl_c, spirv
@@ -93,12 +95,15 @@ class Code:
         if not lowered.split:  # The extents then bound the hardware's ids.
             self._exact = exact_ops(dataclasses.replace(lowered.kernel, extents=kernel.extents), example)
         self.sub_group_size = hardware.sub_group_size if uses_sub_groups(lowered.kernel) else None
-        self._written = lowered
+        self._written, self.entry_point = lowered, entry_point(kernel.name)
+        if hardware.cpu:
+            self._replace(*widen_offsets(lowered.kernel, self._exact))
         if self.sub_group_size:
-            flat, became = flatten_groups(lowered.kernel, self.sub_group_size)
-            self._written = dataclasses.replace(lowered, kernel=flat)
-            self._exact = {became.get(node) for node in self._exact}
-        self.entry_point = entry_point(kernel.name)
+            self._replace(*flatten_groups(self._written.kernel, self.sub_group_size))
+
+    def _replace(self, kernel: ir.Kernel, became: Mapping[ir.Node, ir.Node]) -> None:
+        self._written = dataclasses.replace(self._written, kernel=remove_dead_code(kernel))
+        self._exact = {became.get(node) for node in self._exact}
 
     def opencl_c(self) -> str:
         return opencl_c.write(self._written, sub_group_size=self.sub_group_size, exact=self._exact)

@@ -82,6 +82,13 @@ class Tuner:
 
     # Groups
 
+    def cache_tile(self) -> Dim3 | None:
+        """For a CPU: a group whose rows use the same cache lines, where long rows would evict them."""
+        if across := self.unit_axes - {_X}:
+            return Dim3(WARP, WARP, 1) if _Y in across else Dim3(WARP, 1, WARP)
+        shared = (a for a in self.accesses if a.in_loop and a.unit_axis == _X and not a.dependence >> _Y & 1)
+        return Dim3(WARP, 16, 1) if any(shared) else None
+
     def _group(self) -> Dim3:
         if len(self.kernel.extents) == 1:
             return Dim3(MAX_GROUP, 1, 1)

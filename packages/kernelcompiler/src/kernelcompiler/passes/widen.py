@@ -1,0 +1,47 @@
+"""64-bit offsets for consecutive accesses, which CPU drivers otherwise compile as gathers."""
+
+from collections.abc import Container, Mapping
+
+from .. import ir
+
+
+def widen_offsets(
+    kernel: ir.Kernel, exact: Container[ir.Node]
+) -> tuple[ir.Kernel, Mapping[ir.Node, ir.Node]]:
+    """Undo `narrow` on the way from an x id to an offset. `exact` holds operations that never overflow.
+
+    Also gives what each node has become.
+    """
+    rewriter = _Widen(exact)
+    return rewriter.kernel(kernel), rewriter.mapped
+
+
+class _Widen(ir.Rewriter):
+    def __init__(self, exact: Container[ir.Node]) -> None:
+        super().__init__()
+        self.exact = exact
+        self.linear: set[ir.Value] = set()
+        self.ids: dict[ir.IdKind, ir.Id] = {}
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if isinstance(node, ir.Op) and any(map(self._is_linear, node.args)):
+            if node in self.exact:
+                self.linear.add(node)
+            elif node.op == "cast" and node.type is ir.I64:
+                return self._wide(node.args[0])
+        if isinstance(node, ir.Load | ir.Store) and self._is_linear(node.args[0]):
+            return self.copy(node, (self._wide(node.args[0]), *self.values(node.args[1:])))
+        return self.copy(node)
+
+    def _is_linear(self, value: ir.Value) -> bool:
+        if isinstance(value, ir.Id):
+            return value.type is ir.I32 and value.axis == 0 and value.kind is not ir.IdKind.GROUP
+        return value in self.linear
+
+    def _wide(self, value: ir.Value) -> ir.Value:
+        if not self._is_linear(value):
+            return self.builder.cast(self.value(value), ir.I64)
+        if isinstance(value, ir.Id):
+            return self.ids.setdefault(value.kind, ir.Id(value.kind))
+        assert isinstance(value, ir.Op)
+        return self.builder.op(value.op, *map(self._wide, value.args))
