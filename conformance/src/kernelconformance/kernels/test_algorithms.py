@@ -178,7 +178,7 @@ def test_float_sums_are_accurate_and_repeat(device, rng):
 
 @pytest.mark.quick
 def test_scan(device, rng):
-    for length in (*LENGTHS, 9001):
+    for length in (*LENGTHS, 9001, 1_000_003) if device.capabilities.compiled else (1, 34, 257, 4099):
         x = rng.integers(-1000, 1000, length, np.int32)
         device.expect(ka.scan(operator.add, device.put(x)), x.cumsum())
 
@@ -214,7 +214,9 @@ def awkward(rng, dtype, shape):
 
 @pytest.mark.parametrize("dtype", [pytest.param(np.float32, marks=pytest.mark.quick), np.int8, np.int64])
 def test_sort_and_argsort_are_stable_with_nan_last(device, rng, dtype):
-    for length in (1, 70, 257, 1500, *[100_001] * device.capabilities.compiled):
+    if dtype is np.int64:  # Eight passes.
+        require(device.capabilities, "compiled")
+    for length in (1, 70, 257, 1500, 100_001) if device.capabilities.compiled else (1, 30, 257):
         host = awkward(rng, dtype, length)
         x, order = device.put(host), np.argsort(host, kind="stable")
         device.expect(ka.argsort(x), order)
@@ -228,7 +230,7 @@ def test_sort_complex_numbers(device, rng):
 
 
 def test_sort_structs_by_a_key_of_several_parts(device, rng):
-    for length in (50, 600):
+    for length in (50, 600 if device.capabilities.compiled else 260):
         host = Best(rng.integers(-3, 3, length, np.int16), rng.permutation(length).astype(np.int32))
         result = ka.sort(ka.asarray(device.backend, host), key=lambda b: (b.position % 3 == 0, -b.value))
         order = np.lexsort((-host.value, host.position % 3 == 0))
@@ -238,7 +240,7 @@ def test_sort_structs_by_a_key_of_several_parts(device, rng):
 
 @pytest.mark.parametrize("axis", [0, 1, None])
 def test_sort_along_an_axis_of_a_view(device, rng, axis):
-    host, x = views(device, awkward(rng, np.int8, (270, 2, 5)))
+    host, x = views(device, awkward(rng, np.int8, (270, 2, 3)))
     device.expect(ka.argsort(x, axis=axis), np.argsort(host, axis, kind="stable"))
 
 

@@ -48,6 +48,7 @@ from kernelinterface import (
     zeros,
 )
 
+from ._algorithms import argsort, bincount, compress, map, mapreduce, reduce, scan, searchsorted, sort
 from ._foreach import foreach_index
 from ._index import Index
 from ._indexing import Cartesian, Global, Group, Linear, Local, groupsize, index, ndrange, numgroups
@@ -75,6 +76,7 @@ __all__ = [
     "RecompileWarning",
     "Static",
     "allocate",
+    "argsort",
     "asarray",
     "atomic_add",
     "atomic_and",
@@ -90,6 +92,8 @@ __all__ = [
     "backend",
     "backends",
     "barrier",
+    "bincount",
+    "compress",
     "copyto",
     "fence",
     "fma",
@@ -102,14 +106,20 @@ __all__ = [
     "kernel",
     "kernel_from_source",
     "localmem",
+    "map",
+    "mapreduce",
     "ndrange",
     "numgroups",
     "ones",
     "private",
     "record_event",
+    "reduce",
     "rng",
+    "scan",
+    "searchsorted",
     "set_priority",
     "similar",
+    "sort",
     "spawn",
     "synchronize",
     "to_numpy",

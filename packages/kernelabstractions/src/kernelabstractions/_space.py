@@ -94,8 +94,8 @@ def dividing_group(lengths: tuple[int, ...], limit: int) -> tuple[int, ...]:
 
 
 def unravel(linear: int, shape: tuple[int, ...]) -> tuple[int, ...]:
-    if len(shape) == 1:
-        return (linear,)
+    if len(shape) < 2:
+        return (linear,) * len(shape)
     return (*unravel(linear // shape[-1], shape[:-1]), linear % shape[-1])
 
 

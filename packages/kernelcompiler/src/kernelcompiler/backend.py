@@ -20,9 +20,11 @@ _MAX_FUNCTIONS = 512
 _MAX_VERSIONS = 256
 
 # One compilation at a time: they are all Python, so threads would gain nothing.
-_lock = threading.RLock()
+compile_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit half a compilation.
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(
+        before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
+    )
 
 
 class Program(Protocol):
@@ -87,7 +89,7 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         for version in seen:
             if version.match(function, args, geometry):
                 return version
-        with _lock:
+        with compile_lock:
             if self.versions is not seen:
                 return self.find(function, args, geometry)
             version, warning, general = self._compile(Example(function, args, geometry))
@@ -131,6 +133,9 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         self._dispatcher_for = functools.lru_cache(_MAX_FUNCTIONS)(
             lambda code, options: self.dispatcher(self, options)
         )
+        self._results_for: Callable[[Any], _Results] = functools.lru_cache(_MAX_FUNCTIONS)(
+            lambda _: _Results()
+        )
         self.converter = front.Converter(self)
 
     @abstractmethod
@@ -150,5 +155,23 @@ class CompilingBackend(ki.Backend, Generic[_P]):
             executable.program.run(arrays, numbers, call.geometry, **options)
 
     def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
-        with _lock:
-            return front.result_of(function, args, self)
+        known = self._results_for(getattr(function, "__code__", None) or type(function))
+        for match, result in known.results:
+            if match(function, args, front.ONE_ITEM):
+                return result
+        with compile_lock:
+            example = Example(function, args, front.ONE_ITEM)
+            known.history.note_changes(example)
+            result = front.result_of(example, self, known.history.changing)
+            known.history.record("", example)
+            match = make_matcher(list(example.guards.values()), (), ())
+            known.results = ((match, result), *known.results[: _MAX_VERSIONS - 1])
+        return result
+
+
+class _Results:
+    """What `result_of` has found for one function's code."""
+
+    def __init__(self) -> None:
+        self.results: tuple[tuple[Matcher, Any], ...] = ()
+        self.history = History()

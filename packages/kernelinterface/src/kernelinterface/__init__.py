@@ -1,6 +1,6 @@
 """The contract between kernels and the backends that run them."""
 
-from ._array import Allocation, DeviceArray, Operations, layout_of, may_overlap
+from ._array import Allocation, DeviceArray, Operations, byte_distance, layout_of, may_overlap
 from ._backend import Access, Backend, Call, Executable, HostArray, Launcher, MemoryKind, Stage
 from ._capabilities import ALL_ATOMICS, ALL_TYPES, BASE_TYPES, Capabilities, dtypes
 from ._errors import BackendError, BarrierError, CompileError, PaddingError, RaceError, RecompileWarning
@@ -20,6 +20,7 @@ from ._intrinsics import (
     atomic_swap,
     atomic_xor,
     barrier,
+    commutes,
     fence,
     fma,
     get_capabilities,
@@ -117,9 +118,11 @@ __all__ = [
     "backend",
     "backends",
     "barrier",
+    "byte_distance",
     "byte_span",
     "c_strides",
     "coalesce",
+    "commutes",
     "compile",
     "copyto",
     "describe",

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -25,7 +25,7 @@ class Operations(Protocol):
         """As `__array_ufunc__`."""
 
     def function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """As `__array_function__`. The methods of the same name come here too, and `np.astype`."""
+        """As `__array_function__`. Methods such as `sum` and `astype` come here too."""
 
     def assign(self, dst: "DeviceArray", value: Any) -> None:
         """`dst[...] = value`, with broadcasting and casting."""
@@ -43,6 +43,11 @@ class Allocation:
 @functools.cache
 def _kind(backend: Backend, layout: Layout, readable: bool, writeable: bool) -> object:
     return object()
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    """NumPy hands the call back to `__array_function__` or `__array_ufunc__`."""
+    return lambda self, *args, **kwargs: function(self, *args, **kwargs)
 
 
 class DeviceArray(NDArrayOperatorsMixin):
@@ -159,7 +164,7 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def transpose(self, *axes: Any) -> "DeviceArray":
         given = axes[0] if len(axes) == 1 else axes
-        order = normalize_axis_tuple(given or range(self.ndim)[::-1], self.ndim)
+        order = normalize_axis_tuple(range(self.ndim)[::-1] if given in (None, ()) else given, self.ndim)
         if len(order) != self.ndim:
             raise ValueError(f"axes {given} do not match an array with {self.ndim} axes")
         return self.restride(tuple(self.shape[k] for k in order), tuple(self.strides[k] for k in order))
@@ -264,26 +269,9 @@ class DeviceArray(NDArrayOperatorsMixin):
     def astype(self, dtype: Any, *, copy: bool = True) -> "DeviceArray":
         return operations().function(np.astype, (self, dtype), {"copy": copy})
 
-    def sum(self, *args: Any, **kwargs: Any) -> Any:
-        return operations().function(np.sum, (self, *args), kwargs)
-
-    def prod(self, *args: Any, **kwargs: Any) -> Any:
-        return operations().function(np.prod, (self, *args), kwargs)
-
-    def mean(self, *args: Any, **kwargs: Any) -> Any:
-        return operations().function(np.mean, (self, *args), kwargs)
-
-    def min(self, *args: Any, **kwargs: Any) -> Any:
-        return operations().function(np.min, (self, *args), kwargs)
-
-    def max(self, *args: Any, **kwargs: Any) -> Any:
-        return operations().function(np.max, (self, *args), kwargs)
-
-    def any(self, *args: Any, **kwargs: Any) -> Any:
-        return operations().function(np.any, (self, *args), kwargs)
-
-    def all(self, *args: Any, **kwargs: Any) -> Any:
-        return operations().function(np.all, (self, *args), kwargs)
+    sum, prod, mean, min, max = map(_method, (np.sum, np.prod, np.mean, np.min, np.max))
+    any, all, argmin, argmax = map(_method, (np.any, np.all, np.argmin, np.argmax))
+    cumsum, clip, conj = map(_method, (np.cumsum, np.clip, np.conj))
 
 
 def layout_of(array: Any) -> Layout:
@@ -304,3 +292,10 @@ def may_overlap(a: Any, b: Any) -> bool:
     if shift is None:
         return False
     return a.offset + a_low < shift + b.offset + b_high and shift + b.offset + b_low < a.offset + a_high
+
+
+def byte_distance(a: Any, b: Any) -> int:
+    """From the first element of one array to that of another, which `may_overlap` it."""
+    if isinstance(a, np.ndarray):
+        return int(b.ctypes.data - a.ctypes.data)
+    return int(a.backend.distance(a.memory, b.memory) + b.offset - a.offset)

@@ -141,7 +141,8 @@ class Backend(ABC):
     def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
         """A value with the structure and types of `function(*args)` in a kernel, without running it.
 
-        Its run-time numbers are zero. The array operations need this.
+        Its run-time numbers are zero, and the caller must not change it. Every array operation calls this,
+        so it should reuse earlier work.
         """
         raise BackendError(f"the {self.name} backend does not implement result_of")
 

@@ -264,6 +264,11 @@ def static(value: _T) -> _T:
 
 
 @_intrinsic
+def commutes(op: Callable[[_T, _T], _T], like: _T) -> bool:
+    """A compile-time True if `op` is seen to ignore the order of values like this. False is always right."""
+
+
+@_intrinsic
 def leaves(value: Any) -> tuple[Any, ...]:
     """The numbers in a number, tuple, struct or small array, depth first."""
 

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from . import _plugins, _structures, _transfer
+from . import _plugins, _transfer, structures
 from ._array import DeviceArray
 from ._backend import Access, Backend, MemoryKind
 from ._capabilities import ALL_TYPES
@@ -64,7 +64,7 @@ def get_backend(x: Any) -> Backend:
     """The backend, with its device, that holds an array, or all the arrays in a tuple or dataclass."""
     if type(x) is DeviceArray:
         return x.backend
-    found = {_backend_of(leaf) for leaf in _structures.walk(x) if _is_array(leaf)}
+    found = {_backend_of(leaf) for leaf in structures.walk(x) if _is_array(leaf)}
     if len(found) != 1:
         what = f"arrays on {' and '.join(sorted(map(repr, found)))}" if found else "no array"
         raise TypeError(f"cannot tell the backend of this {type(x).__name__}: it holds {what}")
@@ -164,7 +164,7 @@ def _move(x: Any, move: Callable[[Any], Any]) -> Any:
             moved[id(leaf)] = move(leaf)
         return moved.get(id(leaf), leaf)
 
-    return _structures.transform(x, once)
+    return structures.transform(x, once)
 
 
 def _backend_of(array: Any) -> Backend:
@@ -209,7 +209,7 @@ def _to_backend(backend: Backend, array: Any, copy: bool | None) -> Any:
         except TypeError:  # It is on another device, so it must be copied.
             adopted = None
         array = _native(array) if adopted is None else adopted
-    if isinstance(array, np.ma.MaskedArray):
+    if hasattr(type(array), "mask"):
         raise TypeError("a masked array would lose its mask: pass its data and its mask as two arrays")
     _supported(array.dtype)
     on_host = backend.capabilities.host_arrays

@@ -101,11 +101,17 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
         return folded
     if name in comparisons.PYTHON:
         return Number(kinds.BOOL, (comparisons.compare(cx, name, *args),))
+    if name == "divide" and all(kind is kinds.INT for kind in found) and _all_fit(cx, args):
+        return calls.call_library(cx, "maths_extras", "divide_ints", *args)
     kind = _python_kind(cx, name, found, args)
     if kind is kinds.INT and len(args) == 2:
         _check_python_ints(cx, name, *args)
     operands = [convert.cast(cx, arg, kinds.strong(kind.dtype)) for arg in args]
     return weaken(_apply(cx, name, operands, args))
+
+
+def _all_fit(cx: Context, args: Sequence[Value]) -> bool:
+    return all(literals.fits(cx, arg, ir.I64) for arg in args if isinstance(arg, Constant | Captured))
 
 
 def weaken(value: Value) -> Value:
@@ -148,12 +154,11 @@ def _check_python_ints(cx: Context, name: str, left: Value, right: Value) -> Non
         "left_shift": 1,
         "power": 1,
     }
-    for arg in (right, left)[: exact_operands.get(name, 0)]:
-        if isinstance(arg, Constant | Captured) and not literals.fits(cx, arg, ir.I64):
-            raise cx.error(
-                "this constant needs more than the 64 bits that a Python int has at run time",
-                "Compute in np.uint64, or mask with & in place of %.",
-            )
+    if not _all_fit(cx, (right, left)[: exact_operands.get(name, 0)]):
+        raise cx.error(
+            "this constant needs more than the 64 bits that a Python int has at run time",
+            "Compute in np.uint64, or mask with & in place of %.",
+        )
 
 
 def ufunc(cx: Context, function: np.ufunc, *args: Value) -> Value:

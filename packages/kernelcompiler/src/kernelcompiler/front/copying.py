@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -166,17 +165,11 @@ def _may_overlap(cx: Context, a: ir.Buffer, b: ir.Buffer) -> bool:
     return bool(cx.example[overlap])
 
 
-def _distance(a: Any, b: Any) -> int:
-    if isinstance(a, np.ndarray):
-        return int(b.ctypes.data - a.ctypes.data)
-    return int(a.backend.distance(a.memory, b.memory) + b.offset - a.offset)
-
-
 def _is_harmless(cx: Context, dst: Array, to: Place, src: Array, origin: Place) -> ir.Value:
     """Whether two views are apart, or the very same."""
     shift = i64(0)
     if to.buffer is not origin.buffer and to.buffer.source and origin.buffer.source:
-        shift = cx.param(to.buffer.source.through(_distance, origin.buffer.source), ir.I64)
+        shift = cx.param(to.buffer.source.through(ki.byte_distance, origin.buffer.source), ir.I64)
     mine, theirs = _in_bytes(cx, to, i64(0)), _in_bytes(cx, origin, shift)
     (low, high), (other_low, other_high) = _span(cx, dst, mine), _span(cx, src, theirs)
     apart = cx.op("or", cx.op("le", high, other_low), cx.op("le", other_high, low))

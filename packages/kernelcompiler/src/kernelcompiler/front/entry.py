@@ -16,7 +16,7 @@ from .relocate import SMALL
 from .values import Function, Number, Origin, Partial, Tuple, Value
 
 _RECURSION_LIMIT = 8000
-_ONE_ITEM = ki.Geometry(ki.Dim3(1, 1, 1), ki.Dim3(1, 1, 1), 1)
+ONE_ITEM = ki.Geometry(ki.Dim3(1, 1, 1), ki.Dim3(1, 1, 1), 1)
 
 
 def translate(example: Example, backend: Any, options: ki.Options, changing: set[Source]) -> ir.Kernel:
@@ -33,9 +33,10 @@ def translate(example: Example, backend: Any, options: ki.Options, changing: set
             tracing = True
 
 
-def result_of(function: Any, args: tuple[Any, ...], backend: Any) -> Any:
-    cx = Context(Example(function, args, _ONE_ITEM), backend, ki.Options())
-    cx.tracing = cx.debugging
+def result_of(example: Example, backend: Any, changing: set[Source]) -> Any:
+    """As `Backend.result_of`. The result holds for as long as the guards that go into `example`."""
+    cx = Context(example, backend, ki.Options())
+    cx.changing, cx.tracing = changing, cx.debugging
     with _user_errors(cx):
         callee, values = _callee_and_arguments(cx)
         try:
@@ -47,9 +48,7 @@ def result_of(function: Any, args: tuple[Any, ...], backend: Any) -> Any:
 
 def inline(builder: ir.Builder, function: Any, args: Sequence[ir.Value], fastmath: bool = False) -> Any:
     """Compile library code into `builder`, unchecked. Gives an `ir.Value`, or a tuple of them."""
-    cx = Context(
-        Example(function, (), _ONE_ITEM), None, ki.Options(inbounds=True, fastmath=fastmath), builder
-    )
+    cx = Context(Example(function, (), ONE_ITEM), None, ki.Options(inbounds=True, fastmath=fastmath), builder)
     with _user_errors(cx):
         values = [Number(kinds.strong(arg.type.dtype), (arg,)) for arg in args]
         return _plain(cx, calls.call(cx, host.lift(cx, function), values))

@@ -114,9 +114,8 @@ def attribute(cx: Context, origin: Origin, name: str) -> Value:
 
 
 def _is_fixed_callable(thing: Any) -> bool:
-    return not isinstance(thing, MethodType | functools.partial) and is_fixed(
-        getattr(thing, "__module__", None)
-    )
+    has_parts = isinstance(thing, MethodType | functools.partial | tuple) or dataclasses.is_dataclass(thing)
+    return not has_parts and is_fixed(getattr(thing, "__module__", None))
 
 
 def _identical(cx: Context, thing: Any, origin: Origin) -> Value:

@@ -51,8 +51,8 @@ class Converter:
 def wrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
     """The array at a source whose type is guarded, or None if it is no array."""
     path, converter = origin.source, cx.backend and cx.backend.converter
-    if isinstance(thing, np.ma.MaskedArray | np.matrix):
-        raise TypeError(f"`{path}` is a {type(thing).__name__}, which indexes in its own way: use np.asarray")
+    if isinstance(thing, np.matrix) or (isinstance(thing, np.ndarray) and hasattr(type(thing), "mask")):
+        raise TypeError(f"`{path}` is a {type(thing).__name__}, which indexes differently: use np.asarray")
     if isinstance(thing, np.ndarray | np.void):
         _require_supported(cx, path, thing.dtype)
     if isinstance(thing, np.void):

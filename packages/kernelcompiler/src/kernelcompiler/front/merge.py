@@ -286,7 +286,15 @@ class Merge:
         ]
         return lambda: Place(buffer, reads[0](), tuple(read() for read in reads[1:]))
 
+    def _pinned(self, value: ir.Value) -> ir.Value:
+        """So that a row and a small array made from it are seen to have one shape."""
+        example = self.cx.example
+        if isinstance(value, ir.Param) and ("equals", value.source) in example.guards:
+            return ir.const(value.type, example[value.source])
+        return value
+
     def _integer(self, path: Path, found: dict[int, tuple[Array, ir.Value]]) -> Callable[[], ir.Value]:
+        found = {n: (array, self._pinned(value)) for n, (array, value) in found.items()}
         first = next(iter(found.values()))[1]
         older = any(array.birth < self.start for array, _ in found.values())
         if all(value is first for _, value in found.values()) and (older or ir.is_leaf(first)):

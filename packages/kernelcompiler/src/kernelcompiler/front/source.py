@@ -37,6 +37,15 @@ def definition_of(function: Any, trusted: bool) -> Definition:
 
 
 def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> FunctionNode:
+    if trusted and code.co_qualname == code.co_name != "<lambda>":  # Quicker than parsing the whole file.
+        lines = linecache.getlines(code.co_filename, namespace)[code.co_firstlineno - 1 :]
+        last = max(line or 0 for part in _nested(code) for _, line, _, _ in part.co_positions())
+        length = last - code.co_firstlineno + 1
+        while length < len(lines) and lines[length][0] in " \n)":
+            length += 1
+        node = ast.parse("\n" * (code.co_firstlineno - 1) + "".join(lines[:length])).body[0]
+        assert isinstance(node, ast.FunctionDef)
+        return node
     found_text = False
     for text in filter(None, _texts(code, namespace)):
         found_text = True

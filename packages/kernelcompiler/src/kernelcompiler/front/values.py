@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType, GeneratorType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -18,11 +18,21 @@ if TYPE_CHECKING:
     from .literals import Literals
     from .scopes import Definition
 
+_T = TypeVar("_T")
+
+
+# Without the methods that nothing uses, since making them would slow every first launch.
+@dataclass_transform(eq_default=False, field_specifiers=(field,))
+def _value(cls: type[_T]) -> type[_T]:
+    cls.__doc__ = cls.__doc__ or cls.__name__
+    return dataclass(eq=False, repr=False)(cls)
+
+
 now = itertools.count(1).__next__
 """A clock. Whatever was born before a branch or loop began can be used after it as it is."""
 
 
-@dataclass(eq=False)
+@_value
 class Value:
     birth: int = field(default_factory=now, kw_only=True, repr=False)
 
@@ -43,14 +53,14 @@ class Origin(NamedTuple):
         return self._replace(source=source)
 
 
-@dataclass(eq=False)
+@_value
 class Constant(Value):
     """A compile-time object: a Python number, None, a string, a dtype, a class, a module, a builtin."""
 
     value: Any
 
 
-@dataclass(eq=False)
+@_value
 class Captured(Value):
     """A captured Python number that keeps changing. It acts as a constant, but the host supplies it."""
 
@@ -58,7 +68,7 @@ class Captured(Value):
     source: Source
 
 
-@dataclass(eq=False)
+@_value
 class Number(Value):
     kind: Kind
     parts: tuple[ir.Value, ...]
@@ -71,7 +81,7 @@ class Number(Value):
         return self.parts[0]
 
 
-@dataclass(eq=False)
+@_value
 class Tuple(Value):
     """A tuple, an instance of a subclass of it, or a list, which then cannot change."""
 
@@ -79,7 +89,7 @@ class Tuple(Value):
     cls: type = tuple
 
 
-@dataclass(eq=False)
+@_value
 class Span(Value):
     """A range or a slice."""
 
@@ -88,7 +98,7 @@ class Span(Value):
     """Start, stop and step."""
 
 
-@dataclass(eq=False)
+@_value
 class Struct(Value):
     """An object. Fields assigned after its creation are in the environment; a host object's load lazily."""
 
@@ -107,7 +117,7 @@ class Place(NamedTuple):
     strides: tuple[ir.Value, ...]
 
 
-@dataclass(eq=False)
+@_value
 class Array(Value):
     """A view of numbers. If it depends on the path taken, `selector` says which of `places` it is in."""
 
@@ -123,7 +133,7 @@ class Array(Value):
         return self.kind.dtype
 
 
-@dataclass(eq=False)
+@_value
 class Records(Value):
     """A structured array, or with no axes one record of it. Each field's leading axes are its own."""
 
@@ -140,7 +150,7 @@ class Records(Value):
         return self.items[0].name.rpartition("[")[0]
 
 
-@dataclass(eq=False)
+@_value
 class Flat(Value):
     """`array.flat`."""
 
@@ -154,7 +164,7 @@ class Host(NamedTuple):
     origin: Origin
 
 
-@dataclass(eq=False)
+@_value
 class Function(Value):
     definition: "Definition"
     host: Host
@@ -163,7 +173,7 @@ class Function(Value):
     defaults: dict[str, Value] = field(default_factory=dict)
 
 
-@dataclass(eq=False)
+@_value
 class Partial(Value):
     """A bound method or a `functools.partial`."""
 
@@ -172,7 +182,7 @@ class Partial(Value):
     keywords: dict[str, Value] = field(default_factory=dict)
 
 
-@dataclass(eq=False)
+@_value
 class Native(Value):
     """A function of the compiler's: `handler(context, *args, **keywords)`."""
 
@@ -180,7 +190,7 @@ class Native(Value):
     handler: Callable[..., Value]
 
 
-@dataclass(eq=False)
+@_value
 class Items(Value):
     """An iterable with a length: what `zip`, `enumerate`, `reversed` and `unroll` give."""
 
@@ -192,14 +202,14 @@ class Items(Value):
     once: bool = False
 
 
-@dataclass(eq=False)
+@_value
 class Generator(Value):
     node: Any
     frame: "Frame"
     first: Value
 
 
-@dataclass(eq=False)
+@_value
 class Text(Value):
     """A string that the host formats from run-time numbers."""
 
@@ -207,7 +217,7 @@ class Text(Value):
     render: Callable[[Iterator[ir.Number]], str]
 
 
-@dataclass(eq=False)
+@_value
 class Maybe(Value):
     """A variable that only some paths have assigned."""
 
@@ -215,7 +225,7 @@ class Maybe(Value):
     assigned: ir.Value
 
 
-@dataclass(eq=False)
+@_value
 class Invalid(Value):
     """Something that is an error only if it is used."""
 

@@ -113,6 +113,18 @@ def round_to_digits(x: Any, digits: int) -> Any:
     return float(nearest / scale if digits >= 0 else nearest * scale)
 
 
+def divide_ints(a: int, b: int) -> float:
+    """Rounded once, as in Python, even where the operands do not fit in a float."""
+    if (-(2**53) <= a) & (a <= 2**53) & (-(2**53) <= b) & (b <= 2**53) | (b == 0):
+        return float(a) / float(b)
+    divisor = np.uint64(abs(b))
+    bits, rest = divmod(np.uint64(abs(a)), divisor)
+    scale = 1.0 if (a < 0) == (b < 0) else -1.0
+    while bits < 2**55 and rest:
+        bits, rest, scale = bits * 2 + (rest * 2 >= divisor), min(rest * 2, rest * 2 - divisor), scale / 2
+    return float(bits | (rest != 0)) * scale
+
+
 def gcd(*numbers: int) -> int:
     result = 0
     for number in numbers:

@@ -94,20 +94,46 @@ def _settle(cx: Context, op: Value, value: Value) -> Value:
     return value
 
 
+def _unknown(cx: Context, like: Value) -> Value:
+    """A value of this type, for code that is only compiled to be looked at."""
+    found = (convert.require_kind(cx, leaf) for leaf in leaves.flatten(cx, like))
+    numbers = [Number(k, tuple(cx.builder.read(ir.Var(k.type)) for _ in range(k.width))) for k in found]
+    return leaves.rebuild(cx, like, iter(numbers))
+
+
 def _probe(cx: Context, op: Value, like: Value, numbers: list[Number]) -> tuple[Value, list[kinds.Kind]]:
-    """What `op` gives for two unknown values of this type, and the kinds of its numbers."""
+    """What `op` gives for two values of this type, and the kinds of its numbers."""
     found = [number.kind for number in numbers]
 
-    def unknown() -> Value:
-        opaque = (Number(n.kind, tuple(cx.builder.read(ir.Var(p.type)) for p in n.parts)) for n in numbers)
-        return leaves.rebuild(cx, like, opaque)
-
     def run() -> Value:
-        result = calls.call(cx, op, [unknown(), unknown()])
+        result = calls.call(cx, op, [_unknown(cx, like), _unknown(cx, like)])
         found[:] = [convert.require_kind(cx, leaf) for leaf in leaves.flatten(cx, result)]
         return result
 
     return control.dry_run(cx, run) or like, found
+
+
+@implements(ki.commutes)
+def _commutes(cx: Context, op: Value, like: Value) -> Value:
+    def run() -> Value:
+        a, b = _unknown(cx, like), _unknown(cx, like)
+        with cx.builder.inside([]) as code:
+            one, other = (leaves.flatten(cx, calls.call(cx, op, pair)) for pair in ([a, b], [b, a]))
+        if not all(isinstance(node, ir.Op) for node in code):
+            return Constant(False)
+        forms: dict[Any, int] = {}
+        names: dict[ir.Node, Any] = {}
+        for node in code:
+            operands = [names.get(arg, id(arg)) for arg in node.args]
+            name: Any = getattr(node, "op", None), getattr(node, "type", None)
+            key = name, *(sorted(operands) if name[0] in ir.ops.COMMUTATIVE else operands)
+            names[node] = forms.setdefault(key, len(forms))
+        parts = [
+            [names.get(p, p) for x in result for p in getattr(x, "parts", [x])] for result in (one, other)
+        ]
+        return Constant(parts[0] == parts[1])
+
+    return control.dry_run(cx, run) or Constant(False)
 
 
 def _scratch_array(cx: Context, key: Any, count: int, kind: kinds.Kind) -> Value:

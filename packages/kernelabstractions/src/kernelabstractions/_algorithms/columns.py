@@ -1,0 +1,193 @@
+"""Arrays of values of any type. A tuple or struct is kept as a tuple or struct of arrays."""
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+import kernelinterface as ki
+from kernelinterface import structures
+
+__kernel_library__ = True
+__kernel_inbounds__ = True
+
+Shape: TypeAlias = tuple[int, ...]
+Template: TypeAlias = Callable[[], tuple[Any, tuple[Any, ...]]]
+"""Gives an example value and its parts. As a closure, it can hold small host arrays on any backend."""
+
+
+class Column(NamedTuple):
+    parts: tuple[Any, ...]
+    """An array for each part of a value, with more axes for a small array. A number stands for itself."""
+    template: Template | None = None
+    """None if a value is its one part."""
+
+    # Device code
+
+    def get(self, index: Any) -> Any:
+        values = tuple(part[index] if isinstance(part, np.ndarray) else part for part in self.parts)
+        return values[0] if self.template is None else convert(self.template, values)
+
+    def split(self, value: Any) -> tuple[Any, ...]:
+        return (value,) if self.template is None else ki.rebuild(self.template()[1], ki.leaves(value))
+
+    def put(self, index: Any, value: Any) -> None:
+        for array, part in zip(self.parts, self.split(value)):
+            array[index] = part
+
+    def local(self, length: int) -> "Column":
+        """Room in local memory for such values."""
+        examples = self.parts if self.template is None else self.template()[1]
+        shapes = [(length, *(() if self.template is None else _shape_of(part))) for part in examples]
+        return Column(tuple(ki.localmem(shape, p.dtype) for shape, p in zip(shapes, examples)), self.template)
+
+    # Host code
+
+    def arrays(self) -> list[tuple[Any, int]]:
+        """Each array, with the number of its axes that index values."""
+        extra = [np.ndim(part) for part in self.template()[1]] if self.template else [0]
+        return [(part, part.ndim - ndim) for part, ndim in zip(self.parts, extra) if is_array(part)]
+
+    def view(self, change: Callable[[Any, int], Any]) -> "Column":
+        changed = iter([change(*pair) for pair in self.arrays()])
+        return Column(tuple(next(changed) if is_array(part) else part for part in self.parts), self.template)
+
+    def example(self) -> Any:
+        return self.template()[0] if self.template else _zero(self.parts[0])
+
+    def value_bytes(self) -> int:
+        return sum(np.asarray(part).nbytes for part in parts_of(self.example()))
+
+    def result(self) -> Any:
+        """The arrays, in the structure of a value."""
+        return self.parts[0] if self.template is None else assemble(self.example(), self.parts)
+
+
+def convert(template: Template, value: Any) -> Any:
+    return ki.rebuild(template()[0], ki.leaves(value))
+
+
+def _shape_of(part: Any) -> Shape:
+    return part.shape if isinstance(part, np.ndarray) else ()
+
+
+def is_array(thing: Any) -> bool:
+    return isinstance(thing, np.ndarray | ki.DeviceArray)
+
+
+def _is_part(thing: Any) -> bool:
+    return is_array(thing) or (
+        isinstance(thing, int | float | complex | np.generic) and not isinstance(thing, enum.Enum)
+    )
+
+
+def parts_of(value: Any) -> tuple[Any, ...]:
+    return tuple(filter(_is_part, structures.walk(value)))
+
+
+def assemble(like: Any, parts: Sequence[Any]) -> Any:
+    remaining = iter(parts)
+    return structures.transform(like, lambda leaf: next(remaining) if _is_part(leaf) else leaf)
+
+
+def template_of(like: Any) -> Template:
+    both = like, parts_of(like)
+    return lambda: both
+
+
+def stored_type(like: Any) -> Any:
+    """An example value as it comes back from arrays: Python's numbers become NumPy's."""
+    if isinstance(like, np.generic):
+        return like
+    parts = parts_of(like)
+    if not parts or any(isinstance(leaf, list) for leaf in structures.walk(like)):
+        raise TypeError(
+            f"the function must give numbers, or tuples or structs of them, not {type(like).__name__}"
+        )
+    return assemble(like, [np.zeros_like(part)[()] for part in parts])
+
+
+def _zero(part: Any) -> Any:
+    return np.zeros((), part.dtype)[()] if is_array(part) else part
+
+
+def column_of(operand: Any) -> Column:
+    """Of an array, a number, or a tuple or struct of them, already on the backend."""
+    if _is_part(operand):
+        return Column((operand,))
+    parts = parts_of(operand)
+    if not any(map(is_array, parts)):
+        raise TypeError(f"expected an array, or a tuple or dataclass of arrays, not {type(operand).__name__}")
+    return Column(parts, template_of(assemble(operand, [_zero(part) for part in parts])))
+
+
+def allocate(backend: ki.Backend, shape: Shape, like: Any) -> Column:
+    arrays = tuple(ki.allocate(backend, shape + part.shape, part.dtype) for part in parts_of(like))
+    return Column(arrays, None if isinstance(like, np.generic) else template_of(like))
+
+
+def prepare(*operands: Any) -> tuple[ki.Backend, list[Column], Shape]:
+    """The operands' one backend, their columns, and the shape that they broadcast to."""
+    backend = ki.get_backend(operands)
+    columns = columns_on(backend, operands)
+    shapes = {array.shape for column in columns for array, _ in column.arrays()}
+    return backend, columns, shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def columns_on(backend: ki.Backend, operands: Sequence[Any]) -> list[Column]:
+    plain = (np.ndarray, ki.DeviceArray, int, float)
+    return [
+        column_of(x if type(x) in plain or isinstance(x, complex | np.generic | bool) else _adopt(backend, x))
+        for x in operands
+    ]
+
+
+def _adopt(backend: ki.Backend, operand: Any) -> Any:
+    if isinstance(operand, list | range):
+        raise TypeError(
+            f"expected an array, not a {type(operand).__name__}: move it with asarray(backend, x)"
+        )
+    return ki.asarray(backend, operand, copy=False)
+
+
+def restride(array: Any, shape: Shape, strides: Shape) -> Any:
+    if shape == array.shape and strides == array.strides:
+        return array
+    if isinstance(array, ki.DeviceArray):
+        return array.restride(shape, strides)
+    return np.lib.stride_tricks.as_strided(array, shape, strides)
+
+
+def broadcast_strides(array: Any, ndim: int, shape: Shape) -> Shape:
+    own = tuple(stride if extent != 1 else 0 for extent, stride in zip(array.shape[:ndim], array.strides))
+    return (0,) * (len(shape) - ndim) + own
+
+
+def arrange(
+    columns: Sequence[Column], shape: Shape, *groups: Sequence[int]
+) -> tuple[tuple[Column, ...], list[Shape]]:
+    """Views with each group's axes in turn, merged where all strides allow; and the groups' shapes."""
+    arrays = [pair for column in columns for pair in column.arrays()]
+    strides = [broadcast_strides(array, ndim, shape) for array, ndim in arrays]
+    merged = [
+        ki.coalesce(
+            tuple(shape[axis] for axis in group), *(tuple(own[axis] for axis in group) for own in strides)
+        )
+        for group in groups
+    ]
+    new_shape = sum((extents for extents, _ in merged), ())
+    new_strides = iter(sum(each, ()) for each in zip(*(steps for _, steps in merged)))
+
+    def change(array: Any, ndim: int) -> Any:
+        return restride(array, new_shape + array.shape[ndim:], next(new_strides) + array.strides[ndim:])
+
+    return tuple(column.view(change) for column in columns), [extents for extents, _ in merged]
+
+
+def memory_order(column: Column, shape: Shape, axes: Sequence[int]) -> list[int]:
+    """The axes, from the column's longest stride to its shortest."""
+    if len(axes) < 2:
+        return list(axes)
+    strides = broadcast_strides(*column.arrays()[0], shape)
+    return sorted(axes, key=lambda axis: -abs(strides[axis]) or -(1 << 63))

@@ -1,0 +1,115 @@
+"""`map`. Its stores are checked, as in a user's kernel."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import kernelinterface as ki
+
+from .._indexing import Cartesian, Global, index
+from .._kernel import kernel
+from .columns import (
+    Column,
+    Shape,
+    allocate,
+    arrange,
+    broadcast_strides,
+    columns_on,
+    memory_order,
+    parts_of,
+    prepare,
+    stored_type,
+    template_of,
+)
+
+__kernel_library__ = True
+
+
+def map(f: Callable[..., Any], *arrays: Any, out: Any = None) -> Any:
+    """`f` of the elements at each index, with NumPy's broadcasting. Numbers are passed as they are.
+
+    An operand may be a tuple or dataclass of arrays, whose elements are then tuples or dataclasses; and if
+    `f` gives those, so is the result. `out` may overlap the operands.
+    """
+    if out is not None:
+        backend = ki.get_backend((*arrays, out))
+        return _map_into(backend, f, columns_on(backend, arrays), out)
+    backend, columns, shape = prepare(*arrays)
+    target = allocate(backend, shape, result_type(backend, f, columns))
+    write(backend, target, f, columns, shape)
+    return target.result()
+
+
+def _map_into(backend: ki.Backend, f: Any, columns: list[Column], out: Any) -> Any:
+    like, arrays = result_type(backend, f, columns), parts_of(ki.asarray(backend, out, copy=False))
+    parts = parts_of(like)
+    is_record = len(arrays) == 1 and arrays[0].dtype.names and isinstance(like, tuple)
+    if len(arrays) != len(parts) and not is_record:
+        raise ValueError(f"the function gives {len(parts)} values, but out holds {len(arrays)} arrays")
+    target = (
+        Column(arrays) if is_record or isinstance(like, np.generic) else Column(arrays, template_of(like))
+    )
+    shapes = {array.shape[:ndim] for array, ndim in target.arrays()}
+    shape = np.broadcast_shapes(*shapes, *(array.shape for c in columns for array, _ in c.arrays()))
+    if shapes != {shape}:
+        raise ValueError(f"the result has shape {shape}, but out has {' and '.join(str(s) for s in shapes)}")
+    if any(
+        _clashes(written, read, shape) for written in target.arrays() for c in columns for read in c.arrays()
+    ):
+        staged = allocate(backend, shape, like)
+        write(backend, staged, f, columns, shape)
+        f, columns = identity, [staged]
+    write(backend, target, f, columns, shape)
+    return out
+
+
+def _clashes(written: tuple[Any, int], read: tuple[Any, int], shape: Shape) -> bool:
+    """Whether one item could write what another reads, or what it has itself yet to read."""
+    a, b = written[0], read[0]
+    if not ki.may_overlap(a, b):
+        return False
+    if (
+        a.dtype != b.dtype
+        or a.dtype.names
+        or broadcast_strides(*written, shape) != broadcast_strides(*read, shape)
+    ):
+        return True
+    return a.ndim != written[1] or ki.byte_distance(a, b) != 0
+
+
+def identity(value: Any) -> Any:
+    return value
+
+
+def result_type(backend: ki.Backend, f: Any, columns: Sequence[Column]) -> Any:
+    if not callable(f):
+        raise TypeError(f"expected a function, not {type(f).__name__}")
+    if f is identity:
+        return stored_type(columns[0].example())
+    return stored_type(backend.result_of(_of_first, (f, tuple(columns))))
+
+
+def _of_first(f: Any, columns: tuple[Column, ...]) -> Any:
+    return f(*[_first(column) for column in columns])
+
+
+def _first(column: Column) -> Any:
+    if column.template is not None:
+        return column.template()[0]
+    return column.get((0,) * getattr(column.parts[0], "ndim", 0))
+
+
+def write(backend: ki.Backend, target: Column, f: Any, columns: Sequence[Column], shape: Shape) -> None:
+    if 0 not in shape:
+        order = memory_order(target, shape, range(len(shape)))
+        (target, *columns), (extents,) = arrange([target, *columns], shape, order)
+        _apply(backend)(target, f, tuple(columns), ndrange=extents)
+
+
+@kernel
+def _apply(target: Column, f: Any, columns: tuple[Column, ...]) -> None:
+    at = index(Global, Cartesian)
+    value = f(*[column.get(at) for column in columns])
+    for array, part in zip(target.parts, target.split(value)):
+        array[at] = part

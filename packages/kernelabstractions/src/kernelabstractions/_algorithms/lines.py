@@ -1,0 +1,99 @@
+"""Arrays as lines of values along some axes, and the launch that gives each item a run of one line."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import kernelinterface as ki
+
+from .._indexing import index
+from .._space import unravel
+from .columns import Column, Shape, Template, allocate, arrange, convert, template_of
+from .elementwise import identity
+
+__kernel_library__ = True
+__kernel_inbounds__ = True
+
+_MIN_WIDTH = 16
+
+
+class Lines(NamedTuple):
+    """Value `k` of the line at `(outer, inner)`. Lines that differ in `inner` are the closer in memory."""
+
+    columns: tuple[Column, ...]
+    outer: Shape
+    along: Shape
+    inner: Shape
+    f: Any
+    template: Template
+    """Values are converted to this type."""
+
+    def _index(self, outer: int, k: int, inner: int) -> tuple[int, ...]:
+        return (*unravel(outer, self.outer), *unravel(k, self.along), *unravel(inner, self.inner))
+
+    def get(self, outer: int, k: int, inner: int) -> Any:
+        at = self._index(outer, k, inner)
+        return convert(self.template, self.f(*[column.get(at) for column in self.columns]))
+
+    def put(self, outer: int, k: int, inner: int, value: Any) -> None:
+        self.columns[0].put(self._index(outer, k, inner), value)
+
+    def fold(self, op: Any, a: Any, b: Any) -> Any:
+        return convert(self.template, op(a, b))
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.along)
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return math.prod(self.outer) * math.prod(self.inner)
+
+    def scratch(self, backend: ki.Backend, length: int) -> "Lines":
+        """New lines of the same type, with the same outer and inner positions."""
+        outer, inner = ((math.prod(shape),) * bool(shape) for shape in (self.outer, self.inner))
+        column = allocate(backend, (*outer, length, *inner), self.template()[0])
+        return Lines((column,), outer, (length,), inner, identity, self.template)
+
+
+def lines_of(
+    columns: Sequence[Column], shape: Shape, axes: Sequence[int], like: Any, f: Any = identity
+) -> Lines:
+    """The other axes keep their order: those before the last of `axes` are outer."""
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    last = max(axes, default=len(shape))
+    outer, inner = [axis for axis in others if axis < last], [axis for axis in others if axis > last]
+    views, shapes = arrange(columns, shape, outer, axes, inner)
+    return Lines(views, shapes[0], shapes[1], shapes[2], f, template_of(like))
+
+
+class Runs(NamedTuple):
+    """Each line is cut into `blocks`, and each block is shared by `lanes` items, or else belongs to one."""
+
+    blocks: int
+    size: int
+    """The most values that an item takes."""
+    lanes: int | None = None
+
+    def ndrange(self, lines: Lines) -> Shape:
+        width, total = math.prod(lines.inner), lines.count * self.blocks
+        if self.lanes is not None:
+            return total, self.lanes
+        return (total // width, width) if width >= _MIN_WIDTH else (total,)
+
+    def locate(self, lines: Lines) -> tuple[int, int, int, int]:
+        """This item's outer position, block, lane and inner position."""
+        at, lane, inner = index(), 0, 0
+        if self.lanes is not None:
+            at, lane = at
+        if isinstance(at, tuple):
+            at, inner = at
+        elif lines.inner:
+            at, inner = divmod(at, math.prod(lines.inner))
+        outer, block = divmod(at, self.blocks) if lines.outer else (0, at)
+        return outer, block, lane, inner
+
+
+def enough_items(backend: ki.Backend) -> int:
+    """To fill a device. It ignores the number of cores, so that rounding does not depend on that."""
+    return 1 << (12 if backend.capabilities.serial_groups else 18)

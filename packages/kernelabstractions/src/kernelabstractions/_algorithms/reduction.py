@@ -1,0 +1,193 @@
+"""`reduce` and `mapreduce`: levels of short runs, so that rounding errors stay those of a tree."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+import kernelinterface as ki
+
+from .._kernel import kernel
+from .columns import (
+    Column,
+    Shape,
+    Template,
+    allocate,
+    assemble,
+    convert,
+    memory_order,
+    parts_of,
+    prepare,
+    stored_type,
+    template_of,
+)
+from .elementwise import identity, result_type, write
+from .lines import Lines, Runs, enough_items, lines_of
+
+__kernel_library__ = True
+__kernel_inbounds__ = True
+
+_BATCH = 8
+"""Values that an item loads together, and folds as a tree. Runs are one more than a multiple of this."""
+_LONGEST_RUN, _UPPER_RUN = 16 * _BATCH + 1, 4 * _BATCH + 1
+_LANES = 256
+# On floats these choose between operands, so the compiler cannot see that the order is of no account.
+_SYMMETRIC = (min, max, np.minimum, np.maximum, np.fmin, np.fmax)
+
+
+def reduce(op: Callable[[Any, Any], Any], x: Any, axis: Any = None, init: Any = None) -> Any:
+    """Fold `x` along an axis, a tuple of them or all, in order, with an associative `op`.
+
+    `init` comes first, once. With no axes left the result is on the host, as NumPy scalars.
+    """
+    return mapreduce(identity, op, x, axis=axis, init=init)
+
+
+def mapreduce(
+    f: Callable[..., Any], op: Callable[[Any, Any], Any], *arrays: Any, axis: Any = None, init: Any = None
+) -> Any:
+    """`reduce(op, map(f, *arrays), axis, init)`, without the array in between."""
+    backend, columns, shape = prepare(*arrays)
+    result = reduce_columns(backend, f, op, columns, shape, axis, init)
+    if any(ndim for _, ndim in result.arrays()):
+        return result.result()
+    return result._replace(parts=tuple(ki.to_numpy(part)[()] for part in result.parts)).result()
+
+
+def reduce_columns(
+    backend: ki.Backend, f: Any, op: Any, columns: list[Column], shape: Shape, axis: Any, init: Any
+) -> Column:
+    axes = sorted(normalize_axis_tuple(range(len(shape)) if axis is None else axis, len(shape)))
+    kept = tuple(extent for k, extent in enumerate(shape) if k not in axes)
+    is_empty = any(shape[k] == 0 for k in axes)
+    like, commutes = folded_type(backend, op, _with_init(result_type(backend, f, columns), init))
+    if init is None and is_empty and getattr(op, "identity", None) is not None:
+        init = np.asarray(op.identity).astype(like.dtype)[()]
+    if init is None and is_empty:
+        raise ValueError("cannot reduce an empty array without init")
+    start = None if init is None else template_of(_converted(init, like))
+    result = allocate(backend, kept, like)
+    if is_empty and start:
+        write(backend, result, lambda: start()[0], [], kept)
+    elif 0 not in kept:
+        if commutes:
+            axes = memory_order(next(column for column in columns if column.arrays()), shape, axes)
+        ones = tuple(1 if k in axes else extent for k, extent in enumerate(shape))
+        target = result.view(lambda array, ndim: array.reshape(ones + array.shape[ndim:]))
+        _fold_lines(
+            backend,
+            op,
+            lines_of(columns, shape, axes, like, f),
+            lines_of([target], ones, axes, like),
+            start,
+            commutes,
+        )
+    return result
+
+
+def _with_init(like: Any, init: Any) -> Any:
+    """`like`, in the type that NumPy gives it beside `init`."""
+    if init is None:
+        return like
+    pairs = _paired(like, init)
+    return assemble(
+        like, [a if a.dtype.names else np.zeros(a.shape, np.result_type(a, b))[()] for a, b in pairs]
+    )
+
+
+def _converted(init: Any, like: Any) -> Any:
+    return assemble(
+        like, [np.broadcast_to(np.array(b, a.dtype), a.shape).copy()[()] for a, b in _paired(like, init)]
+    )
+
+
+def _paired(like: Any, init: Any) -> list[tuple[Any, Any]]:
+    parts, given = parts_of(like), (init,) if isinstance(like, np.void) else parts_of(init)
+    if len(parts) != len(given):
+        raise TypeError(f"init must be a value like those that are folded, such as {like!r}, not {init!r}")
+    return list(zip(parts, given))
+
+
+def folded_type(backend: ki.Backend, op: Any, like: Any) -> tuple[Any, bool]:
+    """The type that values take as `op` folds them, and whether their order is of no account."""
+    if not callable(op):
+        raise TypeError(f"expected a function of two values, not {type(op).__name__}")
+    folded, commutes = backend.result_of(_fold_unknown, (op, template_of(like), 2))
+    return stored_type(folded), commutes or (
+        isinstance(like, np.generic) and any(op is known for known in _SYMMETRIC)
+    )
+
+
+def _fold_unknown(op: Any, template: Template, count: int) -> tuple[Any, bool]:
+    total = convert(template, template()[0])
+    for _ in range(count):
+        total = op(total, total)
+    return total, ki.commutes(op, total)
+
+
+def _fold_lines(
+    backend: ki.Backend, op: Any, lines: Lines, target: Lines, start: Template | None, commutes: bool
+) -> None:
+    runs = first_runs(backend, lines, commutes)
+    while runs.blocks > 1 or runs.lanes:
+        lines = fold_runs(backend, op, lines, runs)
+        runs = Runs(-(-lines.length // _UPPER_RUN), _UPPER_RUN)
+    _fold(backend)(target, op, lines, runs, start, ndrange=runs.ndrange(lines))
+
+
+def first_runs(backend: ki.Backend, lines: Lines, commutes: bool) -> Runs:
+    length, side_by_side = lines.length, math.prod(lines.inner) >= 2 * _BATCH
+    batches = max(lines.count * length // enough_items(backend) // _BATCH, 1)
+    size = min(batches * _BATCH + 1, _LONGEST_RUN)
+    if length <= _UPPER_RUN:
+        return Runs(1, length)
+    if side_by_side:
+        return Runs(-(-length // size), size)
+    if commutes and length >= _LANES:
+        lanes = min(_LANES, 1 << (length // _BATCH).bit_length() - 1)
+        return Runs(-(-length // (size * lanes)), size, lanes)
+    # Neighbouring items are a run apart in memory, which a GPU bears only if runs are short.
+    size = min(size, _UPPER_RUN) if backend.capabilities.serial_groups else _BATCH + 1
+    return Runs(-(-length // size), size)
+
+
+def fold_runs(backend: ki.Backend, op: Any, lines: Lines, runs: Runs) -> Lines:
+    """Shorter lines, of each item's total."""
+    lanes = runs.lanes or 1
+    in_last_block = lines.length - (runs.blocks - 1) * runs.size * lanes
+    totals = lines.scratch(backend, (runs.blocks - 1) * lanes + min(lanes, in_last_block))
+    _fold(backend)(totals, op, lines, runs, None, ndrange=runs.ndrange(lines))
+    return totals
+
+
+@kernel
+def _fold(target: Lines, op: Any, lines: Lines, runs: Runs, start: Template | None) -> None:
+    outer, block, lane, inner = runs.locate(lines)
+    step = 1 if runs.lanes is None else runs.lanes
+    base = block * runs.size * step
+    room = min(lines.length - base, runs.size * step)
+    if lane >= room:
+        return
+    total, offset = lines.get(outer, base + lane, inner), step
+    while offset + _BATCH * step <= room:
+        batch = [lines.get(outer, base + offset + k * step + lane, inner) for k in range(_BATCH)]
+        total, offset = lines.fold(op, total, _tree(lines, op, batch)), offset + _BATCH * step
+    while offset + lane < room:
+        total, offset = lines.fold(op, total, lines.get(outer, base + offset + lane, inner)), offset + step
+    target.put(
+        outer,
+        block * step + lane,
+        inner,
+        total if start is None else lines.fold(op, convert(start, start()[0]), total),
+    )
+
+
+def _tree(lines: Lines, op: Any, values: Sequence[Any]) -> Any:
+    half = len(values) // 2
+    return (
+        lines.fold(op, _tree(lines, op, values[:half]), _tree(lines, op, values[half:]))
+        if half
+        else values[0]
+    )

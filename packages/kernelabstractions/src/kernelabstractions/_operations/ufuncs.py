@@ -1,0 +1,188 @@
+"""Ufuncs, their `reduce` and `accumulate`, and assignment, with NumPy's types and broadcasting."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+import kernelinterface as ki
+
+from .._algorithms import map
+from .._algorithms.columns import prepare
+from .._algorithms.prefix import scan_columns
+from .._algorithms.reduction import reduce_columns
+
+__kernel_library__ = True
+
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_ASSOCIATIVE = (
+    *(np.add, np.multiply, np.minimum, np.maximum, np.fmin, np.fmax, np.gcd, np.lcm, np.hypot),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.logical_and, np.logical_or, np.logical_xor),
+    *(np.logaddexp, np.logaddexp2),
+)
+_SIMPLE_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+
+
+class Cast(NamedTuple):
+    """A function whose results are cast as `astype` does."""
+
+    function: Any
+    inputs: tuple[Any, ...]
+    """The dtype to give each argument, or None to leave it."""
+    outputs: tuple[Any, ...]
+
+    def __call__(self, *args: Any) -> Any:
+        result = self.function(
+            *[x if dtype is None else dtype.type(x) for x, dtype in zip(args, self.inputs)]
+        )
+        if len(self.outputs) == 1:
+            return self.outputs[0].type(result)
+        return tuple(dtype.type(x) for x, dtype in zip(result, self.outputs))
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+def cast_to(dtype: Any) -> Any:
+    return _same if dtype.names else Cast(_same, (None,), (dtype,))
+
+
+def operand(x: Any) -> Any:
+    """A device array or a number."""
+    if isinstance(x, np.ndarray) and x.ndim == 0:
+        return x[()]
+    if isinstance(x, np.ndarray | list | tuple):
+        raise TypeError(
+            f"cannot mix a device array with a host {type(x).__name__}: move it with asarray(backend, x)"
+        )
+    if not isinstance(x, ki.DeviceArray | int | float | complex | np.generic):
+        raise TypeError(f"cannot compute with a device array and a {type(x).__name__}")
+    return x
+
+
+def weak_type(x: Any) -> Any:
+    """What NumPy promotes by."""
+    if isinstance(x, ki.DeviceArray | np.generic | bool):
+        return np.dtype(bool) if isinstance(x, bool) else x.dtype
+    return next(cls for cls in (int, float, complex) if isinstance(x, cls))
+
+
+def refuse_options(name: str, options: dict[str, Any]) -> None:
+    if given := [key for key, value in options.items() if value is not None]:
+        raise TypeError(f"{name} on a device array does not take {', '.join(given)}=")
+
+
+def ufunc(function: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    if function.signature is None and getattr(np, function.__name__, None) is function:
+        if method == "__call__":
+            return _call(function, [operand(x) for x in inputs], **options)
+        if method in ("reduce", "accumulate") and function in _ASSOCIATIVE:
+            return (reduce if method == "reduce" else accumulate)(function, *inputs, **options)
+    name = function.__name__ + ("" if method == "__call__" else f".{method}")
+    raise TypeError(f"{name} is not supported on device arrays: write a kernel, or copy them with to_numpy")
+
+
+def _call(
+    function: np.ufunc,
+    args: list[Any],
+    out: Any = None,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    **others: Any,
+) -> Any:
+    refuse_options(f"np.{function.__name__}", others)
+    outs = tuple(out or (None,) * function.nout)
+    if any(target is not None and not isinstance(target, ki.DeviceArray) for target in outs):
+        raise TypeError("out must be a device array: copy the result with to_numpy or copyto")
+    signature = (None,) * function.nin + (dtype and np.dtype(dtype),) * function.nout
+    given = (*[weak_type(x) for x in args], *[None if target is None else target.dtype for target in outs])
+    loop = function.resolve_dtypes(given, signature=signature, casting=casting)
+    # An int that is out of range compares exactly; elsewhere NumPy raises, as the conversion here does.
+    inputs = [
+        None if function in _COMPARISONS and isinstance(x, int) and t.kind in "iu" else t
+        for x, t in zip(args, loop)
+    ]
+    if (
+        function is np.power
+        and loop[0].kind in "fc"
+        and type(args[1]) in (int, float)
+        and args[1] in _SIMPLE_POWERS
+    ):
+        function, args = _SIMPLE_POWERS[args[1]], args[:1]
+    args = [x if isinstance(x, ki.DeviceArray) or t is None else t.type(x) for x, t in zip(args, inputs)]
+    results = [t if target is None else target.dtype for t, target in zip(loop[-function.nout :], outs)]
+    f = Cast(function, tuple(inputs), tuple(results))
+    if out is None:
+        return map(f, *args)
+    first = next(target for target in outs if target is not None)
+    outs = tuple(ki.similar(first, dtype=t) if target is None else target for t, target in zip(results, outs))
+    return map(f, *args, out=outs[0] if function.nout == 1 else outs)
+
+
+def assign(dst: Any, value: Any) -> None:
+    if dst.dtype.names and isinstance(value, tuple):
+        return dst.fill(value)
+    if isinstance(value, np.ndarray | list | tuple):  # Assignment says plainly where the values are to go.
+        value = ki.asarray(dst.backend, np.asarray(value, dst.dtype))
+    value = operand(value)
+    while value.ndim > dst.ndim and value.shape[0] == 1:
+        value = value.reshape(value.shape[1:])
+    if value.backend is dst.backend and value.dtype == dst.dtype:
+        ki.copyto(dst, value.broadcast_to(dst.shape))
+    else:
+        map(cast_to(dst.dtype), value, out=dst)
+
+
+def _accumulator(function: np.ufunc, a: Any, dtype: Any) -> tuple[Any, Any]:
+    """The dtype of the result, and the one to compute in."""
+    result = function.reduce(np.ones(1, a.dtype), dtype=dtype).dtype
+    return result, np.dtype(np.float32) if result == np.float16 else result
+
+
+def reduce(
+    function: np.ufunc,
+    a: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    **others: Any,
+) -> Any:
+    refuse_options(f"np.{function.__name__}.reduce", others)
+    result, wide = _accumulator(function, a, dtype)
+    if initial is None and function.identity is None and 0 in [a.shape[k] for k in axes_of(a, axis)]:
+        raise ValueError(f"zero-size array to reduction operation {function.__name__} which has no identity")
+    start = None if initial is None else wide.type(initial)
+    backend, columns, shape = prepare(a)
+    folded = reduce_columns(backend, cast_to(wide), function, columns, shape, axis, start).result()
+    return finish(folded, result, a, axis, out, keepdims)
+
+
+def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
+    return tuple(normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim))
+
+
+def finish(folded: Any, dtype: Any, a: Any, axis: Any, out: Any, keepdims: bool) -> Any:
+    """A reduction's result as NumPy gives it."""
+    if keepdims:
+        folded = folded.reshape([1 if k in axes_of(a, axis) else extent for k, extent in enumerate(a.shape)])
+    if out is not None:
+        return _into(out, folded)
+    return folded.astype(dtype, copy=False) if folded.ndim else ki.to_numpy(folded).astype(dtype)[()]
+
+
+def _into(out: Any, result: Any) -> Any:
+    out = out[0] if isinstance(out, tuple) else out
+    if not isinstance(out, ki.DeviceArray) or out.shape != result.shape:
+        raise ValueError(f"out must be a device array of shape {result.shape}")
+    assign(out, result)
+    return out
+
+
+def accumulate(function: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+    result, wide = _accumulator(function, a, dtype)
+    backend, columns, shape = prepare(a)
+    scanned = scan_columns(backend, cast_to(wide), function, columns, shape, axis).result()
+    return scanned.astype(result, copy=False) if out is None else _into(out, scanned)
