@@ -87,7 +87,6 @@ def read_only(array):
     return np.broadcast_to(array, array.shape)
 
 
-@pytest.mark.quick
 def test_a_read_only_array_can_be_read_but_not_written(device):
     x, out = device.put([1, 2]), device.zeros(2)
     device.run(add_to, out, x, 1, items=2)

@@ -26,7 +26,7 @@ def update(dst, src):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.quick] * name.endswith("ed")) for name in VIEWS]
+    "name", [pytest.param(name, marks=[pytest.mark.quick] * (name == "transposed")) for name in VIEWS]
 )
 def test_views_are_read_and_written_in_place(device, name):
     view, dst, src = VIEWS[name], sample((7, 21), np.float32), sample((7, 21), np.float32, 1)
@@ -151,7 +151,6 @@ def writes_through_views(i, a, b, wide, source):
     wide[i, ::-1] = wide[i]
 
 
-@pytest.mark.quick
 def test_writes_and_row_copies_of_any_length(device):
     arrays = [
         sample(shape, np.int32, seed) for seed, shape in enumerate([(5, 6), (4, 5), (5, 100), (5, 100)])

@@ -117,8 +117,7 @@ def filled(out, value):
         tile[2, lid] = -1
 
 
-@pytest.mark.quick
-@pytest.mark.parametrize("items", [24, 17])
+@pytest.mark.parametrize("items", [24, pytest.param(17, marks=pytest.mark.quick)])
 def test_fill_is_visible_at_once_in_partial_groups_too(device, items):
     out = device.output((2, items))
     device.run(filled, out, 21, items=items, group=8)
@@ -238,9 +237,8 @@ def leave_in_turn_on_the_host(x, last_turn):
     return out
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("leaving", ["none", "some", "all-but-one", "first", "all"])
-@pytest.mark.parametrize("items", [40, 43, 21])
+@pytest.mark.parametrize("items", [40, pytest.param(43, marks=pytest.mark.quick), 21])
 def test_barriers_go_on_without_padding_and_returned_items(device, items, leaving):
     x, i = sample(items, np.int64), np.arange(items)
     last_turn = {

@@ -114,7 +114,6 @@ def look_up(i):
     return TABLE[i * 200] + len(TABLE)
 
 
-@pytest.mark.quick
 def test_a_host_table_of_4_kib_is_read_at_each_launch(device, monkeypatch):
     expect_table(device, look_up)
     monkeypatch.setattr(THIS_MODULE, "TABLE", sample(1024, np.int32, 1))
@@ -151,7 +150,6 @@ def sized_at_launch(out, x, count):
     out[0], out[1] = total.sum(), len(tuple(k for k in range(2 * count)))
 
 
-@pytest.mark.quick
 def test_whatever_is_known_at_launch_can_be_a_size(device, monkeypatch):
     out = device.output(2)
     for count, width, scale in [(2, 3, 2), (3, 3, 2), (3, 5, 2), (3, 5, 4), (2, 3, 2)]:

@@ -92,7 +92,6 @@ def loop_variable(n):
     return (k, visits, limit)
 
 
-@pytest.mark.quick
 def test_ranges(device):
     top = 2**63 - 1
     bounds = [(88, -1, -8), (0, 10, 3), (5, 5, 1), (5, 0, 1), (0, 5, -1), (-7, 8, 5), (9, -9, -4), (0, 1, 99)]
@@ -278,7 +277,6 @@ def returns_early(out, keep):
     out[i] = -1
 
 
-@pytest.mark.quick
 def test_return_stops_one_item_only(device):
     keep = sample(70, bool)
     out = device.output(70)

@@ -11,7 +11,7 @@ import kernelinterface as ki
 from .._compare import assert_same
 from .._values import sample
 
-pytestmark = [pytest.mark.needs("device_arrays"), pytest.mark.quick]
+pytestmark = pytest.mark.needs("device_arrays")
 
 X = sample((4, 5, 6), np.int32)
 VIEWS = {
@@ -46,6 +46,7 @@ def test_a_reshape_that_needs_a_copy_makes_one(device):
         device.put(X).reshape(7, -1)
 
 
+@pytest.mark.quick
 def test_len_and_item(device):
     array = device.put(X)
     assert (len(array), len(array.T)) == (4, 6)

@@ -188,7 +188,6 @@ def add(c, a, b):
     c[i] = a[i] + b[i]
 
 
-@pytest.mark.quick
 def test_mismatched_lengths_leave_the_neighbours_untouched(device):
     parent = device.zeros(15)
     device.run(add, parent[5:10], device.zeros(10), device.zeros(10), items=5)
@@ -253,9 +252,7 @@ def total_spelled_out(out, x):
     out[slot] = max(out[slot], x[ki.get_global_id().x])
 
 
-@pytest.mark.parametrize(
-    "function", [pytest.param(total_into_one, marks=pytest.mark.quick), total_spelled_out]
-)
+@pytest.mark.parametrize("function", [total_into_one, total_spelled_out])
 def test_all_items_updating_one_element_is_a_race_error(device, function):
     out, x = device.zeros(1), device.put([5, 6, 7])
     device.run(function, out, x, items=1)

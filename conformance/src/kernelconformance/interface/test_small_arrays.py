@@ -78,7 +78,6 @@ def norms(x, y, z):
     return (np.linalg.norm(u), (u / np.linalg.norm(u))[1], np.sqrt(u * u + 1)[2], np.exp(u / 64)[0])
 
 
-@pytest.mark.quick
 def test_creation_and_arithmetic(device):
     check(device, Table(creation, *columns(np.float32)), Table(arithmetic, *columns(np.float32)))
 

@@ -113,7 +113,6 @@ def mutated(a, b):
 OPERANDS = pairs(np.int32([-4, 0, 3, 11]), np.int32([-1, 2, 7]))
 
 
-@pytest.mark.quick
 def test_structs_built_inside_a_kernel(device):
     check(device, Table(built_inside, *OPERANDS), Table(by_path, *OPERANDS))
 

@@ -177,7 +177,6 @@ STORES = [
 ]
 
 
-@pytest.mark.quick
 def test_stores_convert(device):
     stores = [pair for pair in STORES if len(device.supported(*(a.dtype for a in pair))) == 2]
     outs = tuple(device.output(3, expected.dtype) for _, expected in stores)
@@ -250,7 +249,6 @@ def as_python_ints(a, flag):
     return (constant, int(variable), int(too_large))
 
 
-@pytest.mark.quick
 def test_a_variable_takes_one_type(device):
     flags, pixels = edges(bool), np.uint8([0, 200, 255])
     check(

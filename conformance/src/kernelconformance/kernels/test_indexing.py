@@ -39,10 +39,10 @@ def expect_visits(device, ndrange, workgroupsize=None):
     "ndrange",
     [
         1,
-        pytest.param(1000, marks=pytest.mark.quick),
+        1000,
         (17,),
         (1, 1),
-        pytest.param((3, 33), marks=pytest.mark.quick),
+        (3, 33),
         (33, 3),
         (300, 1),
         (5, 1, 19),

@@ -18,7 +18,6 @@ def copy(A, B: ka.Const):
     A[I] = B[I]
 
 
-@pytest.mark.quick
 def test_the_first_program(backend):
     A, B = ka.zeros(backend, (32, 48), np.float32), ka.ones(backend, (32, 48), np.float32)
     copy(backend)(A, B, ndrange=A.shape)
@@ -120,7 +119,6 @@ def test_mistakes_in_calling_a_kernel_are_explained(device):
         increment.function(cells)
 
 
-@pytest.mark.quick
 def test_an_error_names_the_item_by_its_index(device):
     with device.raises(IndexError, match=re.escape("(12, 45)")) as caught:
         increment(device.backend)(device.zeros((12, 46), np.int32), ndrange=(range(10, 13), range(45, 46)))
