@@ -5,10 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import pytest
 
 import kernelinterface as ki
 from kernelabstractions_cpu import _pool
+from kernelabstractions_cpu._native import caller, entries, workers
+from kernelabstractions_cpu._native.translate import translate
 
 SCENARIOS = Path(__file__).with_name("pool_scenarios.py")
 NAMES = [
@@ -47,3 +50,13 @@ def test_the_thread_count_follows_the_setting_or_else_the_affinity(monkeypatch):
     assert _pool.thread_count() == 7
     monkeypatch.setenv("KA_NUM_THREADS", "")
     assert _pool.thread_count() == 3
+
+
+def test_the_runtime_compiles_for_arm_and_needs_no_support_library():
+    llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
+    triple = "aarch64-unknown-linux-gnu"
+    functions = [caller.launch, caller.ka_fail, caller.ka_print, workers.serve, workers.finish, entries.run]
+    machine = llvm.Target.from_triple(triple).create_target_machine(opt=0, reloc="pic", codemodel="small")
+    assembly = machine.emit_assembly(llvm.parse_assembly(translate(functions, triple)))
+    assert "yield" in assembly
+    assert "__aarch64" not in assembly

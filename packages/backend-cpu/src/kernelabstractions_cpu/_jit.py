@@ -8,7 +8,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from kernelcompiler.backend import compile_lock as _lock
+from kernelcompiler.backend import compile_lock
 from kernelcompiler.runtime import cache
 from kernelcompiler.writers.llvm import pipeline
 
@@ -67,7 +67,7 @@ def _optimise(module: Any, machine: Any) -> None:
 
 
 def _emit(text: str, level: int, output: Callable[[Any, Any], Any]) -> Any:
-    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with compile_lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _machine(level)
         module.triple, module.data_layout = triple(), str(machine.target_data)
         module.verify()
@@ -107,7 +107,7 @@ class Library:
             builder.export_symbol(name)
         for name, address in imports.items():
             builder.import_symbol(name, address)
-        with _lock:
+        with compile_lock:
             self._linker = _linker()
             self._tracker = builder.link(self._linker, f"library{next(_library_numbers)}")
         self.addresses: dict[str, int] = {name: self._tracker[name] for name in names}
