@@ -31,6 +31,8 @@ class OpenCLProgram(KhronosProgram):
         self._lock = threading.Lock()
         self._memories: list[ref[Memory]] = []
         self._block: object = None
+        arguments = code.lowered.arguments
+        self._positions = [slot // 2 for slot in range(2 * (arguments.handles + arguments.indirect))]
 
     def _options(self) -> str:
         options = [] if self.spirv else ["-cl-std=CL2.0" if self.code.sub_group_size else "-cl-std=CL1.2"]
@@ -41,22 +43,23 @@ class OpenCLProgram(KhronosProgram):
         return " ".join(options)
 
     def enqueue(self, queue: OpenCLQueue, launch: Any, memories: list[Memory], block: Any) -> None:
-        handle = self._handle
         if indirect := type(block) is not bytes:
             memories = [*memories, block]
-        references = [*map(ref, memories)]
+        references = [*map(ref, memories)] if memories else []
         with self._lock:
             try:
+                # pyopencl's public calls would take longer than all the rest: 20 µs to recognise bytes.
                 if references != self._memories:
                     self._memories = []
-                    for position, memory in enumerate(memories):
-                        handle.set_arg(position, memory.handle)
+                    numbered: list[Any] = self._positions.copy()
+                    numbered[1::2] = [memory.handle for memory in memories]
+                    self._handle._set_arg_multi(tuple(numbered))
                     self._memories = references
                 if block != self._block and not indirect:
                     self._block = None
-                    handle._set_arg_buf(len(memories), block)  # set_arg takes 20 µs to recognise bytes.
+                    self._handle._set_arg_buf(len(memories), block)
                     self._block = block
-                enqueue_nd_range_kernel(queue.handle, handle, *launch)
+                enqueue_nd_range_kernel(queue.handle, self._handle, launch[0], launch[1])
             except cl.Error as error:
                 raise translate(error) from None
 
