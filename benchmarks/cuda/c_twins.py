@@ -22,13 +22,17 @@ BLOCKS = {
 }
 """By rank, x first."""
 
+_PRELUDE = """
+typedef unsigned char uchar;
+typedef unsigned int uint;
+typedef unsigned long ulong;
+__device__ int clamp(int x, int low, int high) { return min(max(x, low), high); }
+"""
 _DIALECT = {
     r"\bkernel void": 'extern "C" __global__ void',
     r"\bglobal ": "",
     r"\blocal ": "__shared__ ",
     r"\brestrict\b": "__restrict__",
-    r"\buchar\b": "unsigned char",
-    r"\buint\b": "unsigned",
     r"\batomic_add\b": "atomicAdd",
     r"\bbarrier\(.*?\)": "__syncthreads()",
     r"(?m)^(float|int) (\w+\()": r"__device__ \1 \2",
@@ -43,7 +47,7 @@ def source(workload):
     text = workload.opencl(guarded=True)
     for pattern, replacement in _DIALECT.items():
         text = re.sub(pattern, replacement, text)
-    return text
+    return _PRELUDE + text
 
 
 def shapes(case):

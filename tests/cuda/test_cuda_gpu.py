@@ -140,6 +140,22 @@ def test_an_error_in_a_large_launch_leaves_the_context_usable(gpu):
     assert ka.to_numpy(out).sum() == 2 * (N - 1)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_low_bits_of_a_float_are_stored_as_they_are(gpu, dtype):
+    whole = np.dtype(dtype).str.replace("f", "u")
+
+    @ka.kernel
+    def low_bits(outs, a):
+        for out in ka.unroll(outs):
+            out[ka.index()] = out.dtype.type((a[ka.index()] * 3).view(whole))
+
+    a = np.random.default_rng(0).random(N).astype(dtype)
+    outs = tuple(ka.zeros(gpu, N, narrow) for narrow in ("u1", "u2", "u4"))
+    low_bits(gpu)(outs, ka.asarray(gpu, a), ndrange=N)
+    for out in ka.to_numpy(outs):
+        np.testing.assert_array_equal(out, (a * 3).view(whole).astype(out.dtype))
+
+
 def test_atomic_sums_keep_subnormals(gpu):
     @ka.kernel
     def total(out, a):
@@ -183,6 +199,7 @@ def test_a_wait_can_be_interrupted(gpu):
     a = ka.zeros(gpu, 1, np.float32)
     add_one_slowly(gpu)(a, a, 5 * SLOW, ndrange=1)
     event = ki.record_event(gpu)
+    gc.collect()  # JAX's hook in the collector would swallow the signal.
     threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         ka.synchronize(gpu)

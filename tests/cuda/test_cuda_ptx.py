@@ -107,6 +107,15 @@ def test_other_types(assemble, dtype):
     assert "st.global" in assemble(ka.kernel(triad), dtype, dtype, dtype, architecture=75)[0]
 
 
+def test_no_store_truncates_a_register(assemble):
+    @ka.kernel
+    def low_bits(out, a):
+        out[ka.index()] = np.uint8((a[ka.index()] * 3).view(np.uint32))
+
+    text, _ = assemble(low_bits, np.uint8, np.float32)
+    assert "st.global.b8" in text and not re.search(r"st\.\S+\.b8\s.*\], .*%rd?\d", text)
+
+
 def test_checks_cost_few_registers(assemble):
     def gather(out, a, where):
         i = ka.index()

@@ -154,6 +154,7 @@ def _capabilities(context: Context) -> ki.Capabilities:
         types=ki.ALL_TYPES,
         atomics=ki.ALL_ATOMICS,
         exact_float32=True,
+        compiled=True,
         sub_group_size=32,
         ordered_sub_groups=True,
         # Without concurrent access, the host would crash on unified memory while any kernel runs.

@@ -9,7 +9,8 @@ import numpy as np
 import kernelinterface as ki
 
 CUDA, CUDA_MANAGED = 2, 13
-_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+_DTYPES = {(_CODES[dtype.kind], 8 * dtype.itemsize): dtype for dtype in ki.ALL_TYPES}
 _READ_ONLY = 1
 
 
@@ -66,16 +67,17 @@ def _open(capsule: Any) -> tuple[_Tensor, bool]:
 def read(capsule: Any) -> View:
     """The capsule is not consumed: it keeps the memory alive, and releases it when it is collected."""
     tensor, writeable = _open(capsule)
-    if tensor.code not in _KINDS or tensor.lanes != 1 or (tensor.code, tensor.bits) == (5, 32):
+    dtype, rank = _DTYPES.get((tensor.code, tensor.bits)), tensor.ndim
+    if dtype is None or tensor.lanes != 1:
         raise TypeError(
             f"kernels cannot use this array's type, which NumPy lacks (DLPack code {tensor.code}, "
             f"{tensor.bits} bits): convert it, as to float32"
         )
-    dtype = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
-    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
-    strides = ki.c_strides(shape, dtype.itemsize)
-    if shape and tensor.strides:
-        strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim])
+    shape = tuple(tensor.shape[:rank]) if rank else ()
+    if rank and (steps := tensor.strides):
+        strides = tuple([step * dtype.itemsize for step in steps[:rank]])
+    else:
+        strides = ki.c_strides(shape, dtype.itemsize)
     return View(tensor.data + tensor.byte_offset, shape, strides, dtype, writeable)
 
 

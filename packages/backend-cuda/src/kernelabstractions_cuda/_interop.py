@@ -1,8 +1,9 @@
 """Sharing arrays with PyTorch, CuPy, JAX and others, with the streams kept in order."""
 
+import functools
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from cuda.bindings import driver
@@ -23,7 +24,7 @@ _DEFAULT_STREAMS = (None, 0, 1)
 _NO_ORDER = -1
 
 
-def _current_streams(device: int) -> list[int]:
+def _current_streams(device: int) -> tuple[int, ...]:
     """Those that PyTorch and CuPy are using on this thread, less the default stream.
 
     DLPack orders a producer before its consumer, but cannot say what should wait for a kernel's writes.
@@ -33,7 +34,7 @@ def _current_streams(device: int) -> list[int]:
         streams.append(torch.cuda.current_stream(device).cuda_stream)
     if cupy := sys.modules.get("cupy"):
         streams.append(cupy.cuda.get_current_stream(device).ptr)
-    return [stream for stream in streams if stream not in _DEFAULT_STREAMS]
+    return tuple(stream for stream in streams if stream not in _DEFAULT_STREAMS)
 
 
 class Shared(Borrowed):
@@ -48,13 +49,22 @@ class Shared(Borrowed):
         streams = _current_streams(queue.context.ordinal)
         for stream in streams:
             queue.follow(queue.mark(stream))
+        queue.entered.append(self)
+        return _Turn(queue, streams)
 
-        def afterwards() -> None:
-            queue.hold(self)
-            for stream in streams:
-                queue.lead(stream)
 
-        return afterwards
+class _Turn(NamedTuple):
+    """What follows work on shared memory. Those of one launch's arrays are equal, so it is done once."""
+
+    queue: Stream
+    streams: tuple[int, ...]
+
+    def __call__(self) -> None:
+        queue = self.queue
+        entered, queue.entered = queue.entered, []
+        queue.hold(entered)
+        for stream in self.streams:
+            queue.lead(stream)
 
 
 class _Others:
@@ -98,7 +108,7 @@ def _from_dlpack(backend: "CudaBackend", foreign: Any) -> tuple[View, object]:
         raise _elsewhere(backend, foreign, "the host" if device_type in (1, 3) else "another kind of device")
     if device != backend.device:
         raise _elsewhere(backend, foreign, f"GPU {device}")
-    libraries = {cls.__module__.partition(".")[0] for cls in type(foreign).__mro__}
+    libraries = _libraries(type(foreign))  # type: ignore[arg-type]
     # Each use orders these two libraries' streams anyway.
     stream = _NO_ORDER if libraries & {"torch", "cupy"} else backend.stream
     try:
@@ -107,6 +117,11 @@ def _from_dlpack(backend: "CudaBackend", foreign: Any) -> tuple[View, object]:
         capsule = foreign.__dlpack__(stream=stream)
     view = _dlpack.read(capsule)
     return view._replace(writeable=False) if libraries & {"jax", "jaxlib"} else view, capsule
+
+
+@functools.lru_cache
+def _libraries(cls: type) -> set[str]:
+    return {base.__module__.partition(".")[0] for base in cls.__mro__}
 
 
 def _from_interface(backend: "CudaBackend", foreign: Any, interface: dict[str, Any]) -> View:

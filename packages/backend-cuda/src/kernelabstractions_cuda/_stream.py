@@ -35,6 +35,8 @@ class Stream(Queue):
         super().__init__()
         self.context = context
         self._spare_events: list[Any] = []
+        self.entered: list[Memory] = []
+        """Other libraries' memory that the next piece of work uses."""
         self.handle = context.call(driver.cuStreamCreate, 0)
         self._by_priority = {"normal": self.handle}
         # A launch's arguments are put in `block`, and their bytes in `size`. `extra` tells the driver so.

@@ -94,14 +94,18 @@ class Tuner:
             return Dim3(MAX_GROUP, 1, 1)
         if across := self.unit_axes - {_X}:
             # A warp must cover whole sectors of memory along each axis that some array runs along.
-            x = 8 if _X in self.unit_axes else 1
-            return Dim3(x, MAX_GROUP // x, 1) if _Y in across else Dim3(max(x, 4), 1, WARP)
+            x = 16 if _X in self.unit_axes else 1
+            return Dim3(x, MAX_GROUP // x, 1) if _Y in across else Dim3(min(max(x, 4), 8), 1, WARP)
         streams = any(access.in_loop and access.unit_axis == _X for access in self.accesses)
         if _runs_loops_alone(self.kernel.body, self.sharing) and not streams:
-            return Dim3(8, 16, 1)  # The items of a compact warp leave their loops at closer times.
+            return Dim3(
+                8, MAX_GROUP // 8, 1
+            )  # The items of a compact warp leave their loops at closer times.
         loaded = [access.node.buffer for access in self.accesses if isinstance(access.node, ir.Load)]
-        shares_rows = streams or len(set(loaded)) < len(loaded)
-        return Dim3(64, MAX_GROUP // 64, 1) if shares_rows else Dim3(MAX_GROUP, 1, 1)
+        if streams:
+            return Dim3(16, MAX_GROUP // 16, 1)
+        shares_rows = len(set(loaded)) < len(loaded)
+        return Dim3(128, MAX_GROUP // 128, 1) if shares_rows else Dim3(MAX_GROUP, 1, 1)
 
     # Items
 

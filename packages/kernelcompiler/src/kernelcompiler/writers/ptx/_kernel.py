@@ -39,7 +39,7 @@ def write_llvm(lowered: simt.Lowered) -> str:
 
 
 def _unrolling(loop: ir.For) -> str:
-    """LLVM's own choice is timid, and then forbids ptxas to do more. Unrolled loads can merge, and overlap."""
+    """Unrolled loads merge and overlap. LLVM's own choice is timid, and forbids ptxas to do more."""
     if isinstance(loop, simt.Rolled):
         return '!"llvm.loop.unroll.disable"'
     size, (start, stop) = _unrolled_size(loop.blocks[0]), loop.args

@@ -1,6 +1,7 @@
 """From LLVM's text to PTX."""
 
 import functools
+import re
 import threading
 from typing import Any
 
@@ -13,6 +14,10 @@ ARCHITECTURES = (70, 75, 80, 86, 89, 90)
 """The compute capabilities that code is written for. A newer card's driver takes the last one's."""
 LLVM_VERSION = llvm.llvm_version_info
 
+_STORE = re.compile(r"^\t(st\.[\w.]+\.[bu](8|16|32)\s+\[[^]]+\], )(.*);$", re.MULTILINE)
+_REGISTER = re.compile(r"%(rd?)\d+")
+_REGISTER_BITS = {"r": 32, "rd": 64}
+
 _lock = threading.Lock()
 
 
@@ -23,7 +28,23 @@ def assemble(text: str, architecture: int) -> str:
         module.data_layout = str(machine.target_data)
         module.verify()
         optimise(module, machine)
-        return machine.emit_assembly(module)
+        return _STORE.sub(_truncate_first, machine.emit_assembly(module))
+
+
+def _truncate_first(store: re.Match[str]) -> str:
+    """Told to store the low bits of a register that a float operation set, ptxas converts the float instead."""
+    head, bits, values = store.groups()
+    narrow, steps = max(int(bits), 16), []
+
+    def truncated(register: re.Match[str]) -> str:
+        if (wide := _REGISTER_BITS[register[1]]) <= narrow:
+            return register[0]
+        name = f"low{len(steps)}"
+        steps.append(f".reg .b{narrow} {name}; cvt.u{narrow}.u{wide} {name}, {register[0]};")
+        return name
+
+    values = _REGISTER.sub(truncated, values)
+    return f"\t{{ {' '.join(steps)} {head}{values}; }}" if steps else store[0]
 
 
 @functools.cache
