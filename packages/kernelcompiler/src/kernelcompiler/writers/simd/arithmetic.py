@@ -8,6 +8,7 @@ from ..llvm import Operand
 from .code import Code
 from .division import divide
 from .ramps import Ramps, as_ramp
+from .roots import has_estimate, square_root
 from .values import Layout, Part, Ramp, Value, operand, ramp_operand
 
 _MAX_DEPTH = 16
@@ -15,8 +16,10 @@ _MAX_DEPTH = 16
 
 
 class Arithmetic:
-    def __init__(self, code: Code, layout: Layout, fastmath: bool) -> None:
-        self.code, self.layout, self.fastmath = code, layout, fastmath
+    def __init__(
+        self, code: Code, layout: Layout, fastmath: bool = False, spares_divider: bool = False
+    ) -> None:
+        self.code, self.layout, self.fastmath, self.spares_divider = code, layout, fastmath, spares_divider
         self.ramps = Ramps(code)
 
     def uniform(self, scalar: Operand) -> Value:
@@ -78,4 +81,6 @@ class Arithmetic:
             return divide(self.code, op, args[0], args[1], lows)
         if op == "within":
             return args[0]
+        if op == "sqrt" and self.spares_divider and has_estimate(args[0]):
+            return square_root(self.code, args[0])
         return self.code.op(op, *args, type=type, fastmath=self.fastmath)

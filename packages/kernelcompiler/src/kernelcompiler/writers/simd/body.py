@@ -9,6 +9,7 @@ from ..llvm import constant
 from .checks import Checks
 from .code import Slot
 from .masks import Mask, MaskSlot
+from .rows import Fetch
 from .survey import is_long, size_of, trips
 
 _MAX_UNBRANCHED = 16
@@ -48,10 +49,22 @@ class Body(Checks):
         self.code.start(end)
 
     def block(self, block: ir.Block) -> None:
+        stores: list[ir.Store] = []
         for node in block:
-            value = _HANDLERS[type(node)](self, node)
-            if value is not None:
+            if stores and not isinstance(node, ir.Op | ir.Read | ir.Assign) and not _is_like(node, stores[0]):
+                self._flush(stores)
+            if isinstance(node, ir.Store):
+                stores.append(node)
+            elif (value := _HANDLERS[type(node)](self, node)) is not None:
                 self.define(node, value)  # type: ignore[arg-type]
+        self._flush(stores)
+
+    def _flush(self, stores: list[ir.Store]) -> None:
+        if len(stores) > 1:
+            self.store_all(stores)
+        elif stores:
+            self.store(stores[0])
+        stores.clear()
 
     @contextlib.contextmanager
     def _inside(self, node: ir.Node, empty: str) -> Iterator[None]:
@@ -87,11 +100,14 @@ class Body(Checks):
         self.mask = through.get() if through else before
 
     def _divergent_if(self, node: ir.If) -> None:
-        before, condition = self.mask, self.get(node.args[0])
+        before, condition, (then, otherwise) = self.mask, self.get(node.args[0]), node.blocks
         takers = [self.masks.where(before, condition, wanted) for wanted in (True, False)]
-        if not node.blocks[1] and _is_cheap(node.blocks[0]):
+        if otherwise and _is_cheap(otherwise) and not ir.ends(otherwise) and not self.flow.needed(node):
+            self.block(otherwise)  # By all items, with no blend: the first arm overwrites its results.
+            otherwise = []
+        if not node.blocks[1] and _is_cheap(then):
             self.spare = before, self.flow.kept(node)
-        through = [self._arm(node, block, mask) for block, mask in zip(node.blocks, takers)]
+        through = [self._arm(node, block, mask) for block, mask in zip((then, otherwise), takers)]
         self.spare = None
         if node in self.flow.narrows:
             self._go_on_with(self.masks.union(*through))
@@ -225,6 +241,14 @@ class Body(Checks):
             code.jump(top)
 
 
+def _is_like(node: ir.Node, store: ir.Store) -> bool:
+    is_same = isinstance(node, ir.Store) and (node.buffer, node.args[1].type) == (
+        store.buffer,
+        store.args[1].type,
+    )
+    return is_same and store.buffer.space is not ir.Space.PRIVATE
+
+
 def _is_cheap(block: ir.Block) -> bool:
     """Whether `block` may run, and is better run, with no active item."""
     return len(block) <= _MAX_UNBRANCHED and all(
@@ -250,7 +274,7 @@ _HANDLERS: dict[type, Callable[[Body, Any], Any]] = {
     ir.Read: Body.read,
     ir.Assign: Body.assign,
     ir.Load: Body.load,
-    ir.Store: Body.store,
+    Fetch: Body.fetch,
     ir.Atomic: Body.atomic,
     ir.Check: Body.check,
     ir.Index: Body.index,

@@ -5,10 +5,10 @@ import functools
 from ... import ir
 from ...passes.division import Division
 from ..llvm import Operand, constant
-from .code import Code
+from .code import FALSE, Code
 from .masks import every_lane
 
-_LIMIT = 1 << 50
+_LIMIT = 1 << 49
 # Adding this to a whole float64 of less than 2**51 leaves that number in the low bits.
 _SHIFT = ir.const(ir.F64, 3 << 51)
 _SHIFT_BITS = 0x4338 << 48
@@ -21,11 +21,14 @@ def divide(code: Code, op: str, a: Operand, b: Operand, lows: tuple[int, int]) -
         return _with_integers(code, op, a, b, lows)
     if a.type.size < 8:
         return _with_floats(code, op, a, b)
-    return code.either(
-        code.all_of(_is_small(code, a), _is_small(code, b)),
-        lambda: [_with_floats(code, op, a, b)],
-        lambda: [_with_integers(code, op, a, b, lows)],
-    )[0]
+
+    def general() -> list[Operand]:
+        is_simple = FALSE if b.lanes else _is_small(code, b)
+        by_integers = functools.partial(_with_integers, code, op, a, b, lows)
+        return [*code.either(is_simple, lambda: [_in_two_steps(code, op, a, b)], lambda: [by_integers()])]
+
+    are_small = code.all_of(_is_small(code, a), _is_small(code, b))
+    return code.either(are_small, lambda: [_with_floats(code, op, a, b)], general)[0]
 
 
 @functools.lru_cache(maxsize=256)
@@ -72,3 +75,11 @@ def _with_floats(code: Code, op: str, a: Operand, b: Operand) -> Operand:
     bits = code.op("bitcast", code.op("add", code.op("floor", ratio), _SHIFT.value), type=ir.I64)
     quotient = code.cast(code.op("sub", bits, _SHIFT_BITS) if a.type.size == 8 else bits, a.type)
     return quotient if op == "floordiv" else code.op("sub", a, code.op("mul", quotient, b))
+
+
+def _in_two_steps(code: Code, op: str, a: Operand, b: Operand) -> Operand:
+    """For any 64-bit dividend and a small divisor. An estimate that is a little short leaves a small rest."""
+    inverse = code.op("div", 1 - 2**-48, code.cast(b, ir.F64))
+    estimate = code.cast(code.op("mul", code.cast(a, ir.F64), inverse), a.type)
+    result = _with_floats(code, op, code.op("sub", a, code.op("mul", estimate, b)), b)
+    return result if op == "mod" else code.op("add", estimate, result)

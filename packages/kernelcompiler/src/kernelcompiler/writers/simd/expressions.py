@@ -10,10 +10,12 @@ from .atomics import Atomics
 from .code import Slot
 from .flow import Flow
 from .frame import Frame
+from .gathers import Access
 from .items import Items
 from .masks import Mask, Masks, every_lane, is_full
-from .memory import Access, Memory
-from .values import Part, Ramp, Value, is_scalar, is_uniform, operand, ramp_operand
+from .memory import Memory
+from .rows import Fetch
+from .values import MAX_ITEMS, Part, Ramp, Value, is_scalar, is_uniform, operand, ramp_operand
 
 
 class Expressions:
@@ -25,7 +27,7 @@ class Expressions:
         self.frame, self.code, self.items, self.flow, self.outer = frame, frame.code, items, flow, outer
         self.layout = items.layout
         self.masks = Masks(self.code, self.layout)
-        self.arithmetic = Arithmetic(self.code, self.layout, kernel.fastmath)
+        self.arithmetic = Arithmetic(self.code, self.layout, kernel.fastmath, frame.spares_divider)
         self.memory = Memory(frame, self.masks)
         self.atomics = Atomics(self.memory)
         self.values: dict[ir.Node, Value] = {}
@@ -64,7 +66,7 @@ class Expressions:
 
     def op(self, node: ir.Op) -> Value:
         lows = (least(node.args[0]), least(node.args[1])) if node.op in ("floordiv", "mod") else (-1, -1)
-        args = map(self.get, node.args)
+        args = map(self.get, _widened(node))
         return self.arithmetic.apply(node.op, node.type, *args, guess=node in self.flow.addressing, lows=lows)
 
     # Variables. One that is linear is kept as the first item's value alone.
@@ -118,19 +120,23 @@ class Expressions:
     def _private_offset(self, buffer: ir.Buffer, offset: Value) -> Value:
         """The items' copies of an element lie side by side, unless accesses can span several elements."""
         apply, items, type = self.arithmetic.apply, self.items, offset[0].type
+        if buffer in self.flow.fetched:
+            return apply("add", type, self._scaled(offset, self.layout.items), items.position(type))
         place = items.place(type)
         if buffer in self.frame.punned:
-            major, minor, scale = place, offset, buffer.length
-        else:
-            major, minor, scale = offset, place, items.sharers
-        return apply(
-            "add", type, apply("mul", type, major, self.arithmetic.uniform(constant(type, scale))), minor
-        )
+            return apply("add", type, self._scaled(place, buffer.length), offset)
+        return apply("add", type, self._scaled(offset, items.sharers), place)
+
+    def _scaled(self, value: Value, factor: int) -> Value:
+        type = value[0].type
+        return self.arithmetic.apply("mul", type, value, self.arithmetic.uniform(constant(type, factor)))
 
     def load(self, node: ir.Load) -> Value:
         access = self._access(node, node.type)
         if node.buffer.space is not ir.Space.PRIVATE and self._is_transposed(node.args[0], access):
             return self.memory.load_columns(access)
+        if node.buffer.space is ir.Space.GLOBAL and node in self.flow.once:
+            self.memory.prefetch(access)
         return self.memory.load(access, self.mask)
 
     def _is_transposed(self, offset: ir.Value, access: Access) -> bool:
@@ -165,6 +171,25 @@ class Expressions:
             self.memory.merge(access, value, self.mask)
         else:
             self.memory.store(access, value, self.mask, self.streams.get(node))
+
+    def store_all(self, nodes: Sequence[ir.Store]) -> None:
+        """Stores of one type to one global or local buffer."""
+        accesses = [self._access(node, node.args[1].type) for node in nodes]
+        values = [self.get(node.args[1]) for node in nodes]
+        self.memory.store_all(accesses, values, self.mask, self.streams.get(nodes[0]))
+
+    def fetch(self, node: Fetch) -> None:
+        code, items, type = self.code, self.items, node.buffer.element
+        source = Access(
+            self.frame.pointer(node.source, 1), type.size, type, type.size, self.get(node.args[0])
+        )
+        # The copy has each part's lanes together, whichever items those are.
+        copy = self.frame.pointer(node.buffer, MAX_ITEMS)
+
+        def place(position: Operand, k: int) -> str:
+            return code.address(copy, code.op("add", position, k * items.layout.items), type.size)
+
+        self.memory.fetch(source, self.get(node.args[1]), self.mask, node.buffer.length, place)
 
     def atomic(self, node: ir.Atomic) -> Value:
         access, args = self._access(node, node.type), [self.get(arg) for arg in node.args[1:]]
@@ -208,3 +233,14 @@ class Expressions:
         else:
             position = self.masks.first(mask)
             self.frame.report(site, [spill.get(position) for spill in spills], self.items.locate(position))
+
+
+def _widened(node: ir.Op) -> tuple[ir.Value, ...]:
+    """The operands, less the narrowing of a remainder that is only compared: that would cost a shuffle."""
+    first, last = node.args[0], node.args[-1]
+    if node.op in ir.ops.COMPARISONS and isinstance(last, ir.Const) and last.type is ir.I32:
+        inner = first.args[0] if isinstance(first, ir.Op) and first.op == "cast" else first
+        if isinstance(inner, ir.Op) and inner.op in ("mod", "and") and inner.type is ir.I64:
+            if isinstance(bound := inner.args[1], ir.Const) and 0 < bound.value <= ir.I32.max:
+                return inner, ir.const(ir.I64, last.value)
+    return node.args

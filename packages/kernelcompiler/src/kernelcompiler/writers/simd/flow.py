@@ -28,6 +28,11 @@ class Flow:
         self.used = {arg for node in nodes for arg in node.args}
         self.addressing = _addressing(nodes)
         """The values and variables that addresses and checks depend on."""
+        loops = (node for node in nodes if isinstance(node, ir.Loop | ir.For))
+        self.once = set(nodes).difference(*(ir.walk(loop.blocks[0]) for loop in loops))
+        """The nodes that are in no loop."""
+        self.fetched = {node.buffer for node in nodes if hasattr(node, "source")}  # type: ignore[attr-defined]
+        """The private arrays that a `rows.Fetch` fills."""
         self.restarts: set[ir.Node] = set()
         """The checks that restart the block instead of failing."""
         self.narrows: set[ir.Node] = set()
@@ -48,6 +53,12 @@ class Flow:
         if self._uniformity is None or not self.diverges(node):
             return set()
         return set(self._uniformity.liveness.escaping(node))
+
+    def needed(self, node: ir.If) -> set[ir.Var]:
+        """The variables whose values the first arm of a divergent branch may use."""
+        assert self._uniformity is not None
+        liveness = self._uniformity.liveness
+        return set(liveness.variables(liveness.entering[node][0] & liveness.assigned[node][1]))
 
     def _block(self, block: ir.Block) -> tuple[_Exits, _Exits]:
         """The exits that all active items may take together, and those that only some of them may take."""

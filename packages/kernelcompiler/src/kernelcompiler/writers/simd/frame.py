@@ -7,15 +7,12 @@ from ...runtime import chunks
 from ..llvm import Module, Operand, constant, to_word
 from .code import Code, Slot, int64
 from .machine import Machine
+from .survey import accessed_type
 from .values import MAX_ITEMS
 
 _WORD = 8
 _ROOM = _WORD * MAX_ITEMS
 """The bytes that any value of a block fits in."""
-
-
-def accessed_type(node: ir.Load | ir.Store | ir.Atomic) -> ir.Type:
-    return node.args[1].type if isinstance(node, ir.Store) else node.type
 
 
 class Function:
@@ -81,7 +78,7 @@ class Frame(Function):
         self.axes: tuple[int, ...] = (0, 1, 2)
         """Which axis of the code is each of the kernel's."""
         self.scratch_bytes = 0
-        self.has_streamed = False
+        self.has_streamed = self.spares_divider = False
         self.tallies: dict[ir.Buffer, tuple[Operand, str]] = {}
         """Whether atomic operations on a buffer go to a copy instead, and where its offset 0 is."""
         self.at_exit: list[Callable[[], None]] = []

@@ -12,9 +12,10 @@ from .items import Items, Line, unravel
 from .machine import Machine
 from .masks import Masks
 from .regions import split
+from .rows import fetch_rows
 from .survey import Survey
 from .tallies import start_tallies, without_geometries
-from .tuning import group_layout, lanes_for
+from .tuning import group_layout, lanes_for, strains_divider
 from .values import Layout
 
 
@@ -22,6 +23,7 @@ def write_groups(module: Module, kernel: ir.Kernel, machine: Machine) -> None:
     assert kernel.group is not None
     frame = Frame(module, kernel, machine)
     counts, survey = _counts(frame, kernel), Survey(kernel.body)
+    frame.spares_divider = strains_divider(survey, machine)
     batch = frame.code.op("sub", frame.stop, frame.first)
     start_tallies(frame, kernel, frame.code.op("mul", batch, math.prod(kernel.group) * survey.updates))
     with frame.code.count(frame.first, frame.stop) as chunk:
@@ -55,6 +57,7 @@ class _Group:
         self.size, self.count = tuple(kernel.group), math.prod(kernel.group)
         self.origin = [self.code.op("mul", at, size) for at, size in zip(ids, self.size)]
         self.once = ir.Kernel("", split(kernel), kernel.extents, fastmath=kernel.fastmath)
+        self.is_split = any(isinstance(node, ir.Barrier) for node in ir.walk(kernel.body))
         items = Items(self.code, Layout(), [int64(0)] * 3, self.origin)
         items.group = ids
         self.scalars = Body(frame, self.once, items, Flow(self.once, None), {})
@@ -73,6 +76,9 @@ class _Group:
             survey = Survey(body)
             lanes = lanes_for(survey, machine)
             layout = group_layout(survey, machine, self.size, bool(region.limits))
+            region.kernel = fetch_rows(
+                region.kernel, survey, machine, lanes if layout is None else layout.lanes
+            )
         if layout is None:
             self._lines(region, lanes)
         else:
@@ -108,7 +114,7 @@ class _Group:
         """`first` is the linear local id of the block's first item."""
         code, frame, kernel = self.code, self.frame, region.kernel
         items.group, items.sub_group = self.ids, code.quotient(first, frame.machine.sub_group_size)
-        if kernel is not self.kernel:  # Private arrays must last from region to region.
+        if self.is_split:  # Private arrays must last from region to region.
             items.sharers, items.first, items.width = self.count, first, self.size[0]
         for axis, extent in enumerate(frame.extents(kernel) if kernel.padded else ()):
             if self.size[axis] > 1:

@@ -59,6 +59,10 @@ class Items:
         """Each item's number among the `sharers`."""
         return self.layout.ramp(self.code, self.code.cast(self.first, type), (1, self.width, 0))
 
+    def position(self, type: ir.Type) -> Value:
+        """Each item's position in the block."""
+        return self.layout.ramp(self.code, constant(type, 0), (1, self.layout.shape[0], 0))
+
     def locate(self, position: Operand) -> list[Operand]:
         """The global id of the item at a position in the block."""
         code, steps = self.code, unravel(self.code, position, self.layout.shape)

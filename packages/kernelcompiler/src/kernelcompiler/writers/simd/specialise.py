@@ -9,9 +9,9 @@ from ...passes.lockstep import lockstep
 from ...passes.narrow import narrow
 from ...passes.simplify import simplify
 from ...signature import Example, Source, exact, geometry_field
-from .survey import Survey
+from .survey import NEAR, Survey, is_near
 from .tallies import with_geometries
-from .tuning import SHORT, is_near
+from .tuning import SHORT
 
 _MANY_ITEMS = 1024
 """Smaller launches share one version, since nothing would repay compiling another."""
@@ -67,7 +67,8 @@ def _small_params(kernel: ir.Kernel, example: Example) -> list[ir.Param]:
     return [
         param
         for param in ir.params(kernel)
-        if (param.source.kind == "stride" or param in rows) and abs(example[param.source]) <= SHORT
+        if param.source.kind == "stride" or param in rows
+        if abs(example[param.source]) <= (SHORT if param in rows else NEAR)
     ]
 
 

@@ -5,10 +5,11 @@ from collections import Counter
 from typing import NamedTuple, TypeAlias
 
 from ... import ir
-from .frame import accessed_type
 
 FAR = math.inf
 """The slope of a multiple of a stride that is only known at run time. An irregular value has NaN."""
+NEAR = 8
+"""Up to this many elements from lane to lane, loading all of them and shuffling beats a gather."""
 Slopes: TypeAlias = tuple[float, float, float]
 """How much a value usually grows with a step along each axis."""
 
@@ -17,6 +18,14 @@ _GUESSED_TRIPS = 32
 _MAX_UNPOLLED = 1 << 16
 _CYCLES = {"div": 8, "sqrt": 10, "floordiv": 8, "mod": 8}
 _KEEP_SLOPE = frozenset(("within", "cast", "min", "max", "mod", "abs", "select", "xor", "and"))
+
+
+def accessed_type(node: ir.Load | ir.Store | ir.Atomic) -> ir.Type:
+    return node.args[1].type if isinstance(node, ir.Store) else node.type
+
+
+def is_near(slope: float) -> bool:
+    return abs(slope) <= NEAR
 
 
 def trips(node: ir.Node) -> int | None:
@@ -56,6 +65,11 @@ class Use(NamedTuple):
     is_repeated: bool
 
 
+def is_crossed(use: Use) -> bool:
+    """Whether an access takes a new cache line for each step along x, but not along y."""
+    return abs(use.slopes[0]) > 16 and abs(use.slopes[1]) == 1
+
+
 class Survey:
     def __init__(self, body: ir.Block) -> None:
         self._slopes: dict[ir.Node | ir.Var, Slopes] = {}
@@ -69,6 +83,8 @@ class Survey:
         self.is_guess = False
         self.widths: Counter[int] = Counter()
         """How much of the work on vectors is on elements of each size."""
+        self.ops: Counter[str] = Counter()
+        """How often each operation is done on vectors."""
         self.loops: list[ir.Node] = []
         self._count(body, 1, False)
 
@@ -110,6 +126,7 @@ class Survey:
             elif isinstance(node, ir.Op):
                 self.cycles += weight * _CYCLES.get(node.op, 0.5)
                 if any(slope != slope for slope in self.slopes(node)) and node.args[-1].type is not ir.BOOL:
+                    self.ops[node.op] += weight  # type: ignore[assignment]
                     self.widths[node.args[-1].type.size] += weight  # type: ignore[assignment]
             elif isinstance(node, ir.Loop | ir.For):
                 count = trips(node)
@@ -126,9 +143,9 @@ class Survey:
         if node.buffer.space is ir.Space.PRIVATE:
             slopes = (1, 1, 1) if slopes == _LEVEL else (math.nan,) * 3
         self.uses.append(Use(node, slopes, weight, is_repeated))
-        self.cycles += weight * (100 if isinstance(node, ir.Atomic) else 3 if abs(slopes[0]) <= 4 else 20)
-        if slopes != _LEVEL:
-            self.widths[size] += weight  # type: ignore[assignment]
+        self.cycles += weight * (100 if isinstance(node, ir.Atomic) else 3 if is_near(slopes[0]) else 20)
+        if slopes != _LEVEL:  # A gather is of 32 bits or more.
+            self.widths[size if is_near(slopes[0]) else max(size, 4)] += weight  # type: ignore[assignment]
 
 
 def _either(a: float, b: float) -> float:

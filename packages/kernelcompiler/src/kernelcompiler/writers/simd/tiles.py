@@ -1,24 +1,26 @@
-"""Kernels that never look at their group. A chunk is a tile of whole blocks, swept row by row."""
+"""Kernels that never look at their group. A chunk is a tile of blocks, swept row by row."""
 
 from ... import ir
 from ..llvm import Module, Operand, constant
 from .body import Body
-from .code import Slot, int64
+from .code import TRUE, Slot, int64
 from .flow import Flow
-from .frame import Frame, Function, Planner, accessed_type
+from .frame import Frame, Function, Planner
 from .items import Items, unravel
 from .machine import Machine
-from .survey import Survey
+from .outputs import Outputs
+from .rows import fetch_rows
+from .survey import Survey, is_crossed
 from .tallies import start_tallies, without_geometries
-from .tuning import free_layout, is_crossed, is_near, prefers_rows
+from .tuning import free_layout, prefers_rows, strains_divider
 from .values import Layout
 
 _TILE_CYCLES = 2000
 """The work in a tile that makes up for finding its corner."""
-_CROSSED_TILE = 64, 64
+_SQUARE, _STRIP = 128, 1024
+"""The side of a square tile, and the height of one that is a cache line wide."""
 _MAX_TWICE = 500
 """The size of the largest body, over all parts, that gets a second copy for blocks with no missing item."""
-_STREAM_BYTES = 16 << 20
 _MIN_PEELED = 8
 """In blocks: shorter rows are not worth aligning."""
 
@@ -31,12 +33,13 @@ def write_tiles(module: Module, kernel: ir.Kernel, order: tuple[int, ...], machi
     layout = free_layout(survey, machine, extents)
     frame = Frame(module, kernel, machine)
     frame.axes = tuple(order.index(axis) if axis in order else axis for axis in range(3))
-    _Sweep(frame, turned, survey, layout).run()
+    frame.spares_divider = strains_divider(survey, machine)
+    _Sweep(frame, turned, layout, survey, _Tiling(frame, turned, survey, layout, machine)).run()
     frame.finish()
     planner = Planner(module, kernel)
     code, tiling = planner.code, _Tiling(planner, turned, survey, layout, machine)
-    blocks = code.op("mul", *map(code.ceiling_quotient, tiling.size, layout.shape))
-    vectors = code.op("mul", blocks, layout.parts)
+    sides = (code.op("min", size, extent) for size, extent in zip(tiling.size, tiling.extents))
+    vectors = code.product([*map(code.ceiling_quotient, sides, layout.shape), int64(layout.parts)])
     planner.finish(tiling.counts, vectors, survey.cycles, frame.scratch_bytes, survey.is_guess)
 
 
@@ -59,79 +62,114 @@ class _Tiling:
     def __init__(
         self, function: Function, kernel: ir.Kernel, survey: Survey, layout: Layout, machine: Machine
     ) -> None:
-        code, (across, down, _) = function.code, layout.shape
-        self.extents = width, height, _ = function.extents(kernel)
-        blocks = 1 if survey.is_guess else max(int(_TILE_CYCLES / (2 + survey.cycles * layout.parts)), 1)
+        self.code, self.layout, self.outputs = function.code, layout, Outputs(function, survey)
+        self.extents = width, height, depth = function.extents(kernel)
+        self.shift = int64(0)
+        """How far before x = 0 the first column of tiles starts."""
         if len(kernel.extents) == 1:
-            self.size = [self._share(function, layout, machine), int64(1)]
+            self.size = self._share(machine.threads), int64(1)
         elif any(map(is_crossed, survey.uses)) and not survey.is_guess:
-            self.size = [int64(-(-size // step) * step) for size, step in zip(_CROSSED_TILE, layout.shape)]
+            self.size = self._crossed()
         else:
-            longest = blocks if survey.is_guess else 8 * blocks
-            in_row = code.op("min", code.ceiling_quotient(width, across), longest)
-            rows = code.op(
-                "min", code.ceiling_quotient(int64(blocks), in_row), code.ceiling_quotient(height, down)
-            )
-            self.size = [code.op("mul", in_row, across), code.op("mul", rows, down)]
-        self.counts = list(map(code.ceiling_quotient, self.extents, [*self.size, int64(1)]))
+            self.size = self._rows(survey)
+        spans = self.code.op("add", width, self.shift), height, depth
+        self.counts = list(map(self.code.ceiling_quotient, spans, (*self.size, 1)))
         self.is_downward = len(kernel.extents) > 1 and survey.is_guess and prefers_rows(survey)
         """Whether tiles follow each other along y, since they load the same columns."""
 
-    def _share(self, function: Function, layout: Layout, machine: Machine) -> Operand:
+    def _share(self, threads: int) -> Operand:
         """A block, or less of one if some thread would otherwise be left without."""
-        code = function.code
+        code, layout = self.code, self.layout
         if layout.parts == 1:
             return int64(layout.items)
-        each = code.ceiling_quotient(self.extents[0], machine.threads * layout.lanes)
+        each = code.ceiling_quotient(self.extents[0], threads * layout.lanes)
         return code.op("mul", code.op("min", each, layout.parts), layout.lanes)
+
+    def _crossed(self) -> tuple[Operand, Operand]:
+        """Tall strips read few rows at a time, but only pay if they can write whole lines."""
+        code, outputs, zero = self.code, self.outputs, int64(0)
+        if outputs.lead is None or outputs.per_line % self.layout.shape[0]:
+            return int64(_SQUARE), int64(_SQUARE)
+        past = outputs.past_line([zero, zero, zero])
+        is_regular = code.op("eq", past, outputs.past_line([zero, int64(1), zero]))
+        self.shift = code.op("select", is_regular, past, zero)
+        width, height = (
+            code.op("select", is_regular, size, int64(_SQUARE)) for size in (outputs.per_line, _STRIP)
+        )
+        return width, height
+
+    def _rows(self, survey: Survey) -> tuple[Operand, Operand]:
+        """Part of a long row, or several short ones."""
+        code, (across, down, _), (width, height, _) = self.code, self.layout.shape, self.extents
+        blocks = max(int(_TILE_CYCLES / (2 + survey.cycles * self.layout.parts)), 1)
+        in_row = code.op(
+            "min", code.ceiling_quotient(width, across), blocks if survey.is_guess else 8 * blocks
+        )
+        rows = code.op(
+            "min", code.ceiling_quotient(int64(blocks), in_row), code.ceiling_quotient(height, down)
+        )
+        return code.op("mul", in_row, across), code.op("mul", rows, down)
 
 
 class _Sweep:
-    def __init__(self, frame: Frame, kernel: ir.Kernel, survey: Survey, layout: Layout) -> None:
-        self.frame, self.code, self.kernel = frame, frame.code, kernel
-        self.survey, self.layout = survey, layout
-        self.tiling = _Tiling(frame, kernel, survey, layout, frame.machine)
+    def __init__(
+        self, frame: Frame, kernel: ir.Kernel, layout: Layout, survey: Survey, tiling: _Tiling
+    ) -> None:
+        self.frame, self.code, self.survey, self.layout = frame, frame.code, survey, layout
+        self.given = kernel
+        self.kernel = fetch_rows(kernel, survey, frame.machine, layout.lanes)
+        if self.kernel is not kernel:
+            self.survey = survey = Survey(self.kernel.body)
+        self.tiling = tiling
         limit = _MAX_TWICE if frame.machine.mask_registers else 2 * _MAX_TWICE
         self.is_twice = bool(layout.lanes) and survey.size * layout.parts <= limit
-        self.outputs = self._outputs() if self.is_twice and layout.shape[0] >= layout.lanes else []
-        self.streams = self._streams()
+        self.outputs = Outputs(frame, survey)
+        self.streams = self.outputs.streams(tiling.extents) if frame.machine.streams else {}
 
     def run(self) -> None:
-        code, frame, tiling = self.code, self.frame, self.tiling
+        code, frame, tiling, zero = self.code, self.frame, self.tiling, int64(0)
         batch = code.op("sub", frame.stop, frame.first)
-        start_tallies(frame, self.kernel, code.product([batch, *tiling.size, int64(self.survey.updates)]))
+        start_tallies(frame, self.given, code.product([batch, *tiling.size, int64(self.survey.updates)]))
         if len(self.kernel.extents) == 1:
             start, stop = (code.op("mul", chunk, tiling.size[0]) for chunk in (frame.first, frame.stop))
-            self._row(start, code.op("min", stop, tiling.extents[0]), int64(0), int64(1), int64(0))
+            self._row([start, zero, zero], code.op("min", stop, tiling.extents[0]), int64(1))
             return
         with code.count(frame.first, frame.stop) as chunk:
             if tiling.is_downward:
                 row, column, z = unravel(code, chunk, [tiling.counts[axis] for axis in (1, 0, 2)])
             else:
                 column, row, z = unravel(code, chunk, tiling.counts)
-            (left, right), (top, bottom) = map(self._bounds, (column, row), tiling.size, tiling.extents)
+            left, right = self._bounds(
+                0, code.op("sub", code.op("mul", column, tiling.size[0]), tiling.shift)
+            )
+            top, bottom = self._bounds(1, code.op("mul", row, tiling.size[1]))
             with code.count(top, bottom, self.layout.shape[1]) as y:
-                self._row(left, right, y, bottom, z)
+                self._row([left, y, z], right, bottom)
 
-    def _bounds(self, tile: Operand, size: Operand, extent: Operand) -> tuple[Operand, Operand]:
-        start = self.code.op("mul", tile, size)
-        return start, self.code.op("min", self.code.op("add", start, size), extent)
+    def _bounds(self, axis: int, start: Operand) -> tuple[Operand, Operand]:
+        code, tiling = self.code, self.tiling
+        stop = code.op("min", code.op("add", start, tiling.size[axis]), tiling.extents[axis])
+        return code.op("max", start, 0), stop
 
-    def _row(self, start: Operand, stop: Operand, y: Operand, bottom: Operand, z: Operand) -> None:
-        """Whole blocks run with no mask. The masked copy takes the ends, and any block that fails a check."""
-        code, (across, down, _) = self.code, self.layout.shape
+    def _row(self, corner: list[Operand], stop: Operand, bottom: Operand) -> None:
+        code = self.code
         counted = ir.I32 if self.kernel.extents[0].type is ir.I32 else ir.I64
-        start, stop = code.cast(start, counted), code.cast(stop, counted)
-        if not self.is_twice:
-            with code.count(start, stop, across) as x:
-                self._block(self.layout, [x, y, z], (stop, bottom))
+        start, stop = code.cast(corner[0], counted), code.cast(stop, counted)
+        if self.is_twice:
+            self._row_in_stretches([start, *corner[1:]], stop, bottom)
             return
-        position, end = Slot(code, start), Slot(code, self._first_end(start, stop, y, z))
-        is_deep = code.op("le", code.op("add", y, down), bottom) if down > 1 else constant(ir.BOOL, True)
+        with code.count(start, stop, self.layout.shape[0]) as x:
+            self._block(self.layout, [x, *corner[1:]], (stop, bottom))
+
+    def _row_in_stretches(self, corner: list[Operand], stop: Operand, bottom: Operand) -> None:
+        """Whole blocks run with no mask. The masked copy takes the ends, and any block that fails a check."""
+        code, (across, down, _), (start, y, z) = self.code, self.layout.shape, corner
+        position, end = Slot(code, start), Slot(code, self._first_end(corner, stop))
+        is_deep = code.op("le", code.op("add", y, down), bottom) if down > 1 else TRUE
         stretch, whole, partial, done = map(code.new_label, ("stretch", "whole", "partial", "swept"))
         code.start(stretch)
         with code.scope():
-            last = code.op("select", is_deep, code.op("sub", end.get(), across), constant(counted, -1))
+            last = code.op("select", is_deep, code.op("sub", end.get(), across), constant(stop.type, -1))
             code.start(whole)
             x = position.get()
             with code.scope():
@@ -146,6 +184,18 @@ class _Sweep:
             end.set(stop)
             code.branch(code.op("lt", following, stop), stretch, done)
         code.start(done)
+
+    def _first_end(self, corner: list[Operand], stop: Operand) -> Operand:
+        """Where a first, partial block must end so that the others store to aligned addresses."""
+        code, layout, outputs = self.code, self.layout, self.outputs
+        if outputs.lead is None or layout.shape[0] < layout.lanes or self.survey.is_guess:
+            return stop
+        head = code.cast(
+            code.op("and", code.op("neg", outputs.past_line(corner)), layout.lanes - 1), stop.type
+        )
+        is_long = code.op("le", _MIN_PEELED * layout.items, code.op("sub", stop, corner[0]))
+        is_peeled = code.all_of(is_long, code.op("ne", head, 0))
+        return code.op("select", is_peeled, code.op("add", corner[0], head), stop)
 
     def _masked(self, corner: list[Operand], right: Operand, bottom: Operand) -> None:
         code, layout, (x, y, z) = self.code, self.layout, corner
@@ -169,59 +219,3 @@ class _Sweep:
         if restart:
             body.streams = self.streams
         body.run(kernel.body, restart)
-
-    # Aligned and streaming stores
-
-    def _outputs(self) -> list[ir.Store]:
-        """The stores that fill a global array along x."""
-        return [
-            use.node
-            for use in self.survey.uses
-            if isinstance(use.node, ir.Store) and use.node.buffer.space is ir.Space.GLOBAL
-            if use.slopes[0] == 1 and not use.is_repeated and use.node.buffer.aligned
-        ]
-
-    def _streams(self) -> dict[ir.Node, Operand]:
-        code = self.code
-        read = {use.node.buffer for use in self.survey.uses if not isinstance(use.node, ir.Store)}
-        stores = [node for node in self.outputs if node.buffer not in read]
-        # A gather waits for the streaming stores before it.
-        gathers = any(not is_near(use.slopes[0]) and not is_crossed(use) for use in self.survey.uses)
-        if not self.frame.machine.streams or not stores or gathers:
-            return {}
-        items = code.product(self.tiling.extents)
-        is_large = code.op("le", _STREAM_BYTES // sum(accessed_type(node).size for node in stores), items)
-        return dict.fromkeys(stores, code.op("select", is_large, int64(0), int64(-1)))
-
-    def _first_end(self, start: Operand, stop: Operand, y: Operand, z: Operand) -> Operand:
-        """Where a first, partial block must end so that the others store to aligned addresses."""
-        code, layout = self.code, self.layout
-        recipe = _recipe(self.outputs[0].args[0]) if self.outputs else None
-        if recipe is None:
-            return stop
-        store, kernel = self.outputs[0], ir.Kernel("", recipe, ())
-        body = Body(self.frame, kernel, Items(code, Layout(), [start, y, z]), Flow(kernel, None), {})
-        body.block(recipe)
-        offset = code.cast(body.scalar(store.args[0]), ir.I64)
-        address = code.address(self.frame.pointers[store.buffer], offset, store.buffer.element.size)
-        position = code.quotient(code.position(address), accessed_type(store).size)
-        head = code.cast(code.op("and", code.op("neg", position), layout.lanes - 1), start.type)
-        is_long = code.op("le", _MIN_PEELED * layout.items, code.op("sub", stop, start))
-        return code.op(
-            "select", code.all_of(is_long, code.op("ne", head, 0)), code.op("add", start, head), stop
-        )
-
-
-def _recipe(value: ir.Value) -> ir.Block | None:
-    """Pure code that computes about `value` from leaves, if there is such code and it is short."""
-    found: dict[ir.Node, None] = {}
-
-    def visit(node: ir.Value, depth: int) -> bool:
-        if node in found or ir.is_leaf(node):
-            return True
-        if depth > 16 or not isinstance(node, ir.Op) or not all(visit(arg, depth + 1) for arg in node.args):
-            return False
-        found[node] = None
-        return True
-
-    return list(found) if visit(value, 0) else None

@@ -4,7 +4,7 @@ import math
 
 from ... import ir
 from .machine import Machine
-from .survey import Survey, Use, size_of, trips
+from .survey import Survey, is_crossed, is_near, size_of, trips
 from .values import MAX_ITEMS, Layout
 
 SHORT = 4
@@ -13,10 +13,6 @@ _MAX_SIZE = 1600
 """Of a body, in operations over all parts: compile time grows with it."""
 _LONG_CHAIN = 48
 """Past this many operations, the processor no longer overlaps one block with the next by itself."""
-
-
-def is_near(slope: float) -> bool:
-    return abs(slope) <= 4
 
 
 def lanes_for(survey: Survey, machine: Machine) -> int:
@@ -31,10 +27,14 @@ def lanes_for(survey: Survey, machine: Machine) -> int:
     return machine.register_bytes // 4
 
 
-def parts_for(survey: Survey, machine: Machine, lanes: int) -> int:
+def parts_for(survey: Survey, machine: Machine, lanes: int, is_square: bool = False) -> int:
     """How many registers of items to run at once, so that one's latency hides behind the others' work."""
     loops = [loop for loop in survey.loops if (trips(loop) or math.inf) > 8]
-    parts = 4 if loops else 2 if survey.widths.total() > _LONG_CHAIN else 1
+    is_ragged = any(isinstance(loop, ir.Loop) or any(map(survey.varies, loop.args)) for loop in loops)
+    # Items that leave a loop at different times wait for the last of their block.
+    parts = (
+        2 if is_ragged and not is_square else 4 if loops else 2 if survey.widths.total() > _LONG_CHAIN else 1
+    )
     carried = max((_carried(survey, loop) for loop in loops), default=0)
     longest = max((size_of(loop.blocks[0]) for loop in loops), default=0)
     while parts > 1 and (
@@ -61,9 +61,10 @@ def prefers_rows(survey: Survey) -> bool:
     return any(use.slopes[0] and not use.slopes[1] for use in repeated)
 
 
-def is_crossed(use: Use) -> bool:
-    """Whether an access takes a new cache line for each step along x, but not along y."""
-    return abs(use.slopes[0]) > 16 and abs(use.slopes[1]) == 1
+def strains_divider(survey: Survey, machine: Machine) -> bool:
+    """Whether square roots are better done by the other units, of which two take an operation a cycle."""
+    roots, ops = survey.ops["sqrt"], survey.ops
+    return machine.mask_registers and 19 * roots + 11 * ops["div"] > (ops.total() + 10 * roots) / 2
 
 
 def is_serial(survey: Survey) -> bool:
@@ -96,10 +97,10 @@ def free_layout(survey: Survey, machine: Machine, extents: list[int | None]) -> 
         lanes = min(lanes, 16)
         if (rows := min(lanes, MAX_ITEMS // lanes)) * survey.size <= _MAX_SIZE // 4:
             return Layout(lanes, (lanes, rows, 1))
-    parts = parts_for(survey, machine, lanes)
-    if len(extents) > 1 and (
-        prefers_rows(survey) or (survey.loops and not any(use.is_repeated for use in survey.uses))
-    ):
+    is_in_registers = bool(survey.loops) and not any(use.is_repeated for use in survey.uses)
+    is_square = len(extents) > 1 and (is_in_registers or prefers_rows(survey))
+    parts = parts_for(survey, machine, lanes, is_square)
+    if is_square:
         return Layout(lanes, (lanes, parts, 1))
     return Layout(lanes, (lanes * parts, 1, 1))
 

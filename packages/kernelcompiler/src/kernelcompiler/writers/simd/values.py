@@ -14,6 +14,8 @@ from ... import ir
 from ..llvm import Operand, vector_of
 from .code import TRUE, Code
 
+LINE = 64
+"""The bytes in a cache line."""
 MAX_ITEMS = 64
 """In a block, so that a mask fits an integer."""
 MAX_OFFSET = 1 << 16

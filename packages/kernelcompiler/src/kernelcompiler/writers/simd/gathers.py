@@ -1,0 +1,132 @@
+"""Accesses whose lanes may lie anywhere."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ... import ir
+from ..llvm import Operand, constant, suffix, vector_of
+from .code import int64
+from .frame import Frame
+from .masks import Mask, Masks, Spill, is_full
+from .shuffles import load_some, transposed
+from .values import Part, Value, is_scalar, is_uniform, operand
+
+
+class Access(NamedTuple):
+    """Elements of one type, at offsets from `pointer` that count in steps of `unit` bytes."""
+
+    pointer: str
+    unit: int
+    type: ir.Type
+    alignment: int
+    offset: Value
+
+
+class Gathers:
+    def __init__(self, frame: Frame, masks: Masks) -> None:
+        self.frame, self.masks = frame, masks
+        self.code, self.machine, self.lanes = frame.code, frame.machine, masks.layout.lanes
+
+    def spill(self, number: int, type: ir.Type) -> Spill:
+        """Room for a value. Those that are in use together need different numbers."""
+        return Spill(self.code, self.masks.layout, self.frame.scratch(("spill", number)), type)
+
+    def address(self, access: Access, offset: Operand) -> str:
+        return self.code.address(access.pointer, self.code.cast(offset, ir.I64), access.unit)
+
+    def load_columns(self, access: Access) -> Value:
+        """For a full block in which each part's elements directly follow those of the part before."""
+        starts = self.spill(0, access.offset[0].type).fill(access.offset[:1])
+        addresses = [self.address(access, starts.get(int64(lane))) for lane in range(self.lanes)]
+        rows, alignment = len(access.offset), f", align {access.alignment}"
+        return transposed(self.code, [self.code.load(access.type, rows, at, alignment) for at in addresses])
+
+    def fetch(
+        self, access: Access, count: Value, mask: Mask, length: int, place: Callable[[Operand, int], str]
+    ) -> None:
+        """Transpose up to `length` elements that follow each offset.
+
+        `place(position, k)` is where the vector of `k`th elements goes, for the part at a position in the block.
+        """
+        code, lanes = self.code, self.lanes
+        wanted = tuple(
+            code.op("select", active, code.cast(operand(code, part), ir.I32), constant(ir.I32, 0, lanes))
+            for part, active in zip(count, mask)
+        )
+        starts, counts = self.spill_offsets(access), self.spill(1, ir.I32).fill(wanted)
+        is_shared = len(set(zip(access.offset, wanted))) == 1
+        steps = vector_of(ir.I32, range(length))
+
+        def row(position: Operand) -> Operand:
+            count = code.extract(wanted[0], 0) if is_full(mask) and is_even else counts.get(position)
+            address = self.address(access, starts.get(position))
+            return load_some(code, access.type, address, access.alignment, code.op("lt", steps, count))
+
+        is_even = is_uniform(count)
+        with code.count(int64(0), int64(lanes if is_shared else lanes * len(mask)), lanes) as first:
+            columns = transposed(code, [row(code.op("add", first, lane)) for lane in range(lanes)])
+            for position in [int64(lanes * part) for part in range(len(mask))] if is_shared else [first]:
+                for k, column in enumerate(columns):
+                    code.store(column, place(position, k), f", align {access.type.size}")
+
+    def gather(self, access: Access, mask: Mask, is_rare: bool) -> tuple[Operand, ...]:
+        code, type = self.code, access.type
+        in_words = type.size < 4 and access.unit == access.alignment == type.size
+        if self.machine.gathers and in_words:
+            return each_once(lambda *part: self._gather_in_words(access, *part), access.offset, mask)
+        if (self.machine.gathers and type.size >= 4) or (is_full(mask) and not is_rare):
+            return each_once(
+                lambda part, active: self._gather_part(access, operand(code, part), active),
+                access.offset,
+                mask,
+            )
+        offsets, result = self.spill_offsets(access), self.spill(1, type)
+        with self.masks.each(mask) as position:
+            address = self.address(access, offsets.get(position))
+            result.set(position, code.load(type, 0, address, f", align {access.alignment}"))
+        return result.value()
+
+    def spill_offsets(self, access: Access) -> Spill:
+        return self.spill(0, access.offset[0].type).fill(access.offset)
+
+    def _pointers(self, access: Access, offsets: Operand) -> str:
+        pointers = self.code.address(access.pointer, self.code.splat(offsets, self.lanes), access.unit)
+        return f"<{self.lanes} x ptr> align {access.alignment} {pointers}"
+
+    def _gather_part(self, access: Access, offsets: Operand, active: Operand) -> Operand:
+        zero = constant(access.type, 0, self.lanes)
+        name = f"llvm.masked.gather.{suffix(access.type, self.lanes)}.v{self.lanes}p0"
+        result = self.code.call(zero.type_name, name, self._pointers(access, offsets), active, zero)
+        return Operand(access.type, self.lanes, result)
+
+    def _gather_in_words(self, access: Access, part: Part, active: Operand) -> Operand:
+        """Gathers fetch 32 bits or more. The aligned word around an element is on the element's page."""
+        code, type = self.code, access.type
+        slack = code.op("and", code.position(access.pointer), 3)
+        words = Access(code.address(access.pointer, code.op("neg", slack)), 4, ir.U32, 4, ())
+        offsets = code.op(
+            "add", operand(code, part), code.cast(code.op("shr", slack, type.size - 1), part.type)
+        )
+        loaded = self._gather_part(words, code.op("shr", offsets, 3 - type.size), active)
+        shift = code.op("and", code.op("mul", code.cast(offsets, ir.U32), type.bits), 31)
+        return code.cast(code.op("shr", loaded, shift), type)
+
+    def scatter(self, access: Access, vectors: Sequence[Operand], mask: Mask, is_rare: bool) -> None:
+        code, type = self.code, access.type
+        is_native = self.machine.scatters and type.size >= 4 and not any(map(is_scalar, access.offset))
+        if is_native or (is_full(mask) and not is_rare):
+            name = f"llvm.masked.scatter.{suffix(type, self.lanes)}.v{self.lanes}p0"
+            for part, vector, active in zip(access.offset, vectors, mask):
+                code.call("void", name, vector, self._pointers(access, operand(code, part)), active)
+            return
+        offsets, values = self.spill_offsets(access), self.spill(1, type).fill(tuple(vectors))
+        with self.masks.each(mask) as position:
+            address = self.address(access, offsets.get(position))
+            code.store(values.get(position), address, f", align {access.alignment}")
+
+
+def each_once(emit: Callable[..., Operand], places: Sequence[object], mask: Mask) -> tuple[Operand, ...]:
+    """`emit(place, active)` for each part. Rows often load the same elements."""
+    pairs = list(zip(places, mask))
+    results = {pair: emit(*pair) for pair in dict.fromkeys(pairs)}
+    return tuple(results[pair] for pair in pairs)
