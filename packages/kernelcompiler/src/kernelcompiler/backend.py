@@ -1,11 +1,13 @@
 """The base class of backends that use this compiler: from a call to cached, specialised code."""
 
+import contextlib
 import functools
 import os
+import sys
 import threading
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
 import kernelinterface as ki
@@ -18,6 +20,7 @@ from .target import Target
 
 _MAX_FUNCTIONS = 512
 _MAX_VERSIONS = 256
+_RECURSION_LIMIT = 10_000
 
 # One compilation at a time: they are all Python, so threads would gain nothing.
 compile_lock = threading.RLock()
@@ -25,6 +28,20 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit half a compilati
     os.register_at_fork(
         before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
     )
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """The compiler recurses as deeply as the code that it inlines is nested."""
+    with compile_lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        try:
+            yield
+        except RecursionError:
+            raise ki.CompileError("the kernel is nested too deeply: flatten its branches") from None
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 class Program(Protocol):
@@ -61,7 +78,8 @@ class Version(Generic[_P]):
         self.match: Matcher = make_matcher(guards, self.arrays, self.numbers)
 
     def inspect(self, stage: ki.Stage) -> str:
-        return ir.to_text(self.program.kernel) if stage == "ir" else self.program.inspect(stage)
+        with _compiling():
+            return ir.to_text(self.program.kernel) if stage == "ir" else self.program.inspect(stage)
 
 
 class Dispatcher(ki.Launcher, Generic[_P]):
@@ -89,7 +107,7 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         for version in seen:
             if version.match(function, args, geometry):
                 return version
-        with compile_lock:
+        with _compiling():
             if self.versions is not seen:
                 return self.find(function, args, geometry)
             version, warning, general = self._compile(Example(function, args, geometry))
@@ -159,7 +177,7 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         for match, result in known.results:
             if match(function, args, front.ONE_ITEM):
                 return result
-        with compile_lock:
+        with _compiling():
             example = Example(function, args, front.ONE_ITEM)
             known.history.note_changes(example)
             result = front.result_of(example, self, known.history.changing)

@@ -15,8 +15,6 @@ from ._backend import Access, Backend
 from ._plugins import operations
 from ._views import Layout, Shape
 
-_PROTOCOLS = ("__dlpack__", "__dlpack_device__", "__cuda_array_interface__", "__sycl_usm_array_interface__")
-
 
 class Operations(Protocol):
     """Computing with device arrays, which the `kernelinterface_operations` hook provides."""
@@ -43,6 +41,10 @@ class Allocation:
 @functools.cache
 def _kind(backend: Backend, layout: Layout, readable: bool, writeable: bool) -> object:
     return object()
+
+
+def _exported(protocol: str) -> property:
+    return property(lambda self: self.backend.export(self, protocol))
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -242,10 +244,9 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise TypeError(f"this array is on {self.backend!r}: copy it to the host with to_numpy")
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _PROTOCOLS:
-            return self.backend.export(self, name)
-        raise AttributeError(f"a device array has no attribute {name!r}")
+    __dlpack__, __dlpack_device__ = _exported("__dlpack__"), _exported("__dlpack_device__")
+    __cuda_array_interface__ = _exported("__cuda_array_interface__")
+    __sycl_usm_array_interface__ = _exported("__sycl_usm_array_interface__")
 
     def __repr__(self) -> str:
         contents = "freed" if self.allocation.memory is None else _transfer.summary(self, "DeviceArray(")

@@ -33,6 +33,7 @@ from .values import (
     Records,
     Span,
     Struct,
+    Super,
     Tuple,
     Value,
     describe,
@@ -76,6 +77,10 @@ def find(cx: Context, value: Value, name: str) -> Value | None:
             )
         case Tuple():
             return _of_tuple(cx, value, name)
+        case Super():
+            classes = value.receiver.cls.__mro__
+            owner = next((cls for cls in classes[classes.index(value.cls) + 1 :] if name in vars(cls)), None)
+            return owner and structs.class_member(cx, value.receiver, name, owner)
         case Span() if name in ("start", "stop", "step"):
             return value.items[("start", "stop", "step").index(name)]
         case Function() if name == "__name__":
@@ -151,11 +156,9 @@ def _of_number(cx: Context, value: Value, name: str) -> Value | None:
         number = convert.cast(cx, value, kinds.INT if kind is kinds.BOOL else kind)
         if kind.sort == "c":
             return Number(kind.part, (number.parts[name == "imag"],))
-        return (
-            number
-            if name in ("real", "numerator")
-            else convert.cast(cx, Constant(int(name != "imag")), number.kind)
-        )
+        if name == "denominator":
+            return Constant(1)
+        return convert.cast(cx, Constant(0), number.kind) if name == "imag" else number
     if name in ("dtype", "ndim", "size", "shape", "itemsize", "nbytes"):
         return host.lift(cx, getattr(kind.dtype.type(0), name))
     handler = functions.method_for(name)

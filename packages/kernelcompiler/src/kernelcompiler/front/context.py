@@ -38,6 +38,10 @@ class NeedsTrace(Exception):
     """The kernel calls `breakpoint()`, so it must be translated again with `Trace` nodes."""
 
 
+class NeedsDecision(Exception):
+    """Carries sources that decide a branch whose paths cannot be joined. Only one path is to be compiled."""
+
+
 @dataclass
 class Edge:
     """A path that has reached a join. Its block is still open, for the assignments."""
@@ -93,6 +97,8 @@ class Context:
         self.frame: Frame = None  # type: ignore[assignment]
         self.exits: list[Exit] = []
         self.changing: set[Source] = set()
+        self.deciding: frozenset[Source] = frozenset()
+        """A branch that depends on these alone is decided at compile time."""
         self.debugging = bool(backend and backend.target.trace)
         self.tracing = False
         self.is_kernel = False

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import ir
-from . import convert, kinds
-from .context import Context, Edge, Ended, Environment, Exit, Key, LoopFacts, NotStatic, Prune
+from . import convert, kinds, static
+from .context import Context, Edge, Ended, Environment, Exit, Key, LoopFacts, NeedsDecision, NotStatic, Prune
 from .literals import Literals, common_kind
 from .merge import Merge, Storage
 from .values import Invalid, Number, Tuple, Value, kind_of, now
@@ -15,8 +15,17 @@ _MAX_ATTEMPTS = 10
 
 def usable(cx: Context, value: Value) -> Value:
     if isinstance(value, Invalid):
+        for node in ir.walk([value.join] if value.join else []):
+            known = static.peek(cx, node.args[0]) if isinstance(node, ir.If) else None
+            if known and not known.sources <= cx.deciding:
+                raise NeedsDecision(known.sources)
         raise NotStatic(cx.error(value.message, value.hint))
     return value
+
+
+def _decided(cx: Context, condition: ir.Value) -> ir.Value:
+    known = static.peek(cx, condition) if cx.deciding else None
+    return ir.const(ir.BOOL, static.pin(cx, known)) if known and known.sources <= cx.deciding else condition
 
 
 def leave(cx: Context, exit: Exit) -> NoReturn:
@@ -42,7 +51,7 @@ def _join(cx: Context, node: ir.Node, edges: list[Edge], start: int, prune: Prun
         raise Ended
     for edge in edges if prune else ():
         prune(edge.env)  # type: ignore[misc]
-    merge = Merge(cx, edges, start, cx.frame.birth if prune else start)
+    merge = Merge(cx, edges, start, cx.frame.birth if prune else start, node)
     merge.commit(None if isinstance(node, ir.If) else node)
     cx.env = merge.read([node])
 
@@ -54,7 +63,7 @@ def branch(
     otherwise: Callable[[], Any],
     prune: Prune | None = None,
 ) -> None:
-    if isinstance(condition, ir.Const):
+    if isinstance(condition := _decided(cx, condition), ir.Const):
         (then if condition.value else otherwise)()
         return
     start, env = now(), cx.env
@@ -153,19 +162,19 @@ def loop(cx: Context, node: ir.Loop | ir.For, body: Callable[[], Any], facts: Lo
     start, floor, storage = now(), cx.frame.birth, Storage()
     facts.prune(cx.env)
     entry = Edge([], dict(cx.env), cx.builder.position)
-    head = Merge(cx, [entry], start, floor, storage, facts.assigned)
+    head = Merge(cx, [entry], start, floor, node, storage, facts.assigned)
     undo = checkpoint(cx)
     for _ in range(_MAX_ATTEMPTS):
         undo()
         back = _iteration(cx, node, head, body)
         for edge in back:
             facts.prune(edge.env)
-        merge = Merge(cx, [entry, *back], start, floor, storage, facts.assigned)
+        merge = Merge(cx, [entry, *back], start, floor, node, storage, facts.assigned)
         if _settled(head, merge):
             break
         head = merge
     else:
-        raise _unsettled(cx, head, Merge(cx, [entry], start, floor, storage, facts.assigned))
+        raise _unsettled(cx, head, Merge(cx, [entry], start, floor, node, storage, facts.assigned))
     merge.commit()
     cx.builder.block += entry.block
     cx.builder.emit(node)

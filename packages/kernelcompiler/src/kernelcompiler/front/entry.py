@@ -2,48 +2,62 @@
 
 import contextlib
 import itertools
-import sys
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import kernelinterface as ki
 
 from .. import ir
 from ..signature import ARGS, FUNCTION, Example, Source
 from . import arrays, calls, control, convert, host, host_arrays, kinds, launch, text
-from .context import Context, Ended, NeedsTrace, NotStatic
+from .context import Context, Ended, NeedsDecision, NeedsTrace, NotStatic
 from .relocate import SMALL
 from .values import Function, Number, Origin, Partial, Tuple, Value
 
-_RECURSION_LIMIT = 8000
+_T = TypeVar("_T")
 ONE_ITEM = ki.Geometry(ki.Dim3(1, 1, 1), ki.Dim3(1, 1, 1), 1)
 
 
 def translate(example: Example, backend: Any, options: ki.Options, changing: set[Source]) -> ir.Kernel:
     """The IR of a launch, whose guards go into `example`. Captured numbers in `changing` become params."""
-    tracing = False
-    while True:
-        example.guards.clear()
-        cx = Context(example, backend, options)
-        cx.changing, cx.tracing, cx.is_kernel = changing, tracing, True
-        try:
-            with _user_errors(cx):
-                return _kernel(cx)
-        except NeedsTrace:
-            tracing = True
+
+    def run(cx: Context) -> ir.Kernel:
+        cx.is_kernel = True
+        return _kernel(cx)
+
+    return _attempts(example, backend, options, changing, run)
 
 
 def result_of(example: Example, backend: Any, changing: set[Source]) -> Any:
     """As `Backend.result_of`. The result holds for as long as the guards that go into `example`."""
-    cx = Context(example, backend, ki.Options())
-    cx.changing, cx.tracing = changing, cx.debugging
-    with _user_errors(cx):
+
+    def run(cx: Context) -> Any:
         callee, values = _callee_and_arguments(cx)
         try:
             result = text.snapshot(cx, calls.call(cx, callee, values))
         except Ended:
-            raise cx.error(f"{_name(callee)} always raises, so its result has no type") from None
-    return result.rebuild(itertools.repeat(0), None)
+            raise cx.error("the function always raises, so its result has no type") from None
+        return result.rebuild(itertools.repeat(0), None)
+
+    return _attempts(example, backend, ki.Options(), changing, run)
+
+
+def _attempts(
+    example: Example, backend: Any, options: ki.Options, changing: set[Source], run: Callable[[Context], _T]
+) -> _T:
+    """Start again whenever the code turns out to need what only a new start can give."""
+    tracing, deciding = False, frozenset[Source]()
+    while True:
+        example.guards.clear()
+        cx = Context(example, backend, options)
+        cx.changing, cx.tracing, cx.deciding = changing, tracing, deciding
+        try:
+            with _user_errors(cx):
+                return run(cx)
+        except NeedsTrace:
+            tracing = True
+        except NeedsDecision as need:
+            deciding |= need.args[0]
 
 
 def inline(builder: ir.Builder, function: Any, args: Sequence[ir.Value], fastmath: bool = False) -> Any:
@@ -62,9 +76,7 @@ def _plain(cx: Context, value: Value) -> Any:
 
 @contextlib.contextmanager
 def _user_errors(cx: Context) -> Iterator[None]:
-    """Gives inlining room to recurse, and raises users' errors with none of the compiler's frames."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    """Raises users' errors with none of the compiler's frames."""
     try:
         yield
     except NotStatic as error:
@@ -75,8 +87,6 @@ def _user_errors(cx: Context) -> Iterator[None]:
         raise cx.error(
             "the code is nested too deeply", "Split the expression into several statements."
         ) from None
-    finally:
-        sys.setrecursionlimit(limit)
 
 
 def _callee_and_arguments(cx: Context) -> tuple[Value, list[Value]]:

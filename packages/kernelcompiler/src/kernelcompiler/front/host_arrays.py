@@ -52,7 +52,7 @@ def wrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
     """The array at a source whose type is guarded, or None if it is no array."""
     path, converter = origin.source, cx.backend and cx.backend.converter
     if isinstance(thing, np.matrix) or (isinstance(thing, np.ndarray) and hasattr(type(thing), "mask")):
-        raise TypeError(f"`{path}` is a {type(thing).__name__}, which indexes differently: use np.asarray")
+        raise TypeError(f"`{path}` is a {type(thing).__name__}, not a plain array: use np.asarray")
     if isinstance(thing, np.ndarray | np.void):
         _require_supported(cx, path, thing.dtype)
     if isinstance(thing, np.void):
@@ -130,7 +130,18 @@ def _buffer(cx: Context, path: Source, layout: ki.Layout) -> ir.Buffer:
     for axis in range(layout.ndim):
         extent = cx.param(Source("extent", (path,), axis, f"{path}.shape[{axis}]"), ir.I64)
         stride = Source("stride", (path,), (axis, element.size), f"{path}.strides[{axis}]")
-        geometry.append((extent, i64(per_item) if axis == layout.unit_axis else cx.param(stride, ir.I64)))
+        if axis == layout.unit_axis:
+            geometry.append((extent, i64(per_item)))
+        elif axis + 1 == layout.unit_axis and cx.example[stride] in (
+            2 * per_item,
+            3 * per_item,
+            4 * per_item,
+        ):
+            geometry.append(
+                (extent, i64(cx.example.pin(stride)))
+            )  # Points and pixels, which need no gathers.
+        else:
+            geometry.append((extent, cx.param(stride, ir.I64)))
     if per_item > 1:
         geometry.append((i64(per_item), i64(1)))
     return ir.Buffer(

@@ -64,10 +64,11 @@ class Merge:
         edges: Sequence[Edge],
         start: int,
         floor: int,
+        node: ir.Node,
         storage: Storage | None = None,
         widened: Iterable[Key] = (),
     ) -> None:
-        self.cx, self.edges, self.start = cx, edges, start
+        self.cx, self.edges, self.start, self.node = cx, edges, start, node
         self.is_loop, self.storage = storage is not None, storage or Storage()
         self.signature: dict[Path, Hashable] = {}
         """Two plans for a loop with equal signatures read the same values."""
@@ -174,7 +175,7 @@ class Merge:
     def conflict(self, path: Path, what: str, hint: str = "") -> Reader:
         name = path[0][1]  # type: ignore[index]
         subject = f"`{name}`" if name.isidentifier() else "this value"
-        return self._keep(path, Invalid(f"{subject} {what}", hint), "invalid")
+        return self._keep(path, Invalid(f"{subject} {what}", hint, self.node), "invalid")
 
     def _mismatch(self, path: Path, values: Iterable[Value]) -> Reader:
         found = list(dict.fromkeys(map(describe, values)))

@@ -205,9 +205,17 @@ def identical(cx: Context, left: Value, right: Value) -> Value:
     if type(left) is type(right) and isinstance(left, Array | Records | Struct | Tuple) and left is not right:
         sources = [_source_of(cx, side) for side in (left, right)]
         if sources[0] is None or sources[1] is None:
-            raise cx.error(f"`is` cannot tell whether these two are the same {describe(left)}")
+            if isinstance(left, Array) and isinstance(right, Array) and _are_apart(left, right):
+                return Constant(False)
+            raise cx.error(f"`is` cannot tell whether these are one object: each is {describe(left)}")
         return host.wrap(cx, Origin(sources[0].through(operator.is_, sources[1]), captured=True))
     return Constant(is_same(cx, left, right))
+
+
+def _are_apart(a: Array, b: Array) -> bool:
+    """Different global buffers may yet be one array."""
+    pairs = [(p.buffer, q.buffer) for p in a.places for q in b.places]
+    return not any(p is q or (p.source and q.source) for p, q in pairs)
 
 
 def _source_of(cx: Context, value: Value) -> Any:

@@ -33,6 +33,8 @@ class Definition:
         closures = [n for n in self._nodes if isinstance(n, _CLOSURES)]
         self.cells = self.names & {n.id for c in closures for n in ast.walk(c) if isinstance(n, ast.Name)}
         """The variables that an inner function or generator may use at any later time."""
+        if any(isinstance(n, ast.Name) and n.id == "super" for n in self._nodes):
+            self.cells |= frozenset(self.positional[:1])
         self.returns_early = any(isinstance(n, ast.Return) and n is not self.body[-1] for n in self._nodes)
         self._inner: dict[FunctionNode, Definition] = {}
 

@@ -100,19 +100,16 @@ def user_method(cx: Context, value: Value, name: str) -> Value | None:
     return Partial(host.member(cx, value.cls, name), (value,))
 
 
-def class_member(cx: Context, value: Struct | Tuple, name: str) -> Value | None:
+def class_member(cx: Context, value: Struct | Tuple, name: str, cls: type | None = None) -> Value | None:
     """What the class gives for `value.name`: a method, a property's value or a class variable."""
-    member = lookup(value.cls, name)
+    cls = cls or value.cls
+    member = lookup(cls, name)
     if isinstance(member, property | functools.cached_property):
-        path = (
-            fixed(value.cls)
-            .attribute(name)
-            .attribute("fget" if isinstance(member, property) else "func", name)
-        )
+        path = fixed(cls).attribute(name).attribute("fget" if isinstance(member, property) else "func", name)
         return calls.call(cx, host.wrap(cx, Origin(path, captured=True)), [value])
     if member is _MISSING or isinstance(member, MemberDescriptorType):
         return None
-    found = host.member(cx, value.cls, name)
+    found = host.member(cx, cls, name)
     return Partial(found, (value,)) if isinstance(member, FunctionType) else found
 
 

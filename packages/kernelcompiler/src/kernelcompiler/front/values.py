@@ -183,6 +183,14 @@ class Partial(Value):
 
 
 @_value
+class Super(Value):
+    """`super()`: the members of `receiver` that come after `cls` in its order of classes."""
+
+    cls: type
+    receiver: Tuple | Struct
+
+
+@_value
 class Native(Value):
     """A function of the compiler's: `handler(context, *args, **keywords)`."""
 
@@ -231,6 +239,8 @@ class Invalid(Value):
 
     message: str
     hint: str = ""
+    join: ir.Node | None = None
+    """The branch or scope whose paths disagreed about it."""
 
 
 NONE = Constant(None, birth=0)

@@ -16,6 +16,7 @@ from .. import (
     convert,
     host,
     kinds,
+    names,
     operators,
     sequences,
     small,
@@ -37,6 +38,7 @@ from ..values import (
     Partial,
     Span,
     Struct,
+    Super,
     Tuple,
     Value,
     describe,
@@ -287,6 +289,19 @@ def _issubclass(cx: Context, cls: Value, classes: Value, /) -> Value:
         return Constant(issubclass(*(static.to_object(cx, value, "a class") for value in (cls, classes))))
     except TypeError:
         raise cx.error(f"expected a class or a tuple of classes, not {describe(classes)}") from None
+
+
+@implements(super)
+def _super(cx: Context, cls: Value | None = None, receiver: Value | None = None, /) -> Value:
+    if cls is None and cx.frame.definition.positional:
+        cls, receiver = names.load(cx, "__class__"), names.load(cx, cx.frame.definition.positional[0])
+    if not (
+        isinstance(cls, Constant)
+        and isinstance(receiver, Struct | Tuple)
+        and cls.value in receiver.cls.__mro__
+    ):
+        raise cx.error("super() works in the methods of a dataclass or a NamedTuple")
+    return Super(cls.value, receiver)
 
 
 @implements(callable)
