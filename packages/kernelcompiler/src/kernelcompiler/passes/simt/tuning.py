@@ -96,16 +96,14 @@ class Tuner:
             # A warp must cover whole sectors of memory along each axis that some array runs along.
             x = 16 if _X in self.unit_axes else 1
             return Dim3(x, MAX_GROUP // x, 1) if _Y in across else Dim3(min(max(x, 4), 8), 1, WARP)
-        streams = any(access.in_loop and access.unit_axis == _X for access in self.accesses)
-        if _runs_loops_alone(self.kernel.body, self.sharing) and not streams:
-            return Dim3(
-                8, MAX_GROUP // 8, 1
-            )  # The items of a compact warp leave their loops at closer times.
-        loaded = [access.node.buffer for access in self.accesses if isinstance(access.node, ir.Load)]
-        if streams:
+        if any(access.in_loop and access.unit_axis == _X for access in self.accesses):
             return Dim3(16, MAX_GROUP // 16, 1)
-        shares_rows = len(set(loaded)) < len(loaded)
-        return Dim3(128, MAX_GROUP // 128, 1) if shares_rows else Dim3(MAX_GROUP, 1, 1)
+        if _runs_loops_alone(self.kernel.body, self.sharing):
+            # The items of a compact warp leave their loops at closer times.
+            return Dim3(8, MAX_GROUP // 8, 1)
+        loaded = [access.node.buffer for access in self.accesses if isinstance(access.node, ir.Load)]
+        rows = 2 if len(set(loaded)) < len(loaded) else 1
+        return Dim3(MAX_GROUP // rows, rows, 1)
 
     # Items
 

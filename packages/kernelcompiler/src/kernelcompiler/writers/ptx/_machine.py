@@ -32,7 +32,7 @@ def assemble(text: str, architecture: int) -> str:
 
 
 def _truncate_first(store: re.Match[str]) -> str:
-    """Told to store the low bits of a register that a float operation set, ptxas converts the float instead."""
+    """Told to store the low bits of a float operation's result, ptxas converts the float instead."""
     head, bits, values = store.groups()
     narrow, steps = max(int(bits), 16), []
 
