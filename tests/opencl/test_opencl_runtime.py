@@ -14,6 +14,7 @@ import pytest
 
 import kernelabstractions as ka
 import kernelinterface as ki
+from kernelcompiler.writers.names import entry_point
 
 cl = pytest.importorskip("pyopencl")
 cl_array = pytest.importorskip("pyopencl.array")
@@ -94,16 +95,15 @@ def test_binaries_are_kept_and_a_refused_one_is_replaced(opencl, monkeypatch, tm
 
 
 def test_names_are_only_hints(open_opencl):
-    def kernel(local, M_PI, 变量):
+    def sqrt(local, M_PI, 变量):
         float = ka.index()
         local[float] = M_PI[float] + 变量
 
-    kernel.__name__ = kernel.__qualname__ = name = 'é"){}\n#error */ \\'
-    kernel.__code__ = kernel.__code__.replace(co_name=name, co_qualname=name)
     for backend in {open_opencl(), open_opencl(program="c")}:
         x = ka.asarray(backend, RAMP)
-        ka.kernel(kernel)(backend)(x, x, 2, ndrange=N)
+        ka.kernel(sqrt)(backend)(x, x, 2, ndrange=N)
         assert (ka.to_numpy(x) == RAMP + 2).all()
+    assert entry_point('é"){}\n#error */ \\') == "ka_error"
 
 
 def test_nesting_past_the_limit_of_a_c_parser(open_opencl, tmp_path):
@@ -124,24 +124,26 @@ def test_nesting_past_the_limit_of_a_c_parser(open_opencl, tmp_path):
     assert ka.to_numpy(out).tolist() == [*range(1, 271), -33, -33]
 
 
-def test_private_arrays_of_a_large_group_overflow_no_stack(opencl):
+@pytest.mark.parametrize("waits", [False, True])
+def test_private_arrays_of_a_large_group_overflow_no_stack(opencl, waits):
     @ka.kernel
-    def hoard(out, x):
+    def hoard(out, x, waits: ka.Static):
         i, mine = ka.index(), ka.private(size, np.float32)
         for k in range(size):
             mine[k] = k + x[i]
-        ka.barrier()
+        if waits:
+            ka.barrier()
         out[i] = mine[int(x[i])]
 
     size, group = opencl.target.max_private_memory // 4, opencl.capabilities.max_group_size
     host = np.arange(group, dtype=np.float32) % 7
     x = ka.asarray(opencl, host)
-    try:
-        hoard(opencl, group)(x, x, ndrange=group)
-    except ValueError as error:
-        assert "private" in str(error)
-    else:
-        assert (ka.to_numpy(x) == 2 * host).all()
+    if waits and 4 * size * group > opencl.hardware.group_stack:
+        with pytest.raises(ValueError, match="private memory.*workgroupsize of at most"):
+            hoard(opencl, group)(x, x, waits, ndrange=group)
+        group = 1 << (opencl.hardware.group_stack // (4 * size)).bit_length() - 1
+    hoard(opencl, group)(x, x, waits, ndrange=len(host))
+    assert (ka.to_numpy(x) == 2 * host).all()
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")

@@ -52,8 +52,8 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
         self._options["program"] = "spirv" if self.spirv else "c"
         self.device = self._options.get("device", 0)
         super().__init__(_devices.describe(self.cl_device, self.spirv), self.cl_device.global_mem_size)
-        if _devices.is_pocl(self.cl_device):  # Its tgamma loses the sign of a result that underflows.
-            self.target = dataclasses.replace(self.target, math=self.target.math - {"tgamma"})
+        if _devices.is_pocl(self.cl_device):  # It does not vectorise its functions, and its tgamma is wrong.
+            self.target = dataclasses.replace(self.target, math=frozenset())
 
     @property
     def options(self) -> Mapping[str, Any]:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -136,4 +137,17 @@ def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardwa
         max_local_memory=device.local_mem_size,
         max_argument_bytes=device.max_parameter_size,
         compute_units=device.max_compute_units,
+        group_stack=_thread_stack() // 2
+        if is_pocl(device) and device.type & cl.device_type.CPU
+        else sys.maxsize,
     )
+
+
+def _thread_stack() -> int:
+    """The default for a new thread. PoCL keeps a group's private arrays there, and overflows it unchecked."""
+    if sys.platform != "linux":
+        return 512 << 10
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    return 2 << 20 if limit == resource.RLIM_INFINITY else limit

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Set
 
 from kernelinterface import Dim3
 
@@ -20,16 +20,16 @@ def uses_sub_groups(kernel: ir.Kernel) -> bool:
     )
 
 
-def flatten_groups(kernel: ir.Kernel, width: int) -> tuple[ir.Kernel, Mapping[ir.Node, ir.Node]]:
+def flatten_groups(kernel: ir.Kernel, exact: Set[ir.Node], width: int) -> tuple[ir.Kernel, set[ir.Node]]:
     """Put all of a lowered kernel's group along x, and number its items by sub-group and lane.
 
     Only a group's last sub-group is then partly empty, and sub-groups are ordered, whatever the driver does.
-    The number of groups along each axis stays as it was. Also gives what each node has become.
+    The number of groups along each axis stays as it was. `exact` is as for `widen_offsets`.
     """
     assert kernel.group is not None
     rewriter = _Flatten(kernel.group, width)
     flat = dataclasses.replace(rewriter.kernel(kernel), group=Dim3(math.prod(kernel.group), 1, 1))
-    return flat, rewriter.mapped
+    return flat, {rewriter.mapped[node] for node in exact & rewriter.mapped.keys()}
 
 
 class _Flatten(ir.Rewriter):

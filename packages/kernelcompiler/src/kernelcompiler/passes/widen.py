@@ -1,26 +1,26 @@
 """64-bit offsets for consecutive accesses, which CPU drivers otherwise compile as gathers."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Set
 
 from .. import ir
 
 
-def widen_offsets(
-    kernel: ir.Kernel, exact: Container[ir.Node]
-) -> tuple[ir.Kernel, Mapping[ir.Node, ir.Node]]:
-    """Undo `narrow` on the way from an x id to an offset. `exact` holds operations that never overflow.
+def widen_offsets(kernel: ir.Kernel, exact: Set[ir.Node]) -> tuple[ir.Kernel, set[ir.Node]]:
+    """Undo `narrow` on the way from an x id to an offset.
 
-    Also gives what each node has become.
+    `exact`, and the set that is returned, hold each kernel's operations that never overflow.
     """
     rewriter = _Widen(exact)
-    return rewriter.kernel(kernel), rewriter.mapped
+    widened = rewriter.kernel(kernel)
+    return widened, rewriter.made | {rewriter.mapped[node] for node in exact & rewriter.mapped.keys()}
 
 
 class _Widen(ir.Rewriter):
-    def __init__(self, exact: Container[ir.Node]) -> None:
+    def __init__(self, exact: Set[ir.Node]) -> None:
         super().__init__()
         self.exact = exact
         self.linear: set[ir.Value] = set()
+        self.made: set[ir.Node] = set()
         self.ids: dict[ir.IdKind, ir.Id] = {}
 
     def node(self, node: ir.Node) -> ir.Node | None:
@@ -44,4 +44,5 @@ class _Widen(ir.Rewriter):
         if isinstance(value, ir.Id):
             return self.ids.setdefault(value.kind, ir.Id(value.kind))
         assert isinstance(value, ir.Op)
-        return self.builder.op(value.op, *map(self._wide, value.args))
+        self.made.add(result := self.builder.op(value.op, *map(self._wide, value.args)))
+        return result

@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,8 +30,10 @@ from .queue import Queue
 _Q = TypeVar("_Q", bound=Queue)
 
 NEWEST_SPIRV = (1, 4)
-# CPU drivers take larger groups, but gain nothing from them, and keep their items' variables on the stack.
+# CPU drivers take larger groups, but keep every item's variables on one stack across a barrier.
 _MAX_GROUP_SIZE = 1024
+# A CPU takes time to start each group, so long launches run this many as one.
+_MERGED = 16
 _LOADER_SETTINGS = ("OCL_ICD_FILENAMES", "OCL_ICD_VENDORS")
 
 
@@ -48,6 +51,8 @@ class Hardware(NamedTuple):
     max_local_memory: int
     max_argument_bytes: int
     compute_units: int
+    group_stack: int = sys.maxsize
+    """The most bytes of private arrays in a whole group."""
 
     def capabilities(self) -> ki.Capabilities:
         types = ki.ALL_TYPES if self.float64 else ki.ALL_TYPES - ki.dtypes("float64", "complex128")
@@ -91,19 +96,17 @@ class Code:
 
     def __init__(self, kernel: ir.Kernel, example: Example, hardware: Hardware) -> None:
         self.lowered = lowered = simt.lower(kernel, example, hardware.traits(), hardware.capabilities())
+        self._hardware, self._most_items = hardware, _most_items(lowered.kernel, hardware)
         self._exact: set[Any] = set()
         if not lowered.split:  # The extents then bound the hardware's ids.
             self._exact = exact_ops(dataclasses.replace(lowered.kernel, extents=kernel.extents), example)
         self.sub_group_size = hardware.sub_group_size if uses_sub_groups(lowered.kernel) else None
-        self._written, self.entry_point = lowered, entry_point(kernel.name)
+        self.entry_point, kernel = entry_point(kernel.name), lowered.kernel
         if hardware.cpu:
-            self._replace(*widen_offsets(lowered.kernel, self._exact))
+            kernel, self._exact = widen_offsets(kernel, self._exact)
         if self.sub_group_size:
-            self._replace(*flatten_groups(self._written.kernel, self.sub_group_size))
-
-    def _replace(self, kernel: ir.Kernel, became: Mapping[ir.Node, ir.Node]) -> None:
-        self._written = dataclasses.replace(self._written, kernel=remove_dead_code(kernel))
-        self._exact = {became.get(node) for node in self._exact}
+            kernel, self._exact = flatten_groups(kernel, self._exact, self.sub_group_size)
+        self._written = dataclasses.replace(lowered, kernel=remove_dead_code(kernel))
 
     def opencl_c(self) -> str:
         return opencl_c.write(self._written, sub_group_size=self.sub_group_size, exact=self._exact)
@@ -114,8 +117,34 @@ class Code:
     def sizes(self, launch: simt.Launch) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The global and the local size, x first."""
         kernel = self._written.kernel
-        group = tuple(kernel.group or launch.group)[: len(kernel.extents)]
-        return tuple(count * size for count, size in zip(launch.groups, group)), group
+        rank = len(kernel.extents)
+        if kernel.group is None:
+            return launch.threads[:rank], self._regroup(launch)[:rank]
+        return tuple(count * size for count, size in zip(launch.groups, kernel.group))[:rank], kernel.group[
+            :rank
+        ]
+
+    def _regroup(self, launch: simt.Launch) -> tuple[int, ...]:
+        """For a kernel that never looks at its group. The size must still divide the threads."""
+        hardware, (x, y, z) = self._hardware, launch.group
+        if x * y * z > self._most_items:
+            return max(size for size in range(1, self._most_items + 1) if x % size == 0), 1, 1
+        merged = _MERGED * x
+        plenty = launch.groups.x >= _MERGED * 32 * hardware.compute_units and launch.groups.x % _MERGED == 0
+        fits = merged <= min(hardware.max_group_size, hardware.max_group_shape[0], self._most_items)
+        return (merged, 1, 1) if hardware.cpu and y * z == 1 and plenty and fits else launch.group
+
+
+def _most_items(kernel: ir.Kernel, hardware: Hardware) -> int:
+    """How many items' private arrays a group has room for."""
+    each = sum(b.length * b.element.size for b in ir.buffers(kernel) if b.space is ir.Space.PRIVATE)
+    most = max(hardware.group_stack // max(each, 1), 1)
+    if kernel.group and math.prod(kernel.group) > most:
+        raise ValueError(
+            f"the kernel needs {each} bytes of private memory in each of {math.prod(kernel.group)} items, but "
+            f"this device allows {hardware.group_stack} in a group. Use a workgroupsize of at most {most}"
+        )
+    return most
 
 
 class KhronosProgram(QueuedProgram):
