@@ -1,13 +1,12 @@
 """The base class of backends that use this compiler: from a call to cached, specialised code."""
 
-import contextlib
 import functools
 import os
 import sys
 import threading
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 import kernelinterface as ki
@@ -18,6 +17,7 @@ from .matcher import Arguments, Matcher, make_matcher
 from .signature import Example, Guard
 from .target import Target
 
+_T = TypeVar("_T")
 _MAX_FUNCTIONS = 512
 _MAX_VERSIONS = 256
 _RECURSION_LIMIT = 10_000
@@ -30,14 +30,15 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit half a compilati
     )
 
 
-@contextlib.contextmanager
-def _compiling() -> Iterator[None]:
-    """The compiler recurses as deeply as the code that it inlines is nested."""
+def _compiling(work: Callable[[], _T]) -> _T:
+    """Do work that recurses as deeply as the kernel is nested. Users' errors show none of its frames."""
     with compile_lock:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
-            yield
+            return work()
+        except ki.CompileError as error:
+            raise error.with_traceback(None) from None
         except RecursionError:
             raise ki.CompileError("the kernel is nested too deeply: flatten its branches") from None
         finally:
@@ -78,8 +79,9 @@ class Version(Generic[_P]):
         self.match: Matcher = make_matcher(guards, self.arrays, self.numbers)
 
     def inspect(self, stage: ki.Stage) -> str:
-        with _compiling():
-            return ir.to_text(self.program.kernel) if stage == "ir" else self.program.inspect(stage)
+        if stage == "ir":
+            return _compiling(lambda: ir.to_text(self.program.kernel))
+        return _compiling(lambda: self.program.inspect(stage))
 
 
 class Dispatcher(ki.Launcher, Generic[_P]):
@@ -107,26 +109,26 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         for version in seen:
             if version.match(function, args, geometry):
                 return version
-        with _compiling():
+        with compile_lock:
             if self.versions is not seen:
                 return self.find(function, args, geometry)
-            version, warning, general = self._compile(Example(function, args, geometry))
-            # A version that assumes nothing would take the launches of the faster ones.
-            kept = seen[: _MAX_VERSIONS - 1]
-            self.versions = (*kept, version) if general else (version, *kept)
+            version, warning = _compiling(lambda: self._add_version(Example(function, args, geometry)))
         if warning:
             warnings.warn(warning, ki.RecompileWarning, stacklevel=4)
         return version
 
-    def _compile(self, example: Example) -> tuple[Version[_P], str | None, bool]:
+    def _add_version(self, example: Example) -> tuple[Version[_P], str | None]:
         backend, history = self.backend, self.history
         history.note_changes(example)
         kernel = front.translate(example, backend, self.options, history.changing)
         warning = history.record(kernel.name, example)
         may_assume = history.may_assume(kernel)
         kernel = passes.prepare(kernel, example, backend.target, backend.capabilities, may_assume)
-        program = backend.build(kernel, example)
-        return Version(program, list(example.guards.values())), warning, not may_assume
+        version = Version(backend.build(kernel, example), list(example.guards.values()))
+        # A version that assumes nothing goes last, or it would take the launches of the faster ones.
+        kept = self.versions[: _MAX_VERSIONS - 1]
+        self.versions = (version, *kept) if may_assume else (*kept, version)
+        return version, warning
 
 
 def _arguments(
@@ -177,10 +179,10 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         for match, result in known.results:
             if match(function, args, front.ONE_ITEM):
                 return result
-        with _compiling():
+        with compile_lock:
             example = Example(function, args, front.ONE_ITEM)
             known.history.note_changes(example)
-            result = front.result_of(example, self, known.history.changing)
+            result = _compiling(lambda: front.result_of(example, self, known.history.changing))
             known.history.record("", example)
             match = make_matcher(list(example.guards.values()), (), ())
             known.results = ((match, result), *known.results[: _MAX_VERSIONS - 1])

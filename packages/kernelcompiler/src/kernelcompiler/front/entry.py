@@ -1,8 +1,7 @@
 """The ways into the front end."""
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import kernelinterface as ki
@@ -52,8 +51,11 @@ def _attempts(
         cx = Context(example, backend, options)
         cx.changing, cx.tracing, cx.deciding = changing, tracing, deciding
         try:
-            with _user_errors(cx):
-                return run(cx)
+            return run(cx)
+        except NotStatic as error:
+            raise error.args[0] from None
+        except RecursionError:
+            raise cx.error("the code is nested too deeply", "Split it into several statements.") from None
         except NeedsTrace:
             tracing = True
         except NeedsDecision as need:
@@ -63,30 +65,14 @@ def _attempts(
 def inline(builder: ir.Builder, function: Any, args: Sequence[ir.Value], fastmath: bool = False) -> Any:
     """Compile library code into `builder`, unchecked. Gives an `ir.Value`, or a tuple of them."""
     cx = Context(Example(function, (), ONE_ITEM), None, ki.Options(inbounds=True, fastmath=fastmath), builder)
-    with _user_errors(cx):
-        values = [Number(kinds.strong(arg.type.dtype), (arg,)) for arg in args]
-        return _plain(cx, calls.call(cx, host.lift(cx, function), values))
+    values = [Number(kinds.strong(arg.type.dtype), (arg,)) for arg in args]
+    return _plain(cx, calls.call(cx, host.lift(cx, function), values))
 
 
 def _plain(cx: Context, value: Value) -> Any:
     if isinstance(value, Tuple):
         return tuple(_plain(cx, item) for item in value.items)
     return convert.cast(cx, value, convert.require_kind(cx, value)).value
-
-
-@contextlib.contextmanager
-def _user_errors(cx: Context) -> Iterator[None]:
-    """Raises users' errors with none of the compiler's frames."""
-    try:
-        yield
-    except NotStatic as error:
-        raise error.args[0].with_traceback(None) from None
-    except ki.CompileError as error:
-        raise error.with_traceback(None) from None
-    except RecursionError:
-        raise cx.error(
-            "the code is nested too deeply", "Split the expression into several statements."
-        ) from None
 
 
 def _callee_and_arguments(cx: Context) -> tuple[Value, list[Value]]:
