@@ -17,7 +17,7 @@ _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "le": "<=", 
 
 def make_matcher(guards: Sequence[Guard], arrays: Sequence[Source], numbers: Sequence[Source]) -> Matcher:
     """`match(function, args, geometry)` gives the values of `arrays` and `numbers`, or None."""
-    writer = _Writer()
+    writer = MatchWriter()
     for guard in guards:
         writer.lines.append(f"if not ({writer.condition(guard)}): return None")
     results = ["".join(f"{writer.source(source)}, " for source in group) for group in (arrays, numbers)]
@@ -29,7 +29,7 @@ def make_matcher(guards: Sequence[Guard], arrays: Sequence[Source], numbers: Seq
     return writer.namespace["match"]
 
 
-class _Writer:
+class MatchWriter:
     """Users' names and objects only ever enter the code through `namespace`."""
 
     def __init__(self) -> None:

@@ -21,6 +21,7 @@ from .inbox import Inbox
 from .memory import Memory, Pool
 from .program import QueuedProgram, conclude
 from .queue import Event, HostArray, Queue
+from .replay import ReplayingDispatcher
 
 _Q = TypeVar("_Q", bound=Queue)
 _SMALL_UPLOAD = 1 << 16
@@ -51,6 +52,7 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
     """
 
     traits: simt.Device
+    dispatcher = ReplayingDispatcher
 
     def __init__(self, total_memory: int) -> None:
         super().__init__()

@@ -23,7 +23,7 @@ _MAX_PLANS = 256
 _tickets = itertools.count()
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     ticket: int
     sender: Sender
     launches: list[tuple[tuple[int, ...], Any]]
@@ -36,10 +36,10 @@ class QueuedProgram(ABC):
     def __init__(self, backend: "QueuedBackend[Any]", lowered: simt.Lowered) -> None:
         self.backend, self.lowered, self.kernel = backend, lowered, lowered.kernel
         arguments = lowered.arguments
-        self._pack = struct.Struct(arguments.format).pack
+        self.pack = struct.Struct(arguments.format).pack
         self._reports = bool(lowered.sites)
         self._unusual = arguments.indirect or 0 < arguments.handles < len(arguments.buffers)
-        self._plans: dict[int, _Plan] = {}
+        self._plans: dict[int, Plan] = {}
 
     @abstractmethod
     def enqueue(self, queue: Any, launch: Any, memories: list[Memory], block: Any) -> None:
@@ -59,7 +59,7 @@ class QueuedProgram(ABC):
 
     def run(self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry) -> None:
         queue = self.backend.threads.queue
-        ticket, sender, launches = self._plans.get(id(geometry)) or self._plan(geometry)
+        ticket, sender, launches = self._plans.get(id(geometry)) or self.plan(geometry)
         memories, places, afterwards = [], [], []
         reports = 0
         if self._reports:
@@ -76,16 +76,22 @@ class QueuedProgram(ABC):
             afterwards.insert(0, stage(self, queue, arrays, memories, places))
         for origin, launch in launches:
             try:
-                block: Any = self._pack(*origin, reports, ticket, *places, *numbers)
+                block: Any = self.pack(*origin, reports, ticket, *places, *numbers)
             except (struct.error, OverflowError, TypeError):
-                block = self._pack(*origin, reports, ticket, *places, *self._converted(numbers))
+                block = self.pack(*origin, reports, ticket, *places, *self._converted(numbers))
             if self._unusual and self.lowered.arguments.indirect:
                 block = self.backend.upload(block)
             self.enqueue(queue, launch, memories, block)
         if afterwards:
             conclude(afterwards)
 
-    def _plan(self, geometry: ki.Geometry) -> _Plan:
+    def can_replay(self, arrays: Sequence[Any]) -> bool:
+        """Whether `run`, called again, would do no more than pack one block and `enqueue` it."""
+        queue = self.backend.threads.queue
+        plain = not (self._unusual or self.lowered.split)
+        return plain and all(array.memory.queue is queue for array in arrays)
+
+    def plan(self, geometry: ki.Geometry) -> Plan:
         """The plan holds the geometry, so that its id stays its own."""
         lowered = self.lowered
         launches = [
@@ -93,7 +99,7 @@ class QueuedProgram(ABC):
         ]
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
-        plan = _Plan(next(_tickets) % ir.U32.max, Sender(lowered.sites, geometry), launches)
+        plan = Plan(next(_tickets) % ir.U32.max, Sender(lowered.sites, geometry), launches)
         self._plans[id(geometry)] = plan
         return plan
 
@@ -104,7 +110,7 @@ class QueuedProgram(ABC):
 
 
 def conclude(afterwards: Sequence[Callable[[], None] | None]) -> None:
-    """Call what `Memory.enter` returned."""
-    for action in afterwards:
+    """Call what `Memory.enter` returned, and equal ones only once."""
+    for action in dict.fromkeys(afterwards):
         if action is not None:
             action()

@@ -1,0 +1,167 @@
+"""A quicker launch for a kernel that keeps getting one geometry, and arrays of the same shapes.
+
+Device arrays and geometries never change. So most of a version's guards, and most of its numbers, follow
+from which geometry it is and from the arrays' shapes and strides. A replay is a generated function that
+tests only those and whatever else is left, and then packs the arguments and queues the launch itself.
+"""
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import kernelinterface as ki
+from kernelinterface.shortcuts import KnownCalls, Shortcuts
+
+from ..backend import CompilingBackend, Dispatcher, Version
+from ..matcher import MatchWriter
+from ..signature import GEOMETRY, Example, Guard, Source
+from .program import QueuedProgram
+
+_FIRST_AFTER = 8
+_MAX_REPLAYS = 4
+
+_RUN = """
+def make(fallback):
+    def run(function, args, geometry):
+        while geometry is GEOMETRY:
+{body}
+        return fallback(function, args, geometry)
+    return run
+"""
+_SHORTCUT = """
+def make(fallback, function, NDRANGE, WORKGROUPSIZE):
+    def launch(*args, ndrange=None, workgroupsize=None, **options):
+        while (
+            (ndrange is NDRANGE or fits(ndrange, NDRANGE))
+            and (workgroupsize is WORKGROUPSIZE or fits(workgroupsize, WORKGROUPSIZE))
+            and not options
+        ):
+{body}
+        return fallback(*args, ndrange=ndrange, workgroupsize=workgroupsize, **options)
+    return launch
+"""
+
+
+class ReplayingDispatcher(Dispatcher[QueuedProgram], Shortcuts):
+    """Launches that no replay takes are counted, and ever more seldom one of them becomes a replay."""
+
+    def __init__(self, backend: CompilingBackend[QueuedProgram], options: ki.Options) -> None:
+        super().__init__(backend, options)
+        self._replays: list[_Replay] = []
+        self._misses, self._next = 0, _FIRST_AFTER
+
+    def dispatch(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> None:
+        Dispatcher.dispatch(self, function, args, geometry)
+        self._misses += 1
+        if self._misses >= self._next and geometry.items:
+            self._next = 2 * self._misses + 1
+            self._learn(function, args, geometry)
+
+    def _learn(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> None:
+        version, example = self.find(function, args, geometry), Example(function, args, geometry)
+        if not version.program.can_replay([example[source] for source in version.arrays]):
+            return
+        self._replays = [*self._replays[1 - _MAX_REPLAYS :], _Replay(version, example)]
+        run: Callable[..., None] = self.dispatch
+        for replay in self._replays:
+            run = replay.maker(_RUN)(run)
+        self.run = run
+
+    def lookup_shortcut(self, known: KnownCalls) -> None:
+        return None
+
+    def launch_shortcut(self, known: KnownCalls, function: Any) -> Callable[..., None] | None:
+        *sizes, geometry = known.entries[0]
+        for replay in reversed(self._replays):
+            if replay.geometry is geometry:
+                return replay.maker(_SHORTCUT)(known.fallback, function, *sizes)
+        return None
+
+
+def _fits(given: Any, known: Any) -> bool:
+    """Equal, and of the same types: 4.0 and True must not pass for ints."""
+    if type(given) is not type(known):
+        return False
+    return (type(given) is not tuple or [*map(type, given)] == [*map(type, known)]) and given == known
+
+
+class _Replay:
+    """The code. In it, `break` gives up."""
+
+    def __init__(self, version: Version[QueuedProgram], example: Example) -> None:
+        self.geometry = example[GEOMETRY]
+        writer = _Writer(example)
+        for guard in version.guards:
+            writer.test(guard)
+        enqueue = writer.launch(version)
+        lines = ["try:", *(f"    {line}" for line in writer.lines), "except MISSING:", "    break", enqueue]
+        self._body = "\n".join(12 * " " + line for line in lines)
+        self._namespace = writer.namespace | {"GEOMETRY": self.geometry, "fits": _fits}
+        self._namespace["MISSING"] += (struct.error, TypeError)
+        self._makers: dict[str, Callable[..., Callable[..., None]]] = {}
+
+    def maker(self, template: str) -> Callable[..., Callable[..., None]]:
+        if template not in self._makers:
+            defined: dict[str, Any] = {}
+            exec(template.format(body=self._body), self._namespace, defined)
+            self._makers[template] = defined["make"]
+        return self._makers[template]
+
+
+class _Writer(MatchWriter):
+    def __init__(self, example: Example) -> None:
+        super().__init__()
+        self.example = example
+        self.names[GEOMETRY] = "GEOMETRY"
+        self._known = {GEOMETRY: True}
+        self._tested: set[tuple[Source, str]] = set()
+
+    def test(self, guard: Guard) -> None:
+        value = self.example[guard.source]
+        settled = guard.kind in ("is", "type") or isinstance(value, int | float | tuple)
+        if not (self._is_known(guard.source) and settled):
+            self.lines.append(f"if not ({self.condition(guard)}): break")
+
+    def source(self, source: Source) -> str:
+        if source not in self.names and self._is_known(source):
+            self.names[source] = self.constant(self.example[source])
+        return super().source(source)
+
+    def _is_known(self, source: Source) -> bool:
+        if source not in self._known:
+            self._known[source] = self._learn(source)
+        return self._known[source]
+
+    def _learn(self, source: Source) -> bool:
+        if source.kind in ("fixed", "exact"):
+            return all([self._is_known(parent) for parent in source.parents])
+        parent = self.example[source.parents[0]] if source.parents else None
+        if source.kind in ("extent", "stride") and type(parent) is ki.DeviceArray:
+            array, name = source.parents[0], "shape" if source.kind == "extent" else "strides"
+            if (array, name) not in self._tested:
+                self._tested.add((array, name))
+                self.lines.append(f"if {self.source(array)}.{name} != {getattr(parent, name)}: break")
+            return True
+        is_entry = source.kind == "item" and isinstance(parent, tuple)
+        return is_entry and self._is_known(source.parents[0])
+
+    def launch(self, version: Version[QueuedProgram]) -> str:
+        """Add what `QueuedProgram.run` does before its call of `enqueue`, and return that call."""
+        program, constant = version.program, self.constant
+        ticket, sender, [(_, launch)] = program.plan(self.example[GEOMETRY])
+        arrays, numbers = ([*map(self.source, group)] for group in (version.arrays, version.numbers))
+        self.lines.append(f"queue = {constant(program.backend)}.threads.queue")
+        memories = [f"m{k}" for k in range(len(arrays))]
+        for memory, array in zip(memories, arrays):
+            self.lines.append(f"{memory} = {array}.allocation.memory")
+            self.lines.append(f"if {memory}.queue is not queue: break")
+        places = [f"{memory}.address + {array}.offset" for memory, array in zip(memories, arrays)]
+        reports = "0"
+        if sender.sites:
+            self.lines.append(f"reports = queue.inbox.expect({ticket}, {constant(sender)})")
+            reports, memories = "reports.address", ["reports", *memories]
+        fields = ", ".join((reports, str(ticket), *places, *numbers))
+        self.lines.append(f"block = {constant(program.pack)}({fields})")
+        return (
+            f"return {constant(program.enqueue)}(queue, {constant(launch)}, [{', '.join(memories)}], block)"
+        )

@@ -1,0 +1,81 @@
+"""A launch that has become a replay still notices whatever changes."""
+
+import numpy as np
+import pytest
+
+import kernelabstractions as ka
+
+OFFSET = 1
+
+
+def shift(out, a, factor):
+    i = ka.index()
+    out[i] = a[i] * factor + OFFSET
+
+
+@pytest.fixture
+def warm(gpu):
+    """The bound kernel, and its two arrays."""
+    bound, out, a = (
+        ka.kernel(shift)(gpu),
+        ka.zeros(gpu, 4, np.float32),
+        ka.asarray(gpu, np.float32([1, 2, 3, 4])),
+    )
+    for _ in range(40):
+        bound(out, a, 2.0, ndrange=4)
+    return bound, out, a
+
+
+def test_a_replay_takes_other_arrays_and_numbers(gpu, warm, monkeypatch):
+    bound, out, _ = warm
+    other = ka.asarray(gpu, np.arange(9, dtype=np.float32))[5:]
+    monkeypatch.setattr("kernelcompiler.runtime.program.QueuedProgram.run", None)
+    bound(out, other, 10.0, ndrange=4)
+    assert ka.to_numpy(out).tolist() == [51, 61, 71, 81]
+
+
+def test_other_strides_types_and_globals_take_effect(warm, monkeypatch):
+    bound, out, a = warm
+    for source, factor, expected in (
+        (a[::-1], 1.0, [5, 4, 3, 2]),
+        (a, 3, [4, 7, 10, 13]),
+        (a, 1e300, [np.inf] * 4),
+    ):
+        bound(out, source, factor, ndrange=4)
+        assert ka.to_numpy(out).tolist() == expected
+    monkeypatch.setitem(globals(), "OFFSET", -1)
+    bound(out, a, 1.0, ndrange=4)
+    assert ka.to_numpy(out).tolist() == [0, 1, 2, 3]
+
+
+def test_mistakes_are_still_refused(gpu, warm):
+    bound, out, a = warm
+    for args, options in (
+        ((out, a), {"ndrange": 4}),
+        ((out, a, 2.0), {"ndrange": 4.0}),
+        ((out, a, 2.0), {"ndrange": 4, "x": 1}),
+    ):
+        with pytest.raises(TypeError):
+            bound(*args, **options)
+    for source, ndrange in ((a[:3], 4), (a, 5)):
+        bound(out, source, 2.0, ndrange=ndrange)
+        with pytest.raises(IndexError):
+            ka.synchronize(gpu)
+    ka.unsafe_free(a)
+    with pytest.raises(ValueError, match="unsafe_free"):
+        bound(out, a, 2.0, ndrange=4)
+
+
+def test_an_error_in_a_replay_is_reported(gpu):
+    @ka.kernel
+    def poke(out, where):
+        out[where[0]] = 1
+
+    out, where = ka.zeros(gpu, 4), ka.zeros(gpu, 1, np.int32)
+    for _ in range(40):
+        poke(gpu)(out, where, ndrange=1)
+    ka.synchronize(gpu)
+    ka.copyto(where, np.int32([4]))
+    poke(gpu)(out, where, ndrange=1)
+    with pytest.raises(IndexError):
+        ka.synchronize(gpu)
