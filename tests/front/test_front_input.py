@@ -85,4 +85,4 @@ def test_a_compile_error_shows_none_of_the_compilers_work(debug):
     kernel = ka.kernel_from_source("def f(a):\n    a[0] = {1: 2}")
     with pytest.raises(ka.CompileError) as caught:
         kernel(debug)(ka.zeros(debug, 1), ndrange=1)
-    assert not any("front" in entry.path.parts for entry in caught.traceback)
+    assert not any("kernelcompiler/front" in str(entry.path) for entry in caught.traceback)

@@ -66,7 +66,7 @@ def wrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
     elif isinstance(thing, ki.DeviceArray):
         if thing.backend is not cx.backend:
             raise TypeError(
-                f"`{path}` is on {thing.backend!r}, but the kernel runs on {cx.backend!r}: move it with asarray"
+                f"`{path}` is on {thing.backend!r}, but the kernel runs on {cx.backend!r}: use asarray"
             )
     elif not isinstance(thing, np.ndarray):
         if not any(hasattr(type(thing), name) for name in ("shape", "strides", "__dlpack__")) and not (
