@@ -27,6 +27,8 @@ class Code(Function):
         module.functions.append(self)
         self.known: dict[Any, Any] = {}
         """What has been computed on every path to this point."""
+        self.sums: dict[Operand, tuple[Operand, int]] = {}
+        """The signed scalars that are another plus a constant."""
 
     def assign(self, instruction: str) -> str:
         name = self.known.get(instruction)
@@ -61,7 +63,11 @@ class Code(Function):
             return self.splat(simpler, lanes)
         if lanes:
             args = [arg if op == "select" and not k else self.splat(arg, lanes) for k, arg in enumerate(args)]
-        return apply(self, op, type, args, fastmath)
+        result = apply(self, op, type, args, fastmath)
+        if op == "add" and not lanes and type.is_signed and (number := args[1].number) is not None:
+            base, term = self.sums.get(args[0], (args[0], 0))
+            self.sums[result] = base, term + int(number)
+        return result
 
     def cast(self, value: Operand, type: ir.Type) -> Operand:
         return value if value.type is type else self.op("cast", value, type=type)

@@ -115,7 +115,10 @@ class Expressions:
         if buffer.space is ir.Space.PRIVATE:
             offset = self._private_offset(buffer, offset)
         pointer = self.frame.pointer(buffer, self.items.sharers)
-        return Access(pointer, buffer.element.size, type, type.size if buffer.aligned else 1, offset)
+        is_swept = buffer.space is ir.Space.GLOBAL and node in self.flow.once
+        return Access(
+            pointer, buffer.element.size, type, type.size if buffer.aligned else 1, offset, is_swept
+        )
 
     def _private_offset(self, buffer: ir.Buffer, offset: Value) -> Value:
         """The items' copies of an element lie side by side, unless accesses can span several elements."""
@@ -135,8 +138,6 @@ class Expressions:
         access = self._access(node, node.type)
         if node.buffer.space is not ir.Space.PRIVATE and self._is_transposed(node.args[0], access):
             return self.memory.load_columns(access)
-        if node.buffer.space is ir.Space.GLOBAL and node in self.flow.once:
-            self.memory.prefetch(access)
         return self.memory.load(access, self.mask)
 
     def _is_transposed(self, offset: ir.Value, access: Access) -> bool:

@@ -9,7 +9,7 @@ from .code import int64
 from .frame import Frame
 from .masks import Mask, Masks, Spill, is_full
 from .shuffles import load_some, transposed
-from .values import Part, Value, is_scalar, is_uniform, operand
+from .values import MAX_OFFSET, Part, Value, is_scalar, is_uniform, operand
 
 
 class Access(NamedTuple):
@@ -20,6 +20,8 @@ class Access(NamedTuple):
     type: ir.Type
     alignment: int
     offset: Value
+    is_swept: bool = False
+    """Whether later blocks are likely to go on where this one stops, in memory that is not cached."""
 
 
 class Gathers:
@@ -32,7 +34,13 @@ class Gathers:
         return Spill(self.code, self.masks.layout, self.frame.scratch(("spill", number)), type)
 
     def address(self, access: Access, offset: Operand) -> str:
-        return self.code.address(access.pointer, self.code.cast(offset, ir.I64), access.unit)
+        code = self.code
+        # Offsets keep clear of the limits of their type, so a small term can be added after widening.
+        base, term = code.sums.get(offset, (offset, 0))
+        base, term = (base, term) if abs(term) <= MAX_OFFSET else (offset, 0)
+        return code.address(
+            code.address(access.pointer, code.cast(base, ir.I64), access.unit), term, access.unit
+        )
 
     def load_columns(self, access: Access) -> Value:
         """For a full block in which each part's elements directly follow those of the part before."""
@@ -46,7 +54,7 @@ class Gathers:
     ) -> None:
         """Transpose up to `length` elements that follow each offset.
 
-        `place(position, k)` is where the vector of `k`th elements goes, for the part at a position in the block.
+        `place(position, k)` is where the `k`th elements go, for the part at a position in the block.
         """
         code, lanes = self.code, self.lanes
         wanted = tuple(

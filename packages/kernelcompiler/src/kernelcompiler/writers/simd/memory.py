@@ -1,5 +1,6 @@
 """Loads and stores: whole vectors where the addresses allow, and never an access for an inactive item."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Memory(Gathers):
         runs = self._runs(access)
         if runs is None:
             return self.gather(access, mask, is_rare=False)
+        self._prefetch(access)
         needs_all = any(self._needs_all(access, run) for run in runs if any(run.steps))
         is_direct, likely = self._condition(access, mask, needs_all)
 
@@ -46,12 +48,15 @@ class Memory(Gathers):
 
         return tuple(code.either(is_direct, direct, lambda: self.gather(access, mask, is_rare=True), likely))
 
-    def prefetch(self, access: Access) -> None:
+    def _prefetch(self, access: Access) -> None:
         """Ask for what later blocks will load. Processors' own prefetchers stop at the end of each page."""
         code = self.code
-        for part in access.offset:
-            run = self._run(access, part)
-            if run is None or not isinstance(part, Ramp) or run.steps[-1] <= run.steps[0]:
+        for part in access.offset if access.is_swept else ():
+            if (
+                not isinstance(part, Ramp)
+                or not (run := self._run(access, part))
+                or run.steps[-1] <= run.steps[0]
+            ):
                 continue
             for start in range(0, run.steps[-1] * access.type.size, LINE):
                 line = access.pointer, part.base, round((part.offsets[0] * access.unit + start) / LINE + 0.1)
@@ -76,15 +81,19 @@ class Memory(Gathers):
         is_direct, likely = self._condition(access, mask, needs_all)
 
         def direct() -> None:
-            for run, vector, active in zip(runs, vectors, self.masks.full if needs_all else mask):
-                self._store_run(access, run, vector, active, streams)
+            if all(run.is_contiguous for run in runs):
+                pieces = [(run.address, vector) for run, vector in zip(runs, vectors)]
+                self._store_pieces(access, pieces, self.masks.full if needs_all else mask, streams)
+                return
+            for run, vector in zip(runs, vectors):
+                Span(code, run.address, access.type, run.steps, access.alignment).store(vector)
 
         code.either(is_direct, direct, lambda: self.scatter(access, vectors, mask, is_rare=True), likely)
 
     def store_all(
         self, accesses: Sequence[Access], values: Sequence[Value], mask: Mask, streams: Operand | None
     ) -> None:
-        """Stores of one type to one buffer. The fields of neighbouring structs make whole vectors together."""
+        """Stores of one type to one buffer. The fields of neighbouring structs make whole vectors."""
         code, lanes, first = self.code, self.lanes, accesses[0]
         places = [_interleaving([access.offset[part] for access in accesses]) for part in range(len(mask))]
 
@@ -93,30 +102,35 @@ class Memory(Gathers):
                 self.store(access, value, mask, streams)
 
         def together() -> None:
+            pieces = []
             for part, place in enumerate(places):
                 vectors = [code.splat(operand(code, value[part]), lanes) for value in values]
                 base = self.address(first, as_ramp(first.offset[part], lanes).base)
-                for start in range(min(place), max(place), lanes):
-                    picks = [
-                        (vectors[field], lane)
-                        for field, lane in map(place.__getitem__, range(start, start + lanes))
-                    ]
-                    run = _Run(code.address(base, start, first.unit), tuple(range(lanes)))
-                    self._store_run(first, run, assemble(code, picks), self.masks.full[0], streams)
+                picks = [(vectors[field], lane) for _, (field, lane) in sorted(place.items())]
+                for start in range(0, len(picks), lanes):
+                    address = code.address(base, min(place) + start, first.unit)
+                    pieces.append((address, assemble(code, picks[start : start + lanes])))
+            self._store_pieces(first, pieces, self.masks.full[:1] * len(pieces), streams)
 
         is_possible = all(places) and first.unit == first.type.size
         code.either(self.masks.all(mask) if is_possible else FALSE, together, apart)
 
     def merge(self, access: Access, value: Value, mask: Mask) -> None:
         """A store to scratch memory, where every lane may be read and written back."""
-        code, runs, full = self.code, self._runs(access), self.masks.full[0]
-        if is_full(mask) or runs is None or not all(run.is_contiguous for run in runs):
+        code, full = self.code, self.masks.full[0]
+        if (
+            is_full(mask)
+            or (runs := self._runs(access)) is None
+            or not all(run.is_contiguous for run in runs)
+        ):
             self.store(access, value, mask)
             return
         # Part by part, because the spare lanes of one may lie on the next.
         for run, part, active in zip(runs, value, mask):
             old = self._load_run(access, run, full)
-            self._store_run(access, run, code.op("select", active, operand(code, part), old), full, None)
+            store_some(
+                code, code.op("select", active, operand(code, part), old), run.address, access.alignment, full
+            )
 
     def _runs(self, access: Access) -> list[_Run] | None:
         runs = [self._run(access, part) for part in access.offset]
@@ -159,23 +173,28 @@ class Memory(Gathers):
             )
         return code.load(type, 0, address, f", align {access.alignment}")
 
-    def _store_run(
-        self, access: Access, run: _Run, vector: Operand, active: Operand, streams: Operand | None
+    def _store_pieces(
+        self, access: Access, pieces: Sequence[tuple[str, Operand]], mask: Mask, streams: Operand | None
     ) -> None:
+        """Whole vectors, each with its address. One branch for all keeps the parts' work interleaved."""
         code, size = self.code, self.lanes * access.type.size
-        if not run.is_contiguous:
-            Span(code, run.address, access.type, run.steps, access.alignment).store(vector)
-            return
         is_streamed = FALSE
         if streams is not None and size >= 16:
             self.frame.has_streamed = True
-            low_bits = code.op("and", code.position(run.address), code.op("or", streams, size - 1))
-            is_streamed = code.all_of(code.op("eq", low_bits, 0), self.masks.all((active,)))
-        code.either(
-            is_streamed,
-            lambda: code.store(vector, run.address, f", align {size}, !nontemporal !{{i32 1}}"),
-            lambda: store_some(code, vector, run.address, access.alignment, active),
-        )
+            bits = functools.reduce(functools.partial(code.op, "or"), (code.position(at) for at, _ in pieces))
+            low_bits = code.op("and", bits, code.op("or", streams, size - 1))
+            is_streamed = code.all_of(code.op("eq", low_bits, 0), self.masks.all(mask))
+
+        def streamed() -> None:
+            for address, vector in pieces:
+                code.store(vector, address, f", align {size}, !nontemporal !{{i32 1}}")
+
+        def cached() -> None:
+            self._prefetch(access)
+            for (address, vector), active in zip(pieces, mask):
+                store_some(code, vector, address, access.alignment, active)
+
+        code.either(is_streamed, streamed, cached)
 
 
 def _interleaving(parts: Sequence[Part]) -> dict[int, tuple[int, int]]:

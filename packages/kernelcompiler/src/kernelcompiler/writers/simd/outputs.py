@@ -1,5 +1,6 @@
-"""The arrays that a kernel fills along x. Whole cache lines of them are quickest, and can bypass the cache."""
+"""The arrays that a kernel fills along x. Whole cache lines are quickest, and can bypass the cache."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ... import ir
@@ -12,6 +13,7 @@ from .values import LINE, Layout, operand
 
 _STREAM_BYTES = 16 << 20
 """Outputs of this size would be out of the cache before anything read them."""
+_MAX_LOADS = 4
 _MAX_DEPTH = 16
 
 
@@ -31,10 +33,11 @@ class Outputs:
     def streams(self, extents: Sequence[Operand]) -> dict[ir.Node, Operand]:
         """The `streams` of `Memory.store`, for each store that may bypass the cache."""
         code, uses = self.code, self.survey.uses
-        read = {use.node.buffer for use in uses if not isinstance(use.node, ir.Store)}
+        read = Counter(use.node.buffer for use in uses if not isinstance(use.node, ir.Store))
         stores = [node for node in self.stores if node.buffer not in read]
-        # A gather waits for the streaming stores before it.
-        if not stores or not all(is_near(use.slopes[0]) or is_crossed(use) for use in uses):
+        # Streaming stores hold up gathers, and the loads of a stencil's rows from the outer caches.
+        gathers = not all(is_near(use.slopes[0]) or is_crossed(use) for use in uses)
+        if not stores or gathers or (extents[1].number != 1 and max(read.values(), default=0) > _MAX_LOADS):
             return {}
         least = _STREAM_BYTES // sum(accessed_type(node).size for node in stores)
         is_large = code.op("le", least, code.product(extents))

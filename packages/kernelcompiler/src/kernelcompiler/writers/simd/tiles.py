@@ -21,7 +21,7 @@ _SQUARE, _STRIP = 128, 1024
 """The side of a square tile, and the height of one that is a cache line wide."""
 _MAX_TWICE = 500
 """The size of the largest body, over all parts, that gets a second copy for blocks with no missing item."""
-_MIN_PEELED = 8
+_MIN_PEELED, _MIN_PEELED_TO_STREAM = 32, 8
 """In blocks: shorter rows are not worth aligning."""
 
 
@@ -193,7 +193,9 @@ class _Sweep:
         head = code.cast(
             code.op("and", code.op("neg", outputs.past_line(corner)), layout.lanes - 1), stop.type
         )
-        is_long = code.op("le", _MIN_PEELED * layout.items, code.op("sub", stop, corner[0]))
+        is_streamed = code.op("eq", self.streams.get(outputs.lead, int64(-1)), 0)
+        blocks = code.op("select", is_streamed, constant(stop.type, _MIN_PEELED_TO_STREAM), _MIN_PEELED)
+        is_long = code.op("le", code.op("mul", blocks, layout.items), code.op("sub", stop, corner[0]))
         is_peeled = code.all_of(is_long, code.op("ne", head, 0))
         return code.op("select", is_peeled, code.op("add", corner[0], head), stop)
 

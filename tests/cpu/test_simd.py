@@ -1,0 +1,262 @@
+"""The vectorising writer, for each kind of processor that this one can stand in for."""
+
+import ctypes
+import functools
+import mmap
+import re
+from fractions import Fraction
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from simd_kernels import CASES
+
+import kernelabstractions as ka
+import kernelinterface as ki
+from kernelabstractions_cpu import CpuBackend, _jit
+from kernelabstractions_cpu._executable import Executable
+from kernelabstractions_debug import with_passes
+from kernelcompiler.writers import simd
+
+_PROCESSORS = {"avx2": "x86-64-v3", "sse2": "x86-64"}
+
+
+class Variant(CpuBackend):
+    """Compiles for a processor with one feature, or with none. It keeps the last text that it wrote."""
+
+    name = "cpu"
+
+    def __init__(self, feature):
+        super().__init__()
+        self.feature = feature
+        self._use(simd.Machine.with_features([feature]))
+
+    def build(self, kernel, example):
+        prepared = simd.prepare(kernel, example)
+        text = self.text = simd.write(prepared, self.machine)
+        if self.feature in _PROCESSORS:
+            target = f'"target-cpu"="{_PROCESSORS[self.feature]}" "target-features"="+sse2" "prefer'
+            text = text.replace('"prefer', target)
+        return Executable(prepared.kernel, lambda: text, [text])
+
+
+@functools.cache
+def variant(name):
+    if name in _PROCESSORS and name not in _jit.features():
+        pytest.skip(f"this processor has no {name}")
+    return ka.backend("cpu") if name == "host" else Variant(name)
+
+
+VECTORS = ["host", *_PROCESSORS]
+
+
+def fenced(array, at_end):
+    """A copy with the same strides, against a page that it is fatal to touch."""
+    if not isinstance(array, np.ndarray):
+        return array
+    low, high = ki.byte_span(array.shape, array.strides, array.itemsize)
+    room = -(-(high - low) // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = mmap.mmap(-1, room + 2 * mmap.PAGESIZE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    for start in (address, address + mmap.PAGESIZE + room):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(start), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    offset = mmap.PAGESIZE + (room - high if at_end else -low)
+    copy = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+    copy[...] = array
+    return copy
+
+
+def results(backend, case, at_end=True):
+    args = [fenced(arg, at_end) for arg in case.args]
+    case.kernel(backend, case.group)(*args, ndrange=case.ndrange)
+    return [np.frombuffer(arg.tobytes(), arg.dtype) for arg in args if isinstance(arg, np.ndarray)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_one_lane_agrees_with_the_interpreter(name):
+    for actual, expected in zip(results(variant("none"), CASES[name]), results(with_passes(), CASES[name])):
+        if actual.dtype.kind == "f":
+            np.testing.assert_allclose(actual, expected, atol=1e-5, rtol=1e-5)
+        else:
+            assert actual.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("vectors", VECTORS)
+def test_vectors_agree_with_one_lane_and_stay_inside_their_arrays(vectors, name):
+    expected = [array.tobytes() for array in results(variant("none"), CASES[name])]
+    for at_end in (False, True):
+        assert [array.tobytes() for array in results(variant(vectors), CASES[name], at_end)] == expected
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_kernels_get_vector_instructions(name):
+    case = CASES[name]
+    text = case.kernel(variant("host"), case.group).inspect(*case.args, ndrange=case.ndrange, stage="llvm")
+    assert re.search(r"= (f?add|f?mul|f?sub|load) <\d+ x", text)
+    if case.is_direct:
+        assert "llvm.masked.gather" not in text and "llvm.masked.scatter" not in text
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_code_for_arm_compiles_to_neon(name):
+    case, backend = CASES[name], variant("neon")
+    case.kernel(backend, case.group).inspect(*case.args, ndrange=case.ndrange, stage="ir")
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(
+        features="+neon", opt=1
+    )
+    with llvm.parse_assembly(backend.text) as module:
+        module.triple = machine.triple
+        assert re.search(r"\bv\d+\.(16b|8h|4s|2d)\b", machine.emit_assembly(module))
+
+
+@ka.kernel
+def _divide(out, a, b):
+    i = ka.index()
+    out[0, i], out[1, i] = a[i] // b[i], a[i] % b[i]
+    out[2, i], out[3, i] = a[i] // b[0], a[i] % b[0]
+    out[4, i], out[5, i] = a[i] // 100, a[i] % 7
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.parametrize("vectors", ["host", "avx2"])
+def test_division_is_exact_at_every_magnitude(vectors, dtype):
+    random, bits = np.random.default_rng(1), 8 * np.dtype(dtype).itemsize
+    limits = np.iinfo(dtype)
+
+    def numbers(shift):
+        return random.integers(limits.min, limits.max, 96, dtype, endpoint=True) >> dtype(shift)
+
+    for a_shift in range(0, bits, 3):
+        for b_shift in range(bits):
+            a, b = numbers(a_shift), numbers(b_shift)
+            b[b == 0] = 1
+            with np.errstate(over="ignore"):
+                a[:32] = a[:32] // b[0] * b[0] - (np.arange(32) % 2).astype(dtype)
+                a[-2:] = limits.min >> a_shift, limits.max >> a_shift
+                expected = [a // b, a % b, a // b[0], a % b[0], a // 100, a % 7]
+            out = np.zeros((6, len(a)), dtype)
+            _divide(variant(vectors))(out, a, b, ndrange=len(a))
+            assert np.array_equal(out, expected)
+
+
+@ka.kernel
+def _root(out, a):
+    out[ka.index()] = np.sqrt(a[ka.index()])
+
+
+def test_square_roots_have_numpys_bits():
+    one, four = np.float32([1, 4]).view(np.uint32)
+    for bits in (np.arange(one, four, dtype=np.uint32), np.arange(0, 2**32, 4099).astype(np.uint32)):
+        a = bits.view(np.float32)
+        out = np.empty_like(a)
+        _root(variant("host"))(out, a, ndrange=len(a))
+        with np.errstate(invalid="ignore"):
+            assert np.array_equal(out, np.sqrt(a), equal_nan=True)
+
+
+def test_the_square_root_iteration_rounds_correctly_from_any_estimate():
+    """Its error is under 2**-45 before the last rounding, so only roots that near a tie can go wrong."""
+
+    def rounded(value):
+        return np.float64(np.float32(value))
+
+    ties = np.arange(2**24 + 1, 2**25, 2)
+    spacing = np.where(ties**2 < 2**49, 2**25, 2**26)
+    squares = (ties**2 + spacing // 2) // spacing * spacing
+    is_hard = abs(squares - ties**2) <= 64
+    assert is_hard.sum() > 10
+    for tie, x in zip(ties[is_hard] / 2**24, squares[is_hard] / 2**48):
+        estimates = (np.float32(x**-0.5).view(np.int32) + np.arange(-1025, 1026, dtype=np.int32)).view(
+            np.float32
+        )
+        root, half = rounded(x * np.float64(estimates)), np.float64(estimates) / 2
+        error = rounded(0.5 - root * half)
+        root, half = rounded(root + root * error), rounded(half + half * error)
+        for g, h in set(zip(root, half)):
+            result = Fraction(g) + Fraction(rounded(x - g * g)) * Fraction(h)
+            assert (result > tie) == (np.sqrt(np.float32(x)) > tie) and result != tie
+
+
+@ka.kernel
+def _count_then_read(counts, view, out):
+    ka.atomic_add(counts, 0, 5)
+    out[0] = view[0]
+
+
+def test_an_item_sees_its_atomic_addition_through_another_argument():
+    counts, out = np.zeros(1, np.int32), np.zeros(1, np.int32)
+    _count_then_read(variant("host"))(counts, counts[:], out, ndrange=1)
+    assert counts[0] == out[0] == 5
+
+
+@ka.kernel
+def _queue(queue, length, a):
+    i = ka.index()
+    if a[i]:
+        at = ka.atomic_add(length, 0, a[i])
+        queue[at : at + a[i]] = i
+
+
+@pytest.mark.parametrize("vectors", VECTORS)
+def test_items_that_add_to_one_counter_each_get_their_own_share(vectors):
+    a = np.random.default_rng(2).integers(0, 4, 5000)
+    queue, length = np.full(a.sum(), -1), np.zeros(1, int)
+    _queue(variant(vectors))(queue, length, a, ndrange=len(a))
+    assert length[0] == a.sum() and np.array_equal(np.bincount(queue, minlength=len(a)), a)
+
+
+@ka.kernel
+def _number(out):
+    i, j = ka.index()
+    out[i, j] = i * 3 + j
+
+
+@pytest.mark.parametrize("start", [0, 1, 13])
+def test_large_outputs_are_whole_at_any_alignment(start):
+    padded = ka.zeros(variant("host"), (1100, 4099), np.int32)
+    out = padded[:, start:-1]
+    _number(variant("host"))(out, ndrange=out.shape)
+    assert np.array_equal(out, np.add.outer(3 * np.arange(1100), np.arange(out.shape[1])))
+    assert not padded[:, :start].any() and not padded[:, -1].any()
+
+
+@ka.kernel
+def _copy_twice(out, a, where):
+    i = ka.index()
+    out[0, i] = a[where[0, i]]
+    out[1, i] = a[where[1, i]]
+
+
+@pytest.mark.parametrize("vectors", [*VECTORS, "none"])
+@pytest.mark.parametrize("row", [0, 1])
+def test_the_neighbours_of_a_failing_item_go_on(vectors, row):
+    out, where = np.zeros((2, 100)), np.zeros((2, 100), int)
+    where[row, [37, 70]] = 9
+    with pytest.raises(IndexError, match="work-item 37"):
+        _copy_twice(variant(vectors))(out, np.ones(3), where, ndrange=100)
+    expected = np.ones((2, 100))
+    expected[row:, [37, 70]] = 0
+    assert np.array_equal(out, expected)
+
+
+@ka.kernel
+def _hoard(out):
+    own, shared = ka.private(8192, np.float64), ka.localmem(100_000, np.float64, fill=1)
+    i = ka.index()
+    own[8191 - i] = i
+    ka.barrier()
+    out[i] = own[8191 - i] + shared[99_999 - i]
+
+
+def test_large_local_and_private_arrays_need_no_stack():
+    out = np.zeros(2048)
+    _hoard(variant("host"), 1024)(out, ndrange=len(out))
+    assert np.array_equal(out, np.arange(2048) + 1)
+
+
+def test_new_arrays_start_on_a_cache_line():
+    for length in (1, 7, 1000):
+        assert ka.allocate(variant("host"), length, np.uint8).ctypes.data % 64 == 0
