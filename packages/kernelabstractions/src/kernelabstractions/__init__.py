@@ -45,6 +45,7 @@ from kernelinterface import (
     unsafe_free,
     versioninfo,
     wait_event,
+    with_source,
     zeros,
 )
 
@@ -127,5 +128,6 @@ __all__ = [
     "unsafe_free",
     "versioninfo",
     "wait_event",
+    "with_source",
     "zeros",
 ]

@@ -56,6 +56,9 @@ class Kernel:
             self.__call__ = bound._launcher.lookup_shortcut(self._known) or self.__call__
         return bound
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return ki.reduce_with_source(self, Kernel, self.function, self.options, self.sub_group_size)
+
     def __repr__(self) -> str:
         return f"<kernel {getattr(self, '__qualname__', self.function)}>"
 

@@ -1,7 +1,6 @@
 """Kernels from text, for places where Python keeps no source."""
 
 import ast
-import linecache
 import math
 import textwrap
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import kernelinterface as ki
+from kernelinterface import sources
 
 from ._kernel import Kernel, kernel
 
@@ -28,7 +28,7 @@ def kernel_from_source(
     text = textwrap.dedent(text.removeprefix("\ufeff").replace("\r\n", "\n"))
     file = f"<kernel {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
     module = ast.parse(text, file)
-    linecache.cache[file] = len(text), None, [f"{line}\n" for line in text.split("\n")], file
+    sources.remember(file, text)
     scope = {
         "__name__": file,
         "ka": kernelabstractions,

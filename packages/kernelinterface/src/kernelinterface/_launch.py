@@ -7,6 +7,7 @@ from typing import Any
 from ._backend import Backend, Call, Launcher, Stage
 from ._geometry import Geometry, make_geometry, sizes
 from ._options import Options
+from ._pickling import reduce_with_source
 
 _GEOMETRY_OPTIONS = ("global_size", "local_size")
 _STAGES = ("ir", "llvm", "native")
@@ -15,9 +16,12 @@ _STAGES = ("ir", "llvm", "native")
 class CompiledKernel:
     """A function bound to a backend. Other argument types or captured values compile other versions."""
 
-    def __init__(self, backend: Backend, function: Any, options: Options) -> None:
+    def __init__(
+        self, backend: Backend, function: Any, options: Options, sub_group_size: int | None = None
+    ) -> None:
         self.backend, self.function, self.options = backend, function, options
-        self._launcher = launcher_for(backend, function, options)
+        self._launcher, self._sub_group_size = launcher_for(backend, function, options), sub_group_size
+        require_sub_group_size(backend, sub_group_size)
         self._example: Call | None = None
 
     def __call__(
@@ -44,11 +48,17 @@ class CompiledKernel:
         stage: Stage = "native",
     ) -> str:
         """The generated code. Arguments and sizes that are left out are those given to `compile`."""
-        assert self._example is not None
-        call = self._example._replace(args=args or self._example.args)
-        if (ndrange, numgroups, workgroupsize) != (None, None, None):
-            call = call._replace(geometry=_example_geometry(self.backend, ndrange, numgroups, workgroupsize))
+        example = self._example
+        geometry = _example_geometry(self.backend, ndrange, numgroups, workgroupsize)
+        if example and (ndrange, numgroups, workgroupsize) == (None, None, None):
+            geometry = example.geometry
+        call = Call(self.function, args or (example.args if example else ()), geometry, self.options)
         return inspect_call(self.backend, call, stage)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """The arguments given to `compile` stay behind."""
+        parts = self.backend, self.function, self.options, self._sub_group_size
+        return reduce_with_source(self, CompiledKernel, *parts)
 
 
 def compile(
@@ -63,8 +73,7 @@ def compile(
     sub_group_size: int | None = None,
 ) -> CompiledKernel:
     """Compile `function` for arguments like `args` and, if they are given, sizes like these."""
-    kernel = CompiledKernel(backend, function, _options(inbounds, fastmath))
-    require_sub_group_size(backend, sub_group_size)
+    kernel = CompiledKernel(backend, function, _options(inbounds, fastmath), sub_group_size)
     geometry = _example_geometry(backend, ndrange, numgroups, workgroupsize)
     kernel._example = Call(function, args, geometry, kernel.options)
     backend.compile(kernel._example)
@@ -81,9 +90,7 @@ def launch(
     **options: Any,
 ) -> None:
     """Compile `function` if need be, and launch it. The other options are those of a compiled kernel."""
-    kernel = CompiledKernel(backend, function, _options(inbounds, fastmath))
-    require_sub_group_size(backend, sub_group_size)
-    kernel(*args, **options)
+    CompiledKernel(backend, function, _options(inbounds, fastmath), sub_group_size)(*args, **options)
 
 
 def launcher_for(backend: Backend, function: Any, options: Options) -> Launcher:

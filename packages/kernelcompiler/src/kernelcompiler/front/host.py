@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import kernelinterface as ki
+from kernelinterface.sources import is_copy
 
 from .. import ir
 from ..signature import Pinned, Source, exact, fixed
@@ -183,6 +184,9 @@ def _function(cx: Context, function: FunctionType, origin: Origin) -> Value:
     if library and not function.__closure__:
         guard(cx, origin, "is", Pinned(function))
         origin = Origin(fixed(function), trusted=True)
+    elif is_copy(function.__code__):  # One version serves every load of it, as in Dask's tasks.
+        guard(cx, origin, "type", Pinned(FunctionType))
+        guard(cx, origin.to(origin.source.through(_original)), "is", Pinned(_original(function)))
     else:
         guard(cx, origin, "function", (Pinned(function.__code__), Pinned(function.__globals__)))
     try:
@@ -190,6 +194,16 @@ def _function(cx: Context, function: FunctionType, origin: Origin) -> Value:
     except source.SourceError as error:
         return Invalid(*error.args)
     return Function(definition, Host(function, origin._replace(captured=True, static=origin.trusted)))
+
+
+def _original(function: FunctionType) -> Any:
+    """One object for all the copies of a function that pickling makes."""
+    return _first((function.__code__, *map(repr, function.__annotations__.items())))
+
+
+@functools.lru_cache(maxsize=4096)
+def _first(among_equals: Any) -> Any:
+    return among_equals
 
 
 def _partial(cx: Context, thing: Any, origin: Origin) -> Value:
@@ -207,7 +221,9 @@ def free_variable(cx: Context, host: Host, name: str) -> Value | None:
     if name in cells:
         path = Source("cell", (origin.source,), cells.index(name), name)
     else:
-        path = Source("global", (fixed(function.__globals__),), name, name)
+        shared = not is_copy(function.__code__)
+        namespace = fixed(function.__globals__) if shared else origin.source.attribute("__globals__")
+        path = Source("global", (namespace,), name, name)
         library = is_library(function)
         origin = Origin(path, captured=True, static=library, trusted=library)
     try:

@@ -3,14 +3,16 @@
 import __future__
 
 import ast
+import bisect
 import dis
 import functools
 import linecache
-import sys
 import warnings
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
+
+from kernelinterface import sources
 
 from .scopes import Definition, FunctionNode
 
@@ -32,11 +34,12 @@ def definition_of(function: Any, trusted: bool) -> Definition:
     if key not in _definitions:
         if len(_definitions) >= _MAX_DEFINITIONS:
             _definitions.clear()
-        _definitions[key] = Definition(_find(code, function.__globals__, trusted), code.co_filename)
+        _definitions[key] = Definition(*_find(code, function.__globals__, trusted))
     return _definitions[key]
 
 
-def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> FunctionNode:
+def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> tuple[FunctionNode, str]:
+    """The function's node, and the name of the text that holds it."""
     if trusted and code.co_qualname == code.co_name != "<lambda>":  # Quicker than parsing the whole file.
         lines = linecache.getlines(code.co_filename, namespace)[code.co_firstlineno - 1 :]
         last = max(line or 0 for part in _nested(code) for _, line, _, _ in part.co_positions())
@@ -45,13 +48,19 @@ def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> FunctionN
             length += 1
         node = ast.parse("\n" * (code.co_firstlineno - 1) + "".join(lines[:length])).body[0]
         assert isinstance(node, ast.FunctionDef)
-        return node
+        return node, code.co_filename
     found_text = False
-    for text in filter(None, _texts(code, namespace)):
-        found_text = True
+    for file, text in sources.texts(code, namespace):
+        found_text |= bool(text)
         for statement, node in _candidates(text, code):
             if (trusted and not isinstance(node, ast.Lambda)) or _is_source_of(statement, node, code):
-                return node
+                return node, file
+    if sources.is_copy(code):
+        raise SourceError(
+            f"{code.co_name} was pickled by another process, and its source did not come with it",
+            "Send ka.with_source(task) in place of the task, or define the function in a module that both "
+            "can import. If the script was edited while it ran, run it again.",
+        )
     if found_text and not code.co_filename.startswith("<"):
         raise SourceError(
             f"{code.co_filename} has changed since {code.co_name} was loaded from it",
@@ -62,16 +71,6 @@ def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> FunctionN
         "Define it in a file, in IPython or Jupyter, or at the prompt of Python 3.13 or later; "
         "or pass its text to ka.kernel_from_source.",
     )
-
-
-def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
-    yield "".join(linecache.getlines(code.co_filename, namespace))
-    linecache.checkcache(code.co_filename)  # The module may have been reloaded.
-    yield "".join(linecache.getlines(code.co_filename, namespace))
-    if interactive := getattr(linecache, "_getlines_from_code", None):
-        yield "".join(interactive(code))
-    if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
-        yield sys.orig_argv[-len(sys.argv)]
 
 
 @functools.lru_cache(maxsize=32)
@@ -139,13 +138,16 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _fingerprint(code: CodeType) -> list[Any]:
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _NOISE]
+    offsets = [step.offset for step in steps]
     result: list[Any] = [code.co_varnames]
-    for instruction in dis.get_instructions(code):
-        name, argument = instruction.opname.replace("LOAD_METHOD", "LOAD_ATTR"), instruction.argval
+    for step in steps:
+        argument = code.co_consts[step.arg or 0] if step.opname == "KW_NAMES" else step.argval
         if isinstance(argument, CodeType):
-            result.append(_fingerprint(argument))
-        elif instruction.opcode in dis.hasjrel or name == "KW_NAMES" or isinstance(argument, frozenset):
-            result.append(name)
-        elif name not in _NOISE:
-            result.append((name, repr(argument)))
+            argument = _fingerprint(argument)
+        elif isinstance(argument, frozenset):
+            argument = sorted(map(repr, argument))
+        elif step.opcode in dis.hasjrel:
+            argument = bisect.bisect_left(offsets, argument)
+        result.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), repr(argument)))
     return result

@@ -86,7 +86,7 @@ def _is_generated(function: Any) -> bool:
     """Whether dataclasses or namedtuple wrote it, so that it has no source."""
     code = getattr(function, "__wrapped__", function).__code__
     return code.co_filename.startswith("<") and (
-        "__create_fn__" in code.co_qualname or code.co_name == "<lambda>"
+        "__create_fn__" in code.co_qualname or "_tuple_new" in code.co_names
     )
 
 
@@ -141,9 +141,10 @@ def construct(cx: Context, cls: type, args: list[Value], keywords: dict[str, Val
 
 
 def _default(cx: Context, cls: type, declared: dataclasses.Field[Any]) -> Value | None:
-    if declared.default_factory is not dataclasses.MISSING:
+    missing = type(dataclasses.MISSING)  # cloudpickle makes others of its kind.
+    if not isinstance(declared.default_factory, missing):
         return calls.call(cx, host.wrap(cx, Origin(fixed(declared.default_factory), captured=True)), [])
-    if declared.default is dataclasses.MISSING:
+    if isinstance(declared.default, missing):
         return None
     return host.wrap(cx, Origin(fixed(declared.default, declared.name), captured=True))
 

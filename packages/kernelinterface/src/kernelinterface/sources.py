@@ -1,0 +1,84 @@
+"""Where the text of a function is, for compilers, also when the function came from another process."""
+
+import linecache
+import sys
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+_COPY = "<copy "
+_CLOUDPICKLED = "<dynamic-code>"  # cloudpickle drops the file's name.
+
+_replaced: dict[str, str] = {}
+"""By file: its text before it was last seen to change. Functions that were loaded from that live on."""
+
+
+class Text(NamedTuple):
+    """A whole file or notebook cell, and its name in `linecache`."""
+
+    file: str
+    text: str
+
+
+def is_copy(code: CodeType) -> bool:
+    """Whether its function was pickled by value. Each load of such a function has globals of its own."""
+    return code.co_filename.startswith((_COPY, _CLOUDPICKLED))
+
+
+def texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[Text]:
+    """The texts that may hold `code`, likeliest first. A compiler must check them against the bytecode."""
+    yield from _versions(code.co_filename, namespace)
+    if interactive := getattr(linecache, "_getlines_from_code", None):
+        yield Text(code.co_filename, "".join(interactive(code)))
+    if (code.co_filename == "<string>" or is_copy(code)) and sys.argv[:1] == ["-c"]:
+        yield Text("<string>", sys.orig_argv[-len(sys.argv)])
+    if is_copy(code):
+        if isinstance(file := namespace.get("__file__"), str):
+            yield from _versions(file, {})
+        for file, entry in reversed(linecache.cache.copy().items()):
+            if len(entry) > 1 and entry[1] is None:  # A notebook's cell, or a text that was received.
+                found = Text(file, "".join(entry[2]))
+                if may_hold(found.text, code):
+                    yield found
+
+
+def _versions(file: str, namespace: dict[str, Any]) -> Iterator[Text]:
+    known = "".join(linecache.getlines(file, namespace))
+    yield Text(file, known)
+    linecache.checkcache(file)  # The module may have been reloaded.
+    current = "".join(linecache.getlines(file, namespace))
+    if known and known != current:
+        _replaced[file] = known
+    yield Text(file, current)
+    yield Text(file, _replaced.get(file, ""))
+
+
+def may_hold(text: str, code: CodeType) -> bool:
+    """Whether something like the function starts on its line."""
+    line = "".join(text.split("\n", code.co_firstlineno)[code.co_firstlineno - 1 : code.co_firstlineno])
+    if code.co_name == "<lambda>":
+        return "lambda" in line
+    return ("def" in line or "@" in line) and (code.co_name in text or not text.isascii())
+
+
+def remember(file: str, text: str) -> None:
+    """Make `text` that of a file which is not on disk."""
+    linecache.cache.pop(file, None)  # The newest is tried first.
+    linecache.cache[file] = (
+        len(text),
+        None,
+        [f"{line}\n" for line in text.removesuffix("\n").split("\n")],
+        file,
+    )
+
+
+def receive(source: Text) -> str:
+    """Keep another process's text, and return its name here, which no other text has."""
+    import hashlib  # slow to import
+
+    file = source.file
+    if not file.startswith(_COPY):
+        digest = hashlib.sha256(source.text.encode(errors="surrogatepass")).hexdigest()
+        file = f"{_COPY}{digest[:12]} of {file.strip('<>')}>"
+    remember(file, source.text)
+    return file

@@ -1,0 +1,233 @@
+"""What pickles, and what the copies do."""
+
+import copy
+import linecache
+import pickle
+import sys
+import threading
+import types
+
+import cloudpickle
+import numpy as np
+import pytest
+
+import kernelabstractions as ka
+import kernelinterface as ki
+
+PICKLERS = pytest.mark.parametrize("pickler", [pickle, cloudpickle], ids=lambda module: module.__name__)
+FILL = """
+import kernelabstractions as ka
+VALUE = 1
+@ka.kernel
+def fill(out):
+    out[ka.index()] = VALUE
+"""
+
+
+def stored(kernel, *args):
+    out = np.zeros(3, np.int64)
+    kernel(ka.backend("cpu"))(out, *args, ndrange=3)
+    return out.tolist()
+
+
+@pytest.fixture(scope="module", params=["pickle", "cloudpickle"])
+def sent(request, python, script, tmp_path_factory):
+    """Loads what a script pickled. The script is gone, and this process never ran it."""
+    folder = tmp_path_factory.mktemp("sender")
+    (folder / "model.py").write_text(script("sender.py"))
+    python(folder, "model.py", request.param)
+    (folder / "model.py").unlink()
+    pickles = pickle.loads((folder / "kernels.pickle").read_bytes())
+    return lambda name: pickle.loads(pickles[name])
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """An importable module, with a kernel `fill`."""
+    (tmp_path / "filling.py").write_text(FILL)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield __import__("filling")
+    del sys.modules["filling"]
+
+
+@pytest.fixture
+def cell(monkeypatch):
+    """Runs text as a notebook does, and returns its variables."""
+
+    def run(text, file="<cell>"):
+        monkeypatch.setitem(linecache.cache, file, (len(text), None, text.splitlines(True), file))
+        namespace = {"__name__": "__main__", "ka": ka, "np": np}
+        exec(compile(text, file, "exec"), namespace)
+        return namespace
+
+    return run
+
+
+EXPECTED = {
+    "helpers": [1015, 1016, 1017],
+    "structs": [-111, -128, -145],
+    "closure": [1, 8, 15],
+    "text": [4, 5, 12],
+}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_kernel_runs_where_its_source_is_not(sent, name):
+    assert stored(sent(name)) == EXPECTED[name]
+
+
+@PICKLERS
+@pytest.mark.parametrize("name", ["helpers", "structs"])
+def test_a_copy_can_be_sent_on(sent, name, pickler):
+    assert stored(pickle.loads(pickler.dumps(sent(name)))) == EXPECTED[name]
+
+
+def test_bound_and_compiled_kernels_and_wrapped_functions(sent):
+    out = np.zeros(3, np.int64)
+    sent("bound")(out)
+    assert out.tolist() == [1, 3, 5]
+    sent("compiled")(out, numgroups=3)
+    assert out.tolist() == [0, 2, 4]
+    assert "store" in sent("compiled").inspect(out, stage="ir").lower()
+    assert sent("function")(np.arange(3)).tolist() == [1014, 1015, 1016]
+
+
+def test_options_annotations_and_positions_arrive(sent):
+    assert sent("helpers").options.inbounds and sent("helpers").__name__ == "helpers"
+    with pytest.raises(ka.CompileError, match="Const"):
+        stored(sent("writes_const"))
+    with pytest.raises(IndexError, match=r"(?s)model\.py.*out\[ka\.index\(\) \+ 1\] = 1"):
+        stored(sent("overruns"))
+
+
+@pytest.mark.parametrize("name", ["helpers", "structs"])
+def test_loading_again_does_not_compile_again(sent, name):
+    first = sent(name)
+    stored(first)
+    versions = first(ka.backend("cpu"))._launcher.versions
+    for _ in range(3):
+        again = sent(name)
+        assert stored(again) == EXPECTED[name]
+        assert again(ka.backend("cpu"))._launcher.versions == versions
+
+
+@PICKLERS
+def test_an_importable_kernel_goes_by_name(module, pickler):
+    assert pickle.loads(pickler.dumps(module.fill)) is module.fill
+    assert pickle.loads(pickler.dumps(module.fill(ka.backend("debug")))).kernel is module.fill
+
+
+def test_a_module_registered_with_cloudpickle_goes_by_value(module):
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        data = cloudpickle.dumps(module.fill)
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)
+    module.VALUE = 2
+    assert stored(pickle.loads(data)) == [1, 1, 1]
+
+
+@PICKLERS
+def test_each_copy_has_its_own_globals(cell, pickler):
+    namespace, copies = cell(FILL), []
+    for namespace["VALUE"] in range(4):
+        copies.append(pickle.loads(pickler.dumps(namespace["fill"])))
+    assert [stored(kernel)[0] for kernel in copies * 20] == [0, 1, 2, 3] * 20
+
+
+@PICKLERS
+def test_a_cell_that_was_run_again_is_not_mistaken_for_the_old_one(cell, pickler):
+    text = "@ka.kernel\ndef fill(out{}):\n    out[ka.index()] = 1\n"
+    closed, open_ = (pickler.dumps(cell(text.format(mark))["fill"]) for mark in (": ka.Const", ""))
+    with pytest.raises(ka.CompileError, match="Const"):
+        stored(pickle.loads(closed))
+    assert stored(pickle.loads(open_)) == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("return x in {1, 2, 7}", "return x in {0, 2, 7}"),
+        ("return pick(b=x, a=9)", "return pick(a=x, b=9)"),
+        ("if x:\n  x += 2\n  x *= 3\n x += 1\n return x", "if x:\n  x += 2\n x *= 3\n x += 1\n return x"),
+        ("if x:\n  x += 2\n x -= 3\n x *= 2\n return x", "if x:\n  x += 2\n  x -= 3\n x *= 2\n return x"),
+    ],
+    ids=["set", "keywords", "indented", "dedented"],
+)
+def test_a_bare_function_is_matched_to_its_own_text_among_similar_ones(cell, right, wrong):
+    text = "def pick(a, b):\n return a - b\ndef f(x):\n {}\n"
+    function = cell(text.format(right), "<first>")["f"]
+    cell(text.format(wrong), "<second>")
+    loaded = pickle.loads(cloudpickle.dumps(function))
+    assert ka.map(loaded, np.arange(3)).tolist() == [function(x) for x in range(3)]
+
+
+def test_a_bare_function_is_found_in_its_script_if_that_is_visible(tmp_path):
+    file = tmp_path / "script.py"
+    file.write_text("def f(x):\n    return x + 41\n")
+    namespace = {"__name__": "__main__", "__file__": str(file)}
+    exec(compile(file.read_text(), file, "exec"), namespace)
+    assert ka.map(pickle.loads(cloudpickle.dumps(namespace["f"])), np.arange(2)).tolist() == [41, 42]
+
+
+def test_a_wrapped_function_is_an_argument_like_any_other(cell):
+    namespace = cell(
+        "@ka.kernel\ndef call(out, f):\n    out[ka.index()] = f(ka.index())\nf = lambda i: i + 4\n"
+    )
+    assert stored(namespace["call"], pickle.loads(pickle.dumps(ka.with_source(namespace["f"])))) == [4, 5, 6]
+    with pytest.raises(TypeError, match="takes a function"):
+        ka.with_source(3)
+
+
+def test_under_cloudpickle_a_task_and_its_kernel_share_their_globals(cell):
+    namespace = cell(FILL + "def task():\n    global VALUE\n    VALUE = 9\n    return fill\n")
+    assert stored(pickle.loads(cloudpickle.dumps(namespace["task"]))()) == [9, 9, 9]
+
+
+def test_a_class_of_the_same_name_but_other_contents_is_not_taken(sent, monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "Scale", type("Scale", (), {}), raising=False)
+    assert stored(sent("structs")) == EXPECTED["structs"]
+
+
+@PICKLERS
+def test_a_script_that_is_edited_while_it_runs_still_sends_its_kernels(tmp_path, pickler):
+    file, namespace = tmp_path / "script.py", {"__name__": "__main__"}
+    file.write_text(FILL + f"# {pickler.__name__}\n")
+    exec(compile(file.read_text(), file, "exec"), namespace)
+    pickler.dumps(namespace["fill"])
+    file.write_text("")
+    pickler.dumps(namespace["fill"])
+    assert b"out[ka.index()] = VALUE" in pickler.dumps(namespace["fill"])
+    assert stored(namespace["fill"]) == [1, 1, 1]
+
+
+def test_a_copy_in_this_process_keeps_the_live_globals(cell):
+    namespace = cell(FILL)
+    copied = copy.deepcopy(namespace["fill"])
+    namespace["VALUE"] = 3
+    assert stored(copied) == [3, 3, 3]
+
+
+def test_pickles_repeat_so_that_dask_can_name_tasks_by_them(sent):
+    kernel = sent("structs")
+    assert pickle.dumps(kernel) == pickle.dumps(kernel)
+
+
+def test_what_cannot_be_pickled_names_the_kernel(cell):
+    namespace = cell(FILL)
+    namespace["VALUE"] = types.SimpleNamespace(lock=threading.Lock())
+    with pytest.raises(TypeError, match=r"(?s)lock.*while pickling <kernel fill>"):
+        pickle.dumps(namespace["fill"])
+
+
+def test_bytecode_of_another_python_is_refused(cell, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.implementation, "cache_tag", "cpython-27")
+        data = pickle.dumps(cell(FILL)["fill"])
+    with pytest.raises(pickle.UnpicklingError, match="cpython-27"):
+        pickle.loads(data)
+
+
+def test_a_compiled_kernel_leaves_its_example_arguments_behind(module):
+    compiled = ki.compile(ka.backend("debug"), lambda out: None, ka.zeros(ka.backend("debug"), 10**5))
+    assert len(pickle.dumps(compiled)) < 10**5
