@@ -62,12 +62,15 @@ static int load(Handle *module, char *code, unsigned options, int *names, char *
 }
 static int record(Handle event, void *stream) { NEEDS_CONTEXT; event->context = (intptr_t)stream; return OK; }
 static int wait_for(void *stream, Handle event) { LOG("%ld follows %ld;", (long)stream, (long)event->context); return OK; }
-static int launch(Handle function, int gx, int gy, int gz, int bx, int by, int bz, int shared, void *stream) {
+typedef struct { int grid[3], block[3], shared; void *stream; } Configuration;
+static int launch(Configuration *c, Handle function) {
     if (function->context != contexts[depth]) return INVALID_HANDLE;
-    LOG("%ld runs %dx%dx%d of %dx%dx%d with %d;", (long)stream, gx, gy, gz, bx, by, bz, shared);
+    LOG("%ld runs %dx%dx%d of %dx%dx%d with %d;", (long)c->stream, c->grid[0], c->grid[1], c->grid[2],
+        c->block[0], c->block[1], c->block[2], c->shared);
     return OK;
 }
 
+int cuGetProcAddress_v2(const char *symbol, void **result, int version, uint64_t flags, int *status);
 static const struct { const char *name; void *function; } entries[] = {
     {"cuInit", nothing}, {"cuDriverGetVersion", version}, {"cuDeviceGetCount", count}, {"cuDeviceGet", device},
     {"cuDeviceGetName", name}, {"cuDeviceTotalMem", total}, {"cuGetErrorString", describe},
@@ -80,11 +83,12 @@ static const struct { const char *name; void *function; } entries[] = {
     {"cuMemFree", release}, {"cuMemFreeHost", release}, {"cuMemcpyAsync", copy}, {"cuMemsetD8Async", set8},
     {"cuMemsetD16Async", set16}, {"cuMemsetD32Async", set32}, {"cuModuleLoadDataEx", load},
     {"cuModuleGetFunction", create}, {"cuModuleUnload", in_context}, {"cuFuncSetAttribute", in_context},
-    {"cuLaunchKernel", launch}, {"cuPointerGetAttribute", nothing},
+    {"cuLaunchKernelEx", launch}, {"cuGetProcAddress", cuGetProcAddress_v2}, {"cuPointerGetAttribute", nothing},
 };
 
-int cuGetProcAddress_v2(const char *symbol, void **result) {
+int cuGetProcAddress_v2(const char *symbol, void **result, int version, uint64_t flags, int *status) {
     *result = NULL;
+    if (status) *status = OK;
     for (size_t k = 0; k < sizeof entries / sizeof *entries; k++)
         if (!strcmp(symbol, entries[k].name)) *result = entries[k].function;
     return OK;

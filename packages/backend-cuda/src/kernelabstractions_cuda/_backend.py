@@ -60,7 +60,7 @@ class CudaBackend(QueuedBackend[Stream]):
     @property
     def stream(self) -> int:
         """The calling thread's `CUstream`, for other libraries."""
-        return int(self.threads.queue.handle)
+        return self.threads.queue.handle
 
     def devices(self) -> list[ki.Backend]:
         return [ki.backend(self.name, device=device) for device in range(device_count())]

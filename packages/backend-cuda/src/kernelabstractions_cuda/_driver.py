@@ -7,7 +7,7 @@ from cuda.bindings import driver
 
 import kernelinterface as ki
 
-_OLDEST_DRIVER = 12000
+OLDEST_VERSION = 12000
 _FIX = "Install NVIDIA's driver (the CUDA toolkit is not needed), and check that nvidia-smi lists a GPU"
 
 
@@ -38,7 +38,7 @@ def device_count() -> int:
         )
     if status:
         raise ki.BackendError(f"the NVIDIA driver has no usable GPU: {failure(status, 'cuInit')}. {_FIX}")
-    if checked(driver.cuDriverGetVersion) < _OLDEST_DRIVER:
+    if checked(driver.cuDriverGetVersion) < OLDEST_VERSION:
         raise ki.BackendError(f"the NVIDIA driver supports CUDA {version()}, but 12 is needed. Upgrade it")
     return checked(driver.cuDeviceGetCount)
 

@@ -14,13 +14,13 @@ from kernelcompiler.writers import ptx
 from kernelcompiler.writers.names import entry_point
 
 from ._driver import Context, failure
+from ._launch import Calls
 from ._stream import Stream
 
 if TYPE_CHECKING:
     from ._backend import CudaBackend
 
 _LOG_BYTES = 1 << 14
-_launch_kernel = driver.cuLaunchKernel
 
 
 class CudaProgram(QueuedProgram):
@@ -45,19 +45,16 @@ class CudaProgram(QueuedProgram):
             attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             context.call(driver.cuFuncSetAttribute, self._function, attribute, self._dynamic_bytes)
 
-    def prepare(self, launch: simt.Launch) -> tuple[Any, ...]:
-        return self._function, *launch.groups, *launch.group, self._dynamic_bytes
+    def prepare(self, launch: simt.Launch) -> Calls:
+        arguments = self.lowered.arguments
+        return Calls(self._function, launch, self._dynamic_bytes, 8 if arguments.indirect else arguments.size)
 
-    def enqueue(self, queue: Stream, launch: tuple[Any, ...], memories: list[Memory], block: Any) -> None:
-        if type(block) is not bytes:
-            block = block.address.to_bytes(8, "little")
-        queue.size.value = size = len(block)
-        queue.block[:size] = block
-        if _launch_kernel(*launch, queue.handle, 0, queue.extra)[0]:
-            # Nearly always the context is current, and it is cheaper to try than to ask.
-            (status,) = queue.context.attempt(_launch_kernel, *launch, queue.handle, 0, queue.extra)
-            if status:
-                raise failure(status, f"the launch of kernel {self.kernel.name}")
+    def enqueue(self, queue: Stream, launch: Calls, memories: list[Memory], block: Any) -> None:
+        arguments, call, _ = launch[queue.handle]
+        arguments[:] = block if type(block) is bytes else block.address.to_bytes(8, "little")
+        # Nearly always the context is current, and it is cheaper to try than to ask.
+        if call() and (status := queue.context.attempt(call)):
+            raise failure(driver.CUresult(status), f"the launch of kernel {self.kernel.name}")
 
     def inspect(self, stage: ki.Stage) -> str:
         return self._llvm if stage == "llvm" else self._ptx.decode()

@@ -1,17 +1,13 @@
 """A thread's queue, as a CUDA stream."""
 
-import ctypes
 from typing import Any
 
 from cuda.bindings import driver
 
 from kernelcompiler.runtime.memory import Memory
 from kernelcompiler.runtime.queue import HostArray, Queue
-from kernelcompiler.writers import ptx
 
 from ._driver import Context, checked
-
-_END, _BUFFER_POINTER, _BUFFER_SIZE = range(3)  # CU_LAUNCH_PARAM_*
 
 
 class Marker:
@@ -37,14 +33,8 @@ class Stream(Queue):
         self._spare_events: list[Any] = []
         self.entered: list[Memory] = []
         """Other libraries' memory that the next piece of work uses."""
-        self.handle = context.call(driver.cuStreamCreate, 0)
+        self.handle = int(context.call(driver.cuStreamCreate, 0))
         self._by_priority = {"normal": self.handle}
-        # A launch's arguments are put in `block`, and their bytes in `size`. `extra` tells the driver so.
-        block, self.size = ctypes.create_string_buffer(ptx.DEVICE.max_argument_bytes), ctypes.c_size_t()
-        self._extra = (ctypes.c_void_p * 5)(
-            _BUFFER_POINTER, ctypes.addressof(block), _BUFFER_SIZE, ctypes.addressof(self.size), _END
-        )
-        self.block, self.extra = memoryview(block).cast("B"), ctypes.addressof(self._extra)
 
     def mark(self, stream: Any = None) -> Marker:
         """`stream` may be another library's."""
@@ -99,8 +89,8 @@ class Stream(Queue):
 
     def set_priority(self, priority: str) -> None:
         if priority not in self._by_priority:
-            self._by_priority[priority] = self.context.attempt(_stream_with, priority)
-        if (stream := self._by_priority[priority]) is not self.handle:
+            self._by_priority[priority] = int(self.context.attempt(_stream_with, priority))
+        if (stream := self._by_priority[priority]) != self.handle:
             self.lead(stream)
             self.handle = stream
 

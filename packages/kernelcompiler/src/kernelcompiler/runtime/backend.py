@@ -1,5 +1,6 @@
 """The base class of backends whose driver has queues, memory of its own and GPU-style launches."""
 
+import functools
 import os
 import threading
 import weakref
@@ -28,20 +29,16 @@ _SMALL_UPLOAD = 1 << 16
 
 
 class _Threads(threading.local, Generic[_Q]):
-    """`queue` is the calling thread's, opened when first used."""
-
-    queue: _Q
-
     def __init__(self, open_queue: Callable[[], _Q], retire: Callable[[_Q], None]) -> None:
         self._open, self._retire = open_queue, retire
 
-    def __getattr__(self, name: str) -> _Q:
-        if name != "queue":
-            raise AttributeError(name)
-        self.queue = self._open()
+    @functools.cached_property
+    def queue(self) -> _Q:
+        """The calling thread's."""
+        queue = self._open()
         self._alive = lambda: None  # Collected when the thread ends.
-        weakref.finalize(self._alive, self._retire, self.queue)
-        return self.queue
+        weakref.finalize(self._alive, self._retire, queue)
+        return queue
 
 
 class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):

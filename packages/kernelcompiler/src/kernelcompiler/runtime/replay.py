@@ -134,7 +134,7 @@ class _Writer(MatchWriter):
 
     def _learn(self, source: Source) -> bool:
         if source.kind in ("fixed", "exact"):
-            return all([self._is_known(parent) for parent in source.parents])
+            return all(map(self._is_known, source.parents))
         parent = self.example[source.parents[0]] if source.parents else None
         if source.kind in ("extent", "stride") and type(parent) is ki.DeviceArray:
             array, name = source.parents[0], "shape" if source.kind == "extent" else "strides"
