@@ -141,8 +141,8 @@ def _most_items(kernel: ir.Kernel, hardware: Hardware) -> int:
     most = max(hardware.group_stack // max(each, 1), 1)
     if kernel.group and math.prod(kernel.group) > most:
         raise ValueError(
-            f"the kernel needs {each} bytes of private memory in each of {math.prod(kernel.group)} items, but "
-            f"this device allows {hardware.group_stack} in a group. Use a workgroupsize of at most {most}"
+            f"the kernel needs {each} bytes of private memory in each of {math.prod(kernel.group)} items, "
+            f"but this device allows {hardware.group_stack} in a group. Use a workgroupsize of at most {most}"
         )
     return most
 
