@@ -24,7 +24,7 @@ def _launch_kernel() -> Any:
 
 
 class Calls(dict[int, tuple[memoryview, Callable[[], int], object]]):
-    """For each stream: where to put the kernel's arguments, a call that queues it, and what that points to."""
+    """For each stream: where to put the kernel's arguments, the call that queues it, and their size."""
 
     def __init__(self, function: Any, launch: simt.Launch, dynamic_bytes: int, argument_bytes: int) -> None:
         self._function, self._argument_bytes = int(function), argument_bytes
