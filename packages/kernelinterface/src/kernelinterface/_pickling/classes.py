@@ -1,8 +1,8 @@
 """Classes by value: an empty class first, and then its members, which may refer to it.
 
-A process has one class for each that it is sent. That is its own if it has the same one under the same name,
 A process has one class for each that it is sent. If it has the same class under the same name, as the
 children of `multiprocessing` do, that is the one: arguments, which go by name, then share it with the kernel.
+"""
 
 import enum
 import os
