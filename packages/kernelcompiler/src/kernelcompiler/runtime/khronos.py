@@ -51,6 +51,7 @@ class Hardware(NamedTuple):
     max_local_memory: int
     max_argument_bytes: int
     compute_units: int
+    vectorises_loops: bool = True
     group_stack: int = sys.maxsize
     """The most bytes of private arrays in a whole group."""
 
@@ -79,6 +80,7 @@ class Hardware(NamedTuple):
     def traits(self) -> simt.Device:
         return simt.Device(
             gpu=not self.cpu,
+            vectorises_loops=self.vectorises_loops,
             max_argument_bytes=self.max_argument_bytes,
             max_groups=(2**31 - 1,) * 3 if self.cpu else simt.Device.max_groups,
             atomics=simt.atomic_kinds(ir.ops.ATOMICS, (ir.I32, ir.U32, ir.I64, ir.U64)),

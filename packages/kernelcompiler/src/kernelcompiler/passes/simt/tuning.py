@@ -62,6 +62,19 @@ class Tuner:
                 return tiling, self._vectors(tiling)
         return self.one_item_each(), {}
 
+    def for_caches(self) -> Tiling | None:
+        """For a CPU, whose driver makes vectors along x: tiles, where long rows would evict what they share."""
+        if across := self.unit_axes - {_X}:
+            return Tiling(group=Dim3(WARP, WARP, 1) if _Y in across else Dim3(WARP, 1, WARP))
+        if not any(a.in_loop and a.unit_axis == _X and not a.dependence >> _Y & 1 for a in self.accesses):
+            return None
+        rows = Tiling(_along(_Y, _ROWS), group=Dim3(WARP, 8, 1))
+        fits = self.device.vectorises_loops and self._most_items() >= _ROWS
+        fits = fits and at_least(self.example, EXTENTS[_Y], _SHORTEST[_Y])
+        if fits and not _runs_loops_alone(self.kernel.body, Sharing(self.kernel, rows.axes)):
+            return rows
+        return Tiling(group=Dim3(WARP, 16, 1))
+
     def _find_accesses(self, block: ir.Block, in_loop: bool) -> Iterator[_Access]:
         for node in block:
             if isinstance(node, ir.Load | ir.Store) and node.buffer.space is ir.Space.GLOBAL:
@@ -81,13 +94,6 @@ class Tuner:
         return None, terms
 
     # Groups
-
-    def cache_tile(self) -> Dim3 | None:
-        """For a CPU: a group whose rows use the same cache lines, where long rows would evict them."""
-        if across := self.unit_axes - {_X}:
-            return Dim3(WARP, WARP, 1) if _Y in across else Dim3(WARP, 1, WARP)
-        shared = (a for a in self.accesses if a.in_loop and a.unit_axis == _X and not a.dependence >> _Y & 1)
-        return Dim3(WARP, 16, 1) if any(shared) else None
 
     def _group(self) -> Dim3:
         if len(self.kernel.extents) == 1:
