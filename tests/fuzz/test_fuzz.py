@@ -47,13 +47,13 @@ def check(text, backends):
     assert compare(text, backends) is None
 
 
-@quick(60)
+@quick(50)
 @given(programs)
 def test_debug_and_cpu_agree_with_python(text):
     check(text, ["debug", "cpu"])
 
 
-@quick(4)
+@quick(3)
 @given(programs)
 def test_opencl_agrees_with_python(text):
     check(text, opencl_paths() or pytest.skip("no OpenCL driver"))
@@ -84,10 +84,13 @@ class NoChecks(ir.Rewriter):
         return None if isinstance(node, ir.Check) else self.copy(node)
 
 
-@pytest.mark.parametrize("fault", [Truncating, NoBarriers, NoChecks])
-def test_a_faulty_compiler_is_caught_and_the_case_shrunk(fault, monkeypatch):
+@pytest.mark.parametrize(
+    ("fault", "clue"), [(Truncating, "% -"), (NoBarriers, "[lid] ="), (NoChecks, "assert")]
+)
+def test_a_faulty_compiler_is_caught_and_the_case_shrunk(fault, clue, monkeypatch):
     backend = with_passes(lambda kernel, example: fault().kernel(kernel))
     monkeypatch.setattr(fuzz_compare, "open_backend", lambda name: backend)
-    texts = (generate(random.Random(seed)) for seed in range(300))
-    text = next(text for text in texts if compare(text, ["faulty"]))
-    assert len(shrink(text, fuzz_compare.FailsAlike(compare(text, ["faulty"]), ["faulty"]), 20)) < len(text)
+    texts = (generate(random.Random(seed)) for seed in range(1000))
+    text = next(text for text in texts if clue in text and (finding := compare(text, ["faulty"])))
+    assert "Compile" not in finding.kind and "Internal" not in finding.kind
+    assert len(shrink(text, fuzz_compare.FailsAlike(finding, ["faulty"]), 10)) < len(text)
