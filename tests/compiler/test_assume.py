@@ -165,6 +165,22 @@ def test_no_check_and_no_wide_control_is_left(function, monkeypatch):
     assert {node.args[0].type for node in run.nodes(ir.Load | ir.Store | ir.For)} == {ir.I32}
 
 
+@pytest.mark.parametrize("function", PROVABLE)
+def test_guards_stop_exactly_where_python_fails(function, monkeypatch):
+    def outcome(compute):
+        try:
+            return compute(np.zeros(9, np.int64)).tolist()
+        except (IndexError, ZeroDivisionError) as error:
+            return type(error)
+
+    run = Compiled(function, narrow)
+    for length in range(13, -1, -1):
+        a = numbers(length)
+        expected = outcome(lambda out, a=a: in_python(function, out, a, monkeypatch))
+        monkeypatch.undo()
+        assert outcome(lambda out, a=a: run(out, a, ndrange=len(out)) and out) == expected, length
+
+
 def test_a_stencil_needs_few_guards():
     out, a = np.zeros((4, 5, 6), np.int64), numbers(4, 5, 6)
     run = Compiled(stencil)(out, a, ndrange=tuple(range(1, n - 1) for n in a.shape))
