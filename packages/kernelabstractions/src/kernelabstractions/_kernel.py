@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any, Literal, overload
 
 import kernelinterface as ki
+from kernelinterface import is_plain
 from kernelinterface.shortcuts import KnownCalls, Shortcuts
 
 from . import _space
 
 _MAX_REMEMBERED = 256
 _CALLS_PER_SHORTCUT = 16
-_PLAIN = frozenset((int, range, type(None)))
 
 
 class Kernel:
@@ -43,7 +43,7 @@ class Kernel:
             )
         if workgroupsize is None and ndrange is None:
             key: Any = backend
-        elif _is_plain(workgroupsize) and _is_plain(ndrange):
+        elif is_plain(workgroupsize) and is_plain(ndrange):
             key = backend, workgroupsize, ndrange
         else:
             return BoundKernel(self, backend, workgroupsize, ndrange)
@@ -83,9 +83,9 @@ class BoundKernel:
         self._known, self._calls = KnownCalls(self._launch, ("ndrange", "workgroupsize")), 0
 
     def _launch(self, *args: Any, ndrange: Any = None, workgroupsize: Any = None, **options: Any) -> None:
-        if workgroupsize is None and (type(ndrange) is int or _is_plain(ndrange)):
+        if workgroupsize is None and (type(ndrange) is int or is_plain(ndrange)):
             key = ndrange
-        elif _is_plain(ndrange) and _is_plain(workgroupsize):
+        elif is_plain(ndrange) and is_plain(workgroupsize):
             key = (ndrange, workgroupsize), None
         else:
             return self._first_launch(args, ndrange, workgroupsize, options, object())
@@ -164,16 +164,6 @@ def _agree(name: str, bound: Any, given: Any, normalise: Callable[[Any], Any]) -
             f"{name}={given!r} disagrees with {bound!r}, which was given when the kernel was bound"
         )
     return values[0] if values else None
-
-
-def _is_plain(size: Any) -> bool:
-    """Whether a size can be a dictionary key. 4.0 and True would pass for ints there."""
-    if type(size) is not tuple:
-        return type(size) in _PLAIN
-    for entry in size:
-        if type(entry) is not int and type(entry) is not range:
-            return False
-    return True
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:

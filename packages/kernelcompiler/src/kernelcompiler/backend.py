@@ -1,6 +1,7 @@
 """The base class of backends that use this compiler: from a call to cached, specialised code."""
 
 import functools
+import gc
 import os
 import sys
 import threading
@@ -33,7 +34,8 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit half a compilati
 def _compiling(work: Callable[[], _T]) -> _T:
     """Do work that recurses as deeply as the kernel is nested. Users' errors show none of its frames."""
     with compile_lock:
-        limit = sys.getrecursionlimit()
+        limit, collecting = sys.getrecursionlimit(), gc.isenabled()
+        gc.disable()  # Its many small objects would set off passes over the user's whole heap.
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
             return work()
@@ -43,6 +45,8 @@ def _compiling(work: Callable[[], _T]) -> _T:
             raise ki.CompileError("the kernel is nested too deeply: flatten its branches") from None
         finally:
             sys.setrecursionlimit(limit)
+            if collecting:
+                gc.enable()
 
 
 class Program(Protocol):

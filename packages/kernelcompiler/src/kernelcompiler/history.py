@@ -26,8 +26,8 @@ class History:
             try:
                 if not same(example[source], value):
                     self.changing.add(source)
-            except (LookupError, AttributeError, TypeError, ValueError):
-                continue  # This launch has no such source.
+            except Exception:
+                continue  # With no guards before it, the source may mean nothing in this launch.
 
     def record(self, name: str, example: Example) -> str | None:
         """Note what a new version is specialised on. Returns a warning, once, if it keeps changing."""

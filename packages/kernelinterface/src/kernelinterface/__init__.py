@@ -4,7 +4,7 @@ from ._array import Allocation, DeviceArray, Operations, byte_distance, layout_o
 from ._backend import Access, Backend, Call, Executable, HostArray, Launcher, MemoryKind, Stage
 from ._capabilities import ALL_ATOMICS, ALL_TYPES, BASE_TYPES, Capabilities, dtypes
 from ._errors import BackendError, BarrierError, CompileError, PaddingError, RaceError, RecompileWarning
-from ._geometry import Dim3, Geometry, make_geometry, sizes
+from ._geometry import Dim3, Geometry, is_plain, make_geometry, sizes
 from ._info import describe, versioninfo
 from ._intrinsics import (
     INTRINSICS,
@@ -147,6 +147,7 @@ __all__ = [
     "group_scan",
     "hookimpl",
     "inspect_call",
+    "is_plain",
     "launch",
     "launch_call",
     "launcher_for",

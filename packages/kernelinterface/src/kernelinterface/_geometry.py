@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ._capabilities import Capabilities
 
 MAX_ITEMS = 2**62
+_PLAIN = frozenset((int, range, type(None)))
 
 
 class Dim3(NamedTuple):
@@ -63,6 +64,16 @@ def sizes(value: Any, name: str, minimum: int) -> tuple[int, ...]:
     if any(size < minimum for size in result):
         raise ValueError(f"{name} must be {'positive' if minimum else 'zero or more'}, not {value!r}")
     return result
+
+
+def is_plain(size: Any) -> bool:
+    """Whether a size can be a dictionary key. 4.0 and True would pass for ints there."""
+    if type(size) is not tuple:
+        return type(size) in _PLAIN
+    for entry in size:
+        if type(entry) is not int and type(entry) is not range:
+            return False
+    return True
 
 
 def make_geometry(

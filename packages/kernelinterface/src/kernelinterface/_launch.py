@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ._backend import Backend, Call, Launcher, Stage
-from ._geometry import Geometry, make_geometry, sizes
+from ._geometry import Geometry, is_plain, make_geometry, sizes
 from ._options import Options
 from ._pickling import reduce_with_source
 
@@ -84,13 +84,24 @@ def launch(
     backend: Backend,
     function: Any,
     *args: Any,
+    ndrange: Any = None,
+    numgroups: Any = None,
+    workgroupsize: Any = None,
     inbounds: bool = False,
     fastmath: bool = False,
     sub_group_size: int | None = None,
-    **options: Any,
+    **launch_options: Any,
 ) -> None:
-    """Compile `function` if need be, and launch it. The other options are those of a compiled kernel."""
-    CompiledKernel(backend, function, _options(inbounds, fastmath), sub_group_size)(*args, **options)
+    """Compile `function` if need be, and launch it. The options are those of `compile` and of its kernel."""
+    options = _options(inbounds, fastmath)
+    launcher = launcher_for(backend, function, options)
+    if sub_group_size is not None:
+        require_sub_group_size(backend, sub_group_size)
+    geometry = _geometry(backend, ndrange, numgroups, workgroupsize)
+    if launch_options:
+        launch_call(backend, Call(function, args, geometry, options), launch_options)
+    else:
+        launcher.run(function, args, geometry)
 
 
 def launcher_for(backend: Backend, function: Any, options: Options) -> Launcher:
@@ -160,19 +171,23 @@ def _example_geometry(backend: Backend, ndrange: Any, numgroups: Any, workgroups
 
 
 def _geometry(backend: Backend, ndrange: Any, numgroups: Any, workgroupsize: Any) -> Geometry:
+    is_simple = type(ndrange) is int and numgroups is None and workgroupsize is None
+    plain = is_simple or (is_plain(ndrange) and is_plain(numgroups) and is_plain(workgroupsize))
+    return (_known_geometry if plain else _new_geometry)(backend, ndrange, numgroups, workgroupsize)
+
+
+def _new_geometry(backend: Backend, ndrange: Any, numgroups: Any, workgroupsize: Any) -> Geometry:
     if (ndrange is None) == (numgroups is None):
         raise ValueError("give exactly one of ndrange= and numgroups=")
     if workgroupsize is not None:
         workgroupsize = sizes(workgroupsize, "workgroupsize", 1)
     if ndrange is not None:
-        return _rounded(backend, sizes(ndrange, "ndrange", 0), workgroupsize)
+        return make_geometry(backend, sizes(ndrange, "ndrange", 0), workgroupsize, run_padding=True)
     counts = sizes(numgroups, "numgroups", 0)
     group = workgroupsize or (1,)
     rank = max(len(counts), len(group)) if counts else 0
     extents = tuple(n * size for n, size in zip(counts + (1,) * rank, (group + (1,) * rank)[:rank]))
-    return _rounded(backend, extents, group)
-
-
-@functools.lru_cache(maxsize=256)
-def _rounded(backend: Backend, extents: tuple[int, ...], group: tuple[int, ...] | None) -> Geometry:
     return make_geometry(backend, extents, group, run_padding=True)
+
+
+_known_geometry = functools.lru_cache(maxsize=256)(_new_geometry)

@@ -164,8 +164,7 @@ def store(cx: Context, array: Array, indices: Indices, value: Value) -> None:
 def require_writeable(cx: Context, array: Array) -> None:
     if array.const:
         raise cx.error(
-            f"cannot write to `{array.name}`: the parameter `{array.const}` is Const",
-            "Remove the annotation, or write to another array.",
+            f"cannot write to `{array.name}`: {array.const}", "Write to another array, or to a .copy()."
         )
 
 

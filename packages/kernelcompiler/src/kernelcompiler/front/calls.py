@@ -49,11 +49,10 @@ def call_library(cx: Context, module: str, name: str, *args: Value, **keywords: 
 
 def _call_constant(cx: Context, thing: Any, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     name = getattr(thing, "__name__", repr(thing))
+    if isinstance(thing, type) and (tuple in thing.__mro__[1:] or not host.is_fixed(thing.__module__)):
+        return structs.construct(cx, thing, list(args), dict(keywords))
     if handler := functions.handler_for(thing):
         return _run_handler(cx, name, handler, args, keywords)
-    is_struct = isinstance(thing, type) and (issubclass(thing, tuple) or not host.is_fixed(thing.__module__))
-    if is_struct:
-        return structs.construct(cx, thing, list(args), dict(keywords))
     module = "numpy" if isinstance(thing, np.ufunc) else getattr(thing, "__module__", None) or "builtins"
     qualified = name if module == "builtins" else f"{module.replace('numpy', 'np')}.{name}"
     raise cx.error(f"{qualified} cannot be used in a kernel", functions.hint_for(thing))
@@ -137,7 +136,7 @@ def _arguments(
         if marker is ki.Static:
             given[name] = static.frozen(cx, given[name], f"the Static parameter `{name}`")
         else:
-            given[name] = structs.as_const(cx, given[name], name)
+            given[name] = structs.as_const(cx, given[name], f"the parameter `{name}` is Const")
     return given
 
 

@@ -37,6 +37,9 @@ def field(cx: Context, struct: Struct, name: str, env: Environment | None = None
         slot = isinstance(lookup(struct.cls, name), MemberDescriptorType) and hasattr(thing, name)
         if slot or name in getattr(thing, "__dict__", ()):
             return host.attribute(cx, struct.origin, name)
+        # A class variable is read through the object too, since the next one may have its own.
+        if has_member(struct.cls, name) and not hasattr(lookup(struct.cls, name), "__get__"):
+            return host.attribute(cx, struct.origin._replace(captured=True), name)
     return found
 
 
@@ -175,22 +178,22 @@ def replace(cx: Context, value: Value, /, **changes: Value) -> Value:
     return construct(cx, value.cls, [], kept | changes)
 
 
-def as_const(cx: Context, value: Value, parameter: str) -> Value:
+def as_const(cx: Context, value: Value, reason: str) -> Value:
     """`value`, with every array in it closed to writes."""
     match value:
         case Array() | Records():
             return arrays.each_field(
                 value,
                 len(value.shape),
-                lambda array: arrays.view(array, array.shape, lambda p: p, const=parameter),
+                lambda array: arrays.view(array, array.shape, lambda p: p, const=reason),
             )
         case Flat():
-            return Flat(as_const(cx, value.array, parameter))  # type: ignore[arg-type]
+            return Flat(as_const(cx, value.array, reason))  # type: ignore[arg-type]
         case Tuple() if not all(isinstance(item, Constant) for item in children(value)):
-            return Tuple(tuple(as_const(cx, item, parameter) for item in value.items), value.cls)
+            return Tuple(tuple(as_const(cx, item, reason) for item in value.items), value.cls)
         case Struct() if value.origin:
-            return host.wrap(cx, value.origin._replace(const=parameter))
+            return host.wrap(cx, value.origin._replace(const=reason))
         case Struct():
-            closed = {name: as_const(cx, item, parameter) for name, item in fields(cx, value).items()}
-            return Struct(value.cls, closed, frozen=f"the parameter `{parameter}` is Const")
+            closed = {name: as_const(cx, item, reason) for name, item in fields(cx, value).items()}
+            return Struct(value.cls, closed, frozen=reason)
     return value

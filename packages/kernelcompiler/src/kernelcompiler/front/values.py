@@ -47,7 +47,7 @@ class Origin(NamedTuple):
     trusted: bool = False
     """It belongs to a library that does not change, so it needs no guards."""
     const: str | None = None
-    """The `Const` parameter that it came through."""
+    """Why its arrays cannot be written."""
 
     def to(self, source: Source) -> "Origin":
         return self._replace(source=source)

@@ -220,6 +220,7 @@ def _reshape(cx: Context, a: Value, *shape: Value) -> Value:
     )
     if not indexing.is_contiguous(cx, array, len(array.shape)):
         array = small.new(cx, small.grid_of(cx, array), array.kind)
+        array.const = "NumPy might make a view or a copy when it reshapes an array with these strides"
 
     def move(place: Place) -> Place:
         step = place.strides[-1] if place.strides else i64(0)
