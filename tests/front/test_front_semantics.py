@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import itertools
 import math
 import operator
 from dataclasses import InitVar, dataclass, field, replace
@@ -250,6 +251,33 @@ def loop_else_and_jumps(a, n):
     else:
         found -= 10
     return found, n
+
+
+def doubled(function):
+    @functools.wraps(function)
+    def wrapper(*args, **keywords):
+        return 2 * function(*args, **keywords)
+
+    return wrapper
+
+
+@doubled
+def shifted(x, by=1):
+    return x + by
+
+
+@case
+def decorators_pass_keywords_on(a, n):
+    return shifted(n), shifted(a[0, 0], by=n)
+
+
+@case
+def products_of_ranges(a, n):
+    ring = sum(a[1 + i, 1 + j] * (i - 2 * j) for i, j in itertools.product((-1, 0, 1), repeat=2))
+    total = 0.0
+    for index in np.ndindex(n % 5, 3):
+        total = total / 2 + a[index]
+    return ring, total, *iter(a[0])
 
 
 @ka.kernel

@@ -12,7 +12,7 @@ import kernelinterface as ki
 from .. import ir
 from . import control, functions, host, markers, statements, static, structs
 from .context import Context, Ended, Environment, Exit, Frame, NotStatic
-from .values import NONE, Constant, Function, Native, Partial, Value, describe, is_none, tuple_of
+from .values import NONE, Constant, Function, Keywords, Native, Partial, Value, describe, is_none, tuple_of
 
 MAX_DEPTH = 64
 RESULT = "<result>"
@@ -54,7 +54,7 @@ def _call_constant(cx: Context, thing: Any, args: Sequence[Value], keywords: Map
     if handler := functions.handler_for(thing):
         return _run_handler(cx, name, handler, args, keywords)
     module = "numpy" if isinstance(thing, np.ufunc) else getattr(thing, "__module__", None) or "builtins"
-    qualified = name if module == "builtins" else f"{module.replace('numpy', 'np')}.{name}"
+    qualified = name if module == "builtins" else f"{module.replace('numpy', 'np').lstrip('_')}.{name}"
     raise cx.error(f"{qualified} cannot be used in a kernel", functions.hint_for(thing))
 
 
@@ -112,20 +112,17 @@ def _arguments(
     cx: Context, function: Function, args: Sequence[Value], keywords: Mapping[str, Value]
 ) -> dict[str, Value]:
     definition = function.definition
-    if definition.node.args.kwarg:
-        raise cx.error(
-            f"{definition.name}() takes **keywords, which a kernel cannot pass", "Name the parameters."
-        )
-    given = bind(
-        cx,
-        definition.name,
-        definition.positional,
-        definition.keyword_only,
-        args,
-        keywords,
-        definition.variadic,
-    )
     parameters = (*definition.positional, *definition.keyword_only)
+    named = {
+        key: value for key, value in keywords.items() if key in parameters or not definition.other_keywords
+    }
+    given = bind(
+        cx, definition.name, definition.positional, definition.keyword_only, args, named, definition.variadic
+    )
+    if definition.other_keywords:
+        given[definition.other_keywords] = Keywords(
+            {key: keywords[key] for key in keywords if key not in named}
+        )
     for name in parameters:
         if name not in given:
             default = function.defaults.get(name) if function.parent else host.default(cx, function, name)

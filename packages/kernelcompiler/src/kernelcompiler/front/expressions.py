@@ -8,7 +8,7 @@ from .. import ir
 from . import attributes, calls, control, convert, host, kinds, names, operators, sequences, subscripts, text
 from .context import Context
 from .scopes import FunctionNode
-from .values import NONE, Constant, Function, Generator, Span, Tuple, Value, kind_of, tuple_of
+from .values import NONE, Constant, Function, Generator, Keywords, Span, Tuple, Value, kind_of, tuple_of
 
 OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
@@ -135,11 +135,14 @@ def _conditional(cx: Context, node: ast.IfExp) -> Value:
 
 def _call(cx: Context, node: ast.Call) -> Value:
     callee, args = evaluate(cx, node.func), spread(cx, node.args)
-    if any(keyword.arg is None for keyword in node.keywords):
-        raise cx.error("** cannot be used in a call in a kernel", "Name each argument.")
-    return calls.call(
-        cx, callee, args, {str(keyword.arg): evaluate(cx, keyword.value) for keyword in node.keywords}
-    )
+    keywords: dict[str, Value] = {}
+    for keyword in node.keywords:
+        value = evaluate(cx, keyword.value)
+        given = {keyword.arg: value} if keyword.arg else value.given if isinstance(value, Keywords) else None
+        if given is None or given.keys() & keywords.keys():
+            raise cx.error("** can only pass on a function's own **keywords, with no name twice")
+        keywords |= given
+    return calls.call(cx, callee, args, keywords)
 
 
 def _named(cx: Context, node: ast.NamedExpr) -> Value:

@@ -31,6 +31,7 @@ from .values import (
     Constant,
     Flat,
     Function,
+    Keywords,
     Number,
     Origin,
     Records,
@@ -300,6 +301,8 @@ def truth(cx: Context, value: Value) -> ir.Value:
                     "the truth value of an array is ambiguous", "Use .any() or .all(), or `is None`."
                 )
             return truth(cx, small.grid_of(cx, value).flat[0])
+        case Keywords():
+            return ir.const(ir.BOOL, bool(value.given))
         case Text():
             raise cx.error("a formatted string can only be printed or raised")
     if method := structs.user_method(cx, value, "__bool__"):

@@ -20,6 +20,7 @@ class Definition:
         self.positional = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
         self.keyword_only = [argument.arg for argument in arguments.kwonlyargs]
         self.variadic = arguments.vararg.arg if arguments.vararg else None
+        self.other_keywords = arguments.kwarg.arg if arguments.kwarg else None
         if isinstance(node, ast.Lambda):
             self.body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
         else:
@@ -28,7 +29,11 @@ class Definition:
         self._nodes = list(own_nodes(self.body))
         self.globals = {name for n in self._nodes if isinstance(n, ast.Global) for name in n.names}
         outer = {name for n in self._nodes if isinstance(n, ast.Nonlocal) for name in n.names}
-        parameters = {*self.positional, *self.keyword_only, *filter(None, [self.variadic])}
+        parameters = {
+            *self.positional,
+            *self.keyword_only,
+            *filter(None, [self.variadic, self.other_keywords]),
+        }
         self.names = frozenset(parameters | _stored(self._nodes)) - outer - self.globals
         closures = [n for n in self._nodes if isinstance(n, _CLOSURES)]
         self.cells = self.names & {n.id for c in closures for n in ast.walk(c) if isinstance(n, ast.Name)}

@@ -183,6 +183,13 @@ class Partial(Value):
 
 
 @_value
+class Keywords(Value):
+    """A `**keywords` parameter, which can only be passed on."""
+
+    given: dict[str, Value]
+
+
+@_value
 class Super(Value):
     """`super()`: the members of `receiver` that come after `cls` in its order of classes."""
 
@@ -243,7 +250,7 @@ class Invalid(Value):
     """The branch or scope whose paths disagreed about it."""
 
 
-NONE = Constant(None, birth=0)
+NONE, ZERO, ONE = (Constant(value, birth=0) for value in (None, 0, 1))
 
 
 def scalar(kind: Kind, *parts: ir.Value) -> Number:
@@ -284,6 +291,8 @@ def children(value: Value) -> Sequence[Value]:
             return tuple(value.defaults.values())
         case Partial():
             return (value.function, *value.args, *value.keywords.values())
+        case Keywords():
+            return tuple(value.given.values())
         case Items():
             return value.holds
         case Generator(first=child) | Flat(array=child) | Maybe(value=child):
@@ -312,6 +321,8 @@ def python_type(value: Value) -> type:
             return np.ndarray
         case Flat():
             return np.flatiter
+        case Keywords():
+            return dict
         case Text():
             return str
         case Function() | Partial() | Native():

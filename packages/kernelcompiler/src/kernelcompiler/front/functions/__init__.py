@@ -11,7 +11,16 @@ Handler: TypeAlias = Callable[..., Any]
 """Takes the context, then the call's arguments as values, and gives a value."""
 _H = TypeVar("_H", bound=Handler)
 
-_MODULES = ("intrinsics", "python", "maths", "numpy_scalars", "numpy_arrays", "reductions", "groups")
+_MODULES = (
+    "intrinsics",
+    "python",
+    "iterables",
+    "maths",
+    "numpy_scalars",
+    "numpy_arrays",
+    "reductions",
+    "groups",
+)
 _handlers: dict[int, tuple[Any, Handler]] = {}
 _methods: dict[str, Handler] = {}
 

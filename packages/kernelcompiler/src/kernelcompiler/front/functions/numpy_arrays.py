@@ -12,6 +12,8 @@ from .. import arrays, convert, copying, indexing, kinds, sequences, small, stat
 from ..context import Context
 from ..values import (
     NONE,
+    ONE,
+    ZERO,
     Array,
     Constant,
     Place,
@@ -25,8 +27,6 @@ from ..values import (
     tuple_of,
 )
 from . import implements
-
-_ZERO, _ONE = Constant(0, birth=0), Constant(1, birth=0)
 
 
 def _dtype(cx: Context, dtype: Value, default: Any) -> np.dtype[Any]:
@@ -67,10 +67,10 @@ def _uniform_like(value: Value, cx: Context, a: Value, dtype: Value = NONE, *, s
     return _full_like(cx, a, value, dtype, shape=shape)
 
 
-implements(np.zeros, np.empty)(functools.partial(_uniform, _ZERO))
-implements(np.ones)(functools.partial(_uniform, _ONE))
-implements(np.zeros_like, np.empty_like)(functools.partial(_uniform_like, _ZERO))
-implements(np.ones_like)(functools.partial(_uniform_like, _ONE))
+implements(np.zeros, np.empty)(functools.partial(_uniform, ZERO))
+implements(np.ones)(functools.partial(_uniform, ONE))
+implements(np.zeros_like, np.empty_like)(functools.partial(_uniform_like, ZERO))
+implements(np.ones_like)(functools.partial(_uniform_like, ONE))
 
 
 @implements(np.array)
@@ -149,7 +149,7 @@ for _function in (np.arange, np.eye, np.identity, np.linspace):
     implements(_function)(functools.partial(_constant_array, _function))
 
 
-def _joined(function: Any, cx: Context, arrays: Value, axis: Value = _ZERO) -> Value:
+def _joined(function: Any, cx: Context, arrays: Value, axis: Value = ZERO) -> Value:
     parts = sequences.items(cx, arrays)
     grids = [small.grid_of(cx, part) for part in parts]
     try:

@@ -29,10 +29,10 @@ from ..context import Context, NeedsTrace
 from ..literals import Literals, common_kind
 from ..values import (
     NONE,
+    ZERO,
     Array,
     Constant,
     Function,
-    Items,
     Native,
     Number,
     Partial,
@@ -49,8 +49,6 @@ from ..values import (
     tuple_of,
 )
 from . import implements
-
-_ZERO, _ONE = Constant(0, birth=0), Constant(1, birth=0)
 
 
 def from_library(module: str, name: str) -> Any:
@@ -96,7 +94,7 @@ implements(all)(from_library("sequences", "every"))
 
 
 @implements(bool, operator.truth)
-def _bool(cx: Context, x: Value = _ZERO, /) -> Value:
+def _bool(cx: Context, x: Value = ZERO, /) -> Value:
     return operators.boolean(operators.truth(cx, x))
 
 
@@ -107,7 +105,7 @@ def _as_number(cx: Context, x: Value, special: str) -> Value:
 
 
 @implements(int)
-def to_int(cx: Context, x: Value = _ZERO, /) -> Value:
+def to_int(cx: Context, x: Value = ZERO, /) -> Value:
     x = _as_number(cx, x, "__int__")
     if folded := arithmetic.fold(cx, int, [x]):
         return folded
@@ -116,13 +114,13 @@ def to_int(cx: Context, x: Value = _ZERO, /) -> Value:
 
 
 @implements(float)
-def _float(cx: Context, x: Value = _ZERO, /) -> Value:
+def _float(cx: Context, x: Value = ZERO, /) -> Value:
     x = _as_number(cx, x, "__float__")
     return arithmetic.fold(cx, float, [x]) or convert.for_store(cx, x, kinds.FLOAT)
 
 
 @implements(complex)
-def _complex(cx: Context, real: Value = _ZERO, imag: Value | None = None) -> Value:
+def _complex(cx: Context, real: Value = ZERO, imag: Value | None = None) -> Value:
     if folded := arithmetic.fold(cx, complex, [real, imag] if imag else [real]):
         return folded
     if imag is None:
@@ -145,63 +143,9 @@ def _list(cx: Context, iterable: Value | None = None, /) -> Value:
     return tuple_of(sequences.items(cx, iterable) if iterable else (), list)
 
 
-@implements(range)
-def _range(cx: Context, first: Value, stop: Value | None = None, step: Value = _ONE, /) -> Value:
-    bounds = (_ZERO, first, step) if stop is None else (first, stop, step)
-    values = [convert.index(cx, bound, "a bound of range()") for bound in bounds]
-    cx.check(cx.op("ne", values[2], 0), ValueError, "range() arg 3 must not be zero")
-    return Span(range, tuple(map(integer, values)))
-
-
 @implements(slice)
 def _slice(cx: Context, first: Value, stop: Value | None = None, step: Value = NONE, /) -> Value:
     return Span(slice, (NONE, first, step) if stop is None else (first, stop, step))
-
-
-@implements(enumerate)
-def _enumerate(cx: Context, iterable: Value, start: Value = _ZERO) -> Value:
-    inner, first = sequences.indexed(cx, iterable), convert.index(cx, start, "the start of enumerate()")
-
-    def get(k: Value) -> Value:
-        return Tuple((integer(cx.op("add", convert.index(cx, k), first)), inner.get(k)))
-
-    return Items(inner.length, get, inner.holds, inner.unrolled, once=True)
-
-
-@implements(zip)
-def _zip(cx: Context, *iterables: Value, strict: Value = _ZERO) -> Value:
-    parts = [sequences.indexed(cx, iterable) for iterable in iterables]
-    if not parts:
-        return Tuple(())
-    if static.to_object(cx, strict, "strict"):
-        for part in parts[1:]:
-            cx.check(
-                cx.op("eq", part.length, parts[0].length), ValueError, "zip() arguments differ in length"
-            )
-    length = functools.reduce(functools.partial(cx.op, "min"), (part.length for part in parts))
-    unrolled = min((part.unrolled for part in parts if part.unrolled is not None), default=None)
-    holds = tuple(value for part in parts for value in part.holds)
-    return Items(length, lambda k: tuple_of(part.get(k) for part in parts), holds, unrolled, once=True)
-
-
-@implements(map)
-def _map(cx: Context, function: Value, *iterables: Value) -> Value:
-    inner = sequences.indexed(cx, _zip(cx, *iterables))
-
-    def get(k: Value) -> Value:
-        return calls.call(cx, function, sequences.items(cx, inner.get(k)))
-
-    return Items(inner.length, get, (function, *inner.holds), inner.unrolled, once=True)
-
-
-@implements(reversed)
-def _reversed(cx: Context, sequence: Value, /) -> Value:
-    inner = sequences.indexed(cx, sequence)
-    if inner.unrolled is not None:
-        inner = sequences.unroll(cx, inner)
-    last = cx.op("sub", inner.length, 1)
-    get = lambda k: inner.get(integer(cx.op("sub", last, convert.index(cx, k))))  # noqa: E731
-    return Items(inner.length, get, inner.holds, inner.unrolled, once=True)
 
 
 @implements(functools.reduce)

@@ -1,0 +1,104 @@
+"""The functions that make something to loop over."""
+
+import functools
+import itertools
+
+import numpy as np
+
+from ... import ir
+from .. import arrays, calls, convert, sequences, static
+from ..context import Context
+from ..values import ONE, ZERO, Items, Span, Tuple, Value, integer, tuple_of
+from . import implements
+
+_MAX_FACTORS = 32
+_MAX_UNROLLED_PRODUCT = 27
+
+
+@implements(range)
+def _range(cx: Context, first: Value, stop: Value | None = None, step: Value = ONE, /) -> Value:
+    bounds = (ZERO, first, step) if stop is None else (first, stop, step)
+    values = [convert.index(cx, bound, "a bound of range()") for bound in bounds]
+    cx.check(cx.op("ne", values[2], 0), ValueError, "range() arg 3 must not be zero")
+    return Span(range, tuple(map(integer, values)))
+
+
+@implements(enumerate)
+def _enumerate(cx: Context, iterable: Value, start: Value = ZERO) -> Value:
+    inner, first = sequences.indexed(cx, iterable), convert.index(cx, start, "the start of enumerate()")
+
+    def get(k: Value) -> Value:
+        return Tuple((integer(cx.op("add", convert.index(cx, k), first)), inner.get(k)))
+
+    return Items(inner.length, get, inner.holds, inner.unrolled, once=True)
+
+
+@implements(zip)
+def _zip(cx: Context, *iterables: Value, strict: Value = ZERO) -> Value:
+    parts = [sequences.indexed(cx, iterable) for iterable in iterables]
+    if not parts:
+        return Tuple(())
+    if static.to_object(cx, strict, "strict"):
+        for part in parts[1:]:
+            cx.check(
+                cx.op("eq", part.length, parts[0].length), ValueError, "zip() arguments differ in length"
+            )
+    length = functools.reduce(functools.partial(cx.op, "min"), (part.length for part in parts))
+    unrolled = min((part.unrolled for part in parts if part.unrolled is not None), default=None)
+    holds = tuple(value for part in parts for value in part.holds)
+    return Items(length, lambda k: tuple_of(part.get(k) for part in parts), holds, unrolled, once=True)
+
+
+@implements(map)
+def _map(cx: Context, function: Value, *iterables: Value) -> Value:
+    inner = sequences.indexed(cx, _zip(cx, *iterables))
+
+    def get(k: Value) -> Value:
+        return calls.call(cx, function, sequences.items(cx, inner.get(k)))
+
+    return Items(inner.length, get, (function, *inner.holds), inner.unrolled, once=True)
+
+
+@implements(reversed)
+def _reversed(cx: Context, sequence: Value, /) -> Value:
+    inner = sequences.indexed(cx, sequence)
+    if inner.unrolled is not None:
+        inner = sequences.unroll(cx, inner)
+    last = cx.op("sub", inner.length, 1)
+    get = lambda k: inner.get(integer(cx.op("sub", last, convert.index(cx, k))))  # noqa: E731
+    return Items(inner.length, get, inner.holds, inner.unrolled, once=True)
+
+
+@implements(iter)
+def _iter(cx: Context, iterable: Value, /) -> Value:
+    inner = sequences.indexed(cx, iterable)
+    return Items(inner.length, inner.get, inner.holds, inner.unrolled, once=True)
+
+
+@implements(itertools.product)
+def _product(cx: Context, *iterables: Value, repeat: Value = ONE) -> Value:
+    count = static.to_int(cx, repeat, "repeat")
+    if not 0 <= count * len(iterables) <= _MAX_FACTORS:
+        raise cx.error(f"a product has from 0 to {_MAX_FACTORS} factors")
+    # Python reads them all first, so later stores to an array must not show.
+    listed = (it if isinstance(it, Span) else tuple_of(sequences.items(cx, it)) for it in iterables)
+    parts = [sequences.indexed(cx, iterable) for iterable in listed] * count
+
+    def get(position: Value) -> Value:
+        rest, items = convert.index(cx, position), []
+        for part in reversed(parts):
+            length = cx.op("max", part.length, 1)
+            items.append(part.get(integer(cx.op("mod", rest, length))))
+            rest = cx.op("floordiv", rest, length)
+        return tuple_of(reversed(items))
+
+    length = arrays.size_of(cx, [part.length for part in parts])
+    is_short = isinstance(length, ir.Const) and length.value <= _MAX_UNROLLED_PRODUCT
+    holds = tuple(value for part in parts for value in part.holds)
+    return Items(length, get, holds, getattr(length, "value", None) if is_short else None, once=True)
+
+
+@implements(np.ndindex)
+def _ndindex(cx: Context, *shape: Value) -> Value:
+    sizes = shape[0].items if len(shape) == 1 and isinstance(shape[0], Tuple) else shape
+    return _product(cx, *(_range(cx, size) for size in sizes))
