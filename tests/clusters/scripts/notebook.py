@@ -1,6 +1,7 @@
 """Cells for IPython, divided by `# %%`. Dask's worker is another process, which cannot see them."""
 
 import enum
+import functools
 from dataclasses import dataclass
 
 import dask.array as da
@@ -64,16 +65,40 @@ values = np.random.default_rng(0).random((16, 16))
 cluster = LocalCluster(
     n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None, worker_dashboard_address=None
 )
-with cluster, Client(cluster) as client:
-    blocks = da.from_array(values, chunks=4)
-    options = {"backend": ka.backend("cpu"), "weights": Weights(2.0), "meta": values[:0, :0]}
-    result = blocks.map_overlap(smooth_block, depth=1, boundary="periodic", **options).compute()
-    sides = [np.roll(values, shift, axis) for axis in (0, 1) for shift in (1, -1)]
-    np.testing.assert_array_equal(result, 2.0 * values + sum(sides))
-    assert client.submit(versions, smooth).result() <= 2, "each of 16 tasks must not compile again"
+client = Client(cluster)
+blocks, cpu = da.from_array(values, chunks=4), ka.backend("cpu")
+sides = [np.roll(values, shift, axis) for axis in (0, 1) for shift in (1, -1)]
 
-    with pytest.raises(ka.CompileError, match="ka.with_source"):
-        client.submit(cube_block, values).result()
-    result = blocks.map_blocks(ka.with_source(cube_block), meta=values[:0, :0]).compute()
-    np.testing.assert_array_equal(result, cube(values) + 1)
+
+def check(expected):
+    options = {"backend": cpu, "weights": Weights(2.0), "meta": values[:0, :0]}
+    result = blocks.map_overlap(smooth_block, depth=1, boundary="periodic", **options).compute()
+    np.testing.assert_array_equal(result, expected)
+    here = smooth_block(values, cpu, Weights(2.0))
+    np.testing.assert_array_equal(here[1:-1, 1:-1], expected[1:-1, 1:-1])
+
+
+check(2.0 * values + sum(sides))
+assert client.submit(versions, smooth).result() <= 2, "each of 16 tasks must not compile again"
+
+
+# %%
+def around(u, i, j):  # noqa: F811
+    return u[i - 1, j]
+
+
+# %%
+check(2.0 * values + sides[0])
+
+# %%
+with pytest.raises(ka.CompileError, match="ka.with_source"):
+    client.submit(cube_block, values).result()
+result = blocks.map_blocks(ka.with_source(cube_block), meta=values[:0, :0]).compute()
+np.testing.assert_array_equal(result, cube(values) + 1)
+task = ka.with_source(functools.partial(ka.map, lambda v: v - 4))
+np.testing.assert_array_equal(client.submit(task, values).result(), values - 4)
+
+# %%
+client.close()
+cluster.close()
 print("all agree")

@@ -12,9 +12,7 @@ from collections.abc import Callable
 from types import FrameType, FunctionType
 from typing import Any, TypeVar, cast
 
-from . import functions
 from .names import is_importable
-from .picklers import ByValue, Survey
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -24,6 +22,8 @@ def reduce_with_source(owner: Any, rebuild: Callable[..., Any], *args: Any) -> s
 
     The functions and classes that `args` reach go by value unless they can be imported, with their source.
     """
+    from .picklers import ByValue, Survey  # slow to import
+
     if is_importable(owner):
         return owner.__qualname__
     pickler = _pickling_module(sys._getframe(1))
@@ -47,9 +47,11 @@ def _pickling_module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _rebuild(origins: list[functions.Origin], rebuild: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def _rebuild(origins: list[Any], rebuild: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    from .functions import attach
+
     for origin in origins:
-        functions.attach(origin)
+        attach(origin)
     return rebuild(*args)
 
 
