@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,7 +19,7 @@ from kernelcompiler.writers.names import entry_point
 
 cl = pytest.importorskip("pyopencl")
 cl_array = pytest.importorskip("pyopencl.array")
-from kernelabstractions_opencl import _program  # noqa: E402
+from kernelabstractions_opencl import _program, _queue  # noqa: E402
 
 N = 64
 RAMP = np.arange(N, dtype=np.float32)
@@ -231,6 +232,33 @@ def test_an_event_orders_another_context(opencl, stranger, gate):
     ki.wait_event(other, event)
     ka.synchronize(other)
     assert event.done()
+
+
+def test_a_new_priority_is_a_new_queue_that_follows_the_old(opencl, gate, monkeypatch):
+    """No driver here has the extension, so the test puts another property in its place."""
+    if opencl.cl_device.version < "OpenCL 2":
+        pytest.skip("the driver's queues take no list of properties")
+    profiling = cl.command_queue_properties.PROFILING_ENABLE
+    monkeypatch.setattr(_queue, "_PRIORITY", cl.command_queue_info.PROPERTIES)
+    monkeypatch.setitem(_queue._PRIORITIES, "high", profiling)
+    queue = _queue.OpenCLQueue(cl.CommandQueue(opencl.context), takes_priority=True)
+    queue.follow(gate)
+    queue.set_priority("high")
+    marker = queue.mark()
+    time.sleep(0.02)
+    assert queue.handle.properties == profiling and not queue.reached(marker)
+    open_gate(gate)
+    queue.wait(marker)
+
+
+def test_a_process_may_end_with_work_queued(opencl, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import kernelabstractions as ka\n"
+        f"x = ka.allocate(ka.backend('opencl', **{dict(opencl.options)}), 1 << 20, 'f4')\n"
+        f"def fill(i): x[i] = {os.getpid()}\n"  # Code that no driver has in its cache.
+        "ka.foreach_index(fill, x)\n"
+    )
+    subprocess.run([sys.executable, script], check=True, timeout=120)
 
 
 def test_waiting_can_be_interrupted(opencl, gate):

@@ -169,7 +169,7 @@ def test_every_math_function_has_an_instruction():
 
 
 @pytest.mark.parametrize("hardware", [CPU, GPU], ids=["cpu", "gpu"])
-def test_three_axes_need_no_division_and_no_wide_arithmetic(hardware):
+def test_three_axes_need_no_division(hardware):
     @ka.kernel
     def copy(A, B):
         I = ka.index()
@@ -177,8 +177,11 @@ def test_three_axes_need_no_division_and_no_wide_arithmetic(hardware):
 
     code = write(copy, floats(33, 65, 31), floats(33, 65, 31), ndrange=(33, 65, 31), hardware=hardware)
     assert "get_global_id(2)" in code.c
-    assert not re.search(r"[/%]|>>|mul_hi|\(u?long\)", code.c)
-    assert not re.search(r"Op[SU](Div|Mod|Rem)|mul_hi|OpI(Mul|Add) %i64", code.module.text())
+    assert not re.search(r"[/%]|mul_hi", code.c)
+    assert not re.search(r"Op[SU](Div|Mod|Rem)|mul_hi", code.module.text())
+    # A CPU's driver sees that accesses are consecutive only if x is added in 64 bits.
+    assert "OpIMul %i64" not in code.module.text()
+    assert ("OpIAdd %i64" in code.module.text()) == hardware.cpu
 
 
 def test_contraction_needs_fastmath():

@@ -15,7 +15,8 @@ kernel void ka_axpy(global uchar *memory0, global uchar *memory1, Arguments argu
     const int ndrange_4 = arguments.ndrange_4;
     const float alpha_5 = arguments.alpha_5;
     const int global_x = get_global_id(0);
+    const long global_x_i64 = get_global_id(0);
     if ((uint)global_x < (uint)ndrange_4) {
-        y_2[global_x] = y_2[global_x] + alpha_5 * x_3[global_x];
+        y_2[global_x_i64] = y_2[global_x_i64] + alpha_5 * x_3[global_x_i64];
     }
 }

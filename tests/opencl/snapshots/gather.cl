@@ -32,22 +32,22 @@ kernel void ka_gather(
     const int global_x = get_global_id(0);
     const long global_x_i64 = get_global_id(0);
     if ((uint)global_x < (uint)ndrange_6) {
-        int t_10 = where_3[global_x];
-        int t_11 = t_10 < 0 ? (int)((uint)t_10 + (uint)table_shape_7) : t_10;
-        if (!((uint)t_11 < (uint)table_shape_7)) {
-            uint t_12 = atomic_xchg(reports_0 + 0, 1u);
-            if (t_12 == 0u) {
+        int t_11 = where_3[global_x_i64];
+        int t_12 = t_11 < 0 ? (int)((uint)t_11 + (uint)table_shape_7) : t_11;
+        if (!((uint)t_12 < (uint)table_shape_7)) {
+            uint t_13 = atomic_xchg(reports_0 + 0, 1u);
+            if (t_13 == 0u) {
                 reports_0[4] = 0u;
                 reports_0[5] = ticket_1;
                 *(global any_ulong *)(reports_0 + 6) = (ulong)global_x_i64;
                 *(global any_ulong *)(reports_0 + 8) = 0ul;
                 *(global any_ulong *)(reports_0 + 10) = 0ul;
-                *(global any_ulong *)(reports_0 + 12) = (ulong)t_10;
+                *(global any_ulong *)(reports_0 + 12) = (ulong)t_11;
                 *(global any_ulong *)(reports_0 + 14) = (ulong)table_shape_7;
             }
             goto end_14;
         }
-        out_5[global_x] = table_4[t_11];
+        out_5[global_x_i64] = table_4[t_12];
     end_14:;
     }
 }

@@ -1,5 +1,6 @@
 """One OpenCL device: its context, its memory, and the way that programs reach it."""
 
+import contextlib
 import dataclasses
 import functools
 import sys
@@ -48,7 +49,9 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
         """The version of SPIR-V that programs are written in. None: OpenCL C."""
         self.context = _context_of(self.cl_device) if queue is None else queue.context
         self._given_queue = queue
-        self._options = _devices.identify(self.cl_device) if queue is None else {"queue": queue}
+        self._options: dict[str, Any] = (
+            _devices.identify(self.cl_device) if queue is None else {"queue": queue}
+        )
         self._options["program"] = "spirv" if self.spirv else "c"
         self.device = self._options.get("device", 0)
         super().__init__(_devices.describe(self.cl_device, self.spirv), self.cl_device.global_mem_size)
@@ -65,10 +68,12 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
         return f"{device.name.strip()}, {device.platform.name} {device.driver_version}, through {code}"
 
     def devices(self) -> list[ki.Backend]:
-        found = []
+        found, forced = [], not self.spirv and _devices.spirv_version(self.cl_device)
         for device in _devices.all_devices():
-            program = "c" if not self.spirv and _devices.spirv_version(self.cl_device) else "auto"
-            found.append(ki.backend(self.name, program=program, **_devices.identify(device)))
+            with contextlib.suppress(ki.BackendError):  # Its driver may be too old.
+                found.append(
+                    ki.backend(self.name, program="c" if forced else "auto", **_devices.identify(device))
+                )
         return found if self in found else [self, *found]
 
     # Queues and programs
@@ -80,11 +85,15 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
 
     @driver_call
     def open_queue(self) -> OpenCLQueue:
-        return OpenCLQueue(self._given_queue or cl.CommandQueue(self.context, self.cl_device))
+        if self._given_queue is not None:
+            return OpenCLQueue(self._given_queue)
+        return OpenCLQueue(
+            cl.CommandQueue(self.context, self.cl_device), _devices.has_priorities(self.cl_device)
+        )
 
     @driver_call
     def wait_event(self, event: Any) -> None:
-        if isinstance(event, cl.Event) and event.context == self.context:
+        if isinstance(event, cl.Event) and event.get_info(cl.event_info.CONTEXT) == self.context:
             if event.command_queue is not None:
                 event.command_queue.flush()
             self.threads.queue.follow(event)
@@ -119,7 +128,7 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
 
     def _share(self, nbytes: int, access: ki.Access) -> Memory:
         try:
-            host = cl.fsvm_empty(self.context, nbytes, np.uint8, alignment=_ALIGNMENT)
+            host: Any = cl.fsvm_empty(self.context, nbytes, np.dtype(np.uint8), alignment=_ALIGNMENT)
         except cl.Error as error:
             raise MemoryError(f"{self!r} has no room for {nbytes} bytes: {error}") from None
         flags = _interop.ACCESS_FLAGS[access] | cl.mem_flags.USE_HOST_PTR

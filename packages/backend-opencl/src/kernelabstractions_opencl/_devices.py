@@ -106,8 +106,12 @@ def spirv_version(device: cl.Device) -> tuple[int, int] | None:
     """The newest that both we and the driver know, if the device has our 64-bit addresses."""
     if _version(device) < (2, 1) or device.address_bits != 64:
         return None
-    offered = [(int(a), int(b)) for a, b in re.findall(r"SPIR-V_(\d+)\.(\d+)", device.il_version)]
+    offered = [(int(a), int(b)) for a, b in re.findall(r"SPIR-V_(\d+)\.(\d+)", str(device.il_version))]
     return max((version for version in offered if version <= khronos.NEWEST_SPIRV), default=None)
+
+
+def has_priorities(device: cl.Device) -> bool:
+    return "cl_khr_priority_hints" in device.extensions.split() and _version(device) >= (2, 0)
 
 
 def is_pocl(device: cl.Device) -> bool:

@@ -53,10 +53,12 @@ def from_pyopencl(backend: "OpenCLBackend", array: "Array") -> ki.DeviceArray:
     data: Any = array.base_data
     if data is None:
         return ki.allocate(backend, array.shape, array.dtype)
-    buffer = data.as_buffer(backend.context) if isinstance(data, cl.SVMPointer) else data
-    access = next((name for name, flag in ACCESS_FLAGS.items() if buffer.flags & flag), "readwrite")
+    buffer: Any = data.as_buffer(backend.context) if isinstance(data, cl.SVMPointer) else data
+    access: ki.Access = next(
+        (name for name, flag in ACCESS_FLAGS.items() if buffer.flags & flag), "readwrite"
+    )
     # Through the parent of a sub-buffer, so that overlaps can be seen.
-    parent = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+    parent: Any = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
     buffer, start = (buffer, 0) if parent is None else (parent, buffer.get_info(cl.mem_info.OFFSET))
     allocation = ki.Allocation(_Foreign(buffer, 0, buffer.size, array), access)
     return ki.DeviceArray(backend, allocation, array.shape, array.dtype, array.strides, start + array.offset)

@@ -27,6 +27,10 @@ class OpenCLProgram(KhronosProgram):
         given = code.spirv(backend.spirv).binary() if backend.spirv else code.opencl_c()
         program = build(backend.context, backend.cl_device, given, self._options())
         self._handle: Any = cl.Kernel(program, code.entry_point)
+        most: Any = self._handle.get_work_group_info(
+            cl.kernel_work_group_info.WORK_GROUP_SIZE, backend.cl_device
+        )
+        code.limit_groups(most)
         # A kernel object keeps its arguments, so only those that change are set.
         self._lock = threading.Lock()
         self._memories: list[ref[Memory]] = []
@@ -68,7 +72,7 @@ def build(context: cl.Context, device: cl.Device, code: str | bytes, options: st
     """A built program, from OpenCL C or SPIR-V."""
     built = []
 
-    def from_code() -> _Program:
+    def from_code() -> Any:
         program = _Program(context, code) if isinstance(code, str) else _create_program_with_il(context, code)
         return _built(program, device, options)
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -19,6 +19,8 @@ _NO_ROOM = (
     cl.status_code.OUT_OF_HOST_MEMORY,
     cl.status_code.INVALID_BUFFER_SIZE,
 )
+# Of cl_khr_priority_hints.
+_PRIORITY, _PRIORITIES = 0x1096, {"high": 1, "normal": 2, "low": 4}
 
 
 def translate(error: cl.Error) -> Exception:
@@ -39,9 +41,18 @@ def driver_call(function: Callable[_P, _T]) -> Callable[_P, _T]:
 
 
 class OpenCLQueue(BlockingQueue):
-    def __init__(self, handle: cl.CommandQueue) -> None:
+    def __init__(self, handle: cl.CommandQueue, takes_priority: bool = False) -> None:
         super().__init__()
-        self.handle = handle
+        self.handle, self._takes_priority, self._priority = handle, takes_priority, "normal"
+
+    @driver_call
+    def set_priority(self, priority: str) -> None:
+        """A queue's priority is fixed, so a new one carries on from the old."""
+        if self._takes_priority and priority != self._priority:
+            properties: Any = [_PRIORITY, _PRIORITIES[priority]]
+            successor = cl.CommandQueue(self.handle.context, self.handle.device, properties)
+            cl.enqueue_barrier(successor, [self.mark()])
+            self.handle, self._priority = successor, priority
 
     @driver_call
     def mark(self) -> cl.Event:
@@ -53,8 +64,7 @@ class OpenCLQueue(BlockingQueue):
     def reached(self, marker: cl.Event) -> bool:
         status = marker.command_execution_status
         if status < 0:
-            reason = cl.status_code.to_string(status, "error %d")
-            raise ki.BackendError(f"the OpenCL driver abandoned queued work: {reason}")
+            raise ki.BackendError(f"the OpenCL driver abandoned queued work, with error {status}")
         return status == cl.command_execution_status.COMPLETE
 
     @driver_call

@@ -126,15 +126,25 @@ class Code:
             :rank
         ]
 
+    def limit_groups(self, most_items: int) -> None:
+        """Keep to the size of group that the driver allows the built kernel, if that never looks at it."""
+        self._most_items = min(self._most_items, most_items)
+
     def _regroup(self, launch: simt.Launch) -> tuple[int, ...]:
         """For a kernel that never looks at its group. The size must still divide the threads."""
         hardware, (x, y, z) = self._hardware, launch.group
         if x * y * z > self._most_items:
-            return max(size for size in range(1, self._most_items + 1) if x % size == 0), 1, 1
+            x = _largest_divisor(x, self._most_items)
+            y = _largest_divisor(y, self._most_items // x)
+            return x, y, _largest_divisor(z, self._most_items // (x * y))
         merged = _MERGED * x
         plenty = launch.groups.x >= _MERGED * 32 * hardware.compute_units and launch.groups.x % _MERGED == 0
         fits = merged <= min(hardware.max_group_size, hardware.max_group_shape[0], self._most_items)
         return (merged, 1, 1) if hardware.cpu and y * z == 1 and plenty and fits else launch.group
+
+
+def _largest_divisor(number: int, most: int) -> int:
+    return next(divisor for divisor in range(most, 0, -1) if number % divisor == 0)
 
 
 def _most_items(kernel: ir.Kernel, hardware: Hardware) -> int:

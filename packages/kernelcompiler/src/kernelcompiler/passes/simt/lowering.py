@@ -98,8 +98,10 @@ def _spread(kernel: ir.Kernel, example: Example, device: Device, large: int) -> 
     if kernel.group is not None:
         return one_item_each(kernel, kernel.padded), Tiling()
     if not device.gpu:
-        tiles = Tuner(kernel, example, device).for_caches() if len(kernel.extents) > 1 else None
-        if tiles and _has_items(kernel, example, _LONG) and at_least(example, AUTOMATIC, 1):
+        tunes = (
+            len(kernel.extents) > 1 and _has_items(kernel, example, _LONG) and at_least(example, AUTOMATIC, 1)
+        )
+        if tunes and (tiles := Tuner(kernel, example, device).for_caches()):
             return jam(kernel, tiles, {}) if tiles.axes else one_item_each(kernel, True), tiles
         # A CPU's driver vectorises better with no guard, but only a long launch repays another version.
         long = exact("le", _LONG, product("extents", len(kernel.extents)))

@@ -11,7 +11,7 @@ from ... import ir
 from ...signature import Example, Source, exact
 from ..division import exact_int
 from .device import Device
-from .facts import EXTENTS, at_least, total
+from .facts import EXTENTS, PADDED, at_least, total
 from .grid import WARP, Tiling
 from .jam import vector_length
 from .nodes import LoadVector, Unlikely
@@ -63,11 +63,12 @@ class Tuner:
         return self.one_item_each(), {}
 
     def for_caches(self) -> Tiling | None:
-        """For a CPU, whose driver makes vectors along x: tiles, where long rows would evict what they share."""
+        """For a CPU, whose driver makes vectors along x: tiles, where rows would evict what they share."""
         if across := self.unit_axes - {_X}:
             return Tiling(group=Dim3(WARP, WARP, 1) if _Y in across else Dim3(WARP, 1, WARP))
         if not any(a.in_loop and a.unit_axis == _X and not a.dependence >> _Y & 1 for a in self.accesses):
-            return None
+            # Fewer groups start sooner, but are not worth a guard that the launch could do without.
+            return Tiling(group=Dim3(MAX_GROUP, _ROWS, 1)) if at_least(self.example, PADDED, 1) else None
         rows = Tiling(_along(_Y, _ROWS), group=Dim3(WARP, 8, 1))
         fits = self.device.vectorises_loops and self._most_items() >= _ROWS
         fits = fits and at_least(self.example, EXTENTS[_Y], _SHORTEST[_Y])

@@ -161,9 +161,9 @@ class _Writer:
             case ir.Store():
                 return f"{self.memory.place(node.buffer, args[0], node.args[1].type).text} = {args[1].text}"
             case simt.StoreVector():
-                type, count = node.buffer.element, len(args) - 1
-                vector = _expressions.call(f"({TYPES[type]}{count})", *args[1:])
-                return f"{self.memory.place(node.buffer, args[0], type, count).text} = {vector.text}"
+                element, count = node.buffer.element, len(args) - 1
+                vector = _expressions.call(f"({TYPES[element]}{count})", *args[1:])
+                return f"{self.memory.place(node.buffer, args[0], element, count).text} = {vector.text}"
             case ir.Leave():
                 return self.jumps.get(node.target) or f"goto {self._label(node.target, 'end')}"
             case ir.Barrier():
