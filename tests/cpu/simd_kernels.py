@@ -150,6 +150,27 @@ def narrow_gathers(out, halves, bytes, where):
         out[(7 * i) % len(out)] = halves[where[i]] + bytes[-1 - where[i]]
 
 
+@case(
+    floats(3, N), floats(256), floats(40), *(ints(256, n, dtype=np.uint8) for n in (N, 256, 100)), ndrange=N
+)
+def tables(out, levels, few, a, codes, short):
+    i = ka.index()
+    out[0, i], out[1, i] = levels[a[i]] + codes[a[i]], few[int(a[i]) % 40]
+    if a[i] < len(short):
+        out[2, i] = short[a[i]]
+
+
+@case(ints(9, 2, N, dtype=np.uint8), ints(256, N, dtype=np.uint8), ndrange=N, is_direct=True)
+def stores_in_both_arms(out, a):
+    i = ka.index()
+    if a[i] > 200:
+        out[0, i], out[1, i] = 1, a[i]
+    elif a[i] > 100:
+        out[0, i], out[1, i] = a[i] // 2, 2
+    else:
+        out[1, i] = out[0, i]
+
+
 @case(floats(N), floats(N + 6))
 def private_sort(out, a):
     i = ka.index()

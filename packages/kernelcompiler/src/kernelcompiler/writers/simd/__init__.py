@@ -4,16 +4,18 @@
 from the `values` that `arithmetic`, `memory` and `atomics` make.
 """
 
-from ..llvm import Module
-from .groups import write_groups
 from .machine import Machine
 from .specialise import Prepared, prepare
-from .tiles import write_tiles
 
 __all__ = ["Machine", "Prepared", "prepare", "write"]
 
 
 def write(prepared: Prepared, machine: Machine) -> str:
+    # Here, because code that comes from the disk cache needs none of these.
+    from ..llvm import Module
+    from .groups import write_groups
+    from .tiles import write_tiles
+
     module = Module()
     if prepared.kernel.group is None:
         write_tiles(module, prepared.kernel, prepared.order, machine)

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from ... import ir
 from ..llvm import Operand, constant
 from .code import Code
+from .geometries import COMBINABLE
 from .masks import Mask, is_full
 from .memory import Access, Memory
 from .values import Value, is_uniform, operand
-
-COMBINABLE = frozenset(("add", "min", "max", "and", "or", "xor"))
 
 
 def identity(op: str, type: ir.Type) -> Operand:

@@ -75,7 +75,7 @@ class Body(Checks):
         self.kept, self.empty = outer
 
     def _go_on_with(self, mask: Mask) -> None:
-        self.mask = mask
+        self.mask = self.masks.lasting(mask)
         self.code.unless(self.masks.any(mask), self.empty)
 
     # Branches
@@ -125,7 +125,7 @@ class Body(Checks):
                     self._arrive(block[-1].target)
             return masks.empty if ends else mask
         through = MaskSlot(masks, masks.empty) if node in self.flow.narrows and not ends else None
-        after = code.new_label("joined")
+        self.mask, after = masks.lasting(mask), code.new_label("joined")
         code.unless(masks.any(mask), after, likely=False if _is_failure(block) else None)
         with self._inside(node, after):
             self.block(block)

@@ -27,6 +27,8 @@ class Code(Function):
         module.functions.append(self)
         self.known: dict[Any, Any] = {}
         """What has been computed on every path to this point."""
+        self.mask_bytes = 0
+        """The size of a vector register, if masks are kept in those."""
         self.sums: dict[Operand, tuple[Operand, int]] = {}
         """The signed scalars that are another plus a constant."""
 
@@ -105,6 +107,26 @@ class Code(Function):
     def position(self, address: str) -> Operand:
         """An address as a number."""
         return self.value(ir.I64, 0, f"ptrtoint ptr {address} to i64")
+
+    # Without mask registers, vectors of bools must look like the results of comparisons wherever LLVM
+    # cannot see where they come from. It would pack them into fewer bits, and unpack them at each use.
+
+    def widened(self, mask: Operand) -> Operand:
+        return self._as_integers(mask, mask.lanes) if self.mask_bytes and mask.lanes else mask
+
+    def narrowed(self, mask: Operand) -> Operand:
+        return mask if mask.type is ir.BOOL else self.op("lt", mask, 0)
+
+    def splat(self, value: Operand, lanes: int) -> Operand:
+        if self.mask_bytes and value.type is ir.BOOL and value.number is None and value.lanes != lanes:
+            return self.narrowed(super().splat(self._as_integers(value, lanes), lanes))
+        return super().splat(value, lanes)
+
+    def _as_integers(self, mask: Operand, lanes: int) -> Operand:
+        type = ir.Type.of(f"i{min(self.mask_bytes // lanes, 8)}")
+        if mask.number is not None:
+            return constant(type, -mask.number, mask.lanes)
+        return self.value(type, mask.lanes, f"sext {mask} to {type_name(type, mask.lanes)}")
 
     # Control
 

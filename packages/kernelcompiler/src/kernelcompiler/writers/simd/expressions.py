@@ -11,10 +11,12 @@ from .code import Slot
 from .flow import Flow
 from .frame import Frame
 from .gathers import Access
+from .geometries import table_length
 from .items import Items
 from .masks import Mask, Masks, every_lane, is_full
 from .memory import Memory
 from .rows import Fetch
+from .tables import LANES
 from .values import MAX_ITEMS, Part, Ramp, Value, is_scalar, is_uniform, operand, ramp_operand
 
 
@@ -138,7 +140,13 @@ class Expressions:
         access = self._access(node, node.type)
         if node.buffer.space is not ir.Space.PRIVATE and self._is_transposed(node.args[0], access):
             return self.memory.load_columns(access)
+        if (length := table_length(node)) and self._can_permute(node.buffer):
+            access = access._replace(table=(length, self.frame.span(node.buffer)[1]))
         return self.memory.load(access, self.mask)
+
+    def _can_permute(self, buffer: ir.Buffer) -> bool:
+        is_measured = buffer.space is ir.Space.LOCAL or self.frame.has_geometries
+        return is_measured and self.layout.lanes == LANES and self.frame.machine.mask_registers
 
     def _is_transposed(self, offset: ir.Value, access: Access) -> bool:
         """Whether the parts are rows, and each lane's elements in them are next to each other."""

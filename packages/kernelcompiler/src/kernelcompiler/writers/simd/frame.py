@@ -6,6 +6,7 @@ from ... import ir
 from ...runtime import chunks
 from ..llvm import Module, Operand, constant, to_word
 from .code import Code, Slot, int64
+from .geometries import Geometries
 from .machine import Machine
 from .survey import accessed_type
 from .values import MAX_ITEMS
@@ -68,6 +69,7 @@ class Frame(Function):
         )
         super().__init__(module, head, kernel)
         self.machine = machine
+        self.code.mask_bytes = 0 if machine.mask_registers else machine.register_bytes
         self.sites = {site: number for number, site in enumerate(ir.sites(kernel))}
         self.punned = {
             node.buffer
@@ -77,6 +79,7 @@ class Frame(Function):
         """The buffers that are accessed in other sizes than their elements'."""
         self.axes: tuple[int, ...] = (0, 1, 2)
         """Which axis of the code is each of the kernel's."""
+        self.has_geometries = any(isinstance(node, Geometries) for node in kernel.body)
         self.scratch_bytes = 0
         self.has_streamed = self.spares_divider = False
         self.tallies: dict[ir.Buffer, tuple[Operand, str]] = {}
@@ -113,6 +116,17 @@ class Frame(Function):
         copies = sharers if buffer.space is ir.Space.PRIVATE else 1
         # A last vector may be read and written back whole.
         return self.scratch(buffer, buffer.length * buffer.element.size * copies + _ROOM)
+
+    def span(self, buffer: ir.Buffer) -> tuple[Operand, Operand]:
+        """The least offset into a buffer, and one more than the greatest. A global one needs `Geometries`."""
+        code, low, stop = self.code, int64(0), int64(buffer.length or 1)
+        for extent, stride in buffer.geometry:
+            reach = code.op("mul", code.op("sub", self.scalar(extent), 1), self.scalar(stride))
+            low, stop = (
+                code.op("add", low, code.op("min", reach, 0)),
+                code.op("add", stop, code.op("max", reach, 0)),
+            )
+        return low, stop
 
     def poll(self) -> None:
         """Count one trip of a loop that may be long, and now and then let the host end the launch."""

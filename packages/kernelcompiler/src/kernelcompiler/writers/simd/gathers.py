@@ -1,5 +1,6 @@
 """Accesses whose lanes may lie anywhere."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from .code import int64
 from .frame import Frame
 from .masks import Mask, Masks, Spill, is_full
 from .shuffles import load_some, transposed
+from .tables import element_of, load_table, look_up
 from .values import MAX_OFFSET, Part, Value, is_scalar, is_uniform, operand
 
 
@@ -22,6 +24,8 @@ class Access(NamedTuple):
     offset: Value
     is_swept: bool = False
     """Whether later blocks are likely to go on where this one stops, in memory that is not cached."""
+    table: tuple[int, Operand] | None = None
+    """A bound on the offsets, if they start at 0 and are few, and the number of elements that there are."""
 
 
 class Gathers:
@@ -79,6 +83,8 @@ class Gathers:
 
     def gather(self, access: Access, mask: Mask, is_rare: bool) -> tuple[Operand, ...]:
         code, type = self.code, access.type
+        if access.table:
+            return self._look_up(access, mask, *access.table)
         in_words = type.size < 4 and access.unit == access.alignment == type.size
         if self.machine.gathers and in_words:
             return each_once(lambda *part: self._gather_in_words(access, *part), access.offset, mask)
@@ -93,6 +99,17 @@ class Gathers:
             address = self.address(access, offsets.get(position))
             result.set(position, code.load(type, 0, address, f", align {access.alignment}"))
         return result.value()
+
+    def _look_up(self, access: Access, mask: Mask, length: int, available: Operand) -> tuple[Operand, ...]:
+        code = self.code
+
+        def permute() -> list[Operand]:
+            table = load_table(code, access.pointer, access.type, length)
+            offsets = (code.splat(operand(code, part), self.lanes) for part in access.offset)
+            return [look_up(code, table, access.type, part) for part in offsets]
+
+        gather = functools.partial(self.gather, access._replace(table=None), mask, is_rare=True)
+        return tuple(code.either(code.op("le", length, available), permute, gather, likely=True))
 
     def spill_offsets(self, access: Access) -> Spill:
         return self.spill(0, access.offset[0].type).fill(access.offset)
@@ -116,8 +133,7 @@ class Gathers:
             "add", operand(code, part), code.cast(code.op("shr", slack, type.size - 1), part.type)
         )
         loaded = self._gather_part(words, code.op("shr", offsets, 3 - type.size), active)
-        shift = code.op("and", code.op("mul", code.cast(offsets, ir.U32), type.bits), 31)
-        return code.cast(code.op("shr", loaded, shift), type)
+        return element_of(code, loaded, type, offsets)
 
     def scatter(self, access: Access, vectors: Sequence[Operand], mask: Mask, is_rare: bool) -> None:
         code, type = self.code, access.type

@@ -8,13 +8,14 @@ from .body import Body, Region
 from .code import TRUE, int64
 from .flow import Flow
 from .frame import Frame, Function, Planner
+from .geometries import without_geometries
 from .items import Items, Line, unravel
 from .machine import Machine
 from .masks import Masks
 from .regions import split
 from .rows import fetch_rows
 from .survey import Survey
-from .tallies import start_tallies, without_geometries
+from .tallies import start_tallies
 from .tuning import group_layout, lanes_for, strains_divider
 from .values import Layout
 

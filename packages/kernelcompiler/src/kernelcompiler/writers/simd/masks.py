@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from ... import ir
-from ..llvm import Operand, constant
+from ..llvm import Operand, constant, type_name
 from .code import FALSE, Code, Slot
 from .values import Layout, Value, is_uniform, operand
 
@@ -42,10 +42,13 @@ class Masks:
         self.full: Mask = (constant(ir.BOOL, True, layout.lanes),) * layout.parts
         self.empty: Mask = (constant(ir.BOOL, False, layout.lanes),) * layout.parts
 
+    def lasting(self, mask: Mask) -> Mask:
+        """The same mask, for use after a branch."""
+        return tuple(self.code.narrowed(self.code.widened(part)) for part in mask)
+
     def where(self, mask: Mask, condition: Value, wanted: bool = True) -> Mask:
         """The items of `mask` in which the condition is as wanted."""
-        code = self.code
-        tests = (operand(code, part) for part in condition)
+        code, tests = self.code, (operand(self.code, part) for part in condition)
         return tuple(
             code.op("and", part, test if wanted else code.op("not", test)) for part, test in zip(mask, tests)
         )
@@ -54,7 +57,8 @@ class Masks:
         return tuple(self.code.op("or", a, b) for a, b in zip(first, second))
 
     def any(self, mask: Mask) -> Operand:
-        return any_lane(self.code, functools.reduce(functools.partial(self.code.op, "or"), mask))
+        union = functools.reduce(functools.partial(self.code.op, "or"), map(self.code.widened, mask))
+        return any_lane(self.code, self.code.narrowed(union))
 
     def all(self, mask: Mask) -> Operand:
         return every_lane(self.code, self.code.all_of(*mask))
@@ -105,14 +109,14 @@ class MaskSlot:
 
     def __init__(self, masks: Masks, first: Mask) -> None:
         self.code, self.masks = masks.code, masks
-        self.slots = [Slot(self.code, part) for part in first]
+        self.slots = [Slot(self.code, self.code.widened(part)) for part in first]
 
     def get(self) -> Mask:
-        return tuple(slot.get() for slot in self.slots)
+        return tuple(self.code.narrowed(slot.get()) for slot in self.slots)
 
     def set(self, mask: Mask) -> None:
         for slot, part in zip(self.slots, mask):
-            slot.set(part)
+            slot.set(self.code.widened(part))
 
     def add(self, mask: Mask) -> None:
         self.set(self.masks.union(self.get(), mask))
@@ -141,7 +145,7 @@ class Spill:
             return self.uniform
         # Volatile, or LLVM would pull each lane out of the vector instead, which is slower.
         address = self.code.address(self.address, position, self.type.size)
-        return self.code.value(self.type, 0, f"load volatile {self.type_name}, ptr {address}")
+        return self.code.value(self.type, 0, f"load volatile {type_name(self.type)}, ptr {address}")
 
     def set(self, position: Operand, scalar: Operand) -> None:
         self.code.store(scalar, self.code.address(self.address, position, self.type.size))
@@ -151,10 +155,6 @@ class Spill:
         return tuple(
             self.code.load(self.type, self.layout.lanes, at, alignment) for at in self._part_addresses()
         )
-
-    @property
-    def type_name(self) -> str:
-        return constant(self.type, 0).type_name
 
     def _part_addresses(self) -> list[str]:
         size = self.layout.lanes * self.type.size

@@ -9,9 +9,9 @@ from ...passes.lockstep import lockstep
 from ...passes.narrow import narrow
 from ...passes.simplify import simplify
 from ...signature import Example, Source, exact, geometry_field
-from .survey import NEAR, Survey, is_near
-from .tallies import with_geometries
-from .tuning import SHORT
+from .geometries import with_geometries
+from .joins import join_stores
+from .survey import NEAR, SHORT, Survey, is_near
 
 _MANY_ITEMS = 1024
 """Smaller launches share one version, since nothing would repay compiling another."""
@@ -49,7 +49,7 @@ def prepare(kernel: ir.Kernel, example: Example) -> Prepared:
         else:
             kernel = pinned
             _guard(example, [param.source for param in small], extents, order)
-    kernel = lockstep(narrow(kernel, example), sub_groups=False)
+    kernel = lockstep(join_stores(narrow(kernel, example)), sub_groups=False)
     return Prepared(with_geometries(lower_counts(lower_fills(kernel))), order)
 
 

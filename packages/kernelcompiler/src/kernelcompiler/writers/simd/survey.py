@@ -8,6 +8,8 @@ from ... import ir
 
 FAR = math.inf
 """The slope of a multiple of a stride that is only known at run time. An irregular value has NaN."""
+SHORT = 4
+"""Rows of up to this many items share a register."""
 NEAR = 8
 """Up to this many elements from lane to lane, loading all of them and shuffling beats a gather."""
 Slopes: TypeAlias = tuple[float, float, float]
@@ -144,8 +146,8 @@ class Survey:
             slopes = (1, 1, 1) if slopes == _LEVEL else (math.nan,) * 3
         self.uses.append(Use(node, slopes, weight, is_repeated))
         self.cycles += weight * (100 if isinstance(node, ir.Atomic) else 3 if is_near(slopes[0]) else 20)
-        if slopes != _LEVEL:  # A gather is of 32 bits or more.
-            self.widths[size if is_near(slopes[0]) else max(size, 4)] += weight  # type: ignore[assignment]
+        if slopes != _LEVEL:
+            self.widths[size] += weight  # type: ignore[assignment]
 
 
 def _either(a: float, b: float) -> float:

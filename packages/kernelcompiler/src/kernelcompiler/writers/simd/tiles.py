@@ -6,12 +6,13 @@ from .body import Body
 from .code import TRUE, Slot, int64
 from .flow import Flow
 from .frame import Frame, Function, Planner
+from .geometries import without_geometries
 from .items import Items, unravel
 from .machine import Machine
 from .outputs import Outputs
 from .rows import fetch_rows
 from .survey import Survey, is_crossed
-from .tallies import start_tallies, without_geometries
+from .tallies import start_tallies
 from .tuning import free_layout, prefers_rows, strains_divider
 from .values import Layout
 

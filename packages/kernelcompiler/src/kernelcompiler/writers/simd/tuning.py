@@ -4,11 +4,9 @@ import math
 
 from ... import ir
 from .machine import Machine
-from .survey import Survey, is_crossed, is_near, size_of, trips
+from .survey import SHORT, Survey, is_crossed, is_near, size_of, trips
 from .values import MAX_ITEMS, Layout
 
-SHORT = 4
-"""Rows of up to this many items share a register."""
 _MAX_SIZE = 1600
 """Of a body, in operations over all parts: compile time grows with it."""
 _LONG_CHAIN = 48
@@ -19,10 +17,11 @@ def lanes_for(survey: Survey, machine: Machine) -> int:
     """As many as fill a register with the widest elements that a fair share of the work is on."""
     if not machine.register_bytes:
         return 0
+    gathers = not all(is_near(use.slopes[0]) for use in survey.uses)  # They are of 32 bits or more.
     rest = survey.widths.total() / 3
     for size in (8, 4, 2, 1):
         rest -= survey.widths[size]
-        if rest < 0:
+        if rest < 0 or (size == 4 and gathers):
             return machine.register_bytes // size
     return machine.register_bytes // 4
 
