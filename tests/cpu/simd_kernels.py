@@ -77,6 +77,16 @@ def products_of_rows(out, a, b):
     out[i, j] = total
 
 
+@case(floats(70, 45), floats(70, 45), ints(99, 70, 45, dtype=np.uint8), ints(45, 70), ndrange=70)
+def running_sums(out, a, bytes, starts):
+    i = ka.index()
+    total = np.float32(0)
+    for k in range(min(max(starts[i], 0), 45), 45):
+        total += a[i, k]
+        out[i, k] = total
+        bytes[i, k] += 1
+
+
 @case(floats(70), floats(70, 50), ints(50, 70))
 def ragged_rows(out, a, lengths):
     i = ka.index()

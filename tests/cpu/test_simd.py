@@ -4,6 +4,7 @@ import ctypes
 import functools
 import mmap
 import re
+import signal
 from fractions import Fraction
 
 import llvmlite.binding as llvm
@@ -260,3 +261,44 @@ def test_large_local_and_private_arrays_need_no_stack():
 def test_new_arrays_start_on_a_cache_line():
     for length in (1, 7, 1000):
         assert ka.allocate(variant("host"), length, np.uint8).ctypes.data % 64 == 0
+
+
+@ka.kernel
+def _smear(out, a):
+    i = ka.index()
+    for k in range(a.shape[1]):
+        out[i, k] = a[i, k] + 1
+
+
+@pytest.mark.parametrize("vectors", ["host", "avx2"])
+def test_a_row_that_is_stored_just_ahead_of_its_loads_is_seen(vectors):
+    rows = np.zeros((50, 41), np.float32)
+    _smear(variant(vectors))(rows[:, 1:], rows[:, :-1], ndrange=50)
+    assert (rows == np.arange(41)).all()
+    _smear(variant(vectors))(rows[:, 1:], np.ones((50, 41), np.float32)[:, :-1], ndrange=50)
+    assert (rows[:, 1:] == 2).all() and not rows[:, 0].any()
+
+
+@ka.kernel(padding="run")
+def _forever(out, groups: ka.Static):
+    while out[0] == 0:
+        if groups:
+            for k in range(10_000):
+                out[ka.index() + 1] += k
+            ka.barrier()
+
+
+@pytest.mark.parametrize("groups", [False, True])
+def test_an_endless_loop_can_be_interrupted(groups):
+    def interrupt(number, frame):
+        raise TimeoutError
+
+    bound, out = _forever(variant("host"), 256), np.zeros(257)
+    bound(out + 1, groups, ndrange=256)
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        with pytest.raises(TimeoutError):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            bound(out, groups, ndrange=256)
+    finally:
+        signal.signal(signal.SIGALRM, previous)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from ... import ir
 from ..llvm import Operand, constant
 from .code import Code
+from .gathers import Access
 from .geometries import COMBINABLE
 from .masks import Mask, is_full
-from .memory import Access, Memory
+from .memory import Memory
 from .values import Value, is_uniform, operand
 
 

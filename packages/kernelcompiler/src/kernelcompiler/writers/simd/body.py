@@ -9,8 +9,8 @@ from ..llvm import constant
 from .checks import Checks
 from .code import Slot
 from .masks import Mask, MaskSlot
-from .rows import Fetch
-from .survey import is_long, size_of, trips
+from .rows import Transfer
+from .survey import polled_work, size_of, trips
 
 _MAX_UNBRANCHED = 16
 """Up to this many cheap operations cost less than a branch around them."""
@@ -172,8 +172,8 @@ class Body(Checks):
         self.code.start(top := self.code.new_label("loop"))
         if slot:
             self.mask = slot.get()
-        if is_long(node):
-            self.frame.poll()
+        if work := polled_work(node):
+            self.frame.poll(work)
         yield top
         if slot:
             slot.set(self.mask)
@@ -274,7 +274,7 @@ _HANDLERS: dict[type, Callable[[Body, Any], Any]] = {
     ir.Read: Body.read,
     ir.Assign: Body.assign,
     ir.Load: Body.load,
-    Fetch: Body.fetch,
+    Transfer: Body.transfer,
     ir.Atomic: Body.atomic,
     ir.Check: Body.check,
     ir.Index: Body.index,

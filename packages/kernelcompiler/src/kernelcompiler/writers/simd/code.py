@@ -205,7 +205,7 @@ def _simplify(op: str, type: ir.Type, args: Sequence[Operand]) -> Operand | None
         return None
     if all(arg.number is not None for arg in args):
         folded = fold(op, type, [ir.const(arg.type, arg.number) for arg in args])
-        return folded and constant(type, folded.value)
+        return None if folded is None else constant(type, folded.value)
     if number == _NEUTRAL.get(op) or (op == "and" and number == type.wrap(-1)):
         return first
     if (op in ("and", "mul") and number == 0) or (op == "or" and number == type.wrap(-1)):

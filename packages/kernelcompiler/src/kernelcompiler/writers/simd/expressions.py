@@ -11,12 +11,13 @@ from .code import Slot
 from .flow import Flow
 from .frame import Frame
 from .gathers import Access
-from .geometries import table_length
+from .geometries import Alone, table_length
 from .items import Items
 from .masks import Mask, Masks, every_lane, is_full
 from .memory import Memory
-from .rows import Fetch
+from .rows import Transfer
 from .tables import LANES
+from .transposes import Strip, load_columns
 from .values import MAX_ITEMS, Part, Ramp, Value, is_scalar, is_uniform, operand, ramp_operand
 
 
@@ -48,6 +49,8 @@ class Expressions:
             return found
         if isinstance(value, ir.Id):
             return self.items.id(value)
+        if isinstance(value, Alone):
+            return self.arithmetic.uniform(self.frame.is_alone(value.buffer))
         scalar = self.outer[value][0] if value in self.outer else self.frame.scalar(value)
         return (scalar,) * self.layout.parts
 
@@ -116,16 +119,19 @@ class Expressions:
         buffer, offset = node.buffer, self.get(node.args[0])
         if buffer.space is ir.Space.PRIVATE:
             offset = self._private_offset(buffer, offset)
-        pointer = self.frame.pointer(buffer, self.items.sharers)
+        pointer = self._pointer(buffer)
         is_swept = buffer.space is ir.Space.GLOBAL and node in self.flow.once
         return Access(
             pointer, buffer.element.size, type, type.size if buffer.aligned else 1, offset, is_swept
         )
 
+    def _pointer(self, buffer: ir.Buffer) -> str:
+        return self.frame.pointer(buffer, MAX_ITEMS if buffer in self.flow.strips else self.items.sharers)
+
     def _private_offset(self, buffer: ir.Buffer, offset: Value) -> Value:
         """The items' copies of an element lie side by side, unless accesses can span several elements."""
         apply, items, type = self.arithmetic.apply, self.items, offset[0].type
-        if buffer in self.flow.fetched:
+        if buffer in self.flow.strips:
             return apply("add", type, self._scaled(offset, self.layout.items), items.position(type))
         place = items.place(type)
         if buffer in self.frame.punned:
@@ -139,7 +145,7 @@ class Expressions:
     def load(self, node: ir.Load) -> Value:
         access = self._access(node, node.type)
         if node.buffer.space is not ir.Space.PRIVATE and self._is_transposed(node.args[0], access):
-            return self.memory.load_columns(access)
+            return load_columns(self.memory, access)
         if (length := table_length(node)) and self._can_permute(node.buffer):
             access = access._replace(table=(length, self.frame.span(node.buffer)[1]))
         return self.memory.load(access, self.mask)
@@ -187,18 +193,11 @@ class Expressions:
         values = [self.get(node.args[1]) for node in nodes]
         self.memory.store_all(accesses, values, self.mask, self.streams.get(nodes[0]))
 
-    def fetch(self, node: Fetch) -> None:
-        code, items, type = self.code, self.items, node.buffer.element
-        source = Access(
-            self.frame.pointer(node.source, 1), type.size, type, type.size, self.get(node.args[0])
-        )
-        # The copy has each part's lanes together, whichever items those are.
-        copy = self.frame.pointer(node.buffer, MAX_ITEMS)
-
-        def place(position: Operand, k: int) -> str:
-            return code.address(copy, code.op("add", position, k * items.layout.items), type.size)
-
-        self.memory.fetch(source, self.get(node.args[1]), self.mask, node.buffer.length, place)
+    def transfer(self, node: Transfer) -> None:
+        (offset, count), type = map(self.get, node.args), node.buffer.element
+        rows = Access(self._pointer(node.rows), type.size, type, type.size, offset)
+        strip = Strip(self.memory, rows, count, self.mask, node.buffer.length, self._pointer(node.buffer))
+        (strip.store if node.is_back else strip.load)()
 
     def atomic(self, node: ir.Atomic) -> Value:
         access, args = self._access(node, node.type), [self.get(arg) for arg in node.args[1:]]

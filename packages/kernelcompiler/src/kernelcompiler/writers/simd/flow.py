@@ -31,8 +31,8 @@ class Flow:
         loops = (node for node in nodes if isinstance(node, ir.Loop | ir.For))
         self.once = set(nodes).difference(*(ir.walk(loop.blocks[0]) for loop in loops))
         """The nodes that are in no loop."""
-        self.fetched = {node.buffer for node in nodes if hasattr(node, "source")}  # type: ignore[attr-defined]
-        """The private arrays that a `rows.Fetch` fills."""
+        self.strips = {node.buffer for node in nodes if hasattr(node, "rows")}  # type: ignore[attr-defined]
+        """The private arrays of `rows.Transfer`s, which belong to the block."""
         self.restarts: set[ir.Node] = set()
         """The checks that restart the block instead of failing."""
         self.narrows: set[ir.Node] = set()

@@ -12,6 +12,7 @@ from .survey import accessed_type
 from .values import MAX_ITEMS
 
 _WORD = 8
+_SHORT_TRIP = 64
 _ROOM = _WORD * MAX_ITEMS
 """The bytes that any value of a block fits in."""
 
@@ -128,11 +129,24 @@ class Frame(Function):
             )
         return low, stop
 
-    def poll(self) -> None:
-        """Count one trip of a loop that may be long, and now and then let the host end the launch."""
+    def is_alone(self, buffer: ir.Buffer) -> Operand:
+        """Whether a global buffer overlaps no other."""
         code = self.code
-        self._countdown.set(left := code.op("sub", self._countdown.get(), 1))
-        with code.when(code.op("eq", left, 0), likely=False):
+        spans = {
+            other: [code.position(code.address(pointer, end, other.element.size)) for end in self.span(other)]
+            for other, pointer in self.pointers.items()
+        }
+        low, high = spans.pop(buffer)
+        return code.all_of(
+            *(code.op("or", code.op("le", high, a), code.op("le", b, low)) for a, b in spans.values())
+        )
+
+    def poll(self, work: int) -> None:
+        """Count a trip of so many operations, and now and then let the host end the launch."""
+        code = self.code
+        weight = min(work // _SHORT_TRIP + 1, chunks.POLL_INTERVAL)
+        self._countdown.set(left := code.op("sub", self._countdown.get(), weight))
+        with code.when(code.op("lt", left, 0), likely=False):
             self._countdown.set(constant(ir.I32, chunks.POLL_INTERVAL))
             verdict = Operand(ir.I64, 0, code.call("i64", "ka_poll", "ptr %thread"))
             code.unless(code.op("eq", verdict, 0), self._exit)

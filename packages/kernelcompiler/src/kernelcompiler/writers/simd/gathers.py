@@ -5,13 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ... import ir
-from ..llvm import Operand, constant, suffix, vector_of
-from .code import int64
+from ..llvm import Operand, constant, suffix
 from .frame import Frame
 from .masks import Mask, Masks, Spill, is_full
-from .shuffles import load_some, transposed
 from .tables import element_of, load_table, look_up
-from .values import MAX_OFFSET, Part, Value, is_scalar, is_uniform, operand
+from .values import MAX_OFFSET, Part, Value, is_scalar, operand
 
 
 class Access(NamedTuple):
@@ -45,41 +43,6 @@ class Gathers:
         return code.address(
             code.address(access.pointer, code.cast(base, ir.I64), access.unit), term, access.unit
         )
-
-    def load_columns(self, access: Access) -> Value:
-        """For a full block in which each part's elements directly follow those of the part before."""
-        starts = self.spill(0, access.offset[0].type).fill(access.offset[:1])
-        addresses = [self.address(access, starts.get(int64(lane))) for lane in range(self.lanes)]
-        rows, alignment = len(access.offset), f", align {access.alignment}"
-        return transposed(self.code, [self.code.load(access.type, rows, at, alignment) for at in addresses])
-
-    def fetch(
-        self, access: Access, count: Value, mask: Mask, length: int, place: Callable[[Operand, int], str]
-    ) -> None:
-        """Transpose up to `length` elements that follow each offset.
-
-        `place(position, k)` is where the `k`th elements go, for the part at a position in the block.
-        """
-        code, lanes = self.code, self.lanes
-        wanted = tuple(
-            code.op("select", active, code.cast(operand(code, part), ir.I32), constant(ir.I32, 0, lanes))
-            for part, active in zip(count, mask)
-        )
-        starts, counts = self.spill_offsets(access), self.spill(1, ir.I32).fill(wanted)
-        is_shared = len(set(zip(access.offset, wanted))) == 1
-        steps = vector_of(ir.I32, range(length))
-
-        def row(position: Operand) -> Operand:
-            count = code.extract(wanted[0], 0) if is_full(mask) and is_even else counts.get(position)
-            address = self.address(access, starts.get(position))
-            return load_some(code, access.type, address, access.alignment, code.op("lt", steps, count))
-
-        is_even = is_uniform(count)
-        with code.count(int64(0), int64(lanes if is_shared else lanes * len(mask)), lanes) as first:
-            columns = transposed(code, [row(code.op("add", first, lane)) for lane in range(lanes)])
-            for position in [int64(lanes * part) for part in range(len(mask))] if is_shared else [first]:
-                for k, column in enumerate(columns):
-                    code.store(column, place(position, k), f", align {access.type.size}")
 
     def gather(self, access: Access, mask: Mask, is_rare: bool) -> tuple[Operand, ...]:
         code, type = self.code, access.type

@@ -13,7 +13,7 @@ from .items import Items, Line, unravel
 from .machine import Machine
 from .masks import Masks
 from .regions import split
-from .rows import fetch_rows
+from .rows import in_strips
 from .survey import Survey
 from .tallies import start_tallies
 from .tuning import group_layout, lanes_for, strains_divider
@@ -77,9 +77,8 @@ class _Group:
             survey = Survey(body)
             lanes = lanes_for(survey, machine)
             layout = group_layout(survey, machine, self.size, bool(region.limits))
-            region.kernel = fetch_rows(
-                region.kernel, survey, machine, lanes if layout is None else layout.lanes
-            )
+            lanes = lanes if layout is None else layout.lanes
+            region.kernel = in_strips(region.kernel, survey, machine, lanes, self.frame.has_geometries)
         if layout is None:
             self._lines(region, lanes)
         else:

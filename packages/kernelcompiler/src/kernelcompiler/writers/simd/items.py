@@ -12,7 +12,7 @@ _ZEROS = (int64(0),) * 3
 
 def unravel(code: Code, number: Operand, counts: Sequence[Operand | int]) -> list[Operand]:
     """The position along each axis, the fastest first."""
-    position = []
+    position: list[Operand] = []
     for axis, count in enumerate(counts):
         if all(getattr(later, "number", later) == 1 for later in counts[axis + 1 :]):
             return [*position, number, *[constant(number.type, 0)] * (len(counts) - axis - 1)]

@@ -30,6 +30,11 @@ def _and(code: Code, ramp: Ramp, *conditions: Operand) -> Ramp:
     return replace(ramp, holds=code.all_of(ramp.holds, *conditions))
 
 
+def _is_roomy(type: ir.Type) -> bool:
+    """Whether all values of a narrower type are steady in this one."""
+    return type.is_signed and type.size >= 4
+
+
 def _flat(base: Operand, like: Ramp, holds: Operand) -> Ramp:
     return Ramp(base, (0,) * len(like.offsets), 0, 0, holds=holds)
 
@@ -76,7 +81,7 @@ class Ramps:
             case "shl" if factor is not None and 0 <= factor < type.bits:
                 return self._scale(first, 1 << factor)
             case "cast" if type.bits <= first.type.bits or first.steady:
-                steady = type.bits > first.type.bits and type.is_signed
+                steady = type.bits > first.type.bits and _is_roomy(type)
                 return replace(first, base=self.code.cast(first.base, type), steady=steady)
             case "within":
                 low, high = (bound.base.number for bound in args[1:])
@@ -106,7 +111,7 @@ class Ramps:
         match op:
             case "cast":
                 ramp = self._from_low(first)
-                wide = replace(ramp, base=code.cast(ramp.base, type), steady=type.is_signed)
+                wide = replace(ramp, base=code.cast(ramp.base, type), steady=_is_roomy(type))
                 return _and(code, wide, self._in_order(first))
             case "lt" | "le" | "eq" | "ne":
                 return self._compare(op, first, last)

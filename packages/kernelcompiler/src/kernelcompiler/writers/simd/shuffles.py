@@ -35,17 +35,6 @@ def assemble(code: Code, picks: Sequence[tuple[Operand, int]]) -> Operand:
     return result if others else code.shuffle(result, None, lanes)
 
 
-def transposed(code: Code, columns: list[Operand]) -> tuple[Operand, ...]:
-    """A vector of the columns' first lanes, one of their second, and so on. Rows are the longer way."""
-    count, vectors = columns[0].lanes, columns
-    while len(vectors) > count:
-        vectors = [code.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(vectors[::2], vectors[1::2])]
-    for _ in range(count.bit_length() - 1):
-        pairs = list(zip(vectors[::2], vectors[1::2]))
-        vectors = [code.shuffle(a, b, range(odd, 2 * a.lanes, 2)) for odd in (0, 1) for a, b in pairs]
-    return tuple(vectors)
-
-
 class Span:
     """The elements from `address` up to the last that a lane uses. Nothing outside them is touched.
 

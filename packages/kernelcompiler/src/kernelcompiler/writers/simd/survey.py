@@ -46,14 +46,20 @@ def size_of(block: ir.Block) -> int:
     return total
 
 
-def is_long(loop: ir.Node) -> bool:
-    """Whether a loop can go on for long without a loop inside it that does."""
-    count = trips(loop)
-    return count is None or count * _work(loop.blocks[0]) > _MAX_UNPOLLED
+def polled_work(loop: ir.Node) -> int:
+    """The operations in a trip of a loop that must poll, less those of the loops in it that do. Else 0."""
+    count, work = trips(loop), _work(loop.blocks[0])
+    return work if count is None or count * work > _MAX_UNPOLLED else 0
 
 
 def _work(block: ir.Block) -> int:
-    return sum(1 + (trips(node) or 1) * sum(map(_work, node.blocks)) for node in block)
+    total = 1
+    for node in block:
+        if isinstance(region := getattr(node, "kernel", None), ir.Kernel):
+            total += _work(region.body) * math.prod(region.group or ()) // 4
+        inner, count = sum(map(_work, node.blocks)), trips(node) or 1
+        total += 1 + (inner * count if inner * count <= _MAX_UNPOLLED else inner)
+    return total
 
 
 class Use(NamedTuple):

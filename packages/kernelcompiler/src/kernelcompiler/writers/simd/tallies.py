@@ -25,8 +25,7 @@ def _start(frame: Frame, buffer: ir.Buffer, op: str, updates: Operand) -> None:
     (low, stop), copy = frame.span(buffer), frame.scratch(("tally", buffer), _MAX_BYTES)
     length, neutral = code.op("sub", stop, low), identity(op, type)
     is_worth_it = code.op("le", length, code.op("min", updates, _MAX_BYTES // type.size))
-    apart = (_are_apart(frame, buffer, other) for other in frame.pointers if other is not buffer)
-    is_used = code.all_of(code.op("lt", 0, length), is_worth_it, *apart)
+    is_used = code.all_of(code.op("lt", 0, length), is_worth_it, frame.is_alone(buffer))
     with code.when(is_used), code.count(int64(0), length) as position:
         code.store(neutral, code.address(copy, position, type.size))
     frame.tallies[buffer] = is_used, code.address(copy, code.op("neg", low), type.size)
@@ -39,15 +38,3 @@ def _start(frame: Frame, buffer: ir.Buffer, op: str, updates: Operand) -> None:
                 single(code, op, type, address, [total], is_shared=True)
 
     frame.at_exit.append(pass_on)
-
-
-def _are_apart(frame: Frame, first: ir.Buffer, second: ir.Buffer) -> Operand:
-    code = frame.code
-    (a, b), (c, d) = (
-        [
-            code.position(code.address(frame.pointers[buffer], end, buffer.element.size))
-            for end in frame.span(buffer)
-        ]
-        for buffer in (first, second)
-    )
-    return code.op("or", code.op("le", b, c), code.op("le", d, a))

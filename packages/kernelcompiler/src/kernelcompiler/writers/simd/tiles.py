@@ -10,7 +10,7 @@ from .geometries import without_geometries
 from .items import Items, unravel
 from .machine import Machine
 from .outputs import Outputs
-from .rows import fetch_rows
+from .rows import in_strips
 from .survey import Survey, is_crossed
 from .tallies import start_tallies
 from .tuning import free_layout, prefers_rows, strains_divider
@@ -74,7 +74,7 @@ class _Tiling:
         else:
             self.size = self._rows(survey)
         spans = self.code.op("add", width, self.shift), height, depth
-        self.counts = list(map(self.code.ceiling_quotient, spans, (*self.size, 1)))
+        self.counts = list(map(self.code.ceiling_quotient, spans, (*self.size, int64(1))))
         self.is_downward = len(kernel.extents) > 1 and survey.is_guess and prefers_rows(survey)
         """Whether tiles follow each other along y, since they load the same columns."""
 
@@ -118,7 +118,7 @@ class _Sweep:
     ) -> None:
         self.frame, self.code, self.survey, self.layout = frame, frame.code, survey, layout
         self.given = kernel
-        self.kernel = fetch_rows(kernel, survey, frame.machine, layout.lanes)
+        self.kernel = in_strips(kernel, survey, frame.machine, layout.lanes, frame.has_geometries)
         if self.kernel is not kernel:
             self.survey = survey = Survey(self.kernel.body)
         self.tiling = tiling
