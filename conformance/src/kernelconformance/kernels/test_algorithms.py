@@ -98,7 +98,7 @@ def test_map_checks_the_users_function_and_what_it_stores(device):
 
 @pytest.mark.quick
 def test_reduce_gives_a_numpy_scalar(device, rng):
-    for length in LENGTHS:
+    for length in (*LENGTHS, 8193, 13_400):
         x = rng.integers(-1000, 1000, length, np.int32)
         total = ka.reduce(lambda a, b: a + b, device.put(x))
         assert type(total) is np.int32 and total == x.sum()

@@ -1,7 +1,7 @@
 """`reduce` and `mapreduce`: levels of short runs, so that rounding errors stay those of a tree."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from .columns import (
 )
 from .elementwise import identity, result_type, write
 from .lines import Lines, Runs, enough_items, lines_of
+from .whole import SYMMETRIC, fold_whole, tree
 
 __kernel_library__ = True
 __kernel_inbounds__ = True
@@ -33,8 +34,6 @@ _BATCH = 8
 """Values that an item loads together, and folds as a tree. Runs are one more than a multiple of this."""
 _LONGEST_RUN, _UPPER_RUN = 16 * _BATCH + 1, 4 * _BATCH + 1
 _LANES = 256
-# On floats these choose between operands, so the compiler cannot see that the order is of no account.
-_SYMMETRIC = (min, max, np.minimum, np.maximum, np.fmin, np.fmax)
 
 
 def reduce(op: Callable[[Any, Any], Any], x: Any, axis: Any = None, init: Any = None) -> Any:
@@ -42,6 +41,8 @@ def reduce(op: Callable[[Any, Any], Any], x: Any, axis: Any = None, init: Any = 
 
     `init` comes first, once. With no axes left the result is on the host, as NumPy scalars.
     """
+    if axis is None and init is None and (total := fold_whole(op, x)) is not None:
+        return total
     return mapreduce(identity, op, x, axis=axis, init=init)
 
 
@@ -116,7 +117,7 @@ def folded_type(backend: ki.Backend, op: Any, like: Any) -> tuple[Any, bool]:
         raise TypeError(f"expected a function of two values, not {type(op).__name__}")
     folded, commutes = backend.result_of(_fold_unknown, (op, template_of(like), 2))
     return stored_type(folded), commutes or (
-        isinstance(like, np.generic) and any(op is known for known in _SYMMETRIC)
+        isinstance(like, np.generic) and any(op is known for known in SYMMETRIC)
     )
 
 
@@ -173,7 +174,10 @@ def _fold(target: Lines, op: Any, lines: Lines, runs: Runs, start: Template | No
     total, offset = lines.get(outer, base + lane, inner), step
     while offset + _BATCH * step <= room:
         batch = [lines.get(outer, base + offset + k * step + lane, inner) for k in range(_BATCH)]
-        total, offset = lines.fold(op, total, _tree(lines, op, batch)), offset + _BATCH * step
+        total, offset = (
+            lines.fold(op, total, tree(lambda a, b: lines.fold(op, a, b), batch)),
+            offset + _BATCH * step,
+        )
     while offset + lane < room:
         total, offset = lines.fold(op, total, lines.get(outer, base + offset + lane, inner)), offset + step
     target.put(
@@ -181,13 +185,4 @@ def _fold(target: Lines, op: Any, lines: Lines, runs: Runs, start: Template | No
         block * step + lane,
         inner,
         total if start is None else lines.fold(op, convert(start, start()[0]), total),
-    )
-
-
-def _tree(lines: Lines, op: Any, values: Sequence[Any]) -> Any:
-    half = len(values) // 2
-    return (
-        lines.fold(op, _tree(lines, op, values[:half]), _tree(lines, op, values[half:]))
-        if half
-        else values[0]
     )

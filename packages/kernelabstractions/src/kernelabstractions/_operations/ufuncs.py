@@ -11,6 +11,7 @@ from .._algorithms import map
 from .._algorithms.columns import prepare
 from .._algorithms.prefix import scan_columns
 from .._algorithms.reduction import reduce_columns
+from .._algorithms.whole import fold_whole
 
 __kernel_library__ = True
 
@@ -154,6 +155,9 @@ def reduce(
     result, wide = _accumulator(function, a, dtype)
     if initial is None and function.identity is None and 0 in [a.shape[k] for k in axes_of(a, axis)]:
         raise ValueError(f"zero-size array to reduction operation {function.__name__} which has no identity")
+    is_plain = initial is None and out is None and not keepdims and wide == result == a.dtype
+    if is_plain and len(axes_of(a, axis)) == a.ndim and (total := fold_whole(function, a)) is not None:
+        return total
     start = None if initial is None else wide.type(initial)
     backend, columns, shape = prepare(a)
     folded = reduce_columns(backend, cast_to(wide), function, columns, shape, axis, start).result()
