@@ -1,5 +1,6 @@
 """The host's functions for making and moving arrays."""
 
+import functools
 import math
 import sys
 from collections.abc import Callable
@@ -176,10 +177,18 @@ def _backend_of(array: Any) -> Backend:
         device_type, device = array.__dlpack_device__()
         if device_type in _DLPACK_HOST:
             return _plugins.backend(HOST_BACKEND)
-        for name, found in _plugins.survey().items():
-            if isinstance(found, Backend) and device_type in found.dlpack_device_types:
-                return _plugins.backend(name, device=device)
+        if name := _dlpack_backend(device_type):
+            return _plugins.backend(name, device=device)
     raise TypeError(f"no installed backend holds this {type(array).__name__}; try asarray(backend, x)")
+
+
+@functools.cache
+def _dlpack_backend(device_type: int) -> str | None:
+    """Remembered, because a survey takes milliseconds."""
+    for name, found in _plugins.survey().items():
+        if isinstance(found, Backend) and device_type in found.dlpack_device_types:
+            return name
+    return None
 
 
 def _native(array: Any) -> Any:
