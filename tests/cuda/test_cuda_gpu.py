@@ -45,8 +45,8 @@ def add_one_slowly(out, a, steps):
     """It reads and writes only after a delay, so that missing order shows."""
     state = np.uint32(ka.index())
     for _ in range(steps):
-        state = (state ^ state >> 3) * 1664525 | 1
-    i = ka.index() + (state == 0)
+        state = (state ^ state >> 3) * 1664525 + 1
+    i = ka.index() + (state == 123456789)
     out[i] = a[i] + 1
 
 
@@ -100,6 +100,28 @@ def test_strided_foreign_arrays(gpu, torch, cupy):
     assert ka.get_backend(out) is ka.get_backend(source) is gpu
     add_one(gpu)(out.T, source, ndrange=(4, 3))
     np.testing.assert_array_equal(out.cpu().numpy().T, host[::-1, 1::2] + 1)
+
+
+def test_a_tensor_that_changes_in_place_is_adopted_again(gpu, torch):
+    tensor = torch.zeros((2, 3), device="cuda")
+    for change in (lambda: None, tensor.t_, lambda: tensor.set_(torch.zeros((4, 1), device="cuda"))):
+        change()
+        expected = (tensor + 1).tolist()
+        add_one(gpu)(tensor, tensor, ndrange=tuple(tensor.shape))
+        assert tensor.tolist() == expected
+
+
+def test_foreign_memory_is_let_go(gpu, torch, cupy):
+    def used():
+        ka.synchronize(gpu)
+        return torch.cuda.memory_allocated(), cupy.get_default_memory_pool().used_bytes()
+
+    gc.collect()
+    before = used()
+    for _ in range(3):
+        add_one(gpu)(torch.zeros(N, device="cuda"), cupy.zeros(N, np.float32), ndrange=N)
+        gc.collect()
+        assert used() == before
 
 
 def test_foreign_arrays_that_cannot_be_used(gpu, torch):
@@ -156,6 +178,11 @@ def test_the_low_bits_of_a_float_are_stored_as_they_are(gpu, dtype):
         np.testing.assert_array_equal(out, (a * 3).view(whole).astype(out.dtype))
 
 
+def test_a_sum_of_more_chunks_than_groups(gpu):
+    host = np.random.default_rng(0).integers(0, 9, 17 * N + 1234, np.int32)
+    assert ka.reduce(np.add, ka.asarray(gpu, host)[1:]) == host[1:].sum()
+
+
 def test_atomic_sums_keep_subnormals(gpu):
     @ka.kernel
     def total(out, a):
@@ -199,7 +226,6 @@ def test_a_wait_can_be_interrupted(gpu):
     a = ka.zeros(gpu, 1, np.float32)
     add_one_slowly(gpu)(a, a, 5 * SLOW, ndrange=1)
     event = ki.record_event(gpu)
-    gc.collect()  # JAX's hook in the collector would swallow the signal.
     threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         ka.synchronize(gpu)

@@ -20,6 +20,7 @@ from kernelcompiler.writers import ptx
 
 from . import _dlpack, _interop
 from ._driver import Context, checked, device_count, version
+from ._libraries import Adoptions
 from ._program import CudaProgram
 from ._stream import Stream
 
@@ -50,6 +51,7 @@ class CudaBackend(QueuedBackend[Stream]):
             )
         self.architecture = max(known for known in ptx.ARCHITECTURES if known <= self._level)
         self.capabilities = _capabilities(context)
+        self._adoptions = Adoptions(functools.partial(_interop.adopt, self))
         self.unused_modules: deque[Any] = deque()
         super().__init__(checked(driver.cuDeviceTotalMem, context.device))
 
@@ -135,7 +137,7 @@ class CudaBackend(QueuedBackend[Stream]):
     # Other libraries
 
     def adopt(self, foreign: Any) -> ki.DeviceArray | None:
-        return _interop.adopt(self, foreign)
+        return self._adoptions(foreign)
 
     def export(self, array: ki.DeviceArray, protocol: str) -> Any:
         match protocol:

@@ -1,7 +1,5 @@
 """Sharing arrays with PyTorch, CuPy, JAX and others, with the streams kept in order."""
 
-import functools
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,29 +10,16 @@ import kernelinterface as ki
 from kernelcompiler.runtime.memory import Borrowed, Memory
 from kernelcompiler.runtime.queue import Queue
 
-from . import _dlpack
+from . import _dlpack, _libraries
 from ._dlpack import View
 from ._driver import Context
+from ._libraries import DEFAULT_STREAMS
 from ._stream import Stream
 
 if TYPE_CHECKING:
     from ._backend import CudaBackend
 
-_DEFAULT_STREAMS = (None, 0, 1)
 _NO_ORDER = -1
-
-
-def _current_streams(device: int) -> tuple[int, ...]:
-    """Those that PyTorch and CuPy are using on this thread, less the default stream.
-
-    DLPack orders a producer before its consumer, but cannot say what should wait for a kernel's writes.
-    """
-    streams = []
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        streams.append(torch.cuda.current_stream(device).cuda_stream)
-    if cupy := sys.modules.get("cupy"):
-        streams.append(cupy.cuda.get_current_stream(device).ptr)
-    return tuple(stream for stream in streams if stream not in _DEFAULT_STREAMS)
 
 
 class Shared(Borrowed):
@@ -46,7 +31,7 @@ class Shared(Borrowed):
         assert isinstance(queue, Stream)
         if isinstance(self.owner, Memory):
             self.owner.enter(queue)
-        streams = _current_streams(queue.context.ordinal)
+        streams = _libraries.current_streams(queue.context.ordinal)
         for stream in streams:
             queue.follow(queue.mark(stream))
         queue.entered.append(self)
@@ -108,20 +93,15 @@ def _from_dlpack(backend: "CudaBackend", foreign: Any) -> tuple[View, object]:
         raise _elsewhere(backend, foreign, "the host" if device_type in (1, 3) else "another kind of device")
     if device != backend.device:
         raise _elsewhere(backend, foreign, f"GPU {device}")
-    libraries = _libraries(type(foreign))  # type: ignore[arg-type]
+    library = _libraries.library_of(type(foreign))  # type: ignore[arg-type]
     # Each use orders these two libraries' streams anyway.
-    stream = _NO_ORDER if libraries & {"torch", "cupy"} else backend.stream
+    stream = _NO_ORDER if library in ("torch", "cupy") else backend.stream
     try:
         capsule = foreign.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:  # The protocol's way to tell an older producer.
         capsule = foreign.__dlpack__(stream=stream)
     view = _dlpack.read(capsule)
-    return view._replace(writeable=False) if libraries & {"jax", "jaxlib"} else view, capsule
-
-
-@functools.lru_cache
-def _libraries(cls: type) -> set[str]:
-    return {base.__module__.partition(".")[0] for base in cls.__mro__}
+    return view._replace(writeable=False) if library == "jax" else view, capsule
 
 
 def _from_interface(backend: "CudaBackend", foreign: Any, interface: dict[str, Any]) -> View:
@@ -135,7 +115,7 @@ def _from_interface(backend: "CudaBackend", foreign: Any, interface: dict[str, A
         ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         if (device := backend.context.call(driver.cuPointerGetAttribute, ordinal, address)) != backend.device:
             raise _elsewhere(backend, foreign, f"GPU {device}")
-    if (stream := interface.get("stream")) not in _DEFAULT_STREAMS:
+    if (stream := interface.get("stream")) not in DEFAULT_STREAMS:
         queue = backend.threads.queue
         queue.follow(queue.mark(stream))
     strides = interface.get("strides") or ki.c_strides(shape, dtype.itemsize)
@@ -181,7 +161,7 @@ def dlpack(
         raise BufferError(f"this array is on {backend!r}: move it with to_numpy or asarray")
     array = array.copy() if copy else array
     interface = array_interface(backend, array)
-    if stream not in (*_DEFAULT_STREAMS, _NO_ORDER):
+    if stream not in (*DEFAULT_STREAMS, _NO_ORDER):
         backend.threads.queue.lead(stream)
     interface["data"] = array.memory.address + array.offset, not array.writeable
     return _dlpack.write(interface, array.memory, backend.device, max_version)

@@ -1,6 +1,8 @@
 """A kernel's code on the device, and its launch."""
 
+import struct
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
@@ -52,8 +54,19 @@ class CudaProgram(QueuedProgram):
     def enqueue(self, queue: Stream, launch: Calls, memories: list[Memory], block: Any) -> None:
         arguments, call, _ = launch[queue.handle]
         arguments[:] = block if type(block) is bytes else block.address.to_bytes(8, "little")
-        # Nearly always the context is current, and it is cheaper to try than to ask.
-        if call() and (status := queue.context.attempt(call)):
+        if call():
+            self._try_again(queue, call)
+
+    def replay_code(
+        self, launch: Calls, fields: str, memories: str, constant: Callable[[object], str]
+    ) -> tuple[list[str], list[str]]:
+        pack_into = constant(struct.Struct(self.lowered.arguments.format).pack_into)
+        packing = [f"place, call, _ = {constant(launch)}[queue.handle]", f"{pack_into}(place, 0, {fields})"]
+        return packing, [f"if call(): {constant(self._try_again)}(queue, call)"]
+
+    def _try_again(self, queue: Stream, call: Callable[[], int]) -> None:
+        """Nearly always the context is current, and it is cheaper to try than to ask."""
+        if status := queue.context.attempt(call):
             raise failure(driver.CUresult(status), f"the launch of kernel {self.kernel.name}")
 
     def inspect(self, stage: ki.Stage) -> str:

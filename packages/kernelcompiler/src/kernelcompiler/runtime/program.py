@@ -36,7 +36,7 @@ class QueuedProgram(ABC):
     def __init__(self, backend: "QueuedBackend[Any]", lowered: simt.Lowered) -> None:
         self.backend, self.lowered, self.kernel = backend, lowered, lowered.kernel
         arguments = lowered.arguments
-        self.pack = struct.Struct(arguments.format).pack
+        self._pack = struct.Struct(arguments.format).pack
         self._reports = bool(lowered.sites)
         self._unusual = arguments.indirect or 0 < arguments.handles < len(arguments.buffers)
         self._plans: dict[int, Plan] = {}
@@ -76,14 +76,24 @@ class QueuedProgram(ABC):
             afterwards.insert(0, stage(self, queue, arrays, memories, places))
         for origin, launch in launches:
             try:
-                block: Any = self.pack(*origin, reports, ticket, *places, *numbers)
+                block: Any = self._pack(*origin, reports, ticket, *places, *numbers)
             except (struct.error, OverflowError, TypeError):
-                block = self.pack(*origin, reports, ticket, *places, *self._converted(numbers))
+                block = self._pack(*origin, reports, ticket, *places, *self._converted(numbers))
             if self._unusual and self.lowered.arguments.indirect:
                 block = self.backend.upload(block)
             self.enqueue(queue, launch, memories, block)
         if afterwards:
             conclude(afterwards)
+
+    def replay_code(
+        self, launch: Any, fields: str, memories: str, constant: Callable[[object], str]
+    ) -> tuple[list[str], list[str]]:
+        """Python's lines that pack the block from `fields`, and those that then `enqueue` it on `queue`.
+
+        A backend may write quicker ones. `constant` gives a name for an object.
+        """
+        enqueue = f"{constant(self.enqueue)}(queue, {constant(launch)}, [{memories}], block)"
+        return [f"block = {constant(self._pack)}({fields})"], [enqueue]
 
     def can_replay(self, arrays: Sequence[Any]) -> bool:
         """Whether `run`, called again, would do no more than pack one block and `enqueue` it."""

@@ -32,7 +32,7 @@ _SHORTCUT = """
 def make(fallback, function, NDRANGE, WORKGROUPSIZE):
     def launch(*args, ndrange=None, workgroupsize=None, **options):
         while (
-            (ndrange is NDRANGE or fits(ndrange, NDRANGE))
+            (ndrange is NDRANGE or (ndrange == NDRANGE if type(ndrange) is int else fits(ndrange, NDRANGE)))
             and (workgroupsize is WORKGROUPSIZE or fits(workgroupsize, WORKGROUPSIZE))
             and not options
         ):
@@ -94,7 +94,7 @@ class _Replay:
         for guard in version.guards:
             writer.test(guard)
         enqueue = writer.launch(version)
-        lines = ["try:", *(f"    {line}" for line in writer.lines), "except MISSING:", "    break", enqueue]
+        lines = ["try:", *(f"    {line}" for line in writer.lines), "except MISSING:", "    break", *enqueue]
         self._body = "\n".join(12 * " " + line for line in lines)
         self._namespace = writer.namespace | {"GEOMETRY": self.geometry, "fits": _fits}
         self._namespace["MISSING"] += (struct.error, TypeError)
@@ -145,8 +145,8 @@ class _Writer(MatchWriter):
         is_entry = source.kind == "item" and isinstance(parent, tuple)
         return is_entry and self._is_known(source.parents[0])
 
-    def launch(self, version: Version[QueuedProgram]) -> str:
-        """Add what `QueuedProgram.run` does before its call of `enqueue`, and return that call."""
+    def launch(self, version: Version[QueuedProgram]) -> list[str]:
+        """Add what `QueuedProgram.run` does before it queues anything, and return the lines for the rest."""
         program, constant = version.program, self.constant
         ticket, sender, [(_, launch)] = program.plan(self.example[GEOMETRY])
         arrays, numbers = ([*map(self.source, group)] for group in (version.arrays, version.numbers))
@@ -161,7 +161,6 @@ class _Writer(MatchWriter):
             self.lines.append(f"reports = queue.inbox.expect({ticket}, {constant(sender)})")
             reports, memories = "reports.address", ["reports", *memories]
         fields = ", ".join((reports, str(ticket), *places, *numbers))
-        self.lines.append(f"block = {constant(program.pack)}({fields})")
-        return (
-            f"return {constant(program.enqueue)}(queue, {constant(launch)}, [{', '.join(memories)}], block)"
-        )
+        packing, queueing = program.replay_code(launch, fields, ", ".join(memories), constant)
+        self.lines += packing
+        return [*queueing, "return"]

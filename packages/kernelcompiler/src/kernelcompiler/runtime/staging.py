@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kernelinterface._views import byte_span
+from kernelinterface import byte_span
 
 from .. import ir
 from ..passes.simt.aliasing import written_buffers

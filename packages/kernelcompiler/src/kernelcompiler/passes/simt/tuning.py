@@ -104,7 +104,8 @@ class Tuner:
             x = 16 if _X in self.unit_axes else 1
             return Dim3(x, MAX_GROUP // x, 1) if _Y in across else Dim3(min(max(x, 4), 8), 1, WARP)
         if any(access.in_loop and access.unit_axis == _X for access in self.accesses):
-            return Dim3(16, MAX_GROUP // 16, 1)
+            # Rows that load the same things should be in one group, and other rows should be long.
+            return Dim3(16, MAX_GROUP // 16, 1) if self._rows_share() else Dim3(MAX_GROUP, 1, 1)
         if _runs_loops_alone(self.kernel.body, self.sharing):
             # The items of a compact warp leave their loops at closer times.
             return Dim3(8, MAX_GROUP // 8, 1)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ... import ir
 from ...passes import simt
 from ...passes.collectives import linear_local_id
+from ...passes.narrow import LIMIT
 from ..llvm import Function, Module, Operand, apply, constant, type_name
 from ..names import entry_point
 from . import _instructions
@@ -86,7 +87,7 @@ class _Writer:
             case ir.Assign():
                 code.store(args[0], self._slot(node.var))
             case ir.Load() | ir.Store() | ir.Atomic() | simt.LoadVector() | simt.StoreVector():
-                return self._access(node, node.buffer, self.memory.pointer(node.buffer, args[0]), args[1:])
+                return self._access(node, node.buffer, self._pointer(node.buffer, node.args[0]), args[1:])
             case simt.Element():
                 return code.extract(*args)
             case ir.Fence():
@@ -109,6 +110,16 @@ class _Writer:
             self.slots[var] = self.code.slot(type_name(var.type))
             self.code.slots.append(f"store {constant(var.type, 0)}, ptr {self.slots[var]}")
         return self.slots[var]
+
+    def _pointer(self, buffer: ir.Buffer, offset: ir.Value) -> str:
+        """A small constant is added after widening, so that neighbours share an address, and can merge.
+
+        That changes nothing, because `narrow` leaves a margin between any offset and where 32 bits wrap.
+        """
+        if isinstance(offset, ir.Op) and offset.op == "add" and isinstance(step := offset.args[1], ir.Const):
+            if abs(step.value) < ir.I32.max - LIMIT:
+                return self.memory.pointer(buffer, self._operand(offset.args[0]), step.value)
+        return self.memory.pointer(buffer, self._operand(offset))
 
     def _access(self, node: ir.Node, buffer: ir.Buffer, pointer: str, args: list[Operand]) -> Operand | None:
         if isinstance(node, ir.Atomic):

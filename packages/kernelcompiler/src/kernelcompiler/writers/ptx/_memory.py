@@ -3,7 +3,7 @@
 from ... import ir
 from ...passes import simt
 from ..interface import Field, fields
-from ..llvm import Function, Operand, apply, type_name
+from ..llvm import Function, Operand, apply, constant, type_name
 
 _STATIC_LOCAL_BYTES = 48 * 1024
 _POINTERS = {ir.Space.GLOBAL: "ptr addrspace(1)", ir.Space.LOCAL: "ptr addrspace(3)", ir.Space.PRIVATE: "ptr"}
@@ -82,10 +82,12 @@ class Memory:
                 name = self.starts[buffer] = f"@local{number}"
                 lines.append(f"{name} = internal addrspace(3) global [{_bytes(buffer)} x i8] undef, align 16")
 
-    def pointer(self, buffer: ir.Buffer, offset: Operand) -> str:
+    def pointer(self, buffer: ir.Buffer, offset: Operand, further: int = 0) -> str:
         """With its type, as an argument."""
         kind, element = _POINTERS[buffer.space], type_name(buffer.element)
         wide = apply(self.code, "cast", ir.I64, [offset])
+        if further:
+            wide = apply(self.code, "add", ir.I64, [wide, constant(ir.I64, further)])
         return f"{kind} {self.code.assign(f'getelementptr {element}, {kind} {self.starts[buffer]}, {wide}')}"
 
     def load(self, buffer: ir.Buffer, pointer: str, type: ir.Type, count: int = 0) -> Operand:
