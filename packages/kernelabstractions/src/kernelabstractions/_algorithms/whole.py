@@ -1,4 +1,4 @@
-"""Folding one whole array on a GPU, which reads a gigabyte in the time that planning the levels would take."""
+"""Folding one whole array on a GPU, which reads a gigabyte in less time than planning the levels takes."""
 
 import threading
 from collections.abc import Callable, Sequence

@@ -66,7 +66,7 @@ class Tuner:
         """For a CPU, whose driver makes vectors along x: tiles, where rows would evict what they share."""
         if across := self.unit_axes - {_X}:
             return Tiling(group=Dim3(WARP, WARP, 1) if _Y in across else Dim3(WARP, 1, WARP))
-        if not any(a.in_loop and a.unit_axis == _X and not a.dependence >> _Y & 1 for a in self.accesses):
+        if not self._rows_share():
             # Fewer groups start sooner, but are not worth a guard that the launch could do without.
             return Tiling(group=Dim3(MAX_GROUP, _ROWS, 1)) if at_least(self.example, PADDED, 1) else None
         rows = Tiling(_along(_Y, _ROWS), group=Dim3(WARP, 8, 1))
@@ -95,6 +95,9 @@ class Tuner:
         return None, terms
 
     # Groups
+
+    def _rows_share(self) -> bool:
+        return any(a.in_loop and a.unit_axis == _X and not a.dependence >> _Y & 1 for a in self.accesses)
 
     def _group(self) -> Dim3:
         if len(self.kernel.extents) == 1:
