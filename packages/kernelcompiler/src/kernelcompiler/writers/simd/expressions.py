@@ -40,6 +40,7 @@ class Expressions:
         """The variables that inactive items still need."""
         self.spare: tuple[Mask, set[ir.Var]] | None = None
         """More items than `mask`, which need no variable but those of the set. Using it saves a mask."""
+        self.prefetches = True
         self.streams: Mapping[ir.Node, Operand] = {}
         """For each store that may bypass the cache, the `streams` of `Memory.store`."""
         self._slots = {var: self._new_slots(var) for var in flow.variables}
@@ -120,7 +121,7 @@ class Expressions:
         if buffer.space is ir.Space.PRIVATE:
             offset = self._private_offset(buffer, offset)
         pointer = self._pointer(buffer)
-        is_swept = buffer.space is ir.Space.GLOBAL and node in self.flow.once
+        is_swept = self.prefetches and buffer.space is ir.Space.GLOBAL and node in self.flow.once
         return Access(
             pointer, buffer.element.size, type, type.size if buffer.aligned else 1, offset, is_swept
         )

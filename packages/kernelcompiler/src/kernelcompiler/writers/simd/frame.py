@@ -1,12 +1,14 @@
 """The two functions that the thread pool calls, and what all the code in them shares."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 from ... import ir
 from ...runtime import chunks
 from ..llvm import Module, Operand, constant, to_word
-from .code import Code, Slot, int64
+from .code import TRUE, Code, Slot, int64
 from .geometries import Geometries
+from .items import unravel
 from .machine import Machine
 from .survey import accessed_type
 from .values import MAX_ITEMS
@@ -102,6 +104,20 @@ class Frame(Function):
         if self.has_streamed:
             self.code.call("void", "llvm.x86.sse.sfence")
         self.code.terminate("ret void")
+
+    @contextlib.contextmanager
+    def each_chunk(self, counts: Sequence[Operand]) -> Iterator[list[Operand]]:
+        """A loop over the batch. It gives each chunk's position along the axes, the fastest first."""
+        code = self.code
+        slots = [Slot(code, at) for at in unravel(code, self.first, counts)]
+        with code.count(self.first, self.stop):
+            position = [int64(0) if count.number == 1 else slot.get() for slot, count in zip(slots, counts)]
+            yield position
+            carry = TRUE
+            for slot, at, count in zip(slots, position, counts):
+                following = code.op("add", at, code.cast(carry, ir.I64))
+                carry = code.op("eq", following, count)
+                slot.set(code.op("select", carry, int64(0), following))
 
     def scratch(self, owner: object, size: int = _ROOM) -> str:
         """The address of the memory that is set aside for `owner`."""

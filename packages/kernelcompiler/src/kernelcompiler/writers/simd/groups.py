@@ -9,7 +9,7 @@ from .code import TRUE, int64
 from .flow import Flow
 from .frame import Frame, Function, Planner
 from .geometries import without_geometries
-from .items import Items, Line, unravel
+from .items import Items, Line
 from .machine import Machine
 from .masks import Masks
 from .regions import split
@@ -27,8 +27,8 @@ def write_groups(module: Module, kernel: ir.Kernel, machine: Machine) -> None:
     frame.spares_divider = strains_divider(survey, machine)
     batch = frame.code.op("sub", frame.stop, frame.first)
     start_tallies(frame, kernel, frame.code.op("mul", batch, math.prod(kernel.group) * survey.updates))
-    with frame.code.count(frame.first, frame.stop) as chunk:
-        _Group(frame, without_geometries(kernel), unravel(frame.code, chunk, counts)).run()
+    with frame.each_chunk(counts) as ids:
+        _Group(frame, without_geometries(kernel), ids).run()
     frame.finish()
     planner = Planner(module, kernel)
     vectors = -(-math.prod(kernel.group) // max(lanes_for(survey, machine), 1))

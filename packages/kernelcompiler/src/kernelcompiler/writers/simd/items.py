@@ -72,7 +72,8 @@ class Items:
     def cut(self, axis: int, edge: Operand) -> None:
         """Leave out the items whose local id along an axis is not below `edge`."""
         code, start = self.code, self.corner[axis]
-        room = code.cast(code.op("min", code.op("sub", edge, start), 1 << 20), ir.I32)
+        room = code.op("sub", edge, start)
+        room = room if room.type is ir.I32 else code.cast(code.op("min", room, 1 << 20), ir.I32)
         steps = (operand(code, part) for part in self._steps(axis))
         self.mask = tuple(code.op("and", a, code.op("lt", b, room)) for a, b in zip(self.mask, steps))
 

@@ -132,7 +132,7 @@ class Survey:
             if isinstance(node, ir.Load | ir.Store | ir.Atomic):
                 self._count_use(node, weight, is_repeated)
             elif isinstance(node, ir.Op):
-                self.cycles += weight * _CYCLES.get(node.op, 0.5)
+                self.cycles += weight * (_CYCLES.get(node.op, 0.5) if self.slopes(node)[0] else 0.1)
                 if any(slope != slope for slope in self.slopes(node)) and node.args[-1].type is not ir.BOOL:
                     self.ops[node.op] += weight  # type: ignore[assignment]
                     self.widths[node.args[-1].type.size] += weight  # type: ignore[assignment]

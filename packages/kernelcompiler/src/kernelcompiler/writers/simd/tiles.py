@@ -7,7 +7,7 @@ from .code import TRUE, Slot, int64
 from .flow import Flow
 from .frame import Frame, Function, Planner
 from .geometries import without_geometries
-from .items import Items, unravel
+from .items import Items
 from .machine import Machine
 from .outputs import Outputs
 from .rows import in_strips
@@ -135,11 +135,9 @@ class _Sweep:
             start, stop = (code.op("mul", chunk, tiling.size[0]) for chunk in (frame.first, frame.stop))
             self._row([start, zero, zero], code.op("min", stop, tiling.extents[0]), int64(1))
             return
-        with code.count(frame.first, frame.stop) as chunk:
-            if tiling.is_downward:
-                row, column, z = unravel(code, chunk, [tiling.counts[axis] for axis in (1, 0, 2)])
-            else:
-                column, row, z = unravel(code, chunk, tiling.counts)
+        axes = (1, 0, 2) if tiling.is_downward else (0, 1, 2)
+        with frame.each_chunk([tiling.counts[axis] for axis in axes]) as position:
+            column, row, z = (position[axis] for axis in axes)
             left, right = self._bounds(
                 0, code.op("sub", code.op("mul", column, tiling.size[0]), tiling.shift)
             )
@@ -191,14 +189,17 @@ class _Sweep:
         code, layout, outputs = self.code, self.layout, self.outputs
         if outputs.lead is None or layout.shape[0] < layout.lanes or self.survey.is_guess:
             return stop
-        head = code.cast(
-            code.op("and", code.op("neg", outputs.past_line(corner)), layout.lanes - 1), stop.type
-        )
         is_streamed = code.op("eq", self.streams.get(outputs.lead, int64(-1)), 0)
         blocks = code.op("select", is_streamed, constant(stop.type, _MIN_PEELED_TO_STREAM), _MIN_PEELED)
         is_long = code.op("le", code.op("mul", blocks, layout.items), code.op("sub", stop, corner[0]))
-        is_peeled = code.all_of(is_long, code.op("ne", head, 0))
-        return code.op("select", is_peeled, code.op("add", corner[0], head), stop)
+
+        def aligned() -> list[Operand]:
+            head = code.op(
+                "and", code.cast(code.op("neg", outputs.past_line(corner)), stop.type), layout.lanes - 1
+            )
+            return [code.op("select", code.op("eq", head, 0), stop, code.op("add", corner[0], head))]
+
+        return code.either(is_long, aligned, lambda: [stop], likely=False)[0]
 
     def _masked(self, corner: list[Operand], right: Operand, bottom: Operand) -> None:
         code, layout, (x, y, z) = self.code, self.layout, corner
@@ -219,6 +220,7 @@ class _Sweep:
             if layout.shape[axis] > 1:
                 items.cut(axis, edge)
         body = Body(self.frame, kernel, items, Flow(kernel, items.varying(kernel.body), bool(restart)), {})
+        body.prefetches = bool(restart) or not self.is_twice
         if restart:
             body.streams = self.streams
         body.run(kernel.body, restart)
