@@ -8,6 +8,7 @@ import pytest
 import kernelinterface as ki
 from kernelinterface import barrier as wait_for_group
 
+from .._device import require
 from .._values import NUMBERS, sample
 
 
@@ -370,3 +371,169 @@ def test_a_failing_item_hangs_no_barrier(device, failing):
     out = device.zeros(19)
     device.run(fail_between_barriers, out, x, device.put(picks), items=19, group=8)
     device.expect(out, [24] * 16 + [9] * 3, "the next launch")
+
+
+def pass_by_and_return(out, x):
+    i, lid = ki.get_global_id().x, ki.get_local_id().x
+    tile = ki.localmem(8, np.int64, fill=0)
+    if lid < 4:
+        ki.barrier()
+        out[i] = tile[7 - lid] + out[i + 4]
+    if lid >= 4:
+        tile[lid], out[i] = x[i], 100
+        return
+
+
+@pytest.mark.quick
+def test_a_barrier_waits_for_items_that_pass_it_by_and_return(device):
+    x, out = sample((2, 8), np.int64), device.output(16)
+    device.run(pass_by_and_return, out, device.put(x.ravel()), items=16, group=8)
+    device.expect(out, np.hstack([x[:, :3:-1] + 100, np.full((2, 4), 100)]).ravel())
+
+
+def hand_over(out, x):
+    """A tree sum whose items publish their totals only as they drop out."""
+    lid = ki.get_local_id().x
+    tile = ki.localmem(32, np.int64, fill=0)
+    total, stride = x[ki.get_global_id().x], 16
+    while lid < stride:
+        ki.barrier()
+        total += tile[lid + stride]
+        stride //= 2
+    tile[lid] = total
+    if lid == 0:
+        out[ki.get_group_id().x] = total
+    return
+
+
+def test_a_barrier_waits_for_items_that_leave_its_loop_and_return(device):
+    x, out = sample(75, np.int64), device.output(3)
+    device.run(hand_over, out, device.put(x), items=75, group=32)
+    device.expect(out, [x[:32].sum(), x[32:64].sum(), x[64:].sum()])
+
+
+def sit_out(out, first_absence, last_turn):
+    """An item skips the barriers from some turn on, and goes round alone until its last."""
+    lid = ki.get_local_id().x
+    tile = ki.localmem(8, np.int64, fill=0)
+    for turn in range(4):
+        if turn == last_turn[lid]:
+            tile[lid] = out[lid]
+            return
+        out[lid] += 1
+        if turn >= first_absence[lid]:
+            continue
+        ki.barrier()
+        out[lid] += 10 * tile[7]
+        ki.barrier()
+
+
+def test_a_barrier_waits_for_an_item_through_later_iterations(device):
+    first_absence = device.put([9] * 7 + [1])
+    out = device.zeros(8)
+    device.run(sit_out, out, first_absence, device.put([9] * 7 + [3]), items=8, group=8)
+    device.expect(out, [4 + 3 * 30] * 7 + [3])
+    with device.raises(ki.BarrierError, match=r"test_barriers\.py"):
+        device.run(sit_out, device.zeros(8), first_absence, device.put([9] * 8), items=8, group=8)
+
+
+def wait_for_a_flag(out, ending):
+    lid = ki.get_local_id().x
+    flag = ki.localmem(1, np.int64, fill=0)
+    while lid > 0:
+        ki.barrier()
+        if flag[0]:
+            break
+    out[lid] = 1
+    if lid == 0:
+        flag[0] = 1
+        assert ending[0] != 1, "it gave up"
+        if ending[0] == 2:
+            return
+
+
+def test_a_loop_that_waits_for_an_absent_item_never_hangs(device):
+    out = device.output(8)
+    with device.raises(ki.BarrierError):
+        device.run(wait_for_a_flag, out, device.put([0]), items=8, group=8)
+    with device.raises(AssertionError, match="gave up"):
+        device.run(wait_for_a_flag, out, device.put([1]), items=8, group=8)
+    out = device.output(8)
+    device.run(wait_for_a_flag, out, device.put([2]), items=8, group=8)
+    device.expect(out, [1] * 8)
+
+
+def lanes_pass_by(out, returns):
+    i, lane = ki.get_global_id().x, ki.get_sub_group_local_id()
+    tile = ki.localmem(ki.get_num_sub_groups(), np.int64, fill=0)
+    if lane > 0:
+        ki.sub_group_barrier()
+        out[i] = tile[ki.get_sub_group_id()]
+    if lane == 0:
+        tile[ki.get_sub_group_id()] = out[i] = 7
+        if returns[0]:
+            return
+
+
+def test_a_sub_group_barrier_waits_for_lanes_that_pass_it_by(device):
+    require(device.capabilities, "sub_group_size")
+    items = 2 * device.capabilities.sub_group_size
+    out = device.output(items)
+    device.run(lanes_pass_by, out, device.put([1]), items=items, group=items)
+    device.expect(out, [7] * items)
+    if items > 2:
+        with device.raises(ki.BarrierError):
+            device.run(lanes_pass_by, out, device.put([0]), items=items, group=items)
+
+
+def endless_loops(out, x, loop, n):
+    """Only the failure of every item ends these loops."""
+    i = ki.get_global_id().x
+
+    def step():
+        ki.barrier()
+        out[i] += x[out[i]]
+
+    if loop == 0:
+        for _ in range(2**60):
+            step()
+    elif loop == 1:
+        for _ in range(n >> 53):
+            for _ in range(n >> 53):
+                for _ in range(n >> 53):
+                    for _ in range(n >> 53):
+                        step()
+    elif loop == 2:
+        size = 1
+        while size < n:  # It wraps, and then stays at 0.
+            step()
+            size *= 2
+    else:
+        count = np.int32(0)
+        while count < n:
+            step()
+            count += 1
+
+
+def test_long_and_wrapping_loops_end_once_their_items_have_failed(device):
+    for loop in range(4):
+        out = device.zeros(11)
+        with device.raises(IndexError):
+            device.run(endless_loops, out, device.put([1] * 70), loop, 2**63 - 1, items=11, group=8)
+
+
+def long_loop_of_survivors(out, stays, n):
+    i = ki.get_global_id().x
+    if not stays[i]:
+        return
+    for _ in range(n):
+        ki.barrier()
+        out[i] += 1
+
+
+def test_a_long_loop_runs_for_as_long_as_it_has_items(device):
+    stays = np.arange(6) == 4
+    out = device.zeros(6)
+    device.run(long_loop_of_survivors, out, device.put(stays), 2500, items=6, group=3)
+    device.run(long_loop_of_survivors, out, device.put(stays & False), 2**60, items=6, group=3)
+    device.expect(out, 2500 * stays)

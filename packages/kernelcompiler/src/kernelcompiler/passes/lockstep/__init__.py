@@ -5,13 +5,17 @@ import dataclasses
 from ... import ir, signature
 from ..collectives import drop_redundant_barriers
 from ..simplify import remove_dead_code
-from ..uniformity import Level
+from ..uniformity import Level, analyse
 from .arrange import Arranger
 from .coalesce import coalesce
+from .detours import add_detours
 from .emit import Emitter
 from .plan import Plan
 
 __all__ = ["lockstep"]
+
+_GROUP: dict[type, Level] = dict.fromkeys((ir.Barrier, ir.Count, ir.Fill), Level.GROUP)
+_SUB_GROUP: dict[type, Level] = dict.fromkeys((ir.SubGroupBarrier, ir.Ballot, ir.Shuffle), Level.SUB_GROUP)
 
 
 def lockstep(kernel: ir.Kernel, *, sub_groups: bool = True) -> ir.Kernel:
@@ -22,21 +26,18 @@ def lockstep(kernel: ir.Kernel, *, sub_groups: bool = True) -> ir.Kernel:
     - Every item of every group runs the body: `padded` is off, and the extents are whole groups.
     - All items of a group take the same way through the control flow around a `Barrier`, `Count` or `Fill`,
       and all lanes of a sub-group through that around a `SubGroupCollective`. Any item's values will do for
-      a `Fill`. Without `sub_groups`, those collectives are left to a writer that has lane masks.
+      a `Fill`. Without `sub_groups`, those collectives are left to a writer that has lane masks, provided
+      that the lanes of a sub-group are proved to reach every collective together.
     - `Check`, `Index` and `Return` stand only after the last collective. Before it, an item that stops being
       live clears a flag, which guards each stretch of loads and effects. `BarrierError` is a `Report`.
 
     Values and variables may still be used across a barrier. A vote, by `Count` or `Ballot`, is added only for
     a condition that depends on memory or on the item, and in a loop that might outlast the live items.
-
-    An item that skips a barrier and then returns runs the rest of its code after that barrier, unless the
-    code is the other branch of the barrier's own `If`. So the barrier does not order those accesses.
+    Code is copied only for an item that may pass a collective by, and that the others must wait for.
     """
     if kernel.group is None:
         return kernel
-    levels: dict[type, Level] = dict.fromkeys((ir.Barrier, ir.Count, ir.Fill), Level.GROUP)
-    if sub_groups:
-        levels |= dict.fromkeys((ir.SubGroupBarrier, ir.Ballot, ir.Shuffle), Level.SUB_GROUP)
+    levels = _GROUP | _SUB_GROUP if sub_groups or _may_lanes_part(kernel) else _GROUP
     arranger = Arranger(levels)
     if any(map(arranger.waits, kernel.body)):
         kernel = drop_redundant_barriers(coalesce(kernel))
@@ -48,9 +49,27 @@ def lockstep(kernel: ir.Kernel, *, sub_groups: bool = True) -> ir.Kernel:
     arranger.splits_indices = False
     arranger.block(kernel.body[end:])
     kernel = dataclasses.replace(kernel, body=arranger.builder.block)
-    body = Emitter(kernel, Plan(kernel, head, levels)).body(head, kernel.body[len(head) :])
+    place = ir.Var(ir.I32, "place")
+    plan = Plan(kernel, head, levels, place)
+    for level in (Level.GROUP, Level.SUB_GROUP):  # A group's detours may hold sub-group collectives.
+        if add_detours(kernel.body, plan, level):
+            plan = Plan(kernel, head, levels, place)
+    body = Emitter(kernel, plan).body(head, kernel.body[len(head) :])
     return remove_dead_code(
         dataclasses.replace(kernel, body=body, extents=_whole_groups(kernel), padded=False)
+    )
+
+
+def _may_lanes_part(kernel: ir.Kernel) -> bool:
+    """Whether the kernel uses sub-groups, and has a collective that only some lanes of one might reach."""
+    if not any(type(node) in _SUB_GROUP for node in ir.walk(kernel.body)):
+        return False
+    uniformity = analyse(kernel)
+    return any(
+        isinstance(inner, ir.Collective | ir.SubGroupCollective)
+        for node in ir.walk(kernel.body)
+        if uniformity.diverges(node, Level.SUB_GROUP)
+        for inner in ir.walk([node])
     )
 
 

@@ -1,9 +1,14 @@
 """Arranging the code around collectives so that few values cross them."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 from ... import ir
 from ..lower import checked_index, least
+
+
+def split_index(builder: ir.Builder, node: ir.Index, args: Sequence[ir.Value]) -> ir.Value:
+    """Emit an `Index` as its pure part, which dead items can evaluate, and a `Check`."""
+    return checked_index(builder, node.site, args, wraps=least(node.args[0]) < 0)
 
 
 class Arranger(ir.Rewriter):
@@ -16,7 +21,7 @@ class Arranger(ir.Rewriter):
         super().__init__()
         self.kinds = kinds
         self.splits_indices = True
-        """Whether an `Index` becomes its pure part, which dead items can evaluate, and a `Check`."""
+        """Whether each `Index` goes through `split_index`."""
 
     def waits(self, top: ir.Node) -> bool:
         return (
@@ -27,8 +32,7 @@ class Arranger(ir.Rewriter):
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if self.splits_indices and isinstance(node, ir.Index):
-            wraps = least(node.args[0]) < 0
-            return checked_index(self.builder, node.site, self.values(node.args), wraps=wraps)
+            return split_index(self.builder, node, self.values(node.args))
         return self.copy(node)
 
     def block(self, block: ir.Block) -> None:

@@ -8,14 +8,14 @@ from kernelinterface import BarrierError
 from ... import ir
 from ..collectives import linear_local_id
 from ..uniformity import Level
+from .nodes import Detour, missed_earlier, missed_here
 from .plan import Plan
 from .regions import Regions
 from .trips import Trips
 
-_RULES = {
-    Level.GROUP: "all live items of a group must reach the same barrier or group operation",
-    Level.SUB_GROUP: "all live items of a sub-group must reach the same sub-group operation",
-}
+_LONG = (Trips.SIZED, Trips.COUNTED)
+_PATIENCE = 1024
+"""How many trips pass between votes in a loop that needs them only to stop once its items are dead."""
 
 
 class Emitter(Regions):
@@ -24,6 +24,8 @@ class Emitter(Regions):
         self.source = source
         self.targets: dict[ir.Node, ir.Scope | ir.Loop | ir.For] = {}
         self.may_have_missed = False
+        self.unvoted = {level: ir.Var(ir.I32, "trips") for level in self.missed}
+        """The trips since the last such vote. Nested loops count together."""
         self.missable_levels = sorted({plan.collectives[node] for node in plan.missable})
         self.positions = {number: node.position for node, number in plan.missable.items()}
 
@@ -47,7 +49,7 @@ class Emitter(Regions):
         builder.assign(self.active, inside)
         builder.assign(self.live, inside)
         shared = (var for var in self.plan.steady.liveness.bits if var in self.plan.shared)
-        for var in (self.doomed, *self.missed.values(), *shared):
+        for var in (self.doomed, self.plan.place, *self.missed.values(), *self.unvoted.values(), *shared):
             builder.assign(var, 0)
         self.all_active = inside is ir.TRUE and not self.plan.missable
         self.some_active = frozenset([Level.GROUP])
@@ -67,6 +69,8 @@ class Emitter(Regions):
                 before_waiting = None
             if isinstance(node, ir.Leave):
                 self.builder.emit(ir.Leave(self.targets[node.target]))
+            elif isinstance(node, Detour):
+                self._detour(node)
             elif node.blocks:
                 self._construct(node)
             else:
@@ -106,7 +110,8 @@ class Emitter(Regions):
         self.is_just_synchronised = False
 
     def _reactivate(self, condition: ir.Value) -> None:
-        self.builder.assign(self.active, self.builder.op("or", self.builder.read(self.active), condition))
+        builder = self.builder
+        builder.assign(self.active, builder.op("or", builder.read(self.active), self.if_live(condition)))
 
     def _branches(self, node: ir.If) -> None:
         before = self.all_active, self.some_active, self.is_just_synchronised
@@ -117,32 +122,43 @@ class Emitter(Regions):
                 self.skeleton(old)
 
     def _voted_branches(self, node: ir.If) -> None:
-        """Both branches run in turn. One with no collective goes first: its items may be about to return."""
-        builder, waits = self.builder, self.plan.waits
+        """Both branches run in turn."""
+        builder, plan = self.builder, self.plan
         condition, active = self.value(node.args[0]), self.is_active()
         takers = [builder.op("and", active, taken) for taken in (condition, builder.op("not", condition))]
-        levels = [min(waits.get(n, Level.VARYING) for n in (*block, ir.Fence())) for block in node.blocks]
+        self.park(active, plan.at_branch(node))
         through: ir.Value = ir.FALSE
-        for k in sorted((0, 1), key=lambda k: -levels[k]):
-            builder.assign(self.active, takers[k])
+        for k, level in plan.branch_order(node).items():
+            builder.assign(self.active, self.if_live(takers[k]))
             self.all_active, self.some_active = False, frozenset()
-            has_collective = levels[k] is not Level.VARYING
-            with (
-                builder.when(self._is_anyone_active(levels[k]))
-                if has_collective
-                else contextlib.nullcontext()
-            ):
-                self.some_active = frozenset([levels[k]])
+            has_collective = level is not Level.VARYING
+            with builder.when(self._is_anyone_active(level)) if has_collective else contextlib.nullcontext():
+                self.some_active = frozenset([level])
                 self.skeleton(node.blocks[k])
             self.is_just_synchronised = False
-            through = builder.op("or", through, builder.read(self.active))
-        builder.assign(self.active, through)
+            self.park(active := builder.read(self.active), plan.at_end(node))
+            through = builder.op("or", through, active)
+        builder.assign(self.active, self.if_live(through))
+
+    def _detour(self, node: Detour) -> None:
+        builder, is_in_step, some_active = self.builder, self.is_in_step, self.some_active
+        active, absent = self.is_active(), self._is_absent(self.plan.waits[node])
+        self.park(active, self.plan.at_end(node))
+        builder.assign(self.active, absent)
+        self.some_active, self.is_in_step = frozenset(), False
+        self.skeleton(node.blocks[0])
+        builder.assign(self.active, self.if_live(active))
+        self.is_in_step, self.is_just_synchronised = is_in_step, False
+        # A sub-group collective in it gives the active lanes a detour of their own, to an error.
+        is_kept = not any(isinstance(inner, Detour) for inner in ir.walk(node.blocks[0]))
+        self.some_active = some_active if is_kept else frozenset()
 
     def _loop(self, node: ir.Node) -> None:
         builder, plan = self.builder, self.plan
         level, trips = plan.skeleton[node], plan.trips(node)
         votes = self._must_vote(node, trips)
-        is_wanted = ir.TRUE if votes or trips is not Trips.FINITE else self._is_wanted(node)
+        votes_seldom = not votes and trips is Trips.COUNTED and self._may_outlast_items(node)
+        is_wanted = self._is_wanted(node) if not votes and trips in _LONG else ir.TRUE
         self.may_have_missed |= node in plan.hold_missable
         self.is_just_synchronised = False
         if votes or node in plan.stops:
@@ -158,6 +174,14 @@ class Emitter(Regions):
             leave_unless(self._is_anyone_active(level))
             self.some_active = frozenset([level])
 
+        def vote_seldom() -> None:
+            count, some_active = self.unvoted[level], self.some_active
+            with builder.when(builder.op("eq", builder.read(count), _PATIENCE)):
+                vote()
+                builder.assign(count, 0)
+            builder.assign(count, builder.op("add", builder.read(count), 1))
+            self.some_active, self.is_just_synchronised = some_active, False
+
         if not plan.has_steady_operands(node):
             self._uneven_for(node, vote)
             return
@@ -171,7 +195,7 @@ class Emitter(Regions):
         self.unguarded.add(node)
         with builder.inside(loop.blocks[0]):
             leave_unless(is_wanted)
-            self.skeleton(node.blocks[0], vote if votes else None)
+            self.skeleton(node.blocks[0], vote if votes else vote_seldom if votes_seldom else None)
 
     def _must_vote(self, loop: ir.Node, trips: Trips) -> bool:
         """Whether each trip must ask if any item is still active."""
@@ -179,9 +203,12 @@ class Emitter(Regions):
         if plan.is_voted(loop):
             return True
         if trips is Trips.UNKNOWN:
-            is_manned = self.all_active or plan.skeleton[loop] in self.some_active
-            return not is_manned or loop in plan.stops or bool(plan.missable)
-        return trips is Trips.FINITE and loop in plan.quits and loop in plan.waits
+            return self._may_outlast_items(loop)
+        return trips in _LONG and loop in plan.quits and loop in plan.waits
+
+    def _may_outlast_items(self, loop: ir.Node) -> bool:
+        is_manned = self.all_active or self.plan.skeleton[loop] in self.some_active
+        return not is_manned or loop in self.plan.stops or bool(self.plan.missable)
 
     def _is_wanted(self, loop: ir.Node) -> ir.Value:
         """False where it is cheap to tell that no item would be active in a long loop."""
@@ -204,6 +231,7 @@ class Emitter(Regions):
             active, goes_on = self.is_active(), builder.op("lt", count, stop)
             ends_here = builder.op("and", active, builder.op("not", goes_on))
             builder.assign(through, builder.op("or", builder.read(through), ends_here))
+            self.park(ends_here, self.plan.at_end(node))
             builder.assign(self.active, builder.op("and", active, goes_on))
             self.skeleton(node.blocks[0], vote)
         self._reactivate(builder.read(through))
@@ -229,11 +257,15 @@ class Emitter(Regions):
         self.copy(node, args)
         self.unguarded.add(node)
 
-    def _mark_absent(self, node: ir.Node, level: Level) -> None:
-        """The verdict waits: an item that is absent may yet return, or fail, and then it was not needed."""
+    def _is_absent(self, level: Level) -> ir.Value:
+        """Whether the item is live and elsewhere, while others are here."""
         builder = self.builder
         is_waiting = builder.op("and", builder.read(self.live), builder.op("not", self.is_active()))
-        is_absent = builder.op("and", is_waiting, self._is_anyone_active(level))
+        return builder.op("and", is_waiting, self._is_anyone_active(level))
+
+    def _mark_absent(self, node: ir.Node, level: Level) -> None:
+        """The verdict waits: an item that is absent may yet return, or fail, and then it was not needed."""
+        builder, is_absent = self.builder, self._is_absent(level)
         number = ir.const(ir.I32, self.plan.missable[node])
         builder.assign(
             self.missed[level], builder.select(is_absent, number, builder.read(self.missed[level]))
@@ -252,17 +284,11 @@ class Emitter(Regions):
 
     def _describer(self, level: Level) -> Callable[[Sequence[ir.Number]], str]:
         positions = self.positions
-
-        def describe(numbers: Sequence[ir.Number]) -> str:
-            position = positions[int(numbers[0])]
-            where = f" at {position.file}, line {position.line}," if position else ""
-            return f"{_RULES[level]} in the same iteration, but an item missed the one{where} and came here"
-
-        return describe
+        return lambda numbers: missed_earlier(level, positions[int(numbers[0])])
 
     def _final_verdict(self, node: ir.Node) -> None:
         builder, level = self.builder, self.plan.collectives[node]
-        message = f"{_RULES[level]} in the same iteration, but an item missed this one"
+        message = missed_here(level)
         with builder.when(builder.op("eq", builder.read(self.missed[level]), self.plan.missable[node])):
             builder.emit(ir.Report(ir.Site(BarrierError, node.position, lambda _: message, ()), []))
 

@@ -11,25 +11,32 @@ from collections.abc import Iterator, Mapping
 from ... import ir
 from ..uniformity import Level, analyse
 from . import trips
+from .nodes import Detour
 from .trips import Trips
 
 
 class Plan:
-    def __init__(self, kernel: ir.Kernel, head: ir.Block, levels: Mapping[type, Level]) -> None:
+    def __init__(
+        self, kernel: ir.Kernel, head: ir.Block, levels: Mapping[type, Level], place: ir.Var
+    ) -> None:
         """`head` is the body up to its last collective, and `levels` says who takes part in each kind."""
+        self.place = place
+        """Where an inactive item waits, as `at_end` or `at_branch` of a construct around the present point."""
         self._parent: dict[ir.Node, ir.Node | None] = {}
         self._assignments: dict[ir.Var, list[ir.Assign]] = defaultdict(list)
         self._leaves: dict[ir.Node, list[ir.Leave]] = defaultdict(list)
         self._index(head, None)
-        self._narrowest = max(levels.values())
         self.collectives = {node: levels[type(node)] for node in self._parent if type(node) in levels}
+        self._narrowest = max(self.collectives.values())
+        self.detours = [node for node in self._parent if isinstance(node, Detour)]
         self.waits = dict(self.collectives)
         """The collectives and the constructs around them, with the widest set of items that they wait for."""
         for collective, level in self.collectives.items():
             for construct in self._around(collective):
                 self.waits[construct] = min(level, self.waits.get(construct, level))
+        self.waits.update({detour: self.collectives[detour.collective] for detour in self.detours})
 
-        unsteady: set[ir.Var] = set()
+        unsteady = {place}
         while True:
             self.steady = analyse(kernel, trust_memory=False, varying=unsteady)
             self.skeleton: dict[ir.Node, Level] = {}
@@ -50,7 +57,7 @@ class Plan:
         self.quits = self._holding(ir.Return)
         """Those of `stops` where that is no error."""
         self.missable = self._missable(kernel)
-        """The collectives that some live items may reach without the others."""
+        """The collectives that some live items may reach without the others, and that have no detour."""
         self.hold_missable = {outer for node in self.missable for outer in self._around(node)}
 
     def is_voted(self, construct: ir.Node) -> bool:
@@ -59,6 +66,32 @@ class Plan:
 
     def has_steady_operands(self, construct: ir.Node) -> bool:
         return all(self.steady.is_uniform(arg, self.skeleton[construct]) for arg in construct.args)
+
+    def has_exits(self, loop: ir.Node) -> bool:
+        """Whether an item may get out of a loop early, other than by failing."""
+        inside = set(ir.walk(loop.blocks[0]))
+        return loop in self.quits or any(
+            isinstance(node, ir.Leave) and node.target not in inside for node in inside
+        )
+
+    def branch_order(self, branch: ir.Node) -> dict[int, Level]:
+        """The blocks of a voted `If` in the order that they run, with the set of items that each waits for.
+
+        One with no collective goes first: its items may be about to return.
+        """
+        levels = (
+            min((self.waits[node] for node in block if node in self.waits), default=Level.VARYING)
+            for block in branch.blocks
+        )
+        return dict(sorted(enumerate(levels), key=lambda pair: -pair[1]))
+
+    def at_end(self, construct: ir.Node) -> int:
+        """The place just past a construct. Places grow with depth."""
+        return 2 * len(list(self._around(construct)))
+
+    def at_branch(self, construct: ir.Node) -> int:
+        """The place of an item whose branch has yet to run. All places further inside are greater."""
+        return self.at_end(construct) + 1
 
     def trips(self, loop: ir.Node) -> Trips:
         level = self.skeleton.get(loop, self._narrowest)
@@ -107,6 +140,8 @@ class Plan:
         for node in self.skeleton:
             if node.blocks and self.steady.diverges(node, Level.GROUP):
                 mistaken.update(self._overrated(node))
+            elif isinstance(node, ir.Loop | ir.For) and self.skeleton[node] is Level.SUB_GROUP:
+                mistaken.update(self._cut_short(node))
         return mistaken
 
     def _open(self, node: ir.Node, level: Level) -> None:
@@ -143,6 +178,14 @@ class Plan:
         assigned = liveness.assigned[construct]
         outliving = liveness.variables((assigned[0] | assigned[-1]) & liveness.after[construct])
         return (var for var in (*outliving, *liveness.escaping(construct)) if steady.level(var) < level)
+
+    def _cut_short(self, loop: ir.Node) -> Iterator[ir.Var]:
+        """What would differ across the group after a loop that a sub-group with no active lane leaves early."""
+        liveness = self.steady.liveness
+        outliving = 0 if self.trips(loop) is Trips.FEW else liveness.assigned[loop][0] & liveness.after[loop]
+        for var in liveness.variables(outliving):
+            if var in self.shared and self.steady.is_uniform(var, Level.GROUP):
+                yield var
 
     def _share_counters(self) -> None:
         """Also share the uniform and linear variables that cost nothing to, so that they stay so."""
@@ -181,10 +224,11 @@ class Plan:
         """Each gets a number, from 1. Items that load one element agree, unless the kernel has a race."""
         if not any(self.is_voted(node) for node in self.waits):
             return {}
-        live = analyse(kernel)
+        live = analyse(kernel, varying={self.place})
+        awaited = {detour.collective for detour in self.detours}
         missable = (
             node
             for node, level in self.collectives.items()
-            if any(live.diverges(outer, level) for outer in self._around(node))
+            if node not in awaited and any(live.diverges(outer, level) for outer in self._around(node))
         )
         return {node: number for number, node in enumerate(missable, 1)}

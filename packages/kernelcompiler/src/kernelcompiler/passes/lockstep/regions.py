@@ -69,6 +69,18 @@ class Regions(ir.Rewriter):
         for var in (self.active, self.live, *self.missed.values()):
             self.builder.assign(var, 0)
 
+    def park(self, condition: ir.Value, place: int) -> None:
+        """Note where the items for which `condition` holds are about to wait."""
+        if self.plan.detours:
+            builder, var = self.builder, self.plan.place
+            builder.assign(var, builder.select(condition, ir.const(var.type, place), builder.read(var)))
+
+    def if_live(self, condition: ir.Value) -> ir.Value:
+        """`condition`, from when an item began to wait, unless the item has died in a detour since."""
+        if not self.plan.detours:
+            return condition
+        return self.builder.op("and", condition, self.builder.read(self.live))
+
     def value(self, value: ir.Value) -> ir.Value:
         """A value from an earlier region comes through a variable, and is arbitrary in inactive items."""
         home = self._homes.get(value)
@@ -95,6 +107,7 @@ class Regions(ir.Rewriter):
         if isinstance(node, ir.Leave):
             builder.assign(self.left[node.target], True)
             builder.assign(self.active, False)
+            self.park(ir.TRUE, self.plan.at_end(node.target))
         else:
             self.die()
         return builder.emit(ir.Leave(self._scope))

@@ -1,28 +1,59 @@
-"""Proving that a loop ends by its own counter, so that it needs no live item to end it.
-
-Counters have 32 bits or more, and are taken not to overflow: a loop whose counter did would not end with
-live items either.
-"""
+"""Judging how long a loop goes on by its own counter, with no live item to end it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 
 from ... import ir
+from ...signature import Source
 from ..lower import least
 
 _FEW = 64
+_SMALL = 1 << 16
 
 
 class Trips(Enum):
     FEW = "few"
-    FINITE = "finite"
+    """Proved, whatever values dead items have."""
+    SIZED = "sized"
+    """Set by the sizes of the arrays and of the range, so that dead items take no longer than live ones."""
+    COUNTED = "counted"
+    """Likely to end, but the bound may be huge, the counter may wrap, or a promise may fail in dead items."""
     UNKNOWN = "unknown"
 
 
 def of_for(loop: ir.Node) -> Trips:
     start, stop = loop.args
-    is_short = isinstance(start, ir.Const) and isinstance(stop, ir.Const) and stop.value - start.value <= _FEW
-    return Trips.FEW if is_short else Trips.FINITE
+    if isinstance(start, ir.Const) and isinstance(stop, ir.Const):
+        if (count := stop.value - start.value) <= _SMALL:
+            return Trips.FEW if count <= _FEW else Trips.SIZED
+    return Trips.SIZED if start.type.bits <= 32 and _come_from_sizes(loop.args) else Trips.COUNTED
+
+
+def _come_from_sizes(values: Sequence[ir.Value]) -> bool:
+    pending, seen = list(values), set(values)
+    while pending:
+        match value := pending.pop():
+            case ir.Op(op="within"):
+                operands = value.args[:1]
+            case ir.Op(op="select"):  # The length of a range has a constant for when it overflows.
+                operands = tuple(arg for arg in value.args[1:] if not isinstance(arg, ir.Const))
+            case ir.Op() | ir.For() | ir.Id():
+                operands = value.args
+            case ir.Const() if abs(value.value) <= _SMALL:
+                continue
+            case ir.Param() if _is_size(value.source):
+                continue
+            case _:
+                return False
+        pending += set(operands) - seen
+        seen.update(operands)
+    return True
+
+
+def _is_size(source: Source) -> bool:
+    if source.kind == "exact":
+        return all(parent.kind == "fixed" or _is_size(parent) for parent in source.parents)
+    return source.kind in ("extent", "geometry") or (source.kind == "item" and _is_size(source.parents[0]))
 
 
 def of_loop(
@@ -81,6 +112,11 @@ def _with_constant(value: ir.Value) -> tuple[str, ir.Value, int]:
     return "", value, 0
 
 
+def _are_within(values: Sequence[ir.Value], low: int, high: int) -> bool:
+    """Only constants will do: what other passes promise of a value holds in live items alone."""
+    return all(isinstance(value, ir.Const) and low <= value.value <= high for value in values)
+
+
 class _Counters:
     def __init__(self, loop: ir.Node, assignments: Mapping[ir.Var, Sequence[ir.Assign]]) -> None:
         self.assignments = assignments
@@ -97,43 +133,43 @@ class _Counters:
     def trips(self, op: str, low: ir.Value, high: ir.Value) -> Trips:
         """For a loop that goes on only while `low op high`."""
         if op in ("lt", "le") and high not in self.changing:
-            return self._rising(low)
+            return self._rising(low, high)
         if op in ("lt", "le") and low not in self.changing:
-            return self._falling(high, least(low) + (op == "lt"))
+            return self._falling(high, least(low) + (op == "lt"), isinstance(low, ir.Const))
         if op == "ne" and isinstance(high, ir.Const) and high.value == 0:
-            step, _, start = self._step(low)
-            return Trips.FEW if step == "halve" and start >= 0 else Trips.UNKNOWN
+            step, _, starts = self._step(low)
+            if step == "halve" and all(least(start) >= 0 for start in starts):
+                return Trips.FEW if _are_within(starts, 0, low.type.max) else Trips.COUNTED
         return Trips.UNKNOWN
 
-    def _rising(self, value: ir.Value) -> Trips:
-        op, inner, _ = _with_constant(value)
-        step, by, start = self._step(inner if op == "add" else value)
-        if step == "double" and start > 0:
-            return Trips.FEW
-        return Trips.FINITE if step == "add" and by > 0 else Trips.UNKNOWN
+    def _rising(self, value: ir.Value, high: ir.Value) -> Trips:
+        op, inner, added = _with_constant(value)
+        step, by, starts = self._step(inner if op == "add" else value)
+        if step == "multiply" and all(least(start) > 0 for start in starts):
+            room = ir.I32.max // by - abs(added)
+            return Trips.FEW if _are_within([*starts, high], 1, room) else Trips.COUNTED
+        return Trips.COUNTED if step == "add" and by > 0 else Trips.UNKNOWN
 
-    def _falling(self, value: ir.Value, lowest: int) -> Trips:
+    def _falling(self, value: ir.Value, lowest: int, is_sure: bool) -> Trips:
         step, by, _ = self._step(value)
         if (step == "halve" and lowest > 0) or (step == "halve up" and lowest > 1):
-            return Trips.FEW
-        is_finite = step == "add" and by < 0 and (value.type.is_signed or lowest >= -by)
-        return Trips.FINITE if is_finite else Trips.UNKNOWN
+            return Trips.FEW if is_sure else Trips.COUNTED
+        return Trips.COUNTED if step == "add" and by < 0 else Trips.UNKNOWN
 
-    def _step(self, value: ir.Value) -> tuple[str, int, int]:
-        """If `value` reads a counter: what each trip does to it, by how much, and its least first value."""
+    def _step(self, value: ir.Value) -> tuple[str, int, list[ir.Value]]:
+        """If `value` reads a counter: what each trip does to it, by how much, and its first values."""
         if not isinstance(value, ir.Read) or value not in self.inside or value.type.bits < 32:
-            return "", 0, 0
+            return "", 0, []
         steps = [assign for assign in self.assignments.get(value.var, ()) if assign in self.inside]
         if len(steps) != 1 or steps[0] not in self.every_trip:
-            return "", 0, 0
-        others = (assign for assign in self.assignments[value.var] if assign not in self.inside)
-        start = min((least(assign.args[0]) for assign in others), default=0)
+            return "", 0, []
+        starts = [assign.args[0] for assign in self.assignments[value.var] if assign not in self.inside]
         op, old, by = _with_constant(_bare(steps[0].args[0]))
         if op in ("floordiv", "quot", "shr") and by >= 2 - (op == "shr"):
             op, (inner_op, inner, added) = "halve", _with_constant(old)
             if (inner_op, added) == ("add", 1):
                 op, old = "halve up", inner
-        elif op in ("mul", "shl") and by >= 2 - (op == "shl"):
-            op = "double"
+        elif (op == "mul" and by >= 2) or (op == "shl" and 1 <= by < value.type.bits):
+            op, by = "multiply", by if op == "mul" else 1 << by
         is_counter = isinstance(old, ir.Read) and old.var is value.var and old in self.inside
-        return (op if is_counter else ""), by, start
+        return (op if is_counter else ""), by, starts
