@@ -1,5 +1,6 @@
 """Random IR, interpreted before and after the passes."""
 
+import contextlib
 import os
 import random
 
@@ -11,6 +12,7 @@ from kernelabstractions_debug import interpret
 from kernelcompiler import ir, signature
 from kernelcompiler.passes.collectives import lower_counts, lower_fills
 from kernelcompiler.passes.lockstep import lockstep
+from kernelcompiler.passes.race import refuse_races
 from kernelcompiler.passes.simplify import hoist_invariants, simplify
 from kernelcompiler.passes.uniformity import Level, analyse
 
@@ -28,6 +30,7 @@ class Program:
         self.collectives, self.b = collectives, ir.Builder()
         self.data = ir.Buffer("data", ir.Space.GLOBAL, ir.I64, source=signature.ARGS.item(0))
         self.out = ir.Buffer("out", ir.Space.GLOBAL, ir.I64, source=signature.ARGS.item(1))
+        self.total = ir.Buffer("total", ir.Space.GLOBAL, ir.I64, source=signature.ARGS.item(3))
         self.tile = ir.Buffer("tile", ir.Space.LOCAL, ir.I64, GROUP, shape=(GROUP,))
         length = self.random.choice([3, 12])
         self.own = ir.Buffer("own", ir.Space.PRIVATE, ir.I64, length, shape=(length,))
@@ -51,7 +54,7 @@ class Program:
     def run(self, kernel):
         ir.validate(kernel)
         out = np.zeros(8, np.int64)
-        arguments = {self.data: self.numbers, self.out: out, self.n: 3}
+        arguments = {self.data: self.numbers, self.out: out, self.n: 3, self.total: np.zeros(1, np.int64)}
         try:
             interpret(kernel, arguments, sub_group_size=WIDTH, ordered_sub_groups=True)
         except (IndexError, ki.BarrierError, ki.RaceError) as error:
@@ -196,6 +199,67 @@ class Program:
             self.record(0, b.emit(ir.Load(self.tile, b.op("xor", LOCAL, 3), ir.I64)))
 
 
+class Parting(Program):
+    """Items that pass collectives by, use local memory, and return. A tile's writers and readers take turns."""
+
+    def __init__(self, seed):
+        self.leaver = None
+        super().__init__(seed, True)
+
+    def leaves(self):
+        """Whether this item is one of those that avoid collectives."""
+        if self.leaver is None:
+            self.leaver = self.random.choice([(3, 3), (2, 2), (2, 0), (1, 1), (4, 1)])
+        return self.b.op("eq", self.b.op("and", LOCAL, self.leaver[0]), self.leaver[1])
+
+    def rank(self):
+        return self.random.choice([0, 0, 0, 2, 2, 3])
+
+    def condition(self):
+        if self.random.random() < 0.35:
+            return self.leaves() if self.random.random() < 0.5 else self.b.op("not", self.leaves())
+        return super().condition()
+
+    def block(self, depth, length=3):
+        super().block(depth, length)
+        if not ir.ends(self.b.block) and (depth == 3 or self.random.random() < 0.3):
+            with self.b.when(self.leaves()):
+                self.b.emit(ir.Store(self.tile, LOCAL, self.value(3)))
+                self.exit() if self.random.random() < 0.2 else self.b.emit(ir.Return())
+
+    def collective(self, depth):
+        b = self.b
+        if self.has_sub_groups and self.random.random() < 0.3:
+            return super().collective(depth)
+        with b.when(b.op("not", self.leaves())) if self.random.random() < 0.6 else contextlib.nullcontext():
+            is_narrow = self.has_sub_groups and self.random.random() < 0.5
+            for read in (True, False):
+                b.emit(ir.SubGroupBarrier() if is_narrow else ir.Barrier())
+                for flip in ([1] if is_narrow else [1, 2, 3]) if read else ():
+                    self.record(0, b.emit(ir.Load(self.tile, b.op("xor", LOCAL, flip), ir.I64)))
+
+
+class Updating(Program):
+    """One statement adds to the same element in every item, behind conditions that few items pass."""
+
+    def __init__(self, seed):
+        self.records_to_go = seed % 7
+        super().__init__(seed, False)
+
+    def condition(self):
+        if self.random.random() < 0.3:
+            return super().condition()
+        id = self.random.choice([GLOBAL, GLOBAL, LOCAL, GROUP_ID, self.b.read(self.pools[3][0])])
+        return self.b.op(self.random.choice(["lt", "eq", "ne"]), *self.random.sample([id, self.small(0)], 2))
+
+    def record(self, depth, value=None):
+        b, zero = self.b, ir.const(ir.I64, 0)
+        if self.records_to_go == 0:
+            with b.when(self.condition()):
+                b.emit(ir.Store(self.total, zero, b.op("add", b.emit(ir.Load(self.total, zero, ir.I64)), 1)))
+        self.records_to_go -= 1
+
+
 def optimised(kernel):
     return hoist_invariants(simplify(simplify(kernel)))
 
@@ -213,8 +277,10 @@ def test_simplifying_keeps_results_and_errors(collectives):
 @pytest.mark.parametrize("prepare", [lambda kernel: kernel, optimised], ids=["plain", "simplified"])
 def test_lockstep_keeps_results_and_errors(prepare):
     for seed in SEEDS:
-        program = Program(seed, True)
+        program = Program(seed, True) if seed % 3 else Parting(seed)
         expected = program.run(program.kernel)
+        if isinstance(expected, ki.RaceError) and isinstance(program, Parting):
+            continue
         kernel = lockstep(prepare(program.kernel))
         actual = program.run(lower_counts(lower_fills(kernel)) if seed % 2 else kernel)
         if isinstance(expected, list):
@@ -224,6 +290,16 @@ def test_lockstep_keeps_results_and_errors(prepare):
         assert isinstance(actual, IndexError) or "an item missed" in str(actual), seed
         if FAILURE not in ir.sites(program.kernel):
             assert isinstance(actual, ki.BarrierError), seed
+
+
+def test_the_race_rule_refuses_no_valid_kernel():
+    refused = 0
+    for seed in SEEDS:
+        program = Updating(seed)
+        expected, actual = program.run(program.kernel), program.run(refuse_races(program.kernel))
+        assert actual == expected if isinstance(expected, list) else isinstance(actual, Exception), seed
+        refused += "several work-items" in str(actual)
+    assert refused
 
 
 @pytest.mark.parametrize("prepare", [lambda kernel: kernel, optimised], ids=["plain", "simplified"])

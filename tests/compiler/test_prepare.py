@@ -255,8 +255,14 @@ def each_adds(out, x):
     out[ka.index()] += out[ka.index()] * 0 + (ka.index() == 0)
 
 
+def adds_after_a_raise(out, x):
+    if x[ka.index()] < 0:
+        raise ValueError("negative")
+    out[0] += 1
+
+
 @both_ways
-@pytest.mark.parametrize("function", [adds, adds_in_steps, adds_before_a_return])
+@pytest.mark.parametrize("function", [adds, adds_in_steps, adds_before_a_return, adds_after_a_raise])
 def test_all_items_updating_one_element_is_refused(function, options):
     bound, out = ka.kernel(function)(with_passes(**options)), np.zeros(1, np.int64)
     with pytest.raises(ki.RaceError, match=r"(?s)same element of out.*atomic_add.*out\["):
@@ -274,6 +280,20 @@ def test_one_item_updating_an_element_is_not(function, options):
     out = np.zeros(4, np.int64)
     ka.kernel(function)(with_passes(**options))(out, np.ones(4, np.int64), ndrange=4)
     assert out[0] == 1
+
+
+def leaders_add(out):
+    if ka.index(ka.Local) == 0:
+        out[0] += 1
+
+
+@both_ways
+def test_one_item_of_each_group_updating_an_element_is_refused(options):
+    bound, out = ka.kernel(leaders_add)(with_passes(**options), 4), np.zeros(1, np.int64)
+    bound(out, ndrange=4)
+    assert out[0] == 1
+    with pytest.raises(ki.RaceError, match="several work-items update the same element of out"):
+        bound(out, ndrange=5)
 
 
 # Types

@@ -261,6 +261,34 @@ def test_all_items_updating_one_element_is_a_race_error(device, function):
         device.run(function, out, x, items=3)
 
 
+def add_to(total, values):
+    total[:] += values
+
+
+def total_behind_a_guard(out, x):
+    i = ki.get_global_id().x
+    if i < len(x):
+        add_to(out[0], x[i])
+
+
+def total_after_a_return(out, x):
+    i = ki.get_global_id().x
+    if i < 0 or i >= len(x):
+        return
+    out[0, 0], out[0, 1] = out[0, 0] + x[i, 0], out[0, 1] + x[i, 1]
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"), [(total_behind_a_guard, np.complex64), (total_after_a_return, np.float16)]
+)
+def test_a_guard_against_padding_hides_no_race(device, function, dtype):
+    out, x = device.zeros((1, 2), dtype), device.put([[1, 2], [3, 4]], dtype)
+    ki.launch(device.backend, function, out, x[:1], ndrange=1, workgroupsize=8)
+    device.expect(out, [[1, 2]], "the result of a single item")
+    with device.raises(ki.RaceError, match="atomic_"):
+        ki.launch(device.backend, function, out, x, ndrange=2, workgroupsize=8)
+
+
 def total_by_one_item(out, x):
     if ki.get_global_id().x == 2:
         out[0] += x[2]

@@ -1,17 +1,20 @@
 """The one race that every backend refuses: all items updating one global element, as in `out[0] += x`."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from kernelinterface import RaceError
 
 from .. import ir
+from .reach import Reach, raising_returns
 from .uniformity import Level, analyse
 
 
 def refuse_races(kernel: ir.Kernel) -> ir.Kernel:
-    """Check that the launch has one item before each store that updates one element from all of them.
+    """Before each store that updates the same element in every item, check that no other item gets to it.
 
-    The store must be unconditional: the items that have not failed a check all get to it, or none does.
+    That is exact for an unconditional store. Behind guards on the ids, as in `if i < n`, each item looks
+    at a few others. Behind a condition on memory, the store is left alone.
     """
     loaded: set[ir.Buffer] = set()
     stored: set[ir.Buffer] = set()
@@ -26,18 +29,31 @@ def refuse_races(kernel: ir.Kernel) -> ir.Kernel:
 
 class _Finder:
     def __init__(self, kernel: ir.Kernel) -> None:
-        self.uniformity = analyse(kernel)
+        self.kernel, self.uniformity, self.raising = kernel, analyse(kernel), raising_returns(kernel)
         self.numbers: dict[object, object] = {}
         """Gives one object to values that are plainly equal, and to a variable that of its present value."""
         self.loads: dict[object, set[ir.Node]] = defaultdict(set)
         self.writers: dict[object, list[ir.Node]] = defaultdict(list)
         self.updates: list[tuple[ir.Store, set[ir.Node]]] = []
+        self.conditional: set[ir.Node] = set()
         self.thinned: set[ir.Node | None] = set()
         """The constructs that only some of the items have left. None stands for the kernel."""
         self._block(kernel.body, True)
 
-    def races(self) -> set[ir.Node]:
-        return {store for store, loads in self.updates if self._depends(store.args[1], loads)}
+    def races(self) -> dict[ir.Node, Reach | None]:
+        """The stores to check, with which items get to each. None stands for all."""
+        stores = {store for store, loads in self.updates if self._depends(store.args[1], loads)}
+        races: dict[ir.Node, Reach | None] = {}
+        body = self.kernel.body
+        for block in (body, *(block for node in ir.walk(body) for block in node.blocks)) if stores else ():
+            # Items that get to a later store of the block have got to the first.
+            first = next((node for node in block if node in stores), None)
+            if first in self.conditional:
+                reach = Reach(self.kernel, self.uniformity, first)
+                races |= {} if reach.condition is ir.FALSE else {first: reach}
+            elif first:
+                races[first] = None
+        return races
 
     def _block(self, block: ir.Block, is_for_all: bool) -> None:
         for node in block:
@@ -54,7 +70,9 @@ class _Finder:
                 self._access(node, is_for_all and not self.thinned)
             elif isinstance(node, ir.Leave) and self.uniformity.diverges(node, Level.LAUNCH):
                 self.thinned.add(node.target)
-            elif isinstance(node, ir.Return) and not (is_for_all and not self.thinned):
+            elif (
+                isinstance(node, ir.Return) and node not in self.raising and (self.thinned or not is_for_all)
+            ):
                 self.thinned.add(None)
             elif node.blocks:
                 self._construct(node, is_for_all)
@@ -70,7 +88,8 @@ class _Finder:
             for var in changed:
                 self.numbers.pop(var, None)
         if self.thinned and isinstance(node, ir.Loop | ir.For):
-            del self.updates[earlier:]  # Later trips may have a single item.
+            # Later trips may have a single item.
+            self.conditional.update(store for store, _ in self.updates[earlier:])
         self.thinned.discard(node)
 
     def _access(self, node: ir.Load | ir.Store, is_for_all: bool) -> None:
@@ -84,8 +103,10 @@ class _Finder:
         if isinstance(node, ir.Load):
             self.numbers[node] = self.numbers.setdefault(element, node)
             self.loads[element].add(node)
-        elif is_for_all and element in self.loads:
+        elif element in self.loads:
             self.updates.append((node, set(self.loads[element])))
+            if not is_for_all:
+                self.conditional.add(node)
 
     def _number(self, value: ir.Value) -> object:
         return self.numbers.get(value, value)
@@ -106,19 +127,44 @@ class _Finder:
 
 
 class _Guard(ir.Rewriter):
-    def __init__(self, source: ir.Kernel, races: set[ir.Node]) -> None:
+    def __init__(self, source: ir.Kernel, races: dict[ir.Node, Reach | None]) -> None:
         super().__init__()
-        self.extents, self.races = source.extents, races
+        self.extents, self.group, self.races = source.extents, source.group, races
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if node in self.races and isinstance(node, ir.Store):
-            builder = self.builder
+            builder, reach = self.builder, self.races[node]
             is_alone: ir.Value = ir.TRUE
-            for extent in self.extents:
-                is_alone = builder.op("and", is_alone, builder.op("eq", extent, 1))
+            for condition in self._solitude(reach):
+                is_alone = builder.op("and", is_alone, condition)
+            who = "several work-items update" if reach else "every work-item updates"
             message = (
-                f"every work-item updates the same element of {node.buffer.name}, so updates would be lost; "
+                f"{who} the same element of {node.buffer.name}, so updates would be lost; "
                 "use atomic_add, another atomic operation, or a reduction"
             )
             builder.emit(ir.Check(is_alone, ir.Site(RaceError, node.position, lambda _: message, ()), []))
         return self.copy(node)
+
+    def _solitude(self, reach: Reach | None) -> Iterator[ir.Value]:
+        """Conditions that all hold if this is the only item here."""
+        builder = self.builder
+        if reach is None:
+            yield from (builder.op("eq", extent, 1) for extent in self.extents)
+            return
+        for exists, other in self._others():
+            yield builder.op("not", builder.op("and", exists, reach.emit(self, other)))
+
+    def _others(self) -> Iterator[tuple[ir.Value, list[ir.Value]]]:
+        """The launch's first item, the next along each axis, and this one's like in the next groups.
+
+        Each comes with whether there is such another item, and its global id.
+        """
+        builder = self.builder
+        ids: list[ir.Value] = [ir.Id(ir.IdKind.GLOBAL, axis) for axis in range(len(self.extents))]
+        is_later: ir.Value = ir.FALSE
+        for axis, extent in enumerate(self.extents):
+            is_later = builder.op("or", is_later, builder.op("ne", ids[axis], 0))
+            for step in sorted({1, self.group[axis] if self.group else 1}):
+                at = builder.op("add", ids[axis], step)
+                yield builder.op("lt", at, extent), [*ids[:axis], at, *ids[axis + 1 :]]
+        yield is_later, [ir.const(ir.I64, 0)] * len(ids)
