@@ -26,8 +26,8 @@ def lockstep(kernel: ir.Kernel, *, sub_groups: bool = True) -> ir.Kernel:
     - Every item of every group runs the body: `padded` is off, and the extents are whole groups.
     - All items of a group take the same way through the control flow around a `Barrier`, `Count` or `Fill`,
       and all lanes of a sub-group through that around a `SubGroupCollective`. Any item's values will do for
-      a `Fill`. Without `sub_groups`, those collectives are left to a writer that has lane masks, provided
-      that the lanes of a sub-group are proved to reach every collective together.
+      a `Fill`. Without `sub_groups`, those collectives are left to a writer that has lane masks, unless
+      the lanes of a sub-group might not reach one together.
     - `Check`, `Index` and `Return` stand only after the last collective. Before it, an item that stops being
       live clears a flag, which guards each stretch of loads and effects. `BarrierError` is a `Report`.
 
@@ -61,16 +61,18 @@ def lockstep(kernel: ir.Kernel, *, sub_groups: bool = True) -> ir.Kernel:
 
 
 def _may_lanes_part(kernel: ir.Kernel) -> bool:
-    """Whether the kernel uses sub-groups, and has a collective that only some lanes of one might reach."""
+    """Whether only some lanes might reach a sub-group collective.
+
+    Votes and shuffles beside a collective of the group do not count: absent lanes miss that one too.
+    """
     if not any(type(node) in _SUB_GROUP for node in ir.walk(kernel.body)):
         return False
     uniformity = analyse(kernel)
-    return any(
-        isinstance(inner, ir.Collective | ir.SubGroupCollective)
-        for node in ir.walk(kernel.body)
-        if uniformity.diverges(node, Level.SUB_GROUP)
-        for inner in ir.walk([node])
-    )
+    for node in ir.walk(kernel.body):
+        kinds = set(map(type, ir.walk([node] if uniformity.diverges(node, Level.SUB_GROUP) else [])))
+        if ir.SubGroupBarrier in kinds or (kinds.isdisjoint(_GROUP) and not kinds.isdisjoint(_SUB_GROUP)):
+            return True
+    return False
 
 
 def _whole_groups(kernel: ir.Kernel) -> tuple[ir.Value, ...]:

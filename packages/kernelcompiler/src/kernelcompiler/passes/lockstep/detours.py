@@ -24,7 +24,7 @@ _Path = Sequence[tuple[ir.Block, ir.Node]]
 
 
 def add_detours(body: ir.Block, plan: Plan, level: Level) -> bool:
-    """Put a `Detour` before each collective of this level that needs one, in place. Gives whether any does."""
+    """Put a `Detour` before each collective of this level that needs one, in place. True if any does."""
     found = list(_detours(body, (), plan, level, is_gathered=False)) if plan.missable else []
     for block, collective, nodes in found:
         at = block.index(collective)

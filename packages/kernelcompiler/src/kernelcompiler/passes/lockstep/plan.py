@@ -21,7 +21,7 @@ class Plan:
     ) -> None:
         """`head` is the body up to its last collective, and `levels` says who takes part in each kind."""
         self.place = place
-        """Where an inactive item waits, as `at_end` or `at_branch` of a construct around the present point."""
+        """Where an inactive item waits, as `at_end` or `at_branch` of an enclosing construct."""
         self._parent: dict[ir.Node, ir.Node | None] = {}
         self._assignments: dict[ir.Var, list[ir.Assign]] = defaultdict(list)
         self._leaves: dict[ir.Node, list[ir.Leave]] = defaultdict(list)
@@ -180,7 +180,7 @@ class Plan:
         return (var for var in (*outliving, *liveness.escaping(construct)) if steady.level(var) < level)
 
     def _cut_short(self, loop: ir.Node) -> Iterator[ir.Var]:
-        """What would differ across the group after a loop that a sub-group with no active lane leaves early."""
+        """What would differ across the group after a loop that a sub-group of dead lanes leaves early."""
         liveness = self.steady.liveness
         outliving = 0 if self.trips(loop) is Trips.FEW else liveness.assigned[loop][0] & liveness.after[loop]
         for var in liveness.variables(outliving):
