@@ -200,7 +200,7 @@ class Program:
 
 
 class Parting(Program):
-    """Items that pass collectives by, use local memory, and return. A tile's writers and readers take turns."""
+    """Items that pass collectives by, use local memory, and return."""
 
     def __init__(self, seed):
         self.leaver = None

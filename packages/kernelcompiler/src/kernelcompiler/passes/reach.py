@@ -43,7 +43,7 @@ class Reach:
         for node in reversed(self._builder.block):
             needed.update(node.args if node in needed else ())
         copy = ir.Rewriter(rewriter.builder)
-        for node in (self.condition, *(arg for node in self._builder.block for arg in node.args)):
+        for node in (self.condition, *(arg for op in self._builder.block for arg in op.args)):
             if node in needed and isinstance(node, ir.Id) and node.axis < len(global_id):
                 copy.mapped[node] = self._id(rewriter.builder, node, global_id[node.axis])
             elif isinstance(node, ir.For):
