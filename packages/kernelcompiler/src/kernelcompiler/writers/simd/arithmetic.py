@@ -6,7 +6,7 @@ from dataclasses import replace
 from ... import ir
 from ..llvm import Operand
 from .code import Code
-from .division import divide
+from .division import divide, divide_all
 from .ramps import Ramps, as_ramp
 from .roots import has_estimate, square_root
 from .values import Layout, Part, Ramp, Value, operand, ramp_operand
@@ -34,6 +34,12 @@ class Arithmetic:
         lows: tuple[int, int] = (-1, -1),
     ) -> Value:
         """With `guess`, the result may be a ramp that does not always hold. `lows` are for `divide`."""
+        if op in ("floordiv", "mod") and type.size == 8 and not guess:
+            pairs = [(operand(self.code, a), operand(self.code, b)) for a, b in zip(*args)]
+            distinct = list(dict.fromkeys(pairs))
+            return tuple(
+                map(dict(zip(distinct, divide_all(self.code, op, distinct, lows))).__getitem__, pairs)
+            )
         done: dict[tuple[Part, ...], Part] = {}
         for parts in zip(*args):
             if parts not in done:

@@ -104,6 +104,11 @@ class Code(Function):
             return base
         return self.assign(f"getelementptr [{size} x i8], ptr {base}, {offset}")
 
+    def prefetch(self, address: str, ahead: int) -> None:
+        self.call(
+            "void", "llvm.prefetch.p0", f"ptr {self.address(address, ahead)}", "i32 0", "i32 3", "i32 1"
+        )
+
     def position(self, address: str) -> Operand:
         """An address as a number."""
         return self.value(ir.I64, 0, f"ptrtoint ptr {address} to i64")

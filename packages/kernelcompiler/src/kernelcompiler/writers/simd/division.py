@@ -1,6 +1,7 @@
 """Python's `//` and `%`. Vector units cannot divide integers, but float64 holds the small ones."""
 
 import functools
+from collections.abc import Callable, Sequence
 
 from ... import ir
 from ...passes.division import Division
@@ -9,26 +10,34 @@ from .code import FALSE, Code
 from .masks import every_lane
 
 _LIMIT = 1 << 49
-# Adding this to a whole float64 of less than 2**51 leaves that number in the low bits.
+# Adding this to a float64 of less than 2**51 leaves the nearest integer in the low bits.
 _SHIFT = ir.const(ir.F64, 3 << 51)
 _SHIFT_BITS = 0x4338 << 48
 
 
 def divide(code: Code, op: str, a: Operand, b: Operand, lows: tuple[int, int]) -> Operand:
     """`floordiv` or `mod`, given lower bounds on the operands."""
-    power_of_two = b.number is not None and int(b.number).bit_count() == 1
-    if not (a.lanes or b.lanes) or power_of_two or (b.number is not None and a.type.size < 8):
-        return _with_integers(code, op, a, b, lows)
-    if a.type.size < 8:
-        return _with_floats(code, op, a, b)
+    return divide_all(code, op, [(a, b)], lows)[0]
 
-    def general() -> list[Operand]:
-        is_simple = FALSE if b.lanes else _is_small(code, b)
-        by_integers = functools.partial(_with_integers, code, op, a, b, lows)
-        return [*code.either(is_simple, lambda: [_in_two_steps(code, op, a, b)], lambda: [by_integers()])]
 
-    are_small = code.all_of(_is_small(code, a), _is_small(code, b))
-    return code.either(are_small, lambda: [_with_floats(code, op, a, b)], general)[0]
+def divide_all(
+    code: Code, op: str, pairs: Sequence[tuple[Operand, Operand]], lows: tuple[int, int]
+) -> Sequence[Operand]:
+    """Several divisions of one type, which share their branches."""
+
+    def each(method: Callable[..., Operand], *extra: object) -> Callable[[], list[Operand]]:
+        return lambda: [method(code, op, a, b, *extra) for a, b in pairs]
+
+    size, number = pairs[0][0].type.size, pairs[0][1].number
+    is_easy = number is not None and (size < 8 or int(number).bit_count() == 1)
+    if is_easy or not all(a.lanes or b.lanes for a, b in pairs):
+        return each(_with_integers, lows)()
+    if size < 8:
+        return each(_with_floats)()
+    dividends, divisors = (code.all_of(*(_is_small(code, x) for x in side)) for side in zip(*pairs))
+    is_simple = FALSE if any(b.lanes for _, b in pairs) else divisors
+    general = functools.partial(code.either, is_simple, each(_in_two_steps), each(_with_integers, lows))
+    return code.either(code.all_of(dividends, divisors), each(_with_floats), general)
 
 
 @functools.lru_cache(maxsize=256)
@@ -54,8 +63,10 @@ def _with_integers(code: Code, op: str, a: Operand, b: Operand, lows: tuple[int,
 
 
 def _is_small(code: Code, value: Operand) -> Operand:
-    shifted = code.op("add", code.cast(value, ir.U64), _LIMIT if value.type.is_signed else 0)
-    return every_lane(code, code.op("lt", shifted, 2 * _LIMIT))
+    bits = code.cast(value, ir.U64)
+    if not value.type.is_signed:
+        return every_lane(code, code.op("lt", bits, _LIMIT))
+    return every_lane(code, code.op("lt", code.op("add", bits, _LIMIT), 2 * _LIMIT))
 
 
 def _to_float(code: Code, value: Operand) -> Operand:
@@ -65,14 +76,15 @@ def _to_float(code: Code, value: Operand) -> Operand:
 
 
 def _with_floats(code: Code, op: str, a: Operand, b: Operand) -> Operand:
-    # Half a unit keeps the true quotient further from a whole number than rounding can move it.
+    # Flooring is rounding what is a half less. Half a unit more keeps that further from a tie than any error.
     divisor = _to_float(code, b)
-    dividend = code.op("add", _to_float(code, a), code.op("copysign", 0.5, divisor))
+    bias = code.op("sub", code.op("copysign", 0.5, divisor), code.op("mul", divisor, 0.5))
+    dividend = code.op("add", _to_float(code, a), bias)
     if b.lanes:
         ratio = code.op("div", dividend, divisor)
     else:
         ratio = code.op("mul", dividend, code.op("div", 1.0, divisor))
-    bits = code.op("bitcast", code.op("add", code.op("floor", ratio), _SHIFT.value), type=ir.I64)
+    bits = code.op("bitcast", code.op("add", ratio, _SHIFT.value), type=ir.I64)
     quotient = code.cast(code.op("sub", bits, _SHIFT_BITS) if a.type.size == 8 else bits, a.type)
     return quotient if op == "floordiv" else code.op("sub", a, code.op("mul", quotient, b))
 

@@ -61,8 +61,8 @@ class Memory(Gathers):
             for start in range(0, run.steps[-1] * access.type.size, LINE):
                 line = access.pointer, part.base, round((part.offsets[0] * access.unit + start) / LINE + 0.1)
                 if line not in code.known:
-                    code.known[line] = address = code.address(run.address, start + _PREFETCH_BYTES)
-                    code.call("void", "llvm.prefetch.p0", f"ptr {address}", "i32 0", "i32 3", "i32 1")
+                    code.known[line] = None
+                    code.prefetch(run.address, start + _PREFETCH_BYTES)
 
     def store(self, access: Access, value: Value, mask: Mask, streams: Operand | None = None) -> None:
         """Aligned vectors bypass the cache if `streams`, an I64, is 0 and not -1."""

@@ -10,6 +10,9 @@ from .masks import Mask, is_full
 from .shuffles import load_some, store_some
 from .values import Value, is_uniform, operand
 
+_PREFETCH_BYTES = 256
+"""Processors follow fewer rows at once than a block walks along."""
+
 
 def load_columns(memory: Gathers, access: Access) -> Value:
     """For a full block in which each part's elements directly follow those of the part before."""
@@ -62,6 +65,7 @@ class Strip:
         code, steps = self.code, vector_of(ir.I32, range(self.length))
         for position in (code.op("add", first, lane) for lane in range(self.lanes)):
             address = self.memory.address(self.access, self.starts.get(position))
+            code.prefetch(address, _PREFETCH_BYTES)
             yield address, code.op("lt", steps, self.counts.get(position))
 
     def _columns(self, position: Operand) -> list[str]:

@@ -34,6 +34,9 @@ def parts_for(survey: Survey, machine: Machine, lanes: int, is_square: bool = Fa
     parts = (
         2 if is_ragged and not is_square else 4 if loops else 2 if survey.widths.total() > _LONG_CHAIN else 1
     )
+    strays = [use.slopes[0] for use in survey.uses if use.is_repeated and not is_near(use.slopes[0])]
+    if any(slope == slope for slope in strays) and not is_square:  # Each lane is a stream of its own.
+        parts = min(parts, 1 + any(slope != slope for slope in strays))
     carried = max((_carried(survey, loop) for loop in loops), default=0)
     longest = max((size_of(loop.blocks[0]) for loop in loops), default=0)
     while parts > 1 and (
