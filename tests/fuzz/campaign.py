@@ -9,6 +9,7 @@ import faulthandler
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,7 @@ def main():
     parser.add_argument("--findings", type=int, default=5, help="stop after this many distinct ones")
     parser.add_argument("--shrink", type=int, default=200, help="the most attempts for each finding")
     parser.add_argument("--out", type=Path, default=Path(tempfile.gettempdir(), "ka-fuzz"))
+    parser.add_argument("--matching", default="", help="only programs in which this regex is found")
     parser.add_argument("--resume", action="store_true", help="go on from the log in --out")
     parser.add_argument("--replay", type=Path, nargs="+")
     parser.add_argument("--worker", type=int, help=argparse.SUPPRESS)
@@ -40,6 +42,11 @@ def main():
     if options.replay:
         return replay(options)
     return supervise(options) if options.worker is None else work(options)
+
+
+def program(seed, pattern):
+    stream = random.Random(seed)
+    return next(text for text in (generate(stream) for _ in range(10_000)) if re.search(pattern, text))
 
 
 def replay(options):
@@ -63,7 +70,7 @@ def supervise(options):
             seed = options.start + len(done)
             if options.current.read_text() != str(seed):
                 return "a worker failed outside any program"
-            save(options, seed, generate(random.Random(seed)), f"the worker ended with status {status}")
+            save(options, seed, program(seed, options.matching), f"the worker ended with status {status}")
             record(options, seed, f"crash or hang: status {status}")
             done = read(options)
         failed = sum(entry["kind"] is not None for entry in done)
@@ -76,7 +83,7 @@ def work(options):
     faulthandler.enable()
     for seed in range(options.worker, min(options.worker + _BATCH, options.start + options.count)):
         options.current.write_text(str(seed))
-        text = generate(random.Random(seed))
+        text = program(seed, options.matching)
         faulthandler.dump_traceback_later(_PATIENCE, exit=True)
         finding = compare(text, options.backends)
         kind = finding and f"{finding.backend}: {finding.kind}"

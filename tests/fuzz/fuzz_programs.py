@@ -48,7 +48,8 @@ class _Program(Expressions):
     def choose_range(self):
         rank = self.pick((1, 1, 1, 2, 2, 3))
         widths = (5, 1, 8, 17, 21, 32, 37, 70, 131) if rank == 1 else (3, 1, 6, 9, 18, 35)[: 8 - rank]
-        lengths = [*(self.pick((2, 1, 3)) for _ in range(rank - 1)), self.pick(widths)]
+        heights = (2, 1, 3) * 3 + {2: (9, 19), 3: (5,)}.get(rank, ())
+        lengths = [*(self.pick(heights) for _ in range(rank - 1)), self.pick(widths)]
         group = (
             *(self.pick((1, 2)) for _ in range(rank - 1)),
             self.pick((4, 1, 3, 8, 16, 20, 32, 64)[: 10 - 2 * rank]),
