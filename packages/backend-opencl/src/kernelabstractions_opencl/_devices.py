@@ -142,6 +142,7 @@ def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardwa
         max_argument_bytes=device.max_parameter_size,
         compute_units=device.max_compute_units,
         vectorises_loops=not is_pocl(device),
+        confuses_branches=is_pocl(device),
         group_stack=_thread_stack() // 2
         if is_pocl(device) and device.type & cl.device_type.CPU
         else sys.maxsize,

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import operator
 import os
 import sys
 from abc import abstractmethod
@@ -52,6 +53,8 @@ class Hardware(NamedTuple):
     max_argument_bytes: int
     compute_units: int
     vectorises_loops: bool = True
+    confuses_branches: bool = False
+    """These two are as in `simt.Device`."""
     group_stack: int = sys.maxsize
     """The most bytes of private arrays in a whole group."""
 
@@ -80,6 +83,7 @@ class Hardware(NamedTuple):
     def traits(self) -> simt.Device:
         return simt.Device(
             gpu=not self.cpu,
+            confuses_branches=self.confuses_branches,
             vectorises_loops=self.vectorises_loops,
             max_argument_bytes=self.max_argument_bytes,
             max_groups=(2**31 - 1,) * 3 if self.cpu else simt.Device.max_groups,
@@ -119,12 +123,9 @@ class Code:
     def sizes(self, launch: simt.Launch) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The global and the local size, x first."""
         kernel = self._written.kernel
-        rank = len(kernel.extents)
-        if kernel.group is None:
-            return launch.threads[:rank], self._regroup(launch)[:rank]
-        return tuple(count * size for count, size in zip(launch.groups, kernel.group))[:rank], kernel.group[
-            :rank
-        ]
+        group = kernel.group or self._regroup(launch)
+        threads = tuple(map(operator.mul, launch.groups, group)) if kernel.group else launch.threads
+        return threads[: len(kernel.extents)], group[: len(kernel.extents)]
 
     def limit_groups(self, most_items: int) -> None:
         """Keep to the size of group that the driver allows the built kernel, if that never looks at it."""

@@ -18,6 +18,7 @@ from .atomics import lower_atomics
 from .device import Device
 from .facts import AUTOMATIC, EXTENTS, PADDED, at_least, product
 from .grid import Launch, Tiling, plan
+from .isolation import isolate_branches
 from .jam import jam
 from .reporting import branch_on_checks, write_reports
 from .subgroups import lower_sub_groups
@@ -80,7 +81,8 @@ def _one_item(kernel: ir.Kernel, example: Example, device: Device) -> ir.Kernel:
     kernel = lower_fills(lockstep(narrow(kernel, example)))
     if ir.Count not in device.nodes:
         kernel = lower_counts(kernel)
-    return branch_on_checks(lower_integers(kernel, index=True))
+    kernel = branch_on_checks(lower_integers(kernel, index=True))
+    return isolate_branches(kernel) if device.confuses_branches else kernel
 
 
 def _has_items(kernel: ir.Kernel, example: Example, count: int) -> bool:
