@@ -26,6 +26,13 @@ class _Frame(NamedTuple):
     variables: dict[str, Any]
 
 
+class _Unknown:
+    """A helper's result, which is not traced. A debugger would show None as if it were the value."""
+
+    def __repr__(self) -> str:
+        return "..."
+
+
 def _call_at(position: ir.Position) -> _Call:
     return position.file, position.function, position.caller
 
@@ -132,7 +139,7 @@ class Director:
     def _return(self) -> Iterator[_Command]:
         assert self.position is not None
         if self.stepping:
-            yield self.position.line, self._event("return")
+            yield self.position.line, self._event("return", _Unknown() if self.position.caller else None)
         self.frames.pop()
         self.position = self.position.caller or self.position
         yield None
