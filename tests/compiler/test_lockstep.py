@@ -17,12 +17,14 @@ class Launch:
     """Runs a kernel as a GPU would, and keeps what `lockstep` made of it."""
 
     def __call__(self, kernel, group, ndrange, *args):
+        kernel(self.backend(), group)(*args, ndrange=ndrange)
+
+    def backend(self):
         passes = narrow, self.lockstep, lambda kernel, _: lower_counts(lower_fills(kernel))
-        backend = with_passes(*passes, sub_group_size=4, ordered_sub_groups=True)
-        kernel(backend, group)(*args, ndrange=ndrange)
+        return with_passes(*passes, sub_group_size=4, ordered_sub_groups=True)
 
     def lockstep(self, kernel, example):
-        self.kernel = lockstep(kernel)
+        self.kernel = lockstep(kernel, example)
         ir.validate(self.kernel)
         return self.kernel
 
@@ -152,6 +154,11 @@ def counting_down(n, step):
         n -= 2
 
 
+def counting_by_range(n, step):
+    for _ in range(0, n, 3):
+        step()
+
+
 def bitonic(n, step):
     k = 2
     while k <= n:
@@ -205,6 +212,16 @@ def test_only_loops_that_are_not_known_to_end_vote(launch, loop, trips, votes):
     out = np.zeros(4, np.int64)
     launch(stepping, 4, 4, out, np.arange(4), loop, 10)
     assert (out.tolist(), launch.votes) == ([trips] * 4, votes)
+    assert launch.seldom_votes == (loop is after_a_loop_of_its_own)
+
+
+@pytest.mark.parametrize("loop", [doubling, counting, counting_down, counting_by_range])
+def test_a_version_for_a_short_loop_is_not_used_for_an_endless_one(launch, loop):
+    bound, out = stepping(launch.backend(), 4), np.zeros(4, np.int64)
+    for n, seldom_votes in ((10, 0), (2**63 - 1, 1)):
+        with pytest.raises(IndexError):
+            bound(out, np.full(4, 9), loop, n, ndrange=4)
+        assert launch.seldom_votes == seldom_votes
 
 
 def test_an_endless_loop_ends_with_its_last_item(launch):
@@ -344,3 +361,52 @@ def test_a_loaded_bound_costs_one_vote_which_is_also_the_barrier(launch):
     launch(ragged_rows, 4, 7, out, np.array([3, 1]))
     assert out.tolist() == [3] * 4 + [1] * 3
     assert (launch.votes, launch.count(ir.Barrier, ir.Report)) == (1, 0)
+
+
+@ka.kernel
+def lone_sub_group(out, n):
+    if ki.get_sub_group_id() == 0:
+        return
+    steps = 0
+    while n != 1:
+        ki.sub_group_barrier()
+        n, steps = n // 2 if n % 2 == 0 else 3 * n + 1, steps + 1
+    for _ in range(steps):
+        ka.barrier()
+        out[ka.index()] += 1
+
+
+def test_a_dead_sub_group_keeps_in_step_after_a_loop_that_it_left_early(launch):
+    out = np.zeros(8, np.int64)
+    launch(lone_sub_group, 8, 8, out, 10)
+    assert out.tolist() == [0] * 4 + [6] * 4
+
+
+@ka.kernel
+def doubling_alone(out, n):
+    assert n < 100, "too large"
+    after_a_loop_of_its_own(n, ka.barrier)
+    out[ka.index()] = 1
+
+
+def test_dead_items_leave_a_loop_with_no_barrier_whose_counter_wraps(launch):
+    with pytest.raises(AssertionError, match="too large"):
+        launch(doubling_alone, 4, 4, np.zeros(4, np.int64), 2**63 - 1)
+
+
+@ka.kernel(inbounds=True)
+def passing_by(out, when):
+    lid = ka.index(ka.Local)
+    if lid < 2:
+        ka.barrier()
+    if when == "before" and lid >= 2:
+        return
+    out[lid] = 1
+    if when == "after":
+        return
+
+
+@pytest.mark.parametrize(("when", "stores"), [("before", 1), ("after", 2)])
+def test_code_is_copied_only_if_absent_items_act_before_they_return(launch, when, stores):
+    launch(passing_by, 4, 4, np.zeros(4, np.int64), when)
+    assert launch.count(ir.Store) == stores

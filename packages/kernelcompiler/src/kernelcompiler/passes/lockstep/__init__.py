@@ -18,7 +18,9 @@ _GROUP: dict[type, Level] = dict.fromkeys((ir.Barrier, ir.Count, ir.Fill), Level
 _SUB_GROUP: dict[type, Level] = dict.fromkeys((ir.SubGroupBarrier, ir.Ballot, ir.Shuffle), Level.SUB_GROUP)
 
 
-def lockstep(kernel: ir.Kernel, *, sub_groups: bool = True) -> ir.Kernel:
+def lockstep(
+    kernel: ir.Kernel, example: signature.Example | None = None, *, sub_groups: bool = True
+) -> ir.Kernel:
     """Make every collective safe to run as the hardware's own. Run it after `narrow`.
 
     A kernel with no collectives is left as it is. In any other, afterwards:
@@ -33,6 +35,7 @@ def lockstep(kernel: ir.Kernel, *, sub_groups: bool = True) -> ir.Kernel:
 
     Values and variables may still be used across a barrier. A vote, by `Count` or `Ballot`, is added only for
     a condition that depends on memory or on the item, and in a loop that might outlast the live items.
+    With `example`, a loop that is short in that launch needs no vote, and this becomes a guard.
     Code is copied only for an item that may pass a collective by, and that the others must wait for.
     """
     if kernel.group is None:
@@ -54,7 +57,7 @@ def lockstep(kernel: ir.Kernel, *, sub_groups: bool = True) -> ir.Kernel:
     for level in (Level.GROUP, Level.SUB_GROUP):  # A group's detours may hold sub-group collectives.
         if add_detours(kernel.body, plan, level):
             plan = Plan(kernel, head, levels, place)
-    body = Emitter(kernel, plan).body(head, kernel.body[len(head) :])
+    body = Emitter(kernel, plan, example).body(head, kernel.body[len(head) :])
     return remove_dead_code(
         dataclasses.replace(kernel, body=body, extents=_whole_groups(kernel), padded=False)
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from kernelinterface import BarrierError
 
 from ... import ir
+from ...signature import Example
 from ..collectives import linear_local_id
 from ..uniformity import Level
 from .nodes import Detour, missed_earlier, missed_here
@@ -19,9 +20,9 @@ _PATIENCE = 1024
 
 
 class Emitter(Regions):
-    def __init__(self, source: ir.Kernel, plan: Plan) -> None:
+    def __init__(self, source: ir.Kernel, plan: Plan, example: Example | None) -> None:
         super().__init__(plan)
-        self.source = source
+        self.source, self.example = source, example
         self.targets: dict[ir.Node, ir.Scope | ir.Loop | ir.For] = {}
         self.may_have_missed = False
         self.unvoted = {level: ir.Var(ir.I32, "trips") for level in self.missed}
@@ -157,7 +158,7 @@ class Emitter(Regions):
         builder, plan = self.builder, self.plan
         level, trips = plan.skeleton[node], plan.trips(node)
         votes = self._must_vote(node, trips)
-        votes_seldom = not votes and trips is Trips.COUNTED and self._may_outlast_items(node)
+        votes_seldom = not votes and self._may_outlast_items(node) and self._may_be_endless(node)
         is_wanted = self._is_wanted(node) if not votes and trips in _LONG else ir.TRUE
         self.may_have_missed |= node in plan.hold_missable
         self.is_just_synchronised = False
@@ -209,6 +210,10 @@ class Emitter(Regions):
     def _may_outlast_items(self, loop: ir.Node) -> bool:
         is_manned = self.all_active or self.plan.skeleton[loop] in self.some_active
         return not is_manned or loop in self.plan.stops or bool(self.plan.missable)
+
+    def _may_be_endless(self, loop: ir.Node) -> bool:
+        """The example comes last, so that it gets a guard only where that spares a vote."""
+        return all(self.plan.trips(loop, example) is Trips.COUNTED for example in (None, self.example))
 
     def _is_wanted(self, loop: ir.Node) -> ir.Value:
         """False where it is cheap to tell that no item would be active in a long loop."""

@@ -1,35 +1,38 @@
-"""Judging how long a loop goes on by its own counter, with no live item to end it."""
+"""Judging how long a loop goes on by its own counter, with no live item to end it.
+
+Given an example launch, a parameter counts as small if it is so there, and that becomes a guard.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 
 from ... import ir
-from ...signature import Source
+from ...signature import Example, Source, exact
 from ..lower import least
 
 _FEW = 64
-_SMALL = 1 << 16
+_SMALL = 1 << 20
 
 
 class Trips(Enum):
     FEW = "few"
     """Proved, whatever values dead items have."""
     SIZED = "sized"
-    """Set by the sizes of the arrays and of the range, so that dead items take no longer than live ones."""
+    """Set by the sizes of the arrays and of the range, or by small numbers."""
     COUNTED = "counted"
     """Likely to end, but the bound may be huge, the counter may wrap, or a promise may fail in dead items."""
     UNKNOWN = "unknown"
 
 
-def of_for(loop: ir.Node) -> Trips:
+def of_for(loop: ir.Node, example: Example | None) -> Trips:
     start, stop = loop.args
     if isinstance(start, ir.Const) and isinstance(stop, ir.Const):
         if (count := stop.value - start.value) <= _SMALL:
             return Trips.FEW if count <= _FEW else Trips.SIZED
-    return Trips.SIZED if start.type.bits <= 32 and _come_from_sizes(loop.args) else Trips.COUNTED
+    return Trips.SIZED if start.type.bits <= 32 and _come_from_sizes(loop.args, example) else Trips.COUNTED
 
 
-def _come_from_sizes(values: Sequence[ir.Value]) -> bool:
+def _come_from_sizes(values: Sequence[ir.Value], example: Example | None) -> bool:
     pending, seen = list(values), set(values)
     while pending:
         match value := pending.pop():
@@ -39,9 +42,9 @@ def _come_from_sizes(values: Sequence[ir.Value]) -> bool:
                 operands = tuple(arg for arg in value.args[1:] if not isinstance(arg, ir.Const))
             case ir.Op() | ir.For() | ir.Id():
                 operands = value.args
-            case ir.Const() if abs(value.value) <= _SMALL:
-                continue
             case ir.Param() if _is_size(value.source):
+                continue
+            case _ if _is_within(value, -_SMALL, _SMALL, example):
                 continue
             case _:
                 return False
@@ -57,10 +60,13 @@ def _is_size(source: Source) -> bool:
 
 
 def of_loop(
-    loop: ir.Node, is_exit: Callable[[ir.Node], bool], assignments: Mapping[ir.Var, Sequence[ir.Assign]]
+    loop: ir.Node,
+    is_exit: Callable[[ir.Node], bool],
+    assignments: Mapping[ir.Var, Sequence[ir.Assign]],
+    example: Example | None,
 ) -> Trips:
     """How long `loop` can run, given which nodes are exits that dead items take too."""
-    counters = _Counters(loop, assignments)
+    counters = _Counters(loop, assignments, example)
     for node in loop.blocks[0]:
         if not isinstance(node, ir.If):
             continue
@@ -112,14 +118,24 @@ def _with_constant(value: ir.Value) -> tuple[str, ir.Value, int]:
     return "", value, 0
 
 
-def _are_within(values: Sequence[ir.Value], low: int, high: int) -> bool:
-    """Only constants will do: what other passes promise of a value holds in live items alone."""
-    return all(isinstance(value, ir.Const) and low <= value.value <= high for value in values)
+def _is_within(value: ir.Value, low: int, high: int, example: Example | None) -> bool:
+    """Only a leaf will do: what other passes promise of a value holds in live items alone."""
+    if isinstance(value, ir.Const):
+        return low <= value.value <= high
+    if not (example and isinstance(value, ir.Param) and value.type.is_int):
+        return False
+    source = value.source if type(example[value.source]) is int else exact("int", value.source)
+    low, high = max(low, value.type.min), min(high, value.type.max, ir.I64.max)
+    if holds := bool(low <= example[source] <= high):
+        example.guard("between", source, (low, high))
+    return holds
 
 
 class _Counters:
-    def __init__(self, loop: ir.Node, assignments: Mapping[ir.Var, Sequence[ir.Assign]]) -> None:
-        self.assignments = assignments
+    def __init__(
+        self, loop: ir.Node, assignments: Mapping[ir.Var, Sequence[ir.Assign]], example: Example | None
+    ) -> None:
+        self.assignments, self.example = assignments, example
         self.every_trip = set(loop.blocks[0])
         self.changing: set[ir.Node] = set()
         self.inside = set(nodes := list(ir.walk(loop.blocks[0])))
@@ -135,11 +151,11 @@ class _Counters:
         if op in ("lt", "le") and high not in self.changing:
             return self._rising(low, high)
         if op in ("lt", "le") and low not in self.changing:
-            return self._falling(high, least(low) + (op == "lt"), isinstance(low, ir.Const))
+            return self._falling(high, low, least(low) + (op == "lt"))
         if op == "ne" and isinstance(high, ir.Const) and high.value == 0:
             step, _, starts = self._step(low)
             if step == "halve" and all(least(start) >= 0 for start in starts):
-                return Trips.FEW if _are_within(starts, 0, low.type.max) else Trips.COUNTED
+                return Trips.FEW if self._are_within(starts, 0, ir.I32.max) else Trips.COUNTED
         return Trips.UNKNOWN
 
     def _rising(self, value: ir.Value, high: ir.Value) -> Trips:
@@ -147,14 +163,23 @@ class _Counters:
         step, by, starts = self._step(inner if op == "add" else value)
         if step == "multiply" and all(least(start) > 0 for start in starts):
             room = ir.I32.max // by - abs(added)
-            return Trips.FEW if _are_within([*starts, high], 1, room) else Trips.COUNTED
-        return Trips.COUNTED if step == "add" and by > 0 else Trips.UNKNOWN
+            return Trips.FEW if self._are_within([*starts, high], 1, room) else Trips.COUNTED
+        if step == "add" and by > 0:
+            is_small = by + abs(added) <= _SMALL and self._are_within([*starts, high], -_SMALL, _SMALL)
+            return Trips.SIZED if is_small else Trips.COUNTED
+        return Trips.UNKNOWN
 
-    def _falling(self, value: ir.Value, lowest: int, is_sure: bool) -> Trips:
-        step, by, _ = self._step(value)
+    def _falling(self, value: ir.Value, low: ir.Value, lowest: int) -> Trips:
+        step, by, starts = self._step(value)
         if (step == "halve" and lowest > 0) or (step == "halve up" and lowest > 1):
-            return Trips.FEW if is_sure else Trips.COUNTED
-        return Trips.COUNTED if step == "add" and by < 0 else Trips.UNKNOWN
+            return Trips.FEW if isinstance(low, ir.Const) else Trips.COUNTED
+        if step == "add" and by < 0:
+            is_small = value.type.is_signed and self._are_within([*starts, low], -_SMALL, _SMALL)
+            return Trips.SIZED if is_small and -by <= _SMALL else Trips.COUNTED
+        return Trips.UNKNOWN
+
+    def _are_within(self, values: Sequence[ir.Value], low: int, high: int) -> bool:
+        return all(_is_within(_bare(value), low, high, self.example) for value in values)
 
     def _step(self, value: ir.Value) -> tuple[str, int, list[ir.Value]]:
         """If `value` reads a counter: what each trip does to it, by how much, and its first values."""

@@ -15,6 +15,7 @@ from ..simplify import remove_dead_code
 from .aliasing import aligned_buffers, read_only_buffers
 from .arguments import Arguments, lay_out
 from .atomics import lower_atomics
+from .batching import batch_checked_loops
 from .device import Device
 from .facts import AUTOMATIC, EXTENTS, PADDED, at_least, product
 from .grid import Launch, Tiling, plan
@@ -24,6 +25,7 @@ from .reporting import branch_on_checks, write_reports
 from .subgroups import lower_sub_groups
 from .threads import add_origins, one_item_each
 from .tuning import MAX_GROUP, Tuner
+from .unrolling import unroll_constant_loops
 
 _LONG = 1 << 15
 # More than any group adds to an extent.
@@ -62,6 +64,8 @@ def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Cap
     read_only = read_only_buffers(kernel, example) if repays_guards else frozenset()
     aligned = aligned_buffers(kernel, example) if repays_guards else frozenset()
     kernel, tiling = _spread(kernel, example, device, large)
+    if repays_guards and not tiling.axes:
+        kernel = batch_checked_loops(kernel)
     most = _largest_group(kernel, example, tiling, capabilities) if device.gpu else None
     if split := _needs_split(kernel, example, device):
         kernel = add_origins(kernel)
@@ -78,9 +82,11 @@ def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Cap
 
 def _one_item(kernel: ir.Kernel, example: Example, device: Device) -> ir.Kernel:
     """The passes that do not depend on which thread runs an item."""
-    kernel = lower_fills(lockstep(narrow(kernel, example)))
+    kernel = lower_fills(lockstep(narrow(kernel, example), example))
     if ir.Count not in device.nodes:
         kernel = lower_counts(kernel)
+    if device.gpu:
+        kernel = unroll_constant_loops(kernel)
     kernel = branch_on_checks(lower_integers(kernel, index=True))
     return isolate_branches(kernel) if device.confuses_branches else kernel
 

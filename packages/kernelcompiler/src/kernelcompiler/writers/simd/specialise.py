@@ -49,7 +49,7 @@ def prepare(kernel: ir.Kernel, example: Example) -> Prepared:
         else:
             kernel = pinned
             _guard(example, [param.source for param in small], extents, order)
-    kernel = lockstep(join_stores(narrow(kernel, example)), sub_groups=False)
+    kernel = lockstep(join_stores(narrow(kernel, example)), example, sub_groups=False)
     return Prepared(with_geometries(lower_counts(lower_fills(kernel))), order)
 
 
