@@ -23,6 +23,7 @@ BLOCKS = {
 """By rank, x first."""
 
 _PRELUDE = """
+#define INFINITY __int_as_float(0x7f800000)
 typedef unsigned char uchar;
 typedef unsigned int uint;
 typedef unsigned long ulong;

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import timeit
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from .. import harness
 from ..workloads import STANDARD
 
 _ITEMS = 256
+_CALLS = 200
 
 
 def launch_times():
@@ -27,11 +29,16 @@ def launch_times():
     }
     names |= {name: ka.ones(backend, _ITEMS, np.float32) for name in "abc"}
     names |= {name: cupy.ones(_ITEMS, np.float32) for name in "xyz"}
-    ours = harness.call_time(f"ours(a, b, c, ndrange={_ITEMS})", names)
-    theirs = harness.call_time(f"raw((1,), ({_ITEMS},), (x, y, z, n))", names)
-    foreign = harness.call_time(f"ours(x, y, z, ndrange={_ITEMS})", names, calls=200)
+    statements = (
+        f"ours(a, b, c, ndrange={_ITEMS})",
+        f"raw((1,), ({_ITEMS},), (x, y, z, n))",
+        f"ours(x, y, z, ndrange={_ITEMS})",
+    )
+    # They take turns, because the host's speed drifts by more than they differ.
+    timers = [timeit.Timer(text, cupy.cuda.Device().synchronize, globals=names) for text in statements]
+    rounds = [[timer.timeit(_CALLS) / _CALLS for timer in timers] for _ in range(100)]
     assert (ka.to_numpy(names["a"]) == 4).all() and (names["x"] == 4).all()
-    return ours, theirs, foreign
+    return np.median(rounds, axis=0)
 
 
 def first_call():

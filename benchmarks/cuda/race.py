@@ -26,6 +26,7 @@ def device_time(run, wait=None, seconds=0.02):
         wait()
         return (time.perf_counter() - start) / count
 
+    batch(1)  # It may have to compile.
     count = max(int(seconds / batch(1)), 1)
     return min(batch(count) for _ in range(2))
 
@@ -57,6 +58,8 @@ def race(workload, case, peers):
 
 def _compare(actual, expected, who):
     """With our result, which NumPy has checked. Contraction moves a few of a fractal's points."""
+    if expected.dtype.names:
+        actual, expected = (array.view(array.dtype[0]) for array in (actual, expected))
     tolerance = 1e-3 * float(abs(expected).max()) if expected.dtype.kind == "f" else 0
     if cupy.isclose(actual, expected, rtol=0, atol=tolerance).mean() < 0.995:
         raise AssertionError(f"{who} gave a wrong result")
