@@ -177,3 +177,52 @@ def test_each_item_has_its_own_private_array(gpu):
     out, lowered = run(gpu, pick, np.zeros_like(a), a)
     np.testing.assert_array_equal(out, np.where(a % 4 == i % 4, -1, i))
     assert lowered.tiling.axes
+
+
+@pytest.mark.parametrize("bad", [None, 2, 9, 12])
+def test_a_checked_loop_runs_in_batches_and_fails_where_it_should(gpu, bad):
+    @ka.kernel
+    def chase(out, stops, where, links):
+        i = ka.index()
+        at = total = 0
+        for k in range(stops[i]):
+            at = links[at + where[k]]
+            total += at
+        out[i] = total
+
+    where, links = numbers(13, dtype=np.int32) % 4 - 1, numbers(9, dtype=np.int32) % 6
+    stops, at, expected = np.arange(14, dtype=np.int32), 0, [0]
+    for step in where:
+        at = links[at + step]
+        expected.append(expected[-1] + at)
+    out = ka.zeros(gpu, 14, np.int32)
+    if bad is None:
+        run(gpu, chase, out, stops, where, links)
+    else:
+        where[bad], expected[bad + 1 :] = 50, [0] * (13 - bad)
+        with pytest.raises(IndexError, match=r"index 5\d .*links"):
+            run(gpu, chase, out, stops, where, links)
+    assert ka.to_numpy(out).tolist() == expected
+    assert count(gpu.launched[-1][0], simt.Rolled) == 1
+
+
+@pytest.mark.parametrize(("size", "loops"), [(8, 0), (1 << 40, 2)])
+def test_nested_loops_over_barriers_are_unrolled_if_short(gpu, size, loops):
+    @ka.kernel
+    def network(out):
+        at, keys, key, span = ka.index(), ka.localmem(8, np.int32), out[ka.index()], 2
+        while span <= size:
+            gap = min(span, 8) // 2
+            while gap > 0:
+                keys[at] = key
+                ka.barrier()
+                other = keys[at ^ gap]
+                key = min(key, other) if (at & span == 0) == (at & gap == 0) else max(key, other)
+                ka.barrier()
+                gap //= 2
+            span *= 2
+        out[at] = key
+
+    a = numbers(8, dtype=np.int32)
+    out, lowered = run(gpu, network, a, workgroupsize=8)
+    assert out.tolist() == sorted(a) and count(lowered, ir.Loop) == loops
