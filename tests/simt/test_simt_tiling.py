@@ -225,4 +225,9 @@ def test_nested_loops_over_barriers_are_unrolled_if_short(gpu, size, loops):
 
     a = numbers(8, dtype=np.int32)
     out, lowered = run(gpu, network, a, workgroupsize=8)
-    assert out.tolist() == sorted(a) and count(lowered, ir.Loop) == loops
+    waiting = [
+        loop
+        for loop in ir.walk(lowered.kernel.body)
+        if isinstance(loop, ir.Loop) and any(isinstance(node, ir.Barrier) for node in ir.walk([loop]))
+    ]
+    assert out.tolist() == sorted(a) and len(waiting) == loops

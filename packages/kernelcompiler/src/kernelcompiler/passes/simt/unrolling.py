@@ -2,7 +2,7 @@
 
 from ... import ir
 
-_MAX_NODES = 1000
+_MAX_NODES = 2000
 
 
 def unroll_constant_loops(kernel: ir.Kernel) -> ir.Kernel:
