@@ -229,6 +229,32 @@ def test_an_endless_loop_ends_with_its_last_item(launch):
         launch(stepping, 4, 4, np.zeros(4, np.int64), np.full(4, 9), collatz, 0)
 
 
+def nested(n, step):
+    for _ in range(n):
+        for _ in range(n):
+            step()
+
+
+def test_a_nest_of_long_loops_asks_seldom_whether_any_item_is_left(launch):
+    with pytest.raises(IndexError):
+        launch(stepping, 2, 2, np.zeros(2, np.int64), np.full(2, 9), nested, 3)
+    assert (launch.votes, launch.seldom_votes) == (0, 1)
+
+
+@ka.kernel
+def converging(out, at, most):
+    for _ in range(most):
+        ka.barrier()
+        if out[at[ka.index()]] >= 0:
+            break
+
+
+@pytest.mark.parametrize(("most", "seldom_votes"), [(1000, 0), (2**40, 1)])
+def test_only_a_loop_with_no_near_bound_asks_whether_an_item_has_failed(launch, most, seldom_votes):
+    launch(converging, 2, 2, np.zeros(2, np.int64), np.arange(2), most)
+    assert launch.seldom_votes == seldom_votes
+
+
 @ka.kernel
 def asserted(out, n):
     assert n < 100, "too many"

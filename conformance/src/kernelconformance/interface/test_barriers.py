@@ -522,6 +522,31 @@ def test_long_and_wrapping_loops_end_once_their_items_have_failed(device):
             device.run(endless_loops, out, device.put([1] * 70), loop, 2**63 - 1, items=11, group=8)
 
 
+def work_queue(out, taken, jobs, leader_stays):
+    """Only the group's first item can end the loop."""
+    is_leader = ki.get_local_id().x == 0
+    job = ki.localmem(1, np.int32, fill=0)
+    while leader_stays or not is_leader:
+        if is_leader:
+            job[0] = ki.atomic_add(taken, 0, 1)
+        ki.barrier()
+        number = job[0]
+        ki.barrier()
+        if number >= jobs:
+            break
+        if is_leader:
+            out[number] = number
+
+
+def test_a_loop_that_waits_for_a_failed_item_never_hangs(device):
+    out = device.output(1100)
+    device.run(work_queue, out, device.zeros(1, np.int32), 1100, True, items=3, group=3)
+    device.expect(out, np.arange(1100))
+    for error, leader_stays in ((IndexError, True), (ki.BarrierError, False)):
+        with device.raises(error):
+            device.run(work_queue, out[:5], device.zeros(1, np.int32), 9, leader_stays, items=3, group=3)
+
+
 def long_loop_of_survivors(out, stays, n):
     i = ki.get_global_id().x
     if not stays[i]:

@@ -21,6 +21,8 @@ Step: TypeAlias = tuple[Item, ir.Trace | None, tuple[ir.Number, ...]]
 """An item starts a statement, with these numbers; or, with None, it has finished."""
 
 _ALONE = ki.Dim3(1, 1, 1)
+_PATIENCE = 1024
+"""How many barriers a group passes after an item has failed. The others may be waiting for it to act."""
 
 
 class _Exit(Exception):
@@ -58,6 +60,8 @@ class Launch:
         self.kernel, self.geometry, self.capabilities, self.output = kernel, geometry, capabilities, output
         self.arguments, self.traced, self.fenced = arguments, script.stops, usage.fenced
         self.error: BaseException | None = None
+        self._has_failed = False
+        """Whether an item of the running group has."""
         self.clock = Clock()
         self.memory = Memory(usage, arguments, self.clock)
         self.findings = Findings(geometry, self.memory)
@@ -94,9 +98,11 @@ class Launch:
 
     def _fail(self, site: ir.Site, item: Item, *numbers: ir.Number) -> NoReturn:
         self._report(site, item, *numbers)
+        self._has_failed = True
         raise _Exit
 
     def _found(self, error: BaseException) -> None:
+        self._has_failed = True
         if self.error is None:
             self.error = error
 
@@ -115,7 +121,11 @@ class Launch:
     def _run_group(self, members: list[Item]) -> Iterator[Step]:
         self.memory.start_group()
         live = ready = [_Runner(item, self.run_item(item)) for item in members]
+        self._has_failed, patience = False, _PATIENCE
         while ready:
+            patience -= self._has_failed
+            if not patience:
+                raise _Abort
             dead = set()
             for runner in ready:
                 while (alive := self._advance(runner)) and runner.stop and type(runner.stop[0]) is ir.Trace:
@@ -150,6 +160,7 @@ class Launch:
             if self.error is None or isinstance(self.error, UnwrittenReadError):
                 self.error = self.findings.race(*fault.args)
                 raise _Abort from None
+            self._has_failed = True
         return False
 
     def _release(self, live: list[_Runner], members: list[Item]) -> list[_Runner]:

@@ -153,5 +153,5 @@ class _Rest(ir.Rewriter):
         return result
 
     def _verdict(self, node: ir.Node, message: str) -> None:
-        self.builder.emit(ir.Report(ir.Site(BarrierError, node.position, lambda _: message, ()), []))
-        self.verdicts.add(self.builder.emit(ir.Return()))
+        site = ir.Site(BarrierError, node.position, lambda _: message, ())
+        self.verdicts.update(map(self.builder.emit, (ir.Check(ir.FALSE, site, []), ir.Return())))

@@ -1,7 +1,7 @@
 """Writing the skeleton, with its votes and its verdicts on missed collectives."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from kernelinterface import BarrierError
 
@@ -16,7 +16,7 @@ from .trips import Trips
 
 _LONG = (Trips.SIZED, Trips.COUNTED)
 _PATIENCE = 1024
-"""How many trips pass between votes in a loop that needs them only to stop once its items are dead."""
+"""How many trips pass between votes in a loop that needs them only to stop once items have died."""
 
 
 class Emitter(Regions):
@@ -27,6 +27,8 @@ class Emitter(Regions):
         self.may_have_missed = False
         self.unvoted = {level: ir.Var(ir.I32, "trips") for level in self.missed}
         """The trips since the last such vote. Nested loops count together."""
+        self.unwatched = ir.Var(ir.I32, "trips")
+        """The same, for the vote on whether any item has failed."""
         self.missable_levels = sorted({plan.collectives[node] for node in plan.missable})
         self.positions = {number: node.position for node, number in plan.missable.items()}
 
@@ -50,7 +52,8 @@ class Emitter(Regions):
         builder.assign(self.active, inside)
         builder.assign(self.live, inside)
         shared = (var for var in self.plan.steady.liveness.bits if var in self.plan.shared)
-        for var in (self.doomed, self.plan.place, *self.missed.values(), *self.unvoted.values(), *shared):
+        counters = *self.unvoted.values(), self.unwatched
+        for var in (self.doomed, self.failed, self.plan.place, *self.missed.values(), *counters, *shared):
             builder.assign(var, 0)
         self.all_active = inside is ir.TRUE and not self.plan.missable
         self.some_active = frozenset([Level.GROUP])
@@ -159,6 +162,7 @@ class Emitter(Regions):
         level, trips = plan.skeleton[node], plan.trips(node)
         votes = self._must_vote(node, trips)
         votes_seldom = not votes and self._may_outlast_items(node) and self._may_be_endless(node)
+        is_watched = node in plan.watched and self._trips(node) in (Trips.COUNTED, Trips.UNKNOWN)
         is_wanted = self._is_wanted(node) if not votes and trips in _LONG else ir.TRUE
         self.may_have_missed |= node in plan.hold_missable
         self.is_just_synchronised = False
@@ -175,16 +179,18 @@ class Emitter(Regions):
             leave_unless(self._is_anyone_active(level))
             self.some_active = frozenset([level])
 
-        def vote_seldom() -> None:
-            count, some_active = self.unvoted[level], self.some_active
-            with builder.when(builder.op("eq", builder.read(count), _PATIENCE)):
+        def before_waiting() -> None:
+            if is_watched:
+                with self._seldom(self.unwatched):
+                    self._give_up_after_a_failure()
+            if votes:
                 vote()
-                builder.assign(count, 0)
-            builder.assign(count, builder.op("add", builder.read(count), 1))
-            self.some_active, self.is_just_synchronised = some_active, False
+            elif votes_seldom:
+                with self._seldom(self.unvoted[level]):
+                    vote()
 
         if not plan.has_steady_operands(node):
-            self._uneven_for(node, vote)
+            self._uneven_for(node, before_waiting)
             return
         if isinstance(node, ir.For):
             start, stop = self.values(node.args)
@@ -196,7 +202,24 @@ class Emitter(Regions):
         self.unguarded.add(node)
         with builder.inside(loop.blocks[0]):
             leave_unless(is_wanted)
-            self.skeleton(node.blocks[0], vote if votes else vote_seldom if votes_seldom else None)
+            self.skeleton(node.blocks[0], before_waiting)
+
+    @contextlib.contextmanager
+    def _seldom(self, count: ir.Var) -> Iterator[None]:
+        """Emit code that runs once in `_PATIENCE` times."""
+        builder, some_active = self.builder, self.some_active
+        with builder.when(builder.op("eq", builder.read(count), _PATIENCE)):
+            yield
+            builder.assign(count, 0)
+        builder.assign(count, builder.op("add", builder.read(count), 1))
+        self.some_active, self.is_just_synchronised = some_active, False
+
+    def _give_up_after_a_failure(self) -> None:
+        """The launch will raise anyway, and the failed item may be the one that was to end the loop."""
+        builder = self.builder
+        has_failed = builder.op("ne", builder.emit(ir.Count(builder.read(self.failed))), 0)
+        with builder.when(builder.op("and", has_failed, self.is_active())):
+            self.die()
 
     def _must_vote(self, loop: ir.Node, trips: Trips) -> bool:
         """Whether each trip must ask if any item is still active."""
@@ -212,8 +235,16 @@ class Emitter(Regions):
         return not is_manned or loop in self.plan.stops or bool(self.plan.missable)
 
     def _may_be_endless(self, loop: ir.Node) -> bool:
-        """The example comes last, so that it gets a guard only where that spares a vote."""
-        return all(self.plan.trips(loop, example) is Trips.COUNTED for example in (None, self.example))
+        """The trips of nested loops multiply."""
+        if (trips := self._trips(loop)) is not Trips.SIZED:
+            return trips is Trips.COUNTED
+        inner = (node for node in ir.walk(loop.blocks[0]) if isinstance(node, ir.Loop | ir.For))
+        return any(node in self.plan.skeleton and self._trips(node) is not Trips.FEW for node in inner)
+
+    def _trips(self, loop: ir.Node) -> Trips:
+        """The example comes last, so that it gets a guard only where that can spare a vote."""
+        trips = self.plan.trips(loop)
+        return self.plan.trips(loop, self.example) if trips is Trips.COUNTED else trips
 
     def _is_wanted(self, loop: ir.Node) -> ir.Value:
         """False where it is cheap to tell that no item would be active in a long loop."""
@@ -221,7 +252,7 @@ class Emitter(Regions):
             return self._is_anyone_active(self.plan.waits[loop])
         return self.builder.op("not", self.builder.read(self.doomed)) if self.may_be_doomed else ir.TRUE
 
-    def _uneven_for(self, node: ir.Node, vote: Callable[[], None]) -> None:
+    def _uneven_for(self, node: ir.Node, before_waiting: Callable[[], None]) -> None:
         """A `For` whose bounds are not steady goes on until the last item is through."""
         builder = self.builder
         start, stop = self.values(node.args)
@@ -238,7 +269,7 @@ class Emitter(Regions):
             builder.assign(through, builder.op("or", builder.read(through), ends_here))
             self.park(ends_here, self.plan.at_end(node))
             builder.assign(self.active, builder.op("and", active, goes_on))
-            self.skeleton(node.blocks[0], vote)
+            self.skeleton(node.blocks[0], before_waiting)
         self._reactivate(builder.read(through))
 
     # Collectives
@@ -284,8 +315,7 @@ class Emitter(Regions):
                 missed = builder.read(self.missed[level])
                 with builder.when(builder.op("and", self.is_active(), builder.op("ne", missed, 0))):
                     site = ir.Site(BarrierError, node.position, self._describer(level), (ir.I32,))
-                    builder.emit(ir.Report(site, [missed]))
-                    self.die()
+                    self.fail(site, [missed])
 
     def _describer(self, level: Level) -> Callable[[Sequence[ir.Number]], str]:
         positions = self.positions

@@ -53,13 +53,16 @@ class Plan:
             leave for target in self.skeleton for leave in self._leaves[target] if leave not in self.skeleton
         }
         """The `Leave`s that only clear the item's flag until the skeleton gets to the end of their target."""
-        self.stops = self._holding(ir.Check, ir.Return)
-        """The nodes that an item can enter active and come out of inactive."""
         self.quits = self._holding(ir.Return)
-        """Those of `stops` where that is no error."""
+        """The nodes that an item can enter active and come out of inactive, with no error."""
         self.missable = self._missable(kernel)
         """The collectives that some live items may reach without the others, and that have no detour."""
         self.hold_missable = {outer for node in self.missable for outer in self._around(node)}
+        self.watched = set(self._watched(head))
+        """The loops that might wait forever for an item that has failed."""
+        self.stops = self._holding(ir.Check, ir.Return)
+        """The nodes that an item can enter active and come out of inactive."""
+        self.stops.update(outer for loop in self.watched for outer in (loop, *self._around(loop)))
 
     def is_voted(self, construct: ir.Node) -> bool:
         """Whether the items that must go through this part of the skeleton together may disagree."""
@@ -220,6 +223,22 @@ class Plan:
             if isinstance(node, kinds) or node in self.soft:
                 found.update((node, *self._around(node, getattr(node, "target", None))))
         return found
+
+    def _watched(self, head: ir.Block) -> Iterator[ir.Node]:
+        may_fail = False
+        for top in head:
+            nodes = list(ir.walk([top]))
+            may_fail |= any(isinstance(node, ir.Check) or node in self.missable for node in nodes)
+            for node in nodes if may_fail else ():
+                if self.waits.get(node) is Level.GROUP and self._is_steered(node):
+                    yield node
+
+    def _is_steered(self, node: ir.Node) -> bool:
+        """Whether `node` is a loop that may go on until the items choose to leave it."""
+        if not isinstance(node, ir.Loop | ir.For):
+            return False
+        is_chosen = node in self.quits or node in {leave.target for leave in self.soft}
+        return is_chosen and self.trips(node) in (Trips.COUNTED, Trips.UNKNOWN)
 
     def _missable(self, kernel: ir.Kernel) -> dict[ir.Node, int]:
         """Each gets a number, from 1. Items that load one element agree, unless the kernel has a race."""

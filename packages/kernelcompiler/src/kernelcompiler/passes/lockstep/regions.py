@@ -1,7 +1,7 @@
 """The stretches between the nodes of the skeleton, which only active items run."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ... import ir
 from ..uniformity import Level
@@ -17,6 +17,7 @@ class Regions(ir.Rewriter):
         super().__init__()
         self.plan = plan
         self.active, self.live = ir.Var(ir.BOOL, "active"), ir.Var(ir.BOOL, "live")
+        self.failed = ir.Var(ir.BOOL, "failed")
         self.doomed = ir.Var(ir.BOOL, "doomed")
         """Set, in the whole group at once, by a steady condition that no item survives."""
         self.missed = {level: ir.Var(ir.I32, "missed") for level in (Level.GROUP, Level.SUB_GROUP)}
@@ -69,6 +70,12 @@ class Regions(ir.Rewriter):
         for var in (self.active, self.live, *self.missed.values()):
             self.builder.assign(var, 0)
 
+    def fail(self, site: ir.Site, values: Sequence[ir.Value]) -> None:
+        self.builder.emit(ir.Report(site, values))
+        if self.plan.watched:
+            self.builder.assign(self.failed, True)
+        self.die()
+
     def park(self, condition: ir.Value, place: int) -> None:
         """Note where the items for which `condition` holds are about to wait."""
         if self.plan.detours:
@@ -100,8 +107,7 @@ class Regions(ir.Rewriter):
         builder = self.builder
         if isinstance(node, ir.Check):
             with builder.when(builder.op("not", self.value(node.args[0]))):
-                builder.emit(ir.Report(node.site, self.values(node.args[1:])))
-                self.die()
+                self.fail(node.site, self.values(node.args[1:]))
                 builder.emit(ir.Leave(self._scope))
             return None
         if isinstance(node, ir.Leave):
@@ -134,12 +140,13 @@ class Regions(ir.Rewriter):
         """After `assert n < 100` has failed, dead items must not go through a loop of `n` trips."""
         if not self.is_in_step:
             return
+        condition: ir.Value
         if _is_fatal([node]):
             condition, holds = ir.TRUE, True
         elif isinstance(node, ir.Check):
-            condition, holds = node.args[0], False  # type: ignore[assignment]
+            condition, holds = node.args[0], False
         elif isinstance(node, ir.If) and any(map(_is_fatal, node.blocks)):
-            condition, holds = node.args[0], _is_fatal(node.blocks[0])  # type: ignore[assignment]
+            condition, holds = node.args[0], _is_fatal(node.blocks[0])
         else:
             return
         if self.is_unguarded(condition) and self.plan.steady.is_uniform(condition, Level.GROUP):
