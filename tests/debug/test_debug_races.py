@@ -166,6 +166,8 @@ def last_group_sums(x, partial, done, out, fenced: ka.Static):
     if last[0]:
         for g in range(lid, groups, 4):
             ka.atomic_add(out, 0, partial[g])
+        if fenced and lid == 0:
+            done[0] = 0
 
 
 def test_a_fence_and_an_atomic_pass_a_message():

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 from kernelcompiler import ir
 
 from ._arithmetic import FORMATS, JUNK_BYTE, combine, from_bytes, to_bytes
-from ._ordering import Clock, Item, joined
+from ._ordering import Access, Clock, Item, News, joined
 from ._shadow import Shadow
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -184,12 +184,12 @@ def _atomic(node: ir.Atomic, region: Region, clock: Clock) -> Callable[..., Any]
         if not 0 <= at <= len(data) - type.size:
             raise Outside(node, offset)
         if shadow:
-            address = region.address + at
-            written = shadow.atomic((item, clock.now, node), address, type.size, op != "load")
+            address, access = region.address + at, (item, clock.now, node)
+            written = shadow.atomic(access, address, type.size, op != "load")
             if not (written or region.defined or op in ("store", "swap")):
                 raise Unwritten(node, at)
             if shadow.fenced:
-                _pass_news(shadow, address, item, op)
+                _pass_news(shadow, address, access, op)
         old = from_bytes(data, at, type)
         if op != "load":
             data[at : at + type.size] = to_bytes(combine(op, type, old, *operands), type)
@@ -198,11 +198,13 @@ def _atomic(node: ir.Atomic, region: Region, clock: Clock) -> Callable[..., Any]
     return atomic
 
 
-def _pass_news(shadow: Shadow, address: int, item: Item, op: str) -> None:
-    news = None if op == "store" else shadow.news.get(address)
+def _pass_news(shadow: Shadow, address: int, access: Access, op: str) -> None:
+    item, news = access[0], None if op == "store" else shadow.news.get(address)
     item.hear(news)
     if op != "load":
-        shadow.news[address] = joined(item.released, news)
+        # The write tells of itself too, so that the last item to add to a counter may reset it.
+        told = item.released and News(((access, access[1] + 1),), (item.released,))
+        shadow.news[address] = joined(told, news)
 
 
 def _private(item: Item, buffer: ir.Buffer) -> tuple[bytearray, bytearray]:

@@ -32,10 +32,11 @@ class Team:
 class News:
     """What fences and atomics pass on: that all that these agents did before these times has happened.
 
-    News is linked, never merged, so that a counter which many items add to costs each a constant.
+    An agent is an item, a team or a single access. News is linked, never merged, so that a counter which
+    many items add to costs each a constant.
     """
 
-    facts: tuple[tuple["Item | Team", int], ...]
+    facts: tuple[tuple["Item | Team | Access", int], ...]
     more: tuple["News", ...]
 
 
@@ -64,7 +65,7 @@ class Item:
             time < self.group.met or (other.sub_group is self.sub_group and time < self.sub_group.met)
         ):
             return True
-        return self._search is not None and self._search.finds(other, time)
+        return self._search is not None and self._search.finds(access)
 
     def hear(self, news: News | None) -> None:
         if news is not None and news is not self.heard:
@@ -88,11 +89,11 @@ class _Search:
     def __init__(self) -> None:
         self.unread: deque[News] = deque()
         self.read: set[News] = set()
-        self.times: dict[Item | Team, int] = {}
+        self.times: dict[Item | Team | Access, int] = {}
 
-    def finds(self, other: Item, time: int) -> bool:
-        times = self.times
-        while all(times.get(agent, 0) <= time for agent in (other, other.group, other.sub_group)):
+    def finds(self, access: Access) -> bool:
+        times, (other, time, _) = self.times, access
+        while all(times.get(agent, 0) <= time for agent in (access, other, other.group, other.sub_group)):
             if not self.unread:
                 return False
             news = self.unread.popleft()
