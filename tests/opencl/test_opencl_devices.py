@@ -78,6 +78,15 @@ def test_a_wrong_choice_lists_the_right_ones(machine, monkeypatch, platform, dev
         _devices.choose(platform, device)
 
 
+def test_a_pocl_that_does_not_know_the_processor_comes_last_and_is_refused(machine):
+    [old] = cl.get_platforms()[0].get_devices()
+    old.platform.name, old.driver_version = "Portable Computing Language", "3.0"
+    old.version = "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic"
+    assert _devices.all_devices()[-1] is old
+    with pytest.raises(ki.BackendError, match=r"PoCL 3\.0 is too old.*conda-forge"):
+        _devices.describe(old, None)
+
+
 def test_with_no_driver_the_error_says_how_to_get_one(monkeypatch):
     monkeypatch.setattr(_devices, "platforms", dict)
     with pytest.raises(ki.BackendError, match="pip install intel-opencl-rt"):

@@ -15,10 +15,12 @@ from kernelcompiler.runtime import khronos
 
 _T = TypeVar("_T")
 
+_CPU_DRIVERS = (
+    "pip install intel-opencl-rt intel-cmplr-lib-rt (x86-64 Linux), or conda install -c conda-forge pocl-cpu"
+)
 _NO_DRIVER = (
-    "no OpenCL driver with a device was found. Install your GPU's driver or, to run on the CPU, one of: "
-    "pip install intel-opencl-rt intel-cmplr-lib-rt (x86-64 Linux); "
-    "apt install pocl-opencl-icd; conda install -c conda-forge pocl-cpu"
+    "no OpenCL driver with a device was found. Install your GPU's driver. For one that runs on the CPU: "
+    f"apt install pocl-opencl-icd, {_CPU_DRIVERS}"
 )
 _INTEL = 0x8086
 _SUB_GROUP_SIZE = 16  # Intel's CPU runtime and all its GPUs have this width.
@@ -99,7 +101,12 @@ def _pick(kind: str, wanted: object, choices: Sequence[_T]) -> _T:
 
 
 def _gpus_first(devices: Sequence[cl.Device]) -> list[cl.Device]:
-    return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
+    return sorted(devices, key=lambda device: (_cannot_compile(device), not device.type & cl.device_type.GPU))
+
+
+def _cannot_compile(device: cl.Device) -> bool:
+    """PoCL's LLVM calls a processor that it does not know "generic", which its Clang refuses on x86-64."""
+    return is_pocl(device) and bool(re.search(r"x86_64\S*-generic$", device.version))
 
 
 def spirv_version(device: cl.Device) -> tuple[int, int] | None:
@@ -125,6 +132,11 @@ def _version(device: cl.Device) -> tuple[int, ...]:
 def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardware:
     if _version(device) < (1, 2):
         raise ki.BackendError(f"{device.name} has {device.version}, and 1.2 is needed. Upgrade its driver")
+    if _cannot_compile(device):
+        raise ki.BackendError(
+            f"PoCL {device.driver_version} is too old to know this processor, so it cannot compile for it. "
+            f"For a driver that can: {_CPU_DRIVERS}"
+        )
     extensions = set(device.extensions.split())
     exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT | cl.device_fp_config.DENORM
     sharing = device.svm_capabilities if _version(device) >= (2, 0) else 0
