@@ -282,6 +282,29 @@ def test_one_item_updating_an_element_is_not(function, options):
     assert out[0] == 1
 
 
+def strided_for(out, n):
+    for k in range(ka.index(), n, ka.ndrange()[0]):
+        out[0] += k + 1
+
+
+def strided_while(out, n):
+    k = ka.index()
+    while k < n:
+        out[0] += k + 1
+        k += ka.ndrange()[0]
+
+
+@both_ways
+@pytest.mark.parametrize("function", [strided_for, strided_while])
+def test_an_update_in_a_grid_stride_loop_is_refused_if_two_items_enter(function, options):
+    bound, out = ka.kernel(function)(with_passes(**options)), np.zeros(1, np.int64)
+    bound(out, 1, ndrange=4)
+    bound(out, 3, ndrange=1)
+    assert out[0] == 7
+    with pytest.raises(ki.RaceError, match="several work-items update the same element of out"):
+        bound(out, 2, ndrange=4)
+
+
 def leaders_add(out):
     if ka.index(ka.Local) == 0:
         out[0] += 1

@@ -13,8 +13,9 @@ from .uniformity import Level, analyse
 def refuse_races(kernel: ir.Kernel) -> ir.Kernel:
     """Before each store that updates the same element in every item, check that no other item gets to it.
 
-    That is exact for an unconditional store. Behind guards on the ids, as in `if i < n`, each item looks
-    at a few others. Behind a condition on memory, the store is left alone.
+    That is exact for an unconditional store. Behind guards on the ids, as in `if i < n` or
+    `for k in range(i, n, step)`, each item looks at a few others. Behind a condition on memory, the store
+    is left alone.
     """
     loaded: set[ir.Buffer] = set()
     stored: set[ir.Buffer] = set()
@@ -151,16 +152,18 @@ class _Guard(ir.Rewriter):
         if reach is None:
             yield from (builder.op("eq", extent, 1) for extent in self.extents)
             return
-        for exists, other in self._others():
-            yield builder.op("not", builder.op("and", exists, reach.emit(self, other)))
+        ids: list[ir.Value] = [ir.Id(ir.IdKind.GLOBAL, axis) for axis in range(len(self.extents))]
+        has_come = reach.emit(self, ids) if reach.is_first_trip else ir.TRUE
+        for exists, other in self._others(ids):
+            meets = builder.op("and", has_come, builder.op("and", exists, reach.emit(self, other)))
+            yield builder.op("not", meets)
 
-    def _others(self) -> Iterator[tuple[ir.Value, list[ir.Value]]]:
+    def _others(self, ids: list[ir.Value]) -> Iterator[tuple[ir.Value, list[ir.Value]]]:
         """The launch's first item, the next along each axis, and this one's like in the next groups.
 
         Each comes with whether there is such another item, and its global id.
         """
         builder = self.builder
-        ids: list[ir.Value] = [ir.Id(ir.IdKind.GLOBAL, axis) for axis in range(len(self.extents))]
         is_later: ir.Value = ir.FALSE
         for axis, extent in enumerate(self.extents):
             is_later = builder.op("or", is_later, builder.op("ne", ids[axis], 0))

@@ -30,6 +30,8 @@ class Reach:
         self._builder = ir.Builder()
         self.condition: ir.Value = ir.TRUE
         """If it holds, that item comes here in the same iteration, or fails. If not, it still may."""
+        self.is_first_trip = False
+        """Whether that iteration is the first of a loop that items leave one by one, and not the present."""
         self._variables: dict[ir.Var, ir.Value] = {}
         self._known: dict[ir.Node, ir.Value | None] = {}
         self._leaving: dict[ir.Node, list[_State]] = defaultdict(list)
@@ -59,7 +61,8 @@ class Reach:
             )
         return builder.cast(at, id.type)
 
-    # The way that this item has come. What all items do alike along it, the other has done too.
+    # The way that this item has come. What all items do alike along it, the other has done too, unless
+    # the two are in different iterations.
 
     def _follow(self, block: ir.Block, point: ir.Node) -> None:
         for node in block:
@@ -70,23 +73,29 @@ class Reach:
                     self._enter(node, k)
                     self._follow(nested, point)
                     return
-            if node.blocks and self._exits(node) and not self._thins(node):
+            if node.blocks and not self.is_first_trip and self._exits(node) and not self._thins(node):
                 self._forget(node)
             else:
                 self._step(node)
 
     def _enter(self, node: ir.Node, k: int) -> None:
-        builder, diverges = self._builder, self._uniformity.diverges(node, Level.LAUNCH)
-        if isinstance(node, ir.If) and diverges:
+        builder = self._builder
+        taken: ir.Value = ir.TRUE
+        may_differ = self.is_first_trip or self._uniformity.diverges(node, Level.LAUNCH)
+        if isinstance(node, ir.If) and may_differ:
             holds = self._value(node.args[0])
             taken = ir.FALSE if holds is None else builder.op("not", holds) if k else holds
-            self.condition = builder.op("and", self.condition, taken)
+        elif isinstance(node, ir.Loop | ir.For) and (may_differ or self._thins(node)):
+            self.is_first_trip = True
+            if isinstance(node, ir.For):
+                start, stop = map(self._value, node.args)
+                self._known[node] = start
+                taken = builder.op("lt", start, stop) if start and stop else ir.FALSE
         elif isinstance(node, ir.Loop | ir.For):
             self._forget(node)
             if isinstance(node, ir.For):
                 self._known[node] = node
-            if diverges or self._thins(node):
-                self.condition = ir.FALSE
+        self.condition = builder.op("and", self.condition, taken)
 
     def _exits(self, construct: ir.Node) -> set[ir.Node]:
         inside = set(ir.walk([construct]))
