@@ -181,5 +181,29 @@ class undeclared(MinimalBackend):
     capabilities = None
 
 
+@PluginOf
+class exiting(MinimalBackend):
+    def __init__(self):
+        raise SystemExit("no device")
+
+
+@PluginOf
+class unhashable(MinimalBackend):
+    options = {"devices": [0]}
+
+
+@PluginOf
+class demanding(MinimalBackend):
+    def __init__(self, address):
+        super().__init__()
+
+
+@PluginOf
+class indescribable(MinimalBackend):
+    def devices(self):
+        raise OSError("the driver hung up")
+
+
+alias = PluginOf(MinimalBackend)
 outdated = PluginOf(MinimalBackend, version=0)
 hookless = object()

@@ -17,6 +17,8 @@ def seven(out):
         ("undeclared", "broken_backends:undeclared", "capabilities"),
         ("outdated", "broken_backends:outdated", "interface version 0"),
         ("hookless", "broken_backends:hookless", "kernelinterface_backend"),
+        ("exiting", "broken_backends:exiting", "no device"),
+        ("unhashable", "broken_backends:unhashable", "unhashable"),
         ("uninstalled", "no_such_driver", "no_such_driver"),
         ("explosive", "explosive_plugin", "the driver is too old"),
     ],
@@ -33,6 +35,19 @@ def test_a_wrong_plugin_is_named_and_harms_no_other(register, tmp_path, capsys, 
     out = ki.zeros(ki.backend("minimal"), 1, np.int32)
     ki.launch(ki.backend("minimal"), seven, out, numgroups=1)
     assert out.item() == 7
+
+
+def test_odd_plugins_harm_no_other(register, capsys):
+    register(**{name: f"broken_backends:{name}" for name in ("alias", "demanding", "indescribable")})
+    minimal = ki.backend("minimal")
+    ki.versioninfo()
+    report = capsys.readouterr().out
+    assert "missing a required argument: 'address'" in report and "the driver hung up" in report
+    assert "backend('minimal'" in report and (minimal.name, ki.backend("alias").name) == ("minimal", "alias")
+
+
+def test_types_may_be_declared_in_any_spelling():
+    assert ki.Capabilities(types={np.float32, "int8"}).types == ki.dtypes("float32", "int8")
 
 
 def add_atomically(out):

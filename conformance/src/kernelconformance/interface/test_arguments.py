@@ -1,5 +1,7 @@
 """What a launch accepts as an argument, and what it refuses before any memory is touched."""
 
+import array
+
 import numpy as np
 import pytest
 
@@ -71,6 +73,28 @@ def test_an_unsupported_argument(device, value):
     with pytest.raises(TypeError, match=r"\bx\b"):
         device.run(add_to, out, value, 1, items=2)
     device.expect(out, [0, 0])
+
+
+@pytest.mark.parametrize(
+    "value",
+    [np.array([1, 2], ">i4"), np.array([1, 2], np.int32).view(np.recarray), array.array("i", [1, 2])],
+    ids=["big-endian", "subclass", "buffer"],
+)
+def test_asarray_gives_what_a_launch_takes(device, value):
+    moved, out = ki.asarray(device.backend, value), device.zeros(2)
+    assert type(moved) is type(out) and moved.dtype == np.int32
+    device.run(add_to, out, moved, 1, items=2)
+    device.expect(out, [2, 3])
+
+
+def test_what_cannot_be_moved_is_not_passed_back_as_if_it_had_been(device):
+    x = device.zeros(2)
+    with pytest.raises(TypeError, match="dict"):
+        ki.asarray(device.backend, {"x": np.ones(2)})
+    with pytest.raises(TypeError, match="list"):
+        ki.to_numpy([x, x])
+    with pytest.raises(TypeError, match="astype"):
+        ki.asarray(device.backend, x, np.float32)
 
 
 def test_an_int_past_64_bits_is_never_truncated(device):

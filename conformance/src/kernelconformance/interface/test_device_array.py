@@ -22,6 +22,7 @@ VIEWS = {
     "new-axis": lambda a: a[None, ..., 3],
     "clamped": lambda a: a[2:99, -99:2],
     "transposed": lambda a: a.T,
+    "permuted": lambda a: a.transpose(np.array([1, -1, 0])),
     "reshaped": lambda a: a.reshape(2, -1),
     "reshaped-view": lambda a: a[:, :, ::2].reshape(20, 3),
     "zero-d": lambda a: a[1, 2, 3, ...],
@@ -56,8 +57,13 @@ def test_len_and_item(device):
         X[1, 2, 3],
     )
     assert type(array.item(0)) is int
+    assert (int(array[1, 2, 3, ...]), float(array[0, 0, 0, ...])) == (X[1, 2, 3], X[0, 0, 0])
     with pytest.raises(ValueError, match="size 1"):
         array.item()
+    with pytest.raises(ValueError, match="3 axes"):
+        array[:, :, :1].item(1, 2)
+    with pytest.raises(TypeError, match="0-d"):
+        float(array)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +77,29 @@ def test_a_copy_is_independent(device, duplicate):
     array.fill(0)
     assert ki.get_backend(other) is device.backend
     assert_same(ki.to_numpy(other), X[1:])
+
+
+RECORDS = np.array([(1, 2.5, (3, 4)), (5, 6.5, (7, 8))], [("a", "u1"), ("b", "f4"), ("c", "i2", 2)])
+
+
+def test_a_copy_into_some_fields_leaves_the_others(device):
+    host = RECORDS.copy()
+    ki.copyto(host[["a", "c"]], ki.zeros(device.backend, 2, host[["a", "c"]].dtype))
+    assert host["b"].tolist() == [2.5, 6.5] and not host["a"].any() and not host["c"].any()
+
+
+def test_records_are_converted_field_by_field(device):
+    wider = np.dtype([("p", "i4"), ("q", "f4"), ("r", "i4", 2)], align=True)
+    out = device.zeros(2, wider)
+    ki.copyto(out, device.put(RECORDS)[::-1])
+    device.expect(out, RECORDS[::-1].astype(wider))
+
+
+def test_unsafe_free_reaches_into_structures(device):
+    array = ki.zeros(device.backend, 2, np.int32)
+    ki.unsafe_free((1, (array, array)))
+    with pytest.raises(ValueError, match="unsafe_free"):
+        ki.to_numpy(array)
 
 
 def test_the_host_cannot_read_it_by_accident(device):

@@ -96,6 +96,14 @@ def test_finished_launches_hold_on_to_no_array(device, chain):
     assert [reference() is None for reference in references] == [True] * 3
 
 
+def test_a_compiled_kernel_holds_on_to_no_array(device, chain):
+    array = ki.zeros(device.backend, N, np.uint32)
+    kernel, reference = ki.compile(device.backend, churn, array, array, chain.rounds), weakref.ref(array)
+    del array
+    gc.collect()
+    assert reference() is None and kernel.inspect(stage="ir")
+
+
 @pytest.mark.needs("host_arrays")
 def test_launches_on_host_arrays_return_when_done(device, chain):
     a = device.put(chain.start)
@@ -129,15 +137,24 @@ def test_an_event_outlives_its_thread_and_can_be_awaited_twice(device, chain):
     device.expect(a, chain.after(2))
 
 
+def test_only_events_can_be_awaited(device, chain):
+    a = device.put(chain.start)
+    with pytest.raises(TypeError, match="record_event"):
+        ki.wait_event(device.backend, "done")
+    with pytest.raises(TypeError, match="record_event"):
+        chain.launch(a, a, wait_on=[None])
+    device.expect(a, chain.start)
+
+
 def test_spawn_runs_after_the_callers_work_and_ends_after_its_own(device, chain):
     a, b = device.put(chain.start), device.zeros(N, np.uint32)
 
-    def task(dst, src):
+    def task(dst, *, src):
         chain.launch(dst, src)
         return threading.get_ident()
 
     chain.launch(a, a)
-    assert ki.spawn(device.backend, task, b, a).result(PATIENCE) != threading.get_ident()
+    assert ki.spawn(device.backend, task, b, src=a).result(PATIENCE) != threading.get_ident()
     device.expect(b, chain.after(2))
 
 

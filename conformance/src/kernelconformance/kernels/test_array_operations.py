@@ -23,6 +23,8 @@ EXACT = """
     i.sum(); i.sum(axis=0); u.sum(); (i > 0).sum(axis=-1, keepdims=True); a.min(axis=0); i.max(initial=120)
     np.argmax(a); i.argmin(axis=1); np.cumsum(i); np.where(i > 0, a, 0); np.sort(b); np.count_nonzero(i)
     np.concatenate([i, u], axis=1); np.zeros_like(i); np.array_equal(i, i.copy()); a[:0].sum(axis=0)
+    u.clip(-1, 300); i.clip(max=5); np.array_equal(a, a, equal_nan=True); np.concatenate([i, u], axis=None)
+    b.astype(None); (i > 0).conj(); np.gcd.reduce(i[:1]); i.T.flatten(); np.size(a, 1)
 """
 ROUNDED = "np.sin(a); b.mean(); np.exp(b[None] * 1j); np.allclose(b, b + 1e-9)"
 
@@ -50,14 +52,9 @@ def test_expression(arrays, expression, ulps):
 @pytest.mark.parametrize(
     "statement",
     [
-        *(
-            "b[1:-1] = b[2:]",
-            "b[1:] = b[:-1]",
-            "a[...] = a[::-1]",
-            "a[:, ::2] = u",
-            "a[1] = 3",
-        ),
-        *("b[:3] = [1, 2, 3]", "a += b", "b[1:] *= b[:-1]", "np.negative(i, out=a)"),
+        *("b[1:-1] = b[2:]", "b[1:] = b[:-1]", "a[...] = a[::-1]", "a[:, ::2] = u", "a[1] = 3"),
+        *("b[:3] = [1, 2, 3]", "a += b", "b[1:] *= b[:-1]", "np.negative(i, out=a)", "b.real = 2"),
+        *("np.clip(a[0], -1, b, out=b)", "np.clip(b, None, None, out=a[0])"),
     ],
 )
 def test_statement(device, arrays, statement):
@@ -78,6 +75,7 @@ def test_statement(device, arrays, statement):
         ("np.fft.fft(b)", TypeError),
         ("np.subtract.reduce(b)", TypeError),
         ("np.add(a, a, where=False)", TypeError),
+        ("np.ravel(a, 'F')", TypeError),
         ("i += 0.5", TypeError),
         ("i[2, 3] = 4", TypeError),
         ("a[a > 0]", TypeError),

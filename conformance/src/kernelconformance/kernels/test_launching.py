@@ -41,8 +41,9 @@ def increment(cells):
             {"ndrange": (3, 33), "workgroupsize": 8},
             {"ndrange": (range(3), np.int64(33)), "workgroupsize": (1, 8)},
         ),
+        ({"workgroupsize": [np.uint8(2), 8]}, {"ndrange": [np.int8(3), range(33)]}),
     ],
-    ids=["dynamic", "static-group", "static", "static-range", "given-twice"],
+    ids=["dynamic", "static-group", "static", "static-range", "given-twice", "lists-and-numpy-ints"],
 )
 def test_sizes_are_given_when_binding_or_launching(device, bound, launched):
     cells = device.zeros((4, 40), np.int32)
@@ -87,6 +88,8 @@ def test_the_sizes_can_be_compile_time_values(device):
         ({}, {"ndrange": -1}, ValueError, "ndrange"),
         ({}, {"ndrange": 4.0}, TypeError, "ndrange"),
         ({}, {"ndrange": (4, None)}, TypeError, "ndrange"),
+        ({}, {"ndrange": np.array([4, 0])}, TypeError, "ndrange"),
+        ({"workgroupsize": np.ones(4)}, {"ndrange": 4}, TypeError, "workgroupsize"),
         ({}, {"ndrange": 2**64}, ValueError, "ndrange"),
         ({}, {"ndrange": (2**31,) * 4}, ValueError, "items"),
         ({}, {"ndrange": 4, "workgroupsize": 0}, ValueError, "workgroupsize"),
@@ -107,8 +110,9 @@ def test_bad_sizes_are_refused_before_anything_runs(device, bound, launched, err
 
 def test_mistakes_in_calling_a_kernel_are_explained(device):
     cells = device.zeros(8, np.int32)
-    with pytest.raises(TypeError, match="backend"):
-        increment(cells)
+    for args in [(), (cells,), (cells,) * 4, (device.backend, cells, cells)]:
+        with pytest.raises(TypeError, match="bound to a backend"):
+            increment(*args, ndrange=8)
     with pytest.raises(TypeError, match="argument"):
         increment(device.backend)(cells, cells, ndrange=8)
     with pytest.raises(ValueError, match="padding"):

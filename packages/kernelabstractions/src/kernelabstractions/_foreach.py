@@ -17,11 +17,15 @@ def _visit(f: Callable[[Any], Any]) -> None:
 
 def foreach_index(f: Callable[[Any], Any], array_or_ndrange: Any, backend: ki.Backend | None = None) -> None:
     """Call `f(index)` on the device for each index of an array, or of an ndrange, which needs `backend`."""
+    if not callable(f):
+        raise TypeError(f"foreach_index takes a function first, not {type(f).__name__}")
     is_array = hasattr(array_or_ndrange, "__len__") and hasattr(array_or_ndrange, "shape")
     if backend is None:
         if not is_array:
             raise TypeError("foreach_index over an ndrange needs backend=")
         backend = ki.get_backend(array_or_ndrange)
+    elif not isinstance(backend, ki.Backend):
+        raise TypeError(f'backend= takes a backend, such as backend("cpu"), not {type(backend).__name__}')
     _VISIT(backend)(f, ndrange=tuple(array_or_ndrange.shape) if is_array else array_or_ndrange)
 
 

@@ -12,6 +12,7 @@ from . import _space
 
 _MAX_REMEMBERED = 256
 _CALLS_PER_SHORTCUT = 16
+_USAGE = "a kernel is bound to a backend and then launched: kernel(backend)(*args, ndrange=...)"
 
 
 class Kernel:
@@ -35,18 +36,24 @@ class Kernel:
         self.__call__: Callable[..., BoundKernel] = self._bind
         self._known, self._calls = KnownCalls(self._bind, ("backend", "workgroupsize", "ndrange")), 0
 
-    def _bind(self, backend: ki.Backend, workgroupsize: Any = None, ndrange: Any = None) -> "BoundKernel":
+    def _bind(
+        self, backend: Any = None, *sizes: Any, workgroupsize: Any = None, ndrange: Any = None
+    ) -> "BoundKernel":
+        # The signature also takes `kernel(a, b, c, ndrange=n)`, so that this mistake can be explained.
         if not isinstance(backend, ki.Backend):
-            raise TypeError(
-                f"a kernel is bound to a backend and then launched: kernel(backend)(*args, ndrange=...), "
-                f"but the first call got {type(backend).__name__}"
-            )
+            raise TypeError(f"{_USAGE}, but the first call got {type(backend).__name__}")
+        if sizes:
+            if workgroupsize is not None or len(sizes) > (2 if ndrange is None else 1):
+                raise TypeError(f"{_USAGE}. Beside the backend, it takes a workgroupsize and an ndrange")
+            workgroupsize = sizes[0]
+            if len(sizes) == 2:
+                ndrange = sizes[1]
         if workgroupsize is None and ndrange is None:
             key: Any = backend
         elif is_plain(workgroupsize) and is_plain(ndrange):
             key = backend, workgroupsize, ndrange
         else:
-            return BoundKernel(self, backend, workgroupsize, ndrange)
+            return self._bind(backend, *_plain(workgroupsize, ndrange))
         bound = self._bound.get(key)
         if bound is None:
             bound = _remember(self._bound, key, BoundKernel(self, backend, workgroupsize, ndrange))
@@ -76,8 +83,7 @@ class BoundKernel:
         self._launcher = ki.launcher_for(backend, kernel.function, kernel.options)
         ki.require_sub_group_size(backend, kernel.sub_group_size)
         self.kernel, self.backend, self._function = kernel, backend, kernel.function
-        self.workgroupsize = None if workgroupsize is None else ki.sizes(workgroupsize, "workgroupsize", 1)
-        self.ndrange = None if ndrange is None else _space.ranges_of(ndrange)
+        self.workgroupsize, self.ndrange = _plain(workgroupsize, ndrange)
         self._geometries: dict[Any, ki.Geometry] = {}
         self.__call__: Callable[..., None] = self._launch
         self._known, self._calls = KnownCalls(self._launch, ("ndrange", "workgroupsize")), 0
@@ -88,7 +94,8 @@ class BoundKernel:
         elif is_plain(ndrange) and is_plain(workgroupsize):
             key = (ndrange, workgroupsize), None
         else:
-            return self._first_launch(args, ndrange, workgroupsize, options, object())
+            workgroupsize, ndrange = _plain(workgroupsize, ndrange)
+            return self._launch(*args, ndrange=ndrange, workgroupsize=workgroupsize, **options)
         geometry = self._geometries.get(key)
         if geometry is None or options:
             return self._first_launch(args, ndrange, workgroupsize, options, key)
@@ -157,6 +164,14 @@ class BoundKernel:
         return f"<{repr(self.kernel)[1:-1]} on {self.backend!r}>"
 
 
+def _plain(workgroupsize: Any, ndrange: Any) -> tuple[tuple[int, ...] | None, tuple[range, ...] | None]:
+    """The sizes, validated, in a form that can be a dictionary key."""
+    return (
+        None if workgroupsize is None else ki.sizes(workgroupsize, "workgroupsize", 1),
+        None if ndrange is None else _space.ranges_of(ndrange),
+    )
+
+
 def _agree(name: str, bound: Any, given: Any, normalise: Callable[[Any], Any]) -> Any:
     values = [normalise(value) for value in (bound, given) if value is not None]
     if len(values) == 2 and values[0] != values[1]:
@@ -183,12 +198,21 @@ def kernel(
     padding: Literal["skip", "run"] | None = None,
     sub_group_size: int | None = None,
 ) -> Callable[[Callable[..., None]], Kernel]: ...
-def kernel(function: Any = None, /, *, sub_group_size: int | None = None, **options: Any) -> Any:
+def kernel(
+    function: Any = None,
+    /,
+    *,
+    inbounds: bool = False,
+    fastmath: bool = False,
+    padding: Literal["skip", "run"] | None = None,
+    sub_group_size: int | None = None,
+) -> Any:
     """Make a function a kernel.
 
     `inbounds` drops index and overflow checks. `fastmath` allows contraction, reassociation and faster
     approximations. `padding` says whether the items that only fill up a group "skip" or "run".
     `sub_group_size` refuses a backend with another width.
     """
-    decorate = functools.partial(Kernel, options=ki.Options(**options), sub_group_size=sub_group_size)
+    options = ki.Options(inbounds=inbounds, fastmath=fastmath, padding=padding)
+    decorate = functools.partial(Kernel, options=options, sub_group_size=sub_group_size)
     return decorate if function is None else decorate(function)

@@ -52,6 +52,21 @@ def _method(function: Any) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: function(self, *args, **kwargs)
 
 
+def _conversion(kind: type) -> Callable[..., Any]:
+    def convert(self: "DeviceArray") -> Any:
+        if self.shape:
+            raise TypeError(f"only a 0-d array can be converted to {kind.__name__}: use item or to_numpy")
+        return kind(self.item())
+
+    return convert
+
+
+def _ints(args: tuple[Any, ...]) -> Shape:
+    """The arguments of a method that takes ints, one by one or in a sequence."""
+    is_packed = len(args) == 1 and (isinstance(args[0], tuple | list | range) or getattr(args[0], "ndim", 0))
+    return tuple(map(operator.index, args[0] if is_packed else args))
+
+
 class DeviceArray(NDArrayOperatorsMixin):
     """A strided view of device memory. `offset` and `strides` are in bytes. Attributes are read-only."""
 
@@ -93,8 +108,10 @@ class DeviceArray(NDArrayOperatorsMixin):
         for name, value in zip(self.__slots__, values):
             object.__setattr__(self, name, value)
 
-    def __setattr__(self, name: str, value: Any) -> NoReturn:
-        raise AttributeError(f"a device array's {name} cannot be set: make a view, as with reshape")
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("real", "imag"):
+            raise AttributeError(f"a device array's {name} cannot be set: make a view, as with reshape")
+        getattr(self, name)[...] = value
 
     @property
     def memory(self) -> Any:
@@ -165,10 +182,10 @@ class DeviceArray(NDArrayOperatorsMixin):
         return (self[k] for k in range(len(self)))
 
     def transpose(self, *axes: Any) -> "DeviceArray":
-        given = axes[0] if len(axes) == 1 else axes
-        order = normalize_axis_tuple(range(self.ndim)[::-1] if given in (None, ()) else given, self.ndim)
+        is_default = not axes or axes[0] is None
+        order = normalize_axis_tuple(range(self.ndim)[::-1] if is_default else _ints(axes), self.ndim)
         if len(order) != self.ndim:
-            raise ValueError(f"axes {given} do not match an array with {self.ndim} axes")
+            raise ValueError(f"axes {order} do not match an array with {self.ndim} axes")
         return self.restride(tuple(self.shape[k] for k in order), tuple(self.strides[k] for k in order))
 
     @property
@@ -177,20 +194,23 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def reshape(self, *shape: Any) -> "DeviceArray":
         """A view if the strides allow one, else a copy, as in NumPy."""
-        given = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
-        new_shape = _views.resolve_shape(tuple(map(operator.index, given)), self.size)
+        new_shape = _views.resolve_shape(_ints(shape), self.size)
         strides = _views.reshaped_strides(self.shape, self.strides, self.itemsize, new_shape)
         return self.copy().reshape(new_shape) if strides is None else self.restride(new_shape, strides)
 
     def ravel(self) -> "DeviceArray":
         return self.reshape(-1)
 
-    def broadcast_to(self, shape: Shape) -> "DeviceArray":
+    def flatten(self) -> "DeviceArray":
+        return self.copy().ravel()
+
+    def broadcast_to(self, shape: int | Shape) -> "DeviceArray":
         """A read-only view, as from `np.broadcast_to`."""
-        if np.broadcast_shapes(self.shape, shape) != tuple(shape):
+        shape = _ints((shape,))
+        if np.broadcast_shapes(self.shape, shape) != shape:
             raise ValueError(f"cannot broadcast an array of shape {self.shape} to {shape}")
         kept = tuple(0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides))
-        return self.restride(tuple(shape), (0,) * (len(shape) - self.ndim) + kept, writeable=False)
+        return self.restride(shape, (0,) * (len(shape) - self.ndim) + kept, writeable=False)
 
     @property
     def real(self) -> "DeviceArray":
@@ -227,12 +247,16 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def item(self, *index: Any) -> Any:
         """One element as a Python number, as in NumPy. It waits for the queue."""
-        position = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
+        position: tuple[Any, ...] = _ints(index)
         if not position and self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
+        if len(position) not in (0, 1, self.ndim):
+            raise ValueError(f"item takes one index, or one for each of {self.ndim} axes, not {position}")
         if len(position) == 1 and self.ndim != 1:
-            position = np.unravel_index(range(self.size)[position[0]], self.shape)
+            position = np.unravel_index(_views.position(position[0], 0, self.size), self.shape)
         return _transfer.download(self._select(position)).item()
+
+    __int__, __float__, __complex__ = map(_conversion, (int, float, complex))
 
     def __bool__(self) -> bool:
         if self.size != 1:
@@ -272,7 +296,10 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     sum, prod, mean, min, max = map(_method, (np.sum, np.prod, np.mean, np.min, np.max))
     any, all, argmin, argmax = map(_method, (np.any, np.all, np.argmin, np.argmax))
-    cumsum, clip, conj = map(_method, (np.cumsum, np.clip, np.conj))
+    cumsum, cumprod, argsort, clip = map(_method, (np.cumsum, np.cumprod, np.argsort, np.clip))
+
+    def conj(self) -> Any:
+        return np.conj(self) if self.dtype.kind == "c" else self
 
 
 def layout_of(array: Any) -> Layout:

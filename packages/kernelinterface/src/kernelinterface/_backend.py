@@ -58,7 +58,7 @@ class Backend(ABC):
     `host_arrays`, each thread has a queue of its own, whose work must run in order.
     """
 
-    name: ClassVar[str]
+    name: str
     """The name of the entry point. Discovery sets it."""
     dlpack_device_types: ClassVar[tuple[int, ...]] = ()
     """The DLPack device types whose arrays `adopt` takes."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 
-def dtypes(*names: str) -> frozenset[np.dtype[Any]]:
+def dtypes(*names: Any) -> frozenset[np.dtype[Any]]:
     """A set of dtypes, for `Capabilities.types` and `Capabilities.atomics`."""
     return frozenset(np.dtype(name) for name in names)
 
@@ -50,3 +50,8 @@ class Capabilities:
     """For tuning: how many cores or multiprocessors run groups at once."""
     serial_groups: bool = False
     """For tuning: whether one core runs a whole group, so that long contiguous runs suit it best."""
+
+    def __post_init__(self) -> None:
+        # `np.float32` equals its dtype but hashes differently, so a set of those would declare nothing.
+        object.__setattr__(self, "types", dtypes(*self.types))
+        object.__setattr__(self, "atomics", dtypes(*self.atomics))

@@ -58,10 +58,13 @@ class Geometry(NamedTuple):
 def sizes(value: Any, name: str, minimum: int) -> tuple[int, ...]:
     """`value`, an int or a sequence of ints, as a tuple; `name` is the parameter, for errors."""
     entries = value if isinstance(value, tuple | list) else (value,)
-    if any(isinstance(entry, bool) or not hasattr(entry, "__index__") for entry in entries):
+    try:
+        result = tuple(map(operator.index, entries))
+    except TypeError:
+        result = None
+    if result is None or bool in map(type, entries):
         raise TypeError(f"{name} must be an int or a tuple of ints, not {value!r}")
-    result = tuple(operator.index(entry) for entry in entries)
-    if any(size < minimum for size in result):
+    if result and min(result) < minimum:
         raise ValueError(f"{name} must be {'positive' if minimum else 'zero or more'}, not {value!r}")
     return result
 

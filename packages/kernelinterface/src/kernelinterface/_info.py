@@ -17,11 +17,14 @@ def versioninfo() -> None:
     print(f"kernelinterface {version('kernelinterface')} (interface version {INTERFACE_VERSION})")
     print(f"Python {platform.python_version()}, NumPy {np.__version__}, {platform.platform()}")
     for name, found in survey().items():
-        if isinstance(found, Backend):
-            for device in found.devices():
-                print("", *describe(device), sep="\n")
-        else:
-            print(f"\n{name}: unavailable: {found}")
+        print("\n" + (_report(found) if isinstance(found, Backend) else f"{name}: unavailable: {found}"))
+
+
+def _report(backend: Backend) -> str:
+    try:
+        return "\n\n".join("\n".join(describe(device)) for device in backend.devices())
+    except Exception as error:  # One plugin must not hide the others.
+        return f"{backend.name}: cannot describe its devices: {error!r}"
 
 
 def describe(backend: Backend) -> Iterator[str]:

@@ -2,15 +2,14 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, get_args
 
-from ._backend import Backend, Call, Launcher, Stage
+from ._backend import Backend, Call, Executable, Launcher, Stage
 from ._geometry import Geometry, is_plain, make_geometry, sizes
 from ._options import Options
 from ._pickling import reduce_with_source
 
 _GEOMETRY_OPTIONS = ("global_size", "local_size")
-_STAGES = ("ir", "llvm", "native")
 
 
 class CompiledKernel:
@@ -22,7 +21,8 @@ class CompiledKernel:
         self.backend, self.function, self.options = backend, function, options
         self._launcher, self._sub_group_size = launcher_for(backend, function, options), sub_group_size
         require_sub_group_size(backend, sub_group_size)
-        self._example: Call | None = None
+        # What `compile` made. Its arguments are not kept: they would never be freed.
+        self._example: tuple[Executable, Geometry] | None = None
 
     def __call__(
         self,
@@ -47,18 +47,21 @@ class CompiledKernel:
         workgroupsize: Any = None,
         stage: Stage = "native",
     ) -> str:
-        """The generated code. Arguments and sizes that are left out are those given to `compile`."""
-        example = self._example
-        geometry = _example_geometry(self.backend, ndrange, numgroups, workgroupsize)
-        if example and (ndrange, numgroups, workgroupsize) == (None, None, None):
-            geometry = example.geometry
-        call = Call(self.function, args or (example.args if example else ()), geometry, self.options)
-        return inspect_call(self.backend, call, stage)
+        """The code that `compile` made, or that for other arguments, by default with the same sizes."""
+        if self._example and ndrange is None and numgroups is None and workgroupsize is None:
+            executable, geometry = self._example
+            if not args:
+                return executable.inspect(_checked(stage))
+        else:
+            geometry = _example_geometry(self.backend, ndrange, numgroups, workgroupsize)
+        return inspect_call(self.backend, Call(self.function, args, geometry, self.options), stage)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """The arguments given to `compile` stay behind."""
         parts = self.backend, self.function, self.options, self._sub_group_size
         return reduce_with_source(self, CompiledKernel, *parts)
+
+    def __repr__(self) -> str:
+        return f"<compiled {getattr(self.function, '__qualname__', self.function)} on {self.backend!r}>"
 
 
 def compile(
@@ -75,8 +78,7 @@ def compile(
     """Compile `function` for arguments like `args` and, if they are given, sizes like these."""
     kernel = CompiledKernel(backend, function, _options(inbounds, fastmath), sub_group_size)
     geometry = _example_geometry(backend, ndrange, numgroups, workgroupsize)
-    kernel._example = Call(function, args, geometry, kernel.options)
-    backend.compile(kernel._example)
+    kernel._example = backend.compile(Call(function, args, geometry, kernel.options)), geometry
     return kernel
 
 
@@ -115,7 +117,7 @@ def launcher_for(backend: Backend, function: Any, options: Options) -> Launcher:
 def launch_call(backend: Backend, call: Call, options: Mapping[str, Any]) -> None:
     """Launch with `wait_on` and the backend's own options."""
     own = dict(options)
-    events = _events(own.pop("wait_on", None))
+    events = events_of(own.pop("wait_on", None))
     for name in own:
         if name in _GEOMETRY_OPTIONS:
             raise TypeError(f"{name}= would override the validated geometry: use ndrange= and workgroupsize=")
@@ -133,9 +135,13 @@ def launch_call(backend: Backend, call: Call, options: Mapping[str, Any]) -> Non
 
 def inspect_call(backend: Backend, call: Call, stage: Stage) -> str:
     """The code that would run `call`."""
-    if stage not in _STAGES:
-        raise ValueError(f"stage must be one of {', '.join(map(repr, _STAGES))}, not {stage!r}")
-    return backend.compile(call).inspect(stage)
+    return backend.compile(call).inspect(_checked(stage))
+
+
+def _checked(stage: Stage) -> Stage:
+    if stage not in get_args(Stage):
+        raise ValueError(f"stage must be one of {', '.join(map(repr, get_args(Stage)))}, not {stage!r}")
+    return stage
 
 
 def require_backend(backend: Any) -> None:
@@ -151,11 +157,14 @@ def require_sub_group_size(backend: Backend, width: int | None) -> None:
         raise ValueError(f"sub_group_size={width!r} was asked for, but {backend!r} has {has}")
 
 
-def _events(wait_on: Iterable[Any] | None) -> list[Any]:
+def events_of(wait_on: Any) -> list[Any]:
+    """From an event, several, or None."""
     events = list(wait_on) if isinstance(wait_on, Iterable) else [wait_on] * (wait_on is not None)
     for event in events:
         if not hasattr(event, "wait"):
-            raise TypeError(f"wait_on takes events from record_event, not {type(event).__name__}")
+            raise TypeError(
+                f"wait_on and wait_event take events from record_event, not {type(event).__name__}"
+            )
     return events
 
 

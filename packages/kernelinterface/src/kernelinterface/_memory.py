@@ -33,6 +33,8 @@ def allocate(
     limits what kernels may do with a device array; copies and `fill` always work.
     """
     require_backend(backend)
+    if isinstance(shape, np.ndarray):
+        shape = shape.tolist()
     shape, dtype = sizes(shape, "shape", 0), _supported(np.dtype(dtype))
     shape, dtype = shape + dtype.shape, dtype.base
     _check_placement(backend, memory, access)
@@ -56,9 +58,8 @@ def ones(backend: Backend, shape: Any, dtype: Any = np.float64, **placement: Any
 
 def similar(x: Any, shape: Any = None, dtype: Any = None) -> Any:
     """A new array with undefined contents, on the backend of `x` and by default of its shape and dtype."""
-    backend = get_backend(x)
-    x = asarray(backend, x)
-    return allocate(backend, x.shape if shape is None else shape, x.dtype if dtype is None else dtype)
+    x = _native(x)
+    return allocate(_backend_of(x), x.shape if shape is None else shape, x.dtype if dtype is None else dtype)
 
 
 def get_backend(x: Any) -> Backend:
@@ -66,22 +67,31 @@ def get_backend(x: Any) -> Backend:
     if type(x) is DeviceArray:
         return x.backend
     found = {_backend_of(leaf) for leaf in structures.walk(x) if _is_array(leaf)}
-    if len(found) != 1:
-        what = f"arrays on {' and '.join(sorted(map(repr, found)))}" if found else "no array"
-        raise TypeError(f"cannot tell the backend of this {type(x).__name__}: it holds {what}")
+    if len(found) > 1:
+        names = " and ".join(sorted(map(repr, found)))
+        raise TypeError(f"the arrays are on different backends, {names}: move them to one with asarray")
+    if not found:
+        kinds = " and ".join(dict.fromkeys(type(leaf).__name__ for leaf in structures.walk(x)))
+        raise TypeError(f"expected an array, but got {kinds or 'nothing'}: make one with asarray(backend, x)")
     return found.pop()
 
 
 def asarray(backend: Backend, x: Any, copy: bool | None = None) -> Any:
     """`x`, or the arrays inside it, on `backend`. `copy` is as in `np.asarray`."""
     require_backend(backend)
-    if isinstance(x, list | range | int | float | complex | np.generic):
-        x = np.array(x, copy=None if copy else copy)
+    _check_copy(copy)
+    if not _is_movable(x):
+        given, x = x, np.array(x, copy=None if copy else copy)
+        if x.dtype == object and not isinstance(given, list | int):
+            raise _unmovable(given)
     return _move(x, lambda array: _to_backend(backend, array, copy))
 
 
 def to_numpy(x: Any, copy: bool | None = None) -> Any:
     """`x`, or the arrays inside it, on the host, after this thread's work. `copy` is as in `np.asarray`."""
+    _check_copy(copy)
+    if not (_is_movable(x) or isinstance(x, int | float | complex | np.generic)):
+        raise _unmovable(x)
     return _move(x, lambda array: _to_host(array, copy))
 
 
@@ -107,16 +117,17 @@ def copyto(dst: Any, src: Any) -> None:
 
 
 def unsafe_free(x: Any) -> None:
-    """Release the memory of a device array, and so of all its views, without waiting for collection."""
-    if isinstance(x, DeviceArray):
-        memory, x.allocation.memory = x.allocation.memory, None
-        if memory is not None:
-            x.backend.free(memory)
+    """Release now the memory of a device array, or of those inside `x`, and so of all their views."""
+    for array in structures.walk(x):
+        if isinstance(array, DeviceArray) and array.allocation.memory is not None:
+            memory, array.allocation.memory = array.allocation.memory, None
+            array.backend.free(memory)
 
 
 def _copy_to_host(dst: Any, src: Any) -> None:
     direct = isinstance(src, DeviceArray) and src.is_contiguous and src.nbytes and src.dtype == dst.dtype
-    if direct and dst.flags.c_contiguous and dst.flags.writeable:
+    # Between the fields of a view such as `records[["a", "c"]]` lie others, which must stay.
+    if direct and dst.flags.c_contiguous and dst.flags.writeable and not dst.dtype.names:
         src.backend.copy(dst, src)
     else:
         np.copyto(dst, _to_host(src, None))
@@ -144,6 +155,19 @@ def _check_placement(backend: Backend, memory: str, access: str) -> None:
             raise ValueError(f"{name} must be one of {get_args(allowed)}, not {value!r}")
     if memory != "device" and not getattr(backend.capabilities, f"{memory}_memory"):
         raise ValueError(f"{backend!r} has no {memory} memory")
+
+
+def _check_copy(copy: Any) -> None:
+    if not (copy is None or isinstance(copy, bool)):
+        raise TypeError(f"copy must be True, False or None, not {copy!r}; to change a dtype, use astype")
+
+
+def _is_movable(value: Any) -> bool:
+    return _is_array(value) or structures.is_structure(value) or value is None
+
+
+def _unmovable(value: Any) -> TypeError:
+    return TypeError(f"expected an array, or a tuple or dataclass of arrays, not {type(value).__name__}")
 
 
 def _is_array(value: Any) -> bool:
@@ -179,7 +203,10 @@ def _backend_of(array: Any) -> Backend:
             return _plugins.backend(HOST_BACKEND)
         if name := _dlpack_backend(device_type):
             return _plugins.backend(name, device=device)
-    raise TypeError(f"no installed backend holds this {type(array).__name__}; try asarray(backend, x)")
+    raise TypeError(
+        f"cannot tell which backend holds this {type(array).__name__}: "
+        "name one that shares its device, in asarray(backend, x), or pass a NumPy array"
+    )
 
 
 @functools.cache
@@ -218,9 +245,8 @@ def _to_backend(backend: Backend, array: Any, copy: bool | None) -> Any:
         except TypeError:  # It is on another device, so it must be copied.
             adopted = None
         array = _native(array) if adopted is None else adopted
-    if hasattr(type(array), "mask"):
-        raise TypeError("a masked array would lose its mask: pass its data and its mask as two arrays")
-    _supported(array.dtype)
+    if isinstance(array, np.ndarray):
+        array = _plain(array, copy)
     on_host = backend.capabilities.host_arrays
     if on_host if isinstance(array, np.ndarray) else array.backend is backend:
         return array.copy() if copy else array
@@ -228,3 +254,11 @@ def _to_backend(backend: Backend, array: Any, copy: bool | None) -> Any:
         raise ValueError(f"copy=False, but the array must be copied to reach {backend!r}")
     host = _to_host(array, None)
     return host if on_host else _transfer.upload(backend, host)
+
+
+def _plain(array: Any, copy: bool | None) -> Any:
+    """A host array as kernels take it: of no subclass and, if it may be copied, in native byte order."""
+    if hasattr(type(array), "mask"):
+        raise TypeError("a masked array would lose its mask: pass its data and its mask as two arrays")
+    native = array.dtype if copy is False else array.dtype.newbyteorder("=")
+    return np.asarray(array, None if _supported(native) == array.dtype else native)

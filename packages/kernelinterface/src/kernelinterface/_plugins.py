@@ -35,7 +35,8 @@ class _Hooks:
 
 
 _lock = threading.RLock()
-_opened: dict[tuple[str, str], Backend] = {}
+_opened: dict[tuple[str, Any], Backend] = {}
+_PLUGIN_ERRORS = Exception, SystemExit  # Some drivers' bindings exit when they find no device.
 
 
 def backend(name: str, **options: Any) -> Backend:
@@ -44,8 +45,7 @@ def backend(name: str, **options: Any) -> Backend:
     if request not in _opened:
         with _lock:
             if request not in _opened:
-                opened = _open(name, options)
-                _opened[request] = _opened.setdefault(_key(name, opened.options), opened)
+                _opened[request] = _open(name, options)
     return _opened[request]
 
 
@@ -54,13 +54,13 @@ def backends() -> list[str]:
     return [name for name, result in survey().items() if isinstance(result, Backend)]
 
 
-def survey() -> dict[str, Backend | BackendError]:
+def survey() -> dict[str, Backend | Exception]:
     """Every installed backend, opened with its defaults, or why it cannot be."""
-    results: dict[str, Backend | BackendError] = {}
+    results: dict[str, Backend | Exception] = {}
     for name in sorted(_entry_points("kernelinterface")):
         try:
             results[name] = backend(name)
-        except BackendError as error:
+        except (BackendError, TypeError) as error:  # It may have an option with no default.
             results[name] = error
     return results
 
@@ -99,21 +99,24 @@ def _entry_points(group: str) -> dict[str, Any]:
 
 
 def _open(name: str, options: dict[str, Any]) -> Backend:
+    """A new backend, unless its options resolve to those of one that is open."""
     cls = _load(name)
     try:
         inspect.signature(cls).bind(**options)
     except TypeError as error:
-        known = ", ".join(inspect.signature(cls).parameters)
-        raise TypeError(f"the {name} backend {error}; its options are: {known}") from None
+        known = ", ".join(inspect.signature(cls).parameters) or "none"
+        raise TypeError(f"cannot open the {name} backend: {error}. Its options are: {known}") from None
     try:
+        cls.name = name  # For the constructor's errors.
         opened = cls(**options)
+        opened.name = name  # Several entry points may name one class.
+        if not isinstance(getattr(opened, "capabilities", None), Capabilities):
+            raise BackendError(f"the {name} backend is incomplete: it does not set `capabilities`")
+        return _opened.setdefault(_key(name, opened.options), opened)
     except BackendError:
         raise
-    except Exception as error:
+    except _PLUGIN_ERRORS as error:
         raise BackendError(f"the {name} backend failed to start: {error!r}") from error
-    if not isinstance(getattr(opened, "capabilities", None), Capabilities):
-        raise BackendError(f"the {name} backend is incomplete: it does not set `capabilities`")
-    return opened
 
 
 @functools.cache
@@ -122,7 +125,8 @@ def _load(name: str) -> type[Backend]:
     if name not in installed:
         raise BackendError(
             f"no backend named {name!r} is installed (installed: {', '.join(sorted(installed)) or 'none'}). "
-            f"Install its package; in a checkout of KernelAbstractions, pip install '.[{name}]'"
+            "Check the name, or install its package: for one that comes with KernelAbstractions, "
+            f"pip install '.[{name}]' in a checkout"
         )
     # A manager for each plugin, so that a broken one cannot affect another.
     manager = _manager()
@@ -130,10 +134,9 @@ def _load(name: str) -> type[Backend]:
         manager.register(installed[name].load(), name)
         manager.check_pending()
         plugin = manager.hook.kernelinterface_backend()
-    except Exception as error:
+    except _PLUGIN_ERRORS as error:
         raise BackendError(f"the {name} backend failed to load: {error!r}. Reinstall its package") from error
     _check(name, plugin)
-    plugin.backend.name = name
     return plugin.backend
 
 

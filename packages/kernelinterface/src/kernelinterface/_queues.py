@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ._backend import Backend
-from ._launch import require_backend
+from ._launch import events_of, require_backend
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -26,9 +26,10 @@ def record_event(backend: Backend) -> Any:
 
 
 def wait_event(backend: Backend, event: Any) -> None:
-    """Order this thread's later work after an event of any thread or backend."""
+    """Order this thread's later work after an event, or several, of any thread or backend."""
     require_backend(backend)
-    backend.wait_event(event)
+    for each in events_of(event):
+        backend.wait_event(each)
 
 
 def set_priority(backend: Backend, priority: Literal["low", "normal", "high"]) -> None:
@@ -39,8 +40,8 @@ def set_priority(backend: Backend, priority: Literal["low", "normal", "high"]) -
     backend.set_priority(priority)
 
 
-def spawn(backend: Backend, fn: Callable[..., _T], *args: Any) -> "Future[_T]":
-    """Run `fn(*args)` on its own thread and queue, after the caller's queued work.
+def spawn(backend: Backend, fn: Callable[..., _T], /, *args: Any, **keywords: Any) -> "Future[_T]":
+    """Run `fn(*args, **keywords)` on its own thread and queue, after the caller's queued work.
 
     The future completes when the work that `fn` queued has, and holds any kernel error.
     """
@@ -54,7 +55,7 @@ def spawn(backend: Backend, fn: Callable[..., _T], *args: Any) -> "Future[_T]":
         try:
             backend.wait_event(event)
             try:
-                result = fn(*args)
+                result = fn(*args, **keywords)
             finally:
                 backend.synchronize()
         except BaseException as error:

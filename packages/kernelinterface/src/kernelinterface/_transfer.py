@@ -60,7 +60,11 @@ def copy(dst: "_array.DeviceArray", src: "_array.DeviceArray") -> None:
 def convert(src: "_array.DeviceArray", dtype: np.dtype[Any]) -> "_array.DeviceArray":
     """A copy with another dtype."""
     result = empty(src.backend, src.shape, dtype)
-    _launch(_convert, (result, src), (src.size,))
+    if dtype.names is None:
+        _launch(_convert, (result, src), (src.size,))
+    for name, source in zip(dtype.names or (), src.dtype.names or ()):  # By position, as in NumPy.
+        field = result[name]
+        copy(field, convert(src[source], field.dtype))
     return result
 
 

@@ -76,12 +76,13 @@ def basic_index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, i
             axes.append((len(picked), strides[axis] * (picked.step if len(picked) > 1 else 1)))
             offset += strides[axis] * picked.start if picked else 0
         else:
-            offset += strides[axis] * _position(entry, axis, shape[axis])
+            offset += strides[axis] * position(entry, axis, shape[axis])
         axis += 1
     return tuple(extent for extent, _ in axes), tuple(stride for _, stride in axes), offset
 
 
-def _position(entry: Any, axis: int, extent: int) -> int:
+def position(entry: Any, axis: int, extent: int) -> int:
+    """An index along one axis, checked and counted from the start."""
     if isinstance(entry, bool) or not isinstance(entry, int | np.integer):
         raise TypeError(
             f"a device array is indexed by ints, slices, None and ..., not {type(entry).__name__}; "

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 
-def _is_struct(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+def is_structure(value: Any) -> bool:
+    return isinstance(value, tuple) or (dataclasses.is_dataclass(value) and not isinstance(value, type))
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -17,7 +17,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 def walk(value: Any) -> Iterator[Any]:
     """Everything in `value` that is not itself a tuple or dataclass."""
-    if isinstance(value, tuple) or _is_struct(value):
+    if is_structure(value):
         for child in value if isinstance(value, tuple) else _fields(value).values():
             yield from walk(child)
     else:
@@ -31,7 +31,7 @@ def transform(value: Any, change: Callable[[Any], Any]) -> Any:
         if all(new is old for new, old in zip(items, value)):
             return value
         return tuple.__new__(type(value), items)
-    if not _is_struct(value):
+    if not is_structure(value):
         return change(value)
     result = value
     for name, old in _fields(value).items():

@@ -1,8 +1,8 @@
 """The functions of NumPy that take device arrays."""
 
 import functools
+import inspect
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -21,16 +21,27 @@ __kernel_library__ = True
 
 def function(called: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if called not in _FUNCTIONS:
-        raise TypeError(
-            f"np.{called.__name__} is not supported on device arrays: write a kernel, or use to_numpy"
-        )
-    return _FUNCTIONS[called](*args, **kwargs)
+        raise _unsupported(called, "")
+    try:
+        return _FUNCTIONS[called](*args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(_FUNCTIONS[called]).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            raise _unsupported(called, f" with these arguments ({mismatch})") from None
+        raise
+
+
+def _unsupported(called: Any, detail: str) -> TypeError:
+    name = f"{called.__module__}.{called.__name__}"
+    return TypeError(f"{name} is not supported on device arrays{detail}: write a kernel, or use to_numpy")
 
 
 def _astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
+    dtype = np.dtype(dtype)
     if x.dtype == dtype:
         return x.copy() if copy else x
-    return algorithms.map(cast_to(np.dtype(dtype)), x, out=ki.similar(x, dtype=dtype))
+    return algorithms.map(cast_to(dtype), x, out=ki.similar(x, dtype=dtype))
 
 
 def _with_dtype(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
@@ -48,8 +59,9 @@ def _cumulative(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, ou
 def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     result = np.mean(np.ones(1, a.dtype), dtype=dtype).dtype
     total = ufuncs.reduce(np.add, a, axis, np.promote_types(result, np.float32), keepdims=True)
-    count = math.prod(a.shape[k] for k in ufuncs.axes_of(a, axis))
-    kept = [extent for k, extent in enumerate(a.shape) if k not in ufuncs.axes_of(a, axis)]
+    axes = ufuncs.axes_of(a, axis)
+    count = math.prod(a.shape[k] for k in axes)
+    kept = [extent for k, extent in enumerate(a.shape) if k not in axes]
     return ufuncs.finish((total / count).reshape(kept), result, a, axis, out, keepdims)
 
 
@@ -75,14 +87,8 @@ def _position(op: Any, a: Any, axis: int | None = None, out: Any = None, *, keep
     if 0 in [a.shape[k] for k in ufuncs.axes_of(a, axis)]:
         raise ValueError("attempt to get argmin or argmax of an empty sequence")
     backend, columns, shape = prepare(a)
-    return ufuncs.finish(
-        reduce_columns(backend, _counted, op, columns, shape, axis, None).parts[1],
-        np.int64,
-        a,
-        axis,
-        out,
-        keepdims,
-    )
+    _, positions, _ = reduce_columns(backend, _counted, op, columns, shape, axis, None).parts
+    return ufuncs.finish(positions, np.int64, a, axis, out, keepdims)
 
 
 def _where(condition: Any, x: Any, y: Any, /) -> Any:
@@ -91,22 +97,26 @@ def _where(condition: Any, x: Any, y: Any, /) -> Any:
     return algorithms.map(Cast(np.where, (None, dtype, dtype), (dtype,)), condition, x, y)
 
 
-def _elementwise(called: Any, *args: Any) -> Any:
-    return algorithms.map(called, *(operand(x) for x in args))
-
-
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Any:
-    if a_min is not None:
-        a = np.maximum(a, a_min, out=out)
-    return a if a_max is None else np.minimum(a, a_max, out=out)
+def _clip(
+    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if isinstance(a, ki.DeviceArray) and a.dtype.kind in "iu":  # A Python int past the type is no bound.
+        low = None if type(low) is int and low < np.iinfo(a.dtype).min else low
+        high = None if type(high) is int and high > np.iinfo(a.dtype).max else high
+    if high is None:
+        return np.maximum(a, a if low is None else low, out=out)
+    return np.minimum(a if low is None else np.maximum(a, low), high, out=out)
 
 
 def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
-    return _elementwise(np.isclose, a, b, rtol, atol, equal_nan)
+    return algorithms.map(np.isclose, *map(operand, (a, b, rtol, atol, equal_nan)))
 
 
-def _array_equal(a1: Any, a2: Any) -> bool:
-    return operand(a1).shape == operand(a2).shape and bool((a1 == a2).all())
+def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    if np.shape(operand(a1)) != np.shape(operand(a2)):
+        return False
+    return bool(np.all((a1 == a2) | (a1 != a1) & (a2 != a2) if equal_nan else a1 == a2))
 
 
 def _like(make: Any, a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
@@ -119,8 +129,12 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None)
     return result
 
 
-def _concatenate(arrays: Any, axis: int = 0) -> Any:
+def _concatenate(arrays: Any, axis: int | None = 0) -> Any:
     parts = [operand(array) for array in arrays]
+    if not all(isinstance(part, ki.DeviceArray) for part in parts):
+        raise ValueError("cannot concatenate an array and a number")
+    if axis is None:
+        parts, axis = [part.ravel() for part in parts], 0
     (axis,) = ufuncs.axes_of(parts[0], axis)
     if len({(part.shape[:axis], part.ndim, part.shape[axis + 1 :]) for part in parts}) > 1:
         raise ValueError(f"cannot concatenate the shapes {[part.shape for part in parts]} along axis {axis}")
@@ -135,8 +149,8 @@ def _sorting(sort: Any, a: Any, axis: int | None = -1, kind: Any = None, *, stab
     return sort(a, axis=axis)
 
 
-def _on_dtypes(called: Any, *args: Any) -> Any:
-    return called(*(x.dtype if isinstance(x, ki.DeviceArray) else x for x in args))
+def _result_type(*args: Any) -> Any:
+    return np.result_type(*(x.dtype if isinstance(x, ki.DeviceArray) else x for x in args))
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -160,18 +174,22 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.array_equal: _array_equal,
     np.sort: functools.partial(_sorting, algorithms.sort),
     np.argsort: functools.partial(_sorting, algorithms.argsort),
-    np.searchsorted: algorithms.searchsorted,
+    np.searchsorted: lambda a, v, side="left": algorithms.searchsorted(a, operand(v), side),
     np.bincount: lambda x, /, *, minlength=0: algorithms.bincount(x, minlength),
     np.empty_like: functools.partial(_like, ki.allocate),
     np.zeros_like: functools.partial(_like, ki.zeros),
     np.ones_like: functools.partial(_like, ki.ones),
     np.full_like: _full_like,
     np.concatenate: _concatenate,
-    np.result_type: functools.partial(_on_dtypes, np.result_type),
-    **{getattr(np, name): operator.attrgetter(name) for name in ("shape", "ndim", "size", "real", "imag")},
-    **{
-        getattr(np, name): getattr(ki.DeviceArray, name)
-        for name in ("copy", "reshape", "ravel", "broadcast_to")
-    },
+    np.result_type: _result_type,
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+    np.size: lambda a, axis=None: math.prod(a.shape[k] for k in ufuncs.axes_of(a, axis)),
+    np.real: lambda val: val.real,
+    np.imag: lambda val: val.imag,
+    np.copy: lambda a: a.copy(),
+    np.ravel: lambda a: a.ravel(),
+    np.reshape: lambda a, shape: a.reshape(shape),
+    np.broadcast_to: lambda array, shape: array.broadcast_to(shape),
     np.transpose: lambda a, axes=None: a.transpose(axes),
 }

@@ -9,6 +9,7 @@ import kernelinterface as ki
 
 from .._algorithms import map
 from .._algorithms.columns import prepare
+from .._algorithms.elementwise import identity
 from .._algorithms.prefix import scan_columns
 from .._algorithms.reduction import reduce_columns
 from .._algorithms.whole import fold_whole
@@ -41,12 +42,8 @@ class Cast(NamedTuple):
         return tuple(dtype.type(x) for x, dtype in zip(result, self.outputs))
 
 
-def _same(x: Any) -> Any:
-    return x
-
-
 def cast_to(dtype: Any) -> Any:
-    return _same if dtype.names else Cast(_same, (None,), (dtype,))
+    return identity if dtype.names else Cast(identity, (None,), (dtype,))
 
 
 def operand(x: Any) -> Any:
@@ -62,15 +59,15 @@ def operand(x: Any) -> Any:
     return x
 
 
-def weak_type(x: Any) -> Any:
+def _weak_type(x: Any) -> Any:
     """What NumPy promotes by."""
     if isinstance(x, ki.DeviceArray | np.generic | bool):
         return np.dtype(bool) if isinstance(x, bool) else x.dtype
     return next(cls for cls in (int, float, complex) if isinstance(x, cls))
 
 
-def refuse_options(name: str, options: dict[str, Any]) -> None:
-    if given := [key for key, value in options.items() if value is not None]:
+def _refuse_options(name: str, options: dict[str, Any]) -> None:
+    if given := [key for key, value in options.items() if not (key == "where" and value is True)]:
         raise TypeError(f"{name} on a device array does not take {', '.join(given)}=")
 
 
@@ -92,12 +89,12 @@ def _call(
     casting: Any = "same_kind",
     **others: Any,
 ) -> Any:
-    refuse_options(f"np.{function.__name__}", others)
+    _refuse_options(f"np.{function.__name__}", others)
     outs = tuple(out or (None,) * function.nout)
     if any(target is not None and not isinstance(target, ki.DeviceArray) for target in outs):
         raise TypeError("out must be a device array: copy the result with to_numpy or copyto")
     signature = (None,) * function.nin + (dtype and np.dtype(dtype),) * function.nout
-    given = (*[weak_type(x) for x in args], *[None if target is None else target.dtype for target in outs])
+    given = (*[_weak_type(x) for x in args], *[None if target is None else target.dtype for target in outs])
     loop = function.resolve_dtypes(given, signature=signature, casting=casting)
     # An int that is out of range compares exactly; elsewhere NumPy raises, as the conversion here does.
     inputs = [
@@ -124,7 +121,7 @@ def _call(
 def assign(dst: Any, value: Any) -> None:
     if dst.dtype.names and isinstance(value, tuple):
         return dst.fill(value)
-    if isinstance(value, np.ndarray | list | tuple):  # Assignment says plainly where the values are to go.
+    if isinstance(value, np.ndarray | list | tuple | range):  # It is plain where these are to go.
         value = ki.asarray(dst.backend, np.asarray(value, dst.dtype))
     value = operand(value)
     while value.ndim > dst.ndim and value.shape[0] == 1:
@@ -151,10 +148,12 @@ def reduce(
     initial: Any = None,
     **others: Any,
 ) -> Any:
-    refuse_options(f"np.{function.__name__}.reduce", others)
+    _refuse_options(f"np.{function.__name__}.reduce", others)
     result, wide = _accumulator(function, a, dtype)
     if initial is None and function.identity is None and 0 in [a.shape[k] for k in axes_of(a, axis)]:
         raise ValueError(f"zero-size array to reduction operation {function.__name__} which has no identity")
+    if initial is None and function in (np.gcd, np.hypot):  # Their identity makes a lone value positive.
+        initial = 0
     is_plain = initial is None and out is None and not keepdims and wide == result == a.dtype
     if is_plain and len(axes_of(a, axis)) == a.ndim and (total := fold_whole(function, a)) is not None:
         return total
