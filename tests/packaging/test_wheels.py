@@ -8,7 +8,9 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import venv
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import hatchling.build
@@ -22,6 +24,13 @@ LAYERS = "kernelinterface", "kernelabstractions", "kernelcompiler"
 def build(kind, source, folder):
     with contextlib.chdir(source):
         return folder / getattr(hatchling.build, f"build_{kind}")(str(folder))
+
+
+def run(folder, *command, path=""):
+    environment = os.environ | {"PYTHONPATH": path, "PYTEST_ADDOPTS": ""}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def requirements(distribution):
@@ -43,10 +52,9 @@ def built(packages, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def python(built, tmp_path_factory):
-    """Runs Python outside the checkout, with only the named wheels and others' packages that they need."""
-    store, elsewhere = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("elsewhere")
-    shutil.copy(ROOT / "examples" / "heat.py", elsewhere)
+def search_path(built, tmp_path_factory):
+    """Gives a PYTHONPATH with only the named distributions, and others' packages that they need."""
+    store = tmp_path_factory.mktemp("site")
 
     def folders(name):
         folder = store / name
@@ -64,20 +72,15 @@ def python(built, tmp_path_factory):
         for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
             (folder / top).symlink_to(distribution.locate_file(top))
 
-    def run(wheels, *arguments):
-        path = os.pathsep.join(str(folder) for name in wheels for folder in folders(name))
-        done = subprocess.run(
-            [sys.executable, "-S", *arguments],
-            cwd=elsewhere,
-            env=os.environ | {"PYTHONPATH": path, "PYTEST_ADDOPTS": ""},
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+    return lambda names: os.pathsep.join(str(folder) for name in names for folder in folders(name))
 
-    return run
+
+@pytest.fixture(scope="module")
+def python(search_path, tmp_path_factory):
+    """Runs Python outside the checkout, with the named distributions."""
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    shutil.copy(ROOT / "examples" / "heat.py", elsewhere)
+    return lambda names, *arguments: run(elsewhere, sys.executable, "-S", *arguments, path=search_path(names))
 
 
 def test_the_sdist_and_the_wheel_are_whole_and_pure(package, built):
@@ -105,6 +108,26 @@ def test_the_metapackage_has_no_code_and_names_each_package_by_its_path(packages
     assert {str(each.marker) for each in found if each.marker} == {
         f'extra == "{name}"' for name in ("opencl", "cuda", "oneapi")
     }
+
+
+@pytest.mark.skipif(not (shutil.which("git") and find_spec("pip")), reason="needs git and pip")
+def test_pip_installs_from_a_git_url(search_path, tmp_path):
+    """Others' packages come from this environment, so that it needs no network."""
+    repository = tmp_path / "repository"
+    shutil.copytree(ROOT / "packages", repository / "packages", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, repository)
+    author = "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"
+    for command in (("init",), ("add", "."), (*author, "commit", "--message=all")):
+        run(repository, "git", *command)
+    venv.create(tmp_path / "venv", symlinks=os.name == "posix")
+    python = tmp_path / "venv" / ("bin" if os.name == "posix" else "Scripts") / "python"
+    path = search_path(["numpy", "llvmlite", "platformdirs", "pluggy", "hatchling", "pip"])
+    install = "-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-compile", "--no-cache-dir"
+    run(tmp_path, python, *install, f"git+{repository.as_uri()}", path=path)
+    shutil.rmtree(repository)
+    heat = shutil.copy(ROOT / "examples" / "heat.py", tmp_path)
+    assert "agree with NumPy" in run(tmp_path, python, heat, "--size=40", "--steps=3", path=path)
 
 
 ALONE = """
