@@ -47,7 +47,7 @@ def machine(monkeypatch):
         (None, 2, "", "slow"),
         (None, "SECOND", "", "second card"),
         ("pocl", 0, "", "slow"),
-        (2, 2, "", "host"),
+        (2, np.int64(2), "", "host"),
         (None, 0, "0", "slow"),
         (None, 1, "0", "first card"),
         (None, 0, "mixed:0", "host"),
@@ -107,6 +107,7 @@ def test_a_backend_keeps_its_device(opencl):
     assert opencl in opencl.devices()
     for backend in opencl.devices():
         assert ki.backend("opencl", **backend.options) is backend
+        assert ki.backend("opencl", device=backend.cl_device).cl_device == backend.cl_device
         assert pickle.loads(pickle.dumps(backend)) is backend
         assert ki.get_backend(ki.zeros(backend, 3, np.float32)) is backend
 

@@ -261,6 +261,18 @@ def test_a_process_may_end_with_work_queued(opencl, tmp_path):
     subprocess.run([sys.executable, script], check=True, timeout=120)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_cannot_use_the_driver_through_a_new_backend(opencl):
+    if not (child := os.fork()):
+        try:
+            ka.zeros(type(opencl)(**opencl.options), N, np.float32)
+        except ki.BackendError as error:
+            os._exit("forked" not in str(error))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
 def test_waiting_can_be_interrupted(opencl, gate):
     x = ka.asarray(opencl, RAMP)
     add(opencl)(x, x, 1, ndrange=N, wait_on=[gate])
@@ -307,6 +319,22 @@ def test_sub_buffers_are_seen_to_overlap_their_parent(opencl):
     first, second = ka.asarray(opencl, (whole, half), copy=False)
     assert ki.may_overlap(first[start:], second) and not ki.may_overlap(first[:start], second)
     assert (ka.to_numpy(second) == whole.get()[start:]).all()
+
+
+def test_arrays_in_shared_virtual_memory_are_arguments_and_are_seen_to_overlap(opencl):
+    if not opencl.capabilities.unified_memory:
+        pytest.skip("the device has no shared virtual memory")
+    allocator = cl.tools.SVMAllocator(opencl.context, queue=opencl.queue)
+    theirs = cl_array.to_device(opencl.queue, RAMP, allocator)
+    add(opencl)(theirs, theirs, 1, ndrange=N)
+    assert (theirs.get() == RAMP + 1).all()
+    assert ki.may_overlap(*ka.asarray(opencl, (theirs[1:], theirs[:2])))
+
+
+def test_an_array_that_outgrows_its_buffer_is_refused(opencl):
+    buffer = cl_array.to_device(opencl.queue, RAMP).data
+    with pytest.raises(ValueError, match="outside its buffer of 256 bytes"):
+        ka.asarray(opencl, cl_array.Array(opencl.queue, N, np.float32, data=buffer, offset=4))
 
 
 def test_a_backend_on_the_users_queue(opencl, stranger):

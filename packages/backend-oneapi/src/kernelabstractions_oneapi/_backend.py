@@ -55,10 +55,10 @@ class OneAPIBackend(khronos.KhronosBackend[SyclQueue]):
                 "no SYCL device was found. Install the Level Zero driver of an Intel GPU or, to run on the "
                 "CPU: pip install intel-opencl-rt intel-cmplr-lib-rt"
             )
-        if type(device) is not int or not 0 <= device < len(found):
+        if not khronos.is_position(device, found):
             listed = "; ".join(f"{position}: {choice.name}" for position, choice in enumerate(found))
             raise ki.BackendError(f"there is no SYCL device {device!r}. The choices are {listed}")
-        self.device, self.sycl_device = device, found[device]
+        self.device, self.sycl_device = int(device), found[device]
         super().__init__(_describe(self.sycl_device), self.sycl_device.global_mem_size)
 
     @property

@@ -155,6 +155,7 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
 
     # pyopencl's arrays
 
+    @driver_call
     def adopt(self, foreign: Any) -> ki.DeviceArray | None:
         module = sys.modules.get("pyopencl.array")
         return _interop.from_pyopencl(self, foreign) if module and isinstance(foreign, module.Array) else None

@@ -87,15 +87,17 @@ def _number_or_name(text: str) -> int | str:
 
 
 def _pick(kind: str, wanted: object, choices: Sequence[_T]) -> _T:
-    """By position, or the first with that text in its name, else in its vendor or version."""
+    """By position, as itself, or the first with that text in its name, else in its vendor or version."""
     described: Sequence[Any] = choices
     if isinstance(wanted, str):
         for attribute in ("name", "vendor", "version"):
             for choice in described:
                 if wanted.lower() in getattr(choice, attribute).lower():
                     return choice
-    elif type(wanted) is int and 0 <= wanted < len(choices):
+    elif khronos.is_position(wanted, choices):
         return choices[wanted]
+    elif isinstance(wanted, cl.Platform | cl.Device) and wanted in described:
+        return choices[described.index(wanted)]
     listed = "; ".join(f"{position}: {choice.name}" for position, choice in enumerate(described))
     raise ki.BackendError(f"there is no OpenCL {kind} {wanted!r}. The choices are {listed or 'none'}")
 

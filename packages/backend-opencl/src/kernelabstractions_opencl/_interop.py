@@ -1,12 +1,13 @@
 """Sharing buffers with pyopencl's arrays."""
 
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
 
 import kernelinterface as ki
-from kernelcompiler.runtime.memory import Borrowed
+from kernelcompiler.runtime.memory import Borrowed, Memory
 from kernelcompiler.runtime.queue import Queue
 
 from ._queue import OpenCLQueue
@@ -22,11 +23,18 @@ ACCESS_FLAGS: dict[ki.Access, int] = {
     "write": cl.mem_flags.WRITE_ONLY,
 }
 
+_over_svm: "weakref.WeakValueDictionary[tuple[cl.Context, int], Memory]" = weakref.WeakValueDictionary()
+"""Arrays that share an SVM allocation must share its buffer, or their overlaps would go unseen."""
+
 
 class _Foreign(Borrowed):
     """The buffer of a pyopencl array. Our work on it is ordered as if it were on that array's queue."""
 
-    __slots__ = ()
+    __slots__ = ("whole",)
+
+    def __init__(self, whole: Memory, array: "Array") -> None:
+        super().__init__(whole.handle, 0, whole.size, array)
+        self.whole = whole
 
     def enter(self, queue: Queue) -> Callable[[], None]:
         array: Any = self.owner
@@ -53,15 +61,29 @@ def from_pyopencl(backend: "OpenCLBackend", array: "Array") -> ki.DeviceArray:
     data: Any = array.base_data
     if data is None:
         return ki.allocate(backend, array.shape, array.dtype)
-    buffer: Any = data.as_buffer(backend.context) if isinstance(data, cl.SVMPointer) else data
-    access: ki.Access = next(
-        (name for name, flag in ACCESS_FLAGS.items() if buffer.flags & flag), "readwrite"
-    )
-    # Through the parent of a sub-buffer, so that overlaps can be seen.
-    parent: Any = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
-    buffer, start = (buffer, 0) if parent is None else (parent, buffer.get_info(cl.mem_info.OFFSET))
-    allocation = ki.Allocation(_Foreign(buffer, 0, buffer.size, array), access)
+    low, high = ki.byte_span(array.shape, array.strides, array.dtype.itemsize)
+    if array.size and not 0 <= array.offset + low <= array.offset + high <= data.size:
+        raise ValueError(
+            f"this pyopencl array of shape {array.shape} reaches outside its buffer of {data.size} bytes"
+        )
+    flags = getattr(data, "flags", 0)
+    access: ki.Access = next((name for name, flag in ACCESS_FLAGS.items() if flags & flag), "readwrite")
+    whole, start = _whole_memory(backend.context, data)
+    allocation = ki.Allocation(_Foreign(whole, array), access)
     return ki.DeviceArray(backend, allocation, array.shape, array.dtype, array.strides, start + array.offset)
+
+
+def _whole_memory(context: cl.Context, data: Any) -> tuple[Memory, int]:
+    """The one buffer through which we reach `data` and all that overlaps it, and where `data` starts."""
+    if isinstance(data, cl.SVMPointer):
+        key = context, data.svm_ptr
+        if (whole := _over_svm.get(key)) is None:
+            whole = _over_svm.setdefault(key, Memory(data.as_buffer(context), 0, data.size))
+        return whole, 0
+    parent: Any = data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+    if parent is None:
+        return Memory(data, 0, data.size), 0
+    return Memory(parent, 0, parent.size), data.get_info(cl.mem_info.OFFSET)
 
 
 def to_pyopencl(backend: "OpenCLBackend", array: ki.DeviceArray) -> "Array":

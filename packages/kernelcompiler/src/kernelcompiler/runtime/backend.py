@@ -56,7 +56,9 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
         self.pool = Pool(self.create_memory, self.destroy_memory, total_memory // 4)
         self._retired: deque[_Q] = deque()
         self.threads = _Threads(self._take_queue, self._retired.append)
-        self._process = os.getpid()
+        # The process that started the driver: a forked child cannot open another of its devices either.
+        kin = (backend._process for backend in tuple(_backends) if type(backend) is type(self))
+        self._process: int = next(kin, os.getpid())
         _backends.add(self)
 
     @abstractmethod
@@ -165,7 +167,7 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
     def require_own_process(self) -> None:
         if os.getpid() != self._process:
             raise ki.BackendError(
-                f"{self!r} was opened before this process was forked, and its driver does not survive that. "
+                f"the driver of {self!r} was started before this process was forked, and cannot be used. "
                 'Use multiprocessing.get_context("spawn"), or open the backend only after forking'
             )
 

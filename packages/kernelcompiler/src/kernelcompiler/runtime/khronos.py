@@ -7,8 +7,8 @@ import operator
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Sized
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -197,6 +197,10 @@ class KhronosBackend(QueuedBackend[_Q]):
     def build(self, kernel: ir.Kernel, example: Example) -> KhronosProgram:
         self.require_own_process()
         return self.load(Code(kernel, example, self.hardware))
+
+
+def is_position(wanted: object, choices: Sized) -> TypeGuard[int]:
+    return (type(wanted) is int or isinstance(wanted, np.integer)) and 0 <= wanted < len(choices)
 
 
 def host_view(array: ki.DeviceArray, memory: Any) -> np.ndarray:
