@@ -20,6 +20,7 @@ OPCODES = {
     "AtomicCompareExchange": 230, "AtomicIAdd": 234, "AtomicSMin": 236, "AtomicUMin": 237, "AtomicSMax": 238,
     "AtomicUMax": 239, "AtomicAnd": 240, "AtomicOr": 241, "AtomicXor": 242, "Label": 248, "Branch": 249,
     "BranchConditional": 250, "Return": 253, "GroupNonUniformBallot": 339, "GroupNonUniformShuffle": 345,
+    "Source": 3,
 }
 EXTENDED = {
     "acos": 0, "acosh": 1, "asin": 3, "asinh": 4, "atan": 6, "atan2": 7, "atanh": 8, "cbrt": 11, "ceil": 12,
@@ -41,7 +42,7 @@ KEYWORDS = {
     "Input": 1, "Workgroup": 4, "CrossWorkgroup": 5, "Function": 7, "None": 0, "Aligned": 2, "BuiltIn": 11,
     "Constant": 22, "Alignment": 44, "NoSignedWrap": 4469, "WorkgroupId": 26, "LocalInvocationId": 27,
     "GlobalInvocationId": 28, "SubgroupId": 40, "SubgroupLocalInvocationId": 41, "RTE": 0,
-    "FuncParamAttr": 38, "ByVal": 2, "NoAlias": 4, "NoWrite": 6,
+    "FuncParamAttr": 38, "ByVal": 2, "NoAlias": 4, "NoWrite": 6, "OpenCL_CPP": 4,
 }
 # fmt: on
 

@@ -80,6 +80,9 @@ class _Writer:
         if sub_group_size:
             self.module.require("SubgroupDispatch")
             add("ExecutionMode", entry, keyword("SubgroupSize"), number(sub_group_size))
+        if any(isinstance(node, ir.SubGroupBarrier) for node in ir.walk(self.kernel.body)):
+            # As SYCL's modules say. Intel's runtime takes others for OpenCL 1.2, and widens the barrier.
+            add("Source", keyword("OpenCL_CPP"), number(100000))
 
     def _parameters(self) -> list[Instruction]:
         """Declare the handles and the block, and unpack them."""
