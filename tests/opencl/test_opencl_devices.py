@@ -83,6 +83,9 @@ def test_a_pocl_that_does_not_know_the_processor_comes_last_and_is_refused(machi
     old.platform.name, old.driver_version = "Portable Computing Language", "3.0"
     old.version = "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic"
     assert _devices.all_devices()[-1] is old
+    cl.get_platforms()[2].name = old.platform.name
+    assert _devices.choose("pocl", 0).platform is cl.get_platforms()[2]
+    assert _devices.choose(**_devices.identify(old)) is old
     with pytest.raises(ki.BackendError, match=r"PoCL 3\.0 is too old.*conda-forge"):
         _devices.describe(old, None)
 

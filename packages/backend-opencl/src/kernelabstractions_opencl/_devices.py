@@ -16,11 +16,12 @@ from kernelcompiler.runtime import khronos
 _T = TypeVar("_T")
 
 _CPU_DRIVERS = (
-    "pip install intel-opencl-rt intel-cmplr-lib-rt (x86-64 Linux), or conda install -c conda-forge pocl-cpu"
+    "pip install intel-opencl-rt intel-cmplr-lib-rt (x86-64 Linux); "
+    "apt install pocl-opencl-icd; conda install -c conda-forge pocl-cpu"
 )
 _NO_DRIVER = (
-    "no OpenCL driver with a device was found. Install your GPU's driver. For one that runs on the CPU: "
-    f"apt install pocl-opencl-icd, {_CPU_DRIVERS}"
+    "no OpenCL driver with a device was found. Install your GPU's driver or, to run on the CPU, one of: "
+    + _CPU_DRIVERS
 )
 _INTEL = 0x8086
 _SUB_GROUP_SIZE = 16  # Intel's CPU runtime and all its GPUs have this width.
@@ -55,7 +56,7 @@ def choose(platform: int | str | None, device: int | str) -> cl.Device:
     if not candidates:
         raise ki.BackendError(_NO_DRIVER)
     if platform is not None:
-        candidates = platforms()[_pick("platform", platform, list(platforms()))]
+        candidates = platforms()[_platform(platform)]
     elif setting := os.environ.get("PYOPENCL_CTX"):
         candidates = list(dict.fromkeys([_from_setting(setting), *candidates]))
     return _pick("device", device, candidates)
@@ -63,19 +64,28 @@ def choose(platform: int | str | None, device: int | str) -> cl.Device:
 
 def identify(device: cl.Device) -> dict[str, Any]:
     """The arguments with which `choose` finds a device, whatever the environment says."""
-    listed, name = list(platforms()), device.platform.name
-    unique = _pick("platform", name, listed) == device.platform
+    name = device.platform.name
     return {
-        "platform": name if unique else listed.index(device.platform),
+        "platform": name if _platform(name) == device.platform else list(platforms()).index(device.platform),
         "device": platforms()[device.platform].index(device),
     }
+
+
+def _platform(wanted: int | str) -> cl.Platform:
+    """Of several with one name, as PoCL's builds have, the first that works."""
+    listed = platforms()
+    found = _pick("platform", wanted, list(listed))
+    if not (isinstance(wanted, str) and any(map(_cannot_compile, listed[found]))):
+        return found
+    namesakes = (each for each in listed if each.name == found.name)
+    return next((each for each in namesakes if not any(map(_cannot_compile, listed[each]))), found)
 
 
 def _from_setting(setting: str) -> cl.Device:
     """As pyopencl reads it: "platform:device,device", with numbers in the driver's own order."""
     platform, _, devices = setting.partition(":")
     try:
-        chosen = _pick("platform", _number_or_name(platform), list(platforms()))
+        chosen = _platform(_number_or_name(platform))
         listed = chosen.get_devices() if platforms()[chosen] else []
         return _pick("device", _number_or_name(devices.split(",")[0]), listed)
     except ki.BackendError as error:
@@ -136,8 +146,8 @@ def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardwa
         raise ki.BackendError(f"{device.name} has {device.version}, and 1.2 is needed. Upgrade its driver")
     if _cannot_compile(device):
         raise ki.BackendError(
-            f"PoCL {device.driver_version} is too old to know this processor, so it cannot compile for it. "
-            f"For a driver that can: {_CPU_DRIVERS}"
+            f"this build of PoCL {device.driver_version} is too old to compile for this processor. "
+            f"Use one of: {_CPU_DRIVERS}"
         )
     extensions = set(device.extensions.split())
     exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT | cl.device_fp_config.DENORM
