@@ -538,6 +538,7 @@ def work_queue(out, taken, jobs, leader_stays):
             out[number] = number
 
 
+@pytest.mark.needs("atomic int32")
 def test_a_loop_that_waits_for_a_failed_item_never_hangs(device):
     out = device.output(1100)
     device.run(work_queue, out, device.zeros(1, np.int32), 1100, True, items=3, group=3)

@@ -184,6 +184,26 @@ def test_a_sub_group_barrier_orders_memory(device, share):
     device.expect(out, expected)
 
 
+def work_queue(out, taken):
+    """Only a sub-group's first lane can end the loop."""
+    job = np.int32(0)
+    while job < 9:
+        if ki.get_sub_group_local_id() == 0:
+            job = ki.atomic_add(taken, 0, 1)
+            out[job] = job
+        job = ki.shfl(job, 0)
+
+
+@with_sub_groups
+@pytest.mark.needs("atomic int32")
+def test_a_loop_that_waits_for_a_failed_lane_never_hangs(device):
+    out, width = device.output(10), device.capabilities.sub_group_size
+    device.run(work_queue, out, device.zeros(1, np.int32), items=width, group=width)
+    device.expect(out, np.arange(10))
+    with device.raises(IndexError):
+        device.run(work_queue, out[:5], device.zeros(1, np.int32), items=width, group=width)
+
+
 def ask_for_the_width(out):
     out[0] = ki.get_sub_group_size()
 

@@ -35,6 +35,7 @@ def lockstep(
 
     Values and variables may still be used across a barrier. A vote, by `Count` or `Ballot`, is added only for
     a condition that depends on memory or on the item, and in a loop that might outlast the live items.
+    A loop that might wait for a failed item is given up, some time after the failure.
     With `example`, a loop that is short in that launch needs no vote, and this becomes a guard.
     Code is copied only for an item that may pass a collective by, and that the others must wait for.
     """
@@ -64,18 +65,24 @@ def lockstep(
 
 
 def _may_lanes_part(kernel: ir.Kernel) -> bool:
-    """Whether only some lanes might reach a sub-group collective.
-
-    Votes and shuffles beside a collective of the group do not count: absent lanes miss that one too.
-    """
-    if not any(type(node) in _SUB_GROUP for node in ir.walk(kernel.body)):
+    """Whether only some lanes might reach a sub-group collective, or they might wait for one that failed."""
+    nodes = list(ir.walk(kernel.body))
+    if not any(type(node) in _SUB_GROUP for node in nodes):
         return False
+    loops = [node for node in nodes if isinstance(node, ir.Loop) and _holds_lanes_alone(node)]
+    if loops and any(isinstance(node, ir.Check | ir.Index) for node in nodes):
+        steady = analyse(kernel, trust_memory=False)
+        for loop in loops:
+            if steady.diverges(loop, Level.SUB_GROUP) or ir.Return in map(type, ir.walk([loop])):
+                return True
     uniformity = analyse(kernel)
-    for node in ir.walk(kernel.body):
-        kinds = set(map(type, ir.walk([node] if uniformity.diverges(node, Level.SUB_GROUP) else [])))
-        if ir.SubGroupBarrier in kinds or (kinds.isdisjoint(_GROUP) and not kinds.isdisjoint(_SUB_GROUP)):
-            return True
-    return False
+    return any(uniformity.diverges(node, Level.SUB_GROUP) and _holds_lanes_alone(node) for node in nodes)
+
+
+def _holds_lanes_alone(construct: ir.Node) -> bool:
+    """Votes and shuffles beside a collective of the group do not count: absent lanes miss that one too."""
+    kinds = set(map(type, ir.walk([construct])))
+    return ir.SubGroupBarrier in kinds or (kinds.isdisjoint(_GROUP) and not kinds.isdisjoint(_SUB_GROUP))
 
 
 def _whole_groups(kernel: ir.Kernel) -> tuple[ir.Value, ...]:

@@ -27,7 +27,7 @@ class Emitter(Regions):
         self.may_have_missed = False
         self.unvoted = {level: ir.Var(ir.I32, "trips") for level in self.missed}
         """The trips since the last such vote. Nested loops count together."""
-        self.unwatched = ir.Var(ir.I32, "trips")
+        self.unwatched = {level: ir.Var(ir.I32, "trips") for level in self.missed}
         """The same, for the vote on whether any item has failed."""
         self.missable_levels = sorted({plan.collectives[node] for node in plan.missable})
         self.positions = {number: node.position for node, number in plan.missable.items()}
@@ -52,7 +52,7 @@ class Emitter(Regions):
         builder.assign(self.active, inside)
         builder.assign(self.live, inside)
         shared = (var for var in self.plan.steady.liveness.bits if var in self.plan.shared)
-        counters = *self.unvoted.values(), self.unwatched
+        counters = *self.unvoted.values(), *self.unwatched.values()
         for var in (self.doomed, self.failed, self.plan.place, *self.missed.values(), *counters, *shared):
             builder.assign(var, 0)
         self.all_active = inside is ir.TRUE and not self.plan.missable
@@ -86,9 +86,12 @@ class Emitter(Regions):
     def _is_anyone_active(self, level: Level) -> ir.Value:
         if self.all_active or level in self.some_active:
             return ir.TRUE
+        return self._anyone(level, self.is_active())
+
+    def _anyone(self, level: Level, condition: ir.Value) -> ir.Value:
         self.is_just_synchronised |= level is Level.GROUP
         vote = ir.Count if level is Level.GROUP else ir.Ballot
-        return self.builder.op("ne", self.builder.emit(vote(self.is_active())), 0)
+        return self.builder.op("ne", self.builder.emit(vote(condition)), 0)
 
     # Constructs
 
@@ -181,8 +184,8 @@ class Emitter(Regions):
 
         def before_waiting() -> None:
             if is_watched:
-                with self._seldom(self.unwatched):
-                    self._give_up_after_a_failure()
+                with self._seldom(self.unwatched[level]):
+                    self._give_up_after_a_failure(level)
             if votes:
                 vote()
             elif votes_seldom:
@@ -214,10 +217,10 @@ class Emitter(Regions):
         builder.assign(count, builder.op("add", builder.read(count), 1))
         self.some_active, self.is_just_synchronised = some_active, False
 
-    def _give_up_after_a_failure(self) -> None:
+    def _give_up_after_a_failure(self, level: Level) -> None:
         """The launch will raise anyway, and the failed item may be the one that was to end the loop."""
         builder = self.builder
-        has_failed = builder.op("ne", builder.emit(ir.Count(builder.read(self.failed))), 0)
+        has_failed = self._anyone(level, builder.read(self.failed))
         with builder.when(builder.op("and", has_failed, self.is_active())):
             self.die()
 

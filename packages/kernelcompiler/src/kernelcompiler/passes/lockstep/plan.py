@@ -230,7 +230,7 @@ class Plan:
             nodes = list(ir.walk([top]))
             may_fail |= any(isinstance(node, ir.Check) or node in self.missable for node in nodes)
             for node in nodes if may_fail else ():
-                if self.waits.get(node) is Level.GROUP and self._is_steered(node):
+                if node in self.waits and self._is_steered(node):
                     yield node
 
     def _is_steered(self, node: ir.Node) -> bool:
