@@ -1,8 +1,10 @@
 """Source files as people save them, and input past the stated limits."""
 
+import os
 import runpy
+import subprocess
+import sys
 
-import numpy as np
 import pytest
 
 import kernelabstractions as ka
@@ -62,6 +64,10 @@ def test_a_file_works_however_it_was_saved(debug, tmp_path, style):
         ("f = lambda n: f(n - 1) + f(n - 1) if n else 1\n    a[0] = f(100)", ka.CompileError, "nested"),
         ("a[0] = np.zeros(10**12)[0]", ka.CompileError, "small array"),
         ("a[0] = np.arange(10**12)[0] + np.eye(10**6)[0, 0]", ka.CompileError, "small array"),
+        ("a[0] = np.zeros((10**9, 0)).sum(1)[0]", ka.CompileError, "small array"),
+        ("a[0] = 3 ** 10**12", ka.CompileError, "bits"),
+        ("x = 3\n    for _ in ka.unroll(range(99)): x *= x", ka.CompileError, "bits"),
+        ("x = (1,)\n    for _ in ka.unroll(range(99)): x += x", ka.CompileError, "at most"),
         ("ka.localmem(10**12, np.float32)[0] = 1", ValueError, "local memory"),
         ("ka.private((10**6, 10**6), np.float32)[0] = 1", ValueError, "private memory"),
         ("ka.private(-1, np.float32)", ValueError, "negative"),
@@ -75,10 +81,57 @@ def test_what_is_past_a_limit_is_refused(debug, body, error, message):
         kernel(debug)(ka.zeros(debug, 100), ndrange=1)
 
 
-def test_huge_constants_wrap_without_being_computed(debug):
-    kernel, a = ka.kernel_from_source("def f(a): a[0] = (3 ** 10**12) & 255"), ka.zeros(debug, 1, np.int64)
-    kernel(debug)(a, ndrange=1)
-    assert a.item() == pow(3, 10**12, 256)
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("a[0] = a.shpae[0]", "Did you mean `shape`"),
+        ("a[0] = lenn(a)", "Did you mean `len`"),
+        ("a[0] = np.add.accumulate(a)[0]", "np.add.accumulate cannot be used"),
+        ("a[0] = sorted(a)[0]", "np.sort"),
+        ("a[0] = a.sum(where=True)", r"It takes \(a, axis, dtype, keepdims\)"),
+        ("a[0] = a[a > 0].sum()", "np.where"),
+        ("a[[0, 1]] = 1", "can only read"),
+        ("x = None if a[0] else 1.0\n    a[1] = x", "math.inf"),
+        ("g = lambda n: g(n - 1) if n else 0\n    a[0] = g(a[1])", r"\A(?!(.*\n){20}).*recursion"),
+    ],
+)
+def test_a_refusal_says_what_to_write_instead(debug, body, message):
+    kernel = ka.kernel_from_source(f"def f(a):\n    {body}")
+    with pytest.raises(ka.CompileError, match=message):
+        kernel(debug)(ka.zeros(debug, 4), ndrange=1)
+
+
+def test_a_file_that_is_edited_after_import(debug, tmp_path):
+    path, a = tmp_path / "model.py", ka.zeros(debug, 1)
+    path.write_text("def moved(a): a[0] = 1\ndef changed(a): a[0] = 2\n")
+    module = runpy.run_path(str(path))
+    path.write_text("# A new line.\ndef changed(a): a[0] = 3\ndef moved(a): a[0] = 1\n")
+    ka.kernel(module["moved"])(debug)(a, ndrange=1)
+    assert a.item() == 1
+    with pytest.raises(ka.CompileError, match="has changed"):
+        ka.kernel(module["changed"])(debug)(a, ndrange=1)
+
+
+NOTEBOOK = r"""
+from IPython.core.interactiveshell import InteractiveShell
+
+shell = InteractiveShell.instance()
+for cell in (
+    "import kernelabstractions as ka\na, found = ka.ones(ka.backend('debug'), 1), []",
+    "%time found.append(ka.map(lambda x: x + 1, a))",
+    "%timeit -n 1 -r 1 found.append(ka.map(lambda x: x + 2, a))",
+    "%%timeit -n1 -r1 step = 3\nfound.append(ka.map(lambda x: x + step, a))",
+    "%%time\n\ndef later(x):\n    return x + 4",
+    "found.append(ka.map(later, a))\nprint([each.item() for each in found])",
+):
+    shell.run_cell(cell).raise_error()
+"""
+
+
+def test_functions_under_the_timing_magics(tmp_path):
+    environment = os.environ | {"IPYTHONDIR": str(tmp_path)}
+    output = subprocess.check_output([sys.executable, "-c", NOTEBOOK], env=environment, text=True)
+    assert output.splitlines()[-1] == "[2.0, 3.0, 4.0, 5.0]"
 
 
 def test_a_compile_error_shows_none_of_the_compilers_work(debug):

@@ -5,6 +5,8 @@ import functools
 import itertools
 import math
 import operator
+import sys
+import warnings
 from dataclasses import InitVar, dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
@@ -280,6 +282,163 @@ def products_of_ranges(a, n):
     return ring, total, *iter(a[0])
 
 
+@case
+def annealing_shares_arrays_on_some_paths(a, n):
+    best = current = np.ones(2)
+    for k in range(n):
+        trial = current + a[k % 4, :2]
+        if trial[0] > 0.5:
+            current = trial
+            if trial[1] > 1:
+                best = current
+        current[0] += 1
+    return *best, *current
+
+
+@case
+def views_of_new_arrays_are_carried(a, n):
+    x, m = np.zeros(3), np.eye(3)
+    for k in range(n):
+        if a[k % 4, 0] > 0:
+            x, m = (x + a[0])[::-1], (m @ a[:3]).T
+    return *x, *m.ravel()
+
+
+@case
+def a_row_or_a_new_array(a, n):
+    x = np.zeros(3) if a[0, 0] > 0 else a[1]
+    for k in range(n):
+        if a[k % 4, 1] > 0:
+            x = a[k % 4]
+    return tuple(x * 2)
+
+
+@case
+def windows_have_a_length(a, n):
+    flat, k = a.ravel(), np.int32(a[0, 1] > 0)
+    window = flat[3 * k : 3 * k + 4]
+    return *window, *(window[1:] - window[:-1]), *np.ones(len(window)), *flat[k : k + 5 : 2] * 2
+
+
+@case
+def windows_that_the_end_cuts_short(a, n):
+    flat, k = a.ravel(), 5 + n + int(a[0, 0] > 0)
+    flat[k : k + 4] += flat[k - 1 : 11][:4]
+    window = flat[k : k + 4]
+    return window.sum(), window.max(), window.mean(), window @ window
+
+
+@case
+def gathers(a, n):
+    corners = np.array([n % 4, 0, -1])
+    return *a[corners].ravel(), *a[corners, 1], *a[0][[2, 0]], *a[[0, 1], [1, 2]], a[np.array(1), 0]
+
+
+@case
+def statistics(a, n):
+    spread = a.var(ddof=1), *a.std(axis=0), *a.mean(axis=(0, 1), keepdims=True)[0]
+    return *spread, np.count_nonzero(a > 0), *np.maximum.reduce(a), np.hypot.reduce(a[n % 4, :1])
+
+
+@case
+def sorting(a, n):
+    holes = np.where(a[0] > 0, math.nan, a[1])
+    a[2].sort()
+    return *np.sort(a.ravel()[:11]), *np.sort(a, axis=0)[1], *np.sort(holes), np.median(a), np.median(holes)
+
+
+@case
+def look_ups(a, n):
+    knots, x = np.array([-1.0, 0.0, 1.0]), a[0, 0] * n
+    found = np.searchsorted(knots, x), np.searchsorted(knots, x, side="right")
+    return *found, np.interp(x, knots, a[1]), np.interp(x, knots, a[1], -5, 5), np.polyval(a[2], x)
+
+
+@case
+def linear_systems(a, n):
+    pivoted, wide = np.array([[0, 1], [n + 1, 0]]), np.column_stack((a, np.roll(a[:, 0], 1)))
+    solved = *np.linalg.solve(a[:3], a[3]), *np.linalg.solve(pivoted, (1, 2))
+    return *solved, *np.linalg.inv(a[1:]).ravel(), np.linalg.det(wide), *np.trace(a.reshape(2, 2, 3))
+
+
+@case
+def a_struct_that_nothing_else_holds_can_change(a, n):
+    item = Base(a[0, 0])
+    for k in range(n):
+        item.x += 1
+        if a[k % 4, 1] > 0:
+            item = Base(item.x * 2)
+    item.x -= 3
+    return (item.x,)
+
+
+def bump_and_read(seen: ka.Const, item):
+    item.x += 1
+    return seen.x
+
+
+@case
+def const_promises_nothing_about_aliasing(a, n):
+    item = Base(a[0, 0])
+    return (bump_and_read(item, item),)
+
+
+def fibonacci(n):
+    return 1 if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def area(u, v):
+    if len(u) == 3:
+        return np.linalg.norm(np.cross(u, v))
+    return abs(u @ np.array([v[1], -v[0]]))
+
+
+@case
+def what_the_launch_never_reaches_is_not_compiled(a, n):
+    bias = None
+    return fibonacci(n), area(a[0], a[1]), bias[0] if a[0, 0] > 0 and bias is not None else 0.0
+
+
+@dataclass
+class Wrapper:
+    inner: Pair
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+    def __doubled(self):
+        return 2 * self.low
+
+    def size(self):
+        return self.__doubled()
+
+
+class Tripled:
+    def __init__(self, function):
+        functools.update_wrapper(self, function)
+
+    def __call__(self, x):
+        return 3 * self.__wrapped__(x)
+
+
+tripled, ends = Tripled(fibonacci), operator.attrgetter("inner.low", "high")
+
+
+@case
+def objects_that_wrap_others(a, n):
+    wrapper = Wrapper(Pair(a[0, 0]))
+    return wrapper.size(), *ends(wrapper), tripled(3), *operator.itemgetter(2, 0)(a[1])
+
+
+@case
+def odds_and_ends(a, n):
+    first = next((k for k in range(n) if a[k % 4, 0] > 0), -1)
+    return first, np.uint8(255) + Axis.Y, Axis(1) is Axis.Y, sys.float_info.epsilon, n in frozen
+
+
+frozen = frozenset({1, 5})
+
+
 @ka.kernel
 def run(out, function, a, n):
     for k, value in enumerate(function(a, n)):
@@ -319,6 +478,42 @@ def test_a_captured_number_means_the_same_once_it_keeps_changing():
             make(seed, scale)(expected, data)
         ki.launch(backend, make(seed, scale), out, ka.asarray(backend, data), numgroups=1)
         assert ka.to_numpy(out).tolist() == expected.tolist()
+
+
+def test_a_method_that_is_set_on_an_object_takes_effect():
+    backend, item = ka.backend("debug"), Base(2.0)
+    out = ka.zeros(backend, 1)
+    for expected in (6, 7):
+        ka.foreach_index(lambda i: out.fill(item.size()), out)
+        assert out.item() == expected
+        item.size = lambda: 7
+
+
+def test_a_struct_that_others_hold_cannot_change_after_a_join():
+    def change(a, n):
+        first = Base(1.0)
+        chosen = first if a[0, 0] else Base(2.0)
+        chosen.x = 5.0
+        return (first.x,)
+
+    backend = ka.backend("debug")
+    with pytest.raises(ka.CompileError, match="one of several"):
+        run(backend)(ka.zeros(backend, 1), change, ka.ones(backend, (1, 1)), 0, ndrange=1)
+
+
+def test_lengths_and_seeds_that_keep_changing_stop_recompiling():
+    @ka.kernel
+    def prefix(out, hashed, a, n, seed):
+        out[0], out[1] = a[:n].sum(), a[:n] @ a[:n]
+        hashed[0] = np.uint64(3) * seed >> 8
+
+    backend, a = ka.backend("debug"), np.random.default_rng(0).normal(size=40)
+    out, hashed = ka.zeros(backend, 2), ka.zeros(backend, 1, np.uint64)
+    for n in range(1, 40, 2):
+        with warnings.catch_warnings(action="error"):
+            prefix(backend)(out, hashed, ka.asarray(backend, a), n, 2**64 - n**9, ndrange=1)
+        assert (out.item(0), out.item(1)) == (a[:n].sum(), pytest.approx(a[:n] @ a[:n]))
+        assert hashed.item() == 3 * (2**64 - n**9) % 2**64 >> 8
 
 
 @pytest.mark.parametrize(

@@ -231,3 +231,17 @@ def integer_ufuncs(a, b):
 
 def test_ufuncs(device):
     check(device, *(Table(integer_ufuncs, *pairs(edges(dtype))) for dtype in (np.int32, np.uint8)))
+
+
+def python_hash(a):
+    """SplitMix64 as it is written for Python's own ints."""
+    h = int(a)
+    for _ in range(2):
+        h = (h + 0x9E3779B97F4A7C15) & 0xFFFFFFFFFFFFFFFF
+        h = (h ^ h >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    buckets = int(a & 7) - 9
+    return (np.uint64(h), h >> 11, h % 1000, h % buckets, h // 7, h > 2**63, min(h, 5), int(a) >> 60)
+
+
+def test_a_python_int_that_is_masked_to_64_bits_is_not_negative(device):
+    check(device, Table(python_hash, edges(np.uint64)))

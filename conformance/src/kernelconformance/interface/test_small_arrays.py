@@ -127,7 +127,13 @@ def aliasing_by_path(x, y, z):
     for _ in range(z % 4):
         previous, current = current, current + previous
         previous[1] += 1
-    return (*a, *b, *previous, *current)
+    best = latest = a
+    for k in range(y % 4):
+        if (x + k) % 3:
+            latest = (latest + b)[::-1]
+            best = latest if (z + k) % 2 else best
+        latest[0] += 1
+    return (*a, *b, *previous, *current, *best, *latest)
 
 
 def run_time_indices(x, y, z):
@@ -175,3 +181,18 @@ def test_rows_of_an_argument_are_vectors(device, dimensions):
     for i in range(19):
         pull_on(i, expected, position)
     device.expect(force, expected)
+
+
+def accumulate_rows(out, totals, rows):
+    i = ki.get_global_id().x
+    totals[i] += rows[i]
+    totals[i, 1:] -= totals[i, :-1]
+    out[i] = rows[0, 16 * i : 16 * i + 16].sum()
+
+
+def test_updates_take_any_length_and_sums_take_a_ragged_last_block(device):
+    rows, start = sample((5, 70), np.int32, 1), sample((5, 70), np.int32, 2)
+    out, totals = device.output(5), device.put(start)
+    device.run(accumulate_rows, out, totals, device.put(rows), items=5)
+    device.expect(totals, np.diff(start + rows, prepend=0))
+    device.expect(out, np.add.reduceat(rows[0], range(0, 70, 16)))

@@ -14,8 +14,8 @@ _MAX_ASSUMING = 8
 
 class History:
     def __init__(self) -> None:
-        self.changing: set[Source] = set()
-        """The sources that have had several values. Captured numbers among them become parameters."""
+        self.changing: Counter[Source] = Counter()
+        """How often each source has had another value than it was compiled for."""
         self._pinned: dict[Source, Any] = {}
         self._values: defaultdict[Source, list[Any]] = defaultdict(list)
         self._kernels: Counter[int] = Counter()
@@ -25,7 +25,7 @@ class History:
         for source, value in self._pinned.items():
             try:
                 if not same(example[source], value):
-                    self.changing.add(source)
+                    self.changing[source] += 1
             except Exception:
                 continue  # With no guards before it, the source may mean nothing in this launch.
 

@@ -8,6 +8,10 @@ from typing import Any, NamedTuple
 
 _COPY = "<copy "
 _CLOUDPICKLED = "<dynamic-code>"  # cloudpickle drops the file's name.
+TIMEIT = "<magic-timeit>"
+_MAGICS = ("<timed exec>", "<timed eval>", TIMEIT, "<string>")
+"""The file names that IPython gives to code under %time, %timeit and %prun."""
+_MAX_OPTION_WORDS = 10
 
 _replaced: dict[str, str] = {}
 """By file: its text before it was last seen to change. Functions that were loaded from that live on."""
@@ -35,17 +39,40 @@ def texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[Text]:
     if is_copy(code):
         if isinstance(file := namespace.get("__file__"), str):
             yield from _versions(file, {})
-        for file, entry in reversed(linecache.cache.copy().items()):
-            if len(entry) > 1 and entry[1] is None:  # A notebook's cell, or a text that was received.
-                found = Text(file, "".join(entry[2]))
-                if may_hold(found.text, code):
-                    yield found
+        yield from (cell for cell in _cells() if may_hold(cell.text, code))
+    if is_copy(code) or code.co_filename in _MAGICS:
+        timed = (text for cell in _cells() for text in _timed(cell.text) if may_hold(text, code))
+        yield from (Text(receive(Text("<timed>", text)), text) for text in timed)
+
+
+def _cells() -> Iterator[Text]:
+    """A notebook's cells and the texts that were received, newest first."""
+    for file, entry in reversed(linecache.cache.copy().items()):
+        if len(entry) > 1 and entry[1] is None:
+            yield Text(file, "".join(entry[2]))
+
+
+def _timed(cell: str) -> Iterator[str]:
+    """The code that a cell hands to magics such as `%time`. IPython keeps it only as a string in the cell."""
+    import ast  # slow to import, as is re
+    import re
+
+    for arguments in re.findall(r"get_ipython\(\)\.run_(?:cell|line)_magic(\(.*\))$", cell, re.MULTILINE):
+        try:
+            _, line, *body = ast.literal_eval(arguments)
+        except (SyntaxError, TypeError, ValueError):
+            continue
+        yield from (text.lstrip("\n") for text in body)
+        words = line.split(" ")
+        yield from (" ".join(words[options:]) for options in range(min(len(words), _MAX_OPTION_WORDS)))
 
 
 def _versions(file: str, namespace: dict[str, Any]) -> Iterator[Text]:
     known = "".join(linecache.getlines(file, namespace))
     yield Text(file, known)
-    linecache.checkcache(file)  # The module may have been reloaded.
+    entry = linecache.cache.get(file, ())
+    if len(entry) > 1 and entry[1] is not None:  # It is on disk, and its module may have been reloaded.
+        linecache.cache.pop(file, None)
     current = "".join(linecache.getlines(file, namespace))
     if known and known != current:
         _replaced[file] = known

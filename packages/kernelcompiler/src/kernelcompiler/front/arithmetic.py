@@ -9,10 +9,10 @@ import numpy as np
 
 from .. import ir
 from ..signature import exact, fixed
-from . import calls, comparisons, convert, host, kinds, literals, powers
+from . import calls, comparisons, convert, host, kinds, literals, powers, unsigned
 from .context import Context
 from .kinds import Kind
-from .values import Captured, Constant, Number, Origin, Tuple, Value, describe, tuple_of
+from .values import Captured, Constant, Number, Origin, Tuple, Value, describe, is_unsigned, kind_of, tuple_of
 
 _SIGNS_HINT = "NumPy would make a float of them. Cast one, as with np.int64(x) or np.uint64(y)."
 _COMMON = {"add": "add", "subtract": "sub", "multiply": "mul", "negative": "neg", "absolute": "abs"}
@@ -29,22 +29,27 @@ _PRIMITIVES = {
 }
 _EXACT = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
 _MAX_CONSTANT_BITS = 1 << 16
+_UFUNC_STEPS = 0.25  # So that arithmetic on small arrays counts towards a kernel's size.
 
 
-def _power(base: Any, exponent: Any) -> Any:
-    if isinstance(base, int) and isinstance(exponent, int) and abs(base) > 1:
-        if base.bit_length() * exponent > _MAX_CONSTANT_BITS:
+def _least_bits(name: str, left: Any, right: Any) -> int:
+    """Of an operator's result, without computing it."""
+    if not (isinstance(left, int) and isinstance(right, int) and left):
+        return 0
+    bits = left.bit_length() - 1
+    return {"power": bits * right, "left_shift": bits + right, "multiply": bits + right.bit_length()}[name]
+
+
+def _bounded(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def compute(left: Any, right: Any) -> Any:
+        if _least_bits(name, left, right) > _MAX_CONSTANT_BITS:
             raise OverflowError
-    result = base**exponent
-    if isinstance(result, complex) and not isinstance(base * exponent, complex):
-        raise ValueError
-    return result
+        result = function(left, right)
+        if isinstance(result, complex) and not isinstance(left * right, complex):
+            raise ValueError
+        return result
 
-
-def _left_shift(value: int, count: int) -> int:
-    if count > _MAX_CONSTANT_BITS:
-        raise OverflowError
-    return value << count
+    return compute
 
 
 _PYTHON: dict[str, Callable[..., Any]] = {
@@ -55,8 +60,8 @@ _PYTHON: dict[str, Callable[..., Any]] = {
     "floor_divide": operator.floordiv,
     "remainder": operator.mod,
     "divmod": divmod,
-    "power": _power,
-    "left_shift": _left_shift,
+    "power": _bounded("power", operator.pow),
+    "left_shift": _bounded("left_shift", operator.lshift),
     "right_shift": operator.rshift,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
@@ -79,7 +84,8 @@ def fold(cx: Context, function: Callable[..., Any], args: Sequence[Value]) -> Va
         result = function(*(arg.value for arg in constants))
     except (ArithmeticError, ValueError, TypeError):
         for arg in captured:
-            cx.example.pin(arg.source)
+            if isinstance(arg.value, int):  # The device would not be exact for the next one.
+                cx.example.pin(arg.source)
         return None
     if not captured:
         return host.lift(cx, result)
@@ -97,12 +103,21 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
     found = [convert.require_kind(cx, arg, "this operator") for arg in args]
     if not all(kind.weak for kind in found):
         return ufunc(cx, getattr(np, name), *args)
+    if name in ("power", "left_shift", "multiply"):
+        if _least_bits(name, *(getattr(arg, "value", None) for arg in args)) > _MAX_CONSTANT_BITS:
+            raise cx.error(
+                f"this constant would have more than {_MAX_CONSTANT_BITS} bits",
+                "Compute in floats or in np.uint64, or use pow(base, exponent, modulus).",
+            )
     if folded := fold(cx, _PYTHON[name], args):
         return folded
     if name in comparisons.PYTHON:
         return Number(kinds.BOOL, (comparisons.compare(cx, name, *args),))
-    if name == "divide" and all(kind is kinds.INT for kind in found) and _all_fit(cx, args):
-        return calls.call_library(cx, "maths_extras", "divide_ints", *args)
+    if all(kind is kinds.INT for kind in found):
+        if name == "divide" and _all_fit(cx, args) and not any(map(is_unsigned, args)):
+            return calls.call_library(cx, "maths_extras", "divide_ints", *args)
+        if result := unsigned.operate(cx, name, *args):
+            return result
     kind = _python_kind(cx, name, found, args)
     if kind is kinds.INT and len(args) == 2:
         _check_python_ints(cx, name, *args)
@@ -132,29 +147,29 @@ def _python_kind(cx: Context, name: str, found: list[Kind], args: Sequence[Value
         raise _unsupported(cx, name, args)
     if kind is kinds.BOOL and name.startswith("bitwise"):
         return kind
-    if name == "power" and isinstance(args[1], Captured):
-        negative = operate(cx, "less", args[1], Constant(0)) if found[1] is kinds.INT else None
-    else:
-        negative = (
-            Constant(args[1].value.real < 0) if name == "power" and isinstance(args[1], Constant) else None
-        )
-    to_float = name == "divide" or (isinstance(negative, Constant) and negative.value)
+    to_float = name == "divide" or (name == "power" and _is_negative_constant(cx, args[1]))
     return kinds.promote(kind, kinds.FLOAT if to_float else kinds.INT)
+
+
+def _is_negative_constant(cx: Context, value: Value) -> bool:
+    if kind_of(value) is not kinds.INT or not isinstance(value, Constant | Captured):
+        return False
+    negative = operate(cx, "less", value, Constant(0))
+    return isinstance(negative, Constant) and negative.value
+
+
+def shift_count(cx: Context, value: Value) -> ir.Value:
+    count = convert.index(cx, value)
+    cx.check(cx.op("le", 0, count), ValueError, "negative shift count")
+    return count
 
 
 def _check_python_ints(cx: Context, name: str, left: Value, right: Value) -> None:
     """Where arithmetic modulo 2**64 is not the answer."""
     if name.endswith("shift"):
-        cx.check(cx.op("le", 0, convert.index(cx, right)), ValueError, "negative shift count")
-    exact_operands = {
-        "floor_divide": 2,
-        "remainder": 2,
-        "divmod": 2,
-        "right_shift": 2,
-        "left_shift": 1,
-        "power": 1,
-    }
-    if not _all_fit(cx, (right, left)[: exact_operands.get(name, 0)]):
+        shift_count(cx, right)
+    divides = name in ("floor_divide", "remainder", "divmod", "right_shift")
+    if not _all_fit(cx, [left, right] if divides else [right] if name in ("left_shift", "power") else []):
         raise cx.error(
             "this constant needs more than the 64 bits that a Python int has at run time",
             "Compute in np.uint64, or mask with & in place of %.",
@@ -163,7 +178,8 @@ def _check_python_ints(cx: Context, name: str, left: Value, right: Value) -> Non
 
 def ufunc(cx: Context, function: np.ufunc, *args: Value) -> Value:
     """A NumPy ufunc, on numbers."""
-    name = function.__name__
+    cx.step(_UFUNC_STEPS)
+    name, args = function.__name__, tuple(_as_numpy_sees(cx, arg) for arg in args)
     found = tuple(convert.require_kind(cx, arg, f"np.{name}") for arg in args)
     if name in comparisons.PYTHON:
         return Number(kinds.NP_BOOL, (comparisons.compare(cx, name, *args),))
@@ -184,6 +200,13 @@ def ufunc(cx: Context, function: np.ufunc, *args: Value) -> Value:
     return convert.cast(cx, result, loop[-1])
 
 
+def _as_numpy_sees(cx: Context, value: Value) -> Value:
+    """Only Python's own numbers are weak, and not those of a subclass such as an IntEnum."""
+    if isinstance(value, Constant) and (kind := kind_of(value)) and type(value.value) is not kind.python_type:
+        return convert.promote(cx, value, kinds.strong(kind.dtype))
+    return value
+
+
 @functools.cache
 def _resolve(function: np.ufunc, found: tuple[Kind, ...]) -> tuple[Kind, ...] | None:
     """The kinds of the inputs and outputs of the loop that NumPy would run."""
@@ -198,7 +221,8 @@ def _resolve(function: np.ufunc, found: tuple[Kind, ...]) -> tuple[Kind, ...] | 
 
 
 def _unsupported(cx: Context, name: str, args: Sequence[Value]) -> Exception:
-    return cx.error(f"{name.replace('_', ' ')} is not defined for {' and '.join(map(describe, args))}")
+    hint = "Convert to a type that has it, as with int(x), or take a complex number's .real."
+    return cx.error(f"{name.replace('_', ' ')} is not defined for {' and '.join(map(describe, args))}", hint)
 
 
 def _apply(cx: Context, name: str, operands: list[Number], args: Sequence[Value]) -> Value:

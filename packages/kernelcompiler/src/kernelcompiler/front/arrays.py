@@ -85,6 +85,10 @@ def view(array: Array, shape: Sequence[ir.Value], move: Callable[[Place], Place]
     return dataclasses.replace(array, shape=tuple(shape), places=places, birth=now(), **changes)
 
 
+def with_shape(array: Array, shape: Sequence[ir.Value], **changes: Any) -> Array:
+    return view(array, shape, lambda place: place, **changes)
+
+
 def offset_of(cx: Context, place: Place, indices: Indices) -> ir.Value:
     offset = place.offset
     for index, stride in zip(indices, place.strides):

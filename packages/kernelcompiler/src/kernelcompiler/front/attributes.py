@@ -1,11 +1,12 @@
 """`value.name`, on every sort of value."""
 
 import enum
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from ..diagnostics import suggest
 from . import (
     arithmetic,
     arrays,
@@ -56,8 +57,17 @@ def get(cx: Context, value: Value, name: str) -> Value:
         raise cx.error(
             f"a list cannot {change} inside a kernel", "Use ka.private(shape, dtype) and a counter."
         )
-    exists = hasattr(python_type(value), name)
-    raise cx.error(f"{describe(value)} has no attribute `{name}`" + " in a kernel" * exists)
+    if fallback := structs.user_method(cx, value, "__getattr__"):
+        return calls.call(cx, fallback, [Constant(name)])
+    if hasattr(python_type(value), name):
+        raise cx.error(f"`{name}` of {describe(value)} cannot be used in a kernel", functions.WRITE_IT_OUT)
+    raise cx.error(f"{describe(value)} has no attribute `{name}`", suggest(name, _names_in(cx, value)))
+
+
+def _names_in(cx: Context, value: Value) -> list[str]:
+    if isinstance(value, Struct):
+        return [*structs.field_names(cx, value), *dir(value.cls)]
+    return dir(value.value if isinstance(value, Constant) else python_type(value))
 
 
 def find(cx: Context, value: Value, name: str) -> Value | None:
@@ -85,6 +95,8 @@ def find(cx: Context, value: Value, name: str) -> Value | None:
             return value.items[("start", "stop", "step").index(name)]
         case Function() if name == "__name__":
             return Constant(value.definition.name)
+        case Function(parent=None, host=(function, origin)) if name in vars(function):
+            return host.attribute(cx, origin, name)
         case Constant():
             return _of_constant(cx, value.value, name)
     return None
@@ -117,15 +129,14 @@ def _of_constant(cx: Context, thing: Any, name: str) -> Value | None:
         )
     if thing is object and name == "__setattr__":
         return Native(name, _force_field)
+    if isinstance(thing, np.ufunc) and name == "reduce":
+        return Partial(Constant(np.ufunc.reduce), (Constant(thing),))
     if not hasattr(thing, name):
         return None
-    if (
-        isinstance(thing, ModuleType | type)
-        or not callable(getattr(thing, name))
-        or isinstance(thing, np.dtype)
-    ):
+    if isinstance(thing, ModuleType | type) or not isinstance(getattr(thing, name), MethodType):
         return host.member(cx, thing, name)
-    return Partial(host.member(cx, type(thing), name), (Constant(thing),))
+    method = host.member(cx, type(thing), name)
+    return method if isinstance(method, Partial) else Partial(method, (Constant(thing),))
 
 
 def _string_method(cx: Context, name: str, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:

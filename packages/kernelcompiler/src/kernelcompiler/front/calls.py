@@ -2,10 +2,8 @@
 
 import importlib
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 import kernelinterface as ki
 
@@ -48,14 +46,11 @@ def call_library(cx: Context, module: str, name: str, *args: Value, **keywords: 
 
 
 def _call_constant(cx: Context, thing: Any, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
-    name = getattr(thing, "__name__", repr(thing))
     if isinstance(thing, type) and (tuple in thing.__mro__[1:] or not host.is_fixed(thing.__module__)):
         return structs.construct(cx, thing, list(args), dict(keywords))
     if handler := functions.handler_for(thing):
-        return _run_handler(cx, name, handler, args, keywords)
-    module = "numpy" if isinstance(thing, np.ufunc) else getattr(thing, "__module__", None) or "builtins"
-    qualified = name if module == "builtins" else f"{module.replace('numpy', 'np').lstrip('_')}.{name}"
-    raise cx.error(f"{qualified} cannot be used in a kernel", functions.hint_for(thing))
+        return _run_handler(cx, thing.__name__, handler, args, keywords)
+    raise cx.error(*functions.refusal(thing))
 
 
 def _run_handler(
@@ -64,10 +59,12 @@ def _run_handler(
     try:
         return handler(cx, *args, **keywords)
     except TypeError:
+        signature = inspect.signature(handler)
         try:
-            inspect.signature(handler).bind(cx, *args, **keywords)
+            signature.bind(cx, *args, **keywords)
         except TypeError as error:
-            raise cx.error(f"{name}() in a kernel: {error}") from None
+            taken = [key for key in signature.parameters if key[0] != "_"][1:]
+            raise _bad_call(cx, f"{name}() in a kernel: {error}", taken) from None
         raise
 
 
@@ -86,26 +83,30 @@ def bind(
         given[variadic] = tuple_of(args[len(positional) :])
     elif len(args) > len(positional):
         raise _bad_call(
-            cx, f"{name}() takes {len(positional)} positional arguments but {len(args)} were given"
+            cx,
+            f"{name}() takes {len(positional)} positional arguments but {len(args)} were given",
+            positional,
         )
     for key, value in keywords.items():
         if key in given or key not in (*positional, *keyword_only):
             problem = "multiple values for" if key in given else "an unexpected keyword"
-            raise _bad_call(cx, f"{name}() got {problem} argument {key!r}")
+            raise _bad_call(cx, f"{name}() got {problem} argument {key!r}", [*positional, *keyword_only])
         given[key] = value
     return given
 
 
-def require_all(cx: Context, name: str, parameters: Iterable[str], given: Mapping[str, Value]) -> None:
+def require_all(cx: Context, name: str, parameters: Sequence[str], given: Mapping[str, Value]) -> None:
     if missing := [parameter for parameter in parameters if parameter not in given]:
         plural = "s" * (len(missing) > 1)
         raise _bad_call(
-            cx, f"{name}() is missing {len(missing)} required argument{plural}: {', '.join(missing)}"
+            cx,
+            f"{name}() is missing {len(missing)} required argument{plural}: {', '.join(missing)}",
+            parameters,
         )
 
 
-def _bad_call(cx: Context, message: str) -> Exception:
-    return cx.error(message) if cx.frame else TypeError(message)
+def _bad_call(cx: Context, message: str, parameters: Sequence[str]) -> Exception:
+    return cx.error(message, f"It takes ({', '.join(parameters)}).") if cx.frame else TypeError(message)
 
 
 def _arguments(
@@ -142,7 +143,9 @@ def new_frame(cx: Context, function: Function, names: frozenset[str]) -> Frame:
     library = "__kernel_library__" in namespace
     depth = outer.depth + 1 if outer else 0
     if depth >= MAX_DEPTH:
-        hint = "Every call is inlined, so recursion must end on a compile-time value. Write a loop."
+        hint = (
+            "Every call is inlined, so recursion must end on a value that is known at launch. Write a loop."
+        )
         raise NotStatic(cx.error(f"calls are nested more than {MAX_DEPTH} deep: is this recursion?", hint))
     checked = not cx.options.inbounds and "__kernel_inbounds__" not in namespace
     user_depth = (outer.user_depth if outer else -1) + (not library)

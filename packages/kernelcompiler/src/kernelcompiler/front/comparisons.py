@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import ir
-from . import convert, kinds, literals
+from . import arithmetic, convert, kinds, literals
 from .context import Context
-from .values import Captured, Constant, Value
+from .values import Captured, Constant, Value, is_unsigned
 
 PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     "equal": operator.eq,
@@ -23,6 +23,7 @@ _OPS = {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
 def compare(cx: Context, name: str, left: Value, right: Value) -> ir.Value:
     if name.startswith("greater"):
         return compare(cx, name.replace("greater", "less"), right, left)
+    left, right = (convert.cast(cx, x, kinds.UINT64) if is_unsigned(x) else x for x in (left, right))
     a, b = (convert.require_kind(cx, value, "a comparison") for value in (left, right))
     if a.sort in "bi" and b.sort in "bi":
         return _integers(cx, name, left, right)
@@ -50,13 +51,15 @@ def compare(cx: Context, name: str, left: Value, right: Value) -> ir.Value:
 
 
 def _integers(cx: Context, name: str, left: Value, right: Value) -> ir.Value:
+    if folded := arithmetic.fold(cx, PYTHON[name], [left, right]):
+        return convert.cast(cx, folded, kinds.BOOL).value
     found = [convert.require_kind(cx, value) for value in (left, right)]
     for side, value in enumerate((left, right)):
         if isinstance(value, Constant | Captured):
             other = found[1 - side] if found[1 - side].sort == "i" else kinds.strong("u1")
             if not literals.fits(cx, value, other.type):
-                fixed = [v.value if isinstance(v, Constant | Captured) else 0 for v in (left, right)]
-                return ir.const(ir.BOOL, PYTHON[name](*fixed))
+                # It is beyond all that the other side can be, for which 0 stands.
+                return ir.const(ir.BOOL, PYTHON[name](*(value.value, 0)[:: -1 if side else 1]))
             found[side] = other
     a, b = (kinds.strong(kind.dtype if kind.sort == "i" else "u1") for kind in found)
     if not kinds.mixes_signs(a, b):

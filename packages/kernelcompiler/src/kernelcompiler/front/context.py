@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
@@ -15,6 +16,7 @@ from .values import Host, Origin, Value, now
 
 if TYPE_CHECKING:
     from .scopes import Definition
+    from .static import Known
 
 Key: TypeAlias = tuple[Any, str]
 """A variable of a frame, or a field of a struct."""
@@ -96,9 +98,11 @@ class Context:
         self.env: Environment = {}
         self.frame: Frame = None  # type: ignore[assignment]
         self.exits: list[Exit] = []
-        self.changing: set[Source] = set()
+        self.changing: Counter[Source] = Counter()
         self.deciding: frozenset[Source] = frozenset()
         """A branch that depends on these alone is decided at compile time."""
+        self.path: tuple[tuple[ir.Value, bool], ...] = ()
+        """The conditions that lead to the code being compiled, and what each is there."""
         self.debugging = bool(backend and backend.target.trace)
         self.tracing = False
         self.is_kernel = False
@@ -117,12 +121,12 @@ class Context:
         """Of private buffers."""
         self.definitions: dict[ir.Value, Sequence[ir.Node]] = {}
         """For the `Read` of a joined variable, the code that assigned it."""
-        self.nominal_lengths: dict[ir.Value, ir.Value] = {}
-        """For the length of `a[i : i + n]`, n."""
+        self.nominal_lengths: dict[ir.Value, Known] = {}
+        """What some run-time lengths are, unless an array's end cuts them short: n for `a[i : i + n]`."""
         self.loop_depth = 0
         self.unrolling = 1
         self.closures_escape = False
-        self._steps = 0
+        self._steps = 0.0
 
     @property
     def checked(self) -> bool:
@@ -151,8 +155,8 @@ class Context:
         """For code that may not run at all, so that its certain failure does not end the path."""
         return contextlib.suppress(Ended)
 
-    def step(self) -> None:
-        self._steps += 1
+    def step(self, size: float = 1) -> None:
+        self._steps += size
         if self._steps > MAX_STEPS:
             raise self.error(
                 f"the kernel is too large: past {MAX_STEPS} statements and calls, once inlined and unrolled",

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import ir
-from . import convert, kinds, static
+from ..signature import Source
+from . import convert, kinds, static, unsigned
 from .context import Context, Edge, Ended, Environment, Exit, Key, LoopFacts, NeedsDecision, NotStatic, Prune
 from .literals import Literals, common_kind
 from .merge import Merge, Storage
@@ -23,6 +24,15 @@ def usable(cx: Context, value: Value) -> Value:
     return value
 
 
+def untaken(cx: Context) -> frozenset[Source]:
+    """If this launch never comes to the code being compiled: the sources that keep it away."""
+    for condition, side in cx.path:
+        known = static.peek(cx, condition)
+        if known and known.const.value != side:
+            return known.sources
+    return frozenset()
+
+
 def _decided(cx: Context, condition: ir.Value) -> ir.Value:
     known = static.peek(cx, condition) if cx.deciding else None
     return ir.const(ir.BOOL, static.pin(cx, known)) if known and known.sources <= cx.deciding else condition
@@ -33,17 +43,20 @@ def leave(cx: Context, exit: Exit) -> NoReturn:
     raise Ended
 
 
-def _follow(cx: Context, block: ir.Block, env: Environment, run: Callable[[], Any]) -> list[Edge]:
+def _follow(
+    cx: Context, block: ir.Block, env: Environment, run: Callable[[], Any], *test: tuple[ir.Value, bool]
+) -> list[Edge]:
     """Compile one path into `block`. Gives the edge at its end, unless it has none."""
-    position, cx.env = cx.builder.position, env
+    position, path = cx.builder.position, cx.path
+    cx.env, cx.path, edges = env, (*path, *test), []
     try:
-        with cx.builder.inside(block):
+        with cx.builder.inside(block), cx.going_on():
             run()
-        return [Edge(block, cx.env, cx.builder.position)]
-    except Ended:
-        return []
+            edges.append(Edge(block, cx.env, cx.builder.position))
     finally:
         cx.builder.position = position
+    cx.path = path  # After an error, it stays where that was.
+    return edges
 
 
 def _join(cx: Context, node: ir.Node, edges: list[Edge], start: int, prune: Prune | None) -> None:
@@ -68,8 +81,10 @@ def branch(
         return
     start, env = now(), cx.env
     node = cx.builder.emit(ir.If(condition, [], []))
-    edges = _follow(cx, node.blocks[0], dict(env), then) + _follow(cx, node.blocks[1], env, otherwise)
+    edges = _follow(cx, node.blocks[0], dict(env), then, (condition, True))
+    edges += _follow(cx, node.blocks[1], env, otherwise, (condition, False))
     if len(edges) == 1:  # The other path has ended, so this one just goes on.
+        cx.path += ((condition, edges[0].block is node.blocks[0]),)
         cx.builder.block += edges[0].block
         edges[0].block.clear()
         cx.env = edges[0].env
@@ -113,8 +128,10 @@ def choose(cx: Context, condition: ir.Value, then: Value, otherwise: Value) -> V
     if not kind or (kind is kinds.INT64 and kinds.UINT64 in map(kind_of, (then, otherwise))):
         return branch_value(cx, condition, lambda: then, lambda: otherwise)
     pairs = zip(*(convert.cast(cx, value, kind).parts for value in (then, otherwise)))
-    literals = Literals([then, otherwise]) if kind is kinds.INT else None
-    return Number(kind, tuple(cx.builder.select(condition, *pair) for pair in pairs), literals)
+    parts = tuple(cx.builder.select(condition, *pair) for pair in pairs)
+    if kind is not kinds.INT:
+        return Number(kind, parts)
+    return Number(kind, parts, Literals([then, otherwise]), unsigned.holds_for(cx, [then, otherwise]))
 
 
 def scope(cx: Context, run: Callable[[Exit], Any], prune: Prune | None = None) -> None:
@@ -135,10 +152,10 @@ def scope(cx: Context, run: Callable[[Exit], Any], prune: Prune | None = None) -
 
 def checkpoint(cx: Context) -> Callable[[], None]:
     """Gives a function that forgets the jumps and assignments compiled since."""
-    env, counts = dict(cx.env), [len(exit.edges) for exit in cx.exits]
+    env, path, counts = dict(cx.env), cx.path, [len(exit.edges) for exit in cx.exits]
 
     def undo() -> None:
-        cx.env = dict(env)
+        cx.env, cx.path = dict(env), path
         for exit, count in zip(cx.exits, counts):
             del exit.edges[count:]
 
@@ -208,7 +225,7 @@ def _settled(head: Merge, merge: Merge) -> bool:
 
 
 def _unsettled(cx: Context, last: Merge, first: Merge) -> Exception:
-    changed = {path[0][1] for path in last.signature if last.signature[path] != first.signature.get(path)}  # type: ignore[index]
+    changed = {path[0][1] for path in last.signature if last.signature[path] != first.signature.get(path)}
     return NotStatic(
         cx.error(
             f"the type of one of these changes with every iteration: {', '.join(sorted(changed))}",

@@ -9,7 +9,7 @@ from .. import ir
 from . import kinds, literals
 from .context import Context
 from .kinds import Kind
-from .values import Captured, Constant, Number, Value, describe, kind_of
+from .values import Captured, Constant, Number, Value, describe, is_unsigned, kind_of
 
 
 def require_kind(cx: Context, value: Value, what: str = "this") -> Kind:
@@ -66,6 +66,10 @@ def cast(cx: Context, value: Value, kind: Kind) -> Number:
         return value
     if kind.sort == "b":
         return make(cx, kind, is_nonzero(cx, value))
+    if kind is kinds.INT and value.kind is kinds.UINT64:
+        return Number(kind, (cx.builder.cast(value.value, ir.I64),), unsigned=True)
+    if value.unsigned and kind.sort != "i":
+        value = cast(cx, value, kinds.UINT64)
     parts = [_cast_part(cx, part, value.kind, kind) for part in value.parts[: kind.width]]
     return make(cx, kind, *parts, *[ir.const(kind.type, 0)] * (kind.width - len(parts)))
 
@@ -83,9 +87,16 @@ def index(cx: Context, value: Value, what: str = "an index") -> ir.Value:
         raise cx.error(f"{what} must be an integer, not {describe(value)}", hint)
     if isinstance(value, Constant | Captured) and not literals.fits(cx, value, ir.I64):
         return ir.const(ir.I64, ir.I64.max if value.value > 0 else ir.I64.min)
-    if isinstance(value, Number) and kind is kinds.UINT64:
-        return cx.builder.cast(cx.op("min", value.value, ir.I64.max), ir.I64)
+    if kind is kinds.UINT64 or is_unsigned(value):
+        return cx.builder.cast(cx.op("min", cast(cx, value, kinds.UINT64).value, ir.I64.max), ir.I64)
     return cast(cx, value, kinds.INT).value
+
+
+def exact_int(cx: Context, value: Value, what: str) -> Value:
+    """An integer as a Python int that is signed. One too large for that raises."""
+    result = index(cx, value, what)
+    _check_fits(cx, cast(cx, value, kinds.UINT64) if is_unsigned(value) else value, kinds.INT64)
+    return Number(kinds.INT, (result,))
 
 
 def round_to_half(cx: Context, value: ir.Value) -> ir.Value:
@@ -151,9 +162,13 @@ def _check_fits(cx: Context, value: Value, kind: Kind) -> None:
     noun = "Python integer" if source.weak else str(source.dtype)
     if isinstance(value, Constant | Captured):
         if not literals.fits(cx, value, type):
+            if isinstance(value, Captured):
+                cx.example.pin(value.source)
             shown = value.value if abs(value.value) < 10**40 else "of many digits"
             cx.fail(OverflowError, f"{noun} {shown} out of bounds for {kind.dtype}")
     elif isinstance(value, Number) and cx.checked:
+        if value.unsigned and type is not ir.I64:
+            value = cast(cx, value, source := kinds.UINT64)
         low = cx.op("le", type.min, value.value) if source.type.min < type.min else ir.TRUE
         high = cx.op("le", value.value, type.max) if source.type.max > type.max else ir.TRUE
         message = lambda x: f"{noun} {x} out of bounds for {kind.dtype}"  # noqa: E731

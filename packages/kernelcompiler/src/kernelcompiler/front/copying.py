@@ -1,7 +1,8 @@
 """`view[...] = value`: broadcasting, any length, and the result that NumPy gives when the two overlap."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from . import arrays, small, static
 from .context import Context
 from .relocate import SMALL
 from .values import Array, Place, Records, Tuple, Value, describe, i64, kind_of
+
+Combine: TypeAlias = Callable[[Value, Value], Value]
+"""Gives an element's new value, from its old one and the operand's."""
 
 _MAX_STAGED_BYTES = 16 * 1024
 
@@ -29,7 +33,18 @@ def assign(cx: Context, dst: Array | Records, value: Value) -> None:
         return _assign_grid(cx, dst, small.grid_of(cx, value))
     if _is_constant(dst.shape) and (small.try_shape(cx, value) is not None):
         return _assign_grid(cx, dst, small.grid_of(cx, value))
-    _copy(cx, dst, value)
+    _copy(cx, dst, value, None)
+
+
+def update(cx: Context, dst: Array, operand: Value, combine: Combine) -> None:
+    """`dst op= operand`, with loops. The operand is a number or an array."""
+    if isinstance(operand, Array):
+        return _copy(cx, dst, operand, combine)
+    arrays.visit_all(cx, dst.shape, lambda indices: _put(cx, dst, indices, operand, combine))
+
+
+def _put(cx: Context, dst: Array, indices: arrays.Indices, value: Value, combine: Combine | None) -> None:
+    arrays.store(cx, dst, indices, combine(arrays.load(cx, dst, indices), value) if combine else value)
 
 
 def _is_constant(shape: Sequence[ir.Value]) -> bool:
@@ -114,37 +129,40 @@ def _same(cx: Context, a: ir.Value, b: ir.Value) -> bool:
     return a is b
 
 
-def _copy(cx: Context, dst: Array, src: Array) -> None:
+def _copy(cx: Context, dst: Array, src: Array, combine: Combine | None) -> None:
     src = _broadcast(cx, src, dst)
     pairs = [(d, s) for d in dst.places for s in src.places if _may_overlap(cx, d.buffer, s.buffer)]
     if not pairs:
-        return _loop(cx, dst, src)
+        return _loop(cx, dst, src, combine)
     to, origin = pairs[0]
     simple = len(dst.places) == len(src.places) == 1 and dst.kind is src.kind
     if simple and to.buffer is origin.buffer and to.strides == origin.strides and len(dst.shape) == 1:
-        return _move(cx, dst, src)
-    known = [extent for extent in (static.peek(cx, extent) for extent in dst.shape) if extent]
+        return _move(cx, dst, src, combine)
+    message = f"`{dst.name}` and `{src.name}` overlap, and are too large to copy through a temporary array"
+    known = [found for extent in dst.shape if (found := static.nominal(cx, extent))]
     nbytes = math.prod(extent.const.value for extent in known) * src.dtype.itemsize
     if len(known) == len(dst.shape) and nbytes <= _MAX_STAGED_BYTES:
-        shape = tuple(static.pin(cx, extent) for extent in known)
-        staged = arrays.allocate(cx, ir.Space.PRIVATE, shape, src.dtype, src.name)
-        assert isinstance(staged, Array)
-        _loop(cx, staged, src)
-        return _loop(cx, dst, staged)
-    harmless = [_is_harmless(cx, dst, to, src, origin) for to, origin in pairs]
-    message = f"`{dst.name}` and `{src.name}` overlap, and are too large to copy through a temporary array"
-    for condition in harmless:
-        cx.check(condition, ValueError, message)
-    _loop(cx, dst, src)
+        room = tuple(static.pin(cx, extent) for extent in known)
+        for extent, size in zip(dst.shape, room):
+            cx.check(cx.op("le", extent, size), ValueError, message)
+        temporary = arrays.allocate(cx, ir.Space.PRIVATE, room, src.dtype, src.name)
+        assert isinstance(temporary, Array)
+        shape = [i64(size) if static.peek(cx, extent) else extent for extent, size in zip(dst.shape, room)]
+        staged = arrays.with_shape(temporary, shape)
+        _loop(cx, staged, src, None)
+        return _loop(cx, dst, staged, combine)
+    for to, origin in pairs:
+        cx.check(_is_harmless(cx, dst, to, src, origin), ValueError, message)
+    _loop(cx, dst, src, combine)
 
 
-def _loop(cx: Context, dst: Array, src: Array) -> None:
+def _loop(cx: Context, dst: Array, src: Array, combine: Combine | None) -> None:
     arrays.visit_all(
-        cx, dst.shape, lambda indices: arrays.store(cx, dst, indices, arrays.load(cx, src, indices))
+        cx, dst.shape, lambda indices: _put(cx, dst, indices, arrays.load(cx, src, indices), combine)
     )
 
 
-def _move(cx: Context, dst: Array, src: Array) -> None:
+def _move(cx: Context, dst: Array, src: Array, combine: Combine | None) -> None:
     """Along one axis with one stride, it is enough to start at the right end."""
     (to,), (origin,) = dst.places, src.places
     backwards = cx.op("eq", cx.op("lt", origin.offset, to.offset), cx.op("lt", 0, to.strides[0]))
@@ -152,7 +170,7 @@ def _move(cx: Context, dst: Array, src: Array) -> None:
 
     def step(indices: Sequence[ir.Value]) -> None:
         index = [cx.builder.select(backwards, cx.op("sub", last, indices[0]), indices[0])]
-        arrays.store(cx, dst, index, arrays.load(cx, src, index))
+        _put(cx, dst, index, arrays.load(cx, src, index), combine)
 
     arrays.visit_all(cx, dst.shape, step)
 

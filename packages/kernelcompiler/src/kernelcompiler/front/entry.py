@@ -1,6 +1,7 @@
 """The ways into the front end."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ _T = TypeVar("_T")
 ONE_ITEM = ki.Geometry(ki.Dim3(1, 1, 1), ki.Dim3(1, 1, 1), 1)
 
 
-def translate(example: Example, backend: Any, options: ki.Options, changing: set[Source]) -> ir.Kernel:
+def translate(example: Example, backend: Any, options: ki.Options, changing: Counter[Source]) -> ir.Kernel:
     """The IR of a launch, whose guards go into `example`. Captured numbers in `changing` become params."""
 
     def run(cx: Context) -> ir.Kernel:
@@ -27,7 +28,7 @@ def translate(example: Example, backend: Any, options: ki.Options, changing: set
     return _attempts(example, backend, options, changing, run)
 
 
-def result_of(example: Example, backend: Any, changing: set[Source]) -> Any:
+def result_of(example: Example, backend: Any, changing: Counter[Source]) -> Any:
     """As `Backend.result_of`. The result holds for as long as the guards that go into `example`."""
 
     def run(cx: Context) -> Any:
@@ -42,7 +43,11 @@ def result_of(example: Example, backend: Any, changing: set[Source]) -> Any:
 
 
 def _attempts(
-    example: Example, backend: Any, options: ki.Options, changing: set[Source], run: Callable[[Context], _T]
+    example: Example,
+    backend: Any,
+    options: ki.Options,
+    changing: Counter[Source],
+    run: Callable[[Context], _T],
 ) -> _T:
     """Start again whenever the code turns out to need what only a new start can give."""
     tracing, deciding = False, frozenset[Source]()
@@ -52,8 +57,11 @@ def _attempts(
         cx.changing, cx.tracing, cx.deciding = changing, tracing, deciding
         try:
             return run(cx)
-        except NotStatic as error:
-            raise error.args[0] from None
+        except (NotStatic, ki.CompileError) as error:
+            sources = control.untaken(cx)
+            if sources <= deciding:
+                raise error.args[0] if isinstance(error, NotStatic) else error from None
+            deciding |= sources
         except RecursionError:
             raise cx.error("the code is nested too deeply", "Split it into several statements.") from None
         except NeedsTrace:

@@ -87,8 +87,24 @@ def _short_circuit(cx: Context, is_and: bool, operands: Sequence[Callable[[], Va
     first = operands[0]()
     if len(operands) == 1:
         return first
-    paths = [lambda: _short_circuit(cx, is_and, operands[1:]), lambda: first]
-    return control.branch_value(cx, operators.truth(cx, first), *(paths if is_and else reversed(paths)))
+    rest: list[Value] = []
+
+    def go_on() -> Value:
+        rest.append(_short_circuit(cx, is_and, operands[1:]))
+        return rest[0]
+
+    paths = [go_on, lambda: first]
+    result = control.branch_value(cx, operators.truth(cx, first), *(paths if is_and else reversed(paths)))
+    # So that what `i > 0 and bias is not None` guards is not compiled when there is no bias.
+    kind = kind_of(result)
+    if kind in (kinds.BOOL, kinds.NP_BOOL) and rest and _is_known(rest[0], not is_and):
+        return rest[0] if kind is kind_of(rest[0]) else convert.cast(cx, rest[0], kinds.NP_BOOL)
+    return result
+
+
+def _is_known(value: Value, truth: bool) -> bool:
+    known = getattr(value, "value", None)
+    return known is truth or known is ir.const(ir.BOOL, truth)
 
 
 def _bool_op(cx: Context, node: ast.BoolOp) -> Value:

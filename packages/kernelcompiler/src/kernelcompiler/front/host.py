@@ -14,6 +14,8 @@ import kernelinterface as ki
 from kernelinterface.sources import is_copy
 
 from .. import ir
+from ..diagnostics import indefinite
+from ..library import sequences
 from ..signature import Pinned, Source, exact, fixed
 from . import host_arrays, kinds, source
 from .context import Context
@@ -35,8 +37,29 @@ from .values import (
 
 _MAX_TUPLE = 4096
 _FIXED_PACKAGES = {"numpy", "scipy", "kernelinterface", "kernelabstractions", "kernelcompiler"}
-_BY_IDENTITY = (type(None), type(...), type(NotImplemented), enum.Enum, type, ModuleType, np.ufunc)
+_BY_IDENTITY = (
+    type(None),
+    type(...),
+    type(NotImplemented),
+    enum.Enum,
+    type,
+    ModuleType,
+    np.ufunc,
+    type(sys.float_info),
+)
 _SUPPORTED = "Kernels take numbers, arrays, tuples, dataclasses, functions, dtypes, strings, enums and None."
+
+_INSTEAD = {
+    **dict.fromkeys(("dict", "SimpleNamespace"), "Use a dataclass or a NamedTuple. "),
+    **dict.fromkeys(("list", "set"), "Use a tuple or an array. "),
+    **dict.fromkeys(("Generator", "RandomState", "Random"), "Use ka.rng(seed). "),
+    "bytes": "Use np.frombuffer(data, np.uint8). ",
+}
+
+GETTERS: dict[type, Any] = {
+    operator.itemgetter: sequences.get_items,
+    operator.attrgetter: sequences.get_attributes,
+}
 
 # One object per key, so that the sources made with them are equal.
 getter = functools.cache(operator.itemgetter)
@@ -87,6 +110,10 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> Value:
         return _number(cx, thing, kind, origin)
     if isinstance(thing, FunctionType):
         return _function(cx, thing, origin)
+    if type(thing) in GETTERS:
+        guard(cx, origin, "type", Pinned(type(thing)))
+        keys = Origin(origin.source.through(_keys_of), captured=True, static=True)
+        return as_getter(cx, type(thing), wrap(cx, keys))
     if isinstance(thing, BuiltinFunctionType) or (callable(thing) and _is_fixed_callable(thing)):
         return _identical(cx, thing, origin)
     guard(cx, origin, "type", Pinned(type(thing)))
@@ -95,23 +122,46 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> Value:
     if isinstance(thing, range | slice):
         return Span(type(thing), tuple(attribute(cx, origin, name) for name in ("start", "stop", "step")))
     if isinstance(thing, MethodType):
-        return Partial(attribute(cx, origin, "__func__"), (attribute(cx, origin, "__self__"),))
+        owner = origin._replace(captured=origin.captured or not dataclasses.is_dataclass(thing.__self__))
+        return Partial(attribute(cx, origin, "__func__"), (attribute(cx, owner, "__self__"),))
     if isinstance(thing, functools.partial):
         return _partial(cx, thing, origin)
-    if isinstance(thing, np.finfo | np.iinfo | ki.Capabilities | frozenset | UnionType):
+    if isinstance(thing, np.iinfo):  # Unlike np.finfo, each call makes another.
+        attribute(cx, origin, "dtype")
+        return Constant(thing)
+    if isinstance(thing, np.finfo | ki.Capabilities | frozenset | UnionType):
         return _identical(cx, thing, origin)
     if array := host_arrays.wrap(cx, thing, origin):
         return array
-    if callable(thing) and "__wrapped__" in getattr(thing, "__dict__", ()):
+    if _only_wraps(thing):
         return attribute(cx, origin, "__wrapped__")
     is_object = origin.captured and hasattr(thing, "__dict__")
     if dataclasses.is_dataclass(thing) or callable(thing) or is_object:
         return Struct(type(thing), {}, origin, "it belongs to the host, and its fields are read-only")
-    return Invalid(f"`{origin.source}` is a {type(thing).__name__}, which kernels cannot use", _SUPPORTED)
+    hint = _INSTEAD.get(type(thing).__name__, "")
+    return Invalid(
+        f"`{origin.source}` is {indefinite(type(thing))}, which kernels cannot use", hint + _SUPPORTED
+    )
 
 
 def attribute(cx: Context, origin: Origin, name: str) -> Value:
     return wrap(cx, origin.to(origin.source.attribute(name)))
+
+
+def as_getter(cx: Context, cls: type, keys: Value) -> Value:
+    return Partial(lift(cx, GETTERS[cls]), (keys,))
+
+
+def _keys_of(getter: Any) -> Any:
+    return getter.__reduce__()[1]
+
+
+def _only_wraps(thing: Any) -> bool:
+    """Whether it stands for its `__wrapped__`, as a cache or a compiler's decorator does."""
+    if not callable(thing) or "__wrapped__" not in getattr(thing, "__dict__", ()):
+        return False
+    call = type(thing).__call__
+    return not isinstance(call, FunctionType) or is_fixed(call.__module__)
 
 
 def _is_fixed_callable(thing: Any) -> bool:
@@ -138,6 +188,10 @@ def _number(cx: Context, thing: Any, kind: kinds.Kind, origin: Origin) -> Value:
             return Captured(thing, path)
     elif not origin.static and (kind is not kinds.INT or ir.I64.min <= thing <= ir.I64.max):
         return _parameter(cx, thing, kind, origin)
+    elif not origin.static and 0 < thing <= ir.U64.max:  # Too large for a run-time int, as seeds are.
+        guard(cx, origin, "type", Pinned(type(thing)))
+        guard(cx, origin, "between", (ir.I64.max + 1, ir.U64.max))
+        return Captured(thing, path)
     guard(cx, origin, "equals", Pinned(thing))
     if kind.weak:
         return Constant(thing)
@@ -266,7 +320,7 @@ def member(cx: Context, owner: Any, name: str) -> Value:
 def reject_unsupported(value: Value) -> None:
     """Raise for an argument that is, or is a tuple that holds, something that kernels cannot use."""
     if isinstance(value, Invalid):
-        error = TypeError if value.hint == _SUPPORTED else ki.CompileError
+        error = TypeError if value.hint.endswith(_SUPPORTED) else ki.CompileError
         raise error(f"{value.message}. {value.hint}")
     for item in value.items if isinstance(value, Tuple) else ():
         reject_unsupported(item)

@@ -1,11 +1,12 @@
 """Subscripts of arrays: elements, slices, fields and `.flat`."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .. import ir
 from ..signature import Source, exact
-from . import arrays, calls, convert, copying, kinds, static
+from . import arrays, calls, convert, copying, kinds, small, static
 from .context import Context
 from .values import (
     Array,
@@ -23,6 +24,8 @@ from .values import (
     kind_of,
 )
 
+_MAX_TERM_DEPTH = 4
+
 
 class _Axis(NamedTuple):
     """What a subscript does with one axis. It is dropped if `length` is None, and new if `start` is."""
@@ -33,8 +36,34 @@ class _Axis(NamedTuple):
 
 
 def get(cx: Context, array: Array | Records | Flat, key: Value) -> Value:
+    if isinstance(array, Array) and any(map(_is_list_of_indices, _entries(key))):
+        return _gather(cx, array, _entries(key))
     selected, is_element = select(cx, array, key)
     return arrays.load(cx, selected, ()) if is_element and isinstance(selected, Array) else selected
+
+
+def _entries(key: Value) -> list[Value]:
+    return list(key.items) if isinstance(key, Tuple) and key.cls is not list else [key]
+
+
+def _is_list_of_indices(entry: Value) -> bool:
+    return isinstance(entry, Array | Tuple)
+
+
+def _gather(cx: Context, array: Array, entries: list[Value]) -> Value:
+    """NumPy's indexing by arrays of integers, which copies. They, and any ints, must come first."""
+    count = max(k for k, entry in enumerate(entries, 1) if _is_list_of_indices(entry) or kind_of(entry))
+    leading, rest = entries[:count], entries[count:]
+    if not all(_is_list_of_indices(entry) or kind_of(entry) for entry in leading):
+        raise cx.error(
+            "an array of indices, and any int beside it, must come before the slices in a kernel",
+            "Index in two steps, or through .T.",
+        )
+    grids = small.broadcast(cx, *(small.grid_of(cx, entry) for entry in leading))
+    picked = [get(cx, array, Tuple((*indices, *rest))) for indices in zip(*(grid.flat for grid in grids))]
+    grid = small.grid_of(cx, Tuple(tuple(picked)))
+    grid = grid.reshape(grids[0].shape + grid.shape[1:])
+    return small.new(cx, grid, array.kind) if grid.shape else grid[()]
 
 
 def put(cx: Context, array: Array | Records | Flat, key: Value, value: Value) -> None:
@@ -47,7 +76,7 @@ def select(cx: Context, array: Array | Records | Flat, key: Value) -> tuple[Arra
         return _flat(cx, array.array, key), True
     if isinstance(array, Records) and (item := _field(cx, array, key)):
         return item, not item.shape
-    entries = list(key.items) if isinstance(key, Tuple) and key.cls is not list else [key]
+    entries = _entries(key)
     axes = _axes(cx, array, entries)
     ndim = sum(axis.length is not None for axis in axes)
     is_element = not ndim and not any(map(_is_ellipsis, entries))
@@ -129,11 +158,12 @@ def _apply(cx: Context, array: Array, axes: list[_Axis]) -> Array:
 
 
 def _position(cx: Context, array: Array | Records, axis: int, entry: Value) -> ir.Value:
-    if isinstance(entry, Array | Tuple) or kind_of(entry) in (kinds.BOOL, kinds.NP_BOOL):
-        raise cx.error(
-            f"an array cannot be indexed with {describe(entry)} in a kernel",
-            "Index it with ints and slices, one element at a time; int() makes an int of a bool.",
-        )
+    if kind_of(entry) in (kinds.BOOL, kinds.NP_BOOL):
+        hint = "Use np.where or a loop for a mask; int() makes an index of a bool."
+        raise cx.error("an array cannot be indexed with bools in a kernel", hint)
+    if _is_list_of_indices(entry):
+        hint = "Loop over the indices. To index one element by them all, write a[tuple(indices)]."
+        raise cx.error(f"indexing with {describe(entry)} can only read a plain array in a kernel", hint)
     name, shape = array.name, array.shape
     index = convert.index(cx, entry)
     return checked_index(
@@ -171,30 +201,33 @@ def _slice(cx: Context, span: Span, extent: ir.Value) -> _Axis:
     result = calls.call_library(cx, "sequences", "slice_indices", *given, integer(extent))
     assert isinstance(result, Tuple)
     start, length, step = (convert.index(cx, item) for item in result.items)
-    if is_none(given[2]) and not is_none(given[0]) and not is_none(given[1]):
-        if nominal := _difference(cx, *(convert.index(cx, item) for item in given[:2])):
-            cx.nominal_lengths[length] = nominal
+    if not is_none(given[1]) and isinstance(step, ir.Const) and step.value > 0:
+        low = i64(0) if is_none(given[0]) else convert.index(cx, given[0])
+        known = _difference(cx, low, convert.index(cx, given[1]))
+        if known and known.const.value > 0:
+            cx.nominal_lengths[length] = known._replace(const=i64(-(-known.const.value // step.value)))
     return _Axis(start, length, step)
 
 
-def _difference(cx: Context, start: ir.Value, stop: ir.Value) -> ir.Value | None:
+def _difference(cx: Context, start: ir.Value, stop: ir.Value) -> "static.Known | None":
     """`stop - start`, if what differs between items cancels, as in `a[3 * i : 3 * (i + 1)]`."""
-    terms: dict[tuple[ir.Value, ...], int] = {}
+    terms: Counter[tuple[ir.Value, ...]] = Counter()
     for sign, value in ((1, stop), (-1, start)):
-        for factor, product in _terms(value, 4):
-            key = tuple(sorted(product, key=id))
-            terms[key] = terms.get(key, 0) + sign * factor
+        for factor, product in _terms(value, _MAX_TERM_DEPTH):
+            terms[tuple(sorted(product, key=id))] += sign * factor
     total = i64(0)
-    for product, factor in terms.items():
-        if factor and not all(static.peek(cx, value) for value in product):
-            return None
-        total = cx.op("add", total, cx.op("mul", arrays.size_of(cx, product), factor)) if factor else total
-    return total
+    with cx.builder.inside([]):
+        for product, factor in filter(lambda term: term[1], terms.items()):
+            factors = [i64(factor), *(cx.builder.cast(value, ir.I64) for value in product)]
+            total = cx.op("add", total, arrays.size_of(cx, factors))
+    return static.peek(cx, total)
 
 
 def _terms(value: ir.Value, depth: int) -> list[tuple[int, tuple[ir.Value, ...]]]:
     if isinstance(value, ir.Const):
         return [(value.value, ())]
+    if isinstance(value, ir.Op) and value.op == "cast" and not value.args[0].type.is_float:
+        return _terms(value.args[0], depth)
     if not (depth and isinstance(value, ir.Op) and value.op in ("add", "sub", "mul")):
         return [(1, (value,))]
     left, right = (_terms(arg, depth - 1) for arg in value.args)

@@ -46,6 +46,8 @@ def fits(cx: Context, constant: Constant | Captured, type: ir.Type) -> bool:
     if isinstance(constant, Captured):
         if result:
             cx.example.guard("between", constant.source, (type.min, type.max))
+        elif type.max < 2**63 <= constant.value < 2**64:  # Seeds and hashes, each of which is new.
+            cx.example.guard("between", constant.source, (2**63, 2**64 - 1))
         else:
             cx.example.pin(constant.source)
     return result

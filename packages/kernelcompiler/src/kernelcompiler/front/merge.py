@@ -1,16 +1,17 @@
 """Joining the variables of several paths into one environment, through IR variables."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from .. import ir
 from ..signature import same
-from . import convert, kinds, structs
+from . import convert, kinds, static, structs, unsigned
 from .context import Context, Edge, Ended, Environment, Key
 from .literals import Literals, common_kind, fits
-from .relocate import Relocation
+from .relocate import SMALL, Relocation
 from .values import (
     Array,
     Captured,
@@ -27,19 +28,21 @@ from .values import (
     Struct,
     Tuple,
     Value,
+    descendants,
     describe,
+    is_none,
     kind_of,
     now,
 )
 
+_T = TypeVar("_T", bound=Hashable)
 Reader: TypeAlias = Callable[[], Value]
-Path: TypeAlias = tuple[Hashable, ...]
+Path: TypeAlias = tuple[Any, ...]
+"""A variable's `Key`, and then the way to a part of its value."""
 Incoming: TypeAlias = dict[int, Any]
 """What each edge brings, by its number. An edge on which the variable is unassigned is left out."""
 
-_ALIASED = (
-    "it depends on the path taken, or is copied where paths meet. Make a new one with dataclasses.replace"
-)
+_ALIASED = "it is one of several, depending on the path taken, and others may refer to it"
 
 
 @dataclass
@@ -48,13 +51,23 @@ class Storage:
 
     vars: dict[Hashable, ir.Var] = field(default_factory=dict)
     homes: dict[Hashable, ir.Buffer] = field(default_factory=dict)
-    ranks: dict[ir.Buffer, int] = field(default_factory=dict)
+    ranks: dict[Hashable, int] = field(default_factory=dict)
+    constants: defaultdict[Hashable, set[ir.Const]] = field(default_factory=lambda: defaultdict(set))
+
+    def stays(self, path: Path, constant: ir.Const) -> bool:
+        """Whether no attempt has had another constant there, as one that reverses an array does."""
+        self.constants[path].add(constant)
+        return len(self.constants[path]) == 1
+
+    def in_order(self, things: Iterable[_T]) -> list[_T]:
+        """As they were first seen, so that attempts agree."""
+        return sorted(things, key=lambda thing: self.ranks.setdefault(thing, len(self.ranks)))
 
 
 class Merge:
     """The plan for one join. Making it emits nothing.
 
-    `start` is when the branch or loop began. Only the environment can refer to arrays born after `floor`.
+    `start` is when the branch or loop began. Only the environment can refer to what was born after `floor`.
     For a loop, the first edge is its entry, and `widened` are the variables that it is expected to assign.
     """
 
@@ -68,7 +81,7 @@ class Merge:
         storage: Storage | None = None,
         widened: Iterable[Key] = (),
     ) -> None:
-        self.cx, self.edges, self.start, self.node = cx, edges, start, node
+        self.cx, self.edges, self.start, self.floor, self.node = cx, edges, start, floor, node
         self.is_loop, self.storage = storage is not None, storage or Storage()
         self.signature: dict[Path, Hashable] = {}
         """Two plans for a loop with equal signatures read the same values."""
@@ -82,7 +95,7 @@ class Merge:
         self.kept: Environment = {}
         self.readers: dict[Key, Reader] = {}
         self._plan_variables(set(widened))
-        self.relocation = Relocation(self, self._arrays, floor)
+        self.relocation = Relocation(self, self._arrays)
         for path, arrays in self._arrays.items():
             self._array_readers[path] = self._array(path, arrays)
 
@@ -173,20 +186,20 @@ class Merge:
         return lambda: self._made.get(path) or self._made.setdefault(path, read())
 
     def conflict(self, path: Path, what: str, hint: str = "") -> Reader:
-        name = path[0][1]  # type: ignore[index]
-        subject = f"`{name}`" if name.isidentifier() else "this value"
+        owner, name = path[0]
+        is_users = name.isidentifier() and not getattr(owner, "library", False)
+        subject = f"`{name}`" if is_users else "this value"
         return self._keep(path, Invalid(f"{subject} {what}", hint, self.node), "invalid")
 
-    def _mismatch(self, path: Path, values: Iterable[Value]) -> Reader:
+    def _mismatch(self, path: Path, values: Sequence[Value]) -> Reader:
         found = list(dict.fromkeys(map(describe, values)))
         what = (
             f"is {found[0]} on one path and {found[1]} on another" if found[1:] else "differs between paths"
         )
-        hint = "Give it one type on all paths, or use it within each. Only numbers and arrays can differ."
-        return self.conflict(path, what, hint)
+        return self.conflict(path, what, _way_out(values))
 
     def _var(self, path: Path, type: ir.Type, values: Incoming) -> Callable[[], ir.Value]:
-        var = self.storage.vars.setdefault((path, type), ir.Var(type, path[0][1]))  # type: ignore[index]
+        var = self.storage.vars.setdefault((path, type), ir.Var(type, path[0][1]))
         self.signature[path] = var
         for number, compute in values.items():
             self._assignments[number].append((var, compute))
@@ -209,8 +222,8 @@ class Merge:
             self.literals[path] = literals
 
         def part(value: Value, which: int) -> ir.Value:
-            unsigned = kind is kinds.INT64 and kind_of(value) is kinds.UINT64
-            return (convert.for_store if unsigned else convert.cast)(cx, value, kind).parts[which]
+            may_overflow = kind is kinds.INT64 and kind_of(value) is kinds.UINT64
+            return (convert.for_store if may_overflow else convert.cast)(cx, value, kind).parts[which]
 
         reads = [
             self._var(
@@ -218,8 +231,9 @@ class Merge:
             )
             for which in range(kind.width)
         ]
-        self.signature[path] = kind
-        return lambda: Number(kind, tuple(read() for read in reads), literals)
+        is_unsigned = kind is kinds.INT and unsigned.holds_for(cx, values)
+        self.signature[path] = kind, is_unsigned
+        return lambda: Number(kind, tuple(read() for read in reads), literals, is_unsigned)
 
     def _compound(self, path: Path, incoming: Incoming, widen: bool, identical: bool) -> Reader:
         values = list(incoming.values())
@@ -238,10 +252,20 @@ class Merge:
             self._plan((*path, k), {n: p[1][k] for n, p in pieces.items() if p}, widen) for k in range(count)
         ]
         template = values[0]
-        if isinstance(template, Struct) and not identical:
-            for struct in values:
-                struct.frozen = struct.frozen or _ALIASED
+        if isinstance(template, Struct):
+            for number, struct in incoming.items():
+                if not identical and self._is_shared(struct, number):
+                    structs.freeze(struct, _ALIASED)
+            template = next((struct for struct in values if struct.frozen), template)
+            self.signature[path] = tag, template.frozen is None
         return lambda: _put_together(template, tag, [read() for read in reads])
+
+    def _is_shared(self, struct: Struct, number: int) -> bool:
+        """Whether anything but one variable may refer to it on this edge, and so notice that it is copied."""
+        env = self.edges[number].env
+        owners = [key[0] for key, value in env.items() for part in descendants(value) if part is struct]
+        is_own = struct.birth > self.floor and not struct.viewed
+        return not is_own or len(owners) != 1 or isinstance(owners[0], Struct)
 
     def _array(self, path: Path, arrays: dict[int, Array]) -> Reader:
         if path in self.relocation.refused:
@@ -249,15 +273,14 @@ class Merge:
             return self.conflict(path, "keeps an array that the next iteration would overwrite", hint)
         first = next(iter(arrays.values()))
         shape = [
-            self._integer((*path, "extent", axis), {n: (a, a.shape[axis]) for n, a in arrays.items()})
+            self._extent((*path, "extent", axis), {n: (a, a.shape[axis]) for n, a in arrays.items()})
             for axis in range(len(first.shape))
         ]
         found: dict[ir.Buffer, dict[int, tuple[Array, Place]]] = {}
         for number, array in arrays.items():
             for place in array.places:
                 found.setdefault(place.buffer, {})[number] = array, place
-        ranks = self.storage.ranks
-        order = sorted(found, key=lambda buffer: ranks.setdefault(buffer, len(ranks)))
+        order = self.storage.in_order(found)
         places = [self._place((*path, buffer), buffer, found[buffer]) for buffer in order]
         selector: Callable[[], ir.Value | None] = lambda: None  # noqa: E731
         if len(order) > 1:
@@ -294,14 +317,44 @@ class Merge:
             return ir.const(value.type, example[value.source])
         return value
 
+    def _extent(self, path: Path, found: dict[int, tuple[Array, ir.Value]]) -> Callable[[], ir.Value]:
+        """Small arrays of one length on every path still count as that long."""
+        read = self._integer(path, found)
+        known = static.common_length(self.cx, (extent for _, extent in found.values()))
+        if not isinstance(self.signature[path], ir.Var) or known is None or known.const.value > SMALL:
+            return read
+        self.signature[(*path, "nominal")] = known
+
+        def read_nominal() -> ir.Value:
+            self.cx.nominal_lengths[extent := read()] = known
+            return extent
+
+        return read_nominal
+
     def _integer(self, path: Path, found: dict[int, tuple[Array, ir.Value]]) -> Callable[[], ir.Value]:
         found = {n: (array, self._pinned(value)) for n, (array, value) in found.items()}
         first = next(iter(found.values()))[1]
         older = any(array.birth < self.start for array, _ in found.values())
         if all(value is first for _, value in found.values()) and (older or ir.is_leaf(first)):
-            self.signature[path] = first
-            return lambda: first
+            if not isinstance(first, ir.Const) or self.storage.stays(path, first):
+                self.signature[path] = first
+                return lambda: first
         return self._var(path, ir.I64, {n: lambda value=value: value for n, (_, value) in found.items()})
+
+
+def _way_out(values: Sequence[Value]) -> str:
+    """What to write in place of a variable that holds all these."""
+    if any(map(is_none, values)):
+        return (
+            "None is a compile-time value. Use one of the same type, such as -1 or math.inf, or add a flag."
+        )
+    if any(isinstance(value, Array) for value in values):
+        return "Give it one dtype and rank on all paths, as by starting from np.zeros(shape, dtype)."
+    if all(isinstance(value, Constant | Function) for value in values):
+        return (
+            "These are compile-time values. Use each within its own branch, or choose an int or an IntEnum."
+        )
+    return "Give it one type on all paths, or use it within each."
 
 
 def _is_enum(value: Value) -> bool:

@@ -1,7 +1,9 @@
 """Variables: finding, assigning and forgetting them."""
 
+import builtins
 from collections.abc import Iterable
 
+from ..diagnostics import suggest
 from . import arrays, control, host, structs
 from .context import Context, Environment, Frame, Key, Prune
 from .values import Array, Maybe, Records, Value, descendants
@@ -20,7 +22,8 @@ def load(cx: Context, name: str) -> Value:
     if key is None:
         found = host.free_variable(cx, cx.frame.host, name)
         if found is None:
-            raise cx.error(f"name `{name}` is not defined")
+            known = [*cx.frame.names, *vars(builtins), *cx.frame.host.function.__globals__]
+            raise cx.error(f"name `{name}` is not defined", suggest(name, known))
         return control.usable(cx, found)
     value = cx.env.get(key)
     message = f"cannot access local variable `{name}` where it is not associated with a value"

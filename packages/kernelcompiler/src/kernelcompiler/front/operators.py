@@ -4,7 +4,6 @@ import dataclasses
 import enum
 import functools
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from . import (
 )
 from .context import Context
 from .values import (
+    NONE,
     Array,
     Captured,
     Constant,
@@ -119,19 +119,20 @@ def _special_method(cx: Context, name: str, left: Value, right: Value) -> Value 
 def _combine(cx: Context, name: str, left: Value, right: Value) -> Value | None:
     """Operators on sequences, strings and other constants."""
     if name == "add" and isinstance(left, Tuple) and isinstance(right, Tuple):
-        return Tuple(left.items + right.items, list if left.cls is list else tuple)
+        return _repeated(cx, left.cls, left.items + right.items, 1)
     if name == "mul" and isinstance(left, Tuple) != isinstance(right, Tuple):
         sequence, count = (left, right) if isinstance(left, Tuple) else (right, left)
         assert isinstance(sequence, Tuple)
-        repeats = static.to_int(cx, count, "the number of repeats")
-        if repeats * len(sequence.items) > sequences.MAX_UNROLL:
-            raise cx.error(
-                f"a tuple has at most {sequences.MAX_UNROLL} items", "Use ka.private(shape, dtype)."
-            )
-        return Tuple(sequence.items * repeats, list if sequence.cls is list else tuple)
+        return _repeated(cx, sequence.cls, sequence.items, static.to_int(cx, count, "the number of repeats"))
     if name in ("add", "mod") and text.is_text(left):
         return text.combine(cx, getattr(operator, name), left, right)
     return _on_constants(cx, name, left, right)
+
+
+def _repeated(cx: Context, cls: type, items: tuple[Value, ...], count: int) -> Value:
+    if count * len(items) > sequences.MAX_UNROLL:
+        raise cx.error(f"a tuple has at most {sequences.MAX_UNROLL} items", "Use ka.private(shape, dtype).")
+    return Tuple(items and items * max(count, 0), list if cls is list else tuple)
 
 
 def _on_constants(cx: Context, name: str, left: Value, right: Value) -> Value | None:
@@ -261,15 +262,22 @@ def in_place(cx: Context, name: str, left: Value, right: Value) -> Value:
     if not isinstance(left, Array):
         return binary(cx, name, left, right)
     arrays.require_writeable(cx, left)
-    if kind_of(right) and name != "matmul" and small.try_shape(cx, left) is None:
 
-        def update(indices: Sequence[ir.Value]) -> None:
-            result = binary(cx, name, arrays.load(cx, left, indices), right)
-            arrays.store(cx, left, indices, same_kind(cx, result, left))
+    def combine(old: Value, operand: Value) -> Value:
+        return same_kind(cx, binary(cx, name, old, operand), left)
 
-        arrays.visit_all(cx, left.shape, update)
+    def unrolled(target: Array, operand: Value = right) -> Value:
+        copying.assign(cx, target, combine(target, operand))
+        return NONE
+
+    def looped(target: Array, operand: Value = right) -> Value:
+        copying.update(cx, target, operand, combine)
+        return NONE
+
+    if name == "matmul" or not (kind_of(right) or isinstance(right, Array)):
+        unrolled(left)
     else:
-        copying.assign(cx, left, same_kind(cx, binary(cx, name, left, right), left))
+        small.unrolled_or_looped(cx, [left, right] if isinstance(right, Array) else [left], unrolled, looped)
     return left
 
 

@@ -1,19 +1,18 @@
 """Moving private arrays where paths meet.
 
 Each place in the code that makes an array has one buffer. So an array that a loop carries into its next
-iteration must move out of the way, to a home that the loop owns. An array that only one variable refers to
-can also move to that variable's home, which spares a run-time choice between buffers. Nothing else moves,
-so aliasing is exactly Python's.
+iteration must move out of the way, to a home that the loop owns: that of the first variable which refers
+to it at run time. An array that only one variable refers to can also move to that variable's home, which
+spares a run-time choice between buffers. Nothing else moves, so aliasing is exactly Python's.
 """
 
 from collections import Counter
-from collections.abc import Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
 import kernelinterface as ki
 
 from .. import ir
-from .values import Array, Place, Value, children, i64, now
+from .values import Array, Place, descendants, i64, now
 
 if TYPE_CHECKING:
     from .merge import Merge, Path
@@ -23,75 +22,98 @@ SMALL = 64
 
 
 class _Move(NamedTuple):
+    condition: ir.Value
     source: ir.Buffer
     home: ir.Buffer
-    chosen: tuple[ir.Value, int] | None
-    """The selector and its value, if the source holds the array only on some paths."""
+
+
+class _Option(NamedTuple):
+    """Where an array is after the moves, if this is the first of its options whose condition holds."""
+
+    condition: ir.Value
+    place: Place
 
 
 class Relocation:
-    def __init__(self, merge: "Merge", arrays: dict["Path", dict[int, Array]], floor: int) -> None:
+    def __init__(self, merge: "Merge", arrays: dict["Path", dict[int, Array]]) -> None:
         """Plans the moves, and changes `arrays` to what they are afterwards."""
-        self.merge, self.cx, self.floor = merge, merge.cx, floor
+        self.merge, self.cx = merge, merge.cx
         self.refused: set[Path] = set()
         self._moves: list[list[_Move]] = [[] for _ in merge.edges]
+        self._conditions: list[ir.Block] = [[] for _ in merge.edges]
         # An array that is in one buffer on every path gains nothing by moving.
-        varied = {
+        self._varied = {
             path
             for path, found in arrays.items()
             if len({p.buffer for a in found.values() for p in a.places}) > 1
         }
+        order = merge.storage.in_order(arrays)
         for number in range(len(merge.edges)):
-            here = {path: found[number] for path, found in arrays.items() if number in found}
+            here = {path: arrays[path][number] for path in order if number in arrays[path]}
             if not any(place.buffer in self.cx.births for array in here.values() for place in array.places):
                 continue
             users = self._users(number)
-            shared: dict[ir.Buffer, ir.Buffer] = {}
-            for path, array in here.items():
-                arrays[path][number] = self._relocate(number, path, array, users, shared, path in varied)
+            with self.cx.builder.inside(self._conditions[number]):
+                for path in here:
+                    arrays[path][number] = self._relocate(number, path, here, users)
 
     def _users(self, number: int) -> Counter[ir.Buffer]:
         """How many references an edge has to each buffer."""
-        users: Counter[ir.Buffer] = Counter()
-        stack: list[Value] = list(self.merge.edges[number].env.values())
-        while stack:
-            value = stack.pop()
-            if isinstance(value, Array):
-                users.update(place.buffer for place in value.places)
-            stack += children(value)
-        return users
+        reachable = (part for value in self.merge.edges[number].env.values() for part in descendants(value))
+        return Counter(place.buffer for part in reachable if isinstance(part, Array) for place in part.places)
 
     def _relocate(
-        self,
-        number: int,
-        path: "Path",
-        array: Array,
-        users: Counter[ir.Buffer],
-        shared: dict[ir.Buffer, ir.Buffer],
-        varied: bool,
+        self, number: int, path: "Path", here: dict["Path", Array], users: Counter[ir.Buffer]
     ) -> Array:
-        places = list(array.places)
-        for choice, place in enumerate(places):
+        array, options = here[path], []
+        for place in array.places:
             buffer = place.buffer
             birth = self.cx.births.get(buffer, 0)
             must = self.merge.is_loop and number > 0 and birth > self.merge.start
-            chosen = None if array.selector is None else (array.selector, choice)
-            if buffer.length > SMALL * array.kind.width:
+            may = path in self._varied and birth > self.merge.floor and users[buffer] == 1
+            is_small = buffer.length <= SMALL * array.kind.width
+            if is_small and (must or (may and _is_as_made(array, place))):
+                options += self._move(number, path, here, place)
+            else:
                 self.refused.update([path] * must)
-            elif users[buffer] == 1 and _is_whole(array, place) and (must or (varied and birth > self.floor)):
-                home = self._home(path, buffer)
-                self._moves[number].append(_Move(buffer, home, chosen))
-                places[choice] = place._replace(buffer=home)
-            elif must:
-                if buffer not in shared:
-                    shared[buffer] = self._home(len(shared), buffer)
-                    self._moves[number].append(_Move(buffer, shared[buffer], None))
-                places[choice] = place._replace(buffer=shared[buffer])
-        if all(new is old for new, old in zip(places, array.places)):
-            return array
-        return Array(array.name, array.kind, array.shape, tuple(places), array.selector, array.const)
+                options.append(_Option(self._is_in(array, buffer), place))
+        return array if tuple(place for _, place in options) == array.places else self._choose(array, options)
 
-    def _home(self, owner: Hashable, like: ir.Buffer) -> ir.Buffer:
+    def _move(self, number: int, path: "Path", here: dict["Path", Array], place: Place) -> list[_Option]:
+        buffer, options = place.buffer, []
+        is_mine = self._is_in(here[path], buffer)
+        for owner, array in here.items():
+            if all(other.buffer is not buffer for other in array.places):
+                continue
+            home = self._home(owner, buffer)
+            if owner == path:
+                self._moves[number].append(_Move(is_mine, buffer, home))
+            condition = is_mine if owner == path else self.cx.op("and", is_mine, self._is_in(array, buffer))
+            options.append(_Option(condition, place._replace(buffer=home)))
+            if owner == path or array.selector is None:
+                break
+        return options
+
+    def _is_in(self, array: Array, buffer: ir.Buffer) -> ir.Value:
+        choice = [place.buffer for place in array.places].index(buffer)
+        return ir.TRUE if array.selector is None else self.cx.op("eq", array.selector, choice)
+
+    def _choose(self, array: Array, options: list[_Option]) -> Array:
+        """The array, with one place for each buffer that it may be in."""
+        select = self.cx.builder.select
+        buffers = list(dict.fromkeys(place.buffer for _, place in options))
+        selector, places = None, dict[ir.Buffer, Place]()
+        for condition, place in reversed(options):
+            choice, later = ir.const(ir.I32, buffers.index(place.buffer)), places.get(place.buffer, place)
+            selector = select(condition, choice, selector or choice)
+            strides = tuple(select(condition, *pair) for pair in zip(place.strides, later.strides))
+            places[place.buffer] = Place(place.buffer, select(condition, place.offset, later.offset), strides)
+        chosen = tuple(places[buffer] for buffer in buffers)
+        return Array(
+            array.name, array.kind, array.shape, chosen, selector if chosen[1:] else None, array.const
+        )
+
+    def _home(self, owner: "Path", like: ir.Buffer) -> ir.Buffer:
         homes, key = self.merge.storage.homes, (owner, like.element, like.length, like.shape)
         if key not in homes:
             homes[key] = ir.Buffer(like.name, ir.Space.PRIVATE, like.element, like.length, shape=like.shape)
@@ -101,16 +123,13 @@ class Relocation:
     def emit(self, number: int) -> None:
         """All reads come before all writes, since homes can swap their contents."""
         builder = self.cx.builder
+        builder.block += self._conditions[number]
         moves = self._moves[number]
-        changed = {move.home for move in moves if move.source is not move.home}
-        staged = {
-            home: [ir.Var(home.element) for _ in range(home.length)]
-            for _, home, _ in moves
-            if home in changed
-        }
-        for source, home, chosen in moves:
+        changed = dict.fromkeys(move.home for move in moves if move.source is not move.home)
+        staged = {home: [ir.Var(home.element) for _ in range(home.length)] for home in changed}
+        for condition, source, home in moves:
             if home in staged:
-                with builder.when(ir.TRUE if chosen is None else builder.op("eq", *chosen)):
+                with builder.when(condition):
                     for offset, var in enumerate(staged[home]):
                         load = builder.emit(ir.Load(source, i64(offset), source.element))
                         load.position = None  # It is no read of the user's, who may not have written it.
@@ -120,8 +139,8 @@ class Relocation:
                 builder.emit(ir.Store(home, i64(offset), builder.read(var)))
 
 
-def _is_whole(array: Array, place: Place) -> bool:
-    shape = place.buffer.shape
-    expected = (0, *shape, *ki.c_strides(shape, array.kind.width))
-    actual = tuple(getattr(value, "value", None) for value in (place.offset, *array.shape, *place.strides))
+def _is_as_made(array: Array, place: Place) -> bool:
+    """Whether it has its buffer's own layout. Others would need addresses that are chosen at run time."""
+    expected = (0, *ki.c_strides(place.buffer.shape, array.kind.width))
+    actual = tuple(getattr(value, "value", None) for value in (place.offset, *place.strides))
     return actual == expected and place.buffer.element is array.kind.stored

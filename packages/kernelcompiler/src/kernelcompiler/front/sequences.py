@@ -49,6 +49,7 @@ MAX_UNROLL = 4096
 """Of nested unrolled loops together."""
 _MAX_RETRY_UNROLL = 64
 _MAX_GENERATOR_UNROLL = 8
+_LAZY = "A loop may have any length, and so may a generator in sum, min, max, any or all: drop the [ ]."
 
 
 def indexed(cx: Context, value: Value) -> Items:
@@ -73,11 +74,12 @@ def indexed(cx: Context, value: Value) -> Items:
             return _unrolled(cx, tuple_of(indexing.element(cx, item, []) for item in value.items))
         case Generator():
             return _unrolled(cx, tuple_of(items(cx, value)))
-        case Constant(value=str() | enum.EnumType() as thing):
-            return _unrolled(cx, tuple_of(host.lift(cx, item) for item in thing))
+        case Constant(value=str() | frozenset() | enum.EnumType() as thing):
+            with _unrolling(cx, len(thing)):
+                return _unrolled(cx, tuple_of(host.lift(cx, item) for item in thing))
     if method := structs.user_method(cx, value, "__iter__"):
         return indexed(cx, calls.call(cx, method, []))
-    raise cx.error(f"cannot iterate over {describe(value)}")
+    raise cx.error(f"cannot iterate over {describe(value)}", "Loop over a range, a tuple or an array.")
 
 
 def _unrolled(cx: Context, value: Tuple) -> Items:
@@ -122,7 +124,7 @@ def _range(cx: Context, span: Span) -> Items:
 def _consume(cx: Context, iterator: Items | Generator) -> None:
     """A loop that uses it again sees the mark on its second attempt."""
     if (iterator, "<used>") in cx.env:
-        raise cx.error("this iterator has been used already", "Make a tuple of it first.")
+        raise cx.error("this iterator has been used already", "Make a tuple of it first, and index that.")
     cx.env[iterator, "<used>"] = NONE
 
 
@@ -140,7 +142,7 @@ def _unrolling(cx: Context, count: int) -> Iterator[None]:
 
 
 def unroll(cx: Context, sequence: Items) -> Items:
-    count = max(static.constant(cx, sequence.length, "the length of this sequence"), 0)
+    count = max(static.constant(cx, sequence.length, "the length of this sequence", _LAZY), 0)
     return dataclasses.replace(sequence, length=i64(count), unrolled=count, once=False, birth=now())
 
 
@@ -186,7 +188,7 @@ def comprehend(cx: Context, node: Comprehension, parent: Frame, first: Value) ->
                 cx.step()
                 statements.assign(cx, target, item)
                 if not all(
-                    static.constant(cx, expressions.condition(cx, t), "a comprehension's condition")
+                    static.constant(cx, expressions.condition(cx, t), "a comprehension's condition", _LAZY)
                     for t in tests
                 ):
                     continue

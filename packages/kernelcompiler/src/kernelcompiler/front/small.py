@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .. import ir
-from . import arrays, convert, kinds, sequences, static
+from . import arrays, control, convert, kinds, sequences, static
 from .context import Context, NotStatic
 from .kinds import Kind
 from .relocate import SMALL
@@ -17,32 +17,57 @@ from .values import Array, Constant, Records, Span, Tuple, Value, describe, i64,
 Grid: TypeAlias = Any
 
 _LOOP_HINT = "Write a loop over its elements."
+_MAX_CHANGES = 3  # Of a shape, after which a loop serves all shapes, where one will do.
 
 
 def is_array_like(value: Value) -> bool:
     return isinstance(value, Array | Tuple) or (isinstance(value, Span) and value.cls is range)
 
 
-def try_shape(cx: Context, array: Array | Records) -> tuple[int, ...] | None:
-    """The shape of an array that is small in this launch, on which the kernel is then specialised."""
-    known = [
-        static.peek(cx, extent) or static.peek(cx, cx.nominal_lengths.get(extent, extent))
-        for extent in array.shape
-    ]
+def _known_shape(cx: Context, array: Array | Records) -> "list[static.Known] | None":
+    """Of an array that is small in this launch. A slice counts as if the array's end did not cut it short."""
+    known = [static.nominal(cx, extent) for extent in array.shape]
     found = [extent for extent in known if extent]
-    if len(found) < len(known) or not 0 <= math.prod(max(extent.const.value, 0) for extent in found) <= SMALL:
-        return None
-    shape = tuple(max(static.pin(cx, extent), 0) for extent in found)
-    for extent, expected in zip(array.shape, shape):
-        if (cx.checked or cx.debugging) and not static.peek(cx, extent):
-            message = functools.partial(_cut_short, array.name, expected)
-            cx.check(cx.op("eq", extent, expected), IndexError, message, extent)
+    return found if found == known and _count(extent.const.value for extent in found) <= SMALL else None
+
+
+def _specialise(cx: Context, array: Array | Records, known: "list[static.Known]") -> tuple[int, ...]:
+    shape = tuple(max(static.pin(cx, extent), 0) for extent in known)
     _pin_row_stride(cx, arrays.plain_arrays(array)[0], math.prod(shape))
     return shape
 
 
-def _cut_short(name: str, expected: int, length: int) -> str:
-    return f"a slice of {expected} elements runs past the end of `{name}`, and has only {length}"
+def _slice_lengths(cx: Context, array: Array | Records, shape: Sequence[int]) -> list[tuple[ir.Value, int]]:
+    """The extents that may be less than `shape` says, each with what it says."""
+    return [(extent, size) for extent, size in zip(array.shape, shape) if not static.peek(cx, extent)]
+
+
+def try_shape(cx: Context, array: Array | Records) -> tuple[int, ...] | None:
+    """The shape of an array that is small in this launch, on which the kernel is then specialised."""
+    if (known := _known_shape(cx, array)) is None:
+        return None
+    shape = _specialise(cx, array, known)
+    for extent, size in _slice_lengths(cx, array, shape):
+        static.require_nominal(cx, extent, i64(size), f"a length of `{array.name}`")
+    return shape
+
+
+def unrolled_or_looped(
+    cx: Context, operands: Sequence[Array], unrolled: Callable[..., Value], looped: Callable[..., Value]
+) -> Value:
+    """Call one of two equivalent functions on the operands: the loop, unless they are small and steady."""
+    shapes = [known for operand in operands if (known := _known_shape(cx, operand)) is not None]
+    sources = (source for known in shapes for extent in known for source in extent.sources)
+    if len(shapes) < len(operands) or any(cx.changing[source] >= _MAX_CHANGES for source in sources):
+        return looped(*operands)
+    views = []
+    is_whole: ir.Value = ir.TRUE
+    for operand, known in zip(operands, shapes):
+        shape = _specialise(cx, operand, known)
+        views.append(arrays.with_shape(operand, [*map(i64, shape)]))
+        for extent, size in _slice_lengths(cx, operand, shape):
+            is_whole = cx.op("and", is_whole, cx.op("eq", extent, size))
+    return control.branch_value(cx, is_whole, lambda: unrolled(*views), lambda: looped(*operands))
 
 
 def _pin_row_stride(cx: Context, array: Array, size: int) -> None:
@@ -69,8 +94,13 @@ def shape_of(cx: Context, array: Array | Records) -> tuple[int, ...]:
     return shape
 
 
+def _count(shape: Iterable[int]) -> int:
+    """The elements; but an empty axis does not excuse a long one, since reducing may remove it."""
+    return math.prod(max(extent, 1) for extent in shape)
+
+
 def require_small(cx: Context, shape: Sequence[int]) -> None:
-    if math.prod(shape) > SMALL:
+    if _count(shape) > SMALL:
         raise cx.error(
             f"an array of shape {tuple(shape)} is too large: a small array has at most {SMALL} elements",
             "Use ka.private(shape, dtype), and loops.",

@@ -6,6 +6,8 @@ import ast
 import bisect
 import dis
 import functools
+import inspect
+import itertools
 import linecache
 import warnings
 from collections.abc import Iterator
@@ -34,8 +36,19 @@ def definition_of(function: Any, trusted: bool) -> Definition:
     if key not in _definitions:
         if len(_definitions) >= _MAX_DEFINITIONS:
             _definitions.clear()
-        _definitions[key] = Definition(*_find(code, function.__globals__, trusted))
+        node, file = _find(code, function.__globals__, trusted)
+        _definitions[key] = Definition(_mangled(node, code), file)
     return _definitions[key]
+
+
+def _mangled(node: FunctionNode, code: CodeType) -> FunctionNode:
+    """In a class, `self.__name` stands for `self._Class__name`."""
+    scopes = code.co_qualname.split(".")
+    classes = [name for name, inner in itertools.pairwise(scopes) if name[0] != "<" and inner != "<locals>"]
+    for part in ast.walk(node) if classes else ():
+        if isinstance(part, ast.Attribute) and part.attr.startswith("__") and not part.attr.endswith("__"):
+            part.attr = f"_{classes[-1].lstrip('_')}{part.attr}"
+    return node
 
 
 def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> tuple[FunctionNode, str]:
@@ -49,12 +62,15 @@ def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> tuple[Fun
         node = ast.parse("\n" * (code.co_firstlineno - 1) + "".join(lines[:length])).body[0]
         assert isinstance(node, ast.FunctionDef)
         return node, code.co_filename
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise SourceError(f"{code.co_name} is async, which kernels cannot be", "Use a plain def.")
     found_text = False
-    for file, text in sources.texts(code, namespace):
-        found_text |= bool(text)
-        for statement, node in _candidates(text, code):
-            if (trusted and not isinstance(node, ast.Lambda)) or _is_source_of(statement, node, code):
-                return node, file
+    for find in (_candidates, _moved):
+        for file, text in sources.texts(code, namespace):
+            found_text |= bool(text)
+            for statement, node in find(text, code):
+                if (trusted and not isinstance(node, ast.Lambda)) or _is_source_of(statement, node, code):
+                    return node, file
     if sources.is_copy(code):
         raise SourceError(
             f"{code.co_name} was pickled by another process, and its source did not come with it",
@@ -88,12 +104,23 @@ def _functions(text: str) -> dict[int, list[tuple[ast.stmt, FunctionNode]]]:
         while stack:
             node = stack.pop()
             if isinstance(node, ast.FunctionDef | ast.Lambda):
-                first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-                result.setdefault(first, []).append((statement, node))
+                result.setdefault(_first_line(node), []).append((statement, node))
             stack += (
                 child for child in ast.iter_child_nodes(node) if lambdas or not isinstance(child, ast.expr)
             )
     return result
+
+
+def _first_line(node: FunctionNode) -> int:
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+
+
+def _moved(text: str, code: CodeType) -> list[tuple[ast.stmt, FunctionNode]]:
+    """For a file that was edited elsewhere: the functions of this name that are alone on other lines."""
+    alone = (
+        found[0] for line, found in _functions(text).items() if line != code.co_firstlineno and not found[1:]
+    )
+    return [pair for pair in alone if getattr(pair[1], "name", "<lambda>") == code.co_name]
 
 
 def _candidates(text: str, code: CodeType) -> list[tuple[ast.stmt, FunctionNode]]:
@@ -112,19 +139,24 @@ def _holds(node: Any, line: int, column: int) -> bool:
 
 
 def _is_source_of(statement: ast.stmt, node: FunctionNode, code: CodeType) -> bool:
-    compiled = _compile(statement, code.co_flags & _FUTURE_FLAGS)
+    # %timeit runs its statements inside a function, whose variables they share.
+    shared = code.co_freevars if code.co_filename == sources.TIMEIT else ()
+    compiled = _compile(statement, code.co_flags & _FUTURE_FLAGS, shared)
     twins = [
-        c for c in _nested(compiled) if (c.co_name, c.co_firstlineno) == (code.co_name, code.co_firstlineno)
+        c for c in _nested(compiled) if (c.co_name, c.co_firstlineno) == (code.co_name, _first_line(node))
     ]
     if code in twins:
         return True
     if any("@py" in name for part in _nested(code) for name in (*part.co_names, *part.co_varnames)):
-        return bool(twins)  # pytest has rewritten its asserts.
+        return bool(twins) and _first_line(node) == code.co_firstlineno  # pytest has rewritten its asserts.
     return any(_fingerprint(twin) == _fingerprint(code) for twin in twins)
 
 
 @functools.lru_cache(maxsize=32)
-def _compile(statement: ast.stmt, flags: int) -> CodeType:
+def _compile(statement: ast.stmt, flags: int, shared: tuple[str, ...]) -> CodeType:
+    if shared:
+        outer: Any = ast.parse(f"def _({', '.join(shared)}): pass").body[0]
+        outer.body, statement = [statement], outer
     with warnings.catch_warnings(action="ignore"):
         flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         return compile(ast.Module([statement], []), "<kernel>", "exec", flags, dont_inherit=True)
@@ -140,7 +172,8 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 def _fingerprint(code: CodeType) -> list[Any]:
     steps = [step for step in dis.get_instructions(code) if step.opname not in _NOISE]
     offsets = [step.offset for step in steps]
-    result: list[Any] = [code.co_varnames]
+    starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    result: list[Any] = [code.co_varnames, code.co_argcount, code.co_kwonlyargcount, starred]
     for step in steps:
         argument = code.co_consts[step.arg or 0] if step.opname == "KW_NAMES" else step.argval
         if isinstance(argument, CodeType):

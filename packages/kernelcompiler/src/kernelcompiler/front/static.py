@@ -1,7 +1,7 @@
 """Automatic specialisation: working out at compile time a value that is known at launch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,20 +30,41 @@ def peek(cx: Context, value: ir.Value) -> Known | None:
     return _Evaluator(cx).value(value)
 
 
+def nominal(cx: Context, value: ir.Value) -> Known | None:
+    """As `peek`, supposing that no slice is cut short. Whoever relies on it must check it."""
+    return peek(cx, value) or _Evaluator(cx, cx.nominal_lengths).value(value)
+
+
+def common_length(cx: Context, lengths: Iterable[ir.Value]) -> Known | None:
+    """The nominal length that all these have in this launch, if they have one."""
+    found = [nominal(cx, length) for length in lengths]
+    if not (first := found[0]) or not all(known and known.const is first.const for known in found):
+        return None
+    return Known(first.const, frozenset().union(*(known.sources for known in found if known)))
+
+
+def require_nominal(cx: Context, value: ir.Value, expected: ir.Value, what: str) -> None:
+    if cx.checked or cx.debugging:
+        message = lambda n, m: f"a slice runs past the end of its array, so {what} is {n} and not {m}"  # noqa: E731
+        cx.check(cx.op("eq", value, expected), IndexError, message, value, expected)
+
+
 def pin(cx: Context, known: Known) -> Any:
     for source in sorted(known.sources, key=str):
         cx.example.pin(source)
     return known.const.value
 
 
-def constant(cx: Context, value: ir.Value, what: str) -> Any:
+def constant(cx: Context, value: ir.Value, what: str, hint: str = "") -> Any:
     known = peek(cx, value)
+    if known is None and (known := nominal(cx, value)):
+        require_nominal(cx, value, known.const, what)
     if known is None:
         raise NotStatic(
             cx.error(
                 f"{what} must be known when the kernel is launched",
                 "It can come from arguments, shapes, captured values and the group size, "
-                "but not from an index or from the contents of an array.",
+                f"but not from an index or from the contents of an array. {hint}".rstrip(),
             )
         )
     return pin(cx, known)
@@ -75,6 +96,8 @@ def to_object(cx: Context, value: Value, what: str) -> Any:
             return value.value
         case Captured():
             return cx.example.pin(value.source)
+        case Number(unsigned=True):
+            return constant(cx, value.value, what) % 2**64
         case Number():
             parts = [constant(cx, part, what) for part in value.parts]
             return value.kind.python_type(complex(*parts) if len(parts) == 2 else parts[0])
@@ -119,8 +142,8 @@ class _Unknown(Exception):
 class _Evaluator:
     """Runs the part of the IR that a value depends on. None stands for what differs between items."""
 
-    def __init__(self, cx: Context) -> None:
-        self.cx = cx
+    def __init__(self, cx: Context, supposed: Mapping[ir.Value, Known] = {}) -> None:
+        self.cx, self.supposed = cx, supposed
         self.values: dict[ir.Value, Known | None] = {}
         self.vars: dict[ir.Var, Known | None] = {}
         self.control: frozenset[Source] = frozenset()
@@ -131,7 +154,7 @@ class _Evaluator:
             return Known(value, frozenset())
         if value not in self.values:
             self.values[value] = self._compute(value)
-        return self.values[value]
+        return self.values[value] or self.supposed.get(value)
 
     def _compute(self, value: ir.Value) -> Known | None:
         if isinstance(value, ir.Param):

@@ -1,21 +1,25 @@
 """Dataclasses, NamedTuples and other objects: their fields, their classes' members, and making them."""
 
 import dataclasses
+import enum
 import functools
 import inspect
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
+from ..diagnostics import indefinite
 from ..signature import fixed
-from . import arrays, calls, host, sequences
-from .context import Context, Environment
+from . import arrays, calls, host, sequences, static
+from .context import Context, Environment, NotStatic
 from .values import (
+    NONE,
     Array,
     Constant,
     Flat,
     Function,
     Generator,
     Items,
+    Number,
     Origin,
     Partial,
     Records,
@@ -31,6 +35,9 @@ _MISSING = object()
 
 
 def field(cx: Context, struct: Struct, name: str, env: Environment | None = None) -> Value | None:
+    if struct.viewed:
+        seen = field(cx, struct.viewed, name, env)
+        return seen and as_const(cx, seen, str(struct.frozen))
     found = (cx.env if env is None else env).get((struct, name)) or struct.fields.get(name)
     if found is None and struct.origin:
         thing = cx.example[struct.origin.source]
@@ -43,26 +50,36 @@ def field(cx: Context, struct: Struct, name: str, env: Environment | None = None
     return found
 
 
-def fields(cx: Context, struct: Struct, env: Environment | None = None) -> dict[str, Value]:
+def field_names(cx: Context, struct: Struct, env: Environment | None = None) -> list[str]:
+    if struct.viewed:
+        return field_names(cx, struct.viewed, env)
     names = [f.name for f in dataclasses.fields(struct.cls)] if dataclasses.is_dataclass(struct.cls) else []
     if struct.origin:
-        names += getattr(cx.example[struct.origin.source], "__dict__", ())
-    else:
-        names += [
-            *struct.fields,
-            *(name for owner, name in (cx.env if env is None else env) if owner is struct),
-        ]
-    return {name: value for name in names if (value := field(cx, struct, name, env))}
+        return [*names, *getattr(cx.example[struct.origin.source], "__dict__", ())]
+    assigned = (name for owner, name in (cx.env if env is None else env) if owner is struct)
+    return [*names, *struct.fields, *assigned]
+
+
+def fields(cx: Context, struct: Struct, env: Environment | None = None) -> dict[str, Value]:
+    return {name: value for name in field_names(cx, struct, env) if (value := field(cx, struct, name, env))}
 
 
 def set_field(cx: Context, struct: Struct, name: str, value: Value, *, despite_frozen: bool = False) -> None:
     reason = struct.frozen
-    if not despite_frozen and getattr(getattr(struct.cls, "__dataclass_params__", None), "frozen", False):
-        reason = "the dataclass is frozen. Make a new one with dataclasses.replace"
+    if not despite_frozen and _is_frozen(struct.cls):
+        reason = "the dataclass is frozen"
     if reason:
-        raise cx.error(f"cannot assign to `{name}` of this {struct.cls.__name__}: {reason}")
+        raise cx.error(
+            f"cannot assign to `{name}` of this {struct.cls.__name__}: {reason}",
+            "Make a new one with dataclasses.replace, or keep the value in an array.",
+        )
     note_escape(cx, value)
     cx.env[struct, name] = value
+
+
+def freeze(struct: Struct, reason: str) -> None:
+    for each in filter(None, (struct, struct.viewed)):
+        each.frozen = each.frozen or reason
 
 
 def holds_closure(cx: Context, value: Value) -> bool:
@@ -112,18 +129,49 @@ def class_member(cx: Context, value: Struct | Tuple, name: str, cls: type | None
         return calls.call(cx, host.wrap(cx, Origin(path, captured=True)), [value])
     if member is _MISSING or isinstance(member, MemberDescriptorType):
         return None
+    if _is_descriptor(member):
+        raise cx.error(f"`{name}` is {indefinite(type(member))}, which kernels cannot use", "Use a property.")
+    if isinstance(member, FunctionType) and cls is value.cls and _can_be_overridden(cx, value):
+        assert isinstance(value, Struct) and value.origin
+        # Through the object, so that a function that is later set on it is noticed.
+        path = value.origin.source.attribute(name).attribute("__func__", f"{cls.__name__}.{name}")
+        return Partial(host.wrap(cx, Origin(path, captured=True)), (value,))
     found = host.member(cx, cls, name)
     return Partial(found, (value,)) if isinstance(member, FunctionType) else found
 
 
+def _can_be_overridden(cx: Context, value: Struct | Tuple) -> bool:
+    if not isinstance(value, Struct) or value.origin is None or _is_frozen(value.cls):
+        return False
+    return hasattr(cx.example[value.origin.source], "__dict__")
+
+
+def _is_frozen(cls: type) -> bool:
+    return getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+
+
+def _is_descriptor(member: Any) -> bool:
+    """Whether reading it runs Python code of its own."""
+    return isinstance(getattr(type(member), "__get__", None), FunctionType)
+
+
 def construct(cx: Context, cls: type, args: list[Value], keywords: dict[str, Value]) -> Value:
+    if issubclass(cls, enum.Enum):
+        return _enum_member(
+            cx, cls, calls.bind(cx, cls.__name__, ["value"], [], args, keywords).get("value", NONE)
+        )
     if issubclass(cls, tuple):
         return _construct_tuple(cx, cls, args, keywords)
     if not dataclasses.is_dataclass(cls):
         raise cx.error(
-            f"cannot make a {cls.__name__} in a kernel", "Only dataclasses and NamedTuples can be built."
+            f"cannot make {indefinite(cls)} in a kernel", "Only dataclasses and NamedTuples can be built."
         )
     struct = Struct(cls, {})
+    for hook in ("__setattr__", "__getattribute__"):
+        if user_method(cx, struct, hook):
+            raise cx.error(
+                f"cannot make {indefinite(cls)} in a kernel, since it defines {hook}", "Use properties."
+            )
     if initialise := user_method(cx, struct, "__init__"):
         calls.call(cx, initialise, args, keywords)
         return struct
@@ -143,6 +191,16 @@ def construct(cx: Context, cls: type, args: list[Value], keywords: dict[str, Val
     return struct
 
 
+def _enum_member(cx: Context, cls: type[enum.Enum], value: Value) -> Value:
+    if isinstance(value, Number) and not static.peek(cx, value.value):
+        hint = "Use the number itself: it compares equal to the members of an IntEnum."
+        raise NotStatic(cx.error(f"{indefinite(cls)} is a compile-time value, and this number is not", hint))
+    try:
+        return Constant(cls(static.to_object(cx, value, "the value of an enum")))
+    except ValueError as error:
+        cx.fail(ValueError, str(error))
+
+
 def _default(cx: Context, cls: type, declared: dataclasses.Field[Any]) -> Value | None:
     missing = type(dataclasses.MISSING)  # cloudpickle makes others of its kind.
     if not isinstance(declared.default_factory, missing):
@@ -156,7 +214,8 @@ def _construct_tuple(cx: Context, cls: type, args: list[Value], keywords: dict[s
     names = getattr(cls, "_fields", None)
     maker = getattr(lookup(cls, "__new__"), "__func__", None)
     if maker and not _is_generated(maker):
-        raise cx.error(f"cannot make a {cls.__name__} in a kernel, since it defines __new__")
+        hint = "Make it in a plain function, from a NamedTuple that has none."
+        raise cx.error(f"cannot make {indefinite(cls)} in a kernel, since it defines __new__", hint)
     if names is None:
         given = calls.bind(cx, cls.__name__, ["iterable"], [], args, keywords)
         return Tuple(tuple(sequences.items(cx, given["iterable"])) if given else (), cls)
@@ -185,7 +244,7 @@ def as_const(cx: Context, value: Value, reason: str) -> Value:
             return arrays.each_field(
                 value,
                 len(value.shape),
-                lambda array: arrays.view(array, array.shape, lambda p: p, const=reason),
+                lambda array: arrays.with_shape(array, array.shape, const=reason),
             )
         case Flat():
             return Flat(as_const(cx, value.array, reason))  # type: ignore[arg-type]
@@ -194,6 +253,5 @@ def as_const(cx: Context, value: Value, reason: str) -> Value:
         case Struct() if value.origin:
             return host.wrap(cx, value.origin._replace(const=reason))
         case Struct():
-            closed = {name: as_const(cx, item, reason) for name, item in fields(cx, value).items()}
-            return Struct(value.cls, closed, frozen=reason)
+            return Struct(value.cls, {}, frozen=reason, viewed=value.viewed or value)
     return value

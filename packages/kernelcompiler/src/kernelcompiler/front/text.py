@@ -9,7 +9,7 @@ import numpy as np
 import kernelinterface as ki
 
 from .. import ir
-from . import convert, indexing, small, structs
+from . import convert, indexing, kinds, small, structs
 from .context import Context
 from .values import (
     Array,
@@ -71,6 +71,8 @@ def snapshot(cx: Context, value: Value, views: bool = False) -> Snapshot:
             return _fixed(value.value)
         case Captured():
             return snapshot(cx, convert.cast(cx, value, convert.require_kind(cx, value)))
+        case Number(unsigned=True):
+            return _together([snapshot(cx, convert.cast(cx, value, kinds.UINT64))], int)
         case Number(kind=kind):
             return _together(
                 [*map(_raw, value.parts)], lambda *p: kind.python_type(complex(*p) if p[1:] else p[0])

@@ -75,6 +75,8 @@ class Number(Value):
     """One, or the real and imaginary parts."""
     literals: "Literals | None" = None
     """For a Python int that depends on the path taken: the constants that it may be."""
+    unsigned: bool = False
+    """For a Python int: it is known not to be negative, and may be past 2**63. See `unsigned`."""
 
     @property
     def value(self) -> ir.Value:
@@ -107,6 +109,8 @@ class Struct(Value):
     origin: Origin | None = None
     frozen: str | None = None
     """Why its fields cannot be assigned."""
+    viewed: "Struct | None" = None
+    """For a `Const` parameter: the object that it shows, which may still change."""
 
 
 class Place(NamedTuple):
@@ -253,10 +257,6 @@ class Invalid(Value):
 NONE, ZERO, ONE = (Constant(value, birth=0) for value in (None, 0, 1))
 
 
-def scalar(kind: Kind, *parts: ir.Value) -> Number:
-    return Number(kind, parts)
-
-
 def integer(value: ir.Value) -> Value:
     """An I64 as a Python int."""
     return Constant(value.value) if isinstance(value, ir.Const) else Number(kinds.INT, (value,))
@@ -274,6 +274,10 @@ def is_none(value: Value) -> bool:
     return isinstance(value, Constant) and value.value is None
 
 
+def is_unsigned(value: Value) -> bool:
+    return isinstance(value, Number) and value.unsigned
+
+
 def kind_of(value: Value) -> Kind | None:
     if isinstance(value, Number):
         return value.kind
@@ -286,7 +290,7 @@ def children(value: Value) -> Sequence[Value]:
         case Tuple() | Span() | Records():
             return value.items
         case Struct():
-            return tuple(value.fields.values())
+            return (value.viewed,) if value.viewed else tuple(value.fields.values())
         case Function():
             return tuple(value.defaults.values())
         case Partial():

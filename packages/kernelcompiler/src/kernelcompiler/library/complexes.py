@@ -87,6 +87,14 @@ def maximum(a: Any, b: Any) -> Any:
     return a if isnan(a) | _precedes(b, a) & ~isnan(b) else b
 
 
+def fmin(a: Any, b: Any) -> Any:
+    return a if isnan(b) | _precedes(a, b) & ~isnan(a) else b
+
+
+def fmax(a: Any, b: Any) -> Any:
+    return a if isnan(b) | _precedes(b, a) & ~isnan(a) else b
+
+
 def _scale(z: Any, factor: Any) -> Any:
     return make_complex(z.real * factor, z.imag * factor)
 
@@ -110,8 +118,8 @@ def sqrt(z: Any) -> Any:
     if z == 0:
         return make_complex(0, y)
     # Scaled by an even power of two, so that the sum neither overflows nor loses bits.
-    size = _larger_part(z)
-    root = x.dtype.type(0.5 if size > info.max / 4 else 2.0**30 if size < 4 * info.tiny else 1)
+    size, same = _larger_part(z), x.dtype.type
+    root = same(0.5) if size > info.max / 4 else same(2.0**30) if size < 4 * info.tiny else same(1)
     a, b = abs(x) * (root * root), y * (root * root)
     large = np.sqrt((a + np.hypot(a, b)) / 2) / root
     small = abs(y) / (2 * large)

@@ -137,7 +137,8 @@ def nextafter(x: Any, toward: Any) -> Any:
 
 def spacing(x: Any) -> Any:
     outwards = x >= 0 or x.itemsize == 2  # NumPy's float16 always looks upwards.
-    return nextafter(x, x.dtype.type(math.inf if outwards else -math.inf)) - x
+    infinity = x.dtype.type(math.inf)
+    return x - x if isinf(x) else nextafter(x, infinity if outwards else -infinity) - x
 
 
 def logaddexp(a: Any, b: Any) -> Any:

@@ -125,6 +125,15 @@ def divide_ints(a: int, b: int) -> float:
     return float(bits | (rest != 0)) * scale
 
 
+def unsigned_remainder(a: int, b: int) -> int:
+    rest = int(np.int64(np.uint64(a) % np.uint64(abs(b))))
+    return rest + b if (b < 0) & (rest != 0) else rest
+
+
+def as_ints(result: Any) -> Any:
+    return tuple(map(int, result)) if isinstance(result, tuple) else int(result)
+
+
 def gcd(*numbers: int) -> int:
     result = 0
     for number in numbers:

@@ -11,9 +11,7 @@ def total(iterable: Any, /, start: Any = 0) -> Any:
 
 
 def product(iterable: Any, /, *, start: Any = 1) -> Any:
-    for item in iterable:
-        start = start * item
-    return start
+    return fold_from(operator.mul, iterable, start)
 
 
 def some(iterable: Any, /) -> bool:
@@ -48,8 +46,26 @@ def fold(function: Any, iterable: Any, if_empty: str, *default: Any) -> Any:
     raise ValueError(if_empty)
 
 
+def first(iterator: Any, /, *default: Any) -> Any:
+    for item in iterator:
+        return item
+    if default:
+        return default[0]
+    raise StopIteration
+
+
 def contains(iterable: Any, value: Any) -> bool:
     return any(item == value for item in iterable)
+
+
+def get_items(keys: tuple[Any, ...], x: Any, /) -> Any:
+    """What an `operator.itemgetter` does."""
+    return x[keys[0]] if len(keys) == 1 else tuple(x[key] for key in keys)
+
+
+def get_attributes(names: tuple[str, ...], x: Any, /) -> Any:
+    """What an `operator.attrgetter` does."""
+    return get_items(tuple(range(len(names))), [fold_from(getattr, name.split("."), x) for name in names])
 
 
 def in_range(value: int, start: int, stop: int, step: int) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -24,10 +25,15 @@ _MODULES = (
 _handlers: dict[int, tuple[Any, Handler]] = {}
 _methods: dict[str, Handler] = {}
 
+WRITE_IT_OUT = "Write it as a loop in a plain Python function, or compute it before the launch."
+# By the start of the function's full name.
 _HINTS = {
-    "numpy.random": "Use ka.rng(seed).",
-    "random": "Use ka.rng(seed).",
-    "kernel": "It is a function of the host's: call it before the launch.",
+    ("np.random.", "random."): "Use ka.rng(seed).",
+    ("kernelinterface.", "kernelabstractions."): "It is a function of the host's: call it before the launch.",
+    ("sorted",): "Use np.sort on a small array, or min and max.",
+    ("filter", "itertools."): "Write a generator expression, or a loop.",
+    ("warnings.", "logging."): "Use print, or raise.",
+    ("scipy.special.",): "The math module has erf, erfc, gamma and lgamma. Write others as plain functions.",
 }
 
 
@@ -68,7 +74,26 @@ def method_for(name: str) -> Handler | None:
     return _find(lambda: _methods.get(name))
 
 
-def hint_for(thing: Any) -> str:
-    module = str(getattr(thing, "__module__", None) or type(getattr(thing, "__self__", None)).__module__)
-    default = "Write it as a loop in a plain Python function, or compute it before the launch."
-    return next((hint for prefix, hint in _HINTS.items() if module.lstrip("_").startswith(prefix)), default)
+def refusal(thing: Any) -> tuple[str, str]:
+    """The message and the hint for something callable that has no handler."""
+    if isinstance(thing, type) and issubclass(thing, BaseException):
+        return "an exception cannot be made before it is raised", f'Write raise {thing.__name__}("...").'
+    name = _full_name(thing)
+    hint = next((hint for starts, hint in _HINTS.items() if name.startswith(starts)), WRITE_IT_OUT)
+    return f"{name} cannot be used in a kernel", hint
+
+
+def _full_name(thing: Any) -> str:
+    owner = getattr(thing, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{_full_name(owner)}.{thing.__name__}"
+    if isinstance(thing, np.ufunc):  # Not all of them say where they are from.
+        home = next(
+            (m for m in ("numpy", "scipy.special") if hasattr(sys.modules.get(m), thing.__name__)), ""
+        )
+    else:
+        home = getattr(thing, "__module__", None) or type(owner).__module__
+    parts = [*home.removeprefix("_").split("."), getattr(thing, "__name__", type(thing).__name__)]
+    return ".".join(
+        {"numpy": "np"}.get(part, part) for part in parts if part not in ("builtins", "_main__", "")
+    )

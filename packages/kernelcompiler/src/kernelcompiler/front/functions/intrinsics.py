@@ -204,7 +204,7 @@ def _rebuild(cx: Context, like: Value, numbers: Value) -> Value:
     with cx.builder.inside([]):
         expected = len(leaves.flatten(cx, like))
     if len(given) != expected:
-        raise cx.error(f"rebuild needs {expected} numbers for this {describe(like)}, not {len(given)}")
+        raise cx.error(f"rebuild needs {expected} numbers for {describe(like)}, not {len(given)}")
     return leaves.rebuild(cx, like, iter(given))
 
 

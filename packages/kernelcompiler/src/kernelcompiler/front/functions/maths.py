@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import arithmetic, calls, convert, kinds
 from ..context import Context
-from ..values import Number, Tuple, Value, tuple_of
+from ..values import Captured, Constant, Number, Tuple, Value, kind_of, tuple_of
 from . import implements
 from .intrinsics import fma
 from .python import from_library, to_int
@@ -71,9 +71,7 @@ for _name, _op_name in _OPS.items():
         functools.partial(_op, _op_name),
         2 if _name in ("atan2", "fmod", "remainder", "copysign") else 1,
     )
-for _name, _function in (
-    _UFUNCS | {name: getattr(np, name) for name in ("isnan", "isinf", "isfinite")}
-).items():
+for _name, _function in _UFUNCS.items():
     _define(getattr(math, _name), functools.partial(_ufunc, _function), _function.nin)
 for _name in ("log", "hypot", "isclose", "ulp", "frexp"):
     _define(getattr(math, _name), from_library("maths_extras", _name), None)
@@ -85,6 +83,18 @@ for _name in (
     _define(getattr(cmath, _name), functools.partial(_ufunc, getattr(np, _name)), 1, "c")
 for _name in ("log", "isclose", "phase", "polar"):
     _define(getattr(cmath, _name), from_library("maths_extras", _name), None, "c")
+
+
+def _classify(name: str, cx: Context, x: Value, /) -> Value:
+    """In the number's own type, so that a device needs no wider one."""
+    if folded := arithmetic.fold(cx, getattr(math, name), [x]):
+        return folded
+    _kind(cx, [x])
+    return arithmetic.weaken(arithmetic.ufunc(cx, getattr(np, name), x))
+
+
+for _name in ("isnan", "isinf", "isfinite"):
+    implements(getattr(math, _name))(functools.partial(_classify, _name))
 
 
 @implements(cmath.rect)
@@ -115,16 +125,14 @@ for _function in (math.floor, math.ceil, math.trunc):
 
 
 def _on_integers(function: Any, cx: Context, *args: Value) -> Value:
-    numbers = [
-        Number(kinds.INT, (convert.index(cx, arg, f"an argument of {function.__name__}()"),)) for arg in args
-    ]
-    constants = [getattr(number.value, "value", None) for number in numbers]
-    cheap = function not in (math.factorial, math.comb, math.perm) or all(
-        c is not None and c < 1000 for c in constants
+    grows = function in (math.factorial, math.comb, math.perm)
+    slow = grows and any(
+        isinstance(arg, Constant | Captured) and abs(arg.value) >= 1000 for arg in filter(kind_of, args)
     )
-    return (cheap and arithmetic.fold(cx, function, args)) or calls.call_library(
-        cx, "maths_extras", function.__name__, *numbers
-    )
+    if not slow and (folded := arithmetic.fold(cx, function, args)):
+        return folded
+    numbers = [convert.exact_int(cx, arg, f"an argument of {function.__name__}()") for arg in args]
+    return calls.call_library(cx, "maths_extras", function.__name__, *numbers)
 
 
 for _function in (math.gcd, math.lcm, math.isqrt, math.factorial, math.comb, math.perm):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -149,18 +150,36 @@ for _function in (np.arange, np.eye, np.identity, np.linspace):
     implements(_function)(functools.partial(_constant_array, _function))
 
 
-def _joined(function: Any, cx: Context, arrays: Value, axis: Value = ZERO) -> Value:
+def _joined(function: Any, cx: Context, arrays: Value, *args: Value, **keywords: Value) -> Value:
     parts = sequences.items(cx, arrays)
-    grids = [small.grid_of(cx, part) for part in parts]
-    try:
-        grid = function(grids, axis=static.to_int(cx, axis, "the axis"))
-    except ValueError as error:
-        raise cx.error(f"np.{function.__name__}: {error}") from None
+    grid = _rearranged(cx, function, [small.grid_of(cx, part) for part in parts], args, keywords)
     return small.new(cx, grid, small.kind_of_array(cx, tuple_of(parts)))
 
 
-implements(np.stack)(functools.partial(_joined, np.stack))
-implements(np.concatenate)(functools.partial(_joined, np.concatenate))
+for _function in (np.stack, np.concatenate, np.hstack, np.vstack, np.column_stack):
+    implements(_function)(functools.partial(_joined, _function))
+
+
+@implements(np.roll)
+def _roll(cx: Context, a: Value, shift: Value, axis: Value = NONE) -> Value:
+    grid = _rearranged(cx, np.roll, small.grid_of(cx, a), [shift, axis], {})
+    return small.new(cx, grid, small.kind_of_array(cx, a))
+
+
+def _rearranged(
+    cx: Context, function: Any, grids: Any, args: Sequence[Value], keywords: dict[str, Value]
+) -> Any:
+    """NumPy itself moves the elements, as its compile-time arguments say."""
+    what = f"an argument of np.{function.__name__}"
+    if keywords.keys() - {"axis"}:
+        raise cx.error(
+            f"np.{function.__name__} takes no keyword but axis in a kernel", "Use astype for a dtype."
+        )
+    given = {key: static.to_object(cx, value, what) for key, value in keywords.items()}
+    try:
+        return function(grids, *[static.to_object(cx, arg, what) for arg in args], **given)
+    except (TypeError, ValueError) as error:
+        raise cx.error(f"np.{function.__name__}: {error}") from None
 
 
 def axes_of(cx: Context, axes: Value, ndim: int) -> tuple[int, ...]:
@@ -198,6 +217,9 @@ def _reshape(cx: Context, a: Value, *shape: Value) -> Value:
     array = as_array(cx, a)
     if isinstance(array, Records):
         raise cx.error("a structured array cannot be reshaped in a kernel", "Reshape its fields.")
+    if not indexing.is_contiguous(cx, array, len(array.shape)):
+        array = small.new(cx, small.grid_of(cx, array), array.kind)
+        array.const = "NumPy might make a view or a copy when it reshapes an array with these strides"
     size = arrays.size_of(cx, array.shape)
     sizes = [convert.index(cx, item, "a size") for item in sequences.items(cx, _sizes(shape))]
     free = [k for k, extent in enumerate(sizes) if isinstance(extent, ir.Const) and extent.value == -1][:1]
@@ -218,9 +240,6 @@ def _reshape(cx: Context, a: Value, *shape: Value) -> Value:
         size,
         *sizes,
     )
-    if not indexing.is_contiguous(cx, array, len(array.shape)):
-        array = small.new(cx, small.grid_of(cx, array), array.kind)
-        array.const = "NumPy might make a view or a copy when it reshapes an array with these strides"
 
     def move(place: Place) -> Place:
         step = place.strides[-1] if place.strides else i64(0)

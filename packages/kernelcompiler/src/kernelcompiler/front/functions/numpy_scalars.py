@@ -8,7 +8,7 @@ import numpy as np
 from ... import ir
 from .. import arithmetic, attributes, calls, control, convert, copying, host, kinds, operators, small, static
 from ..context import Context
-from ..values import NONE, Array, Constant, Number, Records, Value, describe, is_none, kind_of
+from ..values import NONE, Array, Constant, Number, Records, Value, describe, is_none, is_unsigned, kind_of
 from . import Handler, implements
 from .python import from_library
 
@@ -176,8 +176,8 @@ def _view(cx: Context, x: Value, dtype: Value) -> Value:
 
 
 def _magnitude(cx: Context, x: Value) -> ir.Value:
-    kind = kinds.INT if convert.require_kind(cx, x).weak else convert.require_kind(cx, x)
-    value = convert.cast(cx, x, kind).value
+    kind = convert.require_kind(cx, x)
+    value = convert.cast(cx, x, kinds.UINT64 if is_unsigned(x) else kinds.INT if kind.weak else kind).value
     return cx.builder.cast(cx.op("abs", value) if value.type.is_signed else value, value.type.unsigned)
 
 

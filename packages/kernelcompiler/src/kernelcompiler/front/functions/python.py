@@ -42,8 +42,8 @@ from ..values import (
     Tuple,
     Value,
     describe,
-    integer,
     is_none,
+    is_unsigned,
     kind_of,
     python_type,
     tuple_of,
@@ -75,12 +75,10 @@ implements(operator.is_not)(
 )
 implements(operator.contains)(operators.contains)
 implements(operator.getitem)(subscripts.get)
-implements(operator.index)(lambda cx, x, /: integer(convert.index(cx, x, "the argument")))
-implements(operator.itemgetter)(
-    lambda cx, key, /: Native(
-        "itemgetter", lambda cx, x: subscripts.get(cx, x, static.frozen(cx, key, "the key"))
+for _getter in host.GETTERS:
+    implements(_getter)(
+        lambda cx, key, /, *keys, _getter=_getter: host.as_getter(cx, _getter, tuple_of((key, *keys)))
     )
-)
 implements(dataclasses.replace)(structs.replace)
 implements(functools.partial)(lambda cx, function, /, *args, **keywords: Partial(function, args, keywords))
 implements(typing.cast)(lambda cx, type, value: value)
@@ -89,6 +87,7 @@ implements(str)(lambda cx, value, /: text.combine(cx, str, value))
 implements(repr)(lambda cx, value, /: text.combine(cx, repr, value))
 implements(format)(lambda cx, *args: text.combine(cx, format, *args))
 implements(sum)(from_library("sequences", "total"))
+implements(next)(from_library("sequences", "first"))
 implements(any)(from_library("sequences", "some"))
 implements(all)(from_library("sequences", "every"))
 
@@ -111,6 +110,12 @@ def to_int(cx: Context, x: Value = ZERO, /) -> Value:
         return folded
     kind = convert.require_kind(cx, x, "int()")
     return (convert.cast if kind.sort in "bi" else convert.for_store)(cx, x, kinds.INT)
+
+
+@implements(operator.index)
+def _index(cx: Context, x: Value, /) -> Value:
+    convert.index(cx, x, "the argument")
+    return to_int(cx, x)
 
 
 @implements(float)
@@ -173,7 +178,12 @@ def _better(name: str, key: Value, cx: Context, best: Value, candidate: Value) -
     if is_none(key) and (folded := arithmetic.fold(cx, min if name == "lt" else max, pair)):
         return folded
     kind = is_none(key) and all(map(kind_of, pair)) and common_kind(cx, pair)
-    if kind and kind.sort == "i" and kinds.UINT64 not in map(kind_of, pair):
+    if (
+        kind
+        and kind.sort == "i"
+        and kinds.UINT64 not in map(kind_of, pair)
+        and not any(map(is_unsigned, pair))
+    ):
         values = [convert.cast(cx, value, kind).value for value in pair]
         literals = Literals(pair) if kind is kinds.INT else None
         return Number(kind, (cx.op("min" if name == "lt" else "max", *values),), literals)
@@ -202,7 +212,7 @@ def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
         cx,
         "maths_extras",
         "modular_power",
-        *(integer(convert.index(cx, arg, "an argument of pow()")) for arg in args),
+        *(convert.exact_int(cx, arg, "an argument of pow()") for arg in args),
     )
 
 

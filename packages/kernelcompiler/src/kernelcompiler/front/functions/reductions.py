@@ -1,19 +1,18 @@
-"""Sums, extremes and products of arrays. Small ones are unrolled; longer ones are the library's loops."""
+"""Sums, extremes, products and sorting of arrays. Small ones are unrolled, and others looped over."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .. import arithmetic, calls, convert, kinds, operators, small, static
+from .. import arithmetic, calls, convert, copying, kinds, operators, sequences, small, static
 from ..context import Context
-from ..values import NONE, Array, Constant, Flat, Native, Value, describe, is_none
+from ..values import NONE, ZERO, Array, Constant, Flat, Native, Value, describe, is_none
 from . import implements
 from .numpy_arrays import as_array, axes_of
 from .python import from_library
 
 _FALSE = Constant(False, birth=0)
-_IDENTITIES = {np.add: 0, np.multiply: 1, np.logical_or: False, np.logical_and: True}
 
 
 def _plain(cx: Context, value: Value) -> Array:
@@ -44,43 +43,64 @@ def _reduce(
     keepdims: Value = _FALSE,
 ) -> Value:
     array = _plain(cx, a)
-    kind = kinds.strong(
-        ufunc.reduce(np.ones(1, array.dtype)).dtype if is_none(dtype) else static.to_dtype(cx, dtype)
-    )
+    try:
+        natural = ufunc.reduce(np.ones(1, array.dtype)).dtype
+    except (TypeError, ValueError):
+        raise cx.error(f"np.{ufunc.__name__} cannot reduce {describe(array)}") from None
+    kind = kinds.strong(natural if is_none(dtype) else static.to_dtype(cx, dtype))
     wide = kinds.FLOAT32 if kind.is_half else kind
-    identity = [convert.cast(cx, Constant(_IDENTITIES[ufunc]), wide)] if ufunc in _IDENTITIES else []
+    identity = [] if ufunc.identity is None else [convert.cast(cx, Constant(ufunc.identity), wide)]
     keep = static.to_object(cx, keepdims, "keepdims")
+    axes = tuple(range(len(array.shape))) if is_none(axis) else axes_of(cx, axis, len(array.shape))
 
     def combine(x: Value, y: Value) -> Value:
         return arithmetic.ufunc(cx, ufunc, convert.cast(cx, x, wide), convert.cast(cx, y, wide))
 
-    if is_none(axis) and not keep and small.try_shape(cx, array) is None:
-        step = Native(ufunc.__name__, lambda cx, x, y: combine(x, y))
+    def looped(array: Array) -> Value:
         if ufunc is np.add and wide.sort in "fc":
-            return convert.cast(
-                cx, calls.call_library(cx, "numpy_extras", "accurate_sum", Flat(array), *identity), kind
-            )
-        return convert.cast(
-            cx, calls.call(cx, Constant(functools.reduce), [step, Flat(array), *identity]), kind
-        )
+            total = calls.call_library(cx, "reductions", "accurate_sum", Flat(array), *identity)
+        else:
+            step = Native(ufunc.__name__, lambda cx, x, y: combine(x, y))
+            total = calls.call(cx, Constant(functools.reduce), [step, Flat(array), *identity])
+        return convert.cast(cx, total, kind)
 
-    grid = small.grid_of(cx, array)
-    axes = tuple(range(grid.ndim)) if is_none(axis) else axes_of(cx, axis, grid.ndim)
-    moved = np.moveaxis(grid, axes, range(grid.ndim - len(axes), grid.ndim))
-
-    def fold(index: tuple[int, ...]) -> Value:
-        items = list(moved[(*index, ...)].flat) or identity
+    def fold(grid: small.Grid) -> Value:
+        items = [*identity * (grid.size < 2), *grid.flat]
         if not items:
             cx.fail(
                 ValueError, f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
             )
-        along_rows = ufunc is np.add and grid.ndim - 1 in axes
+        along_rows = ufunc is np.add and len(array.shape) - 1 in axes
         return convert.cast(
             cx, _pairwise(combine, items) if along_rows else functools.reduce(combine, items), kind
         )
 
-    results = small.build(moved.shape[: grid.ndim - len(axes)], fold)
-    return small.result(cx, np.expand_dims(results, axes) if keep else results)
+    def unrolled(array: Array) -> Value:
+        results = _along(small.grid_of(cx, array), axes, fold)
+        return small.result(cx, np.expand_dims(results, axes) if keep else results)
+
+    if len(axes) < len(array.shape) or keep:
+        return unrolled(array)
+    return small.unrolled_or_looped(cx, [array], unrolled, looped)
+
+
+def _along(grid: small.Grid, axes: tuple[int, ...], fold: Callable[[small.Grid], Value]) -> small.Grid:
+    kept = grid.ndim - len(axes)
+    moved = np.moveaxis(grid, axes, range(kept, grid.ndim))
+    return small.build(moved.shape[:kept], lambda index: fold(moved[(*index, ...)]))
+
+
+@implements(np.ufunc.reduce)
+def _ufunc_reduce(
+    cx: Context,
+    ufunc: Constant,
+    array: Value,
+    axis: Value = ZERO,
+    dtype: Value = NONE,
+    *,
+    keepdims: Value = _FALSE,
+) -> Value:
+    return _reduce(ufunc.value, cx, array, axis, dtype, keepdims=keepdims)
 
 
 for _functions, _ufunc in (
@@ -93,10 +113,43 @@ for _functions, _ufunc in (
 ):
     implements(*_functions, method=_functions[0].__name__)(functools.partial(_reduce, _ufunc))
 
-for _name in ("mean", "argmin", "argmax", "trace", "cumsum"):
-    implements(getattr(np, _name), method=_name)(from_library("numpy_extras", _name))
-for _function in (np.cross, np.outer, np.vdot, np.array_equal, np.linalg.norm, np.linalg.det):
-    implements(_function)(from_library("numpy_extras", _function.__name__))
+for _name in ("mean", "var", "std", "argmin", "argmax", "cumsum"):
+    implements(getattr(np, _name), method=_name)(from_library("reductions", _name))
+for _function in (np.median, np.count_nonzero, np.array_equal, np.searchsorted, np.interp, np.polyval):
+    implements(_function)(from_library("reductions", _function.__name__))
+for _function in (np.cross, np.outer, np.vdot, np.linalg.norm, np.linalg.det, np.linalg.solve, np.linalg.inv):
+    implements(_function)(from_library("algebra", _function.__name__))
+implements(np.trace, method="trace")(from_library("algebra", "trace"))
+
+
+def _exchanges(count: int) -> Iterator[tuple[int, int]]:
+    """The pairs of Batcher's merge exchange, which sorts any number of items."""
+    top = block = 1 << max(count - 1, 1).bit_length() - 1
+    while block:
+        limit, side, distance = top, 0, block
+        while distance:
+            yield from ((k, k + distance) for k in range(count - distance) if k & block == side)
+            limit, side, distance = limit // 2, block, limit - block
+        block //= 2
+
+
+@implements(np.sort)
+def _sort(cx: Context, a: Value, axis: Value = Constant(-1)) -> Value:  # noqa: B008
+    array = _plain(cx, a)
+    grid = small.grid_of(cx, array).ravel() if is_none(axis) else small.grid_of(cx, array)
+    (along,) = axes_of(cx, ZERO if is_none(axis) else axis, grid.ndim)
+    rows = np.moveaxis(grid, along, -1)
+    for row in (rows[index] for index in np.ndindex(*rows.shape[:-1])):
+        for low, high in _exchanges(len(row)):
+            pair = calls.call_library(cx, "reductions", "in_order", row[low], row[high])
+            row[low], row[high] = sequences.items(cx, pair)
+    return small.new(cx, grid, array.kind)
+
+
+@implements(method="sort")
+def _sort_in_place(cx: Context, a: Value, axis: Value = Constant(-1)) -> Value:  # noqa: B008
+    copying.assign(cx, _plain(cx, a), _sort(cx, a, axis))
+    return NONE
 
 
 @implements(np.matmul)
@@ -104,27 +157,39 @@ def _matmul(cx: Context, a: Value, b: Value, /) -> Value:
     left, right = _plain(cx, a), _plain(cx, b)
     ranks = len(left.shape), len(right.shape)
     if not set(ranks) <= {1, 2}:
-        raise cx.error(f"@ takes vectors and matrices, not {describe(left)} and {describe(right)}")
-    kind = kinds.promote(left.kind, right.kind)
-    if ranks == (1, 1) and None in (small.try_shape(cx, left), small.try_shape(cx, right)):
-        return calls.call_library(
-            cx, "numpy_extras", "long_dot", left, right, convert.cast(cx, Constant(0), kind)
+        raise cx.error(
+            f"@ takes vectors and matrices, not {describe(left)} and {describe(right)}",
+            "Loop over the other axes.",
         )
-    x, y = small.grid_of(cx, left), small.grid_of(cx, right)
-    if x.shape[-1] != y.shape[0]:
-        cx.fail(ValueError, f"matmul: the shapes {x.shape} and {y.shape} do not match")
+    kind = kinds.promote(left.kind, right.kind)
     wide = kinds.FLOAT32 if kind.is_half else kind
 
-    def entry(index: tuple[int, ...]) -> Value:
-        pairs = zip(x[index[: x.ndim - 1]], y[(slice(None), *index[x.ndim - 1 :])])
-        terms = [operators.binary(cx, "mul", convert.cast(cx, p, wide), q) for p, q in pairs] or [Constant(0)]
-        return convert.cast(cx, functools.reduce(functools.partial(operators.binary, cx, "add"), terms), kind)
+    def looped(left: Array, right: Array) -> Value:
+        zero = convert.cast(cx, ZERO, wide)
+        return convert.cast(cx, calls.call_library(cx, "algebra", "long_dot", left, right, zero), kind)
 
-    return small.result(cx, small.build(x.shape[:-1] + y.shape[1:], entry))
+    def inner(row: small.Grid, column: small.Grid) -> Value:
+        terms = [operators.binary(cx, "mul", convert.cast(cx, p, wide), q) for p, q in zip(row, column)]
+        total = functools.reduce(functools.partial(operators.binary, cx, "add"), terms or [ZERO])
+        return convert.cast(cx, total, kind)
+
+    def unrolled(left: Array, right: Array) -> Value:
+        x, y = small.grid_of(cx, left), small.grid_of(cx, right)
+        if x.shape[-1] != y.shape[0]:
+            cx.fail(ValueError, f"matmul: the shapes {x.shape} and {y.shape} do not match")
+        shape, split = x.shape[:-1] + y.shape[1:], x.ndim - 1
+        small.require_small(cx, shape)
+        return small.result(cx, small.build(shape, lambda at: inner(x[at[:split]], y.T[at[split:]])))
+
+    return (
+        small.unrolled_or_looped(cx, [left, right], unrolled, looped)
+        if ranks == (1, 1)
+        else unrolled(left, right)
+    )
 
 
 @implements(np.dot, method="dot")
 def _dot(cx: Context, a: Value, b: Value) -> Value:
-    if small.is_array_like(a) and small.is_array_like(b):
+    if all(small.is_array_like(x) and getattr(x, "shape", True) for x in (a, b)):
         return _matmul(cx, a, b)
     return calls.call(cx, Constant(np.multiply), [a, b])
