@@ -94,6 +94,12 @@ def test_map_checks_the_users_function_and_what_it_stores(device):
         ka.map(operator.add, x, table)
     with pytest.raises(TypeError, match="list"):
         ka.map(operator.add, x, [1, 2, 3])
+    with pytest.raises(TypeError, match="out must"):
+        ka.map(abs, x, out=[0, 0, 0])
+    with pytest.raises(ValueError, match="out is read-only"):
+        ka.map(abs, x, out=np.broadcast_to(out, (3,)))
+    with pytest.raises(ka.CompileError, match="foreach_index"):
+        ka.map(lambda k: ka.rng(k).integers(9), x)
 
 
 @pytest.mark.quick
@@ -136,6 +142,22 @@ def test_reduce_long_rows_and_columns(device, rng):
     host = rng.integers(-99, 99, (3, 700), np.int32)
     device.expect(ka.reduce(max, device.put(host), 1), host.max(1))
     device.expect(ka.reduce(max, device.put(host.T), 0), host.max(1))
+
+
+def test_the_type_that_op_gives(device):
+    x = device.put([2, 0, 3], np.int32)
+    assert ka.reduce(np.logical_or, x) is np.True_ and ka.reduce(np.logical_and, x) is np.False_
+    with pytest.raises(TypeError, match="same parts"):
+        ka.reduce(operator.add, (x, x))
+
+
+def test_a_nan_hides_no_values_from_max(device):
+    """Folded in a tree, Python's `max` would lose the values that come just after one."""
+    for position in (1, 150, 299):
+        host = np.arange(300, dtype=np.float32)
+        host[position] = np.nan
+        assert np.isnan(ka.reduce(max, device.put(host)))
+        device.expect(ka.scan(max, device.put(host)), np.maximum.accumulate(host))
 
 
 def test_init_comes_first_and_once_and_can_widen(device):
@@ -267,8 +289,10 @@ def test_compress(device, rng):
 
 def test_compress_rows_and_views(device, rng):
     host, x = views(device, rng.integers(0, 9, (5, 4, 90), np.int32))
-    for mask in (host[:, 0, 0] > 3, host > 3):
+    for mask in (host[:, 0, 0] > 3, host > 3, np.array(True), np.array(False)):
         device.expect(ka.compress(device.put(mask), x), host[mask])
+    with pytest.raises(TypeError, match="mask"):
+        ka.compress((x, x), x)
 
 
 def test_bincount(device, rng):

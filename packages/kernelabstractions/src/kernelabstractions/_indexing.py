@@ -76,5 +76,8 @@ def ndrange() -> tuple[int, ...]:
 def _space() -> Space:
     space = ki.get_context()
     if not isinstance(space, Space):
-        raise TypeError("this needs a kernel made with @ka.kernel; under ki.launch, use ki.get_global_id()")
+        raise TypeError(
+            "this needs a kernel made with @ka.kernel. Under ki.launch, use ki.get_global_id(); "
+            "in place of an algorithm such as ka.map, whose functions have no index, use ka.foreach_index"
+        )
     return space

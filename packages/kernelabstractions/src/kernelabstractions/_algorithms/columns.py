@@ -136,19 +136,24 @@ def prepare(*operands: Any) -> tuple[ki.Backend, list[Column], Shape]:
 
 
 def columns_on(backend: ki.Backend, operands: Sequence[Any]) -> list[Column]:
-    plain = (np.ndarray, ki.DeviceArray, int, float)
-    return [
-        column_of(x if type(x) in plain or isinstance(x, complex | np.generic | bool) else _adopt(backend, x))
-        for x in operands
-    ]
+    columns = [column_of(x if type(x) is ki.DeviceArray else _adopt(backend, x)) for x in operands]
+    for column in columns:
+        for part in column.parts:
+            if type(part) is ki.DeviceArray and part.allocation.access == "write":
+                raise ValueError('an operand is write-only: it was allocated with access="write"')
+    return columns
 
 
 def _adopt(backend: ki.Backend, operand: Any) -> Any:
+    """Its arrays are known to be on the backend, so only one in the wrong byte order is copied."""
+    is_plain = type(operand) is np.ndarray and operand.dtype in ki.ALL_TYPES
+    if is_plain or isinstance(operand, int | float | complex | np.generic):
+        return operand
     if isinstance(operand, list | range):
         raise TypeError(
             f"expected an array, not a {type(operand).__name__}: move it with asarray(backend, x)"
         )
-    return ki.asarray(backend, operand, copy=False)
+    return ki.asarray(backend, operand)
 
 
 def restride(array: Any, shape: Shape, strides: Shape) -> Any:

@@ -42,7 +42,7 @@ def map(f: Callable[..., Any], *arrays: Any, out: Any = None) -> Any:
 
 
 def _map_into(backend: ki.Backend, f: Any, columns: list[Column], out: Any) -> Any:
-    like, arrays = result_type(backend, f, columns), parts_of(ki.asarray(backend, out, copy=False))
+    like, arrays = result_type(backend, f, columns), _writable_arrays(backend, out)
     parts = parts_of(like)
     is_record = len(arrays) == 1 and arrays[0].dtype.names and isinstance(like, tuple)
     if len(arrays) != len(parts) and not is_record:
@@ -62,6 +62,21 @@ def _map_into(backend: ki.Backend, f: Any, columns: list[Column], out: Any) -> A
         f, columns = identity, [staged]
     write(backend, target, f, columns, shape)
     return out
+
+
+def _writable_arrays(backend: ki.Backend, out: Any) -> tuple[Any, ...]:
+    is_no_array = isinstance(out, int | float | complex | list)
+    arrays = (out,) if is_no_array else parts_of(ki.asarray(backend, out, copy=False))
+    for array in arrays:
+        if isinstance(array, ki.DeviceArray):
+            is_writable = array.writeable and array.allocation.access != "read"
+        elif isinstance(array, np.ndarray):
+            is_writable = array.flags.writeable
+        else:
+            raise TypeError(f"out must hold only arrays, not {type(array).__name__}")
+        if not is_writable:
+            raise ValueError("out is read-only")
+    return arrays
 
 
 def _clashes(written: tuple[Any, int], read: tuple[Any, int], shape: Shape) -> bool:

@@ -14,6 +14,7 @@ from .columns import Column, Shape, allocate, prepare
 from .elementwise import identity, result_type
 from .lines import Lines, Runs, enough_items, lines_of
 from .reduction import first_runs, fold_runs, folded_type
+from .whole import associative
 
 __kernel_library__ = True
 __kernel_inbounds__ = True
@@ -34,17 +35,17 @@ def scan_columns(
     backend: ki.Backend, f: Any, op: Any, columns: list[Column], shape: Shape, axis: int | None
 ) -> Column:
     axes = range(len(shape)) if axis is None else [normalize_axis_index(axis, len(shape))]
-    like, _ = folded_type(backend, op, result_type(backend, f, columns))
+    like = result_type(backend, f, columns)
+    op = associative(op, like)
+    like, _ = folded_type(backend, op, like)
     result = allocate(backend, shape, like)
     if 0 not in shape:
         scan_lines(
             backend, op, lines_of(columns, shape, axes, like, f), lines_of([result], shape, axes, like)
         )
-    return (
-        result.view(lambda array, ndim: array.reshape(math.prod(shape), *array.shape[ndim:]))
-        if axis is None
-        else result
-    )
+    if axis is None:
+        return result.view(lambda array, ndim: array.reshape(math.prod(shape), *array.shape[ndim:]))
+    return result
 
 
 def scan_lines(backend: ki.Backend, op: Any, lines: Lines, target: Lines) -> None:
@@ -131,7 +132,8 @@ def _total_of_tile(totals: Lines, op: Any, lines: Lines, size: ki.Static[int]) -
         lambda a, b: lines.fold(op, a, b), _run_total(lines, op, tile, start, size, count)
     )
     if start == 0:
-        totals.put(*index(Group), 0, total)
+        outer, number = index(Group)
+        totals.put(outer, number, 0, total)
 
 
 @kernel(padding="run")
@@ -161,9 +163,5 @@ def _scan_tile(target: Lines, op: Any, lines: Lines, size: ki.Static[int], befor
     for k in ki.unroll(range(size)):
         if (at := k * _GROUP + item) < count:
             value = tile.get(at)
-            target.put(
-                outer,
-                first + at,
-                0,
-                lines.fold(op, carried, value) if before is not None and number > 0 else value,
-            )
+            value = lines.fold(op, carried, value) if before is not None and number > 0 else value
+            target.put(outer, first + at, 0, value)

@@ -25,7 +25,7 @@ from .columns import (
 )
 from .elementwise import identity, result_type, write
 from .lines import Lines, Runs, enough_items, lines_of
-from .whole import SYMMETRIC, fold_whole, tree
+from .whole import SYMMETRIC, associative, fold_whole, tree
 
 __kernel_library__ = True
 __kernel_inbounds__ = True
@@ -34,6 +34,7 @@ _BATCH = 8
 """Values that an item loads together, and folds as a tree. Runs are one more than a multiple of this."""
 _LONGEST_RUN, _UPPER_RUN = 16 * _BATCH + 1, 4 * _BATCH + 1
 _LANES = 256
+_LOGICAL = np.logical_and, np.logical_or, np.logical_xor
 
 
 def reduce(op: Callable[[Any, Any], Any], x: Any, axis: Any = None, init: Any = None) -> Any:
@@ -63,7 +64,9 @@ def reduce_columns(
     axes = sorted(normalize_axis_tuple(range(len(shape)) if axis is None else axis, len(shape)))
     kept = tuple(extent for k, extent in enumerate(shape) if k not in axes)
     is_empty = any(shape[k] == 0 for k in axes)
-    like, commutes = folded_type(backend, op, _with_init(result_type(backend, f, columns), init))
+    like = _with_init(result_type(backend, f, columns), init)
+    op = associative(op, like)
+    like, commutes = folded_type(backend, op, like)
     if init is None and is_empty and getattr(op, "identity", None) is not None:
         init = np.asarray(op.identity).astype(like.dtype)[()]
     if init is None and is_empty:
@@ -77,14 +80,8 @@ def reduce_columns(
             axes = memory_order(next(column for column in columns if column.arrays()), shape, axes)
         ones = tuple(1 if k in axes else extent for k, extent in enumerate(shape))
         target = result.view(lambda array, ndim: array.reshape(ones + array.shape[ndim:]))
-        _fold_lines(
-            backend,
-            op,
-            lines_of(columns, shape, axes, like, f),
-            lines_of([target], ones, axes, like),
-            start,
-            commutes,
-        )
+        lines = lines_of(columns, shape, axes, like, f)
+        _fold_lines(backend, op, lines, lines_of([target], ones, axes, like), start, commutes)
     return result
 
 
@@ -115,10 +112,19 @@ def folded_type(backend: ki.Backend, op: Any, like: Any) -> tuple[Any, bool]:
     """The type that values take as `op` folds them, and whether their order is of no account."""
     if not callable(op):
         raise TypeError(f"expected a function of two values, not {type(op).__name__}")
+    is_number = isinstance(like, np.generic)
+    if is_number and any(op is known for known in _LOGICAL):
+        like = np.False_
     folded, commutes = backend.result_of(_fold_unknown, (op, template_of(like), 2))
-    return stored_type(folded), commutes or (
-        isinstance(like, np.generic) and any(op is known for known in SYMMETRIC)
-    )
+    folded = stored_type(folded)
+    if type(folded) is not type(like) or not is_number:
+        _require_alike(folded, like)
+    return folded, commutes or (is_number and any(op is known for known in SYMMETRIC))
+
+
+def _require_alike(folded: Any, like: Any) -> None:
+    if sum(part.size for part in parts_of(folded)) != sum(part.size for part in parts_of(like)):
+        raise TypeError(f"op must give a value with the same parts as those that it takes, such as {like!r}")
 
 
 def _fold_unknown(op: Any, template: Template, count: int) -> tuple[Any, bool]:
@@ -174,15 +180,10 @@ def _fold(target: Lines, op: Any, lines: Lines, runs: Runs, start: Template | No
     total, offset = lines.get(outer, base + lane, inner), step
     while offset + _BATCH * step <= room:
         batch = [lines.get(outer, base + offset + k * step + lane, inner) for k in range(_BATCH)]
-        total, offset = (
-            lines.fold(op, total, tree(lambda a, b: lines.fold(op, a, b), batch)),
-            offset + _BATCH * step,
-        )
+        total = lines.fold(op, total, tree(lambda a, b: lines.fold(op, a, b), batch))
+        offset += _BATCH * step
     while offset + lane < room:
         total, offset = lines.fold(op, total, lines.get(outer, base + offset + lane, inner)), offset + step
-    target.put(
-        outer,
-        block * step + lane,
-        inner,
-        total if start is None else lines.fold(op, convert(start, start()[0]), total),
-    )
+    if start is not None:
+        total = lines.fold(op, convert(start, start()[0]), total)
+    target.put(outer, block * step + lane, inner, total)

@@ -24,6 +24,10 @@ def compress(mask: Any, x: Any) -> Any:
     """`x[mask]`: the elements, or rows, where `mask` is true, in order. It waits to learn how many."""
     backend = ki.get_backend((mask, x))
     (_, flags, covered), (_, columns, shape) = prepare(mask), prepare(x)
+    if flags[0].template or flags[0].parts[0].dtype.names:
+        raise TypeError("the mask must be one array of bools or numbers")
+    if not covered:  # As in NumPy, it chooses the whole of `x`, along a new axis.
+        return compress(flags[0].parts[0][None], columns[0].view(lambda array, _: array[None]).result())
     if shape[: len(covered)] != covered:
         raise ValueError(f"a mask of shape {covered} does not match the leading axes of shape {shape}")
     like, axes = stored_type(columns[0].example()), range(len(covered))
@@ -65,7 +69,7 @@ def searchsorted(sorted: Any, x: Any, side: Literal["left", "right"] = "left") -
     backend, (table,), shape = prepare(sorted)
     if len(shape) != 1 or len({array.shape for array, _ in table.arrays()}) != 1:
         raise ValueError(f"the sorted array must have one axis, not shape {shape}")
-    search = _Search(table, shape[0], side == "right")
+    search: Any = _Search(table, shape[0], side == "right")
     if isinstance(x, int | float | complex | np.generic):
         return ki.to_numpy(elementwise.map(search, ki.asarray(backend, x)))[()]
     ki.get_backend((sorted, x))

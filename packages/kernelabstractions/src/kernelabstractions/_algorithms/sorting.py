@@ -84,12 +84,14 @@ def _digits_that_differ(
         return digits
     found = reduce_columns(backend, _BothWays(words_of), _union, [source], shape, None, None)
     bits = [int(part.item()) for part in found.parts]
-    return [(k, shift) for k, shift in digits if (bits[k] & bits[len(words) + k]) >> shift & 255] or digits[
-        :1
-    ]
+    varying = [ones & zeros for ones, zeros in zip(bits, bits[len(words) :])]
+    # With equal keys, one pass still has to fill the result.
+    return [(k, shift) for k, shift in digits if varying[k] >> shift & 255] or digits[:1]
 
 
 class _BothWays(radix.Words):
+    """The words and their complements, whose union over all keys has the bits that are ever 1, and ever 0."""
+
     def __call__(self, value: Any) -> tuple[Any, ...]:
         words = self.key(value)
         return (*words, *[~word for word in words])

@@ -14,7 +14,7 @@ from .._kernel import kernel
 __kernel_library__ = True
 __kernel_inbounds__ = True
 
-SYMMETRIC = (min, max, np.minimum, np.maximum, np.fmin, np.fmax)
+SYMMETRIC = (np.minimum, np.maximum, np.fmin, np.fmax)
 """On floats these choose between operands, so the compiler cannot see that the order is of no account."""
 
 _GROUP, _RUN, _RUNS = 256, 4, 4
@@ -39,6 +39,13 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
+def associative(op: Any, like: Any) -> Any:
+    """Python's `max` is not: a NaN hides whatever is folded into it. On numbers, NumPy's takes its place."""
+    if (op is max or op is min) and isinstance(like, np.bool_ | np.integer | np.floating):
+        return np.maximum if op is max else np.minimum
+    return op
+
+
 def fold_whole(op: Any, x: Any) -> Any:
     """The NumPy scalar, if `x` is a long contiguous array whose type `op` keeps, in any order. Else None."""
     if type(x) is not ki.DeviceArray:
@@ -54,6 +61,7 @@ def fold_whole(op: Any, x: Any) -> Any:
         if not x.is_contiguous:
             return None
         x = x.ravel()
+    op = associative(op, x.dtype.type())
     folded, commutes = backend.result_of(_probe, (op, x))
     if type(folded) is not x.dtype.type or not (commutes or any(op is known for known in SYMMETRIC)):
         return None
