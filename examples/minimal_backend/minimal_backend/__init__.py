@@ -43,9 +43,7 @@ class MinimalBackend(CompilingBackend[Program]):
     capabilities = ki.Capabilities(exact_float32=True, max_group_size=256, max_local_memory=16 * 1024)
 
     def __init__(self, device: int = 0) -> None:
-        if device != 0:
-            raise ki.BackendError(f"the minimal backend has only device 0, not {device!r}")
-        super().__init__()
+        super().__init__(device)
         self.pending = Pending()
 
     def allocate(self, nbytes: int, memory: ki.MemoryKind, access: ki.Access) -> bytearray:

@@ -22,9 +22,8 @@ class CpuBackend(CompilingBackend[Executable]):
     dispatcher = NativeDispatcher
 
     def __init__(self, device: int = 0) -> None:
-        ki.Backend.__init__(self, device)
         self._use(simd.Machine.with_features(_jit.features(), _pool.thread_count()))
-        super().__init__()
+        super().__init__(device)
 
     def _use(self, machine: simd.Machine) -> None:
         self.machine = machine

@@ -42,8 +42,7 @@ class DebugBackend(CompilingBackend[_Program]):
     target = Target(optimize=False, trace=True, math=frozenset(ir.ops.MATH))
 
     def __init__(self, device: int = 0) -> None:
-        ki.Backend.__init__(self, device)
-        super().__init__()
+        super().__init__(device)
         self.queues = Queues()
 
     @property

@@ -152,7 +152,9 @@ class CompilingBackend(ki.Backend, Generic[_P]):
     target: Target = Target()
     dispatcher: Callable[["CompilingBackend[_P]", ki.Options], Dispatcher[_P]] = Dispatcher
 
-    def __init__(self) -> None:
+    def __init__(self, device: int = 0) -> None:
+        """A backend with several devices checks `device` itself, and passes none."""
+        super().__init__(device)
         # Bound kernels keep their own dispatchers, so this only limits what dead functions hold on to.
         self._dispatcher_for = functools.lru_cache(_MAX_FUNCTIONS)(
             lambda code, options: self.dispatcher(self, options)
