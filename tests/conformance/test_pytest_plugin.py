@@ -90,9 +90,19 @@ def test_a_missing_backend_or_a_bad_option_fails_the_run(run_suite, args, words)
         ("minimal", f'"{RESULT_OF}" = "no compiler yet"', "TESTS_FAILED", "XPASS(strict)"),
         ("empty", f'"{RESULT_OF}" = " "', "USAGE_ERROR", "needs a reason"),
         ("empty", f'"{RESULT_OF}s" = "renamed"', "USAGE_ERROR", "has no test"),
+        ("minimal", f'"{RESULT_OF}[int8]" = "renamed"', "INTERRUPTED", "no such case"),
         ("empty", RESULT_OF, "USAGE_ERROR", "cannot read"),
     ],
-    ids=["test", "file", "unlisted", "passes-after-all", "no-reason", "no-such-test", "not-toml"],
+    ids=[
+        "test",
+        "file",
+        "unlisted",
+        "passes-after-all",
+        "no-reason",
+        "no-such-test",
+        "no-such-case",
+        "not-toml",
+    ],
 )
 def test_expected_failures_are_strict(register, run_suite, tmp_path, backend, entry, code, words):
     register(empty="broken_backends:empty")

@@ -25,6 +25,13 @@ def reason_for(test: str, entries: dict[str, str]) -> str | None:
     return entries.get(test) or entries.get(test.partition("[")[0]) or entries.get(test.partition("::")[0])
 
 
+def check_cases(test: str, names: list[str], entries: dict[str, str]) -> None:
+    """Only collection tells which cases a test has. `test` is as in an entry, and `names` are its items'."""
+    for entry in entries:
+        if entry.startswith(f"{test}[") and entry.partition("::")[2] not in names:
+            pytest.fail(f"the expected failures name {entry}, but the test has no such case", pytrace=False)
+
+
 def _exists(name: str, suite: Path) -> bool:
     file, _, test = name.partition("[")[0].partition("::")
     if not (suite / file).is_file():

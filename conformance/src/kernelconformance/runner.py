@@ -3,7 +3,7 @@
 import argparse
 import ast
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -71,11 +71,22 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
     return collection_path.resolve() in others or None
 
 
+def _file_in_suite(node: pytest.Item | pytest.Collector) -> str | None:
+    path = node.path.resolve()
+    return path.relative_to(_ROOT).as_posix() if path.is_relative_to(_ROOT) else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem(collector: pytest.Collector, name: str) -> Generator[None, Any, Any]:
+    items = yield
+    if isinstance(items, list) and (entries := collector.config.stash[_EXPECTED]):
+        _expected.check_cases(f"{_file_in_suite(collector)}::{name}", [item.name for item in items], entries)
+    return items
+
+
 def pytest_itemcollected(item: pytest.Item) -> None:
-    path = item.path.resolve()
-    if not path.is_relative_to(_ROOT):
+    if (file := _file_in_suite(item)) is None:
         return
-    file = path.relative_to(_ROOT).as_posix()
     # A property, because those reach the controller under xdist.
     item.user_properties.append(("conformance_area", file.removesuffix(".py").replace("/test_", "/")))
     if reason := _expected.reason_for(f"{file}::{item.name}", item.config.stash[_EXPECTED]):

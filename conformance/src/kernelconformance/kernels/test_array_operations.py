@@ -31,7 +31,7 @@ ROUNDED = "np.sin(a); b.mean(); np.exp(b[None] * 1j); np.allclose(b, b + 1e-9)"
 
 @pytest.fixture
 def arrays(device):
-    require(device.capabilities, "device_arrays", "float64", "complex64", "exact_float32")
+    require(device.capabilities, "device_arrays", "exact_float32")
     return {name: device.put(array) for name, array in HOST.items()}
 
 
@@ -40,9 +40,10 @@ def expressions(text, ulps):
 
 
 @pytest.mark.parametrize(("expression", "ulps"), expressions(EXACT, 0) + expressions(ROUNDED, 16))
-def test_expression(arrays, expression, ulps):
+def test_expression(device, arrays, expression, ulps):
     with np.errstate(all="ignore"):
         expected = eval(expression, {"np": np}, HOST)
+    require(device.capabilities, np.asarray(expected).dtype.name)
     actual = eval(expression, {"np": np}, arrays)
     assert isinstance(actual, ka.DeviceArray) == isinstance(expected, np.ndarray)
     assert np.asarray(ka.to_numpy(actual)).dtype == np.asarray(expected).dtype
