@@ -18,7 +18,7 @@ def seven(out):
         ("outdated", "broken_backends:outdated", "interface version 0"),
         ("hookless", "broken_backends:hookless", "kernelinterface_backend"),
         ("exiting", "broken_backends:exiting", "no device"),
-        ("unhashable", "broken_backends:unhashable", "unhashable"),
+        ("unhashable", "broken_backends:unhashable", "devices= must be hashable"),
         ("uninstalled", "no_such_driver", "no_such_driver"),
         ("explosive", "explosive_plugin", "the driver is too old"),
     ],

@@ -19,6 +19,8 @@ def test_equal_options_give_the_same_backend(backend):
 def test_bad_options_are_refused(backend):
     with pytest.raises(TypeError, match="no_such_option"):
         ki.backend(backend.name, no_such_option=1)
+    with pytest.raises(TypeError, match="device="):
+        ki.backend(backend.name, device=[0])
     with pytest.raises(ki.BackendError, match="9999"):
         ki.backend(backend.name, **{**backend.options, "device": 9999})
 

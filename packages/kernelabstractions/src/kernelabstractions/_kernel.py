@@ -92,7 +92,7 @@ class BoundKernel:
         if workgroupsize is None and (type(ndrange) is int or is_plain(ndrange)):
             key = ndrange
         elif is_plain(ndrange) and is_plain(workgroupsize):
-            key = (ndrange, workgroupsize), None
+            key = "with a group", ndrange, workgroupsize  # No ndrange alone can equal this.
         else:
             workgroupsize, ndrange = _plain(workgroupsize, ndrange)
             return self._launch(*args, ndrange=ndrange, workgroupsize=workgroupsize, **options)
@@ -123,9 +123,10 @@ class BoundKernel:
             if options:
                 ki.launch_call(self.backend, call, options)
             else:
-                self._launcher.run(*call[:3])
+                self._launcher.run(call.function, call.args, call.geometry)
 
-        _remember(self._geometries, key, self._attempt(args, ndrange, workgroupsize, launch)[1])
+        _, geometry = self._attempt(args, ndrange, workgroupsize, launch)
+        _remember(self._geometries, key, geometry)
 
     def _attempt(
         self, args: Any, ndrange: Any, workgroupsize: Any, action: Callable[[ki.Call], Any]
@@ -133,18 +134,18 @@ class BoundKernel:
         """Act on the call. If the group is ours to choose and padding is refused, choose one with none."""
         ranges, group = self._sizes(ndrange, workgroupsize)
         options = self.kernel.options
-        traits = options.padding == "run", self.ndrange is not None
-        geometry = _space.plan(self.backend, ranges, group, *traits)
-        try:
+
+        def act(group: tuple[int, ...] | None) -> tuple[Any, ki.Geometry]:
+            run_padding, static = options.padding == "run", self.ndrange is not None
+            geometry = _space.plan(self.backend, ranges, group, run_padding, static)
             return action(ki.Call(self._function, args, geometry, options)), geometry
+
+        try:
+            return act(group)
         except ki.PaddingError:
             if group is not None:
                 raise
-        group = _space.dividing_group(
-            tuple(map(len, ranges)), min(256, self.backend.capabilities.max_group_size)
-        )
-        geometry = _space.plan(self.backend, ranges, group, *traits)
-        return action(ki.Call(self._function, args, geometry, options)), geometry
+        return act(_space.dividing_group(tuple(map(len, ranges)), self.backend.capabilities))
 
     def _sizes(self, ndrange: Any, workgroupsize: Any) -> tuple[tuple[range, ...], tuple[int, ...] | None]:
         ranges = _agree("ndrange", self.ndrange, ndrange, _space.ranges_of)

@@ -81,13 +81,13 @@ def _fold(
     return geometry._replace(padded=True, is_padding=_is_padding)
 
 
-def dividing_group(lengths: tuple[int, ...], limit: int) -> tuple[int, ...]:
-    """The largest group, filling the last axes first, that leaves no padding."""
-    group: list[int] = []
-    for length in reversed(lengths):
-        room = limit // math.prod(group) if len(group) < 2 else 1
-        group.append(next(size for size in range(room, 0, -1) if length % size == 0))
-    return tuple(reversed(group))
+def dividing_group(lengths: tuple[int, ...], capabilities: ki.Capabilities) -> tuple[int, ...]:
+    """The largest group that leaves no padding. It fills the last axis, and then the one before."""
+    room, group = min(256, capabilities.max_group_size), [1] * len(lengths)
+    for axis, limit in zip((-1, -2)[: len(lengths)], capabilities.max_group_shape or (room, room)):
+        group[axis] = next(size for size in range(min(room, limit), 0, -1) if lengths[axis] % size == 0)
+        room //= group[axis]
+    return tuple(group)
 
 
 # These run on both the host and the device.

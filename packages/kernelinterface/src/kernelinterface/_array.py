@@ -63,8 +63,9 @@ def _conversion(kind: type) -> Callable[..., Any]:
 
 def _ints(args: tuple[Any, ...]) -> Shape:
     """The arguments of a method that takes ints, one by one or in a sequence."""
-    is_packed = len(args) == 1 and (isinstance(args[0], tuple | list | range) or getattr(args[0], "ndim", 0))
-    return tuple(map(operator.index, args[0] if is_packed else args))
+    if len(args) == 1 and (isinstance(args[0], tuple | list | range) or getattr(args[0], "ndim", 0) == 1):
+        args = args[0]
+    return tuple(map(operator.index, args))
 
 
 class DeviceArray(NDArrayOperatorsMixin):
@@ -315,10 +316,10 @@ def may_overlap(a: Any, b: Any) -> bool:
         return bool(np.may_share_memory(a, b))
     if a.backend is not b.backend or not (a.size and b.size):
         return False
-    (a_low, a_high), (b_low, b_high) = (_views.byte_span(x.shape, x.strides, x.itemsize) for x in (a, b))
     shift = a.backend.distance(a.memory, b.memory)
     if shift is None:
         return False
+    (a_low, a_high), (b_low, b_high) = (_views.byte_span(x.shape, x.strides, x.itemsize) for x in (a, b))
     return a.offset + a_low < shift + b.offset + b_high and shift + b.offset + b_low < a.offset + a_high
 
 

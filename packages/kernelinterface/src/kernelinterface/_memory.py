@@ -1,5 +1,6 @@
 """The host's functions for making and moving arrays."""
 
+import contextlib
 import functools
 import math
 import sys
@@ -97,23 +98,18 @@ def to_numpy(x: Any, copy: bool | None = None) -> Any:
 
 def copyto(dst: Any, src: Any) -> None:
     """Copy `src` into `dst`, in queue order, wherever each is. Casts are NumPy's "same_kind" ones."""
-    dst, src = _native(dst), _native(src)
+    backend = next((array.backend for array in (dst, src) if isinstance(array, DeviceArray)), None)
+    dst, src = _native(dst, backend), _native(src, backend)
     if dst.shape != src.shape:
         raise ValueError(f"cannot copy an array of shape {src.shape} into one of shape {dst.shape}")
     if not np.can_cast(src.dtype, dst.dtype, "same_kind"):
         raise TypeError(f"cannot copy {src.dtype} into {dst.dtype}: convert it with astype")
     if isinstance(dst, np.ndarray):
         _copy_to_host(dst, src)
-        return
-    _transfer.require_writeable(dst)
-    if isinstance(src, DeviceArray) and src.backend is dst.backend:
+    elif isinstance(src, DeviceArray) and src.backend is dst.backend:
         _transfer.copy(dst, src if src.dtype == dst.dtype else _transfer.convert(src, dst.dtype))
-        return
-    host = np.asarray(_to_host(src, None), dst.dtype, order="C")
-    if dst.is_contiguous and dst.nbytes:
-        dst.backend.copy(dst, host)
     else:
-        _transfer.copy(dst, _transfer.upload(dst.backend, host))
+        _copy_from_host(dst, np.asarray(_to_host(src, None), dst.dtype, order="C"))
 
 
 def unsafe_free(x: Any) -> None:
@@ -131,6 +127,14 @@ def _copy_to_host(dst: Any, src: Any) -> None:
         src.backend.copy(dst, src)
     else:
         np.copyto(dst, _to_host(src, None))
+
+
+def _copy_from_host(dst: DeviceArray, src: Any) -> None:
+    _transfer.require_writeable(dst)
+    if dst.is_contiguous and dst.nbytes:
+        dst.backend.copy(dst, src)
+    else:
+        _transfer.copy(dst, _transfer.upload(dst.backend, src))
 
 
 def _filled(array: Any, value: int) -> Any:
@@ -218,12 +222,15 @@ def _dlpack_backend(device_type: int) -> str | None:
     return None
 
 
-def _native(array: Any) -> Any:
-    """Any library's array as a NumPy or device array, with no copy."""
+def _native(array: Any, preferred: Backend | None = None) -> Any:
+    """Any library's array as a NumPy or device array, with no copy; if possible, of `preferred`."""
     if isinstance(array, np.ndarray | DeviceArray):
         return array
     if not _is_array(array):
         raise TypeError(f"expected an array, not {type(array).__name__}")
+    with contextlib.suppress(TypeError):  # It is on another device.
+        if preferred is not None and (adopted := preferred.adopt(array)) is not None:
+            return adopted
     return _backend_of(array).adopt(array)
 
 
@@ -239,16 +246,12 @@ def _to_host(array: Any, copy: bool | None) -> Any:
 
 
 def _to_backend(backend: Backend, array: Any, copy: bool | None) -> Any:
-    if not isinstance(array, np.ndarray | DeviceArray):
-        try:
-            adopted = backend.adopt(array)
-        except TypeError:  # It is on another device, so it must be copied.
-            adopted = None
-        array = _native(array) if adopted is None else adopted
+    array = _native(array, backend)
     if isinstance(array, np.ndarray):
         array = _plain(array, copy)
     on_host = backend.capabilities.host_arrays
-    if on_host if isinstance(array, np.ndarray) else array.backend is backend:
+    is_there = on_host if isinstance(array, np.ndarray) else array.backend is backend
+    if is_there:
         return array.copy() if copy else array
     if copy is False:
         raise ValueError(f"copy=False, but the array must be copied to reach {backend!r}")

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import threading
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import pluggy
@@ -83,6 +84,9 @@ def operations() -> Any:
 def _key(name: str, options: Any) -> tuple[str, Any]:
     if not isinstance(name, str):
         raise TypeError(f'a backend is named by a string such as "cpu", not {name!r}')
+    for option, value in options.items():
+        if not isinstance(value, Hashable):
+            raise TypeError(f"a backend's {option}= must be hashable, as ints and strings are, not {value!r}")
     return name, tuple(sorted(options.items()))
 
 

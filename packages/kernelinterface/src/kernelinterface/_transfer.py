@@ -54,7 +54,7 @@ def copy(dst: "_array.DeviceArray", src: "_array.DeviceArray") -> None:
     elif dst.allocation.access == "read" or src.allocation.access == "write":
         _copy_staged(dst, src)
     else:
-        _run(*_as_words(dst, src))
+        _copy_words(*_as_words(dst, src))
 
 
 def convert(src: "_array.DeviceArray", dtype: np.dtype[Any]) -> "_array.DeviceArray":
@@ -111,7 +111,7 @@ def _as_words(*arrays: "_array.DeviceArray") -> list["_array.DeviceArray"]:
     ]
 
 
-def _run(dst: "_array.DeviceArray", src: "_array.DeviceArray") -> None:
+def _copy_words(dst: "_array.DeviceArray", src: "_array.DeviceArray") -> None:
     if dst.ndim == 3:
         _launch(_copy_3d, (dst, src), dst.shape[::-1])
     else:

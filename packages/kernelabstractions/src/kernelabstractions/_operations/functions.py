@@ -94,7 +94,8 @@ def _position(op: Any, a: Any, axis: int | None = None, out: Any = None, *, keep
 def _where(condition: Any, x: Any, y: Any, /) -> Any:
     condition, x, y = map(operand, (condition, x, y))
     dtype = np.result_type(*(getattr(value, "dtype", value) for value in (x, y)))
-    return algorithms.map(Cast(np.where, (None, dtype, dtype), (dtype,)), condition, x, y)
+    choose: Any = Cast(np.where, (None, dtype, dtype), (dtype,))
+    return algorithms.map(choose, condition, x, y)
 
 
 def _clip(

@@ -55,7 +55,7 @@ def operand(x: Any) -> Any:
             f"cannot mix a device array with a host {type(x).__name__}: move it with asarray(backend, x)"
         )
     if not isinstance(x, ki.DeviceArray | int | float | complex | np.generic):
-        raise TypeError(f"cannot compute with a device array and a {type(x).__name__}")
+        raise TypeError(f"cannot compute with a device array and this {type(x).__name__}")
     return x
 
 
@@ -101,16 +101,12 @@ def _call(
         None if function in _COMPARISONS and isinstance(x, int) and t.kind in "iu" else t
         for x, t in zip(args, loop)
     ]
-    if (
-        function is np.power
-        and loop[0].kind in "fc"
-        and type(args[1]) in (int, float)
-        and args[1] in _SIMPLE_POWERS
-    ):
+    is_float_power = function is np.power and loop[0].kind in "fc"
+    if is_float_power and type(args[1]) in (int, float) and args[1] in _SIMPLE_POWERS:
         function, args = _SIMPLE_POWERS[args[1]], args[:1]
     args = [x if isinstance(x, ki.DeviceArray) or t is None else t.type(x) for x, t in zip(args, inputs)]
     results = [t if target is None else target.dtype for t, target in zip(loop[-function.nout :], outs)]
-    f = Cast(function, tuple(inputs), tuple(results))
+    f: Any = Cast(function, tuple(inputs), tuple(results))
     if out is None:
         return map(f, *args)
     first = next(target for target in outs if target is not None)

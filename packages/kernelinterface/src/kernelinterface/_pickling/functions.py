@@ -15,6 +15,7 @@ from .. import sources
 from .._options import Const, Static
 from .names import is_shared
 
+_IDENTITY: tuple[str, ...] = "__name__", "__package__", "__file__"
 _ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
     *("__defaults__", "__kwdefaults__", "__annotations__", "__dict__"),
@@ -75,7 +76,7 @@ def reduce(function: FunctionType, namespaces: dict[int, dict[str, Any]]) -> tup
     if is_library(function):
         namespace, used = own["__name__"], {}
     else:
-        identity = {name: own[name] for name in ("__name__", "__package__", "__file__") if name in own}
+        identity = {name: own[name] for name in _IDENTITY if name in own}
         namespace = namespaces.setdefault(id(own), identity)
         used = {name: own[name] for name in _global_names(code) if name in own}
     submodules = [part for value in used.values() for part in _submodules(value, code)]
