@@ -196,7 +196,7 @@ def test_a_counter_is_uniform_until_it_escapes_a_divergent_loop():
         while x[k] < i:
             if x[k] != i - 1:
                 pair = np.array([k, x[k]])
-                out[i, 0] = pair.sum()
+                out[i, k % 2] = pair.sum()
             k += 1
         out[i, 1] = k
 
@@ -280,6 +280,41 @@ def test_one_item_updating_an_element_is_not(function, options):
     out = np.zeros(4, np.int64)
     ka.kernel(function)(with_passes(**options))(out, np.ones(4, np.int64), ndrange=4)
     assert out[0] == 1
+
+
+def rows_add(out, x):
+    i, j = ka.index()
+    out[i] += x[i, j]
+
+
+def columns_add(out, x):
+    i, j = ka.index()
+    out[x[0, j]] += x[i, j]
+
+
+def groups_add(out, x):
+    out[ka.index(ka.Group, ka.Linear)] += x[ka.index()]
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("function", "valid", "invalid"),
+    [
+        (rows_add, {"ndrange": (3, 1)}, {"ndrange": (3, 2)}),
+        (columns_add, {"ndrange": (1, 3)}, {"ndrange": (2, 3)}),
+        (
+            groups_add,
+            {"ndrange": (3, 1), "workgroupsize": (1, 4)},
+            {"ndrange": (3, 2), "workgroupsize": (1, 4)},
+        ),
+    ],
+)
+def test_an_update_that_a_row_or_group_shares_is_refused(function, valid, invalid, options):
+    bound, x = ka.kernel(function)(with_passes(**options)), np.arange(9).reshape(3, 3)
+    bound(out := np.zeros(3, np.int64), x, **valid)
+    assert (out == x[tuple(map(slice, valid["ndrange"]))].ravel()).all()
+    with pytest.raises(ki.RaceError, match="several work-items update the same element of out"):
+        bound(out, x, **invalid)
 
 
 def strided_for(out, n):

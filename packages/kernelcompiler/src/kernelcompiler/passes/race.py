@@ -1,7 +1,8 @@
-"""The one race that every backend refuses: all items updating one global element, as in `out[0] += x`."""
+"""The one race that every backend refuses: items that all update one global element, as in `out[0] += x`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from kernelinterface import RaceError
 
@@ -15,7 +16,7 @@ def refuse_races(kernel: ir.Kernel) -> ir.Kernel:
 
     That is exact for an unconditional store. Behind guards on the ids, as in `if i < n` or
     `for k in range(i, n, step)`, each item looks at a few others. Behind a condition on memory, the store
-    is left alone.
+    is left alone. So it is behind any guard if only a row or a group of items shares the element.
     """
     loaded: set[ir.Buffer] = set()
     stored: set[ir.Buffer] = set()
@@ -28,32 +29,52 @@ def refuse_races(kernel: ir.Kernel) -> ir.Kernel:
     return _Guard(kernel, races).kernel(kernel) if races else kernel
 
 
+class _Update(NamedTuple):
+    """A store to an element that was loaded before."""
+
+    store: ir.Store
+    loads: set[ir.Node]
+    axes: list[int]
+    """Those along which the first two items have the same element."""
+    is_for_launch: bool
+    """Whether all items have."""
+
+
+class _Race(NamedTuple):
+    axes: list[int]
+    """As in `_Update`. They matter only with no `reach`."""
+    reach: Reach | None
+    """Which items get to the store. None stands for all."""
+
+
 class _Finder:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.kernel, self.uniformity, self.raising = kernel, analyse(kernel), raising_returns(kernel)
-        self.numbers: dict[object, object] = {}
+        self.numbers: dict[object, ir.Value] = {}
         """Gives one object to values that are plainly equal, and to a variable that of its present value."""
         self.loads: dict[object, set[ir.Node]] = defaultdict(set)
         self.writers: dict[object, list[ir.Node]] = defaultdict(list)
-        self.updates: list[tuple[ir.Store, set[ir.Node]]] = []
+        self.updates: list[_Update] = []
         self.conditional: set[ir.Node] = set()
         self.thinned: set[ir.Node | None] = set()
         """The constructs that only some of the items have left. None stands for the kernel."""
         self._block(kernel.body, True)
 
-    def races(self) -> dict[ir.Node, Reach | None]:
-        """The stores to check, with which items get to each. None stands for all."""
-        stores = {store for store, loads in self.updates if self._depends(store.args[1], loads)}
-        races: dict[ir.Node, Reach | None] = {}
+    def races(self) -> dict[ir.Node, _Race]:
+        """By the store to check."""
+        updates = [update for update in self.updates if self._depends(update.store.args[1], update.loads)]
+        races: dict[ir.Node, _Race] = {
+            update.store: _Race(update.axes, None)
+            for update in updates
+            if update.store not in self.conditional
+        }
+        guarded = {update.store for update in updates if update.is_for_launch} & self.conditional
         body = self.kernel.body
-        for block in (body, *(block for node in ir.walk(body) for block in node.blocks)) if stores else ():
+        for block in (body, *(block for node in ir.walk(body) for block in node.blocks)) if guarded else ():
             # Items that get to a later store of the block have got to the first.
-            first = next((node for node in block if node in stores), None)
-            if first in self.conditional:
+            if first := next((node for node in block if node in guarded), None):
                 reach = Reach(self.kernel, self.uniformity, first)
-                races |= {} if reach.condition is ir.FALSE else {first: reach}
-            elif first:
-                races[first] = None
+                races |= {} if reach.condition is ir.FALSE else {first: _Race([], reach)}
         return races
 
     def _block(self, block: ir.Block, is_for_all: bool) -> None:
@@ -90,27 +111,48 @@ class _Finder:
                 self.numbers.pop(var, None)
         if self.thinned and isinstance(node, ir.Loop | ir.For):
             # Later trips may have a single item.
-            self.conditional.update(store for store, _ in self.updates[earlier:])
+            self.conditional.update(update.store for update in self.updates[earlier:])
         self.thinned.discard(node)
 
     def _access(self, node: ir.Load | ir.Store, is_for_all: bool) -> None:
         if node.buffer.space is ir.Space.PRIVATE and isinstance(node, ir.Store):
             self.writers[node.buffer].append(node)
-        if node.buffer.space is not ir.Space.GLOBAL or not self.uniformity.is_uniform(
-            node.args[0], Level.LAUNCH
-        ):
+        if node.buffer.space is not ir.Space.GLOBAL:
             return
         element = (node.buffer, self._number(node.args[0]))
         if isinstance(node, ir.Load):
             self.numbers[node] = self.numbers.setdefault(element, node)
             self.loads[element].add(node)
-        elif element in self.loads:
-            self.updates.append((node, set(self.loads[element])))
+        elif element in self.loads and (axes := self._shared_axes(node.args[0])):
+            is_for_launch = self.uniformity.is_uniform(node.args[0], Level.LAUNCH)
+            self.updates.append(_Update(node, set(self.loads[element]), axes, is_for_launch))
             if not is_for_all:
                 self.conditional.add(node)
 
-    def _number(self, value: ir.Value) -> object:
+    def _number(self, value: ir.Value) -> ir.Value:
         return self.numbers.get(value, value)
+
+    def _shared_axes(self, offset: ir.Value) -> list[int]:
+        """The axes along which neighbours in a group plainly compute the same offset."""
+        axes, group = set(range(len(self.kernel.extents))), self.kernel.group
+        pending, seen = [offset], set[ir.Value]()
+        while pending and axes:
+            value = pending.pop()
+            if self.uniformity.is_uniform(value, Level.LAUNCH) or (value := self._number(value)) in seen:
+                continue
+            seen.add(value)
+            match value:
+                case ir.Id(kind=ir.IdKind.GROUP) if group and group[value.axis] > 1:
+                    pass
+                case ir.Id(kind=ir.IdKind.GLOBAL | ir.IdKind.LOCAL | ir.IdKind.GROUP):
+                    axes.discard(value.axis)
+                case ir.Index():
+                    pending += value.args[:2]
+                case ir.Op() | ir.Load(buffer=ir.Buffer(space=ir.Space.GLOBAL)):
+                    pending += value.args
+                case _:
+                    return []
+        return sorted(axes)
 
     def _depends(self, value: ir.Value, loads: set[ir.Node]) -> bool:
         pending: list[ir.Node] = [value]
@@ -128,29 +170,28 @@ class _Finder:
 
 
 class _Guard(ir.Rewriter):
-    def __init__(self, source: ir.Kernel, races: dict[ir.Node, Reach | None]) -> None:
+    def __init__(self, source: ir.Kernel, races: dict[ir.Node, _Race]) -> None:
         super().__init__()
         self.extents, self.group, self.races = source.extents, source.group, races
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if node in self.races and isinstance(node, ir.Store):
-            builder, reach = self.builder, self.races[node]
+            builder, race = self.builder, self.races[node]
             is_alone: ir.Value = ir.TRUE
-            for condition in self._solitude(reach):
+            for condition in self._solitude(*race):
                 is_alone = builder.op("and", is_alone, condition)
-            who = "several work-items update" if reach else "every work-item updates"
             message = (
-                f"{who} the same element of {node.buffer.name}, so updates would be lost; "
-                "use atomic_add, another atomic operation, or a reduction"
+                f"several work-items update the same element of {node.buffer.name}, so updates would be "
+                "lost; use atomic_add, another atomic operation, or a reduction"
             )
             builder.emit(ir.Check(is_alone, ir.Site(RaceError, node.position, lambda _: message, ()), []))
         return self.copy(node)
 
-    def _solitude(self, reach: Reach | None) -> Iterator[ir.Value]:
+    def _solitude(self, axes: list[int], reach: Reach | None) -> Iterator[ir.Value]:
         """Conditions that all hold if this is the only item here."""
         builder = self.builder
         if reach is None:
-            yield from (builder.op("eq", extent, 1) for extent in self.extents)
+            yield from (builder.op("eq", self.extents[axis], 1) for axis in axes)
             return
         ids: list[ir.Value] = [ir.Id(ir.IdKind.GLOBAL, axis) for axis in range(len(self.extents))]
         has_come = reach.emit(self, ids) if reach.is_first_trip else ir.TRUE
