@@ -61,7 +61,7 @@ class Interpreter:
 
             Director(launch, self.function, host.flush).run()
         else:
-            next(launch.steps(), None)
+            next(launch.steps(), None)  # There are none, so this runs it all.
         if host.error is None:
             host.error = launch.error
 

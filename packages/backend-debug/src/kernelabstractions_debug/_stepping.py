@@ -78,7 +78,10 @@ class Director:
         return command is not None
 
     def settle(self, result: object, tracer: Any, *ignored: object) -> None:
-        """A debugger that lets go removes the frames' trace functions."""
+        """Take over the tracer that an action left. A debugger that lets go removes the frames' own.
+
+        A stand-in must stop tracing before it calls Python code, so it does that among these arguments.
+        """
         self.tracer = tracer or sys._getframe(1).f_trace
         if self.debugger is not None and sys.version_info >= (3, 14):
             self.debugger.stop_trace()

@@ -91,7 +91,10 @@ class OneAPIBackend(khronos.KhronosBackend[SyclQueue]):
     ) -> Memory:
         if memory == "device":
             return super().allocate(nbytes)
-        return Borrowed(*self.create_memory(nbytes, memory), nbytes)
+        try:
+            return Borrowed(*self.create_memory(nbytes, memory), nbytes)
+        except MemoryError as error:
+            raise self.no_room(nbytes, error) from None
 
     def host_view(self, array: ki.DeviceArray) -> np.ndarray:
         handle = array.memory.handle

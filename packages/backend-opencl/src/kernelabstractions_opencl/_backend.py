@@ -33,7 +33,7 @@ class _Shared(Borrowed):
 
 
 class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
-    """`platform` and `device` are positions or parts of names. `queue` is a pyopencl queue to work on."""
+    """`platform` and `device` are positions, parts of names or pyopencl's own. `queue` is one to work on."""
 
     def __init__(
         self,
@@ -119,18 +119,21 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
     ) -> Memory:
         self.require_own_process()
         if nbytes > self.cl_device.global_mem_size:
-            raise MemoryError(f"{self!r} has {self.cl_device.global_mem_size} bytes, so no room for {nbytes}")
+            raise self.no_room(nbytes, f"the device has {self.cl_device.global_mem_size}")
         if memory != "device":
             return self._share(nbytes, access)
-        if access != "readwrite":
+        if access == "readwrite":
+            return super().allocate(nbytes)
+        try:
             return Memory(*self.create_memory(nbytes, access), nbytes)
-        return super().allocate(nbytes)
+        except MemoryError as error:
+            raise self.no_room(nbytes, error) from None
 
     def _share(self, nbytes: int, access: ki.Access) -> Memory:
         try:
             host: Any = cl.fsvm_empty(self.context, nbytes, np.dtype(np.uint8), alignment=_ALIGNMENT)
         except cl.Error as error:
-            raise MemoryError(f"{self!r} has no room for {nbytes} bytes: {error}") from None
+            raise self.no_room(nbytes, error) from None
         flags = _interop.ACCESS_FLAGS[access] | cl.mem_flags.USE_HOST_PTR
         return _Shared(cl.Buffer(self.context, flags, hostbuf=host), 0, nbytes, host)
 

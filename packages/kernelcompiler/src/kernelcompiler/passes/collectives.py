@@ -117,6 +117,7 @@ def drop_redundant_barriers(kernel: ir.Kernel) -> ir.Kernel:
 
 
 def _redundant(block: ir.Block, is_body: bool) -> list[ir.Node]:
+    """`last` is a barrier with only private work since, which any collective that follows can stand for."""
     redundant: list[ir.Node] = []
     if not any(isinstance(node, ir.Barrier) for node in block):
         return redundant

@@ -87,7 +87,10 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
         try:
             return self.pool.take(nbytes, queue)
         except MemoryError as error:
-            raise MemoryError(f"{self!r} has no room for {nbytes} bytes: {error}") from None
+            raise self.no_room(nbytes, error) from None
+
+    def no_room(self, nbytes: int, reason: object) -> MemoryError:
+        return MemoryError(f"{self!r} has no room for {nbytes} bytes: {reason}")
 
     def scratch(self, nbytes: int) -> Memory:
         """Memory for this thread's queue alone."""

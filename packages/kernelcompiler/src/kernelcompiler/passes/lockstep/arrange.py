@@ -71,6 +71,7 @@ class Arranger(ir.Rewriter):
 
 
 def _with_early_assignments(block: ir.Block, waiting: set[ir.Node]) -> ir.Block:
+    """Move each `Assign` up past the `waiting` nodes, to where its value and its variable are ready."""
     places: dict[ir.Node, int] = {}
     last_use: dict[ir.Var, int] = {}
     last_leave = last_wait = -1

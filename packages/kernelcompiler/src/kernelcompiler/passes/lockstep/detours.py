@@ -9,8 +9,6 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 
-from kernelinterface import BarrierError
-
 from ... import ir
 from ..liveness import Liveness
 from ..uniformity import Level
@@ -82,7 +80,7 @@ class _Rest(ir.Rewriter):
             path = path[:-1]
         self._resume(path)
         if not ir.ends(self.builder.block):
-            self._verdict(collective, missed_here(self.level))
+            self._verdict(missed_here(self.level, collective))
 
     def acts_and_dies(self) -> bool:
         """Whether a shared access may come before a `Return` or a failed check of the kernel's own."""
@@ -140,7 +138,7 @@ class _Rest(ir.Rewriter):
         if isinstance(node, Detour):  # Its collective comes next, and ends the copy.
             return None
         if self.plan.collectives.get(node, Level.VARYING) <= self.level:
-            self._verdict(node, missed_earlier(self.level, self.collective.position))
+            self._verdict(missed_earlier(self.level, node, [self.collective]), ir.const(ir.I32, 1))
             return None
         if isinstance(node, ir.Index):
             return split_index(builder, node, self.values(node.args))
@@ -152,6 +150,5 @@ class _Rest(ir.Rewriter):
             result.var = self.variables.setdefault(node.var, ir.Var(node.var.type, node.var.name))
         return result
 
-    def _verdict(self, node: ir.Node, message: str) -> None:
-        site = ir.Site(BarrierError, node.position, lambda _: message, ())
-        self.verdicts.update(map(self.builder.emit, (ir.Check(ir.FALSE, site, []), ir.Return())))
+    def _verdict(self, site: ir.Site, *values: ir.Value) -> None:
+        self.verdicts.update(map(self.builder.emit, (ir.Check(ir.FALSE, site, values), ir.Return())))

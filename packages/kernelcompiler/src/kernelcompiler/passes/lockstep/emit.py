@@ -3,8 +3,6 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
-from kernelinterface import BarrierError
-
 from ... import ir
 from ...signature import Example
 from ..collectives import linear_local_id
@@ -30,7 +28,6 @@ class Emitter(Regions):
         self.unwatched = {level: ir.Var(ir.I32, "trips") for level in self.missed}
         """The same, for the vote on whether any item has failed."""
         self.missable_levels = sorted({plan.collectives[node] for node in plan.missable})
-        self.positions = {number: node.position for node, number in plan.missable.items()}
 
     def body(self, head: ir.Block, tail: ir.Block) -> ir.Block:
         self._start()
@@ -317,18 +314,12 @@ class Emitter(Regions):
             if level >= reached:
                 missed = builder.read(self.missed[level])
                 with builder.when(builder.op("and", self.is_active(), builder.op("ne", missed, 0))):
-                    site = ir.Site(BarrierError, node.position, self._describer(level), (ir.I32,))
-                    self.fail(site, [missed])
-
-    def _describer(self, level: Level) -> Callable[[Sequence[ir.Number]], str]:
-        positions = self.positions
-        return lambda numbers: missed_earlier(level, positions[int(numbers[0])])
+                    self.fail(missed_earlier(level, node, list(self.plan.missable)), [missed])
 
     def _final_verdict(self, node: ir.Node) -> None:
         builder, level = self.builder, self.plan.collectives[node]
-        message = missed_here(level)
         with builder.when(builder.op("eq", builder.read(self.missed[level]), self.plan.missable[node])):
-            builder.emit(ir.Report(ir.Site(BarrierError, node.position, lambda _: message, ()), []))
+            builder.emit(ir.Report(missed_here(level, node), []))
 
     def _fill(self, node: ir.Fill) -> None:
         builder = self.builder

@@ -18,6 +18,7 @@ class Regions(ir.Rewriter):
         self.plan = plan
         self.active, self.live = ir.Var(ir.BOOL, "active"), ir.Var(ir.BOOL, "live")
         self.failed = ir.Var(ir.BOOL, "failed")
+        """Kept only for `Plan.watched` loops to ask."""
         self.doomed = ir.Var(ir.BOOL, "doomed")
         """Set, in the whole group at once, by a steady condition that no item survives."""
         self.missed = {level: ir.Var(ir.I32, "missed") for level in (Level.GROUP, Level.SUB_GROUP)}
@@ -40,7 +41,7 @@ class Regions(ir.Rewriter):
         guarded: ir.Block = []
         for node in nodes:
             self.is_just_synchronised = False
-            if self.all_active and not guarded and node not in self.plan.stops or self._is_for_all(node):
+            if (self.all_active and not guarded and node not in self.plan.stops) or self._is_for_all(node):
                 self.block([node])
                 self.unguarded.add(node)
             else:
