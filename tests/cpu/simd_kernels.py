@@ -217,6 +217,42 @@ def tree_sum(out, a):
         out[ka.index(ka.Group)] = partial[0]
 
 
+@case(floats(N, 3, 3), floats(N, 3, 3), ints(N, N), ndrange=N)
+def small_matrices(out, a, where):
+    i = ka.index()
+    if where[i] % 4:
+        out[i] = a[i] @ a[where[i]]
+
+
+@case(ints(9, N, 3, dtype=np.uint8), ints(256, N, 3, dtype=np.uint8), ndrange=N, is_direct=True)
+def pixels(out, a):
+    i = ka.index()
+    for channel in range(3):
+        out[i, channel] = min(255, np.float32(0.4) * a[i, 0] + np.float32(0.8) * a[i, channel])
+
+
+@case(floats(N, 3), floats(N, 3), ndrange=N)
+def fields_in_a_branch(out, a):
+    i = ka.index()
+    if a[i, 0] > 0:
+        out[i, 0], out[i, 1], out[i, 2] = a[i, 2], a[i, 1], a[i, 0]
+    elif a[i, 0] < -1:
+        out[i, 1] = a[i, 2]
+
+
+@case(floats(250), group=64)
+def sorting_network(out):
+    at, keys = ka.index(ka.Local), ka.localmem(64, np.float32, fill=0)
+    keys[at] = out[ka.index()]
+    for gap in range(1, 40, 3):
+        ka.barrier()
+        other = at ^ gap
+        if other > at and keys[at] > keys[other]:
+            keys[at], keys[other] = keys[other], keys[at]
+    ka.barrier()
+    out[ka.index()] = keys[at] + keys[(at ^ 5) + (at < 8)]
+
+
 def _mirror(out, a):
     I, (y, x), (height, width) = ka.index(), ka.index(ka.Local), ka.groupsize()
     tile, own = ka.localmem((height, width), np.float32, fill=1), ka.private(3, np.float32, fill=2)

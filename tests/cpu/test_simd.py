@@ -302,3 +302,38 @@ def test_an_endless_loop_can_be_interrupted(groups):
             bound(out, groups, ndrange=256)
     finally:
         signal.signal(signal.SIGALRM, previous)
+
+
+@ka.kernel
+def _brighten(out, a, gain):
+    i = ka.index()
+    out[0, i] = min(max(a[i] * gain, 0), 255)
+    out[1, i] = a[i] * np.float32(0.5) + 127
+    out[2, i] = a[i] * np.float32(0.5) + 129
+
+
+def test_only_floats_that_may_not_fit_are_checked():
+    bound, out, a = _brighten(variant("host")), np.zeros((3, 2), np.uint8), np.uint8([3, 253])
+    assert bound.inspect(out, a, np.float32(2), ndrange=2, stage="ir").count("check") == 2
+    bound(out, a, np.float32(np.inf), ndrange=2)
+    assert out.tolist() == [[255, 255], [128, 253], [130, 255]]
+    with pytest.raises(ValueError, match="NaN"):
+        bound(out, a, np.float32(np.nan), ndrange=2)
+    with pytest.raises(OverflowError):
+        bound(out, a + 1, np.float32(2), ndrange=2)
+
+
+@ka.kernel
+def _accumulate(out, a):
+    i = ka.index()
+    for k in range(4):
+        out[i] += a[i] + k
+
+
+def test_the_native_launcher_notices_when_arguments_start_to_alias():
+    bound, memory = _accumulate(variant("host")), np.zeros(200, np.int64)
+    for _ in range(100):
+        for a, total in ((memory[100:], 11), (memory[:100], 27)):
+            memory[:] = 1
+            bound(memory[:100], a, ndrange=100)
+            assert (memory[:100] == total).all()

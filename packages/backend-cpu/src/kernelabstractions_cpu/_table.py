@@ -11,6 +11,7 @@ import numpy as np
 
 import kernelinterface as ki
 from kernelcompiler import Version, ir
+from kernelcompiler.passes.separation import overlap
 from kernelcompiler.signature import (
     ARGS,
     FUNCTION,
@@ -68,6 +69,7 @@ class _Writer:
         self.objects: dict[Source, int] = dict(_ROOTS)
         self.integers: dict[Source, int] = {}
         self.addresses: dict[Source, int] = {}
+        self.item_sizes: dict[Source, int] = {}
         self.types: dict[Source, type] = {
             **dict.fromkeys((ARGS, GEOMETRY), tuple),
             **dict.fromkeys((_EXTENTS, geometry_field("group")), ki.Dim3),
@@ -158,6 +160,10 @@ class _Writer:
                 return self.step(Op.EXTENT, self.array(source.parents[0]), key)
             case "stride" if key[0] >= 0 and key[1] > 0:
                 return self.step(Op.STRIDE, self.array(source.parents[0]), *key)
+            case "call" if key.object is overlap and all(map(self.item_sizes.get, source.parents[1:])):
+                count, *arrays = source.parents
+                words = [word for array in arrays for word in (self.array(array), self.item_sizes[array])]
+                return self.step(Op.OVERLAP, self.integer(count), self.words(words), len(arrays))
             case "exact" if key == "int":
                 return self.integer(source.parents[0])
             case "exact" if key.upper() in Op.__members__ and len(source.parents) == 2:
@@ -217,6 +223,7 @@ class _Writer:
                 self.step(Op.FUNCTION, self.object(source), *(self.keep(pin.object) for pin in expected))
             case "array" if expected.kind is None:
                 self.addresses[source] = self.step(Op.ARRAY, self.array(source), self.layout(expected))
+                self.item_sizes[source] = expected.layout.dtype.itemsize
             case _:
                 raise Unsupported
 

@@ -46,6 +46,7 @@ class Op(IntEnum):
     MIN = auto()
     MAX = auto()
     AND = auto()
+    OVERLAP = auto()  # `separation.overlap` of a and c arrays; b has each one's register and item size
     # New references
     ATTRIBUTE = auto()  # getattr(a, b)
     ITEM = auto()  # a[b], for an object b
@@ -219,6 +220,8 @@ def _interpret(frame: Frame, table: Table) -> int:
                 a = max(a, registers[b])
             case Op.AND:
                 a &= registers[b]
+            case Op.OVERLAP:
+                a = _overlap(registers, a, Words(b), step.c)
             case _:
                 a = _new_reference(frame, step, a)
                 if not a:
@@ -231,6 +234,27 @@ def _interpret(frame: Frame, table: Table) -> int:
 
 def _floor_divide(a: int, b: int) -> int:
     return a // b - (a % b != 0 and a ^ b < 0)
+
+
+def _overlap(registers: Words, written: int, numbers: Words, count: int) -> int:
+    lows = Words(stack(MOST_CALL_ARGUMENTS * WORD))
+    highs = Words(stack(MOST_CALL_ARGUMENTS * WORD))
+    for index in range(count):
+        array = Array(registers[numbers[2 * index]])
+        low = array.data
+        high = low + numbers[2 * index + 1]
+        is_empty = 0
+        for axis in range(low_half(array.ndim)):
+            reach = (array.shape[axis] - 1) * array.strides[axis]
+            low += min(reach, 0)
+            high += max(reach, 0)
+            is_empty |= array.shape[axis] == 0
+        lows[index] = low
+        highs[index] = 0 if is_empty else high
+        for other in range(min(index, written)):
+            if lows[other] < highs[index] and low < highs[other]:
+                return 1
+    return 0
 
 
 def _has_layout(array: Array, layout: Layout) -> int:

@@ -429,3 +429,5 @@ class Kernel:
     """Whether a group can hold items beyond `extents`, which are never live."""
     fastmath: bool = False
     position: Position | None = field(default=None, repr=False)
+    distinct: bool = False
+    """Whether a guard shows that no global buffer that is written overlaps another."""

@@ -22,7 +22,7 @@ class _Printer:
         group = tuple(kernel.group) if kernel.group else None
         self.lines.append(
             f"kernel {kernel.name!r} extents=({extents}) group={group} "
-            f"padded={kernel.padded} fastmath={kernel.fastmath}"
+            f"padded={kernel.padded} fastmath={kernel.fastmath}{' distinct' * kernel.distinct}"
         )
         for buffer in buffers(kernel):
             size = f"[{buffer.length}]" if buffer.source is None else "" if buffer.aligned else " unaligned"

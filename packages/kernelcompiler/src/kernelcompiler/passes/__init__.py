@@ -5,7 +5,7 @@ from kernelinterface import Capabilities
 from .. import ir
 from ..signature import Example
 from ..target import Target
-from . import assume, lower, race, simplify, supported
+from . import assume, lower, race, separation, simplify, supported
 
 __all__ = ["prepare"]
 
@@ -20,6 +20,8 @@ def prepare(
     if not target.optimize:
         return kernel
     kernel = assume.assume(simplify.simplify(kernel), example, may_assume)
+    # Only the host's launcher tests for aliasing in next to no time.
+    kernel = separation.separate(kernel, example, loops_only=not capabilities.host_arrays)
     kernel = simplify.hoist_invariants(simplify.simplify(lower.expand_math(kernel, target)))
     ir.validate(kernel)
     return kernel

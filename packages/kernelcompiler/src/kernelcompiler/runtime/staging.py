@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from kernelinterface import byte_span
 
 from .. import ir
-from ..passes.simt.aliasing import written_buffers
+from ..passes.separation import written_buffers
 from .memory import Memory
 from .queue import Queue
 

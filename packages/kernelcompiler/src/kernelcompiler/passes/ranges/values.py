@@ -12,6 +12,7 @@ from .prover import Case, Fact, Prover
 _MAX_TERMS = 12
 _MAX_DEGREE = 4
 _MAX_LOGIC_DEPTH = 12
+_TANGENT = 1 << 15
 
 
 class Form(NamedTuple):
@@ -119,7 +120,8 @@ class Values(Prover):
             return []
         gap, needs, _ = difference
         if flag.op in ("lt", "le"):
-            return [Fact(_ordering(flag.op, gap, truth), needs)]
+            claim = _ordering(flag.op, gap, truth)
+            return [Fact(each, needs) for each in (claim, *_without_a_square(claim))]
         if truth == (flag.op == "eq"):
             return [Fact(gap, needs), Fact(-gap, needs)]
         proofs = ((side, self.prove(side)) for side in (gap, -gap))
@@ -193,6 +195,15 @@ def _is_constant(flag: Flag | None, truth: bool) -> bool:
 def _ordering(op: str, gap: Polynomial, truth: bool) -> Polynomial:
     claim = gap - 1 if op == "lt" else gap
     return claim if truth else -claim - 1
+
+
+def _without_a_square(claim: Polynomial) -> list[Polynomial]:
+    """What follows from `n - d * d >= 0`, since a parabola lies above its tangents."""
+    for monomial, factor in claim.terms.items():
+        if len(monomial) == 2 and monomial[0] is monomial[1] and factor < 0:
+            root = Polynomial.of(monomial[0])
+            return [claim - (root - _TANGENT) * (root - _TANGENT) * factor]
+    return []
 
 
 def _wrapping(polynomial: Polynomial, needs: Needs, type: ir.Type) -> Form | None:
@@ -285,7 +296,7 @@ def _and(values: Values, node: ir.Op) -> Form | None:
         rounded = values.quotient(form.polynomial, unit, form.needs, node.type).polynomial * unit
         return Form(rounded, form.needs)
     operands = (mask,) if isinstance(mask, ir.Const) else node.args
-    return values.up_to([form for arg in operands if (form := values.at_least(arg, 0))], node.type)
+    return values.up_to([limit for arg in operands if (limit := values.at_least(arg, 0))], node.type)
 
 
 def _or(values: Values, node: ir.Op) -> Form | None:

@@ -7,6 +7,7 @@ from typing import Any
 from ... import ir
 from . import shapes
 from .effects import SYNCHRONISING, Effects, Summary
+from .intervals import Intervals
 from .memory import Memory
 
 # Unrolling may add this many nodes, and as many again for each that the kernel has.
@@ -21,7 +22,8 @@ def forward(kernel: ir.Kernel) -> ir.Kernel:
 class _Forwarder(ir.Rewriter):
     def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__()
-        self.effects, self.memory = Effects(), Memory()
+        self.effects, self.memory = Effects(), Memory(kernel.distinct)
+        self.intervals = None if kernel.fastmath else Intervals()
         self.known: dict[object, ir.Value | None] = {}
         """A variable's value, a condition's truth, or the result for a checked (index, length)."""
         self.trail: list[tuple[object, ir.Value | None]] = []
@@ -107,7 +109,11 @@ class _Forwarder(ir.Rewriter):
     # Straight-line code
 
     def _op(self, node: ir.Op) -> ir.Value:
-        return self.builder.op(node.op, *map(self.value, node.args), type=node.type)
+        args = self.values(node.args)
+        if self.intervals and node.op in ir.ops.COMPARISONS and args[0].type.is_float:
+            if simpler := self.intervals.decide(self.builder, node.op, *args):
+                return self.known.get(simpler) or simpler
+        return self.builder.op(node.op, *args, type=node.type)
 
     def _read(self, var: ir.Var) -> ir.Value:
         value = self.known.get(var) or self.only_values.get(var)

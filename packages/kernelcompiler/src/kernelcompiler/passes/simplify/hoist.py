@@ -1,6 +1,7 @@
 """Moving operations and loads out of the loops that do not change them."""
 
 from ... import ir
+from .carry import carry
 from .dead import remove_dead_code
 from .preload import preload
 
@@ -8,7 +9,7 @@ from .preload import preload
 def hoist_invariants(kernel: ir.Kernel) -> ir.Kernel:
     """Loops with a barrier keep theirs: on a CPU, whatever crosses a barrier goes through memory."""
     kernel = _hoist_operations(kernel)
-    preloaded = preload(kernel)
+    preloaded = carry(preload(kernel))
     return kernel if preloaded is kernel else remove_dead_code(_hoist_operations(preloaded))
 
 

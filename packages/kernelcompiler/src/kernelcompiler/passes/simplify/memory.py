@@ -16,26 +16,27 @@ _Place: TypeAlias = tuple[ir.Buffer, ir.Value | None, int]  # the offset is a va
 
 
 class Memory:
-    def __init__(self) -> None:
+    def __init__(self, distinct: bool) -> None:
+        self._distinct = distinct
         self._known: dict[_Family, dict[_Place, ir.Value]] = {}
 
     def copy(self) -> "Memory":
-        result = Memory()
+        result = Memory(self._distinct)
         result._known = dict(self._known)
         return result
 
     def recall(self, buffer: ir.Buffer, offset: ir.Value, type: ir.Type) -> ir.Value | None:
-        value = self._known.get(_family(buffer), {}).get(_place(buffer, offset))
+        value = self._known.get(self._family(buffer), {}).get(_place(buffer, offset))
         return value if value is not None and value.type is type else None
 
     def note_load(self, buffer: ir.Buffer, offset: ir.Value, value: ir.Value) -> None:
-        self._add(dict(self._known.get(_family(buffer), {})), _place(buffer, offset), value)
+        self._add(dict(self._known.get(self._family(buffer), {})), _place(buffer, offset), value)
 
     def note_store(self, buffer: ir.Buffer, offset: ir.Value, value: ir.Value) -> None:
         place = _, base, at = _place(buffer, offset)
         apart = {
             other: known
-            for other, known in self._known.get(_family(buffer), {}).items()
+            for other, known in self._known.get(self._family(buffer), {}).items()
             if other[0] is buffer
             and other[1] is base
             and abs(other[2] - at) * buffer.element.size >= max(known.type.size, value.type.size)
@@ -44,7 +45,7 @@ class Memory:
 
     def forget(self, buffers: Iterable[ir.Buffer]) -> None:
         for buffer in buffers:
-            self._known.pop(_family(buffer), None)
+            self._known.pop(self._family(buffer), None)
 
     def forget_shared(self) -> None:
         self._known = {
@@ -53,9 +54,12 @@ class Memory:
             if isinstance(family, ir.Buffer) and family.space is ir.Space.PRIVATE
         }
 
+    def _family(self, buffer: ir.Buffer) -> _Family:
+        return ir.Space.GLOBAL if buffer.space is ir.Space.GLOBAL and not self._distinct else buffer
+
     def _add(self, known: dict[_Place, ir.Value], place: _Place, value: ir.Value) -> None:
         known[place] = value
-        self._known.pop(family := _family(place[0]), None)
+        self._known.pop(family := self._family(place[0]), None)
         self._known[family] = _newest(known, _MAX_ELEMENTS)
         _newest(self._known, _MAX_FAMILIES)
 
@@ -64,10 +68,6 @@ def _newest(entries: dict[_K, _V], count: int) -> dict[_K, _V]:
     for key in list(itertools.islice(entries, max(len(entries) - count, 0))):
         del entries[key]
     return entries
-
-
-def _family(buffer: ir.Buffer) -> _Family:
-    return ir.Space.GLOBAL if buffer.space is ir.Space.GLOBAL else buffer
 
 
 def _place(buffer: ir.Buffer, offset: ir.Value) -> _Place:

@@ -19,10 +19,9 @@ def preload(kernel: ir.Kernel) -> ir.Kernel:
     written = effects.of_nodes(kernel.body).written
     found: dict[ir.Node, dict[ir.Load, bool]] = {}
     for node in ir.walk(kernel.body):
-        if isinstance(node, ir.Loop | ir.For):
-            summary = effects.of(node)
-            if not summary.synchronises and all(b.space is not ir.Space.GLOBAL for b in summary.written):
-                found[node] = dict(_invariant_loads(node, written))
+        if isinstance(node, ir.Loop | ir.For) and not (summary := effects.of(node)).synchronises:
+            if kernel.distinct or all(b.space is not ir.Space.GLOBAL for b in summary.written):
+                found[node] = dict(_invariant_loads(node, summary.written, written))
     if not any(found.values()):
         return kernel
     uniformity = analyse(kernel)
@@ -31,22 +30,26 @@ def preload(kernel: ir.Kernel) -> ir.Kernel:
     return _Preloader(found).kernel(kernel) if any(found.values()) else kernel
 
 
-def _invariant_loads(loop: ir.Node, written: set[ir.Buffer]) -> Iterator[tuple[ir.Load, bool]]:
-    """Each with whether the first trip is sure to get to it."""
+def sure_nodes(loop: ir.Node) -> set[ir.Node]:
+    """Those that the first trip is sure to get to."""
+    exits = ir.Check | ir.Index | ir.Leave | ir.Return
+    before = itertools.takewhile(lambda node: not isinstance(node, exits), ir.walk(loop.blocks[0]))
+    return set(loop.blocks[0]).intersection(before)
+
+
+def _invariant_loads(
+    loop: ir.Node, written_here: set[ir.Buffer], written: set[ir.Buffer]
+) -> Iterator[tuple[ir.Load, bool]]:
+    """Each with whether it is one of `sure_nodes`."""
     nodes = list(ir.walk(loop.blocks[0]))
-    inside, top, is_sure = {loop, *nodes}, set(loop.blocks[0]), True
+    inside, sure = {loop, *nodes}, sure_nodes(loop)
     for node in nodes:
-        is_sure &= not isinstance(node, ir.Check | ir.Index | ir.Leave | ir.Return)
-        if (
-            not isinstance(node, ir.Load)
-            or node.buffer.space is not ir.Space.GLOBAL
-            or node.args[0] in inside
-        ):
+        if not isinstance(node, ir.Load) or node.buffer.space is not ir.Space.GLOBAL:
             continue
-        if is_sure and node in top:
-            yield node, True
-        elif node.buffer not in written and _can_be_tested(node):
-            yield node, False
+        if node.args[0] in inside or node.buffer in written_here:
+            continue
+        if node in sure or (node.buffer not in written and _can_be_tested(node)):
+            yield node, node in sure
 
 
 def _can_be_tested(load: ir.Load) -> bool:
@@ -61,26 +64,16 @@ def _terms(value: ir.Value) -> Iterator[ir.Value]:
         yield from _terms(arg)
 
 
-class _Preloader(ir.Rewriter):
-    def __init__(self, found: dict[ir.Node, dict[ir.Load, bool]]) -> None:
-        super().__init__()
-        self.found = found
+class EarlyLoader(ir.Rewriter):
+    def load_early(self, loop: ir.Node, load: ir.Load, is_sure: bool) -> ir.Value:
+        """Ahead of a loop, what a load in it gives, if it is reached. Its offset stands outside."""
+        self.builder.position = load.position
+        if is_sure:
+            return self.load_if(self.runs(loop), load, self.value(load.args[0]))
+        offset = self._without_promises(load.args[0])
+        return self.load_if(self._is_in_span(load.buffer, offset), load, offset)
 
-    def node(self, node: ir.Node) -> ir.Node | None:
-        if isinstance(node, ir.Load) and node in self.mapped:
-            return None
-        loads = [load for load in self.found.get(node, ()) if load not in self.mapped]
-        for load in loads[:_MAX_LOADS]:
-            self.builder.position = load.position
-            if self.found[node][load]:
-                self.mapped[load] = self._load_if(self._runs(node), load, self.value(load.args[0]))
-            else:
-                offset = self._without_promises(load.args[0])
-                self.mapped[load] = self._load_if(self._is_in_span(load.buffer, offset), load, offset)
-            self.builder.position = node.position
-        return self.copy(node)
-
-    def _runs(self, loop: ir.Node) -> ir.Value:
+    def runs(self, loop: ir.Node) -> ir.Value:
         return self.builder.op("lt", *self.values(loop.args)) if loop.args else ir.TRUE
 
     def _without_promises(self, value: ir.Value) -> ir.Value:
@@ -101,7 +94,7 @@ class _Preloader(ir.Rewriter):
             has_elements = op("and", has_elements, op("lt", 0, extent))
         return op("and", has_elements, op("and", op("le", low, offset), op("le", offset, high)))
 
-    def _load_if(self, condition: ir.Value, load: ir.Load, offset: ir.Value) -> ir.Value:
+    def load_if(self, condition: ir.Value, load: ir.Load, offset: ir.Value) -> ir.Value:
         builder, copy = self.builder, ir.clone(load, (offset,))
         if condition is ir.TRUE:
             return builder.emit(copy)
@@ -109,3 +102,18 @@ class _Preloader(ir.Rewriter):
         with builder.when(condition):
             builder.assign(var, builder.emit(copy))
         return builder.read(var)
+
+
+class _Preloader(EarlyLoader):
+    def __init__(self, found: dict[ir.Node, dict[ir.Load, bool]]) -> None:
+        super().__init__()
+        self.found = found
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if isinstance(node, ir.Load) and node in self.mapped:
+            return None
+        loads = [load for load in self.found.get(node, ()) if load not in self.mapped]
+        for load in loads[:_MAX_LOADS]:
+            self.mapped[load] = self.load_early(node, load, self.found[node][load])
+            self.builder.position = node.position
+        return self.copy(node)

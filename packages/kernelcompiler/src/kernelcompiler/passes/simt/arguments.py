@@ -49,7 +49,7 @@ def lay_out(kernel: ir.Kernel, device: Device, split: bool) -> Arguments:
     arrays = [buffer for buffer in used if buffer.source]
     numbers = ir.params(kernel)
     head: list[ir.Param | ir.Buffer] = [*ORIGINS[: 3 * split], REPORTS, TICKET]
-    format, offsets = "=", {}
+    format, offsets = "=", dict[ir.Param | ir.Buffer, int]()
     for field in (*head, *arrays, *numbers):
         type = field.type if isinstance(field, ir.Param) else ir.U64
         format += "x" * (-struct.calcsize(format) % type.size)

@@ -27,7 +27,7 @@ class _Exchange(ir.Rewriter):
         if not isinstance(node, self.missing):
             return self.copy(node)
         exchange = self._shuffle if isinstance(node, ir.Shuffle) else self._ballot
-        result = exchange(*self.values(node.args))  # type: ignore[operator]
+        result = exchange(*self.values(node.args))
         self.builder.emit(ir.SubGroupBarrier())
         return result
 

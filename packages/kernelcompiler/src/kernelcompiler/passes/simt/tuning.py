@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kernelinterface import Dim3
 
 from ... import ir
-from ...signature import Example, Source, exact
+from ...signature import Example, Source, exact, fixed
 from ..division import exact_int
 from .device import Device
 from .facts import EXTENTS, PADDED, at_least, total
@@ -190,7 +190,7 @@ class Tuner:
                     known = [source for source in map(_low_bits, monomial) if source is not None]
                     if not known:
                         return False
-                    term = functools.reduce(functools.partial(exact, "mul"), known, factor)
+                    term = functools.reduce(functools.partial(exact, "mul"), known, fixed(factor))
                     remainders[exact("and", term, length - 1)] = None
         return not at_least(self.example, total(remainders), 1)
 

@@ -10,13 +10,11 @@ from .checks import Checks
 from .code import Slot
 from .masks import Mask, MaskSlot
 from .rows import Transfer
-from .survey import polled_work, size_of, trips
+from .survey import MAX_UNROLLED, polled_work, size_of, trips
 
 _MAX_UNBRANCHED = 16
 """Up to this many cheap operations cost less than a branch around them."""
 _DEAR = frozenset(("div", "sqrt", "floordiv", "mod", "quot", "rem"))
-_MAX_UNROLLED = 480
-"""In operations, over all parts."""
 
 
 class Region(ir.Node):
@@ -186,7 +184,7 @@ class Body(Checks):
 
     def _for(self, node: ir.For) -> None:
         count = trips(node)
-        if count is not None and count * size_of(node.blocks[0]) * self.layout.parts <= _MAX_UNROLLED:
+        if count is not None and count * size_of(node.blocks[0]) * self.layout.parts <= MAX_UNROLLED:
             if not any(isinstance(inner, Region) for inner in ir.walk(node.blocks[0])):
                 self._unrolled_for(node, count)
                 return

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ... import ir
+from ...passes.linear import sum_of
 from ...passes.lower import least
 from ..llvm import Operand, constant
 from .arithmetic import Arithmetic
@@ -11,13 +12,15 @@ from .code import Slot
 from .flow import Flow
 from .frame import Frame
 from .gathers import Access
-from .geometries import Alone, table_length
+from .geometries import table_length
 from .items import Items
 from .masks import Mask, Masks, every_lane, is_full
 from .memory import Memory
 from .rows import Transfer
+from .shuffles import permute
 from .tables import LANES
 from .transposes import Strip, load_columns
+from .twists import Twist, looks_twisted
 from .values import MAX_ITEMS, Part, Ramp, Value, is_scalar, is_uniform, operand, ramp_operand
 
 
@@ -41,8 +44,8 @@ class Expressions:
         self.spare: tuple[Mask, set[ir.Var]] | None = None
         """More items than `mask`, which need no variable but those of the set. Using it saves a mask."""
         self.prefetches = True
-        self.streams: Mapping[ir.Node, Operand] = {}
-        """For each store that may bypass the cache, the `streams` of `Memory.store`."""
+        self.streams: Mapping[ir.Buffer, Operand] = {}
+        """For each buffer whose stores may bypass the cache, the `streams` of `Memory.store`."""
         self._slots = {var: self._new_slots(var) for var in flow.variables}
 
     def get(self, value: ir.Value) -> Value:
@@ -50,8 +53,6 @@ class Expressions:
             return found
         if isinstance(value, ir.Id):
             return self.items.id(value)
-        if isinstance(value, Alone):
-            return self.arithmetic.uniform(self.frame.is_alone(value.buffer))
         scalar = self.outer[value][0] if value in self.outer else self.frame.scalar(value)
         return (scalar,) * self.layout.parts
 
@@ -122,9 +123,8 @@ class Expressions:
             offset = self._private_offset(buffer, offset)
         pointer = self._pointer(buffer)
         is_swept = self.prefetches and buffer.space is ir.Space.GLOBAL and node in self.flow.once
-        return Access(
-            pointer, buffer.element.size, type, type.size if buffer.aligned else 1, offset, is_swept
-        )
+        alignment, is_local = type.size if buffer.aligned else 1, buffer.space is ir.Space.LOCAL
+        return Access(pointer, buffer.element.size, type, alignment, offset, is_swept, is_local)
 
     def _pointer(self, buffer: ir.Buffer) -> str:
         return self.frame.pointer(buffer, MAX_ITEMS if buffer in self.flow.strips else self.items.sharers)
@@ -147,9 +147,22 @@ class Expressions:
         access = self._access(node, node.type)
         if node.buffer.space is not ir.Space.PRIVATE and self._is_transposed(node.args[0], access):
             return load_columns(self.memory, access)
+        if twist := self._twist(node, access):
+            return twist.load(lambda: self.memory.gather(access, self.mask, is_rare=True))
         if (length := table_length(node)) and self._can_permute(node.buffer):
             access = access._replace(table=(length, self.frame.span(node.buffer)[1]))
-        return self.memory.load(access, self.mask)
+        return self.memory.load(access, self.mask, self.flow.neighbourhoods.get(node, (0, 0)))
+
+    def _twist(self, node: ir.Load | ir.Store, access: Access) -> Twist | None:
+        machine, buffer, size = self.frame.machine, node.buffer, access.type.size
+        fits = (
+            machine.gathers
+            and size == access.unit >= 4
+            and 0 < self.layout.lanes * size <= machine.register_bytes
+        )
+        if fits and access.is_local and not is_uniform(access.offset) and looks_twisted(node.args[0]):
+            return Twist(self.memory, access, buffer.length)
+        return None
 
     def _can_permute(self, buffer: ir.Buffer) -> bool:
         is_measured = buffer.space is ir.Space.LOCAL or self.frame.has_geometries
@@ -185,19 +198,32 @@ class Expressions:
         access, value = self._access(node, node.args[1].type), self.get(node.args[1])
         if node.buffer.space is ir.Space.PRIVATE and is_uniform(self.get(node.args[0])):
             self.memory.merge(access, value, self.mask)
+        elif twist := self._twist(node, access):
+            vectors = [self.code.splat(operand(self.code, part), self.layout.lanes) for part in value]
+            twist.store(
+                vectors, self.mask, lambda: self.memory.scatter(access, vectors, self.mask, is_rare=True)
+            )
         else:
-            self.memory.store(access, value, self.mask, self.streams.get(node))
+            self.memory.store(access, value, self.mask, self._streams(node))
 
     def store_all(self, nodes: Sequence[ir.Store]) -> None:
         """Stores of one type to one global or local buffer."""
+        if len({sum_of(node.args[0]).terms for node in nodes}) > 1:
+            for node in nodes:
+                self.store(node)
+            return
         accesses = [self._access(node, node.args[1].type) for node in nodes]
         values = [self.get(node.args[1]) for node in nodes]
-        self.memory.store_all(accesses, values, self.mask, self.streams.get(nodes[0]))
+        self.memory.store_all(accesses, values, self.mask, self._streams(nodes[0]))
+
+    def _streams(self, node: ir.Store) -> Operand | None:
+        return self.streams.get(node.buffer) if node in self.flow.once else None
 
     def transfer(self, node: Transfer) -> None:
         (offset, count), type = map(self.get, node.args), node.buffer.element
         rows = Access(self._pointer(node.rows), type.size, type, type.size, offset)
         strip = Strip(self.memory, rows, count, self.mask, node.buffer.length, self._pointer(node.buffer))
+        strip.prefetches = not isinstance(node.args[1], ir.Const)
         (strip.store if node.is_back else strip.load)()
 
     def atomic(self, node: ir.Atomic) -> Value:
@@ -221,15 +247,9 @@ class Expressions:
     def shuffle(self, node: ir.Shuffle) -> Value:
         code, lanes = self.code, self.layout.lanes
         source, choice = (operand(code, self.get(arg)[0]) for arg in node.args)
-        choice = code.op("and", choice, max(lanes - 1, 0))
         if is_scalar(source) or is_scalar(choice):
-            return (code.extract(source, choice),)
-        # LLVM makes one permutation of this.
-        result = Operand(node.type, lanes, "poison")
-        for lane in range(lanes):
-            picked = code.extract(source, code.extract(choice, lane))
-            result = code.value(node.type, lanes, f"insertelement {result}, {picked}, i32 {lane}")
-        return (result,)
+            return (code.extract(source, code.op("and", choice, max(lanes - 1, 0))),)
+        return (permute(code, source, choice),)
 
     # Reports
 

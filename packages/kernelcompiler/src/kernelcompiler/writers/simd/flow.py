@@ -4,13 +4,11 @@ from collections.abc import Collection
 
 from ... import ir
 from ...passes.uniformity import analyse
+from .bundles import neighbourhoods
+from .survey import has_effect
 
 _Exits = set[ir.Node | None]
 """Targets of `Leave`s. None stands for the end of the item."""
-
-
-def has_effect(node: ir.Node) -> bool:
-    return isinstance(node, ir.Store | ir.Atomic | ir.Report | ir.Fence)
 
 
 class Flow:
@@ -33,6 +31,7 @@ class Flow:
         """The nodes that are in no loop."""
         self.strips = {node.buffer for node in nodes if hasattr(node, "rows")}  # type: ignore[attr-defined]
         """The private arrays of `rows.Transfer`s, which belong to the block."""
+        self.neighbourhoods = neighbourhoods(kernel.body) if varying is not None else {}
         self.restarts: set[ir.Node] = set()
         """The checks that restart the block instead of failing."""
         self.narrows: set[ir.Node] = set()

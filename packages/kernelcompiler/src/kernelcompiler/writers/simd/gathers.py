@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ... import ir
 from ..llvm import Operand, constant, suffix
+from .code import int64
 from .frame import Frame
 from .masks import Mask, Masks, Spill, is_full
 from .tables import element_of, load_table, look_up
@@ -22,6 +23,7 @@ class Access(NamedTuple):
     offset: Value
     is_swept: bool = False
     """Whether later blocks are likely to go on where this one stops, in memory that is not cached."""
+    is_local: bool = False
     table: tuple[int, Operand] | None = None
     """A bound on the offsets, if they start at 0 and are few, and the number of elements that there are."""
 
@@ -101,15 +103,32 @@ class Gathers:
     def scatter(self, access: Access, vectors: Sequence[Operand], mask: Mask, is_rare: bool) -> None:
         code, type = self.code, access.type
         is_native = self.machine.scatters and type.size >= 4 and not any(map(is_scalar, access.offset))
-        if is_native or (is_full(mask) and not is_rare):
+        if is_native:
             name = f"llvm.masked.scatter.{suffix(type, self.lanes)}.v{self.lanes}p0"
             for part, vector, active in zip(access.offset, vectors, mask):
                 code.call("void", name, vector, self._pointers(access, operand(code, part)), active)
             return
-        offsets, values = self.spill_offsets(access), self.spill(1, type).fill(tuple(vectors))
-        with self.masks.each(mask) as position:
-            address = self.address(access, offsets.get(position))
-            code.store(values.get(position), address, f", align {access.alignment}")
+        address, values = self._addresses(access, mask), self.spill(1, type).fill(tuple(vectors))
+        items = self.masks.layout.items
+        unrolled = min(items, 1 if is_rare else 16)
+        with code.count(int64(0), int64(items), unrolled) as first:
+            for position in (code.op("add", first, lane) for lane in range(unrolled)):
+                code.store(values.get(position), address(position), f", align {access.alignment}")
+
+    def _addresses(self, access: Access, mask: Mask) -> Callable[[Operand], str]:
+        """Each position's address. Idle items get a spare one: a branch would often be mispredicted."""
+        code, spare = self.code, self.frame.scratch("spare")
+        if is_full(mask):
+            offsets = self.spill_offsets(access)
+            return lambda position: self.address(access, offsets.get(position))
+        distance = code.op("sub", code.position(spare), code.position(access.pointer))
+        type = ir.I32 if access.is_local else ir.I64
+        parts = (code.op("mul", code.cast(operand(code, part), type), access.unit) for part in access.offset)
+        chosen = (
+            code.op("select", active, part, code.cast(distance, type)) for part, active in zip(parts, mask)
+        )
+        distances = self.spill(0, type).fill(tuple(chosen))
+        return lambda position: code.address(access.pointer, code.cast(distances.get(position), ir.I64))
 
 
 def each_once(emit: Callable[..., Operand], places: Sequence[object], mask: Mask) -> tuple[Operand, ...]:

@@ -1,4 +1,4 @@
-"""Which accesses suit `tallies`, `tables` and `rows`, and the further arguments that these need."""
+"""Which accesses suit `tallies` and `tables`, and the further arguments that these need."""
 
 import dataclasses
 from collections import defaultdict
@@ -14,16 +14,6 @@ class Geometries(ir.Node):
     """Has no effect, but makes the extents and strides of the global buffers arguments of the kernel."""
 
     __slots__ = ()
-
-
-class Alone(ir.Value):
-    """A leaf: whether a global buffer overlaps no other in this launch."""
-
-    __slots__ = ("buffer",)
-
-    def __init__(self, buffer: ir.Buffer) -> None:
-        super().__init__(ir.BOOL)
-        self.buffer = buffer
 
 
 def tallied(kernel: ir.Kernel) -> dict[ir.Buffer, str]:
@@ -66,29 +56,12 @@ def _limit(value: ir.Value) -> int | None:
     return _limit(value.args[0]) if is_same else None
 
 
-def step_of(value: ir.Value, loop: ir.For, inside: set[ir.Node], depth: int = 8) -> int | None:
-    """What each trip adds to an integer, if it is a sum of the counter and of values from outside."""
-    if value not in inside:
-        return int(value is loop)
-    if not isinstance(value, ir.Op) or not depth:
-        return None
-    steps = [step_of(arg, loop, inside, depth - 1) for arg in value.args]
-    if None in steps:
-        return None
-    is_widened_counter = value.op == "cast" and value.args[0] is loop and value.type is ir.I64
-    is_sum = value.op == "add" or (value.op == "within" and not any(steps[1:])) or is_widened_counter
-    return sum(filter(None, steps)) if is_sum or not any(steps) else None
-
-
-def _needs_geometries(node: ir.Node) -> bool:
-    if not isinstance(node, ir.For):
-        return isinstance(node, ir.Load) and node.buffer.space is ir.Space.GLOBAL and bool(table_length(node))
-    stores = (n for n in node.blocks[0] if isinstance(n, ir.Store) and n.buffer.space is ir.Space.GLOBAL)
-    return any(step_of(store.args[0], node, set(ir.walk(node.blocks[0]))) == 1 for store in stores)
+def _is_table(node: ir.Node) -> bool:
+    return isinstance(node, ir.Load) and node.buffer.space is ir.Space.GLOBAL and bool(table_length(node))
 
 
 def with_geometries(kernel: ir.Kernel) -> ir.Kernel:
-    if not tallied(kernel) and not any(map(_needs_geometries, ir.walk(kernel.body))):
+    if not tallied(kernel) and not any(map(_is_table, ir.walk(kernel.body))):
         return kernel
     node = Geometries(
         tuple(value for buffer in ir.buffers(kernel) for axis in buffer.geometry for value in axis)

@@ -5,6 +5,7 @@ import math
 from ... import ir
 from ..llvm import Module, Operand
 from .body import Body, Region
+from .bundles import in_bundles, sink_stores
 from .code import TRUE, int64
 from .flow import Flow
 from .frame import Frame, Function, Planner
@@ -78,7 +79,8 @@ class _Group:
             lanes = lanes_for(survey, machine)
             layout = group_layout(survey, machine, self.size, bool(region.limits))
             lanes = lanes if layout is None else layout.lanes
-            region.kernel = in_strips(region.kernel, survey, machine, lanes, self.frame.has_geometries)
+            stripped = in_strips(region.kernel, survey, machine, lanes)
+            region.kernel = in_bundles(sink_stores(stripped, may_restart=False), machine, lanes)
         if layout is None:
             self._lines(region, lanes)
         else:

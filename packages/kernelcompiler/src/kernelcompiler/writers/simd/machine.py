@@ -17,6 +17,8 @@ class Machine:
     """The least element size, in bytes, that has masked loads and stores."""
     gathers: bool = False
     scatters: bool = False
+    slow_divider: bool = False
+    """Whether a square root takes as long as twenty other operations. AMD's, with SSE4a, do not."""
     streams: bool = False
     """Whether stores that bypass the cache are worth making."""
     threads: int = 1
@@ -32,6 +34,7 @@ class Machine:
                 smallest_masked=1,
                 gathers=True,
                 scatters=True,
+                slow_divider="sse4a" not in features,
                 streams=True,
                 threads=threads,
             )

@@ -9,7 +9,7 @@ from .code import FALSE, TRUE
 from .gathers import Access, Gathers, each_once
 from .masks import Mask, any_lane, is_full
 from .ramps import as_ramp
-from .shuffles import Span, assemble, load_some, store_some
+from .shuffles import Span, assemble, load_some, spread, store_some
 from .survey import NEAR
 from .values import LINE, Part, Ramp, Value, is_uniform, operand
 
@@ -28,7 +28,8 @@ class _Run(NamedTuple):
 
 
 class Memory(Gathers):
-    def load(self, access: Access, mask: Mask) -> Value:
+    def load(self, access: Access, mask: Mask, around: tuple[int, int] = (0, 0)) -> Value:
+        """Each item is sure to load the elements that lie so far before and after its own, too."""
         code = self.code
         if is_uniform(access.offset):
             address = self.address(access, operand(code, access.offset[0]))
@@ -42,7 +43,9 @@ class Memory(Gathers):
 
         def direct() -> Sequence[Operand]:
             parts = each_once(
-                lambda *part: self._load_run(access, *part), runs, self.masks.full if needs_all else mask
+                functools.partial(self._load_run, access, around=around),
+                runs,
+                self.masks.full if needs_all else mask,
             )
             return parts if is_direct.number else [code.splat(part, self.lanes) for part in parts]
 
@@ -85,8 +88,8 @@ class Memory(Gathers):
                 pieces = [(run.address, vector) for run, vector in zip(runs, vectors)]
                 self._store_pieces(access, pieces, self.masks.full if needs_all else mask, streams)
                 return
-            for run, vector in zip(runs, vectors):
-                Span(code, run.address, access.type, run.steps, access.alignment).store(vector)
+            for run, vector, active in zip(runs, vectors, self.masks.full if needs_all else mask):
+                Span(code, run.address, access.type, run.steps, access.alignment).store(vector, active)
 
         code.either(is_direct, direct, lambda: self.scatter(access, vectors, mask, is_rare=True), likely)
 
@@ -102,7 +105,7 @@ class Memory(Gathers):
                 self.store(access, value, mask, streams)
 
         def together() -> None:
-            pieces = []
+            pieces, actives = [], []
             for part, place in enumerate(places):
                 vectors = [code.splat(operand(code, value[part]), lanes) for value in values]
                 base = self.address(first, as_ramp(first.offset[part], lanes).base)
@@ -110,10 +113,17 @@ class Memory(Gathers):
                 for start in range(0, len(picks), lanes):
                     address = code.address(base, min(place) + start, first.unit)
                     pieces.append((address, assemble(code, picks[start : start + lanes])))
-            self._store_pieces(first, pieces, self.masks.full[:1] * len(pieces), streams)
+                    actives.append(
+                        spread(code, used[part], [lane for _, lane in picks[start : start + lanes]])
+                    )
+            self._store_pieces(first, pieces, tuple(actives), streams)
 
         is_possible = all(places) and first.unit == first.type.size
-        code.either(self.masks.all(mask) if is_possible else FALSE, together, apart)
+        has_masks = self.machine.masks(first.type)
+        used = mask if has_masks else self.masks.full
+        code.either(
+            FALSE if not is_possible else TRUE if has_masks else self.masks.all(mask), together, apart
+        )
 
     def merge(self, access: Access, value: Value, mask: Mask) -> None:
         """A store to scratch memory, where every lane may be read and written back."""
@@ -148,7 +158,7 @@ class Memory(Gathers):
         return _Run(address, tuple(distance // size for distance in distances))
 
     def _needs_all(self, access: Access, run: _Run) -> bool:
-        return not (run.is_contiguous and self.machine.masks(access.type))
+        return not (len(set(run.steps)) == self.lanes and self.machine.masks(access.type))
 
     def _can_store(self, access: Access, run: _Run) -> bool:
         has_gaps = max(run.steps) >= self.lanes
@@ -160,12 +170,17 @@ class Memory(Gathers):
         is_filled = self.masks.all(mask) if needs_all else TRUE
         return self.code.all_of(holds, is_filled), True if is_filled.number else None
 
-    def _load_run(self, access: Access, run: _Run, active: Operand) -> Operand:
+    def _load_run(
+        self, access: Access, run: _Run, active: Operand, around: tuple[int, int] = (0, 0)
+    ) -> Operand:
         code, type = self.code, access.type
         if run.is_contiguous:
             return load_some(code, type, run.address, access.alignment, active)
         if any(run.steps):
-            return Span(code, run.address, type, run.steps, access.alignment).load()
+            is_struct = active.number and sum(around) < max(run.steps) / (self.lanes - 1)
+            return Span(code, run.address, type, run.steps, access.alignment).load(
+                active, *(around if is_struct else ())
+            )
         address = run.address
         if not active.number:
             address = code.assign(

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ... import ir
+from ...passes.linear import sum_of
 from ..llvm import Operand
 from .arithmetic import Arithmetic
 from .code import int64
@@ -26,12 +27,17 @@ class Outputs:
             if isinstance(use.node, ir.Store) and use.node.buffer.space is ir.Space.GLOBAL
             if use.slopes[0] in (1, 2, 3, 4) and not use.is_repeated and use.node.buffer.aligned
         }
-        dense = (node for node, slope in self.stores.items() if slope == 1)
-        self.lead = next((node for node in dense if _is_pure(node.args[0], _MAX_DEPTH)), None)
+        known = [node for node in self.stores if _is_pure(node.args[0], _MAX_DEPTH)]
+        self.lead = min(known, key=self._rank, default=None)
         """The store that blocks are aligned to."""
 
-    def streams(self, extents: Sequence[Operand]) -> dict[ir.Node, Operand]:
-        """The `streams` of `Memory.store`, for each store that may bypass the cache."""
+    def _rank(self, store: ir.Store) -> tuple[float, int]:
+        """A dense store is best, and else that to a struct's first field."""
+        slope = self.stores[store]
+        return slope, sum_of(store.args[0]).constant if slope > 1 else 0
+
+    def streams(self, extents: Sequence[Operand]) -> dict[ir.Buffer, Operand]:
+        """The `streams` of `Memory.store`, for each buffer whose stores may bypass the cache."""
         code, uses = self.code, self.survey.uses
         read = Counter(use.node.buffer for use in uses if not isinstance(use.node, ir.Store))
         stores = [node for node in self.stores if node.buffer not in read]
@@ -41,7 +47,9 @@ class Outputs:
             return {}
         least = _STREAM_BYTES // sum(accessed_type(node).size for node in stores)
         is_large = code.op("le", least, code.product(extents))
-        return dict.fromkeys(stores, code.op("select", is_large, int64(0), int64(-1)))
+        return dict.fromkeys(
+            (node.buffer for node in stores), code.op("select", is_large, int64(0), int64(-1))
+        )
 
     @property
     def per_line(self) -> int:
@@ -55,6 +63,15 @@ class Outputs:
         offset = code.cast(self._evaluate(self.lead.args[0], item, {}), ir.I64)
         position = code.position(code.address(self.function.pointers[buffer], offset, buffer.element.size))
         return code.op("and", code.quotient(position, LINE // self.per_line), self.per_line - 1)
+
+    def to_next_line(self, item: Sequence[Operand]) -> Operand:
+        """After how many items, modulo `per_line`, the leading store starts a cache line, if it ever does."""
+        assert self.lead is not None
+        code, missing = self.code, self.code.op("neg", self.past_line(item))
+        slope = int(self.stores[self.lead])
+        if slope % 2:
+            return code.op("mul", missing, pow(slope, -1, LINE))
+        return code.op("shr", missing, slope.bit_length() - 1)
 
     def _evaluate(self, value: ir.Value, item: Sequence[Operand], done: dict[ir.Value, Operand]) -> Operand:
         if isinstance(value, ir.Id):

@@ -7,7 +7,7 @@ from ... import ir
 from ...passes.liveness import Liveness
 from ...passes.uniformity import Level, analyse
 from .body import Region
-from .flow import has_effect
+from .survey import has_effect
 
 _MAX_RECOMPUTED = 24
 """Up to this many operations on ids are done again in each region, which keeps their results linear."""
@@ -69,7 +69,7 @@ class _Splitter(ir.Rewriter):
         self.uniformity, self.skeleton = analyse(kernel), _skeleton(kernel.body)
         self.regions: set[ir.Node] = set()
         self.shared = {var for var in self.uniformity.liveness.bits if self._is_shared(var)}
-        self._stretch = _Stretch()
+        self._stretch, self._is_hoisting = _Stretch(), False
         self._homes: dict[ir.Node, _Stretch] = {}
         self._saved: dict[ir.Value, ir.Var] = {}
         self._costs: dict[ir.Node, int] = {}
@@ -78,6 +78,9 @@ class _Splitter(ir.Rewriter):
         return self.uniformity.is_uniform(thing, Level.GROUP)
 
     def block(self, block: ir.Block) -> None:
+        if self._is_hoisting:
+            super().block(block)
+            return
         for node in block:
             if node in self.skeleton:
                 self._close()
@@ -85,7 +88,9 @@ class _Splitter(ir.Rewriter):
                 self._collect(node)
                 continue
             if not isinstance(node, ir.Barrier):
+                self._is_hoisting = node not in self.skeleton
                 self.mapped[node] = self.copy(node)
+                self._is_hoisting = False
         self._close()
 
     def value(self, value: ir.Value) -> ir.Value:
@@ -111,6 +116,8 @@ class _Splitter(ir.Rewriter):
             return node.var in self.shared and not is_used
         if isinstance(node, ir.Load):
             return stretch.is_pure and self._is_shared(node)
+        if isinstance(node, ir.For | ir.If):
+            return stretch.is_pure and all(self._can_hoist(inner) for block in node.blocks for inner in block)
         return isinstance(node, ir.Op)
 
     def _collect(self, top: ir.Node) -> None:

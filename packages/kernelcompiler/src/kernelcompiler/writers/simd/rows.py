@@ -7,12 +7,13 @@ at once, and transposed into a private array, where the trips find them side by 
 from collections.abc import Iterator
 
 from ... import ir
-from .flow import has_effect
-from .geometries import Alone, step_of
+from ...passes.linear import sum_of
+from ...passes.separation import has_no_aliases
 from .machine import Machine
-from .survey import Survey, accessed_type, is_near, trips
+from .survey import Survey, accessed_type, has_effect, is_near, trips
 
 _FEW_TRIPS = 8
+_MAX_DEPTH = 8
 _Access = ir.Load | ir.Store
 
 
@@ -29,11 +30,9 @@ class Transfer(ir.Node):
         self.buffer, self.rows, self.is_back = buffer, access.buffer, isinstance(access, ir.Store)
 
 
-def in_strips(
-    kernel: ir.Kernel, survey: Survey, machine: Machine, lanes: int, has_geometries: bool
-) -> ir.Kernel:
+def in_strips(kernel: ir.Kernel, survey: Survey, machine: Machine, lanes: int) -> ir.Kernel:
     accesses = {
-        loop: _movable(loop, list(_along_rows(loop, survey, machine)), has_geometries)
+        loop: _movable(kernel, loop, list(_along_rows(loop, survey, machine)))
         for loop in survey.loops
         if lanes >= 4 and isinstance(loop, ir.For) and _runs_through(loop)
     }
@@ -50,34 +49,63 @@ def _runs_through(loop: ir.For) -> bool:
 
 def _along_rows(loop: ir.For, survey: Survey, machine: Machine) -> Iterator[_Access]:
     inside = set(ir.walk(loop.blocks[0]))
+    steps = (1,) if any(map(survey.varies, loop.args)) else (1, -1)
     for node in loop.blocks[0]:
-        if isinstance(node, _Access) and node.buffer.space is not ir.Space.PRIVATE and node.buffer.aligned:
-            type, offset = accessed_type(node), node.args[0]
-            if type is node.buffer.element and machine.masks(type) and not is_near(survey.slopes(offset)[0]):
-                yield from [node] if step_of(offset, loop, inside) == 1 else ()
+        if isinstance(node, _Access) and can_transfer(node, machine):
+            if not is_near(survey.slopes(node.args[0])[0]) and _step(node, loop, inside) in steps:
+                yield node
 
 
-def _movable(loop: ir.For, along_rows: list[_Access], has_geometries: bool) -> list[_Access]:
-    """The loads that can be made early and the stores that can be made late, if their buffers are `Alone`."""
+def can_transfer(node: _Access, machine: Machine) -> bool:
+    buffer = node.buffer
+    is_plain = buffer.aligned and accessed_type(node) is buffer.element
+    return is_plain and buffer.space is not ir.Space.PRIVATE and machine.masks(buffer.element)
+
+
+def _step(access: _Access, loop: ir.For, inside: set[ir.Node]) -> int:
+    """What each trip adds to the offset, if that is a constant. Else 0."""
+    step = 0
+    for value, factor in sum_of(access.args[0]).terms:
+        is_widened = isinstance(value, ir.Op) and (value.op, value.type, *value.args) == (
+            "cast",
+            ir.I64,
+            loop,
+        )
+        if value is loop or is_widened:
+            step += factor
+        elif not _is_invariant(value, loop, inside, _MAX_DEPTH):
+            return 0
+    return step
+
+
+def _is_invariant(value: ir.Value, loop: ir.For, inside: set[ir.Node], depth: int) -> bool:
+    if value not in inside:
+        return value is not loop
+    is_pure = isinstance(value, ir.Op) and depth > 0
+    return is_pure and all(_is_invariant(arg, loop, inside, depth - 1) for arg in value.args)
+
+
+def _movable(kernel: ir.Kernel, loop: ir.For, along_rows: list[_Access]) -> list[_Access]:
+    """The loads that can be made early, and the stores that can be made late."""
     nodes = [node for node in ir.walk(loop.blocks[0]) if isinstance(node, _Access | ir.Atomic)]
+    is_apart = has_no_aliases(kernel, loop.blocks[0])
 
     def can_wait(store: _Access) -> bool:
         """Each trip may also load the element that it then stores, but no other of that buffer."""
         *before, last = (node for node in nodes if node.buffer is store.buffer)
         is_same = (isinstance(node, ir.Load) and node.args[0] is store.args[0] for node in before)
         fits = all(node.type is store.buffer.element for node in before if isinstance(node, ir.Load))
-        return (
-            has_geometries
-            and store.buffer.space is ir.Space.GLOBAL
-            and last is store
-            and all(is_same)
-            and fits
-        )
+        return is_apart and store.buffer.space is ir.Space.GLOBAL and last is store and all(is_same) and fits
+
+    def family(node: _Access | ir.Atomic) -> object:
+        return node.buffer if is_apart else node.buffer.space
 
     stores = [node for node in along_rows if isinstance(node, ir.Store) and can_wait(node)]
-    changed = {node.buffer.space for node in nodes if has_effect(node) and node not in stores}
-    loads = [node for node in along_rows if isinstance(node, ir.Load) and node.buffer.space not in changed]
-    return [*loads, *stores]
+    changed = {family(node) for node in nodes if has_effect(node) and node not in stores}
+    return [
+        *(node for node in along_rows if isinstance(node, ir.Load) and family(node) not in changed),
+        *stores,
+    ]
 
 
 class _Strips(ir.Rewriter):
@@ -95,18 +123,7 @@ class _Strips(ir.Rewriter):
             return builder.emit(ir.Store(copy, position, self.value(node.args[1])))
         if not isinstance(node, ir.For) or not self.accesses.get(node):
             return self.copy(node)
-        is_safe: ir.Value = ir.TRUE
-        for store in self.accesses[node]:
-            is_safe = (
-                builder.op("and", is_safe, Alone(store.buffer)) if isinstance(store, ir.Store) else is_safe
-            )
-        if is_safe is ir.TRUE:
-            self._strips(node)
-            return None
-        with builder.when(is_safe) as branch:
-            self._strips(node)
-        with builder.inside(branch.blocks[1]):
-            self.copy(node)
+        self._strips(node)
         return None
 
     def _strips(self, loop: ir.For) -> None:
@@ -124,18 +141,25 @@ class _Strips(ir.Rewriter):
         count = builder.op("min", builder.op("sub", stop, first), self.length)
         inner = ir.For(ir.const(count.type, 0), count, [])
 
-        def at_first(value: ir.Value) -> ir.Value:
+        def at(value: ir.Value, trip: ir.Value) -> ir.Value:
             if value not in inside:
-                return first if value is loop else self.value(value)
-            return self.copy(value, tuple(map(at_first, value.args)))  # type: ignore[return-value]
+                return trip if value is loop else self.value(value)
+            if not isinstance(value, ir.Op):  # It cancels out.
+                return ir.const(value.type, 0)
+            if value.op == "within":
+                return at(value.args[0], trip)
+            return builder.op(value.op, *(at(arg, trip) for arg in value.args), type=value.type)
 
-        transfers = []
-        for access in self.accesses[loop]:
+        transfers, last = [], builder.op("add", count, -1)
+        is_backward = {access: _step(access, loop, inside) < 0 for access in self.accesses[loop]}
+        for access, backward in is_backward.items():
             copy = ir.Buffer("", ir.Space.PRIVATE, access.buffer.element, self.length)
-            transfers.append(Transfer(copy, access, at_first(access.args[0]), count))
-            self.moved[access] = copy, inner
+            lowest = at(access.args[0], builder.op("add", first, last) if backward else first)
+            transfers.append(Transfer(copy, access, lowest, count))
         builder.block += (transfer for transfer in transfers if not transfer.is_back)
         with builder.inside(builder.emit(inner).blocks[0]):
+            for transfer, (access, backward) in zip(transfers, is_backward.items()):
+                self.moved[access] = transfer.buffer, builder.op("sub", last, inner) if backward else inner
             self.mapped[loop] = builder.op("add", first, inner)
             self.block(loop.blocks[0])
         builder.block += (transfer for transfer in transfers if transfer.is_back)

@@ -35,37 +35,61 @@ def assemble(code: Code, picks: Sequence[tuple[Operand, int]]) -> Operand:
     return result if others else code.shuffle(result, None, lanes)
 
 
+def permute(code: Code, source: Operand, choice: Operand) -> Operand:
+    """The lanes of `source` that the low bits of `choice` name. LLVM makes one instruction of this."""
+    choice, result = code.op("and", choice, source.lanes - 1), Operand(source.type, source.lanes, "poison")
+    for lane in range(source.lanes):
+        picked = code.extract(source, code.extract(choice, lane))
+        result = code.value(source.type, source.lanes, f"insertelement {result}, {picked}, i32 {lane}")
+    return result
+
+
+def spread(code: Code, active: Operand, lanes: Sequence[int | None]) -> Operand:
+    """A mask that has the given lanes of another, and nothing where there is None."""
+    if active.number:
+        some = vector_of(ir.BOOL, [lane is not None for lane in lanes])
+        return some if None in lanes else constant(ir.BOOL, True, len(lanes))
+    wide = code.widened(active)
+    picks = (active.lanes if lane is None else lane for lane in lanes)
+    return code.narrowed(code.shuffle(wide, constant(wide.type, 0, wide.lanes), picks))
+
+
 class Span:
     """The elements from `address` up to the last that a lane uses. Nothing outside them is touched.
 
-    Lane `k` is `steps[k]` elements after `address`, and some lane is at 0.
+    Lane `k` is `steps[k]` elements after `address`, and some lane is at 0. If some lanes are not `active`,
+    all must be at different elements.
     """
 
     def __init__(
         self, code: Code, address: str, type: ir.Type, steps: tuple[int, ...], alignment: int
     ) -> None:
         self.code, self.address, self.type, self.steps, self.alignment = code, address, type, steps, alignment
-        length = max(steps) + 1
-        self.width = min(len(steps), 1 << length.bit_length() - 1)
-        self.starts = [*range(0, length - self.width, self.width), length - self.width]
-        """Of the pieces. The last overlaps the one before, so as to end with the span."""
 
-    def load(self) -> Operand:
-        code, width, alignment = self.code, self.width, f", align {self.alignment}"
-        pieces = [code.load(self.type, width, self._at(start), alignment) for start in self.starts]
-        return assemble(
-            code, [(pieces[step // width], step - self.starts[step // width]) for step in self.steps]
-        )
+    def load(self, active: Operand, before: int = 0, after: int = 0) -> Operand:
+        """So many more elements may be read at the ends, which lets a struct's fields share their loads."""
+        code, places = self.code, {step + before: lane for lane, step in enumerate(self.steps)}
+        width, starts = self._pieces(max(places) + 1 + after)
+        pieces = []
+        for start in starts:
+            lanes = [0 if active.number else places.get(start + k) for k in range(width)]
+            some = spread(code, active, lanes)
+            pieces.append(load_some(code, self.type, self._at(start - before), self.alignment, some))
+        steps = (step + before for step in self.steps)
+        return assemble(code, [(pieces[step // width], step - starts[step // width]) for step in steps])
 
-    def store(self, vector: Operand) -> None:
-        """For lanes that are all at different elements."""
-        waiting = {step: lane for lane, step in enumerate(self.steps)}
-        for start in self.starts:
-            lanes = [waiting.pop(step, None) for step in range(start, start + self.width)]
-            piece = self.code.shuffle(vector, None, (lane or 0 for lane in lanes))
-            some = vector_of(ir.BOOL, [lane is not None for lane in lanes])
-            active = some if None in lanes else constant(ir.BOOL, True, self.width)
-            store_some(self.code, piece, self._at(start), self.alignment, active)
+    def store(self, vector: Operand, active: Operand) -> None:
+        code, waiting = self.code, {step: lane for lane, step in enumerate(self.steps)}
+        width, starts = self._pieces(max(waiting) + 1)
+        for start in starts:
+            lanes = [waiting.pop(step, None) for step in range(start, start + width)]
+            piece = code.shuffle(vector, None, (lane or 0 for lane in lanes))
+            store_some(code, piece, self._at(start), self.alignment, spread(code, active, lanes))
+
+    def _pieces(self, length: int) -> tuple[int, list[int]]:
+        """Their width and their starts. The last overlaps the one before, so as to end with the span."""
+        width = min(len(self.steps), 1 << length.bit_length() - 1)
+        return width, [*range(0, length - width, width), length - width]
 
     def _at(self, start: int) -> str:
         return self.code.address(self.address, start, self.type.size)

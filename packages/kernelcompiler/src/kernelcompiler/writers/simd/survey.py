@@ -12,6 +12,8 @@ SHORT = 4
 """Rows of up to this many items share a register."""
 NEAR = 8
 """Up to this many elements from lane to lane, loading all of them and shuffling beats a gather."""
+MAX_UNROLLED = 480
+"""In operations, over all parts."""
 Slopes: TypeAlias = tuple[float, float, float]
 """How much a value usually grows with a step along each axis."""
 
@@ -24,6 +26,10 @@ _KEEP_SLOPE = frozenset(("within", "cast", "min", "max", "mod", "abs", "select",
 
 def accessed_type(node: ir.Load | ir.Store | ir.Atomic) -> ir.Type:
     return node.args[1].type if isinstance(node, ir.Store) else node.type
+
+
+def has_effect(node: ir.Node) -> bool:
+    return isinstance(node, ir.Store | ir.Atomic | ir.Report | ir.Fence) or getattr(node, "is_back", False)
 
 
 def is_near(slope: float) -> bool:
@@ -40,9 +46,9 @@ def size_of(block: ir.Block) -> int:
     """The number of operations, with short loops unrolled."""
     total = 0
     for node in block:
-        count = trips(node)
+        inner, count = sum(map(size_of, node.blocks)), trips(node) or 1
         total += not isinstance(node, ir.Read | ir.Assign)
-        total += sum(map(size_of, node.blocks)) * (count if count is not None and count <= 64 else 1)
+        total += inner * count if inner * count <= MAX_UNROLLED else inner
     return total
 
 
@@ -136,6 +142,8 @@ class Survey:
                 if any(slope != slope for slope in self.slopes(node)) and node.args[-1].type is not ir.BOOL:
                     self.ops[node.op] += weight  # type: ignore[assignment]
                     self.widths[node.args[-1].type.size] += weight  # type: ignore[assignment]
+                if node.op in ("floordiv", "mod") and self.varies(node) and is_repeated:
+                    self.widths[node.type.size] += _CYCLES[node.op] * weight  # type: ignore[assignment]
             elif isinstance(node, ir.Loop | ir.For):
                 count = trips(node)
                 self.is_guess |= count is None

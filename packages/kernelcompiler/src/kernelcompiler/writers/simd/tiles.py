@@ -1,8 +1,11 @@
 """Kernels that never look at their group. A chunk is a tile of blocks, swept row by row."""
 
+import functools
+
 from ... import ir
 from ..llvm import Module, Operand, constant
 from .body import Body
+from .bundles import in_bundles, sink_stores
 from .code import TRUE, Slot, int64
 from .flow import Flow
 from .frame import Frame, Function, Planner
@@ -89,7 +92,11 @@ class _Tiling:
     def _crossed(self) -> tuple[Operand, Operand]:
         """Tall strips read few rows at a time, but only pay if they can write whole lines."""
         code, outputs, zero = self.code, self.outputs, int64(0)
-        if outputs.lead is None or outputs.per_line % self.layout.shape[0]:
+        if (
+            outputs.lead is None
+            or outputs.stores[outputs.lead] > 1
+            or outputs.per_line % self.layout.shape[0]
+        ):
             return int64(_SQUARE), int64(_SQUARE)
         past = outputs.past_line([zero, zero, zero])
         is_regular = code.op("eq", past, outputs.past_line([zero, int64(1), zero]))
@@ -118,7 +125,10 @@ class _Sweep:
     ) -> None:
         self.frame, self.code, self.survey, self.layout = frame, frame.code, survey, layout
         self.given = kernel
-        self.kernel = in_strips(kernel, survey, frame.machine, layout.lanes, frame.has_geometries)
+        stripped = in_strips(kernel, survey, frame.machine, layout.lanes)
+        self.kernel = self._bundled(stripped, may_restart=False)
+        self.whole = functools.partial(self._bundled, stripped, may_restart=True)
+        """Gives the kernel for whole blocks."""
         if self.kernel is not kernel:
             self.survey = survey = Survey(self.kernel.body)
         self.tiling = tiling
@@ -126,6 +136,9 @@ class _Sweep:
         self.is_twice = bool(layout.lanes) and survey.size * layout.parts <= limit
         self.outputs = Outputs(frame, survey)
         self.streams = self.outputs.streams(tiling.extents) if frame.machine.streams else {}
+
+    def _bundled(self, kernel: ir.Kernel, may_restart: bool) -> ir.Kernel:
+        return in_bundles(sink_stores(kernel, may_restart), self.frame.machine, self.layout.lanes)
 
     def run(self) -> None:
         code, frame, tiling, zero = self.code, self.frame, self.tiling, int64(0)
@@ -189,14 +202,12 @@ class _Sweep:
         code, layout, outputs = self.code, self.layout, self.outputs
         if outputs.lead is None or layout.shape[0] < layout.lanes or self.survey.is_guess:
             return stop
-        is_streamed = code.op("eq", self.streams.get(outputs.lead, int64(-1)), 0)
+        is_streamed = code.op("eq", self.streams.get(outputs.lead.buffer, int64(-1)), 0)
         blocks = code.op("select", is_streamed, constant(stop.type, _MIN_PEELED_TO_STREAM), _MIN_PEELED)
         is_long = code.op("le", code.op("mul", blocks, layout.items), code.op("sub", stop, corner[0]))
 
         def aligned() -> list[Operand]:
-            head = code.op(
-                "and", code.cast(code.op("neg", outputs.past_line(corner)), stop.type), layout.lanes - 1
-            )
+            head = code.op("and", code.cast(outputs.to_next_line(corner), stop.type), layout.lanes - 1)
             return [code.op("select", code.op("eq", head, 0), stop, code.op("add", corner[0], head))]
 
         return code.either(is_long, aligned, lambda: [stop], likely=False)[0]
@@ -214,7 +225,7 @@ class _Sweep:
     def _block(
         self, layout: Layout, corner: list[Operand], edges: tuple[Operand, ...], restart: str = ""
     ) -> None:
-        items, kernel = Items(self.code, layout, corner), self.kernel
+        items, kernel = Items(self.code, layout, corner), self.whole() if restart else self.kernel
         items.sharers = self.layout.items
         for axis, edge in enumerate(edges):
             if layout.shape[axis] > 1:

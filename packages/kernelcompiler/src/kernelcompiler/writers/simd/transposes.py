@@ -33,6 +33,7 @@ class Strip:
     ) -> None:
         self.memory, self.code, self.lanes = memory, memory.code, memory.lanes
         self.access, self.length, self.copy = access, length, copy
+        self.prefetches = True
         code, none = self.code, constant(ir.I32, 0, self.lanes)
         counts = tuple(code.cast(operand(code, part), ir.I32) for part in count)
         if not (is_uniform(counts) and is_full(mask)):
@@ -65,7 +66,8 @@ class Strip:
         code, steps = self.code, vector_of(ir.I32, range(self.length))
         for position in (code.op("add", first, lane) for lane in range(self.lanes)):
             address = self.memory.address(self.access, self.starts.get(position))
-            code.prefetch(address, _PREFETCH_BYTES)
+            if self.prefetches:
+                code.prefetch(address, _PREFETCH_BYTES)
             yield address, code.op("lt", steps, self.counts.get(position))
 
     def _columns(self, position: Operand) -> list[str]:

@@ -4,8 +4,8 @@ import math
 
 from ... import ir
 from .machine import Machine
-from .survey import SHORT, Survey, is_crossed, is_near, size_of, trips
-from .values import MAX_ITEMS, Layout
+from .survey import SHORT, Survey, accessed_type, is_crossed, is_near, size_of, trips
+from .values import LINE, MAX_ITEMS, Layout
 
 _MAX_SIZE = 1600
 """Of a body, in operations over all parts: compile time grows with it."""
@@ -34,6 +34,11 @@ def parts_for(survey: Survey, machine: Machine, lanes: int, is_square: bool = Fa
     parts = (
         2 if is_ragged and not is_square else 4 if loops else 2 if survey.widths.total() > _LONG_CHAIN else 1
     )
+    if not loops:  # A block of narrow elements should fill a cache line.
+        sizes = (accessed_type(use.node).size * abs(use.slopes[0]) for use in survey.uses if use.slopes[0])
+        narrowest = min((size for size in sizes if size >= 1), default=LINE)
+        while parts < 4 and parts * lanes * narrowest < LINE and parts * survey.size <= _LONG_CHAIN * 2:
+            parts *= 2
     strays = [use.slopes[0] for use in survey.uses if use.is_repeated and not is_near(use.slopes[0])]
     if any(slope == slope for slope in strays) and not is_square:  # Each lane is a stream of its own.
         parts = min(parts, 1 + any(slope != slope for slope in strays))
@@ -66,7 +71,7 @@ def prefers_rows(survey: Survey) -> bool:
 def strains_divider(survey: Survey, machine: Machine) -> bool:
     """Whether square roots are better done by the other units, of which two take an operation a cycle."""
     roots, ops = survey.ops["sqrt"], survey.ops
-    return machine.mask_registers and 19 * roots + 11 * ops["div"] > (ops.total() + 10 * roots) / 2
+    return machine.slow_divider and 19 * roots + 11 * ops["div"] > (ops.total() + 10 * roots) / 2
 
 
 def is_serial(survey: Survey) -> bool:

@@ -1,0 +1,73 @@
+"""Arguments may alias, and seldom do. Where it pays, a guard lets the code assume that they do not."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import kernelinterface as ki
+
+from .. import ir
+from ..signature import Example, fixed
+
+_MAX_ARRAYS = 48
+_Access = ir.Load | ir.Store
+
+
+def separate(kernel: ir.Kernel, example: Example, loops_only: bool) -> ir.Kernel:
+    """Set `Kernel.distinct` if aliasing would hold up an access, or with `loops_only` one in a loop."""
+    stretches = [node.blocks[0] * 2 for node in ir.walk(kernel.body) if isinstance(node, ir.Loop | ir.For)]
+    if any(map(_interleaves, stretches if loops_only else [kernel.body, *stretches])):
+        return require_distinct(kernel, example)
+    return kernel
+
+
+def require_distinct(kernel: ir.Kernel, example: Example) -> ir.Kernel:
+    """Set `Kernel.distinct` if it is true of the example."""
+    arrays, changed = [buffer for buffer in ir.buffers(kernel) if buffer.source], written_buffers(kernel)
+    if kernel.distinct or len(arrays) > _MAX_ARRAYS:
+        return kernel
+    arrays.sort(key=lambda buffer: buffer not in changed)
+    count = len(changed.intersection(arrays))
+    verdict = fixed(count).through(overlap, *(buffer.source for buffer in arrays if buffer.source))
+    example.guard("between", verdict, (int(example[verdict]),) * 2)
+    return dataclasses.replace(kernel, distinct=not example[verdict])
+
+
+def written_buffers(kernel: ir.Kernel) -> set[ir.Buffer]:
+    """Those with an atomic count too: even a load must see what other queues write."""
+    accesses = (node for node in ir.walk(kernel.body) if hasattr(node, "buffer"))
+    return {n.buffer for n in accesses if isinstance(n, ir.Atomic) or not isinstance(n, ir.Value)}
+
+
+def has_no_aliases(kernel: ir.Kernel, block: ir.Block) -> bool:
+    """Whether nothing that `block` writes can be reached in it through another buffer."""
+    used = {node.buffer for node in ir.walk(block) if hasattr(node, "buffer") and node.buffer.source}
+    return kernel.distinct or len(used) <= 1
+
+
+def overlap(count: int, *arrays: Any) -> int:
+    """1 if one of the first `count` arrays may overlap another array, else 0."""
+    for position in range(count):
+        for other in arrays[position + 1 :]:
+            if ki.may_overlap(arrays[position], other):
+                return 1
+    return 0
+
+
+def _interleaves(block: ir.Block) -> bool:
+    """Whether an array is used on both sides of an access to another, which it might conflict with."""
+    used: set[ir.Buffer] = set()
+    stored: set[ir.Buffer] = set()
+    interrupted: set[ir.Buffer] = set()
+    for node in _accesses(block):
+        if node.buffer in interrupted:
+            return True
+        interrupted |= (used if isinstance(node, ir.Store) else stored) - {node.buffer}
+        used.add(node.buffer)
+        if isinstance(node, ir.Store):
+            stored.add(node.buffer)
+    return False
+
+
+def _accesses(block: ir.Block) -> Iterator[_Access]:
+    return (node for node in ir.walk(block) if isinstance(node, _Access) and node.buffer.source)
