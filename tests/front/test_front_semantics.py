@@ -433,7 +433,16 @@ def objects_that_wrap_others(a, n):
 @case
 def odds_and_ends(a, n):
     first = next((k for k in range(n) if a[k % 4, 0] > 0), -1)
-    return first, np.uint8(255) + Axis.Y, Axis(1) is Axis.Y, sys.float_info.epsilon, n in frozen
+    padded = np.dtype([("a", "u1"), ("b", "f8")], align=True).itemsize
+    return (
+        first,
+        padded,
+        *(a[0, 0] == (a[0, 0], 1)),
+        np.uint8(255) + Axis.Y,
+        Axis(1) is Axis.Y,
+        sys.float_info.epsilon,
+        n in frozen,
+    )
 
 
 frozen = frozenset({1, 5})

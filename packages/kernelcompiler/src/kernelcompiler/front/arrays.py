@@ -33,8 +33,7 @@ def allocate(
             allocate(cx, space, shape + field.shape, field.base, f"{name}[{key!r}]") for key, field in fields
         )
         return Records(dtype, len(shape), tuple(items))
-    if not kinds.is_numeric(dtype):
-        raise cx.error(f"kernels cannot use the dtype {dtype}")
+    convert.require_numeric(cx, dtype)
     kind = kinds.strong(dtype)
     buffer = ir.Buffer(name, space, kind.stored, max(math.prod(shape), 1) * kind.width, shape=shape)
     require_room(cx, space, buffer.length * buffer.element.size, cx.builder.position)

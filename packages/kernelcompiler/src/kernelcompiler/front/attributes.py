@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..diagnostics import suggest
+from ..library import sequences
 from . import (
     arithmetic,
     arrays,
@@ -90,7 +91,7 @@ def find(cx: Context, value: Value, name: str) -> Value | None:
         case Super():
             classes = value.receiver.cls.__mro__
             owner = next((cls for cls in classes[classes.index(value.cls) + 1 :] if name in vars(cls)), None)
-            return owner and structs.class_member(cx, value.receiver, name, owner)
+            return structs.class_member(cx, value.receiver, name, owner) if owner else None
         case Span() if name in ("start", "stop", "step"):
             return value.items[("start", "stop", "step").index(name)]
         case Function() if name == "__name__":
@@ -183,7 +184,7 @@ def _of_tuple(cx: Context, value: Tuple, name: str) -> Value | None:
     if name == "_replace" and names:
         return _method(value, name, structs.replace)
     if name in ("index", "count") and not structs.user_method(cx, value, name):
-        return Partial(calls.library(cx, "sequences", name), (value,))  # type: ignore[arg-type]
+        return Partial(host.lift(cx, getattr(sequences, name)), (value,))
     return (
         None if hasattr(list, name) and value.cls in (tuple, list) else structs.class_member(cx, value, name)
     )

@@ -30,7 +30,9 @@ def call(cx: Context, function: Value, args: Sequence[Value], keywords: Mapping[
             return _call_constant(cx, thing, args, keywords)
     if method := structs.user_method(cx, function, "__call__"):
         return call(cx, method, args, keywords)
-    raise cx.error(f"{describe(function)} cannot be called in a kernel")
+    raise cx.error(
+        f"{describe(function)} cannot be called in a kernel", "Index an array with [ ], and multiply with *."
+    )
 
 
 def library(cx: Context, module: str, name: str) -> Value | None:
@@ -103,6 +105,11 @@ def require_all(cx: Context, name: str, parameters: Sequence[str], given: Mappin
             f"{name}() is missing {len(missing)} required argument{plural}: {', '.join(missing)}",
             parameters,
         )
+
+
+def require_count(cx: Context, name: str, count: int, args: Sequence[Value]) -> None:
+    if len(args) != count:
+        raise cx.error(f"{name}() takes {count} argument{'s' * (count > 1)}, not {len(args)}")
 
 
 def _bad_call(cx: Context, message: str, parameters: Sequence[str]) -> Exception:

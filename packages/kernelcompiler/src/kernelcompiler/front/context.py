@@ -182,7 +182,9 @@ class Context:
     ) -> ir.Site:
         """`message` is text, or is called with the numbers that `values` had."""
         if len(values) > ir.MAX_SITE_VALUES:
-            raise self.error(f"a message holds at most {ir.MAX_SITE_VALUES} run-time numbers")
+            raise self.error(
+                f"a message holds at most {ir.MAX_SITE_VALUES} run-time numbers", "Print fewer at a time."
+            )
         render = (lambda _: message) if isinstance(message, str) else lambda numbers: message(*numbers)
         return ir.Site(error, self.builder.position, render, tuple(value.type for value in values))
 

@@ -9,20 +9,27 @@ from .. import ir
 from . import kinds, literals
 from .context import Context
 from .kinds import Kind
-from .values import Captured, Constant, Number, Value, describe, is_unsigned, kind_of
+from .values import Array, Captured, Constant, Number, Value, describe, is_unsigned, kind_of
 
 
 def require_kind(cx: Context, value: Value, what: str = "this") -> Kind:
     kind = kind_of(value)
     if kind is None:
-        raise cx.error(f"{what} needs a number, not {describe(value)}")
+        hint = "Take one element, or use NumPy's function, which works on each." * isinstance(value, Array)
+        raise cx.error(f"{what} needs a number, not {describe(value)}", hint)
     return kind
+
+
+def require_numeric(cx: Context, dtype: np.dtype[Any]) -> None:
+    if not kinds.is_numeric(dtype):
+        hint = "Use bool, an integer type, float16 to float64, complex64 or complex128."
+        raise cx.error(f"kernels cannot use the dtype {dtype}", hint)
 
 
 def make(cx: Context, kind: Kind, *parts: ir.Value) -> Number:
     # A float64 may yet prove unused, so a later pass refuses that.
     if kind.dtype not in cx.capabilities.types and kind.type is not ir.F64:
-        raise cx.error(f"this device has no {kind.dtype}")
+        raise cx.error(f"this device has no {kind.dtype}", "Use one of backend.capabilities.types.")
     return Number(kind, parts)
 
 

@@ -28,7 +28,10 @@ def assign(cx: Context, dst: Array | Records, value: Value) -> None:
     if kind_of(value):
         return _fill(cx, dst, value)
     if not small.is_array_like(value):
-        raise cx.error(f"cannot store {describe(value)} in an array of {dst.dtype}")
+        raise cx.error(
+            f"cannot store {describe(value)} in an array of {dst.dtype}",
+            "Store a number, or an array or tuple of numbers.",
+        )
     if not isinstance(value, Array) or _is_constant(value.shape):
         return _assign_grid(cx, dst, small.grid_of(cx, value))
     if _is_constant(dst.shape) and (small.try_shape(cx, value) is not None):

@@ -156,7 +156,9 @@ def _call(cx: Context, node: ast.Call) -> Value:
         value = evaluate(cx, keyword.value)
         given = {keyword.arg: value} if keyword.arg else value.given if isinstance(value, Keywords) else None
         if given is None or given.keys() & keywords.keys():
-            raise cx.error("** can only pass on a function's own **keywords, with no name twice")
+            raise cx.error(
+                "** can only pass on a function's own **keywords, with no name twice", "Name each argument."
+            )
         keywords |= given
     return calls.call(cx, callee, args, keywords)
 

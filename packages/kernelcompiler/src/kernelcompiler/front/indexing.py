@@ -119,7 +119,10 @@ def _axes(cx: Context, array: Array | Records, entries: list[Value]) -> list[_Ax
     shape = array.shape
     used = sum(not is_none(entry) and not _is_ellipsis(entry) for entry in entries)
     if used > len(shape):
-        raise cx.error(f"too many indices: `{array.name}` is {describe(array)}, but {used} axes were indexed")
+        raise cx.error(
+            f"too many indices: `{array.name}` is {describe(array)}, but {used} axes were indexed",
+            "Give at most one index for each axis; .reshape makes more axes.",
+        )
     if sum(map(_is_ellipsis, entries)) > 1:
         raise cx.error("an index can only have a single ellipsis")
     if not any(map(_is_ellipsis, entries)):
@@ -205,7 +208,9 @@ def _slice(cx: Context, span: Span, extent: ir.Value) -> _Axis:
         low = i64(0) if is_none(given[0]) else convert.index(cx, given[0])
         known = _difference(cx, low, convert.index(cx, given[1]))
         if known and known.const.value > 0:
-            cx.nominal_lengths[length] = known._replace(const=i64(-(-known.const.value // step.value)))
+            cx.nominal_lengths[length] = known._replace(
+                const=ir.const(ir.I64, -(-known.const.value // step.value))
+            )
     return _Axis(start, length, step)
 
 

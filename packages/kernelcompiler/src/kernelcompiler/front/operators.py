@@ -89,11 +89,10 @@ def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
     ufunc, symbol = BINARY[name]
     if kind_of(left) and kind_of(right) and name != "matmul":
         return arithmetic.operate(cx, ufunc, left, right)
-    has_array = isinstance(left, Array) or isinstance(right, Array)
-    if not (has_array and isinstance(left, Array) and isinstance(right, Tuple)):
+    if not (isinstance(left, Array) and isinstance(right, Tuple)):
         if result := _special_method(cx, name, left, right):
             return result
-    if has_array and all(kind_of(value) or small.is_array_like(value) for value in (left, right)):
+    if _is_numpys(name, left, right):
         if name == "matmul":
             return calls.call(cx, Constant(np.matmul), [left, right])
         return small.elementwise(cx, functools.partial(arithmetic.ufunc, cx, getattr(np, ufunc)), left, right)
@@ -103,6 +102,15 @@ def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
         "Use np.array(...) or ka.Index(...) for arithmetic on each item." if isinstance(left, Tuple) else ""
     )
     raise cx.error(f"{symbol} is not defined for {describe(left)} and {describe(right)}", hint)
+
+
+def _is_numpys(name: str, *operands: Value) -> bool:
+    """Whether NumPy takes the operator: its scalars make arrays of sequences too, but leave `*` to them."""
+    found = [kind_of(operand) for operand in operands]
+    if not all(kind or small.is_array_like(operand) for kind, operand in zip(found, operands)):
+        return False
+    has_scalar = any(kind and not kind.weak for kind in found)
+    return any(isinstance(operand, Array) for operand in operands) or (has_scalar and name != "mul")
 
 
 def _special_method(cx: Context, name: str, left: Value, right: Value) -> Value | None:
@@ -209,7 +217,10 @@ def identical(cx: Context, left: Value, right: Value) -> Value:
         if sources[0] is None or sources[1] is None:
             if isinstance(left, Array) and isinstance(right, Array) and _are_apart(left, right):
                 return Constant(False)
-            raise cx.error(f"`is` cannot tell whether these are one object: each is {describe(left)}")
+            raise cx.error(
+                f"`is` cannot tell whether these are one object: each is {describe(left)}",
+                "Keep a flag or an index that says which it is.",
+            )
         return host.wrap(cx, Origin(sources[0].through(operator.is_, sources[1]), captured=True))
     return Constant(is_same(cx, left, right))
 
@@ -312,7 +323,7 @@ def truth(cx: Context, value: Value) -> ir.Value:
         case Keywords():
             return ir.const(ir.BOOL, bool(value.given))
         case Text():
-            raise cx.error("a formatted string can only be printed or raised")
+            raise cx.error("a formatted string can only be printed or raised", "Test the numbers themselves.")
     if method := structs.user_method(cx, value, "__bool__"):
         return truth(cx, calls.call(cx, method, []))
     if (
@@ -331,4 +342,4 @@ def length(cx: Context, value: Value) -> Value:
         return integer(sequences.indexed(cx, value).length)
     if isinstance(value, Constant) and isinstance(value.value, str | enum.EnumType):
         return Constant(len(value.value))
-    raise cx.error(f"{describe(value)} has no len()")
+    raise cx.error(f"{describe(value)} has no len()", "Arrays with an axis, tuples and ranges have one.")

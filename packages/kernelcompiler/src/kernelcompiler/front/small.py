@@ -158,7 +158,7 @@ def new(cx: Context, grid: Grid, kind: Kind | None = None) -> Array:
     require_small(cx, grid.shape)
     if kind is None:
         if not grid.size:
-            raise cx.error("cannot compute with an empty array")
+            raise cx.error("cannot compute with an empty array", "Test its .size first.")
         kind = kinds.strong(convert.require_kind(cx, grid.flat[0]).dtype)
     array = arrays.allocate(cx, ir.Space.PRIVATE, grid.shape, kind.dtype, "<array>")
     assert isinstance(array, Array)
@@ -177,7 +177,10 @@ def broadcast(cx: Context, *grids: Grid) -> Sequence[Grid]:
         require_small(cx, np.broadcast_shapes(*(grid.shape for grid in grids)))
     except ValueError:
         shapes = " and ".join(str(grid.shape) for grid in grids)
-        raise cx.error(f"operands could not be broadcast together with shapes {shapes}") from None
+        raise cx.error(
+            f"operands could not be broadcast together with shapes {shapes}",
+            "Each pair of last axes must be equal, or have a 1; x[:, None] adds an axis.",
+        ) from None
     return np.broadcast_arrays(*grids)
 
 

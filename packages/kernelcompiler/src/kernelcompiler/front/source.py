@@ -53,15 +53,8 @@ def _mangled(node: FunctionNode, code: CodeType) -> FunctionNode:
 
 def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> tuple[FunctionNode, str]:
     """The function's node, and the name of the text that holds it."""
-    if trusted and code.co_qualname == code.co_name != "<lambda>":  # Quicker than parsing the whole file.
-        lines = linecache.getlines(code.co_filename, namespace)[code.co_firstlineno - 1 :]
-        last = max(line or 0 for part in _nested(code) for _, line, _, _ in part.co_positions())
-        length = last - code.co_firstlineno + 1
-        while length < len(lines) and lines[length][0] in " \n)":
-            length += 1
-        node = ast.parse("\n" * (code.co_firstlineno - 1) + "".join(lines[:length])).body[0]
-        assert isinstance(node, ast.FunctionDef)
-        return node, code.co_filename
+    if trusted and code.co_qualname == code.co_name != "<lambda>":
+        return _top_level(code, namespace), code.co_filename
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise SourceError(f"{code.co_name} is async, which kernels cannot be", "Use a plain def.")
     found_text = False
@@ -87,6 +80,18 @@ def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> tuple[Fun
         "Define it in a file, in IPython or Jupyter, or at the prompt of Python 3.13 or later; "
         "or pass its text to ka.kernel_from_source.",
     )
+
+
+def _top_level(code: CodeType, namespace: dict[str, Any]) -> FunctionNode:
+    """Parse one function of a library, which is quicker than parsing its whole file."""
+    lines = linecache.getlines(code.co_filename, namespace)[code.co_firstlineno - 1 :]
+    last = max(line or 0 for part in _nested(code) for _, line, _, _ in part.co_positions())
+    length = last - code.co_firstlineno + 1
+    while length < len(lines) and lines[length][0] in " \n)":
+        length += 1
+    node = ast.parse("\n" * (code.co_firstlineno - 1) + "".join(lines[:length])).body[0]
+    assert isinstance(node, ast.FunctionDef)
+    return node
 
 
 @functools.lru_cache(maxsize=32)

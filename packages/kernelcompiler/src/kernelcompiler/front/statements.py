@@ -62,7 +62,10 @@ def assign(cx: Context, target: ast.expr, value: Value) -> None:
 def _unpack(cx: Context, targets: list[ast.expr], items: Sequence[Value]) -> None:
     stars = [k for k, target in enumerate(targets) if isinstance(target, ast.Starred)]
     if len(items) < len(targets) - 1 if stars else len(items) != len(targets):
-        raise cx.error(f"cannot unpack {len(items)} values into {len(targets)} targets")
+        raise cx.error(
+            f"cannot unpack {len(items)} values into {len(targets)} targets",
+            "Give one target for each, or take the rest with *.",
+        )
     if stars:
         end = len(items) - (len(targets) - stars[0] - 1)
         items = [*items[: stars[0]], tuple_of(items[stars[0] : end], list), *items[end:]]
@@ -193,14 +196,14 @@ def _assert(cx: Context, node: ast.Assert) -> None:
 
 def _raise(cx: Context, node: ast.Raise) -> None:
     if node.exc is None:
-        raise cx.error("raise needs an exception in a kernel")
+        raise cx.error("raise needs an exception in a kernel", 'Name one, as in raise ValueError("...").')
     call = node.exc if isinstance(node.exc, ast.Call) else None
     value = expressions.evaluate(cx, call.func if call else node.exc)
     error = value.value if isinstance(value, Constant) else None
     if not (isinstance(error, type) and issubclass(error, BaseException)):
         raise cx.error(f"cannot raise {describe(value)}", 'Name the class, as in raise ValueError("...").')
     if call and call.keywords:
-        raise cx.error("an exception takes only a message in a kernel")
+        raise cx.error("an exception takes only a message in a kernel", "Put the values in an f-string.")
     args = expressions.spread(cx, call.args) if call else []
     message = tuple_of(args) if len(args) > 1 else args[0] if args else Constant("")
     if cx.frame.library and error is TypeError:  # A library's way to refuse its arguments.

@@ -9,7 +9,7 @@ import numpy as np
 from .. import ir
 from ..ir.fold import fold
 from ..signature import Pinned, Source
-from . import host, kinds, structs
+from . import convert, host, structs
 from .context import Context, NotStatic
 from .values import Captured, Constant, Function, Number, Span, Struct, Tuple, Value, describe
 
@@ -129,9 +129,9 @@ def to_dtype(cx: Context, value: Value) -> np.dtype[Any]:
     try:
         dtype = np.dtype(thing)
     except (TypeError, ValueError):
-        raise cx.error(f"{thing!r} is not a dtype") from None
-    if not dtype.names and not kinds.is_numeric(dtype):
-        raise cx.error(f"kernels cannot use the dtype {dtype}")
+        raise cx.error(f"{thing!r} is not a dtype", "Name one, as in np.float32 or a.dtype.") from None
+    if not dtype.names:
+        convert.require_numeric(cx, dtype)
     return dtype
 
 

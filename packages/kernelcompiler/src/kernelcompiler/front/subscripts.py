@@ -50,7 +50,8 @@ def get(cx: Context, value: Value, key: Value) -> Value:
             return host.lift(cx, value.value[static.to_object(cx, key, "this subscript")])
         except (LookupError, TypeError) as error:
             raise cx.error(f"bad subscript of {describe(value)}: {error}") from None
-    raise cx.error(f"{describe(value)} cannot be subscripted")
+    hint = "Only arrays, tuples, ranges and objects with __getitem__ can."
+    raise cx.error(f"{describe(value)} cannot be subscripted", hint)
 
 
 def _tuple_item(cx: Context, value: Tuple, key: Value) -> Value:

@@ -254,7 +254,9 @@ class Invalid(Value):
     """The branch or scope whose paths disagreed about it."""
 
 
-NONE, ZERO, ONE = (Constant(value, birth=0) for value in (None, 0, 1))
+NONE, FALSE, TRUE, MINUS_ONE, ZERO, ONE = (
+    Constant(value, birth=0) for value in (None, False, True, -1, 0, 1)
+)
 
 
 def integer(value: ir.Value) -> Value:
@@ -337,6 +339,8 @@ def python_type(value: Value) -> type:
 def describe(value: Value) -> str:
     """A value's type, for messages."""
     match value:
+        case Records(ndim=0):
+            return f"a record of ({', '.join(value.dtype.names or ())})"
         case Array() | Records():
             return f"a {len(value.shape)}-d array of {value.dtype}"
         case Tuple() if value.cls in (tuple, list):

@@ -45,10 +45,8 @@ def _define(function: Any, compute: Any, arity: int | None, sort: str = "f") -> 
     """`compute` gets NumPy numbers of one kind."""
 
     def handler(cx: Context, *args: Value, **keywords: Value) -> Value:
-        if arity is not None and len(args) != arity:
-            raise cx.error(
-                f"{function.__name__}() takes {arity} argument{'s' * (arity > 1)}, not {len(args)}"
-            )
+        if arity is not None:
+            calls.require_count(cx, function.__name__, arity, args)
         if not keywords and (folded := arithmetic.fold(cx, function, args)):
             return folded
         kind = _kind(cx, args, sort)

@@ -12,6 +12,7 @@ from ... import ir
 from .. import arrays, convert, copying, indexing, kinds, sequences, small, static
 from ..context import Context
 from ..values import (
+    MINUS_ONE,
     NONE,
     ONE,
     ZERO,
@@ -34,7 +35,7 @@ def _dtype(cx: Context, dtype: Value, default: Any) -> np.dtype[Any]:
     return np.dtype(default) if is_none(dtype) else static.to_dtype(cx, dtype)
 
 
-def _filled(cx: Context, shape: tuple[int, ...], dtype: np.dtype[Any], value: Value) -> Value:
+def _filled(cx: Context, shape: tuple[int, ...], dtype: np.dtype[Any], value: Value) -> Array | Records:
     small.require_small(cx, shape)
     array = arrays.allocate(cx, ir.Space.PRIVATE, shape, dtype, "<array>")
     copying.assign(cx, array, value)
@@ -77,10 +78,10 @@ implements(np.ones_like)(functools.partial(_uniform_like, ONE))
 @implements(np.array)
 def _array(cx: Context, object: Value, dtype: Value = NONE) -> Array | Records:
     if isinstance(object, Records):
-        return _full_like(cx, object, object)  # type: ignore[return-value]
-    chosen = _dtype(cx, dtype, None) if not is_none(dtype) else small.kind_of_array(cx, object).dtype
+        return _filled(cx, small.shape_of(cx, object), object.dtype, object)
+    chosen = small.kind_of_array(cx, object).dtype if is_none(dtype) else static.to_dtype(cx, dtype)
     if chosen.names:
-        return _filled(cx, (), chosen, object)  # type: ignore[return-value]
+        return _filled(cx, (), chosen, object)
     grid, kind = small.grid_of(cx, object), kinds.strong(chosen)
     if isinstance(object, Array):  # Like astype.
         grid = small.build(grid.shape, lambda index: convert.cast(cx, grid[index], kind))
@@ -156,8 +157,8 @@ def _joined(function: Any, cx: Context, arrays: Value, *args: Value, **keywords:
     return small.new(cx, grid, small.kind_of_array(cx, tuple_of(parts)))
 
 
-for _function in (np.stack, np.concatenate, np.hstack, np.vstack, np.column_stack):
-    implements(_function)(functools.partial(_joined, _function))
+for _name in ("stack", "concatenate", "hstack", "vstack", "column_stack"):
+    implements(getattr(np, _name))(functools.partial(_joined, getattr(np, _name)))
 
 
 @implements(np.roll)
@@ -250,5 +251,5 @@ def _reshape(cx: Context, a: Value, *shape: Value) -> Value:
     return arrays.view(array, sizes, move)
 
 
-implements(np.ravel, method="ravel")(lambda cx, a: _reshape(cx, a, Constant(-1)))
-implements(method="flatten")(lambda cx, a: _copy(cx, _reshape(cx, a, Constant(-1))))
+implements(np.ravel, method="ravel")(lambda cx, a: _reshape(cx, a, MINUS_ONE))
+implements(method="flatten")(lambda cx, a: _copy(cx, _reshape(cx, a, MINUS_ONE)))

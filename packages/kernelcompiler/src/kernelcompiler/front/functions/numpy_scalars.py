@@ -6,9 +6,35 @@ from typing import Any
 import numpy as np
 
 from ... import ir
-from .. import arithmetic, attributes, calls, control, convert, copying, host, kinds, operators, small, static
+from .. import (
+    arithmetic,
+    attributes,
+    calls,
+    control,
+    convert,
+    copying,
+    host,
+    kinds,
+    operators,
+    small,
+    static,
+    text,
+)
 from ..context import Context
-from ..values import NONE, Array, Constant, Number, Records, Value, describe, is_none, is_unsigned, kind_of
+from ..values import (
+    NONE,
+    TRUE,
+    ZERO,
+    Array,
+    Constant,
+    Number,
+    Records,
+    Value,
+    describe,
+    is_none,
+    is_unsigned,
+    kind_of,
+)
 from . import Handler, implements
 from .python import from_library
 
@@ -24,22 +50,21 @@ _SCALAR_TYPES = {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
 
 
 def _ufunc(ufunc: np.ufunc, cx: Context, *args: Value, out: Value = NONE, dtype: Value = NONE) -> Value:
-    if len(args) != ufunc.nin:
-        raise cx.error(
-            f"np.{ufunc.__name__} takes {ufunc.nin} argument{'s' * (ufunc.nin > 1)}, not {len(args)}"
-        )
+    if len(args) == ufunc.nin + 1 and is_none(out):
+        args, out = args[:-1], args[-1]
+    calls.require_count(cx, f"np.{ufunc.__name__}", ufunc.nin, args)
     if not is_none(dtype):
         args = tuple(astype(cx, arg, dtype) for arg in args)
     result = small.elementwise(cx, functools.partial(arithmetic.ufunc, cx, ufunc), *args)
     if is_none(out):
         return result
-    if not isinstance(out, Array):
-        raise cx.error(f"out= needs an array, not {describe(out)}")
+    if not isinstance(out, Array) or ufunc.nout > 1:
+        raise cx.error(f"np.{ufunc.__name__} cannot put its result in {describe(out)}", "Assign the result.")
     copying.assign(cx, out, operators.same_kind(cx, result, out))
     return out
 
 
-def _construct(scalar_type: type, cx: Context, x: Value = Constant(0), imag: Value | None = None, /) -> Value:  # noqa: B008
+def _construct(scalar_type: type, cx: Context, x: Value = ZERO, imag: Value | None = None, /) -> Value:
     kind = kinds.strong(scalar_type)
     if imag is not None and kind.sort == "c":
         return Number(kind, tuple(convert.for_store(cx, part, kind.part).value for part in (x, imag)))
@@ -49,10 +74,12 @@ def _construct(scalar_type: type, cx: Context, x: Value = Constant(0), imag: Val
 
 
 @implements(np.astype, method="astype")
-def astype(cx: Context, x: Value, dtype: Value, *, copy: Value = Constant(True)) -> Value:  # noqa: B008
+def astype(cx: Context, x: Value, dtype: Value, *, copy: Value = TRUE) -> Value:
     target = static.to_dtype(cx, dtype)
     if target.names:
-        raise cx.error("cannot convert to a structured dtype")
+        raise cx.error(
+            "cannot convert to a structured dtype", "Use np.zeros(shape, dtype), and set each field."
+        )
     if isinstance(x, Array) and x.dtype == target and not static.to_object(cx, copy, "copy"):
         return x
     grid = small.grid_of(cx, x)
@@ -69,9 +96,10 @@ def _as_type(cx: Context, value: Value) -> Any:
     return static.to_object(cx, value, "a dtype")
 
 
-def _on_types(function: Any, cx: Context, *args: Value) -> Value:
+def _on_types(function: Any, cx: Context, *args: Value, **keywords: Value) -> Value:
+    options = {key: static.to_object(cx, value, key) for key, value in keywords.items()}
     try:
-        return host.lift(cx, function(*(_as_type(cx, arg) for arg in args)))
+        return host.lift(cx, function(*(_as_type(cx, arg) for arg in args), **options))
     except (TypeError, ValueError) as error:
         raise cx.error(f"np.{function.__name__}: {error}") from None
 
@@ -87,7 +115,7 @@ for _function in (
     np.isdtype,
 ):
     implements(_function)(functools.partial(_on_types, _function))
-implements(np.isscalar)(lambda cx, x: Constant(kind_of(x) is not None))
+implements(np.isscalar)(lambda cx, x: Constant(kind_of(x) is not None or text.is_text(x)))
 
 
 def _attribute(name: str, cx: Context, x: Value) -> Value:

@@ -224,7 +224,7 @@ def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
     if folded := arithmetic.fold(cx, round, [number, ndigits]):
         return folded
     if kind.sort == "c":
-        raise cx.error("round() needs a real number")
+        raise cx.error("round() needs a real number", "Use np.round.")
     if not is_none(ndigits):
         return calls.call_library(cx, "maths_extras", "round_to_digits", number, ndigits)
     if kind.sort == "f":
@@ -272,7 +272,7 @@ def _callable(cx: Context, value: Value, /) -> Value:
 @implements(getattr)
 def _getattr(cx: Context, value: Value, name: Value, default: Value | None = None, /) -> Value:
     attribute = str(static.to_object(cx, name, "an attribute's name"))
-    if default is not None and not operators.truth(cx, _hasattr(cx, value, name)).value:  # type: ignore[attr-defined]
+    if default is not None and operators.truth(cx, _hasattr(cx, value, name)) is ir.FALSE:
         return default
     return attributes.get(cx, value, attribute)
 

@@ -7,12 +7,10 @@ import numpy as np
 
 from .. import arithmetic, calls, convert, copying, kinds, operators, sequences, small, static
 from ..context import Context
-from ..values import NONE, ZERO, Array, Constant, Flat, Native, Value, describe, is_none
+from ..values import FALSE, MINUS_ONE, NONE, ZERO, Array, Constant, Flat, Native, Value, describe, is_none
 from . import implements
 from .numpy_arrays import as_array, axes_of
 from .python import from_library
-
-_FALSE = Constant(False, birth=0)
 
 
 def _plain(cx: Context, value: Value) -> Array:
@@ -40,7 +38,7 @@ def _reduce(
     axis: Value = NONE,
     dtype: Value = NONE,
     *,
-    keepdims: Value = _FALSE,
+    keepdims: Value = FALSE,
 ) -> Value:
     array = _plain(cx, a)
     try:
@@ -98,7 +96,7 @@ def _ufunc_reduce(
     axis: Value = ZERO,
     dtype: Value = NONE,
     *,
-    keepdims: Value = _FALSE,
+    keepdims: Value = FALSE,
 ) -> Value:
     return _reduce(ufunc.value, cx, array, axis, dtype, keepdims=keepdims)
 
@@ -115,10 +113,12 @@ for _functions, _ufunc in (
 
 for _name in ("mean", "var", "std", "argmin", "argmax", "cumsum"):
     implements(getattr(np, _name), method=_name)(from_library("reductions", _name))
-for _function in (np.median, np.count_nonzero, np.array_equal, np.searchsorted, np.interp, np.polyval):
-    implements(_function)(from_library("reductions", _function.__name__))
-for _function in (np.cross, np.outer, np.vdot, np.linalg.norm, np.linalg.det, np.linalg.solve, np.linalg.inv):
-    implements(_function)(from_library("algebra", _function.__name__))
+for _name in ("median", "count_nonzero", "array_equal", "searchsorted", "interp", "polyval"):
+    implements(getattr(np, _name))(from_library("reductions", _name))
+for _name in ("cross", "outer", "vdot"):
+    implements(getattr(np, _name))(from_library("algebra", _name))
+for _name in ("norm", "det", "solve", "inv"):
+    implements(getattr(np.linalg, _name))(from_library("algebra", _name))
 implements(np.trace, method="trace")(from_library("algebra", "trace"))
 
 
@@ -134,10 +134,10 @@ def _exchanges(count: int) -> Iterator[tuple[int, int]]:
 
 
 @implements(np.sort)
-def _sort(cx: Context, a: Value, axis: Value = Constant(-1)) -> Value:  # noqa: B008
+def _sort(cx: Context, a: Value, axis: Value = MINUS_ONE) -> Value:
     array = _plain(cx, a)
     grid = small.grid_of(cx, array).ravel() if is_none(axis) else small.grid_of(cx, array)
-    (along,) = axes_of(cx, ZERO if is_none(axis) else axis, grid.ndim)
+    (along,) = axes_of(cx, Constant(0 if is_none(axis) else static.to_int(cx, axis, "the axis")), grid.ndim)
     rows = np.moveaxis(grid, along, -1)
     for row in (rows[index] for index in np.ndindex(*rows.shape[:-1])):
         for low, high in _exchanges(len(row)):
@@ -147,7 +147,7 @@ def _sort(cx: Context, a: Value, axis: Value = Constant(-1)) -> Value:  # noqa: 
 
 
 @implements(method="sort")
-def _sort_in_place(cx: Context, a: Value, axis: Value = Constant(-1)) -> Value:  # noqa: B008
+def _sort_in_place(cx: Context, a: Value, axis: Value = MINUS_ONE) -> Value:
     copying.assign(cx, _plain(cx, a), _sort(cx, a, axis))
     return NONE
 
