@@ -376,6 +376,47 @@ def test_barriers_that_order_nothing_are_dropped(launch):
 
 
 @ka.kernel
+def swapping(out, n, wait, waits_twice: ka.Static):
+    lid = ka.index(ka.Local)
+    for _ in range(n):
+        tile = ka.localmem(4, np.int64)
+        tile[lid] = out[lid]
+        wait()
+        out[lid] = tile[lid ^ 1]
+        if waits_twice:
+            wait()
+
+
+@pytest.mark.parametrize("waits_twice", [False, True])
+@pytest.mark.parametrize(
+    ("wait", "node"), [(ka.barrier, ir.Barrier), (ki.sub_group_barrier, ir.SubGroupBarrier)]
+)
+def test_a_new_local_array_waits_only_if_the_last_may_be_in_use(launch, wait, node, waits_twice):
+    out = np.arange(4)
+    launch(swapping, 4, 4, out, 3, wait, waits_twice)
+    assert out.tolist() == [1, 0, 3, 2]
+    assert launch.count(node) == launch.count(ir.Barrier, ir.SubGroupBarrier) == 2
+
+
+@ka.kernel
+def scratching(out, n):
+    lid = ka.index(ka.Local)
+    for k in range(n):
+        if lid < 2:
+            tile = ka.localmem(2, np.int64)
+            tile[lid] = k
+            out[lid] += tile[lid]
+        if k == 1:
+            ka.barrier()
+
+
+def test_a_new_local_array_in_a_branch_of_some_items_adds_no_barrier(launch):
+    out = np.zeros(4, np.int64)
+    launch(scratching, 4, 4, out, 4)
+    assert out.tolist() == [6, 6, 0, 0]
+
+
+@ka.kernel
 def ragged_rows(out, lengths):
     for _ in range(lengths[ka.index(ka.Group)]):
         ka.barrier()

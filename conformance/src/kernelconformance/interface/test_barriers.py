@@ -109,6 +109,21 @@ def test_each_call_allocates_its_own_memory(device):
     device.expect(out, np.arange(16).reshape(2, 8)[:, ::-1].ravel() + 100 * np.arange(4)[:, None])
 
 
+def rotate_often(out, x, turns):
+    i = ki.get_global_id().x
+    value = x[i]
+    for _ in range(turns):
+        value = rotated(value, 1)
+    out[i] = value
+
+
+@pytest.mark.quick
+def test_each_call_in_a_loop_does_too(device):
+    x, out = sample((2, 40), np.int32), device.output(80, np.int32)
+    device.run(rotate_often, out, device.put(x.ravel()), 5, items=80, group=40)
+    device.expect(out, np.roll(x, -5, axis=1).ravel())
+
+
 def filled(out, value):
     i, lid = ki.get_global_id().x, ki.get_local_id().x
     for turn in range(2):

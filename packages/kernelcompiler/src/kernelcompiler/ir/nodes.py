@@ -224,6 +224,16 @@ class Atomic(Value):
         self.op, self.buffer = op, buffer
 
 
+class Renew(Node):
+    """In a loop, a local buffer starts to hold a new array. `passes.prepare` leaves none of these."""
+
+    __slots__ = ("buffer",)
+
+    def __init__(self, buffer: Buffer) -> None:
+        super().__init__()
+        self.buffer = buffer
+
+
 class Fence(Node):
     """Orders this item's accesses, for the whole device."""
 

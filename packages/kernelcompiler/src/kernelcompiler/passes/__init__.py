@@ -5,7 +5,7 @@ from kernelinterface import Capabilities
 from .. import ir
 from ..signature import Example
 from ..target import Target
-from . import assume, lower, race, separation, simplify, supported
+from . import assume, lower, race, renewal, separation, simplify, supported
 
 __all__ = ["prepare"]
 
@@ -14,6 +14,7 @@ def prepare(
     kernel: ir.Kernel, example: Example, target: Target, capabilities: Capabilities, may_assume: bool
 ) -> ir.Kernel:
     """The passes that every backend gets. Facts assumed about the launch become guards of `example`."""
+    kernel = renewal.order_renewals(kernel)
     ir.validate(kernel)
     kernel = race.refuse_races(kernel)
     supported.require_types(kernel, capabilities)

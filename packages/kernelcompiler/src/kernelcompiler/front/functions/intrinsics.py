@@ -17,6 +17,7 @@ from ..values import (
     Records,
     Tuple,
     Value,
+    descendants,
     describe,
     i64,
     is_none,
@@ -82,6 +83,10 @@ def _localmem(cx: Context, shape: Value, dtype: Value, fill: Value = NONE) -> Va
     cx.localmem_at.append(cx.builder.position)
     if not is_none(fill):
         fill_local(cx, array, fill, once=cx.loop_depth == 0)
+    elif cx.loop_depth:
+        for part in descendants(array):
+            if isinstance(part, Array):
+                cx.builder.emit(ir.Renew(part.places[0].buffer))
     return array
 
 
