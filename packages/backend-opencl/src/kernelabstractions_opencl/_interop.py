@@ -78,7 +78,7 @@ def _whole_memory(context: cl.Context, data: Any) -> tuple[Memory, int]:
     if isinstance(data, cl.SVMPointer):
         key = context, data.svm_ptr
         if (whole := _over_svm.get(key)) is None:
-            whole = _over_svm.setdefault(key, Memory(data.as_buffer(context), 0, data.size))
+            whole = _over_svm.setdefault(key, Memory(data.as_buffer(context), 0, data.size or 0))
         return whole, 0
     parent: Any = data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
     if parent is None:

@@ -200,7 +200,7 @@ class KhronosBackend(QueuedBackend[_Q]):
 
 
 def is_position(wanted: object, choices: Sized) -> TypeGuard[int]:
-    return (type(wanted) is int or isinstance(wanted, np.integer)) and 0 <= wanted < len(choices)
+    return (type(wanted) is int or isinstance(wanted, np.integer)) and 0 <= int(wanted) < len(choices)
 
 
 def host_view(array: ki.DeviceArray, memory: Any) -> np.ndarray:

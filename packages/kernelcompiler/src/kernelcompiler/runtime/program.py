@@ -57,7 +57,9 @@ class QueuedProgram(ABC):
         """The launch in the form that suits `enqueue` best. It is kept for the geometry's next launch."""
         return launch
 
-    def run(self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry) -> None:
+    def run(
+        self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
+    ) -> None:
         queue = self.backend.threads.queue
         ticket, sender, launches = self._plans.get(id(geometry)) or self.plan(geometry)
         memories, places, afterwards = [], [], []
