@@ -51,7 +51,7 @@ class CudaBackend(QueuedBackend[Stream]):
             )
         self.architecture = max(known for known in ptx.ARCHITECTURES if known <= self._level)
         self.capabilities = _capabilities(context)
-        self._adoptions = Adoptions(functools.partial(_interop.adopt, self))
+        self.adopt = Adoptions(functools.partial(_interop.adopt, self)).get  # type: ignore[method-assign]
         self.unused_modules: deque[Any] = deque()
         super().__init__(checked(driver.cuDeviceTotalMem, context.device))
 
@@ -135,9 +135,6 @@ class CudaBackend(QueuedBackend[Stream]):
         return bytes_apart if -second.size < bytes_apart < first.size else None
 
     # Other libraries
-
-    def adopt(self, foreign: Any) -> ki.DeviceArray | None:
-        return self._adoptions(foreign)
 
     def export(self, array: ki.DeviceArray, protocol: str) -> Any:
         match protocol:

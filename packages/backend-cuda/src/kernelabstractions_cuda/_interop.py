@@ -8,6 +8,7 @@ from cuda.bindings import driver
 
 import kernelinterface as ki
 from kernelcompiler.runtime.memory import Borrowed, Memory
+from kernelcompiler.runtime.program import conclude
 from kernelcompiler.runtime.queue import Queue
 
 from . import _dlpack, _libraries
@@ -27,15 +28,27 @@ class Shared(Borrowed):
 
     __slots__ = ()
 
-    def enter(self, queue: Queue) -> Callable[[], None]:
+    def enter(self, queue: Queue) -> Callable[[], None] | None:
         assert isinstance(queue, Stream)
         if isinstance(self.owner, Memory):
             self.owner.enter(queue)
+        queue.hold_orphans()
+        self.users.add(queue)
+        queue.is_sharing = True
         streams = _libraries.current_streams(queue.context.ordinal)
         for stream in streams:
             queue.follow(queue.mark(stream))
-        queue.entered.append(self)
-        return _Turn(queue, streams)
+        return _Turn(queue, streams) if streams else None
+
+    @staticmethod
+    def is_ready(queue: Any) -> bool:
+        queue.is_sharing = True
+        return not _libraries.current_streams(queue.context.ordinal)
+
+    def __del__(self) -> None:
+        for queue in self.users:
+            if isinstance(queue, Stream) and queue.is_sharing:
+                queue.orphans.append(self.owner)
 
 
 class _Turn(NamedTuple):
@@ -45,11 +58,8 @@ class _Turn(NamedTuple):
     streams: tuple[int, ...]
 
     def __call__(self) -> None:
-        queue = self.queue
-        entered, queue.entered = queue.entered, []
-        queue.hold(entered)
         for stream in self.streams:
-            queue.lead(stream)
+            self.queue.lead(stream)
 
 
 class _Others:
@@ -135,7 +145,7 @@ def array_interface(backend: "CudaBackend", array: ki.DeviceArray) -> dict[str, 
     if not isinstance(memory, Shared):
         memory.users.add(_Others(backend.context))
         array.allocation.memory = Shared(memory.handle, memory.address, memory.size, memory)
-    array.memory.enter(queue)()
+    conclude([array.memory.enter(queue)])
     return {
         "version": 3,
         "shape": array.shape,

@@ -1,6 +1,7 @@
 """What the exchange protocols cannot say about PyTorch, CuPy and JAX. None of them is imported here."""
 
 import functools
+import operator
 import sys
 import weakref
 from collections.abc import Callable
@@ -23,12 +24,15 @@ def current_streams(device: int) -> tuple[int, ...]:
 
     DLPack orders a producer before its consumer, but cannot say what should wait for a kernel's writes.
     """
-    streams = []
+    streams: tuple[int, ...] = ()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        streams.append(torch._C._cuda_getCurrentRawStream(device))  # The public call takes 5 µs.
+        # The public call takes 5 µs.
+        if (stream := torch._C._cuda_getCurrentRawStream(device)) not in DEFAULT_STREAMS:
+            streams = (stream,)
     if cupy := sys.modules.get("cupy"):
-        streams.append(cupy.cuda.get_current_stream(device).ptr)
-    return tuple([stream for stream in streams if stream not in DEFAULT_STREAMS])
+        if (stream := cupy.cuda.get_current_stream(device).ptr) not in DEFAULT_STREAMS:
+            streams += (stream,)
+    return streams
 
 
 class Adoptions:
@@ -39,27 +43,29 @@ class Adoptions:
 
     def __init__(self, adopt: Callable[[Any], ki.DeviceArray | None]) -> None:
         self._adopt = adopt
-        self._known: dict[int, tuple[object, ki.DeviceArray, object]] = {}
+        self._known: dict[int, tuple[Callable[[Any], object], object, ki.DeviceArray, object]] = {}
 
-    def __call__(self, foreign: Any) -> ki.DeviceArray | None:
-        if (state := _state(foreign)) is None:
+    def get(self, foreign: Any) -> ki.DeviceArray | None:
+        if entry := self._known.get(id(foreign)):
+            state_of, state, remembered, _ = entry
+            if state_of(foreign) == state and remembered.allocation.memory is not None:
+                return remembered
+        if (reader := _state_reader(foreign)) is None:
             return self._adopt(foreign)
         key, known = id(foreign), self._known
-        if (entry := known.get(key)) and entry[0] == state and entry[1].allocation.memory is not None:
-            return entry[1]
         if (array := self._adopt(_twin(foreign))) is not None:
-            known[key] = state, array, weakref.ref(foreign, lambda _: known.pop(key, None))
+            known[key] = reader, reader(foreign), array, weakref.ref(foreign, lambda _: known.pop(key, None))
         return array
 
 
-def _state(array: Any) -> object:
-    """All that an array can change in place, or None if it is not one to remember."""
+def _state_reader(array: Any) -> Callable[[Any], object] | None:
+    """Gives all that an array can change in place. None if it is not one to remember."""
     cls = type(array)
     if cls is getattr(sys.modules.get("cupy"), "ndarray", None):
-        return array.data.ptr, array.shape, array.strides, array.dtype
+        return operator.attrgetter("data.ptr", "shape", "strides", "dtype")
     if cls is getattr(sys.modules.get("torch"), "Tensor", None):
         if array.layout is sys.modules["torch"].strided and not array.requires_grad:
-            return array.data_ptr(), array.shape, array.stride(), array.dtype
+            return lambda x: (x.data_ptr(), x.shape, x.stride(), x.dtype, x.requires_grad)
     return None
 
 

@@ -1,5 +1,6 @@
 """A thread's queue, as a CUDA stream."""
 
+from collections import deque
 from typing import Any
 
 from cuda.bindings import driver
@@ -31,8 +32,10 @@ class Stream(Queue):
         super().__init__()
         self.context = context
         self._spare_events: list[Any] = []
-        self.entered: list[Memory] = []
-        """Other libraries' memory that the next piece of work uses."""
+        self.is_sharing = False
+        """Whether work on other libraries' memory may be under way."""
+        self.orphans: deque[object] = deque()
+        """What keeps such memory alive once no array refers to it, which saves an event a launch."""
         self.handle = int(context.call(driver.cuStreamCreate, 0))
         self._by_priority = {"normal": self.handle}
 
@@ -51,6 +54,15 @@ class Stream(Queue):
 
     def idle(self) -> bool:
         return self.context.is_complete(driver.cuStreamQuery, self.handle)
+
+    def hold_orphans(self) -> None:
+        if self.orphans:
+            self.hold([self.orphans.popleft() for _ in range(len(self.orphans))])
+
+    def finish(self) -> None:
+        super().finish()
+        self.is_sharing = False
+        self.orphans.clear()
 
     def follow(self, marker: Marker) -> None:
         self.context.call(driver.cuStreamWaitEvent, self.handle, marker.event, 0)

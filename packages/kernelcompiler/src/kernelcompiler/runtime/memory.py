@@ -4,7 +4,7 @@ import gc
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from .queue import Queue
 
@@ -19,6 +19,9 @@ class Memory:
     """
 
     __slots__ = ("address", "earlier", "handle", "pool", "queue", "size", "users", "__weakref__")
+
+    is_ready: ClassVar[Callable[[Any], bool] | None] = None
+    """For memory with no `queue`: whether one of its `users` could skip `enter` just now."""
 
     def __init__(self, handle: Any, address: int, size: int) -> None:
         self.handle, self.address, self.size = handle, address, size

@@ -101,7 +101,8 @@ class QueuedProgram(ABC):
         """Whether `run`, called again, would do no more than pack one block and `enqueue` it."""
         queue = self.backend.threads.queue
         plain = not (self._unusual or self.lowered.split)
-        return plain and all(array.memory.queue is queue for array in arrays)
+        memories = (array.memory for array in arrays)
+        return plain and all(m.queue is queue or (m.is_ready and queue in m.users) for m in memories)
 
     def plan(self, geometry: ki.Geometry) -> Plan:
         """The plan holds the geometry, so that its id stays its own."""

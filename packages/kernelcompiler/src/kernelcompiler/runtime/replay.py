@@ -90,7 +90,7 @@ class _Replay:
 
     def __init__(self, version: Version[QueuedProgram], example: Example) -> None:
         self.geometry = example[GEOMETRY]
-        writer = _Writer(example)
+        writer = _Writer(example, version.arrays)
         for guard in version.guards:
             writer.test(guard)
         enqueue = writer.launch(version)
@@ -109,15 +109,17 @@ class _Replay:
 
 
 class _Writer(MatchWriter):
-    def __init__(self, example: Example) -> None:
+    def __init__(self, example: Example, arrays: list[Source]) -> None:
         super().__init__()
-        self.example = example
+        self.example, self.arrays = example, arrays
         self.names[GEOMETRY] = "GEOMETRY"
         self._known = {GEOMETRY: True}
         self._tested: set[tuple[Source, str]] = set()
 
     def test(self, guard: Guard) -> None:
         value = self.example[guard.source]
+        if guard.kind == "type" and type(value) is ki.DeviceArray and guard.source in self.arrays:
+            return  # Nothing else has its `kind`, or its `allocation`.
         settled = guard.kind in ("is", "type") or isinstance(value, int | float | tuple)
         if not (self._is_known(guard.source) and settled):
             self.lines.append(f"if not ({self.condition(guard)}): break")
@@ -152,9 +154,15 @@ class _Writer(MatchWriter):
         arrays, numbers = ([*map(self.source, group)] for group in (version.arrays, version.numbers))
         self.lines.append(f"queue = {constant(program.backend)}.threads.queue")
         memories = [f"m{k}" for k in range(len(arrays))]
-        for memory, array in zip(memories, arrays):
+        tests: dict[Callable[[Any], bool], None] = {}
+        for memory, array, source in zip(memories, arrays, version.arrays):
             self.lines.append(f"{memory} = {array}.allocation.memory")
-            self.lines.append(f"if {memory}.queue is not queue: break")
+            if is_ready := self.example[source].memory.is_ready:
+                tests[is_ready] = None
+                self.lines.append(f"if queue not in {memory}.users or not {memory}.is_ready: break")
+            else:
+                self.lines.append(f"if {memory}.queue is not queue: break")
+        self.lines += (f"if not {constant(test)}(queue): break" for test in tests)
         places = [f"{memory}.address + {array}.offset" for memory, array in zip(memories, arrays)]
         reports = "0"
         if sender.sites:
