@@ -5,6 +5,7 @@ python -m benchmarks.algorithms [--backend cuda] [--publish] [NAME ...]
 
 import argparse
 import operator
+import sys
 import tracemalloc
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -61,6 +62,7 @@ def scratch_share(race: Race) -> float:
 
 
 def run(name: str, race: Race, xp: Any, backend: ka.Backend) -> list[str]:
+    print(name, file=sys.stderr)
     on_host = xp is np
     ours, theirs = race.ours(), race.theirs()
     ours = xp.from_dlpack(ours) if isinstance(ours, ka.DeviceArray) else xp.asarray(ours)

@@ -60,12 +60,15 @@ def measure(n: int = 4096) -> dict[str, float]:
             lambda mass, square: mass / (square * math.sqrt(square)),
         ),
     }
-    times = {}
+    runs = {}
     for name, (kernel, *args) in spellings.items():
         force = np.zeros_like(position)
-        times[name] = harness.best_time(functools.partial(kernel(cpu), force, *args, ndrange=n), 0.5)
+        runs[name] = functools.partial(kernel(cpu), force, *args, ndrange=n)
+        runs[name]()
         assert close(force[some], expected, 1e-3), name
-    return times
+    # They take turns, because the machine's speed drifts by more than they differ.
+    rounds = [[harness.best_time(run, 0.05) for run in runs.values()] for _ in range(10)]
+    return dict(zip(runs, map(min, zip(*rounds))))
 
 
 def study(peers: list[str]) -> str:

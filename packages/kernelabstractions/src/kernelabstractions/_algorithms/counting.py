@@ -46,7 +46,8 @@ def _unsigned(value: Any) -> Any:
 def _count(backend: ki.Backend, counts: Any, values: Any, used: int) -> None:
     capabilities = backend.capabilities
     bins = max(256, 4 ** -(-(used - 1).bit_length() // 2))  # Few sizes, so few compilations.
-    if 4 * bins > capabilities.max_local_memory or len(values) < bins:
+    # On the host, a thread's additions to a small array go to a copy of its own anyway.
+    if capabilities.host_arrays or 4 * bins > capabilities.max_local_memory or len(values) < bins:
         _count_directly(backend)(counts, values, ndrange=len(values))
         return
     group = min(_GROUP, capabilities.max_group_size)

@@ -33,7 +33,8 @@ __kernel_inbounds__ = True
 _BATCH = 8
 """Values that an item loads together, and folds as a tree. Runs are one more than a multiple of this."""
 _LONGEST_RUN, _UPPER_RUN = 16 * _BATCH + 1, 4 * _BATCH + 1
-_LANES = 256
+_LANES, _SERIAL_LANES = 256, 32
+"""Items that share a block. A core reads memory in order if it runs them all at once."""
 _LOGICAL = np.logical_and, np.logical_or, np.logical_xor
 
 
@@ -152,11 +153,12 @@ def first_runs(backend: ki.Backend, lines: Lines, commutes: bool) -> Runs:
         return Runs(1, length)
     if side_by_side:
         return Runs(-(-length // size), size)
+    is_serial = backend.capabilities.serial_groups
     if commutes and length >= _LANES:
-        lanes = min(_LANES, 1 << (length // _BATCH).bit_length() - 1)
+        lanes = min(_SERIAL_LANES if is_serial else _LANES, 1 << (length // _BATCH).bit_length() - 1)
         return Runs(-(-length // (size * lanes)), size, lanes)
     # Neighbouring items are a run apart in memory, which a GPU bears only if runs are short.
-    size = min(size, _UPPER_RUN) if backend.capabilities.serial_groups else _BATCH + 1
+    size = min(size, _UPPER_RUN) if is_serial else _BATCH + 1
     return Runs(-(-length // size), size)
 
 

@@ -23,6 +23,8 @@ from .transposes import Strip, load_columns
 from .twists import Twist, looks_twisted
 from .values import MAX_ITEMS, Part, Ramp, Value, is_scalar, is_uniform, operand, ramp_operand
 
+_PREFETCH_BYTES, _PREFETCH_BYTES_IN_LOOPS = 2048, 512
+
 
 class Expressions:
     """`outer` holds the scalars that were computed once for the whole group."""
@@ -122,9 +124,14 @@ class Expressions:
         if buffer.space is ir.Space.PRIVATE:
             offset = self._private_offset(buffer, offset)
         pointer = self._pointer(buffer)
-        is_swept = self.prefetches and buffer.space is ir.Space.GLOBAL and node in self.flow.once
+        ahead = self._ahead(node) if self.prefetches and buffer.space is ir.Space.GLOBAL else 0
         alignment, is_local = type.size if buffer.aligned else 1, buffer.space is ir.Space.LOCAL
-        return Access(pointer, buffer.element.size, type, alignment, offset, is_swept, is_local)
+        return Access(pointer, buffer.element.size, type, alignment, offset, ahead, is_local)
+
+    def _ahead(self, node: ir.Node) -> int:
+        if node in self.flow.once:
+            return _PREFETCH_BYTES
+        return _PREFETCH_BYTES_IN_LOOPS if node in self.flow.streamed else 0
 
     def _pointer(self, buffer: ir.Buffer) -> str:
         return self.frame.pointer(buffer, MAX_ITEMS if buffer in self.flow.strips else self.items.sharers)

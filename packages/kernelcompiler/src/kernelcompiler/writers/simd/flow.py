@@ -3,9 +3,10 @@
 from collections.abc import Collection
 
 from ... import ir
+from ...passes.linear import sum_of
 from ...passes.uniformity import analyse
 from .bundles import neighbourhoods
-from .survey import has_effect
+from .survey import Survey, has_effect, is_near
 
 _Exits = set[ir.Node | None]
 """Targets of `Leave`s. None stands for the end of the item."""
@@ -29,6 +30,8 @@ class Flow:
         loops = (node for node in nodes if isinstance(node, ir.Loop | ir.For))
         self.once = set(nodes).difference(*(ir.walk(loop.blocks[0]) for loop in loops))
         """The nodes that are in no loop."""
+        self.streamed = _streamed(kernel) if varying is not None and len(self.once) < len(nodes) else set()
+        """The loads in loops whose cache lines no other row of items, and no other trip, is likely to use."""
         self.strips = {node.buffer for node in nodes if hasattr(node, "rows")}  # type: ignore[attr-defined]
         """The private arrays of `rows.Transfer`s, which belong to the block."""
         self.neighbourhoods = neighbourhoods(kernel.body) if varying is not None else {}
@@ -95,6 +98,18 @@ class Flow:
                 self.narrows.add(node)
             whole |= together
             partial |= apart
+
+
+def _streamed(kernel: ir.Kernel) -> set[ir.Node]:
+    axes = range(min(len(kernel.extents), 2))
+    return {
+        use.node
+        for use in Survey(kernel.body).uses
+        if isinstance(use.node, ir.Load) and use.is_repeated and all(use.slopes[axis] for axis in axes)
+        if not any(
+            isinstance(value, ir.For) and is_near(step) for value, step in sum_of(use.node.args[0]).terms
+        )
+    }
 
 
 def _addressing(nodes: list[ir.Node]) -> set[ir.Node | ir.Var]:

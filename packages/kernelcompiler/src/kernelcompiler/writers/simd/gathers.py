@@ -21,8 +21,8 @@ class Access(NamedTuple):
     type: ir.Type
     alignment: int
     offset: Value
-    is_swept: bool = False
-    """Whether later blocks are likely to go on where this one stops, in memory that is not cached."""
+    ahead: int = 0
+    """How many bytes further on to prefetch, if later blocks are likely to go on there."""
     is_local: bool = False
     table: tuple[int, Operand] | None = None
     """A bound on the offsets, if they start at 0 and are few, and the number of elements that there are."""

@@ -13,8 +13,6 @@ from .shuffles import Span, assemble, load_some, spread, store_some
 from .survey import NEAR
 from .values import LINE, Part, Ramp, Value, is_uniform, operand
 
-_PREFETCH_BYTES = 2048
-
 
 class _Run(NamedTuple):
     """The lanes of a part lie `steps` elements after `address`."""
@@ -54,7 +52,7 @@ class Memory(Gathers):
     def _prefetch(self, access: Access) -> None:
         """Ask for what later blocks will load. Processors' own prefetchers stop at the end of each page."""
         code = self.code
-        for part in access.offset if access.is_swept else ():
+        for part in access.offset if access.ahead else ():
             if (
                 not isinstance(part, Ramp)
                 or not (run := self._run(access, part))
@@ -65,7 +63,7 @@ class Memory(Gathers):
                 line = access.pointer, part.base, round((part.offsets[0] * access.unit + start) / LINE + 0.1)
                 if line not in code.known:
                     code.known[line] = None
-                    code.prefetch(run.address, start + _PREFETCH_BYTES)
+                    code.prefetch(run.address, start + access.ahead)
 
     def store(self, access: Access, value: Value, mask: Mask, streams: Operand | None = None) -> None:
         """Aligned vectors bypass the cache if `streams`, an I64, is 0 and not -1."""
