@@ -13,17 +13,19 @@ from kernelcompiler.passes.simt import grid, reporting
 
 
 @pytest.mark.parametrize("workgroupsize", [None, (2, 1, 100)])
-def test_a_range_past_the_grid_takes_several_launches(make_gpu, workgroupsize):
+@pytest.mark.parametrize("limit", [{"max_groups": (1, 2, 1)}, {"max_launch": 1024}], ids=["axes", "total"])
+def test_a_range_past_the_grid_takes_several_launches(make_gpu, workgroupsize, limit):
     @ka.kernel
     def number(out):
         out[ka.index()] += ka.index(ka.Global, ka.Linear)
 
-    gpu = make_gpu(max_groups=(1, 2, 1))
+    gpu = make_gpu(**limit)
     for shape in ((1, 2, 1), (3, 5, 300)):
         out = ka.zeros(gpu, shape, np.int32)
         number(gpu)(out, ndrange=shape, workgroupsize=workgroupsize)
         np.testing.assert_array_equal(ka.to_numpy(out).ravel(), np.arange(out.size))
     assert len(gpu.launched) > 3
+    assert max(math.prod(launch.threads) for _, launch in gpu.launched) <= 1024
 
 
 def test_groups_and_errors_are_numbered_across_launches(make_gpu):

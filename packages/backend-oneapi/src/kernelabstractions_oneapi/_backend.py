@@ -45,6 +45,7 @@ def _describe(device: dpctl.SyclDevice) -> khronos.Hardware:
         max_local_memory=device.local_mem_size,
         max_argument_bytes=1024,  # The least that SYCL allows.
         compute_units=device.max_compute_units,
+        max_launch=2**31 - 1,  # dpctl is built to count a launch's items in an int.
     )
 
 

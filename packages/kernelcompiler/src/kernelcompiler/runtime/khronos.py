@@ -57,6 +57,8 @@ class Hardware(NamedTuple):
     """These two are as in `simt.Device`."""
     group_stack: int = sys.maxsize
     """The most bytes of private arrays in a whole group."""
+    max_launch: int | None = None
+    """As in `simt.Device`."""
 
     def capabilities(self) -> ki.Capabilities:
         types = ki.ALL_TYPES if self.float64 else ki.ALL_TYPES - ki.dtypes("float64", "complex128")
@@ -87,6 +89,7 @@ class Hardware(NamedTuple):
             vectorises_loops=self.vectorises_loops,
             max_argument_bytes=self.max_argument_bytes,
             max_groups=(2**31 - 1,) * 3 if self.cpu else simt.Device.max_groups,
+            max_launch=self.max_launch,
             atomics=simt.atomic_kinds(ir.ops.ATOMICS, (ir.I32, ir.U32, ir.I64, ir.U64)),
             nodes=frozenset(
                 (ir.Ballot, ir.Shuffle) if self.cpu else (ir.Ballot, ir.Shuffle, simt.LoadVector)

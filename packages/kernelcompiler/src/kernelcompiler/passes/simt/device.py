@@ -38,6 +38,8 @@ class Device:
     """In one of the driver's launches, along each axis."""
     max_threads: int = 2**31
     """Likewise, along any one axis."""
+    max_launch: int | None = None
+    """Likewise, the threads of all axes together."""
     atomics: frozenset[AtomicKind] = atomic_kinds(["cas"], (ir.U32, ir.U64))
     """What the writer has. The rest is built from these, which must include the default's "cas".
 

@@ -49,9 +49,13 @@ def plan(geometry: Geometry, tiling: Tiling, device: Device, limits: Dim3) -> li
     """The launches that cover a geometry. `limits` bounds a group along each axis."""
     threads = tiling.threads(geometry.extents)
     group = _fit(tiling.group, threads, limits) if tiling.group and geometry.automatic else geometry.group
-    axes = []
+    axes, most_groups = [], device.max_launch and device.max_launch // math.prod(group)
     for count, size, most in zip(threads, group, device.max_groups):
-        step = min(most, device.max_threads // size) * size
+        most = min(most, device.max_threads // size, _cover(count, size) or 1)
+        if most_groups:
+            most = min(most, most_groups)
+            most_groups //= most
+        step = most * size
         axes.append([(_cover(min(step, count - start), size), start) for start in range(0, count, step)])
     launches = []
     for pieces in itertools.product(*axes):

@@ -1,12 +1,13 @@
 """The order of the passes, and their result."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
 from kernelinterface import Capabilities, Dim3, Geometry
 
 from ... import ir
-from ...signature import Example, exact
+from ...signature import Example, Source, exact, fixed, geometry_field
 from ..collectives import lower_counts, lower_fills
 from ..lockstep import lockstep
 from ..lower import lower_integers
@@ -18,7 +19,7 @@ from .atomics import lower_atomics
 from .batching import batch_checked_loops
 from .device import Device
 from .facts import AUTOMATIC, EXTENTS, PADDED, at_least, product
-from .grid import Launch, Tiling, plan
+from .grid import WARP, Launch, Tiling, plan
 from .isolation import isolate_branches
 from .jam import jam
 from .reporting import branch_on_checks, write_reports
@@ -130,7 +131,16 @@ def _largest_group(kernel: ir.Kernel, example: Example, tiling: Tiling, capabili
     return MAX_GROUP
 
 
+def _most_threads(rank: int) -> Source:
+    """Whole warps, and then whole groups, can double the threads along each axis."""
+    threads = exact("add", EXTENTS[0], WARP), *EXTENTS[1:rank]
+    sizes = (exact("max", count, geometry_field("group").item(axis)) for axis, count in enumerate(threads))
+    return functools.reduce(functools.partial(exact, "mul"), sizes, fixed(2**rank))
+
+
 def _needs_split(kernel: ir.Kernel, example: Example, device: Device) -> bool:
+    if device.max_launch and at_least(example, _most_threads(len(kernel.extents)), device.max_launch):
+        return True
     sizes = kernel.group or (1, 1, 1)
     limits = [min(most * size, device.max_threads - _SLACK) for most, size in zip(device.max_groups, sizes)]
     axes = list(zip(EXTENTS, limits))[: len(kernel.extents)]
