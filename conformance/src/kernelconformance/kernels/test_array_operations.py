@@ -31,7 +31,7 @@ ROUNDED = "np.sin(a); b.mean(); np.exp(b[None] * 1j); np.allclose(b, b + 1e-9)"
 
 @pytest.fixture
 def arrays(device):
-    require(device.capabilities, "device_arrays", "exact_float32")
+    require(device.capabilities, "device_arrays")
     return {name: device.put(array) for name, array in HOST.items()}
 
 
@@ -44,6 +44,8 @@ def test_expression(device, arrays, expression, ulps):
     with np.errstate(all="ignore"):
         expected = eval(expression, {"np": np}, HOST)
     require(device.capabilities, np.asarray(expected).dtype.name)
+    if expression == "a / i" and not device.capabilities.exact_float32:
+        ulps = 3  # OpenCL's bound for a division.
     actual = eval(expression, {"np": np}, arrays)
     assert isinstance(actual, ka.DeviceArray) == isinstance(expected, np.ndarray)
     assert np.asarray(ka.to_numpy(actual)).dtype == np.asarray(expected).dtype
