@@ -112,6 +112,15 @@ def test_a_file_that_is_edited_after_import(debug, tmp_path):
         ka.kernel(module["changed"])(debug)(a, ndrange=1)
 
 
+def test_a_kernel_keeps_the_source_that_it_was_made_from(debug, tmp_path):
+    path, a = tmp_path / "model.py", ka.zeros(debug, 1)
+    path.write_text("def helper(): return 1\ndef f(a): a[0] = helper() + 1\n")
+    kernel = ka.kernel(runpy.run_path(str(path))["f"])
+    path.write_text("def helper(): return 20\ndef f(a): a[0] = helper() + 20\n")
+    kernel(debug)(a, ndrange=1)
+    assert a.item() == 2
+
+
 NOTEBOOK = r"""
 from IPython.core.interactiveshell import InteractiveShell
 

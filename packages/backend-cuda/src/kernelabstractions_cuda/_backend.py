@@ -119,7 +119,9 @@ class CudaBackend(QueuedBackend[Stream]):
         host = array.memory.handle
         if not isinstance(host, ctypes.Array):
             return super().host_view(array)
-        view = np.ndarray(array.shape, array.dtype, host, array.offset if array.size else 0, array.strides)
+        view = np.ndarray(
+            array.shape, array.dtype, memoryview(host), array.offset if array.size else 0, array.strides
+        )
         view.flags.writeable = array.writeable
         return view
 

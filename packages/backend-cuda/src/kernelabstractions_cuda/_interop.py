@@ -1,7 +1,8 @@
 """Sharing arrays with PyTorch, CuPy, JAX and others, with the streams kept in order."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from cuda.bindings import driver
@@ -51,7 +52,8 @@ class Shared(Borrowed):
                 queue.orphans.append(self.owner)
 
 
-class _Turn(NamedTuple):
+@dataclass(frozen=True)
+class _Turn:
     """What follows work on shared memory. Those of one launch's arrays are equal, so it is done once."""
 
     queue: Stream

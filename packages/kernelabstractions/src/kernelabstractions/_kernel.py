@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal, overload
 
 import kernelinterface as ki
-from kernelinterface import is_plain
+from kernelinterface import is_plain, sources
 from kernelinterface.shortcuts import KnownCalls, Shortcuts
 
 from . import _space
@@ -31,6 +31,7 @@ class Kernel:
         if isinstance(function, Kernel) or not callable(function):
             raise TypeError(f"@kernel takes a plain function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
+        sources.keep(function)
         self.function, self.options, self.sub_group_size = function, options, sub_group_size
         self._bound: dict[Any, BoundKernel] = {}
         self.__call__: Callable[..., BoundKernel] = self._bind

@@ -15,6 +15,8 @@ from ._backend import Access, Backend
 from ._plugins import operations
 from ._views import Layout, Shape
 
+_MOST_ALIGNMENT = 16
+
 
 class Operations(Protocol):
     """Computing with device arrays, which the `kernelinterface_operations` hook provides."""
@@ -41,6 +43,14 @@ class Allocation:
 @functools.cache
 def _kind(backend: Backend, layout: Layout, readable: bool, writeable: bool) -> object:
     return object()
+
+
+@functools.lru_cache(1024)
+def _traits(
+    backend: Backend, dtype: np.dtype[Any], strides: Shape, offset: int, access: Access, writeable: bool
+) -> tuple[Layout, object]:
+    layout = _views.make_layout(dtype, strides, offset)
+    return layout, _kind(backend, layout, access != "write", writeable and access != "read")
 
 
 def _exported(protocol: str) -> property:
@@ -102,12 +112,10 @@ class DeviceArray(NDArrayOperatorsMixin):
         """For backends and libraries, which must make sure that the view lies within the allocation."""
         if strides is None:
             strides = _views.c_strides(shape, dtype.itemsize)
-        layout = _views.make_layout(dtype, strides, offset)
-        access = allocation.access
-        kind = _kind(backend, layout, access != "write", writeable and access != "read")
-        values = (backend, allocation, offset, shape, strides, dtype, writeable, layout, kind)
-        for name, value in zip(self.__slots__, values):
-            object.__setattr__(self, name, value)
+        traits = _traits(backend, dtype, strides, offset % _MOST_ALIGNMENT, allocation.access, writeable)
+        values = (backend, allocation, offset, shape, strides, dtype, writeable, *traits)
+        for set_slot, value in zip(_SETTERS, values):
+            set_slot(self, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in ("real", "imag"):
@@ -328,3 +336,6 @@ def byte_distance(a: Any, b: Any) -> int:
     if isinstance(a, np.ndarray):
         return int(b.ctypes.data - a.ctypes.data)
     return int(a.backend.distance(a.memory, b.memory) + b.offset - a.offset)
+
+
+_SETTERS = [getattr(DeviceArray, name).__set__ for name in DeviceArray.__slots__]

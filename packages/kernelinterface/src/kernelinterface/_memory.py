@@ -38,7 +38,8 @@ def allocate(
         shape = shape.tolist()
     shape, dtype = sizes(shape, "shape", 0), _supported(np.dtype(dtype))
     shape, dtype = shape + dtype.shape, dtype.base
-    _check_placement(backend, memory, access)
+    if (memory, access) != ("device", "readwrite"):
+        _check_placement(backend, memory, access)
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes > sys.maxsize:
         raise MemoryError(f"an array of shape {shape} and dtype {dtype} needs {nbytes} bytes")

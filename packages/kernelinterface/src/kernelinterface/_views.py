@@ -1,5 +1,6 @@
 """The arithmetic of array views: shapes, strides and offsets, with no memory involved."""
 
+import functools
 import math
 import operator
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ def make_layout(dtype: np.dtype[Any], strides: Shape, address: int) -> Layout:
     return Layout(dtype, len(strides), unit_axis, math.gcd(address, *strides) % alignment(dtype) == 0)
 
 
+@functools.lru_cache(1024)
 def c_strides(shape: Shape, itemsize: int) -> Shape:
     strides = []
     for extent in reversed(shape):

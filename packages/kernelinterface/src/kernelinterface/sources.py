@@ -3,7 +3,7 @@
 import linecache
 import sys
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 _COPY = "<copy "
@@ -78,6 +78,12 @@ def _versions(file: str, namespace: dict[str, Any]) -> Iterator[Text]:
         _replaced[file] = known
     yield Text(file, current)
     yield Text(file, _replaced.get(file, ""))
+
+
+def keep(function: Any) -> None:
+    """Read a function's file now, in case it is edited before the function is compiled."""
+    if isinstance(function, FunctionType) and not function.__globals__.get("__kernel_library__"):
+        linecache.getlines(function.__code__.co_filename, function.__globals__)
 
 
 def may_hold(text: str, code: CodeType) -> bool:

@@ -1,6 +1,7 @@
 """Arrays of values of any type. A tuple or struct is kept as a tuple or struct of arrays."""
 
 import enum
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,6 +12,9 @@ from kernelinterface import structures
 
 __kernel_library__ = True
 __kernel_inbounds__ = True
+
+_REMEMBERED = 256
+_ARRAYS = np.ndarray, ki.DeviceArray
 
 Shape: TypeAlias = tuple[int, ...]
 Template: TypeAlias = Callable[[], tuple[Any, tuple[Any, ...]]]
@@ -46,10 +50,14 @@ class Column(NamedTuple):
 
     def arrays(self) -> list[tuple[Any, int]]:
         """Each array, with the number of its axes that index values."""
-        extra = [np.ndim(part) for part in self.template()[1]] if self.template else [0]
+        if self.template is None:
+            return [(part, part.ndim) for part in self.parts if isinstance(part, _ARRAYS)]
+        extra = [np.ndim(part) for part in self.template()[1]]
         return [(part, part.ndim - ndim) for part, ndim in zip(self.parts, extra) if is_array(part)]
 
     def view(self, change: Callable[[Any, int], Any]) -> "Column":
+        if self.template is None:
+            return Column((change(part, part.ndim),)) if isinstance(part := self.parts[0], _ARRAYS) else self
         changed = iter([change(*pair) for pair in self.arrays()])
         return Column(tuple(next(changed) if is_array(part) else part for part in self.parts), self.template)
 
@@ -73,7 +81,7 @@ def _shape_of(part: Any) -> Shape:
 
 
 def is_array(thing: Any) -> bool:
-    return isinstance(thing, np.ndarray | ki.DeviceArray)
+    return isinstance(thing, _ARRAYS)
 
 
 def _is_part(thing: Any) -> bool:
@@ -123,13 +131,15 @@ def column_of(operand: Any) -> Column:
 
 
 def allocate(backend: ki.Backend, shape: Shape, like: Any) -> Column:
+    if isinstance(like, np.generic):
+        return Column((ki.allocate(backend, shape, like.dtype),))
     arrays = tuple(ki.allocate(backend, shape + part.shape, part.dtype) for part in parts_of(like))
-    return Column(arrays, None if isinstance(like, np.generic) else template_of(like))
+    return Column(arrays, template_of(like))
 
 
 def prepare(*operands: Any) -> tuple[ki.Backend, list[Column], Shape]:
     """The operands' one backend, their columns, and the shape that they broadcast to."""
-    backend = ki.get_backend(operands)
+    backend = ki.get_backend(operands[0] if len(operands) == 1 else operands)
     columns = columns_on(backend, operands)
     shapes = {array.shape for column in columns for array, _ in column.arrays()}
     return backend, columns, shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
@@ -165,29 +175,42 @@ def restride(array: Any, shape: Shape, strides: Shape) -> Any:
 
 
 def broadcast_strides(array: Any, ndim: int, shape: Shape) -> Shape:
-    own = tuple(stride if extent != 1 else 0 for extent, stride in zip(array.shape[:ndim], array.strides))
-    return (0,) * (len(shape) - ndim) + own
+    return _broadcast(array.shape[:ndim], array.strides, len(shape))
+
+
+@functools.lru_cache(_REMEMBERED)
+def _broadcast(shape: Shape, strides: Shape, rank: int) -> Shape:
+    return (0,) * (rank - len(shape)) + tuple(
+        stride * (extent != 1) for extent, stride in zip(shape, strides)
+    )
 
 
 def arrange(
     columns: Sequence[Column], shape: Shape, *groups: Sequence[int]
-) -> tuple[tuple[Column, ...], list[Shape]]:
+) -> tuple[tuple[Column, ...], tuple[Shape, ...]]:
     """Views with each group's axes in turn, merged where all strides allow; and the groups' shapes."""
-    arrays = [pair for column in columns for pair in column.arrays()]
-    strides = [broadcast_strides(array, ndim, shape) for array, ndim in arrays]
+    strides = [broadcast_strides(array, ndim, shape) for column in columns for array, ndim in column.arrays()]
+    shapes, merged = _merged(shape, tuple(strides), *map(tuple, groups))
+    new_shape, new_strides = sum(shapes, ()), iter(merged)
+
+    def change(array: Any, ndim: int) -> Any:
+        return restride(array, new_shape + array.shape[ndim:], next(new_strides) + array.strides[ndim:])
+
+    return tuple([column.view(change) for column in columns]), shapes
+
+
+@functools.lru_cache(_REMEMBERED)
+def _merged(
+    shape: Shape, strides: tuple[Shape, ...], *groups: Shape
+) -> tuple[tuple[Shape, ...], list[Shape]]:
+    """Each group's shape, and each array's strides."""
     merged = [
         ki.coalesce(
             tuple(shape[axis] for axis in group), *(tuple(own[axis] for axis in group) for own in strides)
         )
         for group in groups
     ]
-    new_shape = sum((extents for extents, _ in merged), ())
-    new_strides = iter(sum(each, ()) for each in zip(*(steps for _, steps in merged)))
-
-    def change(array: Any, ndim: int) -> Any:
-        return restride(array, new_shape + array.shape[ndim:], next(new_strides) + array.strides[ndim:])
-
-    return tuple(column.view(change) for column in columns), [extents for extents, _ in merged]
+    return tuple(extents for extents, _ in merged), [sum(each, ()) for each in zip(*(s for _, s in merged))]
 
 
 def memory_order(column: Column, shape: Shape, axes: Sequence[int]) -> list[int]:

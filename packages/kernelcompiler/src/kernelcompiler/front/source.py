@@ -53,8 +53,8 @@ def _mangled(node: FunctionNode, code: CodeType) -> FunctionNode:
 
 def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> tuple[FunctionNode, str]:
     """The function's node, and the name of the text that holds it."""
-    if trusted and code.co_qualname == code.co_name != "<lambda>":
-        return _top_level(code, namespace), code.co_filename
+    if trusted and code.co_qualname == code.co_name and (top := _top_level(code, namespace)):
+        return top, code.co_filename
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise SourceError(f"{code.co_name} is async, which kernels cannot be", "Use a plain def.")
     found_text = False
@@ -62,7 +62,9 @@ def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> tuple[Fun
         for file, text in sources.texts(code, namespace):
             found_text |= bool(text)
             for statement, node in find(text, code):
-                if (trusted and not isinstance(node, ast.Lambda)) or _is_source_of(statement, node, code):
+                if (trusted and getattr(node, "name", None) == code.co_name) or _is_source_of(
+                    statement, node, code
+                ):
                     return node, file
     if sources.is_copy(code):
         raise SourceError(
@@ -82,16 +84,18 @@ def _find(code: CodeType, namespace: dict[str, Any], trusted: bool) -> tuple[Fun
     )
 
 
-def _top_level(code: CodeType, namespace: dict[str, Any]) -> FunctionNode:
-    """Parse one function of a library, which is quicker than parsing its whole file."""
+def _top_level(code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:
+    """Parse one function of a library, which is quicker than parsing its whole file. None if it has moved."""
     lines = linecache.getlines(code.co_filename, namespace)[code.co_firstlineno - 1 :]
     last = max(line or 0 for part in _nested(code) for _, line, _, _ in part.co_positions())
     length = last - code.co_firstlineno + 1
     while length < len(lines) and lines[length][0] in " \n)":
         length += 1
-    node = ast.parse("\n" * (code.co_firstlineno - 1) + "".join(lines[:length])).body[0]
-    assert isinstance(node, ast.FunctionDef)
-    return node
+    try:
+        (node,) = ast.parse("\n" * (code.co_firstlineno - 1) + "".join(lines[:length])).body
+    except (SyntaxError, ValueError):
+        return None
+    return node if isinstance(node, ast.FunctionDef) and node.name == code.co_name else None
 
 
 @functools.lru_cache(maxsize=32)

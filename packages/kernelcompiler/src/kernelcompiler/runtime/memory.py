@@ -20,8 +20,8 @@ class Memory:
 
     __slots__ = ("address", "earlier", "handle", "pool", "queue", "size", "users", "__weakref__")
 
-    is_ready: ClassVar[Callable[[Any], bool] | None] = None
-    """For memory with no `queue`: whether one of its `users` could skip `enter` just now."""
+    is_ready: ClassVar[Any] = None
+    """For memory with no `queue`, a static method: whether one of its `users` could skip `enter` now."""
 
     def __init__(self, handle: Any, address: int, size: int) -> None:
         self.handle, self.address, self.size = handle, address, size

@@ -96,7 +96,7 @@ class _Replay:
         enqueue = writer.launch(version)
         lines = ["try:", *(f"    {line}" for line in writer.lines), "except MISSING:", "    break", *enqueue]
         self._body = "\n".join(12 * " " + line for line in lines)
-        self._namespace = writer.namespace | {"GEOMETRY": self.geometry, "fits": _fits}
+        self._namespace: dict[str, Any] = writer.namespace | {"GEOMETRY": self.geometry, "fits": _fits}
         self._namespace["MISSING"] += (struct.error, TypeError)
         self._makers: dict[str, Callable[..., Callable[..., None]]] = {}
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ... import ir
 from ...passes import simt
 from ...passes.collectives import linear_local_id
-from ...passes.narrow import LIMIT
+from ...passes.ranges import LIMIT
 from ..llvm import Function, Module, Operand, apply, constant, type_name
 from ..names import entry_point
 from . import _instructions
@@ -152,7 +152,7 @@ class _Writer:
         code = self.code
         after = self.exits[node] = code.new_label("after")
         if isinstance(node, ir.For):
-            self._count(node, *args, after)
+            self._count(node, args[0], args[1], after)
         else:
             code.start(top := code.new_label("top"))
             self.block(node.blocks[0])

@@ -34,7 +34,7 @@ def assemble(text: str, architecture: int) -> str:
 def _truncate_first(store: re.Match[str]) -> str:
     """Told to store the low bits of a float operation's result, ptxas converts the float instead."""
     head, bits, values = store.groups()
-    narrow, steps = max(int(bits), 16), []
+    narrow, steps = max(int(bits), 16), list[str]()
 
     def truncated(register: re.Match[str]) -> str:
         if (wide := _REGISTER_BITS[register[1]]) <= narrow:
