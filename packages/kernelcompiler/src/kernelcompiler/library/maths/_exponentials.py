@@ -1,5 +1,7 @@
 """Exponentials and hyperbolic functions: x = k log(2) + r, a polynomial in r, and a scaling by 2**k."""
 
+import numpy as np
+
 from kernelinterface import fma
 
 from ._constants import EXP, EXP2, EXPM1, LN2, LOG2_E, SINH, TANH
@@ -108,5 +110,5 @@ def cosh(x: Float) -> Float:
 
 def tanh(x: Float) -> Float:
     size = at_most(abs(x), 20.0)
-    large = 1.0 - 2.0 / (_exp(size + size, 0) + 1.0)
+    large = 1.0 - 2.0 / (np.exp(size + size) + 1.0)  # The device's own, if it has one.
     return copysign(select(size < 0.625, odd_polynomial(size, TANH), large), x)

@@ -84,8 +84,10 @@ def log10(x: Float) -> Float:
 def _log1p(x: Float, doublings: Float) -> Float:
     """log(2**doublings * (1 + x))."""
     whole = 1.0 + x
-    lost = select((whole > 0.0) & (whole < _LARGE), (x - (whole - 1.0)) / whole, 0.0)
     k, f = _split(whole)
+    # What rounding the sum lost is so little that a rough 1 / whole will do: 2**-k (1 - f + f * f).
+    scale = (bits(like(x, 1.0)) + bits(1.0 + f) - bits(whole)).view(x.dtype)
+    lost = select((whole > 0.0) & (whole < _LARGE), (x - (whole - 1.0)) * scale * fma(f, f - 1.0, 1.0), 0.0)
     k = k + doublings
     a, b = _tail(f)
     high, low = pick(x, LN2_SHORT)

@@ -7,8 +7,9 @@ from .private import MAX_PROMOTED
 _MAX_NESTING = 12
 _MAX_SPECULATED = 12
 _COSTS = {
-    **dict.fromkeys(("div", "sqrt", "floordiv", "mod", "quot", "rem"), 8),
-    **dict.fromkeys(ir.ops.MATH, _MAX_SPECULATED + 1),
+    **dict.fromkeys(("floordiv", "mod", "quot", "rem"), 8),
+    # A GPU's division and square root are far slower on just the operands that a branch keeps from them.
+    **dict.fromkeys(("div", "sqrt", *ir.ops.MATH), _MAX_SPECULATED + 1),
     "within": 0,
 }
 # Trips, and nodes once unrolled.

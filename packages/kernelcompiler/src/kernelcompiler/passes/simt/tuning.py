@@ -25,6 +25,7 @@ _MAX_NODES = 1600
 _MAX_LOADS = 64
 _MAX_PRIVATE_BYTES = 256
 _MAX_ITEMS = 16
+_STRUCT_BYTES = 32
 _ROWS = 4
 # Along a shorter axis, too many threads would hold the range's end.
 _SHORTEST = (4 * WARP, 16, 16)
@@ -120,7 +121,11 @@ class Tuner:
 
     def _most_items(self) -> int:
         nodes = list(_hot_nodes(self.kernel.body))
-        if not self.accesses or any(isinstance(node, ir.Report | ir.Fence) for node in nodes):
+        if (
+            not self.accesses
+            or self._moves_structs()
+            or any(isinstance(node, ir.Report | ir.Fence) for node in nodes)
+        ):
             return 1
         loads = sum(isinstance(access.node, ir.Load) and access.dependence != 0 for access in self.accesses)
         private = sum(
@@ -139,9 +144,8 @@ class Tuner:
         x, spacing = (count, 1) if adjacent else (min(max(count, _ROWS), 8), WARP)
         if rows is not None:
             branches_on_x = any(self.sharing.dependence(bet.args[0]) & 1 for bet in self._index_branches())
-            both = (
-                self._shares_loads(_X) and self._shares_loads(rows) or (adjacent and rows in self.unit_axes)
-            )
+            is_product = self._shares_loads(_X, rows) and self._shares_loads(rows, _X)
+            both = is_product or (adjacent and rows in self.unit_axes)
             if has_x and both and not branches_on_x:
                 yield _along(rows, _ROWS)._replace(x=x), spacing
             if _X not in self.unit_axes and self.unit_axes and has_x:
@@ -158,9 +162,15 @@ class Tuner:
     def _index_branches(self) -> list[ir.Node]:
         return [bet for bet in self.sharing.bets if not isinstance(bet, Unlikely)]
 
-    def _shares_loads(self, axis: int) -> bool:
-        """Whether a loop loads something that is the same for neighbours along `axis`."""
-        return any(access.in_loop and not access.dependence >> axis & 1 for access in self.accesses)
+    def _shares_loads(self, axis: int, other: int | None = None) -> bool:
+        """Whether a loop loads something that is the same for neighbours along `axis`, but not `other`."""
+        shared = (a for a in self.accesses if a.in_loop and not a.dependence >> axis & 1)
+        return any(other is None or access.dependence >> other & 1 for access in shared)
+
+    def _moves_structs(self) -> bool:
+        """Then one item has enough in flight, and more would only push its cache lines out."""
+        is_wide = sum(access.type.size for access in self.accesses if access.dependence) >= _STRUCT_BYTES
+        return is_wide and not self.unit_axes and not any(access.in_loop for access in self.accesses)
 
     def _adjacent_pays(self, count: int) -> bool:
         """Only if all that streams along x can go as vectors: else warps would skip over elements."""
