@@ -3,6 +3,7 @@
 import inspect
 import random
 from dataclasses import make_dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -199,6 +200,7 @@ def refusal(device, function, *args):
     with pytest.raises(ki.CompileError) as caught:
         device.run(function, *(args or (a, u)))
     assert not device.get(a).any()
+    assert not any("kernelcompiler" in Path(entry.path).parts for entry in caught.traceback)
     return str(caught.value)
 
 

@@ -98,14 +98,16 @@ class BoundKernel:
             workgroupsize, ndrange = _plain(workgroupsize, ndrange)
             return self._launch(*args, ndrange=ndrange, workgroupsize=workgroupsize, **options)
         geometry = self._geometries.get(key)
-        if geometry is None or options:
-            return self._first_launch(args, ndrange, workgroupsize, options, key)
         try:
+            if geometry is None or options:
+                return self._first_launch(args, ndrange, workgroupsize, options, key)
             self._launcher.run(self._function, args, geometry)
         except ki.PaddingError:
-            if not geometry.automatic:
+            if geometry is None or options or not geometry.automatic:
                 raise
             return self._first_launch(args, ndrange, workgroupsize, options, key)
+        except ki.CompileError as error:  # Its message has the frames that matter.
+            raise error.with_traceback(None) from None
         self._calls += 1
         if not self._calls % _CALLS_PER_SHORTCUT and isinstance(self._launcher, Shortcuts):
             self._known = self._known.adding(ndrange, workgroupsize, geometry)

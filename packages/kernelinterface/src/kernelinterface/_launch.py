@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 from ._backend import Backend, Call, Executable, Launcher, Stage
+from ._errors import CompileError
 from ._geometry import Geometry, is_plain, make_geometry, sizes
 from ._options import Options
 from ._pickling import reduce_with_source
@@ -34,10 +35,13 @@ class CompiledKernel:
     ) -> None:
         """Launch `ndrange` items, rounded up to whole groups, or `numgroups` groups. Sizes are x first."""
         geometry = _geometry(self.backend, ndrange, numgroups, workgroupsize)
-        if launch_options:
-            launch_call(self.backend, Call(self.function, args, geometry, self.options), launch_options)
-        else:
-            self._launcher.run(self.function, args, geometry)
+        try:
+            if launch_options:
+                launch_call(self.backend, Call(self.function, args, geometry, self.options), launch_options)
+            else:
+                self._launcher.run(self.function, args, geometry)
+        except CompileError as error:  # Its message has the frames that matter.
+            raise error.with_traceback(None) from None
 
     def inspect(
         self,
@@ -78,7 +82,10 @@ def compile(
     """Compile `function` for arguments like `args` and, if they are given, sizes like these."""
     kernel = CompiledKernel(backend, function, _options(inbounds, fastmath), sub_group_size)
     geometry = _example_geometry(backend, ndrange, numgroups, workgroupsize)
-    kernel._example = backend.compile(Call(function, args, geometry, kernel.options)), geometry
+    try:
+        kernel._example = backend.compile(Call(function, args, geometry, kernel.options)), geometry
+    except CompileError as error:
+        raise error.with_traceback(None) from None
     return kernel
 
 
@@ -100,10 +107,13 @@ def launch(
     if sub_group_size is not None:
         require_sub_group_size(backend, sub_group_size)
     geometry = _geometry(backend, ndrange, numgroups, workgroupsize)
-    if launch_options:
-        launch_call(backend, Call(function, args, geometry, options), launch_options)
-    else:
-        launcher.run(function, args, geometry)
+    try:
+        if launch_options:
+            launch_call(backend, Call(function, args, geometry, options), launch_options)
+        else:
+            launcher.run(function, args, geometry)
+    except CompileError as error:
+        raise error.with_traceback(None) from None
 
 
 def launcher_for(backend: Backend, function: Any, options: Options) -> Launcher:
