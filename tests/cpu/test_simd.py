@@ -134,6 +134,7 @@ def test_division_is_exact_at_every_magnitude(vectors, dtype):
         for b_shift in range(bits):
             a, b = numbers(a_shift), numbers(b_shift)
             b[b == 0] = 1
+            b[0] = b[0] if a_shift % 2 else 1 << b_shift % (bits - 1)
             with np.errstate(over="ignore"):
                 a[:32] = a[:32] // b[0] * b[0] - (np.arange(32) % 2).astype(dtype)
                 a[-2:] = limits.min >> a_shift, limits.max >> a_shift
@@ -141,6 +142,44 @@ def test_division_is_exact_at_every_magnitude(vectors, dtype):
             out = np.zeros((6, len(a)), dtype)
             _divide(variant(vectors))(out, a, b, ndrange=len(a))
             assert np.array_equal(out, expected)
+
+
+@ka.kernel
+def _divide_narrow(out, a):
+    i = ka.index()
+    x = int(a[i])
+    out[0, i], out[1, i], out[2, i] = x // 3, x % 255, (x >> 8) * (x & 255) // 255
+    out[3, i], out[4, i] = ((x & 255) - 84) % 26, ((x & 4095) - 2000) // 7
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16])
+def test_division_of_narrow_values_is_exact_for_all(dtype):
+    a, out = np.arange(1 << 16).astype(dtype), np.zeros((5, 1 << 16), np.int32)
+    _divide_narrow(variant("host"))(out, a, ndrange=len(a))
+    x = a.astype(int)
+    expected = x // 3, x % 255, (x >> 8) * (x & 255) // 255, ((x & 255) - 84) % 26, ((x & 4095) - 2000) // 7
+    assert np.array_equal(out, expected)
+
+
+def _cell(table, x, cells):
+    k = int(x)
+    return table[min(max(k, -3), len(table) - 2) + 1] + (k + cells) % cells + (k > cells) + (x - k)
+
+
+@ka.kernel
+def _cells(out, table, x, cells):
+    out[ka.index()] = _cell(table, x[ka.index()], cells)
+
+
+@pytest.mark.parametrize("cells", [7, 1 << 40])
+def test_floats_of_any_size_become_ints(cells):
+    table, x, out = np.arange(9.0), np.linspace(-20, 20, 400), np.zeros(400)
+    x[::50] = 2.0 ** np.array([27, 28, 29, 30, 31, 32, 50, 62]) * [1, -1, 1, -1, 1, -1, 1, -1]
+    _cells(variant("host"))(out, table, x, cells, ndrange=len(x))
+    assert out.tolist() == [_cell(table, each, cells) for each in x.tolist()]
+    x[211] = np.nan
+    with pytest.raises(ValueError, match="work-item 211"):
+        _cells(variant("host"))(out, table, x, cells, ndrange=len(x))
 
 
 @ka.kernel

@@ -292,3 +292,17 @@ def test_complex_ufuncs(device):
 
 def test_cmath(device):
     check(device, Table(python_complex, complex_values(np.complex128), ulps=64))
+
+
+def sides_of_circles(out, x, y):
+    i = ki.get_global_id().x
+    length = np.hypot(x[i], y[i])
+    out[0, i], out[1, i], out[2, i], out[3, i] = length < 5, length <= 5, length > 5, length >= 5
+
+
+def test_a_length_compares_with_a_constant_at_every_magnitude(device):
+    sides = np.float32([0, 3, -4, 4.5, 5, 1e-30, 1e30, np.inf, -np.inf, np.nan])
+    x, y = (grid.ravel() for grid in np.meshgrid(sides, sides))
+    out, expected = device.zeros((4, len(x)), bool), np.hypot(x, y)
+    device.run(sides_of_circles, out, device.put(x), device.put(y), items=len(x))
+    device.expect(out, [expected < 5, expected <= 5, expected > 5, expected >= 5])

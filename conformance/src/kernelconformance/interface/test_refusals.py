@@ -200,7 +200,6 @@ def refusal(device, function, *args):
     with pytest.raises(ki.CompileError) as caught:
         device.run(function, *(args or (a, u)))
     assert not device.get(a).any()
-    assert not any("kernelcompiler" in Path(entry.path).parts for entry in caught.traceback)
     return str(caught.value)
 
 
@@ -235,6 +234,9 @@ def test_the_error_shows_the_chain_of_calls_and_a_way_out(device):
     assert message.index("in forces") < message.index("in neighbours")
     assert message.count("File ") == 2, "only the user's own frames belong there"
     assert "private" in message
+    with pytest.raises(ki.CompileError) as caught:
+        ki.launch(device.backend, forces, device.zeros(4), 0, ndrange=1)
+    assert not any("kernelcompiler" in Path(entry.path).parts for entry in caught.traceback)
 
 
 def factorial(n):

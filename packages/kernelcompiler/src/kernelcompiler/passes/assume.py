@@ -7,6 +7,8 @@ from ..signature import Example, Source, exact
 from .division import at_least, host_value
 from .ranges import Analysis, Assumptions, Proof, both, holds, source_of
 
+_IMMENSE = 1 << 52
+
 
 def assume(kernel: ir.Kernel, example: Example, may_assume: bool) -> ir.Kernel:
     """Remove the checks, and decide the comparisons, whose outcome the ranges of integers settle.
@@ -103,8 +105,10 @@ class _Remover(ir.Rewriter):
         if isinstance(node, ir.Index) and node in self.findings.indices:
             return self._index(node)
         if isinstance(node, ir.Op):
+            # A test against an immense number guards code that hardly any launch needs.
+            is_remote = any(isinstance(arg, ir.Const) and abs(arg.value) >= _IMMENSE for arg in node.args)
             for simpler, proof in self.findings.equals.get(node, ()):
-                if self.assumptions.implies(proof):
+                if (self.assumptions.accept if is_remote else self.assumptions.implies)(proof):
                     return self.value(simpler)
             if node in self.findings.divisions:
                 return self._divide(node, self.findings.divisions[node])

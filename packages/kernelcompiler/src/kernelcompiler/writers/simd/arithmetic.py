@@ -34,7 +34,7 @@ class Arithmetic:
         lows: tuple[int, int] = (-1, -1),
     ) -> Value:
         """With `guess`, the result may be a ramp that does not always hold. `lows` are for `divide`."""
-        if op in ("floordiv", "mod") and type.size == 8 and not guess:
+        if op in ("floordiv", "mod") and type.size >= 4 and not guess:
             pairs = [(operand(self.code, a), operand(self.code, b)) for a, b in zip(*args)]
             distinct = list(dict.fromkeys(pairs))
             return tuple(

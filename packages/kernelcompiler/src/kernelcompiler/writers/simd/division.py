@@ -24,20 +24,59 @@ def divide_all(
     code: Code, op: str, pairs: Sequence[tuple[Operand, Operand]], lows: tuple[int, int]
 ) -> Sequence[Operand]:
     """Several divisions of one type, which share their branches."""
-
-    def each(method: Callable[..., Operand], *extra: object) -> Callable[[], list[Operand]]:
-        return lambda: [method(code, op, a, b, *extra) for a, b in pairs]
-
+    each = functools.partial(_each, code, op, pairs)
     size, number = pairs[0][0].type.size, pairs[0][1].number
     is_easy = number is not None and (size < 8 or int(number).bit_count() == 1)
     if is_easy or not all(a.lanes or b.lanes for a, b in pairs):
         return each(_with_integers, lows)()
-    if size < 8:
+    if number is None and len({b for _, b in pairs}) == 1 and not (divisor := pairs[0][1]).lanes:
+        is_power = code.op("eq", code.op("and", divisor, code.op("sub", divisor, 1)), 0)
+        is_power = code.all_of(is_power, code.op("lt", 0, divisor))
+        return code.either(is_power, each(_with_bits), lambda: _in_general(code, op, pairs, lows))
+    return _in_general(code, op, pairs, lows)
+
+
+def _in_general(
+    code: Code, op: str, pairs: Sequence[tuple[Operand, Operand]], lows: tuple[int, int]
+) -> Sequence[Operand]:
+    each = functools.partial(_each, code, op, pairs)
+    if pairs[0][0].type.size < 8:
         return each(_with_floats)()
     dividends, divisors = (code.all_of(*(_is_small(code, x) for x in side)) for side in zip(*pairs))
     is_simple = FALSE if any(b.lanes for _, b in pairs) else divisors
     general = functools.partial(code.either, is_simple, each(_in_two_steps), each(_with_integers, lows))
     return code.either(code.all_of(dividends, divisors), each(_with_floats), general)
+
+
+def _each(
+    code: Code,
+    op: str,
+    pairs: Sequence[tuple[Operand, Operand]],
+    method: Callable[..., Operand],
+    *extra: object,
+) -> Callable[[], list[Operand]]:
+    return lambda: [method(code, op, a, b, *extra) for a, b in pairs]
+
+
+def _with_bits(code: Code, op: str, a: Operand, b: Operand) -> Operand:
+    """For a power of two."""
+    low_bits = code.op("sub", b, 1)
+    return code.op("and", a, low_bits) if op == "mod" else code.op("shr", a, code.op("popcount", low_bits))
+
+
+def divide_small(code: Code, op: str, a: Operand, divisor: int, low: int, high: int) -> Operand | None:
+    """With one multiplication of 32 bits, if the bounds on the dividend leave room for it."""
+    whole = min(low // divisor, 0)
+    high -= whole * divisor
+    for shift in range(31):
+        factor = -(-(1 << shift) // divisor)
+        if (factor * divisor - (1 << shift)) * high < 1 << shift and factor * max(high, 1) <= ir.I32.max:
+            raised = code.op("sub", a, whole * divisor)
+            quotient = code.op("shr", code.op("mul", raised, factor), shift)
+            if op == "floordiv":
+                return code.op("add", quotient, whole)
+            return code.op("sub", raised, code.op("mul", quotient, divisor))
+    return None
 
 
 @functools.lru_cache(maxsize=256)

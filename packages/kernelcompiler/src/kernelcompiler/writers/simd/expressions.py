@@ -8,7 +8,9 @@ from ...passes.lower import least
 from ..llvm import Operand, constant
 from .arithmetic import Arithmetic
 from .atomics import Atomics
+from .bounds import bounds
 from .code import Slot
+from .division import divide_small
 from .flow import Flow
 from .frame import Frame
 from .gathers import Access
@@ -74,9 +76,26 @@ class Expressions:
         self.values[node] = value
 
     def op(self, node: ir.Op) -> Value:
+        if node.op in ("floordiv", "mod") and (quick := self._divide_small(node)):
+            return quick
         lows = (least(node.args[0]), least(node.args[1])) if node.op in ("floordiv", "mod") else (-1, -1)
         args = map(self.get, _widened(node))
         return self.arithmetic.apply(node.op, node.type, *args, guess=node in self.flow.addressing, lows=lows)
+
+    def _divide_small(self, node: ir.Op) -> Value | None:
+        dividend, divisor = self.get(node.args[0]), node.args[1]
+        if node.type is not ir.I32 or not isinstance(divisor, ir.Const) or divisor.value < 3:
+            return None
+        if divisor.value.bit_count() == 1 or not all(
+            isinstance(part, Operand) and part.lanes for part in dividend
+        ):
+            return None
+        low, high = bounds(node.args[0])
+        parts = [
+            divide_small(self.code, node.op, operand(self.code, a), divisor.value, low, high)
+            for a in dividend
+        ]
+        return tuple(filter(None, parts))
 
     # Variables. One that is linear is kept as the first item's value alone.
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections import defaultdict
 
 from ... import ir
+from .bounds import bounds
 
 COMBINABLE = frozenset(("add", "min", "max", "and", "or", "xor"))
 """The atomic operations whose operands can be combined with each other first."""
@@ -41,19 +42,16 @@ def table_length(node: ir.Node) -> int | None:
     return length if is_small and node.buffer.aligned and node.buffer.space is not ir.Space.PRIVATE else None
 
 
-def _limit(value: ir.Value) -> int | None:
-    """A bound on an integer that is not negative, from how it is spelled."""
-    if value.type is ir.U8:
-        return 256
-    if isinstance(value, ir.Index):
-        return _limit(value.args[0])
-    if not isinstance(value, ir.Op) or not value.args[0].type.is_int:
-        return None
-    last = value.args[-1]
-    if value.op in ("and", "mod") and isinstance(last, ir.Const) and last.value > 0:
-        return last.value + (value.op == "and")
-    is_same = value.op == "within" or (value.op == "cast" and value.type.size >= 4)
-    return _limit(value.args[0]) if is_same else None
+def _limit(offset: ir.Value) -> int | None:
+    """One more than a bound on an offset that is not negative."""
+    while isinstance(offset, ir.Index) or (isinstance(offset, ir.Op) and _is_index_resized(offset)):
+        offset = offset.args[0]
+    low, high = bounds(offset)
+    return high + 1 if low >= 0 else None
+
+
+def _is_index_resized(value: ir.Op) -> bool:
+    return value.op == "cast" and value.type.size >= 4 and isinstance(value.args[0], ir.Index)
 
 
 def _is_table(node: ir.Node) -> bool:

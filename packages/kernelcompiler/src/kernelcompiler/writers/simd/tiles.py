@@ -1,7 +1,5 @@
 """Kernels that never look at their group. A chunk is a tile of blocks, swept row by row."""
 
-import functools
-
 from ... import ir
 from ..llvm import Module, Operand, constant
 from .body import Body
@@ -14,6 +12,7 @@ from .items import Items
 from .machine import Machine
 from .outputs import Outputs
 from .rows import in_strips
+from .shorts import shorten
 from .survey import Survey, is_crossed
 from .tallies import start_tallies
 from .tuning import free_layout, prefers_rows, strains_divider
@@ -127,8 +126,7 @@ class _Sweep:
         self.given = kernel
         stripped = in_strips(kernel, survey, frame.machine, layout.lanes)
         self.kernel = self._bundled(stripped, may_restart=False)
-        self.whole = functools.partial(self._bundled, stripped, may_restart=True)
-        """Gives the kernel for whole blocks."""
+        self.stripped = stripped
         if self.kernel is not kernel:
             self.survey = survey = Survey(self.kernel.body)
         self.tiling = tiling
@@ -225,7 +223,8 @@ class _Sweep:
     def _block(
         self, layout: Layout, corner: list[Operand], edges: tuple[Operand, ...], restart: str = ""
     ) -> None:
-        items, kernel = Items(self.code, layout, corner), self.whole() if restart else self.kernel
+        items = Items(self.code, layout, corner)
+        kernel = self._bundled(shorten(self.stripped), may_restart=True) if restart else self.kernel
         items.sharers = self.layout.items
         for axis, edge in enumerate(edges):
             if layout.shape[axis] > 1:

@@ -9,8 +9,10 @@ from .values import LINE, MAX_ITEMS, Layout
 
 _MAX_SIZE = 1600
 """Of a body, in operations over all parts: compile time grows with it."""
-_LONG_CHAIN = 48
+_SHORT_CHAIN = 24
 """Past this many operations, the processor no longer overlaps one block with the next by itself."""
+_MAX_WIDENED, _MAX_LOOP = 96, 384
+"""In operations over all parts: of a body that gets more parts to fill a cache line, and of a loop."""
 
 
 def lanes_for(survey: Survey, machine: Machine) -> int:
@@ -31,13 +33,12 @@ def parts_for(survey: Survey, machine: Machine, lanes: int, is_square: bool = Fa
     loops = [loop for loop in survey.loops if (trips(loop) or math.inf) > 8]
     is_ragged = any(isinstance(loop, ir.Loop) or any(map(survey.varies, loop.args)) for loop in loops)
     # Items that leave a loop at different times wait for the last of their block.
-    parts = (
-        2 if is_ragged and not is_square else 4 if loops else 2 if survey.widths.total() > _LONG_CHAIN else 1
-    )
+    streams_only = all(use.slopes[0] in (0, 1) for use in survey.uses) and survey.ops.total() <= _SHORT_CHAIN
+    parts = 2 if is_ragged and not is_square else 4 if loops else 1 if streams_only else 2
     if not loops:  # A block of narrow elements should fill a cache line.
         sizes = (accessed_type(use.node).size * abs(use.slopes[0]) for use in survey.uses if use.slopes[0])
         narrowest = min((size for size in sizes if size >= 1), default=LINE)
-        while parts < 4 and parts * lanes * narrowest < LINE and parts * survey.size <= _LONG_CHAIN * 2:
+        while parts < 4 and parts * lanes * narrowest < LINE and parts * survey.size <= _MAX_WIDENED:
             parts *= 2
     strays = [use.slopes[0] for use in survey.uses if use.is_repeated and not is_near(use.slopes[0])]
     if any(slope == slope for slope in strays) and not is_square:  # Each lane is a stream of its own.
@@ -48,7 +49,7 @@ def parts_for(survey: Survey, machine: Machine, lanes: int, is_square: bool = Fa
         parts * lanes > MAX_ITEMS
         or parts * survey.size > _MAX_SIZE
         or parts * carried > machine.registers * 3 // 4
-        or parts * longest > 8 * _LONG_CHAIN
+        or parts * longest > _MAX_LOOP
     ):
         parts //= 2
     return parts
@@ -121,6 +122,8 @@ def group_layout(survey: Survey, machine: Machine, group: tuple[int, ...], is_li
         return None
     lanes = min(lanes, 1 << (width - 1).bit_length())
     parts = parts_for(survey, machine, lanes)
+    if not survey.loops:  # Regions are short, so their own loop is a fair share of the work.
+        parts = max(parts, min(MAX_ITEMS // lanes, 4 if 4 * survey.size <= _MAX_WIDENED else 2))
     across, down = math.gcd(1 if is_limited else parts, -(-width // lanes)), math.gcd(parts, height)
     if down > across or (down == across and prefers_rows(survey)):
         return Layout(lanes, (lanes, down, 1))
