@@ -45,6 +45,10 @@ class _Division(NamedTuple):
     """Whether it is worth a guard to make it cheaper."""
     divisor: Source | None
     """How the host can compute a divisor that the kernel computes from params."""
+    above: Proof
+    """That the dividend is no less than the negated divisor."""
+    below: list[Proof]
+    """That it is below once, twice and three times the divisor, as a periodic index is."""
 
 
 class _Findings(Analysis):
@@ -85,7 +89,13 @@ class _Findings(Analysis):
             source = exact("min", exact("max", source_of(divisor), 1), min(b.type.max, ir.I64.max))
             positive = both(positive, self.fits(b, 1, min(b.type.max, ir.I64.max)))
         smaller = both(natural, self._ordered(a, b, 1)) if holds(natural) else None
-        return _Division(natural, positive, smaller, costly, source)
+        above, below = None, []
+        if costly and divisor.is_uniform and holds(positive) and a.type.is_signed:
+            with self.briefly():
+                x, y = self.exact(a), self.exact(b)
+                above = both(self.prove(x.polynomial + y.polynomial), x.needs | y.needs)
+                below = [self.prove(y.polynomial * k - x.polynomial - 1) for k in (1, 2, 3) if holds(above)]
+        return _Division(natural, positive, smaller, costly, source, both(above, positive), below)
 
 
 class _Remover(ir.Rewriter):
@@ -128,6 +138,9 @@ class _Remover(ir.Rewriter):
         a, b = self.values(node.args)
         if self.assumptions.implies(division.smaller):
             return a if node.op == "mod" else ir.const(node.type, 0)
+        for count, below in enumerate(division.below if node.op == "mod" else ()):
+            if self.assumptions.accept(both(division.above, below)):
+                return self._wrap(a, b, count, self.assumptions.accept(division.natural))
         rely = self.assumptions.accept if division.costly else self.assumptions.implies
         if rely(division.natural):
             a = at_least(self.builder, a, 0)
@@ -136,3 +149,11 @@ class _Remover(ir.Rewriter):
                 b = self.divisors.setdefault((b.type, division.divisor), ir.Param(b.type, division.divisor))
             b = at_least(self.builder, b, 1)
         return self.builder.op(node.op, a, b)
+
+    def _wrap(self, a: ir.Value, b: ir.Value, count: int, is_natural: bool) -> ir.Value:
+        builder = self.builder
+        for _ in range(count):
+            a = builder.select(builder.op("lt", a, b), a, builder.op("sub", a, b))
+        if not is_natural:
+            a = builder.select(builder.op("lt", a, 0), builder.op("add", a, b), a)
+        return at_least(builder, a, 0)

@@ -34,7 +34,7 @@ NEWEST_SPIRV = (1, 4)
 # CPU drivers take larger groups, but keep every item's variables on one stack across a barrier.
 _MAX_GROUP_SIZE = 1024
 # A CPU takes time to start each group, so long launches run this many as one.
-_MERGED = 16
+_MERGED = 16, 4
 _LOADER_SETTINGS = ("OCL_ICD_FILENAMES", "OCL_ICD_VENDORS")
 
 
@@ -141,10 +141,13 @@ class Code:
             x = _largest_divisor(x, self._most_items)
             y = _largest_divisor(y, self._most_items // x)
             return x, y, _largest_divisor(z, self._most_items // (x * y))
-        merged = _MERGED * x
-        plenty = launch.groups.x >= _MERGED * 32 * hardware.compute_units and launch.groups.x % _MERGED == 0
-        fits = merged <= min(hardware.max_group_size, hardware.max_group_shape[0], self._most_items)
-        return (merged, 1, 1) if hardware.cpu and y * z == 1 and plenty and fits else launch.group
+        most = min(hardware.max_group_size, hardware.max_group_shape[0], self._most_items)
+        spare = math.prod(launch.groups) // (32 * hardware.compute_units)
+        # A CPU takes a while to start each group.
+        for count in _MERGED if hardware.cpu and y * z == 1 else ():
+            if launch.groups.x % count == 0 and count * x <= most and count <= spare:
+                return count * x, 1, 1
+        return launch.group
 
 
 def _largest_divisor(number: int, most: int) -> int:

@@ -66,7 +66,7 @@ class Tuner:
     def for_caches(self) -> Tiling | None:
         """For a CPU, whose driver makes vectors along x: tiles, where rows would evict what they share."""
         if across := self.unit_axes - {_X}:
-            return Tiling(group=Dim3(WARP, WARP, 1) if _Y in across else Dim3(WARP, 1, WARP))
+            return Tiling(group=Dim3(16, 64, 1) if _Y in across else Dim3(16, 1, 64))
         if not self._rows_share():
             # Fewer groups start sooner, but are not worth a guard that the launch could do without.
             return Tiling(group=Dim3(MAX_GROUP, _ROWS, 1)) if at_least(self.example, PADDED, 1) else None
