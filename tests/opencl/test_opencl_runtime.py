@@ -62,11 +62,9 @@ def stranger(opencl):
 
 def test_inspect_shows_what_the_driver_gets(opencl):
     x = ka.zeros(opencl, N, np.float32)
-    assert ("OpEntryPoint" if opencl.spirv else "kernel void ka_add(") in add(opencl).inspect(
-        x, x, 1, ndrange=N
-    )
-    with pytest.raises(ValueError, match="native"):
-        add(opencl).inspect(x, x, 1, ndrange=N, stage="llvm")
+    for stage in ("llvm", "native"):
+        text = add(opencl).inspect(x, x, 1, ndrange=N, stage=stage)
+        assert ("OpEntryPoint" if opencl.spirv else "kernel void ka_add(") in text
 
 
 def test_a_failed_build_shows_the_log(opencl):
@@ -281,6 +279,14 @@ def test_waiting_can_be_interrupted(opencl, gate):
         ka.to_numpy(x)
     open_gate(gate)
     assert (ka.to_numpy(x) == RAMP + 1).all()
+
+
+def test_a_script_that_ends_with_a_launch_still_prints(opencl):
+    script = f"""if True:
+        import kernelabstractions as ka
+        hello = ka.kernel_from_source("def hello(n): print('hello', n)")
+        hello(ka.backend("opencl", **{dict(opencl.options)}))(7, ndrange=1)"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "hello 7\n"
 
 
 # pyopencl

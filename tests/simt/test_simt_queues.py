@@ -47,7 +47,23 @@ def test_recycled_memory_waits_for_its_last_use_on_another_queue(gpu):
         ki.copyto(recycled, np.ones(1000, np.uint8))
         return gpu.threads.queue.followed
 
-    assert on_another_thread(write) == [gpu.threads.queue]
+    assert ki.spawn(gpu, write).result() == [gpu.threads.queue] * 2  # Its event, and the memory.
+
+
+def test_a_plain_thread_follows_the_last_that_used_an_array_and_a_spawned_one_does_not(gpu):
+    array, mine = used(gpu), gpu.threads.queue
+
+    def write():
+        for _ in range(2):
+            ki.copyto(array, np.ones(1000, np.uint8))
+        return gpu.threads.queue, gpu.threads.queue.followed.copy()
+
+    theirs, followed = on_another_thread(write)
+    assert followed == [mine]
+    assert write() == (mine, [theirs])
+    theirs.followed.clear()
+    assert len(ki.spawn(gpu, write).result()[1]) == 1  # The event of `spawn` alone.
+    assert write() == (mine, [theirs])
 
 
 def test_spare_memory_is_bounded_and_is_given_up_before_failing(make_gpu):

@@ -35,7 +35,7 @@ class Program:
             self.pending.error = errors[0]
 
     def inspect(self, stage: ki.Stage) -> str:
-        raise ValueError(f'the minimal backend has no {stage} code: it runs the stage "ir"')
+        return ir.to_text(self.kernel)  # This device runs the IR itself.
 
 
 class MinimalBackend(CompilingBackend[Program]):

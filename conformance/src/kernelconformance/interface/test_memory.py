@@ -115,6 +115,14 @@ def test_structures_move_whole(backend):
     assert_same(again, x)
 
 
+def test_a_structure_that_contains_itself_is_refused(backend):
+    state = State(Pair(np.ones(2), None), "ocean", 0.5)
+    object.__setattr__(state, "pair", Pair(np.ones(2), state))
+    for call in (ki.get_backend, lambda x: ki.asarray(backend, x)):
+        with pytest.raises(TypeError, match="State contains itself"):
+            call(state)
+
+
 REGIONS = {
     "whole": (np.s_[:], np.s_[:]),
     "rows": (np.s_[1:3], np.s_[4:6]),

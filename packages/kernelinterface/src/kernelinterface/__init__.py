@@ -67,7 +67,7 @@ from ._memory import allocate, asarray, copyto, get_backend, ones, similar, to_n
 from ._options import Const, Options, Static
 from ._pickling import reduce_with_source, with_source
 from ._plugins import INTERFACE_VERSION, Plugin, backend, backends, hookimpl
-from ._queues import record_event, set_priority, spawn, synchronize, wait_event
+from ._queues import SpawnedThread, record_event, set_priority, spawn, synchronize, wait_event
 from ._views import Layout, alignment, byte_span, c_strides, coalesce
 
 __all__ = [
@@ -100,6 +100,7 @@ __all__ = [
     "Plugin",
     "RaceError",
     "RecompileWarning",
+    "SpawnedThread",
     "Stage",
     "Static",
     "alignment",

@@ -190,6 +190,9 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator["DeviceArray"]:
         return (self[k] for k in range(len(self)))
 
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
     def transpose(self, *axes: Any) -> "DeviceArray":
         is_default = not axes or axes[0] is None
         order = normalize_axis_tuple(range(self.ndim)[::-1] if is_default else _ints(axes), self.ndim)
@@ -284,6 +287,9 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         contents = "freed" if self.allocation.memory is None else _transfer.summary(self, "DeviceArray(")
         return f"DeviceArray({contents}, shape={self.shape}, dtype={self.dtype}, on={self.backend!r})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
 
     # Computing
 

@@ -33,7 +33,7 @@ class Executable(Protocol):
     """What `Backend.compile` returns."""
 
     def inspect(self, stage: Stage) -> str:
-        """The generated code as text. Should raise `ValueError` for a stage that it does not have."""
+        """The generated code as text. With no such stage, it should give the nearest that it has."""
 
 
 class Launcher:

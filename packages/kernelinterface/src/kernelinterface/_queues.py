@@ -40,6 +40,10 @@ def set_priority(backend: Backend, priority: Literal["low", "normal", "high"]) -
     backend.set_priority(priority)
 
 
+class SpawnedThread(threading.Thread):
+    """A thread of `spawn`, which orders its work at both ends. In between, it should overlap with others'."""
+
+
 def spawn(backend: Backend, fn: Callable[..., _T], /, *args: Any, **keywords: Any) -> "Future[_T]":
     """Run `fn(*args, **keywords)` on its own thread and queue, after the caller's queued work.
 
@@ -63,5 +67,5 @@ def spawn(backend: Backend, fn: Callable[..., _T], /, *args: Any, **keywords: An
         else:
             future.set_result(result)
 
-    threading.Thread(target=run, name="kernelinterface.spawn").start()
+    SpawnedThread(target=run, name="kernelinterface.spawn").start()
     return future

@@ -15,27 +15,39 @@ def _fields(value: Any) -> dict[str, Any]:
     return declared | getattr(value, "__dict__", {})
 
 
-def walk(value: Any) -> Iterator[Any]:
-    """Everything in `value` that is not itself a tuple or dataclass."""
-    if is_structure(value):
-        for child in value if isinstance(value, tuple) else _fields(value).values():
-            yield from walk(child)
+def _entering(value: Any, within: tuple[int, ...]) -> tuple[int, ...]:
+    if id(value) in within:
+        raise TypeError(
+            f"this {type(value).__name__} contains itself, so kernels cannot use it: leave out that field"
+        )
+    return (*within, id(value))
+
+
+def walk(value: Any, within: tuple[int, ...] = ()) -> Iterator[Any]:
+    """Everything in `value` that is not itself a tuple or dataclass. `within` has the enclosing ones' ids."""
+    if isinstance(value, tuple):
+        for child in value:
+            yield from walk(child, within)
+    elif is_structure(value):
+        within = _entering(value, within)
+        for child in _fields(value).values():
+            yield from walk(child, within)
     else:
         yield value
 
 
-def transform(value: Any, change: Callable[[Any], Any]) -> Any:
+def transform(value: Any, change: Callable[[Any], Any], within: tuple[int, ...] = ()) -> Any:
     """`value` with `change` applied to each leaf. A part in which nothing changed is not copied."""
     if isinstance(value, tuple):
-        items = [transform(item, change) for item in value]
+        items = [transform(item, change, within) for item in value]
         if all(new is old for new, old in zip(items, value)):
             return value
         return tuple.__new__(type(value), items)
     if not is_structure(value):
         return change(value)
-    result = value
+    result, within = value, _entering(value, within)
     for name, old in _fields(value).items():
-        new = transform(old, change)
+        new = transform(old, change, within)
         if new is not old:
             # Not dataclasses.replace: that would run __post_init__ again, on the moved arrays.
             result = copy.copy(value) if result is value else result

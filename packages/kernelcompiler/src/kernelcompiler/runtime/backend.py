@@ -1,7 +1,9 @@
 """The base class of backends whose driver has queues, memory of its own and GPU-style launches."""
 
+import atexit
 import functools
 import os
+import sys
 import threading
 import weakref
 from abc import abstractmethod
@@ -36,6 +38,7 @@ class _Threads(threading.local, Generic[_Q]):
     def queue(self) -> _Q:
         """The calling thread's."""
         queue = self._open()
+        queue.spawned = isinstance(threading.current_thread(), ki.SpawnedThread)
         self._alive = lambda: None  # Collected when the thread ends.
         weakref.finalize(self._alive, self._retire, queue)
         return queue
@@ -192,6 +195,16 @@ def _after_fork() -> None:
     for backend in _backends:
         _inherited.append(backend.threads)  # Releasing the parent's objects would call the driver.
         backend.threads = _Threads(backend._take_queue, _inherited.append)
+
+
+@atexit.register
+def _finish_printing() -> None:
+    """A script may end with a launch that prints. One that ends with an exception does not wait."""
+    for backend in tuple(_backends):
+        if backend._process == os.getpid() and not hasattr(sys, "last_value"):
+            for queue in (*backend._retired, vars(backend.threads).get("queue")):
+                if queue and queue.inbox.expects_text():
+                    queue.inbox.collect()
 
 
 if hasattr(os, "register_at_fork"):

@@ -45,6 +45,9 @@ class Inbox:
             self._clear(self._memory)
         return self._memory
 
+    def expects_text(self) -> bool:
+        return any(site.error is None for sender in self.senders.values() for site in sender.sites)
+
     def collect(self) -> None:
         """Wait for the queue, carry out its prints, and keep its first error for `take_error`."""
         self._queue.finish()

@@ -177,10 +177,7 @@ class KhronosProgram(QueuedProgram):
         return self.code.sizes(launch)
 
     def inspect(self, stage: ki.Stage) -> str:
-        if stage != "native":
-            raise ValueError(
-                f'the {self.backend.name} backend has the stages "ir" and "native", not {stage!r}'
-            )
+        """LLVM has no part in this, so both stages are what the driver is given."""
         return self.code.spirv(self.spirv).text() if self.spirv else self.code.opencl_c()
 
 

@@ -18,7 +18,7 @@ class Memory:
     addresses, else 0 or an offset into the handle. It must be a multiple of 16.
     """
 
-    __slots__ = ("address", "earlier", "handle", "pool", "queue", "size", "users", "__weakref__")
+    __slots__ = ("address", "earlier", "handle", "latest", "pool", "queue", "size", "users", "__weakref__")
 
     is_ready: ClassVar[Any] = None
     """For memory with no `queue`, a static method: whether one of its `users` could skip `enter` now."""
@@ -32,6 +32,8 @@ class Memory:
         self.users: set[Queue] = set()
         self.earlier: Queue | None = None
         """The queue that may still be working on what this memory held before."""
+        self.latest: Queue | None = None
+        """The last to use it, but for spawned queues, which are ordered already."""
 
     def enter(self, queue: Queue) -> Callable[[], None] | None:
         """Note that `queue` is about to use this. The result, if any, is called once the work is queued."""
@@ -39,8 +41,16 @@ class Memory:
             if self.earlier is not None:
                 queue.follow(self.earlier.mark())
             self.users.add(queue)
+        self.take_turn(queue)
         self.queue = queue
         return None
+
+    def take_turn(self, queue: Queue) -> None:
+        """A plain thread that is handed an array must find the work of the one that had it done."""
+        if not queue.spawned and (latest := self.latest) is not queue:
+            if latest is not None:
+                queue.follow(latest.mark())
+            self.latest = queue
 
     def __del__(self) -> None:
         if self.pool is not None:
@@ -57,6 +67,7 @@ class Borrowed(Memory):
         self.owner = owner
 
     def enter(self, queue: Queue) -> Callable[[], None] | None:
+        self.take_turn(queue)
         return lambda: queue.hold(self)
 
 
@@ -91,6 +102,7 @@ class Pool:
         memory = Memory(*spare[:3]) if spare else self._fresh(size, nbytes)
         if spare and queue in spare.users:
             memory.earlier = memory.queue = queue
+            memory.latest = None if queue.spawned else queue
             memory.users.add(queue)
         memory.pool = self
         return memory

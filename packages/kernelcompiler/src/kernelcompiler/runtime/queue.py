@@ -28,6 +28,8 @@ class Queue(ABC):
     """For how many seconds a wait polls before it starts to sleep."""
     inbox: "Inbox"
     """Where this queue's kernels report. `QueuedBackend` sets it."""
+    spawned = False
+    """Whether its thread is one of `ki.spawn`. `QueuedBackend` sets it."""
 
     def __init__(self) -> None:
         self._held: deque[tuple[Any, object]] = deque()

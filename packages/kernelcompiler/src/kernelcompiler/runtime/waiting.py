@@ -27,7 +27,10 @@ class BlockingQueue(Queue):
         if threading.current_thread() is not threading.main_thread():  # It gets no signals.
             return self.block(marker)
         # An interrupted wait leaves its waiter behind, since that is still busy.
-        waiter, self._waiter = self._waiter or _Waiter(), None
+        try:
+            waiter, self._waiter = self._waiter or _Waiter(), None
+        except RuntimeError:  # No thread can start, as when Python is ending.
+            return self.block(marker)
         waiter.call(lambda: self.block(marker))
         self._waiter = waiter
         self.reached(marker)  # It raises if the work failed.
