@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+import tracemalloc
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -306,6 +307,23 @@ def test_bincount(device, rng):
         ka.bincount(device.put([1, -1], np.int32)[::-1])
     with pytest.raises(TypeError, match="integers"):
         ka.bincount(device.put([1], np.float32))
+
+
+def test_scratch_is_at_most_twice_the_input_and_output(device, rng):
+    require(device.capabilities, "host_arrays", "complex128")
+    x = rng.integers(0, 256, (30, 257, 4), np.uint8)
+    for run, expected in (
+        (lambda: ka.sort(x, axis=1), np.sort(x, 1)),
+        (lambda: ka.reduce(operator.add, x, init=np.complex128(0)), x.sum()),
+    ):
+        assert_same(run(), expected)
+        ratios = []
+        for _ in range(3):  # Now and then, a launch prepares a quicker path.
+            tracemalloc.start()
+            size = run().nbytes
+            ratios.append((tracemalloc.get_traced_memory()[1] - size) / (x.nbytes + size))
+            tracemalloc.stop()
+        assert min(ratios) <= 2
 
 
 def test_more_than_2_to_the_31_elements(device):

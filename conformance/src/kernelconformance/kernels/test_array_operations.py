@@ -25,6 +25,7 @@ EXACT = """
     np.concatenate([i, u], axis=1); np.zeros_like(i); np.array_equal(i, i.copy()); a[:0].sum(axis=0)
     u.clip(-1, 300); i.clip(max=5); np.array_equal(a, a, equal_nan=True); np.concatenate([i, u], axis=None)
     b.astype(None); (i > 0).conj(); np.gcd.reduce(i[:1]); i.T.flatten(); np.size(a, 1)
+    (-abs(b * 0)).sum(); 300 in u; 5 in i - i + 5; np.isclose(b, 1); np.searchsorted(np.sort(b), 0.1)
 """
 ROUNDED = "np.sin(a); b.mean(); np.exp(b[None] * 1j); np.allclose(b, b + 1e-9)"
 

@@ -49,6 +49,11 @@ class Lines(NamedTuple):
     def count(self) -> int:  # type: ignore[override]
         return math.prod(self.outer) * math.prod(self.inner)
 
+    def widening(self) -> int:
+        """How many times larger a value is than what it is made from."""
+        read = sum(array.itemsize for column in self.columns for array, _ in column.arrays())
+        return sum(part.nbytes for part in self.template()[1]) // max(read, 1)
+
     def scratch(self, backend: ki.Backend, length: int) -> "Lines":
         """New lines of the same type, with the same outer and inner positions."""
         outer, inner = ((math.prod(shape),) * bool(shape) for shape in (self.outer, self.inner))

@@ -72,18 +72,24 @@ def sort_rows(
     words_of: Words,
     digits: list[tuple[int, int]],
     indices: bool,
+    is_copy: bool,
 ) -> None:
+    """A `source` that `is_copy` may be overwritten, once the first pass has read it."""
     shape, like = source.parts[0].shape[:2], source.example()
     spare = min(len(digits), 2)
-    values = [allocate(backend, shape, like) if indices or k else result for k in range(spare)]
+    values = [] if indices else [result]
+    for side in range(len(values), spare):
+        values.append(source if is_copy and side == len(digits) % 2 else allocate(backend, shape, like))
     positions = [
         ki.allocate(backend, shape, np.int64) if k else result.parts[0] for k in range(spare * indices)
     ]
-    run = _run_of_sub_group(backend, source.value_bytes() + 8 * indices)
+    moved_bytes = source.value_bytes() + 8 * indices
+    run = _run_of_sub_group(backend, moved_bytes)
     group = _SUB_GROUPS * (backend.capabilities.sub_group_size or 0) if run else 1
     tile_size = group * run or _serial_tile(backend, shape)
     tiles = -(-shape[1] // tile_size)
-    ends = ki.allocate(backend, (shape[0], _DIGITS * tiles), index_type(shape[1]))
+    is_small = moved_bytes <= 2 and shape[1] <= 16 * _DIGITS  # Wide counts would outweigh such rows.
+    ends = ki.allocate(backend, (shape[0], _DIGITS * tiles), np.int16 if is_small else index_type(shape[1]))
     counts = lines_of([Column((ends,))], ends.shape, [1], ends.dtype.type(0))
     sizes = {"ndrange": (shape[0], tiles * group), "workgroupsize": group}
     for done, (word, shift) in enumerate(digits):

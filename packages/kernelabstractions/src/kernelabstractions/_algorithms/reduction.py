@@ -149,16 +149,19 @@ def first_runs(backend: ki.Backend, lines: Lines, commutes: bool) -> Runs:
     length, side_by_side = lines.length, math.prod(lines.inner) >= 2 * _BATCH
     batches = max(lines.count * length // enough_items(backend) // _BATCH, 1)
     size = min(batches * _BATCH + 1, _LONGEST_RUN)
-    if length <= _UPPER_RUN:
+    # Totals that are far wider than the values need long runs, or they would outweigh the input.
+    shortest = max(-(-lines.widening() // _BATCH), 1) * _BATCH + 1
+    size = max(size, shortest)
+    if length <= max(_UPPER_RUN, shortest):
         return Runs(1, length)
     if side_by_side:
         return Runs(-(-length // size), size)
     is_serial = backend.capabilities.serial_groups
     if commutes and length >= _LANES:
-        lanes = min(_SERIAL_LANES if is_serial else _LANES, 1 << (length // _BATCH).bit_length() - 1)
+        lanes = min(_SERIAL_LANES if is_serial else _LANES, 1 << (length // (shortest - 1)).bit_length() - 1)
         return Runs(-(-length // (size * lanes)), size, lanes)
     # Neighbouring items are a run apart in memory, which a GPU bears only if runs are short.
-    size = min(size, _UPPER_RUN) if is_serial else _BATCH + 1
+    size = max(min(size, _UPPER_RUN), shortest) if is_serial else shortest
     return Runs(-(-length // size), size)
 
 

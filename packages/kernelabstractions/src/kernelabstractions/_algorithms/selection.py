@@ -69,11 +69,30 @@ def searchsorted(sorted: Any, x: Any, side: Literal["left", "right"] = "left") -
     backend, (table,), shape = prepare(sorted)
     if len(shape) != 1 or len({array.shape for array, _ in table.arrays()}) != 1:
         raise ValueError(f"the sorted array must have one axis, not shape {shape}")
-    search: Any = _Search(table, shape[0], side == "right")
-    if isinstance(x, int | float | complex | np.generic):
+    right, is_number = side == "right", isinstance(x, int | float | complex | np.generic)
+    if is_number and np.dtype(np.float64) not in backend.capabilities.types:
+        x, right = _nearest(x, table.example(), right)
+    search: Any = _Search(table, shape[0], right)
+    if is_number:
         return ki.to_numpy(elementwise.map(search, ki.asarray(backend, x)))[()]
     ki.get_backend((sorted, x))
     return elementwise.map(search, x)
+
+
+def _nearest(x: Any, like: Any, right: bool) -> tuple[Any, bool]:
+    """A number of the table's own type, and the side of it, that give the same place as `x`."""
+    if not isinstance(like, np.integer | np.floating) or np.iscomplexobj(x):
+        return x, right
+    x = x.item() if isinstance(x, np.generic) else x
+    if isinstance(like, np.integer):
+        limits = np.iinfo(like.dtype)
+        if x != x:
+            return like.dtype.type(limits.max), True
+        nearest = like.dtype.type(min(max(x, limits.min), limits.max))
+    else:
+        with np.errstate(over="ignore"):
+            nearest = like.dtype.type(x)
+    return nearest, nearest.item() < x or (right and not nearest.item() > x)
 
 
 class _Search(NamedTuple):

@@ -45,12 +45,12 @@ def _sorted(x: Any, key: Any, axis: int | None, indices: bool) -> Any:
     words = result_type(backend, words_of, [column])
     result = allocate(backend, (rows, length), np.int64(0) if indices else like)
     if rows and length:
-        source = _as_rows(backend, column, shape, others, along, like)
+        source, is_copy = _as_rows(backend, column, shape, others, along, like)
         if length <= _SHORT:
             _place(backend)(result, source, words_of, length, indices, ndrange=(rows, length))
         else:
             digits = _digits_that_differ(backend, source, words_of, words, (rows, length))
-            radix.sort_rows(backend, result, source, words_of, digits, indices)
+            radix.sort_rows(backend, result, source, words_of, digits, indices, is_copy)
 
     def restore(array: Any, ndim: int) -> Any:
         if axis is None:
@@ -63,16 +63,16 @@ def _sorted(x: Any, key: Any, axis: int | None, indices: bool) -> Any:
 
 def _as_rows(
     backend: ki.Backend, column: Column, shape: Any, others: list[int], along: list[int], like: Any
-) -> Column:
-    """A view with two axes, or else a copy."""
+) -> tuple[Column, bool]:
+    """A view with two axes, or else a copy; and whether it is that."""
     (view,), groups = arrange([column], shape, others, along)
     rows, length = map(math.prod, groups)
-    if max(map(len, groups)) > 1:
+    if is_copy := max(map(len, groups)) > 1:
         extents = (*groups[0], *groups[1])
         copy = allocate(backend, extents, like)
         write(backend, copy, identity, [view], extents)
         view = copy
-    return view.view(lambda array, _: array.reshape(rows, length))
+    return view.view(lambda array, _: array.reshape(rows, length)), is_copy
 
 
 def _digits_that_differ(

@@ -111,6 +111,9 @@ def _clip(
 
 
 def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+    if type(b) in (int, float) and isinstance(a, ki.DeviceArray) and a.dtype.kind == "f":
+        # Beside a Python number, the tolerance would be worked out in float64.
+        b = float(b) if np.dtype(np.float64) in a.backend.capabilities.types else a.dtype.type(b)
     return algorithms.map(np.isclose, *map(operand, (a, b, rtol, atol, equal_nan)))
 
 

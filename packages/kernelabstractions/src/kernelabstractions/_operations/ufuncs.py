@@ -150,9 +150,12 @@ def reduce(
         raise ValueError(f"zero-size array to reduction operation {function.__name__} which has no identity")
     if initial is None and function in (np.gcd, np.hypot):  # Their identity makes a lone value positive.
         initial = 0
+    is_float_sum = function is np.add and wide.kind in "fc"  # NumPy starts from 0.0, so none is -0.0.
     is_plain = initial is None and out is None and not keepdims and wide == result == a.dtype
     if is_plain and len(axes_of(a, axis)) == a.ndim and (total := fold_whole(function, a)) is not None:
-        return total
+        return total + 0 if is_float_sum else total
+    if initial is None and is_float_sum:
+        initial = 0
     start = None if initial is None else wide.type(initial)
     backend, columns, shape = prepare(a)
     folded = reduce_columns(backend, cast_to(wide), function, columns, shape, axis, start).result()
