@@ -271,7 +271,9 @@ def test_a_forked_child_cannot_use_the_driver_through_a_new_backend(opencl):
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_waiting_can_be_interrupted(opencl, gate):
+def test_waiting_can_be_interrupted(opencl, gate, request):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     x = ka.asarray(opencl, RAMP)
     add(opencl)(x, x, 1, ndrange=N, wait_on=[gate])
     with pytest.raises(KeyboardInterrupt):

@@ -129,8 +129,8 @@ def _load(name: str) -> type[Backend]:
     if name not in installed:
         raise BackendError(
             f"no backend named {name!r} is installed (installed: {', '.join(sorted(installed)) or 'none'}). "
-            "Check the name, or install its package: one that comes with KernelAbstractions takes "
-            "`pip install packages/backend-NAME` in a checkout"
+            "Check the name, or install its package: for one that comes with KernelAbstractions, "
+            f"pip install '.[{name.lower()}]' in a checkout"
         )
     # A manager for each plugin, so that a broken one cannot affect another.
     manager = _manager()

@@ -102,9 +102,8 @@ class Pool:
         memory = Memory(*spare[:3]) if spare else self._fresh(size, nbytes)
         if spare and queue in spare.users:
             memory.earlier = memory.queue = queue
-            memory.latest = None if queue.spawned else queue
             memory.users.add(queue)
-        memory.pool = self
+        memory.pool, memory.latest = self, None if queue.spawned else queue
         return memory
 
     def trim(self, limit: int | None = None) -> None:
