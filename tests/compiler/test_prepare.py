@@ -371,3 +371,26 @@ def test_float64_is_refused_only_where_it_is_needed(options):
     assert x.tolist() == [0.5] * 4
     with pytest.raises(ki.CompileError, match=r"(?s)float64.*ratio = i / len\(x\)"):
         bound(x, "yes", ndrange=4)
+
+
+def test_a_length_that_is_used_is_on_the_side_of_the_limit_that_was_tested():
+    def inside(out, x, y):
+        i = ka.index()
+        if (length := np.hypot(x[i], y[i])) < 1:
+            out[0, i] = length
+        is_inside = x[i] != 1 and np.hypot(y[i], x[i]) < 1
+        out[1, i] = np.hypot(y[i], x[i]) * is_inside
+
+    out, angles = np.zeros((2, 200)), np.linspace(0, 7, 200)
+    ka.kernel(inside)(with_passes(target=Target(math=PLAIN.math)))(
+        out, np.cos(angles), np.sin(angles), ndrange=200
+    )
+    assert (out.max(axis=1) == np.nextafter(1, 0)).all()
+
+
+def test_a_length_that_is_only_compared_needs_no_root():
+    def inside(out, z):
+        out[ka.index()] = abs(z[ka.index()]) <= 5
+
+    kernel = prepared(inside, np.zeros(4, bool), np.array([3 + 4j, 6, 1e-200j, 1e200]))
+    assert not {"hypot", "sqrt"} & {node.op for node in nodes(kernel, ir.Op)}

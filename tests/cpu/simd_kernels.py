@@ -240,6 +240,12 @@ def fields_in_a_branch(out, a):
         out[i, 1] = a[i, 2]
 
 
+@case(ints(9, 400, 3, dtype=np.int16), floats(400, 3, dtype=np.float64), ints(1, 1))
+def scattered_short_rows(out, a, zero):
+    i, j = ka.index()
+    out[i + zero[0] * j, j] = a[i, j] * a[i, j] > 0.5
+
+
 @case(floats(250), group=64)
 def sorting_network(out):
     at, keys = ka.index(ka.Local), ka.localmem(64, np.float32, fill=0)

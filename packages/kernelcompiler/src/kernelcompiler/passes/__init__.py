@@ -5,7 +5,7 @@ from kernelinterface import Capabilities
 from .. import ir
 from ..signature import Example
 from ..target import Target
-from . import assume, lower, race, renewal, separation, simplify, supported
+from . import assume, lengths, lower, race, renewal, separation, simplify, supported
 
 __all__ = ["prepare"]
 
@@ -23,6 +23,7 @@ def prepare(
     kernel = assume.assume(simplify.simplify(kernel), example, may_assume)
     # Only the host's launcher tests for aliasing in next to no time.
     kernel = separation.separate(kernel, example, loops_only=not capabilities.host_arrays)
-    kernel = simplify.hoist_invariants(simplify.simplify(lower.expand_math(kernel, target)))
+    kernel = lower.expand_math(lengths.compare_squares(kernel), target)
+    kernel = simplify.hoist_invariants(simplify.simplify(kernel))
     ir.validate(kernel)
     return kernel

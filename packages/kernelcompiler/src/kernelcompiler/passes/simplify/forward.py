@@ -8,7 +8,6 @@ from ... import ir
 from . import shapes
 from .effects import SYNCHRONISING, Effects, Summary
 from .intervals import Intervals
-from .lengths import compare_squares
 from .memory import Memory
 
 # Unrolling may add this many nodes, and as many again for each that the kernel has.
@@ -111,9 +110,8 @@ class _Forwarder(ir.Rewriter):
 
     def _op(self, node: ir.Op) -> ir.Value:
         args = self.values(node.args)
-        if node.op in ir.ops.COMPARISONS and args[0].type.is_float:
-            simpler = self.intervals.decide(self.builder, node.op, *args) if self.intervals else None
-            if simpler := simpler or compare_squares(self.builder, node.op, *args):
+        if self.intervals and node.op in ir.ops.COMPARISONS and args[0].type.is_float:
+            if simpler := self.intervals.decide(self.builder, node.op, *args):
                 return self.known.get(simpler) or simpler
         return self.builder.op(node.op, *args, type=node.type)
 

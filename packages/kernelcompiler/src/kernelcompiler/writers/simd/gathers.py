@@ -110,7 +110,7 @@ class Gathers:
             return
         address, values = self._addresses(access, mask), self.spill(1, type).fill(tuple(vectors))
         items = self.masks.layout.items
-        unrolled = min(items, 1 if is_rare else 16)
+        unrolled = 1 if is_rare else max(count for count in range(1, 17) if items % count == 0)
         with code.count(int64(0), int64(items), unrolled) as first:
             for position in (code.op("add", first, lane) for lane in range(unrolled)):
                 code.store(values.get(position), address(position), f", align {access.alignment}")
