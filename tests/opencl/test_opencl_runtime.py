@@ -303,6 +303,14 @@ def test_a_pyopencl_array_is_an_argument_in_its_own_queues_order(opencl, gate):
     assert (theirs.get() == RAMP + (RAMP >= 8)).all()
 
 
+def test_a_pyopencl_array_belongs_to_the_open_backend_of_its_context(opencl, stranger):
+    theirs = cl_array.to_device(stranger, RAMP)
+    with pytest.raises(TypeError, match="queue=array.queue"):
+        ka.get_backend(theirs)
+    assert ki.backend("opencl", queue=stranger) is ka.get_backend(theirs)
+    assert (ka.to_numpy(theirs) == RAMP).all() and (ka.to_numpy(ka.asarray(opencl, theirs)) == RAMP).all()
+
+
 def test_views_pass_both_ways_with_no_copy(opencl):
     ours = ka.asarray(opencl, RAMP)
     theirs = opencl.to_pyopencl(ours.reshape(8, 8)[2:].T)

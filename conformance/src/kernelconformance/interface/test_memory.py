@@ -106,7 +106,8 @@ class State:
 
 def test_structures_move_whole(backend):
     x, y = np.arange(3), np.ones((2, 2), np.float32)
-    moved = ki.asarray(backend, (State(Pair(x, y), "ocean", 0.5), x, None))
+    moved = ki.asarray(backend, (State(Pair(x, y), "ocean", np.float32(0.5)), x, None))
+    assert type(moved[0].step) is np.float32
     assert isinstance(moved[0].pair.second, type(ki.allocate(backend, 1)))
     assert moved[0].pair.first is moved[1]
     state, again, none = ki.to_numpy(moved)

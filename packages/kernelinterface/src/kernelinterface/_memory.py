@@ -178,11 +178,9 @@ def _unmovable(value: Any) -> TypeError:
 def _is_array(value: Any) -> bool:
     if isinstance(value, np.ndarray | DeviceArray):
         return True
-    return not isinstance(value, type) and (hasattr(value, "__dlpack__") or _is_driver_array(value))
-
-
-def _is_driver_array(value: Any) -> bool:
-    return not isinstance(value, np.generic) and all(hasattr(value, a) for a in ("shape", "dtype", "strides"))
+    if isinstance(value, type | np.generic):  # NumPy's scalars have strides and, of late, DLPack.
+        return False
+    return hasattr(value, "__dlpack__") or all(hasattr(value, a) for a in ("shape", "dtype", "strides"))
 
 
 def _move(x: Any, move: Callable[[Any], Any]) -> Any:
@@ -208,10 +206,15 @@ def _backend_of(array: Any) -> Backend:
             return _plugins.backend(HOST_BACKEND)
         if name := _dlpack_backend(device_type):
             return _plugins.backend(name, device=device)
-    raise TypeError(
-        f"cannot tell which backend holds this {type(array).__name__}: "
-        "name one that shares its device, in asarray(backend, x), or pass a NumPy array"
-    )
+    advice = "name one that shares its device, in asarray(backend, x), or pass a NumPy array"
+    if not hasattr(array, "__dlpack_device__"):  # A driver's own array, such as pyopencl's.
+        for backend in _plugins.opened():
+            try:
+                if backend.adopt(array) is not None:
+                    return backend
+            except TypeError as refusal:
+                advice = str(refusal)
+    raise TypeError(f"cannot tell which backend holds this {type(array).__name__}: {advice}")
 
 
 @functools.cache

@@ -66,6 +66,11 @@ def survey() -> dict[str, Backend | Exception]:
     return results
 
 
+def opened() -> list[Backend]:
+    """The backends that this process has opened, the earliest first."""
+    return list(dict.fromkeys(list(_opened.values())))
+
+
 def reopen(name: str, options: dict[str, Any]) -> Backend:
     return backend(name, **options)
 

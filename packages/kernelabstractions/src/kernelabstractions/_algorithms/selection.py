@@ -109,7 +109,10 @@ class _Search(NamedTuple):
         return np.int64(low + (span > 0 and self._goes_after(value, low)))
 
     def _goes_after(self, value: Any, position: int) -> bool:
-        pairs = zip(ki.leaves(self.table.get(position)), ki.leaves(value), strict=True)
+        entries, values = ki.leaves(self.table.get(position)), ki.leaves(value)
+        if len(entries) != len(values):
+            raise TypeError("searchsorted needs values with as many parts as the sorted array's")
+        pairs = zip(entries, values)
         entry, sought = [ordered_bits(keys) for keys in zip(*[_comparable(a, b) for a, b in pairs])]
         return not precedes(sought, entry) if ki.static(self.right) else precedes(entry, sought)
 

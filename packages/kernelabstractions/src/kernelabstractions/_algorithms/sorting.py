@@ -42,6 +42,8 @@ def _sorted(x: Any, key: Any, axis: int | None, indices: bool) -> Any:
     others = [k for k in range(len(shape)) if k not in along]
     rows, length = (math.prod(shape[k] for k in group) for group in (others, along))
     like, words_of = stored_type(column.example()), radix.Words(key or identity)
+    if key is not None:
+        result_type(backend, key, [column])  # It names what the key gives, if that is no number.
     words = result_type(backend, words_of, [column])
     result = allocate(backend, (rows, length), np.int64(0) if indices else like)
     if rows and length:
