@@ -84,6 +84,7 @@ def _nearest(x: Any, like: Any, right: bool) -> tuple[Any, bool]:
     if not isinstance(like, np.integer | np.floating) or np.iscomplexobj(x):
         return x, right
     x = x.item() if isinstance(x, np.generic) else x
+    nearest: Any
     if isinstance(like, np.integer):
         limits = np.iinfo(like.dtype)
         if x != x:
