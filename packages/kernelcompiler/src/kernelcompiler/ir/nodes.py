@@ -210,6 +210,11 @@ class Store(Node):
         super().__init__((offset, value))
         self.buffer = buffer
 
+    @property
+    def type(self) -> Type:
+        """That of the access, as for a `Load`."""
+        return self.args[1].type
+
 
 class Atomic(Value):
     """One of `ops.ATOMICS`, relaxed, on 32 or 64 bits of global or local memory; gives the old value.

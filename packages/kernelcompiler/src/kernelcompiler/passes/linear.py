@@ -23,6 +23,20 @@ def sum_of(value: ir.Value) -> Sum:
     return Sum(frozenset(term for term in terms.items() if term[1]), value.type.signed.wrap(constant))
 
 
+def at_trip(
+    rewriter: ir.Rewriter, offset: ir.Value, loop: ir.For, inside: set[ir.Node], counter: ir.Value
+) -> ir.Value:
+    """Emit, outside a loop, what an offset that is linear in its counter comes to for the given one."""
+    if offset is loop:
+        return counter
+    if offset not in inside:
+        return rewriter.value(offset)
+    if not isinstance(offset, ir.Op):  # It cancels out of the sum.
+        return ir.const(offset.type, 0)
+    args = (at_trip(rewriter, arg, loop, inside, counter) for arg in offset.args)
+    return next(args) if offset.op == "within" else rewriter.builder.op(offset.op, *args, type=offset.type)
+
+
 def _collect(value: ir.Value, factor: int, terms: dict[ir.Value, int], depth: int) -> int:
     match value:
         case ir.Const(value=number):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ... import ir
-from ..linear import Sum, sum_of
+from ..linear import Sum, at_trip, sum_of
 from ..separation import has_no_aliases
 from .effects import Effects
 from .preload import EarlyLoader, sure_nodes
@@ -112,7 +112,7 @@ class _Carrier(EarlyLoader):
             if len({offset.terms for offset in places}) == 1
             if (accesses := [node for nodes in places.values() for node in nodes])
             if any(isinstance(node, ir.Store) for node in accesses)
-            if all(_type_of(node) is buffer.element for node in accesses)
+            if all(node.type is buffer.element for node in accesses)
         ]
 
     def _hold(self, loop: ir.Node, places: list[list[_Access]], sure: set[ir.Node]) -> Iterator[_Element]:
@@ -141,29 +141,14 @@ class _Carrier(EarlyLoader):
             (offset, node) for offset, nodes in places.items() for node in nodes if isinstance(node, ir.Store)
         )
         step = offset.factor(loop)
-        if (
-            others
-            or not step
-            or store not in body
-            or any(v in inside for v, _ in offset.terms if v is not loop)
-        ):
+        is_regular = step and not any(value in inside for value, _ in offset.terms if value is not loop)
+        if others or not is_regular or store not in body:
             return
         for load in places.get(offset._replace(constant=offset.constant - step), ())[:1]:
             if isinstance(load, ir.Load) and load in sure and body.index(load) < body.index(store):
                 var = self.recurrences[load] = self.recurrences[store] = ir.Var(load.type)
-                first = self._at_start(loop, load.args[0], inside)
+                first = at_trip(self, load.args[0], loop, inside, self.value(loop.args[0]))
                 self.builder.assign(var, self.load_if(self.runs(loop), load, first))
-
-    def _at_start(self, loop: ir.For, value: ir.Value, inside: set[ir.Node]) -> ir.Value:
-        if value is loop or value not in inside:
-            return self.value(loop.args[0] if value is loop else value)
-        if not isinstance(value, ir.Op):  # It cancels out.
-            return ir.const(value.type, 0)
-        if value.op == "within":
-            return self._at_start(loop, value.args[0], inside)
-        return self.builder.op(
-            value.op, *(self._at_start(loop, a, inside) for a in value.args), type=value.type
-        )
 
     def _before_exit(self, node: ir.Node, elements: list[_Element]) -> None:
         builder, args = self.builder, self.values(node.args)
@@ -189,10 +174,6 @@ class _Carrier(EarlyLoader):
                     builder.emit(
                         ir.Store(element.buffer, self.value(element.offset), builder.read(element.value))
                     )
-
-
-def _type_of(access: _Access) -> ir.Type:
-    return access.type if isinstance(access, ir.Load) else access.args[1].type
 
 
 def _runs(block: ir.Block) -> dict[ir.Node, object]:

@@ -80,8 +80,7 @@ class Tuner:
     def _find_accesses(self, block: ir.Block, in_loop: bool) -> Iterator[_Access]:
         for node in block:
             if isinstance(node, ir.Load | ir.Store) and node.buffer.space is ir.Space.GLOBAL:
-                type = node.type if isinstance(node, ir.Load) else node.args[1].type
-                offset = node.args[0]
+                type, offset = node.type, node.args[0]
                 yield _Access(node, type, self.sharing.dependence(offset), *self._unit_axis(offset), in_loop)
             for nested in node.blocks:
                 yield from self._find_accesses(nested, in_loop or isinstance(node, ir.Loop | ir.For))

@@ -240,10 +240,7 @@ class Body(Checks):
 
 
 def _is_like(node: ir.Node, store: ir.Store) -> bool:
-    is_same = isinstance(node, ir.Store) and (node.buffer, node.args[1].type) == (
-        store.buffer,
-        store.args[1].type,
-    )
+    is_same = isinstance(node, ir.Store) and node.buffer is store.buffer and node.type is store.type
     return is_same and store.buffer.space is not ir.Space.PRIVATE
 
 

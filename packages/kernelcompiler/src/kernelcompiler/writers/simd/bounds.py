@@ -27,9 +27,8 @@ def _bounds(value: ir.Value, depth: int, known: dict[ir.Value, tuple[int, int]])
         known[value] = value.type.min, value.type.max
         if isinstance(value, ir.Op) and depth and value.args[-1].type.is_int:
             operands = [_bounds(arg, depth - 1, known) for arg in value.args if arg.type.is_int]
-            if (found := _result(value.op, operands)) and value.type.min <= found[0] <= found[
-                1
-            ] <= value.type.max:
+            found = _result(value.op, operands)
+            if found and value.type.min <= found[0] <= found[1] <= value.type.max:
                 known[value] = found
     return known[value]
 

@@ -9,7 +9,7 @@ from ... import ir
 from ...passes.linear import sum_of
 from .machine import Machine
 from .rows import Transfer, can_transfer
-from .survey import Survey, accessed_type, has_effect
+from .survey import Survey, has_effect
 
 _Access: TypeAlias = ir.Load | ir.Store
 Bundle: TypeAlias = dict[_Access, int]
@@ -64,7 +64,7 @@ class _Sinker(ir.Rewriter):
         if isinstance(other, ir.Store):  # They keep their order.
             return False
         a, b = sum_of(store.args[0]), sum_of(other.args[0])
-        size = max(accessed_type(store).size, other.type.size)
+        size = max(store.type.size, other.type.size)
         return a.terms != b.terms or abs(a.constant - b.constant) * store.buffer.element.size < size
 
 
@@ -79,7 +79,7 @@ def bundles(body: ir.Block) -> Iterator[Bundle]:
         for _, run in itertools.groupby(block, _kind_of_run):
             found: defaultdict[object, Bundle] = defaultdict(dict)
             for node in run:
-                if isinstance(node, _Access) and accessed_type(node) is node.buffer.element:
+                if isinstance(node, _Access) and node.type is node.buffer.element:
                     terms, constant = sum_of(node.args[0])
                     found[node.buffer, terms][node] = constant
             # Stores at unrelated offsets might be to one element, so they must keep their order.
@@ -89,7 +89,7 @@ def bundles(body: ir.Block) -> Iterator[Bundle]:
 
 def _kind_of_run(node: ir.Node) -> object:
     if isinstance(node, ir.Store):
-        return node.buffer, accessed_type(node)
+        return node.buffer, node.type
     return None if isinstance(node, ir.Op | ir.Read | ir.Assign | ir.Load) else node
 
 

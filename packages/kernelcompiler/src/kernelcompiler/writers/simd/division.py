@@ -64,18 +64,24 @@ def _with_bits(code: Code, op: str, a: Operand, b: Operand) -> Operand:
     return code.op("and", a, low_bits) if op == "mod" else code.op("shr", a, code.op("popcount", low_bits))
 
 
-def divide_small(code: Code, op: str, a: Operand, divisor: int, low: int, high: int) -> Operand | None:
-    """With one multiplication of 32 bits, if the bounds on the dividend leave room for it."""
-    whole = min(low // divisor, 0)
+def divide_small(
+    code: Code, op: str, dividends: Sequence[Operand], divisor: int, low: int, high: int
+) -> tuple[Operand, ...] | None:
+    """With one multiplication of 32 bits, if the bounds on the dividends leave room for it."""
+    whole = min(low // divisor, 0)  # Taking off so many divisors leaves no dividend negative.
     high -= whole * divisor
+
+    def divided(a: Operand, factor: int, shift: int) -> Operand:
+        raised = code.op("sub", a, whole * divisor)
+        quotient = code.op("shr", code.op("mul", raised, factor), shift)
+        if op == "floordiv":
+            return code.op("add", quotient, whole)
+        return code.op("sub", raised, code.op("mul", quotient, divisor))
+
     for shift in range(31):
         factor = -(-(1 << shift) // divisor)
         if (factor * divisor - (1 << shift)) * high < 1 << shift and factor * max(high, 1) <= ir.I32.max:
-            raised = code.op("sub", a, whole * divisor)
-            quotient = code.op("shr", code.op("mul", raised, factor), shift)
-            if op == "floordiv":
-                return code.op("add", quotient, whole)
-            return code.op("sub", raised, code.op("mul", quotient, divisor))
+            return tuple(divided(a, factor, shift) for a in dividends)
     return None
 
 

@@ -86,16 +86,10 @@ class Expressions:
         dividend, divisor = self.get(node.args[0]), node.args[1]
         if node.type is not ir.I32 or not isinstance(divisor, ir.Const) or divisor.value < 3:
             return None
-        if divisor.value.bit_count() == 1 or not all(
-            isinstance(part, Operand) and part.lanes for part in dividend
-        ):
+        vectors = [part for part in dividend if isinstance(part, Operand) and part.lanes]
+        if divisor.value.bit_count() == 1 or len(vectors) < len(dividend):
             return None
-        low, high = bounds(node.args[0])
-        parts = [
-            divide_small(self.code, node.op, operand(self.code, a), divisor.value, low, high)
-            for a in dividend
-        ]
-        return tuple(filter(None, parts))
+        return divide_small(self.code, node.op, vectors, divisor.value, *bounds(node.args[0]))
 
     # Variables. One that is linear is kept as the first item's value alone.
 
@@ -221,7 +215,7 @@ class Expressions:
         return first if value.op == "within" else None
 
     def store(self, node: ir.Store) -> None:
-        access, value = self._access(node, node.args[1].type), self.get(node.args[1])
+        access, value = self._access(node, node.type), self.get(node.args[1])
         if node.buffer.space is ir.Space.PRIVATE and is_uniform(self.get(node.args[0])):
             self.memory.merge(access, value, self.mask)
         elif twist := self._twist(node, access):
@@ -238,7 +232,7 @@ class Expressions:
             for node in nodes:
                 self.store(node)
             return
-        accesses = [self._access(node, node.args[1].type) for node in nodes]
+        accesses = [self._access(node, node.type) for node in nodes]
         values = [self.get(node.args[1]) for node in nodes]
         self.memory.store_all(accesses, values, self.mask, self._streams(nodes[0]))
 

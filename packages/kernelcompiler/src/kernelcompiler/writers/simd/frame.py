@@ -10,7 +10,6 @@ from .code import TRUE, Code, Slot, int64
 from .geometries import Geometries
 from .items import unravel
 from .machine import Machine
-from .survey import accessed_type
 from .values import MAX_ITEMS
 
 _WORD = 8
@@ -77,7 +76,7 @@ class Frame(Function):
         self.punned = {
             node.buffer
             for node in ir.walk(kernel.body)
-            if isinstance(node, ir.Load | ir.Store) and accessed_type(node).size != node.buffer.element.size
+            if isinstance(node, ir.Load | ir.Store) and node.type.size != node.buffer.element.size
         }
         """The buffers that are accessed in other sizes than their elements'."""
         self.axes: tuple[int, ...] = (0, 1, 2)

@@ -27,7 +27,7 @@ class _Joiner(ir.Rewriter):
             inside = {inner for block in branch.blocks for inner in block}
             joined = []
             while pair := _pair(branch, inside):
-                joined.append((pair[0], var := ir.Var(pair[0].args[1].type)))
+                joined.append((pair[0], var := ir.Var(pair[0].type)))
                 for block, store in zip(branch.blocks, pair):
                     block[block.index(store)] = ir.Assign(var, store.args[1])
             for store, var in reversed(joined):
@@ -45,7 +45,7 @@ def _pair(branch: ir.If, inside: set[ir.Node]) -> tuple[ir.Store, ir.Store] | No
     a, b = map(_last, branch.blocks)
     if not (isinstance(a, ir.Store) and isinstance(b, ir.Store)):
         return None
-    is_alike = a.buffer is b.buffer and a.args[1].type is b.args[1].type
+    is_alike = a.buffer is b.buffer and a.type is b.type
     return (a, b) if is_alike and _equal(a.args[0], b.args[0], inside, _MAX_DEPTH) else None
 
 

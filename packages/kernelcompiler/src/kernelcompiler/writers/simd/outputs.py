@@ -9,7 +9,7 @@ from ..llvm import Operand
 from .arithmetic import Arithmetic
 from .code import int64
 from .frame import Function
-from .survey import Survey, accessed_type, is_crossed, is_near
+from .survey import Survey, is_crossed, is_near
 from .values import LINE, Layout, operand
 
 _STREAM_BYTES = 16 << 20
@@ -45,7 +45,7 @@ class Outputs:
         gathers = not all(is_near(use.slopes[0]) or is_crossed(use) for use in uses)
         if not stores or gathers or (extents[1].number != 1 and max(read.values(), default=0) > _MAX_LOADS):
             return {}
-        least = _STREAM_BYTES // sum(accessed_type(node).size for node in stores)
+        least = _STREAM_BYTES // sum(node.type.size for node in stores)
         is_large = code.op("le", least, code.product(extents))
         return dict.fromkeys(
             (node.buffer for node in stores), code.op("select", is_large, int64(0), int64(-1))
@@ -54,7 +54,7 @@ class Outputs:
     @property
     def per_line(self) -> int:
         assert self.lead is not None
-        return LINE // accessed_type(self.lead).size
+        return LINE // self.lead.type.size
 
     def past_line(self, item: Sequence[Operand]) -> Operand:
         """How many elements into its cache line the leading store of an item goes."""

@@ -7,10 +7,10 @@ at once, and transposed into a private array, where the trips find them side by 
 from collections.abc import Iterator
 
 from ... import ir
-from ...passes.linear import sum_of
+from ...passes.linear import at_trip, sum_of
 from ...passes.separation import has_no_aliases
 from .machine import Machine
-from .survey import Survey, accessed_type, has_effect, is_near, trips
+from .survey import Survey, has_effect, is_near, trips
 
 _FEW_TRIPS = 8
 _MAX_DEPTH = 8
@@ -58,7 +58,7 @@ def _along_rows(loop: ir.For, survey: Survey, machine: Machine) -> Iterator[_Acc
 
 def can_transfer(node: _Access, machine: Machine) -> bool:
     buffer = node.buffer
-    is_plain = buffer.aligned and accessed_type(node) is buffer.element
+    is_plain = buffer.aligned and node.type is buffer.element
     return is_plain and buffer.space is not ir.Space.PRIVATE and machine.masks(buffer.element)
 
 
@@ -66,12 +66,8 @@ def _step(access: _Access, loop: ir.For, inside: set[ir.Node]) -> int:
     """What each trip adds to the offset, if that is a constant. Else 0."""
     step = 0
     for value, factor in sum_of(access.args[0]).terms:
-        is_widened = isinstance(value, ir.Op) and (value.op, value.type, *value.args) == (
-            "cast",
-            ir.I64,
-            loop,
-        )
-        if value is loop or is_widened:
+        is_widened = isinstance(value, ir.Op) and value.op == "cast" and value.type is ir.I64
+        if (value.args[0] if is_widened else value) is loop:
             step += factor
         elif not _is_invariant(value, loop, inside, _MAX_DEPTH):
             return 0
@@ -140,21 +136,12 @@ class _Strips(ir.Rewriter):
         builder, inside = self.builder, set(ir.walk(loop.blocks[0]))
         count = builder.op("min", builder.op("sub", stop, first), self.length)
         inner = ir.For(ir.const(count.type, 0), count, [])
-
-        def at(value: ir.Value, trip: ir.Value) -> ir.Value:
-            if value not in inside:
-                return trip if value is loop else self.value(value)
-            if not isinstance(value, ir.Op):  # It cancels out.
-                return ir.const(value.type, 0)
-            if value.op == "within":
-                return at(value.args[0], trip)
-            return builder.op(value.op, *(at(arg, trip) for arg in value.args), type=value.type)
-
         transfers, last = [], builder.op("add", count, -1)
         is_backward = {access: _step(access, loop, inside) < 0 for access in self.accesses[loop]}
         for access, backward in is_backward.items():
             copy = ir.Buffer("", ir.Space.PRIVATE, access.buffer.element, self.length)
-            lowest = at(access.args[0], builder.op("add", first, last) if backward else first)
+            counter = builder.op("add", first, last) if backward else first
+            lowest = at_trip(self, access.args[0], loop, inside, counter)
             transfers.append(Transfer(copy, access, lowest, count))
         builder.block += (transfer for transfer in transfers if not transfer.is_back)
         with builder.inside(builder.emit(inner).blocks[0]):

@@ -7,7 +7,8 @@ from .survey import has_effect
 
 _BET = 1 << 28
 _LIMIT = 1 << 30
-_CHOICES = ("min", "max", "abs", "neg", "select", "floordiv", "mod")
+_NO_LARGER = ("min", "max", "abs", "neg", "select", "floordiv", "mod")
+"""The operations whose result is no larger in size than some operand."""
 
 
 class _Short(NamedTuple):
@@ -19,12 +20,12 @@ class _Short(NamedTuple):
 
 def shorten(kernel: ir.Kernel) -> ir.Kernel:
     """For a body whose checks restart it until its first effect, as with `Flow`'s `may_restart`."""
-    floats, site = set[ir.Value](), None
+    floats, has_site = set[ir.Value](), False
     for node in kernel.body:
         if any(map(has_effect, ir.walk([node]))):
             break
-        site = node.site if isinstance(node, ir.Check) else site
-        if _truncates(node) and site:
+        has_site |= isinstance(node, ir.Check)
+        if _truncates(node) and has_site:
             floats.add(node.args[0])
     return _Shortener(floats).kernel(kernel) if floats else kernel
 
@@ -42,6 +43,7 @@ class _Shortener(ir.Rewriter):
         self.shorts: dict[ir.Value, _Short] = {}
         self.bets: set[ir.Value] = set()
         self.site: ir.Site | None = None
+        """That of an earlier check. A bet needs one, though it never reports."""
         self.may_bet = True
 
     def node(self, node: ir.Node) -> ir.Node | None:
@@ -71,10 +73,10 @@ class _Shortener(ir.Rewriter):
             return builder.cast(args[0], node.type)
         if node.op in ir.ops.COMPARISONS:
             return builder.op(node.op, *args)
-        size = sum(sizes) if node.op in ("add", "sub") else max(sizes) if node.op in _CHOICES else _LIMIT + 1
-        return (
-            self._widen(node, _Short(builder.op(node.op, *args), size)) if size <= _LIMIT else self.copy(node)
-        )
+        size = max(sizes) if node.op in _NO_LARGER else sum(sizes)
+        if node.op not in ("add", "sub", *_NO_LARGER) or size > _LIMIT:
+            return self.copy(node)
+        return self._widen(node, _Short(builder.op(node.op, *args), size))
 
     def _can_bet(self) -> bool:
         return self.may_bet and self.builder.block is self.top
@@ -91,7 +93,8 @@ class _Shortener(ir.Rewriter):
 
     def _bet_on(self, value: ir.Value) -> None:
         builder = self.builder
-        if value not in self.bets and self.site:
+        assert self.site
+        if value not in self.bets:
             self.bets.add(value)
             if value.type.is_float:
                 is_small = builder.op("lt", builder.op("abs", value), _BET)
@@ -105,11 +108,8 @@ class _Shortener(ir.Rewriter):
         if value.type is ir.BOOL:
             return _Short(self.value(value), 0)
         if isinstance(value, ir.Const):
-            return (
-                _Short(ir.const(ir.I32, value.value), abs(value.value))
-                if abs(value.value) <= _LIMIT
-                else None
-            )
+            size = abs(value.value)
+            return _Short(ir.const(ir.I32, value.value), size) if size <= _LIMIT else None
         if self._can_bet() and _is_launch_wide(value):
             self._bet_on(wide := self.value(value))
             return _Short(self.builder.cast(wide, ir.I32), _BET)

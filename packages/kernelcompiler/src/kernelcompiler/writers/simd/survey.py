@@ -24,10 +24,6 @@ _CYCLES = {"div": 8, "sqrt": 10, "floordiv": 8, "mod": 8}
 _KEEP_SLOPE = frozenset(("within", "cast", "min", "max", "mod", "abs", "select", "xor", "and"))
 
 
-def accessed_type(node: ir.Load | ir.Store | ir.Atomic) -> ir.Type:
-    return node.args[1].type if isinstance(node, ir.Store) else node.type
-
-
 def has_effect(node: ir.Node) -> bool:
     return isinstance(node, ir.Store | ir.Atomic | ir.Report | ir.Fence) or getattr(node, "is_back", False)
 
@@ -154,7 +150,7 @@ class Survey:
                     self._count(nested, weight, is_repeated)
 
     def _count_use(self, node: ir.Load | ir.Store | ir.Atomic, weight: float, is_repeated: bool) -> None:
-        size = accessed_type(node).size
+        size = node.type.size
         slopes: Slopes = tuple(slope * node.buffer.element.size / size for slope in self.slopes(node.args[0]))  # type: ignore[assignment]
         if node.buffer.space is ir.Space.PRIVATE:
             slopes = (1, 1, 1) if slopes == _LEVEL else (math.nan,) * 3

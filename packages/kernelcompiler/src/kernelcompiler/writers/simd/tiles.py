@@ -124,9 +124,8 @@ class _Sweep:
     ) -> None:
         self.frame, self.code, self.survey, self.layout = frame, frame.code, survey, layout
         self.given = kernel
-        stripped = in_strips(kernel, survey, frame.machine, layout.lanes)
-        self.kernel = self._bundled(stripped, may_restart=False)
-        self.stripped = stripped
+        self.stripped = in_strips(kernel, survey, frame.machine, layout.lanes)
+        self.kernel = self._bundled(self.stripped, may_restart=False)
         if self.kernel is not kernel:
             self.survey = survey = Survey(self.kernel.body)
         self.tiling = tiling

@@ -4,7 +4,7 @@ import math
 
 from ... import ir
 from .machine import Machine
-from .survey import SHORT, Survey, accessed_type, is_crossed, is_near, size_of, trips
+from .survey import SHORT, Survey, is_crossed, is_near, size_of, trips
 from .values import LINE, MAX_ITEMS, Layout
 
 _MAX_SIZE = 1600
@@ -36,7 +36,7 @@ def parts_for(survey: Survey, machine: Machine, lanes: int, is_square: bool = Fa
     streams_only = all(use.slopes[0] in (0, 1) for use in survey.uses) and survey.ops.total() <= _SHORT_CHAIN
     parts = 2 if is_ragged and not is_square else 4 if loops else 1 if streams_only else 2
     if not loops:  # A block of narrow elements should fill a cache line.
-        sizes = (accessed_type(use.node).size * abs(use.slopes[0]) for use in survey.uses if use.slopes[0])
+        sizes = (use.node.type.size * abs(use.slopes[0]) for use in survey.uses if use.slopes[0])
         narrowest = min((size for size in sizes if size >= 1), default=LINE)
         while parts < 4 and parts * lanes * narrowest < LINE and parts * survey.size <= _MAX_WIDENED:
             parts *= 2

@@ -13,8 +13,8 @@ _MAX_DEPTH = 4
 
 
 def looks_twisted(offset: ir.Value, depth: int = _MAX_DEPTH) -> bool:
-    op = offset.op if isinstance(offset, ir.Op) else "within" if isinstance(offset, ir.Index) else ""
-    if op in ("add", "within", "cast") and depth:
+    op = offset.op if isinstance(offset, ir.Op) else None
+    if depth and (isinstance(offset, ir.Index) or op in ("add", "within", "cast")):
         return any(looks_twisted(arg, depth - 1) for arg in offset.args[:2])
     return op == "xor"
 
