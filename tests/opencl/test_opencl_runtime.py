@@ -148,7 +148,8 @@ def test_private_arrays_of_a_large_group_overflow_no_stack(opencl, waits):
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 def test_oclgrind_finds_nothing_in_the_barrier_tests(tmp_path):
     log = tmp_path / "log"
-    suite = ["-m", "pytest", "-q", "--pyargs", "kernelconformance.interface.test_barriers"]
+    modules = [f"kernelconformance.interface.test_{area}" for area in ("barriers", "live_items")]
+    suite = ["-m", "pytest", "-q", "--pyargs", *modules]
     options = ["--backend=opencl", "--backend-option=platform=oclgrind", "-p", "no:cacheprovider"]
     command = ["oclgrind", "--data-races", "--log", log, sys.executable, *suite, *options]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

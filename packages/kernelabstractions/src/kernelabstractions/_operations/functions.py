@@ -94,6 +94,8 @@ def _position(op: Any, a: Any, axis: int | None = None, out: Any = None, *, keep
 def _where(condition: Any, x: Any, y: Any, /) -> Any:
     condition, x, y = map(operand, (condition, x, y))
     dtype = np.result_type(*(getattr(value, "dtype", value) for value in (x, y)))
+    # NumPy decides whether a Python int that does not fit wraps or raises: its versions differ.
+    x, y = (np.where(True, v, np.zeros((), dtype))[()] if type(v) is int else v for v in (x, y))
     choose: Any = Cast(np.where, (None, dtype, dtype), (dtype,))
     return algorithms.map(choose, condition, x, y)
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from types import FunctionType
 
 import numpy as np
 
@@ -28,6 +29,9 @@ def failure(
     # Not a call of the class: a user's exception may have a constructor of its own.
     error = site.error.__new__(site.error)
     error.args = (text if issubclass(site.error, KeyError) else str(text),)
+    vars(error).update(getattr(message, "fields", {}))
+    if isinstance(site.error.__str__, FunctionType):  # A user's own may not show the args.
+        error.add_note(where)
     return error
 
 
