@@ -222,7 +222,9 @@ def test_all_of_local_memory(gpu):
     assert (ka.to_numpy(out) == 221).all()
 
 
-def test_a_wait_can_be_interrupted(gpu):
+def test_a_wait_can_be_interrupted(gpu, request):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     a = ka.zeros(gpu, 1, np.float32)
     add_one_slowly(gpu)(a, a, 5 * SLOW, ndrange=1)
     event = ki.record_event(gpu)
