@@ -217,6 +217,17 @@ def test_unwritten_memory_is_reported(allocate):
     assert line_of(peek, "scratch[at]") in str(caught.value)
 
 
+def test_an_unwritten_read_of_an_empty_array():
+    def peek(out, at):
+        stack = np.empty(3, np.int32)
+        stack[:2] = 1
+        out[0] = stack[at]
+
+    run(peek, zeros(1), 1, ndrange=1)
+    with pytest.raises(UnwrittenReadError, match=r"reads stack\[2\]"):
+        run(peek, zeros(1), 2, ndrange=1)
+
+
 def test_a_group_does_not_inherit_local_memory():
     def stale(out):
         tile = ka.localmem(1, np.int32)

@@ -90,8 +90,12 @@ def test_what_is_past_a_limit_is_refused(debug, body, error, message):
         ("a[0] = sorted(a)[0]", "np.sort"),
         ("a[0] = a.sum(where=True)", r"It takes \(a, axis, dtype, keepdims\)"),
         ("a[0] = a[a > 0].sum()", "np.where"),
+        ("a[0] = np.sum(a != None)", "!= is not defined"),
         ("a[[0, 1]] = 1", "can only read"),
-        ("x = None if a[0] else 1.0\n    a[1] = x", "math.inf"),
+        ("a[1] = ka.group_reduce(max, None if a[0] else 1.0)", "math.inf"),
+        ("t = ((1, 2), 0) if a[0] else ((1,), 0)\n    a[1] = t == ((1,), 0)", "one type on all paths"),
+        ("t = ((1, 2), 0) if a[0] else ((1,), 0)\n    print(t)", "one type on all paths"),
+        ("x = None if a[0] else a\n    a[1] = x.shpae[0]", "no attribute `shpae`"),
         ("g = lambda n: g(n - 1) if n else 0\n    a[0] = g(a[1])", r"\A(?!(.*\n){20}).*recursion"),
     ],
 )

@@ -1,14 +1,9 @@
-"""Corners of the language, each run by the debug backend and by CPython on the same data."""
+"""Corners of numbers, functions and control flow, compared with CPython."""
 
-import enum
 import functools
 import itertools
 import math
 import operator
-import sys
-import warnings
-from dataclasses import InitVar, dataclass, field, replace
-from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pytest
@@ -22,128 +17,6 @@ CASES = []
 def case(function):
     CASES.append(function)
     return function
-
-
-class Mode(enum.Enum):
-    ADD, SCALE = 1, 2
-
-    def apply(self, x):
-        return x + self.value if self is Mode.ADD else x * self.value
-
-
-class Axis(enum.IntEnum):
-    X, Y = 0, 1
-
-
-@dataclass
-class Base:
-    x: float
-    scale: ClassVar[int] = 3
-    offset: InitVar[float] = 0.0
-    history: np.ndarray = field(default_factory=lambda: np.zeros(2))
-
-    def __post_init__(self, offset):
-        self.x += offset
-
-    def size(self):
-        return self.x * self.scale
-
-    @classmethod
-    def unit(cls):
-        return cls(1.0)
-
-
-@dataclass
-class Derived(Base):
-    def size(self):
-        return super().size() + 1
-
-
-@dataclass(frozen=True, order=True, slots=True)
-class Dual:
-    value: float
-    slope: float = 0.0
-
-    def __mul__(self, other):
-        if not isinstance(other, Dual):
-            return NotImplemented
-        return Dual(self.value * other.value, self.value * other.slope + self.slope * other.value)
-
-    def __rmul__(self, other):
-        return Dual(other) * self
-
-
-class Pair(NamedTuple):
-    low: float
-    high: float = 9.0
-
-
-@case
-def carried_arrays_keep_their_contents(a, n):
-    previous, current = np.zeros(3), a[0].copy()
-    for _ in range(n):
-        previous, current = current, current + previous + 1
-        previous[0] += 1
-    return *previous, *current
-
-
-@case
-def a_view_becomes_a_small_array(a, n):
-    y = a[1]
-    for _ in range(n):
-        y[0] += 1
-        y = y * 2
-    y[1] = 7
-    return tuple(y)
-
-
-@case
-def a_copy_of_a_row_in_a_loop(a, n):
-    y = a[1]
-    for _ in range(n):
-        y = y.copy()
-    return tuple(y + 1)
-
-
-@case
-def the_best_so_far_is_shared(a, n):
-    x = best = a[0] + 0
-    for k in range(n):
-        x = x + a[k % 4]
-        if k % 2:
-            best = x
-        x[1] -= 1
-    return *x, *best, x is a
-
-
-@case
-def global_arrays_swap(a, n):
-    source, target, spare = a[0], a[1], np.ones(3)
-    for _ in range(n):
-        target[:] = source + 1
-        source, target, spare = target, spare, source
-    return *source, *spare
-
-
-@case
-def overlapping_copies(a, n):
-    flat = a.reshape(-1)
-    flat[n:] = flat[: 12 - n]
-    a[:, 0] = a[::-1, 1]
-    a[1:] = a[:-1]
-    a.T[0, :n] = 5
-    return a.sum(), a[:n].size
-
-
-@case
-def slices_of_a_known_length(a, n):
-    flat, k = a.ravel(), int(a[0, 1] > 0) + n % 3
-    return tuple(flat[3 * k : 3 * (k + 1)] * flat[k : k + 3])
-
-
-@case
-def reductions(a, n):
-    return *a.sum(0), *a.max(axis=1), a.mean(), a[:, 1].argmin(), np.linalg.det(a[:3]), *np.cumsum(a[n % 4])
 
 
 @case
@@ -168,31 +41,6 @@ def closures_bind_late(a, n):
     for _ in range(n):
         bump()
     return count, getters[0]()
-
-
-@case
-def structs_change_and_inherit(a, n):
-    item = Derived(a[0, 0], 2.0)
-    alias = item
-    for k in range(n):
-        if k % 2:
-            alias.x += 1
-        item.history[k % 2] += k
-    return item.size(), *item.history, Derived.unit().size(), replace(Dual(1.0), slope=a[1, 1]).slope
-
-
-@case
-def operators_of_structs(a, n):
-    x = Dual(a[0, 0], 1.0)
-    y = 2.0 * x
-    for _ in range(n):
-        y = y * x
-    return y.value, y.slope, x < y, x == Dual(a[0, 0], 1.0), Pair(a[0, 0])._replace(low=1.0) == (1, 9)
-
-
-@case
-def enums(a, n):
-    return *[mode.apply(a[0, Axis.Y]) for mode in Mode], Axis.Y + n, Mode["ADD"].name == "ADD"
 
 
 @case
@@ -282,107 +130,6 @@ def products_of_ranges(a, n):
     return ring, total, *iter(a[0])
 
 
-@case
-def annealing_shares_arrays_on_some_paths(a, n):
-    best = current = np.ones(2)
-    for k in range(n):
-        trial = current + a[k % 4, :2]
-        if trial[0] > 0.5:
-            current = trial
-            if trial[1] > 1:
-                best = current
-        current[0] += 1
-    return *best, *current
-
-
-@case
-def views_of_new_arrays_are_carried(a, n):
-    x, m = np.zeros(3), np.eye(3)
-    for k in range(n):
-        if a[k % 4, 0] > 0:
-            x, m = (x + a[0])[::-1], (m @ a[:3]).T
-    return *x, *m.ravel()
-
-
-@case
-def a_row_or_a_new_array(a, n):
-    x = np.zeros(3) if a[0, 0] > 0 else a[1]
-    for k in range(n):
-        if a[k % 4, 1] > 0:
-            x = a[k % 4]
-    return tuple(x * 2)
-
-
-@case
-def windows_have_a_length(a, n):
-    flat, k = a.ravel(), np.int32(a[0, 1] > 0)
-    window = flat[3 * k : 3 * k + 4]
-    return *window, *(window[1:] - window[:-1]), *np.ones(len(window)), *flat[k : k + 5 : 2] * 2
-
-
-@case
-def windows_that_the_end_cuts_short(a, n):
-    flat, k = a.ravel(), 5 + n + int(a[0, 0] > 0)
-    flat[k : k + 4] += flat[k - 1 : 11][:4]
-    window = flat[k : k + 4]
-    return window.sum(), window.max(), window.mean(), window @ window
-
-
-@case
-def gathers(a, n):
-    corners = np.array([n % 4, 0, -1])
-    return *a[corners].ravel(), *a[corners, 1], *a[0][[2, 0]], *a[[0, 1], [1, 2]], a[np.array(1), 0]
-
-
-@case
-def statistics(a, n):
-    spread = a.var(ddof=1), *a.std(axis=0), *a.mean(axis=(0, 1), keepdims=True)[0]
-    return *spread, np.count_nonzero(a > 0), *np.maximum.reduce(a), np.hypot.reduce(a[n % 4, :1])
-
-
-@case
-def sorting(a, n):
-    holes = np.where(a[0] > 0, math.nan, a[1])
-    a[2].sort()
-    return *np.sort(a.ravel()[:11]), *np.sort(a, axis=0)[1], *np.sort(holes), np.median(a), np.median(holes)
-
-
-@case
-def look_ups(a, n):
-    knots, x = np.array([-1.0, 0.0, 1.0]), a[0, 0] * n
-    found = np.searchsorted(knots, x), np.searchsorted(knots, x, side="right")
-    return *found, np.interp(x, knots, a[1]), np.interp(x, knots, a[1], -5, 5), np.polyval(a[2], x)
-
-
-@case
-def linear_systems(a, n):
-    pivoted, wide = np.array([[0, 1], [n + 1, 0]]), np.column_stack((a, np.roll(a[:, 0], 1)))
-    solved = *np.linalg.solve(a[:3], a[3]), *np.linalg.solve(pivoted, (1, 2))
-    return *solved, *np.linalg.inv(a[1:]).ravel(), np.linalg.det(wide), *np.trace(a.reshape(2, 2, 3))
-
-
-@case
-def a_struct_that_nothing_else_holds_can_change(a, n):
-    item = Base(a[0, 0])
-    for k in range(n):
-        item.x += 1
-        if a[k % 4, 1] > 0:
-            item = Base(item.x * 2)
-    item.x -= 3
-    return (item.x,)
-
-
-def bump_and_read(seen: ka.Const, item):
-    item.x += 1
-    return seen.x
-
-
-@case
-def const_promises_nothing_about_aliasing(a, n):
-    item = Base(a[0, 0])
-    return (bump_and_read(item, item),)
-
-
 def fibonacci(n):
     return 1 if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
@@ -399,73 +146,32 @@ def what_the_launch_never_reaches_is_not_compiled(a, n):
     return fibonacci(n), area(a[0], a[1]), bias[0] if a[0, 0] > 0 and bias is not None else 0.0
 
 
-@dataclass
-class Wrapper:
-    inner: Pair
-
-    def __getattr__(self, name):
-        return getattr(self.inner, name)
-
-    def __doubled(self):
-        return 2 * self.low
-
-    def size(self):
-        return self.__doubled()
-
-
-class Tripled:
-    def __init__(self, function):
-        functools.update_wrapper(self, function)
-
-    def __call__(self, x):
-        return 3 * self.__wrapped__(x)
-
-
-tripled, ends = Tripled(fibonacci), operator.attrgetter("inner.low", "high")
+@case
+def generators_are_lazy_in_enumerate_and_zip(a, n):
+    for k, x in enumerate(a[0, j - 1] + 1 for j in range(3)):
+        a[0, k] = x
+    for k, x in zip(range(3), (a[1, j - 1] * 2 for j in range(int(a[2, 0] > 0) + 2))):
+        a[1, k] = x
+    return ()
 
 
 @case
-def objects_that_wrap_others(a, n):
-    wrapper = Wrapper(Pair(a[0, 0]))
-    return wrapper.size(), *ends(wrapper), tripled(3), *operator.itemgetter(2, 0)(a[1])
+def a_lambda_outlives_its_loop(a, n):
+    found = None
+    for k in range(int(a[0, 0] > 0) + 3):
+        if a[k, 1] > 0:
+            found = lambda: k  # noqa: E731, B023
+    return (found() if found else -1,)
 
 
 @case
-def odds_and_ends(a, n):
-    first = next((k for k in range(n) if a[k % 4, 0] > 0), -1)
-    padded = np.dtype([("a", "u1"), ("b", "f8")], align=True).itemsize
-    return (
-        first,
-        padded,
-        *(a[0, 0] == (a[0, 0], 1)),
-        np.uint8(255) + Axis.Y,
-        Axis(1) is Axis.Y,
-        sys.float_info.epsilon,
-        n in frozen,
-    )
-
-
-frozen = frozenset({1, 5})
-
-
-@ka.kernel
-def run(out, function, a, n):
-    for k, value in enumerate(function(a, n)):
-        out[k] = value
+def slices_of_ranges(a, n):
+    return *range(10)[::-3], sum(range(n, 20, 3)[1::2]), len(range(n)[::-1]), ord("A") + n
 
 
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
-def test_agrees_with_python(function):
-    backend = ka.backend("debug")
-    for n in (0, 1, 2, 5):
-        a = np.random.default_rng(n).normal(size=(4, 3))
-        on_device = ka.asarray(backend, a)
-        expected = np.array(function(a, n), float)
-        out = ka.zeros(backend, len(expected))
-        run(backend)(out, function, on_device, n, ndrange=1)
-        exact = function in (ints_divide_exactly, rounding)
-        np.testing.assert_allclose(ka.to_numpy(out), expected, rtol=0 if exact else 1e-12, err_msg=f"n = {n}")
-        np.testing.assert_allclose(ka.to_numpy(on_device), a, rtol=1e-12, err_msg=f"n = {n}")
+def test_agrees_with_python(agrees, function):
+    agrees(function, rtol=0 if function in (ints_divide_exactly, rounding) else 1e-12)
 
 
 def test_a_captured_number_means_the_same_once_it_keeps_changing():
@@ -489,42 +195,6 @@ def test_a_captured_number_means_the_same_once_it_keeps_changing():
         assert ka.to_numpy(out).tolist() == expected.tolist()
 
 
-def test_a_method_that_is_set_on_an_object_takes_effect():
-    backend, item = ka.backend("debug"), Base(2.0)
-    out = ka.zeros(backend, 1)
-    for expected in (6, 7):
-        ka.foreach_index(lambda i: out.fill(item.size()), out)
-        assert out.item() == expected
-        item.size = lambda: 7
-
-
-def test_a_struct_that_others_hold_cannot_change_after_a_join():
-    def change(a, n):
-        first = Base(1.0)
-        chosen = first if a[0, 0] else Base(2.0)
-        chosen.x = 5.0
-        return (first.x,)
-
-    backend = ka.backend("debug")
-    with pytest.raises(ka.CompileError, match="one of several"):
-        run(backend)(ka.zeros(backend, 1), change, ka.ones(backend, (1, 1)), 0, ndrange=1)
-
-
-def test_lengths_and_seeds_that_keep_changing_stop_recompiling():
-    @ka.kernel
-    def prefix(out, hashed, a, n, seed):
-        out[0], out[1] = a[:n].sum(), a[:n] @ a[:n]
-        hashed[0] = np.uint64(3) * seed >> 8
-
-    backend, a = ka.backend("debug"), np.random.default_rng(0).normal(size=40)
-    out, hashed = ka.zeros(backend, 2), ka.zeros(backend, 1, np.uint64)
-    for n in range(1, 40, 2):
-        with warnings.catch_warnings(action="error"):
-            prefix(backend)(out, hashed, ka.asarray(backend, a), n, 2**64 - n**9, ndrange=1)
-        assert (out.item(0), out.item(1)) == (a[:n].sum(), pytest.approx(a[:n] @ a[:n]))
-        assert hashed.item() == 3 * (2**64 - n**9) % 2**64 >> 8
-
-
 @pytest.mark.parametrize(
     ("op", "like", "expected"),
     [
@@ -538,6 +208,11 @@ def test_lengths_and_seeds_that_keep_changing_stop_recompiling():
 )
 def test_commutes(op, like, expected):
     assert ka.backend("debug").result_of(lambda x: ki.commutes(op, x), (like,)) is expected
+
+
+def test_a_result_must_have_one_type():
+    with pytest.raises(ka.CompileError, match="float or None"):
+        ka.backend("debug").result_of(lambda x: x if x > 0 else None, (1.0,))
 
 
 def test_philox_gives_the_published_answer():

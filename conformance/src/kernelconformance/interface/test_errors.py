@@ -14,7 +14,9 @@ from .._values import sample
 
 
 class Unphysical(ValueError):
-    pass
+    def __init__(self, mass, *, unit):
+        super().__init__(f"a mass of {mass:.2f} {unit}")
+        self.mass = mass
 
 
 def store(array, value):
@@ -60,7 +62,7 @@ def assert_positive(n):
 
 def refuse_negative(n):
     if n < 0:
-        raise Unphysical(f"a mass of {np.float32(n) / 2:.2f} kg")
+        raise Unphysical(np.float32(n) / 2, unit="kg")
     if n == 0:
         raise NotImplementedError
     return n
@@ -171,6 +173,16 @@ def test_an_index_error_names_file_line_array_index_shape_and_item(device):
     for part in (__file__, f"line {line}", "pressure", "4321", "(3, 13)"):
         assert part in message
     assert re.search(r"\b77\b", message)
+
+
+def test_an_exception_keeps_the_fields_that_its_class_sets(device):
+    with device.raises(Unphysical) as caught:
+        device.run(refuse_negative_mass, -3)
+    assert caught.value.mass == -1.5
+
+
+def refuse_negative_mass(n):
+    refuse_negative(n)
 
 
 def test_an_error_is_raised_once_and_whole_when_many_items_fail(device):

@@ -14,6 +14,7 @@ def show(ints, reals, flags, label):
     print(np.uint64(n), np.int8(n), reals[1], reals[2], reals[3])
     print(f"{label}: {n} {n:5d}|{int(n):<#6x}|{x:.3f} {x:+.2e} {label!r:>9} {{}} {n + 1 = }")
     print((int(n), 2), ints.shape, ints.dtype, sep=" | ", end="!\n")
+    print("yes" if flag else "no", f"{x:.1f}" if flag else None, None if flag else n, None if n else ints)
     print("no newline", end="")
     print(*(n, n), sep="")
 

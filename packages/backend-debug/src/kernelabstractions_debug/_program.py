@@ -66,8 +66,4 @@ class Interpreter:
             host.error = launch.error
 
     def inspect(self, stage: ki.Stage) -> str:
-        if stage != "native":
-            raise ValueError(
-                f'the debug backend has no {stage!r} stage: ask for "ir", or "native" for Python'
-            )
         return self.script.text

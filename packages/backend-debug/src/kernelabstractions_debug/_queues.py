@@ -3,6 +3,7 @@
 Errors and output wait for the host to look, and a launch counts as running until it has been waited for.
 """
 
+import atexit
 import threading
 import weakref
 from collections.abc import Iterable
@@ -56,6 +57,16 @@ class Queue(Host):
         self.uses: dict[object, tuple[int, Use]] = {}
 
 
+_queues: "weakref.WeakSet[Queue]" = weakref.WeakSet()
+
+
+@atexit.register
+def _finish_printing() -> None:
+    """A script may end with a launch that prints."""
+    for queue in tuple(_queues):
+        queue.flush()
+
+
 class Event:
     def __init__(self, queue: Queue) -> None:
         self.after = dict(queue.after)
@@ -75,6 +86,7 @@ class Queues:
     def current(self) -> Queue:
         if not hasattr(self._local, "queue"):
             self._local.queue = Queue()
+            _queues.add(self._local.queue)
         return self._local.queue
 
     def follow(self, event: Event) -> None:

@@ -5,7 +5,7 @@ Every call is inlined, and Python's and NumPy's semantics are spelled out here o
 
 - Reading: `source`, `scopes`, `markers`
 - Syntax: `statements`, `expressions`, `names`, `calls`, `sequences`
-- Where paths meet: `control`, `merge`, `literals`, `relocate`
+- Where paths meet: `control`, `merge`, `choices`, `literals`, `relocate`
 - Numbers: `kinds`, `convert`, `arithmetic`, `comparisons`, `powers`, `unsigned`
 - Arrays: `arrays`, `indexing`, `copying`, `small`
 - Any value: `operators`, `subscripts`, `attributes`, `structs`, `text`

@@ -12,6 +12,7 @@ from . import (
     arithmetic,
     arrays,
     calls,
+    choices,
     control,
     convert,
     copying,
@@ -24,7 +25,9 @@ from . import (
 )
 from .context import Context
 from .values import (
+    NONE,
     Array,
+    Choice,
     Constant,
     Flat,
     Function,
@@ -50,6 +53,11 @@ _GROWING = ("append", "extend", "insert", "pop", "remove", "clear", "sort", "rev
 
 
 def get(cx: Context, value: Value, name: str) -> Value:
+    value = value if hasattr(int, name) else choices.of_enum(cx, value)
+    if isinstance(value, Choice):
+        fits = lambda option: has(cx, option, name) or structs.user_method(cx, option, "__getattr__")  # noqa: E731
+        value = choices.narrow(cx, value, fits, AttributeError, f"has no attribute `{name}`")
+        return choices.each(cx, lambda option: get(cx, option, name), value)
     found = find(cx, value, name)
     if found is not None:
         return control.usable(cx, found)
@@ -63,6 +71,13 @@ def get(cx: Context, value: Value, name: str) -> Value:
     if hasattr(python_type(value), name):
         raise cx.error(f"`{name}` of {describe(value)} cannot be used in a kernel", functions.WRITE_IT_OUT)
     raise cx.error(f"{describe(value)} has no attribute `{name}`", suggest(name, _names_in(cx, value)))
+
+
+def has(cx: Context, value: Value, name: str) -> bool:
+    is_field = isinstance(value, Struct) and name in structs.field_names(cx, value)
+    if is_field or hasattr(python_type(value), name):
+        return True
+    return not isinstance(value, Struct) and find(cx, value, name) is not None
 
 
 def _names_in(cx: Context, value: Value) -> list[str]:
@@ -104,7 +119,9 @@ def find(cx: Context, value: Value, name: str) -> Value | None:
 
 
 def put(cx: Context, target: Value, name: str, value: Value) -> None:
-    if isinstance(target, Struct):
+    if isinstance(target, Choice):
+        choices.apply(cx, lambda option: put(cx, option, name, value) or NONE, target)  # type: ignore[func-returns-value]
+    elif isinstance(target, Struct):
         member = structs.lookup(target.cls, name)
         if isinstance(member, property) and member.fset:
             calls.call(cx, host.lift(cx, member.fset), [target, value])
@@ -128,6 +145,8 @@ def _of_constant(cx: Context, thing: Any, name: str) -> Value | None:
         return _method(
             Constant(thing), name, lambda cx, *args, **keywords: _string_method(cx, name, args, keywords)
         )
+    if name == "_make" and hasattr(thing, "_fields"):
+        return Partial(host.lift(cx, sequences.make), (Constant(thing),))
     if thing is object and name == "__setattr__":
         return Native(name, _force_field)
     if isinstance(thing, np.ufunc) and name == "reduce":

@@ -8,13 +8,27 @@ from typing import Any
 import kernelinterface as ki
 
 from .. import ir
-from . import control, functions, host, markers, statements, static, structs
+from . import choices, control, functions, host, markers, statements, static, structs
 from .context import Context, Ended, Environment, Exit, Frame, NotStatic
-from .values import NONE, Constant, Function, Keywords, Native, Partial, Value, describe, is_none, tuple_of
+from .values import (
+    NONE,
+    Choice,
+    Constant,
+    Function,
+    Keywords,
+    Native,
+    Partial,
+    Value,
+    descendants,
+    describe,
+    is_none,
+    tuple_of,
+)
 
 MAX_DEPTH = 64
 RESULT = "<result>"
 
+_INSPECTING = ("isinstance", "type", "callable", "getattr", "hasattr")
 _LIBRARY = __name__.replace("front.calls", "library")
 
 
@@ -26,6 +40,8 @@ def call(cx: Context, function: Value, args: Sequence[Value], keywords: Mapping[
             return call(cx, partial.function, [*partial.args, *args], {**partial.keywords, **keywords})
         case Native() as native:
             return _run_handler(cx, native.name, native.handler, args, keywords)
+        case Choice():
+            return choices.apply(cx, lambda option: call(cx, option, args, keywords), function)
         case Constant(value=thing) if callable(thing):
             return _call_constant(cx, thing, args, keywords)
     if method := structs.user_method(cx, function, "__call__"):
@@ -56,6 +72,23 @@ def _call_constant(cx: Context, thing: Any, args: Sequence[Value], keywords: Map
 
 
 def _run_handler(
+    cx: Context, name: str, handler: Any, args: Sequence[Value], keywords: Mapping[str, Value]
+) -> Value:
+    values = [control.usable(cx, value) for value in (*args, *keywords.values())]
+
+    def run(*given: Value) -> Value:
+        return _handle(cx, name, handler, given[: len(args)], dict(zip(keywords, given[len(args) :])))
+
+    if name in _INSPECTING:
+        return choices.each(cx, run, *(choices.of_enum(cx, value) for value in values))
+    has_choice = cx.choosing and any(isinstance(part, Choice) for v in values for part in descendants(v))
+    if not has_choice or name == "print":
+        return run(*values)
+    # Some only pass their arguments on, as tuple() does. The others refuse a Choice.
+    return choices.or_else(cx, lambda: run(*values), lambda: choices.apply(cx, run, *values, deep=True))
+
+
+def _handle(
     cx: Context, name: str, handler: Any, args: Sequence[Value], keywords: Mapping[str, Value]
 ) -> Value:
     try:

@@ -101,6 +101,11 @@ class Context:
         self.changing: Counter[Source] = Counter()
         self.deciding: frozenset[Source] = frozenset()
         """A branch that depends on these alone is decided at compile time."""
+        self.choosing = False
+        """Whether a join may make a `Choice`. A last resort: unrolling and deciding give better code."""
+        self.could_choose = False
+        self.verdicts: dict[ir.Value, dict[ir.Value, bool]] = {}
+        """What a test of a `Choice` gives for some of its options, by their `assigned`."""
         self.path: tuple[tuple[ir.Value, bool], ...] = ()
         """The conditions that lead to the code being compiled, and what each is there."""
         self.debugging = bool(backend and backend.target.trace)

@@ -5,16 +5,19 @@ from typing import Any, NoReturn
 
 from .. import ir
 from ..signature import Source
-from . import convert, kinds, static, unsigned
+from . import choices, convert, kinds, static, unsigned
 from .context import Context, Edge, Ended, Environment, Exit, Key, LoopFacts, NeedsDecision, NotStatic, Prune
 from .literals import Literals, common_kind
 from .merge import Merge, Storage
-from .values import Invalid, Number, Tuple, Value, kind_of, now
+from .values import Invalid, Maybe, Number, Tuple, Value, kind_of, now
 
 _MAX_ATTEMPTS = 10
 
 
 def usable(cx: Context, value: Value) -> Value:
+    if isinstance(value, Maybe):
+        cx.check(value.assigned, AttributeError, "this field has not been assigned")
+        value = value.value
     if isinstance(value, Invalid):
         for node in ir.walk([value.join] if value.join else []):
             known = static.peek(cx, node.args[0]) if isinstance(node, ir.If) else None
@@ -49,6 +52,8 @@ def _follow(
     """Compile one path into `block`. Gives the edge at its end, unless it has none."""
     position, path = cx.builder.position, cx.path
     cx.env, cx.path, edges = env, (*path, *test), []
+    if cx.choosing and test:
+        env.update({key: choices.assuming(cx, value, *test[0]) for key, value in env.items()})
     try:
         with cx.builder.inside(block), cx.going_on():
             run()

@@ -10,7 +10,7 @@ import kernelinterface as ki
 
 from .. import ir
 from ..signature import Pinned, exact
-from . import arrays, small, static
+from . import arrays, control, small, static
 from .context import Context
 from .relocate import SMALL
 from .values import Array, Place, Records, Tuple, Value, describe, i64, kind_of
@@ -133,14 +133,23 @@ def _same(cx: Context, a: ir.Value, b: ir.Value) -> bool:
 
 
 def _copy(cx: Context, dst: Array, src: Array, combine: Combine | None) -> None:
-    src = _broadcast(cx, src, dst)
+    given, src = src, _broadcast(cx, src, dst)
     pairs = [(d, s) for d in dst.places for s in src.places if _may_overlap(cx, d.buffer, s.buffer)]
     if not pairs:
         return _loop(cx, dst, src, combine)
     to, origin = pairs[0]
     simple = len(dst.places) == len(src.places) == 1 and dst.kind is src.kind
-    if simple and to.buffer is origin.buffer and to.strides == origin.strides and len(dst.shape) == 1:
+    is_one_run = simple and to.buffer is origin.buffer and len(dst.shape) == 1
+    if is_one_run and to.strides == origin.strides:
         return _move(cx, dst, src, combine)
+    if is_one_run and to.strides == given.places[0].strides:  # The lengths are equal, or the source's is 1.
+
+        def repeat() -> None:
+            value = arrays.load(cx, given, [i64(0)])
+            arrays.visit_all(cx, dst.shape, lambda indices: _put(cx, dst, indices, value, combine))
+
+        is_whole = cx.op("eq", given.shape[0], dst.shape[0])
+        return control.branch(cx, is_whole, lambda: _move(cx, dst, given, combine), repeat)
     message = f"`{dst.name}` and `{src.name}` overlap, and are too large to copy through a temporary array"
     known = [found for extent in dst.shape if (found := static.nominal(cx, extent))]
     nbytes = math.prod(extent.const.value for extent in known) * src.dtype.itemsize

@@ -12,7 +12,7 @@ from ..signature import ARGS, FUNCTION, Example, Source
 from . import arrays, calls, control, convert, host, host_arrays, kinds, launch, text
 from .context import Context, Ended, NeedsDecision, NeedsTrace, NotStatic
 from .relocate import SMALL
-from .values import Function, Number, Origin, Partial, Tuple, Value
+from .values import Choice, Function, Number, Origin, Partial, Tuple, Value, descendants, describe
 
 _T = TypeVar("_T")
 ONE_ITEM = ki.Geometry(ki.Dim3(1, 1, 1), ki.Dim3(1, 1, 1), 1)
@@ -34,7 +34,10 @@ def result_of(example: Example, backend: Any, changing: Counter[Source]) -> Any:
     def run(cx: Context) -> Any:
         callee, values = _callee_and_arguments(cx)
         try:
-            result = text.snapshot(cx, calls.call(cx, callee, values))
+            value = calls.call(cx, callee, values)
+            if choice := next((part for part in descendants(value) if isinstance(part, Choice)), None):
+                raise cx.error(f"the function must give one type, not {describe(choice)}")
+            result = text.snapshot(cx, value)
         except Ended:
             raise cx.error("the function always raises, so its result has no type") from None
         return result.rebuild(itertools.repeat(0), None)
@@ -50,18 +53,21 @@ def _attempts(
     run: Callable[[Context], _T],
 ) -> _T:
     """Start again whenever the code turns out to need what only a new start can give."""
-    tracing, deciding = False, frozenset[Source]()
+    tracing, choosing, deciding = False, False, frozenset[Source]()
     while True:
         example.guards.clear()
         cx = Context(example, backend, options)
-        cx.changing, cx.tracing, cx.deciding = changing, tracing, deciding
+        cx.changing, cx.tracing, cx.choosing, cx.deciding = changing, tracing, choosing, deciding
         try:
             return run(cx)
         except (NotStatic, ki.CompileError) as error:
             sources = control.untaken(cx)
-            if sources <= deciding:
+            if not sources <= deciding:
+                deciding |= sources
+            elif isinstance(error, NotStatic) and cx.could_choose and not choosing:
+                choosing = True
+            else:
                 raise error.args[0] if isinstance(error, NotStatic) else error from None
-            deciding |= sources
         except RecursionError:
             raise cx.error("the code is nested too deeply", "Split it into several statements.") from None
         except NeedsTrace:

@@ -5,7 +5,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import ir
-from . import attributes, calls, control, convert, host, kinds, names, operators, sequences, subscripts, text
+from . import (
+    attributes,
+    calls,
+    choices,
+    control,
+    convert,
+    host,
+    kinds,
+    names,
+    operators,
+    sequences,
+    subscripts,
+    text,
+)
 from .context import Context
 from .scopes import FunctionNode
 from .values import NONE, Constant, Function, Generator, Keywords, Span, Tuple, Value, kind_of, tuple_of
@@ -62,6 +75,8 @@ def spread(cx: Context, nodes: Sequence[ast.expr]) -> list[Value]:
 
 
 def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Value) -> Value:
+    if choices.among(left, right):
+        return choices.apply(cx, lambda a, b: binary(cx, node, a, b), left, right)
     sides, side = [left, right], cx.frame.definition.totals.get(node)
     if side is not None and kind_of(sides[side]) is kinds.INT:
         addend = kind_of(sides[1 - side])
@@ -93,8 +108,9 @@ def _short_circuit(cx: Context, is_and: bool, operands: Sequence[Callable[[], Va
         rest.append(_short_circuit(cx, is_and, operands[1:]))
         return rest[0]
 
-    paths = [go_on, lambda: first]
-    result = control.branch_value(cx, operators.truth(cx, first), *(paths if is_and else reversed(paths)))
+    test = operators.truth(cx, first)
+    paths = [go_on, lambda: choices.assuming(cx, first, test, not is_and)]
+    result = control.branch_value(cx, test, *(paths if is_and else reversed(paths)))
     # So that what `i > 0 and bias is not None` guards is not compiled when there is no bias.
     kind = kind_of(result)
     if kind in (kinds.BOOL, kinds.NP_BOOL) and rest and _is_known(rest[0], not is_and):
@@ -149,8 +165,8 @@ def _conditional(cx: Context, node: ast.IfExp) -> Value:
     return control.branch_value(cx, test, lambda: evaluate(cx, node.body), lambda: evaluate(cx, node.orelse))
 
 
-def _call(cx: Context, node: ast.Call) -> Value:
-    callee, args = evaluate(cx, node.func), spread(cx, node.args)
+def arguments(cx: Context, node: ast.Call) -> tuple[list[Value], dict[str, Value]]:
+    args = spread(cx, node.args)
     keywords: dict[str, Value] = {}
     for keyword in node.keywords:
         value = evaluate(cx, keyword.value)
@@ -160,7 +176,7 @@ def _call(cx: Context, node: ast.Call) -> Value:
                 "** can only pass on a function's own **keywords, with no name twice", "Name each argument."
             )
         keywords |= given
-    return calls.call(cx, callee, args, keywords)
+    return args, keywords
 
 
 def _named(cx: Context, node: ast.NamedExpr) -> Value:
@@ -174,6 +190,8 @@ def _formatted(cx: Context, node: ast.FormattedValue) -> Value:
         node.conversion, lambda x: x
     )
     value = evaluate(cx, node.value)
+    if node.format_spec and node.conversion == -1:
+        value = choices.present(cx, value)
     spec = evaluate(cx, node.format_spec) if node.format_spec else Constant("")
     return text.combine(cx, lambda x, spec: format(change(x), spec), value, spec)
 
@@ -195,7 +213,7 @@ _HANDLERS: dict[type, Callable[[Context, Any], Value]] = {
     ast.Attribute: lambda cx, node: attributes.get(cx, evaluate(cx, node.value), node.attr),
     ast.BinOp: lambda cx, node: binary(cx, node, evaluate(cx, node.left), evaluate(cx, node.right)),
     ast.BoolOp: _bool_op,
-    ast.Call: _call,
+    ast.Call: lambda cx, node: calls.call(cx, evaluate(cx, node.func), *arguments(cx, node)),
     ast.Compare: _compare,
     ast.Constant: lambda cx, node: control.usable(cx, host.lift(cx, node.value)),
     ast.FormattedValue: _formatted,

@@ -5,14 +5,17 @@ import enum
 from collections.abc import Iterator
 
 from . import convert, small, structs
-from .context import Context
+from .context import Context, NotStatic
 from .kinds import Kind
-from .values import Array, Constant, Records, Span, Struct, Tuple, Value, kind_of, now
+from .values import Array, Choice, Constant, Records, Span, Struct, Tuple, Value, describe, kind_of, now
 
 
 def flatten(cx: Context, value: Value) -> list[Value]:
     if _is_number(value):
         return [value]
+    if isinstance(value, Choice):
+        hint = "Use numbers in its place, such as -1 or math.inf for None."
+        raise NotStatic(cx.error(f"this needs a value of one type, not {describe(value)}", hint))
     if isinstance(value, Array):
         return list(small.grid_of(cx, value).flat)
     items = structs.fields(cx, value).values() if isinstance(value, Struct) else getattr(value, "items", ())

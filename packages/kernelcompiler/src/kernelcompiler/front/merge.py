@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from .. import ir
-from ..signature import same
+from ..signature import Pinned, same
 from . import convert, kinds, static, structs, unsigned
 from .context import Context, Edge, Ended, Environment, Key
 from .literals import Literals, common_kind, fits
@@ -15,6 +15,7 @@ from .relocate import SMALL, Relocation
 from .values import (
     Array,
     Captured,
+    Choice,
     Constant,
     Flat,
     Function,
@@ -26,6 +27,7 @@ from .values import (
     Records,
     Span,
     Struct,
+    Text,
     Tuple,
     Value,
     descendants,
@@ -157,12 +159,16 @@ class Merge:
         if identical and not (widen and self._widens(first)):
             lasting = first.birth < self.start or isinstance(first, Constant | Captured)
             if lasting or isinstance(first, Function) and not first.defaults:
-                return self._keep(path, first)
+                # Each attempt at a loop makes its lambdas anew.
+                return self._keep(path, first, None if lasting else _sort(first))
         if invalid := next((value for value in values if isinstance(value, Invalid)), None):
             return self._keep(path, invalid, "invalid")
         if all(map(kind_of, values)):
             return self._number(path, incoming)
+        if choice := self._choice(path, incoming, widen):
+            return choice
         if isinstance(first, Struct | Array):
+            identical &= len(incoming) == len(self.edges)
             # Variables that hold one object on every path still do afterwards.
             identity = tuple((number, id(value)) for number, value in incoming.items())
             if identity in self._shared:
@@ -172,6 +178,21 @@ class Merge:
             self._shared[identity] = path, read
             return read
         return self._compound(path, incoming, widen, identical)
+
+    def _choice(self, path: Path, incoming: Incoming, widen: bool) -> Reader | None:
+        """Each sort of value is joined as a variable of its own, which only some paths assign."""
+        found: dict[Hashable, Incoming] = {}
+        for number, value in incoming.items():
+            for option in value.options if isinstance(value, Choice) else [value]:
+                found.setdefault(_sort(option), {})[number] = option
+        if len(found) < 2 or not _can_alternate(set(found)):
+            return None
+        self.cx.could_choose = True
+        if not self.cx.choosing:
+            return None
+        self.signature[path] = order = tuple(self.storage.in_order(found))
+        reads: list[Any] = [self._variable((*path, sort), found[sort], widen) for sort in order]
+        return lambda: Choice(tuple(read() for read in reads))
 
     def _widens(self, value: Value) -> bool:
         if isinstance(value, Constant | Captured) and type(value.value) is int:
@@ -342,18 +363,36 @@ class Merge:
         return self._var(path, ir.I64, {n: lambda value=value: value for n, (_, value) in found.items()})
 
 
+def _sort(value: Value) -> Any:
+    """What a `Choice` has one option for."""
+    match value:
+        case Maybe():
+            return _sort(value.value)
+        case _ if is_none(value):
+            return None
+        case _ if kind_of(value):
+            return Number
+        case Constant():
+            return value.value if type(value.value) is str else Pinned(value.value)
+        case Function():
+            return value.definition, value.parent, value.host.origin
+        case Text():
+            return value.render
+        case Tuple() | Struct() | Span():
+            return value.cls
+    return type(value)
+
+
+def _can_alternate(sorts: set[Hashable]) -> bool:
+    """Anything can with None. Otherwise, data of two sorts is more likely a mistake; but sums start at 0."""
+    sorts = sorts - {None}
+    return len(sorts) == 1 or sorts == {Number, Array} or not sorts & {Number, Array, Records, tuple, list}
+
+
 def _way_out(values: Sequence[Value]) -> str:
     """What to write in place of a variable that holds all these."""
-    if any(map(is_none, values)):
-        return (
-            "None is a compile-time value. Use one of the same type, such as -1 or math.inf, or add a flag."
-        )
     if any(isinstance(value, Array) for value in values):
         return "Give it one dtype and rank on all paths, as by starting from np.zeros(shape, dtype)."
-    if all(isinstance(value, Constant | Function) for value in values):
-        return (
-            "These are compile-time values. Use each within its own branch, or choose an int or an IntEnum."
-        )
     return "Give it one type on all paths, or use it within each."
 
 
@@ -387,6 +426,8 @@ def _take_apart(cx: Context, value: Value, env: Environment) -> tuple[Hashable, 
             return (value.cls, len(value.items)), value.items
         case Records():
             return (value.dtype, value.ndim), value.items
+        case Text():
+            return value.render, [Number(kinds.strong(part.type.dtype), (part,)) for part in value.values]
         case Flat():
             return Flat, (value.array,)
         case Struct():
@@ -407,6 +448,8 @@ def _put_together(template: Value, tag: Any, items: list[Any]) -> Value:
     match template:
         case Struct():
             return Struct(template.cls, dict(zip(tag[1], items)), frozen=template.frozen)
+        case Text():
+            return Text(tuple(item.value for item in items), template.render)
         case Flat():
             return Flat(items[0])
         case Partial():

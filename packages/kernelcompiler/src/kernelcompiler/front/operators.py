@@ -13,6 +13,8 @@ from . import (
     arithmetic,
     arrays,
     calls,
+    choices,
+    control,
     convert,
     copying,
     host,
@@ -28,12 +30,14 @@ from .values import (
     NONE,
     Array,
     Captured,
+    Choice,
     Constant,
     Flat,
     Function,
     Keywords,
     Number,
     Origin,
+    Partial,
     Records,
     Span,
     Struct,
@@ -43,6 +47,7 @@ from .values import (
     describe,
     integer,
     kind_of,
+    python_type,
     tuple_of,
 )
 
@@ -82,6 +87,8 @@ def unary(cx: Context, name: str, value: Value) -> Value:
         return small.elementwise(cx, functools.partial(arithmetic.operate, cx, UNARY[name]), value)
     if method := structs.user_method(cx, value, f"__{name}__"):
         return calls.call(cx, method, [])
+    if isinstance(value, Choice):
+        return choices.apply(cx, functools.partial(unary, cx, name), value)
     raise cx.error(f"{UNARY[name]} is not defined for {describe(value)}")
 
 
@@ -89,6 +96,10 @@ def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
     ufunc, symbol = BINARY[name]
     if kind_of(left) and kind_of(right) and name != "matmul":
         return arithmetic.operate(cx, ufunc, left, right)
+    left, right = control.usable(cx, left), control.usable(cx, right)  # The items of tuples come here too.
+    if choices.among(left, right):
+        dispatch = choices.each if name in ("eq", "ne") else choices.apply
+        return dispatch(cx, functools.partial(binary, cx, name), left, right)
     if not (isinstance(left, Array) and isinstance(right, Tuple)):
         if result := _special_method(cx, name, left, right):
             return result
@@ -154,7 +165,7 @@ def _on_constants(cx: Context, name: str, left: Value, right: Value) -> Value | 
 
 
 def _compare(cx: Context, name: str, left: Value, right: Value) -> Value | None:
-    if isinstance(left, Text) or isinstance(right, Text) or Records in (type(left), type(right)):
+    if {Text, Array, Records} & {type(left), type(right)}:
         return None
     same_class = type(left) is type(right) and getattr(left, "cls", None) is getattr(right, "cls", None)
     if (
@@ -175,6 +186,9 @@ def _compare(cx: Context, name: str, left: Value, right: Value) -> Value | None:
         return result
     if name not in ("eq", "ne") or isinstance(left, Span) and same_class:
         return None
+    if same_class and isinstance(left, Struct | Partial):
+        equal = truth(cx, _one_object(cx, operator.eq, left, right))
+        return boolean(equal if name == "eq" else cx.op("not", equal))
     return Constant(is_same(cx, left, right) == (name == "eq"))
 
 
@@ -206,23 +220,36 @@ def is_same(cx: Context, left: Value, right: Value) -> bool:
 
 
 def identical(cx: Context, left: Value, right: Value) -> Value:
+    if kind_of(left) and kind_of(right):
+        left, right = choices.of_enum(cx, left), choices.of_enum(cx, right)
+    if choices.among(left, right):
+        return choices.each(cx, functools.partial(identical, cx), left, right)
     if kind_of(left) and kind_of(right) and not all(isinstance(side, Constant) for side in (left, right)):
         if kind_of(left) is not kind_of(right):
             return Constant(False)
         if kind_of(left) in (kinds.BOOL, kinds.NP_BOOL):
             return boolean(truth(cx, binary(cx, "eq", left, right)))
         raise cx.error("`is` cannot compare numbers", "Use ==.")
-    if type(left) is type(right) and isinstance(left, Array | Records | Struct | Tuple) and left is not right:
-        sources = [_source_of(cx, side) for side in (left, right)]
-        if sources[0] is None or sources[1] is None:
-            if isinstance(left, Array) and isinstance(right, Array) and _are_apart(left, right):
-                return Constant(False)
-            raise cx.error(
-                f"`is` cannot tell whether these are one object: each is {describe(left)}",
-                "Keep a flag or an index that says which it is.",
-            )
-        return host.wrap(cx, Origin(sources[0].through(operator.is_, sources[1]), captured=True))
+    if type(left) is type(right) and isinstance(left, Array | Records | Struct | Tuple | Partial):
+        return _one_object(cx, operator.is_, left, right)
     return Constant(is_same(cx, left, right))
+
+
+def _one_object(cx: Context, test: Any, left: Value, right: Value) -> Value:
+    """Two values may stand for one object: the host can tell for its own, but a join makes copies."""
+    if left is right:
+        return Constant(True)
+    sources = [_source_of(cx, side) for side in (left, right)]
+    if sources[0] is not None and sources[1] is not None:
+        return host.wrap(cx, Origin(sources[0].through(test, sources[1]), captured=True))
+    if python_type(left) is not python_type(right) or (
+        isinstance(left, Array) and isinstance(right, Array) and _are_apart(left, right)
+    ):
+        return Constant(False)
+    raise cx.error(
+        f"a kernel cannot tell whether these are one object: each is {describe(left)}",
+        "Keep a flag or an index that says which it is.",
+    )
 
 
 def _are_apart(a: Array, b: Array) -> bool:
@@ -236,6 +263,8 @@ def _source_of(cx: Context, value: Value) -> Any:
 
 
 def contains(cx: Context, container: Value, item: Value) -> Value:
+    if choices.among(container, item) and not isinstance(container, Tuple):
+        return choices.each(cx, functools.partial(contains, cx), choices.present(cx, container), item)
     if method := structs.user_method(cx, container, "__contains__"):
         return boolean(truth(cx, calls.call(cx, method, [item])))
     if (
@@ -266,6 +295,8 @@ def contains(cx: Context, container: Value, item: Value) -> Value:
 
 def in_place(cx: Context, name: str, left: Value, right: Value) -> Value:
     """`left op= right`. An array changes, and so do its aliases."""
+    if choices.among(left, right):
+        return choices.apply(cx, functools.partial(in_place, cx, name), left, right)
     if method := structs.user_method(cx, left, f"__i{name}__"):
         return calls.call(cx, method, [right])
     if isinstance(left, Tuple) and left.cls is list:
@@ -320,6 +351,8 @@ def truth(cx: Context, value: Value) -> ir.Value:
                     "the truth value of an array is ambiguous", "Use .any() or .all(), or `is None`."
                 )
             return truth(cx, small.grid_of(cx, value).flat[0])
+        case Choice():
+            return truth(cx, choices.each(cx, lambda option: boolean(truth(cx, option)), value))
         case Keywords():
             return ir.const(ir.BOOL, bool(value.given))
         case Text():

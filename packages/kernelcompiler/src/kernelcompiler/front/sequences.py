@@ -11,6 +11,7 @@ from .. import ir
 from . import (
     arrays,
     calls,
+    choices,
     control,
     convert,
     expressions,
@@ -54,7 +55,7 @@ _LAZY = "A loop may have any length, and so may a generator in sum, min, max, an
 
 def indexed(cx: Context, value: Value) -> Items:
     """Any iterable, as a length and a way to get each item."""
-    match value:
+    match value := choices.present(cx, value, arrays=True):
         case Items():
             if value.once:
                 _consume(cx, value)
@@ -68,10 +69,12 @@ def indexed(cx: Context, value: Value) -> Items:
             return Items(arrays.size_of(cx, array.shape), get, (value,))
         case Span() if value.cls is range:
             return _range(cx, value)
-        case Tuple():
+        case Tuple() if not structs.user_method(cx, value, "__iter__"):
             return _unrolled(cx, value)
         case Records():
             return _unrolled(cx, tuple_of(indexing.element(cx, item, []) for item in value.items))
+        case Generator(node=ast.GeneratorExp(generators=[ast.comprehension(ifs=[])])):
+            return _lazy(cx, value)
         case Generator():
             return _unrolled(cx, tuple_of(items(cx, value)))
         case Constant(value=str() | frozenset() | enum.EnumType() as thing):
@@ -84,6 +87,19 @@ def indexed(cx: Context, value: Value) -> Items:
 
 def _unrolled(cx: Context, value: Tuple) -> Items:
     return Items(i64(len(value.items)), lambda k: subscripts.get(cx, value, k), (value,), len(value.items))
+
+
+def _lazy(cx: Context, generator: Generator) -> Items:
+    """Each item is computed when its turn comes, and so sees what the loop has done by then."""
+    _consume(cx, generator)
+    inner = indexed(cx, generator.first)
+    if (known := static.peek(cx, inner.length)) and known.const.value <= _MAX_RETRY_UNROLL:
+        inner = unroll(cx, inner)
+
+    def get(position: Value) -> Value:
+        return comprehend(cx, generator.node, generator.frame, Tuple((inner.get(position),)))[0]
+
+    return Items(inner.length, get, (generator,), inner.unrolled, once=True)
 
 
 def range_length(cx: Context, span: Span) -> ir.Value:
@@ -148,7 +164,7 @@ def unroll(cx: Context, sequence: Items) -> Items:
 
 def items(cx: Context, value: Value) -> Sequence[Value]:
     """All the items, of which there must be a number known at launch."""
-    if isinstance(value, Tuple):
+    if isinstance(value, Tuple) and not structs.user_method(cx, value, "__iter__"):
         return value.items
     if isinstance(value, Generator):
         _consume(cx, value)

@@ -120,7 +120,7 @@ def grid_of(cx: Context, value: Value) -> Grid:
         return build(shape_of(cx, value), lambda index: arrays.load(cx, value, [*map(i64, index)]))
     if kind_of(value):
         return build((), lambda _: value)
-    if not is_array_like(value):
+    if not is_array_like(control.usable(cx, value)):
         raise cx.error(f"expected a number or an array of numbers, not {describe(value)}")
     rows = [grid_of(cx, item) for item in sequences.items(cx, value)]
     if len({row.shape for row in rows}) > 1:
@@ -132,7 +132,7 @@ def kind_of_array(cx: Context, value: Value) -> Kind:
     """The kind of `np.array(value)`."""
     if isinstance(value, Array):
         return value.kind
-    if isinstance(value, Tuple):
+    if isinstance(value := control.usable(cx, value), Tuple):
         found = [kind_of_array(cx, item) for item in value.items] or [kinds.FLOAT64]
         if any(kinds.mixes_signs(a, b) for a in found for b in found):
             raise cx.error("cannot put np.uint64 and signed integers in one array", "Give a dtype.")

@@ -2,10 +2,23 @@
 
 import ast
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 from .. import ir
-from . import attributes, calls, control, expressions, indexing, names, sequences, static, subscripts, text
+from . import (
+    attributes,
+    calls,
+    choices,
+    control,
+    expressions,
+    indexing,
+    names,
+    sequences,
+    static,
+    subscripts,
+    text,
+)
 from .context import Context, Exit, LoopFacts
 from .scopes import LoopNode, jumps, stored_names
 from .values import NONE, Array, Constant, Records, Tuple, Value, describe, tuple_of
@@ -53,6 +66,7 @@ def assign(cx: Context, target: ast.expr, value: Value) -> None:
         case ast.Attribute():
             attributes.put(cx, expressions.evaluate(cx, target.value), target.attr, value)
         case ast.Tuple() | ast.List():
+            value = choices.present(cx, value, arrays=True)
             starred = any(isinstance(part, ast.Starred) for part in target.elts)
             items = sequences.items(cx, value) if starred else sequences.exactly(cx, value, len(target.elts))
             _unpack(cx, target.elts, items)
@@ -96,7 +110,7 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
         return
     key = expressions.evaluate(cx, target.slice)
     if isinstance(owner, Array | Records):
-        owner, is_element = indexing.select(cx, owner, key)
+        owner, is_element = indexing.select(cx, owner, choices.present(cx, key, deep=True))
         key = Tuple(()) if is_element else Constant(...)
     new = updated(old := subscripts.get(cx, owner, key))
     if new is not old or not isinstance(old, Array):
@@ -202,9 +216,10 @@ def _raise(cx: Context, node: ast.Raise) -> None:
     error = value.value if isinstance(value, Constant) else None
     if not (isinstance(error, type) and issubclass(error, BaseException)):
         raise cx.error(f"cannot raise {describe(value)}", 'Name the class, as in raise ValueError("...").')
-    if call and call.keywords:
-        raise cx.error("an exception takes only a message in a kernel", "Put the values in an f-string.")
-    args = expressions.spread(cx, call.args) if call else []
+    args, keywords = expressions.arguments(cx, call) if call else ([], {})
+    if keywords or any(isinstance(method, FunctionType) for method in (error.__init__, error.__str__)):
+        render, values = text.exception(cx, error, args, keywords)
+        cx.fail(error, render, *values)
     message = tuple_of(args) if len(args) > 1 else args[0] if args else Constant("")
     if cx.frame.library and error is TypeError:  # A library's way to refuse its arguments.
         raise cx.error(static.to_object(cx, message, "the message"))

@@ -14,11 +14,13 @@ from .context import Context, Environment, NotStatic
 from .values import (
     NONE,
     Array,
+    Choice,
     Constant,
     Flat,
     Function,
     Generator,
     Items,
+    Maybe,
     Number,
     Origin,
     Partial,
@@ -125,6 +127,8 @@ def class_member(cx: Context, value: Struct | Tuple, name: str, cls: type | None
     cls = cls or value.cls
     member = lookup(cls, name)
     if isinstance(member, property | functools.cached_property):
+        if isinstance(member, functools.cached_property) and isinstance(value, Struct):
+            freeze(value, f"its cached_property `{name}` has been read, and a kernel computes that each time")
         path = fixed(cls).attribute(name).attribute("fget" if isinstance(member, property) else "func", name)
         return calls.call(cx, host.wrap(cx, Origin(path, captured=True)), [value])
     if member is _MISSING or isinstance(member, MemberDescriptorType):
@@ -246,6 +250,8 @@ def as_const(cx: Context, value: Value, reason: str) -> Value:
                 len(value.shape),
                 lambda array: arrays.with_shape(array, array.shape, const=reason),
             )
+        case Choice():
+            return Choice(tuple(Maybe(as_const(cx, o.value, reason), o.assigned) for o in value.options))
         case Flat():
             return Flat(as_const(cx, value.array, reason))  # type: ignore[arg-type]
         case Tuple() if not all(isinstance(item, Constant) for item in children(value)):

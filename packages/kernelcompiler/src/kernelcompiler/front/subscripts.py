@@ -5,16 +5,19 @@ import enum
 import numpy as np
 
 from .. import ir
-from . import calls, control, convert, host, indexing, sequences, static, structs
+from . import calls, choices, control, convert, host, indexing, sequences, static, structs
 from .context import Context, NotStatic
 from .literals import common_kind
 from .values import (
+    NONE,
     Array,
+    Choice,
     Constant,
     Flat,
     Invalid,
     Records,
     Span,
+    Struct,
     Tuple,
     Value,
     descendants,
@@ -26,6 +29,10 @@ from .values import (
 
 
 def get(cx: Context, value: Value, key: Value) -> Value:
+    if isinstance(value, Choice):
+        return choices.apply(cx, lambda option: get(cx, option, key), value)
+    if cx.choosing and not isinstance(value, Struct):
+        key = choices.present(cx, key, deep=True)
     if isinstance(value, Array | Records | Flat):
         return indexing.get(cx, value, key)
     if method := structs.user_method(cx, value, "__getitem__"):
@@ -41,6 +48,8 @@ def get(cx: Context, value: Value, key: Value) -> Value:
         return _tuple_item(cx, value, key)
     if isinstance(value, Span) and value.cls is range:
         sequence = sequences.indexed(cx, value)
+        if isinstance(key, Span) and key.cls is slice:
+            return calls.call_library(cx, "sequences", "range_slice", value, key)
         message = lambda i: f"range index {i} out of range"  # noqa: E731
         return sequence.get(
             integer(indexing.checked_index(cx, convert.index(cx, key), sequence.length, (), message))
@@ -89,7 +98,7 @@ def _has_one_type(cx: Context, items: tuple[Value, ...]) -> bool:
         picked = control.dry_run(cx, lambda: _pick(cx, ir.Id(ir.IdKind.GLOBAL), items, 0))
     except NotStatic:
         return False
-    return picked is None or not any(isinstance(part, Invalid) for part in descendants(picked))
+    return picked is None or not any(isinstance(part, Invalid | Choice) for part in descendants(picked))
 
 
 def _pick(cx: Context, index: ir.Value, items: tuple[Value, ...], first: int) -> Value:
@@ -101,7 +110,11 @@ def _pick(cx: Context, index: ir.Value, items: tuple[Value, ...], first: int) ->
 
 
 def put(cx: Context, target: Value, key: Value, value: Value) -> None:
-    if isinstance(target, Array | Records | Flat):
+    if cx.choosing and isinstance(target, Array | Records | Flat):
+        key, value = (choices.present(cx, part, deep=True) for part in (key, value))
+    if choices.among(target, value) and not isinstance(target, Struct):
+        choices.apply(cx, lambda a, b: put(cx, a, key, b) or NONE, target, value)  # type: ignore[func-returns-value]
+    elif isinstance(target, Array | Records | Flat):
         indexing.put(cx, target, key, value)
     elif method := structs.user_method(cx, target, "__setitem__"):
         calls.call(cx, method, [key, value])

@@ -9,11 +9,12 @@ import numpy as np
 import kernelinterface as ki
 
 from .. import ir
-from . import convert, indexing, kinds, small, structs
-from .context import Context
+from . import choices, control, convert, indexing, kinds, small, structs
+from .context import Context, NotStatic
 from .values import (
     Array,
     Captured,
+    Choice,
     Constant,
     Function,
     Invalid,
@@ -25,6 +26,7 @@ from .values import (
     Text,
     Tuple,
     Value,
+    descendants,
     describe,
     i64,
 )
@@ -95,6 +97,14 @@ def snapshot(cx: Context, value: Value, views: bool = False) -> Snapshot:
                 [_raw(value.assigned), *each([value.value])],
                 lambda assigned, x: x if assigned else _UNASSIGNED,
             )
+        case Choice():
+            if not views and _may_lack_array(value):
+                raise NotStatic(
+                    cx.error(f"cannot format what may be {describe(value)}", "Print it by itself.")
+                )
+            return _together(
+                each(value.options), lambda *found: next((x for x in found if x is not _UNASSIGNED), None)
+            )
         case Array() if views:
             return _view(value)
         case Array(dtype=dtype):
@@ -103,9 +113,16 @@ def snapshot(cx: Context, value: Value, views: bool = False) -> Snapshot:
         case Records():
             items = value.items if views else [indexing.element(cx, item, []) for item in value.items]
             return _together(each(items), lambda *fields: _make_records(value, fields))
+        case Invalid() if value.join and not views:
+            control.usable(cx, value)
         case Function() if not value.parent:
             return _fixed(value.host.function)
     return _fixed(_Label(value.message if isinstance(value, Invalid) else describe(value)))
+
+
+def _may_lack_array(value: Value) -> bool:
+    """The elements of an array that is absent must not be loaded."""
+    return isinstance(value, Choice) and any(isinstance(part, Array) for part in descendants(value))
 
 
 class _Label(str):
@@ -151,7 +168,11 @@ def _view(array: Array) -> Snapshot:
 
 def combine(cx: Context, function: Callable[..., str], *values: Value) -> Value:
     """The string that `function` makes of the values on the host."""
-    whole = _together([snapshot(cx, value) for value in values], function)
+    if choice := next(filter(_may_lack_array, values), None):
+        return choices.each(
+            cx, lambda option: combine(cx, function, *(option if v is choice else v for v in values)), choice
+        )
+    whole = _together([snapshot(cx, choices.of_enum(cx, value)) for value in values], function)
     try:  # With ones for the numbers, so that a bad format is found now.
         sample = whole.rebuild(iter([1] * len(whole.values)), None)
     except (TypeError, ValueError, LookupError) as error:
@@ -164,6 +185,30 @@ def combine(cx: Context, function: Callable[..., str], *values: Value) -> Value:
 def message(cx: Context, value: Value) -> tuple[Callable[..., str], tuple[ir.Value, ...]]:
     """A site's message, and its values."""
     whole = snapshot(cx, combine(cx, str, value))
+    return lambda *numbers: whole.rebuild(iter(numbers), None), whole.values
+
+
+class Described(str):
+    """The text of an exception that the user's own class has made, with the fields that it set."""
+
+    fields: dict[str, Any]
+
+
+def exception(
+    cx: Context, cls: type[BaseException], args: Sequence[Value], keywords: dict[str, Value]
+) -> tuple[Callable[..., str], tuple[ir.Value, ...]]:
+    """As `message`, for `cls(*args, **keywords)`. The host calls the class once an item has failed."""
+
+    def make(*given: Any) -> str:
+        try:
+            error = cls(*given[: len(args)], **dict(zip(keywords, given[len(args) :])))
+            text = Described(error)
+        except Exception as problem:  # The item's failure must still be reported.
+            return f"{given} (making the exception raised {problem!r})"
+        text.fields = vars(error)
+        return text
+
+    whole = _together([snapshot(cx, value) for value in (*args, *keywords.values())], make)
     return lambda *numbers: whole.rebuild(iter(numbers), None), whole.values
 
 

@@ -245,6 +245,13 @@ class Maybe(Value):
 
 
 @_value
+class Choice(Value):
+    """One of several values that have no common type. Exactly one option is assigned. See `choices`."""
+
+    options: tuple[Maybe, ...]
+
+
+@_value
 class Invalid(Value):
     """Something that is an error only if it is used."""
 
@@ -301,6 +308,8 @@ def children(value: Value) -> Sequence[Value]:
             return tuple(value.given.values())
         case Items():
             return value.holds
+        case Choice():
+            return value.options
         case Generator(first=child) | Flat(array=child) | Maybe(value=child):
             return (child,)
     return ()
@@ -345,6 +354,10 @@ def describe(value: Value) -> str:
             return f"a {len(value.shape)}-d array of {value.dtype}"
         case Tuple() if value.cls in (tuple, list):
             return f"a {value.cls.__name__} of {len(value.items)}"
+        case Invalid():
+            return f"this ({value.message})"
+        case Choice():
+            return " or ".join(describe(option.value) for option in value.options)
         case Function():
             return f"the function {value.definition.name}"
         case Constant() if kind_of(value) is None:

@@ -46,6 +46,16 @@ def fold(function: Any, iterable: Any, if_empty: str, *default: Any) -> Any:
     raise ValueError(if_empty)
 
 
+def fold_keyed(function: Any, key: Any, iterable: Any, if_empty: str, *default: Any) -> Any:
+    """Folds pairs of key and item, since `key` must be called once for each. Gives the item."""
+    started = False
+    for item in iterable:
+        pair = key(item), item
+        result = function(result, pair) if started else pair  # type: ignore[has-type]  # noqa: F821
+        started = True
+    return result[1] if started else fold(function, (), if_empty, *default)
+
+
 def first(iterator: Any, /, *default: Any) -> Any:
     for item in iterator:
         return item
@@ -66,6 +76,11 @@ def get_items(keys: tuple[Any, ...], x: Any, /) -> Any:
 def get_attributes(names: tuple[str, ...], x: Any, /) -> Any:
     """What an `operator.attrgetter` does."""
     return get_items(tuple(range(len(names))), [fold_from(getattr, name.split("."), x) for name in names])
+
+
+def make(cls: Any, iterable: Any) -> Any:
+    """A NamedTuple's `_make`."""
+    return cls(*iterable)
 
 
 def in_range(value: int, start: int, stop: int, step: int) -> bool:
@@ -95,6 +110,12 @@ def slice_indices(start: Any, stop: Any, step: Any, extent: int) -> tuple[int, i
         return first, (max(last - first, 0) - 1) // step + 1, step
     first, last = _clamp(start, extent, extent - 1, -1, extent - 1), _clamp(stop, extent, -1, -1, extent - 1)
     return first, (max(first - last, 0) - 1) // -step + 1, step
+
+
+def range_slice(whole: range, key: slice) -> range:
+    first, length, step = slice_indices(key.start, key.stop, key.step, len(whole))
+    start, step = whole.start + first * whole.step, step * whole.step
+    return range(start, start + length * step, step)
 
 
 def _clamp(bound: Any, extent: int, default: int, low: int, high: int) -> int:

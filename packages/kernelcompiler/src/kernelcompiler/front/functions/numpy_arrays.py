@@ -30,6 +30,8 @@ from ..values import (
 )
 from . import implements
 
+_ANYTHING = Constant(0, birth=0)
+
 
 def _dtype(cx: Context, dtype: Value, default: Any) -> np.dtype[Any]:
     return np.dtype(default) if is_none(dtype) else static.to_dtype(cx, dtype)
@@ -38,7 +40,8 @@ def _dtype(cx: Context, dtype: Value, default: Any) -> np.dtype[Any]:
 def _filled(cx: Context, shape: tuple[int, ...], dtype: np.dtype[Any], value: Value) -> Array | Records:
     small.require_small(cx, shape)
     array = arrays.allocate(cx, ir.Space.PRIVATE, shape, dtype, "<array>")
-    copying.assign(cx, array, value)
+    if not (value is _ANYTHING and cx.debugging):  # There, reading it unwritten is reported.
+        copying.assign(cx, array, value)
     return array
 
 
@@ -69,9 +72,11 @@ def _uniform_like(value: Value, cx: Context, a: Value, dtype: Value = NONE, *, s
     return _full_like(cx, a, value, dtype, shape=shape)
 
 
-implements(np.zeros, np.empty)(functools.partial(_uniform, ZERO))
+implements(np.empty)(functools.partial(_uniform, _ANYTHING))
+implements(np.zeros)(functools.partial(_uniform, ZERO))
 implements(np.ones)(functools.partial(_uniform, ONE))
-implements(np.zeros_like, np.empty_like)(functools.partial(_uniform_like, ZERO))
+implements(np.empty_like)(functools.partial(_uniform_like, _ANYTHING))
+implements(np.zeros_like)(functools.partial(_uniform_like, ZERO))
 implements(np.ones_like)(functools.partial(_uniform_like, ONE))
 
 

@@ -33,6 +33,7 @@ from ..values import (
     Array,
     Constant,
     Function,
+    Maybe,
     Native,
     Number,
     Partial,
@@ -138,6 +139,14 @@ def _complex(cx: Context, real: Value = ZERO, imag: Value | None = None) -> Valu
     )
 
 
+@implements(ord)
+def _ord(cx: Context, character: Value, /) -> Value:
+    found = static.to_object(cx, character, "the argument of ord()")
+    if not isinstance(found, str) or len(found) != 1:
+        raise cx.error(f"ord() needs one character, not {describe(character)}")
+    return Constant(ord(found))
+
+
 @implements(tuple)
 def _tuple(cx: Context, iterable: Value | None = None, /) -> Value:
     return tuple_of(sequences.items(cx, iterable) if iterable else ())
@@ -172,12 +181,12 @@ def _fold_items(
     return calls.call_library(cx, "sequences", "fold", function, iterable, Constant(if_empty), *given)
 
 
-def _better(name: str, key: Value, cx: Context, best: Value, candidate: Value) -> Value:
+def _better(name: str, cx: Context, best: Value, candidate: Value) -> Value:
     """Python keeps the first of equals, and whichever came first beside a NaN."""
     pair = [best, candidate]
-    if is_none(key) and (folded := arithmetic.fold(cx, min if name == "lt" else max, pair)):
+    if folded := arithmetic.fold(cx, min if name == "lt" else max, pair):
         return folded
-    kind = is_none(key) and all(map(kind_of, pair)) and common_kind(cx, pair)
+    kind = all(map(kind_of, pair)) and common_kind(cx, pair)
     if (
         kind
         and kind.sort == "i"
@@ -187,16 +196,30 @@ def _better(name: str, key: Value, cx: Context, best: Value, candidate: Value) -
         values = [convert.cast(cx, value, kind).value for value in pair]
         literals = Literals(pair) if kind is kinds.INT else None
         return Number(kind, (cx.op("min" if name == "lt" else "max", *values),), literals)
-    old, new = pair if is_none(key) else [calls.call(cx, key, [value]) for value in pair]
-    return control.choose(cx, operators.truth(cx, operators.binary(cx, name, new, old)), candidate, best)
+    return control.choose(
+        cx, operators.truth(cx, operators.binary(cx, name, candidate, best)), candidate, best
+    )
+
+
+def _better_key(name: str, cx: Context, best: Tuple, candidate: Tuple) -> Value:
+    wins = operators.binary(cx, name, candidate.items[0], best.items[0])
+    return control.choose(cx, operators.truth(cx, wins), candidate, best)
 
 
 def _extreme(
     name: str, cx: Context, first: Value, /, *others: Value, key: Value = NONE, default: Value | None = None
 ) -> Value:
-    function = Native("min" if name == "lt" else "max", functools.partial(_better, name, key))
+    function = Native(
+        "min" if name == "lt" else "max", functools.partial(_better if is_none(key) else _better_key, name)
+    )
     iterable = Tuple((first, *others)) if others else first
-    return _fold_items(cx, function, iterable, f"{function.name}() of an empty sequence", default)
+    if_empty = f"{function.name}() of an empty sequence"
+    if is_none(key):
+        return _fold_items(cx, function, iterable, if_empty, default)
+    given = [] if default is None else [default]
+    return calls.call_library(
+        cx, "sequences", "fold_keyed", function, key, iterable, Constant(if_empty), *given
+    )
 
 
 implements(min)(functools.partial(_extreme, "lt"))
@@ -272,9 +295,10 @@ def _callable(cx: Context, value: Value, /) -> Value:
 @implements(getattr)
 def _getattr(cx: Context, value: Value, name: Value, default: Value | None = None, /) -> Value:
     attribute = str(static.to_object(cx, name, "an attribute's name"))
-    if default is not None and operators.truth(cx, _hasattr(cx, value, name)) is ir.FALSE:
-        return default
-    return attributes.get(cx, value, attribute)
+    is_there = ir.TRUE if default is None else operators.truth(cx, _hasattr(cx, value, name))
+    return control.branch_value(
+        cx, is_there, lambda: attributes.get(cx, value, attribute), lambda: default or NONE
+    )
 
 
 @implements(hasattr)
@@ -286,7 +310,8 @@ def _hasattr(cx: Context, value: Value, name: Value, /) -> Value:
             value.origin.to(value.origin.source.through(hasattr, fixed(attribute)))._replace(captured=True),
         )
     with cx.builder.inside([]):
-        return Constant(attributes.find(cx, value, attribute) is not None)
+        found = attributes.find(cx, value, attribute)
+    return operators.boolean(found.assigned) if isinstance(found, Maybe) else Constant(found is not None)
 
 
 @implements(print)
