@@ -211,8 +211,9 @@ def test_commutes(op, like, expected):
 
 
 def test_a_result_must_have_one_type():
-    with pytest.raises(ka.CompileError, match="float or None"):
-        ka.backend("debug").result_of(lambda x: x if x > 0 else None, (1.0,))
+    backend = ka.backend("debug")
+    with pytest.raises(ka.CompileError, match="float64 or None"):
+        backend.result_of(lambda a: a[0] if a[0] > 0 else None, (ka.ones(backend, 1),))
 
 
 def test_philox_gives_the_published_answer():
