@@ -443,6 +443,8 @@ class Kernel:
     padded: bool = True
     """Whether a group can hold items beyond `extents`, which are never live."""
     fastmath: bool = False
+    inbounds: bool = False
+    """Whether the author vouches for the indices. That holds only for accesses that are really reached."""
     position: Position | None = field(default=None, repr=False)
     distinct: bool = False
     """Whether a guard shows that no global buffer that is written overlaps another."""

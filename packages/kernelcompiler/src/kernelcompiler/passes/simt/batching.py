@@ -14,7 +14,8 @@ _MAX_NODES = 80
 
 def batch_checked_loops(kernel: ir.Kernel) -> ir.Kernel:
     """Run it after `branch_on_checks`, and before `write_reports`."""
-    return _Batcher().kernel(kernel) if any(map(_is_worth_batching, ir.walk(kernel.body))) else kernel
+    is_worth_it = any(map(_is_worth_batching, ir.walk(kernel.body)))
+    return _Batcher(kernel.inbounds).kernel(kernel) if is_worth_it else kernel
 
 
 def _is_check(node: ir.Node) -> bool:
@@ -32,6 +33,10 @@ def _is_worth_batching(node: ir.Node) -> bool:
 
 
 class _Batcher(ir.Rewriter):
+    def __init__(self, inbounds: bool) -> None:
+        super().__init__()
+        self.inbounds = inbounds
+
     def node(self, node: ir.Node) -> ir.Node | None:
         if not _is_worth_batching(node):
             return self.copy(node)
@@ -56,7 +61,8 @@ class _Batcher(ir.Rewriter):
     def _batch(self, loop: ir.Node, first: ir.Value, batches: ir.Loop) -> None:
         builder, body = self.builder, loop.blocks[0]
         saved = {node.var: builder.read(node.var) for node in body if isinstance(node, ir.Assign)}
-        carried: set[ir.Node] = set()
+        # With no index checks, any load may rely on the checks of earlier iterations.
+        carried: set[ir.Node] = set(body if self.inbounds else ())
         for node in body:
             if (isinstance(node, ir.Read) and node.var in saved) or not carried.isdisjoint(node.args):
                 carried.add(node)
