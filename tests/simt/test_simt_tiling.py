@@ -206,6 +206,20 @@ def test_a_checked_loop_runs_in_batches_and_fails_where_it_should(gpu, bad):
     assert count(gpu.launched[-1][0], simt.Rolled) == 1
 
 
+def test_an_unchecked_index_is_not_used_after_an_earlier_iteration_has_failed(gpu):
+    @ka.kernel(inbounds=True)
+    def add_up(out, stops, where, x):
+        i, total = ka.index(), 0
+        for k in range(stops[i]):
+            total += x[where[k]]
+            assert where[k + 1] < len(x)
+        out[i] = total
+
+    where = np.array([0, 1, 10**9, 0, 0, 0])
+    with pytest.raises(AssertionError, match=r"assert where"):
+        run(gpu, add_up, np.zeros(2, int), np.full(2, 5), where, np.arange(3))
+
+
 @pytest.mark.parametrize(("size", "loops"), [(8, 0), (1 << 40, 2)])
 def test_nested_loops_over_barriers_are_unrolled_if_short(gpu, size, loops):
     @ka.kernel

@@ -115,7 +115,9 @@ def _kernel(cx: Context) -> ir.Kernel:
         calls.call(cx, callee, values)
     body = cx.prologue.block + cx.builder.block
     padded = launch.is_padded(cx)
-    kernel = ir.Kernel(_name(callee), body, extents, cx.group, padded, cx.options.fastmath)
+    kernel = ir.Kernel(
+        _name(callee), body, extents, cx.group, padded, cx.options.fastmath, cx.options.inbounds
+    )
     kernel.position = next((node.position for node in ir.walk(body) if node.position), None)
     host_arrays.check_access(cx, body)
     _check_room(cx, kernel)
