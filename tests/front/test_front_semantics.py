@@ -222,3 +222,13 @@ def test_philox_gives_the_published_answer():
 
     with np.errstate(over="ignore"):
         assert _philox((0, 0, 0, 0), 0, 0) == (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)
+
+
+def test_clipping_keeps_the_sign_of_a_zero():
+    @ka.kernel
+    def clip(a):
+        a[ka.index()] = np.clip(a[ka.index()], 0, 0.0)
+
+    a = np.array([-0.0, 0.0])
+    clip(ka.backend("cpu"))(a, ndrange=2)
+    assert np.signbit(a).tolist() == [True, False]

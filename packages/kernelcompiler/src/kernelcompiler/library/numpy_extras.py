@@ -80,8 +80,8 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
     if low is not None:
-        a = np.maximum(a, _within_type(low, a))
-    return a if high is None else np.minimum(a, _within_type(high, a))
+        a = np.maximum(_within_type(low, a), a)  # In this order, a zero keeps its sign.
+    return a if high is None else np.minimum(_within_type(high, a), a)
 
 
 def _within_type(bound: Any, a: Any) -> Any:
