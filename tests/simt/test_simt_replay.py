@@ -79,3 +79,13 @@ def test_an_error_in_a_replay_is_reported(gpu):
     poke(gpu)(out, where, ndrange=1)
     with pytest.raises(IndexError):
         ka.synchronize(gpu)
+
+
+def test_the_shortcut_follows_the_launches_that_are_made_now(gpu, warm, monkeypatch):
+    bound, out, a = warm
+    for source in (a[::-1], a):
+        for _ in range(100):
+            bound(out, source, 2.0, ndrange=4)
+    monkeypatch.setattr(bound._launcher, "run", None)
+    bound(out, a, 3.0, ndrange=4)
+    assert ka.to_numpy(out).tolist() == [4, 7, 10, 13]

@@ -68,7 +68,7 @@ def fold_whole(op: Any, x: Any) -> Any:
     totals, result = _scratch(backend, x.dtype)
     groups, fold = min(-(-len(x) // _CHUNK), _MAX_GROUPS), _fold_chunks(backend, _GROUP)
     fold(totals, op, x, ndrange=groups * _GROUP)
-    fold(result, op, totals[:groups], ndrange=_GROUP)
+    fold(result, op, totals if groups == _MAX_GROUPS else totals[:groups], ndrange=_GROUP)
     return ki.to_numpy(result, copy=False if capabilities.pinned_memory else None)[0]
 
 

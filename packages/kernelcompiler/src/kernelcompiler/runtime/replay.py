@@ -25,6 +25,8 @@ def make(fallback):
     def run(function, args, geometry):
         while geometry is GEOMETRY:
 {body}
+            HITS[0] += 1
+            return
         return fallback(function, args, geometry)
     return run
 """
@@ -37,6 +39,7 @@ def make(fallback, function, NDRANGE, WORKGROUPSIZE):
             and not options
         ):
 {body}
+            return
         return fallback(*args, ndrange=ndrange, workgroupsize=workgroupsize, **options)
     return launch
 """
@@ -72,10 +75,14 @@ class ReplayingDispatcher(Dispatcher[QueuedProgram], Shortcuts):
 
     def launch_shortcut(self, known: KnownCalls, function: Any) -> Callable[..., None] | None:
         *sizes, geometry = known.entries[0]
-        for replay in reversed(self._replays):
-            if replay.geometry is geometry:
-                return replay.maker(_SHORTCUT)(known.fallback, function, *sizes)
-        return None
+        fitting = [replay for replay in reversed(self._replays) if replay.geometry is geometry]
+        if not fitting:
+            return None
+        # The launches that led here missed the last shortcut, so the replay that took most of them is best.
+        best = max(fitting, key=lambda replay: replay.hits[0])
+        for replay in fitting:
+            replay.hits[0] = 0
+        return best.maker(_SHORTCUT)(known.fallback, function, *sizes)
 
 
 def _fits(given: Any, known: Any) -> bool:
@@ -90,13 +97,18 @@ class _Replay:
 
     def __init__(self, version: Version[QueuedProgram], example: Example) -> None:
         self.geometry = example[GEOMETRY]
+        self.hits = [0]
         writer = _Writer(example, version.arrays)
         for guard in version.guards:
             writer.test(guard)
         enqueue = writer.launch(version)
         lines = ["try:", *(f"    {line}" for line in writer.lines), "except MISSING:", "    break", *enqueue]
         self._body = "\n".join(12 * " " + line for line in lines)
-        self._namespace: dict[str, Any] = writer.namespace | {"GEOMETRY": self.geometry, "fits": _fits}
+        self._namespace: dict[str, Any] = writer.namespace | {
+            "GEOMETRY": self.geometry,
+            "HITS": self.hits,
+            "fits": _fits,
+        }
         self._namespace["MISSING"] += (struct.error, TypeError)
         self._makers: dict[str, Callable[..., Callable[..., None]]] = {}
 
@@ -171,4 +183,4 @@ class _Writer(MatchWriter):
         fields = ", ".join((reports, str(ticket), *places, *numbers))
         packing, queueing = program.replay_code(launch, fields, ", ".join(memories), constant)
         self.lines += packing
-        return [*queueing, "return"]
+        return queueing
