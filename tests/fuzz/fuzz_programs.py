@@ -164,6 +164,8 @@ class _Program(Expressions):
     def swap(self, scope):
         name, type = self.variable(scope)
         other = self.pick([other for other, own in scope.variables.items() if own == type])
+        if other == name:  # CPython before 3.11.4 compiles `a, a = b, c` wrongly.
+            return self.assign(scope)
         return [f"{name}, {other} = {other}, {self.pick((name, self.expression(type, scope, 1)))}"]
 
     def store(self, scope):

@@ -44,7 +44,8 @@ def built(packages, tmp_path_factory):
     folder, result = tmp_path_factory.mktemp("dist"), {}
     for name, package in packages.items():
         with tarfile.open(build("sdist", package.folder, folder)) as sdist:
-            sdist.extractall(folder, filter="data")
+            sdist.extraction_filter = lambda member, _: member  # `filter=` came in Python 3.11.4.
+            sdist.extractall(folder)
             top = sdist.getnames()[0].partition("/")[0]
             files = {file.partition("/")[2] for file in sdist.getnames()}
         result[name] = files, build("wheel", folder / top, folder)
