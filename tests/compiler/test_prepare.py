@@ -1,5 +1,7 @@
 """What `passes.prepare` makes of users' kernels, and what it refuses."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -394,3 +396,41 @@ def test_a_length_that_is_only_compared_needs_no_root():
 
     kernel = prepared(inside, np.zeros(4, bool), np.array([3 + 4j, 6, 1e-200j, 1e200]))
     assert not {"hypot", "sqrt"} & {node.op for node in nodes(kernel, ir.Op)}
+
+
+def test_a_branch_shares_a_load_with_what_follows_it():
+    def damp(out, x, factor):
+        i = ka.index()
+        value = x[i]
+        if value < 0:
+            value *= factor[i]
+        out[i] = value + factor[i]
+
+    kernel = prepared(damp, np.zeros(4), np.array([1.0, -2, 3, -4]), np.arange(4.0))
+    assert len(nodes(kernel, ir.Load)) == 2 and not nodes(kernel, ir.If)
+
+
+def test_a_load_stays_in_its_branch_if_the_later_one_may_not_be_reached():
+    def guarded(out, x):
+        i, value = ka.index(), 0.0
+        if i < len(x):
+            value = x[i]
+        if i >= len(x):
+            return
+        out[i] = value + x[i]
+
+    kernel = prepared(guarded, np.zeros(4), np.arange(2.0), inbounds=True)
+    before_branches = itertools.takewhile(lambda node: not isinstance(node, ir.If), kernel.body)
+    assert not any(isinstance(node, ir.Load) for node in before_branches)
+
+
+def test_an_early_load_does_not_hide_a_write_in_the_branch():
+    def bump(out, x):
+        i = ka.index()
+        if i % 2:
+            x[i] = x[i] + 10
+        out[i] = x[i]
+
+    out = np.zeros(4)
+    prepared(bump, out, np.arange(4.0))
+    assert out.tolist() == [0, 11, 2, 13]

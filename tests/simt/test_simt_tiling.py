@@ -245,3 +245,24 @@ def test_nested_loops_over_barriers_are_unrolled_if_short(gpu, size, loops):
         if isinstance(loop, ir.Loop) and any(isinstance(node, ir.Barrier) for node in ir.walk([loop]))
     ]
     assert out.tolist() == sorted(a) and len(waiting) == loops
+
+
+@ka.kernel
+def convolve(out, signal, taps):
+    i, total = ka.index(), np.float32(0)
+    for k in range(len(taps)):
+        total += signal[i + k] * taps[k]
+    out[i] = total
+
+
+@pytest.mark.parametrize(("vectorises_loops", "items"), [(False, 16), (True, 1)])
+def test_a_cpu_driver_that_makes_no_vectors_across_loops_gets_adjacent_items(
+    make_gpu, vectorises_loops, items
+):
+    cpu = make_gpu(gpu=False, vectorises_loops=vectorises_loops)
+    signal, taps = numbers(1032), numbers(3)
+    out, lowered = run(cpu, convolve, np.zeros(1030, np.float32), signal, taps)
+    np.testing.assert_array_equal(out, np.correlate(signal, taps))
+    assert (lowered.tiling.items, lowered.tiling.spacing) == ((items, 1, 1), 1)
+    with pytest.raises(IndexError, match="work-item 1030"):
+        run(cpu, convolve, np.zeros(1040, np.float32), signal, taps, ndrange=1031)

@@ -24,6 +24,6 @@ def prepare(
     # Only the host's launcher tests for aliasing in next to no time.
     kernel = separation.separate(kernel, example, loops_only=not capabilities.host_arrays)
     kernel = lower.expand_math(lengths.compare_squares(kernel), target)
-    kernel = simplify.hoist_invariants(simplify.simplify(kernel))
+    kernel = simplify.hoist_invariants(simplify.simplify(simplify.anticipate_loads(kernel)))
     ir.validate(kernel)
     return kernel

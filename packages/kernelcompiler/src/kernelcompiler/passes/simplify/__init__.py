@@ -1,12 +1,13 @@
 """Making the front end's plain output small. Nothing here changes a result, an error or its order."""
 
 from ... import ir
+from .anticipate import anticipate_loads
 from .dead import remove_dead_code
 from .forward import forward
 from .hoist import hoist_invariants
 from .private import promote_private
 
-__all__ = ["hoist_invariants", "remove_dead_code", "simplify"]
+__all__ = ["anticipate_loads", "hoist_invariants", "remove_dead_code", "simplify"]
 
 
 def simplify(kernel: ir.Kernel) -> ir.Kernel:

@@ -12,13 +12,13 @@ _MAX_FAMILIES, _MAX_ELEMENTS = 32, 64
 _K = TypeVar("_K")
 _V = TypeVar("_V")
 _Family: TypeAlias = ir.Buffer | ir.Space  # buffers that may overlap
-_Place: TypeAlias = tuple[ir.Buffer, ir.Value | None, int]  # the offset is a value plus a constant
+Place: TypeAlias = tuple[ir.Buffer, ir.Value | None, int]  # the offset is a value plus a constant
 
 
 class Memory:
     def __init__(self, distinct: bool) -> None:
         self._distinct = distinct
-        self._known: dict[_Family, dict[_Place, ir.Value]] = {}
+        self._known: dict[_Family, dict[Place, ir.Value]] = {}
 
     def copy(self) -> "Memory":
         result = Memory(self._distinct)
@@ -26,14 +26,14 @@ class Memory:
         return result
 
     def recall(self, buffer: ir.Buffer, offset: ir.Value, type: ir.Type) -> ir.Value | None:
-        value = self._known.get(self._family(buffer), {}).get(_place(buffer, offset))
+        value = self._known.get(self._family(buffer), {}).get(place(buffer, offset))
         return value if value is not None and value.type is type else None
 
     def note_load(self, buffer: ir.Buffer, offset: ir.Value, value: ir.Value) -> None:
-        self._add(dict(self._known.get(self._family(buffer), {})), _place(buffer, offset), value)
+        self._add(dict(self._known.get(self._family(buffer), {})), place(buffer, offset), value)
 
     def note_store(self, buffer: ir.Buffer, offset: ir.Value, value: ir.Value) -> None:
-        place = _, base, at = _place(buffer, offset)
+        written = _, base, at = place(buffer, offset)
         apart = {
             other: known
             for other, known in self._known.get(self._family(buffer), {}).items()
@@ -41,7 +41,7 @@ class Memory:
             and other[1] is base
             and abs(other[2] - at) * buffer.element.size >= max(known.type.size, value.type.size)
         }
-        self._add(apart, place, value)
+        self._add(apart, written, value)
 
     def forget(self, buffers: Iterable[ir.Buffer]) -> None:
         for buffer in buffers:
@@ -57,9 +57,9 @@ class Memory:
     def _family(self, buffer: ir.Buffer) -> _Family:
         return ir.Space.GLOBAL if buffer.space is ir.Space.GLOBAL and not self._distinct else buffer
 
-    def _add(self, known: dict[_Place, ir.Value], place: _Place, value: ir.Value) -> None:
-        known[place] = value
-        self._known.pop(family := self._family(place[0]), None)
+    def _add(self, known: dict[Place, ir.Value], at: Place, value: ir.Value) -> None:
+        known[at] = value
+        self._known.pop(family := self._family(at[0]), None)
         self._known[family] = _newest(known, _MAX_ELEMENTS)
         _newest(self._known, _MAX_FAMILIES)
 
@@ -70,7 +70,7 @@ def _newest(entries: dict[_K, _V], count: int) -> dict[_K, _V]:
     return entries
 
 
-def _place(buffer: ir.Buffer, offset: ir.Value) -> _Place:
+def place(buffer: ir.Buffer, offset: ir.Value) -> Place:
     if isinstance(offset, ir.Const):
         return buffer, None, offset.value
     if isinstance(offset, ir.Op) and offset.op == "add" and isinstance(offset.args[1], ir.Const):

@@ -107,10 +107,7 @@ def _spread(kernel: ir.Kernel, example: Example, device: Device, large: int) -> 
     if kernel.group is not None:
         return one_item_each(kernel, kernel.padded), Tiling()
     if not device.gpu:
-        tunes = (
-            len(kernel.extents) > 1 and _has_items(kernel, example, _LONG) and at_least(example, AUTOMATIC, 1)
-        )
-        if tunes and (tiles := Tuner(kernel, example, device).for_caches()):
+        if tiles := _cpu_tiling(kernel, example, device):
             return jam(kernel, tiles, {}) if tiles.axes else one_item_each(kernel, True), tiles
         # A CPU's driver vectorises better with no guard, but only a long launch repays another version.
         long = exact("le", _LONG, product("extents", len(kernel.extents)))
@@ -121,6 +118,17 @@ def _spread(kernel: ir.Kernel, example: Example, device: Device, large: int) -> 
     several = _has_items(kernel, example, large)
     tiling, vectors = tuner.several_items_each() if several else (tuner.one_item_each(), {})
     return jam(kernel, tiling, vectors) if tiling.axes else one_item_each(kernel, True), tiling
+
+
+def _cpu_tiling(kernel: ir.Kernel, example: Example, device: Device) -> Tiling | None:
+    has_rows, weight = len(kernel.extents) > 1, 1 if device.vectorises_loops else _weight(kernel)
+    if not (has_rows or weight > 1) or not _has_items(kernel, example, _LONG // weight):
+        return None
+    if not at_least(example, AUTOMATIC, 1):
+        return None
+    tuner = Tuner(kernel, example, device)
+    vectors = None if device.vectorises_loops else tuner.for_vectors()
+    return vectors or (tuner.for_caches() if has_rows else None)
 
 
 def _largest_group(kernel: ir.Kernel, example: Example, tiling: Tiling, capabilities: Capabilities) -> int:

@@ -27,6 +27,7 @@ _MAX_PRIVATE_BYTES = 256
 _MAX_ITEMS = 16
 _STRUCT_BYTES = 32
 _ROWS = 4
+_LANES = 16
 # Along a shorter axis, too many threads would hold the range's end.
 _SHORTEST = (4 * WARP, 16, 16)
 
@@ -47,6 +48,7 @@ class Tuner:
 
     def __init__(self, kernel: ir.Kernel, example: Example, device: Device) -> None:
         self.kernel, self.example, self.device = kernel, example, device
+        self.rank = len(kernel.extents)
         self.sharing, self.polynomials = Sharing(kernel, AXES), Polynomials()
         self.accesses = list(self._find_accesses(kernel.body, in_loop=False))
         self.unit_axes = {access.unit_axis for access in self.accesses} - {None}
@@ -77,6 +79,25 @@ class Tuner:
             return rows
         return Tiling(group=Dim3(WARP, 16, 1))
 
+    def for_vectors(self) -> Tiling | None:
+        """For a CPU whose driver makes no vectors across a loop, and poor ones under a guard.
+
+        Its LLVM does make them of the same operation on a thread's adjacent items.
+        """
+        if not at_least(self.example, EXTENTS[_X], 2 * _LANES):
+            return None
+        hot = list(_hot_nodes(self.kernel.body))
+        lanes = min(_LANES, 1 << (_MAX_NODES // len(hot)).bit_length() >> 1) if hot else 0
+        tiling = Tiling(_along(_X, lanes), group=Dim3(64, 1, 1) if self.rank == 1 else Dim3(16, 4, 1))
+        sharing = Sharing(self.kernel, 1 << _X)
+        if lanes < _ROWS or self._is_serial(hot) or _runs_loops_alone(self.kernel.body, sharing):
+            return None
+        if any(isinstance(node, ir.Loop | ir.For) for node in hot):
+            return tiling
+        streams = all(access.unit_axis == _X for access in self.accesses if access.dependence & 1 << _X)
+        is_plain = streams and lanes == _LANES and not sharing.serial and not sharing.splits
+        return tiling if is_plain and self.rank > 1 and at_least(self.example, PADDED, 1) else None
+
     def _find_accesses(self, block: ir.Block, in_loop: bool) -> Iterator[_Access]:
         for node in block:
             if isinstance(node, ir.Load | ir.Store) and node.buffer.space is ir.Space.GLOBAL:
@@ -100,7 +121,7 @@ class Tuner:
         return any(a.in_loop and a.unit_axis == _X and not a.dependence >> _Y & 1 for a in self.accesses)
 
     def _group(self) -> Dim3:
-        if len(self.kernel.extents) == 1:
+        if self.rank == 1:
             return Dim3(MAX_GROUP, 1, 1)
         if across := self.unit_axes - {_X}:
             # A warp must cover whole sectors of memory along each axis that some array runs along.
@@ -120,11 +141,7 @@ class Tuner:
 
     def _most_items(self) -> int:
         nodes = list(_hot_nodes(self.kernel.body))
-        if (
-            not self.accesses
-            or self._moves_structs()
-            or any(isinstance(node, ir.Report | ir.Fence) for node in nodes)
-        ):
+        if self._is_serial(nodes) or self._moves_structs():
             return 1
         loads = sum(isinstance(access.node, ir.Load) and access.dependence != 0 for access in self.accesses)
         private = sum(
@@ -132,6 +149,9 @@ class Tuner:
         )
         limits = (_MAX_NODES, len(nodes)), (_MAX_LOADS, loads), (_MAX_PRIVATE_BYTES, private)
         return min(_MAX_ITEMS, *(limit // max(each, 1) for limit, each in limits))
+
+    def _is_serial(self, hot: list[ir.Node]) -> bool:
+        return not self.accesses or any(isinstance(node, ir.Report | ir.Fence) for node in hot)
 
     def _candidates(self) -> Iterator[tuple[Dim3, int]]:
         """The items and their spacing, best first."""
@@ -155,7 +175,7 @@ class Tuner:
             yield Dim3(x, 1, 1), spacing
 
     def _row_axis(self) -> int | None:
-        axes = sorted(range(1, len(self.kernel.extents)), key=lambda axis: axis not in self.unit_axes)
+        axes = sorted(range(1, self.rank), key=lambda axis: axis not in self.unit_axes)
         return next((axis for axis in axes if at_least(self.example, EXTENTS[axis], _SHORTEST[axis])), None)
 
     def _index_branches(self) -> list[ir.Node]:

@@ -1,0 +1,58 @@
+"""Loading ahead of a branch an element that it loads, if what follows the branch loads that too.
+
+The load is then made once and with no mask, and the branch can often become a select.
+"""
+
+from collections.abc import Iterator
+
+from ... import ir
+from .memory import Place, place
+
+_MAY_NOT_GO_ON = ir.Check | ir.Index | ir.Leave | ir.Return | ir.Loop | ir.Collective | ir.SubGroupCollective
+
+
+def anticipate_loads(kernel: ir.Kernel) -> ir.Kernel:
+    """It only adds the early loads: `simplify` replaces the later ones, where no write comes between."""
+    early: dict[ir.Node, list[ir.Load]] = {}
+    _survey(kernel.body, early)
+    return _Anticipator(early).kernel(kernel) if early else kernel
+
+
+def _survey(block: ir.Block, early: dict[ir.Node, list[ir.Load]]) -> bool:
+    """Whether an item that enters the block is sure to reach its end."""
+    goes_on = True
+    ahead: set[tuple[Place, ir.Type]] = set()
+    for node in reversed(block):
+        passable = [_survey(nested, early) for nested in node.blocks]
+        if isinstance(node, _MAY_NOT_GO_ON) or not all(passable):
+            goes_on = False
+            ahead.clear()
+        elif isinstance(node, ir.Load) and node.buffer.space is not ir.Space.PRIVATE:
+            ahead.add(_element(node))
+        elif isinstance(node, ir.If) and (loads := [x for x in _loads(node) if _element(x) in ahead]):
+            early[node] = loads
+    return goes_on
+
+
+def _element(load: ir.Load) -> tuple[Place, ir.Type]:
+    return place(load.buffer, load.args[0]), load.type
+
+
+def _loads(branch: ir.If) -> Iterator[ir.Load]:
+    return (node for block in branch.blocks for node in block if isinstance(node, ir.Load))
+
+
+class _Anticipator(ir.Rewriter):
+    def __init__(self, early: dict[ir.Node, list[ir.Load]]) -> None:
+        super().__init__()
+        self.early = early
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        for load in self.early.get(node, ()):
+            # The later load has the same base, so that stands ahead of the branch.
+            _, base, constant = place(load.buffer, load.args[0])
+            offset: ir.Value = ir.const(load.args[0].type, constant)
+            if base is not None:
+                offset = self.builder.op("add", self.value(base), offset)
+            self.builder.emit(ir.clone(load, (offset,)))
+        return self.copy(node)
