@@ -6,6 +6,7 @@ one is fixed, move it into tests/fuzz/cases, where the tests run it.
 
 import argparse
 import faulthandler
+import functools
 import json
 import os
 import random
@@ -15,6 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import fuzz_layouts
 from fuzz_compare import FailsAlike, compare
 from fuzz_programs import generate
 from fuzz_shrink import shrink
@@ -22,11 +24,17 @@ from fuzz_shrink import shrink
 # Programs run in a series of workers, so that a crash or a hang is a finding like any other.
 _BATCH = 250
 _PATIENCE = 180
+_KINDS = {
+    "programs": (generate, compare),
+    "large": (functools.partial(generate, large=True), compare),
+    "layouts": (fuzz_layouts.generate, fuzz_layouts.compare),
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backends", default="debug,cpu", help="such as debug,passes,cpu,opencl:program=c")
+    parser.add_argument("--kind", choices=_KINDS, default="programs", help="see docs/debugging.md")
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--findings", type=int, default=5, help="stop after this many distinct ones")
@@ -38,19 +46,21 @@ def main():
     parser.add_argument("--worker", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     options.backends = options.backends.split(",")
+    options.generate, options.compare = _KINDS[options.kind]
     options.log, options.current = options.out / "log.jsonl", options.out / "current"
     if options.replay:
         return replay(options)
     return supervise(options) if options.worker is None else work(options)
 
 
-def program(seed, pattern):
+def program(seed, options):
     stream = random.Random(seed)
-    return next(text for text in (generate(stream) for _ in range(10_000)) if re.search(pattern, text))
+    texts = (options.generate(stream) for _ in range(10_000))
+    return next(text for text in texts if re.search(options.matching, text))
 
 
 def replay(options):
-    findings = [compare(path.read_text(), options.backends) for path in options.replay]
+    findings = [options.compare(path.read_text(), options.backends) for path in options.replay]
     for path, finding in zip(options.replay, findings):
         print(f"{path}: " + ("agrees" if finding is None else "\n".join(finding)))
     return any(findings)
@@ -70,7 +80,7 @@ def supervise(options):
             seed = options.start + len(done)
             if options.current.read_text() != str(seed):
                 return "a worker failed outside any program"
-            save(options, seed, program(seed, options.matching), f"the worker ended with status {status}")
+            save(options, seed, program(seed, options), f"the worker ended with status {status}")
             record(options, seed, f"crash or hang: status {status}")
             done = read(options)
         failed = sum(entry["kind"] is not None for entry in done)
@@ -83,9 +93,9 @@ def work(options):
     faulthandler.enable()
     for seed in range(options.worker, min(options.worker + _BATCH, options.start + options.count)):
         options.current.write_text(str(seed))
-        text = program(seed, options.matching)
+        text = program(seed, options)
         faulthandler.dump_traceback_later(_PATIENCE, exit=True)
-        finding = compare(text, options.backends)
+        finding = options.compare(text, options.backends)
         kind = finding and f"{finding.backend}: {finding.kind}"
         # Wrong values all look alike, so each is kept.
         kind = f"{kind} ({seed})" if finding and finding.kind == "wrong values" else kind
@@ -99,6 +109,8 @@ def work(options):
 
 
 def smallest(text, finding, options):
+    if options.compare is not compare:
+        return text, "\n".join(finding)
     # The first backend stays, as it refuses the races that shrinking can make.
     fails = FailsAlike(finding, list(dict.fromkeys((options.backends[0], finding.backend))))
     faulthandler.dump_traceback_later(_PATIENCE + 2 * options.shrink, exit=True)

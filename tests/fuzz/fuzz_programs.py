@@ -15,9 +15,9 @@ _ATOMIC_INTEGERS = ("int32", "int64", "uint32", "uint64")
 _STORAGE = {"int": "int64", "float": "float64", "bool": "bool_"}
 
 
-def generate(random):
+def generate(random, large=False):
     """The text of a case. `random` is a `random.Random`, which may be Hypothesis's."""
-    return _Program(random).text()
+    return _Program(random, large).text()
 
 
 def _indented(lines):
@@ -34,7 +34,7 @@ def _spelled(arguments):
 
 
 class _Program(Expressions):
-    def __init__(self, random):
+    def __init__(self, random, large):
         super().__init__(random)
         self.budget = self.pick((2, 3, 4, 5, 6, 8))
         self.helpers, self.prologue, self.count = [], [], 0
@@ -43,13 +43,16 @@ class _Program(Expressions):
         self.grouped = self.chance(0.35)
         self.options = {"padding": self.pick(("skip", "skip", "run"))} if self.grouped else {}
         self.options |= {"inbounds": True} if self.inbounds else {}
-        self.choose_range()
+        self.choose_range(large)
 
-    def choose_range(self):
+    def choose_range(self, large):
         rank = self.pick((1, 1, 1, 2, 2, 3))
         widths = (5, 1, 8, 17, 21, 32, 37, 70, 131) if rank == 1 else (3, 1, 6, 9, 18, 35)[: 8 - rank]
         heights = (2, 1, 3) * 3 + {2: (9, 19), 3: (5,)}.get(rank, ())
         lengths = [*(self.pick(heights) for _ in range(rank - 1)), self.pick(widths)]
+        if large:  # Such launches get versions of their own, and several threads.
+            axis = self.random.randrange(rank)
+            lengths[axis] *= 1 + 1100 // math.prod(lengths)
         group = (
             *(self.pick((1, 2)) for _ in range(rank - 1)),
             self.pick((4, 1, 3, 8, 16, 20, 32, 64)[: 10 - 2 * rank]),

@@ -4,6 +4,7 @@ import random
 from pathlib import Path
 
 import fuzz_compare
+import fuzz_layouts
 import pytest
 from fuzz_compare import compare
 from fuzz_programs import generate
@@ -51,6 +52,19 @@ def check(text, backends):
 @given(programs)
 def test_debug_and_cpu_agree_with_python(text):
     check(text, ["debug", "cpu"])
+
+
+@quick(8)
+@given(st.randoms(use_true_random=True))
+def test_long_launches_agree_with_python(stream):
+    check(generate(stream, large=True), ["cpu"])
+
+
+@quick(20)
+@given(st.randoms(use_true_random=True).map(fuzz_layouts.generate))
+def test_ways_through_large_arrays_agree_with_numpy(text):
+    note(text)
+    assert fuzz_layouts.compare(text, ["cpu"]) is None
 
 
 @quick(3)
