@@ -58,7 +58,7 @@ class CudaProgram(QueuedProgram):
             self._try_again(queue, call)
 
     def replay_code(
-        self, launch: Calls, fields: str, memories: str, constant: Callable[[object], str]
+        self, launch: Calls, fields: str, memories: list[str], constant: Callable[[object], str]
     ) -> tuple[list[str], list[str]]:
         pack_into = constant(struct.Struct(self.lowered.arguments.format).pack_into)
         packing = [f"place, call, _ = {constant(launch)}[queue.handle]", f"{pack_into}(place, 0, {fields})"]

@@ -1,8 +1,8 @@
 """Building a kernel's program, and queueing its launches."""
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
-from weakref import ref
 
 import pyopencl as cl
 
@@ -33,7 +33,7 @@ class OpenCLProgram(KhronosProgram):
         code.limit_groups(most)
         # A kernel object keeps its arguments, so only those that change are set.
         self._lock = threading.Lock()
-        self._memories: list[ref[Memory]] = []
+        self._serials: list[int] | None = None
         self._block: object = None
         arguments = code.lowered.arguments
         self._positions = [slot // 2 for slot in range(2 * (arguments.handles + arguments.indirect))]
@@ -47,25 +47,44 @@ class OpenCLProgram(KhronosProgram):
         return " ".join(options)
 
     def enqueue(self, queue: OpenCLQueue, launch: Any, memories: list[Memory], block: Any) -> None:
-        if indirect := type(block) is not bytes:
-            memories = [*memories, block]
-        references = [*map(ref, memories)] if memories else []
+        if type(block) is not bytes:
+            memories, block = [*memories, block], None
         with self._lock:
             try:
-                # pyopencl's public calls would take longer than all the rest: 20 µs to recognise bytes.
-                if references != self._memories:
-                    self._memories = []
-                    numbered: list[Any] = self._positions.copy()
-                    numbered[1::2] = [memory.handle for memory in memories]
-                    self._handle._set_arg_multi(tuple(numbered))
-                    self._memories = references
-                if block != self._block and not indirect:
-                    self._block = None
-                    self._handle._set_arg_buf(len(memories), block)
-                    self._block = block
+                self._set_arguments(memories, [memory.serial for memory in memories], block)
                 enqueue_nd_range_kernel(queue.handle, self._handle, launch[0], launch[1])
             except cl.Error as error:
                 raise translate(error) from None
+
+    def replay_code(
+        self, launch: Any, fields: str, memories: list[str], constant: Callable[[object], str]
+    ) -> tuple[list[str], list[str]]:
+        packing, _ = super().replay_code(launch, fields, memories, constant)
+        program, enqueue, handle = map(constant, (self, enqueue_nd_range_kernel, self._handle))
+        serials = ", ".join(f"{memory}.serial" for memory in memories)
+        return packing, [
+            f"serials = [{serials}]",
+            f"with {constant(self._lock)}:",
+            "    try:",
+            f"        if serials != {program}._serials or block != {program}._block:",
+            f"            {program}._set_arguments([{', '.join(memories)}], serials, block)",
+            f"        {enqueue}(queue.handle, {handle}, {launch[0]}, {launch[1]})",
+            f"    except {constant(cl.Error)} as error:",
+            f"        raise {constant(translate)}(error) from None",
+        ]
+
+    def _set_arguments(self, memories: list[Memory], serials: list[int], block: bytes | None) -> None:
+        """pyopencl's public calls would take longer than all the rest: 20 µs to recognise bytes."""
+        if serials != self._serials:
+            self._serials = None
+            numbered: list[Any] = self._positions.copy()
+            numbered[1::2] = [memory.handle for memory in memories]
+            self._handle._set_arg_multi(tuple(numbered))
+            self._serials = serials
+        if block != self._block:
+            self._block = None
+            self._handle._set_arg_buf(len(memories), block)
+            self._block = block
 
 
 def build(context: cl.Context, device: cl.Device, code: str | bytes, options: str) -> _Program:

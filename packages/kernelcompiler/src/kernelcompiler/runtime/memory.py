@@ -1,6 +1,7 @@
 """Device memory that knows which queues use it, and a pool that recycles it in queue order."""
 
 import gc
+import itertools
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from .queue import Queue
 
 _SMALLEST = 512
+_serials = itertools.count()
 
 
 class Memory:
@@ -18,13 +20,26 @@ class Memory:
     addresses, else 0 or an offset into the handle. It must be a multiple of 16.
     """
 
-    __slots__ = ("address", "earlier", "handle", "latest", "pool", "queue", "size", "users", "__weakref__")
+    __slots__ = (
+        "address",
+        "earlier",
+        "handle",
+        "latest",
+        "pool",
+        "queue",
+        "serial",
+        "size",
+        "users",
+        "__weakref__",
+    )
 
     is_ready: ClassVar[Any] = None
     """For memory with no `queue`, a static method: whether one of its `users` could skip `enter` now."""
 
     def __init__(self, handle: Any, address: int, size: int) -> None:
         self.handle, self.address, self.size = handle, address, size
+        self.serial = next(_serials)
+        """Tells this memory from any other, without keeping it alive."""
         self.pool: Pool | None = None
         """Where it goes when it is collected."""
         self.queue: Queue | None = None

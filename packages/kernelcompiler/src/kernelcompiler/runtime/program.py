@@ -88,13 +88,13 @@ class QueuedProgram(ABC):
             conclude(afterwards)
 
     def replay_code(
-        self, launch: Any, fields: str, memories: str, constant: Callable[[object], str]
+        self, launch: Any, fields: str, memories: list[str], constant: Callable[[object], str]
     ) -> tuple[list[str], list[str]]:
         """Python's lines that pack the block from `fields`, and those that then `enqueue` it on `queue`.
 
         A backend may write quicker ones. `constant` gives a name for an object.
         """
-        enqueue = f"{constant(self.enqueue)}(queue, {constant(launch)}, [{memories}], block)"
+        enqueue = f"{constant(self.enqueue)}(queue, {constant(launch)}, [{', '.join(memories)}], block)"
         return [f"block = {constant(self._pack)}({fields})"], [enqueue]
 
     def can_replay(self, arrays: Sequence[Any]) -> bool:

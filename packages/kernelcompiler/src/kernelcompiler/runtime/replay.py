@@ -181,6 +181,6 @@ class _Writer(MatchWriter):
             self.lines.append(f"reports = queue.inbox.expect({ticket}, {constant(sender)})")
             reports, memories = "reports.address", ["reports", *memories]
         fields = ", ".join((reports, str(ticket), *places, *numbers))
-        packing, queueing = program.replay_code(launch, fields, ", ".join(memories), constant)
+        packing, queueing = program.replay_code(launch, fields, memories, constant)
         self.lines += packing
         return queueing
