@@ -1,13 +1,11 @@
-"""The vectorising writer, for each kind of processor that this one can stand in for."""
+"""What the vectorising writer's code computes, for each kind of processor that this one can stand in for."""
 
 import ctypes
 import functools
 import mmap
-import re
 import signal
 from fractions import Fraction
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from simd_kernels import CASES
@@ -23,7 +21,7 @@ _PROCESSORS = {"avx2": "x86-64-v3", "sse2": "x86-64"}
 
 
 class Variant(CpuBackend):
-    """Compiles for a processor with one feature, or with none. It keeps the last text that it wrote."""
+    """Compiles for a processor with one feature, or with none."""
 
     name = "cpu"
 
@@ -34,7 +32,7 @@ class Variant(CpuBackend):
 
     def build(self, kernel, example):
         prepared = simd.prepare(kernel, example)
-        text = self.text = simd.write(prepared, self.machine)
+        text = simd.write(prepared, self.machine)
         if self.feature in _PROCESSORS:
             target = f'"target-cpu"="{_PROCESSORS[self.feature]}" "target-features"="+sse2" "prefer'
             text = text.replace('"prefer', target)
@@ -88,29 +86,6 @@ def test_vectors_agree_with_one_lane_and_stay_inside_their_arrays(vectors, name)
     expected = [array.tobytes() for array in results(variant("none"), CASES[name])]
     for at_end in (False, True):
         assert [array.tobytes() for array in results(variant(vectors), CASES[name], at_end)] == expected
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_kernels_get_vector_instructions(name):
-    case = CASES[name]
-    text = case.kernel(variant("host"), case.group).inspect(*case.args, ndrange=case.ndrange, stage="llvm")
-    assert re.search(r"= (f?add|f?mul|f?sub|load) <\d+ x", text)
-    if case.is_direct:
-        assert "llvm.masked.gather" not in text and "llvm.masked.scatter" not in text
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_code_for_arm_compiles_to_neon(name):
-    case, backend = CASES[name], variant("neon")
-    case.kernel(backend, case.group).inspect(*case.args, ndrange=case.ndrange, stage="ir")
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    machine = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(
-        features="+neon", opt=1
-    )
-    with llvm.parse_assembly(backend.text) as module:
-        module.triple = machine.triple
-        assert re.search(r"\bv\d+\.(16b|8h|4s|2d)\b", machine.emit_assembly(module))
 
 
 @ka.kernel
@@ -353,7 +328,8 @@ def _brighten(out, a, gain):
 
 def test_only_floats_that_may_not_fit_are_checked():
     bound, out, a = _brighten(variant("host")), np.zeros((3, 2), np.uint8), np.uint8([3, 253])
-    assert bound.inspect(out, a, np.float32(2), ndrange=2, stage="ir").count("check") == 2
+    text = _brighten(variant("none")).inspect(out, a, np.float32(2), ndrange=2, stage="ir")
+    assert text.count("check") == 2
     bound(out, a, np.float32(np.inf), ndrange=2)
     assert out.tolist() == [[255, 255], [128, 253], [130, 255]]
     with pytest.raises(ValueError, match="NaN"):

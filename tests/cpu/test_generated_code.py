@@ -1,0 +1,84 @@
+"""The code that is written for named processors. None of it runs, so the host's processor plays no part."""
+
+import functools
+import re
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+import pytest
+from simd_kernels import CASES
+
+from kernelabstractions_cpu import CpuBackend
+from kernelcompiler import Dispatcher, ir
+from kernelcompiler.writers import simd
+
+
+class Processor(NamedTuple):
+    triple: str
+    cpu: str
+    features: list[str]
+    register: str
+    """A pattern for its widest registers, in assembly."""
+    gathering: tuple[str, ...]
+    """The cases that gather although their addresses are linear."""
+
+
+_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+PROCESSORS = {
+    "avx512": Processor(_X86, "x86-64-v4", ["avx512f", "avx512bw", "avx512dq", "avx512vl"], r"%zmm\d", ()),
+    # AVX2 cannot mask a load of bytes, so it gathers the words that hold them.
+    "avx2": Processor(_X86, "x86-64-v3", ["avx2"], r"%ymm\d", ("pixels", "stores_in_both_arms")),
+    # Two lanes of float64 are loaded one by one, and not transposed.
+    "sse2": Processor(_X86, "x86-64", ["sse2"], r"%xmm\d", ("products_of_rows",)),
+    "neon": Processor(_ARM, "generic", ["neon"], r"\bv\d+\.(16b|8h|4s|2d)\b", ("products_of_rows",)),
+}
+
+
+class Written(NamedTuple):
+    """A program that can be read and not run."""
+
+    kernel: ir.Kernel
+    text: str
+
+    def inspect(self, stage):
+        return self.text
+
+
+class Writer(CpuBackend):
+    name = "cpu"
+    dispatcher = Dispatcher
+
+    def __init__(self, features):
+        super().__init__()
+        self._use(simd.Machine.with_features(features, threads=4))
+
+    def build(self, kernel, example):
+        prepared = simd.prepare(kernel, example)
+        return Written(prepared.kernel, simd.write(prepared, self.machine))
+
+
+@functools.cache
+def written(processor, name):
+    case, backend = CASES[name], Writer(PROCESSORS[processor].features)
+    return case.kernel(backend, case.group).inspect(*case.args, ndrange=case.ndrange, stage="llvm")
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_kernels_get_vector_instructions(processor, name):
+    text = written(processor, name)
+    assert re.search(r"= (f?add|f?mul|f?sub|load) <\d+ x", text)
+    if CASES[name].is_direct and name not in PROCESSORS[processor].gathering:
+        assert "llvm.masked.gather" not in text and "llvm.masked.scatter" not in text
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("processor", ["avx512", "neon"])
+def test_code_that_the_host_may_not_run_compiles_to_vector_registers(processor, name):
+    triple, cpu, _, register, _ = PROCESSORS[processor]
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(triple).create_target_machine(cpu, opt=1)
+    with llvm.parse_assembly(written(processor, name)) as module:
+        module.triple = triple
+        assert re.search(register, machine.emit_assembly(module))
