@@ -25,7 +25,8 @@ class Record(int):
 
     def __init_subclass__(cls) -> None:
         for name in cls.__annotations__:
-            assert Record.OFFSETS.setdefault(name, cls.SIZE) == cls.SIZE, f"two offsets for {name}"
+            offset = Record.OFFSETS.setdefault(name, cls.SIZE)
+            assert offset == cls.SIZE, f"two offsets for {name}"
             cls.SIZE += WORD
 
     @classmethod
