@@ -390,12 +390,12 @@ def test_a_length_that_is_used_is_on_the_side_of_the_limit_that_was_tested():
     assert (out.max(axis=1) == np.nextafter(1, 0)).all()
 
 
-def test_a_length_that_is_only_compared_needs_no_root():
+def test_a_length_that_is_only_compared_is_computed_only_for_close_calls():
     def inside(out, z):
         out[ka.index()] = abs(z[ka.index()]) <= 5
 
     kernel = prepared(inside, np.zeros(4, bool), np.array([3 + 4j, 6, 1e-200j, 1e200]))
-    assert not {"hypot", "sqrt"} & {node.op for node in nodes(kernel, ir.Op)}
+    assert not {"hypot", "sqrt"} & {getattr(node, "op", None) for node in kernel.body}
 
 
 def test_a_branch_shares_a_load_with_what_follows_it():

@@ -1,6 +1,4 @@
-"""`abs(z) <= 2` needs no square root."""
-
-import math
+"""`abs(z) <= 2` seldom needs a square root."""
 
 from .. import ir
 
@@ -11,11 +9,14 @@ _CLOSE = 2.0**-18
 
 
 def compare_squares(kernel: ir.Kernel) -> ir.Kernel:
-    """For each `hypot` that is only compared with constants. Run it on simplified code."""
+    """For each `hypot` that is only compared with constants. Run it on simplified code.
+
+    Squares round differently, so close calls and NaNs are left to `hypot`, and no verdict changes.
+    """
     uses = [(node, arg) for node in ir.walk(kernel.body) for arg in node.args if _is_length(arg)]
     needed = {length for node, length in uses if not _is_comparison(node)}
     comparisons = {node for node, length in uses if length not in needed}
-    return _Squarer(comparisons, must_agree=bool(needed)).kernel(kernel) if comparisons else kernel
+    return _Squarer(comparisons).kernel(kernel) if comparisons else kernel
 
 
 def _is_length(value: ir.Value) -> bool:
@@ -29,14 +30,9 @@ def _is_comparison(node: ir.Node) -> bool:
 
 
 class _Squarer(ir.Rewriter):
-    """Squares round differently, so with `must_agree`, close calls are left to `hypot`.
-
-    A kernel that computes the same length again may rely on its being on the same side of the limit.
-    """
-
-    def __init__(self, comparisons: set[ir.Node], must_agree: bool) -> None:
+    def __init__(self, comparisons: set[ir.Node]) -> None:
         super().__init__()
-        self.comparisons, self.must_agree = comparisons, must_agree
+        self.comparisons = comparisons
         self.lengths = {arg for node in comparisons for arg in node.args if _is_length(arg)}
 
     def node(self, node: ir.Node) -> ir.Node | None:
@@ -55,14 +51,8 @@ class _Squarer(ir.Rewriter):
 
         x, y = self.values(length.args)
         squares, squared = op("add", op("mul", x, x), op("mul", y, y)), op("mul", limit, limit)
-        result = compared(squares, squared)
-        if self.must_agree:
-            builder.assign(verdict := ir.Var(ir.BOOL), result)
-            is_clear = op("lt", op("mul", squared, _CLOSE), op("abs", op("sub", squares, squared)))
-            with builder.when(op("not", is_clear)):
-                builder.assign(verdict, compared(op("hypot", x, y), limit))
-            return builder.read(verdict)
-        if is_left:
-            return result
-        # An infinite side makes an infinite length, even beside a NaN.
-        return op("or", result, op("or", *(op("eq", op("abs", side), math.inf) for side in (x, y))))
+        builder.assign(verdict := ir.Var(ir.BOOL), compared(squares, squared))
+        is_clear = op("lt", op("mul", squared, _CLOSE), op("abs", op("sub", squares, squared)))
+        with builder.when(op("not", is_clear)):
+            builder.assign(verdict, compared(op("hypot", x, y), limit))
+        return builder.read(verdict)

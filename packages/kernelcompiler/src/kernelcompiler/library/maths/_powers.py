@@ -82,12 +82,23 @@ def cbrt(x: Float) -> Float:
 
 def hypot(x: Float, y: Float) -> Float:
     square = fma(x, x, y * y)
-    result = sqrt(square)
-    if not ((square > pick(x, (2.0**-100, 2.0**-960))) & (square < INF)):
-        up = like(x, pick(x, (2.0**90, 2.0**600)))
-        down = like(x, pick(x, (2.0**-90, 2.0**-600)))
+    result = _length(x, y)
+    if not ((square > pick(x, (2.0**-76, 2.0**-900))) & (square < pick(x, (2.0**126, 2.0**1022)))):
+        up = like(x, pick(x, (2.0**100, 2.0**700)))
+        down = like(x, pick(x, (2.0**-100, 2.0**-700)))
         scale = select(square > 1.0, down, up)
-        a, b = x * scale, y * scale
-        result = sqrt(fma(a, a, b * b)) * select(square > 1.0, up, down)
-        result = select((abs(x) == INF) | (abs(y) == INF), INF, result)
+        result = _length(x * scale, y * scale) * select(square > 1.0, up, down)
+        result = select((abs(x) == INF) | (abs(y) == INF), INF, select((x == 0.0) & (y == 0.0), 0.0, result))
     return result
+
+
+def _length(x: Float, y: Float) -> Float:
+    """A Newton step on the exact squares rounds it as NumPy does, so points on a circle keep their side."""
+    root = sqrt(fma(x, x, y * y))
+    if is_fastmath():
+        return root
+    is_wide = abs(x) > abs(y)
+    large, small = select(is_wide, x, y), select(is_wide, y, x)
+    (whole, whole_low), (part, part_low) = exact_product(root, root), exact_product(large, large)
+    excess = fma(-small, small, whole - part) + (whole_low - part_low)
+    return root - excess / (root + root)
