@@ -228,6 +228,21 @@ def test_an_unwritten_read_of_an_empty_array():
         run(peek, zeros(1), 2, ndrange=1)
 
 
+@pytest.mark.parametrize("allocate", [ka.localmem, ka.private, np.empty])
+def test_an_array_in_a_loop_does_not_inherit_the_last_one(allocate):
+    def stale(out, writes):
+        at = ka.index(ka.Local)
+        for trip in range(3):
+            scratch = allocate(2, np.int32)
+            if trip < writes:
+                scratch[at] = trip
+            out[at] += scratch[at]
+
+    run(stale, zeros(2), 3, ndrange=2, group=2)
+    with pytest.raises(UnwrittenReadError, match=r"work-item 0 reads scratch\[0\]"):
+        run(stale, zeros(2), 2, ndrange=2, group=2)
+
+
 def test_a_group_does_not_inherit_local_memory():
     def stale(out):
         tile = ka.localmem(1, np.int32)

@@ -85,6 +85,8 @@ class Launch:
                 return functools.partial(self._report, node.site)
             case ir.Fence():
                 return lambda item: item.fence(self.clock)
+            case ir.Renew():
+                return functools.partial(self.memory.renew, node.buffer)
             case ir.Return():
                 return _exit
         assert isinstance(node, MemoryNode), f"unknown node {type(node).__name__}"

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -73,6 +74,8 @@ class Memory:
         for buffer in self.local:
             self.regions[buffer] = Region(_undefined(buffer))
             self.regions[buffer].shadow = Shadow(usage.grains[buffer], usage.fenced)
+        self._renewals: Counter[object] = Counter()
+        """In the running group: of each local buffer, and of each buffer by each item."""
 
     def _overlapping(self) -> list[list[ir.Buffer]]:
         clusters: list[list[ir.Buffer]] = []
@@ -95,6 +98,17 @@ class Memory:
 
     def start_group(self) -> None:
         for buffer in self.local:
+            self._reset(buffer, _undefined(buffer), defined=False)
+        self._renewals.clear()
+
+    def renew(self, buffer: ir.Buffer, item: Item) -> None:
+        """The first item to get to a local buffer's `Renew` does it for the group."""
+        if buffer.space is ir.Space.PRIVATE:
+            (item.private or {}).pop(buffer, None)
+            return
+        self._renewals[buffer, item] += 1
+        if self._renewals[buffer, item] > self._renewals[buffer]:
+            self._renewals[buffer] += 1
             self._reset(buffer, _undefined(buffer), defined=False)
 
     def fill(self, node: ir.Fill, values: Sequence[ir.Number]) -> None:
@@ -228,8 +242,10 @@ def _private_accessor(node: MemoryNode) -> Callable[..., Any]:
             raise Outside(node, offset)
         if value is not None:
             data[at : at + size], written[at : at + size] = to_bytes(value, type), ones
-        elif written[at : at + size] != ones and node.position:  # With none, the compiler is moving it.
-            raise Unwritten(node, at)
+        elif written[at : at + size] != ones:
+            if node.position:
+                raise Unwritten(node, at)
+            return type.dtype.type(0).item()  # The compiler is moving the array.
         return from_bytes(data, at, type) if value is None else None
 
     return access

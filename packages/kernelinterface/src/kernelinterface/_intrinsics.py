@@ -78,13 +78,15 @@ def get_capabilities() -> Capabilities:
 def localmem(shape: int | tuple[int, ...], dtype: Any, fill: Any = None) -> Any:
     """An array shared by the group: one allocation per call.
 
-    `fill` is visible to all items at once. Without it the contents start undefined.
+    `fill` is visible to all items at once. Without it, an element reads as zero until it is written, though
+    a backend for debugging may raise a `RuntimeError` that calls it unwritten. In a loop that only part of
+    the group runs, it may still hold what an earlier trip wrote.
     """
 
 
 @_intrinsic
 def private(shape: int | tuple[int, ...], dtype: Any, fill: Any = None) -> Any:
-    """An array for this item alone. Without `fill` the contents start undefined."""
+    """An array for this item alone. Without `fill` it starts as zeros, as for `localmem`."""
 
 
 @_intrinsic

@@ -230,7 +230,10 @@ class Atomic(Value):
 
 
 class Renew(Node):
-    """In a loop, a local buffer starts to hold a new array. `passes.prepare` leaves none of these."""
+    """A local or private buffer starts to hold a new array, whose elements read as zero until written.
+
+    `passes.prepare` leaves these only for `Target.trace`, whose backend reports such reads instead.
+    """
 
     __slots__ = ("buffer",)
 

@@ -1,45 +1,97 @@
-"""Keeping apart the local arrays that one call of `localmem` gives in a loop, which share a buffer."""
+"""The start of each array that the kernel made with no fill. One call in a loop has one buffer for all."""
 
+import dataclasses
+import functools
 from collections import defaultdict
 
 from .. import ir
-from .uniformity import Level, analyse
+from .simplify.private import MAX_PROMOTED
+from .uniformity import Level, Uniformity, analyse
 
-_GROUP = (ir.Collective,)
-_SUB_GROUP = (ir.Collective, ir.SubGroupBarrier)
+_ORDERING: dict[type[ir.Node], tuple[type[ir.Node], ...]] = {
+    ir.Barrier: (ir.Collective,),
+    ir.SubGroupBarrier: (ir.Collective, ir.SubGroupBarrier),
+}
+"""Each kind of barrier, the wider first, with the nodes that order as much."""
 
 
-def order_renewals(kernel: ir.Kernel) -> ir.Kernel:
-    """Turn each `Renew` into a barrier if an item may still be using the last array, and else drop it."""
+def start_arrays(kernel: ir.Kernel, zero: bool) -> ir.Kernel:
+    """Leave only the `Renew`s of local buffers that the whole group reaches, after any barrier they need.
+
+    The others move to the kernel's start, as do those that run only once.
+    Those of private buffers become stores if `zero`, and else stay.
+    """
     if not any(isinstance(node, ir.Renew) for node in ir.walk(kernel.body)):
         return kernel
-    return _Order(kernel).kernel(kernel)
+    starts = _Starts(kernel, zero)
+    kernel = starts.kernel(kernel)
+    return dataclasses.replace(kernel, body=[*starts.first.values(), *kernel.body])
 
 
-class _Order(ir.Rewriter):
-    def __init__(self, source: ir.Kernel) -> None:
+class _Starts(ir.Rewriter):
+    def __init__(self, source: ir.Kernel, zero: bool) -> None:
         super().__init__()
-        self.early = _Uses(source.body, _GROUP).early
-        self.early_for_lanes = _Uses(source.body, _SUB_GROUP).early
-        self.uniformity = analyse(source)
+        self.source, self.zero = source, zero
+        self.first: dict[ir.Buffer, ir.Renew] = {}
         self.around: list[ir.Node] = []
-        """The loops and divergent constructs around this point."""
+
+    @functools.cached_property
+    def uniformity(self) -> Uniformity:
+        return analyse(self.source)
+
+    @functools.cached_property
+    def early(self) -> dict[type[ir.Node], set[ir.Node]]:
+        """The `Renew`s that need each kind of barrier."""
+        return {kind: _Uses(self.source.body, kinds).early for kind, kinds in _ORDERING.items()}
 
     def node(self, node: ir.Node) -> ir.Node | None:
-        if isinstance(node, ir.Renew):
-            # Items share the array only as widely as they meet in there, and a wider barrier may be invalid.
-            nearby = list(ir.walk(self.around[-1:]))
-            if any(isinstance(inner, ir.Collective) for inner in nearby):
-                return self.builder.emit(ir.Barrier()) if node in self.early else None
-            if any(isinstance(inner, ir.SubGroupBarrier) for inner in nearby):
-                return self.builder.emit(ir.SubGroupBarrier()) if node in self.early_for_lanes else None
-            return None
-        if not (isinstance(node, ir.Loop | ir.For) or self.uniformity.diverges(node, Level.GROUP)):
-            return self.copy(node)
-        self.around.append(node)
-        result = self.copy(node)
-        self.around.pop()
-        return result
+        if not isinstance(node, ir.Renew):
+            self.around.append(node)
+            result = self.copy(node)
+            self.around.pop()
+            return result
+        if node.buffer.space is ir.Space.PRIVATE and self.zero:
+            self._zero(node.buffer)
+        elif node.buffer.space is ir.Space.PRIVATE or self._order(node):
+            self.copy(node)
+        else:
+            self.first[node.buffer] = ir.clone(node, ())
+        return None
+
+    def _order(self, node: ir.Renew) -> bool:
+        """In a loop, wait for any item that may still use the last array. Gives whether all get here."""
+        loops = [outer for outer in self.around if isinstance(outer, ir.Loop | ir.For)]
+        if not loops:
+            return False
+        parting = [outer for outer in self.around if self.uniformity.diverges(outer, Level.GROUP)]
+        nearby = list(ir.walk((parting or loops)[-1:]))
+        # Items share the array only as widely as they meet in there, and a wider barrier may be invalid.
+        met = [kind for kind, kinds in _ORDERING.items() if any(isinstance(each, kinds) for each in nearby)]
+        if not parting and not (met and self.zero):  # A `Fill` would wait for the group by itself.
+            met = [ir.Barrier]
+        if met and node in self.early[met[0]]:
+            self.builder.emit(met[0]())
+        return not parting or self._meets(nearby[nearby.index(node) :])
+
+    def _meets(self, following: list[ir.Node]) -> bool:
+        """Whether items get to a collective before any can leave. They must then be together already."""
+        for node in following:
+            if isinstance(node, ir.Collective):
+                return True
+            if isinstance(node, ir.Leave) and node.target in self.around:
+                break
+        return False
+
+    def _zero(self, buffer: ir.Buffer) -> None:
+        """A loop would keep the buffer from becoming variables, whose needless zeros are then dropped."""
+        builder, zero = self.builder, ir.const(buffer.element, 0)
+        if buffer.length <= MAX_PROMOTED:
+            for offset in range(buffer.length):
+                builder.emit(ir.Store(buffer, ir.const(ir.I64, offset), zero))
+            return
+        loop = builder.emit(ir.For(ir.const(ir.I64, 0), ir.const(ir.I64, buffer.length), []))
+        with builder.inside(loop.blocks[0]):
+            builder.emit(ir.Store(buffer, loop, zero))
 
 
 class _Uses:

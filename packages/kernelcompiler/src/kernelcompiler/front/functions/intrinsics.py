@@ -17,7 +17,6 @@ from ..values import (
     Records,
     Tuple,
     Value,
-    descendants,
     describe,
     i64,
     is_none,
@@ -71,7 +70,9 @@ def _allocate(cx: Context, space: ir.Space, shape: Value, dtype: Value) -> Array
 @implements(ki.private)
 def _private(cx: Context, shape: Value, dtype: Value, fill: Value = NONE) -> Value:
     array = _allocate(cx, ir.Space.PRIVATE, shape, dtype)
-    if not is_none(fill):
+    if is_none(fill):
+        leave_unwritten(cx, array)
+    else:
         copying.assign(cx, array, fill)
     return array
 
@@ -83,11 +84,14 @@ def _localmem(cx: Context, shape: Value, dtype: Value, fill: Value = NONE) -> Va
     cx.localmem_at.append(cx.builder.position)
     if not is_none(fill):
         fill_local(cx, array, fill, once=cx.loop_depth == 0)
-    elif cx.loop_depth:
-        for part in descendants(array):
-            if isinstance(part, Array):
-                cx.builder.emit(ir.Renew(part.places[0].buffer))
+    elif cx.loop_depth or not cx.frame.library:  # The library writes its scratch before it reads it.
+        leave_unwritten(cx, array)
     return array
+
+
+def leave_unwritten(cx: Context, array: Array | Records) -> None:
+    for part in arrays.plain_arrays(array):
+        cx.builder.emit(ir.Renew(part.places[0].buffer))
 
 
 def fill_local(cx: Context, array: Array | Records, fill: Value, once: bool) -> None:

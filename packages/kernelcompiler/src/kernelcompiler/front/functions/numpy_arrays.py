@@ -29,6 +29,7 @@ from ..values import (
     tuple_of,
 )
 from . import implements
+from .intrinsics import leave_unwritten
 
 _ANYTHING = Constant(0, birth=0)
 
@@ -40,7 +41,9 @@ def _dtype(cx: Context, dtype: Value, default: Any) -> np.dtype[Any]:
 def _filled(cx: Context, shape: tuple[int, ...], dtype: np.dtype[Any], value: Value) -> Array | Records:
     small.require_small(cx, shape)
     array = arrays.allocate(cx, ir.Space.PRIVATE, shape, dtype, "<array>")
-    if not (value is _ANYTHING and cx.debugging):  # There, reading it unwritten is reported.
+    if value is _ANYTHING:
+        leave_unwritten(cx, array)
+    else:
         copying.assign(cx, array, value)
     return array
 
