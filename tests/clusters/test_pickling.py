@@ -201,6 +201,54 @@ def test_a_script_that_is_edited_while_it_runs_still_sends_its_kernels(tmp_path,
     assert stored(namespace["fill"]) == [1, 1, 1]
 
 
+PRIVATE = """\
+# SECRET
+import functools
+TOKEN = "SECRET"; twice = lambda x: (  # SECRET
+    2 * x); OTHER = "é SECRET"
+def unused():
+    return TOKEN
+def tagged(tag):
+    return lambda function: function
+@tagged(
+    "SECRET")
+def make(step):
+    password = "SECRET"
+    @ka.kernel
+    @tagged("SECRET")
+    def fill(out):  # SECRET
+        out[ka.index()] = twice(step) + len("# é") + apart(0) + outer(1)(1)  # SECRET
+    return fill
+apart = (
+lambda x:
+  x + 100, "SECRET")[0]
+def outer(a):
+    return lambda b: a + b
+fill, inner = make(4), ka.kernel(lambda out, f=outer(5): out.fill(f(1)))
+"""
+
+
+@PICKLERS
+@pytest.mark.parametrize(("name", "value"), [("fill", 113), ("inner", 6)])
+def test_a_pickle_holds_nothing_that_the_kernel_does_not_use(cell, pickler, name, value):
+    data = pickler.dumps(cell(PRIVATE)[name])
+    del linecache.cache["<cell>"]
+    assert b"SECRET" not in data
+    assert stored(pickle.loads(data)) == [value] * 3
+
+
+def test_a_closure_that_a_copy_makes_can_be_sent_on(cell):
+    make = cell("def make(n):\n    step = 2 * n\n    return ka.kernel(lambda out: out.fill(step))\n")["make"]
+    make = pickle.loads(pickle.dumps(ka.with_source(make)))
+    assert stored(pickle.loads(pickle.dumps(make(2)))) == [4, 4, 4]
+    assert stored(make(3)) == [6, 6, 6]
+
+
+def test_a_wrapped_function_runs_on_the_host_of_a_new_process(cell, python, tmp_path):
+    (tmp_path / "task").write_bytes(pickle.dumps(ka.with_source(cell("f = lambda: np.ones(3).sum()")["f"])))
+    assert python(tmp_path, "-c", "import pickle; print(pickle.load(open('task', 'rb'))())") == "3.0\n"
+
+
 def test_a_copy_in_this_process_keeps_the_live_globals(cell):
     namespace = cell(FILL)
     copied = copy.deepcopy(namespace["fill"])

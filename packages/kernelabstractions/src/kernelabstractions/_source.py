@@ -1,6 +1,7 @@
 """Kernels from text, for places where Python keeps no source."""
 
 import ast
+import io
 import math
 import textwrap
 from collections.abc import Mapping
@@ -25,7 +26,7 @@ def kernel_from_source(
 
     import kernelabstractions
 
-    text = textwrap.dedent(text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    text = textwrap.dedent(io.StringIO(text.removeprefix("\ufeff"), newline=None).read())
     file = f"<kernel {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
     module = ast.parse(text, file)
     sources.remember(file, text)

@@ -1,7 +1,10 @@
 """Where the text of a function is, for compilers, also when the function came from another process."""
 
+import contextlib
+import importlib.util
 import linecache
 import sys
+import zipimport
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -12,16 +15,28 @@ TIMEIT = "<magic-timeit>"
 _MAGICS = ("<timed exec>", "<timed eval>", TIMEIT, "<string>")
 """The file names that IPython gives to code under %time, %timeit and %prun."""
 _MAX_OPTION_WORDS = 10
+_OUR_PACKAGES = "kernelinterface", "kernelabstractions", "kernelcompiler"
 
 _replaced: dict[str, str] = {}
 """By file: its text before it was last seen to change. Functions that were loaded from that live on."""
 
 
 class Text(NamedTuple):
-    """A whole file or notebook cell, and its name in `linecache`."""
+    """A file, a notebook cell or a part that was sent from one, and its name in `linecache`."""
 
     file: str
     text: str
+
+
+def is_ours(module_name: Any) -> bool:
+    return str(module_name).partition(".")[0] in _OUR_PACKAGES
+
+
+def is_standard(module_name: Any) -> bool:
+    """Whether a module is of Python's own library. A user's may have the name of one."""
+    package = str(module_name).partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None) or sys.base_prefix
+    return package in sys.stdlib_module_names and package != "__main__" and file.startswith(sys.base_prefix)
 
 
 def is_copy(code: CodeType) -> bool:
@@ -67,13 +82,27 @@ def _timed(cell: str) -> Iterator[str]:
         yield from (" ".join(words[options:]) for options in range(min(len(words), _MAX_OPTION_WORDS)))
 
 
+def _archive(file: str, namespace: dict[str, Any]) -> zipimport.zipimporter | None:
+    loader = getattr(namespace.get("__spec__"), "loader", None)
+    return loader if isinstance(loader, zipimport.zipimporter) and file.startswith(loader.archive) else None
+
+
+def lines(file: str, namespace: dict[str, Any]) -> list[str]:
+    """The lines of a file, for a function with these globals."""
+    if (archive := _archive(file, namespace)) and len(linecache.cache.get(file, ())) < 2:
+        with contextlib.suppress(OSError, ImportError):  # The archive may hold only bytecode.
+            # Its own `get_source` takes every file for plain UTF-8.
+            remember(file, importlib.util.decode_source(archive.get_data(file)))
+    return linecache.getlines(file, namespace)
+
+
 def _versions(file: str, namespace: dict[str, Any]) -> Iterator[Text]:
-    known = "".join(linecache.getlines(file, namespace))
+    known = "".join(lines(file, namespace))
     yield Text(file, known)
     entry = linecache.cache.get(file, ())
-    if len(entry) > 1 and entry[1] is not None:  # It is on disk, and its module may have been reloaded.
+    if (len(entry) > 1 and entry[1] is not None) or _archive(file, namespace):  # It may have been reloaded.
         linecache.cache.pop(file, None)
-    current = "".join(linecache.getlines(file, namespace))
+    current = "".join(lines(file, namespace))
     if known and known != current:
         _replaced[file] = known
     yield Text(file, current)
@@ -82,8 +111,8 @@ def _versions(file: str, namespace: dict[str, Any]) -> Iterator[Text]:
 
 def keep(function: Any) -> None:
     """Read a function's file now, in case it is edited before the function is compiled."""
-    if isinstance(function, FunctionType) and not function.__globals__.get("__kernel_library__"):
-        linecache.getlines(function.__code__.co_filename, function.__globals__)
+    if isinstance(function, FunctionType) and not is_ours(function.__globals__.get("__name__")):
+        lines(function.__code__.co_filename, function.__globals__)
 
 
 def may_hold(text: str, code: CodeType) -> bool:
@@ -109,9 +138,8 @@ def receive(source: Text) -> str:
     """Keep another process's text, and return its name here, which no other text has."""
     import hashlib  # slow to import
 
-    file = source.file
-    if not file.startswith(_COPY):
-        digest = hashlib.sha256(source.text.encode(errors="surrogatepass")).hexdigest()
-        file = f"{_COPY}{digest[:12]} of {file.strip('<>')}>"
+    digest = hashlib.sha256(source.text.encode(errors="surrogatepass")).hexdigest()
+    original = source.file.partition(" of ")[2] if source.file.startswith(_COPY) else source.file
+    file = f"{_COPY}{digest[:12]} of {original.strip('<>')}>"
     remember(file, source.text)
     return file

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import kernelinterface as ki
-from kernelinterface.sources import is_copy
+from kernelinterface.sources import is_copy, is_ours
 
 from .. import ir
 from ..diagnostics import indefinite
@@ -244,7 +244,7 @@ def _function(cx: Context, function: FunctionType, origin: Origin) -> Value:
     else:
         guard(cx, origin, "function", (Pinned(function.__code__), Pinned(function.__globals__)))
     try:
-        definition = source.definition_of(function, library)
+        definition = source.definition_of(function, is_ours(function.__globals__.get("__name__")))
     except source.SourceError as error:
         return Invalid(*error.args)
     return Function(definition, Host(function, origin._replace(captured=True, static=origin.trusted)))

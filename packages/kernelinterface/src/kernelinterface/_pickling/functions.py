@@ -1,5 +1,6 @@
 """Functions by value, and the texts that go with them."""
 
+import builtins
 import contextlib
 import dis
 import functools
@@ -11,11 +12,12 @@ from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from .. import sources
+from .. import sources, syntax
 from .._options import Const, Static
+from .excerpts import excerpt
 from .names import is_shared
 
-_IDENTITY: tuple[str, ...] = "__name__", "__package__", "__file__"
+_IDENTITY: tuple[str, ...] = "__name__", "__package__"
 _ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
     *("__defaults__", "__kwdefaults__", "__annotations__", "__dict__"),
@@ -27,18 +29,18 @@ class Origin(NamedTuple):
 
     function: FunctionType
     texts: tuple[sources.Text, ...]
+    """Its own text, if that is known."""
     markers: dict[str, Any]
     """The globals by which annotations that were left as text say `Const` or `Static`."""
 
 
-def origin_of(function: FunctionType, known: dict[sources.Text, sources.Text]) -> Origin:
-    """`known` makes equal texts one object, which a pickle holds once."""
-    code, namespace = function.__code__, function.__globals__
-    found = dict.fromkeys(sources.texts(code, namespace))
-    texts = tuple(known.setdefault(text, text) for text in found if sources.may_hold(text.text, code))
+def origin_of(function: FunctionType) -> Origin:
+    namespace = function.__globals__
+    found = syntax.find(function.__code__, namespace)
+    text = (found.source._replace(text=excerpt(found.node, found.source.text)),) if found else ()
     spelled = " ".join(text for text in function.__annotations__.values() if isinstance(text, str))
     words = re.findall(r"\w+", spelled)
-    return Origin(function, texts, {word: namespace[word] for word in words if _marks(namespace.get(word))})
+    return Origin(function, text, {word: namespace[word] for word in words if _marks(namespace.get(word))})
 
 
 def _marks(thing: Any) -> bool:
@@ -64,9 +66,7 @@ def is_library(function: FunctionType) -> bool:
     module = sys.modules.get(name)
     if not is_shared(name) or vars(module) is not function.__globals__:
         return False
-    standard = name.partition(".")[0] in sys.stdlib_module_names
-    file = getattr(module, "__file__", None) or sys.base_prefix
-    return (standard and file.startswith(sys.base_prefix)) or "__kernel_library__" in vars(module)
+    return sources.is_standard(name) or "__kernel_library__" in vars(module)
 
 
 def reduce(function: FunctionType, namespaces: dict[int, dict[str, Any]]) -> tuple[Any, ...]:
@@ -87,6 +87,7 @@ def reduce(function: FunctionType, namespaces: dict[int, dict[str, Any]]) -> tup
 def _new(code: CodeType, namespace: Any, closure: tuple[CellType, ...] | None) -> FunctionType:
     if isinstance(namespace, str):
         namespace = vars(importlib.import_module(namespace))
+    namespace.setdefault("__builtins__", vars(builtins))  # C code imports through it, as `ndarray.sum` does.
     return FunctionType(code, namespace, closure=closure)
 
 
@@ -97,23 +98,16 @@ def _fill(function: FunctionType, state: tuple[dict[str, Any], dict[str, Any], A
         setattr(function, name, value)
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
 @functools.lru_cache(maxsize=1024)
 def _global_names(code: CodeType) -> list[str]:
-    instructions = (instruction for part in _nested(code) for instruction in dis.get_instructions(part))
+    instructions = (instruction for part in syntax.nested(code) for instruction in dis.get_instructions(part))
     return sorted({step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
 
 
 def _submodules(package: Any, code: CodeType) -> Iterator[ModuleType]:
     """Those that `code` may reach as attributes. Importing the package alone need not import them."""
     if isinstance(package, ModuleType):
-        for name in sorted({name for part in _nested(code) for name in part.co_names}):
+        for name in sorted({name for part in syntax.nested(code) for name in part.co_names}):
             module = sys.modules.get(f"{package.__name__}.{name}")
             if module and module.__name__ == f"{package.__name__}.{name}":
                 yield module

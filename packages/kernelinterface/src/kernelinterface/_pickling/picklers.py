@@ -35,9 +35,8 @@ class ByValue(pickle.Pickler):
         self.dump(self._origins())
 
     def _origins(self) -> list[functions.Origin]:
-        known: dict[Any, Any] = {}
         copied = (function for function in dict.fromkeys(self._copied) if not functions.is_library(function))
-        return [functions.origin_of(function, known) for function in copied]
+        return list(map(functions.origin_of, copied))
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, types.FunctionType) and not is_importable(thing):
