@@ -1,5 +1,6 @@
 """Running a closure once per index, with no kernel to declare."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +16,17 @@ def _visit(f: Callable[[Any], Any]) -> None:
     f(index())
 
 
-def foreach_index(f: Callable[[Any], Any], array_or_ndrange: Any, backend: ki.Backend | None = None) -> None:
-    """Call `f(index)` on the device for each index of an array, or of an ndrange, which needs `backend`."""
+def foreach_index(
+    f: Callable[[Any], Any],
+    array_or_ndrange: Any,
+    backend: ki.Backend | None = None,
+    *,
+    disjoint: bool = False,
+) -> None:
+    """Call `f(index)` on the device for each index of an array, or of an ndrange, which needs `backend`.
+
+    `disjoint` is as in `kernel`.
+    """
     if not callable(f):
         raise TypeError(f"foreach_index takes a function first, not {type(f).__name__}")
     is_array = hasattr(array_or_ndrange, "__len__") and hasattr(array_or_ndrange, "shape")
@@ -26,7 +36,9 @@ def foreach_index(f: Callable[[Any], Any], array_or_ndrange: Any, backend: ki.Ba
         backend = ki.get_backend(array_or_ndrange)
     elif not isinstance(backend, ki.Backend):
         raise TypeError(f'backend= takes a backend, such as backend("cpu"), not {type(backend).__name__}')
-    _VISIT(backend)(f, ndrange=tuple(array_or_ndrange.shape) if is_array else array_or_ndrange)
+    _visitor(disjoint)(backend)(f, ndrange=tuple(array_or_ndrange.shape) if is_array else array_or_ndrange)
 
 
-_VISIT = Kernel(_visit, ki.Options())
+@functools.lru_cache(typed=True)
+def _visitor(disjoint: bool) -> Kernel:
+    return Kernel(_visit, ki.Options(disjoint=disjoint))

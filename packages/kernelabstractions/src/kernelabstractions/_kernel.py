@@ -199,6 +199,7 @@ def kernel(
     *,
     inbounds: bool = False,
     fastmath: bool = False,
+    disjoint: bool = False,
     padding: Literal["skip", "run"] | None = None,
     sub_group_size: int | None = None,
 ) -> Callable[[Callable[..., None]], Kernel]: ...
@@ -208,15 +209,17 @@ def kernel(
     *,
     inbounds: bool = False,
     fastmath: bool = False,
+    disjoint: bool = False,
     padding: Literal["skip", "run"] | None = None,
     sub_group_size: int | None = None,
 ) -> Any:
     """Make a function a kernel.
 
     `inbounds` drops index and overflow checks. `fastmath` allows contraction, reassociation and faster
-    approximations. `padding` says whether the items that only fill up a group "skip" or "run".
-    `sub_group_size` refuses a backend with another width.
+    approximations. `disjoint` promises that items never meet at an element, so that no update is atomic.
+    `padding` says whether the items that only fill up a group "skip" or "run". `sub_group_size` refuses a
+    backend with another width.
     """
-    options = ki.Options(inbounds=inbounds, fastmath=fastmath, padding=padding)
+    options = ki.Options(inbounds=inbounds, fastmath=fastmath, disjoint=disjoint, padding=padding)
     decorate = functools.partial(Kernel, options=options, sub_group_size=sub_group_size)
     return decorate if function is None else decorate(function)

@@ -77,10 +77,11 @@ def compile(
     workgroupsize: Any = None,
     inbounds: bool = False,
     fastmath: bool = False,
+    disjoint: bool = False,
     sub_group_size: int | None = None,
 ) -> CompiledKernel:
     """Compile `function` for arguments like `args` and, if they are given, sizes like these."""
-    kernel = CompiledKernel(backend, function, _options(inbounds, fastmath), sub_group_size)
+    kernel = CompiledKernel(backend, function, _options(inbounds, fastmath, disjoint), sub_group_size)
     geometry = _example_geometry(backend, ndrange, numgroups, workgroupsize)
     try:
         kernel._example = backend.compile(Call(function, args, geometry, kernel.options)), geometry
@@ -98,11 +99,12 @@ def launch(
     workgroupsize: Any = None,
     inbounds: bool = False,
     fastmath: bool = False,
+    disjoint: bool = False,
     sub_group_size: int | None = None,
     **launch_options: Any,
 ) -> None:
     """Compile `function` if need be, and launch it. The options are those of `compile` and of its kernel."""
-    options = _options(inbounds, fastmath)
+    options = _options(inbounds, fastmath, disjoint)
     launcher = launcher_for(backend, function, options)
     if sub_group_size is not None:
         require_sub_group_size(backend, sub_group_size)
@@ -179,8 +181,8 @@ def events_of(wait_on: Any) -> list[Any]:
 
 
 @functools.lru_cache(typed=True)
-def _options(inbounds: bool, fastmath: bool) -> Options:
-    return Options(inbounds=inbounds, fastmath=fastmath, padding="run")
+def _options(inbounds: bool, fastmath: bool, disjoint: bool) -> Options:
+    return Options(inbounds=inbounds, fastmath=fastmath, disjoint=disjoint, padding="run")
 
 
 def _example_geometry(backend: Backend, ndrange: Any, numgroups: Any, workgroupsize: Any) -> Geometry:

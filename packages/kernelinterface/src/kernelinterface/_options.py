@@ -8,19 +8,21 @@ Padding: TypeAlias = Literal["skip", "run"]
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """How to compile a kernel. A backend may ignore `inbounds` and `fastmath`."""
+    """How to compile a kernel. A backend may ignore `inbounds`, `fastmath` and `disjoint`."""
 
     inbounds: bool = False
     """Drop index and overflow checks: the author promises `0 <= i < n` for every computed index."""
     fastmath: bool = False
     """Allow contraction, reassociation and faster approximations. NaN and inf must still work."""
+    disjoint: bool = False
+    """The author promises that items never meet at an element, so an update need not be atomic."""
     padding: Padding | None = None
     """With None, a kernel that calls `localmem` must raise `PaddingError` if `Geometry.padded`."""
 
     def __post_init__(self) -> None:
         if self.padding not in (None, "skip", "run"):
             raise ValueError(f'padding must be "skip", "run" or None, not {self.padding!r}')
-        for name in ("inbounds", "fastmath"):
+        for name in ("inbounds", "fastmath", "disjoint"):
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
 

@@ -7,7 +7,7 @@ Every call is inlined, and Python's and NumPy's semantics are spelled out here o
 - Syntax: `statements`, `expressions`, `names`, `calls`, `sequences`
 - Where paths meet: `control`, `merge`, `choices`, `literals`, `relocate`
 - Numbers: `kinds`, `convert`, `arithmetic`, `comparisons`, `powers`, `unsigned`
-- Arrays: `arrays`, `indexing`, `copying`, `small`
+- Arrays: `arrays`, `indexing`, `copying`, `small`, `updates`
 - Any value: `operators`, `subscripts`, `attributes`, `structs`, `text`
 - The host: `host`, `host_arrays`, `launch`, `static`
 - What can be called: `functions`

@@ -106,6 +106,9 @@ def part_offsets(cx: Context, array: Array, place: Place, indices: Indices) -> l
 
 def at_place(cx: Context, array: Array, access: Callable[[Place], Sequence[ir.Value]]) -> Sequence[ir.Value]:
     """Run `access` on whichever place holds the array."""
+    if not cx.options.disjoint and "__kernel_disjoint__" not in cx.frame.host.function.__globals__:
+        for place in array.places:
+            place.buffer.may_race = place.buffer.space is not ir.Space.PRIVATE
     if array.selector is None:
         return access(array.places[0])
     builder, selector = cx.builder, array.selector

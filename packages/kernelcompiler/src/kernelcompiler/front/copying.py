@@ -10,7 +10,7 @@ import kernelinterface as ki
 
 from .. import ir
 from ..signature import Pinned, exact
-from . import arrays, control, small, static
+from . import arrays, control, small, static, updates
 from .context import Context
 from .relocate import SMALL
 from .values import Array, Place, Records, Tuple, Value, describe, i64, kind_of
@@ -47,7 +47,10 @@ def update(cx: Context, dst: Array, operand: Value, combine: Combine) -> None:
 
 
 def _put(cx: Context, dst: Array, indices: arrays.Indices, value: Value, combine: Combine | None) -> None:
-    arrays.store(cx, dst, indices, combine(arrays.load(cx, dst, indices), value) if combine else value)
+    if combine is None:
+        return arrays.store(cx, dst, indices, value)
+    with updates.whole(cx):
+        arrays.store(cx, dst, indices, combine(arrays.load(cx, dst, indices), value))
 
 
 def _is_constant(shape: Sequence[ir.Value]) -> bool:
@@ -134,7 +137,7 @@ def _same(cx: Context, a: ir.Value, b: ir.Value) -> bool:
 
 def _copy(cx: Context, dst: Array, src: Array, combine: Combine | None) -> None:
     given, src = src, _broadcast(cx, src, dst)
-    pairs = [(d, s) for d in dst.places for s in src.places if _may_overlap(cx, d.buffer, s.buffer)]
+    pairs = [(d, s) for d in dst.places for s in src.places if may_overlap(cx, d.buffer, s.buffer)]
     if not pairs:
         return _loop(cx, dst, src, combine)
     to, origin = pairs[0]
@@ -187,7 +190,8 @@ def _move(cx: Context, dst: Array, src: Array, combine: Combine | None) -> None:
     arrays.visit_all(cx, dst.shape, step)
 
 
-def _may_overlap(cx: Context, a: ir.Buffer, b: ir.Buffer) -> bool:
+def may_overlap(cx: Context, a: ir.Buffer, b: ir.Buffer) -> bool:
+    """A guard keeps the answer true."""
     if a is b or a.source is None or b.source is None:
         return a is b
     overlap = a.source.through(ki.may_overlap, b.source)

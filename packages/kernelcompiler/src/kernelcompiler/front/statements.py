@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from .. import ir
@@ -18,6 +18,7 @@ from . import (
     static,
     subscripts,
     text,
+    updates,
 )
 from .context import Context, Exit, LoopFacts
 from .scopes import LoopNode, jumps, stored_names
@@ -88,33 +89,80 @@ def _unpack(cx: Context, targets: list[ast.expr], items: Sequence[Value]) -> Non
 
 
 def _assign(cx: Context, node: ast.Assign | ast.AnnAssign) -> None:
-    if node.value:
-        value = expressions.evaluate(cx, node.value)
-        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-            assign(cx, target, value)
+    if not node.value:
+        return
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+    if len(targets) == 1 and isinstance(targets[0], ast.Subscript | ast.Attribute):
+        if way := _way_to(targets[0], node.value):
+            with updates.marking(cx) as update:
+                value = _evaluate_along(cx, node.value, way, update)
+                with update.part():
+                    return assign(cx, targets[0], value)
+    value = expressions.evaluate(cx, node.value)
+    for target in targets:
+        assign(cx, target, value)
+
+
+def _operands(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.BinOp):
+        return [node.left, node.right]
+    if isinstance(node, ast.Call) and not node.keywords and ast.Starred not in map(type, node.args):
+        return [node.func, *node.args]
+    return []
+
+
+def _way_to(target: ast.expr, node: ast.expr) -> set[ast.expr]:
+    """The mentions of `target` in a value such as `max(a[k] + u, v)`, and the operations on them."""
+    if type(node) is type(target) and ast.unparse(node) == ast.unparse(target):
+        return {node}
+    inner = {part for operand in _operands(node) for part in _way_to(target, operand)}
+    return inner and {node, *inner}
+
+
+def _evaluate_along(cx: Context, node: ast.expr, way: set[ast.expr], update: "updates.Update") -> Value:
+    if node not in way:
+        return expressions.evaluate(cx, node)
+    values, position = (
+        [_evaluate_along(cx, part, way, update) for part in _operands(node)],
+        cx.builder.position,
+    )
+    with update.part():
+        cx.locate(node)
+        if isinstance(node, ast.BinOp):
+            value = expressions.binary(cx, node, *values)
+        else:
+            value = calls.call(cx, values[0], values[1:]) if values else expressions.evaluate(cx, node)
+    cx.builder.position = position
+    return value
 
 
 def _augmented(cx: Context, node: ast.AugAssign) -> None:
     target = node.target
-
-    def updated(old: Value) -> Value:
-        return expressions.binary(cx, node, old, expressions.evaluate(cx, node.value))
-
     if isinstance(target, ast.Name):
-        return names.store(cx, target.id, updated(names.load(cx, target.id)))
+        old = names.load(cx, target.id)
+        return names.store(
+            cx, target.id, expressions.binary(cx, node, old, expressions.evaluate(cx, node.value))
+        )
     owner = expressions.evaluate(cx, target.value)
     if isinstance(target, ast.Attribute):
-        new = updated(old := attributes.get(cx, owner, target.attr))
-        if new is not old or not isinstance(old, Array):  # An array has been changed in place.
-            attributes.put(cx, owner, target.attr, new)
-        return
+        return _update(cx, node, attributes, owner, target.attr)
     key = expressions.evaluate(cx, target.slice)
     if isinstance(owner, Array | Records):
         owner, is_element = indexing.select(cx, owner, choices.present(cx, key, deep=True))
         key = Tuple(()) if is_element else Constant(...)
-    new = updated(old := subscripts.get(cx, owner, key))
-    if new is not old or not isinstance(old, Array):
-        subscripts.put(cx, owner, key, new)
+    _update(cx, node, subscripts, owner, key)
+
+
+def _update(cx: Context, node: ast.AugAssign, access: ModuleType, owner: Value, key: Value | str) -> None:
+    """`access` has the `get` and `put` that take such a key."""
+    with updates.marking(cx) as update:
+        with update.part():
+            old = access.get(cx, owner, key)
+        operand = expressions.evaluate(cx, node.value)
+        with update.part():
+            new = expressions.binary(cx, node, old, operand)
+            if new is not old or not isinstance(old, Array):  # An array has been changed in place.
+                access.put(cx, owner, key, new)
 
 
 def _if(cx: Context, node: ast.If) -> None:

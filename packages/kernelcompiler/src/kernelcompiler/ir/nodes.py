@@ -82,6 +82,8 @@ class Buffer:
     """For a global buffer, the (extent, stride) of each axis: all accesses lie within their span."""
     shape: tuple[int, ...] = ()
     """The user's shape of a local or private buffer, for reports."""
+    may_race: bool = False
+    """Whether items may meet in it: some access is not covered by the promise of `disjoint=True`."""
 
 
 @dataclass(eq=False)
@@ -261,12 +263,17 @@ class If(Node):
 
 
 class Scope(Node):
-    """Runs its block once; it is there to be left. `continue` and a helper's `return` leave one."""
+    """Runs its block once; it is there to be left. `continue` and a helper's `return` leave one.
 
-    __slots__ = ()
+    One that `is_update` stores elements that it has loaded, and has no other effect but checks. If items may
+    meet there, `passes.races` makes it atomic. All else takes it for a plain one.
+    """
 
-    def __init__(self, body: Block) -> None:
+    __slots__ = ("is_update",)
+
+    def __init__(self, body: Block, is_update: bool = False) -> None:
         super().__init__((), (body,))
+        self.is_update = is_update
 
 
 class Loop(Node):

@@ -1,0 +1,114 @@
+"""Marking the code of `a[k] op= v` and `a[k] = a[k] op v` as one update, which `passes.races` keeps whole."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import ir
+from . import control, copying
+from .context import Context, Environment, Key
+from .values import NONE, Array, Value, now
+
+_EFFECTS = ir.Atomic | ir.Report | ir.Collective | ir.SubGroupCollective | ir.Fence
+
+
+@contextlib.contextmanager
+def marking(cx: Context) -> Iterator["Update"]:
+    """What is compiled in here is an operand, unless it is in `Update.part`."""
+    update = Update(cx)
+    try:
+        with cx.builder.inside(update.nodes):
+            yield update
+        update.enclose()
+    finally:
+        cx.builder.block += update.nodes
+
+
+@contextlib.contextmanager
+def whole(cx: Context) -> Iterator[None]:
+    """For an update whose operands have been computed."""
+    with marking(cx) as update, update.part():
+        yield
+
+
+def of_array(cx: Context, array: Array, update: Callable[[Array], object]) -> Value:
+    """Update all elements. An array that is chosen at run time gets an update for each choice."""
+
+    def at(choice: int) -> None:
+        with whole(cx):
+            update(dataclasses.replace(array, places=array.places[choice : choice + 1], selector=None))
+
+    def onwards(choice: int) -> None:
+        if array.selector is None or choice == len(array.places) - 1:
+            return at(choice)
+        control.branch(
+            cx, cx.op("eq", array.selector, choice), lambda: at(choice), lambda: onwards(choice + 1)
+        )
+
+    if all(place.buffer.space is ir.Space.PRIVATE for place in array.places):
+        update(array)
+    else:
+        onwards(0)
+    return NONE
+
+
+class Update:
+    """The code of one statement. What is enclosed may run again, so it must leave no trace but its stores."""
+
+    def __init__(self, cx: Context) -> None:
+        self.cx, self.start, self.env = cx, now(), dict(cx.env)
+        self.nodes: ir.Block = []
+        self.parts: set[ir.Node] = set()
+        self.can_repeat = True
+        self.temporaries: set[Key] = set()
+        """The variables of objects that the parts made, whose values stay inside the scope."""
+
+    @contextlib.contextmanager
+    def part(self) -> Iterator[None]:
+        """For code that reads the element, computes with it, or stores it."""
+        env, nodes = dict(self.cx.env), list[ir.Node]()
+        try:
+            with self.cx.builder.inside(nodes):
+                yield
+        finally:
+            self.nodes += nodes
+        self.parts.update(nodes)
+        self.temporaries |= self.cx.env.keys() - env.keys()
+        self.can_repeat &= self._is_unchanged(env)
+
+    def enclose(self) -> None:
+        cx, inside = self.cx, [node for node in self.nodes if node in self.parts]
+        loaded = _buffers(inside, ir.Load)
+        if not any(buffer.may_race for buffer in loaded & _buffers(inside, ir.Store)):
+            return
+        if not self.can_repeat or any(map(self._has_effect, ir.walk(inside))):
+            return
+        before = [node for node in self.nodes if node not in self.parts]
+        written = _buffers(before, ir.Store | ir.Atomic | ir.Fill)
+        if any(buffer.space is not ir.Space.PRIVATE for buffer in written) or not self._is_quiet(before):
+            if any(copying.may_overlap(cx, a, b) for a in written for b in loaded):
+                return  # Python reads the element before it computes the operands, and here that can show.
+        else:
+            before, inside, self.temporaries = [], self.nodes, cx.env.keys() - self.env.keys()
+        scope = ir.Scope(inside, is_update=True)
+        scope.position, self.nodes = cx.builder.position, [*before, scope]
+        for key in self.temporaries:
+            cx.env.pop(key, None)
+
+    def _is_quiet(self, block: ir.Block) -> bool:
+        is_seen = any(self._has_effect(node) or isinstance(node, ir.Trace) for node in ir.walk(block))
+        return not is_seen and self._is_unchanged(self.env)
+
+    def _is_unchanged(self, env: Environment) -> bool:
+        keys = (key for key in env.keys() | self.cx.env.keys() if key[0].birth < self.start)
+        return all(self.cx.env.get(key) is env.get(key) for key in keys)
+
+    def _has_effect(self, node: ir.Node) -> bool:
+        if isinstance(node, ir.Store) and node.buffer.space is ir.Space.PRIVATE:
+            return self.cx.births.get(node.buffer, 0) < self.start
+        return isinstance(node, _EFFECTS) or (isinstance(node, ir.Scope) and node.is_update)
+
+
+def _buffers(block: ir.Block, kinds: Any) -> set[ir.Buffer]:
+    return {node.buffer for node in ir.walk(block) if isinstance(node, kinds)}  # type: ignore[attr-defined]
