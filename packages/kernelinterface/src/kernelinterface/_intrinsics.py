@@ -271,6 +271,14 @@ def commutes(op: Callable[[_T, _T], _T], like: _T) -> bool:
 
 
 @_intrinsic
+def touches(function: Callable[[], Any], arrays: tuple[Any, ...]) -> bool:
+    """A compile-time False if `function()` is seen to use no memory of these global arrays.
+
+    The function does not run. True is always right.
+    """
+
+
+@_intrinsic
 def leaves(value: Any) -> tuple[Any, ...]:
     """The numbers in a number, tuple, struct or small array, depth first."""
 

@@ -97,7 +97,8 @@ class Hardware(NamedTuple):
         )
 
     def target(self) -> Target:
-        return Target(math=frozenset(ir.ops.MATH))
+        # A driver's `hypot` may be 4 ulp off, which puts points near a circle on its other side.
+        return Target(math=frozenset(ir.ops.MATH) - {"hypot"})
 
 
 class Code:
