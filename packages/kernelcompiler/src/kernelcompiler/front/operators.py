@@ -24,6 +24,7 @@ from . import (
     static,
     structs,
     text,
+    updates,
 )
 from .context import Context
 from .values import (
@@ -309,8 +310,7 @@ def in_place(cx: Context, name: str, left: Value, right: Value) -> Value:
         return same_kind(cx, binary(cx, name, old, operand), left)
 
     def unrolled(target: Array, operand: Value = right) -> Value:
-        copying.assign(cx, target, combine(target, operand))
-        return NONE
+        return updates.of_array(cx, target, lambda one: copying.assign(cx, one, combine(one, operand)))
 
     def looped(target: Array, operand: Value = right) -> Value:
         copying.update(cx, target, operand, combine)
