@@ -52,11 +52,18 @@ def square(z: Any) -> Any:
 
 
 def reciprocal(z: Any) -> Any:
-    return 1 / z
+    is_wide = abs(z.imag) <= abs(z.real)
+    large, small = (z.real, z.imag) if is_wide else (z.imag, z.real)
+    ratio = small / large
+    size = large + small * ratio
+    return make_complex(1 / size, -ratio / size) if is_wide else make_complex(ratio / size, -1 / size)
 
 
 def sign(z: Any) -> Any:
-    return _scale(z, 1 / abs(z)) if z != 0 else z.dtype.type(0)
+    x, y, size = z.real, z.imag, abs(z)
+    if np.isinf(x) != np.isinf(y):
+        return make_complex(np.sign(x), 0) if np.isinf(x) else make_complex(0, np.sign(y))
+    return make_complex(x / size, y / size) if size != 0 else z.dtype.type(0)
 
 
 def rint(z: Any) -> Any:
@@ -233,19 +240,27 @@ def _roots(z: Any) -> tuple[Any, Any]:
     return sqrt(make_complex(1 - z.real, -z.imag)), sqrt(make_complex(1 + z.real, z.imag))
 
 
+def _arcsinh_of_product(a: Any, b: Any, part: str) -> Any:
+    """Of the real or imaginary part of `conjugate(a) * b`, which may overflow though its logarithm does not."""
+    whole, quarter = (getattr(conjugate(a) * each, part) for each in (b, _scale(b, 0.25)))
+    fits = np.isfinite(whole)
+    size = np.arcsinh(whole if fits else quarter)
+    return size if fits else size + np.copysign(size.dtype.type(math.log(4)), size)
+
+
 def arcsin(z: Any) -> Any:
     a, b = _roots(z)
-    return make_complex(np.arctan2(z.real, (a * b).real), np.arcsinh((conjugate(a) * b).imag))
+    return make_complex(np.arctan2(z.real, (a * b).real), _arcsinh_of_product(a, b, "imag"))
 
 
 def arccos(z: Any) -> Any:
     a, b = _roots(z)
-    return make_complex(2 * np.arctan2(a.real, b.real), np.arcsinh((conjugate(b) * a).imag))
+    return make_complex(2 * np.arctan2(a.real, b.real), _arcsinh_of_product(b, a, "imag"))
 
 
 def arccosh(z: Any) -> Any:
     a, b = sqrt(make_complex(z.real - 1, z.imag)), sqrt(make_complex(z.real + 1, z.imag))
-    return make_complex(np.arcsinh((conjugate(a) * b).real), 2 * np.arctan2(a.imag, b.real))
+    return make_complex(_arcsinh_of_product(a, b, "real"), 2 * np.arctan2(a.imag, b.real))
 
 
 def arcsinh(z: Any) -> Any:
@@ -258,7 +273,10 @@ def arctanh(z: Any) -> Any:
         size = abs(z)
         real, imag = x / size / size, np.copysign(x.dtype.type(math.pi / 2), y)
     else:
-        real = np.log1p(4 * x / ((1 - x) * (1 - x) + y * y)) / 4
+        if x == 1 and abs(y) < np.finfo(z.dtype).eps:  # The square of `y` may vanish.
+            real = (math.log(2) - np.log(abs(y))) / 2
+        else:
+            real = np.log1p(4 * x / ((1 - x) * (1 - x) + y * y)) / 4
         imag = np.arctan2(2 * y, (1 - x) * (1 + x) - y * y) / 2
     return make_complex(np.copysign(real, z.real), imag)
 
