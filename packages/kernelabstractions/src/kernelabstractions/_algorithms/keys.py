@@ -21,7 +21,8 @@ def _words(x: Any) -> tuple[Any, ...]:
     sign = unsigned(1 << 8 * x.itemsize - 1)
     if x.dtype.kind != "f":
         return (unsigned(x) ^ sign if x.dtype.kind == "i" else unsigned(x),)
-    bits = (x + 0).view(unsigned)
+    bits = x.view(unsigned)
+    bits = unsigned(0) if bits == sign else bits  # Not by `x + 0`, which some drivers drop.
     flip = unsigned(bits.view(f"i{x.itemsize}") >> 8 * x.itemsize - 1) | sign
     return (bits ^ flip if x == x else ~unsigned(0),)
 
