@@ -18,6 +18,15 @@ def inexact(x: Any) -> Any:
     return x.astype(np.float64) if is_exact(x) else x
 
 
+def inexact_type(x: Any) -> Any:
+    return np.dtype(np.float64) if is_exact(x) else x.dtype
+
+
+def summing_type(dtype: Any) -> Any:
+    """The scalar type that NumPy adds such numbers in."""
+    return np.float32 if dtype == np.float16 else dtype.type
+
+
 def around(x: Any, decimals: int = 0) -> Any:
     if x.dtype.kind == "c":
         return make_complex(around(x.real, decimals), around(x.imag, decimals))

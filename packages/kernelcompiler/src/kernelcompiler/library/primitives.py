@@ -21,6 +21,10 @@ def is_fastmath() -> bool:
     """Whether the kernel allows faster approximations. A constant."""
 
 
+def by_size(small: Any, long: Any, *arrays: Any) -> Any:
+    """`small(*arrays)` if they are small arrays, else `long(*arrays)`. Both must give one type."""
+
+
 def shuffle(value: Any, lane: Any) -> Any:
     """Any value, as a lane below the width has it. Arbitrary if that lane is not live."""
 

@@ -7,31 +7,11 @@ import numpy as np
 
 import kernelinterface as ki
 
-from .numpy_extras import is_exact
+from . import sums
+from .numpy_extras import inexact_type, is_exact, summing_type
+from .primitives import by_size
 
 __kernel_library__ = True
-
-
-def accurate_sum(items: Any, zero: Any) -> Any:
-    """In NumPy's order up to 128 items. Past that in blocks, which keeps the error near that of NumPy."""
-    total, count = zero, len(items)
-    for outer in range(0, count, 8192):
-        middle = zero
-        for inner in range(outer, min(outer + 8192, count), 128):
-            middle += _block_sum(items, inner, min(inner + 128, count), zero)
-        total += middle
-    return total
-
-
-def _block_sum(items: Any, start: int, stop: int, zero: Any) -> Any:
-    same, lanes, rest = zero.dtype.type, [zero] * 8, stop - (stop - start) % 8
-    for first in range(start, rest, 8):
-        lanes = [lane + same(items[first + k]) for k, lane in enumerate(lanes)]
-    a, b, c, d, e, f, g, h = lanes
-    total = (a + b + (c + d)) + (e + f + (g + h))
-    for k in range(rest, stop):
-        total += same(items[k])
-    return total
 
 
 def _count(a: Any, axis: Any) -> int:
@@ -42,23 +22,23 @@ def _count(a: Any, axis: Any) -> int:
 
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     a = np.asarray(a)
-    result = np.dtype(dtype if dtype is not None else np.float64 if is_exact(a) else a.dtype)
-    total = a.sum(axis, np.float32 if result == np.float16 else result, keepdims=keepdims)
+    result = inexact_type(a) if dtype is None else np.dtype(dtype)
+    total = a.sum(axis, summing_type(result), keepdims=keepdims)
     return (total / _count(a, axis)).astype(result, copy=False)
 
 
 def var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    def of_small(a: Any) -> Any:
+        squares = sums.squared(a - mean(a, axis, keepdims=True)).sum(axis, keepdims=keepdims)
+        return squares / max(_count(a, axis) - ddof, 0)
+
+    def of_long(a: Any) -> Any:
+        result = inexact_type(a)
+        squares = sums.squares(a, mean(a, None, summing_type(result)))
+        return np.finfo(result).dtype.type(squares / max(a.size - ddof, 0))
+
     a = np.asarray(a)
-    if axis is None and not keepdims:
-        centre = mean(a)
-        squares = sum((_squared(x - centre) for x in a.flat), centre.real.dtype.type(0))
-    else:
-        squares = _squared(a - mean(a, axis, keepdims=True)).sum(axis, keepdims=keepdims)
-    return squares / max(_count(a, axis) - ddof, 0)
-
-
-def _squared(x: Any) -> Any:
-    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+    return by_size(of_small, of_long, a) if axis is None and not keepdims else of_small(a)
 
 
 def std(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:

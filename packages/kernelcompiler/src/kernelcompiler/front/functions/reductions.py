@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from ...library import primitives
 from .. import arithmetic, calls, convert, copying, kinds, operators, sequences, small, static
 from ..context import Context
 from ..values import FALSE, MINUS_ONE, NONE, ZERO, Array, Constant, Flat, Native, Value, describe, is_none
@@ -29,6 +30,12 @@ def _pairwise(add: Callable[[Value, Value], Value], items: Sequence[Value]) -> V
     while len(partial) > 1:
         partial = [add(a, b) for a, b in zip(partial[::2], partial[1::2])]
     return functools.reduce(add, items[whole:], partial[0])
+
+
+def _from_zero(cx: Context, total: Value) -> Value:
+    """NumPy's sums start from 0.0, so none is -0.0."""
+    is_inexact = convert.require_kind(cx, total).sort in "fc"
+    return operators.binary(cx, "add", total, ZERO) if is_inexact and not cx.options.fastmath else total
 
 
 def _reduce(
@@ -56,7 +63,7 @@ def _reduce(
 
     def looped(array: Array) -> Value:
         if ufunc is np.add and wide.sort in "fc":
-            total = calls.call_library(cx, "reductions", "accurate_sum", Flat(array), *identity)
+            total = calls.call_library(cx, "sums", "total", Flat(array), *identity)
         else:
             step = Native(ufunc.__name__, lambda cx, x, y: combine(x, y))
             total = calls.call(cx, Constant(functools.reduce), [step, Flat(array), *identity])
@@ -69,9 +76,8 @@ def _reduce(
                 ValueError, f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
             )
         along_rows = ufunc is np.add and len(array.shape) - 1 in axes
-        return convert.cast(
-            cx, _pairwise(combine, items) if along_rows else functools.reduce(combine, items), kind
-        )
+        total = _pairwise(combine, items) if along_rows else functools.reduce(combine, items)
+        return convert.cast(cx, _from_zero(cx, total) if ufunc is np.add else total, kind)
 
     def unrolled(array: Array) -> Value:
         results = _along(small.grid_of(cx, array), axes, fold)
@@ -86,6 +92,16 @@ def _along(grid: small.Grid, axes: tuple[int, ...], fold: Callable[[small.Grid],
     kept = grid.ndim - len(axes)
     moved = np.moveaxis(grid, axes, range(kept, grid.ndim))
     return small.build(moved.shape[:kept], lambda index: fold(moved[(*index, ...)]))
+
+
+@implements(primitives.by_size)
+def _by_size(cx: Context, unrolled: Value, looped: Value, *arrays: Value) -> Value:
+    return small.unrolled_or_looped(
+        cx,
+        [_plain(cx, array) for array in arrays],
+        lambda *views: calls.call(cx, unrolled, views),
+        lambda *views: calls.call(cx, looped, views),
+    )
 
 
 @implements(np.ufunc.reduce)
@@ -166,12 +182,12 @@ def _matmul(cx: Context, a: Value, b: Value, /) -> Value:
 
     def looped(left: Array, right: Array) -> Value:
         zero = convert.cast(cx, ZERO, wide)
-        return convert.cast(cx, calls.call_library(cx, "algebra", "long_dot", left, right, zero), kind)
+        return convert.cast(cx, calls.call_library(cx, "sums", "dot", left, right, zero), kind)
 
     def inner(row: small.Grid, column: small.Grid) -> Value:
         terms = [operators.binary(cx, "mul", convert.cast(cx, p, wide), q) for p, q in zip(row, column)]
         total = functools.reduce(functools.partial(operators.binary, cx, "add"), terms or [ZERO])
-        return convert.cast(cx, total, kind)
+        return convert.cast(cx, _from_zero(cx, convert.cast(cx, total, wide)), kind)
 
     def unrolled(left: Array, right: Array) -> Value:
         x, y = small.grid_of(cx, left), small.grid_of(cx, right)

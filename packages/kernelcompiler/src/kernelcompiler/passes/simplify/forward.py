@@ -7,7 +7,7 @@ from typing import Any
 from ... import ir
 from . import shapes
 from .effects import SYNCHRONISING, Effects, Summary
-from .intervals import Intervals
+from .intervals import Intervals, adds_needless_zero
 from .memory import Memory
 
 # Unrolling may add this many nodes, and as many again for each that the kernel has.
@@ -113,6 +113,8 @@ class _Forwarder(ir.Rewriter):
         if self.intervals and node.op in ir.ops.COMPARISONS and args[0].type.is_float:
             if simpler := self.intervals.decide(self.builder, node.op, *args):
                 return self.known.get(simpler) or simpler
+        if node.op == "add" and adds_needless_zero(*args):
+            return args[0]
         return self.builder.op(node.op, *args, type=node.type)
 
     def _read(self, var: ir.Var) -> ir.Value:

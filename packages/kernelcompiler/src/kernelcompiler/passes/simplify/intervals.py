@@ -88,6 +88,15 @@ class Intervals:
         return own._replace(low=max(own.low, other.low))
 
 
+def adds_needless_zero(a: ir.Value, b: ir.Value) -> bool:
+    """Adding a zero changes only -0.0, which no sum with a square in it is."""
+    if not (isinstance(b, ir.Const) and b.type.is_float and b.value == 0):
+        return False
+    while isinstance(a, ir.Op) and a.op == "add":
+        a = a.args[0]
+    return isinstance(a, ir.Op) and a.op == "mul" and a.args[0] is a.args[1]
+
+
 def _of_integer(value: ir.Value) -> Interval:
     low, high = value.type.min, value.type.max
     if isinstance(value, ir.Op) and value.op == "cast" and (source := value.args[0].type).is_int:
