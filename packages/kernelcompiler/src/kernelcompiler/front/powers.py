@@ -1,13 +1,11 @@
 """Powers with a constant exponent, as multiplications and square roots."""
 
-import math
-
 from .. import ir
-from . import arithmetic, convert
+from . import arithmetic, calls, convert
 from .context import Context
 from .values import Constant, Number, Value
 
-# Each multiplication costs half an ulp, and `pow` may be 16 off.
+# Past it, the multiplications gain little on `pow`.
 _MAX_FLOAT_EXPONENT = 16
 
 
@@ -21,33 +19,10 @@ def constant_power(cx: Context, base: Number, exponent: Number) -> Value | None:
         return _product(cx, base, n) if n >= 0 else None
     if not abs(n) <= _MAX_FLOAT_EXPONENT or (2 * n if sort == "f" else n) % 1:
         return None
-    if n >= 0:
-        return _positive(cx, base, n)
-    one = convert.cast(cx, Constant(1), base.kind)
-    if sort == "c" or n >= -1 or cx.options.fastmath:
-        return arithmetic.operate(cx, "divide", one, _positive(cx, base, -n))
-    # The positive power can overflow where its reciprocal is only subnormal, so large bases are scaled down.
-    precision, limit = (24, 128) if base.kind.type is ir.F32 else (53, 1024)
-    shift = 2 * math.ceil(precision / -n / 2)
-    large = cx.op("lt", 2.0 ** int((limit - 1) / -n), cx.op("abs", base.value))
-    scale = cx.builder.select(large, ir.const(base.kind.type, 2.0**-shift), one.value)
-    power = _positive(cx, Number(base.kind, (cx.op("mul", base.value, scale),)), -n)
-    numerator = cx.builder.select(large, ir.const(base.kind.type, 2.0 ** (shift * n)), one.value)
-    return arithmetic.operate(cx, "divide", Number(base.kind, (numerator,)), power)
-
-
-def _positive(cx: Context, base: Number, n: float) -> Value:
-    if n % 1 == 0:
-        return _product(cx, base, int(n))
-    # `pow` differs from `sqrt` at -0 and -inf.
-    x = cx.op("add", base.value, 0.0)
-    x = cx.builder.select(cx.op("eq", x, -math.inf), ir.const(x.type, math.inf), x)
-    root = Number(base.kind, (cx.op("sqrt", x),))
-    return (
-        root
-        if n < 1
-        else arithmetic.operate(cx, "multiply", _product(cx, Number(base.kind, (x,)), int(n)), root)
-    )
+    if sort == "f" and n not in (0, 1, 2):
+        return calls.call_library(cx, "powers", "constant_power", base, Constant(n))
+    power = _product(cx, base, int(abs(n)))
+    return power if n >= 0 else arithmetic.operate(cx, "divide", Constant(1), power)
 
 
 def _product(cx: Context, base: Value, n: int) -> Value:
