@@ -16,6 +16,7 @@ from .primitives import op as primitive
 
 __kernel_library__ = True
 __kernel_inbounds__ = True
+__kernel_disjoint__ = True
 
 _RUN = 16
 
