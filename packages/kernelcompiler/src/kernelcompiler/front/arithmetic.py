@@ -186,7 +186,7 @@ def ufunc(cx: Context, function: np.ufunc, *args: Value) -> Value:
     if name.startswith("logical_"):
         truths = [convert.cast(cx, arg, kinds.NP_BOOL).value for arg in args]
         return Number(kinds.NP_BOOL, (cx.op(name.removeprefix("logical_"), *truths),))
-    loop = _resolve(function, found)
+    loop = resolve(function, found)
     if len(found) == 2 and kinds.mixes_signs(*found) and "ll->l" in "".join(function.types):
         raise cx.error(f"cannot combine {found[0]} with {found[1]}", _SIGNS_HINT)
     if loop is None:
@@ -208,7 +208,7 @@ def _as_numpy_sees(cx: Context, value: Value) -> Value:
 
 
 @functools.cache
-def _resolve(function: np.ufunc, found: tuple[Kind, ...]) -> tuple[Kind, ...] | None:
+def resolve(function: np.ufunc, found: tuple[Kind, ...]) -> tuple[Kind, ...] | None:
     """The kinds of the inputs and outputs of the loop that NumPy would run."""
     weak = not all(kind.weak for kind in found)
     inputs = tuple(

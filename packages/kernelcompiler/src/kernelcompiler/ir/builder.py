@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from . import ops
-from .fold import FALSE, TRUE, const, fold
+from .fold import FALSE, TRUE, const, fold, is_oversized
 from .nodes import Assign, Block, Const, If, Node, Number, Op, Position, Read, Value, Var
 from .types import BOOL, F32, F64, U16, Type
 
 _N = TypeVar("_N", bound=Node)
-_RESULTS = {**dict.fromkeys(ops.COMPARISONS, BOOL), "from_half": F32, "to_half": U16}
+_RESULTS = {**dict.fromkeys(ops.COMPARISONS | ops.OVERFLOW_TESTS, BOOL), "from_half": F32, "to_half": U16}
 
 
 class Builder:
@@ -82,6 +82,18 @@ class Builder:
     def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
         return self.op("select", condition, then, otherwise)
 
+    def shift(self, op: str, value: Value, count: Value) -> Value:
+        """`shl` or `shr` by any count. One past the width, or a negative one, shifts everything out."""
+        type = value.type
+        unsigned = self.cast(count, type.unsigned)
+        if op == "shr" and type.is_signed:
+            return self.op(op, value, self.cast(self.op("min", unsigned, type.bits - 1), type))
+        inside = self.op("lt", unsigned, type.bits)
+        if inside is FALSE:
+            return const(type, 0)
+        shifted = self.op(op, value, self.op("and", self.cast(count, type), type.bits - 1))
+        return self.select(inside, shifted, const(type, 0))
+
     def _simplify(self, op: str, type: Type, args: tuple[Value, ...]) -> Value | None:
         first, last = args[0], args[-1]
         if op == "select":
@@ -96,7 +108,11 @@ class Builder:
             return TRUE if op in ("eq", "le") else FALSE
         if first is last and op in ("and", "or", "min", "max"):
             return first
-        return self._simplify_with_constant(op, first, last.value) if isinstance(last, Const) else None
+        if not isinstance(last, Const) or is_oversized(last):
+            return None
+        if op in ops.UNBOUNDED:  # Only the rules that are the same at any width.
+            op = op.removeprefix("int_") if last.value == 0 or op not in ("int_add", "int_sub") else op
+        return self._simplify_with_constant(op, first, last.value)
 
     def _simplify_with_constant(self, op: str, value: Value, number: int) -> Value | None:
         ones = value.type.wrap(-1)

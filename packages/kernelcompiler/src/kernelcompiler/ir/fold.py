@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 
 from .nodes import Const
-from .types import BOOL, F32, Type
+from .types import BOOL, F32, I64, Type
+
+MAX_BITS = 4096
+"""Of an unbounded constant. Python refuses to print much longer ones."""
 
 
 def const(type: Type, value: Any) -> Const:
@@ -21,6 +24,15 @@ def const(type: Type, value: Any) -> Const:
         with np.errstate(over="ignore"):
             value = np.float32(value)
     return _float(type, struct.pack("d", value))
+
+
+def unbounded(value: int) -> Const:
+    """A constant for `ops.UNBOUNDED`."""
+    return _integer(I64, int(value))
+
+
+def is_oversized(constant: Const) -> bool:
+    return constant.type is I64 and not I64.min <= constant.value <= I64.max
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -52,6 +64,14 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "within": lambda x, low, high: x,
     "copysign": math.copysign,
 }
+_UNBOUNDED: dict[str, Callable[..., int]] = {
+    **{f"int_{name}": _EXACT[name] for name in "add sub mul abs and or xor floordiv mod".split()},
+    "int_shl": operator.lshift,
+    "int_shr": operator.rshift,
+    "int_unsigned": I64.unsigned.wrap,
+    "int_wrap": I64.wrap,
+    "int_vouch": int,
+}
 _ROUNDED = {"div": np.divide, "sqrt": np.sqrt} | {
     n: getattr(np, n) for n in ("floor", "ceil", "trunc", "rint")
 }
@@ -60,7 +80,14 @@ _ROUNDED = {"div": np.divide, "sqrt": np.sqrt} | {
 def fold(op: str, type: Type, args: Sequence[Const]) -> Const | None:
     """The result of `op`, or None where it is undefined or a device may round it differently."""
     values, source = [arg.value for arg in args], args[0].type
-    if op in ("floordiv", "mod", "quot", "rem") and values[1] == 0:
+    if op.removeprefix("int_") in ("floordiv", "mod", "quot", "rem") and values[1] == 0:
+        return None
+    if op in _UNBOUNDED:
+        if op in ("int_shl", "int_shr") and not 0 <= values[1] <= MAX_BITS:
+            return None
+        number = _UNBOUNDED[op](*values)
+        return unbounded(number) if number.bit_length() <= MAX_BITS else None
+    if type is not BOOL and any(map(is_oversized, args)):
         return None
     if op in _EXACT:  # A float32 sum or product is right when rounded from float64.
         return const(type, _EXACT[op](*values))
@@ -68,6 +95,10 @@ def fold(op: str, type: Type, args: Sequence[Const]) -> Const | None:
         with np.errstate(all="ignore"):
             return const(type, _ROUNDED[op](*values))
     match op:
+        case "int_fit":
+            return args[0]
+        case "add_fits" | "sub_fits" | "mul_fits":
+            return const(type, I64.min <= _EXACT[op[:3]](*values) <= I64.max)
         case "not":
             return const(type, not values[0] if type is BOOL else ~values[0])
         case "shl" | "shr" if 0 <= values[1] < type.bits:

@@ -25,7 +25,25 @@ INTEGER = {
     "popcount": 1,
     "clz": 1,  # the width, for 0
     "within": 3,  # within(x, low, high) is x, and promises low <= x <= high; passes.lower removes it
+    # congruent(high, low, m), on i64: some i64 that is congruent, modulo the bits of m read as unsigned, to
+    # the signed number of these two words. It is `low` if that number fits. passes.integers removes it.
+    "congruent": 3,
 }
+# Python's ints, which only the front end makes and passes.integers removes. Until then an i64 may stand for
+# an integer of any size: these operations give one, a `Const` may be one, and variables and `select` pass it
+# on. Comparisons, `min`, `max` and a cast to a float take it as it is. Any other use needs it to fit.
+UNBOUNDED = {
+    **dict.fromkeys(("int_add", "int_sub", "int_mul", "int_and", "int_or", "int_xor"), 2),
+    **dict.fromkeys(("int_floordiv", "int_mod"), 2),  # only defined for a divisor that is not 0
+    **dict.fromkeys(("int_shl", "int_shr"), 2),  # only defined for a count that is not negative
+    "int_abs": 1,
+    "int_unsigned": 1,  # the bits of an i64, read as unsigned
+    "int_wrap": 1,  # the low 64 bits
+    "int_fit": 1,  # the operand, which must fit
+    "int_vouch": 1,  # the operand, with a promise that it fits wherever it must
+}
+# Whether the exact result on two i64 is one too. passes.integers makes these, and removes them.
+OVERFLOW_TESTS = {"add_fits": 2, "sub_fits": 2, "mul_fits": 2}
 BITWISE = {"and": 2, "or": 2, "xor": 2, "not": 1}  # on integers and bools
 FLOAT = {
     "div": 2,
@@ -57,8 +75,10 @@ OTHER = {
     "bitcast": 1,  # between a float and an integer of the same size
 }
 
-ARITY = ARITHMETIC | INTEGER | BITWISE | FLOAT | MATH | COMPARISONS | OTHER
-COMMUTATIVE = frozenset(("add", "mul", "mulhi", "min", "max", "and", "or", "xor", "eq", "ne"))
+ARITY = ARITHMETIC | INTEGER | BITWISE | FLOAT | MATH | COMPARISONS | OVERFLOW_TESTS | OTHER
+COMMUTATIVE = frozenset(
+    ("add", "mul", "mulhi", "min", "max", "and", "or", "xor", "eq", "ne", "add_fits", "mul_fits")
+) | frozenset(("int_add", "int_mul", "int_and", "int_or", "int_xor"))
 
 # "min" and "max" on floats store the operand only if it is less, or greater, than the element.
 # "cas" compares bits, and takes (expected, new). "load" takes no operand, and "store" gives 0.

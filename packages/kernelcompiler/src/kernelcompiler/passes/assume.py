@@ -115,6 +115,8 @@ class _Remover(ir.Rewriter):
         if isinstance(node, ir.Index) and node in self.findings.indices:
             return self._index(node)
         if isinstance(node, ir.Op):
+            if self.assumptions.accept(self.findings.overflow_tests.get(node)):
+                return ir.TRUE
             # A test against an immense number guards code that hardly any launch needs.
             is_remote = any(isinstance(arg, ir.Const) and abs(arg.value) >= _IMMENSE for arg in node.args)
             for simpler, proof in self.findings.equals.get(node, ()):

@@ -1,8 +1,9 @@
 """Replacing the operations that a writer lacks by simpler ones."""
 
 import functools
+import importlib
 import pickle
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import TypeAlias
 
 from .. import ir
@@ -10,7 +11,7 @@ from ..runtime import cache
 from ..target import Target
 from .division import Division, least
 
-__all__ = ["Division", "checked_index", "expand_math", "least", "lower_integers"]
+__all__ = ["Division", "checked_index", "expand_from_library", "expand_math", "least", "lower_integers"]
 
 # Operations that are one of several results of a library function.
 _SHARED = {"sin": ("sincos", 0), "cos": ("sincos", 1)}
@@ -69,30 +70,37 @@ def expand_math(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     missing = ir.ops.MATH.keys() - target.math
     if not any(isinstance(node, ir.Op) and node.op in missing for node in ir.walk(kernel.body)):
         return kernel
-    return _Math(ir.Builder(), missing, kernel.fastmath).kernel(kernel)
+    return expand_from_library(kernel, "maths", missing)
+
+
+def expand_from_library(kernel: ir.Kernel, module: str, missing: Set[str]) -> ir.Kernel:
+    """Inline, for each of these operations, the function of its name in a module of `library`."""
+    return _Math(ir.Builder(), module, missing, kernel.fastmath).kernel(kernel)
 
 
 @functools.cache
-def _template(function: str, types: tuple[ir.Type, ...], fastmath: bool) -> _Template:
-    parts = ["maths", function, repr(types), repr(fastmath)]
-    return pickle.loads(cache.fetch(parts, lambda: pickle.dumps(_translate(function, types, fastmath))))
+def _template(module: str, function: str, types: tuple[ir.Type, ...], fastmath: bool) -> _Template:
+    parts = [module, function, repr(types), repr(fastmath)]
+    return pickle.loads(
+        cache.fetch(parts, lambda: pickle.dumps(_translate(module, function, types, fastmath)))
+    )
 
 
-def _translate(function: str, types: tuple[ir.Type, ...], fastmath: bool) -> _Template:
+def _translate(module: str, function: str, types: tuple[ir.Type, ...], fastmath: bool) -> _Template:
     # Here, because most kernels never need the library.
     from .. import front
-    from ..library import maths
 
+    library = importlib.import_module(f"..library.{module}", __package__)
     builder = ir.Builder()
     operands = [builder.read(ir.Var(type)) for type in types]
-    result = front.inline(builder, getattr(maths, function), operands, fastmath=fastmath)
+    result = front.inline(builder, getattr(library, function), operands, fastmath=fastmath)
     return builder.block, result if isinstance(result, tuple) else (result,)
 
 
 class _Math(ir.Rewriter):
-    def __init__(self, builder: ir.Builder, missing: set[str], fastmath: bool) -> None:
+    def __init__(self, builder: ir.Builder, module: str, missing: Set[str], fastmath: bool) -> None:
         super().__init__(builder)
-        self.missing, self.fastmath = missing, fastmath
+        self.module, self.missing, self.fastmath = module, missing, fastmath
         self.visible: dict[tuple[object, ...], tuple[ir.Value, ...]] = {}
 
     def block(self, block: ir.Block) -> None:
@@ -107,7 +115,9 @@ class _Math(ir.Rewriter):
         function, position = _SHARED.get(node.op, (node.op, 0))
         key = (function, *node.args)
         if key not in self.visible:
-            block, results = _template(function, tuple(arg.type for arg in node.args), self.fastmath)
+            block, results = _template(
+                self.module, function, tuple(arg.type for arg in node.args), self.fastmath
+            )
             instance = _Instance(self)
             instance.mapped.update(zip(block, self.values(node.args)))
             instance.block(block[len(node.args) :])
@@ -119,7 +129,7 @@ class _Instance(_Math):
     """One copy of a template, with variables of its own, at the position of the user's call."""
 
     def __init__(self, caller: _Math) -> None:
-        super().__init__(caller.builder, caller.missing, caller.fastmath)
+        super().__init__(caller.builder, caller.module, caller.missing, caller.fastmath)
         self.position = caller.builder.position
         self.variables: dict[ir.Var, ir.Var] = {}
 

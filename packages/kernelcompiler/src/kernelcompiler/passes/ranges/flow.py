@@ -112,6 +112,8 @@ class Analysis(Values):
             if isinstance(node, ir.Op):
                 if node.type.is_int:
                     self.define(node)
+                elif node.type is ir.BOOL:
+                    self.define_test(node)
             elif node.blocks:
                 if not self._construct(node):
                     return False

@@ -53,6 +53,8 @@ class Values(Prover):
         self.forms: dict[ir.Value, Form] = {}
         self.flags: dict[ir.Value, Flag | None] = {}
         """What each read of a bool variable gave."""
+        self.overflow_tests: dict[ir.Value, Proof] = {}
+        """That these hold: the members of `ops.OVERFLOW_TESTS`, and bools that are made of them."""
         self.ids: dict[tuple[ir.IdKind, int], Polynomial] = {}
         self._quotients: dict[tuple[Polynomial, Polynomial, ir.Type], Atom] = {}
 
@@ -132,6 +134,8 @@ class Values(Prover):
         flag = self._flag(flag) if depth < _MAX_LOGIC_DEPTH // 2 else None
         if not isinstance(flag, ir.Op):
             return NOTHING if _is_constant(flag, truth) else None
+        if truth and holds(proof := self.overflow_tests.get(flag)):
+            return proof
         if flag.op == "not":
             return self.decide(flag.args[0], not truth, depth + 1)
         if flag.op in ("and", "or"):
@@ -153,6 +157,15 @@ class Values(Prover):
     def define(self, node: ir.Op) -> None:
         rule = _RULES.get(node.op)
         self.forms[node] = (rule and rule(self, node)) or unknown(node.type)
+
+    def define_test(self, node: ir.Op) -> None:
+        tests = self.overflow_tests
+        if node.op in ir.ops.OVERFLOW_TESTS:
+            (a, a_needs, _), (b, b_needs, _) = map(self.exact, node.args)
+            result = a * b if node.op == "mul_fits" else a.plus(b, 1 if node.op == "add_fits" else -1)
+            tests[node] = both(self.between(result, ir.I64.min, ir.I64.max), a_needs | b_needs)
+        elif node.op in ("and", "or") and not tests.keys().isdisjoint(node.args):
+            tests[node] = (both if node.op == "and" else cheaper)(*map(tests.get, node.args))
 
     def quotient(self, a: Polynomial, b: Polynomial, needs: Needs, type: ir.Type) -> Form:
         """a // b, where `needs` make b positive."""
@@ -332,6 +345,9 @@ def _extreme(values: Values, node: ir.Op) -> Form | None:
 
 
 def _select(values: Values, node: ir.Op) -> Form | None:
+    if (proof := values.overflow_tests.get(node.args[0])) is not None and holds(proof):
+        form = values.form(node.args[1])
+        return form._replace(needs=form.needs | proof)
     cases = []
     for arm, truth in zip(node.args[1:], (True, False)):
         facts, count = values.consequences(node.args[0], truth), len(values.facts)

@@ -1,0 +1,297 @@
+"""How large each of Python's ints can be, whatever the launch. It decides how many words one takes."""
+
+import functools
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ... import ir
+from ...ir import I64, U64
+from .demands import MAX_BITS, WORD, Demands, Need, Thing, is_shift, mask_width, under_shift
+
+_MAX_STEPS = 1 << 52
+"""More additions than one item can make: at a nanosecond each, they take 52 days."""
+_MAX_ID, _MAX_LOCAL_ID = 1 << 62, 1 << 20
+_PRODUCT = 1 << 100
+"""Only a product gets this large, and it is kept in two words until it is shifted or reduced."""
+_RUNGS = (0, 32, WORD - 1, WORD, MAX_BITS - 1, MAX_BITS)
+_PATIENCE = 3
+_RING = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+
+
+class Bound(NamedTuple):
+    low: int
+    high: int
+    large: bool = False
+    """Whether it is meant to pass 2**63, as what comes from a 64-bit mask is. Others only might."""
+
+    @property
+    def fits(self) -> bool:
+        return I64.min <= self.low and self.high <= I64.max
+
+    @property
+    def is_unsigned(self) -> bool:
+        return 0 <= self.low and self.high <= U64.max
+
+    @property
+    def is_word(self) -> bool:
+        """Whether the low word, read as signed or as unsigned, is taken for all of it."""
+        return self.fits or (self.large and self.is_unsigned)
+
+    @property
+    def is_signed_pair(self) -> bool:
+        return -(1 << MAX_BITS - 1) <= self.low and self.high < 1 << MAX_BITS - 1
+
+    @property
+    def is_pair(self) -> bool:
+        return self.is_signed_pair or (0 <= self.low and self.high < 1 << MAX_BITS)
+
+    @property
+    def fitted(self) -> "Bound":
+        """Once it has been checked to fit."""
+        return Bound(*(min(max(end, I64.min), I64.max) for end in self[:2]))
+
+    @property
+    def usable(self) -> "Bound":
+        """As an operand of what needs all of it."""
+        return self if self.large else self.fitted
+
+
+_ANY = Bound(I64.min, I64.max)
+_HUGE = Bound(-(1 << 2 * MAX_BITS), 1 << 2 * MAX_BITS)
+
+
+def _bound(ends: Iterable[int], *operands: Bound) -> Bound:
+    ends = list(ends)
+    bound = Bound(min(ends), max(ends))
+    if bound.fits:
+        return bound
+    return bound._replace(large=any(each.large for each in operands)) if bound.is_pair else _HUGE
+
+
+def _hull(*bounds: Bound) -> Bound:
+    return _bound((end for bound in bounds for end in bound[:2]), *bounds)
+
+
+def _widened(bound: Bound) -> Bound:
+    lows = (end for bits in _RUNGS if (end := -(1 << bits) if bits else 0) <= bound.low)
+    highs = (end for bits in _RUNGS if (end := (1 << bits) - 1) >= bound.high)
+    return _bound((next(lows, _HUGE.low), next(highs, _HUGE.high)), bound)
+
+
+class Bounds:
+    """Intervals, found by iteration with widening. Conditions are left to `ranges`, which comes later."""
+
+    def __init__(self, nodes: list[ir.Node], demands: Demands) -> None:
+        self.demands = demands
+        self._found: dict[Thing, Bound] = {}
+        self._growths: Counter[ir.Var] = Counter()
+        self._nodes = [
+            node
+            for node in nodes
+            if isinstance(thing := node.var if isinstance(node, ir.Assign) else node, ir.Value | ir.Var)
+            and thing.type is I64
+        ]
+        self._read: set[ir.Var] = set()
+        self._carried: set[ir.Var] = set()
+        """The variables at the heads of loops."""
+        self._counters = functools.cache(self._counter)
+        changed: set[Thing] | None = None
+        while changed is None or changed:
+            changed = self._round(changed)
+
+    def __getitem__(self, value: ir.Value) -> Bound:
+        if value not in self._found:
+            self._found[value] = _of_leaf(value)
+        return self._found[value]
+
+    def assigned(self, var: ir.Var) -> Bound:
+        """Of all that is assigned to a variable."""
+        return self._found.get(var, Bound(0, 0))
+
+    def is_checked(self, var: ir.Var) -> bool:
+        """Whether what is assigned to a variable has to fit."""
+        bound, need = self.assigned(var), self.demands[var].need
+        is_product = need is Need.WIDE and bound.is_pair and max(-bound.low, bound.high) > _PRODUCT
+        return need >= Need.WIDE and not (bound.fits or bound.large or is_product)
+
+    def is_masking(self, node: ir.Op) -> bool:
+        """Whether an `int_and` fits only if one operand does and is not negative, or both do."""
+        a, b = (self[arg] for arg in node.args)
+        if a.is_unsigned or b.is_unsigned or mask_width(node) is not None:
+            return False
+        is_exact = (a.fits and b.fits) or (a.is_pair and b.is_pair and (a.large or b.large))
+        return not is_exact and not isinstance(node.args[1], ir.Const)
+
+    def _round(self, earlier: set[Thing] | None) -> set[Thing]:
+        """Go over what depends on the variables that changed last time. Gives those that change now."""
+        stale, grown = set(earlier or ()), set[Thing]()
+        for node in self._nodes:
+            if earlier is None and isinstance(node, ir.Read):
+                self._read.add(node.var)
+            if isinstance(node, ir.Assign):
+                if earlier is None and node.var in self._read:
+                    self._carried.add(node.var)
+                if self._assign(node.var, self[node.args[0]]):
+                    stale.add(node.var)
+                    grown.add(node.var)
+            elif earlier is None or not stale.isdisjoint(
+                (node.var,) if isinstance(node, ir.Read) else node.args
+            ):
+                assert isinstance(node, ir.Value)
+                if (bound := self._of_node(node)) != self._found.get(node):
+                    self._found[node] = bound
+                    stale.add(node)
+        return grown
+
+    def _assign(self, var: ir.Var, bound: Bound) -> bool:
+        old = self._found.get(var)
+        new = _hull(old, bound) if old else bound
+        if new != old and var in self._carried and (counted := self._counted(var)):
+            new = _hull(old or counted, counted)
+        if new == old:
+            return False
+        self._growths[var] += 1
+        is_restless = self._growths[var] > _PATIENCE + len(self.demands.assigned[var])
+        self._found[var] = _widened(new) if is_restless else new
+        return True
+
+    def _counted(self, var: ir.Var) -> Bound | None:
+        """Of a variable that a loop only adds to."""
+        starts, steps = self._counters(var)
+        parts = [*starts, *(value for value, _ in steps)]
+        if not steps or not all(value in self._found or ir.is_leaf(value) for value in parts):
+            return None
+        start, added = _hull(*map(self.__getitem__, starts)), [(self[value], sign) for value, sign in steps]
+        ends = [0, *(end * sign * _MAX_STEPS for bound, sign in added for end in bound[:2])]
+        total = _bound((start.low + min(ends), start.high + max(ends)), start, *(bound for bound, _ in added))
+        return total if total.fits or total.large else _HUGE
+
+    def _counter(self, var: ir.Var) -> tuple[list[ir.Value], list[tuple[ir.Value, int]]]:
+        """The values that a variable starts from, and those that are added on its way round a loop."""
+        derived: set[Thing] = {var}
+        for node in self._nodes:
+            if isinstance(node, ir.Assign):
+                derived.update([node.var] * (node.args[0] in derived))
+            elif isinstance(node, ir.Value) and not derived.isdisjoint(self._carriers(node)):
+                derived.add(node)
+        starts, steps, pending, seen = [], [], list[Thing]([var]), set()
+        while pending:
+            if (thing := pending.pop()) in seen:
+                continue
+            seen.add(thing)
+            if isinstance(thing, ir.Value) and thing not in derived:
+                starts.append(thing)
+            elif isinstance(thing, ir.Op) and thing.op in ("int_add", "int_sub"):
+                total, step = thing.args if thing.args[0] in derived else thing.args[::-1]
+                steps.append((step, 1 if thing.op == "int_add" else -1))
+                pending.append(total)
+            else:
+                pending += self._carriers(thing)
+        return starts, steps
+
+    def _carriers(self, thing: Thing) -> Iterable[Thing]:
+        """The operands that a result is one of, but for what is added."""
+        if isinstance(thing, ir.Var):
+            return self.demands.assigned[thing]
+        if isinstance(thing, ir.Read):
+            return (thing.var,)
+        op = thing.op if isinstance(thing, ir.Op) else None
+        if op in ("int_add", "min", "max", "select"):
+            return thing.args[-2:]
+        return thing.args[:1] if op in ("int_sub", "int_vouch", "int_fit") else ()
+
+    def _of_node(self, node: ir.Value) -> Bound:
+        if isinstance(node, ir.Read):
+            bound = self.assigned(node.var)
+            return bound.fitted if self.is_checked(node.var) else bound
+        if isinstance(node, ir.For):
+            start, stop = (self[arg].fitted for arg in node.args)
+            return Bound(start.low, max(start.low, stop.high - 1))
+        if isinstance(node, ir.Index):
+            return Bound(0, I64.max - 1)
+        if not isinstance(node, ir.Op):
+            return _ANY
+        if node.op == "cast":
+            source = node.args[0].type
+            return _ANY if source.is_float or source.bits == WORD else Bound(source.min, source.max)
+        if node.op == "select":
+            return _hull(self[node.args[1]], self[node.args[2]])
+        if node.op in ir.ops.UNBOUNDED:
+            return self._of_unbounded(node, self[node.args[0]], self[node.args[-1]])
+        return self._of_plain(node) if node.args[0].type is I64 else _ANY
+
+    def _of_plain(self, node: ir.Op) -> Bound:
+        a, b = self[node.args[0]], self[node.args[-1]]
+        if node.op in ("min", "max"):
+            a, b = (a, b) if (a.large or b.large) and a.is_pair and b.is_pair else (a.fitted, b.fitted)
+            return _bound(map(min if node.op == "min" else max, a[:2], b[:2]), a, b)
+        if node.op == "within":
+            low = self[node.args[1]].fitted.low
+            return Bound(low, max(low, b.fitted.high))
+        bound = _corners(_RING[node.op], a.fitted, b.fitted) if node.op in _RING else _ANY
+        return bound if bound.fits else _ANY
+
+    def _of_unbounded(self, node: ir.Op, a: Bound, b: Bound) -> Bound:
+        op = node.op.removeprefix("int_")
+        if op in ("mul", "shl"):
+            if op == "shl":
+                b = Bound(*(1 << min(max(end, 0), 2 * MAX_BITS) for end in b[:2]))
+            product = _corners(operator.mul, a, b)
+            # Two halves of a word are being put together, or multiplied.
+            is_halves = max(a.high, b.high if op == "mul" else 0) <= 1 << 32 and product.is_unsigned
+            return product._replace(large=True) if is_halves and not product.fits else product
+        if op in _RING:
+            return _corners(_RING[op], a, b)
+        if is_shift(node):
+            if not a.is_pair and under_shift(node, self.demands[node]).need < Need.WIDE:
+                return _HUGE
+            a = a if a.is_pair else a.fitted
+            if op == "floordiv":
+                return _corners(operator.floordiv, a, b)
+            return _corners(operator.rshift, a, Bound(*(max(end, 0) for end in b.fitted[:2])))
+        if op == "and" and self.is_masking(node):
+            return _ANY if self.demands[node].need >= Need.WIDE else _HUGE
+        if op in ("and", "or", "xor"):
+            return _bitwise(op, a, b)
+        return _of_rest(op, a, b)
+
+
+def _of_leaf(value: ir.Value) -> Bound:
+    if isinstance(value, ir.Const):
+        bound = Bound(value.value, value.value)
+        return bound._replace(large=bound.is_pair and not bound.fits)
+    if isinstance(value, ir.Id):
+        return Bound(0, _MAX_ID if value.kind in (ir.IdKind.GLOBAL, ir.IdKind.GROUP) else _MAX_LOCAL_ID)
+    return Bound(0, I64.max) if isinstance(value, ir.Param) and value.source.kind == "extent" else _ANY
+
+
+def _corners(function: Callable[[int, int], int], a: Bound, b: Bound) -> Bound:
+    return _bound(itertools.starmap(function, itertools.product(a[:2], b[:2])), a, b)
+
+
+def _bitwise(op: str, a: Bound, b: Bound) -> Bound:
+    if op == "and" and (masks := [bound for bound in (a, b) if bound.low >= 0]):
+        return _bound((0, min(mask.high for mask in masks)), a, b)
+    size = 1 << max((~end if end < 0 else end).bit_length() for end in (*a[:2], *b[:2]))
+    return _bound((0 if min(a.low, b.low) >= 0 else -size, size - 1), a, b)
+
+
+def _of_rest(op: str, a: Bound, b: Bound) -> Bound:
+    if op == "unsigned":
+        return a if a.low >= 0 else Bound(0, U64.max, True)
+    if op == "vouch":
+        return a
+    if op in ("wrap", "fit"):
+        return a.fitted if op == "fit" or a.fits else _ANY
+    a, b = a.usable, b.usable
+    size = max(-a.low, a.high)
+    if op == "abs":
+        return _bound((0, size), a)
+    if op == "mod":
+        return _bound((min(b.low + 1, 0), max(b.high - 1, 0)), b)
+    if b.low < 0:
+        return _bound((-size, size), a)
+    return _corners(operator.floordiv, a, Bound(max(b.low, 1), max(b.high, 1)))
