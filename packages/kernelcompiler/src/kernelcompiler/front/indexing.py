@@ -231,14 +231,15 @@ def _difference(cx: Context, start: ir.Value, stop: ir.Value) -> "static.Known |
 def _terms(value: ir.Value, depth: int) -> list[tuple[int, tuple[ir.Value, ...]]]:
     if isinstance(value, ir.Const):
         return [(value.value, ())]
-    if isinstance(value, ir.Op) and value.op == "cast" and not value.args[0].type.is_float:
+    op = value.op.removeprefix("int_") if isinstance(value, ir.Op) else None
+    if op in ("cast", "wrap", "fit", "vouch") and not value.args[0].type.is_float:
         return _terms(value.args[0], depth)
-    if not (depth and isinstance(value, ir.Op) and value.op in ("add", "sub", "mul")):
+    if not (depth and op in ("add", "sub", "mul")):
         return [(1, (value,))]
     left, right = (_terms(arg, depth - 1) for arg in value.args)
-    if value.op == "mul":
+    if op == "mul":
         return [(a * b, p + q) for a, p in left for b, q in right]
-    return left + [(factor if value.op == "add" else -factor, product) for factor, product in right]
+    return left + [(factor if op == "add" else -factor, product) for factor, product in right]
 
 
 def _flat(cx: Context, array: Array | Records, key: Value) -> Array | Records:

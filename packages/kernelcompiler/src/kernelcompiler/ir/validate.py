@@ -96,6 +96,9 @@ class _Validator:
             self.require(result is BOOL, "it must give a bool")
             self.require(source is not BOOL or op in ("eq", "ne"), "bools have no order")
             self.operands(node, source, source)
+        elif op in ops.OVERFLOW_TESTS:
+            self.require(result is BOOL, "it must give a bool")
+            self.operands(node, I64, I64)
         elif op == "select":
             self.operands(node, BOOL, result, result)
         elif op == "cast":

@@ -5,7 +5,7 @@ from kernelinterface import Capabilities
 from .. import ir
 from ..signature import Example
 from ..target import Target
-from . import assume, lengths, lower, race, renewal, separation, simplify, supported, zeroing
+from . import assume, integers, lengths, lower, race, renewal, separation, simplify, supported, zeroing
 
 __all__ = ["prepare"]
 
@@ -14,13 +14,16 @@ def prepare(
     kernel: ir.Kernel, example: Example, target: Target, capabilities: Capabilities, may_assume: bool
 ) -> ir.Kernel:
     """The passes that every backend gets. Facts assumed about the launch become guards of `example`."""
+    kernel = integers.make_exact(kernel, checked=target.trace or not kernel.inbounds)
     kernel = renewal.start_arrays(kernel, zero=not target.trace)
     ir.validate(kernel)
     kernel = race.refuse_races(kernel)
     supported.require_types(kernel, capabilities)
     if not target.optimize:
+        kernel = integers.expand(kernel)
         return kernel if target.trace else zeroing.zero_local_arrays(kernel)
-    kernel = zeroing.zero_local_arrays(assume.assume(simplify.simplify(kernel), example, may_assume))
+    kernel = integers.expand(assume.assume(simplify.simplify(kernel), example, may_assume))
+    kernel = zeroing.zero_local_arrays(kernel)
     # Only the host's launcher tests for aliasing in next to no time.
     kernel = separation.separate(kernel, example, loops_only=not capabilities.host_arrays)
     kernel = lower.expand_math(lengths.compare_squares(kernel), target)
