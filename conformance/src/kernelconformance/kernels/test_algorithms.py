@@ -82,6 +82,43 @@ def test_map_into_an_array_that_overlaps_its_operand(device):
     device.expect(x, host + 1000)
 
 
+@dataclass
+class Subtract:
+    array: Any
+
+    def __call__(self, value):
+        return value - first_of(self.array)
+
+
+def first_of(array):
+    return array[0]
+
+
+@pytest.mark.parametrize(
+    "capture",
+    [lambda y: lambda v: v - y[0], lambda y: lambda v, head=y[:1]: v - head[0], Subtract],
+    ids=["directly", "view", "object"],
+)
+def test_map_into_an_array_that_its_function_reads(device, capture):
+    host = np.arange(1, 701, dtype=np.int32)
+    y, other = device.put(host), device.zeros(len(host), np.int32)
+    for out in (other, y):  # What is right for the first is not for the second.
+        device.expect(ka.map(capture(y), y, out=out), host - 1)
+
+
+def test_map_into_an_array_that_only_some_values_look_up(device):
+    host = np.arange(700, dtype=np.int32)
+    y, pairs = device.put(host), Best(device.put(host % 2), device.put(host[::-1]))
+    ka.map(lambda pair: y[pair.position] if pair.value else pair.value, pairs, out=y)
+    device.expect(y, np.where(host % 2, host[::-1], 0))
+
+
+def test_the_type_of_a_result_allows_for_every_value(device):
+    x = device.put([0, 1], np.float32)
+    device.expect(ka.map(lambda pair: pair[1] / 2 if pair[0] else np.int8(3), (x, x)), np.float32([3, 0.5]))
+    assert ka.map(lambda pair: pair[1] / 2 if pair[0] else np.int8(3), (x, x)).dtype == np.float32
+
+
 def test_map_checks_the_users_function_and_what_it_stores(device):
     table, x = device.put([1, 300], np.int32), device.put([0, 1, 2], np.int32)
     out = device.zeros(3, np.int8)
@@ -150,6 +187,54 @@ def test_the_type_that_op_gives(device):
     assert ka.reduce(np.logical_or, x) is np.True_ and ka.reduce(np.logical_and, x) is np.False_
     with pytest.raises(TypeError, match="same parts"):
         ka.reduce(operator.add, (x, x))
+
+
+@pytest.mark.parametrize(
+    "ufunc, dtype",
+    [
+        (np.add, np.uint8),
+        (np.add, bool),
+        (np.multiply, np.int8),
+        (np.maximum, np.int16),
+        (np.add, np.float16),
+    ],
+)
+def test_a_ufunc_widens_as_its_own_methods_do(device, ufunc, dtype):
+    for length in (20, 9000):
+        host = np.resize([3, 1, 1] if ufunc is np.multiply else [5, 0, 1], length).astype(dtype)
+        x, total = device.put(host), ufunc.reduce(host)
+        assert type(result := ka.reduce(ufunc, x)) is type(total) and result == total
+    rows, host = x.reshape(3, -1), host.reshape(3, -1)
+    # NumPy's own float16 scan rounds at each step, and stalls.
+    running = ufunc.accumulate(host, 1, np.float32 if dtype is np.float16 else None).astype(total.dtype)
+    for actual, expected in ((ka.reduce(ufunc, rows, 1), running[:, -1]), (ka.scan(ufunc, rows), running)):
+        assert actual.dtype == expected.dtype
+        device.expect(actual, expected)
+
+
+def test_a_ufunc_widens_what_f_gives_and_starts_as_numpy_does(device):
+    x = device.put(np.full(300, 200), np.uint8)
+    assert ka.mapreduce(lambda v: v > 0, np.add, x) == 300
+    assert ka.reduce(np.add, x, init=1000) == 61_000
+    assert ka.mapreduce(lambda v: np.array([v, v // 2]), np.add, x).tolist() == [60_000, 30_000]
+    assert ka.reduce(np.gcd, device.put([-4], np.int32)) == 4
+    assert not np.signbit(ka.reduce(np.add, device.put([-0.0], np.float32)))
+
+
+@pytest.mark.parametrize(
+    "op",
+    [np.subtract, np.divide, np.power, np.equal, operator.sub, operator.isub, operator.lt, pow, math.atan2],
+)
+def test_a_function_that_is_not_associative_is_refused(device, op):
+    x = device.zeros(9000, np.float32)
+    for fold in (ka.reduce, ka.scan, lambda op, x: ka.mapreduce(abs, op, x)):
+        with pytest.raises(TypeError, match=f"{op.__name__} is not associative"):
+            fold(op, x)
+
+
+def test_equality_is_associative_on_bools(device, rng):
+    host = rng.random(100) < 0.5
+    device.expect(ka.scan(np.equal, device.put(host)), np.equal.accumulate(host))
 
 
 def test_a_nan_hides_no_values_from_max(device):

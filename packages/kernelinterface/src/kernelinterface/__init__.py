@@ -52,6 +52,7 @@ from ._intrinsics import (
     sub_group_barrier,
     sub_group_reduce,
     sub_group_scan,
+    touches,
     unroll,
 )
 from ._launch import (
@@ -180,6 +181,7 @@ __all__ = [
     "sub_group_scan",
     "synchronize",
     "to_numpy",
+    "touches",
     "unroll",
     "unsafe_free",
     "versioninfo",

@@ -11,6 +11,7 @@ import kernelinterface as ki
 from kernelinterface import structures
 
 __kernel_library__ = True
+__kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 _REMEMBERED = 256
@@ -31,6 +32,16 @@ class Column(NamedTuple):
 
     def get(self, index: Any) -> Any:
         values = tuple(part[index] if isinstance(part, np.ndarray) else part for part in self.parts)
+        return self._value(values)
+
+    def first(self) -> Any:
+        """Of a column whose parts have no axes of their own. It is loaded, so no branch on it is decided."""
+        values = tuple(
+            part[(0,) * part.ndim] if isinstance(part, np.ndarray) else part for part in self.parts
+        )
+        return self._value(values)
+
+    def _value(self, values: tuple[Any, ...]) -> Any:
         return values[0] if self.template is None else convert(self.template, values)
 
     def split(self, value: Any) -> tuple[Any, ...]:

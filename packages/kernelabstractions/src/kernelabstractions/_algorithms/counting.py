@@ -14,6 +14,7 @@ from .elementwise import map
 from .reduction import reduce_columns
 
 __kernel_library__ = True
+__kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 _GROUP = 256

@@ -24,13 +24,14 @@ from .columns import (
 )
 
 __kernel_library__ = True
+__kernel_disjoint__ = True
 
 
 def map(f: Callable[..., Any], *arrays: Any, out: Any = None) -> Any:
     """`f` of the elements at each index, with NumPy's broadcasting. Numbers are passed as they are.
 
     An operand may be a tuple or dataclass of arrays, whose elements are then tuples or dataclasses; and if
-    `f` gives those, so is the result. `out` may overlap the operands.
+    `f` gives those, so is the result. `out` may overlap the operands, and arrays that `f` uses.
     """
     if out is not None:
         backend = ki.get_backend((*arrays, out))
@@ -42,7 +43,9 @@ def map(f: Callable[..., Any], *arrays: Any, out: Any = None) -> Any:
 
 
 def _map_into(backend: ki.Backend, f: Any, columns: list[Column], out: Any) -> Any:
-    like, arrays = result_type(backend, f, columns), _writable_arrays(backend, out)
+    arrays = _writable_arrays(backend, out)
+    value, is_used = backend.result_of(_of_first_into, (_function(f), tuple(columns), arrays))
+    like = stored_type(value)
     parts = parts_of(like)
     is_record = len(arrays) == 1 and arrays[0].dtype.names and isinstance(like, tuple)
     if len(arrays) != len(parts) and not is_record:
@@ -54,7 +57,7 @@ def _map_into(backend: ki.Backend, f: Any, columns: list[Column], out: Any) -> A
     shape = np.broadcast_shapes(*shapes, *(array.shape for c in columns for array, _ in c.arrays()))
     if shapes != {shape}:
         raise ValueError(f"the result has shape {shape}, but out has {' and '.join(str(s) for s in shapes)}")
-    if any(
+    if is_used or any(
         _clashes(written, read, shape) for written in target.arrays() for c in columns for read in c.arrays()
     ):
         staged = allocate(backend, shape, like)
@@ -97,22 +100,26 @@ def identity(value: Any) -> Any:
     return value
 
 
-def result_type(backend: ki.Backend, f: Any, columns: Sequence[Column]) -> Any:
+def _function(f: Any) -> Any:
     if not callable(f):
         raise TypeError(f"expected a function, not {type(f).__name__}")
+    return f
+
+
+def result_type(backend: ki.Backend, f: Any, columns: Sequence[Column]) -> Any:
     if f is identity:
         return stored_type(columns[0].example())
-    return stored_type(backend.result_of(_of_first, (f, tuple(columns))))
+    return stored_type(backend.result_of(_of_first, (_function(f), tuple(columns))))
 
 
 def _of_first(f: Any, columns: tuple[Column, ...]) -> Any:
-    return f(*[_first(column) for column in columns])
+    return f(*[column.first() for column in columns])
 
 
-def _first(column: Column) -> Any:
-    if column.template is not None:
-        return column.template()[0]
-    return column.get((0,) * getattr(column.parts[0], "ndim", 0))
+def _of_first_into(f: Any, columns: tuple[Column, ...], outs: tuple[Any, ...]) -> tuple[Any, bool]:
+    """And whether `f` reaches the outputs by a way of its own."""
+    values = [column.first() for column in columns]
+    return f(*values), ki.touches(lambda: f(*values), outs)
 
 
 def write(backend: ki.Backend, target: Column, f: Any, columns: Sequence[Column], shape: Shape) -> None:

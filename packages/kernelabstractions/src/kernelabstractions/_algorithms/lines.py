@@ -12,6 +12,7 @@ from .columns import Column, Shape, Template, allocate, arrange, convert, templa
 from .elementwise import identity
 
 __kernel_library__ = True
+__kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 _MIN_WIDTH = 16

@@ -12,11 +12,12 @@ from .._indexing import Group, Local, groupsize, index
 from .._kernel import kernel
 from .columns import Column, Shape, allocate, prepare
 from .elementwise import identity, result_type
+from .folding import associative, widened
 from .lines import Lines, Runs, enough_items, lines_of
-from .reduction import first_runs, fold_runs, folded_type
-from .whole import associative
+from .reduction import first_runs, fold_runs, folded_type, narrowed
 
 __kernel_library__ = True
+__kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 _GROUP = 256
@@ -26,16 +27,26 @@ _LOCAL_BYTES = 20 * 1024
 
 
 def scan(op: Callable[[Any, Any], Any], x: Any, axis: int | None = -1) -> Any:
-    """The inclusive scan of `x` along an axis, with an associative `op`. With None, of `x` flattened."""
+    """The inclusive scan of `x` along an axis, with an associative `op`. With None, of `x` flattened.
+
+    A ufunc gives the type that its `accumulate` does.
+    """
     backend, columns, shape = prepare(x)
-    return scan_columns(backend, identity, op, columns, shape, axis).result()
+    like = result_type(backend, identity, columns)
+    final, wide = widened(associative(op, like), like)
+    return narrowed(backend, scan_columns(backend, op, columns, shape, axis, wide), final, wide).result()
 
 
 def scan_columns(
-    backend: ki.Backend, f: Any, op: Any, columns: list[Column], shape: Shape, axis: int | None
+    backend: ki.Backend,
+    op: Any,
+    columns: list[Column],
+    shape: Shape,
+    axis: int | None,
+    like: Any,
+    f: Any = identity,
 ) -> Column:
     axes = range(len(shape)) if axis is None else [normalize_axis_index(axis, len(shape))]
-    like = result_type(backend, f, columns)
     op = associative(op, like)
     like, _ = folded_type(backend, op, like)
     result = allocate(backend, shape, like)

@@ -16,6 +16,7 @@ from .prefix import scan_lines
 from .selection import index_type
 
 __kernel_library__ = True
+__kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 _DIGITS = 256

@@ -24,10 +24,12 @@ from .columns import (
     template_of,
 )
 from .elementwise import identity, result_type, write
+from .folding import SYMMETRIC, associative, is_among, needs_identity, widened
 from .lines import Lines, Runs, enough_items, lines_of
-from .whole import SYMMETRIC, associative, fold_whole, tree
+from .whole import fold_whole, tree
 
 __kernel_library__ = True
+__kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 _BATCH = 8
@@ -35,13 +37,13 @@ _BATCH = 8
 _LONGEST_RUN, _UPPER_RUN = 16 * _BATCH + 1, 4 * _BATCH + 1
 _LANES, _SERIAL_LANES = 256, 32
 """Items that share a block. A core reads memory in order if it runs them all at once."""
-_LOGICAL = np.logical_and, np.logical_or, np.logical_xor
 
 
 def reduce(op: Callable[[Any, Any], Any], x: Any, axis: Any = None, init: Any = None) -> Any:
     """Fold `x` along an axis, a tuple of them or all, in order, with an associative `op`.
 
-    `init` comes first, once. With no axes left the result is on the host, as NumPy scalars.
+    `init` comes first, once. A ufunc gives the type that its `reduce` does. With no axes left the result is
+    on the host, as NumPy scalars.
     """
     if axis is None and init is None and (total := fold_whole(op, x)) is not None:
         return total
@@ -53,22 +55,42 @@ def mapreduce(
 ) -> Any:
     """`reduce(op, map(f, *arrays), axis, init)`, without the array in between."""
     backend, columns, shape = prepare(*arrays)
-    result = reduce_columns(backend, f, op, columns, shape, axis, init)
+    like = _with_init(result_type(backend, f, columns), init)
+    final, wide = widened(associative(op, like), like)
+    result = narrowed(backend, reduce_columns(backend, f, op, columns, shape, axis, init, wide), final, wide)
     if any(ndim for _, ndim in result.arrays()):
         return result.result()
     return result._replace(parts=tuple(ki.to_numpy(part)[()] for part in result.parts)).result()
 
 
+def narrowed(backend: ki.Backend, column: Column, final: Any, wide: Any) -> Column:
+    """Results in the type of `final`, if they were computed in another."""
+    if final is wide or all(a.dtype == b.dtype for a, b in zip(parts_of(final), parts_of(wide))):
+        return column
+    array, ndim = column.arrays()[0]
+    result = allocate(backend, array.shape[:ndim], final)
+    write(backend, result, identity, [column], array.shape[:ndim])
+    return result
+
+
 def reduce_columns(
-    backend: ki.Backend, f: Any, op: Any, columns: list[Column], shape: Shape, axis: Any, init: Any
+    backend: ki.Backend,
+    f: Any,
+    op: Any,
+    columns: list[Column],
+    shape: Shape,
+    axis: Any,
+    init: Any,
+    like: Any = None,
 ) -> Column:
+    """Values are converted to the type of `like`, by default that of `f`'s results, and `init` is too."""
     axes = sorted(normalize_axis_tuple(range(len(shape)) if axis is None else axis, len(shape)))
     kept = tuple(extent for k, extent in enumerate(shape) if k not in axes)
     is_empty = any(shape[k] == 0 for k in axes)
-    like = _with_init(result_type(backend, f, columns), init)
+    like = result_type(backend, f, columns) if like is None else like
     op = associative(op, like)
     like, commutes = folded_type(backend, op, like)
-    if init is None and is_empty and getattr(op, "identity", None) is not None:
+    if init is None and (is_empty or needs_identity(op, like)) and getattr(op, "identity", None) is not None:
         init = np.asarray(op.identity).astype(like.dtype)[()]
     if init is None and is_empty:
         raise ValueError("cannot reduce an empty array without init")
@@ -111,16 +133,12 @@ def _paired(like: Any, init: Any) -> list[tuple[Any, Any]]:
 
 def folded_type(backend: ki.Backend, op: Any, like: Any) -> tuple[Any, bool]:
     """The type that values take as `op` folds them, and whether their order is of no account."""
-    if not callable(op):
-        raise TypeError(f"expected a function of two values, not {type(op).__name__}")
     is_number = isinstance(like, np.generic)
-    if is_number and any(op is known for known in _LOGICAL):
-        like = np.False_
     folded, commutes = backend.result_of(_fold_unknown, (op, template_of(like), 2))
     folded = stored_type(folded)
     if type(folded) is not type(like) or not is_number:
         _require_alike(folded, like)
-    return folded, commutes or (is_number and any(op is known for known in SYMMETRIC))
+    return folded, commutes or (is_number and is_among(op, SYMMETRIC))
 
 
 def _require_alike(folded: Any, like: Any) -> None:

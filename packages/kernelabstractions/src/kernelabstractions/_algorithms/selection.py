@@ -17,6 +17,7 @@ from .prefix import scan_lines
 from .reduction import first_runs, fold_runs
 
 __kernel_library__ = True
+__kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 

@@ -19,6 +19,7 @@ from .keys import precedes
 from .reduction import reduce_columns
 
 __kernel_library__ = True
+__kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 _SHORT = 256

@@ -10,12 +10,11 @@ import kernelinterface as ki
 
 from .._indexing import Group, Local, index, numgroups
 from .._kernel import kernel
+from .folding import SYMMETRIC, associative, is_among, needs_identity, widened
 
 __kernel_library__ = True
+__kernel_disjoint__ = True
 __kernel_inbounds__ = True
-
-SYMMETRIC = (np.minimum, np.maximum, np.fmin, np.fmax)
-"""On floats these choose between operands, so the compiler cannot see that the order is of no account."""
 
 _GROUP, _RUN, _RUNS = 256, 4, 4
 _CHUNK = _GROUP * _RUN * _RUNS
@@ -39,15 +38,8 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-def associative(op: Any, like: Any) -> Any:
-    """Python's `max` is not: a NaN hides whatever is folded into it. On numbers, NumPy's takes its place."""
-    if (op is max or op is min) and isinstance(like, np.bool_ | np.integer | np.floating):
-        return np.maximum if op is max else np.minimum
-    return op
-
-
 def fold_whole(op: Any, x: Any) -> Any:
-    """The NumPy scalar, if `x` is a long contiguous array whose type `op` keeps, in any order. Else None."""
+    """The NumPy scalar, if `x` is a long contiguous array that `op` may fold in any order. Else None."""
     if type(x) is not ki.DeviceArray:
         if isinstance(x, np.ndarray) or not hasattr(x, "__dlpack_device__"):
             return None
@@ -62,14 +54,16 @@ def fold_whole(op: Any, x: Any) -> Any:
             return None
         x = x.ravel()
     op = associative(op, x.dtype.type())
-    folded, commutes = backend.result_of(_probe, (op, x))
-    if type(folded) is not x.dtype.type or not (commutes or any(op is known for known in SYMMETRIC)):
+    final, wide = widened(op, x.dtype.type())
+    totals, result = _scratch(backend, wide.dtype)
+    folded, commutes = backend.result_of(_probe, (op, totals))
+    if type(folded) is not type(wide) or not (commutes or is_among(op, SYMMETRIC)):
         return None
-    totals, result = _scratch(backend, x.dtype)
     groups, fold = min(-(-len(x) // _CHUNK), _MAX_GROUPS), _fold_chunks(backend, _GROUP)
     fold(totals, op, x, ndrange=groups * _GROUP)
     fold(result, op, totals if groups == _MAX_GROUPS else totals[:groups], ndrange=_GROUP)
-    return ki.to_numpy(result, copy=False if capabilities.pinned_memory else None)[0]
+    total = ki.to_numpy(result, copy=False if capabilities.pinned_memory else None)[0]
+    return type(final)(op(total, op.identity) if needs_identity(op, wide) else total)
 
 
 def _probe(op: Any, x: Any) -> tuple[Any, bool]:
@@ -82,16 +76,17 @@ def _fold_chunks(totals: Any, op: Any, x: Any) -> None:
     start, own = index(Group) * _CHUNK, index(Local) * _RUN
     if start + own >= len(x):
         return
-    total = x[start + own]
+    wide = totals.dtype.type
+    total = wide(x[start + own])
     for chunk in range(start, len(x), numgroups()[0] * _CHUNK):
         places = [chunk + own + run * _GROUP * _RUN + k for run in range(_RUNS) for k in range(_RUN)]
         if chunk + _CHUNK <= len(x):
-            value = tree(op, [x[at] for at in places])
+            value = tree(op, [wide(x[at]) for at in places])
             total = value if chunk == start else op(total, value)
         else:
             for at in ki.unroll(places):
                 if start + own < at < len(x):
-                    total = op(total, x[at])
+                    total = op(total, wide(x[at]))
     total = ki.group_reduce(op, total)
     if own == 0:
         totals[index(Group)] = total

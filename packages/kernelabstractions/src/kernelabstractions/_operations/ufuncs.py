@@ -10,6 +10,7 @@ import kernelinterface as ki
 from .._algorithms import map
 from .._algorithms.columns import prepare
 from .._algorithms.elementwise import identity
+from .._algorithms.folding import associative, ufunc_types
 from .._algorithms.prefix import scan_columns
 from .._algorithms.reduction import reduce_columns
 from .._algorithms.whole import fold_whole
@@ -17,11 +18,6 @@ from .._algorithms.whole import fold_whole
 __kernel_library__ = True
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
-_ASSOCIATIVE = (
-    *(np.add, np.multiply, np.minimum, np.maximum, np.fmin, np.fmax, np.gcd, np.lcm, np.hypot),
-    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.logical_and, np.logical_or, np.logical_xor),
-    *(np.logaddexp, np.logaddexp2),
-)
 _SIMPLE_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
 
 
@@ -75,7 +71,7 @@ def ufunc(function: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     if function.signature is None and getattr(np, function.__name__, None) is function:
         if method == "__call__":
             return _call(function, [operand(x) for x in inputs], **options)
-        if method in ("reduce", "accumulate") and function in _ASSOCIATIVE:
+        if method in ("reduce", "accumulate"):
             return (reduce if method == "reduce" else accumulate)(function, *inputs, **options)
     name = function.__name__ + ("" if method == "__call__" else f".{method}")
     raise TypeError(f"{name} is not supported on device arrays: write a kernel, or copy them with to_numpy")
@@ -129,9 +125,8 @@ def assign(dst: Any, value: Any) -> None:
 
 
 def _accumulator(function: np.ufunc, a: Any, dtype: Any) -> tuple[Any, Any]:
-    """The dtype of the result, and the one to compute in."""
-    result = function.reduce(np.ones(1, a.dtype), dtype=dtype).dtype
-    return result, np.dtype(np.float32) if result == np.float16 else result
+    associative(function, np.zeros((), a.dtype if dtype is None else dtype))
+    return ufunc_types(function, a.dtype, None if dtype is None else np.dtype(dtype))
 
 
 def reduce(
@@ -148,14 +143,9 @@ def reduce(
     result, wide = _accumulator(function, a, dtype)
     if initial is None and function.identity is None and 0 in [a.shape[k] for k in axes_of(a, axis)]:
         raise ValueError(f"zero-size array to reduction operation {function.__name__} which has no identity")
-    if initial is None and function in (np.gcd, np.hypot):  # Their identity makes a lone value positive.
-        initial = 0
-    is_float_sum = function is np.add and wide.kind in "fc"  # NumPy starts from 0.0, so none is -0.0.
-    is_plain = initial is None and out is None and not keepdims and wide == result == a.dtype
+    is_plain = initial is None and out is None and dtype is None and not keepdims
     if is_plain and len(axes_of(a, axis)) == a.ndim and (total := fold_whole(function, a)) is not None:
-        return total + 0 if is_float_sum else total
-    if initial is None and is_float_sum:
-        initial = 0
+        return total
     start = None if initial is None else wide.type(initial)
     backend, columns, shape = prepare(a)
     folded = reduce_columns(backend, cast_to(wide), function, columns, shape, axis, start).result()
@@ -186,5 +176,5 @@ def _into(out: Any, result: Any) -> Any:
 def accumulate(function: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
     result, wide = _accumulator(function, a, dtype)
     backend, columns, shape = prepare(a)
-    scanned = scan_columns(backend, cast_to(wide), function, columns, shape, axis).result()
+    scanned = scan_columns(backend, function, columns, shape, axis, wide.type(0), cast_to(wide)).result()
     return scanned.astype(result, copy=False) if out is None else _into(out, scanned)

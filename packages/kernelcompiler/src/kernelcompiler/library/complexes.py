@@ -241,7 +241,7 @@ def _roots(z: Any) -> tuple[Any, Any]:
 
 
 def _arcsinh_of_product(a: Any, b: Any, part: str) -> Any:
-    """Of the real or imaginary part of `conjugate(a) * b`, which may overflow though its logarithm does not."""
+    """Of one part of `conjugate(a) * b`, which may overflow though its logarithm does not."""
     whole, quarter = (getattr(conjugate(a) * each, part) for each in (b, _scale(b, 0.25)))
     fits = np.isfinite(whole)
     size = np.arcsinh(whole if fits else quarter)

@@ -21,6 +21,7 @@ _MODULES = (
     "numpy_arrays",
     "reductions",
     "groups",
+    "aliasing",
 )
 _handlers: dict[int, tuple[Any, Handler]] = {}
 _methods: dict[str, Handler] = {}
