@@ -30,6 +30,14 @@ class Kind:
         return self.python_type.__name__ if self.weak else f"np.{self.dtype}"
 
     @property
+    def is_narrow_float(self) -> bool:
+        return self.type is ir.F32
+
+    @property
+    def is_pythons(self) -> bool:
+        return self.weak or self is SINGLE
+
+    @property
     def part(self) -> "Kind":
         """The kind of the real part."""
         return self if self.sort != "c" else FLOAT if self.weak else strong(self.type.dtype)
@@ -49,7 +57,9 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype in _STRONG
 
 
-NP_BOOL, INT64, UINT64, FLOAT32, FLOAT64 = map(strong, ("?", "i8", "u8", "f4", "f8"))
+NP_BOOL, INT64, UINT64, FLOAT16, FLOAT32, FLOAT64 = map(strong, ("?", "i8", "u8", "f2", "f4", "f8"))
+SINGLE = Kind("f4", False)
+"""A Python float that is computed in float32. All but `single` take it for a float32."""
 
 
 def of_object(thing: Any) -> Kind | None:
@@ -63,6 +73,8 @@ def promote(a: Kind, b: Kind) -> Kind:
     """NumPy 2's rule, and Python's between two weak kinds."""
     if a is b:
         return a
+    if SINGLE in (a, b) and all(kind.is_pythons and kind.sort != "c" for kind in (a, b)):
+        return SINGLE
     if a.weak and b.weak:
         return a if a.rank > b.rank else b
     return strong(np.result_type(*(kind.python_type() if kind.weak else kind.dtype for kind in (a, b))))

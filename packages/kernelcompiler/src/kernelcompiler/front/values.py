@@ -74,13 +74,20 @@ class Number(Value):
     parts: tuple[ir.Value, ...]
     """One, or the real and imaginary parts."""
     literals: "Literals | None" = None
-    """For a Python int that depends on the path taken: the constants that it may be."""
+    """For a Python number that depends on the path taken: the constants that it may be."""
     unsigned: bool = False
     """For a Python int: it is known not to be negative, and may be past 2**63. See `unsigned`."""
 
     @property
     def value(self) -> ir.Value:
         return self.parts[0]
+
+
+@_value
+class Mixed(Number):
+    """A number whose type depends on the path taken. Exactly one option is assigned. See `mixed`."""
+
+    options: tuple["Maybe", ...] = ()
 
 
 @_value
