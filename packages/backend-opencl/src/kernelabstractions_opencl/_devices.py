@@ -153,8 +153,10 @@ def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardwa
     exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT | cl.device_fp_config.DENORM
     sharing = device.svm_capabilities if _version(device) >= (2, 0) else 0
     fixed_width = device.vendor_id == _INTEL and not is_pocl(device) and _SUB_GROUP_EXTENSIONS <= extensions
+    cpu = bool(device.type & cl.device_type.CPU)
+    pocl_cpu = cpu and is_pocl(device)
     return khronos.Hardware(
-        cpu=bool(device.type & cl.device_type.CPU),
+        cpu=cpu,
         float64="cl_khr_fp64" in extensions,
         atomics64=_ATOMIC_EXTENSIONS <= extensions,
         exact_float32=device.single_fp_config & exact == exact,
@@ -166,10 +168,9 @@ def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardwa
         max_argument_bytes=device.max_parameter_size,
         compute_units=device.max_compute_units,
         vectorises_loops=not is_pocl(device),
-        confuses_branches=is_pocl(device),
-        group_stack=_thread_stack() // 2
-        if is_pocl(device) and device.type & cl.device_type.CPU
-        else sys.maxsize,
+        # Its own loops over a group's items can repeat a load past a barrier, and lose an item's id.
+        runs_barriers=not pocl_cpu,
+        group_stack=_thread_stack() // 2 if pocl_cpu else sys.maxsize,
     )
 
 

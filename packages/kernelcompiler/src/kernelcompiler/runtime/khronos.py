@@ -53,7 +53,7 @@ class Hardware(NamedTuple):
     max_argument_bytes: int
     compute_units: int
     vectorises_loops: bool = True
-    confuses_branches: bool = False
+    runs_barriers: bool = True
     """These two are as in `simt.Device`."""
     group_stack: int = sys.maxsize
     """The most bytes of private arrays in a whole group."""
@@ -85,7 +85,7 @@ class Hardware(NamedTuple):
     def traits(self) -> simt.Device:
         return simt.Device(
             gpu=not self.cpu,
-            confuses_branches=self.confuses_branches,
+            runs_barriers=self.runs_barriers,
             vectorises_loops=self.vectorises_loops,
             max_argument_bytes=self.max_argument_bytes,
             max_groups=(2**31 - 1,) * 3 if self.cpu else simt.Device.max_groups,
@@ -106,7 +106,7 @@ class Code:
 
     def __init__(self, kernel: ir.Kernel, example: Example, hardware: Hardware) -> None:
         self.lowered = lowered = simt.lower(kernel, example, hardware.traits(), hardware.capabilities())
-        self._hardware, self._most_items = hardware, _most_items(lowered.kernel, hardware)
+        self._hardware, self._most_items = hardware, _most_items(lowered, hardware)
         self._exact: set[Any] = set()
         if not lowered.split:  # The extents then bound the hardware's ids.
             self._exact = exact_ops(dataclasses.replace(lowered.kernel, extents=kernel.extents), example)
@@ -114,6 +114,8 @@ class Code:
         self.entry_point, kernel = entry_point(kernel.name), lowered.kernel
         if hardware.cpu:
             kernel, self._exact = widen_offsets(kernel, self._exact)
+        if lowered.serial:
+            kernel = dataclasses.replace(kernel, group=ki.Dim3(1, 1, 1))
         if self.sub_group_size:
             kernel, self._exact = flatten_groups(kernel, self._exact, self.sub_group_size)
         self._written = dataclasses.replace(lowered, kernel=remove_dead_code(kernel))
@@ -155,9 +157,12 @@ def _largest_divisor(number: int, most: int) -> int:
     return next(divisor for divisor in range(most, 0, -1) if number % divisor == 0)
 
 
-def _most_items(kernel: ir.Kernel, hardware: Hardware) -> int:
+def _most_items(lowered: simt.Lowered, hardware: Hardware) -> int:
     """How many items' private arrays a group has room for."""
+    kernel = lowered.kernel
     each = sum(b.length * b.element.size for b in ir.buffers(kernel) if b.space is ir.Space.PRIVATE)
+    if kernel.group and lowered.serial:
+        each //= math.prod(kernel.group)
     most = max(hardware.group_stack // max(each, 1), 1)
     if kernel.group and math.prod(kernel.group) > most:
         raise ValueError(

@@ -26,8 +26,8 @@ class Device:
     """Whether to tune for a GPU: to shape groups, and to give each thread several items."""
     vectorises_loops: bool = False
     """For a CPU: whether the driver runs items side by side also in a kernel that has a loop."""
-    confuses_branches: bool = False
-    """Whether the driver needs `isolate_branches`."""
+    runs_barriers: bool = True
+    """Whether the driver can be trusted with them. If not, one thread runs each group that has any."""
     large_launch: int = 4096
     """The items for each compute unit from which several to a thread still leave enough threads."""
     plain_buffers: bool = True

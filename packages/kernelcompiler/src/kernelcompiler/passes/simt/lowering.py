@@ -20,9 +20,9 @@ from .batching import batch_checked_loops
 from .device import Device
 from .facts import AUTOMATIC, EXTENTS, PADDED, at_least, product
 from .grid import WARP, Launch, Tiling, plan
-from .isolation import isolate_branches
 from .jam import jam
 from .reporting import branch_on_checks, write_reports
+from .serial import one_thread_each
 from .subgroups import lower_sub_groups
 from .threads import add_origins, one_item_each
 from .tuning import MAX_GROUP, Tuner
@@ -52,6 +52,8 @@ class Lowered:
     tiling: Tiling
     device: Device
     group_limits: Dim3
+    serial: bool
+    """Whether each group is one thread to the driver, whatever `kernel.group` and `launches` say."""
 
     def launches(self, geometry: Geometry) -> list[Launch]:
         return plan(geometry, self.tiling, self.device, self.group_limits)
@@ -64,7 +66,10 @@ def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Cap
     repays_guards = device.gpu and _has_items(kernel, example, large // _weight(kernel))
     read_only = read_only_buffers(kernel, example) if repays_guards else frozenset()
     aligned = aligned_buffers(kernel, example) if repays_guards else frozenset()
-    kernel, tiling = _spread(kernel, example, device, large)
+    if serial := not device.runs_barriers and ir.Barrier in map(type, ir.walk(kernel.body)):
+        kernel, tiling = one_thread_each(lower_atomics(kernel, device)), Tiling()
+    else:
+        kernel, tiling = _spread(kernel, example, device, large)
     if repays_guards and not tiling.axes:
         kernel = batch_checked_loops(kernel)
     most = _largest_group(kernel, example, tiling, capabilities) if device.gpu else None
@@ -76,9 +81,8 @@ def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Cap
     kernel = replace(kernel, extents=(ir.const(ir.I64, ir.I64.max),) * len(kernel.extents), padded=False)
     kernel = remove_dead_code(kernel)
     limits = Dim3(*capabilities.max_group_shape or (capabilities.max_group_size,) * 3)
-    return Lowered(
-        kernel, lay_out(kernel, device, split), read_only, aligned, most, sites, split, tiling, device, limits
-    )
+    arguments = lay_out(kernel, device, split)
+    return Lowered(kernel, arguments, read_only, aligned, most, sites, split, tiling, device, limits, serial)
 
 
 def _one_item(kernel: ir.Kernel, example: Example, device: Device) -> ir.Kernel:
@@ -88,8 +92,7 @@ def _one_item(kernel: ir.Kernel, example: Example, device: Device) -> ir.Kernel:
         kernel = lower_counts(kernel)
     if device.gpu:
         kernel = unroll_constant_loops(kernel)
-    kernel = branch_on_checks(lower_integers(kernel, index=True))
-    return isolate_branches(kernel) if device.confuses_branches else kernel
+    return branch_on_checks(lower_integers(kernel, index=True))
 
 
 def _has_items(kernel: ir.Kernel, example: Example, count: int) -> bool:

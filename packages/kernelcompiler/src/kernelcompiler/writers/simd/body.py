@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ... import ir
+from ...passes.regions import Region
 from ..llvm import constant
 from .checks import Checks
 from .code import Slot
@@ -15,18 +16,6 @@ from .survey import MAX_UNROLLED, polled_work, size_of, trips
 _MAX_UNBRANCHED = 16
 """Up to this many cheap operations cost less than a branch around them."""
 _DEAR = frozenset(("div", "sqrt", "floordiv", "mod", "quot", "rem"))
-
-
-class Region(ir.Node):
-    """Stands, in the code that runs once for a group, for a stretch that each of its items runs."""
-
-    __slots__ = ("kernel", "limits")
-
-    def __init__(self, kernel: ir.Kernel, limits: list[tuple[ir.Value, int]]) -> None:
-        super().__init__()
-        self.kernel = kernel
-        self.limits = limits
-        """Items do nothing unless their local x id is below each of these values plus its constant."""
 
 
 class _Target(NamedTuple):

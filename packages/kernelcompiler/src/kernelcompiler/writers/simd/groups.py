@@ -3,8 +3,9 @@
 import math
 
 from ... import ir
+from ...passes.regions import Region, split
 from ..llvm import Module, Operand
-from .body import Body, Region
+from .body import Body
 from .bundles import in_bundles, sink_stores
 from .code import TRUE, int64
 from .flow import Flow
@@ -13,7 +14,6 @@ from .geometries import without_geometries
 from .items import Items, Line
 from .machine import Machine
 from .masks import Masks
-from .regions import split
 from .rows import in_strips
 from .survey import Survey
 from .tallies import start_tallies

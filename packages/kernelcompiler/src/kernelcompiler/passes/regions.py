@@ -3,15 +3,25 @@
 import dataclasses
 from collections.abc import Iterator
 
-from ... import ir
-from ...passes.liveness import Liveness
-from ...passes.uniformity import Level, analyse
-from .body import Region
-from .survey import has_effect
+from .. import ir
+from .liveness import Liveness
+from .uniformity import Level, analyse
 
 _MAX_RECOMPUTED = 24
 """Up to this many operations on ids are done again in each region, which keeps their results linear."""
 _ZERO = ir.const(ir.I32, 0)
+
+
+class Region(ir.Node):
+    """Stands, in the code that runs once for a group, for a stretch that each of its items runs."""
+
+    __slots__ = ("kernel", "limits")
+
+    def __init__(self, kernel: ir.Kernel, limits: list[tuple[ir.Value, int]]) -> None:
+        super().__init__()
+        self.kernel = kernel
+        self.limits = limits
+        """Items do nothing unless their local x id is below each of these values plus its constant."""
 
 
 def split(kernel: ir.Kernel) -> ir.Block:
@@ -58,7 +68,7 @@ class _Stretch(ir.Rewriter):
 
 
 def _matters(node: ir.Node) -> bool:
-    return has_effect(node) or isinstance(node, ir.Check | ir.Index | ir.Return)
+    return isinstance(node, ir.Store | ir.Atomic | ir.Report | ir.Fence | ir.Check | ir.Index | ir.Return)
 
 
 class _Splitter(ir.Rewriter):

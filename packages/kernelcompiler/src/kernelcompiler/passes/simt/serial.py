@@ -1,0 +1,132 @@
+"""One thread for a whole group, with loops over its items between the barriers.
+
+This is for a CPU driver that miscompiles barriers. It has to make such loops itself, and given these it has
+nothing left to get wrong.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import math
+
+from kernelinterface import Dim3
+
+from ... import ir
+from ..liveness import Liveness
+from ..regions import Region, split
+
+_ZERO = ir.const(ir.I32, 0)
+_GROUPS = {(axis, type): ir.Id(ir.IdKind.GROUP, axis, type) for axis in range(3) for type in (ir.I32, ir.I64)}
+
+
+def one_thread_each(kernel: ir.Kernel) -> ir.Kernel:
+    """For a kernel with barriers and only integer atomics, after `lockstep` and `branch_on_checks`.
+
+    Only group ids are left, and `group` stays to say what they count. A private buffer holds all the items'.
+    """
+    group = _Thread(ir.Builder(), _Shared(kernel), [_ZERO] * 3)
+    group.block(split(_initialised(kernel)))
+    return dataclasses.replace(kernel, body=group.builder.block)
+
+
+def _initialised(kernel: ir.Kernel) -> ir.Kernel:
+    """Variables move to memory, where one with no value would be undefined, not just arbitrary."""
+    liveness = Liveness([scope := ir.Scope(kernel.body)])
+    zeros = (ir.Assign(var, ir.const(var.type, 0)) for var in liveness.variables(liveness.entering[scope][0]))
+    return dataclasses.replace(kernel, body=[*zeros, *kernel.body])
+
+
+class _Shared:
+    """What the regions of a kernel have in common."""
+
+    def __init__(self, kernel: ir.Kernel) -> None:
+        assert kernel.group is not None
+        self.size: Dim3 = kernel.group
+        self.count = math.prod(self.size)
+        self.mixed = {
+            node.buffer
+            for node in ir.walk(kernel.body)
+            if isinstance(node, ir.Load | ir.Store) and node.type.size != node.buffer.element.size
+        }
+        """The buffers with accesses that span elements, which must stay side by side."""
+        self.for_all = functools.cache(self._for_all)
+
+    def _for_all(self, buffer: ir.Buffer) -> ir.Buffer:
+        return dataclasses.replace(buffer, length=buffer.length * self.count, shape=())
+
+
+class _Thread(ir.Rewriter):
+    """Copies the code that runs once or, with its own variables, one region for the item at `local`."""
+
+    def __init__(self, builder: ir.Builder, shared: _Shared, local: list[ir.Value]) -> None:
+        super().__init__(builder)
+        self.shared, self.local = shared, local
+        self.outer: _Thread | None = None
+        self.scope = ir.Scope([])
+        self.variables: dict[ir.Var, ir.Var] = {}
+
+    def value(self, value: ir.Value) -> ir.Value:
+        builder = self.builder
+        if not isinstance(value, ir.Id) or value.kind is ir.IdKind.GROUP:
+            return self.mapped.get(value) or (self.outer.value(value) if self.outer else value)
+        local = builder.cast(self.local[value.axis], value.type)
+        if value.kind is ir.IdKind.LOCAL:
+            return local
+        first = builder.op("mul", _GROUPS[value.axis, value.type], self.shared.size[value.axis])
+        return builder.op("add", first, local)
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if isinstance(node, Region):
+            self._region(node)
+            return None
+        if isinstance(node, ir.Return):
+            return self.builder.emit(ir.Leave(self.scope))
+        if isinstance(node, ir.Atomic) and node.buffer.space is ir.Space.LOCAL:
+            return self._update(node)
+        result = self.copy(node, self._private(node))
+        if isinstance(result, ir.Read | ir.Assign) and isinstance(node, ir.Read | ir.Assign):
+            result.var = self.variables.setdefault(node.var, dataclasses.replace(node.var))
+        elif isinstance(result, ir.Load | ir.Store) and result.buffer.space is ir.Space.PRIVATE:
+            result.buffer = self.shared.for_all(result.buffer)
+        return result
+
+    def _region(self, region: Region) -> None:
+        builder, local = self.builder, list(self.local)
+        stops: list[ir.Value] = [ir.const(ir.I32, size) for size in self.shared.size]
+        for bound, extra in region.limits:
+            limit = builder.op("max", builder.op("min", self.value(bound), self.shared.size.x), -1)
+            stops[0] = builder.op("min", stops[0], builder.op("add", builder.cast(limit, ir.I32), extra))
+        with contextlib.ExitStack() as loops:
+            for axis in reversed(range(3)):
+                if self.shared.size[axis] > 1:
+                    local[axis] = loop = builder.emit(ir.For(_ZERO, stops[axis], []))
+                    loops.enter_context(builder.inside(loop.blocks[0]))
+            item = _Thread(builder, self.shared, local)
+            item.outer = self
+            with builder.inside(builder.emit(item.scope).blocks[0]):
+                item.block(region.kernel.body)
+
+    def _private(self, node: ir.Node) -> tuple[ir.Value, ...] | None:
+        """The args of a private access. Where they can, neighbours get adjacent elements, for vectors."""
+        if not (isinstance(node, ir.Load | ir.Store) and node.buffer.space is ir.Space.PRIVATE):
+            return None
+        builder, (offset, *rest) = self.builder, self.values(node.args)
+        item: ir.Value = _ZERO
+        for id, size in zip(self.local[::-1], self.shared.size[::-1]):
+            item = builder.op("add", builder.op("mul", item, size), id)
+        item = builder.cast(item, offset.type)
+        if node.buffer in self.shared.mixed:
+            return builder.op("add", builder.op("mul", item, node.buffer.length), offset), *rest
+        return builder.op("add", builder.op("mul", offset, self.shared.count), item), *rest
+
+    def _update(self, node: ir.Atomic) -> ir.Value:
+        """No other thread sees local memory."""
+        builder, (offset, *operands) = self.builder, self.values(node.args)
+        old: ir.Value = builder.emit(ir.Load(node.buffer, offset, node.type))
+        if node.op == "cas":
+            operands = [builder.select(builder.op("eq", old, operands[0]), operands[1], old)]
+        elif node.op in ir.ops.ARITY:
+            operands = [builder.op(node.op, old, *operands)]
+        if operands:
+            builder.emit(ir.Store(node.buffer, offset, *operands))
+        return ir.const(node.type, 0) if node.op == "store" else old
