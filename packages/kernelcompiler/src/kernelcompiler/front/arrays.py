@@ -106,7 +106,11 @@ def part_offsets(cx: Context, array: Array, place: Place, indices: Indices) -> l
 
 def at_place(cx: Context, array: Array, access: Callable[[Place], Sequence[ir.Value]]) -> Sequence[ir.Value]:
     """Run `access` on whichever place holds the array."""
-    if not cx.options.disjoint and "__kernel_disjoint__" not in cx.frame.host.function.__globals__:
+    if (
+        cx.frame
+        and not cx.options.disjoint
+        and "__kernel_disjoint__" not in cx.frame.host.function.__globals__
+    ):
         for place in array.places:
             place.buffer.may_race = place.buffer.space is not ir.Space.PRIVATE
     if array.selector is None:

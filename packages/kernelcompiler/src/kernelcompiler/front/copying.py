@@ -46,7 +46,7 @@ def update(cx: Context, dst: Array, operand: Value, combine: Combine) -> None:
     arrays.visit_all(cx, dst.shape, lambda indices: _put(cx, dst, indices, operand, combine))
 
 
-def _put(cx: Context, dst: Array, indices: arrays.Indices, value: Value, combine: Combine | None) -> None:
+def _put(cx: Context, dst: Array, indices: "arrays.Indices", value: Value, combine: Combine | None) -> None:
     if combine is None:
         return arrays.store(cx, dst, indices, value)
     with updates.whole(cx):

@@ -82,13 +82,7 @@ def _tuple_item(cx: Context, value: Tuple, key: Value) -> Value:
     index = indexing.checked_index(cx, index, i64(count), (), message)
     if isinstance(index, ir.Const):
         return control.usable(cx, value.items[index.value])
-    return _pick(cx, index, _unify(cx, value.items), 0)
-
-
-def _unify(cx: Context, items: tuple[Value, ...]) -> tuple[Value, ...]:
-    """Numbers in their common type, which choosing them pair by pair might miss."""
-    kind = all(map(kind_of, items)) and common_kind(cx, items)
-    return tuple(convert.promote(cx, item, kind) for item in items) if kind and not kind.weak else items
+    return _pick(cx, index, value.items, 0)
 
 
 def _has_one_type(cx: Context, items: tuple[Value, ...]) -> bool:

@@ -5,7 +5,19 @@ from kernelinterface import Capabilities
 from .. import ir
 from ..signature import Example
 from ..target import Target
-from . import assume, integers, lengths, lower, race, renewal, separation, simplify, supported, zeroing
+from . import (
+    assume,
+    integers,
+    lengths,
+    lower,
+    race,
+    renewal,
+    separation,
+    signed_zeros,
+    simplify,
+    supported,
+    zeroing,
+)
 
 __all__ = ["prepare"]
 
@@ -28,5 +40,7 @@ def prepare(
     kernel = separation.separate(kernel, example, loops_only=not capabilities.host_arrays)
     kernel = lower.expand_math(lengths.compare_squares(kernel), target)
     kernel = simplify.hoist_invariants(simplify.simplify(simplify.anticipate_loads(kernel)))
+    if not capabilities.exact_float32 and not kernel.fastmath:
+        kernel = signed_zeros.spell_out_sums(kernel)
     ir.validate(kernel)
     return kernel

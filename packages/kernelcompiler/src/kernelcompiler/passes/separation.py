@@ -1,7 +1,7 @@
 """Arguments may alias, and seldom do. Where it pays, a guard lets the code assume that they do not."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import kernelinterface as ki
@@ -9,7 +9,7 @@ import kernelinterface as ki
 from .. import ir
 from ..signature import Example, fixed
 
-_MAX_ARRAYS = 48
+MAX_ARRAYS = 48
 _Access = ir.Load | ir.Store
 
 
@@ -24,13 +24,18 @@ def separate(kernel: ir.Kernel, example: Example, loops_only: bool) -> ir.Kernel
 def require_distinct(kernel: ir.Kernel, example: Example) -> ir.Kernel:
     """Set `Kernel.distinct` if it is true of the example."""
     arrays, changed = [buffer for buffer in ir.buffers(kernel) if buffer.source], written_buffers(kernel)
-    if kernel.distinct or len(arrays) > _MAX_ARRAYS:
+    if kernel.distinct or len(arrays) > MAX_ARRAYS:
         return kernel
     arrays.sort(key=lambda buffer: buffer not in changed)
     count = len(changed.intersection(arrays))
-    verdict = fixed(count).through(overlap, *(buffer.source for buffer in arrays if buffer.source))
+    return dataclasses.replace(kernel, distinct=not guard_overlap(example, count, arrays))
+
+
+def guard_overlap(example: Example, count: int, buffers: Sequence[ir.Buffer]) -> bool:
+    """Whether one of the first `count` global buffers may overlap another. A guard keeps the answer true."""
+    verdict = fixed(count).through(overlap, *(buffer.source for buffer in buffers if buffer.source))
     example.guard("between", verdict, (int(example[verdict]),) * 2)
-    return dataclasses.replace(kernel, distinct=not example[verdict])
+    return bool(example[verdict])
 
 
 def written_buffers(kernel: ir.Kernel) -> set[ir.Buffer]:
