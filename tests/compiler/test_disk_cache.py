@@ -159,6 +159,17 @@ def test_the_default_folder_is_the_users_own(monkeypatch):
     assert os.path.isabs(cache.folder())
 
 
+@pytest.mark.parametrize("chosen", ["", "~/cache"])
+def test_a_user_with_no_home_folder_goes_without_a_cache(monkeypatch, tmp_path, chosen):
+    monkeypatch.setattr(pytest.importorskip("pwd"), "getpwuid", {}.__getitem__)
+    monkeypatch.setenv("KA_CACHE_DIR", chosen)
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+    assert [fetch(["k"], payload) for payload in (b"first", b"second")] == [b"first", b"second"]
+    assert not os.listdir()
+
+
 FILL = """
 import sys
 from kernelcompiler.runtime import cache

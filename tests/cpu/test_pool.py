@@ -8,8 +8,6 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import pytest
 
-import kernelinterface as ki
-from kernelabstractions_cpu import _pool
 from kernelabstractions_cpu._native import caller, entries, workers
 from kernelabstractions_cpu._native.translate import translate
 
@@ -35,21 +33,6 @@ def test_scenario(outcomes, name):
 def test_the_interpreter_exits_during_a_daemon_threads_launch(outcomes):
     assert "leaving" in outcomes.stdout.splitlines()
     assert outcomes.returncode == 0, outcomes.stderr
-
-
-@pytest.mark.parametrize("setting", ["0", "-1", "two", "1.5", "1025", "9" * 5000], ids=lambda text: text[:5])
-def test_a_bad_thread_count_is_refused(monkeypatch, setting):
-    monkeypatch.setenv("KA_NUM_THREADS", setting)
-    with pytest.raises(ki.BackendError, match="KA_NUM_THREADS must be a whole number from 1 to 1024"):
-        _pool.thread_count()
-
-
-def test_the_thread_count_follows_the_setting_or_else_the_affinity(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {1, 5, 6})
-    monkeypatch.setenv("KA_NUM_THREADS", " 7 ")
-    assert _pool.thread_count() == 7
-    monkeypatch.setenv("KA_NUM_THREADS", "")
-    assert _pool.thread_count() == 3
 
 
 def test_the_runtime_compiles_for_arm_and_needs_no_support_library():

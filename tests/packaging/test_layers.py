@@ -11,7 +11,7 @@ ALLOWED = {
     UPPER: {INTERFACE},
     COMPILER: {INTERFACE, "llvmlite", "platformdirs"},
     "kernelconformance": {INTERFACE, UPPER, "pytest"},
-    f"{UPPER}-cpu": {INTERFACE, COMPILER},
+    f"{UPPER}-cpu": {INTERFACE, COMPILER, "loky", "threadpoolctl"},
     f"{UPPER}-debug": {INTERFACE, COMPILER},
     f"{UPPER}-opencl": {INTERFACE, COMPILER, "pyopencl"},
     f"{UPPER}-cuda": {INTERFACE, COMPILER, "cuda-bindings"},

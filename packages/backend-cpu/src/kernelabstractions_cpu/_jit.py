@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -13,6 +14,13 @@ from kernelcompiler.runtime import cache
 from kernelcompiler.writers.llvm import pipeline
 
 _library_numbers = itertools.count()
+
+# JITLink puts a library's sections side by side, as the small code model needs. llvmlite has none for
+# Windows, whose linker may put them anywhere.
+_HAS_JIT_LINK = sys.platform != "win32"
+_CODE_MODEL = (
+    {"reloc": "pic", "codemodel": "small"} if _HAS_JIT_LINK else {"reloc": "static", "codemodel": "large"}
+)
 
 # The processor's name can be wrong in a virtual machine, so the features choose what to tune for.
 _X86_LEVELS = {"avx512vl": "x86-64-v4", "avx2": "x86-64-v3", "sse4.2": "x86-64-v2", "sse2": "x86-64"}
@@ -45,14 +53,13 @@ def _machine(level: int) -> Any:
     cpu = next((name for feature, name in _X86_LEVELS.items() if feature in features()), "")
     flags = ",".join("-+"[present] + name for name, present in sorted(_feature_map().items()))
     target = llvm.Target.from_triple(triple())
-    return target.create_target_machine(cpu, flags, opt=level, reloc="pic", codemodel="small")
+    return target.create_target_machine(cpu, flags, opt=level, **_CODE_MODEL)
 
 
 @functools.cache
 def _linker() -> Any:
     _machine(2)
-    # JITLink puts a library's sections side by side, as the small code model needs.
-    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    return llvm.create_lljit_compiler(use_jit_link=_HAS_JIT_LINK, suppress_errors=True)
 
 
 def _optimise(module: Any, machine: Any) -> None:

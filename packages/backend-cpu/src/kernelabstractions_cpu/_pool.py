@@ -1,34 +1,17 @@
-"""The thread pool's Python side: its size, starting it, and starting again after a fork."""
+"""The thread pool's Python side: starting it, and starting again after a fork."""
 
 import ctypes
 import functools
 import os
 import threading
 
-import kernelinterface as ki
-
 from . import _runtime
+from ._cores import thread_count, unbound
 from ._native import caller
 from ._native.language import position
 from ._native.records import SEAT_SPACING, Pool, Seat
 
-MAX_THREADS = 1024
-
 _FORK_MESSAGE = "a signal handler forked during this launch, which can finish only in the parent process"
-
-
-def thread_count() -> int:
-    """How many threads a launch may use: KA_NUM_THREADS, or else the cores that this process may run on."""
-    setting = os.environ.get("KA_NUM_THREADS", "").strip()
-    if not setting:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return min(cores or 1, MAX_THREADS)
-    if not (setting.isdecimal() and len(setting) < 10 and 1 <= int(setting) <= MAX_THREADS):
-        raise ki.BackendError(
-            f"KA_NUM_THREADS must be a whole number from 1 to {MAX_THREADS}, not {setting!r}. "
-            "Unset it to use every core"
-        )
-    return int(setting)
 
 
 @functools.cache
@@ -50,8 +33,9 @@ def _start() -> None:
         return
     try:
         if not _pool[position("size")]:
-            count = thread_count()
-            _pool[position("size")] = _start_workers(count) if count > 1 else 1
+            with unbound():
+                count = thread_count()
+                _pool[position("size")] = _start_workers(count) if count > 1 else 1
     finally:
         _starting.release()
 

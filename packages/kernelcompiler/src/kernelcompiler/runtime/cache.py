@@ -8,6 +8,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 import platformdirs
 
@@ -27,11 +28,13 @@ def fetch(parts: Iterable[object], build: Callable[[], bytes], *, packages: Iter
     `parts` must hold all that the result depends on: the IR's text, the device, options, and the versions
     of drivers and libraries. Each is bytes, or has a repr that is the same in every process. The source
     of the compiler, and of the imported `packages` that are named, is part of the key too.
-    A cache that is damaged, full or read-only only costs time.
+    A cache that is missing, damaged, full or read-only only costs time.
     """
+    if (top := folder()) is None:
+        return build()
     names = ("kernelcompiler", *packages)
     key = _digest([*map(_source_digest, names), *parts])
-    path = os.path.join(folder(), key.hex()[0], key.hex())
+    path = os.path.join(top, key.hex()[0], key.hex())
     with contextlib.suppress(OSError):
         if (payload := _read(path, key)) is not None:
             return payload
@@ -43,10 +46,15 @@ def fetch(parts: Iterable[object], build: Callable[[], bytes], *, packages: Iter
     return payload
 
 
-def folder() -> str:
-    """Where the entries are."""
+def folder() -> str | None:
+    """Where the entries are. None if that is under the home folder, and the user has none."""
     chosen = os.environ.get("KA_CACHE_DIR")
-    return os.path.expanduser(chosen or platformdirs.user_cache_dir("kernelabstractions", appauthor=False))
+    try:
+        return str(
+            Path(chosen or platformdirs.user_cache_dir("kernelabstractions", appauthor=False)).expanduser()
+        )
+    except RuntimeError:
+        return None
 
 
 def _digest(parts: Iterable[object]) -> bytes:
