@@ -1,10 +1,11 @@
 """Turns a version's guards and sources into the steps that `_native.match` interprets."""
 
-import builtins
 import ctypes
+import gc
 import operator
+import weakref
 from collections.abc import Sequence
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ import numpy as np
 import kernelinterface as ki
 from kernelcompiler import Version, ir
 from kernelcompiler.passes.separation import overlap
+from kernelcompiler.pins import Pinned, Watched
 from kernelcompiler.signature import (
+    ABSENT,
     ARGS,
     FUNCTION,
     GEOMETRY,
@@ -29,6 +32,7 @@ from ._native.match import Op
 
 _EXTENTS = geometry_field("extents")
 _ROOTS = {FUNCTION: 0, ARGS: 1, GEOMETRY: 2}
+_NEVER: list[Any] = [Op.IS, _ROOTS[ARGS], 0]
 
 
 class Unsupported(Exception):
@@ -45,8 +49,10 @@ class Table:
         for axis in range(len(program.kernel.extents)):  # An empty launch is left to Python.
             writer.between(writer.integer(_EXTENTS.item(axis)), 1, ir.I64.max)
         picks = [*map(writer.data, version.arrays), *map(writer.number, version.numbers, program.types)]
+        words = [word for step in writer.steps for word in step]
+        steps = (ctypes.c_int64 * len(words))(*words)
         self._record = match.Table.create(
-            steps=writer.words([word for step in writer.steps for word in step]),
+            steps=ctypes.addressof(steps),
             step_count=len(writer.steps),
             constants=writer.words(writer.constants[::-1]),
             constant_count=len(writer.constants),
@@ -54,9 +60,22 @@ class Table:
             pick_count=len(picks),
             target=program.address,
         )
-        self._kept = program, writer.kept
+
+        def retire(_: Any) -> None:
+            """Another object may come to have the address of one that is gone, so the first step fails."""
+            steps[: len(_NEVER)] = _NEVER
+
+        self._kept = program, steps, writer.kept, [weakref.ref(thing, retire) for thing in writer.watched]
         self.address = ctypes.addressof(self._record)
         self.frame_words = len(writer.constants) + match.ROOTS + 2 * len(writer.steps) + len(picks)
+
+
+def _namespace_of(source: Source) -> dict[str, Any] | None:
+    """The dictionary of a fixed module or class, which lives as long as that does."""
+    owner = source.key.object if source.kind == "fixed" else None
+    if isinstance(owner, type):
+        return gc.get_referents(vars(owner))[0]  # A class shows only a proxy of it.
+    return vars(owner) if isinstance(owner, ModuleType) else None
 
 
 class _Writer:
@@ -66,6 +85,7 @@ class _Writer:
         self.steps: list[list[int]] = []
         self.constants: list[int] = []
         self.kept: list[Any] = []
+        self.watched: list[Any] = []
         self.objects: dict[Source, int] = dict(_ROOTS)
         self.integers: dict[Source, int] = {}
         self.addresses: dict[Source, int] = {}
@@ -89,6 +109,16 @@ class _Writer:
     def keep(self, thing: Any) -> int:
         """The address of an object, which now lives as long as the table."""
         self.kept.append(thing)
+        return id(thing)
+
+    def pinned(self, pin: Pinned) -> int:
+        """The address of an object, which the table keeps alive only if the pin does."""
+        thing = pin.object
+        if not isinstance(pin, Watched):
+            return self.keep(thing)
+        if thing is None:
+            raise Unsupported
+        self.watched.append(thing)
         return id(thing)
 
     def words(self, words: Sequence[int]) -> int:
@@ -127,7 +157,7 @@ class _Writer:
     def _object(self, source: Source) -> int:
         key = source.key
         if source.kind == "fixed":
-            return self.constant(self.keep(key.object))
+            return self.constant(self.pinned(key))
         if self.is_computed(source):
             return self.step(Op.BOX, self.integer(source))
         parents = list(map(self.object, source.parents))
@@ -136,10 +166,16 @@ class _Writer:
                 return self.step(Op.TUPLE_ITEM, parents[0], key)
             case "item":
                 return self.step(Op.ITEM, parents[0], self.keep(key))
+            case "attribute" if key == "__globals__" and self.type_of(source.parents[0]) is FunctionType:
+                return self.step(Op.GLOBALS, parents[0])
+            case "attribute" if (
+                key == "__dict__" and (namespace := _namespace_of(source.parents[0])) is not None
+            ):
+                return self.constant(id(namespace))
             case "attribute":
                 return self.step(Op.ATTRIBUTE, parents[0], self.keep(key))
-            case "global":
-                return self.step(Op.GLOBAL, parents[0], self.keep(key), self.keep(vars(builtins)))
+            case "entry":
+                return self.step(Op.ENTRY, parents[0], self.keep(key), id(ABSENT))
             case "cell":
                 return self.step(Op.CELL, parents[0], key)
             case "call":
@@ -164,6 +200,8 @@ class _Writer:
                 count, *arrays = source.parents
                 words = [word for array in arrays for word in (self.array(array), self.item_sizes[array])]
                 return self.step(Op.OVERLAP, self.integer(count), self.words(words), len(arrays))
+            case "call" if key.object is ki.byte_distance and all(map(self.item_sizes.get, source.parents)):
+                return self.step(Op.SUB, *map(self.data, reversed(source.parents)))
             case "exact" if key == "int":
                 return self.integer(source.parents[0])
             case "exact" if key.upper() in Op.__members__ and len(source.parents) == 2:
@@ -179,7 +217,7 @@ class _Writer:
     def array(self, source: Source) -> int:
         register = self.object(source)
         if self.type_of(source) is object:
-            self.require_type(source, np.ndarray)
+            self.require_type(source, Pinned(np.ndarray))
         if not self.is_array(source):
             raise Unsupported
         return register
@@ -204,23 +242,30 @@ class _Writer:
             case "is" | "equals" if self.is_computed(source):
                 self.between(self.integer(source), expected.object, expected.object)
             case "equals" if type(expected.object) is int and abs(expected.object) <= ir.I64.max:
-                self.require_type(source, int)
+                self.require_type(source, Pinned(int))
                 self.between(self.integer(source), expected.object, expected.object)
             case "equals" if expected.object is not None and type(expected.object) is not bool:
                 verdict = self.step(Op.SAME, self.object(source), *map(self.keep, (expected.object, same)))
                 self.step(Op.IS, verdict, id(True))
+            case "is" if source.kind == "entry" and source not in self.objects and type(expected) is Pinned:
+                self.objects[source] = self.constant(address := self.pinned(expected))
+                namespace = self.object(source.parents[0])
+                self.step(Op.HAS, namespace, self.keep(source.key), 0 if address == id(ABSENT) else address)
             case "is" | "equals":
-                self.step(Op.IS, self.object(source), self.keep(expected.object))
+                self.step(Op.IS, self.object(source), self.pinned(expected))
                 self.types[source] = type(expected.object)
+            case "shares":
+                if source != expected:
+                    self.step(Op.SHARES, self.object(source), self.object(expected))
             case "type":
-                self.require_type(source, expected.object)
+                self.require_type(source, expected)
             case "length" if self.behaves_as(source, tuple, "__len__"):
                 self.step(Op.LENGTH, self.object(source), expected)
             case "length":
                 self.between(self.step(Op.SIZE, self.object(source)), expected, expected)
             case "function":
-                self.require_type(source, FunctionType)
-                self.step(Op.FUNCTION, self.object(source), *(self.keep(pin.object) for pin in expected))
+                self.require_type(source, Pinned(FunctionType))
+                self.step(Op.FUNCTION, self.object(source), self.pinned(expected))
             case "array" if expected.kind is None:
                 self.addresses[source] = self.step(Op.ARRAY, self.array(source), self.layout(expected))
                 self.item_sizes[source] = expected.layout.dtype.itemsize
@@ -234,19 +279,19 @@ class _Writer:
         if (low, high) != (ir.I64.min, ir.I64.max):
             self.step(Op.BETWEEN, register, low, high)
 
-    def require_type(self, source: Source, expected: type) -> None:
+    def require_type(self, source: Source, expected: Pinned) -> None:
         register = self.object(source)
-        if self.types.get(source) is expected:
+        if self.types.get(source) is expected.object:
             return
         if (
             register == match.ROOTS + len(self.steps) - 1
             and self.steps
             and self.steps[-1][0] is Op.TUPLE_ITEM
         ):
-            self.steps[-1][::3] = Op.TYPED_ITEM, self.keep(expected)
+            self.steps[-1][::3] = Op.TYPED_ITEM, self.pinned(expected)
         else:
-            self.step(Op.TYPE, register, self.keep(expected))
-        self.types[source] = expected
+            self.step(Op.TYPE, register, self.pinned(expected))
+        self.types[source] = expected.object
 
     def layout(self, facts: ArrayFacts) -> int:
         dtype, rank, unit_axis, aligned = facts.layout

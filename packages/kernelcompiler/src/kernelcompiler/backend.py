@@ -1,7 +1,7 @@
 """The base class of backends that use this compiler: from a call to cached, specialised code."""
 
+import contextlib
 import functools
-import gc
 import os
 import sys
 import threading
@@ -15,13 +15,14 @@ import kernelinterface as ki
 from . import front, ir, passes
 from .history import History
 from .matcher import Arguments, Matcher, make_matcher
+from .pins import watch
 from .signature import Example, Guard
 from .target import Target
 
 _T = TypeVar("_T")
 _MAX_FUNCTIONS = 512
 _MAX_VERSIONS = 256
-_RECURSION_LIMIT = 10_000
+_RECURSION_LIMIT = 10_007  # A number that no user would choose.
 
 # One compilation at a time: they are all Python, so threads would gain nothing.
 compile_lock = threading.RLock()
@@ -34,19 +35,29 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit half a compilati
 def _compiling(work: Callable[[], _T]) -> _T:
     """Do work that recurses as deeply as the kernel is nested. Users' errors show none of its frames."""
     with compile_lock:
-        limit, collecting = sys.getrecursionlimit(), gc.isenabled()
-        gc.disable()  # Its many small objects would set off passes over the user's whole heap.
-        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
-            return work()
+            try:
+                return work()
+            except (RecursionError, ki.CompileError) as error:
+                if not any(isinstance(cause, RecursionError) for cause in (error, error.__context__)):
+                    raise
+            return _with_deep_stack(work)
         except ki.CompileError as error:
             raise error.with_traceback(None) from None
         except RecursionError:
             raise ki.CompileError("the kernel is nested too deeply: flatten its branches") from None
-        finally:
+
+
+def _with_deep_stack(work: Callable[[], _T]) -> _T:
+    """The limit is every thread's. So it is raised only at need, and stays if another has set it since."""
+    limit = sys.getrecursionlimit()
+    if limit < _RECURSION_LIMIT:
+        sys.setrecursionlimit(_RECURSION_LIMIT)
+    try:
+        return work()
+    finally:
+        if sys.getrecursionlimit() == _RECURSION_LIMIT:
             sys.setrecursionlimit(limit)
-            if collecting:
-                gc.enable()
 
 
 class Program(Protocol):
@@ -116,14 +127,15 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         with compile_lock:
             if self.versions is not seen:
                 return self.find(function, args, geometry)
-            version, warning = _compiling(lambda: self._add_version(Example(function, args, geometry)))
+            with contextlib.closing(Example(function, args, geometry)) as example:
+                self.history.note_changes(example)
+                version, warning = _compiling(lambda: self._add_version(example))
         if warning:
             warnings.warn(warning, ki.RecompileWarning, stacklevel=4)
         return version
 
     def _add_version(self, example: Example) -> tuple[Version[_P], str | None]:
         backend, history = self.backend, self.history
-        history.note_changes(example)
         kernel = front.translate(example, backend, self.options, history.changing)
         warning = history.record(kernel.name, example)
         may_assume = history.may_assume(kernel)
@@ -155,7 +167,7 @@ class CompilingBackend(ki.Backend, Generic[_P]):
     def __init__(self, device: int = 0) -> None:
         """A backend with several devices checks `device` itself, and passes none."""
         super().__init__(device)
-        # Bound kernels keep their own dispatchers, so this only limits what dead functions hold on to.
+        # Bound kernels keep their own dispatchers, so this only limits the code that dead functions leave.
         self._dispatcher_for = functools.lru_cache(_MAX_FUNCTIONS)(
             lambda code, options: self.dispatcher(self, options)
         )
@@ -169,8 +181,7 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         """Turn what `passes.prepare` gave into loaded code. It may add guards to `example`."""
 
     def launcher(self, function: Any, options: ki.Options) -> Dispatcher[_P]:
-        code: Any = getattr(function, "__code__", None) or type(function)
-        return self._dispatcher_for(code, options)
+        return self._dispatcher_for(_code_of(function), options)
 
     def compile(self, call: ki.Call) -> Version[_P]:
         return self.launcher(call.function, call.options).find(*call[:3])
@@ -181,18 +192,22 @@ class CompilingBackend(ki.Backend, Generic[_P]):
             executable.program.run(arrays, numbers, call.geometry, **options)
 
     def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
-        known = self._results_for(getattr(function, "__code__", None) or type(function))
+        known = self._results_for(_code_of(function))
         for match, result in known.results:
             if match(function, args, front.ONE_ITEM):
                 return result
-        with compile_lock:
-            example = Example(function, args, front.ONE_ITEM)
+        with compile_lock, contextlib.closing(Example(function, args, front.ONE_ITEM)) as example:
             known.history.note_changes(example)
             result = _compiling(lambda: front.result_of(example, self, known.history.changing))
             known.history.record("", example)
             match = make_matcher(list(example.guards.values()), (), ())
             known.results = ((match, result), *known.results[: _MAX_VERSIONS - 1])
         return result
+
+
+def _code_of(function: Any) -> Any:
+    """What the callables that share versions have in common. It must not keep a user's class alive."""
+    return getattr(function, "__code__", None) or watch(type(function))
 
 
 class _Results:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import ir
-from .signature import Example, Source, same
+from .signature import ABSENT, Example, Source, same
 
 _WARN_AFTER = 10
 _MAX_ASSUMING = 8
@@ -24,7 +24,7 @@ class History:
     def note_changes(self, example: Example) -> None:
         for source, value in self._pinned.items():
             try:
-                if not same(example[source], value):
+                if example[source] is not ABSENT and not same(example[source], value):
                     self.changing[source] += 1
             except Exception:
                 continue  # With no guards before it, the source may mean nothing in this launch.

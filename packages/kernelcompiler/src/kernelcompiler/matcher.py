@@ -1,13 +1,13 @@
 """Generates the Python function that checks a launch against guards and gathers its arguments."""
 
-import builtins
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, TypeAlias
 
 import kernelinterface as ki
 
-from .signature import ARGS, EXACT, FUNCTION, GEOMETRY, Guard, Source, same
+from .pins import Pinned, Watched
+from .signature import ABSENT, ARGS, EXACT, FUNCTION, GEOMETRY, Guard, Source, same
 
 Arguments: TypeAlias = tuple[tuple[Any, ...], tuple[Any, ...]]
 Matcher: TypeAlias = Callable[[Any, tuple[Any, ...], ki.Geometry], Arguments | None]
@@ -37,7 +37,7 @@ class MatchWriter:
         self.names = {FUNCTION: "function", ARGS: "args", GEOMETRY: "geometry"}
         self.namespace: dict[str, Any] = {
             "MISSING": (LookupError, AttributeError, ValueError, ArithmeticError),
-            "BUILTINS": vars(builtins),
+            "ABSENT": ABSENT,
             "FunctionType": FunctionType,
             "layout_of": ki.layout_of,
             "same": same,
@@ -50,10 +50,13 @@ class MatchWriter:
         self.namespace[name] = thing
         return name
 
+    def pinned(self, pin: Pinned) -> str:
+        return f"{self.constant(pin.reference)}()" if isinstance(pin, Watched) else self.constant(pin.object)
+
     def source(self, source: Source) -> str:
         if source not in self.names:
             if source.kind == "fixed":
-                self.names[source] = self.constant(source.key.object)
+                self.names[source] = self.pinned(source.key)
             else:
                 expression = self._expression(source, [self.source(parent) for parent in source.parents])
                 self.names[source] = f"s{len(self.names)}"
@@ -65,11 +68,12 @@ class MatchWriter:
         match source.kind:
             case "item":
                 return f"{parent}[{key}]"
+            case "attribute" if key in ("__globals__", "__dict__", "__code__"):
+                return f"{parent}.{key}"
             case "attribute":
                 return f"getattr({parent}, {self.constant(key)})"
-            case "global":
-                name = self.constant(key)
-                return f"{parent}[{name}] if {name} in {parent} else BUILTINS[{name}]"
+            case "entry":
+                return f"{parent}.get({self.constant(key)}, ABSENT)"
             case "cell":
                 return f"{parent}.__closure__[{key}].cell_contents"
             case "extent":
@@ -87,9 +91,11 @@ class MatchWriter:
         name, expected = self.source(guard.source), guard.expected
         match guard.kind:
             case "is":
-                return f"{name} is {self.constant(expected.object)}"
+                return f"{name} is {self.pinned(expected)}" + " is not None" * isinstance(expected, Watched)
+            case "shares":
+                return f"{name} is {self.source(expected)}"
             case "type":
-                return f"type({name}) is {self.constant(expected.object)}"
+                return f"type({name}) is {self.pinned(expected)}"
             case "length":
                 return f"len({name}) == {expected}"
             case "equals" if type(expected.object) is int:
@@ -100,11 +106,7 @@ class MatchWriter:
             case "between":
                 return f"{expected[0]:#x} <= {name} <= {expected[1]:#x}"
             case "function":
-                code, namespace = (self.constant(pinned.object) for pinned in expected)
-                return (
-                    f"type({name}) is FunctionType and {name}.__code__ is {code} "
-                    f"and {name}.__globals__ is {namespace}"
-                )
+                return f"type({name}) is FunctionType and {name}.__code__ is {self.pinned(expected)}"
         if expected.kind is not None:
             return f"{name}.kind is {self.constant(expected.kind)}"
         writeable = f" and {name}.flags.writeable" if expected.written else ""

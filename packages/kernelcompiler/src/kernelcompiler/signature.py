@@ -4,7 +4,6 @@ A `Source` is a path from a launch's function, arguments or geometry to some obj
 about a source that the code relies on. Both are plain data, so that launchers can be generated from them.
 """
 
-import builtins
 import operator
 import struct
 from collections.abc import Callable
@@ -15,6 +14,9 @@ import numpy as np
 
 import kernelinterface as ki
 
+from .pins import Pinned as Pinned
+from .pins import watch
+
 SourceKind: TypeAlias = Literal[
     "function",  # the three roots
     "args",
@@ -22,7 +24,7 @@ SourceKind: TypeAlias = Literal[
     "fixed",  # key.object
     "item",  # parent[key], of a tuple (NamedTuples too) or a list whose length is guarded
     "attribute",  # getattr(parent, key)
-    "global",  # parent[key] of a globals dict, else the builtin of that name
+    "entry",  # parent.get(key, ABSENT), of a dict or of a class's `__dict__`
     "cell",  # parent.__closure__[key].cell_contents, of a function whose code is guarded
     "extent",  # parent.shape[key]
     "stride",  # parent.strides[key[0]] // key[1]
@@ -31,11 +33,12 @@ SourceKind: TypeAlias = Literal[
 ]
 GuardKind: TypeAlias = Literal[
     "is",  # the source is expected.object
+    "shares",  # the source is the object at expected, another source
     "type",  # type(source) is expected.object
     "length",  # len(source) == expected
     "equals",  # same(source, expected.object)
     "between",  # expected[0] <= source <= expected[1], for an int
-    "function",  # a plain function, whose __code__ and __globals__ are expected[0].object and [1].object
+    "function",  # a plain function, whose __code__ is expected.object
     "array",  # the source, whose type is guarded, matches expected, an ArrayFacts
 ]
 
@@ -48,19 +51,8 @@ EXACT: dict[str, Callable[..., int]] = {
 }
 
 
-class Pinned:
-    """An object that compares by identity, and is kept alive."""
-
-    __slots__ = ("object",)
-
-    def __init__(self, thing: Any) -> None:
-        self.object = thing
-
-    def __hash__(self) -> int:
-        return id(self.object)
-
-    def __eq__(self, other: Any) -> bool:
-        return isinstance(other, Pinned) and other.object is self.object
+ABSENT = object()
+"""What an "entry" is if its key is missing."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +78,9 @@ class Source:
     def attribute(self, name: str, label: str = "") -> "Source":
         return Source("attribute", (self,), name, label or f"{self}.{name}")
 
+    def entry(self, name: str, label: str = "") -> "Source":
+        return Source("entry", (self,), name, label or name)
+
     def through(self, function: Callable[..., Any], *others: "Source", label: str = "") -> "Source":
         """`function(self, *others)`. Launchers call back into Python for it, so it is slow."""
         return Source("call", (self, *others), Pinned(function), label or str(self))
@@ -95,7 +90,8 @@ FUNCTION, ARGS, GEOMETRY = Source("function"), Source("args"), Source("geometry"
 
 
 def fixed(thing: Any, label: str = "") -> Source:
-    return Source("fixed", (), Pinned(thing), label or (str(thing) if type(thing) is int else ""))
+    """A user's function, class or module is only `Watched`, so an earlier guard must lead to it."""
+    return Source("fixed", (), watch(thing), label or (str(thing) if type(thing) is int else ""))
 
 
 def exact(op: str, *operands: Source | int) -> Source:
@@ -153,8 +149,14 @@ class Example:
     def guard(self, kind: GuardKind, source: Source, expected: Any) -> None:
         if kind == "between" and (earlier := self.guards.get((kind, source))):
             expected = max(expected[0], earlier.expected[0]), min(expected[1], earlier.expected[1])
-        if source.kind != "fixed":
+        elif kind in ("is", "type"):
+            expected = watch(expected.object)
+        if source.kind != "fixed" or kind == "function":
             self.guards[kind, source] = Guard(kind, source, expected)
+
+    def close(self) -> None:
+        """Let go of the launch's objects, since compiled code and garbage may still refer to this."""
+        self._values.clear()
 
     def pin(self, source: Source) -> Any:
         """Specialise on the value of a number, string or dtype, and return it."""
@@ -171,8 +173,8 @@ def _evaluate(source: Source, *parents: Any) -> Any:
             return parents[0][key]
         case "attribute":
             return getattr(parents[0], key)
-        case "global":
-            return parents[0][key] if key in parents[0] else vars(builtins)[key]
+        case "entry":
+            return parents[0].get(key, ABSENT)
         case "cell":
             return parents[0].__closure__[key].cell_contents
         case "extent":

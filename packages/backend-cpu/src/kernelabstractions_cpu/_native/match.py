@@ -3,7 +3,7 @@
 One interpreter serves every kernel, so a new version costs a table and no compilation. A table's steps work
 on registers, which hold objects or integers: constants at negative indices, then the function, the
 arguments and the geometry, then each step's result. Every object in a register is a constant, a reference
-that the frame owns, or part of a tuple that is one of those, so arrays outlive the launch.
+that the frame owns, or part of a tuple or function that is one of those, so arrays outlive the launch.
 """
 
 from enum import IntEnum, auto
@@ -22,14 +22,17 @@ class Op(IntEnum):
 
     # Guards
     IS = auto()  # a is b
+    SHARES = auto()  # a is [b]
+    HAS = auto()  # the dict a has c, or 0 for nothing, under the key b
     TYPE = auto()  # type(a) is b
     LENGTH = auto()  # of the tuple a, is b
     BETWEEN = auto()  # b <= a <= c
-    FUNCTION = auto()  # the function a has the code b and the globals c
+    FUNCTION = auto()  # the function a has the code b
     ARRAY = auto()  # a has the `Layout` b; gives its data
     # Borrowed objects
     TUPLE_ITEM = auto()  # a[b]
     TYPED_ITEM = auto()  # a[b], whose type must be c
+    GLOBALS = auto()  # of the function a
     # Integers. A step that overflows is a miss.
     DATA = auto()
     EXTENT = auto()  # a.shape[b]
@@ -50,7 +53,7 @@ class Op(IntEnum):
     # New references
     ATTRIBUTE = auto()  # getattr(a, b)
     ITEM = auto()  # a[b], for an object b
-    GLOBAL = auto()  # a[b], or else c[b], of dicts
+    ENTRY = auto()  # a.get(b, c), of a dict
     CELL = auto()  # a.__closure__[b].cell_contents
     INT = auto()  # int(a)
     BOX = auto()
@@ -154,6 +157,12 @@ def _interpret(frame: Frame, table: Table) -> int:
             case Op.IS:
                 if a != b:
                     return 0
+            case Op.SHARES:
+                if a != registers[b]:
+                    return 0
+            case Op.HAS:
+                if system.PyDict_GetItemWithError(a, b) != step.c:
+                    return 0
             case Op.TYPE:
                 if Object(a).type != b:
                     return 0
@@ -164,7 +173,7 @@ def _interpret(frame: Frame, table: Table) -> int:
                 if a < b or a > step.c:
                     return 0
             case Op.FUNCTION:
-                if system.PyFunction_GetCode(a) != b or system.PyFunction_GetGlobals(a) != step.c:
+                if system.PyFunction_GetCode(a) != b:
                     return 0
             case Op.ARRAY:
                 if not _has_layout(a, Layout(b)):
@@ -180,6 +189,8 @@ def _interpret(frame: Frame, table: Table) -> int:
                 a = Words(a + TUPLE_ITEMS)[b]
                 if Object(a).type != step.c:
                     return 0
+            case Op.GLOBALS:
+                a = system.PyFunction_GetGlobals(a)
             case Op.DATA:
                 a = Array(a).data
             case Op.EXTENT:
@@ -300,10 +311,10 @@ def _new_reference(frame: Frame, step: Step, a: int) -> int:
             return system.PyObject_GetAttr(a, step.b)
         case Op.ITEM:
             return system.PyObject_GetItem(a, step.b)
-        case Op.GLOBAL:
-            value = system.PyDict_GetItem(a, step.b)
+        case Op.ENTRY:
+            value = system.PyDict_GetItemWithError(a, step.b)
             if not value:
-                value = system.PyDict_GetItem(step.c, step.b)
+                value = step.c
             system.Py_IncRef(value)
             return value
         case Op.CELL:

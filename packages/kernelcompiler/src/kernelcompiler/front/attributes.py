@@ -1,18 +1,22 @@
 """`value.name`, on every sort of value."""
 
+import collections
 import enum
-from types import MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from .. import ir
 from ..diagnostics import suggest
 from ..library import sequences
+from ..pins import is_fixed
+from ..signature import ABSENT, fixed
 from . import (
     arithmetic,
     arrays,
     calls,
     choices,
+    classes,
     control,
     convert,
     copying,
@@ -20,6 +24,7 @@ from . import (
     host,
     indexing,
     kinds,
+    namespaces,
     structs,
     text,
 )
@@ -31,6 +36,7 @@ from .values import (
     Constant,
     Flat,
     Function,
+    Maybe,
     Native,
     Number,
     Partial,
@@ -50,6 +56,7 @@ from .values import (
 )
 
 _GROWING = ("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse")
+_FIELD = type(vars(collections.namedtuple("Any", "field"))["field"])
 
 
 def get(cx: Context, value: Value, name: str) -> Value:
@@ -68,6 +75,7 @@ def get(cx: Context, value: Value, name: str) -> Value:
         )
     if fallback := structs.user_method(cx, value, "__getattr__"):
         return calls.call(cx, fallback, [Constant(name)])
+    _require_known(cx, value, name)
     if hasattr(python_type(value), name):
         raise cx.error(f"`{name}` of {describe(value)} cannot be used in a kernel", functions.WRITE_IT_OUT)
     raise cx.error(f"{describe(value)} has no attribute `{name}`", suggest(name, _names_in(cx, value)))
@@ -80,6 +88,41 @@ def has(cx: Context, value: Value, name: str) -> bool:
     return not isinstance(value, Struct) and find(cx, value, name) is not None
 
 
+def exists(cx: Context, value: Value, name: str) -> ir.Value:
+    """`hasattr(value, name)`."""
+    if isinstance(value, Struct) and value.origin:
+        path = value.origin.source.through(hasattr, fixed(name))
+        return ir.const(ir.BOOL, cx.example.pin(path))
+    if isinstance(value, Number | Array | Records | Flat | Span) or python_type(value) in (tuple, list):
+        if hasattr(python_type(value), name):  # Whether or not kernels can use it.
+            return ir.TRUE
+    with cx.builder.inside([]):
+        found = find(cx, value, name)
+    if found is None or isinstance(found, Maybe):
+        if structs.user_method(cx, value, "__getattr__"):
+            raise cx.error(
+                f"a kernel cannot tell whether the __getattr__ of {describe(value)} has `{name}`",
+                "Read the attribute itself, or ask the object that holds it.",
+            )
+        _require_known(cx, value, name)
+    if isinstance(found, Maybe):
+        return found.assigned
+    return ir.const(
+        ir.BOOL, found is not None or (not isinstance(value, Struct) and hasattr(python_type(value), name))
+    )
+
+
+def _require_known(cx: Context, value: Value, name: str) -> None:
+    """Before an attribute is said to be missing: some values stand for objects that may have more."""
+    for cls in classes.array_classes(cx, value):
+        if not hasattr(np.ndarray, name) and (cls.__dictoffset__ or hasattr(cls, name)):
+            raise classes.unknown_class(cx, cls)
+    is_subclass = isinstance(value, Constant) and isinstance(value.value, int | float | complex | str)
+    is_subclass = is_subclass and not (is_fixed(cls := python_type(value)) or issubclass(cls, enum.Enum))
+    if is_subclass or isinstance(value, Partial):
+        raise cx.error(f"`{name}` of {describe(value)} cannot be read in a kernel", "Pass it by itself.")
+
+
 def _names_in(cx: Context, value: Value) -> list[str]:
     if isinstance(value, Struct):
         return [*structs.field_names(cx, value), *dir(value.cls)]
@@ -88,7 +131,7 @@ def _names_in(cx: Context, value: Value) -> list[str]:
 
 def find(cx: Context, value: Value, name: str) -> Value | None:
     if name == "__class__":
-        return Constant(python_type(value))
+        return Constant(classes.type_of(cx, value))
     match value:
         case Constant(value=enum.Enum()) if name not in ("real", "imag"):
             return _of_constant(cx, value.value, name)
@@ -97,22 +140,18 @@ def find(cx: Context, value: Value, name: str) -> Value | None:
         case Array() | Records():
             return _of_array(cx, value, name)
         case Struct():
-            is_property = isinstance(structs.lookup(value.cls, name), property)
-            return (None if is_property else structs.field(cx, value, name)) or structs.class_member(
-                cx, value, name
-            )
+            return _of_struct(cx, value, name)
         case Tuple():
             return _of_tuple(cx, value, name)
         case Super():
-            classes = value.receiver.cls.__mro__
-            owner = next((cls for cls in classes[classes.index(value.cls) + 1 :] if name in vars(cls)), None)
-            return structs.class_member(cx, value.receiver, name, owner) if owner else None
+            return structs.class_member(cx, value.receiver, name, value.cls)
         case Span() if name in ("start", "stop", "step"):
             return value.items[("start", "stop", "step").index(name)]
+        case Function(parent=None, host=(_, origin)):
+            if name == "__name__" or not namespaces.lacks(cx, origin.source.attribute("__dict__"), name):
+                return host.attribute(cx, origin, name)
         case Function() if name == "__name__":
             return Constant(value.definition.name)
-        case Function(parent=None, host=(function, origin)) if name in vars(function):
-            return host.attribute(cx, origin, name)
         case Constant():
             return _of_constant(cx, value.value, name)
     return None
@@ -122,10 +161,8 @@ def put(cx: Context, target: Value, name: str, value: Value) -> None:
     if isinstance(target, Choice):
         choices.apply(cx, lambda option: put(cx, option, name, value) or NONE, target)  # type: ignore[func-returns-value]
     elif isinstance(target, Struct):
-        member = structs.lookup(target.cls, name)
-        if isinstance(member, property) and member.fset:
-            calls.call(cx, host.lift(cx, member.fset), [target, value])
-        else:
+        classes.refuse_hooks(cx, target.cls, f"assign to `{name}`", "__setattr__")
+        if not structs.set_by_class(cx, target, name, value):
             structs.set_field(cx, target, name, value)
     elif isinstance(target, Records) and name in (target.dtype.names or ()):
         indexing.put(cx, target, Constant(name), value)
@@ -140,23 +177,43 @@ def _method(value: Value, name: str, handler: Any) -> Value:
     return Partial(Native(name, handler), (value,))
 
 
+def _of_struct(cx: Context, struct: Struct, name: str) -> Value | None:
+    # Each launch reads the fields of the host's objects with `getattr`, whatever their classes then hold.
+    is_property = type(classes.peek(struct.cls, name)) is property
+    if struct.origin and not is_property and (found := structs.field(cx, struct, name)):
+        return found
+    classes.refuse_hooks(cx, struct.cls, f"read `{name}`", "__getattribute__")
+    classes.member(cx, struct.cls, name)
+    if not is_property:
+        if found := structs.field(cx, struct, name):
+            return found
+        structs.guard_absence(cx, struct, name)
+    return structs.class_member(cx, struct, name)
+
+
 def _of_constant(cx: Context, thing: Any, name: str) -> Value | None:
-    if isinstance(thing, str) and not isinstance(thing, enum.Enum) and hasattr(thing, name):
+    if isinstance(thing, str) and not isinstance(thing, enum.Enum) and hasattr(str, name):
         return _method(
             Constant(thing), name, lambda cx, *args, **keywords: _string_method(cx, name, args, keywords)
         )
-    if name == "_make" and hasattr(thing, "_fields"):
+    if name == "_make" and hasattr(thing, "_fields") and not _is_overridden(cx, thing, name):
         return Partial(host.lift(cx, sequences.make), (Constant(thing),))
     if thing is object and name == "__setattr__":
         return Native(name, _force_field)
     if isinstance(thing, np.ufunc) and name == "reduce":
         return Partial(Constant(np.ufunc.reduce), (Constant(thing),))
-    if not hasattr(thing, name):
+    if isinstance(thing, enum.Enum) and name in ("name", "value"):
+        if classes.member(cx, type(thing), name) is vars(enum.Enum)[name]:
+            name = f"_{name}_"  # A guard reads this without calling Python.
+    elif isinstance(thing, str) and not isinstance(thing, enum.Enum):
         return None
-    if isinstance(thing, ModuleType | type) or not isinstance(getattr(thing, name), MethodType):
-        return host.member(cx, thing, name)
-    method = host.member(cx, type(thing), name)
-    return method if isinstance(method, Partial) else Partial(method, (Constant(thing),))
+    return namespaces.member(cx, thing, name)
+
+
+def _is_overridden(cx: Context, cls: type, name: str) -> bool:
+    """Whether a user's function has taken the place of one that tuples or NamedTuples have."""
+    member = classes.member(cx, cls, name)
+    return classes.is_written(getattr(member, "__func__", member))
 
 
 def _string_method(cx: Context, name: str, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
@@ -197,13 +254,15 @@ def _of_number(cx: Context, value: Value, name: str) -> Value | None:
 
 
 def _of_tuple(cx: Context, value: Tuple, name: str) -> Value | None:
-    names = getattr(value.cls, "_fields", ())
-    if name in names:
-        return value.items[names.index(name)]
-    if name == "_replace" and names:
-        return _method(value, name, structs.replace)
-    if name in ("index", "count") and not structs.user_method(cx, value, name):
-        return Partial(host.lift(cx, getattr(sequences, name)), (value,))
+    classes.refuse_hooks(cx, value.cls, f"read `{name}`", "__getattribute__")
+    member = classes.member(cx, value.cls, name)
+    if type(member) is _FIELD:
+        return value.items[member.__reduce__()[1][0]]
+    if member is not ABSENT and not _is_overridden(cx, value.cls, name):
+        if name == "_replace":
+            return _method(value, name, structs.replace)
+        if name in ("index", "count") and isinstance(member, classes.SLOTS):
+            return Partial(host.lift(cx, getattr(sequences, name)), (value,))
     return (
         None if hasattr(list, name) and value.cls in (tuple, list) else structs.class_member(cx, value, name)
     )

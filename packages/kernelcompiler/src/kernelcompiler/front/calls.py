@@ -8,7 +8,8 @@ from typing import Any
 import kernelinterface as ki
 
 from .. import ir
-from . import choices, control, functions, host, markers, statements, static, structs
+from ..pins import is_fixed
+from . import choices, control, functions, host, markers, namespaces, statements, static, structs, wrappers
 from .context import Context, Ended, Environment, Exit, Frame, NotStatic
 from .values import (
     NONE,
@@ -18,6 +19,7 @@ from .values import (
     Keywords,
     Native,
     Partial,
+    Struct,
     Value,
     descendants,
     describe,
@@ -42,10 +44,12 @@ def call(cx: Context, function: Value, args: Sequence[Value], keywords: Mapping[
             return _run_handler(cx, native.name, native.handler, args, keywords)
         case Choice():
             return choices.apply(cx, lambda option: call(cx, option, args, keywords), function)
-        case Constant(value=thing) if callable(thing):
-            return _call_constant(cx, thing, args, keywords)
+        case Struct(cls=wrappers.CACHE, origin=origin) as cache if origin:
+            return wrappers.call_cached(cx, cache, args, keywords)
     if method := structs.user_method(cx, function, "__call__"):
         return call(cx, method, args, keywords)
+    if isinstance(function, Constant) and callable(function.value):
+        return _call_constant(cx, function.value, args, keywords)
     raise cx.error(
         f"{describe(function)} cannot be called in a kernel", "Index an array with [ ], and multiply with *."
     )
@@ -64,7 +68,7 @@ def call_library(cx: Context, module: str, name: str, *args: Value, **keywords: 
 
 
 def _call_constant(cx: Context, thing: Any, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
-    if isinstance(thing, type) and (tuple in thing.__mro__[1:] or not host.is_fixed(thing.__module__)):
+    if isinstance(thing, type) and (tuple in thing.__mro__[1:] or not is_fixed(thing)):
         return structs.construct(cx, thing, list(args), dict(keywords))
     if handler := functions.handler_for(thing):
         return _run_handler(cx, thing.__name__, handler, args, keywords)
@@ -166,7 +170,11 @@ def _arguments(
         )
     for name in parameters:
         if name not in given:
-            default = function.defaults.get(name) if function.parent else host.default(cx, function, name)
+            default = (
+                function.defaults.get(name)
+                if function.parent
+                else namespaces.default(cx, function.host, name)
+            )
             if default:
                 given[name] = default
     require_all(cx, definition.name, parameters, given)
@@ -179,15 +187,14 @@ def _arguments(
 
 
 def new_frame(cx: Context, function: Function, names: frozenset[str]) -> Frame:
-    outer, namespace = cx.frame, function.host.function.__globals__
-    library = "__kernel_library__" in namespace
+    outer, library = cx.frame, bool(function.host.function.__globals__.get("__kernel_library__"))
     depth = outer.depth + 1 if outer else 0
     if depth >= MAX_DEPTH:
         hint = (
             "Every call is inlined, so recursion must end on a value that is known at launch. Write a loop."
         )
         raise NotStatic(cx.error(f"calls are nested more than {MAX_DEPTH} deep: is this recursion?", hint))
-    checked = not cx.options.inbounds and "__kernel_inbounds__" not in namespace
+    checked = not cx.options.inbounds and not namespaces.is_marked(cx, function.host, "__kernel_inbounds__")
     user_depth = (outer.user_depth if outer else -1) + (not library)
     return Frame(
         function.definition,
@@ -204,8 +211,14 @@ def new_frame(cx: Context, function: Function, names: frozenset[str]) -> Frame:
 
 def _inline(cx: Context, function: Function, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     cx.step()
-    definition = function.definition
     given = _arguments(cx, function, args, keywords)
+    if converting := getattr(function.definition, "call", None):  # See `jitted`.
+        return converting(cx, given, lambda converted: _run(cx, function, converted))
+    return _run(cx, function, given)
+
+
+def _run(cx: Context, function: Function, given: Mapping[str, Value]) -> Value:
+    definition = function.definition
     frame = new_frame(cx, function, definition.names)
     cx.env.update(((frame, name), value) for name, value in given.items())
 

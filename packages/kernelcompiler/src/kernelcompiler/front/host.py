@@ -16,8 +16,9 @@ from kernelinterface.sources import is_copy, is_ours
 from .. import ir
 from ..diagnostics import indefinite
 from ..library import sequences
-from ..signature import Pinned, Source, exact, fixed
-from . import host_arrays, kinds, source
+from ..pins import Pinned, is_fixed, is_fixed_module
+from ..signature import Source, exact, fixed
+from . import classes, host_arrays, kinds, source, wrappers
 from .context import Context
 from .values import (
     Captured,
@@ -36,7 +37,6 @@ from .values import (
 )
 
 _MAX_TUPLE = 4096
-_FIXED_PACKAGES = {"numpy", "scipy", "kernelinterface", "kernelabstractions", "kernelcompiler"}
 _BY_IDENTITY = (
     type(None),
     type(...),
@@ -62,15 +62,17 @@ GETTERS: dict[type, Any] = {
 }
 
 # One object per key, so that the sources made with them are equal.
-getter = functools.cache(operator.itemgetter)
 attribute_getter = functools.cache(operator.attrgetter)
 
 
 def lift(cx: Context, thing: Any) -> Value:
-    """An object that can never change, such as a literal."""
+    """An object that no launch can replace, such as a literal."""
     if type(thing) in (int, float, bool, str, complex) or thing is None:
         return Constant(thing)
-    return _wrap(cx, thing, Origin(fixed(thing), captured=True, static=True, trusted=True))
+    if isinstance(thing, Value):
+        return thing
+    steady = is_fixed(type(thing)) and type(thing) is not FunctionType
+    return _wrap(cx, thing, Origin(fixed(thing), captured=True, static=steady, trusted=steady))
 
 
 def wrap(cx: Context, origin: Origin) -> Value:
@@ -81,26 +83,14 @@ def wrap(cx: Context, origin: Origin) -> Value:
     return cx.wrapped[origin]
 
 
-def is_fixed(module_name: Any) -> bool:
-    """Whether a module is one whose contents nobody rebinds."""
-    package = str(module_name).partition(".")[0]
-    if package in _FIXED_PACKAGES:
-        return True
-    # A user's own module may have the name of a standard one.
-    file = getattr(sys.modules.get(package), "__file__", None) or sys.base_prefix
-    return package in sys.stdlib_module_names and package != "__main__" and file.startswith(sys.base_prefix)
-
-
-def is_library(function: Any) -> bool:
-    return "__kernel_library__" in function.__globals__
-
-
 def guard(cx: Context, origin: Origin, kind: Any, expected: Any) -> None:
     if not origin.trusted:
         cx.example.guard(kind, origin.source, expected)
 
 
 def _wrap(cx: Context, thing: Any, origin: Origin) -> Value:
+    if isinstance(thing, int | float | complex | str | np.generic) and not is_fixed(type(thing)):
+        return _of_subclass(cx, thing, origin)
     if isinstance(thing, _BY_IDENTITY):
         return _identical(cx, thing, origin)
     if isinstance(thing, str | np.dtype):
@@ -108,7 +98,7 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> Value:
         return Constant(thing)
     if kind := kinds.of_object(thing):
         return _number(cx, thing, kind, origin)
-    if isinstance(thing, FunctionType):
+    if type(thing) is FunctionType:
         return _function(cx, thing, origin)
     if type(thing) in GETTERS:
         guard(cx, origin, "type", Pinned(type(thing)))
@@ -117,25 +107,27 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> Value:
     if isinstance(thing, BuiltinFunctionType) or (callable(thing) and _is_fixed_callable(thing)):
         return _identical(cx, thing, origin)
     guard(cx, origin, "type", Pinned(type(thing)))
-    if isinstance(thing, tuple) or (isinstance(thing, list) and origin.captured):
+    if isinstance(thing, tuple) or (type(thing) is list and origin.captured):
         return _tuple(cx, thing, origin)
     if isinstance(thing, range | slice):
         return Span(type(thing), tuple(attribute(cx, origin, name) for name in ("start", "stop", "step")))
-    if isinstance(thing, MethodType):
+    if type(thing) is MethodType:
         owner = origin._replace(captured=origin.captured or not dataclasses.is_dataclass(thing.__self__))
         return Partial(attribute(cx, origin, "__func__"), (attribute(cx, owner, "__self__"),))
-    if isinstance(thing, functools.partial):
+    if isinstance(thing, functools.partial) and not classes.is_written(
+        classes.member(cx, type(thing), "__call__")
+    ):
         return _partial(cx, thing, origin)
     if isinstance(thing, np.iinfo):  # Unlike np.finfo, each call makes another.
         attribute(cx, origin, "dtype")
         return Constant(thing)
     if isinstance(thing, np.finfo | ki.Capabilities | frozenset | UnionType):
         return _identical(cx, thing, origin)
-    if array := host_arrays.wrap(cx, thing, origin):
-        return array
-    if _only_wraps(thing):
-        return attribute(cx, origin, "__wrapped__")
-    is_object = origin.captured and hasattr(thing, "__dict__")
+    if isinstance(thing, np.ndarray):
+        classes.require_plain_array(cx, type(thing), origin.source)
+    if found := host_arrays.wrap(cx, thing, origin) or wrappers.unwrap(cx, thing, origin):
+        return found
+    is_object = origin.captured and hasattr(thing, "__dict__") and not isinstance(thing, list)
     if dataclasses.is_dataclass(thing) or callable(thing) or is_object:
         return Struct(type(thing), {}, origin, "it belongs to the host, and its fields are read-only")
     hint = _INSTEAD.get(type(thing).__name__, "")
@@ -156,17 +148,25 @@ def _keys_of(getter: Any) -> Any:
     return getter.__reduce__()[1]
 
 
-def _only_wraps(thing: Any) -> bool:
-    """Whether it stands for its `__wrapped__`, as a cache or a compiler's decorator does."""
-    if not callable(thing) or "__wrapped__" not in getattr(thing, "__dict__", ()):
-        return False
-    call = type(thing).__call__
-    return not isinstance(call, FunctionType) or is_fixed(call.__module__)
+def _of_subclass(cx: Context, thing: Any, origin: Origin) -> Value:
+    """A number or string of a user's class. It is a constant, since a run-time value has no class."""
+    cls, path = type(thing), origin.source
+    base: Any = next((each for each in (int, float, complex, str) if each in cls.__mro__), None)
+    guard(cx, origin, "type", Pinned(cls))
+    if base is None or isinstance(thing, np.generic):
+        return Invalid(f"`{path}` is {indefinite(cls)}, which kernels cannot use", _SUPPORTED)
+    if name := classes.overridden(cx, cls, base):
+        message = f"`{path}` is {indefinite(cls)}, whose own {name} kernels would not call"
+        return Invalid(message, f"For its bare value, use {base.__name__}(...).")
+    if isinstance(thing, enum.Enum):
+        return _identical(cx, thing, origin)
+    guard(cx, origin.to(path.through(base.__getnewargs__)), "equals", Pinned(base.__getnewargs__(thing)))
+    return Constant(thing)
 
 
 def _is_fixed_callable(thing: Any) -> bool:
     has_parts = isinstance(thing, MethodType | functools.partial | tuple) or dataclasses.is_dataclass(thing)
-    return not has_parts and is_fixed(getattr(thing, "__module__", None))
+    return not has_parts and is_fixed_module(getattr(thing, "__module__", None))
 
 
 def _identical(cx: Context, thing: Any, origin: Origin) -> Value:
@@ -220,20 +220,32 @@ def _is_literal(thing: Any) -> bool:
 
 
 def _tuple(cx: Context, thing: Any, origin: Origin) -> Value:
+    cls, whole = type(thing), origin.source
+    if hasattr(thing, "__dict__"):
+        guard(cx, origin.to(whole.attribute("__dict__")), "length", len(vars(thing)))
+        if own := set(vars(thing)) - set(getattr(cls, "_fields", ())):
+            hint = "Use a dataclass, or make it a field."
+            return Invalid(f"`{whole}` is a tuple with an attribute of its own, `{min(own)}`", hint)
+    if any(classes.is_written(classes.member(cx, cls, name)) for name in ("__getitem__", "__len__")):
+        origin = origin.to(
+            whole.through(tuple.__getitem__, fixed(slice(None)))
+        )  # Its items as they are stored.
+        thing = cx.example[origin.source]
     if len(thing) > _MAX_TUPLE:
         return Invalid(f"`{origin.source}` has more than {_MAX_TUPLE} items", "Use an array.")
-    if origin.captured and _is_literal(thing) and not _keeps_changing(cx, origin.source):
+    if origin.captured and cls is tuple and _is_literal(thing) and not _keeps_changing(cx, origin.source):
         guard(cx, origin, "equals", Pinned(thing))  # One guard for a whole table.
         return tuple_of(lift(cx, item) for item in thing)
     guard(cx, origin, "length", len(thing))
-    names = getattr(thing, "_fields", None)
+    names = getattr(cls, "_fields", None)
     paths = (origin.source.item(k, f"{origin.source}.{names[k]}" if names else "") for k in range(len(thing)))
-    return Tuple(tuple(wrap(cx, origin.to(path)) for path in paths), type(thing))
+    return Tuple(tuple(wrap(cx, origin.to(path)) for path in paths), cls)
 
 
 def _function(cx: Context, function: FunctionType, origin: Origin) -> Value:
-    library = is_library(function)
-    if not library and is_fixed(function.__globals__.get("__name__")):
+    module = function.__globals__.get("__name__")
+    library = is_ours(module) and "__kernel_library__" in function.__globals__
+    if not library and is_fixed_module(module):
         return _identical(cx, function, origin)
     if library and not function.__closure__:
         guard(cx, origin, "is", Pinned(function))
@@ -242,9 +254,9 @@ def _function(cx: Context, function: FunctionType, origin: Origin) -> Value:
         guard(cx, origin, "type", Pinned(FunctionType))
         guard(cx, origin.to(origin.source.through(_original)), "is", Pinned(_original(function)))
     else:
-        guard(cx, origin, "function", (Pinned(function.__code__), Pinned(function.__globals__)))
+        guard(cx, origin, "function", Pinned(function.__code__))
     try:
-        definition = source.definition_of(function, is_ours(function.__globals__.get("__name__")))
+        definition = source.definition_of(function, library)
     except source.SourceError as error:
         return Invalid(*error.args)
     return Function(definition, Host(function, origin._replace(captured=True, static=origin.trusted)))
@@ -263,58 +275,10 @@ def _first(among_equals: Any) -> Any:
 def _partial(cx: Context, thing: Any, origin: Origin) -> Value:
     args, keywords = attribute(cx, origin, "args"), origin.source.attribute("keywords")
     assert isinstance(args, Tuple)
+    guard(cx, origin.to(keywords), "type", Pinned(dict))
     guard(cx, origin.to(keywords), "length", len(thing.keywords))
-    given = {name: wrap(cx, origin.to(keywords.through(getter(name), label=name))) for name in thing.keywords}
+    given = {name: wrap(cx, origin.to(keywords.entry(name))) for name in thing.keywords}
     return Partial(attribute(cx, origin, "func"), args.items, given)
-
-
-def free_variable(cx: Context, host: Host, name: str) -> Value | None:
-    """A closure variable, global or builtin, or None if there is none."""
-    function, origin = host
-    cells = function.__code__.co_freevars
-    if name in cells:
-        path = Source("cell", (origin.source,), cells.index(name), name)
-    else:
-        shared = not is_copy(function.__code__)
-        namespace = fixed(function.__globals__) if shared else origin.source.attribute("__globals__")
-        path = Source("global", (namespace,), name, name)
-        library = is_library(function)
-        origin = Origin(path, captured=True, static=library, trusted=library)
-    try:
-        cx.example[path]
-    except (KeyError, ValueError):
-        return None
-    return wrap(cx, origin.to(path))
-
-
-def default(cx: Context, function: Function, name: str) -> Value | None:
-    """The default of a host function's parameter, which belongs to the function and not to its code."""
-    thing, origin = function.host
-    if name in (thing.__kwdefaults__ or ()):
-        path = origin.source.attribute("__kwdefaults__")
-        guard(cx, origin.to(path), "type", Pinned(dict))
-        return wrap(cx, origin.to(path.through(getter(name), label=name)))
-    positional, defaults = function.definition.positional, thing.__defaults__ or ()
-    if name not in positional[len(positional) - len(defaults) :]:
-        return None
-    path = origin.source.attribute("__defaults__")
-    guard(cx, origin.to(path), "type", Pinned(tuple))
-    guard(cx, origin.to(path), "length", len(defaults))
-    return wrap(cx, origin.to(path.item(positional.index(name) - len(positional) + len(defaults), name)))
-
-
-def member(cx: Context, owner: Any, name: str) -> Value:
-    """An attribute of a module, class or other constant. It must exist."""
-    is_module = isinstance(owner, ModuleType)
-    label = f"{getattr(owner, '__name__', owner)}.{name}"
-    if is_module and name in vars(owner):
-        path = Source("global", (fixed(vars(owner)),), name, label)
-    else:
-        path = fixed(owner).attribute(name, label)
-    is_class = isinstance(owner, type)
-    trusted = is_fixed(owner.__name__ if is_module else owner.__module__) if is_module or is_class else True
-    trusted = trusted or isinstance(cx.example[path], enum.Enum) and is_class and issubclass(owner, enum.Enum)
-    return wrap(cx, Origin(path, captured=True, static=trusted, trusted=trusted))
 
 
 def reject_unsupported(value: Value) -> None:

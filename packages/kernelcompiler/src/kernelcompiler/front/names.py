@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Iterable
 
 from ..diagnostics import suggest
-from . import arrays, control, host, structs
+from . import arrays, control, namespaces, structs
 from .context import Context, Environment, Frame, Key, Prune
 from .values import Array, Maybe, Records, Value, descendants
 
@@ -20,7 +20,7 @@ def key_of(cx: Context, name: str) -> Key | None:
 def load(cx: Context, name: str) -> Value:
     key = key_of(cx, name)
     if key is None:
-        found = host.free_variable(cx, cx.frame.host, name)
+        found = namespaces.free_variable(cx, cx.frame.host, name)
         if found is None:
             known = [*cx.frame.names, *vars(builtins), *cx.frame.host.function.__globals__]
             raise cx.error(f"name `{name}` is not defined", suggest(name, known))

@@ -3,13 +3,14 @@
 import dataclasses
 import enum
 import functools
-import inspect
-from types import FunctionType, MemberDescriptorType
+import operator
+from types import FunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from ..diagnostics import indefinite
-from ..signature import fixed
-from . import arrays, calls, host, sequences, static
+from ..pins import Pinned, is_fixed
+from ..signature import ABSENT, Source, fixed
+from . import arrays, calls, classes, host, namespaces, sequences, static, wrappers
 from .context import Context, Environment, NotStatic
 from .values import (
     NONE,
@@ -19,6 +20,7 @@ from .values import (
     Flat,
     Function,
     Generator,
+    Host,
     Items,
     Maybe,
     Number,
@@ -33,8 +35,6 @@ from .values import (
     describe,
 )
 
-_MISSING = object()
-
 
 def field(cx: Context, struct: Struct, name: str, env: Environment | None = None) -> Value | None:
     if struct.viewed:
@@ -43,11 +43,12 @@ def field(cx: Context, struct: Struct, name: str, env: Environment | None = None
     found = (cx.env if env is None else env).get((struct, name)) or struct.fields.get(name)
     if found is None and struct.origin:
         thing = cx.example[struct.origin.source]
-        slot = isinstance(lookup(struct.cls, name), MemberDescriptorType) and hasattr(thing, name)
+        member = classes.peek(struct.cls, name)
+        slot = isinstance(member, MemberDescriptorType) and hasattr(thing, name)
         if slot or name in getattr(thing, "__dict__", ()):
             return host.attribute(cx, struct.origin, name)
         # A class variable is read through the object too, since the next one may have its own.
-        if has_member(struct.cls, name) and not hasattr(lookup(struct.cls, name), "__get__"):
+        if member is not ABSENT and not hasattr(type(member), "__get__"):
             return host.attribute(cx, struct.origin._replace(captured=True), name)
     return found
 
@@ -57,13 +58,39 @@ def field_names(cx: Context, struct: Struct, env: Environment | None = None) -> 
         return field_names(cx, struct.viewed, env)
     names = [f.name for f in dataclasses.fields(struct.cls)] if dataclasses.is_dataclass(struct.cls) else []
     if struct.origin:
-        return [*names, *getattr(cx.example[struct.origin.source], "__dict__", ())]
+        if (own := getattr(cx.example[struct.origin.source], "__dict__", None)) is not None:
+            host.guard(cx, struct.origin.to(struct.origin.source.attribute("__dict__")), "length", len(own))
+        return [*names, *(own or ())]
     assigned = (name for owner, name in (cx.env if env is None else env) if owner is struct)
     return [*names, *struct.fields, *assigned]
 
 
 def fields(cx: Context, struct: Struct, env: Environment | None = None) -> dict[str, Value]:
     return {name: value for name in field_names(cx, struct, env) if (value := field(cx, struct, name, env))}
+
+
+def guard_absence(cx: Context, struct: Struct, name: str) -> None:
+    """For a name that is no field of it: the next launch's object may have one, which hides its class's."""
+    if struct.origin and not struct.origin.trusted:
+        path = struct.origin.source
+        if isinstance(classes.peek(struct.cls, name), MemberDescriptorType):
+            cx.example.guard("is", path.through(hasattr, fixed(name)), Pinned(False))
+        elif type(own := getattr(cx.example[path], "__dict__", None)) is dict:
+            cx.example.guard("type", path.attribute("__dict__"), Pinned(type(own)))
+            namespaces.lacks(cx, path.attribute("__dict__"), name)
+
+
+def set_by_class(cx: Context, struct: Struct, name: str, value: Value) -> bool:
+    """Assign through a property, if the class has one of that name."""
+    member, path = classes.locate(cx, struct.cls, name)
+    if isinstance(member, MemberDescriptorType) or not hasattr(type(member), "__set__"):
+        return False
+    if type(member) is not property:
+        raise _unknown_descriptor(cx, name, member)
+    if not member.fset:
+        raise cx.error(f"cannot assign to `{name}` of this {struct.cls.__name__}: the property has no setter")
+    calls.call(cx, _of_class(cx, path, "fset"), [struct, value])
+    return True
 
 
 def set_field(cx: Context, struct: Struct, name: str, value: Value, *, despite_frozen: bool = False) -> None:
@@ -96,138 +123,181 @@ def note_escape(cx: Context, value: Value) -> None:
     cx.closures_escape |= holds_closure(cx, value)
 
 
-def lookup(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), _MISSING)
-
-
 def has_member(cls: type, name: str) -> bool:
-    return lookup(cls, name) is not _MISSING
+    return classes.peek(cls, name) is not ABSENT
 
 
-def _is_generated(function: Any) -> bool:
-    """Whether dataclasses or namedtuple wrote it, so that it has no source."""
-    code = getattr(function, "__wrapped__", function).__code__
-    return code.co_filename.startswith("<") and (
-        "__create_fn__" in code.co_qualname or "_tuple_new" in code.co_names
-    )
+def _of_class(cx: Context, path: Source, part: str | None = None) -> Value:
+    """A member that `classes.locate` found, or one of its attributes."""
+    trusted = path.kind == "fixed"
+    path = path.attribute(part, str(path)) if part else path
+    return host.wrap(cx, Origin(path, captured=True, static=trusted, trusted=trusted))
 
 
 def user_method(cx: Context, value: Value, name: str) -> Value | None:
     """A special method that the value's class defines in Python, bound."""
-    if not isinstance(value, Struct | Tuple) or value.cls in (tuple, list):
+    if isinstance(value, Struct | Tuple):
+        cls = value.cls
+    elif not (isinstance(value, Constant) and not is_fixed(cls := type(value.value))):
         return None
-    member = lookup(value.cls, name)
-    if not isinstance(member, FunctionType) or _is_generated(member):
+    if cls in (tuple, list):
         return None
-    return Partial(host.member(cx, value.cls, name), (value,))
+    member, path = classes.locate(cx, cls, name)
+    if classes.is_written(member):
+        return Partial(_of_class(cx, path), (value,))
+    if member is ABSENT or _is_usual(value, name, member):
+        return None
+    raise cx.error(
+        f"the {name} of {indefinite(cls)} is {indefinite(type(member))}, which kernels cannot call",
+        "Define it with def.",
+    )
 
 
-def class_member(cx: Context, value: Struct | Tuple, name: str, cls: type | None = None) -> Value | None:
+def _is_usual(value: Value, name: str, member: Any) -> bool:
+    """Whether a special method does what the compiler takes such a value to do."""
+    if getattr(member, "__name__", None) != name:
+        return isinstance(value, Constant) and type(member) is FunctionType  # As `Flag.__ror__` is `__or__`.
+    if not isinstance(member, classes.SLOTS):
+        return classes.is_generated(member) or (
+            not isinstance(value, Struct) and type(member) is FunctionType
+        )
+    if isinstance(value, Tuple):
+        return issubclass(member.__objclass__, tuple) or member is classes.peek(tuple, name)
+    return isinstance(value, Constant) or member.__objclass__ in (object, SimpleNamespace)
+
+
+def compared_fields(cx: Context, cls: type, comparison: str) -> list[str] | None:
+    """The fields that a comparison looks at, if dataclasses wrote it."""
+    name = f"__{'eq' if comparison == 'ne' else comparison}__"
+    if not classes.is_generated(classes.member(cx, cls, name)):
+        return None
+    owner: Any = classes.owner_of(cls, name)
+    return [f.name for f in dataclasses.fields(owner) if f.compare]
+
+
+def class_member(cx: Context, value: Struct | Tuple, name: str, after: type | None = None) -> Value | None:
     """What the class gives for `value.name`: a method, a property's value or a class variable."""
-    cls = cls or value.cls
-    member = lookup(cls, name)
-    if isinstance(member, property | functools.cached_property):
-        if isinstance(member, functools.cached_property) and isinstance(value, Struct):
-            freeze(value, f"its cached_property `{name}` has been read, and a kernel computes that each time")
-        path = fixed(cls).attribute(name).attribute("fget" if isinstance(member, property) else "func", name)
-        return calls.call(cx, host.wrap(cx, Origin(path, captured=True)), [value])
-    if member is _MISSING or isinstance(member, MemberDescriptorType):
+    member, path = classes.locate(cx, value.cls, name, after)
+    if member is ABSENT or isinstance(member, MemberDescriptorType):
         return None
-    if _is_descriptor(member):
-        raise cx.error(f"`{name}` is {indefinite(type(member))}, which kernels cannot use", "Use a property.")
-    if isinstance(member, FunctionType) and cls is value.cls and _can_be_overridden(cx, value):
-        assert isinstance(value, Struct) and value.origin
-        # Through the object, so that a function that is later set on it is noticed.
-        path = value.origin.source.attribute(name).attribute("__func__", f"{cls.__name__}.{name}")
-        return Partial(host.wrap(cx, Origin(path, captured=True)), (value,))
-    found = host.member(cx, cls, name)
-    return Partial(found, (value,)) if isinstance(member, FunctionType) else found
+    if type(member) is functools.cached_property and isinstance(value, Struct):
+        freeze(value, f"its cached_property `{name}` has been read, and a kernel computes that each time")
+    if type(member) in (property, functools.cached_property):
+        return calls.call(cx, _of_class(cx, path, "fget" if type(member) is property else "func"), [value])
+    if type(member) is staticmethod:
+        return _of_class(cx, path, "__func__")
+    if type(member) is classmethod:
+        return Partial(_of_class(cx, path, "__func__"), (Constant(value.cls),))
+    if type(member) in (FunctionType, wrappers.CACHE):
+        return Partial(_of_class(cx, path), (value,))
+    if hasattr(type(member), "__get__") and not isinstance(member, classes.SLOTS):
+        raise _unknown_descriptor(cx, name, member)
+    return _of_class(cx, path)
 
 
-def _can_be_overridden(cx: Context, value: Struct | Tuple) -> bool:
-    if not isinstance(value, Struct) or value.origin is None or _is_frozen(value.cls):
-        return False
-    return hasattr(cx.example[value.origin.source], "__dict__")
+def _unknown_descriptor(cx: Context, name: str, member: Any) -> Exception:
+    return cx.error(f"`{name}` is {indefinite(type(member))}, which kernels cannot use", "Use a property.")
 
 
 def _is_frozen(cls: type) -> bool:
     return getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
 
 
-def _is_descriptor(member: Any) -> bool:
-    """Whether reading it runs Python code of its own."""
-    return isinstance(getattr(type(member), "__get__", None), FunctionType)
-
-
 def construct(cx: Context, cls: type, args: list[Value], keywords: dict[str, Value]) -> Value:
+    doing = f"make {indefinite(cls)}"
+    classes.refuse_hooks(cx, type(cls), doing, "__call__")
     if issubclass(cls, enum.Enum):
         return _enum_member(
             cx, cls, calls.bind(cx, cls.__name__, ["value"], [], args, keywords).get("value", NONE)
         )
     if issubclass(cls, tuple):
+        classes.refuse_hooks(cx, cls, doing, "__new__", "__init__")
         return _construct_tuple(cx, cls, args, keywords)
     if not dataclasses.is_dataclass(cls):
-        raise cx.error(
-            f"cannot make {indefinite(cls)} in a kernel", "Only dataclasses and NamedTuples can be built."
-        )
+        raise cx.error(f"cannot {doing} in a kernel", "Only dataclasses and NamedTuples can be built.")
+    classes.refuse_hooks(cx, cls, doing, "__new__", "__setattr__", "__getattribute__", "__del__")
     struct = Struct(cls, {})
-    for hook in ("__setattr__", "__getattribute__"):
-        if user_method(cx, struct, hook):
-            raise cx.error(
-                f"cannot make {indefinite(cls)} in a kernel, since it defines {hook}", "Use properties."
-            )
     if initialise := user_method(cx, struct, "__init__"):
         calls.call(cx, initialise, args, keywords)
-        return struct
-    # Unlike dataclasses.fields, the constructor also has the InitVars.
-    parameters = inspect.signature(cls).parameters
-    stored = {f.name for f in dataclasses.fields(cls)}
-    declared = [f for f in cls.__dataclass_fields__.values() if f.name in stored or f.name in parameters]
-    positional = [f.name for f in declared if f.init and not f.kw_only]
-    given = calls.bind(
-        cx, cls.__name__, positional, [f.name for f in declared if f.init and f.kw_only], args, keywords
-    )
-    values = {f.name: value for f in declared if (value := given.get(f.name) or _default(cx, cls, f))}
-    calls.require_all(cx, cls.__name__, [f.name for f in declared if f.init], values)
-    struct.fields.update((name, value) for name, value in values.items() if name in stored)
-    if finish := user_method(cx, struct, "__post_init__"):
-        calls.call(cx, finish, [value for name, value in values.items() if name not in stored])
+    elif classes.peek(cls, "__init__") is object.__init__:
+        calls.bind(cx, cls.__name__, [], [], args, keywords)
+    else:
+        _initialise(cx, struct, args, keywords)
     return struct
+
+
+def _initialise(cx: Context, struct: Struct, args: list[Value], keywords: dict[str, Value]) -> None:
+    """What a generated `__init__` does. It may be a base's, which knows only that base's fields and hook."""
+    cls = struct.cls
+    owner: Any = classes.owner_of(cls, "__init__")
+    function, path = classes.locate(cx, cls, "__init__")
+    code = function.__code__
+    # Unlike dataclasses.fields, the parameters also have the InitVars.
+    positional = code.co_varnames[1 : code.co_argcount]
+    keyword_only = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    stored = {f.name for f in dataclasses.fields(owner)}
+    given = calls.bind(cx, cls.__name__, positional, keyword_only, args, keywords)
+    maker = Host(function, Origin(path, captured=True))
+    values = {
+        f.name: value
+        for f in owner.__dataclass_fields__.values()
+        if f.name in (*stored, *positional, *keyword_only)
+        and (value := given.get(f.name) or _default(cx, struct, maker, f))
+    }
+    calls.require_all(cx, cls.__name__, [*positional, *keyword_only], values)
+    for name, value in values.items():
+        if name in stored and not set_by_class(cx, struct, name, value):
+            struct.fields[name] = value
+    if "__post_init__" in code.co_names and (finish := user_method(cx, struct, "__post_init__")):
+        calls.call(cx, finish, [value for name, value in values.items() if name not in stored])
+
+
+def _default(cx: Context, struct: Struct, maker: Host, declared: dataclasses.Field[Any]) -> Value | None:
+    missing = type(dataclasses.MISSING)  # cloudpickle makes others of its kind.
+
+    def part(name: str) -> Value:
+        owner: Any = classes.owner_of(struct.cls, "__init__")
+        path = classes.locate(cx, owner, "__dataclass_fields__")[1].entry(declared.name)
+        return host.wrap(cx, Origin(path.attribute(name, declared.name), captured=True))
+
+    if not isinstance(declared.default_factory, missing):
+        return calls.call(cx, part("default_factory"), [])
+    if declared.init:
+        return namespaces.default(cx, maker, declared.name)
+    if isinstance(declared.default, missing):
+        return None
+    return class_member(cx, struct, declared.name) or part("default")
 
 
 def _enum_member(cx: Context, cls: type[enum.Enum], value: Value) -> Value:
     if isinstance(value, Number) and not static.peek(cx, value.value):
         hint = "Use the number itself: it compares equal to the members of an IntEnum."
         raise NotStatic(cx.error(f"{indefinite(cls)} is a compile-time value, and this number is not", hint))
+    key = static.to_object(cx, value, "the value of an enum")
     try:
-        return Constant(cls(static.to_object(cx, value, "the value of an enum")))
+        member = cls(key)
     except ValueError as error:
         cx.fail(ValueError, str(error))
-
-
-def _default(cx: Context, cls: type, declared: dataclasses.Field[Any]) -> Value | None:
-    missing = type(dataclasses.MISSING)  # cloudpickle makes others of its kind.
-    if not isinstance(declared.default_factory, missing):
-        return calls.call(cx, host.wrap(cx, Origin(fixed(declared.default_factory), captured=True)), [])
-    if isinstance(declared.default, missing):
-        return None
-    return host.wrap(cx, Origin(fixed(declared.default, declared.name), captured=True))
+    if member.value == key:
+        return host.lift(cx, member)
+    return host.wrap(
+        cx, Origin(fixed(cls).through(operator.call, fixed(key)), captured=True)
+    )  # By `_missing_`.
 
 
 def _construct_tuple(cx: Context, cls: type, args: list[Value], keywords: dict[str, Value]) -> Value:
-    names = getattr(cls, "_fields", None)
-    maker = getattr(lookup(cls, "__new__"), "__func__", None)
-    if maker and not _is_generated(maker):
-        hint = "Make it in a plain function, from a NamedTuple that has none."
-        raise cx.error(f"cannot make {indefinite(cls)} in a kernel, since it defines __new__", hint)
-    if names is None:
+    new, path = classes.locate(cx, cls, "__new__")
+    if not classes.is_generated(function := getattr(new, "__func__", None)):
         given = calls.bind(cx, cls.__name__, ["iterable"], [], args, keywords)
         return Tuple(tuple(sequences.items(cx, given["iterable"])) if given else (), cls)
-    declared = getattr(cls, "_field_defaults", {})
-    defaults = {name: host.wrap(cx, Origin(fixed(d, name), captured=True)) for name, d in declared.items()}
-    values = defaults | calls.bind(cx, cls.__name__, list(names), [], args, keywords)
+    names: tuple[str, ...] = cls._fields  # type: ignore[attr-defined]
+    given = calls.bind(cx, cls.__name__, names, [], args, keywords)
+    maker = Host(function, Origin(path.attribute("__func__"), captured=True, trusted=path.kind == "fixed"))
+    values = {
+        name: found for name in names if (found := given.get(name) or namespaces.default(cx, maker, name))
+    }
     calls.require_all(cx, cls.__name__, names, values)
-    return Tuple(tuple(values[name] for name in names), cls)
+    return Tuple(tuple(values.values()), cls)
 
 
 def replace(cx: Context, value: Value, /, **changes: Value) -> Value:

@@ -1,0 +1,60 @@
+"""Objects that stand for a function, and whose own `__call__` cannot be compiled."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernelinterface.sources import is_ours
+
+from ..diagnostics import indefinite
+from ..pins import is_fixed
+from ..signature import fixed
+from . import calls, classes, host
+from .context import Context
+from .values import Constant, Invalid, Origin, Struct, Value
+
+CACHE = type(functools.cache(len))
+
+
+def unwrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
+    """What calling it does, if it is such an object. One that is not known may do anything, so is refused."""
+    cls = type(thing)
+    if (
+        not callable(thing)
+        or cls is CACHE
+        or "__wrapped__" not in (*getattr(thing, "__dict__", ()), *dir(cls))
+    ):
+        return None
+    if cls is staticmethod or is_ours(cls.__module__):
+        return host.attribute(cx, origin, "__wrapped__")
+    if (cls.__module__, cls.__name__) == ("numba.core.registry", "CPUDispatcher"):
+        from . import jitted  # Few programs need it.
+
+        return jitted.function(cx, thing, origin)
+    owner = classes.owner_of(cls, "__call__")
+    if owner and not is_fixed(owner) and classes.is_written(vars(owner)["__call__"]):
+        return None
+    return Invalid(
+        f"`{origin.source}` is {indefinite(cls)}, and kernels cannot do what that adds to its function",
+        f"If the function alone will do, use {origin.source}.__wrapped__.",
+    )
+
+
+def call_cached(cx: Context, cache: Struct, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    """For constants, the cache itself answers at each launch: what it holds may have been changed."""
+    assert cache.origin
+    given = [value.value for value in (*args, *keywords.values()) if isinstance(value, Constant)]
+    if len(given) == len(args) + len(keywords):
+        path = cache.origin.source.through(_call, fixed(tuple(keywords)), *map(fixed, given))
+        try:
+            cx.example[path]
+        except Exception:  # It is device code, or is to fail in the items that call it.
+            pass
+        else:
+            return host.wrap(cx, Origin(path, captured=True))
+    return calls.call(cx, host.attribute(cx, cache.origin, "__wrapped__"), args, keywords)
+
+
+def _call(function: Any, names: tuple[str, ...], *given: Any) -> Any:
+    count = len(given) - len(names)
+    return function(*given[:count], **dict(zip(names, given[count:])))
