@@ -9,10 +9,10 @@ import numpy as np
 
 from .. import ir
 from ..signature import exact, fixed
-from . import calls, comparisons, convert, host, kinds, literals, powers, unsigned
+from . import calls, comparisons, convert, host, ints, kinds, powers
 from .context import Context
 from .kinds import Kind
-from .values import Captured, Constant, Number, Origin, Tuple, Value, describe, is_unsigned, kind_of, tuple_of
+from .values import Captured, Constant, Number, Origin, Tuple, Value, describe, kind_of, tuple_of
 
 _SIGNS_HINT = "NumPy would make a float of them. Cast one, as with np.int64(x) or np.uint64(y)."
 _COMMON = {"add": "add", "subtract": "sub", "multiply": "mul", "negative": "neg", "absolute": "abs"}
@@ -113,20 +113,13 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
         return folded
     if name in comparisons.PYTHON:
         return Number(kinds.BOOL, (comparisons.compare(cx, name, *args),))
-    if all(kind is kinds.INT for kind in found):
-        if name == "divide" and _all_fit(cx, args) and not any(map(is_unsigned, args)):
-            return calls.call_library(cx, "maths_extras", "divide_ints", *args)
-        if result := unsigned.operate(cx, name, *args):
-            return result
+    if name == "divide" and all(kind.sort in "bi" for kind in found):
+        return ints.divide(cx, *args)
     kind = _python_kind(cx, name, found, args)
-    if kind is kinds.INT and len(args) == 2:
-        _check_python_ints(cx, name, *args)
+    if kind is kinds.INT and convert.is_unbounded(cx):
+        return ints.operate(cx, name, *args)
     operands = [convert.cast(cx, arg, kinds.strong(kind.dtype)) for arg in args]
     return weaken(_apply(cx, name, operands, args))
-
-
-def _all_fit(cx: Context, args: Sequence[Value]) -> bool:
-    return all(literals.fits(cx, arg, ir.I64) for arg in args if isinstance(arg, Constant | Captured))
 
 
 def weaken(value: Value) -> Value:
@@ -156,24 +149,6 @@ def _is_negative_constant(cx: Context, value: Value) -> bool:
         return False
     negative = operate(cx, "less", value, Constant(0))
     return isinstance(negative, Constant) and negative.value
-
-
-def shift_count(cx: Context, value: Value) -> ir.Value:
-    count = convert.index(cx, value)
-    cx.check(cx.op("le", 0, count), ValueError, "negative shift count")
-    return count
-
-
-def _check_python_ints(cx: Context, name: str, left: Value, right: Value) -> None:
-    """Where arithmetic modulo 2**64 is not the answer."""
-    if name.endswith("shift"):
-        shift_count(cx, right)
-    divides = name in ("floor_divide", "remainder", "divmod", "right_shift")
-    if not _all_fit(cx, [left, right] if divides else [right] if name in ("left_shift", "power") else []):
-        raise cx.error(
-            "this constant needs more than the 64 bits that a Python int has at run time",
-            "Compute in np.uint64, or mask with & in place of %.",
-        )
 
 
 def ufunc(cx: Context, function: np.ufunc, *args: Value) -> Value:
@@ -247,13 +222,7 @@ def _divide(cx: Context, name: str, left: ir.Value, right: ir.Value) -> ir.Value
 
 
 def _shift(cx: Context, name: str, value: ir.Value, count: ir.Value) -> ir.Value:
-    """A count past the width, or a negative one, shifts everything out."""
-    type, builder = value.type, cx.builder
-    unsigned = builder.cast(count, type.unsigned)
-    if name == "right_shift" and type.is_signed:
-        return cx.op("shr", value, builder.cast(cx.op("min", unsigned, type.bits - 1), type))
-    shifted = cx.op("shl" if name == "left_shift" else "shr", value, cx.op("and", count, type.bits - 1))
-    return builder.select(cx.op("lt", unsigned, type.bits), shifted, ir.const(type, 0))
+    return cx.builder.shift("shl" if name == "left_shift" else "shr", value, count)
 
 
 _INTEGER = {"floor_divide": _divide, "remainder": _divide, "left_shift": _shift, "right_shift": _shift}

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from ..ir.fold import MAX_BITS, is_oversized, unbounded
 from . import kinds, literals
 from .context import Context
 from .kinds import Kind
-from .values import Array, Captured, Constant, Number, Value, describe, is_unsigned, kind_of
+from .values import Array, Captured, Constant, Number, Value, describe, kind_of
 
 
 def require_kind(cx: Context, value: Value, what: str = "this") -> Kind:
@@ -38,7 +39,7 @@ def promote(cx: Context, value: Value, kind: Kind) -> Number:
     if isinstance(value, Number) and value.kind is kind:
         return value
     if kind.sort == "i" and not kind.weak and kind_of(value) is kinds.INT:
-        _check_fits(cx, value, kind)
+        value = _fitted(cx, value, kind)
     return cast(cx, value, kind)
 
 
@@ -50,10 +51,9 @@ def for_store(cx: Context, value: Value, kind: Kind) -> Number:
     if kind.sort != "i" or source.sort == "b":
         return cast(cx, value, kind)
     if source.sort == "i":
-        _check_fits(cx, value, kind)
-        return cast(cx, value, kind)
+        return cast(cx, value if kind is kinds.INT else _fitted(cx, value, kind), kind)
     real = cast(cx, value, source).value
-    if cx.checked:
+    if cx.checked or (cx.debugging and kind is kinds.INT):
         cx.check(cx.op("eq", real, real), ValueError, "cannot convert float NaN to integer")
         above, below = _range_tests(cx, real, kind.type)
         message = lambda x: f"cannot convert float {x} to {kind.dtype}"  # noqa: E731
@@ -67,6 +67,8 @@ def cast(cx: Context, value: Value, kind: Kind) -> Number:
     if isinstance(value, Captured):
         value = _pass_captured(cx, value, source, kind)
     if isinstance(value, Constant):
+        if kind is kinds.INT and source.sort == "i":
+            return Number(kind, (_exact_constant(cx, int(value.value)),))
         return make(cx, kind, *_constant_parts(cx, value.value, kind))
     assert isinstance(value, Number)
     if value.kind is kind:
@@ -74,11 +76,34 @@ def cast(cx: Context, value: Value, kind: Kind) -> Number:
     if kind.sort == "b":
         return make(cx, kind, is_nonzero(cx, value))
     if kind is kinds.INT and value.kind is kinds.UINT64:
-        return Number(kind, (cx.builder.cast(value.value, ir.I64),), unsigned=True)
-    if value.unsigned and kind.sort != "i":
-        value = cast(cx, value, kinds.UINT64)
+        bits = cx.builder.cast(value.value, ir.I64)
+        return Number(kind, (cx.op("int_unsigned", bits) if is_unbounded(cx) else bits,))
+    if value.kind is kinds.INT and kind.sort == "i":
+        value = _as_word(cx, "int_wrap", value)
     parts = [_cast_part(cx, part, value.kind, kind) for part in value.parts[: kind.width]]
     return make(cx, kind, *parts, *[ir.const(kind.type, 0)] * (kind.width - len(parts)))
+
+
+def is_unbounded(cx: Context) -> bool:
+    """Whether Python ints can have any size. They wrap in `inline`, which comes after `passes.integers`."""
+    return cx.backend is not None
+
+
+def _exact_constant(cx: Context, number: int) -> ir.Value:
+    if number.bit_length() <= MAX_BITS:
+        return unbounded(number)
+    high, low = divmod(number, 1 << MAX_BITS)
+    return cx.op("int_add", cx.op("int_shl", _exact_constant(cx, high), MAX_BITS), unbounded(low))
+
+
+def _as_word(cx: Context, op: str, number: Number) -> Number:
+    """A Python int as an int64, by `int_wrap` or `int_fit` unless it plainly is one."""
+    value = number.value
+    if isinstance(value, ir.Op):
+        may_exceed = value.op in ir.ops.UNBOUNDED or value.op in ("select", "min", "max")
+    else:
+        may_exceed = is_oversized(value) if isinstance(value, ir.Const) else isinstance(value, ir.Read)
+    return Number(kinds.INT64, (cx.op(op, value) if may_exceed and is_unbounded(cx) else value,))
 
 
 def is_nonzero(cx: Context, number: Number) -> ir.Value:
@@ -87,23 +112,27 @@ def is_nonzero(cx: Context, number: Number) -> ir.Value:
 
 
 def index(cx: Context, value: Value, what: str = "an index") -> ir.Value:
-    """An integer as an I64. One too large for that saturates, and so stays out of any range."""
-    kind = kind_of(value)
-    if kind is None or kind.sort != "i" and kind is not kinds.BOOL:
-        hint = "Convert it with int(), or divide with //." if kind and kind.sort == "f" else ""
-        raise cx.error(f"{what} must be an integer, not {describe(value)}", hint)
+    """An integer as an I64. A constant or a uint64 that is too large saturates, out of any range."""
+    kind = _integer_kind(cx, value, what)
     if isinstance(value, Constant | Captured) and not literals.fits(cx, value, ir.I64):
         return ir.const(ir.I64, ir.I64.max if value.value > 0 else ir.I64.min)
-    if kind is kinds.UINT64 or is_unsigned(value):
+    if kind is kinds.UINT64:
         return cx.builder.cast(cx.op("min", cast(cx, value, kinds.UINT64).value, ir.I64.max), ir.I64)
     return cast(cx, value, kinds.INT).value
 
 
 def exact_int(cx: Context, value: Value, what: str) -> Value:
-    """An integer as a Python int that is signed. One too large for that raises."""
-    result = index(cx, value, what)
-    _check_fits(cx, cast(cx, value, kinds.UINT64) if is_unsigned(value) else value, kinds.INT64)
-    return Number(kinds.INT, (result,))
+    """An integer as a Python int."""
+    _integer_kind(cx, value, what)
+    return cast(cx, value, kinds.INT)
+
+
+def _integer_kind(cx: Context, value: Value, what: str) -> Kind:
+    kind = kind_of(value)
+    if kind is None or kind.sort != "i" and kind is not kinds.BOOL:
+        hint = "Convert it with int(), or divide with //." if kind and kind.sort == "f" else ""
+        raise cx.error(f"{what} must be an integer, not {describe(value)}", hint)
+    return kind
 
 
 def round_to_half(cx: Context, value: ir.Value) -> ir.Value:
@@ -163,7 +192,8 @@ def _saturate(cx: Context, real: ir.Value, type: ir.Type) -> ir.Value:
     return select(above, select(below, cx.builder.cast(real, type), ir.const(type, type.max)), low)
 
 
-def _check_fits(cx: Context, value: Value, kind: Kind) -> None:
+def _fitted(cx: Context, value: Value, kind: Kind) -> Value:
+    """An integer, which raises if it does not fit a NumPy type."""
     type, source = kind.type, kind_of(value)
     assert source is not None
     noun = "Python integer" if source.weak else str(source.dtype)
@@ -173,13 +203,17 @@ def _check_fits(cx: Context, value: Value, kind: Kind) -> None:
                 cx.example.pin(value.source)
             shown = value.value if abs(value.value) < 10**40 else "of many digits"
             cx.fail(OverflowError, f"{noun} {shown} out of bounds for {kind.dtype}")
+    elif isinstance(value, Number) and source is kinds.INT and type is ir.I64:
+        return _as_word(cx, "int_fit", value)
     elif isinstance(value, Number) and cx.checked:
-        if value.unsigned and type is not ir.I64:
-            value = cast(cx, value, source := kinds.UINT64)
         low = cx.op("le", type.min, value.value) if source.type.min < type.min else ir.TRUE
-        high = cx.op("le", value.value, type.max) if source.type.max > type.max else ir.TRUE
+        if source is kinds.INT:
+            high = cx.op("le", value.value, unbounded(type.max))
+        else:
+            high = cx.op("le", value.value, type.max) if source.type.max > type.max else ir.TRUE
         message = lambda x: f"{noun} {x} out of bounds for {kind.dtype}"  # noqa: E731
         cx.check(cx.op("and", low, high), OverflowError, message, value.value)
+    return value
 
 
 def _pass_captured(cx: Context, value: Captured, source: Kind, kind: Kind) -> Value:

@@ -7,7 +7,9 @@ import numpy as np
 
 import kernelinterface as ki
 
+from . import python_ints
 from .primitives import make_complex
+from .python_ints import comb, factorial, gcd, isqrt, lcm, modular_power, perm  # noqa: F401
 
 __kernel_library__ = True
 
@@ -94,13 +96,7 @@ def round_to_digits(x: Any, digits: int) -> Any:
     if isinstance(x, np.generic):
         return np.round(x, digits)
     if isinstance(x, int):
-        if digits >= 0:
-            return int(x)
-        if digits < -18:
-            return 0
-        unit = 10 ** (-int(digits))
-        whole, rest = divmod(x, unit)
-        return (whole + (2 * rest + (whole & 1) > unit)) * unit
+        return python_ints.round_to_digits(int(x), int(digits))
     # Python rounds the exact value, so what the scaling lost breaks a tie.
     scale = 10.0 ** min(abs(digits), 308)
     scaled = x * scale if digits >= 0 else x / scale
@@ -111,112 +107,3 @@ def round_to_digits(x: Any, digits: int) -> Any:
     if abs(scaled - nearest) == 0.5 and lost != 0:
         nearest = np.copysign(np.floor(scaled) + (lost > 0), x)
     return float(nearest / scale if digits >= 0 else nearest * scale)
-
-
-def divide_ints(a: int, b: int) -> float:
-    """Rounded once, as in Python, even where the operands do not fit in a float."""
-    if (-(2**53) <= a) & (a <= 2**53) & (-(2**53) <= b) & (b <= 2**53) | (b == 0):
-        return float(a) / float(b)
-    divisor = np.uint64(abs(b))
-    bits, rest = divmod(np.uint64(abs(a)), divisor)
-    scale = 1.0 if (a < 0) == (b < 0) else -1.0
-    while bits < 2**55 and rest:
-        bits, rest, scale = bits * 2 + (rest * 2 >= divisor), min(rest * 2, rest * 2 - divisor), scale / 2
-    return float(bits | (rest != 0)) * scale
-
-
-def unsigned_remainder(a: int, b: int) -> int:
-    rest = int(np.int64(np.uint64(a) % np.uint64(abs(b))))
-    return rest + b if (b < 0) & (rest != 0) else rest
-
-
-def as_ints(result: Any) -> Any:
-    return tuple(map(int, result)) if isinstance(result, tuple) else int(result)
-
-
-def gcd(*numbers: int) -> int:
-    result = 0
-    for number in numbers:
-        result = int(np.gcd(result, number))
-    return result
-
-
-def lcm(*numbers: int) -> int:
-    result = 1
-    for number in numbers:
-        result = int(np.lcm(result, number))
-    return result
-
-
-def isqrt(n: int, /) -> int:
-    if n < 0:
-        raise ValueError("isqrt() argument must be nonnegative")
-    root = 0
-    for bit in range((n.bit_length() - 1) // 2, -1, -1):
-        trial = root | 1 << bit
-        if np.uint64(trial) * np.uint64(trial) <= n:
-            root = trial
-    return root
-
-
-def factorial(n: int, /) -> int:
-    return perm(n)
-
-
-def perm(n: int, k: Any = None, /) -> int:
-    if k is None:
-        k = n
-    if n < 0 or k < 0:
-        raise ValueError("the arguments must be non-negative integers")
-    if k > n or k > 66:  # From there on, the low 64 bits are all zero.
-        return 0
-    return math.prod(range(n - k + 1, n + 1))
-
-
-def comb(n: int, k: int, /) -> int:
-    if n < 0 or k < 0:
-        raise ValueError("the arguments must be non-negative integers")
-    result = int(k <= n)
-    for taken in range(1, min(k, n - k) + 1):
-        shared = math.gcd(result, taken)
-        factor = (n - taken + 1) // (taken // shared)
-        if result // shared > (2**63 - 1) // factor:
-            raise OverflowError("comb() does not fit in 64 bits")
-        result = result // shared * factor
-    return result
-
-
-def modular_power(base: int, exponent: int, modulus: int) -> int:
-    if modulus == 0:
-        raise ValueError("pow() 3rd argument cannot be 0")
-    size = abs(modulus)
-    base %= size
-    if exponent < 0:
-        base, exponent = _inverse(base, size), -exponent
-    result = 1 % size
-    while exponent:
-        if exponent & 1:
-            result = _multiply_mod(result, base, size)
-        base = _multiply_mod(base, base, size)
-        exponent = exponent >> 1 & (2**63 - 1)
-    return result % modulus
-
-
-def _inverse(a: int, modulus: int) -> int:
-    b, x, y = modulus, 1, 0
-    while b:
-        a, b, x, y = b, a % b, y, x - a // b * y
-    if a != 1:
-        raise ValueError("base is not invertible for the given modulus")
-    return x % modulus
-
-
-def _multiply_mod(a: int, b: int, modulus: int) -> int:
-    if modulus <= 2**31:
-        return a * b % modulus
-    product, term, size = np.uint64(0), np.uint64(a), np.uint64(modulus)
-    while b:
-        if b & 1:
-            product = min(product + term, product + term - size)
-        term, b = min(term + term, term + term - size), b >> 1
-    return int(product)

@@ -55,8 +55,15 @@ class Bound(NamedTuple):
 
     @property
     def usable(self) -> "Bound":
-        """As an operand of what needs all of it."""
-        return self if self.large else self.fitted
+        """As an operand that must be one word."""
+        return (
+            Bound(*(min(max(end, I64.min), U64.max) for end in self[:2]), True) if self.large else self.fitted
+        )
+
+    @property
+    def paired(self) -> "Bound":
+        """As an operand that must fit unless two words surely hold it."""
+        return self if self.is_pair else self.fitted
 
 
 _ANY = Bound(I64.min, I64.max)
@@ -111,11 +118,18 @@ class Bounds:
         """Of all that is assigned to a variable."""
         return self._found.get(var, Bound(0, 0))
 
-    def is_checked(self, var: ir.Var) -> bool:
-        """Whether what is assigned to a variable has to fit."""
-        bound, need = self.assigned(var), self.demands[var].need
+    def must_fit(self, var: ir.Var, value: ir.Value) -> bool:
+        """Whether a value is checked as it is assigned, so that the variable needs no high word for it."""
+        bound, need = self[value], self.demands[var].need
         is_product = need is Need.WIDE and bound.is_pair and max(-bound.low, bound.high) > _PRODUCT
-        return need >= Need.WIDE and not (bound.fits or bound.large or is_product)
+        return need >= Need.WIDE and not (bound.large or is_product)
+
+    def factors(self, value: ir.Value) -> tuple[ir.Value, ...]:
+        """Those of a product that two words may not hold. It can still be shifted if each is a word."""
+        while isinstance(value, ir.Op) and value.op == "int_vouch":
+            value = value.args[0]
+        is_product = isinstance(value, ir.Op) and value.op == "int_mul"
+        return value.args if is_product and not self[value].is_pair else ()
 
     def is_masking(self, node: ir.Op) -> bool:
         """Whether an `int_and` fits only if one operand does and is not negative, or both do."""
@@ -134,7 +148,7 @@ class Bounds:
             if isinstance(node, ir.Assign):
                 if earlier is None and node.var in self._read:
                     self._carried.add(node.var)
-                if self._assign(node.var, self[node.args[0]]):
+                if self._assign(node.var, node.args[0]):
                     stale.add(node.var)
                     grown.add(node.var)
             elif earlier is None or not stale.isdisjoint(
@@ -146,8 +160,8 @@ class Bounds:
                     stale.add(node)
         return grown
 
-    def _assign(self, var: ir.Var, bound: Bound) -> bool:
-        old = self._found.get(var)
+    def _assign(self, var: ir.Var, value: ir.Value) -> bool:
+        old, bound = self._found.get(var), self[value].fitted if self.must_fit(var, value) else self[value]
         new = _hull(old, bound) if old else bound
         if new != old and var in self._carried and (counted := self._counted(var)):
             new = _hull(old or counted, counted)
@@ -167,7 +181,7 @@ class Bounds:
         start, added = _hull(*map(self.__getitem__, starts)), [(self[value], sign) for value, sign in steps]
         ends = [0, *(end * sign * _MAX_STEPS for bound, sign in added for end in bound[:2])]
         total = _bound((start.low + min(ends), start.high + max(ends)), start, *(bound for bound, _ in added))
-        return total if total.fits or total.large else _HUGE
+        return total if total.fits or total.large else None
 
     def _counter(self, var: ir.Var) -> tuple[list[ir.Value], list[tuple[ir.Value, int]]]:
         """The values that a variable starts from, and those that are added on its way round a loop."""
@@ -205,8 +219,7 @@ class Bounds:
 
     def _of_node(self, node: ir.Value) -> Bound:
         if isinstance(node, ir.Read):
-            bound = self.assigned(node.var)
-            return bound.fitted if self.is_checked(node.var) else bound
+            return self.assigned(node.var)
         if isinstance(node, ir.For):
             start, stop = (self[arg].fitted for arg in node.args)
             return Bound(start.low, max(start.low, stop.high - 1))
@@ -226,7 +239,7 @@ class Bounds:
     def _of_plain(self, node: ir.Op) -> Bound:
         a, b = self[node.args[0]], self[node.args[-1]]
         if node.op in ("min", "max"):
-            a, b = (a, b) if (a.large or b.large) and a.is_pair and b.is_pair else (a.fitted, b.fitted)
+            a, b = (a.paired, b.paired) if a.large or b.large else (a.fitted, b.fitted)
             return _bound(map(min if node.op == "min" else max, a[:2], b[:2]), a, b)
         if node.op == "within":
             low = self[node.args[1]].fitted.low
@@ -248,12 +261,18 @@ class Bounds:
         if is_shift(node):
             if not a.is_pair and under_shift(node, self.demands[node]).need < Need.WIDE:
                 return _HUGE
-            a = a if a.is_pair else a.fitted
+            if factors := [self[factor].usable for factor in self.factors(node.args[0])]:
+                ends = [x * y for x, y in itertools.product(factors[0][:2], factors[1][:2])]
+                a = Bound(min(ends), max(ends), factors[0].large or factors[1].large)
+            else:
+                a = a.paired
             if op == "floordiv":
                 return _corners(operator.floordiv, a, b)
             return _corners(operator.rshift, a, Bound(*(max(end, 0) for end in b.fitted[:2])))
         if op == "and" and self.is_masking(node):
             return _ANY if self.demands[node].need >= Need.WIDE else _HUGE
+        if op in ("or", "xor") and self.demands[node].need >= Need.WIDE:
+            a, b = a.paired, b.paired
         if op in ("and", "or", "xor"):
             return _bitwise(op, a, b)
         return _of_rest(op, a, b)
@@ -286,7 +305,7 @@ def _of_rest(op: str, a: Bound, b: Bound) -> Bound:
         return a
     if op in ("wrap", "fit"):
         return a.fitted if op == "fit" or a.fits else _ANY
-    a, b = a.usable, b.usable
+    a, b = a if op == "abs" and a.large else a.usable, b.usable
     size = max(-a.low, a.high)
     if op == "abs":
         return _bound((0, size), a)

@@ -78,6 +78,13 @@ class _Exact(ir.Rewriter):
         for value in values if self.checked else ():
             self._check(self.words.fits(value, trusting=True))
 
+    def _require_pairs(self, *values: ir.Value) -> None:
+        """As `Bound.paired` supposes."""
+        for value in values:
+            if not self.bounds[value].is_pair:
+                self._require(value)
+                self.words.highs.setdefault(value, self.words.sign(self.value(value)))
+
     def _sign_of_word(self, value: ir.Value) -> ir.Value:
         """Whether a value is negative. It has to fit, or if it is large, to fit as unsigned."""
         bound, builder, words = self.bounds[value], self.builder, self.words
@@ -91,9 +98,11 @@ class _Exact(ir.Rewriter):
     def _variable(self, node: ir.Read | ir.Assign) -> ir.Node | None:
         var, words = node.var, self.words
         bound, demand = self.bounds.assigned(var), self.demands[var]
-        if self.bounds.is_checked(var):
+        if isinstance(node, ir.Assign) and self.bounds.must_fit(var, node.args[0]):
             self._require(*node.args)
-        elif not bound.fits:
+            if not bound.fits:
+                self._require_pairs(*node.args)
+        if not bound.fits:
             if not bound.is_unsigned and (demand.bits > WORD or (demand.need and bound.is_pair)):
                 self._shadow(node, self.high_vars[var], words.high, words.highs)
             if demand.need and not bound.is_pair:
@@ -152,7 +161,8 @@ class _Exact(ir.Rewriter):
             )
         if node.op in ir.ops.COMPARISONS:
             return self._compare(node.op, a, b)
-        if node.op in ("min", "max") and self.bounds[a].is_pair and self.bounds[b].is_pair:
+        if node.op in ("min", "max") and (self.bounds[a].large or self.bounds[b].large):
+            self._require_pairs(a, b)
             first = self._compare("lt", a, b) if node.op == "min" else self._compare("lt", b, a)
             words.highs[node] = builder.select(first, words.high(a), words.high(b))
             return builder.select(first, self.value(a), self.value(b))
@@ -161,14 +171,18 @@ class _Exact(ir.Rewriter):
     def _compare(self, op: str, a: ir.Value, b: ir.Value) -> ir.Value:
         builder, words = self.builder, self.words
         beyond = [value for value in (a, b) if isinstance(value, ir.Const) and not self.bounds[value].is_pair]
-        self._require(*(value for value in (a, b) if value not in beyond and not self.bounds[value].is_pair))
+        self._require_pairs(*(value for value in (a, b) if value not in beyond))
         if beyond:  # 0 stands for the other.
             return builder.op(op, *(value if value in beyond else ZERO for value in (a, b)))
+        x, y = self.bounds[a], self.bounds[b]
+        if x.is_pair and y.is_pair and (x.high < y.low or y.high < x.low):
+            return builder.op(op, *(ir.const(I64, k) for k in ((0, 1) if x.high < y.low else (1, 0))))
+        if x.is_pair and y.is_pair and op == "le" and x.high == y.low:
+            return ir.TRUE
         sides = []
         for value in (a, b):
             bound = self.bounds[value]
-            low = self.value(value)
-            high = words.high(value) if bound.is_pair else words.sign(low)
+            low, high = self.value(value), words.high(value)
             if bound.is_pair and not bound.is_word and not bound.large:  # `assume` may prove that it fits.
                 high = builder.select(words.fits(value), words.sign(low), high)
             negative = builder.op("lt", high, 0) if bound.low < 0 else ir.FALSE
@@ -194,6 +208,8 @@ class _Exact(ir.Rewriter):
             return builder.op("not" if a.value else "neg", b)
         if op == "and" and demand.need >= Need.WIDE and self.bounds.is_masking(node):
             self._check(self.words.fits_masked(node))
+        if op in ("or", "xor") and demand.need >= Need.WIDE:
+            self._require_pairs(*node.args)
         if op in ("add", "sub", "mul", "and", "or", "xor"):
             return builder.op(op, a, b)
         if op == "abs":
@@ -231,24 +247,35 @@ class _Exact(ir.Rewriter):
             return builder.cast(plain(self.value(value) if bound.fits else words.unsigned(value)), I64)
         if demand.need is Need.NOTHING and demand.bits <= WORD:
             return plain(self.value(value))
-        if demand.need >= Need.WIDE and not bound.is_pair:
+        if demand.need < Need.WIDE or bound.is_pair:
+            high, negative = words.high(value), words.is_negative(value)
+        elif factors := self.bounds.factors(value):
+            signs = [self._sign_of_word(factor) for factor in factors]
+            (a, b), fills = self.values(factors), [builder.op("neg", builder.cast(s, I64)) for s in signs]
+            high = words.high_of_ring("mul", a, b, *fills)
+            is_nonzero = builder.op("ne", builder.op("or", high, self.value(value)), 0)
+            negative = builder.op("and", is_nonzero, builder.op("xor", *signs))
+        else:
             self._require(value)
             return plain(self.value(value))
-        top = builder.cast(words.high(value), I64 if bound.low < 0 else U64)
-        beyond = builder.op("sub", count, WORD)
-        crossing = builder.select(
-            builder.op("lt", beyond, 0),
-            builder.shift("shl", top, builder.op("neg", beyond)),
-            builder.shift("shr", top, beyond),
+        fill = builder.op("neg", builder.cast(negative, U64))  # For a negative x, x >> n is ~(~x >> n).
+        top, bottom = (builder.op("xor", builder.cast(word, U64), fill) for word in (high, self.value(value)))
+        crossing = builder.op(
+            "or",
+            builder.shift("shl", top, builder.op("sub", WORD, count)),
+            builder.shift("shr", top, builder.op("sub", count, WORD)),
         )
-        rest = builder.shift("shr", words.unsigned(value), count)
-        low = builder.op("or", builder.cast(crossing, I64), builder.cast(rest, I64))
-        high = words.highs[node] = builder.cast(builder.shift("shr", top, count), I64)
-        if bound.large or not demand.need:
+        shifted = (
+            builder.op("or", builder.shift("shr", bottom, count), crossing),
+            builder.shift("shr", top, count),
+        )
+        low, words.highs[node] = (builder.cast(builder.op("xor", word, fill), I64) for word in shifted)
+        result = self.bounds[node]
+        if not demand.need or (result.is_pair and (bound.large or result.large)):
             return low
         fits = words.fits(value)
-        if not self.bounds[node].fits:
-            still = words.is_low_word(low, high, bound.low < 0) if bound.is_pair else ir.FALSE
+        if not result.fits:
+            still = words.is_low_word(low, words.highs[node], result.low < 0) if result.is_pair else ir.FALSE
             words.flags[node] = builder.op("or", fits, still)
         return builder.select(fits, plain(self.value(value)), low)  # `assume` may prove that it fits.
 

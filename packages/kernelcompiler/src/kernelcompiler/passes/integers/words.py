@@ -96,15 +96,13 @@ class Words:
         if op == "mul" and self.bounds[a].fits and self.bounds[b].fits:
             return builder.op("mulhi", self.low(a), self.low(b))
         if op != "shl":
-            return self._high_of_ring(op, self.low(a), self.low(b), *highs)
+            return self.high_of_ring(op, self.low(a), self.low(b), *highs)
         bits, count = self.unsigned(a), self.low(b)
         raised = builder.shift("shl", bits, builder.op("sub", count, WORD))
         crossing = builder.op("or", raised, builder.shift("shr", bits, builder.op("sub", WORD, count)))
         return builder.op("or", builder.shift("shl", highs[0], count), builder.cast(crossing, I64))
 
-    def _high_of_ring(
-        self, op: str, a: ir.Value, b: ir.Value, a_high: ir.Value, b_high: ir.Value
-    ) -> ir.Value:
+    def high_of_ring(self, op: str, a: ir.Value, b: ir.Value, a_high: ir.Value, b_high: ir.Value) -> ir.Value:
         builder = self.builder
         x, y = builder.cast(a, U64), builder.cast(b, U64)
         if op == "mul":
@@ -197,7 +195,7 @@ class Words:
             if op == "mul":
                 high = builder.op("mulhi", a, b)
             else:
-                high = self._high_of_ring(op, a, b, self.sign(a), self.sign(b))
+                high = self.high_of_ring(op, a, b, self.sign(a), self.sign(b))
             return builder.op("congruent", high, builder.op(op, a, b), modulus)
 
         return self._derive(value, {}, direct, combine)

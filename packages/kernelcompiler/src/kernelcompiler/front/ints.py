@@ -1,0 +1,82 @@
+"""Operators on Python's ints, which have any size here. `passes.integers` fits them into words."""
+
+from .. import ir
+from ..ir.fold import is_oversized, unbounded
+from . import calls, convert, kinds, powers
+from .context import Context
+from .values import Constant, Number, Tuple, Value, integer
+
+_OPS = {
+    **{"add": "add", "subtract": "sub", "multiply": "mul", "absolute": "abs"},
+    **{"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"},
+    **{"left_shift": "shl", "right_shift": "shr", "floor_divide": "floordiv", "remainder": "mod"},
+}
+_MAX_SCALE = 512
+
+
+def operate(cx: Context, name: str, *args: Value) -> Value:
+    """By the name of its ufunc, an operator that makes an int of ints or bools."""
+    numbers = [convert.cast(cx, arg, kinds.INT) for arg in args]
+    if name == "divmod":
+        return Tuple((operate(cx, "floor_divide", *numbers), operate(cx, "remainder", *numbers)))
+    if name == "positive":
+        return numbers[0]
+    if name in ("negative", "invert"):
+        return operate(cx, "subtract", Constant(0 if name == "negative" else -1), *numbers)
+    if name == "power":
+        return _power(cx, *numbers)
+    op, values = _OPS[name], [number.value for number in numbers]
+    if op in ("shl", "shr"):
+        cx.check(cx.op("le", 0, values[1]), ValueError, "negative shift count")
+    elif op in ("floordiv", "mod"):
+        cx.check(cx.op("ne", values[1], 0), ZeroDivisionError, "integer division or modulo by zero")
+        op, values = _division(cx, op, *values)
+    result = cx.op(f"int_{op}", *values)
+    # The option `inbounds` needs no mark, since the pass then makes no checks at all.
+    is_vouched = not (cx.checked or cx.debugging or cx.options.inbounds)
+    return integer(cx.op("int_vouch", result) if is_vouched and result not in values else result)
+
+
+def _division(cx: Context, op: str, a: ir.Value, b: ir.Value) -> tuple[str, list[ir.Value]]:
+    if isinstance(b, ir.Const) and b.value > ir.I64.max and b.value.bit_count() == 1:
+        bits = b.value.bit_length() - 1
+        op, number = ("and", (1 << bits) - 1) if op == "mod" else ("shr", bits)
+        return op, [a, convert.cast(cx, Constant(number), kinds.INT).value]
+    _require_word(cx, b)
+    if op == "floordiv":
+        _require_word(cx, a)
+    return op, [a, b]
+
+
+def _require_word(cx: Context, value: ir.Value) -> None:
+    if isinstance(value, ir.Const) and not ir.I64.min <= value.value <= ir.U64.max:
+        raise cx.error(
+            "this constant needs more than the 64 bits that a division of ints has at run time",
+            "Compute in floats, or mask with & in place of %.",
+        )
+
+
+def _power(cx: Context, base: Number, exponent: Number) -> Value:
+    if result := powers.constant_power(cx, base, exponent):
+        return result
+    cx.check(
+        cx.op("le", 0, exponent.value), ValueError, "integers to negative integer powers are not allowed"
+    )
+    if isinstance(base.value, ir.Const) and base.value.value == 2:
+        return operate(cx, "left_shift", Constant(1), exponent)
+    return calls.call_library(cx, "python_ints", "power", base, exponent)
+
+
+def divide(cx: Context, left: Value, right: Value) -> Value:
+    """`/`, which rounds once. A power of two in a constant only scales the result."""
+    values, scale = [convert.cast(cx, arg, kinds.INT).value for arg in (left, right)], 1.0
+    for side, value in enumerate(values):
+        if isinstance(value, ir.Const) and (is_oversized(value) or (side and value.value.bit_count() == 1)):
+            twos = min((value.value & -value.value).bit_length() - 1, _MAX_SCALE)
+            values[side], scale = unbounded(value.value >> twos), scale * 2.0 ** (-twos if side else twos)
+            _require_word(cx, values[side])
+    a, b = map(integer, values)
+    if not (isinstance(b, Constant) and b.value == 1):
+        a = calls.call_library(cx, "python_ints", "divide", a, b)
+    quotient = convert.cast(cx, a, kinds.FLOAT)
+    return quotient if scale == 1 else Number(kinds.FLOAT, (cx.op("mul", quotient.value, scale),))
