@@ -7,10 +7,10 @@ import numpy as np
 
 from .. import ir
 from ..ir.fold import MAX_BITS, is_oversized, unbounded
-from . import kinds, literals
+from . import kinds, literals, mixed
 from .context import Context
 from .kinds import Kind
-from .values import Array, Captured, Constant, Number, Value, describe, kind_of
+from .values import Array, Captured, Constant, Mixed, Number, Value, describe, kind_of
 
 
 def require_kind(cx: Context, value: Value, what: str = "this") -> Kind:
@@ -36,6 +36,8 @@ def make(cx: Context, kind: Kind, *parts: ir.Value) -> Number:
 
 def promote(cx: Context, value: Value, kind: Kind) -> Number:
     """As arithmetic converts an operand: a Python int must fit an integer type."""
+    if isinstance(value, Mixed):
+        return mixed.converted(cx, promote, value, kind)
     if isinstance(value, Number) and value.kind is kind:
         return value
     if kind.sort == "i" and not kind.weak and kind_of(value) is kinds.INT:
@@ -45,6 +47,8 @@ def promote(cx: Context, value: Value, kind: Kind) -> Number:
 
 def for_store(cx: Context, value: Value, kind: Kind) -> Number:
     """As storing into an array converts: a float is truncated, and must fit, as must an integer."""
+    if isinstance(value, Mixed):
+        return mixed.converted(cx, for_store, value, kind)
     source = require_kind(cx, value, f"an element of {kind.dtype}")
     if source.sort == "c" and kind.sort in "if":
         raise cx.error(f"cannot convert a complex number to {kind}", "Take its .real, or its abs().")
@@ -63,6 +67,8 @@ def for_store(cx: Context, value: Value, kind: Kind) -> Number:
 
 def cast(cx: Context, value: Value, kind: Kind) -> Number:
     """Never fails: integers wrap; floats truncate and saturate, and NaN gives 0."""
+    if isinstance(value, Mixed):
+        return mixed.converted(cx, cast, value, kind)
     source = require_kind(cx, value, f"a conversion to {kind}")
     if isinstance(value, Captured):
         value = _pass_captured(cx, value, source, kind)
@@ -113,6 +119,8 @@ def is_nonzero(cx: Context, number: Number) -> ir.Value:
 
 def index(cx: Context, value: Value, what: str = "an index") -> ir.Value:
     """An integer as an I64. A constant or a uint64 that is too large saturates, out of any range."""
+    if isinstance(value, Mixed):
+        value = mixed.merged(value)
     kind = _integer_kind(cx, value, what)
     if isinstance(value, Constant | Captured) and not literals.fits(cx, value, ir.I64):
         return ir.const(ir.I64, ir.I64.max if value.value > 0 else ir.I64.min)

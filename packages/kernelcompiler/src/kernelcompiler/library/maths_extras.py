@@ -10,6 +10,7 @@ import kernelinterface as ki
 from . import python_ints
 from .primitives import make_complex
 from .python_ints import comb, factorial, gcd, isqrt, lcm, modular_power, perm  # noqa: F401
+from .sums import two_sum
 
 __kernel_library__ = True
 
@@ -41,19 +42,13 @@ def fsum(iterable: Any, /) -> float:
     """With three floats of precision, where Python keeps as many as it needs."""
     high = middle = low = 0.0
     for item in iterable:
-        high, error = _two_sum(high, float(item))
-        middle, error = _two_sum(middle, error)
+        high, error = two_sum(high, float(item))
+        middle, error = two_sum(middle, error)
         low += error
     if not math.isfinite(high):
         return high
-    high, error = _two_sum(high, middle)
+    high, error = two_sum(high, middle)
     return high + (error + low)
-
-
-def _two_sum(a: float, b: float) -> tuple[float, float]:
-    total = ki.fma(a, 1.0, b)  # Not `+`, which fastmath may rearrange.
-    b_part = ki.fma(a, -1.0, total)
-    return total, ki.fma(ki.fma(b_part, -1.0, total), -1.0, a) + ki.fma(b_part, -1.0, b)
 
 
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
