@@ -187,8 +187,9 @@ def combine(op: str, type: ir.Type, old: Any, *operands: Any) -> Any:
     """What an atomic operation leaves in memory."""
     value = operands[-1]
     match op:
-        case "add":
-            return convert(old + value, type) if type.is_float else type.wrap(old + value)
+        case "add" | "mul":
+            result = old + value if op == "add" else old * value
+            return convert(result, type) if type.is_float else type.wrap(result)
         case "min":
             return value if value < old else old
         case "max":
