@@ -124,3 +124,66 @@ def test_programs(open_opencl, monkeypatch):
     assert backend().options["program"] == "c"
     with pytest.raises(ki.BackendError, match="takes no SPIR-V"):
         backend(program="spirv")
+
+
+class Altered:
+    """A real device that gives some other answers."""
+
+    def __init__(self, device, **answers):
+        vars(self).update(answers, real=device)
+
+    def __getattr__(self, name):
+        return getattr(self.real, name)
+
+
+@pytest.mark.parametrize(
+    "version, c_version, bits, fences, order, spirv",
+    [
+        ("3.0", "1.2", 0b0110111, True, "seq_cst", (1, 2)),
+        ("3.0", "1.2", 0b0110011, True, "acq_rel", (1, 2)),
+        ("3.0", "1.2", 0b0010011, False, "acq_rel", None),
+        ("2.1", "2.0", None, True, "seq_cst", (1, 2)),
+        ("2.1", "1.2", None, False, "acq_rel", None),
+        ("1.2", "1.2", None, False, "acq_rel", None),
+    ],
+)
+def test_only_scopes_and_orders_that_the_device_has_are_used(
+    opencl, version, c_version, bits, fences, order, spirv
+):
+    device = Altered(
+        opencl.cl_device,
+        version=f"OpenCL {version}",
+        opencl_c_version=f"OpenCL C {c_version}",
+        il_version="SPIR-V_1.2",
+        vendor_id=0,
+        atomic_memory_capabilities=bits,
+        atomic_fence_capabilities=bits,
+    )
+    hardware = _devices.describe(device, None)
+    assert (hardware.target().fences, hardware.order) == (fences, order)
+    assert _devices.spirv_version(device) == spirv
+
+
+# What pyopencl's wheel for macOS lacks, since it is built with the headers of OpenCL 1.2.
+AS_ON_MACOS = """
+import numpy as np, pyopencl as cl, pyopencl.array
+
+for module in (cl, cl._cl):
+    module.get_cl_header_version = lambda: (1, 2)
+    for name in dir(module):
+        if "SVM" in name or name.endswith(("svm_empty", "_with_il")) or "_enqueue_svm" in name:
+            delattr(module, name)
+for name in "il_version svm_capabilities atomic_memory_capabilities atomic_fence_capabilities".split():
+    delattr(cl.Device, name)
+del cl.device_svm_capabilities.FINE_GRAIN_BUFFER, cl.device_atomic_capabilities.SCOPE_DEVICE
+
+import kernelabstractions as ka
+
+backend = ka.backend("opencl")
+theirs = pyopencl.array.to_device(backend.queue, np.arange(300, dtype=np.int32))
+print(backend.options["program"], backend.capabilities.unified_memory, ka.reduce(np.add, theirs))
+"""
+
+
+def test_a_pyopencl_that_is_built_for_macos(opencl):
+    assert subprocess.check_output([sys.executable, "-c", AS_ON_MACOS], text=True) == "c False 44850\n"

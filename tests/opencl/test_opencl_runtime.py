@@ -1,6 +1,7 @@
 """What the backend adds to conformance: the driver's failures, threads, memory, and pyopencl's objects."""
 
 import gc
+import math
 import os
 import shutil
 import signal
@@ -19,7 +20,7 @@ from kernelcompiler.writers.names import entry_point
 
 cl = pytest.importorskip("pyopencl")
 cl_array = pytest.importorskip("pyopencl.array")
-from kernelabstractions_opencl import _program, _queue  # noqa: E402
+from kernelabstractions_opencl import _backend, _program, _queue  # noqa: E402
 
 N = 64
 RAMP = np.arange(N, dtype=np.float32)
@@ -157,7 +158,56 @@ def test_oclgrind_finds_nothing_in_the_barrier_tests(tmp_path):
     assert log.read_text() == ""
 
 
+@pytest.fixture
+def small_groups(monkeypatch):
+    """A driver that allows each kernel 16 items in a group. Gives the sizes that it is asked to run."""
+    sizes, enqueue = [], _program.enqueue_nd_range_kernel
+    monkeypatch.setattr(cl.Kernel, "get_work_group_info", lambda *args: 16)
+    monkeypatch.setattr(_program, "is_nvidia", lambda device: False)
+    monkeypatch.setattr(
+        _program, "enqueue_nd_range_kernel", lambda *args: sizes.append(math.prod(args[3])) or enqueue(*args)
+    )
+    return sizes
+
+
+def number(out, how: ka.Static):
+    i = ka.index()
+    out[i] = i if how == "alone" else ka.index(ka.Local) if how == "ids" else ka.group_scan(max, i % 32)
+
+
+@pytest.mark.parametrize("how", ["alone", "ids", "barriers"])
+def test_groups_keep_to_the_built_kernels_own_limit(opencl, small_groups, how):
+    backend, out = type(opencl)(**opencl.options), np.full(N, -1, np.int32)
+    backend.hardware = backend.hardware._replace(cpu=True, sub_group_size=None)
+    backend.capabilities = backend.hardware.capabilities()
+    on_device = ka.asarray(backend, out)
+    ka.kernel(number)(backend, 32)(on_device, how, ndrange=N - 3)
+    out[: N - 3] = np.arange(N - 3) % (N if how == "alone" else 32)
+    assert (ka.to_numpy(on_device) == out).all()
+    assert small_groups == [16 if how == "alone" else 1]
+
+
+def test_a_gpu_refuses_a_group_beyond_the_built_kernels_limit(opencl, small_groups):
+    backend = type(opencl)(**opencl.options)
+    backend.hardware = backend.hardware._replace(cpu=False)
+    out = ka.zeros(backend, N, np.int32)
+    with pytest.raises(ValueError, match="32 items.*workgroupsize of at most 16"):
+        ka.kernel(number)(backend, 32)(out, "ids", ndrange=N)
+    ka.kernel(number)(backend, 16)(out, "ids", ndrange=N)
+    assert (ka.to_numpy(out) == np.arange(N) % 16).all() and small_groups == [16]
+
+
 # Memory
+
+
+def test_a_long_fill_is_made_in_pieces(opencl, monkeypatch):
+    sizes, fill = [], cl.enqueue_fill_buffer
+    x = ka.zeros(opencl, N, np.int32)
+    monkeypatch.setattr(_backend, "_MAX_FILL", 128)
+    monkeypatch.setattr(cl, "enqueue_fill_buffer", lambda *args: sizes.append(args[-1]) or fill(*args))
+    x[3:-1].fill(0x01020304)
+    assert ka.to_numpy(x).tolist() == [0] * 3 + [0x01020304] * (N - 4) + [0]
+    assert sizes == [128, 112]
 
 
 @pytest.mark.parametrize("placement", [{}, {"access": "read"}, {"memory": "unified"}])
@@ -336,6 +386,21 @@ def test_sub_buffers_are_seen_to_overlap_their_parent(opencl):
     first, second = ka.asarray(opencl, (whole, half), copy=False)
     assert ki.may_overlap(first[start:], second) and not ki.may_overlap(first[:start], second)
     assert (ka.to_numpy(second) == whole.get()[start:]).all()
+
+
+def test_sub_buffers_outlive_their_parent_and_are_still_seen_to_overlap(opencl):
+    step = opencl.cl_device.mem_base_addr_align // 8
+    host = np.arange(3 * step).astype(np.uint8)
+    buffers = [cl_array.to_device(opencl.queue, host).data for _ in range(2)]
+    regions = [buffers[k].get_sub_region(start, 2 * step) for k, start in ((0, 0), (0, step), (1, 0))]
+    del buffers
+    gc.collect()
+    theirs = tuple(cl_array.Array(opencl.queue, 2 * step, np.uint8, data=region) for region in regions)
+    first, second, unrelated = ka.asarray(opencl, theirs, copy=False)
+    assert ki.may_overlap(first[step:], second) and not ki.may_overlap(first[:step], second)
+    assert not ki.may_overlap(first, unrelated)
+    add(opencl)(theirs[1], theirs[2], 0, ndrange=2 * step)
+    assert (theirs[1].get() == host[: 2 * step]).all()
 
 
 def test_arrays_in_shared_virtual_memory_are_arguments_and_are_seen_to_overlap(opencl):

@@ -195,3 +195,31 @@ def test_contraction_needs_fastmath():
 def test_float32_code_has_no_double():
     code = written("axpy")
     assert "double" not in code.c and "Float64" not in code.module.text()
+
+
+@ka.kernel
+def publish(data, flag):
+    data[ka.index()] = 1
+    ka.fence()
+    ka.atomic_add(flag, 0, 1)
+
+
+@pytest.mark.parametrize(("order", "semantics"), [("seq_cst", 0x310), ("acq_rel", 0x308)])
+def test_a_fence_has_the_devices_scope_and_its_strongest_order(order, semantics):
+    code = write(publish, floats(4), floats(1), ndrange=4, hardware=GPU._replace(order=order))
+    assert "memory_scope_device" in code.c and f"device_fence(memory_order_{order});" in code.c
+    found = list(instructions(code.module.binary()))
+    constants = {words[1]: words[2] for op, words in found if op == _grammar.OPCODES["Constant"]}
+    [operands] = (words for op, words in found if op == _grammar.OPCODES["MemoryBarrier"])
+    assert [constants[operand] for operand in operands] == [1, semantics]
+
+
+def test_a_fence_is_refused_where_it_would_reach_only_the_group():
+    with pytest.raises(ki.CompileError, match=r"(?s)no fence that reaches beyond a group.*ka\.fence\(\)"):
+        write(publish, floats(4), floats(1), ndrange=4, hardware=GPU._replace(device_fences=False))
+
+
+def test_a_driver_that_cannot_run_barriers_gets_none():
+    code = written("tree_sum", hardware=CPU._replace(runs_barriers=False))
+    assert "reqd_work_group_size(1, 1, 1)" in code.c and not re.search("barrier|get_local_id", code.c)
+    assert "LocalSize 1 1 1" in code.module.text() and "ControlBarrier" not in code.module.text()

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _PROGRAMS = ("auto", "spirv", "c")
 _ALIGNMENT = 128
 _PATTERN_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
+_MAX_FILL = 1 << 30  # NVIDIA's driver hangs on a fill of 2 GiB.
 
 
 class _Shared(Borrowed):
@@ -148,13 +149,15 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
             return False
         queue = self.threads.queue
         afterwards = dst.memory.enter(queue)
-        cl.enqueue_fill_buffer(queue.handle, dst.memory.handle, pattern, dst.offset, dst.nbytes)
+        for start in range(0, dst.nbytes, _MAX_FILL):
+            nbytes = min(dst.nbytes - start, _MAX_FILL)
+            cl.enqueue_fill_buffer(queue.handle, dst.memory.handle, pattern, dst.offset + start, nbytes)
         if afterwards:
             afterwards()
         return True
 
     def distance(self, first: Memory, second: Memory) -> int | None:
-        return 0 if first.handle.int_ptr == second.handle.int_ptr else None
+        return _interop.distance(first, second)
 
     # pyopencl's arrays
 
@@ -187,5 +190,7 @@ def _choose_program(device: cl.Device, program: str) -> tuple[int, int] | None:
         raise ki.BackendError(f"program= must be one of {', '.join(map(repr, _PROGRAMS))}, not {program!r}")
     version = None if program == "c" else _devices.spirv_version(device)
     if program == "spirv" and version is None:
-        raise ki.BackendError(f'the driver of {device.name} takes no SPIR-V. Use program="c" or "auto"')
+        raise ki.BackendError(
+            f'the driver of {device.name} takes no SPIR-V with device-wide atomics. Use program="c" or "auto"'
+        )
     return version

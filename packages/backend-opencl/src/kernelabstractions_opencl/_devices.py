@@ -23,7 +23,7 @@ _NO_DRIVER = (
     "no OpenCL driver with a device was found. Install your GPU's driver or, to run on the CPU, one of: "
     + _CPU_DRIVERS
 )
-_INTEL = 0x8086
+_INTEL, _NVIDIA = 0x8086, 0x10DE
 _SUB_GROUP_SIZE = 16  # Intel's CPU runtime and all its GPUs have this width.
 _SUB_GROUP_EXTENSIONS = {
     "cl_intel_required_subgroup_size",
@@ -31,6 +31,8 @@ _SUB_GROUP_EXTENSIONS = {
     "cl_khr_subgroup_shuffle",
 }
 _ATOMIC_EXTENSIONS = {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
+# Bits of a device's atomic capabilities, which a pyopencl that is built for OpenCL 1.2 does not name.
+_SEQ_CST, _DEVICE_SCOPE = 1 << 2, 1 << 5
 
 
 @functools.cache
@@ -122,8 +124,11 @@ def _cannot_compile(device: cl.Device) -> bool:
 
 
 def spirv_version(device: cl.Device) -> tuple[int, int] | None:
-    """The newest that both we and the driver know, if the device has our 64-bit addresses."""
-    if _version(device) < (2, 1) or device.address_bits != 64:
+    """The newest that both we and the driver know, if it takes our 64-bit addresses and device-wide atomics.
+
+    The atomics that we write in OpenCL C are those of 1.2, which every device has.
+    """
+    if _version(device) < (2, 1) or device.address_bits != 64 or not _atomics(device) & _DEVICE_SCOPE:
         return None
     offered = [(int(a), int(b)) for a, b in re.findall(r"SPIR-V_(\d+)\.(\d+)", str(device.il_version))]
     return max((version for version in offered if version <= khronos.NEWEST_SPIRV), default=None)
@@ -137,8 +142,32 @@ def is_pocl(device: cl.Device) -> bool:
     return device.platform.name == "Portable Computing Language"
 
 
+def is_nvidia(device: cl.Device) -> bool:
+    """Whether the driver is NVIDIA's own."""
+    return device.vendor_id == _NVIDIA and "NVIDIA" in device.platform.name
+
+
+def newer_c(device: cl.Device) -> str | None:
+    """A value for -cl-std that has sub-groups and fences with a scope, if the device has one."""
+    if _version(device) >= (3, 0):
+        return "CL3.0"
+    return "CL2.0" if min(_version(device), _numbers(device.opencl_c_version)) >= (2, 0) else None
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
 def _version(device: cl.Device) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", device.version)[:2]))
+    """As far as pyopencl reaches. On macOS it is built for 1.2, and lacks the names of all that is newer."""
+    return min(_numbers(device.version), cl.get_cl_header_version())
+
+
+def _atomics(device: cl.Device) -> int:
+    """The orders and scopes that both its atomics and its fences have. OpenCL 2 had to have all."""
+    if _version(device) >= (3, 0):
+        return device.atomic_memory_capabilities & device.atomic_fence_capabilities
+    return _SEQ_CST | _DEVICE_SCOPE if newer_c(device) else 0
 
 
 def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardware:
@@ -151,8 +180,8 @@ def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardwa
         )
     extensions = set(device.extensions.split())
     exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT | cl.device_fp_config.DENORM
-    sharing = device.svm_capabilities if _version(device) >= (2, 0) else 0
     fixed_width = device.vendor_id == _INTEL and not is_pocl(device) and _SUB_GROUP_EXTENSIONS <= extensions
+    fixed_width &= newer_c(device) is not None
     cpu = bool(device.type & cl.device_type.CPU)
     pocl_cpu = cpu and is_pocl(device)
     return khronos.Hardware(
@@ -160,7 +189,8 @@ def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardwa
         float64="cl_khr_fp64" in extensions,
         atomics64=_ATOMIC_EXTENSIONS <= extensions,
         exact_float32=device.single_fp_config & exact == exact,
-        shared_memory=bool(sharing & cl.device_svm_capabilities.FINE_GRAIN_BUFFER),
+        shared_memory=_version(device) >= (2, 0)
+        and bool(device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_BUFFER),
         sub_group_size=_SUB_GROUP_SIZE if fixed_width and (spirv is None or spirv >= (1, 3)) else None,
         max_group_size=device.max_work_group_size,
         max_group_shape=tuple(device.max_work_item_sizes),
@@ -171,6 +201,8 @@ def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardwa
         # Its own loops over a group's items can repeat a load past a barrier, and lose an item's id.
         runs_barriers=not pocl_cpu,
         group_stack=_thread_stack() // 2 if pocl_cpu else sys.maxsize,
+        device_fences=is_nvidia(device) or bool(_atomics(device) & _DEVICE_SCOPE),
+        order="seq_cst" if _atomics(device) & _SEQ_CST else "acq_rel",
     )
 
 

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyopencl as cl
 
 import kernelinterface as ki
@@ -25,6 +26,19 @@ ACCESS_FLAGS: dict[ki.Access, int] = {
 
 _over_svm: "weakref.WeakValueDictionary[tuple[cl.Context, int], Memory]" = weakref.WeakValueDictionary()
 """Arrays that share an SVM allocation must share its buffer, or their overlaps would go unseen."""
+
+
+class _Orphan(Memory):
+    """A sub-buffer whose parent the driver has disowned. Where it is mapped shows what it overlaps."""
+
+    __slots__ = ("mapped",)
+
+    def __init__(self, queue: cl.CommandQueue, buffer: cl.Buffer) -> None:
+        super().__init__(buffer, 0, buffer.size)
+        flags, byte = cl.map_flags.READ, np.dtype(np.uint8)
+        view: Any = cl.enqueue_map_buffer(queue, buffer, flags, 0, (1,), byte, is_blocking=False)[0]
+        self.mapped: int = view.ctypes.data
+        view.base.release(queue)
 
 
 class _Foreign(Borrowed):
@@ -52,6 +66,14 @@ class _Foreign(Borrowed):
         return hand_back
 
 
+def distance(first: Memory, second: Memory) -> int | None:
+    """As `Backend.distance`."""
+    if first.handle.int_ptr == second.handle.int_ptr:
+        return 0
+    a, b = (getattr(memory, "whole", None) for memory in (first, second))
+    return b.mapped - a.mapped if isinstance(a, _Orphan) and isinstance(b, _Orphan) else None
+
+
 def from_pyopencl(backend: "OpenCLBackend", array: "Array") -> ki.DeviceArray:
     if array.context != backend.context:
         raise TypeError(
@@ -68,19 +90,23 @@ def from_pyopencl(backend: "OpenCLBackend", array: "Array") -> ki.DeviceArray:
         )
     flags = getattr(data, "flags", 0)
     access: ki.Access = next((name for name, flag in ACCESS_FLAGS.items() if flags & flag), "readwrite")
-    whole, start = _whole_memory(backend.context, data)
+    whole, start = _whole_memory(backend, data)
     allocation = ki.Allocation(_Foreign(whole, array), access)
     return ki.DeviceArray(backend, allocation, array.shape, array.dtype, array.strides, start + array.offset)
 
 
-def _whole_memory(context: cl.Context, data: Any) -> tuple[Memory, int]:
+def _whole_memory(backend: "OpenCLBackend", data: Any) -> tuple[Memory, int]:
     """The one buffer through which we reach `data` and all that overlaps it, and where `data` starts."""
-    if isinstance(data, cl.SVMPointer):
+    if hasattr(data, "svm_ptr"):  # On macOS, pyopencl lacks the class of these.
+        context = backend.context
         key = context, data.svm_ptr
         if (whole := _over_svm.get(key)) is None:
             whole = _over_svm.setdefault(key, Memory(data.as_buffer(context), 0, data.size or 0))
         return whole, 0
-    parent: Any = data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+    try:
+        parent: Any = data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+    except cl.LogicError:  # Intel's runtime keeps a released parent's memory, but not its handle.
+        return _Orphan(backend.queue, data), 0
     if parent is None:
         return Memory(data, 0, data.size), 0
     return Memory(parent, 0, parent.size), data.get_info(cl.mem_info.OFFSET)

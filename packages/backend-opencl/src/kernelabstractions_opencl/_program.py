@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 import pyopencl as cl
 
 # Its Program adds a cache of its own, include paths, and warnings about drivers' chatter.
-from pyopencl._cl import _create_program_with_il, _Program, enqueue_nd_range_kernel
+from pyopencl._cl import _Program, enqueue_nd_range_kernel
 
 import kernelinterface as ki
+from kernelcompiler import ir
 from kernelcompiler.runtime import cache
 from kernelcompiler.runtime.khronos import Code, KhronosProgram
 from kernelcompiler.runtime.memory import Memory
 
-from ._devices import is_pocl
+from ._devices import is_nvidia, is_pocl, newer_c
 from ._queue import OpenCLQueue, translate
 
 if TYPE_CHECKING:
@@ -25,12 +26,14 @@ class OpenCLProgram(KhronosProgram):
     def __init__(self, backend: "OpenCLBackend", code: Code) -> None:
         super().__init__(backend, code, backend.spirv)
         given = code.spirv(backend.spirv).binary() if backend.spirv else code.opencl_c()
-        program = build(backend.context, backend.cl_device, given, self._options())
+        program = build(backend.context, backend.cl_device, given, self._options(backend.cl_device))
         self._handle: Any = cl.Kernel(program, code.entry_point)
         most: Any = self._handle.get_work_group_info(
             cl.kernel_work_group_info.WORK_GROUP_SIZE, backend.cl_device
         )
-        code.limit_groups(most)
+        # NVIDIA's driver says 256 of every kernel, but fits one with a fixed group to that.
+        if not (self.kernel.group and is_nvidia(backend.cl_device)):
+            code.limit_groups(most)
         # A kernel object keeps its arguments, so only those that change are set.
         self._lock = threading.Lock()
         self._serials: list[int] | None = None
@@ -38,8 +41,10 @@ class OpenCLProgram(KhronosProgram):
         arguments = code.lowered.arguments
         self._positions = [slot // 2 for slot in range(2 * (arguments.handles + arguments.indirect))]
 
-    def _options(self) -> str:
-        options = [] if self.spirv else ["-cl-std=CL2.0" if self.code.sub_group_size else "-cl-std=CL1.2"]
+    def _options(self, device: cl.Device) -> str:
+        has_fence = ir.Fence in map(type, ir.walk(self.kernel.body)) and not is_nvidia(device)
+        language = newer_c(device) if self.code.sub_group_size or has_fence else "CL1.2"
+        options = [] if self.spirv else [f"-cl-std={language}"]
         if self.kernel.fastmath:  # The stronger options give up NaN and inf.
             options.append("-cl-mad-enable")
         elif self.backend.capabilities.exact_float32:
@@ -92,8 +97,8 @@ def build(context: cl.Context, device: cl.Device, code: str | bytes, options: st
     built = []
 
     def from_code() -> Any:
-        program = _Program(context, code) if isinstance(code, str) else _create_program_with_il(context, code)
-        return _built(program, device, options)
+        create: Any = _Program if isinstance(code, str) else cl._cl._create_program_with_il  # Not on macOS.
+        return _built(create(context, code), device, options)
 
     def binary() -> bytes:
         built.append(program := from_code())

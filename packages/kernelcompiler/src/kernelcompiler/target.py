@@ -13,5 +13,7 @@ class Target:
     """Whether to assume facts about each launch, and to simplify. Off, the IR stays as it was written."""
     trace: bool = False
     """Whether the front end emits `Trace` nodes, and keeps index checks under `inbounds=True`."""
+    fences: bool = True
+    """Whether it can order an item's accesses for the whole device. If not, `fence` is refused."""
     max_private_memory: int = 64 * 1024
     """The most bytes of private arrays in one item."""

@@ -60,7 +60,7 @@ class _Starts(ir.Rewriter):
 
     def _order(self, node: ir.Renew) -> bool:
         """In a loop, wait for any item that may still use the last array. Gives whether all get here."""
-        loops = [outer for outer in self.around if isinstance(outer, ir.Loop | ir.For)]
+        loops: ir.Block = [outer for outer in self.around if isinstance(outer, ir.Loop | ir.For)]
         if not loops:
             return False
         parting = [outer for outer in self.around if self.uniformity.diverges(outer, Level.GROUP)]

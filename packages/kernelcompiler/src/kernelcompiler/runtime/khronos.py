@@ -23,6 +23,7 @@ from ..passes.widen import widen_offsets
 from ..signature import Example
 from ..target import Target
 from ..writers import opencl_c, spirv
+from ..writers.interface import Order
 from ..writers.names import entry_point
 from .backend import QueuedBackend
 from .program import QueuedProgram
@@ -54,11 +55,15 @@ class Hardware(NamedTuple):
     compute_units: int
     vectorises_loops: bool = True
     runs_barriers: bool = True
-    """These two are as in `simt.Device`."""
+    runs_groups: bool = True
+    """These three are as in `simt.Device`."""
     group_stack: int = sys.maxsize
     """The most bytes of private arrays in a whole group."""
     max_launch: int | None = None
     """As in `simt.Device`."""
+    device_fences: bool = True
+    order: Order = "seq_cst"
+    """The strongest that its fences and barriers have."""
 
     def capabilities(self) -> ki.Capabilities:
         types = ki.ALL_TYPES if self.float64 else ki.ALL_TYPES - ki.dtypes("float64", "complex128")
@@ -86,6 +91,7 @@ class Hardware(NamedTuple):
         return simt.Device(
             gpu=not self.cpu,
             runs_barriers=self.runs_barriers,
+            runs_groups=self.runs_groups,
             vectorises_loops=self.vectorises_loops,
             max_argument_bytes=self.max_argument_bytes,
             max_groups=(2**31 - 1,) * 3 if self.cpu else simt.Device.max_groups,
@@ -98,7 +104,11 @@ class Hardware(NamedTuple):
 
     def target(self) -> Target:
         # A driver's `hypot` may be 4 ulp off, which puts points near a circle on its other side.
-        return Target(math=frozenset(ir.ops.MATH) - {"hypot"})
+        return Target(math=frozenset(ir.ops.MATH) - {"hypot"}, fences=self.device_fences)
+
+
+class _GroupTooLarge(ValueError):
+    """The driver allows a built kernel fewer items in a group than the kernel was made for."""
 
 
 class Code:
@@ -106,7 +116,8 @@ class Code:
 
     def __init__(self, kernel: ir.Kernel, example: Example, hardware: Hardware) -> None:
         self.lowered = lowered = simt.lower(kernel, example, hardware.traits(), hardware.capabilities())
-        self._hardware, self._most_items = hardware, _most_items(lowered, hardware)
+        self._hardware = hardware
+        self._most_items = _most_items(kernel if lowered.serial else lowered.kernel, hardware)
         self._exact: set[Any] = set()
         if not lowered.split:  # The extents then bound the hardware's ids.
             self._exact = exact_ops(dataclasses.replace(lowered.kernel, extents=kernel.extents), example)
@@ -121,10 +132,18 @@ class Code:
         self._written = dataclasses.replace(lowered, kernel=remove_dead_code(kernel))
 
     def opencl_c(self) -> str:
-        return opencl_c.write(self._written, sub_group_size=self.sub_group_size, exact=self._exact)
+        return opencl_c.write(
+            self._written, self._hardware.order, sub_group_size=self.sub_group_size, exact=self._exact
+        )
 
     def spirv(self, version: tuple[int, int] = NEWEST_SPIRV) -> spirv.Module:
-        return spirv.write(self._written, version, sub_group_size=self.sub_group_size, exact=self._exact)
+        return spirv.write(
+            self._written,
+            version,
+            self._hardware.order,
+            sub_group_size=self.sub_group_size,
+            exact=self._exact,
+        )
 
     def sizes(self, launch: simt.Launch) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The global and the local size, x first."""
@@ -134,7 +153,12 @@ class Code:
         return threads[: len(kernel.extents)], group[: len(kernel.extents)]
 
     def limit_groups(self, most_items: int) -> None:
-        """Keep to the size of group that the driver allows the built kernel, if that never looks at it."""
+        """Keep to the size of group that the driver allows the built kernel, or raise if that is fixed."""
+        if (items := math.prod(self._written.kernel.group or ())) > most_items:
+            raise _GroupTooLarge(
+                f"a group has {items} items, but this device allows {most_items} in a group of this kernel. "
+                f"Use a workgroupsize of at most {most_items}"
+            )
         self._most_items = min(self._most_items, most_items)
 
     def _regroup(self, launch: simt.Launch) -> tuple[int, ...]:
@@ -157,12 +181,9 @@ def _largest_divisor(number: int, most: int) -> int:
     return next(divisor for divisor in range(most, 0, -1) if number % divisor == 0)
 
 
-def _most_items(lowered: simt.Lowered, hardware: Hardware) -> int:
+def _most_items(kernel: ir.Kernel, hardware: Hardware) -> int:
     """How many items' private arrays a group has room for."""
-    kernel = lowered.kernel
     each = sum(b.length * b.element.size for b in ir.buffers(kernel) if b.space is ir.Space.PRIVATE)
-    if kernel.group and lowered.serial:
-        each //= math.prod(kernel.group)
     most = max(hardware.group_stack // max(each, 1), 1)
     if kernel.group and math.prod(kernel.group) > most:
         raise ValueError(
@@ -205,7 +226,14 @@ class KhronosBackend(QueuedBackend[_Q]):
 
     def build(self, kernel: ir.Kernel, example: Example) -> KhronosProgram:
         self.require_own_process()
-        return self.load(Code(kernel, example, self.hardware))
+        code = Code(kernel, example, self.hardware)
+        try:
+            return self.load(code)
+        except _GroupTooLarge as error:
+            # One core runs a CPU's group anyway, but one thread would leave most of a GPU idle.
+            if code.sub_group_size or not self.hardware.cpu:
+                raise ValueError(*error.args) from None
+        return self.load(Code(kernel, example, self.hardware._replace(runs_groups=False)))
 
 
 def is_position(wanted: object, choices: Sized) -> TypeGuard[int]:

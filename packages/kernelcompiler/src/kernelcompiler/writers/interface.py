@@ -1,9 +1,12 @@
 """The arguments of a lowered kernel, for writers that declare its block as a struct."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from .. import ir
 from ..passes import simt
+
+Order: TypeAlias = Literal["acq_rel", "seq_cst"]
+"""A memory order, by its name in C."""
 
 
 class Field(NamedTuple):

@@ -118,6 +118,11 @@ def _barrier(cx: Context) -> Value:
 
 @implements(ki.fence)
 def _fence(cx: Context) -> Value:
+    if cx.backend and not cx.backend.target.fences:
+        raise cx.error(
+            "this device has no fence that reaches beyond a group",
+            "Within a group, use ka.barrier(). Between groups, end the kernel and launch another.",
+        )
     cx.builder.emit(ir.Fence())
     return NONE
 

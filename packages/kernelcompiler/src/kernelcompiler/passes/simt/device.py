@@ -28,6 +28,8 @@ class Device:
     """For a CPU: whether the driver runs items side by side also in a kernel that has a loop."""
     runs_barriers: bool = True
     """Whether the driver can be trusted with them. If not, one thread runs each group that has any."""
+    runs_groups: bool = True
+    """If not, one thread runs each group of any kernel that looks at its group."""
     large_launch: int = 4096
     """The items for each compute unit from which several to a thread still leave enough threads."""
     plain_buffers: bool = True

@@ -66,7 +66,7 @@ def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Cap
     repays_guards = device.gpu and _has_items(kernel, example, large // _weight(kernel))
     read_only = read_only_buffers(kernel, example) if repays_guards else frozenset()
     aligned = aligned_buffers(kernel, example) if repays_guards else frozenset()
-    if serial := not device.runs_barriers and ir.Barrier in map(type, ir.walk(kernel.body)):
+    if serial := _is_serial(kernel, device):
         kernel, tiling = one_thread_each(lower_atomics(kernel, device)), Tiling()
     else:
         kernel, tiling = _spread(kernel, example, device, large)
@@ -93,6 +93,12 @@ def _one_item(kernel: ir.Kernel, example: Example, device: Device) -> ir.Kernel:
     if device.gpu:
         kernel = unroll_constant_loops(kernel)
     return branch_on_checks(lower_integers(kernel, index=True))
+
+
+def _is_serial(kernel: ir.Kernel, device: Device) -> bool:
+    if not device.runs_groups:
+        return kernel.group is not None
+    return not device.runs_barriers and ir.Barrier in map(type, ir.walk(kernel.body))
 
 
 def _has_items(kernel: ir.Kernel, example: Example, count: int) -> bool:

@@ -1,7 +1,6 @@
 """One thread for a whole group, with loops over its items between the barriers.
 
-This is for a CPU driver that miscompiles barriers. It has to make such loops itself, and given these it has
-nothing left to get wrong.
+This is for a CPU driver that miscompiles barriers, or that does not allow a kernel as large a group.
 """
 
 import contextlib
@@ -14,16 +13,19 @@ from kernelinterface import Dim3
 from ... import ir
 from ..liveness import Liveness
 from ..regions import Region, split
+from .threads import one_item_each
 
 _ZERO = ir.const(ir.I32, 0)
 _GROUPS = {(axis, type): ir.Id(ir.IdKind.GROUP, axis, type) for axis in range(3) for type in (ir.I32, ir.I64)}
 
 
 def one_thread_each(kernel: ir.Kernel) -> ir.Kernel:
-    """For a kernel with barriers and only integer atomics, after `lockstep` and `branch_on_checks`.
+    """For a kernel with a group and only integer atomics, after `lockstep` and `branch_on_checks`.
 
     Only group ids are left, and `group` stays to say what they count. A private buffer holds all the items'.
     """
+    if kernel.padded:  # It has no barrier.
+        kernel = one_item_each(kernel, guarded=True)
     group = _Thread(ir.Builder(), _Shared(kernel), [_ZERO] * 3)
     group.block(split(_initialised(kernel)))
     return dataclasses.replace(kernel, body=group.builder.block)

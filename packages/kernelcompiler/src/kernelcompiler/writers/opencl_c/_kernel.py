@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from ... import ir
 from ...passes import simt
+from ..interface import Order
 from ..names import Names, entry_point
 from . import _expressions
 from ._expressions import TYPES, Binding, Expression, cast, constant, negation
@@ -26,25 +27,25 @@ _FUNCTIONS = {
     "to_half": "ushort to_half(float x) { ushort bits; vstore_half_rte(x, 0, (half *)&bits); return bits; }",
     "ballot": "ulong ballot(bool vote) { return as_ulong(sub_group_ballot(vote).xy); }",
     "device_fence": f"""\
-void device_fence(void) {{
-#ifdef __NV_CL_C_VERSION  // There, mem_fence orders accesses for the group only.
-    asm volatile("membar.gl;" ::: "memory");
-#else
-    mem_fence({_BOTH_SPACES});
-#endif
-}}""",
+#ifdef __NV_CL_C_VERSION  // Its OpenCL C has no fence with a scope.
+#define device_fence(order) asm volatile("membar.gl;" ::: "memory")
+#else  // This needs OpenCL C 2.0 or later. The mem_fence of 1.2 may order accesses for the group alone.
+#define device_fence(order) atomic_work_item_fence({_BOTH_SPACES}, order, memory_scope_device)
+#endif""",
 }
 
 
-def write(lowered: simt.Lowered, *, sub_group_size: int | None = None, exact: Container[ir.Node] = ()) -> str:
+def write(
+    lowered: simt.Lowered, order: Order, *, sub_group_size: int | None = None, exact: Container[ir.Node] = ()
+) -> str:
     """The source of a program with one kernel. `exact` holds integer operations that never overflow."""
-    return _Writer(lowered, exact).program(sub_group_size)
+    return _Writer(lowered, order, exact).program(sub_group_size)
 
 
 class _Writer:
-    def __init__(self, lowered: simt.Lowered, exact: Container[ir.Node]) -> None:
+    def __init__(self, lowered: simt.Lowered, order: Order, exact: Container[ir.Node]) -> None:
         self.kernel = kernel = lowered.kernel
-        self.exact = exact
+        self.order, self.exact = order, exact
         self.names = Names()
         self.preamble = {f"#pragma OPENCL FP_CONTRACT {'ON' if kernel.fastmath else 'OFF'}": None}
         self.memory = Memory(lowered, self.names, self.preamble)
@@ -171,7 +172,7 @@ class _Writer:
             case ir.SubGroupBarrier():
                 return f"sub_group_barrier({_BOTH_SPACES})"
             case ir.Fence():
-                return f"{self._helper('device_fence')}()"
+                return f"{self._helper('device_fence')}(memory_order_{self.order})"
         raise NotImplementedError(f"{type(node).__name__} must be lowered before OpenCL C is written")
 
     # Control flow

@@ -48,5 +48,5 @@ KEYWORDS = {
 
 # Scopes and memory semantics are passed as constants.
 DEVICE, WORKGROUP, SUBGROUP = 1, 2, 3
-RELAXED, SEQUENTIALLY_CONSISTENT = 0, 0x10
+RELAXED, ORDERS = 0, {"acq_rel": 0x8, "seq_cst": 0x10}
 WORKGROUP_MEMORY, CROSS_WORKGROUP_MEMORY = 0x100, 0x200

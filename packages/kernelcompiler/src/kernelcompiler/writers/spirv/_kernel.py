@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from ... import ir
 from ...passes import simt
-from ..interface import fields, read_only_handles
+from ..interface import Order, fields, read_only_handles
 from ..names import Names, entry_point
 from . import _grammar
 from ._module import Instruction, Module, Operand, keyword, number, string
@@ -19,24 +19,28 @@ _BUILTINS = {
     ir.IdKind.LANE: "SubgroupLocalInvocationId",
 }
 _ATOMICS = {"add": "IAdd", "swap": "Exchange", "cas": "CompareExchange"}
-_ORDER_ALL = _grammar.SEQUENTIALLY_CONSISTENT | _grammar.WORKGROUP_MEMORY | _grammar.CROSS_WORKGROUP_MEMORY
+_BOTH_SPACES = _grammar.WORKGROUP_MEMORY | _grammar.CROSS_WORKGROUP_MEMORY
 _WIDEST_SCALAR = 8
 
 
 def write(
     lowered: simt.Lowered,
     version: tuple[int, int],
+    order: Order,
     *,
     sub_group_size: int | None = None,
     exact: Container[ir.Node] = (),
 ) -> Module:
     """A module with one kernel. `exact` holds integer operations that never overflow."""
-    return _Writer(lowered, Module(version), exact if version >= (1, 4) else ()).finish(sub_group_size)
+    return _Writer(lowered, Module(version), order, exact if version >= (1, 4) else ()).finish(sub_group_size)
 
 
 class _Writer:
-    def __init__(self, lowered: simt.Lowered, module: Module, exact: Container[ir.Node]) -> None:
+    def __init__(
+        self, lowered: simt.Lowered, module: Module, order: Order, exact: Container[ir.Node]
+    ) -> None:
         self.lowered, self.kernel, self.module, self.exact = lowered, lowered.kernel, module, exact
+        self.semantics = _grammar.ORDERS[order] | _BOTH_SPACES
         self.function = Function(module)
         self.names = Names()
         self.ids: dict[ir.Value | ir.Var | ir.Buffer, int] = {}
@@ -277,9 +281,9 @@ class _Writer:
                 self._terminate("Branch", self.exits[node.target])
             case ir.Barrier() | ir.SubGroupBarrier():
                 scope = _grammar.WORKGROUP if isinstance(node, ir.Barrier) else _grammar.SUBGROUP
-                effect("ControlBarrier", *self._integers(scope, scope, _ORDER_ALL))
+                effect("ControlBarrier", *self._integers(scope, scope, self.semantics))
             case ir.Fence():
-                effect("MemoryBarrier", *self._integers(_grammar.DEVICE, _ORDER_ALL))
+                effect("MemoryBarrier", *self._integers(_grammar.DEVICE, self.semantics))
             case _:
                 raise NotImplementedError(
                     f"{node.__class__.__name__} must be lowered before SPIR-V is written"
