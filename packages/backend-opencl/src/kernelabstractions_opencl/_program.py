@@ -1,5 +1,6 @@
 """Building a kernel's program, and queueing its launches."""
 
+import os
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,10 @@ from ._queue import OpenCLQueue, translate
 
 if TYPE_CHECKING:
     from ._backend import OpenCLBackend
+
+# pyopencl makes no kernel if it cannot create its own cache. This is what PYOPENCL_NO_CACHE sets.
+if not os.access(os.path.expanduser("~"), os.W_OK):
+    cl._PYOPENCL_NO_CACHE = True
 
 
 class OpenCLProgram(KhronosProgram):

@@ -15,5 +15,7 @@ class Target:
     """Whether the front end emits `Trace` nodes, and keeps index checks under `inbounds=True`."""
     fences: bool = True
     """Whether it can order an item's accesses for the whole device. If not, `fence` is refused."""
+    any_atomics: bool = False
+    """Whether the writer takes atomics on 8 and 16 bits, and "mul". If not, they become loops."""
     max_private_memory: int = 64 * 1024
     """The most bytes of private arrays in one item."""
