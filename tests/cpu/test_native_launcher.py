@@ -18,7 +18,9 @@ from kernelabstractions_cpu._launcher import NativeLauncher
 from kernelabstractions_cpu._native import objects
 from kernelabstractions_cpu._table import Table, Unsupported
 from kernelcompiler import Version, ir
+from kernelcompiler.pins import Watched
 from kernelcompiler.signature import (
+    ABSENT,
     ARGS,
     EXACT,
     FUNCTION,
@@ -178,18 +180,33 @@ def test_functions_cells_and_globals():
         "def make(n):\n def f(): return n\n def forget():\n  nonlocal n; del n\n return f, forget", namespace
     )
     (f, forget), make = namespace["make"](3), namespace["make"]
-    name = Source("global", (fixed(namespace),), "abs")
-    guards = [("function", FUNCTION, (Pinned(f.__code__), Pinned(namespace))), ("is", name, Pinned(abs))]
+    own = FUNCTION.attribute("__globals__")
+    guards = [("function", FUNCTION, Pinned(f.__code__)), ("shares", own, fixed(namespace))]
+    guards += [("is", own.entry("abs"), Pinned(ABSENT)), type_is(own.entry("make"), type(make))]
     both = Both(guards, numbers=[(ir.I64, Source("cell", (FUNCTION,), 0))])
     fits = functools.partial(both.fits, function=f)
     assert fits() and fits(function=make(4)[0])
-    assert not any(fits(function=other) for other in (make, len, None, type(f)(make.__code__, {})))
+    assert not any(
+        fits(function=other)
+        for other in (make, len, None, type(f)(f.__code__, dict(namespace), closure=f.__closure__))
+    )
     namespace["abs"] = 1
     assert not fits()
     del namespace["abs"]
     assert fits()
     forget()
     assert not fits()
+
+
+def test_a_table_is_retired_when_an_object_that_it_watches_is_gone():
+    cls = type("Short", (), {"size": 3})
+    size = fixed(cls).attribute("__dict__").entry("size")
+    both = Both([("type", X, Watched(cls))], numbers=[(ir.I64, size)])
+    assert both.fits(cls())
+    cls = weakref.ref(cls)
+    gc.collect()
+    assert cls() is None
+    assert not any(both.fits(type("Other", (), {"size": 4})()) for _ in range(50))
 
 
 def test_calls_and_their_errors():
