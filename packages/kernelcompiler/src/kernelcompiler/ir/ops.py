@@ -25,9 +25,9 @@ INTEGER = {
     "popcount": 1,
     "clz": 1,  # the width, for 0
     "within": 3,  # within(x, low, high) is x, and promises low <= x <= high; passes.lower removes it
-    # congruent(high, low, m), on i64: some i64 that is congruent, modulo the bits of m read as unsigned, to
-    # the signed number of these two words. It is `low` if that number fits. passes.integers removes it.
-    "congruent": 3,
+    # congruent(high, low, m, fits), on i64: some i64 that is congruent to the signed number of these two
+    # words, modulo m read as unsigned. It is `low` unless `fits` is 0. passes.integers makes and removes it.
+    "congruent": 4,
 }
 # Python's ints, which only the front end makes and passes.integers removes. Until then an i64 may stand for
 # an integer of any size: these operations give one, a `Const` may be one, and variables and `select` pass it

@@ -14,9 +14,9 @@ __kernel_library__ = True
 _HALF = 0xFFFFFFFF
 
 
-def congruent(high: Any, low: Any, modulus: Any) -> Any:
+def congruent(high: Any, low: Any, modulus: Any, fits: Any) -> Any:
     """See `ir.ops`."""
-    if high == low >> 63:
+    if fits:
         return low
     sign, size = np.uint64(high >> 63), np.maximum(np.uint64(modulus), 1)
     top, bottom = np.uint64(high) ^ sign, np.uint64(low) ^ sign  # For a negative x, x is ~(~x).

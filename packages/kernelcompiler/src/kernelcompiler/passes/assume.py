@@ -58,6 +58,8 @@ class _Findings(Analysis):
         self.divisions: dict[ir.Node, _Division] = {}
         self.equals: dict[ir.Node, list[tuple[ir.Value, Proof]]] = {}
         """Simpler values that a node may be equal to."""
+        self.factors: dict[ir.Node, tuple[ir.Value, Source, Proof]] = {}
+        """Of a `mul_fits`: one operand, how the host computes the other, and that the other is positive."""
 
     def visit(self, node: ir.Node) -> None:
         if isinstance(node, ir.Check):
@@ -65,6 +67,12 @@ class _Findings(Analysis):
         elif isinstance(node, ir.Op) and node.args[0].type.is_int:
             if node.op in ("floordiv", "mod"):
                 self.divisions[node] = self._division(*node.args)
+            elif node.op == "mul_fits":
+                for value, factor in (node.args, node.args[::-1]):
+                    size = self.form(factor).polynomial
+                    if size.is_uniform and not size.is_constant:
+                        source = exact("min", exact("max", source_of(size), 1), ir.I64.max)
+                        self.factors[node] = value, source, self.fits(factor, 1, ir.I64.max)
             elif node.op in ir.ops.COMPARISONS or node.op in ("min", "max"):
                 with self.briefly():
                     self.equals[node] = self._outcomes(node)
@@ -102,7 +110,7 @@ class _Remover(ir.Rewriter):
     def __init__(self, findings: _Findings) -> None:
         super().__init__()
         self.findings, self.assumptions = findings, findings.assumptions
-        self.divisors: dict[tuple[ir.Type, Source], ir.Param] = {}
+        self.params: dict[tuple[ir.Type, Source], ir.Param] = {}
         # Checks are worth guards, so they go first. The rest mostly makes do with what those imply.
         insist = self.assumptions.insist
         self.inside = {node for node, proofs in findings.indices.items() if insist(proofs.inside)}
@@ -117,6 +125,8 @@ class _Remover(ir.Rewriter):
         if isinstance(node, ir.Op):
             if self.assumptions.accept(self.findings.overflow_tests.get(node)):
                 return ir.TRUE
+            if (factor := self.findings.factors.get(node)) and self.assumptions.accept(factor[2]):
+                return self._product_fits(self.value(factor[0]), factor[1])
             # A test against an immense number guards code that hardly any launch needs.
             is_remote = any(isinstance(arg, ir.Const) and abs(arg.value) >= _IMMENSE for arg in node.args)
             for simpler, proof in self.findings.equals.get(node, ()):
@@ -125,6 +135,15 @@ class _Remover(ir.Rewriter):
             if node in self.findings.divisions:
                 return self._divide(node, self.findings.divisions[node])
         return self.copy(node)
+
+    def _param(self, type: ir.Type, source: Source) -> ir.Param:
+        return self.params.setdefault((type, source), ir.Param(type, source))
+
+    def _product_fits(self, value: ir.Value, factor: Source) -> ir.Value:
+        """Against limits that the host works out, since vector units lack the high half of a product."""
+        ends = exact("add", exact("sub", factor, 1), ir.I64.min), ir.I64.max
+        low, high = (self._param(ir.I64, exact("floordiv", end, factor)) for end in ends)
+        return self.builder.op("and", self.builder.op("le", low, value), self.builder.op("le", value, high))
 
     def _index(self, node: ir.Index) -> ir.Node | None:
         index, length, *values = self.values(node.args)
@@ -148,7 +167,7 @@ class _Remover(ir.Rewriter):
             a = at_least(self.builder, a, 0)
         if rely(division.positive):
             if division.divisor:
-                b = self.divisors.setdefault((b.type, division.divisor), ir.Param(b.type, division.divisor))
+                b = self._param(b.type, division.divisor)
             b = at_least(self.builder, b, 1)
         return self.builder.op(node.op, a, b)
 

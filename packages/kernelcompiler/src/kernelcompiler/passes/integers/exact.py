@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ... import ir
@@ -96,26 +96,30 @@ class _Exact(ir.Rewriter):
         return words.is_negative(value)
 
     def _variable(self, node: ir.Read | ir.Assign) -> ir.Node | None:
-        var, words = node.var, self.words
+        var, builder, words = node.var, self.builder, self.words
         bound, demand = self.bounds.assigned(var), self.demands[var]
-        if isinstance(node, ir.Assign) and self.bounds.must_fit(var, node.args[0]):
-            self._require(*node.args)
-            if not bound.fits:
-                self._require_pairs(*node.args)
-        if not bound.fits:
-            if not bound.is_unsigned and (demand.bits > WORD or (demand.need and bound.is_pair)):
-                self._shadow(node, self.high_vars[var], words.high, words.highs)
-            if demand.need and not bound.is_pair:
-                self._shadow(node, self.flag_vars[var], words.fits, words.flags)
+        has_high = not (bound.fits or bound.is_unsigned) and (
+            demand.bits > WORD or (demand.need and bound.is_pair)
+        )
+        has_flag = demand.need and not bound.is_pair
+        if isinstance(node, ir.Read):
+            if has_high:
+                words.highs[node] = builder.read(self.high_vars[var])
+            if has_flag:
+                words.flags[node] = builder.read(self.flag_vars[var])
+            return self.copy(node)
+        (value,) = node.args
+        if must_fit := self.bounds.must_fit(var, value):
+            self._require(value)
+        if has_high and (must_fit or self.bounds[value].fits):
+            # Its sign, as a test that `assume` finds worth a guard: seeds are seldom negative.
+            is_natural = builder.op("add_fits", self.value(value), I64.min)
+            builder.assign(self.high_vars[var], builder.select(is_natural, ZERO, ir.const(I64, -1)))
+        elif has_high:
+            builder.assign(self.high_vars[var], words.high(value))
+        if has_flag:
+            builder.assign(self.flag_vars[var], ir.TRUE if must_fit else words.fits(value))
         return self.copy(node)
-
-    def _shadow(
-        self, node: ir.Node, var: ir.Var, derive: Callable[[ir.Value], ir.Value], table: dict[Any, ir.Value]
-    ) -> None:
-        if isinstance(node, ir.Assign):
-            self.builder.assign(var, derive(node.args[0]))
-        else:
-            table[node] = self.builder.read(var)
 
     def _report(self, node: Any) -> ir.Node | None:
         """The host gets both words of a large value."""

@@ -1,8 +1,11 @@
 """Spelling out the overflow tests and reductions that remain, in operations that every writer has."""
 
+import itertools
+
 from ... import ir
-from ...ir import I64, U64
+from ...ir import I64
 from ..lower import expand_from_library
+from ..simplify.shapes import is_cheap_and_pure
 from .demands import WORD
 
 
@@ -15,14 +18,53 @@ def expand(kernel: ir.Kernel) -> ir.Kernel:
 
 
 class _Tests(ir.Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.moved: set[ir.Node] = set()
+
     def node(self, node: ir.Node) -> ir.Node | None:
-        if not isinstance(node, ir.Op) or node.op not in ir.ops.OVERFLOW_TESTS:
-            return self.copy(node)
+        if node in self.moved:
+            return None
+        if isinstance(node, ir.If):
+            self._check_ahead(node)
+        if isinstance(node, ir.Op) and (limits := _limits(node)):
+            return self._between(self.value(limits[0]), *limits[1:])
+        if isinstance(node, ir.Op) and node.op in ir.ops.OVERFLOW_TESTS:
+            return self._test(node)
+        return self.copy(node)
+
+    def _check_ahead(self, branch: ir.If) -> None:
+        """Check before a branch that only its overflow checks keep from becoming a `select`."""
+        nodes, testing = [node for block in branch.blocks for node in block], set[ir.Node]()
+        for node in nodes:
+            if getattr(node, "op", None) in ir.ops.OVERFLOW_TESTS or not testing.isdisjoint(node.args):
+                testing.update(
+                    [node] * (isinstance(node, ir.Check) or getattr(node, "type", None) is ir.BOOL)
+                )
+        reads_late = any(
+            isinstance(a, ir.Assign) and isinstance(b, ir.Read)
+            for block in branch.blocks
+            for a, b in itertools.pairwise(n for n in block if isinstance(n, ir.Assign | ir.Read))
+        )
+        if (
+            not testing
+            or reads_late
+            or not is_cheap_and_pure([node for node in nodes if node not in testing])
+        ):
+            return
+        builder, condition = self.builder, self.value(branch.args[0])
+        for block, is_skipped in zip(branch.blocks, (builder.op("not", condition), condition)):
+            for node in block:
+                if isinstance(node, ir.Check):
+                    holds, *values = self.values(node.args)
+                    builder.position = node.position
+                    self.copy(node, (builder.op("or", is_skipped, holds), *values))
+                elif not isinstance(node, ir.Assign):
+                    self.block([node])
+        self.moved.update(node for node in nodes if not isinstance(node, ir.Assign))
+
+    def _test(self, node: ir.Op) -> ir.Value:
         builder, op, (a, b) = self.builder, node.op.removesuffix("_fits"), self.values(node.args)
-        if isinstance(b, ir.Const):
-            return self._between(a, *_operands_that_fit(op, b.value))
-        if isinstance(a, ir.Const) and op == "sub":
-            return self._between(b, a.value - I64.max, a.value - I64.min)
         result = builder.op(op, a, b)
         if op == "mul":
             return builder.op("eq", builder.op("mulhi", a, b), builder.op("shr", result, WORD - 1))
@@ -36,14 +78,32 @@ class _Tests(ir.Rewriter):
             return ir.TRUE if high >= I64.max else builder.op("le", value, high)
         if high >= I64.max:
             return builder.op("le", low, value)
-        return builder.op("le", builder.cast(builder.op("sub", value, low), U64), high - low)
+        # Signed, since vector units seldom compare as unsigned.
+        return builder.op("le", builder.op("add", value, I64.min - low), I64.min + high - low)
 
 
-def _operands_that_fit(op: str, number: int) -> tuple[int, int]:
-    if op != "mul":
-        number = number if op == "add" else -number
-        return I64.min - number, I64.max - number
-    if not number:
+def _limits(test: ir.Value) -> tuple[ir.Value, int, int] | None:
+    """The value, and its least and greatest, of a test that has a constant for its other operand."""
+    match test:
+        case ir.Op(op="add_fits" | "sub_fits" as op, args=(value, ir.Const(value=number))):
+            number = number if op == "add_fits" else -number
+            return value, I64.min - number, I64.max - number
+        case ir.Op(op="sub_fits", args=(ir.Const(value=number), value)):
+            return value, number - I64.max, number - I64.min
+        case ir.Op(op="mul_fits", args=(value, ir.Const(value=number))):
+            return value, *_divided(I64.min, I64.max, number)
+        case ir.Op(op="and", args=(ir.Op(op="mul_fits", args=factors), ir.Op(op="add_fits") as later)):
+            match _limits(later):  # One test serves `3 * x + 1`.
+                case (ir.Op(op="mul", args=(value, ir.Const(value=number)) as args), low, high) if (
+                    args == factors
+                ):
+                    return value, *_divided(max(low, I64.min), min(high, I64.max), number)
+    return None
+
+
+def _divided(low: int, high: int, factor: int) -> tuple[int, int]:
+    """The least and the greatest integer whose product with `factor` is in a range that holds 0."""
+    if not factor:
         return I64.min, I64.max
-    low, high = (I64.min, I64.max) if number > 0 else (I64.max, I64.min)
-    return -(-low // number), high // number
+    low, high = (low, high) if factor > 0 else (high, low)
+    return -(-low // factor), high // factor

@@ -171,22 +171,24 @@ class Words:
         """Some I64 that is congruent to the value. What cannot be reduced is passed to `require`, to fit."""
         builder = self.builder
 
+        def reduced(high: ir.Value, low: ir.Value, fits: ir.Value = ir.FALSE) -> ir.Value:
+            return builder.op("congruent", high, low, modulus, builder.cast(fits, I64))
+
         def direct(node: ir.Value) -> ir.Value | None:
-            bound = self.bounds[node]
+            bound, low = self.bounds[node], self.low(node)
             if bound.fits:
-                return self.low(node)
+                return low
             if isinstance(node, ir.Const) and isinstance(modulus, ir.Const) and modulus.value:
                 size = U64.wrap(modulus.value)
                 return ir.const(I64, (node.value + size // 2) % size - size // 2)
             if bound.is_signed_pair:
-                return builder.op("congruent", self.high(node), self.low(node), modulus)
+                return reduced(self.high(node), low, self.fits(node))
             if isinstance(node, ir.Op) and node.op in (*_RING, "int_vouch"):
                 return None
-            if not bound.is_pair:
-                require(node)
-                return self.low(node)
-            top = builder.op("congruent", ZERO, self.high(node), modulus)  # Its top bit is no sign.
-            return builder.op("congruent", top, self.low(node), modulus)
+            if bound.is_pair:  # The top bit of its high word is no sign.
+                return reduced(reduced(ZERO, self.high(node)), low)
+            require(node)
+            return low
 
         def combine(node: ir.Op, a: ir.Value, b: ir.Value | None = None) -> ir.Value:
             if b is None:
@@ -196,6 +198,6 @@ class Words:
                 high = builder.op("mulhi", a, b)
             else:
                 high = self.high_of_ring(op, a, b, self.sign(a), self.sign(b))
-            return builder.op("congruent", high, builder.op(op, a, b), modulus)
+            return reduced(high, builder.op(op, a, b), builder.op(f"{op}_fits", a, b))
 
         return self._derive(value, {}, direct, combine)

@@ -16,6 +16,9 @@ LIMIT = 2**31 - 2**20
 ZERO = Polynomial.of(0)
 
 _MAX_RATE = 1 << 24
+_MAX_WIDE_RATE = 1 << 32
+"""For an I64: a total of 32-bit numbers cannot overflow in a loop of ordinary length."""
+_MODULI = (1 << 31, 1 << 32, 1 << 48)
 _MAX_ESTIMATE_DEPTH = 10
 
 
@@ -83,6 +86,8 @@ class Induction:
             return True
         self._refuted.add((loop, var, guess))
         self._guesses[loop, var].remove(guess)
+        if guess is _SMALL_ABOVE:
+            self._guess_modulus(loop, invariant, value.polynomial)
         if (
             isinstance(loop, ir.For)
             and not guess.rate.terms
@@ -92,12 +97,23 @@ class Induction:
         return False
 
     def _guess_rate(self, loop: ir.For, failed: Invariant, value: Polynomial) -> None:
-        upper, guesses = failed.guess.upper, self._guesses[loop, failed.var]
+        upper = failed.guess.upper
         rate = self._estimate(value - Polynomial.of(failed.head), upper, failed.head, _MAX_ESTIMATE_DEPTH)
-        if rate is not None and all(abs(factor) <= _MAX_RATE for factor in rate.terms.values()):
-            guess = Guess(upper, None, rate)
-            if guess not in guesses and (loop, failed.var, guess) not in self._refuted:
-                guesses.append(guess)
+        limit = _MAX_WIDE_RATE if failed.var.type is ir.I64 else _MAX_RATE
+        if rate is not None and all(abs(factor) <= limit for factor in rate.terms.values()):
+            self._add(loop, failed.var, Guess(upper, None, rate))
+
+    def _guess_modulus(self, loop: ir.Node, failed: Invariant, value: Polynomial) -> None:
+        """A remainder, such as a generator's state, may be small enough for its products to fit."""
+        if not any(atom is failed.head or atom.cases for atom in value.atoms):
+            with self.values.briefly():
+                limit = next((limit for limit in _MODULI if holds(self.values.prove(-value + limit))), None)
+            if limit:
+                self._add(loop, failed.var, Guess(True, limit))
+
+    def _add(self, loop: ir.Node, var: ir.Var, guess: Guess) -> None:
+        if guess not in self._guesses[loop, var] and (loop, var, guess) not in self._refuted:
+            self._guesses[loop, var].append(guess)
 
     def _estimate(self, step: Polynomial, upper: bool, head: Atom, depth: int) -> Polynomial | None:
         """A likely bound on what one iteration adds, in terms of params alone."""
