@@ -59,7 +59,7 @@ def _int_with_float(cx: Context, name: str, left: Value, right: Value) -> ir.Val
         tied: ir.Value = ir.const(ir.BOOL, PYTHON[name](*(exact.value, nearest)[::order]))
     else:  # They are close, so their low words tell them apart.
         signed = cx.builder.select(cx.op("lt", y, 2.0**63), y, cx.op("sub", y, 2.0**64))
-        gap = cx.op("sub", convert.cast(cx, whole, kinds.INT64).value, cx.builder.cast(signed, ir.I64))
+        gap = cx.op("sub", convert.explicit(cx, whole, kinds.INT64).value, cx.builder.cast(signed, ir.I64))
         tied = cx.op(_OPS[name], *(gap, ir.const(ir.I64, 0))[::order])
     return cx.builder.select(cx.op("eq", x, y), tied, rounded)
 

@@ -90,6 +90,15 @@ def cast(cx: Context, value: Value, kind: Kind) -> Number:
     return make(cx, kind, *parts, *[ir.const(kind.type, 0)] * (kind.width - len(parts)))
 
 
+def explicit(cx: Context, value: Value, kind: Kind) -> Number:
+    """As `np.int64(x)` converts. It never fails."""
+    if isinstance(value, Mixed):
+        return mixed.converted(cx, explicit, value, kind)
+    if kind_of(value) is kinds.INT and kind is kinds.INT64:
+        value = _as_word(cx, "int_wrap", cast(cx, value, kinds.INT))
+    return cast(cx, value, kind)
+
+
 def is_unbounded(cx: Context) -> bool:
     """Whether Python ints can have any size. They wrap in `inline`, which comes after `passes.integers`."""
     return cx.backend is not None
@@ -129,7 +138,7 @@ def index(cx: Context, value: Value, what: str = "an index") -> ir.Value:
     return cast(cx, value, kinds.INT).value
 
 
-def exact_int(cx: Context, value: Value, what: str) -> Value:
+def exact_int(cx: Context, value: Value, what: str) -> Number:
     """An integer as a Python int."""
     _integer_kind(cx, value, what)
     return cast(cx, value, kinds.INT)

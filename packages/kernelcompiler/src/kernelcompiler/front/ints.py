@@ -1,5 +1,8 @@
 """Operators on Python's ints, which have any size here. `passes.integers` fits them into words."""
 
+import contextlib
+from collections.abc import Iterator
+
 from .. import ir
 from ..ir.fold import is_oversized, unbounded
 from . import calls, convert, kinds, powers
@@ -31,10 +34,36 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
     elif op in ("floordiv", "mod"):
         cx.check(cx.op("ne", values[1], 0), ZeroDivisionError, "integer division or modulo by zero")
         op, values = _division(cx, op, *values)
+    return integer(exact(cx, op, *values))
+
+
+def exact(cx: Context, op: str, *values: ir.Value) -> ir.Value:
+    """An operation of `ir.ops.UNBOUNDED`, by the name of its wrapping twin."""
+    if not convert.is_unbounded(cx):
+        return cx.op(op, *values)
     result = cx.op(f"int_{op}", *values)
     # The option `inbounds` needs no mark, since the pass then makes no checks at all.
     is_vouched = not (cx.checked or cx.debugging or cx.options.inbounds)
-    return integer(cx.op("int_vouch", result) if is_vouched and result not in values else result)
+    return cx.op("int_vouch", result) if is_vouched and result not in values else result
+
+
+def in_word(cx: Context, op: str, *values: ir.Value) -> ir.Value:
+    """As `exact`, for a result that has to fit."""
+    return convert.promote(cx, Number(kinds.INT, (exact(cx, op, *values),)), kinds.INT64).value
+
+
+@contextlib.contextmanager
+def for_the_user(cx: Context) -> Iterator[None]:
+    """For `operator.add` and its kin: a library that calls one vouches only for its own arithmetic."""
+    frame, checked = cx.frame, cx.checked
+    if frame is None:
+        yield
+        return
+    frame.checked = not cx.options.inbounds
+    try:
+        yield
+    finally:
+        frame.checked = checked
 
 
 def _division(cx: Context, op: str, a: ir.Value, b: ir.Value) -> tuple[str, list[ir.Value]]:
