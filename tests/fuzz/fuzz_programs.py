@@ -1,7 +1,7 @@
 """Random cases, free of races by construction.
 
 An item writes only its own elements, or others' between two barriers, or adds to a counter that nothing
-reads. Every loop is short, and each variable keeps one type.
+reads. Every loop is short, and each variable keeps one type, unless that is MIXED.
 """
 
 import math
@@ -9,10 +9,11 @@ import re
 
 import numpy as np
 from fuzz_case import Data, Same
-from fuzz_expressions import INTEGERS, WEAK, Expressions, Scope, cast, is_integer
+from fuzz_expressions import INTEGERS, WEAK, Scope, cast, is_integer
+from fuzz_merges import MIXED, Merges
 
 _ATOMIC_INTEGERS = ("int32", "int64", "uint32", "uint64")
-_STORAGE = {"int": "int64", "float": "float64", "bool": "bool_"}
+_STORAGE = {"int": "int64", "float": "float64", "bool": "bool_", MIXED: "float64"}
 
 
 def generate(random, large=False):
@@ -33,7 +34,7 @@ def _spelled(arguments):
     return f"dict({', '.join(f'{name}={spell(value)}' for name, value in arguments.items())})"
 
 
-class _Program(Expressions):
+class _Program(Merges):
     def __init__(self, random, large):
         super().__init__(random)
         self.budget = self.pick((2, 3, 4, 5, 6, 8))
@@ -150,7 +151,7 @@ class _Program(Expressions):
         return self.pick(list(scope.variables.items()))
 
     def declare(self, scope, depth=2):
-        type, name = self.pick((*self.palette, *self.types)), self.fresh("v")
+        type, name = self.pick((*self.palette, *self.types, *[MIXED] * len(self.meeting))), self.fresh("v")
         value = self.expression(type, scope, depth)
         scope.variables[name] = type
         return [f"{name} = {value}"]
@@ -161,6 +162,8 @@ class _Program(Expressions):
 
     def update(self, scope):
         name, type = self.variable(scope)
+        if type == MIXED:
+            return [f"{name} = ({self.computed(name, self.expression(type, scope, 1))},)[0]"]
         ops = "^|" if type.startswith("bool") else "++-*^" if is_integer(type) else "++-*"
         return [f"{name} {self.pick(ops)}= {self.expression(type, scope, 1)}"]
 
@@ -189,6 +192,9 @@ class _Program(Expressions):
     def receive(self, scope, value, type):
         """Let a value affect some variable."""
         name, own = self.variable(scope)
+        if own == MIXED:
+            value = value if type == MIXED else cast(self.meeting[0], value)
+            return [f"{name} = {self.pick(('{1}', 'operator.add({}, {})')).format(name, value)}"]
         if own != type:
             value = f"int(np.int32({value}))" if own == "int" else cast(own, value)
         return [f"{name} {'^=' if own.startswith('bool') else self.pick(('=', '+='))} {value}"]

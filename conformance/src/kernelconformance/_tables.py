@@ -69,8 +69,8 @@ def check(device: Device, *tables: Table, **options: Any) -> None:
     if not usable:
         require(device.capabilities, *(dtype.name for dtype in tables[0].needs))
     items = max(len(table.columns[0]) for table in usable)
-    plan = tuple(tuple(map(_TYPES.index, table.types)) for table in usable)
-    codes = [code for part in plan for code in part]
+    plan = tuple(tuple(map(_codes, table.types, table.results)) for table in usable)
+    codes = [code for part in plan for code, *_ in part]
     outs = tuple(device.output((len(codes), items), t) if k in codes else None for k, t in enumerate(_TYPES))
     mistyped = device.zeros((len(codes), items), np.uint8)
     functions = tuple(table.function for table in usable)
@@ -93,15 +93,21 @@ def _evaluate(functions: Any, columns: Any, plan: ki.Static, outs: Any, mistyped
     for t in ki.unroll(range(len(functions))):
         values = functions[t](*[column[i] for column in columns[t]])
         for k in ki.unroll(range(len(values))):
-            if isinstance(values[k], _TYPES[plan[t][k]]):
-                outs[plan[t][k]][row, i] = values[k]
+            if isinstance(values[k], tuple(_TYPES[code] for code in plan[t][k])):
+                outs[plan[t][k][0]][row, i] = values[k]
             else:
                 mistyped[row, i] = 1
             row += 1
 
 
+def _codes(stored: type, result: Sequence[Any]) -> tuple[int, ...]:
+    """Of the type that a column is stored in, and then of the others that some paths have."""
+    others = {_TYPES.index(type(value)) for value in result if type(value) not in (stored, type(None))}
+    return _TYPES.index(stored), *sorted(others)
+
+
 def _type_of(result: Sequence[Any]) -> type:
-    """The one type of a column. Where paths differ, a kernel takes NumPy's type, or else the widest."""
+    """The type that a column is stored in: NumPy's if some path has one, or else the widest."""
     found = {type(value) for value in result if value is not None}
     numpy = [np.dtype(each).type for each in found if issubclass(each, np.generic)]
     return np.result_type(*numpy).type if numpy else max(found, key=_TYPES.index)

@@ -1,4 +1,4 @@
-"""Promotion, weak Python numbers, casts, stores, and variables whose type differs by path."""
+"""Promotion, weak Python numbers, casts and stores."""
 
 import math
 
@@ -197,67 +197,6 @@ def test_every_declared_type_is_loaded_and_stored(device):
     device.run(copy_each, outs, tuple(map(device.put, sources)), items=37)
     for out, source in zip(outs, sources):
         device.expect(out, source, str(source.dtype))
-
-
-def float_by_path(x, flag):
-    y = 0.1
-    if flag:
-        y = x
-    total = 0
-    for _ in range(2):
-        total += x
-    return (y, x if flag else 0, total)
-
-
-def float_by_path_on_the_host(x, flag):
-    return tuple(map(np.float32, float_by_path(x, flag)))
-
-
-def int_by_path(a, flag):
-    constant = 7
-    variable = int(a) + 1000
-    too_large = 300
-    if flag:
-        constant = variable = too_large = a
-    return (constant + a, variable + 1, too_large + 1)
-
-
-def int_by_path_on_the_host(a, flag):
-    if flag:
-        return (a + a, int(a) + 1, int(a) + 1)
-    return (np.uint8(7) + a, int(a) + 1001, 301)
-
-
-def totals(a, count):
-    total = 0
-    balance = 0
-    for _ in range(count):
-        total += a
-        balance = balance - a
-    return (int(total), int(balance))
-
-
-def halves(count):
-    t = 0
-    for _ in range(count):
-        t += 0.5
-    return (t,)
-
-
-def as_python_ints(a, flag):
-    constant, variable, too_large = int_by_path(a, flag)
-    return (constant, int(variable), int(too_large))
-
-
-def test_a_variable_takes_one_type(device):
-    flags, pixels = edges(bool), np.uint8([0, 200, 255])
-    check(
-        device,
-        Table(float_by_path, *pairs(np.float32([0.3, -5]), flags), oracle=float_by_path_on_the_host),
-        Table(as_python_ints, *pairs(pixels, flags), oracle=int_by_path_on_the_host),
-        Table(totals, *pairs(pixels, np.int32([0, 1, 5])), oracle=lambda a, n: totals(int(a), n)),
-        Table(halves, np.int32([0, 2, 3])),
-    )
 
 
 def classify(a):

@@ -5,8 +5,8 @@ Every call is inlined, and Python's and NumPy's semantics are spelled out here o
 
 - Reading: `source`, `scopes`, `markers`
 - Syntax: `statements`, `expressions`, `names`, `calls`, `sequences`
-- Where paths meet: `control`, `merge`, `choices`, `literals`, `relocate`
-- Numbers: `kinds`, `convert`, `arithmetic`, `comparisons`, `powers`, `unsigned`
+- Where paths meet: `control`, `merge`, `joins`, `choices`, `mixed`, `cases`, `literals`, `relocate`
+- Numbers: `kinds`, `convert`, `arithmetic`, `comparisons`, `ufuncs`, `single`, `powers`, `ints`
 - Arrays: `arrays`, `indexing`, `copying`, `small`, `updates`
 - Any value: `operators`, `subscripts`, `attributes`, `structs`, `text`
 - The host: `host`, `host_arrays`, `launch`, `static`

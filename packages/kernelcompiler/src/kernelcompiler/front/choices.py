@@ -15,6 +15,7 @@ from .values import (
     Choice,
     Constant,
     Maybe,
+    Mixed,
     Number,
     Span,
     Tuple,
@@ -36,7 +37,9 @@ def _of(options: Sequence[Maybe]) -> Value:
 
 
 def of_enum(cx: Context, value: Value) -> Value:
-    """The members of an IntEnum are joined as an int. This gives them back, for what an int would not do."""
+    """A joined number as what it is on each path, for uses that look at its type or its enum."""
+    if isinstance(value, Mixed):
+        return Choice(value.options)
     literals = value.literals if isinstance(value, Number) else None
     if not literals or not any(isinstance(found.value, enum.Enum) for found in literals.constants() or ()):
         return value
@@ -53,13 +56,17 @@ def _holds_array(value: Value) -> bool:
 
 def assuming(cx: Context, value: Value, condition: ir.Value, holds: bool) -> Value:
     """`value` with only the options that the outcome of a test such as `x is None` allows."""
-    if not isinstance(value, Choice):
+    if not isinstance(value, Choice | Mixed):
         return value
     if isinstance(condition, ir.Op) and condition.op == "not":
         return assuming(cx, value, condition.args[0], not holds)
     verdicts = cx.verdicts.get(condition, {})
     kept = [option for option in value.options if verdicts.get(option.assigned, holds) == holds]
-    return _of(kept) if 0 < len(kept) < len(value.options) else value
+    if not 0 < len(kept) < len(value.options):
+        return value
+    if isinstance(value, Mixed) and kept[1:]:
+        return dataclasses.replace(value, options=tuple(kept), birth=now())
+    return _of(kept)
 
 
 def narrow(

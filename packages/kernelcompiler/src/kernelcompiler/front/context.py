@@ -26,6 +26,7 @@ Prune: TypeAlias = Callable[[Environment], None]
 """Removes the variables that are dead at a join. Only statements have one."""
 
 MAX_STEPS = 60_000
+_LIBRARY = __name__.replace("front.context", "library")
 
 
 class Ended(Exception):
@@ -85,6 +86,12 @@ class Frame:
     """The targets of `break` and `continue`."""
     birth: int = field(default_factory=now)
 
+    @property
+    def has_one_type(self) -> bool:
+        """Whether numbers merge by the manual's table. The library's do, unless they are a user's items."""
+        package, _, module = str(self.host.function.__globals__.get("__name__")).rpartition(".")
+        return package == _LIBRARY and module != "sequences"
+
 
 class Context:
     def __init__(
@@ -92,6 +99,7 @@ class Context:
     ) -> None:
         self.example, self.backend, self.options = example, backend, options
         self.capabilities: ki.Capabilities = backend.capabilities if backend else _ANY_DEVICE
+        self.has_float64 = ir.F64.dtype in self.capabilities.types
         self.builder = builder or ir.Builder()
         self.prologue = ir.Builder()
         """Runs before the body, so what it defines can be used anywhere."""

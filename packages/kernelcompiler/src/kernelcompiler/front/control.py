@@ -5,11 +5,11 @@ from typing import Any, NoReturn
 
 from .. import ir
 from ..signature import Source
-from . import choices, convert, kinds, static, unsigned
+from . import choices, joins, static
 from .context import Context, Edge, Ended, Environment, Exit, Key, LoopFacts, NeedsDecision, NotStatic, Prune
-from .literals import Literals, common_kind
+from .literals import common_kind
 from .merge import Merge, Storage
-from .values import Invalid, Maybe, Number, Tuple, Value, kind_of, now
+from .values import Invalid, Maybe, Tuple, Value, kind_of, now
 
 _MAX_ATTEMPTS = 10
 
@@ -52,7 +52,7 @@ def _follow(
     """Compile one path into `block`. Gives the edge at its end, unless it has none."""
     position, path = cx.builder.position, cx.path
     cx.env, cx.path, edges = env, (*path, *test), []
-    if cx.choosing and test:
+    if cx.verdicts and test:
         env.update({key: choices.assuming(cx, value, *test[0]) for key, value in env.items()})
     try:
         with cx.builder.inside(block), cx.going_on():
@@ -130,13 +130,9 @@ def choose(cx: Context, condition: ir.Value, then: Value, otherwise: Value) -> V
                 tuple(choose(cx, condition, *pair) for pair in zip(then.items, otherwise.items)), then.cls
             )
     kind = kind_of(then) and kind_of(otherwise) and common_kind(cx, [then, otherwise])
-    if not kind or (kind is kinds.INT64 and kinds.UINT64 in map(kind_of, (then, otherwise))):
+    if not kind:
         return branch_value(cx, condition, lambda: then, lambda: otherwise)
-    pairs = zip(*(convert.cast(cx, value, kind).parts for value in (then, otherwise)))
-    parts = tuple(cx.builder.select(condition, *pair) for pair in pairs)
-    if kind is not kinds.INT:
-        return Number(kind, parts)
-    return Number(kind, parts, Literals([then, otherwise]), unsigned.holds_for(cx, [then, otherwise]))
+    return joins.select(cx, condition, then, otherwise, kind)
 
 
 def scope(cx: Context, run: Callable[[Exit], Any], prune: Prune | None = None) -> None:

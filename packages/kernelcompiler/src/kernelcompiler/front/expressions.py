@@ -1,6 +1,7 @@
 """Expressions. Syntax that has no function here is refused."""
 
 import ast
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,11 +9,14 @@ from .. import ir
 from . import (
     attributes,
     calls,
+    cases,
     choices,
     control,
     convert,
+    functions,
     host,
     kinds,
+    mixed,
     names,
     operators,
     sequences,
@@ -21,7 +25,22 @@ from . import (
 )
 from .context import Context
 from .scopes import FunctionNode
-from .values import NONE, Constant, Function, Generator, Keywords, Span, Tuple, Value, kind_of, tuple_of
+from .values import (
+    NONE,
+    Choice,
+    Constant,
+    Function,
+    Generator,
+    Keywords,
+    Mixed,
+    Native,
+    Partial,
+    Span,
+    Tuple,
+    Value,
+    kind_of,
+    tuple_of,
+)
 
 OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
@@ -78,12 +97,17 @@ def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Val
     if choices.among(left, right):
         return choices.apply(cx, lambda a, b: binary(cx, node, a, b), left, right)
     sides, side = [left, right], cx.frame.definition.totals.get(node)
-    if side is not None and kind_of(sides[side]) is kinds.INT:
-        addend = kind_of(sides[1 - side])
-        if addend and not addend.weak and addend.sort == "i" and addend is not kinds.UINT64:
-            sides[side] = convert.promote(cx, sides[side], kinds.INT64)
+    if side is not None and kinds.INT in mixed.kinds_of(sides[side]):
+        added = mixed.kinds_of(sides[1 - side])
+        if any(kind.sort == "i" and not kind.weak for kind in added):
+            if all(kind.sort in "bi" and kind is not kinds.UINT64 for kind in added):
+                sides[side] = cases.each(cx, functools.partial(_as_total, cx), sides[side])
     operate = operators.in_place if isinstance(node, ast.AugAssign) else operators.binary
     return operate(cx, OPERATORS[type(node.op)], *sides)
+
+
+def _as_total(cx: Context, value: Value) -> Value:
+    return convert.promote(cx, value, kinds.INT64) if kind_of(value) is kinds.INT else value
 
 
 def function(cx: Context, node: FunctionNode) -> Value:
@@ -114,7 +138,9 @@ def _short_circuit(cx: Context, is_and: bool, operands: Sequence[Callable[[], Va
     # So that what `i > 0 and bias is not None` guards is not compiled when there is no bias.
     kind = kind_of(result)
     if kind in (kinds.BOOL, kinds.NP_BOOL) and rest and _is_known(rest[0], not is_and):
-        return rest[0] if kind is kind_of(rest[0]) else convert.cast(cx, rest[0], kinds.NP_BOOL)
+        if not isinstance(result, Mixed):
+            return rest[0] if kind is kind_of(rest[0]) else convert.cast(cx, rest[0], kinds.NP_BOOL)
+        return mixed.with_merged(cx, result, convert.cast(cx, rest[0], kind))
     return result
 
 
@@ -179,6 +205,19 @@ def arguments(cx: Context, node: ast.Call) -> tuple[list[Value], dict[str, Value
     return args, keywords
 
 
+def _attribute(cx: Context, node: ast.Attribute) -> Value:
+    value, name = evaluate(cx, node.value), node.attr
+    if not isinstance(value, Mixed):
+        return attributes.get(cx, value, name)
+    # A Python number lacks most of NumPy's attributes, and then has those of the other paths.
+    if handler := hasattr(mixed.one_kind(value).python_type, name) and functions.method_for(name):
+        return Partial(Native(name, handler), (value,))
+    having = tuple(option for option in value.options if attributes.has(cx, option.value, name))
+    if not having:
+        return attributes.get(cx, mixed.merged(value), name)
+    return choices.each(cx, lambda option: attributes.get(cx, option, name), Choice(having))
+
+
 def _named(cx: Context, node: ast.NamedExpr) -> Value:
     value = evaluate(cx, node.value)
     names.store(cx, node.target.id, value)
@@ -210,7 +249,7 @@ def _slice(cx: Context, node: ast.Slice) -> Value:
 
 
 _HANDLERS: dict[type, Callable[[Context, Any], Value]] = {
-    ast.Attribute: lambda cx, node: attributes.get(cx, evaluate(cx, node.value), node.attr),
+    ast.Attribute: _attribute,
     ast.BinOp: lambda cx, node: binary(cx, node, evaluate(cx, node.left), evaluate(cx, node.right)),
     ast.BoolOp: _bool_op,
     ast.Call: lambda cx, node: calls.call(cx, evaluate(cx, node.func), *arguments(cx, node)),

@@ -4,13 +4,28 @@ import dataclasses
 import enum
 from collections.abc import Iterator
 
-from . import convert, small, structs
+from . import convert, mixed, small, structs
 from .context import Context, NotStatic
 from .kinds import Kind
-from .values import Array, Choice, Constant, Records, Span, Struct, Tuple, Value, describe, kind_of, now
+from .values import (
+    Array,
+    Choice,
+    Constant,
+    Mixed,
+    Records,
+    Span,
+    Struct,
+    Tuple,
+    Value,
+    describe,
+    kind_of,
+    now,
+)
 
 
 def flatten(cx: Context, value: Value) -> list[Value]:
+    if isinstance(value, Mixed):
+        return [mixed.in_one_type(cx, value)]
     if _is_number(value):
         return [value]
     if isinstance(value, Choice):
@@ -36,6 +51,8 @@ def rebuild(cx: Context, like: Value, numbers: Iterator[Value], keep_kinds: bool
                 return Struct(part.cls, {key: visit(item) for key, item in structs.fields(cx, part).items()})
             case Tuple() | Records() | Span():
                 return dataclasses.replace(part, items=tuple(map(visit, part.items)), birth=now())  # type: ignore[arg-type]
+            case Mixed():
+                return take(mixed.one_kind(part))
         return take(convert.require_kind(cx, part)) if _is_number(part) else part
 
     return visit(like)

@@ -1,17 +1,17 @@
 """The type of a variable that holds different numbers on different paths."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from .. import ir
 from . import kinds
 from .context import Context
 from .kinds import Kind
-from .values import Captured, Constant, Number, Value, kind_of
+from .values import FALSE, TRUE, Captured, Constant, Number, Value, kind_of
 
 
 class Literals:
-    """The values that flow into a joined Python int. A loop adds those of its back edge afterwards."""
+    """The values that flow into a joined Python number. A loop adds those of its back edge afterwards."""
 
     def __init__(self, values: Sequence[Value]) -> None:
         self.values = list(values)
@@ -27,18 +27,32 @@ class Literals:
             for value in node.values:
                 if isinstance(value, Constant | Captured):
                     found.append(value)
-                elif not isinstance(value, Number) or (
-                    value.literals is None and value.kind is not kinds.BOOL
-                ):
+                elif kind_of(value) is kinds.BOOL:
+                    found += FALSE, TRUE
+                elif not isinstance(value, Number) or value.literals is None:
                     return None
-                elif value.literals and value.literals not in seen:
+                elif value.literals not in seen:
                     seen.add(value.literals)
                     stack.append(value.literals)
         return found
 
-    def summary(self) -> frozenset[int] | None:
+    def summary(self) -> frozenset[Hashable] | None:
         constants = self.constants()
-        return None if constants is None else frozenset(constant.value for constant in constants)
+        return None if constants is None else frozenset(map(name_of, constants))
+
+
+def name_of(value: Value) -> Hashable:
+    """What tells one constant from another. None for any other number, and for a bool."""
+    if not isinstance(value, Constant | Captured) or type(value.value) is bool:
+        return None
+    if isinstance(value, Captured):
+        return value.source
+    return type(value.value).__qualname__, value.value if isinstance(value.value, int) else repr(value.value)
+
+
+def constants_of(*values: Value) -> list[Constant | Captured] | None:
+    """All that these may be, or None. A loop is compiled again if that turns out to be more."""
+    return Literals(values).constants(consult=True)
 
 
 def fits(cx: Context, constant: Constant | Captured, type: ir.Type) -> bool:
@@ -59,13 +73,9 @@ def common_kind(cx: Context, values: Sequence[Value]) -> Kind | None:
     if any(kinds.mixes_signs(a, b) for a in found for b in found):
         return None
     result = functools.reduce(kinds.promote, sorted(found, key=lambda kind: kind.weak))
-    if result.sort != "i" or kinds.INT not in found:
+    if result.sort != "i" or result is kinds.INT or kinds.INT not in found:
         return result
-    ints = [value for value in values if kind_of(value) is kinds.INT]
-    if result is kinds.INT and all(fits(cx, v, ir.I64) for v in ints if isinstance(v, Constant | Captured)):
+    constants = constants_of(*(value for value in values if kind_of(value) is kinds.INT))
+    if constants is not None and all(fits(cx, constant, result.type) for constant in constants):
         return result
-    narrow = kinds.UINT64 if result is kinds.INT else result  # 64-bit constants, as hashes have.
-    constants = Literals(ints).constants(consult=True)
-    if constants is not None and all(fits(cx, constant, narrow.type) for constant in constants):
-        return narrow
-    return kinds.INT if result is kinds.INT else kinds.INT64
+    return kinds.INT64

@@ -1,5 +1,6 @@
 """Joining the variables of several paths into one environment, through IR variables."""
 
+import contextlib
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -8,9 +9,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from .. import ir
 from ..signature import Pinned, same
-from . import convert, kinds, static, structs, unsigned
-from .context import Context, Edge, Ended, Environment, Key
-from .literals import Literals, common_kind, fits
+from . import joins, kinds, single, static, structs
+from .context import Context, Edge, Ended, Environment, Frame, Key
+from .joins import Path
+from .literals import Literals, common_kind
 from .relocate import SMALL, Relocation
 from .values import (
     Array,
@@ -39,8 +41,6 @@ from .values import (
 
 _T = TypeVar("_T", bound=Hashable)
 Reader: TypeAlias = Callable[[], Value]
-Path: TypeAlias = tuple[Any, ...]
-"""A variable's `Key`, and then the way to a part of its value."""
 Incoming: TypeAlias = dict[int, Any]
 """What each edge brings, by its number. An edge on which the variable is unassigned is left out."""
 
@@ -54,12 +54,15 @@ class Storage:
     vars: dict[Hashable, ir.Var] = field(default_factory=dict)
     homes: dict[Hashable, ir.Buffer] = field(default_factory=dict)
     ranks: dict[Hashable, int] = field(default_factory=dict)
-    constants: defaultdict[Hashable, set[ir.Const]] = field(default_factory=lambda: defaultdict(set))
+    constants: defaultdict[Hashable, set[Hashable]] = field(default_factory=lambda: defaultdict(set))
 
     def stays(self, path: Path, constant: ir.Const) -> bool:
         """Whether no attempt has had another constant there, as one that reverses an array does."""
-        self.constants[path].add(constant)
-        return len(self.constants[path]) == 1
+        return self.tally(path, {constant}) == 1
+
+    def tally(self, path: Path, constants: set[Hashable]) -> int:
+        self.constants[path] |= constants
+        return len(self.constants[path])
 
     def in_order(self, things: Iterable[_T]) -> list[_T]:
         """As they were first seen, so that attempts agree."""
@@ -136,9 +139,9 @@ class Merge:
             if is_struct:
                 values = [value or owner.fields.get(name) for value in values]
             incoming = {number: value for number, value in enumerate(values) if value}
-            self.readers[key] = self._variable((key,), incoming, key in widened)
+            self.readers[key] = self._optional((key,), incoming, key in widened)
 
-    def _variable(self, path: Path, incoming: Incoming, widen: bool) -> Reader:
+    def _optional(self, path: Path, incoming: Incoming, widen: bool) -> Reader:
         inner = {n: value.value if isinstance(value, Maybe) else value for n, value in incoming.items()}
         read = self._plan(path, inner, widen)
         if len(incoming) == len(self.edges) and not any(isinstance(v, Maybe) for v in incoming.values()):
@@ -147,7 +150,7 @@ class Merge:
             n: getattr(incoming[n], "assigned", ir.TRUE) if n in incoming else ir.FALSE
             for n in range(len(self.edges))
         }
-        assigned = self._var(
+        assigned = self.variable(
             (*path, "assigned"), ir.BOOL, {n: lambda flag=flag: flag for n, flag in flags.items()}
         )
         return lambda: Maybe(read(), assigned())
@@ -191,12 +194,10 @@ class Merge:
         if not self.cx.choosing:
             return None
         self.signature[path] = order = tuple(self.storage.in_order(found))
-        reads: list[Any] = [self._variable((*path, sort), found[sort], widen) for sort in order]
+        reads: list[Any] = [self._optional((*path, sort), found[sort], widen) for sort in order]
         return lambda: Choice(tuple(read() for read in reads))
 
     def _widens(self, value: Value) -> bool:
-        if isinstance(value, Constant | Captured) and type(value.value) is int:
-            return fits(self.cx, value, ir.I64)
         return isinstance(value, Tuple) or (kind_of(value) is not None and not _is_enum(value))
 
     def _keep(self, path: Path, value: Value, signature: Hashable = None) -> Reader:
@@ -219,7 +220,7 @@ class Merge:
         )
         return self.conflict(path, what, _way_out(values))
 
-    def _var(self, path: Path, type: ir.Type, values: Incoming) -> Callable[[], ir.Value]:
+    def variable(self, path: Path, type: ir.Type, values: Incoming) -> Callable[[], ir.Value]:
         var = self.storage.vars.setdefault((path, type), ir.Var(type, path[0][1]))
         self.signature[path] = var
         for number, compute in values.items():
@@ -234,27 +235,21 @@ class Merge:
         return read
 
     def _number(self, path: Path, incoming: Incoming) -> Reader:
-        cx, values = self.cx, list(incoming.values())
-        kind = common_kind(cx, values)
+        cx, owner = self.cx, path[0][0]
+        one_type = (owner if isinstance(owner, Frame) else cx.frame).has_one_type
+        for number in incoming.keys() - {0} if self.is_loop and not one_type else ():
+            with self.on(number):
+                incoming = incoming | {number: single.widened(cx, incoming[number])}
+        kind = common_kind(cx, list(incoming.values()))
         if kind is None:
             return self.conflict(path, "is np.uint64 on one path and signed on another", "Cast one of them.")
-        literals = Literals(values) if kind is kinds.INT else None
-        if literals:
-            self.literals[path] = literals
+        return joins.plan(self, path, incoming, kind, one_type)
 
-        def part(value: Value, which: int) -> ir.Value:
-            may_overflow = kind is kinds.INT64 and kind_of(value) is kinds.UINT64
-            return (convert.for_store if may_overflow else convert.cast)(cx, value, kind).parts[which]
+    def on(self, number: int) -> contextlib.AbstractContextManager[Any]:
+        return self.cx.builder.inside(self.edges[number].block)
 
-        reads = [
-            self._var(
-                (*path, which), kind.type, {n: lambda v=v, w=which: part(v, w) for n, v in incoming.items()}
-            )
-            for which in range(kind.width)
-        ]
-        is_unsigned = kind is kinds.INT and unsigned.holds_for(cx, values)
-        self.signature[path] = kind, is_unsigned
-        return lambda: Number(kind, tuple(read() for read in reads), literals, is_unsigned)
+    def tally(self, path: Path, constants: set[Hashable]) -> int:
+        return self.storage.tally(path, constants)
 
     def _compound(self, path: Path, incoming: Incoming, widen: bool, identical: bool) -> Reader:
         values = list(incoming.values())
@@ -306,7 +301,7 @@ class Merge:
         selector: Callable[[], ir.Value | None] = lambda: None  # noqa: E731
         if len(order) > 1:
             choices = {n: lambda array=array: _renumber(self.cx, array, order) for n, array in arrays.items()}
-            selector = self._var((*path, "selector"), ir.I32, choices)
+            selector = self.variable((*path, "selector"), ir.I32, choices)
         const = next(filter(None, (array.const for array in arrays.values())), None)
         names = " or ".join(dict.fromkeys(part for a in arrays.values() for part in a.name.split(" or ")))
         self.signature[path] = first.kind, tuple(order), const is None
@@ -360,7 +355,7 @@ class Merge:
             if not isinstance(first, ir.Const) or self.storage.stays(path, first):
                 self.signature[path] = first
                 return lambda: first
-        return self._var(path, ir.I64, {n: lambda value=value: value for n, (_, value) in found.items()})
+        return self.variable(path, ir.I64, {n: lambda value=value: value for n, (_, value) in found.items()})
 
 
 def _sort(value: Value) -> Any:

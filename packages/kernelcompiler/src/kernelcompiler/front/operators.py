@@ -24,6 +24,7 @@ from . import (
     static,
     structs,
     text,
+    ufuncs,
     updates,
 )
 from .context import Context
@@ -85,7 +86,7 @@ def boolean(condition: ir.Value) -> Value:
 
 def unary(cx: Context, name: str, value: Value) -> Value:
     if kind_of(value) or isinstance(value, Array):
-        return small.elementwise(cx, functools.partial(arithmetic.operate, cx, UNARY[name]), value)
+        return small.elementwise(cx, functools.partial(ufuncs.operate, cx, UNARY[name]), value)
     if method := structs.user_method(cx, value, f"__{name}__"):
         return calls.call(cx, method, [])
     if isinstance(value, Choice):
@@ -96,7 +97,7 @@ def unary(cx: Context, name: str, value: Value) -> Value:
 def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
     ufunc, symbol = BINARY[name]
     if kind_of(left) and kind_of(right) and name != "matmul":
-        return arithmetic.operate(cx, ufunc, left, right)
+        return ufuncs.operate(cx, ufunc, left, right)
     left, right = control.usable(cx, left), control.usable(cx, right)  # The items of tuples come here too.
     if choices.among(left, right):
         dispatch = choices.each if name in ("eq", "ne") else choices.apply
@@ -107,7 +108,7 @@ def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
     if _is_numpys(name, left, right):
         if name == "matmul":
             return calls.call(cx, Constant(np.matmul), [left, right])
-        return small.elementwise(cx, functools.partial(arithmetic.ufunc, cx, getattr(np, ufunc)), left, right)
+        return small.elementwise(cx, functools.partial(ufuncs.ufunc, cx, getattr(np, ufunc)), left, right)
     if result := _compare(cx, name, left, right) if name in _MIRRORED else _combine(cx, name, left, right):
         return result
     hint = (
@@ -340,7 +341,7 @@ def same_kind(cx: Context, result: Value, out: Array) -> Value:
 def truth(cx: Context, value: Value) -> ir.Value:
     match value:
         case Number():
-            return convert.is_nonzero(cx, value)
+            return convert.cast(cx, value, kinds.BOOL).value
         case Captured():
             return truth(cx, arithmetic.operate(cx, "not_equal", value, Constant(0)))
         case Constant():

@@ -15,7 +15,8 @@ from .. import ir
 from .values import Array, Place, descendants, i64, now
 
 if TYPE_CHECKING:
-    from .merge import Merge, Path
+    from .joins import Path
+    from .merge import Merge
 
 SMALL = 64
 """The most elements in a small array."""

@@ -17,6 +17,7 @@ from . import (
     expressions,
     host,
     indexing,
+    single,
     small,
     statements,
     static,
@@ -233,9 +234,9 @@ def for_each(cx: Context, iterable: Value, body: Body, facts: LoopFacts, unroll_
     cx.env[key] = iterable
     count = cx.op("sub", sequence.length, start)
     if sequence.unrolled is not None:
-        _run_unrolled(cx, sequence, range(sequence.unrolled), body)
+        _run_unrolled(cx, sequence, range(sequence.unrolled), body, facts)
     elif isinstance(start, ir.Const) and isinstance(count, ir.Const) and count.value <= unroll_up_to:
-        _run_unrolled(cx, sequence, range(start.value, start.value + count.value), body)
+        _run_unrolled(cx, sequence, range(start.value, start.value + count.value), body, facts)
     else:
         _run_loop(cx, sequence, start, body, facts)
     cx.env.pop(key, None)
@@ -251,13 +252,16 @@ def _run_loop(cx: Context, sequence: Items, start: ir.Value, body: Body, facts: 
             raise
         undo()
         positions = range(static.pin(cx, first), static.pin(cx, last))
-        _run_unrolled(cx, dataclasses.replace(sequence, length=last.const), positions, body)
+        _run_unrolled(cx, dataclasses.replace(sequence, length=last.const), positions, body, facts)
 
 
-def _run_unrolled(cx: Context, sequence: Items, positions: range, body: Body) -> None:
+def _run_unrolled(cx: Context, sequence: Items, positions: range, body: Body, facts: LoopFacts) -> None:
+    carried = [key for key in facts.assigned if not key[0].library]
     with _unrolling(cx, len(positions)):
         for position in positions:
             cx.step()
+            if position != positions[0]:
+                cx.env.update({key: single.widened(cx, cx.env[key]) for key in carried if key in cx.env})
             run = lambda k=position: body(sequence.get(Constant(k)))  # noqa: E731
             control.branch(cx, cx.op("lt", i64(position), sequence.length), run, lambda: None)
 

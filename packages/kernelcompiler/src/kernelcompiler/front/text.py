@@ -9,7 +9,7 @@ import numpy as np
 import kernelinterface as ki
 
 from .. import ir
-from . import choices, control, convert, indexing, kinds, small, structs
+from . import choices, control, convert, indexing, mixed, small, structs
 from .context import Context, NotStatic
 from .values import (
     Array,
@@ -19,6 +19,7 @@ from .values import (
     Function,
     Invalid,
     Maybe,
+    Mixed,
     Number,
     Records,
     Span,
@@ -73,8 +74,12 @@ def snapshot(cx: Context, value: Value, views: bool = False) -> Snapshot:
             return _fixed(value.value)
         case Captured():
             return snapshot(cx, convert.cast(cx, value, convert.require_kind(cx, value)))
-        case Number(unsigned=True):
-            return _together([snapshot(cx, convert.cast(cx, value, kinds.UINT64))], int)
+        case Mixed():
+            # With no option assigned, as where `result_of` asks for the one type, it is the merged value.
+            return _together(
+                each([*value.options, mixed.merged(value)]),
+                lambda *found: next(x for x in found if x is not _UNASSIGNED),
+            )
         case Number(kind=kind):
             return _together(
                 [*map(_raw, value.parts)], lambda *p: kind.python_type(complex(*p) if p[1:] else p[0])

@@ -75,8 +75,6 @@ class Number(Value):
     """One, or the real and imaginary parts."""
     literals: "Literals | None" = None
     """For a Python number that depends on the path taken: the constants that it may be."""
-    unsigned: bool = False
-    """For a Python int: it is known not to be negative, and may be past 2**63. See `unsigned`."""
 
     @property
     def value(self) -> ir.Value:
@@ -288,10 +286,6 @@ def tuple_of(items: Iterable[Value], cls: type = tuple) -> Tuple:
 
 def is_none(value: Value) -> bool:
     return isinstance(value, Constant) and value.value is None
-
-
-def is_unsigned(value: Value) -> bool:
-    return isinstance(value, Number) and value.unsigned
 
 
 def kind_of(value: Value) -> Kind | None:

@@ -3,13 +3,14 @@
 import cmath
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .. import arithmetic, calls, convert, kinds
+from .. import arithmetic, calls, cases, convert, kinds, mixed, single
 from ..context import Context
-from ..values import Captured, Constant, Number, Tuple, Value, kind_of, tuple_of
+from ..values import ZERO, Captured, Constant, Number, Tuple, Value, kind_of, tuple_of
 from . import implements
 from .intrinsics import fma
 from .python import from_library, to_int
@@ -22,6 +23,8 @@ _OPS = {"gamma": "tgamma"} | {
     )
 }
 _UFUNCS = {name: getattr(np, name) for name in "fabs pow degrees radians modf nextafter".split()}
+_MAX_CASES = 64
+"""Past this, arguments whose types depend on the path are all taken as float64."""
 
 
 def _kind(cx: Context, args: Any, sort: str = "f") -> kinds.Kind:
@@ -29,28 +32,45 @@ def _kind(cx: Context, args: Any, sort: str = "f") -> kinds.Kind:
     found = [convert.require_kind(cx, arg, "this function") for arg in args]
     if sort == "f" and any(kind.sort == "c" for kind in found):
         raise cx.error("the math module needs real numbers", "Use cmath or NumPy.")
-    single = {kind.dtype.name for kind in found if not kind.weak} == {"float32"}
-    return kinds.strong("c16" if sort == "c" else "f4" if single else "f8")
+    is_single = {kind.dtype.name for kind in found if not kind.weak} == {"float32"}
+    is_single = is_single and not any(single.needs_double(cx, arg) for arg in args)
+    return kinds.strong("c16" if sort == "c" else "f4" if is_single else "f8")
 
 
-def _like_python(value: Value) -> Value:
+def _like_python(cx: Context, value: Value) -> Value:
     if isinstance(value, Tuple):
-        return tuple_of(map(_like_python, value.items))
+        return tuple_of(_like_python(cx, item) for item in value.items)
     if isinstance(value, Number) and value.kind.sort == "i":
         return value
-    return arithmetic.weaken(value)
+    return arithmetic.weaken(value if cx.frame.has_one_type else single.marked(value))
+
+
+class _Call(cases.Dispatch):
+    def __init__(self, cx: Context, run: cases.Run, operands: Sequence[Value], sort: str) -> None:
+        super().__init__(cx, run, operands)
+        self.sort = sort
+
+    def loop(self, values: Sequence[Value]) -> cases.Loop:
+        return (_kind(self.cx, values, self.sort),) * len(values)
 
 
 def _define(function: Any, compute: Any, arity: int | None, sort: str = "f") -> None:
     """`compute` gets NumPy numbers of one kind."""
 
     def handler(cx: Context, *args: Value, **keywords: Value) -> Value:
+        def run(*given: Value) -> Value:
+            if not keywords and (folded := arithmetic.fold(cx, function, given)):
+                return folded
+            kind = _kind(cx, given, sort)
+            return _like_python(cx, compute(cx, *(convert.cast(cx, x, kind) for x in given), **keywords))
+
         if arity is not None:
             calls.require_count(cx, function.__name__, arity, args)
-        if not keywords and (folded := arithmetic.fold(cx, function, args)):
-            return folded
-        kind = _kind(cx, args, sort)
-        return _like_python(compute(cx, *(convert.cast(cx, arg, kind) for arg in args), **keywords))
+        if math.prod(len(mixed.options(arg)) for arg in args) > _MAX_CASES:
+            return run(
+                *(convert.cast(cx, x, _kind(cx, [ZERO] if cx.has_float64 else args, sort)) for x in args)
+            )
+        return _Call(cx, run, args, sort).emit()
 
     implements(function)(handler)
 
@@ -92,7 +112,7 @@ def _classify(name: str, cx: Context, x: Value, /) -> Value:
 
 
 for _name in ("isnan", "isinf", "isfinite"):
-    implements(getattr(math, _name))(functools.partial(_classify, _name))
+    implements(getattr(math, _name))(cases.by_type(functools.partial(_classify, _name)))
 
 
 @implements(cmath.rect)
@@ -104,11 +124,12 @@ def _rect(cx: Context, r: Value, phi: Value, /) -> Value:
 
 
 @implements(math.ldexp)
+@cases.by_type
 def _ldexp(cx: Context, x: Value, i: Value, /) -> Value:
     if folded := arithmetic.fold(cx, math.ldexp, [x, i]):
         return folded
     exponent = Number(kinds.INT64, (convert.index(cx, i, "the exponent"),))
-    return arithmetic.weaken(arithmetic.ufunc(cx, np.ldexp, convert.cast(cx, x, _kind(cx, [x])), exponent))
+    return _like_python(cx, arithmetic.ufunc(cx, np.ldexp, convert.cast(cx, x, _kind(cx, [x])), exponent))
 
 
 def _rounding(function: Any, cx: Context, x: Value, /) -> Value:
@@ -119,7 +140,7 @@ def _rounding(function: Any, cx: Context, x: Value, /) -> Value:
 
 
 for _function in (math.floor, math.ceil, math.trunc):
-    implements(_function)(functools.partial(_rounding, _function))
+    implements(_function)(cases.by_type(functools.partial(_rounding, _function)))
 
 
 def _on_integers(function: Any, cx: Context, *args: Value) -> Value:

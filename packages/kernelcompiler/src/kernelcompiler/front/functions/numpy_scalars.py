@@ -10,6 +10,7 @@ from .. import (
     arithmetic,
     attributes,
     calls,
+    cases,
     control,
     convert,
     copying,
@@ -19,6 +20,7 @@ from .. import (
     small,
     static,
     text,
+    ufuncs,
 )
 from ..context import Context
 from ..values import (
@@ -32,7 +34,6 @@ from ..values import (
     Value,
     describe,
     is_none,
-    is_unsigned,
     kind_of,
 )
 from . import Handler, implements
@@ -55,7 +56,7 @@ def _ufunc(ufunc: np.ufunc, cx: Context, *args: Value, out: Value = NONE, dtype:
     calls.require_count(cx, f"np.{ufunc.__name__}", ufunc.nin, args)
     if not is_none(dtype):
         args = tuple(astype(cx, arg, dtype) for arg in args)
-    result = small.elementwise(cx, functools.partial(arithmetic.ufunc, cx, ufunc), *args)
+    result = small.elementwise(cx, functools.partial(ufuncs.ufunc, cx, ufunc), *args)
     if is_none(out):
         return result
     if not isinstance(out, Array) or ufunc.nout > 1:
@@ -138,7 +139,7 @@ def _elementwise(name: str, count: int) -> Handler:
             return calls.call_library(cx, "numpy_extras", name, *scalars, *args[count:], **keywords)
 
         return (
-            small.elementwise(cx, compute, *args[:count])
+            small.elementwise(cx, functools.partial(cases.each, cx, compute), *args[:count])
             if args
             else calls.call_library(cx, "numpy_extras", name)
         )
@@ -150,7 +151,7 @@ implements(np.round, np.around, method="round")(_elementwise("around", 1))
 for _name in ("fix", "angle", "sinc", "nan_to_num", "isreal", "iscomplex", "isposinf", "isneginf"):
     implements(getattr(np, _name))(_elementwise(_name, 1))
 implements(np.isclose)(_elementwise("isclose", 2))
-implements(np.clip, method="clip")(from_library("numpy_extras", "clip"))
+implements(np.clip, method="clip")(cases.by_type(from_library("numpy_extras", "clip")))
 implements(np.allclose)(from_library("numpy_extras", "allclose"))
 
 
@@ -162,11 +163,14 @@ def _where(cx: Context, condition: Value, x: Value, y: Value, /) -> Value:
             cx, operators.truth(cx, test), convert.cast(cx, a, kind), convert.cast(cx, b, kind)
         )
 
-    return small.elementwise(cx, pick, condition, x, y)
+    return small.elementwise(
+        cx, lambda test, a, b: cases.each(cx, functools.partial(pick, test), a, b), condition, x, y
+    )
 
 
 @implements(method="conjugate")
 @implements(method="conj")
+@cases.by_type
 def _conjugate(cx: Context, x: Value) -> Value:
     kind = kind_of(x)
     if kind and kind.weak:
@@ -179,6 +183,7 @@ def _conjugate(cx: Context, x: Value) -> Value:
 
 
 @implements(method="item")
+@cases.by_type
 def _item(cx: Context, x: Value, *index: Value) -> Value:
     if isinstance(x, Array):
         x = calls.call_library(cx, "numpy_extras", "item", x, *index)
@@ -205,11 +210,14 @@ def _view(cx: Context, x: Value, dtype: Value) -> Value:
 
 def _magnitude(cx: Context, x: Value) -> ir.Value:
     kind = convert.require_kind(cx, x)
-    value = convert.cast(cx, x, kinds.UINT64 if is_unsigned(x) else kinds.INT if kind.weak else kind).value
+    if kind.weak:
+        return convert.promote(cx, operators.unary(cx, "abs", x), kinds.UINT64).value
+    value = convert.cast(cx, x, kind).value
     return cx.builder.cast(cx.op("abs", value) if value.type.is_signed else value, value.type.unsigned)
 
 
 @implements(method="bit_count")
+@cases.by_type
 def _bit_count(cx: Context, x: Value) -> Value:
     return arithmetic.fold(cx, int.bit_count, [x]) or Number(
         kinds.INT, (cx.builder.cast(cx.op("popcount", _magnitude(cx, x)), ir.I64),)
@@ -217,10 +225,11 @@ def _bit_count(cx: Context, x: Value) -> Value:
 
 
 @implements(method="bit_length")
+@cases.by_type
 def _bit_length(cx: Context, x: Value) -> Value:
     return arithmetic.fold(cx, int.bit_length, [x]) or Number(
         kinds.INT, (cx.op("sub", 64, cx.builder.cast(cx.op("clz", _magnitude(cx, x)), ir.I64)),)
     )
 
 
-implements(method="is_integer")(from_library("maths_extras", "is_integer"))
+implements(method="is_integer")(cases.by_type(from_library("maths_extras", "is_integer")))

@@ -12,10 +12,12 @@ from .. import (
     arithmetic,
     attributes,
     calls,
+    cases,
     control,
     convert,
     host,
     kinds,
+    mixed,
     names,
     operators,
     sequences,
@@ -26,7 +28,7 @@ from .. import (
     text,
 )
 from ..context import Context, NeedsTrace
-from ..literals import Literals, common_kind
+from ..literals import Literals
 from ..values import (
     NONE,
     ZERO,
@@ -34,6 +36,7 @@ from ..values import (
     Constant,
     Function,
     Maybe,
+    Mixed,
     Native,
     Number,
     Partial,
@@ -44,7 +47,6 @@ from ..values import (
     Value,
     describe,
     is_none,
-    is_unsigned,
     kind_of,
     python_type,
     tuple_of,
@@ -105,6 +107,7 @@ def _as_number(cx: Context, x: Value, special: str) -> Value:
 
 
 @implements(int)
+@cases.by_type
 def to_int(cx: Context, x: Value = ZERO, /) -> Value:
     x = _as_number(cx, x, "__int__")
     if folded := arithmetic.fold(cx, int, [x]):
@@ -126,6 +129,7 @@ def _float(cx: Context, x: Value = ZERO, /) -> Value:
 
 
 @implements(complex)
+@cases.by_type
 def _complex(cx: Context, real: Value = ZERO, imag: Value | None = None) -> Value:
     if folded := arithmetic.fold(cx, complex, [real, imag] if imag else [real]):
         return folded
@@ -186,19 +190,17 @@ def _better(name: str, cx: Context, best: Value, candidate: Value) -> Value:
     pair = [best, candidate]
     if folded := arithmetic.fold(cx, min if name == "lt" else max, pair):
         return folded
-    kind = all(map(kind_of, pair)) and common_kind(cx, pair)
-    if (
-        kind
-        and kind.sort == "i"
-        and kinds.UINT64 not in map(kind_of, pair)
-        and not any(map(is_unsigned, pair))
-    ):
-        values = [convert.cast(cx, value, kind).value for value in pair]
-        literals = Literals(pair) if kind is kinds.INT else None
-        return Number(kind, (cx.op("min" if name == "lt" else "max", *values),), literals)
-    return control.choose(
-        cx, operators.truth(cx, operators.binary(cx, name, candidate, best)), candidate, best
-    )
+    kind, chosen = kind_of(best), None
+    if not kind or kind.sort != "i" or any(mixed.kinds_of(value) != [kind] for value in pair):
+        wins = operators.truth(cx, operators.binary(cx, name, candidate, best))
+        chosen = control.choose(cx, wins, candidate, best)
+        if not isinstance(chosen, Mixed) or chosen.kind.sort != "i":
+            return chosen
+        kind = chosen.kind
+    values = [convert.cast(cx, value, kind).value for value in pair]
+    literals = Literals(pair) if kind is kinds.INT else None
+    number = Number(kind, (cx.op("min" if name == "lt" else "max", *values),), literals)
+    return mixed.with_merged(cx, chosen or number, number)
 
 
 def _better_key(name: str, cx: Context, best: Tuple, candidate: Tuple) -> Value:
@@ -230,7 +232,11 @@ implements(max)(functools.partial(_extreme, "gt"))
 def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if is_none(mod):
         return operators.binary(cx, "pow", base, exp)
-    args = [base, exp, mod]
+    return _modular_power(cx, base, exp, mod)
+
+
+@cases.by_type
+def _modular_power(cx: Context, *args: Value) -> Value:
     return arithmetic.fold(cx, pow, args) or calls.call_library(
         cx,
         "maths_extras",
@@ -240,6 +246,7 @@ def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
 
 
 @implements(round)
+@cases.by_type
 def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
     if method := structs.user_method(cx, number, "__round__"):
         return calls.call(cx, method, [] if is_none(ndigits) else [ndigits])

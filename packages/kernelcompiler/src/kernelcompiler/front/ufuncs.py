@@ -1,0 +1,90 @@
+"""Operators and ufuncs on any numbers: those of `arithmetic`, and `Mixed` and `single` ones too."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from . import arithmetic, comparisons, convert, kinds, mixed, single
+from .cases import Dispatch, Loop, Run
+from .context import Context
+from .values import Constant, Maybe, Mixed, Number, Value, kind_of
+
+
+def operate(cx: Context, name: str, *operands: Value) -> Value:
+    return _apply(cx, functools.partial(arithmetic.operate, cx, name), operands, getattr(np, name), True)
+
+
+def ufunc(cx: Context, function: np.ufunc, *operands: Value) -> Value:
+    return _apply(cx, functools.partial(arithmetic.ufunc, cx, function), operands, function, False)
+
+
+def _apply(cx: Context, run: Run, operands: Sequence[Value], function: np.ufunc, is_operator: bool) -> Value:
+    if not any(isinstance(x, Mixed) or kind_of(x) is kinds.SINGLE for x in operands):
+        return run(*operands)
+    if not all(map(kind_of, operands)):
+        return run(*map(mixed.merged, operands))  # It is refused.
+    compute = functools.partial(single.compute, cx, run, is_operator)
+    return _Operation(cx, compute, single.prepared(cx, operands), function, is_operator).emit()
+
+
+class _Operation(Dispatch):
+    """Its cases share code where NumPy would run the same loop for them."""
+
+    def __init__(
+        self, cx: Context, run: Run, operands: Sequence[Value], function: np.ufunc, is_operator: bool
+    ) -> None:
+        super().__init__(cx, run, operands)
+        self.function, self.name, self.is_operator = function, function.__name__, is_operator
+        self.operands = [
+            self._with_float_zero(x) if self._floats_zero(k) else x for k, x in enumerate(operands)
+        ]
+
+    def _floats_zero(self, position: int) -> bool:
+        """Whether a 0 there is as good as 0.0. So a sum of float32 that starts from 0 stays float32 code."""
+        value, other = self.operands[position], self.operands[-1 - position]
+        if not isinstance(value, Mixed) or value.kind.sort != "f":
+            return False
+        if self.function.nin == 1:
+            return arithmetic.resolve(self.function, (kinds.INT,)) == (kinds.FLOAT64, kinds.FLOAT64)
+        scales = {"multiply": {kinds.FLOAT}, "divide": set() if position else {kinds.FLOAT, kinds.INT}}
+        return isinstance(other, Number) and scales.get(self.name, set()).issuperset(mixed.kinds_of(other))
+
+    def _with_float_zero(self, value: Value) -> Value:
+        assert isinstance(value, Mixed)
+        number = convert.cast(self.cx, value, value.kind)
+        zero = number if value.kind.is_narrow_float else convert.cast(self.cx, number, kinds.FLOAT)
+        found = [Maybe(zero, o.assigned) if _small_int(o.value) == 0 else o for o in value.options]
+        return mixed.make(number, found)
+
+    def loop(self, values: Sequence[Value]) -> Loop:
+        found = tuple(convert.require_kind(self.cx, value) for value in values)
+        compares, sorts = self.name in comparisons.PYTHON, {kind.sort for kind in found}
+        if self.function.nout > 1 or self.name.startswith("logical_"):
+            return found
+        if kinds.SINGLE in found and kinds.FLOAT16 in found:
+            return found
+        if compares and sorts <= {"b", "i"}:
+            is_whole = all(x.kind.sort in "bi" for x in self.operands if isinstance(x, Mixed))
+            return (None,) * len(found) if is_whole else found
+        if self.is_operator and all(kind.weak for kind in found):
+            is_exact = compares and any(kind_of(x) is kinds.INT and _small_int(x) is None for x in values)
+            if "f" in sorts and "c" not in sorts and not is_exact:
+                return (kinds.FLOAT64,) * len(found)
+            if sorts == {"b"} and self.name.startswith("bitwise_"):
+                return (kinds.NP_BOOL,) * len(found)
+            return (kinds.INT,) * len(found) if sorts <= {"b", "i"} else found
+        if compares:
+            return (kinds.strong(functools.reduce(kinds.promote, found).dtype),) * len(found)
+        return (arithmetic.resolve(self.function, found) or found)[: len(found)]
+
+    def typed(self, result: Number, values: Sequence[Value]) -> Value:
+        if result.kind is not kinds.INT:
+            result = convert.cast(self.cx, result, kinds.strong(result.kind.dtype))
+        return single.result(result, [convert.require_kind(self.cx, x) for x in values], self.is_operator)
+
+
+def _small_int(value: Value) -> int | None:
+    """A constant int that a float64 holds."""
+    number = value.value if isinstance(value, Constant) else None
+    return number if type(number) is int and abs(number) < 2**53 else None
