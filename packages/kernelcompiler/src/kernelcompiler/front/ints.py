@@ -52,12 +52,12 @@ def in_word(cx: Context, op: str, *values: ir.Value) -> ir.Value:
     return convert.promote(cx, Number(kinds.INT, (exact(cx, op, *values),)), kinds.INT64).value
 
 
-def add_to_total(cx: Context, op: str, *sides: Value) -> Value | None:
+def add_to_total(cx: Context, op: str, side: int, *sides: Value) -> Value | None:
     """A total that is an int64 only by the manual's rule, and not by NumPy's, does not wrap."""
-    found = [convert.require_kind(cx, side) for side in sides]
-    if kinds.INT64 not in found or not any(kind.sort == "i" and kind.type.size < 8 for kind in found):
+    total, addend = (convert.require_kind(cx, sides[k]) for k in (side, 1 - side))
+    if total is not kinds.INT64 or addend.sort != "i" or addend.type.size == 8:
         return None
-    values = (convert.cast(cx, side, kinds.INT64).value for side in sides)
+    values = (convert.cast(cx, each, kinds.INT64).value for each in sides)
     return Number(kinds.INT64, (in_word(cx, op, *values),))
 
 
