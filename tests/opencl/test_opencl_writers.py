@@ -221,5 +221,5 @@ def test_a_fence_is_refused_where_it_would_reach_only_the_group():
 
 def test_a_driver_that_cannot_run_barriers_gets_none():
     code = written("tree_sum", hardware=CPU._replace(runs_barriers=False))
-    assert "reqd_work_group_size(1, 1, 1)" in code.c and not re.search("barrier|get_local_id", code.c)
+    assert "reqd_work_group_size(1, 1, 1)" in code.c and not re.search("barrier|get_global_id", code.c)
     assert "LocalSize 1 1 1" in code.module.text() and "ControlBarrier" not in code.module.text()

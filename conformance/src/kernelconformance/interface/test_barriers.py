@@ -218,3 +218,70 @@ def test_a_barrier_orders_global_memory_beside_hidden_exits(device):
     out = device.output(32)
     device.run(through_global_memory, out, device.zeros(1), device.put(np.arange(1, 33)), items=32, group=32)
     device.expect(out, [42 if i == 17 else 0 if i % 3 else 60 // (i + 1) for i in range(32)])
+
+
+def leave_early(out, x, trips):
+    i = ki.get_global_id().x
+    ki.localmem(4, np.int64, fill=1)
+    before = x[i]
+    for _ in range(trips % 5):
+        if int(x[trips % 8]) % 3 == 0:
+            break
+        ki.barrier()
+    out[i] += before * 3 + ki.get_local_id().x
+
+
+def skip_trips(out, x, trips):
+    i, group = ki.get_global_id().x, ki.get_group_id().x
+    ki.localmem(4, np.int64, fill=1)
+    before = x[i]
+    for trip in range((trips + group) % 5):
+        if (group + trip) % 3 == 0:
+            continue
+        ki.barrier()
+    out[i] += before * 3 + ki.get_local_id().x
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("kernel", [leave_early, skip_trips])
+def test_each_item_runs_the_code_after_a_loop_with_a_jump_once(device, kernel):
+    x, out = np.arange(1, 33), device.zeros(32)
+    device.run(kernel, out, device.put(x), 3, items=32, group=8)
+    device.expect(out, x * 3 + np.arange(32) % 8)
+
+
+def overwrite_what_was_loaded(out, x):
+    i, lid, n = ki.get_global_id().x, ki.get_local_id().x, ki.get_local_size().x
+    tile = ki.localmem(n, np.int32)
+    tile[lid] = x[i]
+    ki.barrier()
+    loaded = tile[n - 1 - lid]
+    ki.barrier()
+    ki.atomic_add(tile, lid, 100)
+    ki.barrier()
+    out[i] = loaded + tile[lid]
+
+
+@pytest.mark.quick
+@pytest.mark.needs("atomic int32")
+@pytest.mark.parametrize("group", [1, 8])
+def test_a_loaded_value_outlasts_its_element(device, group):
+    x, out = np.arange(3 * group, dtype=np.int32), device.output(3 * group, np.int32)
+    device.run(overwrite_what_was_loaded, out, device.put(x), items=len(x), group=group)
+    device.expect(out, x.reshape(3, group)[:, ::-1].ravel() + x + 100)
+
+
+def overwrite_in_a_loop(out, x, rows):
+    i = ki.get_global_id().x
+    before = x[0, i]
+    for row in range(rows):
+        x[row, i] = row + 100
+    out[i] = before + ki.get_local_id().x
+
+
+@pytest.mark.quick
+def test_a_loaded_value_outlasts_a_loop_with_no_barrier(device):
+    """A driver may add barriers of its own."""
+    x, out = np.arange(96).reshape(3, 32), device.output(32)
+    device.run(overwrite_in_a_loop, out, device.put(x), 3, items=32, group=8)
+    device.expect(out, x[0] + np.arange(32) % 8)

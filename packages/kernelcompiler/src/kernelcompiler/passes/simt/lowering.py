@@ -24,7 +24,7 @@ from .jam import jam
 from .reporting import branch_on_checks, write_reports
 from .serial import one_thread_each
 from .subgroups import lower_sub_groups
-from .threads import add_origins, one_item_each
+from .threads import add_origins, hide_loops, one_item_each
 from .tuning import MAX_GROUP, Tuner
 from .unrolling import unroll_constant_loops
 
@@ -77,6 +77,8 @@ def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Cap
         kernel = add_origins(kernel)
     kernel = write_reports(kernel, sites)
     kernel = lower_atomics(lower_sub_groups(kernel, device, capabilities.sub_group_size), device)
+    if not device.runs_barriers:
+        kernel = hide_loops(kernel)
     # Every thread runs the body now, and the host need not pass extents that nothing reads.
     kernel = replace(kernel, extents=(ir.const(ir.I64, ir.I64.max),) * len(kernel.extents), padded=False)
     kernel = remove_dead_code(kernel)

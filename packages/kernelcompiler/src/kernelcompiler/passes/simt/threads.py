@@ -64,6 +64,19 @@ def one_item_each(kernel: ir.Kernel, guarded: bool) -> ir.Kernel:
     return dataclasses.replace(kernel, body=builder.block)
 
 
+def hide_loops(kernel: ir.Kernel) -> ir.Kernel:
+    """Put a kernel that has loops in a branch that every thread takes, though a driver cannot tell.
+
+    PoCL 7 adds barriers of its own to each loop that it sees all threads run, and then miscompiles those.
+    """
+    if not any(isinstance(node, ir.Loop | ir.For) for node in ir.walk(kernel.body)):
+        return kernel
+    builder = ir.Builder()
+    is_member = builder.op("lt", ir.Id(ir.IdKind.LOCAL, 0, ir.I64), ir.I32.max)
+    builder.emit(ir.If(is_member, kernel.body, []))
+    return dataclasses.replace(kernel, body=builder.block)
+
+
 def add_origins(kernel: ir.Kernel) -> ir.Kernel:
     """Count ids from the start of the range, whichever of the driver's launches a thread is in."""
     return _Origins(kernel.group).kernel(kernel)
