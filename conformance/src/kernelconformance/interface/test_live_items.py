@@ -307,7 +307,7 @@ def endless_loops(out, x, loop, n):
                     for _ in range(n >> 53):
                         step()
     elif loop == 2:
-        size = 1
+        size = np.int64(1)
         while size < n:  # It wraps, and then stays at 0.
             step()
             size *= 2

@@ -124,6 +124,16 @@ class Bounds:
         is_product = need is Need.WIDE and bound.is_pair and max(-bound.low, bound.high) > _PRODUCT
         return need >= Need.WIDE and not (bound.large or is_product)
 
+    def decide(self, comparison: ir.Op) -> bool | None:
+        """Its outcome, if the bounds settle that."""
+        a, b = (self[arg] for arg in comparison.args)
+        if not (a.is_pair and b.is_pair):
+            return None
+        op = comparison.op
+        if a.high < b.low or (a.high == b.low and op == "le"):
+            return op != "eq"
+        return op == "ne" if b.high < a.low or (b.high == a.low and op == "lt") else None
+
     def factors(self, value: ir.Value) -> tuple[ir.Value, ...]:
         """Those of a product that two words may not hold. It can still be shifted if each is a word."""
         while isinstance(value, ir.Op) and value.op == "int_vouch":

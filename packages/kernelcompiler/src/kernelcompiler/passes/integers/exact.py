@@ -57,9 +57,14 @@ class _Exact(ir.Rewriter):
             return self._variable(node) if node.var.type is I64 else self.copy(node)
         if isinstance(node, ir.Op) and node.op in ir.ops.UNBOUNDED:
             return self._unbounded(node)
+        if isinstance(node, ir.Load) and node.position is None:  # It is no read of the user's.
+            self.builder.position = None
         unsure = [arg for arg in node.args if arg.type is I64 and not self.bounds[arg].fits]
         if not unsure or (isinstance(node, ir.Op) and (node.op == "select" or not self.demands[node].bits)):
             return self.copy(node)
+        if isinstance(node, ir.Op) and node.op in ir.ops.COMPARISONS:
+            if (truth := self.bounds.decide(node)) is not None:
+                return ir.const(BOOL, truth)
         if isinstance(node, ir.Op) and any(self.bounds[v].large or isinstance(v, ir.Const) for v in unsure):
             if result := self._on_large(node):
                 return result
@@ -126,10 +131,10 @@ class _Exact(ir.Rewriter):
         is_trace = isinstance(node, ir.Trace)
         first = 0 if is_trace else len(node.args) - len(node.site.types)
         shown, bounds = node.args[first:], self.bounds
-        large = [k for k, arg in enumerate(shown) if arg.type is I64 and bounds[arg].large]
-        if is_trace:  # It demands no high words.
-            large = [k for k in large if bounds[shown[k]].is_unsigned]
-        else:
+        unsure = {k: bounds[v] for k, v in enumerate(shown) if v.type is I64 and not bounds[v].fits}
+        # A trace demands no high words.
+        large = [k for k, bound in unsure.items() if bound.is_unsigned or (bound.large and not is_trace)]
+        if not is_trace:
             del large[ir.MAX_SITE_VALUES - len(shown) :]
             self._require(*(v for k, v in enumerate(node.args, -first) if v.type is I64 and k not in large))
         highs = [self.words.high(shown[k]) for k in large]
@@ -178,11 +183,6 @@ class _Exact(ir.Rewriter):
         self._require_pairs(*(value for value in (a, b) if value not in beyond))
         if beyond:  # 0 stands for the other.
             return builder.op(op, *(value if value in beyond else ZERO for value in (a, b)))
-        x, y = self.bounds[a], self.bounds[b]
-        if x.is_pair and y.is_pair and (x.high < y.low or y.high < x.low):
-            return builder.op(op, *(ir.const(I64, k) for k in ((0, 1) if x.high < y.low else (1, 0))))
-        if x.is_pair and y.is_pair and op == "le" and x.high == y.low:
-            return ir.TRUE
         sides = []
         for value in (a, b):
             bound = self.bounds[value]
