@@ -25,7 +25,7 @@ _FAILURES = ArithmeticError, IndexError, ValueError, AssertionError, UnboundLoca
 
 
 class Undecided(Exception):
-    """A Python int left 64 bits. A kernel wraps it, unless it is a constant."""
+    """A Python int left 64 bits. A kernel gives its value or raises OverflowError: see fuzz_integers.py."""
 
 
 def _is_integer(value):

@@ -4,7 +4,7 @@ It runs a function's syntax tree over `values`, which are constants, run-time nu
 Every call is inlined, and Python's and NumPy's semantics are spelled out here or in `library`.
 
 - Reading: `source`, `scopes`, `markers`
-- Syntax: `statements`, `expressions`, `names`, `calls`, `sequences`
+- Syntax: `statements`, `expressions`, `names`, `calls`, `sequences`, `ranges`
 - Where paths meet: `control`, `merge`, `joins`, `choices`, `mixed`, `cases`, `literals`, `relocate`
 - Numbers: `kinds`, `convert`, `arithmetic`, `comparisons`, `ufuncs`, `single`, `powers`, `ints`
 - Arrays: `arrays`, `indexing`, `copying`, `small`, `updates`

@@ -15,6 +15,7 @@ from . import (
     convert,
     functions,
     host,
+    ints,
     kinds,
     mixed,
     names,
@@ -102,8 +103,16 @@ def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Val
         if any(kind.sort == "i" and not kind.weak for kind in added):
             if all(kind.sort in "bi" and kind is not kinds.UINT64 for kind in added):
                 sides[side] = cases.each(cx, functools.partial(_as_total, cx), sides[side])
+                if all(kind.sort in "bi" for kind in mixed.kinds_of(sides[side])):
+                    return cases.each(
+                        cx, functools.partial(_add_to_total, cx, OPERATORS[type(node.op)], side), *sides
+                    )
     operate = operators.in_place if isinstance(node, ast.AugAssign) else operators.binary
     return operate(cx, OPERATORS[type(node.op)], *sides)
+
+
+def _add_to_total(cx: Context, name: str, side: int, *sides: Value) -> Value:
+    return ints.add_to_total(cx, name, side, *sides) or operators.binary(cx, name, *sides)
 
 
 def _as_total(cx: Context, value: Value) -> Value:

@@ -288,7 +288,7 @@ def contains(cx: Context, container: Value, item: Value) -> Value:
         and kind.sort == "i"
     ):
         return calls.call_library(
-            cx, "sequences", "in_range", integer(convert.index(cx, item)), *container.items
+            cx, "sequences", "in_range", convert.cast(cx, item, kinds.INT), *container.items
         )
     return calls.call_library(
         cx, "sequences", "contains", Flat(container) if isinstance(container, Array) else container, item

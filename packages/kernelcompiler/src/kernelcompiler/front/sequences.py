@@ -17,6 +17,8 @@ from . import (
     expressions,
     host,
     indexing,
+    ints,
+    ranges,
     single,
     small,
     statements,
@@ -69,7 +71,7 @@ def indexed(cx: Context, value: Value) -> Items:
             get = lambda k: indexing.element(cx, indexing.flat_view(cx, array, convert.index(cx, k)), [])  # noqa: E731
             return Items(arrays.size_of(cx, array.shape), get, (value,))
         case Span() if value.cls is range:
-            return _range(cx, value)
+            return ranges.items(cx, value)
         case Tuple() if not structs.user_method(cx, value, "__iter__"):
             return _unrolled(cx, value)
         case Records():
@@ -101,41 +103,6 @@ def _lazy(cx: Context, generator: Generator) -> Items:
         return comprehend(cx, generator.node, generator.frame, Tuple((inner.get(position),)))[0]
 
     return Items(inner.length, get, (generator,), inner.unrolled, once=True)
-
-
-def range_length(cx: Context, span: Span) -> ir.Value:
-    start, stop, step = (convert.index(cx, item) for item in span.items)
-    builder = cx.builder
-    if isinstance(step, ir.Const) and step.value == 1:
-        return cx.op("sub", cx.op("max", stop, start), start)
-    rising = cx.op("lt", 0, step)
-    low, high = builder.select(rising, start, stop), builder.select(rising, stop, start)
-    # The distance wraps past 2**63. With a short step, the loop then outlasts any launch.
-    distance, size = cx.op("sub", cx.op("sub", high, low), 1), cx.op("abs", step)
-    if isinstance(size, ir.Const) and 0 < size.value < 2**16:
-        endless = i64(ir.I64.max // size.value - 1)
-        steps = builder.select(cx.op("lt", distance, 0), endless, cx.op("floordiv", distance, size))
-    else:
-        steps = cx.op("floordiv", builder.cast(distance, ir.U64), builder.cast(size, ir.U64))
-        steps = builder.cast(cx.op("min", steps, ir.I64.max - 1), ir.I64)
-    return builder.select(cx.op("lt", low, high), cx.op("add", steps, 1), i64(0))
-
-
-def _range(cx: Context, span: Span) -> Items:
-    start, stop, step = (convert.index(cx, item) for item in span.items)
-
-    def get(position: Value) -> Value:
-        value = cx.op("add", cx.op("mul", convert.index(cx, position), step), start)
-        if isinstance(step, ir.Const) and not isinstance(value, ir.Const):
-            bounds = (start, cx.op("sub", stop, 1)) if step.value > 0 else (cx.op("add", stop, 1), start)
-            value = cx.op("within", value, *bounds)
-        elif not isinstance(value, ir.Const):
-            rising = cx.op("lt", 0, step)
-            low = cx.builder.select(rising, start, cx.op("add", stop, 1))
-            value = cx.op("within", value, low, cx.builder.select(rising, cx.op("sub", stop, 1), start))
-        return integer(value)
-
-    return Items(range_length(cx, span), get, ())
 
 
 def _consume(cx: Context, iterator: Items | Generator) -> None:
@@ -224,15 +191,18 @@ def for_each(cx: Context, iterable: Value, body: Body, facts: LoopFacts, unroll_
     """Run `body` on each item."""
     if isinstance(iterable, Generator):
         return _generate(cx, iterable, body, facts)
-    if isinstance(iterable, Span) and isinstance(step := iterable.items[2], Constant) and step.value == 1:
-        start, stop = (convert.index(cx, item) for item in iterable.items[:2])
-        sequence = Items(stop, lambda index: index, ())
+    if isinstance(iterable, Span) and iterable.cls is range:
+        start, stop, step = ranges.bounds_of_loop(cx, iterable)
+        if isinstance(step, ir.Const) and step.value == 1:
+            sequence = Items(stop, lambda index: index, ())
+        else:
+            start, sequence = i64(0), ranges.items(cx, iterable, for_loop=True)
     else:
         start, sequence = i64(0), indexed(cx, iterable)
     # Whatever it refers to must be seen to be in use, or it might be moved.
     key = control.hidden_key()
     cx.env[key] = iterable
-    count = cx.op("sub", sequence.length, start)
+    count = ints.exact(cx, "sub", sequence.length, start)
     if sequence.unrolled is not None:
         _run_unrolled(cx, sequence, range(sequence.unrolled), body, facts)
     elif isinstance(start, ir.Const) and isinstance(count, ir.Const) and count.value <= unroll_up_to:

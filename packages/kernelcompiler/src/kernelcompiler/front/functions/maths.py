@@ -151,7 +151,7 @@ def _on_integers(function: Any, cx: Context, *args: Value) -> Value:
     if not slow and (folded := arithmetic.fold(cx, function, args)):
         return folded
     numbers = [convert.exact_int(cx, arg, f"an argument of {function.__name__}()") for arg in args]
-    return calls.call_library(cx, "maths_extras", function.__name__, *numbers)
+    return calls.call_library(cx, "python_ints", function.__name__, *numbers)
 
 
 for _function in (math.gcd, math.lcm, math.isqrt, math.factorial, math.comb, math.perm):

@@ -84,7 +84,7 @@ def astype(cx: Context, x: Value, dtype: Value, *, copy: Value = TRUE) -> Value:
     if isinstance(x, Array) and x.dtype == target and not static.to_object(cx, copy, "copy"):
         return x
     grid = small.grid_of(cx, x)
-    converted = small.build(grid.shape, lambda index: convert.cast(cx, grid[index], kinds.strong(target)))
+    converted = small.build(grid.shape, lambda index: convert.explicit(cx, grid[index], kinds.strong(target)))
     return small.new(cx, converted, kinds.strong(target)) if grid.shape else converted[()]
 
 

@@ -16,6 +16,7 @@ from .. import (
     control,
     convert,
     host,
+    ints,
     kinds,
     mixed,
     names,
@@ -58,13 +59,14 @@ def from_library(module: str, name: str) -> Any:
     return lambda cx, *args, **keywords: calls.call_library(cx, module, name, *args, **keywords)
 
 
+def _operator(operate: Any, name: str, cx: Context, a: Value, b: Value, /) -> Value:
+    with ints.for_the_user(cx):
+        return operate(cx, name, a, b)
+
+
 for _name in operators.BINARY.keys() - {"divmod"}:
-    implements(getattr(operator, f"__{_name}__"))(
-        lambda cx, a, b, /, *, _name=_name: operators.binary(cx, _name, a, b)
-    )
-    implements(getattr(operator, f"__i{_name}__", None))(
-        lambda cx, a, b, /, *, _name=_name: operators.in_place(cx, _name, a, b)
-    )
+    for _form, _operate in ((f"__{_name}__", operators.binary), (f"__i{_name}__", operators.in_place)):
+        implements(getattr(operator, _form, None))(functools.partial(_operator, _operate, _name))
 for _name in operators.UNARY:
     implements(getattr(operator, _name))(lambda cx, a, /, *, _name=_name: operators.unary(cx, _name, a))
 implements(abs)(lambda cx, x, /: operators.unary(cx, "abs", x))
@@ -239,7 +241,7 @@ def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
 def _modular_power(cx: Context, *args: Value) -> Value:
     return arithmetic.fold(cx, pow, args) or calls.call_library(
         cx,
-        "maths_extras",
+        "python_ints",
         "modular_power",
         *(convert.exact_int(cx, arg, "an argument of pow()") for arg in args),
     )
