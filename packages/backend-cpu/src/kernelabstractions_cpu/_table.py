@@ -118,7 +118,7 @@ class _Writer:
             return self.keep(thing)
         if thing is None:
             raise Unsupported
-        self.watched.append(thing)
+        self.watched.append(pin.owner())
         return id(thing)
 
     def words(self, words: Sequence[int]) -> int:

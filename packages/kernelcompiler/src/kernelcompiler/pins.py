@@ -4,10 +4,11 @@ A user's function, class or module leads to all of its globals. If compiled code
 arrays would never be freed, and Python would not flush a script's open files at exit.
 """
 
-import contextlib
+import enum
 import functools
 import sys
 import weakref
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -34,22 +35,35 @@ class Pinned:
 class Watched(Pinned):
     """One that is not kept alive. Once it is gone its `object` is None, and no launch can bring it again."""
 
-    __slots__ = ("reference",)
+    __slots__ = ("reference", "owner")
 
     def __init__(self, thing: Any) -> None:
-        self.reference, self.id = weakref.ref(thing), id(thing)
+        self.id = id(thing)
+        self.reference: Callable[[], Any]
+        if type(thing).__weakrefoffset__:
+            self.reference = self.owner = weakref.ref(thing)
+        else:  # A member of an IntEnum takes no weak reference, but lives as long as its class.
+            self.owner = weakref.ref(type(thing))
+            self.reference = functools.partial(_member, self.owner, thing._value_)
 
     @property
     def object(self) -> Any:
         return self.reference()
 
 
+def _member(owner: Callable[[], Any], value: int) -> Any:
+    cls = owner()
+    return None if cls is None else cls._value2member_map_[value]
+
+
 def watch(thing: Any) -> Pinned:
     """`Watched`, unless it lives for good anyway, or cannot be."""
-    if type(thing).__weakrefoffset__ and not is_fixed(thing):
-        with contextlib.suppress(TypeError):
-            return Watched(thing)
-    return Pinned(thing)
+    cls = type(thing)
+    if isinstance(thing, enum.Enum):
+        can_go = not is_fixed(cls) and (cls.__weakrefoffset__ or isinstance(thing, int))
+    else:
+        can_go = cls.__weakrefoffset__ and not is_fixed(thing)
+    return Watched(thing) if can_go else Pinned(thing)
 
 
 def is_fixed_module(name: Any) -> bool:

@@ -254,7 +254,6 @@ def _of_number(cx: Context, value: Value, name: str) -> Value | None:
 
 
 def _of_tuple(cx: Context, value: Tuple, name: str) -> Value | None:
-    classes.refuse_hooks(cx, value.cls, f"read `{name}`", "__getattribute__")
     member = classes.member(cx, value.cls, name)
     if type(member) is _FIELD:
         return value.items[member.__reduce__()[1][0]]

@@ -113,9 +113,7 @@ def refuse_hooks(cx: Context, cls: type, doing: str, *names: str) -> None:
     for name in names:
         found = member(cx, cls, name)
         function = getattr(found, "__func__", found)
-        if is_written(function) or not (
-            found is ABSENT or type(function) is FunctionType or is_fixed(type(found))
-        ):
+        if is_written(function) or not (type(function) is FunctionType or is_fixed(type(found))):
             raise cx.error(
                 f"cannot {doing} in a kernel, since {cls.__name__} defines {name}",
                 "Use a class that does not, with properties and plain functions in its place.",

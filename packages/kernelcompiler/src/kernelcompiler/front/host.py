@@ -221,6 +221,10 @@ def _is_literal(thing: Any) -> bool:
 
 def _tuple(cx: Context, thing: Any, origin: Origin) -> Value:
     cls, whole = type(thing), origin.source
+    if classes.is_written(classes.member(cx, cls, "__getattribute__")):
+        return Invalid(
+            f"`{whole}` is a tuple whose own __getattribute__ kernels would not call", "Use properties."
+        )
     if hasattr(thing, "__dict__"):
         guard(cx, origin.to(whole.attribute("__dict__")), "length", len(vars(thing)))
         if own := set(vars(thing)) - set(getattr(cls, "_fields", ())):

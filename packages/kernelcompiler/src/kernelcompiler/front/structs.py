@@ -211,7 +211,7 @@ def construct(cx: Context, cls: type, args: list[Value], keywords: dict[str, Val
             cx, cls, calls.bind(cx, cls.__name__, ["value"], [], args, keywords).get("value", NONE)
         )
     if issubclass(cls, tuple):
-        classes.refuse_hooks(cx, cls, doing, "__new__", "__init__")
+        classes.refuse_hooks(cx, cls, doing, "__new__", "__init__", "__getattribute__")
         return _construct_tuple(cx, cls, args, keywords)
     if not dataclasses.is_dataclass(cls):
         raise cx.error(f"cannot {doing} in a kernel", "Only dataclasses and NamedTuples can be built.")

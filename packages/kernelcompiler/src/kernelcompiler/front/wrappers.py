@@ -7,7 +7,7 @@ from typing import Any
 from kernelinterface.sources import is_ours
 
 from ..diagnostics import indefinite
-from ..pins import is_fixed
+from ..pins import is_fixed_module
 from ..signature import fixed
 from . import calls, classes, host
 from .context import Context
@@ -31,8 +31,10 @@ def unwrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
         from . import jitted  # Few programs need it.
 
         return jitted.function(cx, thing, origin)
-    owner = classes.owner_of(cls, "__call__")
-    if owner and not is_fixed(owner) and classes.is_written(vars(owner)["__call__"]):
+    call = classes.peek(cls, "__call__")
+    if classes.is_written(call) and not (
+        is_fixed_module(call.__module__) or str(call.__module__).startswith("numba")
+    ):
         return None
     return Invalid(
         f"`{origin.source}` is {indefinite(cls)}, and kernels cannot do what that adds to its function",

@@ -6,9 +6,10 @@ import itertools
 import numpy as np
 
 from ... import ir
-from .. import arrays, calls, convert, sequences, static
+from ...diagnostics import indefinite
+from .. import arrays, calls, classes, convert, sequences, static, structs
 from ..context import Context
-from ..values import ONE, ZERO, Items, Span, Tuple, Value, integer, tuple_of
+from ..values import ONE, ZERO, Items, Span, Struct, Tuple, Value, integer, tuple_of
 from . import implements
 
 _MAX_FACTORS = 32
@@ -61,6 +62,13 @@ def _map(cx: Context, function: Value, *iterables: Value) -> Value:
 
 @implements(reversed)
 def _reversed(cx: Context, sequence: Value, /) -> Value:
+    if method := structs.user_method(cx, sequence, "__reversed__"):
+        return calls.call(cx, method, [])
+    if isinstance(sequence, Struct):
+        raise cx.error(f"cannot reverse {indefinite(sequence.cls)}", "Give it a __reversed__ method.")
+    if isinstance(sequence, Tuple):  # Python uses these two, and never `__iter__`.
+        classes.refuse_hooks(cx, sequence.cls, "reverse it", "__getitem__", "__len__")
+        sequence = Tuple(sequence.items)
     inner = sequences.indexed(cx, sequence)
     if inner.unrolled is not None:
         inner = sequences.unroll(cx, inner)
