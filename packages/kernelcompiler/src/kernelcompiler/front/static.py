@@ -11,7 +11,7 @@ from ..ir.fold import fold
 from ..signature import Pinned, Source
 from . import convert, host, structs
 from .context import Context, NotStatic
-from .values import Captured, Constant, Function, Number, Span, Struct, Tuple, Value, describe
+from .values import Captured, Constant, Function, Mixed, Number, Span, Struct, Tuple, Value, describe
 
 _MAX_STEPS = 20_000
 _NUMPY_NAMES = {
@@ -96,8 +96,9 @@ def to_object(cx: Context, value: Value, what: str) -> Any:
             return value.value
         case Captured():
             return cx.example.pin(value.source)
-        case Number(unsigned=True):
-            return constant(cx, value.value, what) % 2**64
+        case Mixed() if all(peek(cx, option.assigned) for option in value.options):
+            taken = next(option for option in value.options if constant(cx, option.assigned, what))
+            return to_object(cx, taken.value, what)
         case Number():
             parts = [constant(cx, part, what) for part in value.parts]
             return value.kind.python_type(complex(*parts) if len(parts) == 2 else parts[0])

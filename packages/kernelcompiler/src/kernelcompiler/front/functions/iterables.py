@@ -7,9 +7,9 @@ import numpy as np
 
 from ... import ir
 from ...diagnostics import indefinite
-from .. import arrays, calls, classes, convert, sequences, static, structs
+from .. import calls, classes, convert, ints, ranges, sequences, static, structs
 from ..context import Context
-from ..values import ONE, ZERO, Items, Span, Struct, Tuple, Value, integer, tuple_of
+from ..values import ONE, ZERO, Items, Span, Struct, Tuple, Value, i64, integer, tuple_of
 from . import implements
 
 _MAX_FACTORS = 32
@@ -18,18 +18,15 @@ _MAX_UNROLLED_PRODUCT = 27
 
 @implements(range)
 def _range(cx: Context, first: Value, stop: Value | None = None, step: Value = ONE, /) -> Value:
-    bounds = (ZERO, first, step) if stop is None else (first, stop, step)
-    values = [convert.index(cx, bound, "a bound of range()") for bound in bounds]
-    cx.check(cx.op("ne", values[2], 0), ValueError, "range() arg 3 must not be zero")
-    return Span(range, tuple(map(integer, values)))
+    return ranges.make(cx, *((ZERO, first, step) if stop is None else (first, stop, step)))
 
 
 @implements(enumerate)
 def _enumerate(cx: Context, iterable: Value, start: Value = ZERO) -> Value:
-    inner, first = sequences.indexed(cx, iterable), convert.index(cx, start, "the start of enumerate()")
+    inner, first = sequences.indexed(cx, iterable), convert.exact_int(cx, start, "the start of enumerate()")
 
     def get(k: Value) -> Value:
-        return Tuple((integer(cx.op("add", convert.index(cx, k), first)), inner.get(k)))
+        return Tuple((ints.operate(cx, "add", k, first), inner.get(k)))
 
     return Items(inner.length, get, inner.holds, inner.unrolled, once=True)
 
@@ -100,7 +97,7 @@ def _product(cx: Context, *iterables: Value, repeat: Value = ONE) -> Value:
             rest = cx.op("floordiv", rest, length)
         return tuple_of(reversed(items))
 
-    length = arrays.size_of(cx, [part.length for part in parts])
+    length = functools.reduce(functools.partial(ints.in_word, cx, "mul"), (p.length for p in parts), i64(1))
     is_short = isinstance(length, ir.Const) and length.value <= _MAX_UNROLLED_PRODUCT
     holds = tuple(value for part in parts for value in part.holds)
     return Items(length, get, holds, getattr(length, "value", None) if is_short else None, once=True)
