@@ -1,11 +1,12 @@
 /* A stand-in for libcuda with two devices. Memory is the host's, work is done at once, and kernels do
-   nothing. It refuses calls that are made in the wrong context, and logs those that order streams. */
+   nothing, or fail their first check. It refuses calls that are made in the wrong context, and logs those that
+   order streams or wait for the device. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { OK = 0, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, INVALID_PTX = 218, INVALID_HANDLE = 400 };
+enum { OK = 0, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, INVALID_PTX = 218, INVALID_HANDLE = 400, NOT_READY = 600 };
 #define ROOM ((size_t)1 << 30)
 #define NEEDS_CONTEXT if (!contexts[depth]) return INVALID_CONTEXT
 #define LOG(...) if (logging) sprintf(calls + strlen(calls), __VA_ARGS__)
@@ -14,7 +15,8 @@ typedef struct { intptr_t context; } *Handle;
 static __thread intptr_t contexts[8];
 static __thread int depth;
 size_t used;
-int logging, refuse_code;
+int logging, refuse_code, retained, failing, bell_word, others_busy;
+intptr_t capturing;
 char calls[1 << 16];
 
 static int create(Handle *handle) {
@@ -36,7 +38,7 @@ static int attribute(int *result, int which) {
     *result = values[which];
     return OK;
 }
-static int retain(intptr_t *result, int ordinal) { *result = 100 + ordinal; return OK; }
+static int retain(intptr_t *result, int ordinal) { *result = 100 + ordinal, retained |= 1 << ordinal; return OK; }
 static int current(intptr_t *result) { *result = contexts[depth]; return OK; }
 static int set_current(intptr_t context) { contexts[depth] = context; return OK; }
 static int push(intptr_t context) { contexts[++depth] = context; return OK; }
@@ -62,9 +64,20 @@ static int load(Handle *module, char *code, unsigned options, int *names, char *
 }
 static int record(Handle event, void *stream) { NEEDS_CONTEXT; event->context = (intptr_t)stream; return OK; }
 static int wait_for(void *stream, Handle event) { LOG("%ld follows %ld;", (long)stream, (long)event->context); return OK; }
+static int record_all(intptr_t context, Handle event) { event->context = -1; return OK; }
+static int query(Handle event) { NEEDS_CONTEXT; return event->context == -1 && others_busy ? NOT_READY : OK; }
+static int wait_for_all(void) { NEEDS_CONTEXT; LOG("all is awaited;"); return OK; }
+static int is_capturing(intptr_t stream, int *result) { *result = stream == capturing; return OK; }
+static int device_of(int *result, int which, void *address) { *result = retained == 2; return OK; }
 typedef struct { int grid[3], block[3], shared; void *stream; } Configuration;
-static int launch(Configuration *c, Handle function) {
+static int launch(Configuration *c, Handle function, void *unused, void **extra) {
     if (function->context != contexts[depth]) return INVALID_HANDLE;
+    struct { uint32_t *reports, ticket; } *block = extra[1];
+    if (failing && !block->reports[0]) {
+        memset(block->reports, 0, 8 * bell_word);
+        block->reports[0] = block->reports[((int64_t *)block->reports)[bell_word]] = 1;
+        block->reports[5] = block->ticket;
+    }
     LOG("%ld runs %dx%dx%d of %dx%dx%d with %d;", (long)c->stream, c->grid[0], c->grid[1], c->grid[2],
         c->block[0], c->block[1], c->block[2], c->shared);
     return OK;
@@ -76,14 +89,16 @@ static const struct { const char *name; void *function; } entries[] = {
     {"cuDeviceGetName", name}, {"cuDeviceTotalMem", total}, {"cuGetErrorString", describe},
     {"cuDeviceGetAttribute", attribute}, {"cuDevicePrimaryCtxRetain", retain}, {"cuCtxGetCurrent", current},
     {"cuCtxSetCurrent", set_current}, {"cuCtxPushCurrent", push}, {"cuCtxPopCurrent", pop},
-    {"cuCtxSynchronize", in_context}, {"cuCtxGetStreamPriorityRange", priorities}, {"cuStreamCreate", create},
+    {"cuCtxSynchronize", wait_for_all}, {"cuCtxGetStreamPriorityRange", priorities}, {"cuStreamCreate", create},
     {"cuStreamCreateWithPriority", create}, {"cuStreamQuery", in_context}, {"cuStreamWaitEvent", wait_for},
-    {"cuEventCreate", create}, {"cuEventRecord", record}, {"cuEventQuery", in_context},
+    {"cuEventCreate", create}, {"cuEventRecord", record}, {"cuEventQuery", query},
     {"cuMemAlloc", allocate}, {"cuMemAllocManaged", allocate}, {"cuMemHostAlloc", allocate},
     {"cuMemFree", release}, {"cuMemFreeHost", release}, {"cuMemcpyAsync", copy}, {"cuMemsetD8Async", set8},
     {"cuMemsetD16Async", set16}, {"cuMemsetD32Async", set32}, {"cuModuleLoadDataEx", load},
     {"cuModuleGetFunction", create}, {"cuModuleUnload", in_context}, {"cuFuncSetAttribute", in_context},
-    {"cuLaunchKernelEx", launch}, {"cuGetProcAddress", cuGetProcAddress_v2}, {"cuPointerGetAttribute", nothing},
+    {"cuLaunchKernelEx", launch}, {"cuGetProcAddress", cuGetProcAddress_v2}, {"cuPointerGetAttribute", device_of},
+    {"cuCtxRecordEvent", record_all}, {"cuStreamIsCapturing", is_capturing},
+    {"cuThreadExchangeStreamCaptureMode", nothing},
 };
 
 int cuGetProcAddress_v2(const char *symbol, void **result, int version, uint64_t flags, int *status) {

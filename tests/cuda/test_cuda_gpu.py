@@ -1,146 +1,19 @@
-"""On a GPU: other libraries' arrays and streams, and what only large launches reach."""
+"""On a GPU: what only large launches reach."""
 
-import gc
 import math
-import os
-import signal
-import threading
 
 import numpy as np
 import pytest
 
 import kernelabstractions as ka
-import kernelinterface as ki
 
 N = 1 << 22
-SLOW = 20_000_000
-
-
-@pytest.fixture(scope="module")
-def gpu():
-    try:
-        return ka.backend("cuda")
-    except ka.BackendError as error:
-        pytest.skip(str(error))
-
-
-@pytest.fixture
-def torch(gpu):
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def cupy(gpu):
-    return pytest.importorskip("cupy")
 
 
 @ka.kernel
 def add_one(out, a):
     I = ka.index()
     out[I] = a[I] + 1
-
-
-@ka.kernel
-def add_one_slowly(out, a, steps):
-    """It reads and writes only after a delay, so that missing order shows."""
-    state = np.uint32(ka.index())
-    for _ in range(steps):
-        state = (state ^ state >> 3) * 1664525 + 1
-    i = ka.index() + (state == 123456789)
-    out[i] = a[i] + 1
-
-
-@pytest.mark.parametrize("own_stream", [False, True])
-@pytest.mark.parametrize("adopted_early", [False, True])
-def test_between_two_torch_operations(gpu, torch, own_stream, adopted_early):
-    tensors = torch.zeros(64, device="cuda"), torch.zeros(64, device="cuda")
-    args = ka.asarray(gpu, tensors) if adopted_early else tensors
-    add_one_slowly(gpu)(*args, 1, ndrange=64)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):
-        for value in range(1, 4):
-            torch.cuda._sleep(SLOW)
-            tensors[1].fill_(value)
-            add_one_slowly(gpu)(*args, SLOW // 40, ndrange=64)
-            assert (tensors[0] * 2).tolist() == [2 * value + 2] * 64
-
-
-@pytest.mark.parametrize("own_stream", [False, True])
-def test_our_arrays_in_torch_and_cupy(gpu, torch, cupy, own_stream):
-    ours = ka.zeros(gpu, 64, np.float32)
-    consumers = [
-        torch.from_dlpack,
-        lambda x: torch.as_tensor(x, device="cuda"),
-        cupy.from_dlpack,
-        cupy.asarray,
-    ]
-    with (
-        torch.cuda.stream(torch.cuda.Stream() if own_stream else None),
-        cupy.cuda.Stream(null=not own_stream, non_blocking=own_stream),
-    ):
-        for step, consume in enumerate(consumers):
-            add_one_slowly(gpu)(ours, ours, SLOW // 20, ndrange=64)
-            theirs = consume(ours[::2])
-            assert theirs.tolist() == [2 * step + 1] * 32
-            add_one_slowly(gpu)(ours, ours, SLOW // 20, ndrange=64)
-            assert theirs.tolist() == [2 * step + 2] * 32
-
-
-def test_an_export_outlives_its_array(gpu, cupy):
-    theirs = cupy.from_dlpack(ka.ones(gpu, 1000, np.float32))
-    gc.collect()
-    others = [ka.zeros(gpu, 1000, np.float32) for _ in range(4)]
-    assert theirs.sum() == 1000 and not ka.to_numpy(others[0]).any()
-
-
-def test_strided_foreign_arrays(gpu, torch, cupy):
-    host = np.arange(24, dtype=np.int16).reshape(4, 6)
-    out = torch.zeros((3, 4), dtype=torch.int16, device="cuda")
-    source = cupy.asarray(host)[::-1, 1::2]
-    assert ka.get_backend(out) is ka.get_backend(source) is gpu
-    add_one(gpu)(out.T, source, ndrange=(4, 3))
-    np.testing.assert_array_equal(out.cpu().numpy().T, host[::-1, 1::2] + 1)
-
-
-def test_a_tensor_that_changes_in_place_is_adopted_again(gpu, torch):
-    tensor = torch.zeros((2, 3), device="cuda")
-    for change in (lambda: None, tensor.t_, lambda: tensor.set_(torch.zeros((4, 1), device="cuda"))):
-        change()
-        expected = (tensor + 1).tolist()
-        add_one(gpu)(tensor, tensor, ndrange=tuple(tensor.shape))
-        assert tensor.tolist() == expected
-
-
-def test_foreign_memory_is_let_go(gpu, torch, cupy):
-    def used():
-        ka.synchronize(gpu)
-        return torch.cuda.memory_allocated(), cupy.get_default_memory_pool().used_bytes()
-
-    gc.collect()
-    before = used()
-    for _ in range(3):
-        add_one(gpu)(torch.zeros(N, device="cuda"), cupy.zeros(N, np.float32), ndrange=N)
-        gc.collect()
-        assert used() == before
-
-
-def test_foreign_arrays_that_cannot_be_used(gpu, torch):
-    for tensor, message in (
-        (torch.zeros(4), "host"),
-        (torch.zeros(4, dtype=torch.bfloat16, device="cuda"), "type"),
-    ):
-        with pytest.raises(TypeError, match=message):
-            add_one(gpu)(tensor, tensor, ndrange=4)
-
-
-def test_jax_arrays_are_read_only(gpu, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    jnp = pytest.importorskip("jax.numpy")
-    theirs, out = jnp.arange(N, dtype=jnp.int32) * 2, ka.zeros(gpu, N, np.int32)
-    add_one(gpu)(out, theirs, ndrange=N)
-    assert (jnp.from_dlpack(out) == theirs + 1).all()
-    with pytest.raises(ValueError, match="read-only"):
-        add_one(gpu)(theirs, out, ndrange=N)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.complex64])
@@ -220,16 +93,3 @@ def test_all_of_local_memory(gpu):
     out = ka.zeros(gpu, 1024, np.int32)
     ends(gpu, 1024)(out, ndrange=1024)
     assert (ka.to_numpy(out) == 221).all()
-
-
-def test_a_wait_can_be_interrupted(gpu, request):
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
-    a = ka.zeros(gpu, 1, np.float32)
-    add_one_slowly(gpu)(a, a, 5 * SLOW, ndrange=1)
-    event = ki.record_event(gpu)
-    threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        ka.synchronize(gpu)
-    assert not event.done()
-    assert a.item() == 1

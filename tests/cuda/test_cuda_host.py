@@ -1,10 +1,13 @@
 """With no GPU: the host's side, through the real bindings, against a stand-in for the driver."""
 
+import contextlib
 import ctypes
 import os
 import shutil
 import subprocess
 import sys
+import threading
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +16,7 @@ import pytest
 
 import kernelabstractions as ka
 import kernelinterface as ki
+from kernelcompiler.passes.simt import reporting
 
 pytest.importorskip("cuda.bindings")
 
@@ -35,9 +39,9 @@ def test_against_the_fake_driver(tmp_path):
         ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", tmp_path / "libcuda.so.1", source],
         check=True,
     )
-    subprocess.run(
-        [sys.executable, __file__], env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}, check=True
-    )
+    for arguments in ([], ["second-gpu"]):
+        environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+        subprocess.run([sys.executable, __file__, *arguments], env=environment, check=True)
 
 
 def driver_variable(type, name):
@@ -49,6 +53,43 @@ def logged(action):
     calls.value, driver_variable(ctypes.c_int, "logging").value = b"", 1
     action()
     return calls.value.decode().split(";")[:-1]
+
+
+@contextlib.contextmanager
+def setting(name, value, type=ctypes.c_int):
+    driver_variable(type, name).value = value
+    yield
+    driver_variable(type, name).value = 0
+
+
+class CupyArray:
+    """What we read of one, over memory of ours. It has no protocol to fall back on."""
+
+    def __init__(self, array, device=0):
+        self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
+        memory = type("PooledMemory", (), {"pool": array, "ptr": array.memory.address})()
+        self.data = SimpleNamespace(ptr=array.memory.address + array.offset, device_id=device, mem=memory)
+
+
+@contextlib.contextmanager
+def cupy_stream(handle):
+    current = SimpleNamespace(get_current_stream=lambda _: SimpleNamespace(ptr=handle))
+    sys.modules["cupy"] = SimpleNamespace(ndarray=CupyArray, cuda=current)
+    yield
+    del sys.modules["cupy"]
+
+
+def on_another_thread(function):
+    results = []
+    thread = threading.Thread(target=lambda: results.append(function()))
+    thread.start()
+    thread.join()
+    return results[0]
+
+
+@ka.kernel
+def poke(a, where):
+    a[where[0]] = 1
 
 
 @ka.kernel
@@ -102,12 +143,114 @@ def check_a_kernel_takes_its_turn_on_another_stream(gpu):
         {"__dlpack__": array.__dlpack__, "__dlpack_device__": staticmethod(array.__dlpack_device__)},
     )()
     double(gpu)(foreign, ndrange=8)
-    sys.modules["cupy"] = SimpleNamespace(
-        cuda=SimpleNamespace(get_current_stream=lambda _: SimpleNamespace(ptr=55))
-    )
-    ours, calls = gpu.stream, logged(lambda: double(gpu)(foreign, ndrange=8))
+    with cupy_stream(55):
+        ours, calls = gpu.stream, logged(lambda: double(gpu)(foreign, ndrange=8))
     assert calls[-3:] == [f"{ours} follows 55", f"{ours} runs 1x1x1 of 8x1x1 with 0", f"55 follows {ours}"]
-    del sys.modules["cupy"]
+
+
+def check_asarray_and_events_follow_the_current_stream(gpu):
+    theirs = CupyArray(ka.ones(gpu, 8, np.float32))
+    with cupy_stream(55):
+        for action in (lambda: ka.asarray(gpu, theirs), lambda: ka.record_event(gpu)):
+            assert f"{gpu.stream} follows 55" in logged(action)
+
+
+def check_cupy_strides_are_exact(gpu):
+    view = ka.zeros(gpu, 24, np.float32).restride((8,), (-12,), 84, np.complex64)
+    with cupy_stream(0):
+        assert gpu.adopt(CupyArray(view)).strides == (-12,)
+
+
+def check_pooled_memory_is_not_held_and_threads_take_turns_on_the_pool(gpu):
+    def launch():
+        theirs = CupyArray(ka.ones(gpu, 8, np.float32))
+        calls = logged(lambda: double(gpu)(theirs, ndrange=8))
+        return gpu.stream, calls, weakref.ref(theirs.data.mem)
+
+    with cupy_stream(0):
+        assert launch()[2]() is None
+        stream, calls, _ = on_another_thread(launch)
+    assert f"{stream} follows {gpu.stream}" in calls
+
+
+def check_exported_arrays_take_turns_when_warm(gpu):
+    array = ka.ones(gpu, 8, np.float32)
+    assert array.__cuda_array_interface__
+    for _ in range(100):
+        double(gpu)(array, ndrange=8)
+    other = on_another_thread(lambda: array.fill(1) or gpu.stream)
+    assert f"{gpu.stream} follows {other}" in logged(lambda: double(gpu)(array, ndrange=8))
+
+
+def check_exported_memory_is_reused_when_idle_and_never_awaited(gpu):
+    address = ka.allocate(gpu, 54321, np.uint8).__cuda_array_interface__["data"][0]
+    kept = []
+    with setting("others_busy", 1):
+        assert not logged(lambda: kept.append(ka.allocate(gpu, 54321, np.uint8)))
+    assert kept[0].memory.address != address
+    assert ka.allocate(gpu, 54321, np.uint8).memory.address == address
+
+
+def check_records_come_through_the_array_interface(gpu):
+    array = ka.zeros(gpu, 3, np.dtype([("a", "u1"), ("b", "f4", 2)], align=True))
+    names = "__cuda_array_interface__", "__dlpack__", "__dlpack_device__"
+    for count in (1, 3):
+        foreign = SimpleNamespace(**{name: getattr(array, name) for name in names[:count]})
+        assert ka.get_backend(foreign) is gpu and ka.to_numpy(foreign).dtype == array.dtype
+    floats = SimpleNamespace(__cuda_array_interface__=array["b"].__cuda_array_interface__)
+    assert logged(lambda: double(gpu)(floats, ndrange=(3, 2)))
+    floats.__cuda_array_interface__["data"] = 0, False
+    with pytest.raises(TypeError, match="no memory"):
+        double(gpu)(floats, ndrange=(3, 2))
+
+
+def check_negative_strides_are_kept_from_torch(gpu):
+    view = ka.zeros(gpu, 4)[::-1]
+    sys.modules["torch"] = SimpleNamespace()
+    with pytest.raises(BufferError, match="negative stride"):
+        eval("view.__dlpack__(stream=1)", {"__name__": "torch.utils.dlpack", "view": view})
+    assert not hasattr(view, "__cuda_array_interface__")
+    assert eval("view.__cuda_array_interface__", {"__name__": "cupy.creation", "view": view})
+    assert view[:1].__cuda_array_interface__ and view.__dlpack__(stream=1)
+    del sys.modules["torch"]
+
+
+def check_spare_memory_is_given_up_for_any_kind(gpu):
+    for memory in ("unified", "pinned"):
+        ka.allocate(gpu, 200 << 20, np.uint8)
+        assert ka.allocate(gpu, 900 << 20, np.uint8, memory=memory).size == 900 << 20
+
+
+def check_the_bell_stops_the_next_launch(gpu):
+    a, where = ka.zeros(gpu, 4), ka.zeros(gpu, 1, int)
+    for _ in range(50):
+        poke(gpu)(a, where, ndrange=1)
+    with setting("failing", 1):
+        poke(gpu)(a, where, ndrange=1)
+    assert not logged(lambda: pytest.raises(IndexError, poke(gpu), a, where, ndrange=1))
+    ka.synchronize(gpu)
+
+
+def check_a_capture_takes_their_arrays_with_errors_and_refuses_ours(gpu):
+    a, where = ka.zeros(gpu, 4), ka.zeros(gpu, 1, int)
+    theirs = CupyArray(a), CupyArray(where)
+    for _ in range(50):
+        poke(gpu)(a, where, ndrange=1)
+    with cupy_stream(55), setting("capturing", 55, ctypes.c_ssize_t):
+        with setting("failing", 1):
+            assert logged(lambda: poke(gpu)(*theirs, ndrange=1)) == ["55 runs 1x1x1 of 1x1x1 with 0"]
+        for action in (
+            lambda: poke(gpu)(a, where, ndrange=1),
+            lambda: a.fill(0),
+            lambda: ka.copyto(a, np.ones(4)),
+            lambda: ka.similar(a),
+            lambda: ka.synchronize(gpu),
+        ):
+            with pytest.raises(ka.BackendError, match="captured"):
+                action()
+    with pytest.raises(IndexError):
+        poke(gpu)(a, where, ndrange=1)
+    ka.synchronize(gpu)
 
 
 def check_a_refused_module_shows_the_log(gpu):
@@ -116,6 +259,16 @@ def check_a_refused_module_shows_the_log(gpu):
         double(gpu)(ka.zeros(gpu, 1, np.int8), ndrange=1)
 
 
+def second_gpu():
+    gpu = ka.get_backend(SimpleNamespace(__dlpack__=None, __dlpack_device__=lambda: (2, 1)))
+    theirs = SimpleNamespace(__cuda_array_interface__=ka.ones(gpu, 8).__cuda_array_interface__)
+    double(ka.get_backend(theirs))(theirs, ndrange=8)
+    assert gpu.device == 1 and driver_variable(ctypes.c_int, "retained").value == 0b10
+
+
 if __name__ == "__main__":
+    driver_variable(ctypes.c_int, "bell_word").value = reporting.BELL
+    if sys.argv[1:]:
+        sys.exit(second_gpu())
     for check in [function for name, function in globals().items() if name.startswith("check_")]:
         check(ka.backend("cuda"))

@@ -132,8 +132,8 @@ def test_the_first_error_names_its_own_launch(gpu):
         out[ka.index()] = 1
 
     out = ka.zeros(gpu, 4)
-    for ndrange in (4, range(3, 5), range(9, 10), 4):
-        touch(gpu)(out, ndrange=ndrange)
     with pytest.raises(IndexError, match="work-item 4"):
+        for ndrange in (4, range(3, 5), range(9, 10), 4):
+            touch(gpu)(out, ndrange=ndrange)
         ka.synchronize(gpu)
     ka.synchronize(gpu)

@@ -235,10 +235,9 @@ def test_a_copy_to_the_host_raises_a_pending_error(device):
 @pytest.mark.needs("device_arrays")
 def test_the_first_of_several_errors_is_the_one_raised(device):
     zero = device.zeros(1)
-    ki.launch(device.backend, add, zero, zero, zero, numgroups=2)
-    ki.launch(device.backend, divide, zero, numgroups=1)
-    with pytest.raises(IndexError):
-        ki.synchronize(device.backend)
+    with device.raises(IndexError):
+        ki.launch(device.backend, add, zero, zero, zero, numgroups=2)
+        ki.launch(device.backend, divide, zero, numgroups=1)
     ki.synchronize(device.backend)
 
 

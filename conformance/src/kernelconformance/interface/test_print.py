@@ -67,3 +67,13 @@ def test_what_was_printed_before_an_error_appears(device, capsys):
     with device.raises(AssertionError):
         device.run(count_aloud, device.put([9]))
     assert capsys.readouterr().out == "".join(f"0 {k}\n" for k in range(9))
+
+
+def say_id():
+    print(ki.get_global_id().x)
+
+
+@pytest.mark.needs("compiled")
+def test_four_mebibytes_of_numbers_are_kept_between_waits(device, capsys):
+    device.run(say_id, items=1 << 19)
+    assert sorted(map(int, capsys.readouterr().out.split())) == list(range(1 << 19))

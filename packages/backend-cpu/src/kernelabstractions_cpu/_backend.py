@@ -7,23 +7,25 @@ import numpy as np
 
 import kernelinterface as ki
 from kernelcompiler import CompilingBackend, Example, ir
+from kernelcompiler.runtime import tensors
+from kernelcompiler.runtime.adoption import Adoptions
 from kernelcompiler.writers import simd
 
-from . import _jit, _pool
+from . import _cores, _jit, _loans
 from ._dispatch import NativeDispatcher
 from ._executable import Executable
 
 _ALIGNMENT = 64
-_DLPACK_HOST = 1, 3  # kDLCPU, and kDLCUDAHost for pinned memory
 
 
 class CpuBackend(CompilingBackend[Executable]):
-    dlpack_device_types = _DLPACK_HOST
+    dlpack_device_types = _loans.DLPACK_HOST
     dispatcher = NativeDispatcher
 
     def __init__(self, device: int = 0) -> None:
-        self._use(simd.Machine.with_features(_jit.features(), _pool.thread_count()))
+        self._use(simd.Machine.with_features(_jit.features(), _cores.thread_count()))
         super().__init__(device)
+        self.converter.adopt = Adoptions(_loans.adopt, tensors.state_reader).get
 
     def _use(self, machine: simd.Machine) -> None:
         self.machine = machine
@@ -51,7 +53,9 @@ class CpuBackend(CompilingBackend[Executable]):
 
     def build(self, kernel: ir.Kernel, example: Example) -> Executable:
         prepared, machine = simd.prepare(kernel, example), self.machine
-        return Executable(prepared.kernel, lambda: simd.write(prepared, machine), [*prepared.key, machine])
+        parts = prepared.kernel, lambda: simd.write(prepared, machine), [*prepared.key, machine]
+        calls = _loans.announcements(example.guards.values())
+        return _loans.AnnouncingExecutable(calls, *parts) if calls else Executable(*parts)
 
     def allocate(self, nbytes: int, memory: ki.MemoryKind, access: ki.Access) -> Any:
         try:
@@ -68,11 +72,4 @@ class CpuBackend(CompilingBackend[Executable]):
         pass
 
     def adopt(self, foreign: Any) -> Any:
-        if not hasattr(foreign, "__dlpack_device__"):
-            return None
-        if foreign.__dlpack_device__()[0] not in _DLPACK_HOST:
-            raise TypeError(
-                f"the cpu backend cannot use this {type(foreign).__name__}, which is on another device: "
-                "move it with asarray(backend, x), or launch on get_backend(x)"
-            )
-        return np.from_dlpack(foreign)
+        return _loans.adopt(foreign, keeps=True)

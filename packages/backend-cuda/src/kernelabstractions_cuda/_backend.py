@@ -1,6 +1,7 @@
 """One NVIDIA GPU as a backend."""
 
 import ctypes
+import dataclasses
 import functools
 import weakref
 from collections import deque
@@ -12,15 +13,18 @@ from cuda.bindings import driver
 import kernelinterface as ki
 from kernelcompiler import Example, Target, ir
 from kernelcompiler.passes import simt
+from kernelcompiler.passes.simt import reporting
+from kernelcompiler.runtime.adoption import Adoptions
 from kernelcompiler.runtime.backend import QueuedBackend
+from kernelcompiler.runtime.inbox import Buffer
 from kernelcompiler.runtime.memory import Borrowed, Memory
 from kernelcompiler.runtime.program import QueuedProgram, conclude
 from kernelcompiler.runtime.queue import Event, HostArray
 from kernelcompiler.writers import ptx
 
-from . import _dlpack, _interop
-from ._driver import Context, checked, device_count, version
-from ._libraries import Adoptions
+from . import _dlpack, _interop, _libraries
+from ._capture import Captures
+from ._driver import Context, checked, device_count, device_holding, version
 from ._program import CudaProgram
 from ._stream import Stream
 
@@ -51,9 +55,11 @@ class CudaBackend(QueuedBackend[Stream]):
             )
         self.architecture = max(known for known in ptx.ARCHITECTURES if known <= self._level)
         self.capabilities = _capabilities(context)
-        self.adopt = Adoptions(functools.partial(_interop.adopt, self)).get  # type: ignore[method-assign]
+        self.captures = Captures(self)
         self.unused_modules: deque[Any] = deque()
         super().__init__(checked(driver.cuDeviceTotalMem, context.device))
+        # A launch orders its arrays itself, and needs them no longer than its caller has them.
+        self.converter.adopt = Adoptions(functools.partial(_interop.adopt, self), _libraries.state_reader).get
 
     @property
     def description(self) -> str:
@@ -70,9 +76,25 @@ class CudaBackend(QueuedBackend[Stream]):
     def open_queue(self) -> Stream:
         return Stream(self.context)
 
+    def synchronize(self) -> None:
+        self.captures.refuse("a wait")
+        super().synchronize()
+
+    def record_event(self) -> Event:
+        """It covers the work on PyTorch's and CuPy's current streams too."""
+        self.captures.refuse("an event")
+        queue = self.threads.queue
+        for stream in _libraries.current_streams(self.device).values():
+            queue.follow(queue.mark(stream))
+        return super().record_event()
+
     def wait_event(self, event: Any) -> None:
+        self.captures.refuse("an event")
         if isinstance(event, Event) and isinstance(event.queue, Stream):  # Another GPU's will do.
-            self.threads.queue.follow(event.marker)
+            queue = self.threads.queue
+            queue.follow(event.marker)
+            for stream in _libraries.current_streams(self.device).values():
+                queue.lead(stream)
         else:
             event.wait()
 
@@ -80,11 +102,11 @@ class CudaBackend(QueuedBackend[Stream]):
         return super().build(ptx.expand_math(kernel), example)
 
     def load(self, lowered: simt.Lowered) -> CudaProgram:
-        if (count := len(self.unused_modules)) >= _UNLOAD_AFTER:
+        if (count := len(self.unused_modules)) >= _UNLOAD_AFTER and not self.captures.stream():
             self.context.call(driver.cuCtxSynchronize)
             for _ in range(count):
                 self.context.call(driver.cuModuleUnload, self.unused_modules.popleft())
-        return CudaProgram(self, lowered)
+        return CudaProgram(self, dataclasses.replace(lowered, kernel=reporting.ring_bell(lowered.kernel)))
 
     # Memory
 
@@ -99,9 +121,16 @@ class CudaBackend(QueuedBackend[Stream]):
         self, nbytes: int, memory: ki.MemoryKind = "device", access: ki.Access = "readwrite"
     ) -> Memory:
         """Memory that the host can address is not pooled, because the host would not wait its turn."""
+        self.captures.refuse("an allocation")
         if memory == "device":
             return super().allocate(nbytes)
         self.require_own_process()
+        try:
+            return self.with_room(self._addressable, nbytes, memory)
+        except MemoryError as error:
+            raise self.no_room(nbytes, error) from None
+
+    def _addressable(self, nbytes: int, memory: ki.MemoryKind) -> Memory:
         if memory == "unified":
             flags, free = driver.CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL, driver.cuMemFree
             address = int(self.context.call(driver.cuMemAllocManaged, nbytes, flags))
@@ -115,19 +144,35 @@ class CudaBackend(QueuedBackend[Stream]):
         weakref.finalize(host, self.release, self.context.call, free, address).atexit = False
         return Borrowed(host, address, nbytes)
 
+    def report_buffer(self, nbytes: int) -> Buffer:
+        return self.with_bell(self.scratch(nbytes), self.threads.queue)
+
+    def with_bell(self, buffer: Memory, queue: Stream) -> Buffer:
+        """Tell the kernels that report to `buffer` where to ring: with no bell, its own first word."""
+        bell = self._addressable(4, "pinned") if self.capabilities.pinned_memory else None
+        place = np.array([((bell or buffer).address - buffer.address) // 4], np.int64)
+        queue.write(buffer, 8 * reporting.BELL, place)
+        queue.hold(place)
+        return buffer, memoryview(bell.handle).cast("B").cast("I") if bell else None
+
     def host_view(self, array: ki.DeviceArray) -> HostArray:
         host = array.memory.handle
         if not isinstance(host, ctypes.Array):
             return super().host_view(array)
+        conclude([self.use(array, False)])
         view = np.ndarray(
             array.shape, array.dtype, memoryview(host), array.offset if array.size else 0, array.strides
         )
         view.flags.writeable = array.writeable
         return view
 
+    def copy(self, dst: ki.DeviceArray | HostArray, src: ki.DeviceArray | HostArray) -> None:
+        self.captures.refuse("a copy")
+        super().copy(dst, src)
+
     def fill(self, dst: ki.DeviceArray, pattern: bytes) -> bool:
-        queue = self.threads.queue
-        afterwards = dst.memory.enter(queue)
+        self.captures.refuse("a fill")
+        queue, afterwards = self.threads.queue, self.use(dst, True)
         filled = queue.fill(dst.memory.address + dst.offset, pattern, dst.size)
         conclude([afterwards])
         return filled
@@ -137,6 +182,19 @@ class CudaBackend(QueuedBackend[Stream]):
         return bytes_apart if -second.size < bytes_apart < first.size else None
 
     # Other libraries
+
+    @classmethod
+    def locate(cls, foreign: Any) -> int | None:
+        if not (interface := getattr(foreign, "__cuda_array_interface__", None)):
+            return None
+        device_count()
+        return device_holding(address) if (address := interface["data"][0]) else 0
+
+    def adopt(self, foreign: Any) -> ki.DeviceArray | None:
+        array = _interop.adopt(self, foreign, keeps=True)
+        if array is not None and not self.captures.stream():
+            conclude([array.memory.enter(self.threads.queue)])
+        return array
 
     def export(self, array: ki.DeviceArray, protocol: str) -> Any:
         match protocol:
@@ -156,6 +214,7 @@ def _capabilities(context: Context) -> ki.Capabilities:
         atomics=ki.ALL_ATOMICS,
         exact_float32=True,
         compiled=True,
+        tracks_errors=True,
         sub_group_size=32,
         ordered_sub_groups=True,
         # Without concurrent access, the host would crash on unified memory while any kernel runs.

@@ -2,26 +2,17 @@
 
 import ctypes
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import kernelinterface as ki
+from kernelcompiler.runtime.adoption import View
 
 CUDA, CUDA_MANAGED = 2, 13
 _CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _DTYPES = {(_CODES[dtype.kind], 8 * dtype.itemsize): dtype for dtype in ki.ALL_TYPES}
 _READ_ONLY = 1
-
-
-class View(NamedTuple):
-    """Another library's array. The strides are in bytes."""
-
-    address: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: np.dtype[Any]
-    writeable: bool
 
 
 class _Tensor(ctypes.Structure):

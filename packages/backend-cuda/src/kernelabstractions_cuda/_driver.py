@@ -48,14 +48,23 @@ def version() -> str:
     return f"{major}.{minor // 10}"
 
 
+def device_holding(address: int) -> int | None:
+    """None if the driver does not know the address. It takes no context."""
+    ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    status, device = driver.cuPointerGetAttribute(ordinal, address)
+    return None if status else int(device)
+
+
 class Context:
     """The primary context, which PyTorch, CuPy and JAX use too."""
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self.device = checked(driver.cuDeviceGet, ordinal)
-        self._handle = checked(driver.cuDevicePrimaryCtxRetain, self.device)
-        self._address = int(self._handle)
+        self.handle = checked(driver.cuDevicePrimaryCtxRetain, self.device)
+        self._address = int(self.handle)
+        self.default_user: Any = None
+        """The last of our streams to have worked as if on the default stream."""
 
     def attribute(self, name: str) -> int:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -67,9 +76,9 @@ class Context:
         if current == self._address:
             return function(*args)
         if not current and not self.ordinal:  # To them, no context means device 0 already.
-            checked(driver.cuCtxSetCurrent, self._handle)
+            checked(driver.cuCtxSetCurrent, self.handle)
             return function(*args)
-        checked(driver.cuCtxPushCurrent, self._handle)
+        checked(driver.cuCtxPushCurrent, self.handle)
         try:
             return function(*args)
         finally:

@@ -1,22 +1,18 @@
-"""Sharing arrays with PyTorch, CuPy, JAX and others, with the streams kept in order."""
+"""Sharing arrays with PyTorch, CuPy, JAX and others."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from cuda.bindings import driver
 
 import kernelinterface as ki
-from kernelcompiler.runtime.memory import Borrowed, Memory
+from kernelcompiler.runtime import tensors
+from kernelcompiler.runtime.adoption import View, without_memory
 from kernelcompiler.runtime.program import conclude
-from kernelcompiler.runtime.queue import Queue
 
 from . import _dlpack, _libraries
-from ._dlpack import View
-from ._driver import Context
+from ._driver import device_holding
 from ._libraries import DEFAULT_STREAMS
-from ._stream import Stream
+from ._sharing import Others, Pooled, Shared
 
 if TYPE_CHECKING:
     from ._backend import CudaBackend
@@ -24,79 +20,67 @@ if TYPE_CHECKING:
 _NO_ORDER = -1
 
 
-class Shared(Borrowed):
-    """Memory that another library has too. Work on it takes its turn on that library's current stream."""
-
-    __slots__ = ()
-
-    def enter(self, queue: Queue) -> Callable[[], None] | None:
-        assert isinstance(queue, Stream)
-        if isinstance(self.owner, Memory):
-            self.owner.enter(queue)
-        queue.hold_orphans()
-        self.users.add(queue)
-        queue.is_sharing = True
-        streams = _libraries.current_streams(queue.context.ordinal)
-        for stream in streams:
-            queue.follow(queue.mark(stream))
-        return _Turn(queue, streams) if streams else None
-
-    @staticmethod
-    def is_ready(queue: Any) -> bool:
-        queue.is_sharing = True
-        return not _libraries.current_streams(queue.context.ordinal)
-
-    def __del__(self) -> None:
-        for queue in self.users:
-            if isinstance(queue, Stream) and queue.is_sharing:
-                queue.orphans.append(self.owner)
-
-
-@dataclass(frozen=True)
-class _Turn:
-    """What follows work on shared memory. Those of one launch's arrays are equal, so it is done once."""
-
-    queue: Stream
-    streams: tuple[int, ...]
-
-    def __call__(self) -> None:
-        for stream in self.streams:
-            self.queue.lead(stream)
-
-
-class _Others:
-    """Stands among a memory's users for other libraries, whose streams may be gone when it is freed."""
-
-    def __init__(self, context: Context) -> None:
-        self.context = context
-
-    def finish(self) -> None:
-        self.context.call(driver.cuCtxSynchronize)
-
-    def idle(self) -> bool:
-        self.finish()
-        return True
-
-
 # Their arrays
 
 
-def adopt(backend: "CudaBackend", foreign: Any) -> ki.DeviceArray | None:
+def adopt(backend: "CudaBackend", foreign: Any, keeps: bool) -> ki.DeviceArray | None:
+    """PyTorch's and CuPy's are read directly: their DLPack drops facts, and depends on the current device."""
     if isinstance(foreign, type | np.ndarray):
         return None
+    if tensors.is_tensor(foreign):
+        return _from_torch(backend, foreign, keeps)
+    if _libraries.is_cupy(foreign):
+        return _from_cupy(backend, foreign)
     if hasattr(foreign, "__dlpack_device__"):
-        view, owner = _from_dlpack(backend, foreign)
-    elif interface := getattr(foreign, "__cuda_array_interface__", None):
-        view, owner = _from_interface(backend, foreign, interface), foreign
-    else:
-        return None
+        try:
+            return _array(backend, foreign, Shared, *_from_dlpack(backend, foreign))
+        except BufferError:  # DLPack has no records, and no strides that split an element.
+            if not hasattr(foreign, "__cuda_array_interface__"):
+                raise
+    if interface := getattr(foreign, "__cuda_array_interface__", None):
+        array = _array(backend, foreign, Shared, _from_interface(backend, foreign, interface), foreign)
+        if interface.get("stream") not in DEFAULT_STREAMS:
+            array.memory.stream = interface["stream"]
+        return array
+    return None
+
+
+def _array(
+    backend: "CudaBackend", foreign: Any, kind: type[Shared], view: View, owner: object, base: int = 0
+) -> ki.DeviceArray:
+    """`base` is where the library's own allocation starts, if that is known."""
+    if all(view.shape) and not view.address:
+        raise without_memory(foreign)
     low, high = ki.byte_span(view.shape, view.strides, view.dtype.itemsize) if all(view.shape) else (0, 0)
     start = (view.address + low) & -16
-    memory = Shared(None, start, view.address + high - start, owner)
+    memory = kind(None, start, view.address + high - start, owner)
+    memory.identity = -1 - (base or start)
     offset = view.address - start
     return ki.DeviceArray(
         backend, ki.Allocation(memory), view.shape, view.dtype, view.strides, offset, view.writeable
     )
+
+
+def _from_torch(backend: "CudaBackend", tensor: Any, keeps: bool) -> ki.DeviceArray:
+    if not tensor.is_cuda:
+        raise _elsewhere(backend, tensor, "the host" if tensor.is_cpu else "another kind of device")
+    if tensor.get_device() != backend.device:
+        raise _elsewhere(backend, tensor, f"GPU {tensor.get_device()}")
+    loan, storage = tensors.TensorLoan(tensor, keeps), tensor.untyped_storage()
+    # Memory that PyTorch cannot resize is not from its pool.
+    kind, owner = (Pooled, None) if storage.resizable() else (Shared, storage)
+    array = _array(backend, tensor, kind, loan.view, owner, storage.data_ptr())
+    array.memory.loan = loan
+    return array
+
+
+def _from_cupy(backend: "CudaBackend", foreign: Any) -> ki.DeviceArray:
+    data = foreign.data
+    if data.device_id != backend.device:
+        raise _elsewhere(backend, foreign, f"GPU {data.device_id}")
+    view = View(data.ptr, foreign.shape, foreign.strides, foreign.dtype)
+    kind = Pooled if hasattr(data.mem, "pool") else Shared
+    return _array(backend, foreign, kind, view, data, data.mem.ptr)
 
 
 def _from_dlpack(backend: "CudaBackend", foreign: Any) -> tuple[View, object]:
@@ -105,15 +89,14 @@ def _from_dlpack(backend: "CudaBackend", foreign: Any) -> tuple[View, object]:
         raise _elsewhere(backend, foreign, "the host" if device_type in (1, 3) else "another kind of device")
     if device != backend.device:
         raise _elsewhere(backend, foreign, f"GPU {device}")
-    library = _libraries.library_of(type(foreign))  # type: ignore[arg-type]
-    # Each use orders these two libraries' streams anyway.
-    stream = _NO_ORDER if library in ("torch", "cupy") else backend.stream
+    stream = backend.stream
     try:
         capsule = foreign.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:  # The protocol's way to tell an older producer.
         capsule = foreign.__dlpack__(stream=stream)
     view = _dlpack.read(capsule)
-    return view._replace(writeable=False) if library == "jax" else view, capsule
+    is_jax = _libraries.library_of(type(foreign)) == "jax"  # type: ignore[arg-type]
+    return view._replace(writeable=False) if is_jax else view, capsule
 
 
 def _from_interface(backend: "CudaBackend", foreign: Any, interface: dict[str, Any]) -> View:
@@ -123,13 +106,8 @@ def _from_interface(backend: "CudaBackend", foreign: Any, interface: dict[str, A
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
     if dtype.kind == "V":
         dtype = np.lib.format.descr_to_dtype(interface["descr"])
-    if all(shape):
-        ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        if (device := backend.context.call(driver.cuPointerGetAttribute, ordinal, address)) != backend.device:
-            raise _elsewhere(backend, foreign, f"GPU {device}")
-    if (stream := interface.get("stream")) not in DEFAULT_STREAMS:
-        queue = backend.threads.queue
-        queue.follow(queue.mark(stream))
+    if all(shape) and address and (device := device_holding(address)) != backend.device:
+        raise _elsewhere(backend, foreign, "no GPU" if device is None else f"GPU {device}")
     strides = interface.get("strides") or ki.c_strides(shape, dtype.itemsize)
     return View(address or 0, shape, tuple(strides), dtype, not read_only)
 
@@ -143,20 +121,30 @@ def _elsewhere(backend: "CudaBackend", foreign: Any, place: str) -> TypeError:
 
 def array_interface(backend: "CudaBackend", array: ki.DeviceArray) -> dict[str, Any]:
     """The `__cuda_array_interface__`."""
+    try:
+        view = _lend(backend, array, may_be_torch=True)
+    except BufferError as error:  # `hasattr` must not raise.
+        raise AttributeError(str(error)) from None
+    interface = view._replace(address=view.address if array.size else 0).interface()
+    return interface | {"strides": None if array.is_contiguous else view.strides, "stream": backend.stream}
+
+
+def _lend(backend: "CudaBackend", array: ki.DeviceArray, may_be_torch: bool) -> View:
+    backend.captures.refuse("an export")
+    strides = tuple(step if extent > 1 else abs(step) for extent, step in zip(array.shape, array.strides))
+    if min(strides, default=0) < 0 and _libraries.may_be_torch_asking(may_be_torch):
+        raise BufferError(
+            "this array has a negative stride, on which PyTorch would abort: export its .copy()"
+        )
     queue, memory = backend.threads.queue, array.memory
     if not isinstance(memory, Shared):
-        memory.users.add(_Others(backend.context))
+        memory.users.add(Others(queue))
         array.allocation.memory = Shared(memory.handle, memory.address, memory.size, memory)
+        array.memory.identity = memory.identity
+    # Libraries swallow errors from these attributes, so one of another thread waits for this one's next call.
+    queue.inbox.watch(memory.identity, backend.inboxes)
     conclude([array.memory.enter(queue)])
-    return {
-        "version": 3,
-        "shape": array.shape,
-        "typestr": array.dtype.str,
-        "descr": array.dtype.descr,
-        "data": (memory.address + array.offset if array.size else 0, not array.writeable),
-        "strides": None if array.is_contiguous else array.strides,
-        "stream": backend.stream,
-    }
+    return View(memory.address + array.offset, array.shape, strides, array.dtype, array.writeable)
 
 
 def dlpack(
@@ -172,8 +160,7 @@ def dlpack(
     if dl_device is not None and tuple(dl_device) != (_dlpack.CUDA, backend.device):
         raise BufferError(f"this array is on {backend!r}: move it with to_numpy or asarray")
     array = array.copy() if copy else array
-    interface = array_interface(backend, array)
+    view = _lend(backend, array, may_be_torch=stream is None)
     if stream not in (*DEFAULT_STREAMS, _NO_ORDER):
         backend.threads.queue.lead(stream)
-    interface["data"] = array.memory.address + array.offset, not array.writeable
-    return _dlpack.write(interface, array.memory, backend.device, max_version)
+    return _dlpack.write(view.interface(), array.memory, backend.device, max_version)

@@ -28,6 +28,7 @@ _LOG_BYTES = 1 << 14
 class CudaProgram(QueuedProgram):
     def __init__(self, backend: "CudaBackend", lowered: simt.Lowered) -> None:
         super().__init__(backend, lowered)
+        self._captures, self.intervenes = backend.captures, backend.captures.intervene
         kernel, context = lowered.kernel, backend.context
         needed, limit = ptx.local_bytes(kernel), backend.capabilities.max_local_memory
         if needed > limit:
@@ -46,6 +47,16 @@ class CudaProgram(QueuedProgram):
         if self._dynamic_bytes:
             attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             context.call(driver.cuFuncSetAttribute, self._function, attribute, self._dynamic_bytes)
+
+    def run(
+        self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
+    ) -> None:
+        captures = self._captures
+        if captures.intervene():
+            if stream := captures.stream():
+                return captures.record(self, stream, arrays, numbers, geometry)
+            self.backend.synchronize()  # A graph has failed.
+        super().run(arrays, numbers, geometry)
 
     def prepare(self, launch: simt.Launch) -> Calls:
         arguments = self.lowered.arguments
@@ -66,7 +77,11 @@ class CudaProgram(QueuedProgram):
 
     def _try_again(self, queue: Stream, call: Callable[[], int]) -> None:
         """Nearly always the context is current, and it is cheaper to try than to ask."""
-        if status := queue.context.attempt(call):
+        status = queue.context.attempt(call)
+        if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY and not self._captures.stream():
+            self.backend.make_room()  # For its private arrays.
+            status = queue.context.attempt(call)
+        if status:
             raise failure(driver.CUresult(status), f"the launch of kernel {self.kernel.name}")
 
     def inspect(self, stage: ki.Stage) -> str:

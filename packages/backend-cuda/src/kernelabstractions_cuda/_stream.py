@@ -10,6 +10,8 @@ from kernelcompiler.runtime.queue import HostArray, Queue
 
 from ._driver import Context, checked
 
+_LARGE = 1 << 22
+
 
 class Marker:
     """A recorded event, which is recycled when nothing refers to it."""
@@ -28,25 +30,30 @@ class Stream(Queue):
 
     spin = 0.005
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, handle: int | None = None) -> None:
+        """`handle` is another library's stream, in place of a new one."""
         super().__init__()
         self.context = context
         self._spare_events: list[Any] = []
         self.is_sharing = False
         """Whether work on other libraries' memory may be under way."""
-        self.orphans: deque[object] = deque()
-        """What keeps such memory alive once no array refers to it, which saves an event a launch."""
-        self.handle = int(context.call(driver.cuStreamCreate, 0))
+        self.orphans: deque[tuple[object, int]] = deque()
+        """What keeps such memory alive once no array has it, and its size. It saves an event a launch."""
+        self._large: deque[Marker] = deque()
+        self.handle = handle or int(context.call(driver.cuStreamCreate, 0))
         self._by_priority = {"normal": self.handle}
 
-    def mark(self, stream: Any = None) -> Marker:
-        """`stream` may be another library's."""
+    def new_marker(self) -> Marker:
         try:
             event = self._spare_events.pop()
         except IndexError:
             event = self.context.call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        marker = Marker(event, self._spare_events)
-        self.context.call(driver.cuEventRecord, event, self.handle if stream is None else stream)
+        return Marker(event, self._spare_events)
+
+    def mark(self, stream: Any = None) -> Marker:
+        """`stream` may be another library's."""
+        marker = self.new_marker()
+        self.context.call(driver.cuEventRecord, marker.event, self.handle if stream is None else stream)
         return marker
 
     def reached(self, marker: Marker) -> bool:
@@ -56,8 +63,17 @@ class Stream(Queue):
         return self.context.is_complete(driver.cuStreamQuery, self.handle)
 
     def hold_orphans(self) -> None:
+        """Past two large ones, the host stops running ahead, so that temporaries do not pile up."""
         if self.orphans:
-            self.hold([self.orphans.popleft() for _ in range(len(self.orphans))])
+            orphans = [self.orphans.popleft() for _ in range(len(self.orphans))]
+            if sum(size for _, size in orphans) >= _LARGE:
+                self._large.append(self.mark())
+                if len(self._large) > 2:
+                    self.wait(self._large.popleft())
+            self.hold(orphans)
+
+    def is_holding(self) -> bool:
+        return self.is_sharing or super().is_holding()
 
     def finish(self) -> None:
         super().finish()

@@ -32,8 +32,8 @@ class _Program(Interpreter):
         self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
     ) -> None:
         arguments = dict(zip(self.parameters, (*map(_on_host, arrays), *numbers)))
-        self.queues.start(_uses(arrays, self.roles), lasting=True)
-        self.execute(arguments, geometry, self.queues.current)
+        with self.queues.working(_uses(arrays, self.roles), is_launch=True) as queue:
+            self.execute(arguments, geometry, queue)
 
 
 class DebugBackend(CompilingBackend[_Program]):
@@ -59,22 +59,22 @@ class DebugBackend(CompilingBackend[_Program]):
 
     def copy(self, dst: Any, src: Any) -> None:
         roles = (True, "the destination of a copy"), (False, "the source of a copy")
-        self.queues.start(_uses((dst, src), roles), lasting=False)
-        _bytes(dst)[:] = _bytes(src)
+        with self.queues.working(_uses((dst, src), roles), is_launch=False):
+            _bytes(dst)[:] = _bytes(src)
         if isinstance(dst, np.ndarray):
             self.synchronize()
 
     def fill(self, dst: ki.DeviceArray, pattern: bytes) -> bool:
-        self.queues.start([Use.of(dst, True, "the destination of a fill")], lasting=False)
         element = np.dtype(f"u{len(pattern)}" if len(pattern) in (1, 2, 4, 8) else f"V{len(pattern)}")
-        _bytes(dst).view(element)[:] = np.frombuffer(pattern, element)
+        with self.queues.working([Use.of(dst, True, "the destination of a fill")], is_launch=False):
+            _bytes(dst).view(element)[:] = np.frombuffer(pattern, element)
         return True
 
     def synchronize(self) -> None:
         self.queues.synchronize()
 
     def record_event(self) -> Event:
-        return Event(self.queues.current)
+        return Event(self.queues, self.queues.current)
 
     def wait_event(self, event: Any) -> None:
         if isinstance(event, Event):

@@ -16,6 +16,7 @@ CAPABILITIES = ki.Capabilities(
     atomics=ki.ALL_ATOMICS,
     exact_float32=True,
     sub_group_size=4,
+    tracks_errors=True,
     max_group_size=1024,
     max_local_memory=48 * 1024,
 )

@@ -1,17 +1,20 @@
 """Each thread's queue. Work runs at once, but is held to the rules of a device where it would not.
 
-Errors and output wait for the host to look, and a launch counts as running until it has been waited for.
+Errors wait for the next launch or wait, and output for a wait. A launch counts as running until then.
 """
 
 import atexit
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import kernelinterface as ki
+from kernelcompiler import ir
+from kernelcompiler.runtime import failures
 
 from ._memory import Array
 from ._program import Host
@@ -50,43 +53,59 @@ class Queue(Host):
     def __init__(self) -> None:
         super().__init__()
         self.thread = threading.current_thread().name
+        self.is_foreign = failures.on_foreign_thread()
         self.finished = 0
         """How many of its launches some thread has waited for."""
         self.after: dict[Queue, int] = {self: 0}
         """How many launches of each queue come before this one's next work."""
         self.uses: dict[object, tuple[int, Use]] = {}
 
+    def flush(self) -> None:
+        _printing.discard(self)
+        super().flush()
 
-_queues: "weakref.WeakSet[Queue]" = weakref.WeakSet()
+    def print(self, site: ir.Site, numbers: Any) -> None:
+        _printing.add(self)
+        super().print(site, numbers)
+
+
+_printing: set[Queue] = set()
+"""Those with text to show, which may outlive their threads."""
 
 
 @atexit.register
 def _finish_printing() -> None:
     """A script may end with a launch that prints."""
-    for queue in tuple(_queues):
+    for queue in tuple(_printing):
         queue.flush()
 
 
 class Event:
-    def __init__(self, queue: Queue) -> None:
-        self.after = dict(queue.after)
+    def __init__(self, queues: "Queues", queue: Queue) -> None:
+        self.queues, self.after = queues, dict(queue.after)
 
-    def wait(self) -> None:
+    def complete(self) -> None:
         for queue, count in self.after.items():
             queue.finished = max(queue.finished, count)
+
+    def wait(self) -> None:
+        self.complete()
+        self.queues.deliver([self.queues.current])
 
 
 class Queues:
     def __init__(self) -> None:
         self._local = threading.local()
         self._busy: set[Queue] = set()
+        self._foreign: list[Queue] = []
         self._lock = threading.Lock()
 
     @property
     def current(self) -> Queue:
         if not hasattr(self._local, "queue"):
             self._local.queue = Queue()
-            _queues.add(self._local.queue)
+            if self._local.queue.is_foreign:
+                self._foreign.append(self._local.queue)
         return self._local.queue
 
     def follow(self, event: Event) -> None:
@@ -97,16 +116,44 @@ class Queues:
 
     def synchronize(self) -> None:
         mine = self.current
+        queues = [mine, *(() if mine.is_foreign else self._foreign)]
+        for queue in queues:
+            Event(self, queue).complete()
+            queue.flush()
         with self._lock:
-            Event(mine).wait()
             mine.after = {mine: mine.after[mine]}
             mine.uses.clear()
             self._busy.discard(mine)
-        mine.deliver()
+        self.deliver(queues)
 
-    def start(self, uses: Iterable[Use], lasting: bool) -> None:
-        """Check work against other threads' launches. A `lasting` one is remembered in its turn."""
+    def deliver(self, owners: Sequence[Queue], uses: Sequence[Use] = ()) -> None:
+        """Raise the first error of these queues, or of work that wrote what is used. That is a wait."""
+        if failure := failures.take(owners, [id(use.memory()) for use in uses]):
+            assert isinstance(failure.owner, Queue)
+            Event(self, failure.owner).complete()
+            failure.owner.flush()
+            raise failure.error
+
+    @contextmanager
+    def working(self, uses: Sequence[Use], is_launch: bool) -> Iterator[Queue]:
+        """Do work on this thread's queue, unless an earlier error is raised in its place."""
         mine = self.current
+        if is_launch or self._is_spoilt_by_another(mine, uses):
+            self.deliver([mine] * is_launch, uses)
+        self._start(mine, uses, is_launch)
+        try:
+            yield mine
+        finally:
+            error, mine.error = mine.error, None
+            if error is not None and not failures.find([mine]):
+                failures.add(error, mine, _written(uses))
+
+    def _is_spoilt_by_another(self, mine: Queue, uses: Sequence[Use]) -> bool:
+        failure = failures.find((), [id(use.memory()) for use in uses])
+        return failure is not None and failure.owner is not mine
+
+    def _start(self, mine: Queue, uses: Sequence[Use], lasting: bool) -> None:
+        """Check work against other threads' launches. A `lasting` one is remembered in its turn."""
         with self._lock:
             mine.after[mine] += lasting
             for use in uses:
@@ -134,6 +181,15 @@ class Queues:
                         "Call synchronize on the first thread, pass an event, or start the second with spawn."
                     )
         return None
+
+
+def _written(uses: Sequence[Use]) -> set[int]:
+    """The ids of the memories that are written, for as long as they stay their own."""
+    ids: set[int] = set()
+    for memory in (use.memory() for use in uses if use.written):
+        ids.add(id(memory))
+        weakref.finalize(memory, ids.discard, id(memory)).atexit = False
+    return ids
 
 
 def _phrase(use: Use) -> str:

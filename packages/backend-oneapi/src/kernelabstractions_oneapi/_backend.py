@@ -10,6 +10,7 @@ import numpy as np
 import kernelinterface as ki
 from kernelcompiler.runtime import khronos
 from kernelcompiler.runtime.memory import Borrowed, Memory
+from kernelcompiler.runtime.program import conclude
 
 from ._queue import SyclProgram, SyclQueue
 
@@ -93,7 +94,7 @@ class OneAPIBackend(khronos.KhronosBackend[SyclQueue]):
         if memory == "device":
             return super().allocate(nbytes)
         try:
-            return Borrowed(*self.create_memory(nbytes, memory), nbytes)
+            return Borrowed(*self.with_room(self.create_memory, nbytes, memory), nbytes)
         except MemoryError as error:
             raise self.no_room(nbytes, error) from None
 
@@ -101,4 +102,5 @@ class OneAPIBackend(khronos.KhronosBackend[SyclQueue]):
         handle = array.memory.handle
         if isinstance(handle, dpctl.memory.MemoryUSMDevice):
             return super().host_view(array)
+        conclude([self.use(array, False)])
         return khronos.host_view(array, handle)

@@ -328,10 +328,8 @@ def may_overlap(a: Any, b: Any) -> bool:
     """Whether two arrays, both on devices or both on the host, could share bytes."""
     if not isinstance(a, DeviceArray):
         return bool(np.may_share_memory(a, b))
-    if a.backend is not b.backend or not (a.size and b.size):
-        return False
-    shift = a.backend.distance(a.memory, b.memory)
-    if shift is None:
+    shift = a.backend.distance(a.memory, b.memory) if a.backend is b.backend else None
+    if shift is None or not (a.size and b.size):
         return False
     (a_low, a_high), (b_low, b_high) = (_views.byte_span(x.shape, x.strides, x.itemsize) for x in (a, b))
     return a.offset + a_low < shift + b.offset + b_high and shift + b.offset + b_low < a.offset + a_high

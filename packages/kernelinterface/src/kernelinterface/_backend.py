@@ -102,7 +102,8 @@ class Backend(ABC):
     def launch(self, executable: Any, call: Call, **options: Any) -> None:
         """Queue what `compile(call)` returned, keeping its arrays alive until it has run.
 
-        Must do nothing if the geometry has no items.
+        Must do nothing if the geometry has no items. With `tracks_errors`, it must raise in place of queueing
+        an error that the device has reported, of this thread or of a launch that wrote one of the arrays.
         """
 
     @abstractmethod
@@ -158,7 +159,8 @@ class Backend(ABC):
     def wait_event(self, event: Any) -> None:
         """Order this thread's later work after `event`, which may come from any thread or backend.
 
-        Every event has a `wait()` method that blocks the host until it is complete.
+        Every event has a `wait()` method that blocks the host until it is complete. With `tracks_errors`,
+        that raises an error which the device has reported for the waiting thread.
         """
         event.wait()
 
@@ -178,6 +180,11 @@ class Backend(ABC):
     def host_view(self, array: "DeviceArray") -> HostArray:
         """The host's view of an array in unified or pinned memory. Must raise `ValueError` for others."""
         raise ValueError(f"the host cannot address this {self.name} array: copy it with to_numpy")
+
+    @classmethod
+    def locate(cls, foreign: Any) -> int | None:
+        """The device that holds an array with no DLPack, if `adopt` takes its kind. It should open none."""
+        return None
 
     def adopt(self, foreign: Any) -> "DeviceArray | HostArray | None":
         """Another library's array as one of this backend's, with no copy, ordered after its producer.

@@ -40,6 +40,8 @@ class Capabilities:
     """Whether `allocate(..., memory="unified")` works."""
     pinned_memory: bool = False
     """Whether `allocate(..., memory="pinned")` works."""
+    tracks_errors: bool = False
+    """Whether a queued kernel's error also reaches the next launch, other users of its output, and stderr."""
     max_group_size: int = 1
     """The most items in a group."""
     max_group_shape: tuple[int, int, int] | None = None

@@ -1,7 +1,6 @@
 """The host's functions for making and moving arrays."""
 
 import contextlib
-import functools
 import math
 import sys
 from collections.abc import Callable
@@ -13,8 +12,10 @@ from . import _plugins, _transfer, structures
 from ._array import DeviceArray
 from ._backend import Access, Backend, MemoryKind
 from ._capabilities import ALL_TYPES
+from ._errors import BackendError
 from ._geometry import sizes
 from ._launch import require_backend
+from .lending import LentArray, announce
 
 HOST_BACKEND = "cpu"
 _DLPACK_HOST = (1, 3)  # kDLCPU, and kDLCUDAHost for pinned memory
@@ -125,6 +126,7 @@ def _copy_to_host(dst: Any, src: Any) -> None:
     direct = isinstance(src, DeviceArray) and src.is_contiguous and src.nbytes and src.dtype == dst.dtype
     # Between the fields of a view such as `records[["a", "c"]]` lie others, which must stay.
     if direct and dst.flags.c_contiguous and dst.flags.writeable and not dst.dtype.names:
+        announce(True, dst)
         src.backend.copy(dst, src)
     else:
         np.copyto(dst, _to_host(src, None))
@@ -180,7 +182,9 @@ def _is_array(value: Any) -> bool:
         return True
     if isinstance(value, type | np.generic):  # NumPy's scalars have strides and, of late, DLPack.
         return False
-    return hasattr(value, "__dlpack__") or all(hasattr(value, a) for a in ("shape", "dtype", "strides"))
+    if hasattr(value, "__dlpack__") or all(hasattr(value, a) for a in ("shape", "dtype", "strides")):
+        return True
+    return hasattr(value, "__cuda_array_interface__")
 
 
 def _move(x: Any, move: Callable[[Any], Any]) -> Any:
@@ -200,30 +204,26 @@ def _backend_of(array: Any) -> Backend:
         return array.backend
     if isinstance(array, np.ndarray):
         return _plugins.backend(HOST_BACKEND)
-    if hasattr(array, "__dlpack_device__"):
-        device_type, device = array.__dlpack_device__()
-        if device_type in _DLPACK_HOST:
-            return _plugins.backend(HOST_BACKEND)
-        if name := _dlpack_backend(device_type):
-            return _plugins.backend(name, device=device)
+    place = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else None
+    if place and place[0] in _DLPACK_HOST:
+        return _plugins.backend(HOST_BACKEND)
     advice = "name one that shares its device, in asarray(backend, x), or pass a NumPy array"
-    if not hasattr(array, "__dlpack_device__"):  # A driver's own array, such as pyopencl's.
+    if not place:  # A driver's own array, such as pyopencl's.
         for backend in _plugins.opened():
             try:
                 if backend.adopt(array) is not None:
                     return backend
             except TypeError as refusal:
                 advice = str(refusal)
+    for name, cls in _plugins.classes().items():
+        try:
+            if place and place[0] in cls.dlpack_device_types:
+                return _plugins.backend(name, device=place[1])
+            if not place and (device := cls.locate(array)) is not None:
+                return _plugins.backend(name, device=device)
+        except BackendError as refusal:
+            advice = str(refusal)
     raise TypeError(f"cannot tell which backend holds this {type(array).__name__}: {advice}")
-
-
-@functools.cache
-def _dlpack_backend(device_type: int) -> str | None:
-    """Remembered, because a survey takes milliseconds."""
-    for name, found in _plugins.survey().items():
-        if isinstance(found, Backend) and device_type in found.dlpack_device_types:
-            return name
-    return None
 
 
 def _native(array: Any, preferred: Backend | None = None) -> Any:
@@ -264,8 +264,10 @@ def _to_backend(backend: Backend, array: Any, copy: bool | None) -> Any:
 
 
 def _plain(array: Any, copy: bool | None) -> Any:
-    """A host array as kernels take it: of no subclass and, if it may be copied, in native byte order."""
+    """A host array as kernels take it: of no user's class and, if it may be copied, in native byte order."""
     if hasattr(type(array), "mask"):
         raise TypeError("a masked array would lose its mask: pass its data and its mask as two arrays")
     native = array.dtype if copy is False else array.dtype.newbyteorder("=")
+    if type(array) is LentArray and _supported(native) == array.dtype:
+        return array
     return np.asarray(array, None if _supported(native) == array.dtype else native)

@@ -1,5 +1,6 @@
 """Finding backends. A plugin is imported only when its name is asked for."""
 
+import contextlib
 import functools
 import inspect
 import threading
@@ -64,6 +65,16 @@ def survey() -> dict[str, Backend | Exception]:
         except (BackendError, TypeError) as error:  # It may have an option with no default.
             results[name] = error
     return results
+
+
+@functools.cache
+def classes() -> dict[str, type[Backend]]:
+    """Those of the installed backends that load. No device is opened."""
+    found = {}
+    for name in sorted(_entry_points("kernelinterface")):
+        with contextlib.suppress(BackendError):
+            found[name] = _load(name)
+    return found
 
 
 def opened() -> list[Backend]:

@@ -47,12 +47,13 @@ class SpawnedThread(threading.Thread):
 def spawn(backend: Backend, fn: Callable[..., _T], /, *args: Any, **keywords: Any) -> "Future[_T]":
     """Run `fn(*args, **keywords)` on its own thread and queue, after the caller's queued work.
 
-    The future completes when the work that `fn` queued has, and holds any kernel error.
+    The future completes when the work that `fn` queued has, and holds any kernel error. An error that
+    nobody asks the future for goes to stderr.
     """
-    from concurrent.futures import Future  # slow to import
+    from ._futures import WatchedFuture  # slow to import
 
     event = record_event(backend)
-    future: Future[_T] = Future()
+    future: Future[_T] = WatchedFuture()
     future.set_running_or_notify_cancel()
 
     def run() -> None:

@@ -12,7 +12,7 @@ from ._intrinsics import get_global_id
 from ._options import Options
 
 __kernel_library__ = True
-_OPTIONS = Options(inbounds=True, padding="skip")
+_OPTIONS = Options(inbounds=True, disjoint=True, padding="skip")
 
 
 def empty(

@@ -1,7 +1,7 @@
 """Arrays that come from the host: which are accepted, and the global buffers behind them."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from .values import Array, Origin, Place, Records, Value, i64
 
 MAX_TABLE_BYTES = 4096
 _MAX_TABLES = 256
+_PROTOCOLS = "__dlpack__", "__cuda_array_interface__"
 
 
 class Converter:
@@ -24,23 +25,23 @@ class Converter:
 
     def __init__(self, backend: ki.Backend) -> None:
         self._backend = backend
-        self._tables: dict[Any, ki.DeviceArray] = {}
-        self._lock = threading.Lock()
+        self._local = threading.local()  # Sharing tables would take a wait, which may raise in a guard.
         # Sources compare these by identity, and each access to a method makes a new object.
-        self.adopt, self.table, self.record = backend.adopt, self._table, self._record
+        self.table, self.record = self._table, self._record
+        self.adopt: Callable[[Any], Any] = backend.adopt
+        """A backend may put a quicker one here, whose result need last only for one launch."""
 
     def _table(self, host: Any) -> ki.DeviceArray | None:
         """A device's copy of a small host array, as it is now."""
         if host.nbytes > MAX_TABLE_BYTES:
             return None
         key = host.dtype, host.shape, host.tobytes()
-        with self._lock:
-            if key not in self._tables:
-                if len(self._tables) >= _MAX_TABLES:
-                    self._tables.clear()
-                self._tables[key] = ki.asarray(self._backend, host)
-                self._backend.record_event().wait()  # Any thread may use it.
-            return self._tables[key]
+        tables: dict[Any, ki.DeviceArray] = vars(self._local).setdefault("tables", {})
+        if key not in tables:
+            if len(tables) >= _MAX_TABLES:
+                tables.clear()
+            tables[key] = ki.asarray(self._backend, host)
+        return tables[key]
 
     def _record(self, record: np.void) -> Any:
         host = np.array(record)
@@ -72,19 +73,23 @@ def wrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
                 f"`{path}` is on {thing.backend!r}, but the kernel runs on {cx.backend!r}: use asarray"
             )
     elif not isinstance(thing, np.ndarray):
-        if not any(hasattr(type(thing), name) for name in ("shape", "strides", "__dlpack__")) and not (
-            hasattr(thing, "shape") and hasattr(thing, "strides")
+        if not any(hasattr(type(thing), name) for name in ("shape", "strides", *_PROTOCOLS)) and not (
+            (hasattr(thing, "shape") and hasattr(thing, "strides")) or _has_protocol(thing)
         ):
             return None
         path = path.through(converter.adopt)
         if cx.example[path] is None:
-            if hasattr(thing, "__dlpack__"):
+            if _has_protocol(thing):
                 raise TypeError(f"`{path}` is not on {cx.backend!r}: move it there with asarray")
             return None
     array = cx.example[path]
     _require_supported(cx, path, array.dtype)
     cx.example.guard("type", path, Pinned(type(array)))
     return _view(cx, path, array, origin.const)
+
+
+def _has_protocol(thing: Any) -> bool:
+    return not isinstance(thing, type) and any(hasattr(thing, name) for name in _PROTOCOLS)
 
 
 def _on_host(cx: Context, path: Source) -> TypeError:

@@ -2,13 +2,14 @@
 
 import atexit
 import functools
+import gc
 import os
 import sys
 import threading
 import weakref
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -20,14 +21,17 @@ from .. import ir
 from ..backend import CompilingBackend
 from ..passes import simt
 from ..signature import Example
-from .inbox import Inbox
+from . import failures
+from .inbox import Buffer, Inbox
 from .memory import Memory, Pool
 from .program import QueuedProgram, conclude
 from .queue import Event, HostArray, Queue
 from .replay import ReplayingDispatcher
 
 _Q = TypeVar("_Q", bound=Queue)
+_T = TypeVar("_T")
 _SMALL_UPLOAD = 1 << 16
+_LAST_WAIT = 1.0
 
 
 class _Threads(threading.local, Generic[_Q]):
@@ -40,7 +44,7 @@ class _Threads(threading.local, Generic[_Q]):
         queue = self._open()
         queue.spawned = isinstance(threading.current_thread(), ki.SpawnedThread)
         self._alive = lambda: None  # Collected when the thread ends.
-        weakref.finalize(self._alive, self._retire, queue)
+        weakref.finalize(self._alive, self._retire, queue).atexit = False
         return queue
 
 
@@ -56,7 +60,10 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
 
     def __init__(self, total_memory: int) -> None:
         super().__init__()
-        self.pool = Pool(self.create_memory, self.destroy_memory, total_memory // 4)
+        self.pool = Pool(self.create_memory, self.destroy_memory, self.make_room, total_memory // 4)
+        self.inboxes: tuple[Inbox, ...] = ()
+        """Those whose `owner` is the backend have no thread that waits, so others wait for them."""
+        self._lock = threading.Lock()
         self._retired: deque[_Q] = deque()
         self.threads = _Threads(self._take_queue, self._retired.append)
         # The process that started the driver: a forked child cannot open another of its devices either.
@@ -81,7 +88,7 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
 
     def build(self, kernel: ir.Kernel, example: Example) -> QueuedProgram:
         self.require_own_process()
-        return self.load(simt.lower(kernel, example, self.traits, self.capabilities))
+        return self.with_room(self.load, simt.lower(kernel, example, self.traits, self.capabilities))
 
     # Memory
 
@@ -91,6 +98,22 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
             return self.pool.take(nbytes, queue)
         except MemoryError as error:
             raise self.no_room(nbytes, error) from None
+
+    def make_room(self) -> None:
+        """Give the driver back all the memory that no array has."""
+        gc.collect()
+        self.threads.queue.finish()
+        self.threads.queue.let_go()
+        self._tidy_retired(may_wait=True)
+        self.pool.trim(0)
+
+    def with_room(self, create: Callable[..., _T], *args: Any) -> _T:
+        """For a call that takes memory outside the pool: on `MemoryError`, make room and try again."""
+        try:
+            return create(*args)
+        except MemoryError:
+            self.make_room()
+        return create(*args)
 
     def no_room(self, nbytes: int, reason: object) -> MemoryError:
         return MemoryError(f"{self!r} has no room for {nbytes} bytes: {reason}")
@@ -106,9 +129,28 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
         queue.hold((host, queue.write(memory, 0, host)))
         return memory
 
+    def report_buffer(self, nbytes: int) -> Buffer:
+        """Where this thread's kernels report. If that is the host's memory, its first word is the bell."""
+        if self.traits.gpu or not self.capabilities.pinned_memory:
+            return self.scratch(nbytes), None
+        words = ki.allocate(self, nbytes // 4, np.uint32, memory="pinned")
+        return words.memory, self.host_view(words)[:1].data
+
+    def use(self, array: ki.DeviceArray, written: bool) -> Callable[[], None] | None:
+        """`Memory.enter`, for this thread. It raises the error of another's launch that wrote `array`."""
+        queue, memory = self.threads.queue, array.memory
+        if memory.queue is queue:
+            return None
+        if len(self.inboxes) > 1 and queue.inbox.watch(memory.identity, self.inboxes):
+            queue.inbox.deliver()
+        memory.announce(written)
+        return memory.enter(queue)
+
     def copy(self, dst: ki.DeviceArray | HostArray, src: ki.DeviceArray | HostArray) -> None:
         queue = self.threads.queue
-        afterwards = [array.memory.enter(queue) for array in (dst, src) if isinstance(array, ki.DeviceArray)]
+        afterwards = [
+            self.use(array, array is dst) for array in (src, dst) if isinstance(array, ki.DeviceArray)
+        ]
         if not isinstance(dst, ki.DeviceArray):
             assert isinstance(src, ki.DeviceArray)
             self.synchronize()
@@ -132,10 +174,22 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
         queue = self.threads.queue
         queue.inbox.collect()
         queue.let_go()
-        if self.pool.returned:
+        for inbox in self.inboxes if queue.inbox.owner is not self else ():
+            if inbox.owner is self and inbox.tickets:
+                inbox.settle()
+                inbox.gather(queue)
+        if self._retired:
+            self._tidy_retired(may_wait=False)
+        if self.pool.returned or self.pool.spare_bytes > self.pool.limit:
             self.pool.trim()
-        if (error := queue.inbox.take_error()) is not None:
-            raise error
+        queue.inbox.deliver(self)
+
+    def raise_reported(self) -> None:
+        """If the device has reported an error for this thread, wait for its work and raise that."""
+        inbox = self.threads.queue.inbox
+        if inbox.has_failed():
+            inbox.collect()
+        inbox.deliver()
 
     def record_event(self) -> Event:
         queue = self.threads.queue
@@ -150,23 +204,46 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
     def set_priority(self, priority: Literal["low", "normal", "high"]) -> None:
         self.threads.queue.set_priority(priority)
 
+    # Threads
+
+    def add_inbox(self, inbox: Inbox) -> None:
+        with self._lock:
+            self.inboxes += (inbox,)
+
     def _take_queue(self) -> _Q:
         self.require_own_process()
+        for queue in self._each_retired():
+            if queue.idle():
+                queue.inbox.collect()
+                if not failures.find((queue.inbox.owner,)):  # That would not be the new thread's error.
+                    queue.set_priority("normal")
+                    break
+            self._retired.append(queue)
+        else:
+            queue = self.open_queue()
+            queue.inbox = Inbox(queue, self.report_buffer)
+            self.add_inbox(queue.inbox)
+        queue.inbox.owner = self if failures.on_foreign_thread() else queue.inbox
+        return queue
+
+    def _each_retired(self) -> Iterator[_Q]:
+        """The queues of threads that have ended. The caller has each to itself, until it puts it back."""
         for _ in range(len(self._retired)):
             try:
                 queue = self._retired.popleft()
             except IndexError:  # Another thread was quicker.
-                break
-            if queue.idle():
-                # What the last owner never waited for is not the new owner's error.
-                queue.inbox.collect()
-                queue.inbox.take_error()
-                queue.set_priority("normal")
-                return queue
-            self._retired.append(queue)
-        queue = self.open_queue()
-        queue.inbox = Inbox(queue, self.scratch)
-        return queue
+                return
+            yield queue
+
+    def _tidy_retired(self, may_wait: bool) -> None:
+        """Take in the last reports of threads that have ended, and drop what was kept for their work."""
+        for queue in self._each_retired():
+            try:
+                if (queue.inbox.tickets or queue.is_holding()) and (may_wait or queue.settles()):
+                    queue.inbox.collect()
+                    queue.let_go()
+            finally:
+                self._retired.append(queue)
 
     # Fork
 
@@ -193,18 +270,23 @@ _inherited: list[object] = []
 
 def _after_fork() -> None:
     for backend in _backends:
-        _inherited.append(backend.threads)  # Releasing the parent's objects would call the driver.
+        # Releasing the parent's objects would call the driver.
+        _inherited.append((backend.threads, backend.inboxes))
         backend.threads = _Threads(backend._take_queue, _inherited.append)
 
 
 @atexit.register
-def _finish_printing() -> None:
-    """A script may end with a launch that prints. One that ends with an exception does not wait."""
+def _gather_last_reports() -> None:
+    """A script may end with a launch that prints or fails. After an exception, it may be one that hangs."""
     for backend in tuple(_backends):
-        if backend._process == os.getpid() and not hasattr(sys, "last_value"):
-            for queue in (*backend._retired, vars(backend.threads).get("queue")):
-                if queue and queue.inbox.expects_text():
-                    queue.inbox.collect()
+        for inbox in backend.inboxes if backend._process == os.getpid() else ():
+            try:
+                if inbox.tickets and (not hasattr(sys, "last_value") or inbox.queue.settles(_LAST_WAIT)):
+                    inbox.settle()
+                    inbox.gather(inbox.queue)
+            except ki.BackendError as error:
+                failures.add(error, backend, set())
+                break
 
 
 if hasattr(os, "register_at_fork"):

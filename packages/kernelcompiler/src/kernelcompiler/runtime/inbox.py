@@ -1,8 +1,10 @@
 """The host's side of one queue's report buffer."""
 
+import threading
+import time
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -10,94 +12,202 @@ import kernelinterface as ki
 
 from .. import ir
 from ..passes.simt import reporting as layout
-from . import reports
+from . import failures, reports
 from .memory import Memory
 from .queue import Queue
 
+if TYPE_CHECKING:
+    from .program import Plan
+
+Sender: TypeAlias = tuple[Any, ...]
+"""Launches that need not be told apart: a `Plan`, then the `identity` of each memory that it writes."""
+Buffer: TypeAlias = tuple[Memory, memoryview | None]
+"""A report buffer and its bell: one word that the host can read at any time, and that a failure sets."""
+
 _MAX_SENDERS = 4096
-
-
-class Sender(NamedTuple):
-    """What a ticket stands for: some launch of one program over one geometry."""
-
-    sites: list[ir.Site]
-    geometry: ki.Geometry
+_POLL_INTERVAL = 0.01
+_SILENT, _RINGING = (0,), (1,)
 
 
 class Inbox:
-    def __init__(self, queue: Queue, allocate: Callable[[int], Memory]) -> None:
-        self._queue, self._allocate = queue, allocate
-        self._memory: Memory | None = None
-        self._head = np.zeros(layout.LOG_START, np.uint64)
-        self._error: BaseException | None = None
-        self.senders: dict[int, Sender] = {}
-        """By ticket, the launches that may have reported since the last `collect`."""
+    """Its queue's thread calls its methods. Other threads call only `gather` and `settle`."""
 
-    def expect(self, ticket: int, sender: Sender) -> Memory:
-        """Note a launch that can report, and return the buffer."""
-        if ticket not in self.senders:
-            if len(self.senders) >= _MAX_SENDERS:
-                self.collect()
-            self.senders[ticket] = sender
-        if self._memory is None:
-            self._memory = self._allocate(8 * layout.WORDS)
-            self._memory.enter(self._queue)
-            self._clear(self._memory)
-        return self._memory
+    def __init__(self, queue: Queue, open_buffer: Callable[[int], Buffer]) -> None:
+        self.queue, self._open_buffer = queue, open_buffer
+        self.owner: object = self
+        """Whose its failures are."""
+        self.alarm: Any = _SILENT
+        """`alarm[0]` is true if the next launch must `collect` and `deliver` first."""
+        self.tickets: dict[Sender, int] = {}
+        """The launches that may have reported since the last `collect`, counted from 1."""
+        self.written: set[int] = set()
+        self.memory: Any = None
+        self._words = 0
+        self._bell: memoryview | None = None
+        self._resting: Any = _SILENT
+        self._cleared: Any = None
+        self._expects_text = self._has_failed = self._has_lost = False
+        self._printed = 0
+        self._watched: set[Inbox] = set()
+        self._used: set[int] = set()
+        self._lock = threading.RLock()
 
-    def expects_text(self) -> bool:
-        return any(site.error is None for sender in self.senders.values() for site in sender.sites)
+    # Launches
+
+    def expect(self, sender: Sender) -> int:
+        """Note a launch that can report to `memory`, and return its ticket."""
+        words = layout.WORDS if sender[0].prints else layout.LOG_START
+        if words > self._words:
+            self.open(words)
+        elif len(self.tickets) >= _MAX_SENDERS:
+            self.collect()
+        self._expects_text |= sender[0].prints
+        self.written.update(sender[1:])
+        return self.tickets.setdefault(sender, len(self.tickets) + 1)
+
+    def open(self, words: int) -> None:
+        """Take a larger buffer."""
+        if self.tickets:
+            self.collect()
+        memory, bell = self._open_buffer(8 * words)
+        with self._lock:
+            self.memory, self._bell, self._words = memory, bell, words
+            self._resting = _Poll(self) if bell is None else bell
+            self._clear()
+        self._set_alarm()
+
+    def watch(self, identity: int, inboxes: "tuple[Inbox, ...]") -> bool:
+        """Note a use of memory, and say whether another thread's launch that wrote it has failed."""
+        writers = [other for other in inboxes if other is not self and identity in other.written]
+        for other in writers:
+            if other._bell is not None and other._bell[0]:
+                other.gather(self.queue)
+        spoilt = (failure := failures.find((), (identity,))) is not None and failure.owner is not self.owner
+        if writers or spoilt:
+            self._watched.update(writers)
+            self._used.add(identity)
+        if spoilt:
+            self.alarm = _RINGING
+        return spoilt
+
+    # Waits
 
     def collect(self) -> None:
-        """Wait for the queue, carry out its prints, and keep its first error for `take_error`."""
-        self._queue.finish()
-        if not self.senders or self._memory is None:
-            return
-        head = self._read(self._head, self._memory, 0)
-        failed, used, lost = head.view(np.uint32)[[layout.FAILED, layout.USED, layout.LOST]].tolist()
-        log = np.empty(min(used, layout.LOG_WORDS), np.uint64)
-        if used:
-            self._read(log, self._memory, 8 * layout.LOG_START)
-        if failed or used:
-            self._clear(self._memory)
-        senders, self.senders = self.senders, {}
-        if failed and self._error is None:
-            self._error = _failure(head.tolist(), senders)
-        _print(log.tolist(), senders)
-        if lost:
-            warnings.warn(
-                f"kernels printed more than the {8 * layout.LOG_WORDS >> 20} MiB that the device can hold, "
-                "and the rest was lost. Print less, or synchronize more often",
-                RuntimeWarning,
-                stacklevel=4,
-            )
+        """Wait for the queue, carry out its prints, and keep its first error for `deliver`."""
+        self.queue.finish()
+        while self._watched:
+            self._watched.pop().gather(self.queue)
+        with self._lock:
+            self.gather(self.queue)
+            self.rewind()
+            self.tickets, self.written, self._expects_text = {}, set(), False
+        self._set_alarm()
 
-    def take_error(self) -> BaseException | None:
-        error, self._error = self._error, None
-        return error
+    def deliver(self, *others: object) -> None:
+        """Raise the first error that is this thread's, or of the `others`, or of memory that it used."""
+        failure = failures.take((self.owner, *others), self._used)
+        self._set_alarm()
+        if failure is not None:
+            raise failure.error
 
-    def _read(self, words: np.ndarray, memory: Memory, offset: int) -> np.ndarray:
-        self._queue.hold((words, self._queue.read(words, memory, offset)))
-        self._queue.finish()
+    def _set_alarm(self) -> None:
+        if failures.find((self.owner,), self._used):
+            self.alarm = _RINGING
+        else:
+            self.alarm = self._resting
+            if not self._watched:
+                self._used.clear()
+
+    def has_failed(self) -> bool:
+        """What the device has reported. With no bell, it can be asked only while the queue is idle."""
+        if self._bell is not None or not self.tickets:
+            return self._bell is not None and bool(self._bell[0])
+        return self.queue.settles() and bool(self._counters(self.queue)[0])
+
+    # Reading
+
+    def settle(self) -> None:
+        """Wait for the kernels that may be writing reports."""
+        self.queue.wait(self.queue.mark())
+
+    def gather(self, reader: Queue) -> None:
+        """Take in what has been reported so far. It changes nothing on the device, where work may go on."""
+        with self._lock:
+            is_quiet = self._bell is not None and not (self._bell[0] or self._expects_text)
+            if not self.tickets or is_quiet or not self.queue.reached(self._cleared):
+                return
+            failed, used, lost = self._counters(reader)
+            used = min(used, layout.LOG_WORDS)
+            if failed > self._has_failed or used > self._printed:
+                self.settle()
+            senders = list(self.tickets)
+            if failed > self._has_failed:
+                origin, x, y, z, *values = self._read(reader, layout.ERROR, layout.BELL).tolist()
+                site, plan = _origin(origin, senders)
+                error = reports.failure(site, reports.decode(site, values), ki.Dim3(x, y, z), plan.geometry)
+                # Later launches may have failed too, or read what this one left.
+                written = {each for sender in senders[(origin >> 32) - 1 :] for each in sender[1:]}
+                failures.add(error, self.owner, written)
+                self._has_failed = True
+            if used > self._printed:
+                log = self._read(reader, layout.LOG_START + self._printed, layout.LOG_START + used)
+                self._printed = used
+                _print(log.tolist(), senders)
+            if lost > self._has_lost:
+                self._has_lost = True
+                warnings.warn(
+                    f"kernels printed more than the {8 * layout.LOG_WORDS >> 20} MiB that the device can "
+                    "hold, and the rest was lost. Print less, or synchronize more often",
+                    RuntimeWarning,
+                    stacklevel=5,
+                )
+
+    def rewind(self) -> None:
+        """Make room for more, once all has been gathered and no kernel is running."""
+        if self._has_failed or self._printed:
+            self._clear()
+
+    def _counters(self, reader: Queue) -> list[int]:
+        head = self._read(reader, 0, layout.ERROR).view(np.uint32)
+        return head[[layout.FAILED, layout.USED, layout.LOST]].tolist()
+
+    def _read(self, reader: Queue, start: int, stop: int) -> np.ndarray:
+        words = np.empty(stop - start, np.uint64)
+        reader.hold((words, reader.read(words, self.memory, 8 * start)))
+        reader.finish()
         return words
 
-    def _clear(self, memory: Memory) -> None:
+    def _clear(self) -> None:
+        if self._bell is not None:
+            self._bell[0] = 0
         zeros = np.zeros(layout.ERROR, np.uint64)
-        self._queue.hold((zeros, self._queue.write(memory, 0, zeros)))
+        self.queue.hold((zeros, self.queue.write(self.memory, 0, zeros)))
+        self._cleared = self.queue.mark()
+        self._has_failed = self._has_lost = False
+        self._printed = 0
 
 
-def _origin(word: int, senders: dict[int, Sender]) -> tuple[ir.Site, ki.Geometry]:
-    sites, geometry = senders[word >> 32]
-    return sites[word & ir.U32.max], geometry
+class _Poll:
+    """In place of a bell. Asking the device takes as long as several launches, so few of them do."""
+
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox, self._due = inbox, 0.0
+
+    def __getitem__(self, _: int) -> bool:
+        if time.perf_counter() < self._due:
+            return False
+        if self._inbox.has_failed():
+            return True
+        self._due = time.perf_counter() + _POLL_INTERVAL
+        return False
 
 
-def _failure(head: list[int], senders: dict[int, Sender]) -> BaseException:
-    origin, x, y, z, *values = head[layout.ERROR :]
-    site, geometry = _origin(origin, senders)
-    return reports.failure(site, reports.decode(site, values), ki.Dim3(x, y, z), geometry)
+def _origin(word: int, senders: list[Sender]) -> "tuple[ir.Site, Plan]":
+    plan = senders[(word >> 32) - 1][0]
+    return plan.sites[word & ir.U32.max], plan
 
 
-def _print(log: list[int], senders: dict[int, Sender]) -> None:
+def _print(log: list[int], senders: list[Sender]) -> None:
     at = 0
     while at < len(log) and log[at] != layout.END:
         site, _ = _origin(log[at], senders)

@@ -1,6 +1,5 @@
 """Device memory that knows which queues use it, and a pool that recycles it in queue order."""
 
-import gc
 import itertools
 import threading
 from collections import deque
@@ -24,6 +23,7 @@ class Memory:
         "address",
         "earlier",
         "handle",
+        "identity",
         "latest",
         "pool",
         "queue",
@@ -33,13 +33,19 @@ class Memory:
         "__weakref__",
     )
 
-    is_ready: ClassVar[Any] = None
-    """For memory with no `queue`, a static method: whether one of its `users` could skip `enter` now."""
+    resume: ClassVar[Any] = None
+    """Optional, for a subclass that leaves `queue` None and notes its last user in `sharer`.
+
+    A static method that does, for all such memory at once, what `enter` would for that user. It returns what
+    to call with the queue once the work is on it, or None if only `enter` will do.
+    """
 
     def __init__(self, handle: Any, address: int, size: int) -> None:
         self.handle, self.address, self.size = handle, address, size
         self.serial = next(_serials)
         """Tells this memory from any other, without keeping it alive."""
+        self.identity = self.serial
+        """Equal for memories that are views of the same bytes."""
         self.pool: Pool | None = None
         """Where it goes when it is collected."""
         self.queue: Queue | None = None
@@ -59,6 +65,9 @@ class Memory:
         self.take_turn(queue)
         self.queue = queue
         return None
+
+    def announce(self, written: bool) -> None:
+        """Tell another library, whose memory this is, of work that is about to be queued. It may refuse."""
 
     def take_turn(self, queue: Queue) -> None:
         """A plain thread that is handed an array must find the work of the one that had it done."""
@@ -96,13 +105,18 @@ class _Spare(NamedTuple):
 class Pool:
     """Freed memory is reused at once by the only queue that used it, and by others once that is idle.
 
-    `create(size)` gives a (handle, address) or raises `MemoryError`. At most `limit` bytes stay spare.
+    `create(size)` gives a (handle, address) or raises `MemoryError`, and is tried again after `make_room()`.
+    At most `limit` bytes stay spare.
     """
 
     def __init__(
-        self, create: Callable[[int], tuple[Any, int]], destroy: Callable[[Any], None], limit: int
+        self,
+        create: Callable[[int], tuple[Any, int]],
+        destroy: Callable[[Any], None],
+        make_room: Callable[[], None],
+        limit: int,
     ) -> None:
-        self._create, self._destroy, self.limit = create, destroy, limit
+        self._create, self._destroy, self._make_room, self.limit = create, destroy, make_room, limit
         # The collector can run anywhere, even under the lock, so it only ever appends here.
         self.returned: deque[_Spare] = deque()
         self._spare: dict[int, list[_Spare]] = {}
@@ -114,7 +128,7 @@ class Pool:
         with self._lock:
             self._sort_returned()
             spare = self._reuse(size, queue)
-        memory = Memory(*spare[:3]) if spare else self._fresh(size, nbytes)
+        memory = Memory(*spare[:3]) if spare else self._fresh(size, nbytes, queue)
         if spare and queue in spare.users:
             memory.earlier = memory.queue = queue
             memory.users.add(queue)
@@ -122,15 +136,28 @@ class Pool:
         return memory
 
     def trim(self, limit: int | None = None) -> None:
-        """Give spare memory back to the driver, the longest unused sizes first, until `limit` is left."""
-        limit = self.limit if limit is None else limit
+        """Give spare memory back to the driver, the longest unused sizes first, until `limit` is left.
+
+        Given a limit, it waits for work on that memory. Without, it takes only what is idle, down to its own.
+        """
+        while spare := self._surplus(self.limit if limit is None else limit, limit is not None):
+            try:
+                for user in spare.users:
+                    user.wait(user.mark())
+            except BaseException:
+                self.returned.append(spare)
+                raise
+            self._destroy(spare.handle)
+
+    def _surplus(self, limit: int, may_wait: bool) -> _Spare | None:
+        idle: dict[Queue, bool] = {}
         with self._lock:
             self._sort_returned()
-            while self.spare_bytes > limit:
-                size = next(iter(self._spare))
-                for user in self._spare[size][0].users:
-                    user.finish()
-                self._destroy(self._remove(size, 0).handle)
+            for size, same in self._spare.items() if self.spare_bytes > limit else ():
+                for position, spare in enumerate(same):
+                    if may_wait or _all_idle(spare.users, idle):
+                        return self._remove(size, position)
+        return None
 
     def _sort_returned(self) -> None:
         while self.returned:
@@ -143,9 +170,7 @@ class Pool:
         same = self._spare.get(size, [])
         idle = {queue: True}
         for position in reversed(range(len(same))):
-            users = same[position].users
-            idle.update((user, user.idle()) for user in users - idle.keys())
-            if all(idle[user] for user in users):
+            if _all_idle(same[position].users, idle):
                 return self._remove(size, position)
         return None
 
@@ -156,14 +181,21 @@ class Pool:
         self.spare_bytes -= size
         return spare
 
-    def _fresh(self, size: int, nbytes: int) -> Memory:
+    def _fresh(self, size: int, nbytes: int, queue: Queue) -> Memory:
         self.trim()
+        if self.spare_bytes > self.limit:
+            queue.finish()
+            self.trim()
         try:
             return Memory(*self._create(size), size)
         except MemoryError:
-            gc.collect()
-            self.trim(0)
+            self._make_room()
         return Memory(*self._create(nbytes), nbytes)
+
+
+def _all_idle(users: set[Queue], known: dict[Queue, bool]) -> bool:
+    known.update([(user, user.idle()) for user in users - known.keys()])
+    return all(known[user] for user in users)
 
 
 def _size_class(nbytes: int) -> int:

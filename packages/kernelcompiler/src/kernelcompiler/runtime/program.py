@@ -1,10 +1,10 @@
 """Launching a lowered kernel: the path that every launch on a queued backend takes."""
 
-import itertools
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ import kernelinterface as ki
 
 from .. import ir
 from ..passes import simt
-from .inbox import Sender
+from ..passes.separation import written_buffers
 from .memory import Memory
 from .staging import stage
 
@@ -20,12 +20,15 @@ if TYPE_CHECKING:
     from .backend import QueuedBackend
 
 _MAX_PLANS = 256
-_tickets = itertools.count()
 
 
-class Plan(NamedTuple):
-    ticket: int
-    sender: Sender
+@dataclass(eq=False, slots=True)
+class Plan:
+    """How one program is launched over one geometry."""
+
+    geometry: ki.Geometry
+    sites: list[ir.Site]
+    prints: bool
     launches: list[tuple[tuple[int, ...], Any]]
     """The origin for the block, and what `prepare` made, for each of the driver's launches."""
 
@@ -33,11 +36,16 @@ class Plan(NamedTuple):
 class QueuedProgram(ABC):
     """A `Program` over `passes.simt`. A backend loads the code, and implements `enqueue` and `inspect`."""
 
+    intervenes: Callable[[], object] | None = None
+    """For a subclass that overrides `run`: whether a replay must leave the launch to that."""
+
     def __init__(self, backend: "QueuedBackend[Any]", lowered: simt.Lowered) -> None:
         self.backend, self.lowered, self.kernel = backend, lowered, lowered.kernel
         arguments = lowered.arguments
         self._pack = struct.Struct(arguments.format).pack
-        self._reports = bool(lowered.sites)
+        written = written_buffers(self.kernel)
+        self.writes = [buffer in written for buffer in ir.buffers(self.kernel) if buffer.source]
+        """For each array, whether the kernel may change it."""
         self._unusual = arguments.indirect or 0 < arguments.handles < len(arguments.buffers)
         self._plans: dict[int, Plan] = {}
 
@@ -60,23 +68,38 @@ class QueuedProgram(ABC):
     def run(
         self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
     ) -> None:
-        queue = self.backend.threads.queue
-        ticket, sender, launches = self._plans.get(id(geometry)) or self.plan(geometry)
-        memories, places, afterwards = [], [], []
-        reports = 0
-        if self._reports:
-            memory = queue.inbox.expect(ticket, sender)
-            reports = memory.address
-            memories.append(memory)
-        for array in arrays:
+        queue, afterwards = self.backend.threads.queue, []
+        inbox = queue.inbox
+        if inbox.alarm[0]:
+            self.backend.raise_reported()
+        for array, written in zip(arrays, self.writes):
             memory = array.allocation.memory
             if memory is None or memory.queue is not queue:
-                afterwards.append(array.memory.enter(queue))
+                afterwards.append(self.backend.use(array, written))
+        self.submit(queue, arrays, numbers, geometry)
+        if afterwards:
+            conclude(afterwards)
+
+    def submit(
+        self, queue: Any, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry
+    ) -> None:
+        """Queue a launch on arrays that are ready for it."""
+        plan = self._plans.get(id(geometry)) or self.plan(geometry)
+        memories, places, sender = [], [], [plan]
+        for array, written in zip(arrays, self.writes):
+            memory = array.allocation.memory
             memories.append(memory)
             places.append(memory.address + array.offset)
-        if self._unusual:
-            afterwards.insert(0, stage(self, queue, arrays, memories, places))
-        for origin, launch in launches:
+            if written:
+                sender.append(memory.identity)
+        reports = ticket = 0
+        if plan.sites:
+            inbox, key = queue.inbox, tuple(sender)
+            ticket = inbox.tickets.get(key) or inbox.expect(key)
+            reports = inbox.memory.address
+            memories.insert(0, inbox.memory)
+        copy_back = stage(self, queue, arrays, memories, places) if self._unusual else None
+        for origin, launch in plan.launches:
             try:
                 block: Any = self._pack(*origin, reports, ticket, *places, *numbers)
             except (struct.error, OverflowError, TypeError):
@@ -84,8 +107,8 @@ class QueuedProgram(ABC):
             if self._unusual and self.lowered.arguments.indirect:
                 block = self.backend.upload(block)
             self.enqueue(queue, launch, memories, block)
-        if afterwards:
-            conclude(afterwards)
+        if copy_back:
+            copy_back()
 
     def replay_code(
         self, launch: Any, fields: str, memories: list[str], constant: Callable[[object], str]
@@ -102,7 +125,7 @@ class QueuedProgram(ABC):
         queue = self.backend.threads.queue
         plain = not (self._unusual or self.lowered.split)
         memories = (array.memory for array in arrays)
-        return plain and all(m.queue is queue or (m.is_ready and queue in m.users) for m in memories)
+        return plain and all(m.queue is queue or (m.resume and m.sharer is queue) for m in memories)
 
     def plan(self, geometry: ki.Geometry) -> Plan:
         """The plan holds the geometry, so that its id stays its own."""
@@ -112,7 +135,7 @@ class QueuedProgram(ABC):
         ]
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
-        plan = Plan(next(_tickets) % ir.U32.max, Sender(lowered.sites, geometry), launches)
+        plan = Plan(geometry, lowered.sites, any(site.error is None for site in lowered.sites), launches)
         self._plans[id(geometry)] = plan
         return plan
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 if TYPE_CHECKING:
+    from .backend import QueuedBackend
     from .inbox import Inbox
     from .memory import Memory
 
@@ -16,10 +17,11 @@ HostArray: TypeAlias = np.ndarray[Any, Any]
 
 _MAX_HELD = 256
 _LONGEST_SLEEP = 0.002
+_ROUND_TRIP = 0.0002
 
 
 class Queue(ABC):
-    """Work runs in the order it was queued. Other threads call only `mark`, `reached`, `wait` and `idle`.
+    """Work runs in the order it was queued. Other threads only mark it, ask about it and wait for it.
 
     A marker is the driver's own event. A failure of the driver must raise `BackendError` or `MemoryError`.
     """
@@ -65,12 +67,18 @@ class Queue(ABC):
         """Whether all work so far is complete. Override it if a new marker is never reached at once."""
         return self.reached(self.mark())
 
+    def settles(self, seconds: float = _ROUND_TRIP) -> bool:
+        """Whether all work so far is complete within a time, by default that which a marker may take."""
+        marker, end = self.mark(), time.perf_counter() + seconds
+        wait_until(lambda: self.reached(marker) or time.perf_counter() > end, self.spin)
+        return self.reached(marker)
+
     def wait(self, marker: Any) -> None:
         """Wait for a marker, on any thread. Ctrl-C interrupts the wait, and leaves the work running."""
         wait_until(lambda: self.reached(marker), self.spin)
 
     def finish(self) -> None:
-        """Wait for the work so far."""
+        """Wait for the work so far, on the queue's own thread."""
         self.wait(self.mark())
 
     def hold(self, thing: object) -> None:
@@ -80,6 +88,9 @@ class Queue(ABC):
         if len(held) > _MAX_HELD:
             self.wait(held[0][0])
         self.let_go()
+
+    def is_holding(self) -> bool:
+        return bool(self._held)
 
     def let_go(self) -> None:
         """Drop what `hold` no longer needs to keep."""
@@ -91,7 +102,7 @@ class Queue(ABC):
 class Event:
     """What `record_event` returns."""
 
-    def __init__(self, backend: object, queue: Queue, marker: Any) -> None:
+    def __init__(self, backend: "QueuedBackend[Any]", queue: Queue, marker: Any) -> None:
         self.backend, self.queue, self.marker = backend, queue, marker
 
     def done(self) -> bool:
@@ -99,6 +110,7 @@ class Event:
 
     def wait(self) -> None:
         self.queue.wait(self.marker)
+        self.backend.raise_reported()
 
 
 def wait_until(done: Callable[[], bool], spin: float = 0.0) -> None:

@@ -14,11 +14,13 @@ from kernelinterface.shortcuts import KnownCalls, Shortcuts
 
 from ..backend import CompilingBackend, Dispatcher, Version
 from ..matcher import MatchWriter
+from ..passes.separation import overlap
 from ..signature import GEOMETRY, Example, Guard, Source
 from .program import QueuedProgram
 
 _FIRST_AFTER = 8
 _MAX_REPLAYS = 4
+_MAX_PAIRS = 256
 
 _RUN = """
 def make(fallback):
@@ -126,6 +128,7 @@ class _Writer(MatchWriter):
         self.example, self.arrays = example, arrays
         self.names[GEOMETRY] = "GEOMETRY"
         self._known = {GEOMETRY: True}
+        self._memories: dict[Source, str] = {}
         self._tested: set[tuple[Source, str]] = set()
 
     def test(self, guard: Guard) -> None:
@@ -140,6 +143,29 @@ class _Writer(MatchWriter):
         if source not in self.names and self._is_known(source):
             self.names[source] = self.constant(self.example[source])
         return super().source(source)
+
+    def _expression(self, source: Source, parents: list[str]) -> str:
+        expression = super()._expression(source, parents)
+        if source.kind != "call" or source.key.object is not overlap:
+            return expression
+        count, *arrays = source.parents
+        pairs = [(a, b) for k, a in enumerate(arrays[: self.example[count]]) for b in arrays[k + 1 :]]
+        if len(pairs) > _MAX_PAIRS:
+            return expression
+        return f"0 if {' and '.join([self._apart(*pair) for pair in pairs]) or True} else {expression}"
+
+    def _apart(self, *arrays: Source) -> str:
+        """A quick test that two arrays are in memories that share nothing."""
+        a, b = map(self._memory, arrays)
+        if all(array in self.arrays and self.example[array].memory.queue for array in arrays):
+            return f"{a} is not {b}"  # `launch` tests that both are the backend's own.
+        return f"({a}.address + {a}.size <= {b}.address or {b}.address + {b}.size <= {a}.address)"
+
+    def _memory(self, array: Source) -> str:
+        if array not in self._memories:
+            self._memories[array] = name = f"m{len(self._memories)}"
+            self.lines.append(f"{name} = {self.source(array)}.allocation.memory")
+        return self._memories[array]
 
     def _is_known(self, source: Source) -> bool:
         if source not in self._known:
@@ -162,25 +188,38 @@ class _Writer(MatchWriter):
     def launch(self, version: Version[QueuedProgram]) -> list[str]:
         """Add what `QueuedProgram.run` does before it queues anything, and return the lines for the rest."""
         program, constant = version.program, self.constant
-        ticket, sender, [(_, launch)] = program.plan(self.example[GEOMETRY])
+        plan, lines = program.plan(self.example[GEOMETRY]), self.lines
         arrays, numbers = ([*map(self.source, group)] for group in (version.arrays, version.numbers))
-        self.lines.append(f"queue = {constant(program.backend)}.threads.queue")
-        memories = [f"m{k}" for k in range(len(arrays))]
-        tests: dict[Callable[[Any], bool], None] = {}
-        for memory, array, source in zip(memories, arrays, version.arrays):
-            self.lines.append(f"{memory} = {array}.allocation.memory")
-            if is_ready := self.example[source].memory.is_ready:
-                tests[is_ready] = None
-                self.lines.append(f"if queue not in {memory}.users or not {memory}.is_ready: break")
+        lines += (f"queue = {constant(program.backend)}.threads.queue", "inbox = queue.inbox")
+        if program.intervenes:
+            lines.append(f"if {constant(program.intervenes)}(): break")
+        lines.append("if inbox.alarm[0]: break")
+        memories = [*map(self._memory, version.arrays)]
+        announcing: list[str] = []
+        afterwards: dict[Callable[[Any], Any], str] = {}
+        for memory, source, written in zip(memories, version.arrays, program.writes):
+            if (kind := type(self.example[source].memory)).resume:
+                afterwards.setdefault(kind.resume, f"afterwards{len(afterwards)}")
+                lines.append(
+                    f"if type({memory}) is not {constant(kind)} or {memory}.sharer is not queue: break"
+                )
+                announcing.append(f"{memory}.announce({written})")
             else:
-                self.lines.append(f"if {memory}.queue is not queue: break")
-        self.lines += (f"if not {constant(test)}(queue): break" for test in tests)
+                lines.append(f"if {memory}.queue is not queue: break")
+        lines += (
+            f"if not ({name} := {constant(resume)}(queue)): break" for resume, name in afterwards.items()
+        )
         places = [f"{memory}.address + {array}.offset" for memory, array in zip(memories, arrays)]
-        reports = "0"
-        if sender.sites:
-            self.lines.append(f"reports = queue.inbox.expect({ticket}, {constant(sender)})")
-            reports, memories = "reports.address", ["reports", *memories]
-        fields = ", ".join((reports, str(ticket), *places, *numbers))
-        packing, queueing = program.replay_code(launch, fields, memories, constant)
-        self.lines += packing
-        return queueing
+        head = "0, 0"
+        if plan.sites:
+            identities = (
+                f"{memory}.identity" for memory, written in zip(memories, program.writes) if written
+            )
+            lines.append(f"sender = {constant(plan)}, {', '.join(identities)}")
+            lines.append("ticket = inbox.tickets.get(sender) or inbox.expect(sender)")
+            lines.append("reports = inbox.memory")
+            head, memories = "reports.address, ticket", ["reports", *memories]
+        fields = ", ".join((head, *places, *numbers))
+        packing, queueing = program.replay_code(plan.launches[0][1], fields, memories, constant)
+        lines += packing
+        return [*announcing, *queueing, *(f"{name}(queue)" for name in afterwards.values())]

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from kernelinterface import byte_span
 
-from .. import ir
-from ..passes.separation import written_buffers
 from .memory import Memory
 from .queue import Queue
 
@@ -33,12 +31,10 @@ def stage(
         if array.memory in starts:
             places[position] = arena.address + starts[array.memory] + array.offset
     memories[:] = [arena if memory in starts else memory for memory in memories[:handles]]
-    written = written_buffers(program.kernel)
-    buffers = [buffer for buffer in ir.buffers(program.kernel) if buffer.source]
 
     def copy_back() -> None:
-        for buffer, array in zip(buffers, arrays):
-            if buffer in written and array.memory in starts and array.nbytes:
+        for written, array in zip(program.writes, arrays):
+            if written and array.memory in starts and array.nbytes:
                 low, high = byte_span(array.shape, array.strides, array.itemsize)
                 first = array.offset + low
                 queue.copy(array.memory, first, arena, starts[array.memory] + first, high - low)

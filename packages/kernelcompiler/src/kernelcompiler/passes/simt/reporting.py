@@ -1,7 +1,8 @@
 """Checks, prints and returns, as branches and as plain stores to the queue's report buffer.
 
-The buffer starts with three U32 flags and counters. The rest is U64 words: the first error, then a log of
-prints. A record starts with its launch's ticket and its site's number, in the two halves of one word.
+The buffer starts with three U32 flags and counters. The rest is U64 words: the first error, the bell's
+place, then a log of prints. A record starts with its launch's ticket and its site's number, in the
+two halves of one word.
 """
 
 from collections.abc import Sequence
@@ -13,9 +14,12 @@ from .nodes import unlikely
 FAILED, USED, LOST = range(3)
 ERROR = 2
 """The record's first word, then the item's three ids, then the site's values."""
-LOG_START = ERROR + 4 + ir.MAX_SITE_VALUES
-WORDS = 1 << 19
-LOG_WORDS = WORDS - LOG_START
+BELL = ERROR + 4 + ir.MAX_SITE_VALUES
+"""For `ring_bell`: how many U32 lie from the buffer's start to a word in the host's memory."""
+LOG_START = BELL + 1
+LOG_WORDS = 1 << 22
+WORDS = LOG_START + LOG_WORDS
+"""A kernel that does not print needs only those before the log."""
 END = ir.U64.max
 """Stands where a record did not fit."""
 
@@ -28,6 +32,23 @@ def branch_on_checks(kernel: ir.Kernel) -> ir.Kernel:
 def write_reports(kernel: ir.Kernel, sites: list[ir.Site]) -> ir.Kernel:
     """Replace each `Report` that `branch_on_checks` left."""
     return _Reports(sites).kernel(kernel) if sites else kernel
+
+
+def ring_bell(kernel: ir.Kernel) -> ir.Kernel:
+    """For a device with one address space: the first item to fail also tells the host, which need not ask.
+
+    The buffer itself cannot be the host's, where each failing item's atomic takes a microsecond.
+    """
+    return _Bell().kernel(kernel) if REPORTS in ir.buffers(kernel) else kernel
+
+
+class _Bell(ir.Rewriter):
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if isinstance(node, ir.Store) and node.buffer is REPORTS:
+            if isinstance(offset := node.args[0], ir.Const) and offset.value == 2 * ERROR:
+                bell = self.builder.emit(ir.Load(REPORTS, ir.const(ir.I32, 2 * BELL), ir.I64))
+                self.builder.emit(ir.Store(REPORTS, bell, ir.const(ir.U32, 1)))
+        return self.copy(node)
 
 
 class _Checks(ir.Rewriter):

@@ -1,0 +1,110 @@
+"""Launches that PyTorch or CuPy captures into a CUDA graph, and the errors of its replays."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+from cuda.bindings import driver
+
+import kernelinterface as ki
+from kernelcompiler.passes.simt import reporting as layout
+from kernelcompiler.runtime.inbox import Inbox, Sender
+from kernelcompiler.runtime.memory import Memory
+from kernelcompiler.runtime.queue import Queue
+
+from . import _libraries
+from ._driver import checked
+from ._sharing import Shared
+from ._stream import Stream
+
+if TYPE_CHECKING:
+    from ._backend import CudaBackend
+    from ._program import CudaProgram
+
+
+class Captures:
+    """A graph outlives whatever we could hold for it. So it may have only memory that the user keeps."""
+
+    def __init__(self, backend: "CudaBackend") -> None:
+        self._backend, self._device = backend, backend.device
+        self._inbox: _GraphInbox | None = None
+        self._programs: set[CudaProgram] = set()  # Graphs have their code, so it is never unloaded.
+        self._lock = threading.Lock()
+
+    def stream(self) -> int | None:
+        """The calling thread's current stream, if that is being captured."""
+        for stream in _libraries.current_streams(self._device).values():
+            status = self._backend.context.call(driver.cuStreamIsCapturing, stream)
+            if status != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE:
+                return stream
+        return None
+
+    def intervene(self) -> bool:
+        """Whether a launch needs more than queueing."""
+        if self._inbox is not None and self._inbox.alarm[0]:
+            return True
+        return bool(_libraries.current_streams(self._device)) and self.stream() is not None
+
+    def refuse(self, what: str) -> None:
+        if self.stream() is not None:
+            raise _refusal(what)
+
+    def record(self, program: "CudaProgram", stream: int, arrays: tuple[Any, ...], *rest: Any) -> None:
+        """Put a launch on the stream itself, so that ours never joins the capture."""
+        memories = [array.memory for array in arrays]
+        if not all(
+            isinstance(memory, Shared) and not isinstance(memory.owner, Memory) for memory in memories
+        ):
+            raise _refusal("a launch on this backend's own arrays, captured tables included,")
+        if program.lowered.arguments.indirect:
+            raise _refusal("a launch with more than 4 KB of arguments")
+        for memory, written in zip(memories, program.writes):
+            memory.announce(written)
+        with self._lock:
+            self._programs.add(program)
+            queue = Stream(self._backend.context, stream)
+            if program.lowered.sites:
+                self._inbox = queue.inbox = self._inbox or self._open_inbox()
+            program.submit(queue, arrays, *rest)
+
+    def _open_inbox(self) -> "_GraphInbox":
+        backend, exchange = self._backend, driver.cuThreadExchangeStreamCaptureMode
+        mode = checked(exchange, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            queue = Stream(backend.context)
+            inbox = _GraphInbox(
+                queue, lambda nbytes: backend.with_bell(Memory(*backend.create_memory(nbytes), nbytes), queue)
+            )
+            inbox.open(layout.WORDS)
+            queue.finish()
+        finally:
+            checked(exchange, mode)
+        inbox.owner = backend
+        backend.add_inbox(inbox)
+        return inbox
+
+
+class _GraphInbox(Inbox):
+    """Any thread may replay a graph at any time, on any stream. So its tickets stay valid."""
+
+    queue: Stream
+
+    def expect(self, sender: Sender) -> int:
+        self._expects_text |= sender[0].prints
+        return self.tickets.setdefault(sender[:1], len(self.tickets) + 1)
+
+    def settle(self) -> None:
+        if self.alarm[0] or self._expects_text:
+            self.queue.context.call(driver.cuCtxSynchronize)
+
+    def gather(self, reader: Queue) -> None:
+        with self._lock:
+            super().gather(reader)
+            self.rewind()
+            self.queue.finish()
+
+
+def _refusal(what: str) -> ki.BackendError:
+    return ki.BackendError(
+        f"{what} cannot be captured into a CUDA graph: only launches on PyTorch's or CuPy's arrays can. "
+        "Do it before the capture, and pass an array of ours as torch.from_dlpack(x) or cupy.asarray(x)"
+    )

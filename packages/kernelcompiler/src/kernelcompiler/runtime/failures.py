@@ -1,0 +1,59 @@
+"""Kernel errors that a device has reported and no thread has raised yet. Each is taken once."""
+
+import atexit
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Collection, Set
+from dataclasses import dataclass
+
+
+@dataclass(eq=False)
+class Failure:
+    error: BaseException
+    owner: object
+    """Stands for the thread that launched it."""
+    written: Set[int]
+    """Stands for the memory that it may have spoilt."""
+
+
+_pending: list[Failure] = []
+
+
+def add(error: BaseException, owner: object, written: Set[int]) -> None:
+    _pending.append(Failure(error, owner, written))
+
+
+def find(owners: Collection[object], used: Collection[int] = ()) -> Failure | None:
+    """The first that is of one of `owners`, or has spoilt memory that is `used`."""
+    for failure in _pending.copy():
+        if failure.owner in owners or not failure.written.isdisjoint(used):
+            return failure
+    return None
+
+
+def take(owners: Collection[object], used: Collection[int] = ()) -> Failure | None:
+    while failure := find(owners, used):
+        try:
+            _pending.remove(failure)
+        except ValueError:  # Another thread was quicker.
+            continue
+        return failure
+    return None
+
+
+def on_foreign_thread() -> bool:
+    """Whether native code started this thread, as autograd does. It never waits, so others do for it."""
+    return isinstance(threading.current_thread(), threading._DummyThread)
+
+
+@atexit.register  # Before the backends' own handlers, so it runs after them.
+def _show_the_rest() -> None:
+    while _pending:
+        print("A kernel failed, and nothing raised its error:", file=sys.stderr)
+        traceback.print_exception(_pending.pop(0).error)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pending.clear)

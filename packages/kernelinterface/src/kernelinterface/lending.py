@@ -1,0 +1,63 @@
+"""Optional, for backends with `host_arrays`: NumPy's view of an array whose library must hear of its use."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+
+class Loan(ABC):
+    """Stands for another library's array. A NumPy array made from its `__array_interface__` keeps it."""
+
+    __array_interface__: dict[str, Any]
+
+    @abstractmethod
+    def announce(self, written: bool) -> None:
+        """Tell the library that the array is about to be read or written. Raise if that must not be."""
+
+
+def announce(written: bool, array: Any) -> None:
+    """`Loan.announce`, if `array` is a view of a loan."""
+    while array is not None and not isinstance(array, Loan):
+        array = getattr(array, "base", None)
+    if array is not None:
+        array.announce(written)
+
+
+class LentArray(np.ndarray[Any, Any]):
+    """It computes as a plain array does. Its type tells a launch to `announce` it, at no cost to others."""
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        announce(True, self)
+        super().__setitem__(key, value)
+
+    def fill(self, value: Any) -> None:
+        announce(True, self)
+        super().fill(value)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        outs = options.get("out", ())
+        for array in inputs[:1] if method == "at" else outs:
+            announce(True, array)
+        options = {name: _plain(value) for name, value in options.items()}
+        result = getattr(ufunc, method)(*_plain(inputs), **options)
+        return outs[0] if len(outs) == 1 else result
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        announce(True, args[0] if function is np.copyto and args else kwargs.get("out"))
+        return super().__array_function__(function, types, args, kwargs)
+
+    def copy(self, *args: Any, **options: Any) -> Any:
+        return _plain(self).copy(*args, **options)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _plain(self).__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(_plain(self))
+
+
+def _plain(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_plain, value))
+    return value.view(np.ndarray) if type(value) is LentArray else value
