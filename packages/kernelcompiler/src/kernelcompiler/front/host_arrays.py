@@ -52,11 +52,6 @@ class Converter:
 def wrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
     """The array at a source whose type is guarded, or None if it is no array."""
     path, converter = origin.source, cx.backend and cx.backend.converter
-    if isinstance(thing, np.matrix) or (isinstance(thing, np.ndarray) and hasattr(type(thing), "mask")):
-        fix = (
-            "use np.asarray" if isinstance(thing, np.matrix) else "pass its .data and .mask, or its .filled()"
-        )
-        raise TypeError(f"`{path}` is a {type(thing).__name__}, not a plain array: {fix}")
     if isinstance(thing, np.ndarray | np.void):
         _require_supported(cx, path, thing.dtype)
     if isinstance(thing, np.void):

@@ -14,7 +14,11 @@ from kernelinterface.shortcuts import KnownCalls, Shortcuts
 
 from ..backend import CompilingBackend, Dispatcher, Version
 from ..matcher import MatchWriter
+<<<<<<< ours
 from ..passes.separation import overlap
+=======
+from ..pins import Watched
+>>>>>>> theirs
 from ..signature import GEOMETRY, Example, Guard, Source
 from .program import QueuedProgram
 
@@ -174,7 +178,7 @@ class _Writer(MatchWriter):
 
     def _learn(self, source: Source) -> bool:
         if source.kind in ("fixed", "exact"):
-            return all(map(self._is_known, source.parents))
+            return not isinstance(source.key, Watched) and all(map(self._is_known, source.parents))
         parent = self.example[source.parents[0]] if source.parents else None
         if source.kind in ("extent", "stride") and type(parent) is ki.DeviceArray:
             array, name = source.parents[0], "shape" if source.kind == "extent" else "strides"

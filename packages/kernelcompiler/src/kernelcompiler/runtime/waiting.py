@@ -1,5 +1,6 @@
 """Queues that wait inside the driver, and can be interrupted all the same."""
 
+import _thread
 import contextlib
 import threading
 from abc import abstractmethod
@@ -42,8 +43,9 @@ class _Waiter:
     def __init__(self) -> None:
         self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._results: SimpleQueue[None] = SimpleQueue()
-        queues = self._calls, self._results
-        threading.Thread(target=_serve, args=queues, name="kernelcompiler.waiter", daemon=True).start()
+        # A `Thread` would keep `sys.excepthook` and `sys.stderr` alive past the end, and so perhaps the
+        # script's globals, whose open files would then not be flushed.
+        _thread.start_new_thread(_serve, (self._calls, self._results))
 
     def call(self, function: Callable[[], None]) -> None:
         self._calls.put(function)
