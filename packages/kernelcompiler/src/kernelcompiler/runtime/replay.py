@@ -14,11 +14,8 @@ from kernelinterface.shortcuts import KnownCalls, Shortcuts
 
 from ..backend import CompilingBackend, Dispatcher, Version
 from ..matcher import MatchWriter
-<<<<<<< ours
 from ..passes.separation import overlap
-=======
 from ..pins import Watched
->>>>>>> theirs
 from ..signature import GEOMETRY, Example, Guard, Source
 from .program import QueuedProgram
 
