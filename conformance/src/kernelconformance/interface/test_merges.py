@@ -1,5 +1,6 @@
 """Where numbers of different types meet, each path keeps Python's value."""
 
+import enum
 import math
 import operator
 from dataclasses import dataclass
@@ -115,6 +116,23 @@ def test_bools_stay_bools(device):
     check_widened(device, (truths, *pairs(PIXELS, COUNTS)))
 
 
+class Level(enum.IntEnum):
+    LOW, HIGH = 1, 200
+
+
+class Side(enum.IntFlag):
+    LEFT, RIGHT, TOP = 1, 2, 4
+
+
+def members(a, flag):
+    level, side = (Level.HIGH, Side.LEFT) if flag else (Level.LOW, Side.TOP)
+    return (level + a, (Level.HIGH if flag else a) + a, level * 3, int(a) & ~side, int(a) & ~Side.RIGHT)
+
+
+def test_enum_members_keep_their_arithmetic(device):
+    check_widened(device, (members, *pairs(PIXELS, FLAGS)))
+
+
 def uses(x, t, flag):
     tiny, near, whole = (x if flag else other for other in (1e-60, float(t), 2**24 + 1))
     return (
@@ -223,7 +241,8 @@ def in_single_precision(x, count):
         plain += x
         best = max(best, x)
     floor = np.sqrt(max(x, 0)) + (x if count else int(count)) * 0.5
-    return tuple(np.float32(v) for v in (total * 0.5, plain / (int(count) + 1), best * 2, floor))
+    listed = (0.1, 0.2, 0.3, 0.4, 5, 0.6, x)[count]
+    return tuple(np.float32(v) for v in (listed * x, total * 0.5, plain / (int(count) + 1), best * 2, floor))
 
 
 @pytest.mark.quick

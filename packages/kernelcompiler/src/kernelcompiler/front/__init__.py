@@ -6,7 +6,7 @@ Every call is inlined, and Python's and NumPy's semantics are spelled out here o
 - Reading: `source`, `scopes`, `markers`
 - Syntax: `statements`, `expressions`, `names`, `calls`, `sequences`, `ranges`
 - Where paths meet: `control`, `merge`, `joins`, `choices`, `mixed`, `cases`, `literals`, `relocate`
-- Numbers: `kinds`, `convert`, `arithmetic`, `comparisons`, `ufuncs`, `single`, `powers`, `ints`
+- Numbers: `kinds`, `convert`, `arithmetic`, `comparisons`, `ufuncs`, `single`, `powers`, `totals`, `ints`
 - Arrays: `arrays`, `indexing`, `copying`, `small`, `updates`
 - Any value: `operators`, `subscripts`, `attributes`, `structs`, `text`
 - The host: `host`, `host_arrays`, `launch`, `static`

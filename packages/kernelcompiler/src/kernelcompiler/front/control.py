@@ -7,9 +7,8 @@ from .. import ir
 from ..signature import Source
 from . import choices, joins, static
 from .context import Context, Edge, Ended, Environment, Exit, Key, LoopFacts, NeedsDecision, NotStatic, Prune
-from .literals import common_kind
 from .merge import Merge, Storage
-from .values import Invalid, Maybe, Tuple, Value, kind_of, now
+from .values import Invalid, Maybe, Tuple, Value, now
 
 _MAX_ATTEMPTS = 10
 
@@ -129,10 +128,8 @@ def choose(cx: Context, condition: ir.Value, then: Value, otherwise: Value) -> V
             return Tuple(
                 tuple(choose(cx, condition, *pair) for pair in zip(then.items, otherwise.items)), then.cls
             )
-    kind = kind_of(then) and kind_of(otherwise) and common_kind(cx, [then, otherwise])
-    if not kind:
-        return branch_value(cx, condition, lambda: then, lambda: otherwise)
-    return joins.select(cx, condition, then, otherwise, kind)
+    number = joins.select(cx, lambda _: condition, [then, otherwise])
+    return number or branch_value(cx, condition, lambda: then, lambda: otherwise)
 
 
 def scope(cx: Context, run: Callable[[Exit], Any], prune: Prune | None = None) -> None:

@@ -1,7 +1,6 @@
 """Expressions. Syntax that has no function here is refused."""
 
 import ast
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,13 +8,11 @@ from .. import ir
 from . import (
     attributes,
     calls,
-    cases,
     choices,
     control,
     convert,
     functions,
     host,
-    ints,
     kinds,
     mixed,
     names,
@@ -23,6 +20,7 @@ from . import (
     sequences,
     subscripts,
     text,
+    totals,
 )
 from .context import Context
 from .scopes import FunctionNode
@@ -97,26 +95,12 @@ def spread(cx: Context, nodes: Sequence[ast.expr]) -> list[Value]:
 def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Value) -> Value:
     if choices.among(left, right):
         return choices.apply(cx, lambda a, b: binary(cx, node, a, b), left, right)
-    sides, side = [left, right], cx.frame.definition.totals.get(node)
-    if side is not None and kinds.INT in mixed.kinds_of(sides[side]):
-        added = mixed.kinds_of(sides[1 - side])
-        if any(kind.sort == "i" and not kind.weak for kind in added):
-            if all(kind.sort in "bi" and kind is not kinds.UINT64 for kind in added):
-                sides[side] = cases.each(cx, functools.partial(_as_total, cx), sides[side])
-                if all(kind.sort in "bi" for kind in mixed.kinds_of(sides[side])):
-                    return cases.each(
-                        cx, functools.partial(_add_to_total, cx, OPERATORS[type(node.op)], side), *sides
-                    )
-    operate = operators.in_place if isinstance(node, ast.AugAssign) else operators.binary
-    return operate(cx, OPERATORS[type(node.op)], *sides)
-
-
-def _add_to_total(cx: Context, name: str, side: int, *sides: Value) -> Value:
-    return ints.add_to_total(cx, name, side, *sides) or operators.binary(cx, name, *sides)
-
-
-def _as_total(cx: Context, value: Value) -> Value:
-    return convert.promote(cx, value, kinds.INT64) if kind_of(value) is kinds.INT else value
+    name, side = OPERATORS[type(node.op)], cx.frame.definition.totals.get(node)
+    if side is not None and (total := totals.add(cx, name, side, left, right)):
+        return total
+    return (operators.in_place if isinstance(node, ast.AugAssign) else operators.binary)(
+        cx, name, left, right
+    )
 
 
 def function(cx: Context, node: FunctionNode) -> Value:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from .. import ir
-from . import arithmetic, convert, kinds, mixed
+from . import arithmetic, control, convert, kinds, mixed
 from .context import Context
 from .kinds import Kind
-from .literals import Literals, constants_of, fits, name_of
+from .literals import Literals, common_kind, constants_of, fits, name_of
 from .values import Constant, Maybe, Number, Value, kind_of
 
 Path: TypeAlias = tuple[Any, ...]
@@ -37,14 +37,20 @@ class Join(Protocol):
 
 
 class _Select:
-    def __init__(self, cx: Context, condition: ir.Value) -> None:
-        self.cx, self.condition = cx, condition
+    def __init__(self, cx: Context, is_below: Callable[[int], ir.Value]) -> None:
+        self.cx, self.is_below = cx, is_below
         self.signature: dict[Path, Hashable] = {}
         self.literals: dict[Path, Literals] = {}
 
     def variable(self, path: Path, type: ir.Type, values: Computations) -> Callable[[], ir.Value]:
-        found = [compute() for compute in values.values()]
-        return lambda: self.cx.builder.select(self.condition, found[0], found[-1])
+        def among(numbers: list[int]) -> ir.Value:
+            if not (half := len(numbers) // 2):
+                return values[numbers[0]]()
+            low, high = among(numbers[:half]), among(numbers[half:])
+            return self.cx.builder.select(self.is_below(numbers[half]), low, high)
+
+        result = among(sorted(values))
+        return lambda: result
 
     def on(self, number: int) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
@@ -53,9 +59,12 @@ class _Select:
         return len(constants)
 
 
-def select(cx: Context, condition: ir.Value, then: Value, otherwise: Value, kind: Kind) -> Number:
-    """`kind` is their common one."""
-    return plan(_Select(cx, condition), (), {0: then, 1: otherwise}, kind, cx.frame.has_one_type)()
+def select(cx: Context, is_below: Callable[[int], ir.Value], values: Sequence[Value]) -> Number | None:
+    """One of some numbers, unless they have no common kind. `is_below(k)` tests for one of the first k."""
+    kind = all(map(kind_of, values)) and common_kind(cx, values)
+    if not kind:
+        return None
+    return plan(_Select(cx, is_below), (), dict(enumerate(values)), kind, cx.frame.has_one_type)()
 
 
 def pick(cx: Context, options: Sequence[Maybe]) -> Value:
@@ -63,7 +72,7 @@ def pick(cx: Context, options: Sequence[Maybe]) -> Value:
     result = options[-1].value
     for option in options[:-1]:
         if name_of(result) is None or name_of(result) != name_of(option.value):
-            result = select(cx, option.assigned, option.value, result, convert.require_kind(cx, result))
+            result = control.choose(cx, option.assigned, option.value, result)
     return result
 
 

@@ -95,8 +95,9 @@ def stored_names(*roots: ast.AST) -> set[str]:
     return _stored(own_nodes(roots))
 
 
-def _loaded(root: ast.AST) -> set[str]:
-    return {n.id for n in ast.walk(root) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Store)}
+def loaded_names(*roots: ast.AST) -> set[str]:
+    nodes = (node for root in roots for node in ast.walk(root))
+    return {n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Store)}
 
 
 def jumps(loop: LoopNode, kind: type[ast.stmt]) -> bool:
@@ -117,7 +118,7 @@ def _updates(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
         yield node.target.id, node
     elif isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and node.value:
         for name in stored_names(*getattr(node, "targets", None) or [node.target]):  # type: ignore[union-attr]
-            if name in _loaded(node.value):
+            if name in loaded_names(node.value):
                 yield name, node.value
 
 
@@ -126,7 +127,10 @@ def _additions(name: str, node: ast.AST) -> dict[ast.AST, int]:
     chain: dict[ast.AST, int] = {}
     while isinstance(node, ast.AugAssign | ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
         sides = (node.target, node.value) if isinstance(node, ast.AugAssign) else (node.left, node.right)
-        uses = [isinstance(node, ast.AugAssign) or name in _loaded(sides[0]), name in _loaded(sides[1])]
+        uses = [
+            isinstance(node, ast.AugAssign) or name in loaded_names(sides[0]),
+            name in loaded_names(sides[1]),
+        ]
         if all(uses) or (uses[1] and isinstance(node.op, ast.Sub)):
             return {}
         chain[node] = uses.index(True)
@@ -148,7 +152,7 @@ class Liveness:
             if isinstance(node, ast.If):
                 self.after[node] = frozenset(live)
                 live = self._block(node.body, set(live), jumps) | self._block(node.orelse, live, jumps)
-                live |= _loaded(node.test)
+                live |= loaded_names(node.test)
             elif isinstance(node, ast.For | ast.While):
                 live = self._loop(node, live, jumps)
             elif isinstance(node, ast.Break | ast.Continue):
@@ -158,7 +162,7 @@ class Liveness:
                     live -= stored_names(*node.targets)
                 elif isinstance(node, ast.AugAssign):
                     live |= stored_names(node.target)
-                live |= _loaded(node)
+                live |= loaded_names(node)
         return live
 
     def _loop(self, node: LoopNode, live: set[str], outer: tuple[frozenset[str], ...]) -> set[str]:
@@ -166,9 +170,9 @@ class Liveness:
         if node not in self._exposed:
             exposed = self._block(node.body, set(), (frozenset(), frozenset()))
             if isinstance(node, ast.For):
-                self._exposed[node] = exposed - stored_names(node.target) | _loaded(node.target)
+                self._exposed[node] = exposed - stored_names(node.target) | loaded_names(node.target)
             else:
-                self._exposed[node] = exposed | _loaded(node.test)
+                self._exposed[node] = exposed | loaded_names(node.test)
         head = self.head[node] = after | self._exposed[node] | self._block(node.orelse, live, outer)
         self._block(node.body, set(head), (after, head))
-        return set(head) | (_loaded(node.iter) if isinstance(node, ast.For) else set())
+        return set(head) | (loaded_names(node.iter) if isinstance(node, ast.For) else set())

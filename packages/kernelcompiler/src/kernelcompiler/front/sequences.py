@@ -18,6 +18,7 @@ from . import (
     host,
     indexing,
     ints,
+    names,
     ranges,
     single,
     small,
@@ -27,7 +28,7 @@ from . import (
     subscripts,
 )
 from .context import Context, Frame, LoopFacts, NotStatic
-from .scopes import stored_names
+from .scopes import loaded_names, stored_names
 from .values import (
     NONE,
     Array,
@@ -48,6 +49,8 @@ from .values import (
 
 Body: TypeAlias = Callable[[Value], None]
 Comprehension: TypeAlias = ast.GeneratorExp | ast.ListComp
+_Route: TypeAlias = tuple[int, ...]
+"""The position of an item in each clause of a comprehension."""
 
 MAX_UNROLL = 4096
 """Of nested unrolled loops together."""
@@ -79,7 +82,7 @@ def indexed(cx: Context, value: Value) -> Items:
         case Generator(node=ast.GeneratorExp(generators=[ast.comprehension(ifs=[])])):
             return _lazy(cx, value)
         case Generator():
-            return _unrolled(cx, tuple_of(items(cx, value)))
+            return _filtered(cx, value)
         case Constant(value=str() | frozenset() | enum.EnumType() as thing):
             with _unrolling(cx, len(thing)):
                 return _unrolled(cx, tuple_of(host.lift(cx, item) for item in thing))
@@ -155,36 +158,77 @@ def exactly(cx: Context, value: Value, count: int) -> Sequence[Value]:
 
 
 def _comprehension_frame(cx: Context, node: Comprehension, parent: Frame) -> Frame:
-    names = frozenset(stored_names(*(clause.target for clause in node.generators)))
+    targets = frozenset(stored_names(*(clause.target for clause in node.generators)))
     return dataclasses.replace(
-        parent, names=names, parent=parent, depth=cx.frame.depth + 1, loops=[], birth=now()
+        parent, names=targets, parent=parent, depth=cx.frame.depth + 1, loops=[], birth=now()
     )
 
 
 def comprehend(cx: Context, node: Comprehension, parent: Frame, first: Value) -> list[Value]:
     frame, results = _comprehension_frame(cx, node, parent), []
-
-    def clause(level: int, iterable: Value) -> None:
-        target, tests = node.generators[level].target, node.generators[level].ifs
-        found = items(cx, iterable)
-        with _unrolling(cx, len(found)):
-            for item in found:
-                cx.step()
-                statements.assign(cx, target, item)
-                if not all(
-                    static.constant(cx, expressions.condition(cx, t), "a comprehension's condition", _LAZY)
-                    for t in tests
-                ):
-                    continue
-                if level + 1 < len(node.generators):
-                    clause(level + 1, expressions.evaluate(cx, node.generators[level + 1].iter))
-                else:
-                    results.append(expressions.evaluate(cx, node.elt))
-
     with cx.entering(frame):
-        clause(0, first)
+        _clauses(cx, node, first, lambda _: results.append(expressions.evaluate(cx, node.elt)))
     calls.close(cx, frame, tuple_of(results), frame.names)
     return results
+
+
+def _clauses(
+    cx: Context, node: Comprehension, iterable: Value, visit: Callable[[_Route], None], route: _Route = ()
+) -> None:
+    """Assign the targets of each item in turn, and visit those that pass."""
+    clause, *inner = node.generators[len(route) :]
+    found = items(cx, iterable)
+    with _unrolling(cx, len(found)):
+        for position, item in enumerate(found):
+            if not _passes(cx, clause, item):
+                continue
+            if inner:
+                _clauses(cx, node, expressions.evaluate(cx, inner[0].iter), visit, (*route, position))
+            else:
+                visit((*route, position))
+
+
+def _passes(cx: Context, clause: ast.comprehension, item: Value) -> bool:
+    cx.step()
+    statements.assign(cx, clause.target, item)
+    tests = (expressions.condition(cx, test) for test in clause.ifs)
+    return all(static.constant(cx, test, "a comprehension's condition", _LAZY) for test in tests)
+
+
+def _filtered(cx: Context, generator: Generator) -> Items:
+    """As `_lazy`, with an `if` or a second `for`. A dry run finds which items there are."""
+    _consume(cx, generator)
+    node, outer = generator.node, unroll(cx, indexed(cx, generator.first))
+    frame, routes = _comprehension_frame(cx, node, generator.frame), list[_Route]()
+    deciding = [test for clause in node.generators for test in clause.ifs]
+    deciding += [clause.iter for clause in node.generators[1:]]
+    last: _Route = ()
+
+    def survey() -> Value:
+        _clauses(cx, node, outer, routes.append)
+        return NONE
+
+    def get(position: Value) -> Value:
+        nonlocal last
+        route = routes[static.to_int(cx, position, "the position in a generator")]
+        if changed := [key[1] for key, value in before.items() if cx.env.get(key) is not value]:
+            message = f"`{changed[0]}` changes while it decides which items a generator has"
+            raise cx.error(message, "Loop over the generator itself, without zip or enumerate.")
+        with cx.entering(frame):
+            for level, clause in enumerate(node.generators):
+                is_assigned = all((frame, name) in cx.env for name in stored_names(clause.target))
+                if not (is_assigned and last < route and last[: level + 1] == route[: level + 1]):
+                    inner = unroll(cx, indexed(cx, expressions.evaluate(cx, clause.iter))) if level else outer
+                    _passes(cx, clause, inner.get(Constant(route[level])))
+            last = route
+            return expressions.evaluate(cx, node.elt)
+
+    with cx.entering(frame):
+        used = loaded_names(*deciding) - frame.names - stored_names(*deciding)
+        before = {key: cx.env.get(key) for key in names.keys(cx, used)}
+        if not control.dry_run(cx, survey):
+            survey()  # It fails.
+    return Items(i64(len(routes)), get, (generator,), len(routes), once=True)
 
 
 def for_each(cx: Context, iterable: Value, body: Body, facts: LoopFacts, unroll_up_to: int = 0) -> None:

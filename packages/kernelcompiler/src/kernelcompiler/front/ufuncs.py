@@ -1,17 +1,21 @@
 """Operators and ufuncs on any numbers: those of `arithmetic`, and `Mixed` and `single` ones too."""
 
+import enum
 import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from . import arithmetic, comparisons, convert, kinds, mixed, single
+from . import arithmetic, choices, comparisons, convert, kinds, mixed, single
 from .cases import Dispatch, Loop, Run
 from .context import Context
+from .literals import Literals, constants_of
 from .values import Constant, Maybe, Mixed, Number, Value, kind_of
 
 
 def operate(cx: Context, name: str, *operands: Value) -> Value:
+    if name == "invert" and _is_member(operands[0], enum.Flag):
+        return choices.each(cx, lambda flag: Constant(~flag.value), choices.of_enum(cx, operands[0]))
     return _apply(cx, functools.partial(arithmetic.operate, cx, name), operands, getattr(np, name), True)
 
 
@@ -20,12 +24,28 @@ def ufunc(cx: Context, function: np.ufunc, *operands: Value) -> Value:
 
 
 def _apply(cx: Context, run: Run, operands: Sequence[Value], function: np.ufunc, is_operator: bool) -> Value:
+    if (
+        any(isinstance(x, Number) and x.literals for x in operands)
+        and function.__name__ not in comparisons.PYTHON
+    ):
+        if not is_operator or any(kind and not kind.is_pythons for kind in map(kind_of, operands)):
+            operands = [
+                convert.promote(cx, x, kinds.INT64) if _is_member(x, enum.Enum) else x for x in operands
+            ]
     if not any(isinstance(x, Mixed) or kind_of(x) is kinds.SINGLE for x in operands):
         return run(*operands)
     if not all(map(kind_of, operands)):
         return run(*map(mixed.merged, operands))  # It is refused.
     compute = functools.partial(single.compute, cx, run, is_operator)
     return _Operation(cx, compute, single.prepared(cx, operands), function, is_operator).emit()
+
+
+def _is_member(value: Value, cls: type) -> bool:
+    """Whether it is one of an enum's on every path. NumPy takes that for an int64, and not for a weak int."""
+    found = kind_of(value) is kinds.INT and Literals([value]).constants()
+    if not found or not all(isinstance(each.value, cls) for each in found):
+        return False
+    return bool(constants_of(value))
 
 
 class _Operation(Dispatch):
@@ -59,6 +79,8 @@ class _Operation(Dispatch):
 
     def loop(self, values: Sequence[Value]) -> Loop:
         found = tuple(convert.require_kind(self.cx, value) for value in values)
+        if not self.is_operator or not all(kind.is_pythons for kind in found):
+            found = tuple(kinds.INT64 if _is_member(x, enum.Enum) else kind for x, kind in zip(values, found))
         compares, sorts = self.name in comparisons.PYTHON, {kind.sort for kind in found}
         if self.function.nout > 1 or self.name.startswith("logical_"):
             return found

@@ -126,7 +126,7 @@ def _attribute(name: str, cx: Context, x: Value) -> Value:
 
 
 for _name in ("real", "imag", "shape", "ndim", "size"):
-    implements(getattr(np, _name))(functools.partial(_attribute, _name))
+    implements(getattr(np, _name))(cases.by_type(functools.partial(_attribute, _name)))
 
 
 def _elementwise(name: str, count: int) -> Handler:
