@@ -12,6 +12,7 @@ import kernelinterface as ki
 from .. import ir
 from ..diagnostics import compile_error
 from ..signature import Example, Source
+from . import stand_ins
 from .values import Host, Origin, Value, now
 
 if TYPE_CHECKING:
@@ -199,6 +200,7 @@ class Context:
                 f"a message holds at most {ir.MAX_SITE_VALUES} run-time numbers", "Print fewer at a time."
             )
         render = (lambda _: message) if isinstance(message, str) else lambda numbers: message(*numbers)
+        error = error and stand_ins.exception(error)
         return ir.Site(error, self.builder.position, render, tuple(value.type for value in values))
 
     def check(

@@ -1,6 +1,5 @@
 """Python's operators, on every sort of value."""
 
-import dataclasses
 import enum
 import functools
 import operator
@@ -12,8 +11,10 @@ from .. import ir
 from . import (
     arithmetic,
     arrays,
+    attributes,
     calls,
     choices,
+    classes,
     control,
     convert,
     copying,
@@ -127,14 +128,26 @@ def _is_numpys(name: str, *operands: Value) -> bool:
 
 
 def _special_method(cx: Context, name: str, left: Value, right: Value) -> Value | None:
-    for receiver, method_name, other in ((left, name, right), (right, _MIRRORED.get(name, f"r{name}"), left)):
-        if method := structs.user_method(cx, receiver, f"__{method_name}__"):
-            result = calls.call(cx, method, [other])
-            if not (isinstance(result, Constant) and result.value is NotImplemented):
-                return result
+    reflected = f"__{_MIRRORED.get(name, f'r{name}')}__"
+    attempts = [(left, f"__{name}__", right), (right, reflected, left)]
+    base, derived = python_type(left), python_type(right)
+    if derived is not base and base in derived.__mro__:  # A subclass's own method comes first.
+        if name in _MIRRORED or classes.member(cx, derived, reflected) is not classes.member(
+            cx, base, reflected
+        ):
+            attempts.reverse()
+    for attempt in attempts:
+        if result := _implemented(cx, *attempt):
+            return result
     if name == "ne" and (equal := _special_method(cx, "eq", left, right)):
         return boolean(cx.op("not", truth(cx, equal)))
     return None
+
+
+def _implemented(cx: Context, receiver: Value, name: str, other: Value) -> Value | None:
+    method = structs.user_method(cx, receiver, name)
+    result = method and calls.call(cx, method, [other])
+    return None if isinstance(result, Constant) and result.value is NotImplemented else result
 
 
 def _combine(cx: Context, name: str, left: Value, right: Value) -> Value | None:
@@ -170,17 +183,10 @@ def _compare(cx: Context, name: str, left: Value, right: Value) -> Value | None:
     if {Text, Array, Records} & {type(left), type(right)}:
         return None
     same_class = type(left) is type(right) and getattr(left, "cls", None) is getattr(right, "cls", None)
-    if (
-        isinstance(left, Struct)
-        and isinstance(right, Struct)
-        and same_class
-        and dataclasses.is_dataclass(left.cls)
-    ):
-        settings = left.cls.__dataclass_params__  # type: ignore[attr-defined]
-        if settings.eq if name in ("eq", "ne") else settings.order:
-            compared = [f.name for f in dataclasses.fields(left.cls) if f.compare]
+    if isinstance(left, Struct) and same_class:
+        if (compared := structs.compared_fields(cx, left.cls, name)) is not None:
             left, right = (
-                tuple_of(structs.fields(cx, side)[key] for key in compared) for side in (left, right)
+                tuple_of(attributes.get(cx, side, key) for key in compared) for side in (left, right)
             )
     if isinstance(left, Tuple) and isinstance(right, Tuple) and (left.cls is list) == (right.cls is list):
         return _compare_sequences(cx, name, left.items, right.items)
@@ -299,8 +305,8 @@ def in_place(cx: Context, name: str, left: Value, right: Value) -> Value:
     """`left op= right`. An array changes, and so do its aliases."""
     if choices.among(left, right):
         return choices.apply(cx, functools.partial(in_place, cx, name), left, right)
-    if method := structs.user_method(cx, left, f"__i{name}__"):
-        return calls.call(cx, method, [right])
+    if result := _implemented(cx, left, f"__i{name}__", right):
+        return result
     if isinstance(left, Tuple) and left.cls is list:
         raise cx.error("a list cannot grow inside a kernel", "Use ka.private(shape, dtype) and a counter.")
     if not isinstance(left, Array):
@@ -344,7 +350,7 @@ def truth(cx: Context, value: Value) -> ir.Value:
             return convert.cast(cx, value, kinds.BOOL).value
         case Captured():
             return truth(cx, arithmetic.operate(cx, "not_equal", value, Constant(0)))
-        case Constant():
+        case Constant() if not any(structs.user_method(cx, value, name) for name in ("__bool__", "__len__")):
             return ir.const(ir.BOOL, bool(value.value))
         case Array() | Records():
             if isinstance(value, Records) or np.prod(small.shape_of(cx, value)) != 1:
@@ -372,7 +378,9 @@ def truth(cx: Context, value: Value) -> ir.Value:
 def length(cx: Context, value: Value) -> Value:
     if method := structs.user_method(cx, value, "__len__"):
         return calls.call(cx, method, [])
-    if isinstance(value, Tuple | Flat | Records | Span) or (isinstance(value, Array) and value.shape):
+    if isinstance(value, Tuple):
+        return Constant(len(value.items))
+    if isinstance(value, Flat | Records | Span) or (isinstance(value, Array) and value.shape):
         return integer(sequences.indexed(cx, value).length)
     if isinstance(value, Constant) and isinstance(value.value, str | enum.EnumType):
         return Constant(len(value.value))

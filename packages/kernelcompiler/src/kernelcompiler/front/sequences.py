@@ -76,7 +76,7 @@ def indexed(cx: Context, value: Value) -> Items:
         case Span() if value.cls is range:
             return ranges.items(cx, value)
         case Tuple() if not structs.user_method(cx, value, "__iter__"):
-            return _unrolled(cx, value)
+            return _unrolled(cx, Tuple(value.items))  # Iteration does not call a subclass's `__getitem__`.
         case Records():
             return _unrolled(cx, tuple_of(indexing.element(cx, item, []) for item in value.items))
         case Generator(node=ast.GeneratorExp(generators=[ast.comprehension(ifs=[])])):

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import ir
-from . import arrays, control, convert, kinds, sequences, static
+from . import arrays, classes, control, convert, kinds, sequences, static
 from .context import Context, NotStatic
 from .kinds import Kind
 from .relocate import SMALL
@@ -122,6 +122,10 @@ def grid_of(cx: Context, value: Value) -> Grid:
         return build((), lambda _: value)
     if not is_array_like(control.usable(cx, value)):
         raise cx.error(f"expected a number or an array of numbers, not {describe(value)}")
+    if isinstance(value, Tuple):
+        classes.refuse_hooks(
+            cx, value.cls, "give it to NumPy", "__array__", "__array_ufunc__", "__array_function__"
+        )
     rows = [grid_of(cx, item) for item in sequences.items(cx, value)]
     if len({row.shape for row in rows}) > 1:
         raise cx.error("the rows of this array differ in shape")

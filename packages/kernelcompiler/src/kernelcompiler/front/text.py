@@ -9,7 +9,7 @@ import numpy as np
 import kernelinterface as ki
 
 from .. import ir
-from . import choices, control, convert, indexing, mixed, small, structs
+from . import choices, classes, control, convert, indexing, mixed, small, stand_ins, structs
 from .context import Context, NotStatic
 from .values import (
     Array,
@@ -30,6 +30,7 @@ from .values import (
     descendants,
     describe,
     i64,
+    python_type,
 )
 
 Numbers: TypeAlias = Iterator[ir.Number]
@@ -52,7 +53,8 @@ def _together(parts: Sequence[Snapshot], make: Callable[..., Any]) -> Snapshot:
 
 
 def _fixed(thing: Any) -> Snapshot:
-    return Snapshot((), lambda numbers, view: thing)
+    get = stand_ins.constant(thing)
+    return Snapshot((), lambda numbers, view: get())
 
 
 def _raw(value: ir.Value) -> Snapshot:
@@ -84,18 +86,22 @@ def snapshot(cx: Context, value: Value, views: bool = False) -> Snapshot:
             return _together(
                 [*map(_raw, value.parts)], lambda *p: kind.python_type(complex(*p) if p[1:] else p[0])
             )
-        case Tuple(cls=cls):
+        case Tuple():
+            get = stand_ins.structure(value.cls)
             return _together(
-                each(value.items), lambda *items: list(items) if cls is list else tuple.__new__(cls, items)
+                each(value.items),
+                lambda *items: list(items) if get() is list else tuple.__new__(get(), items),
             )
         case Span():
             return _together(each(value.items), value.cls)
         case Text():
-            return Snapshot(value.values, lambda numbers, view: value.render(numbers))
-        case Struct(cls=cls) if dataclasses.is_dataclass(cls):
-            fields = structs.fields(cx, value)
+            render = value.render
+            return Snapshot(value.values, lambda numbers, view: render(numbers))
+        case Struct() if dataclasses.is_dataclass(value.cls):
+            fields, get = structs.fields(cx, value), stand_ins.structure(value.cls)
+            names = list(fields)
             return _together(
-                each(fields.values()), lambda *items: _make_struct(cls, dict(zip(fields, items)))
+                each(fields.values()), lambda *items: _make_struct(get(), dict(zip(names, items)))
             )
         case Maybe():
             return _together(
@@ -178,6 +184,9 @@ def combine(cx: Context, function: Callable[..., str], *values: Value) -> Value:
             cx, lambda option: combine(cx, function, *(option if v is choice else v for v in values)), choice
         )
     whole = _together([snapshot(cx, choices.of_enum(cx, value)) for value in values], function)
+    for part in () if whole.values else (part for value in values for part in descendants(value)):
+        for name in ("__format__", "__str__", "__repr__"):  # The text is made only once.
+            classes.member(cx, python_type(part), name)
     try:  # With ones for the numbers, so that a bad format is found now.
         sample = whole.rebuild(iter([1] * len(whole.values)), None)
     except (TypeError, ValueError, LookupError) as error:
@@ -204,9 +213,11 @@ def exception(
 ) -> tuple[Callable[..., str], tuple[ir.Value, ...]]:
     """As `message`, for `cls(*args, **keywords)`. The host calls the class once an item has failed."""
 
+    get, count, names = stand_ins.constant(cls), len(args), list(keywords)
+
     def make(*given: Any) -> str:
         try:
-            error = cls(*given[: len(args)], **dict(zip(keywords, given[len(args) :])))
+            error = get()(*given[:count], **dict(zip(names, given[count:])))
             text = Described(error)
         except Exception as problem:  # The item's failure must still be reported.
             return f"{given} (making the exception raised {problem!r})"
@@ -228,8 +239,9 @@ def trace(cx: Context, stop: bool = False) -> None:
         for name in sorted(frame.names)
         if (value := cx.env.get((frame, name)))
     }
+    names = list(found)
     whole = _together(
-        [_traced(cx, value) for value in found.values()], lambda *items: dict(zip(found, items))
+        [_traced(cx, value) for value in found.values()], lambda *items: dict(zip(names, items))
     )
 
     def variables(numbers: Sequence[ir.Number], view: Any) -> dict[str, Any]:

@@ -7,12 +7,13 @@ import typing
 from typing import Any
 
 from ... import ir
-from ...signature import fixed
+from ...signature import ABSENT
 from .. import (
     arithmetic,
     attributes,
     calls,
     cases,
+    classes,
     control,
     convert,
     host,
@@ -36,7 +37,6 @@ from ..values import (
     Array,
     Constant,
     Function,
-    Maybe,
     Mixed,
     Native,
     Number,
@@ -49,7 +49,6 @@ from ..values import (
     describe,
     is_none,
     kind_of,
-    python_type,
     tuple_of,
 )
 from . import implements
@@ -87,7 +86,7 @@ for _getter in host.GETTERS:
 implements(dataclasses.replace)(structs.replace)
 implements(functools.partial)(lambda cx, function, /, *args, **keywords: Partial(function, args, keywords))
 implements(typing.cast)(lambda cx, type, value: value)
-implements(type)(lambda cx, value, /: Constant(python_type(value)))
+implements(type)(lambda cx, value, /: Constant(classes.type_of(cx, value)))
 implements(str)(lambda cx, value, /: text.combine(cx, str, value))
 implements(repr)(lambda cx, value, /: text.combine(cx, repr, value))
 implements(format)(lambda cx, *args: text.combine(cx, format, *args))
@@ -180,6 +179,7 @@ def _fold_items(
 ) -> Value:
     """Fold with no initial value. The loop is the library's, unless the items can be listed."""
     if isinstance(iterable, Tuple):
+        iterable = tuple_of(sequences.items(cx, iterable))
         if not iterable.items:
             return default or cx.fail(ValueError, if_empty)
         return functools.reduce(lambda a, b: calls.call(cx, function, [a, b]), iterable.items)
@@ -265,16 +265,22 @@ def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
 
 
 @implements(isinstance)
-def _isinstance(cx: Context, value: Value, classes: Value, /) -> Value:
-    return _issubclass(cx, Constant(python_type(value)), classes)
+def _isinstance(cx: Context, value: Value, wanted: Value, /) -> Value:
+    return _test_class(cx, functools.partial(classes.is_instance, cx, value), wanted)
 
 
 @implements(issubclass)
-def _issubclass(cx: Context, cls: Value, classes: Value, /) -> Value:
+def _issubclass(cx: Context, cls: Value, wanted: Value, /) -> Value:
+    return _test_class(
+        cx, functools.partial(classes.is_subclass, cx, static.to_object(cx, cls, "a class")), wanted
+    )
+
+
+def _test_class(cx: Context, test: Any, wanted: Value) -> Value:
     try:
-        return Constant(issubclass(*(static.to_object(cx, value, "a class") for value in (cls, classes))))
+        return Constant(test(static.to_object(cx, wanted, "a class")))
     except TypeError:
-        raise cx.error(f"expected a class or a tuple of classes, not {describe(classes)}") from None
+        raise cx.error(f"expected a class or a tuple of classes, not {describe(wanted)}") from None
 
 
 @implements(super)
@@ -293,7 +299,7 @@ def _super(cx: Context, cls: Value | None = None, receiver: Value | None = None,
 @implements(callable)
 def _callable(cx: Context, value: Value, /) -> Value:
     if isinstance(value, Struct | Tuple):
-        return Constant(structs.has_member(value.cls, "__call__"))
+        return Constant(classes.member(cx, value.cls, "__call__") is not ABSENT)
     return Constant(
         isinstance(value, Function | Partial | Native)
         or isinstance(value, Constant)
@@ -313,14 +319,7 @@ def _getattr(cx: Context, value: Value, name: Value, default: Value | None = Non
 @implements(hasattr)
 def _hasattr(cx: Context, value: Value, name: Value, /) -> Value:
     attribute = str(static.to_object(cx, name, "an attribute's name"))
-    if isinstance(value, Struct) and value.origin:
-        return host.wrap(
-            cx,
-            value.origin.to(value.origin.source.through(hasattr, fixed(attribute)))._replace(captured=True),
-        )
-    with cx.builder.inside([]):
-        found = attributes.find(cx, value, attribute)
-    return operators.boolean(found.assigned) if isinstance(found, Maybe) else Constant(found is not None)
+    return operators.boolean(attributes.exists(cx, value, attribute))
 
 
 @implements(print)
