@@ -27,6 +27,7 @@ from kernelcompiler.signature import (
 )
 
 from ._executable import Executable
+from ._loans import announcements
 from ._native import match
 from ._native.match import Op
 
@@ -44,11 +45,16 @@ class Table:
 
     def __init__(self, version: Version[Executable]) -> None:
         writer, program = _Writer(), version.program
+        of_classes = _of_classes(version)
         for guard in version.guards:
-            writer.guard(guard)
+            if guard not in of_classes:
+                writer.guard(guard)
         for axis in range(len(program.kernel.extents)):  # An empty launch is left to Python.
             writer.between(writer.integer(_EXTENTS.item(axis)), 1, ir.I64.max)
         picks = [*map(writer.data, version.arrays), *map(writer.number, version.numbers, program.types)]
+        for source, announce in announcements(version.guards).items():
+            writer.call(announce, writer.object(source))
+        writer.class_guards(of_classes)
         words = [word for step in writer.steps for word in step]
         steps = (ctypes.c_int64 * len(words))(*words)
         self._record = match.Table.create(
@@ -68,6 +74,21 @@ class Table:
         self._kept = program, steps, writer.kept, [weakref.ref(thing, retire) for thing in writer.watched]
         self.address = ctypes.addressof(self._record)
         self.frame_words = len(writer.constants) + match.ROOTS + 2 * len(writer.steps) + len(picks)
+
+
+def _of_classes(version: Version[Executable]) -> dict[Guard, Pinned]:
+    """The guards that nothing but a change to a class can fail, and that no other step relies on."""
+    used = {parent for guard in version.guards for parent in guard.source.parents}
+    used |= {*version.arrays, *version.numbers}
+    used |= {guard.source for guard in version.guards if guard.kind not in ("is", "type", "length")}
+    found = {}
+    for guard in version.guards:
+        source = guard.source
+        namespace = source.parents[0] if source.kind == "entry" else source
+        owner = namespace.parents[0] if (namespace.kind, namespace.key) == ("attribute", "__dict__") else ARGS
+        if owner.kind == "fixed" and isinstance(owner.key.object, type) and source not in used:
+            found[guard] = owner.key
+    return found
 
 
 def _namespace_of(source: Source) -> dict[str, Any] | None:
@@ -241,6 +262,8 @@ class _Writer:
                 self.between(self.integer(source), *expected)
             case "is" | "equals" if self.is_computed(source):
                 self.between(self.integer(source), expected.object, expected.object)
+            case "equals" if source.key == "__code__" and self.type_of(source.parents[0]) is FunctionType:
+                self.step(Op.FUNCTION, self.object(source.parents[0]), self.pinned(expected), True)
             case "equals" if type(expected.object) is int and abs(expected.object) <= ir.I64.max:
                 self.require_type(source, Pinned(int))
                 self.between(self.integer(source), expected.object, expected.object)
@@ -271,6 +294,15 @@ class _Writer:
                 self.item_sizes[source] = expected.layout.dtype.itemsize
             case _:
                 raise Unsupported
+
+    def class_guards(self, guards: dict[Guard, Pinned]) -> None:
+        """They come last, and are checked again only when one of their classes has been changed."""
+        if classes := dict.fromkeys(guards.values()):
+            versions = self.words([word for cls in classes for word in (self.pinned(cls), 0)])
+            self.step(Op.SETTLED, _ROOTS[ARGS], versions, len(classes))
+            for guard in guards:
+                self.guard(guard)
+            self.step(Op.SETTLE, _ROOTS[ARGS], versions, len(classes))
 
     def between(self, register: int, low: int, high: int) -> None:
         low, high = max(operator.index(low), ir.I64.min), min(operator.index(high), ir.I64.max)

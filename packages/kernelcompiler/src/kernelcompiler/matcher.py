@@ -37,7 +37,6 @@ class MatchWriter:
         self.names = {FUNCTION: "function", ARGS: "args", GEOMETRY: "geometry"}
         self.namespace: dict[str, Any] = {
             "MISSING": (LookupError, AttributeError, ValueError, ArithmeticError),
-            "ABSENT": ABSENT,
             "FunctionType": FunctionType,
             "layout_of": ki.layout_of,
             "same": same,
@@ -73,7 +72,7 @@ class MatchWriter:
             case "attribute":
                 return f"getattr({parent}, {self.constant(key)})"
             case "entry":
-                return f"{parent}.get({self.constant(key)}, ABSENT)"
+                return f"{parent}[{self.constant(key)}]"
             case "cell":
                 return f"{parent}.__closure__[{key}].cell_contents"
             case "extent":
@@ -88,6 +87,8 @@ class MatchWriter:
         return f"{self.constant(function)}({', '.join(parents)})"
 
     def condition(self, guard: Guard) -> str:
+        if guard.kind == "is" and guard.source.kind == "entry" and guard.expected.object is ABSENT:
+            return f"{self.constant(guard.source.key)} not in {self.source(guard.source.parents[0])}"
         name, expected = self.source(guard.source), guard.expected
         match guard.kind:
             case "is":

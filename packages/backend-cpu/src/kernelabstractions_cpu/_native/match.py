@@ -10,7 +10,7 @@ from enum import IntEnum, auto
 
 from . import system
 from .language import WORD, Record, Words, call, low_half, narrow_float, product_overflows, stack
-from .objects import TUPLE_ITEMS, WRITEABLE, Array, Object, Tuple
+from .objects import CLASS_VERSION, TUPLE_ITEMS, WRITEABLE, Array, Object, Tuple
 from .records import Program
 
 ROOTS = 3
@@ -27,8 +27,10 @@ class Op(IntEnum):
     TYPE = auto()  # type(a) is b
     LENGTH = auto()  # of the tuple a, is b
     BETWEEN = auto()  # b <= a <= c
-    FUNCTION = auto()  # the function a has the code b
+    FUNCTION = auto()  # the function a has the code b, or if c an equal one
     ARRAY = auto()  # a has the `Layout` b; gives its data
+    SETTLED = auto()  # skips the other steps if c classes have their versions; b has each class and version
+    SETTLE = auto()  # records those versions
     # Borrowed objects
     TUPLE_ITEM = auto()  # a[b]
     TYPED_ITEM = auto()  # a[b], whose type must be c
@@ -173,8 +175,14 @@ def _interpret(frame: Frame, table: Table) -> int:
                 if a < b or a > step.c:
                     return 0
             case Op.FUNCTION:
-                if system.PyFunction_GetCode(a) != b:
+                a = system.PyFunction_GetCode(a)
+                if a != b and not (step.c and system.PyObject_RichCompareBool(a, b, system.EQUAL) == 1):
                     return 0
+            case Op.SETTLED:
+                if _are_settled(Words(b), step.c):
+                    return 1
+            case Op.SETTLE:
+                _settle(Words(b), step.c)
             case Op.ARRAY:
                 if not _has_layout(a, Layout(b)):
                     return 0
@@ -241,6 +249,19 @@ def _interpret(frame: Frame, table: Table) -> int:
                 frame.owned_count += 1
         registers[ROOTS + index] = a
     return 1
+
+
+def _are_settled(classes: Words, count: int) -> int:
+    for index in range(count):
+        version = low_half(Words(classes[2 * index])[CLASS_VERSION])
+        if not version or version != classes[2 * index + 1]:
+            return 0
+    return 1
+
+
+def _settle(classes: Words, count: int) -> None:
+    for index in range(count):
+        classes[2 * index + 1] = low_half(Words(classes[2 * index])[CLASS_VERSION])
 
 
 def _floor_divide(a: int, b: int) -> int:

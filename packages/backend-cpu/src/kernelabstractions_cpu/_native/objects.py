@@ -20,6 +20,10 @@ class Tuple(Object):
 TUPLE_ITEMS = tuple.__basicsize__
 
 
+CLASS_VERSION = 48
+"""The word of a class that starts with `tp_version_tag`. A change to the class makes it 0, and then new."""
+
+
 class Array(Object):
     data: int
     ndim: int  # A C int, like `flags`.
@@ -44,9 +48,19 @@ def are_as_described() -> bool:
     return (
         _words(id(items), 3)[1:] == [id(tuple), len(items)]
         and _words(id(items) + TUPLE_ITEMS, len(items)) == list(map(id, items))
+        and _class_is_as_described()
         and np.ndarray.__basicsize__ >= Array.SIZE
         and all(map(_array_is_as_described, (whole, view)))
     )
+
+
+def _class_is_as_described() -> bool:
+    cls, versions = type("Probe", (), {}), set()
+    for name in "abc":
+        setattr(cls, name, None)
+        getattr(cls, name)
+        versions.add(ctypes.c_uint(_words(id(cls), CLASS_VERSION + 1)[-1]).value)
+    return len(versions - {0}) == 3
 
 
 def _array_is_as_described(array: "np.typing.NDArray[np.int16]") -> bool:

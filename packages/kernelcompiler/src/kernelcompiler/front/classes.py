@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelinterface.lending import LentArray
 from kernelinterface.sources import is_copy
 
 from ..diagnostics import indefinite
@@ -26,7 +27,7 @@ _SPECIAL = {
     *(f"__{name}__" for name in "bool int float complex round trunc floor ceil len iter reversed".split()),
     *("__getattribute__", "__array__", "__array_ufunc__", "__array_function__", "__array_wrap__"),
 }
-_PLAIN_ARRAYS = np.ndarray, np.memmap, np.recarray
+_PLAIN_ARRAYS = np.ndarray, LentArray, np.memmap, np.recarray
 
 
 def owner_of(cls: type, name: str, after: type | None = None) -> type | None:
@@ -157,7 +158,7 @@ def array_classes(cx: Context, value: Value) -> list[type]:
     if not isinstance(value, Array | Records) or cx.frame.library:
         return []
     guarded = (guard.expected.object for guard in cx.example.guards.values() if guard.kind == "type")
-    return [cls for cls in guarded if issubclass(cls, np.ndarray) and cls is not np.ndarray]
+    return [cls for cls in guarded if issubclass(cls, np.ndarray) and cls not in (np.ndarray, LentArray)]
 
 
 def unknown_class(cx: Context, cls: type) -> Exception:

@@ -123,10 +123,6 @@ def note_escape(cx: Context, value: Value) -> None:
     cx.closures_escape |= holds_closure(cx, value)
 
 
-def has_member(cls: type, name: str) -> bool:
-    return classes.peek(cls, name) is not ABSENT
-
-
 def _of_class(cx: Context, path: Source, part: str | None = None) -> Value:
     """A member that `classes.locate` found, or one of its attributes."""
     trusted = path.kind == "fixed"
