@@ -10,8 +10,9 @@ _VARIABLES = "x", "y", "z"
 _DEEPEST = 3
 
 
-def generate(stream):
-    return _Program(stream).text()
+def generate(stream, fills=True):
+    """Without `fills`, a kernel may rely on unwritten local memory being zero, which debug would report."""
+    return _Program(stream, fills).text()
 
 
 def _indented(lines):
@@ -19,8 +20,8 @@ def _indented(lines):
 
 
 class _Program:
-    def __init__(self, stream):
-        self.random, self.pick = stream, stream.choice
+    def __init__(self, stream, fills):
+        self.random, self.pick, self.fills = stream, stream.choice, fills
         # A driver's faults show most in short programs, where no further barrier covers them.
         self.is_short = self.chance(0.6)
         self.group = self.pick(_GROUPS[: 8 if self.is_short else None])
@@ -56,8 +57,8 @@ class _Program:
                 *_indented(["if skips:", "    return value + 1", "ka.barrier()", "return value * 3"]),
                 "def kernel(out, in_a, m):",
                 *_indented([*start, *body, "out[i] += x * 3 + y * 5 + z + u + lid"]),
-                f"OPTIONS = {dict(padding=self.pick(('skip', 'run')), inbounds=self.chance(0.2))}",
-                f"SIZES = {dict(ndrange=tuple(map(range, ranges)), workgroupsize=self.group)}",
+                f"OPTIONS = dict(padding={self.pick(('skip', 'run'))!r}, inbounds={self.chance(0.2)})",
+                f"SIZES = dict(ndrange={tuple(map(range, ranges))}, workgroupsize={self.group})",
                 f"ARGUMENTS = dict(out=Data('int64', ({items},), 'plain', {seeds[0]}), "
                 f"in_a=Data('int64', ({items + 8},), 'plain', {seeds[1]}), m={self.random.randrange(8)})",
                 f"CHANGES = dict(m={self.random.randrange(8)})\n",
@@ -160,12 +161,13 @@ class _Program:
     def exchange(self):
         tile, target = self.name("tile"), self.pick(self.variables)
         lines = self.barrier() * bool(self.counters)
-        # With no fill, the array reads as zero, but debug would report that.
-        made = f"{tile} = ka.localmem({self.size}, np.int64, fill={self.pick((0, 3))})"
+        made = f"{tile} = ka.localmem({self.size}, np.int64{', fill=3' * self.fills})"
         (lines if self.chance(0.2) else self.tiles).append(made)
         load = f"{target} {self.pick(('=', '+='))} {tile}[{self.other()}]"
+        heads = f"if {self.varying_test()}:", f"if {self.uniform_test()}:", "for _ in range(lid % 3, 2):"
         stores = (
             f"{tile}[lid] = {self.varying()}",
+            f"{self.pick(heads)} {tile}[lid] = {self.varying()}",
             f"ka.atomic_{self.pick(('add', 'max', 'xor'))}({tile}, {self.other()}, {self.varying()})",
         )
         first, second = self.random.sample((load, self.pick(stores)), 2)

@@ -20,14 +20,20 @@ def drivers(program):
     return found or pytest.skip("no such OpenCL driver")
 
 
-def check(seed, backends):
-    text = generate(random.Random(seed))
+def check(seed, backends, **options):
+    text = generate(random.Random(seed), **options)
     assert (finding := fuzz_compare.compare(text, backends)) is None, f"{finding}\n{text}"
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_debug_and_cpu_agree_with_python(seed):
     check(seed, ["debug", "cpu"])
+
+
+@pytest.mark.parametrize("seed", range(24, 48))
+def test_local_memory_is_zeroed_wherever_that_shows(seed):
+    """The interpreter raises at a read of what is neither written nor zeroed."""
+    check(seed, ["passes"], fills=False)
 
 
 @pytest.mark.parametrize("program", ["c", "spirv"])

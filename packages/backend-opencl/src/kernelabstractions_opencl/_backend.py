@@ -122,11 +122,11 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
         if nbytes > self.cl_device.global_mem_size:
             raise self.no_room(nbytes, f"the device has {self.cl_device.global_mem_size}")
         if memory != "device":
-            return self._share(nbytes, access)
+            return self.with_room(self._share, nbytes, access)
         if access == "readwrite":
             return super().allocate(nbytes)
         try:
-            return Memory(*self.create_memory(nbytes, access), nbytes)
+            return Memory(*self.with_room(self.create_memory, nbytes, access), nbytes)
         except MemoryError as error:
             raise self.no_room(nbytes, error) from None
 
@@ -141,6 +141,8 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
     def host_view(self, array: ki.DeviceArray) -> np.ndarray:
         if not isinstance(array.memory, _Shared):
             return super().host_view(array)
+        if afterwards := self.use(array, False):
+            afterwards()
         return khronos.host_view(array, array.memory.owner)
 
     @driver_call
@@ -148,7 +150,7 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
         if len(pattern) not in _PATTERN_SIZES or dst.offset % len(pattern):
             return False
         queue = self.threads.queue
-        afterwards = dst.memory.enter(queue)
+        afterwards = self.use(dst, True)
         for start in range(0, dst.nbytes, _MAX_FILL):
             nbytes = min(dst.nbytes - start, _MAX_FILL)
             cl.enqueue_fill_buffer(queue.handle, dst.memory.handle, pattern, dst.offset + start, nbytes)

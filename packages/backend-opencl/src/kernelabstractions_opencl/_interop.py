@@ -48,7 +48,7 @@ class _Foreign(Borrowed):
 
     def __init__(self, whole: Memory, array: "Array") -> None:
         super().__init__(whole.handle, 0, whole.size, array)
-        self.whole = whole
+        self.whole, self.identity = whole, -whole.handle.int_ptr
 
     def enter(self, queue: Queue) -> Callable[[], None]:
         array: Any = self.owner
@@ -119,7 +119,7 @@ def to_pyopencl(backend: "OpenCLBackend", array: ki.DeviceArray) -> "Array":
         raise TypeError(f"expected an array of {backend!r}, not this {type(array).__name__}")
     memory, queue = array.memory, backend.threads.queue
     memory.pool = None  # The pool cannot know when pyopencl is done with it.
-    if afterwards := memory.enter(queue):
+    if afterwards := backend.use(array, False):
         afterwards()
     return Array(
         queue.handle, array.shape, array.dtype, data=memory.handle, offset=array.offset, strides=array.strides

@@ -84,6 +84,7 @@ class Hardware(NamedTuple):
             max_local_memory=self.max_local_memory,
             compute_units=self.compute_units,
             compiled=True,
+            tracks_errors=True,
             serial_groups=self.cpu,
         )
 
@@ -228,7 +229,7 @@ class KhronosBackend(QueuedBackend[_Q]):
         self.require_own_process()
         code = Code(kernel, example, self.hardware)
         try:
-            return self.load(code)
+            return self.with_room(self.load, code)
         except _GroupTooLarge as error:
             # One core runs a CPU's group anyway, but one thread would leave most of a GPU idle.
             if code.sub_group_size or not self.hardware.cpu:

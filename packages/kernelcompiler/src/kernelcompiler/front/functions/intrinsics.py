@@ -7,7 +7,20 @@ import kernelinterface as ki
 
 from ... import ir
 from ...library import primitives
-from .. import arrays, convert, copying, indexing, kinds, launch, leaves, operators, sequences, small, static
+from .. import (
+    arrays,
+    cases,
+    convert,
+    copying,
+    indexing,
+    kinds,
+    launch,
+    leaves,
+    operators,
+    sequences,
+    small,
+    static,
+)
 from ..context import Context
 from ..values import (
     NONE,
@@ -201,7 +214,7 @@ def fma(cx: Context, a: Value, b: Value, c: Value) -> Value:
         values = [convert.promote(cx, arg, kind).value for arg in args]
         return convert.cast(cx, Number(wide, (cx.op("fma", *values),)), kind)
 
-    return small.elementwise(cx, fused, a, b, c)
+    return small.elementwise(cx, functools.partial(cases.each, cx, fused), a, b, c)
 
 
 @implements(ki.static)
