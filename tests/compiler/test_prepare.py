@@ -9,6 +9,7 @@ import kernelabstractions as ka
 import kernelinterface as ki
 from kernelabstractions_debug import with_passes
 from kernelcompiler import Target, ir
+from kernelcompiler.passes.signed_zeros import spell_out_sums
 from kernelcompiler.passes.uniformity import RUN_TIME, Lanes, Level, analyse
 
 PLAIN = Target(math=frozenset(ir.ops.MATH), optimize=False)
@@ -434,3 +435,26 @@ def test_an_early_load_does_not_hide_a_write_in_the_branch():
     out = np.zeros(4)
     prepared(bump, out, np.arange(4.0))
     assert out.tolist() == [0, 11, 2, 13]
+
+
+def test_only_sums_that_may_be_a_negative_zero_start_from_zero():
+    def square(out, x):
+        out[ka.index()] = x[ka.index()] @ x[ka.index()]
+
+    def product(out, x):
+        out[ka.index()] = x[ka.index()] @ x[0]
+
+    for function, count in ((square, 2), (product, 3)):
+        kernel = prepared(function, np.zeros(4), np.ones((4, 3)))
+        assert sum(node.op == "add" and node.type is ir.F64 for node in nodes(kernel, ir.Op)) == count
+
+
+def test_a_sum_with_zero_can_be_done_on_the_bits():
+    def add_zero(out, x):
+        out[ka.index()] = x[ka.index()] + 0
+
+    kernels, x = [], np.float32([-0.0, 0.0, -1.5, -np.inf])
+    backend = with_passes(lambda kernel, _: kernels.append(spell_out_sums(kernel)) or kernels[-1])
+    ka.kernel(add_zero)(backend)(out := np.ones_like(x), x, ndrange=4)
+    assert out.tobytes() == (x + 0).tobytes()
+    assert not any(node.op == "add" and node.type.is_float for node in nodes(kernels[0], ir.Op))

@@ -2,8 +2,11 @@
 
 import ast
 import sys
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 INTERFACE, UPPER, COMPILER = "kernelinterface", "kernelabstractions", "kernelcompiler"
 ALLOWED = {
@@ -78,6 +81,17 @@ def reachable(package, packages):
 
 def test_declared_dependencies(package):
     assert package.requires <= ALLOWED[package.name]
+
+
+def test_each_lower_bound_is_the_version_that_tox_tries(package, packages):
+    lines = (Path(__file__).parents[1] / "oldest.txt").read_text().splitlines()
+    tried = {pin.name: _versions(pin, "==") for pin in map(Requirement, lines[1:])}
+    for declared in map(Requirement, package.project["dependencies"]):
+        assert declared.name in packages or _versions(declared, ">=") == tried[declared.name]
+
+
+def _versions(requirement, operator):
+    return [Version(each.version) for each in requirement.specifier if each.operator == operator]
 
 
 def test_imports(package, packages):
