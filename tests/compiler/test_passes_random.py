@@ -12,7 +12,6 @@ from kernelabstractions_debug import interpret
 from kernelcompiler import ir, signature
 from kernelcompiler.passes.collectives import lower_counts, lower_fills
 from kernelcompiler.passes.lockstep import lockstep
-from kernelcompiler.passes.race import refuse_races
 from kernelcompiler.passes.simplify import hoist_invariants, simplify
 from kernelcompiler.passes.uniformity import Level, analyse
 
@@ -30,7 +29,6 @@ class Program:
         self.collectives, self.b = collectives, ir.Builder()
         self.data = ir.Buffer("data", ir.Space.GLOBAL, ir.I64, source=signature.ARGS.item(0))
         self.out = ir.Buffer("out", ir.Space.GLOBAL, ir.I64, source=signature.ARGS.item(1))
-        self.total = ir.Buffer("total", ir.Space.GLOBAL, ir.I64, source=signature.ARGS.item(3))
         self.tile = ir.Buffer("tile", ir.Space.LOCAL, ir.I64, GROUP, shape=(GROUP,))
         length = self.random.choice([3, 12])
         self.own = ir.Buffer("own", ir.Space.PRIVATE, ir.I64, length, shape=(length,))
@@ -54,7 +52,7 @@ class Program:
     def run(self, kernel):
         ir.validate(kernel)
         out = np.zeros(8, np.int64)
-        arguments = {self.data: self.numbers, self.out: out, self.n: 3, self.total: np.zeros(1, np.int64)}
+        arguments = {self.data: self.numbers, self.out: out, self.n: 3}
         try:
             interpret(kernel, arguments, sub_group_size=WIDTH, ordered_sub_groups=True)
         except (IndexError, ki.BarrierError, ki.RaceError) as error:
@@ -239,27 +237,6 @@ class Parting(Program):
                     self.record(0, b.emit(ir.Load(self.tile, b.op("xor", LOCAL, flip), ir.I64)))
 
 
-class Updating(Program):
-    """One statement adds to the same element in every item, behind conditions that few items pass."""
-
-    def __init__(self, seed):
-        self.records_to_go = seed % 7
-        super().__init__(seed, False)
-
-    def condition(self):
-        if self.random.random() < 0.3:
-            return super().condition()
-        id = self.random.choice([GLOBAL, GLOBAL, LOCAL, GROUP_ID, self.b.read(self.pools[3][0])])
-        return self.b.op(self.random.choice(["lt", "eq", "ne"]), *self.random.sample([id, self.small(0)], 2))
-
-    def record(self, depth, value=None):
-        b, zero = self.b, ir.const(ir.I64, 0)
-        if self.records_to_go == 0:
-            with b.when(self.condition()):
-                b.emit(ir.Store(self.total, zero, b.op("add", b.emit(ir.Load(self.total, zero, ir.I64)), 1)))
-        self.records_to_go -= 1
-
-
 def optimised(kernel):
     return hoist_invariants(simplify(simplify(kernel)))
 
@@ -290,16 +267,6 @@ def test_lockstep_keeps_results_and_errors(prepare):
         assert isinstance(actual, IndexError) or "an item missed" in str(actual), seed
         if FAILURE not in ir.sites(program.kernel):
             assert isinstance(actual, ki.BarrierError), seed
-
-
-def test_the_race_rule_refuses_no_valid_kernel():
-    refused = 0
-    for seed in SEEDS:
-        program = Updating(seed)
-        expected, actual = program.run(program.kernel), program.run(refuse_races(program.kernel))
-        assert actual == expected if isinstance(expected, list) else isinstance(actual, Exception), seed
-        refused += "several work-items" in str(actual)
-    assert refused
 
 
 @pytest.mark.parametrize("prepare", [lambda kernel: kernel, optimised], ids=["plain", "simplified"])

@@ -16,7 +16,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import fuzz_barriers
 import fuzz_layouts
+import fuzz_updates
 from fuzz_compare import FailsAlike, compare
 from fuzz_programs import generate
 from fuzz_shrink import shrink
@@ -28,6 +30,8 @@ _KINDS = {
     "programs": (generate, compare),
     "large": (functools.partial(generate, large=True), compare),
     "layouts": (fuzz_layouts.generate, fuzz_layouts.compare),
+    "barriers": (fuzz_barriers.generate, compare),
+    "updates": (fuzz_updates.generate, fuzz_updates.compare),
 }
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import fuzz_compare
 import fuzz_layouts
+import fuzz_updates
 import pytest
 from fuzz_compare import compare
 from fuzz_programs import generate
@@ -65,6 +66,13 @@ def test_long_launches_agree_with_python(stream):
 def test_ways_through_large_arrays_agree_with_numpy(text):
     note(text)
     assert fuzz_layouts.compare(text, ["cpu"]) is None
+
+
+@quick(40)
+@given(st.randoms(use_true_random=True).map(fuzz_updates.generate))
+def test_scatters_agree_with_python(text):
+    note(text)
+    assert fuzz_updates.compare(text, ["passes", "cpu"]) is None
 
 
 @quick(3)

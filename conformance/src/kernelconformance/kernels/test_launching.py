@@ -179,39 +179,6 @@ def test_a_kernel_from_a_string(device):
         bound(out, ndrange=2)
 
 
-@ka.kernel
-def total_into_one(out, x):
-    out[0] += x[ka.index()]
-
-
-@ka.kernel
-def total_by_row(out, x):
-    i, j = ka.index()
-    out[i] += x[i, j]
-
-
-def test_the_race_rule(device):
-    out = device.zeros(3)
-    with device.raises(ka.RaceError, match="atomic_add"):
-        total_into_one(device.backend)(out, device.put([1, 2, 3]), ndrange=3)
-    out = device.zeros(3)
-    total_by_row(device.backend)(out, device.put([[1], [2], [3]]), ndrange=(3, 1))
-    device.expect(out, [1, 2, 3], "the result with one item a row")
-
-
-@ka.kernel
-def count_into_one(out):
-    out[0] += 1
-
-
-def test_the_race_rule_sees_past_padding_in_any_rank(device):
-    bound, out = count_into_one(device.backend, (2, 2, 1, 2)), device.zeros(1)
-    bound(out, ndrange=(1, 1, 1, 1))
-    device.expect(out, [1], "the result of a single item")
-    with device.raises(ka.RaceError, match="atomic_"):
-        bound(out, ndrange=(2, 1, 1, 1))
-
-
 @pytest.mark.quick
 def test_foreach_index_over_an_array(device):
     x = sample((5, 9), np.float32)

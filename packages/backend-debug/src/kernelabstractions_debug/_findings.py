@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 import kernelinterface as ki
 from kernelcompiler import ir
-from kernelcompiler.diagnostics import traceback_text
+from kernelcompiler.diagnostics import element_name, race_text, traceback_text, verb
 
-from ._memory import Memory, MemoryNode, is_write
+from ._memory import Memory, MemoryNode
 from ._ordering import Access, Item
 
 
@@ -23,11 +21,11 @@ class Findings:
         self.geometry, self.memory = geometry, memory
 
     def race(self, first: Access, second: Access, address: int) -> ki.RaceError:
-        lines = [f"data race on {self._element(second[2].buffer, address)} in {_space(second[2])} memory"]
-        for item, _, node in (first, second):
-            element = self._element(node.buffer, address)
-            lines += f"{self._name(item)} {_verb(node)} {element}", traceback_text(node.position)
-        return ki.RaceError(_text(*lines, _remedy(first, second)))
+        accesses = [
+            (self.geometry.item_name(ki.Dim3(*item.id)), node, self._element(node.buffer, address))
+            for item, _, node in (first, second)
+        ]
+        return ki.RaceError(race_text(accesses, _remedy(first, second)))
 
     def unwritten(self, item: Item, node: MemoryNode, address: int) -> UnwrittenReadError:
         return UnwrittenReadError(
@@ -42,7 +40,7 @@ class Findings:
     def outside(self, item: Item, node: MemoryNode, offset: int) -> IndexError:
         return IndexError(
             _text(
-                f"{self._name(item)} {_verb(node)} offset {offset} of {node.buffer.name}, which is out of "
+                f"{self._name(item)} {verb(node)} offset {offset} of {node.buffer.name}, which is out of "
                 "bounds, with no index check ahead of it",
                 traceback_text(node.position),
             )
@@ -65,25 +63,9 @@ class Findings:
         return f"work-item {self.geometry.item_name(ki.Dim3(*item.id))}"
 
     def _element(self, buffer: ir.Buffer, address: int) -> str:
-        if buffer.space is ir.Space.GLOBAL:
-            array = self.memory.arrays[buffer]
-            index = _locate(address - self.memory.regions[buffer].address, array.shape, array.strides)
-        else:
-            shape = buffer.shape or (buffer.length,)
-            size = buffer.length * buffer.element.size
-            index = list(map(int, np.unravel_index(address * int(np.prod(shape)) // size, shape)))
-        return f"{buffer.name}[{', '.join(map(str, index)) or '()'}]"
-
-
-def _locate(distance: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> list[int]:
-    """The index of the element that lies `distance` bytes past an array's lowest address."""
-    index = [0] * len(shape)
-    for axis in sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])):
-        if strides[axis]:
-            steps = min(distance // abs(strides[axis]), shape[axis] - 1)
-            distance -= steps * abs(strides[axis])
-            index[axis] = steps if strides[axis] > 0 else shape[axis] - 1 - steps
-    return index
+        region = self.memory.regions[buffer] if buffer.space is ir.Space.GLOBAL else None
+        start = region.address + region.origin if region else 0
+        return element_name(buffer, self.memory.arrays[buffer] if region else None, address - start)
 
 
 def _text(*lines: str) -> str:
@@ -92,12 +74,6 @@ def _text(*lines: str) -> str:
 
 def _space(node: MemoryNode) -> str:
     return node.buffer.space.value
-
-
-def _verb(node: MemoryNode) -> str:
-    if isinstance(node, ir.Atomic):
-        return "atomically updates" if is_write(node) else "atomically reads"
-    return "writes" if is_write(node) else "reads"
 
 
 def _remedy(first: Access, second: Access) -> str:

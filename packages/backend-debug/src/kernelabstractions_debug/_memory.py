@@ -184,8 +184,10 @@ def _store(node: ir.Store, region: Region, clock: Clock) -> Callable[..., Any]:
         at = origin + offset * step
         if not 0 <= at <= last:
             raise Outside(node, offset)
-        shadow.write((item, clock.now, node), address + at, size)
-        data[at : at + size] = to_bytes(value, type)
+        new = to_bytes(value, type)
+        is_same = data[at : at + size] == new and (region.defined or shadow.is_written(address + at))
+        (shadow.echo if is_same else shadow.write)((item, clock.now, node), address + at, size)
+        data[at : at + size] = new
 
     return store
 

@@ -13,7 +13,7 @@ from ._program import CAPABILITIES, Host, Interpreter
 
 Pass = Callable[[ir.Kernel, Example], ir.Kernel]
 
-_OPTIMIZING = Target(math=frozenset(ir.ops.MATH))
+_OPTIMIZING = Target(math=frozenset(ir.ops.MATH), any_atomics=True)
 
 
 def with_passes(*passes: Pass, target: Target = _OPTIMIZING, **capabilities: Any) -> ki.Backend:

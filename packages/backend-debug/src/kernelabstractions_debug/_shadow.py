@@ -12,13 +12,14 @@ class Conflict(Exception):
 
 
 class _Cell:
-    """The last plain write, and the accesses since."""
+    """The last plain write that changed it, and the accesses since. `echoes` stored the same value again."""
 
-    __slots__ = ("atomic_reads", "atomic_writes", "reads", "write")
+    __slots__ = ("atomic_reads", "atomic_writes", "echoes", "reads", "write")
 
     def __init__(self, write: Access | None = None) -> None:
         self.write = write
         self.reads: Any = ()
+        self.echoes: Any = ()
         self.atomic_reads: Any = ()
         self.atomic_writes: Any = ()
 
@@ -40,10 +41,26 @@ class Shadow:
         cells, item = self.cells, access[0]
         for at in range(address, address + size, self.grain):
             if cell := cells.get(at):
-                for earlier in (cell.write, *cell.reads, *cell.atomic_reads, *cell.atomic_writes):
+                for earlier in (
+                    cell.write,
+                    *cell.echoes,
+                    *cell.reads,
+                    *cell.atomic_reads,
+                    *cell.atomic_writes,
+                ):
                     if earlier and not item.follows(earlier):
                         raise Conflict(earlier, access, at)
             cells[at] = _Cell(access)
+
+    def echo(self, access: Access, address: int, size: int) -> None:
+        """A write of what is there already. It races only with a later change, or with an update."""
+        for at in range(address, address + size, self.grain):
+            cell = self.cells.setdefault(at, _Cell())
+            _require_order(cell.atomic_writes, access, at)
+            cell.echoes = self._extended(cell.echoes, access)
+
+    def is_written(self, address: int) -> bool:
+        return bool((cell := self.cells.get(address)) and (cell.write or cell.atomic_writes))
 
     def read(self, access: Access, address: int, size: int) -> bool:
         """Gives whether all of it has been written."""
@@ -64,7 +81,7 @@ class Shadow:
             cell = self._after_write(access, at)
             written &= bool(cell.write or cell.atomic_writes)
             if writes:
-                _require_order(cell.reads, access, at)
+                _require_order([*cell.reads, *cell.echoes], access, at)
                 cell.atomic_writes = self._extended(cell.atomic_writes, access)
             else:
                 cell.atomic_reads = self._extended(cell.atomic_reads, access)
@@ -74,7 +91,7 @@ class Shadow:
         cell = self.cells.get(at)
         if cell is None:
             cell = self.cells[at] = _Cell()
-        elif cell.write and not access[0].follows(cell.write):
+        elif cell.write and not any(map(access[0].follows, (cell.write, *cell.echoes))):
             raise Conflict(cell.write, access, at)
         return cell
 

@@ -1,12 +1,14 @@
 """Showing users a place in their own source."""
 
 import linecache
+import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from kernelinterface import CompileError
+from kernelinterface import CompileError, c_strides
 
-from .ir import Position
+from .ir import Atomic, Buffer, Load, Position, Store
 
 _MAX_REPEATS = 3
 
@@ -26,6 +28,38 @@ def suggest(name: str, known: Iterable[str]) -> str:
     import difflib  # slow to import
 
     return "".join(f"Did you mean `{match}`?" for match in difflib.get_close_matches(name, list(known), 1))
+
+
+def element_name(buffer: Buffer, array: Any, distance: int) -> str:
+    """As in "a[2, 3]", for the byte `distance` past the buffer's start. `array` is that of a global one."""
+    if array is None:
+        shape = buffer.shape or (buffer.length,)
+        strides = c_strides(shape, buffer.length * buffer.element.size // math.prod(shape))
+    else:
+        shape, strides = array.shape, array.strides
+    distance -= sum(min((extent - 1) * stride, 0) for extent, stride in zip(shape, strides))
+    index = [0] * len(shape)
+    for axis in sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])):
+        if strides[axis]:
+            steps = min(distance // abs(strides[axis]), shape[axis] - 1)
+            distance -= steps * abs(strides[axis])
+            index[axis] = steps if strides[axis] > 0 else shape[axis] - 1 - steps
+    return f"{buffer.name}[{', '.join(map(str, index)) or '()'}]"
+
+
+def verb(access: Load | Store | Atomic) -> str:
+    if isinstance(access, Atomic):
+        return "atomically reads" if access.op == "load" else "atomically updates"
+    return "reads" if isinstance(access, Load) else "writes"
+
+
+def race_text(accesses: Sequence[tuple[object, Load | Store | Atomic, str]], remedy: str) -> str:
+    """Each access comes with the name of its item, and that of its element."""
+    _, last, element = accesses[-1]
+    lines = [f"data race on {element} in {last.buffer.space.value} memory"]
+    for item, node, element in accesses:
+        lines += f"work-item {item} {verb(node)} {element}", traceback_text(node.position)
+    return "\n".join(filter(None, (*lines, remedy)))
 
 
 def traceback_text(position: Position | None) -> str:

@@ -111,4 +111,4 @@ class Update:
 
 
 def _buffers(block: ir.Block, kinds: Any) -> set[ir.Buffer]:
-    return {node.buffer for node in ir.walk(block) if isinstance(node, kinds)}  # type: ignore[attr-defined]
+    return {node.buffer for node in ir.walk(block) if isinstance(node, kinds)}

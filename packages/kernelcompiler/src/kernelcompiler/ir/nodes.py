@@ -221,7 +221,7 @@ class Store(Node):
 class Atomic(Value):
     """One of `ops.ATOMICS`, relaxed, on 32 or 64 bits of global or local memory; gives the old value.
 
-    args: the offset, then the operands.
+    args: the offset, then the operands. With `Target.any_atomics` it may be narrower, or a "mul".
     """
 
     __slots__ = ("buffer", "op")

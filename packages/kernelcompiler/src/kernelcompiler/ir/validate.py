@@ -130,8 +130,7 @@ class _Validator:
 
     def atomic(self, node: nodes.Atomic) -> None:
         self.access(node)
-        self.require(node.op in ops.ATOMICS, "unknown atomic operation")
-        self.require(node.type.bits in (32, 64), "it must have 32 or 64 bits")
+        self.require(node.op in (*ops.ATOMICS, "mul"), "unknown atomic operation")
         self.require(node.type.is_int or node.op not in ops.BITWISE, "it needs integers")
         self.require(node.buffer.space is not Space.PRIVATE, "it needs global or local memory")
         self.require(node.buffer.aligned, "it needs an aligned buffer")

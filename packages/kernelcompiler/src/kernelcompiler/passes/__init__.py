@@ -7,10 +7,11 @@ from ..signature import Example
 from ..target import Target
 from . import (
     assume,
+    atomics,
     integers,
     lengths,
     lower,
-    race,
+    races,
     renewal,
     separation,
     signed_zeros,
@@ -29,12 +30,14 @@ def prepare(
     kernel = integers.make_exact(kernel, checked=target.trace or not kernel.inbounds)
     kernel = renewal.start_arrays(kernel, zero=not target.trace)
     ir.validate(kernel)
-    kernel = race.refuse_races(kernel)
     supported.require_types(kernel, capabilities)
+    kernel = races.settle_races(kernel, example, target, capabilities)
+    if not target.any_atomics:
+        kernel = atomics.lower_unusual_atomics(kernel, capabilities.host_arrays)
     if not target.optimize:
         kernel = integers.expand(kernel)
         return kernel if target.trace else zeroing.zero_local_arrays(kernel)
-    kernel = integers.expand(assume.assume(simplify.simplify(kernel), example, may_assume))
+    kernel = integers.expand(assume.assume(kernel, example, may_assume))
     kernel = zeroing.zero_local_arrays(kernel)
     # Only the host's launcher tests for aliasing in next to no time.
     kernel = separation.separate(kernel, example, loops_only=not capabilities.host_arrays)

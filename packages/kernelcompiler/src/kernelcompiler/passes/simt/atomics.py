@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ... import ir
+from ..atomics import combine, lower_unusual_atomics, retry
 from .device import Device
 from .nodes import unlikely
 
@@ -14,7 +15,7 @@ _SWAMPS_SUBNORMALS = 2.0**-100
 def lower_atomics(kernel: ir.Kernel, device: Device) -> ir.Kernel:
     if not any(isinstance(node, ir.Atomic) for node in ir.walk(kernel.body)):
         return kernel
-    return _Atomics(device).kernel(kernel)
+    return _Atomics(device).kernel(lower_unusual_atomics(kernel))
 
 
 class _Atomics(ir.Rewriter):
@@ -50,23 +51,12 @@ class _Atomics(ir.Rewriter):
 
     def _retry(self, op: str, buffer: ir.Buffer, offset: ir.Value, operand: ir.Value) -> ir.Value:
         builder, type, bits = self.builder, operand.type, operand.type.unsigned
-        seen = ir.Var(bits, "seen")
-        builder.assign(seen, self._emit("load", buffer, offset, (), bits))
-        loop = builder.emit(ir.Loop([]))
-        with builder.inside(loop.blocks[0]):
-            old = builder.read(seen)
-            new = builder.bitcast(self._combine(op, builder.bitcast(old, type), operand), bits)
-            with builder.when(builder.op("ne", new, old)):
-                builder.assign(seen, self._emit("cas", buffer, offset, (old, new), bits))
-            with builder.when(builder.op("eq", builder.read(seen), old)):
-                builder.emit(ir.Leave(loop))
-        return builder.bitcast(builder.read(seen), type)
-
-    def _combine(self, op: str, old: ir.Value, operand: ir.Value) -> ir.Value:
-        if op in ("min", "max"):
-            pair = (operand, old) if op == "min" else (old, operand)
-            return self.builder.select(self.builder.op("lt", *pair), operand, old)
-        return operand if op == "swap" else self.builder.op(op, old, operand)
+        old = retry(
+            builder,
+            lambda name, *operands: self._emit(name, buffer, offset, operands, bits),
+            lambda seen: builder.bitcast(combine(builder, op, builder.bitcast(seen, type), [operand]), bits),
+        )
+        return builder.bitcast(old, type)
 
     def _add_keeping_subnormals(self, buffer: ir.Buffer, offset: ir.Value, operand: ir.Value) -> ir.Value:
         builder, result = self.builder, ir.Var(operand.type, "old")

@@ -1,13 +1,13 @@
 """Atomic operations. One thread runs a whole group, so those on local memory are plain ones."""
 
-import math
 from collections.abc import Sequence
 
 from ... import ir
+from ...passes import atomics
+from ...passes.atomics import COMBINABLE
 from ..llvm import Operand, constant
 from .code import Code
 from .gathers import Access
-from .geometries import COMBINABLE
 from .masks import Mask, is_full
 from .memory import Memory
 from .values import Value, is_uniform, operand
@@ -15,9 +15,7 @@ from .values import Value, is_uniform, operand
 
 def identity(op: str, type: ir.Type) -> Operand:
     """The operand with which one of `COMBINABLE` changes nothing."""
-    if type.is_float:
-        return constant(type, {"add": -0.0, "min": math.inf, "max": -math.inf}[op])
-    return constant(type, {"min": type.max, "max": type.min, "and": -1}.get(op, 0))
+    return constant(type, atomics.identity(op, type).value)
 
 
 def combine(code: Code, op: str, old: Operand, value: Operand) -> Operand:
@@ -52,8 +50,8 @@ def single(
         return constant(type, 0)
     if op == "cas":
         return _exchange(code, address, *args)[0]
-    if op in ("min", "max"):
-        return _extreme(code, op, address, args[0])
+    if op in ("min", "max", "mul"):
+        return _retry(code, op, address, args[0])
     name = "xchg" if op == "swap" else "fadd" if type.is_float else op
     return code.value(type, 0, f"atomicrmw {name} ptr {address}, {args[0]} {order}")
 
@@ -81,13 +79,15 @@ def _exchange(code: Code, address: str, expected: Operand, new: Operand) -> tupl
     return code.op("bitcast", old, type=type) if type.is_float else old, code.value(ir.BOOL, 0, f"{take}, 1")
 
 
-def _extreme(code: Code, op: str, address: str, value: Operand) -> Operand:
-    """Most operands change nothing, and then the cache line need not be taken from the other threads."""
-    top, after = code.new_label("extreme"), code.new_label("after")
+def _retry(code: Code, op: str, address: str, value: Operand) -> Operand:
+    top, after = code.new_label("retry"), code.new_label("after")
     code.start(top)
     old = single(code, "load", value.type, address, (), is_shared=True)
     with code.scope():
-        code.unless(_improves(code, op, old, value), after)
+        if op == "mul":
+            value = combine(code, op, old, value)
+        else:  # Most operands change nothing, and then the other threads can keep the cache line.
+            code.unless(_improves(code, op, old, value), after)
         code.branch(_exchange(code, address, old, value)[1], after, top)
     code.start(after)
     return old

@@ -1,13 +1,11 @@
 """Which accesses suit `tallies` and `tables`, and the further arguments that these need."""
 
 import dataclasses
-from collections import defaultdict
 
 from ... import ir
+from ...passes.atomics import tallied
 from .bounds import bounds
 
-COMBINABLE = frozenset(("add", "min", "max", "and", "or", "xor"))
-"""The atomic operations whose operands can be combined with each other first."""
 _MAX_TABLE_BYTES = 1024
 
 
@@ -15,20 +13,6 @@ class Geometries(ir.Node):
     """Has no effect, but makes the extents and strides of the global buffers arguments of the kernel."""
 
     __slots__ = ()
-
-
-def tallied(kernel: ir.Kernel) -> dict[ir.Buffer, str]:
-    """The global buffers whose only use is one atomic operation, whose old values go unused."""
-    nodes = list(ir.walk(kernel.body))
-    if any(isinstance(node, ir.Fence) for node in nodes):
-        return {}
-    used = {arg for node in nodes for arg in node.args}
-    ops: defaultdict[ir.Buffer, set[str]] = defaultdict(set)
-    for node in nodes:
-        if isinstance(node, ir.Load | ir.Store | ir.Atomic) and node.buffer.space is ir.Space.GLOBAL:
-            is_plain = isinstance(node, ir.Atomic) and node not in used and node.type is node.buffer.element
-            ops[node.buffer].add(node.op if is_plain else "")  # type: ignore[union-attr]
-    return {buffer: min(kinds) for buffer, kinds in ops.items() if len(kinds) == 1 and kinds <= COMBINABLE}
 
 
 def table_length(node: ir.Node) -> int | None:

@@ -5,11 +5,11 @@ end. No item can tell, as long as it cannot reach the array in another way.
 """
 
 from ... import ir
+from ...passes.atomics import tallied
 from ..llvm import Operand
 from .atomics import bits_of, identity, single
 from .code import int64
 from .frame import Frame
-from .geometries import tallied
 
 _MAX_BYTES = 1 << 18
 

@@ -1,0 +1,158 @@
+"""What the passes share about atomics, and building products and narrow ones from compare-and-swap."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from kernelinterface import Capabilities
+
+from .. import ir
+from ..diagnostics import compile_error
+from ..signature import exact
+
+COMBINABLE = frozenset(("add", "mul", "min", "max", "and", "or", "xor"))
+"""The atomic operations whose operands can be combined with each other first."""
+_HINT = "If no two items ever meet at an element, promise that with disjoint=True."
+
+
+def differ(builder: ir.Builder, a: ir.Value, b: ir.Value) -> ir.Value:
+    """In their bits."""
+    return builder.op("ne", *(builder.bitcast(value, value.type.unsigned) for value in (a, b)))
+
+
+def combine(builder: ir.Builder, op: str, old: ir.Value, operands: Sequence[ir.Value]) -> ir.Value:
+    """What an atomic operation leaves in memory."""
+    if op in ("min", "max"):
+        pair = (operands[0], old) if op == "min" else (old, operands[0])
+        return builder.select(builder.op("lt", *pair), operands[0], old)
+    if op == "cas":
+        return builder.select(differ(builder, old, operands[0]), old, operands[1])
+    return operands[0] if op in ("swap", "store") else builder.op(op, old, operands[0])
+
+
+def identity(op: str, type: ir.Type) -> ir.Const:
+    """The operand with which one of `COMBINABLE` changes nothing."""
+    if type.is_float:
+        return ir.const(type, {"add": -0.0, "mul": 1.0, "min": math.inf, "max": -math.inf}[op])
+    return ir.const(type, {"mul": 1, "min": type.max, "max": type.min, "and": -1}.get(op, 0))
+
+
+def tallied(kernel: ir.Kernel) -> dict[ir.Buffer, str]:
+    """The global buffers whose only use is one atomic operation, whose old values go unused."""
+    nodes = list(ir.walk(kernel.body))
+    if any(isinstance(node, ir.Fence) for node in nodes):
+        return {}
+    used = {arg for node in nodes for arg in node.args}
+    ops: defaultdict[ir.Buffer, set[str]] = defaultdict(set)
+    for node in nodes:
+        if isinstance(node, ir.Load | ir.Store | ir.Atomic) and node.buffer.space is ir.Space.GLOBAL:
+            is_plain = isinstance(node, ir.Atomic) and node not in used and node.type is node.buffer.element
+            ops[node.buffer].add(node.op if is_plain else "")  # type: ignore[union-attr]
+    return {buffer: min(kinds) for buffer, kinds in ops.items() if len(kinds) == 1 and kinds <= COMBINABLE}
+
+
+def retry(
+    builder: ir.Builder, atomic: Callable[..., ir.Value], change: Callable[[ir.Value], ir.Value]
+) -> ir.Value:
+    """Change an integer until no other item has come between, and give the old one.
+
+    `atomic(op, *operands)` emits a "load" or a "cas" of it.
+    """
+    first = atomic("load")
+    seen = ir.Var(first.type, "seen")
+    builder.assign(seen, first)
+    loop = builder.emit(ir.Loop([]))
+    with builder.inside(loop.blocks[0]):
+        old = builder.read(seen)
+        new = change(old)
+        with builder.when(builder.op("ne", new, old)):
+            builder.assign(seen, atomic("cas", old, new))
+        with builder.when(builder.op("eq", builder.read(seen), old)):
+            builder.emit(ir.Leave(loop))
+    return builder.read(seen)
+
+
+def require_atomics(kernel: ir.Kernel, capabilities: Capabilities) -> None:
+    """Raise `CompileError` at an update that the device cannot make atomic."""
+    for node in ir.walk(kernel.body):
+        if isinstance(node, ir.Atomic):
+            start = (
+                f"items may meet at this element of `{node.buffer.name}`, so it must be changed atomically"
+            )
+            dtype = (ir.U32 if node.type.size < 4 else node.type).dtype
+            if not node.buffer.aligned:
+                hint = f"Use align=True in its dtype. {_HINT}"
+                raise compile_error(f"{start}, but it is not aligned", node.position, hint)
+            if dtype not in capabilities.atomics:
+                message = f"{start}, but this device has no atomic operations on {dtype}"
+                raise compile_error(message, node.position, _HINT)
+
+
+def lower_unusual_atomics(kernel: ir.Kernel, on_host: bool = False) -> ir.Kernel:
+    """Leave only `ops.ATOMICS`, on 32 or 64 bits. A narrow element is changed through its whole word."""
+    nodes = [
+        n for n in ir.walk(kernel.body) if isinstance(n, ir.Atomic) and (n.op == "mul" or n.type.size < 4)
+    ]
+    return _Lowerer(kernel, nodes, on_host).kernel(kernel) if nodes else kernel
+
+
+class _Lowerer(ir.Rewriter):
+    def __init__(self, kernel: ir.Kernel, nodes: list[ir.Atomic], on_host: bool) -> None:
+        super().__init__()
+        self.nodes, self.on_host = set(nodes), on_host
+        step = math.lcm(4, *(len(node.args) for node in ir.walk(kernel.body) if isinstance(node, ir.Fill)))
+        self.whole_words = {
+            node.buffer: dataclasses.replace(
+                node.buffer, length=node.buffer.length + -node.buffer.length % step
+            )
+            for node in nodes
+            if node.buffer.space is ir.Space.LOCAL and node.type.size < 4
+        }
+        self.skews: dict[ir.Buffer, ir.Param] = {}
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if isinstance(node, ir.Atomic) and node in self.nodes:
+            return self._lower(node, self.whole_words.get(node.buffer, node.buffer), *self.values(node.args))
+        result = self.copy(node)
+        if (buffer := getattr(result, "buffer", None)) in self.whole_words:
+            result.buffer = self.whole_words[buffer]  # type: ignore[union-attr]
+        return result
+
+    def _lower(self, node: ir.Atomic, buffer: ir.Buffer, offset: ir.Value, *operands: ir.Value) -> ir.Value:
+        builder, bits = self.builder, node.type.unsigned
+        word = bits if bits.size >= 4 else ir.U32
+        shift: ir.Value = ir.const(word, 0)
+        if word is not bits:
+            byte = builder.op("mul", offset, buffer.element.size)
+            byte = builder.op("and", builder.op("add", byte, self._skew(buffer, offset.type)), 3)
+            offset = builder.op("sub", offset, builder.op("shr", byte, buffer.element.size // 2))
+            shift = builder.cast(builder.op("mul", byte, 8), word)
+
+        def atomic(op: str, *values: ir.Value) -> ir.Value:
+            return builder.emit(ir.Atomic(op, buffer, offset, values, word))
+
+        def element(whole: ir.Value) -> ir.Value:
+            return builder.bitcast(builder.cast(builder.op("shr", whole, shift), bits), node.type)
+
+        def change(whole: ir.Value) -> ir.Value:
+            old = element(whole)
+            pair = (builder.bitcast(value, bits) for value in (old, combine(builder, node.op, old, operands)))
+            return builder.op(
+                "xor", whole, builder.op("shl", builder.cast(builder.op("xor", *pair), word), shift)
+            )
+
+        return element(atomic("load") if node.op == "load" else retry(builder, atomic, change))
+
+    def _skew(self, buffer: ir.Buffer, type: ir.Type) -> ir.Value:
+        """The bytes from the start of a word to the buffer's."""
+        if buffer.source is None:
+            return ir.const(type, 0)
+        address = (
+            buffer.source.attribute("ctypes").attribute("data")
+            if self.on_host
+            else buffer.source.attribute("offset")
+        )
+        return self.builder.cast(
+            self.skews.setdefault(buffer, ir.Param(ir.I32, exact("and", address, 3))), type
+        )

@@ -1,0 +1,76 @@
+"""Masks and shifts as the arithmetic that they stand for, since butterflies compute their indices so."""
+
+import operator
+
+from ... import ir
+from ...signature import Source, exact, fixed
+from ..ranges import NOTHING, Polynomial, Proof, both, holds, source_of
+from ..ranges.values import Form, Values
+
+_MAX_COUNT = 40
+
+
+def as_arithmetic(values: Values, node: ir.Op) -> Form | None:
+    """For a mask, or a count of bits, that the launch decides."""
+    if node.op == "and":
+        forms = (_masked(values, node.type, *pair) for pair in (node.args, node.args[::-1]))
+        return next(filter(None, forms), None)
+    if node.op in ("shl", "shr") and not isinstance(node.args[1], ir.Const):
+        power = _power(values, values.form(node.args[1]))
+        return power and _apply(values, "mul" if node.op == "shl" else "floordiv", node.args[0], power)
+    if node.op == "or":
+        forms = (_joined(values, *map(values.exact, pair)) for pair in (node.args, node.args[::-1]))
+        return next(filter(None, forms), None)
+    return None
+
+
+def _apply(values: Values, op: str, value: ir.Value, operand: Form) -> Form:
+    stand_in = ir.Value(value.type)
+    values.forms[stand_in] = operand
+    Values.define(values, node := ir.Op(op, value.type, (value, stand_in)))
+    return values.forms[node]._replace(needs=values.forms[node].needs | operand.needs)
+
+
+def _masked(values: Values, type: ir.Type, value: ir.Value, mask: ir.Value) -> Form | None:
+    if not values.form(mask).polynomial.is_uniform:
+        return None
+    ones, needs, _ = values.exact(mask)
+    proof = both(_is_power(values, ones + 1), values.prove(-ones + type.max - 1))
+    if proof is None or not holds(proof):
+        return None
+    form = values.form(value)
+    if form.polynomial.is_uniform and ones.is_constant and holds(fits := values.fits(value, 0, ones.offset)):
+        return Form(form.polynomial, needs | proof | (fits or NOTHING))  # As the count of a shift does.
+    return _apply(values, "mod", value, Form(ones + 1, needs | proof))
+
+
+def _joined(values: Values, high: Form, low: Form) -> Form | None:
+    """`high | low` is their sum, if `high` is a multiple of a power of two that `low` is below."""
+    for key, factor in high.polynomial.terms.items() if len(high.polynomial.terms) == 1 else ():
+        unit = Polynomial({tuple(atom for atom in key if atom.source): factor & -factor})
+        proof = both(_is_power(values, unit), values.prove(low.polynomial))
+        if (proof := both(proof, values.prove(unit - 1 - low.polynomial))) is not None and holds(proof):
+            return Form(high.polynomial + low.polynomial, high.needs | low.needs | proof)
+    return None
+
+
+def _is_power(values: Values, value: Polynomial) -> Proof:
+    if value.is_constant:
+        return NOTHING if value.offset > 0 and value.offset.bit_count() == 1 else None
+    if not value.is_uniform:
+        return None
+    stray = values.assumptions.derived(0, ir.I64.max, exact("and", source_of(value), source_of(value - 1)))
+    return both(values.prove(value - 1), values.prove(-Polynomial.of(stray)))
+
+
+def _power(values: Values, count: Form) -> Form | None:
+    varying, extra = count.polynomial - count.polynomial.offset, count.polynomial.offset
+    proof = values.between(varying, 0, _MAX_COUNT) if varying.is_uniform and varying.terms else None
+    if proof is None or not holds(proof) or not 0 <= extra < 8:
+        return None
+    # Clamped, because the host also computes it for launches that fail the guard on the count.
+    source: Source = fixed(1).through(
+        operator.lshift, exact("min", exact("max", source_of(varying), 0), _MAX_COUNT)
+    )
+    atom = values.assumptions.atom(ir.Param(ir.I64, source))
+    return Form(Polynomial.of(atom) * (1 << extra), count.needs | proof)

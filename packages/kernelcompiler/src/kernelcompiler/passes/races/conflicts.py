@@ -1,0 +1,126 @@
+"""Finding the accesses of a kernel at which two items may meet."""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from ... import ir
+from ...signature import Example
+from ..ranges import NOTHING, Assumptions, Polynomial, Proof, both
+from ..uniformity import Uniformity, analyse
+from .accesses import Accesses, AccessNode
+from .aliases import find_aliases, in_elements
+from .dependence import Dependence
+from .phases import Phases
+
+# Past this many tests for one answer, items are taken to meet.
+_MAX_TESTS = 256
+
+
+def writes(node: ir.Node) -> bool:
+    return isinstance(node, ir.Store) or (isinstance(node, ir.Atomic) and node.op != "load")
+
+
+class Conflicts:
+    """For simplified code. What its answers need from the launch becomes guards, in `add_guards`."""
+
+    def __init__(self, kernel: ir.Kernel, example: Example) -> None:
+        self.kernel, self.example = kernel, example
+        self.nodes: defaultdict[ir.Buffer, list[AccessNode]] = defaultdict(list)
+        for node in ir.walk(kernel.body):
+            if isinstance(node, AccessNode) and node.buffer.may_race:
+                self.nodes[node.buffer].append(node)
+        self.written = [buffer for buffer, nodes in self.nodes.items() if any(map(writes, nodes))]
+        arrays = [buffer for buffer in self.nodes if buffer.source]
+        self.distances = find_aliases(
+            [b for b in arrays if b in self.written], [b for b in arrays if b not in self.written], example
+        )
+        # An update costs too much as an atomic to give up on guards, however many versions there are.
+        self._assumptions = Assumptions(example, allowed=True)
+        self._proofs: dict[object, Proof] = {}
+
+    def contested(self) -> set[ir.Buffer]:
+        """The buffers in which an item stores an element after a load, while another may update it."""
+        updates = {buffer: self._updates(buffer) for buffer in self.written}
+        rivals = {b: [*updates[b], *(n for n in self.nodes[b] if isinstance(n, ir.Atomic))] for b in updates}
+        return {
+            buffer
+            for buffer, nodes in updates.items()
+            if not self._are_apart(nodes, [rivals[other] for other in self._aliases(buffer)])
+        }
+
+    def stale_reads(self, loads: Iterable[ir.Load], stores: Iterable[AccessNode]) -> bool:
+        """Whether one item may load an element that another stores, with nothing to order them."""
+        by_buffer: defaultdict[ir.Buffer, tuple[list[AccessNode], list[AccessNode]]] = defaultdict(
+            lambda: ([], [])
+        )
+        for node in (*loads, *stores):
+            by_buffer[node.buffer][writes(node)].append(node)
+        return not all(
+            self._are_apart(by_buffer[buffer][0], [by_buffer[other][1] for other in self._aliases(buffer)])
+            for buffer in self.nodes
+        )
+
+    def add_guards(self) -> None:
+        self._assumptions.add_guards()
+
+    def _aliases(self, buffer: ir.Buffer) -> list[ir.Buffer]:
+        return [other for other in self.written if other is buffer or (buffer, other) in self.distances]
+
+    def _updates(self, buffer: ir.Buffer) -> list[AccessNode]:
+        loads = [node for node in self.nodes[buffer] if isinstance(node, ir.Load)]
+        stores: list[AccessNode] = [node for node in self.nodes[buffer] if isinstance(node, ir.Store)]
+        phases = {self._phases.of[node] for node in loads}
+        return [
+            node for node in stores if any(self._phases.overlap(self._phases.of[node], p) for p in phases)
+        ]
+
+    def _are_apart(self, nodes: Sequence[AccessNode], others: Iterable[Sequence[AccessNode]]) -> bool:
+        proof: Proof = NOTHING
+        tests = itertools.chain.from_iterable(self._tests(nodes, rivals) for rivals in others)
+        for count, test in enumerate(tests):
+            if (proof := both(proof, test)) is None or count == _MAX_TESTS:
+                return False
+        return self._assumptions.accept(proof)
+
+    def _tests(self, nodes: Sequence[AccessNode], others: Sequence[AccessNode]) -> Iterator[Proof]:
+        """Each of the two lists is of one buffer."""
+        if not nodes or not others:
+            return
+        buffer, other, phases = nodes[0].buffer, others[0].buffer, self._phases
+        pairs = itertools.product(*({phases.of[node] for node in side} for side in (nodes, others)))
+        if buffer.space is ir.Space.LOCAL and not any(itertools.starmap(phases.overlap, pairs)):
+            return
+        accesses, shift = self._dependence.accesses, Polynomial.of(0)
+        if buffer is not other:
+            size = buffer.element.size
+            is_plain = all(node.type.size == node.buffer.element.size == size for node in (*nodes, *others))
+            distance = is_plain and in_elements(self.distances[buffer, other], size, self.example)
+            if not distance:
+                yield None
+                return
+            shift = accesses.form(distance).polynomial
+        for pair in itertools.product(accesses.of(nodes), accesses.of(others)):
+            # The load and the store of an update have the same test, either way round.
+            key = frozenset((each.buffer, each.phase, each.offset, each.facts) for each in pair)
+            if key not in self._proofs:
+                self._proofs[key] = self._dependence.never_meet(*pair, shift)
+            yield self._proofs[key]
+
+    @functools.cached_property
+    def _uniformity(self) -> Uniformity:
+        # Items that load one element can get different values, if they update it.
+        varying = set[ir.Node]()
+        for nodes in self.nodes.values():
+            stored = {node.args[0] for node in nodes if writes(node)}
+            varying.update(node for node in nodes if node.args[0] in stored)
+        return analyse(self.kernel, varying=varying)
+
+    @functools.cached_property
+    def _phases(self) -> Phases:
+        return Phases(self.kernel, self._uniformity)
+
+    @functools.cached_property
+    def _dependence(self) -> Dependence:
+        return Dependence(Accesses(self.kernel, self._assumptions, self._uniformity, self._phases))

@@ -1,0 +1,45 @@
+"""Dependence testing: proving that two accesses reach one element only if one item makes both."""
+
+from ... import ir
+from ..ranges import NOTHING, Polynomial, Proof, both
+from ..ranges.values import Form
+from .accesses import Access, Accesses, Sharing
+from .other import OtherItem
+from .solver import Solver
+
+
+class Dependence:
+    def __init__(self, accesses: Accesses) -> None:
+        self.accesses = accesses
+        self._others = {level: OtherItem(accesses, level) for level in Sharing}
+
+    def never_meet(self, a: Access, b: Access, shift: Polynomial) -> Proof:
+        """A proof that holds, or None. `b`'s buffer starts `shift` elements after `a`'s."""
+        accesses, phases = self.accesses, self.accesses.phases
+        kinds = ir.IdKind
+        if accesses.kernel.group is None:
+            return self._implies(a, b, shift, Sharing.LAUNCH, [kinds.GLOBAL])
+        proof: Proof = NOTHING
+        if a.buffer.space is ir.Space.GLOBAL:
+            proof = self._implies(a, b, shift, Sharing.LAUNCH, [kinds.GROUP])
+        if proof is None or not phases.overlap(a.phase, b.phase):
+            return proof
+        level = Sharing.TRIP if phases.in_one_trip(a.phase, b.phase) else Sharing.GROUP
+        return both(proof, self._implies(a, b, shift, level, [kinds.LOCAL], [kinds.SUB_GROUP, kinds.LANE]))
+
+    def _implies(
+        self, a: Access, b: Access, shift: Polynomial, level: Sharing, *goals: list[ir.IdKind]
+    ) -> Proof:
+        """That one element implies equal ids, for all the kinds of one goal."""
+        accesses, other = self.accesses, self._others[level]
+        gaps = [
+            [
+                id - other.polynomial(id)
+                for (kind, _), id in accesses.ids.items()
+                if kind in goal and any(id.interval())
+            ]
+            for goal in goals
+        ]
+        solver = Solver(accesses, other, gaps, [a.facts, [*map(other.fact, b.facts)]])
+        equation = a.offset.polynomial - other.polynomial(b.offset.polynomial) - shift
+        return solver.solve(Form(equation, a.offset.needs | b.offset.needs))
