@@ -195,14 +195,14 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         known = self._results_for(_code_of(function))
         for match, result in known.results:
             if match(function, args, front.ONE_ITEM):
-                return result
+                return result()
         with compile_lock, contextlib.closing(Example(function, args, front.ONE_ITEM)) as example:
             known.history.note_changes(example)
             result = _compiling(lambda: front.result_of(example, self, known.history.changing))
             known.history.record("", example)
             match = make_matcher(list(example.guards.values()), (), ())
             known.results = ((match, result), *known.results[: _MAX_VERSIONS - 1])
-        return result
+        return result()
 
 
 def _code_of(function: Any) -> Any:
@@ -214,5 +214,5 @@ class _Results:
     """What `result_of` has found for one function's code."""
 
     def __init__(self) -> None:
-        self.results: tuple[tuple[Matcher, Any], ...] = ()
+        self.results: tuple[tuple[Matcher, Callable[[], Any]], ...] = ()
         self.history = History()

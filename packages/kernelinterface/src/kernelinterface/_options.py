@@ -38,7 +38,8 @@ else:
 
     class _Marker:
         def __class_getitem__(cls, item: Any) -> Any:
-            return Annotated[item, cls]
+            # `Annotated[item, cls]` would keep `item` in typing's cache, and so its module's globals.
+            return Annotated[Any, cls].copy_with((item,))
 
     class Const(_Marker):
         """Annotates a parameter whose arrays the function must not write. It says nothing of aliasing."""

@@ -28,10 +28,13 @@ def translate(example: Example, backend: Any, options: ki.Options, changing: Cou
     return _attempts(example, backend, options, changing, run)
 
 
-def result_of(example: Example, backend: Any, changing: Counter[Source]) -> Any:
-    """As `Backend.result_of`. The result holds for as long as the guards that go into `example`."""
+def result_of(example: Example, backend: Any, changing: Counter[Source]) -> Callable[[], Any]:
+    """Makes what `Backend.result_of` gives, for as long as the guards that go into `example` hold.
 
-    def run(cx: Context) -> Any:
+    The result itself would keep the user's classes alive.
+    """
+
+    def run(cx: Context) -> Callable[[], Any]:
         callee, values = _callee_and_arguments(cx)
         try:
             value = calls.call(cx, callee, values)
@@ -40,7 +43,7 @@ def result_of(example: Example, backend: Any, changing: Counter[Source]) -> Any:
             result = text.snapshot(cx, value)
         except Ended:
             raise cx.error("the function always raises, so its result has no type") from None
-        return result.rebuild(itertools.repeat(0), None)
+        return lambda: result.rebuild(itertools.repeat(0), None)
 
     return _attempts(example, backend, ki.Options(), changing, run)
 

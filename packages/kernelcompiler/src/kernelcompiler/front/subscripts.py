@@ -64,8 +64,8 @@ def get(cx: Context, value: Value, key: Value) -> Value:
 
 
 def _tuple_item(cx: Context, value: Tuple, key: Value) -> Value:
-    count = len(value.items)
-    message = lambda i: f"index {i} is out of range for a {value.cls.__name__} of {count}"  # noqa: E731
+    count, name = len(value.items), value.cls.__name__
+    message = lambda i: f"index {i} is out of range for a {name} of {count}"  # noqa: E731
     index = convert.index(cx, key)
     if not count:
         cx.fail(IndexError, message, index)
