@@ -5,7 +5,7 @@ import enum
 import numpy as np
 
 from .. import ir
-from . import calls, choices, control, convert, host, indexing, sequences, static, structs
+from . import calls, choices, control, convert, host, indexing, joins, sequences, static, structs
 from .context import Context, NotStatic
 from .literals import common_kind
 from .values import (
@@ -82,7 +82,8 @@ def _tuple_item(cx: Context, value: Tuple, key: Value) -> Value:
     index = indexing.checked_index(cx, index, i64(count), (), message)
     if isinstance(index, ir.Const):
         return control.usable(cx, value.items[index.value])
-    return _pick(cx, index, value.items, 0)
+    number = joins.select(cx, lambda k: cx.op("lt", index, k), value.items)
+    return number or _pick(cx, index, value.items, 0)
 
 
 def _has_one_type(cx: Context, items: tuple[Value, ...]) -> bool:
