@@ -77,6 +77,53 @@ def test_spare_memory_is_bounded_and_is_given_up_before_failing(make_gpu):
     assert ki.allocate(gpu, 100_001, np.uint8).memory.size == 100_001
 
 
+def test_trimming_waits_for_another_thread_only_if_asked_and_never_finishes_its_queue(make_gpu):
+    gpu = make_gpu(room=100_000)
+    mine = gpu.threads.queue
+    arrays = [used(gpu, 10_000) for _ in range(5)]
+    mine.busy, mine.finish = True, None
+    arrays.clear()
+    on_another_thread(lambda: ki.synchronize(gpu))
+    assert gpu.pool.spare_bytes > 50_000
+    assert on_another_thread(lambda: gpu.pool.trim(0) or gpu.room) == 100_000
+
+
+def test_memory_outside_the_pool_is_made_room_for(make_gpu):
+    gpu = make_gpu(room=100_000)
+    used(gpu, 20_000)
+    handle, _ = gpu.with_room(gpu.create_memory, 90_000)
+    assert handle.nbytes == 90_000
+
+
+def test_what_an_ended_thread_held_is_let_go(gpu):
+    gpu.threads.queue.finish()
+
+    def work():
+        owner = np.zeros(8, np.uint8)
+        gpu.threads.queue.busy = True
+        gpu.threads.queue.hold(owner)
+        return gpu.threads.queue, weakref.ref(owner)
+
+    queue, alive = on_another_thread(work)
+    assert alive() is not None
+    queue.busy = False
+    ki.synchronize(gpu)
+    assert alive() is None
+
+
+def test_a_device_with_no_bell_is_asked_by_a_later_launch(gpu, monkeypatch):
+    def poke(out, k):
+        out[k] = 1
+
+    monkeypatch.setattr("kernelcompiler.runtime.inbox._POLL_INTERVAL", 0)
+    out = used(gpu, 4)
+    for k in [0] * 40 + [4]:
+        ki.launch(gpu, poke, out, k, numgroups=1)
+    with pytest.raises(IndexError):
+        ki.launch(gpu, poke, out, 1, numgroups=1)
+    assert ki.to_numpy(out).tolist() == [1, 0, 0, 0]
+
+
 def test_borrowed_memory_outlives_the_work_on_it(gpu):
     queue, owner = gpu.threads.queue, np.zeros(8, np.uint8)
     alive = weakref.ref(owner)

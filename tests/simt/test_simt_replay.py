@@ -81,6 +81,19 @@ def test_an_error_in_a_replay_is_reported(gpu):
         ka.synchronize(gpu)
 
 
+def test_a_replay_notices_arrays_that_overlap(gpu):
+    @ka.kernel
+    def accumulate(total, a):
+        for k in range(len(a)):
+            total[0] += a[k]
+
+    whole, other = ka.ones(gpu, 6, np.int32), ka.zeros(gpu, 6, np.int32)
+    for total in [other[:1]] * 40 + [whole[5:]] * 40:
+        accumulate(gpu)(total, whole[:3], ndrange=1)
+    accumulate(gpu)(whole[1:2], whole[:3], ndrange=1)
+    assert ka.to_numpy(whole).tolist() == [1, 5, 1, 1, 1, 121]
+
+
 def test_the_shortcut_follows_the_launches_that_are_made_now(gpu, warm, monkeypatch):
     bound, out, a = warm
     for source in (a[::-1], a):

@@ -1,6 +1,9 @@
 """The error of a queued launch is raised once, or shown at exit. It is never lost."""
 
 import _thread
+import multiprocessing
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -159,3 +162,25 @@ def test_what_is_left_at_exit_is_shown_once(backend, tmp_path):
     output = python(backend, code, script=tmp_path / "main.py")
     assert [output.count(f"text {k}") for k in range(101, 105)] == [1, 1, 1, 1], output
     assert [output.count(f"IndexError: index {k}") for k in range(101, 105)] == [1, 1, 0, 1], output
+
+
+CHILD = """
+import multiprocessing, kernelinterface as ki
+def bad(array):
+    array[101] = 1
+def work():
+    backend = ki.backend({name!r}, **{options!r})
+    ki.launch(backend, bad, ki.zeros(backend, 1, int), numgroups=1)
+if __name__ == "__main__":
+    child = multiprocessing.get_context({method!r}).Process(target=work)
+    child.start()
+    child.join()
+"""
+
+
+def test_a_child_process_shows_what_is_left_too(backend, tmp_path):
+    method = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
+    script = tmp_path / "main.py"
+    script.write_text(CHILD.format(name=backend.name, options=dict(backend.options), method=method))
+    errors = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=300).stderr
+    assert errors.count("IndexError: index 101") == 1, errors

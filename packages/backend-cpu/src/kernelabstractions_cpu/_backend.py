@@ -72,4 +72,4 @@ class CpuBackend(CompilingBackend[Executable]):
         pass
 
     def adopt(self, foreign: Any) -> Any:
-        return _loans.adopt(foreign, keeps=True)
+        return _loans.kept(self.converter.adopt(foreign))

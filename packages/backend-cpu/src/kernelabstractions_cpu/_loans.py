@@ -11,14 +11,15 @@ from kernelcompiler import ir
 from kernelcompiler.runtime import tensors
 from kernelcompiler.runtime.adoption import without_memory
 from kernelcompiler.signature import Guard, Source
-from kernelinterface.lending import LentArray, announce
+from kernelinterface.lending import LentArray, announce, loan_of
 
 from ._executable import Executable
 
 DLPACK_HOST = 1, 3  # kDLCPU, and kDLCUDAHost for pinned memory
 
 
-def adopt(foreign: Any, keeps: bool) -> Any:
+def adopt(foreign: Any) -> Any:
+    """A tensor's view is valid only while the tensor lives. See `kept`."""
     if not hasattr(foreign, "__dlpack_device__"):
         return None
     is_tensor = tensors.is_tensor(foreign)
@@ -28,8 +29,8 @@ def adopt(foreign: Any, keeps: bool) -> Any:
             "move it with asarray(backend, x), or launch on get_backend(x)"
         )
     if is_tensor:
-        loan = tensors.TensorLoan(foreign, keeps)
-        if not all(loan.view.shape):
+        loan = tensors.TensorLoan(foreign)
+        if not all(loan.view.shape):  # It may have no address.
             return np.empty(loan.view.shape, loan.view.dtype)
         loan.__array_interface__ = loan.view.interface()
         return np.asarray(loan).view(LentArray)
@@ -37,6 +38,12 @@ def adopt(foreign: Any, keeps: bool) -> Any:
     if array.flags.owndata and array.size:  # What NumPy makes of a null pointer.
         raise without_memory(foreign)
     return array
+
+
+def kept(array: Any) -> Any:
+    """What `adopt` gave, as an array that keeps its memory alive."""
+    loan = loan_of(array)
+    return np.asarray(loan.kept()).view(LentArray) if isinstance(loan, tensors.TensorLoan) else array
 
 
 def announcements(guards: Iterable[Guard]) -> dict[Source, Callable[[Any], None]]:

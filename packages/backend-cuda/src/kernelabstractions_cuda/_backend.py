@@ -191,10 +191,8 @@ class CudaBackend(QueuedBackend[Stream]):
         return device_holding(address) if (address := interface["data"][0]) else 0
 
     def adopt(self, foreign: Any) -> ki.DeviceArray | None:
-        array = _interop.adopt(self, foreign, keeps=True)
-        if array is not None and not self.captures.stream():
-            conclude([array.memory.enter(self.threads.queue)])
-        return array
+        array = self.converter.adopt(foreign)
+        return None if array is None else _interop.kept(array)
 
     def export(self, array: ki.DeviceArray, protocol: str) -> Any:
         match protocol:

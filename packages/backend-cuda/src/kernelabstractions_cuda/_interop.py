@@ -23,12 +23,12 @@ _NO_ORDER = -1
 # Their arrays
 
 
-def adopt(backend: "CudaBackend", foreign: Any, keeps: bool) -> ki.DeviceArray | None:
+def adopt(backend: "CudaBackend", foreign: Any) -> ki.DeviceArray | None:
     """PyTorch's and CuPy's are read directly: their DLPack drops facts, and depends on the current device."""
     if isinstance(foreign, type | np.ndarray):
         return None
     if tensors.is_tensor(foreign):
-        return _from_torch(backend, foreign, keeps)
+        return _from_torch(backend, foreign)
     if _libraries.is_cupy(foreign):
         return _from_cupy(backend, foreign)
     if hasattr(foreign, "__dlpack_device__"):
@@ -43,6 +43,19 @@ def adopt(backend: "CudaBackend", foreign: Any, keeps: bool) -> ki.DeviceArray |
             array.memory.stream = interface["stream"]
         return array
     return None
+
+
+def kept(array: ki.DeviceArray) -> ki.DeviceArray:
+    """What `adopt` gave, in order after its producer, as an array that keeps its memory alive."""
+    backend: Any = array.backend
+    memory, queue = array.memory, backend.threads.queue
+    is_in_order = memory.sharer is queue and not _libraries.current_streams(backend.device)
+    if not (is_in_order or backend.captures.stream()):
+        conclude([memory.enter(queue)])
+    allocation = ki.Allocation(memory.kept())
+    return ki.DeviceArray(
+        backend, allocation, array.shape, array.dtype, array.strides, array.offset, array.writeable
+    )
 
 
 def _array(
@@ -61,12 +74,12 @@ def _array(
     )
 
 
-def _from_torch(backend: "CudaBackend", tensor: Any, keeps: bool) -> ki.DeviceArray:
+def _from_torch(backend: "CudaBackend", tensor: Any) -> ki.DeviceArray:
     if not tensor.is_cuda:
         raise _elsewhere(backend, tensor, "the host" if tensor.is_cpu else "another kind of device")
     if tensor.get_device() != backend.device:
         raise _elsewhere(backend, tensor, f"GPU {tensor.get_device()}")
-    loan, storage = tensors.TensorLoan(tensor, keeps), tensor.untyped_storage()
+    loan, storage = tensors.TensorLoan(tensor), tensor.untyped_storage()
     # Memory that PyTorch cannot resize is not from its pool.
     kind, owner = (Pooled, None) if storage.resizable() else (Shared, storage)
     array = _array(backend, tensor, kind, loan.view, owner, storage.data_ptr())

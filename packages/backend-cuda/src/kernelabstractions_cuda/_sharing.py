@@ -30,6 +30,20 @@ class Shared(Borrowed):
         self.stream: int | None = None
         """One more that it takes its turn on: that which its `__cuda_array_interface__` named."""
 
+    def kept(self) -> "Shared":
+        """The same, for longer than a launch."""
+        if self.loan is None:
+            return self
+        twin = type(self)(self.handle, self.address, self.size, self.owner)
+        twin.identity, twin.users, twin.latest, twin.sharer = (
+            self.identity,
+            self.users,
+            self.latest,
+            self.sharer,
+        )
+        twin.loan = self.loan.kept()
+        return twin
+
     def announce(self, written: bool) -> None:
         if self.loan:
             self.loan.announce(written)

@@ -3,7 +3,6 @@
 Errors wait for the next launch or wait, and output for a wait. A launch counts as running until then.
 """
 
-import atexit
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -53,6 +52,7 @@ class Queue(Host):
     def __init__(self) -> None:
         super().__init__()
         self.thread = threading.current_thread().name
+        failures.watch_for_exit()
         self.is_foreign = failures.on_foreign_thread()
         self.finished = 0
         """How many of its launches some thread has waited for."""
@@ -73,11 +73,13 @@ _printing: set[Queue] = set()
 """Those with text to show, which may outlive their threads."""
 
 
-@atexit.register
 def _finish_printing() -> None:
     """A script may end with a launch that prints."""
     for queue in tuple(_printing):
         queue.flush()
+
+
+failures.last_calls.append(_finish_printing)
 
 
 class Event:

@@ -1,27 +1,30 @@
 """Optional, for backends with `host_arrays`: NumPy's view of an array whose library must hear of its use."""
 
-from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
 
-class Loan(ABC):
+class Loan:
     """Stands for another library's array. A NumPy array made from its `__array_interface__` keeps it."""
 
     __array_interface__: dict[str, Any]
 
-    @abstractmethod
     def announce(self, written: bool) -> None:
         """Tell the library that the array is about to be read or written. Raise if that must not be."""
+        raise NotImplementedError
+
+
+def loan_of(array: Any) -> Loan | None:
+    """That of which `array` is a view."""
+    while array is not None and not isinstance(array, Loan):
+        array = getattr(array, "base", None)
+    return array
 
 
 def announce(written: bool, array: Any) -> None:
-    """`Loan.announce`, if `array` is a view of a loan."""
-    while array is not None and not isinstance(array, Loan):
-        array = getattr(array, "base", None)
-    if array is not None:
-        array.announce(written)
+    if loan := loan_of(array):
+        loan.announce(written)
 
 
 class LentArray(np.ndarray[Any, Any]):

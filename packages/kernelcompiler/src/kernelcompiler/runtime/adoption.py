@@ -38,15 +38,13 @@ def without_memory(foreign: Any) -> TypeError:
 
 
 class Adoptions:
-    """For launches, which adopting would slow: keeps the result while an array lives and is the same view.
+    """Adopting takes several times as long as a launch, so this keeps the result while an array is the same.
 
-    `adopt(foreign, keeps)` must not keep the array alive unless `keeps`. `reader_of(foreign)` is None for an
-    array that is not to be remembered.
+    `reader_of(foreign)` is None for an array that is not to be remembered. For others, what `adopt` gives
+    must not keep the array itself alive.
     """
 
-    def __init__(
-        self, adopt: Callable[[Any, bool], Any], reader_of: Callable[[Any], StateReader | None]
-    ) -> None:
+    def __init__(self, adopt: Callable[[Any], Any], reader_of: Callable[[Any], StateReader | None]) -> None:
         self._adopt, self._reader_of = adopt, reader_of
         self._known: dict[int, tuple[StateReader, object, Any, object]] = {}
 
@@ -54,7 +52,7 @@ class Adoptions:
         if (entry := self._known.get(id(foreign))) and entry[0](foreign) == entry[1]:
             return entry[2]
         if (reader := self._reader_of(foreign)) is None:
-            return self._adopt(foreign, True)
-        key, known, array = id(foreign), self._known, self._adopt(foreign, False)
+            return self._adopt(foreign)
+        key, known, array = id(foreign), self._known, self._adopt(foreign)
         known[key] = reader, reader(foreign), array, weakref.ref(foreign, lambda _: known.pop(key, None))
         return array

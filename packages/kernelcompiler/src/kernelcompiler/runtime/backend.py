@@ -1,6 +1,5 @@
 """The base class of backends whose driver has queues, memory of its own and GPU-style launches."""
 
-import atexit
 import functools
 import gc
 import os
@@ -212,6 +211,7 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
 
     def _take_queue(self) -> _Q:
         self.require_own_process()
+        failures.watch_for_exit()
         for queue in self._each_retired():
             if queue.idle():
                 queue.inbox.collect()
@@ -275,7 +275,6 @@ def _after_fork() -> None:
         backend.threads = _Threads(backend._take_queue, _inherited.append)
 
 
-@atexit.register
 def _gather_last_reports() -> None:
     """A script may end with a launch that prints or fails. After an exception, it may be one that hangs."""
     for backend in tuple(_backends):
@@ -289,5 +288,6 @@ def _gather_last_reports() -> None:
                 break
 
 
+failures.last_calls.append(_gather_last_reports)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

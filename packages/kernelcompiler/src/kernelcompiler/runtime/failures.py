@@ -1,11 +1,12 @@
 """Kernel errors that a device has reported and no thread has raised yet. Each is taken once."""
 
 import atexit
+import functools
 import os
 import sys
 import threading
 import traceback
-from collections.abc import Collection, Set
+from collections.abc import Callable, Collection, Set
 from dataclasses import dataclass
 
 
@@ -19,6 +20,8 @@ class Failure:
 
 
 _pending: list[Failure] = []
+last_calls: list[Callable[[], None]] = []
+"""What backends do at exit, to bring in their last reports."""
 
 
 def add(error: BaseException, owner: object, written: Set[int]) -> None:
@@ -48,8 +51,23 @@ def on_foreign_thread() -> bool:
     return isinstance(threading.current_thread(), threading._DummyThread)
 
 
-@atexit.register  # Before the backends' own handlers, so it runs after them.
+def watch_for_exit() -> None:
+    """For a thread's first work. A child of `multiprocessing` may end with no call of `atexit`."""
+    if (process := sys.modules.get("multiprocessing.process")) and process.parent_process():
+        _finalize_child(os.getpid())
+
+
+@functools.cache
+def _finalize_child(process: int) -> None:
+    from multiprocessing.util import Finalize
+
+    Finalize(None, _show_the_rest, exitpriority=0)
+
+
+@atexit.register
 def _show_the_rest() -> None:
+    for call in last_calls:
+        call()
     while _pending:
         print("A kernel failed, and nothing raised its error:", file=sys.stderr)
         traceback.print_exception(_pending.pop(0).error)

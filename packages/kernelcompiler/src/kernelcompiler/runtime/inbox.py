@@ -69,6 +69,7 @@ class Inbox:
         """Take a larger buffer."""
         if self.tickets:
             self.collect()
+        self.queue.hold(self.memory)  # It may be being cleared.
         memory, bell = self._open_buffer(8 * words)
         with self._lock:
             self.memory, self._bell, self._words = memory, bell, words

@@ -26,10 +26,8 @@ def _state(x: Any) -> object:
     return x.data_ptr(), x.shape, x.stride(), x.dtype, x.requires_grad, x.is_neg(), x.is_conj()
 
 
-def view_of(tensor: Any) -> View:
+def _view_of(torch: Any, tensor: Any) -> View:
     """Raises unless the tensor's memory holds its values, and no derivative depends on them."""
-    torch = sys.modules["torch"]
-    require_eager()
     if tensor.requires_grad or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise BufferError("this tensor requires a gradient, which a kernel would drop: use its .detach()")
     if tensor.is_neg() or tensor.is_conj():
@@ -59,37 +57,43 @@ def _dtype_of(theirs: Any) -> np.dtype[Any]:
     raise TypeError(f"kernels cannot use the type {theirs}, which NumPy lacks: convert it, as to float32")
 
 
-def require_eager() -> None:
-    """A trace records only PyTorch's own operators, so it would leave out our work without a word."""
-    torch = sys.modules["torch"]
-    core = torch._C
-    has_modes = core._len_torch_dispatch_stack() or core._len_torch_function_stack()
-    if core._is_tracing() or (has_modes and _is_making_a_graph()):
-        raise ki.BackendError(
-            "PyTorch is tracing, and would leave this out of its graph: wrap it in torch.library.custom_op"
-        )
+class TensorLoan(Loan):
+    """It serves only while the tensor is alive and unchanged, as during a launch. See `kept`."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._torch: Any = sys.modules["torch"]
+        self._alias: Any = None
+        self._require_eager()
+        self.view = _view_of(self._torch, tensor)
+        self.tensor: Callable[[], Any] = weakref.ref(tensor)
+
+    def kept(self) -> "TensorLoan":
+        """One that keeps the memory alive."""
+        self._require_eager()
+        # An alias shares the version counter, and stays as it is if the tensor is given other memory.
+        alias, loan = self.tensor().detach(), object.__new__(TensorLoan)
+        vars(loan).update(vars(self), _alias=alias, tensor=lambda: alias)
+        return loan
+
+    def announce(self, written: bool) -> None:
+        self._require_eager()
+        if self._alias is not None and self._alias.data_ptr() != self.view.address:
+            raise BufferError(
+                "this array's tensor has moved to other memory, as by resize_: call asarray again"
+            )
+        if written:  # Autograd then refuses a gradient that needs the old values.
+            self._torch.autograd.graph.increment_version(self.tensor())
+
+    def _require_eager(self) -> None:
+        """A trace records only PyTorch's own operators, so it would leave out our work without a word."""
+        core = self._torch._C
+        has_modes = core._len_torch_dispatch_stack() or core._len_torch_function_stack()
+        if core._is_tracing() or (has_modes and _is_making_a_graph()):
+            raise ki.BackendError(
+                "PyTorch is tracing, and its graph would lack this: wrap it in torch.library.custom_op"
+            )
 
 
 def _is_making_a_graph() -> bool:
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
     return proxies is not None and proxies.get_proxy_mode() is not None
-
-
-class TensorLoan(Loan):
-    """Unless it `keeps` the memory alive, it serves only while the tensor is."""
-
-    def __init__(self, tensor: Any, keeps: bool) -> None:
-        self.view = view_of(tensor)
-        # An alias shares the version counter, and stays as it is if the tensor is given other memory.
-        self._kept = tensor.detach() if keeps else None
-        self.tensor: Callable[[], Any] = (lambda kept=self._kept: kept) if keeps else weakref.ref(tensor)
-        self._count_write = sys.modules["torch"].autograd.graph.increment_version
-
-    def announce(self, written: bool) -> None:
-        require_eager()
-        if self._kept is not None and self._kept.data_ptr() != self.view.address:
-            raise BufferError(
-                "this array's tensor has moved to other memory, as by resize_: call asarray again"
-            )
-        if written:  # Autograd then refuses a gradient that needs the old values.
-            self._count_write(self.tensor())
