@@ -254,52 +254,6 @@ def test_inbounds_keeps_results_and_division_checks(device):
         device.run(divide, device.zeros(1), inbounds=True)
 
 
-def total_into_one(out, x):
-    out[0] += x[ki.get_global_id().x]
-
-
-def total_spelled_out(out, x):
-    slot = len(out) - 1
-    out[slot] = max(out[slot], x[ki.get_global_id().x])
-
-
-@pytest.mark.parametrize("function", [total_into_one, total_spelled_out])
-def test_all_items_updating_one_element_is_a_race_error(device, function):
-    out, x = device.zeros(1), device.put([5, 6, 7])
-    device.run(function, out, x, items=1)
-    device.expect(out, [5], "the result of a single item")
-    with device.raises(ki.RaceError, match="atomic_"):
-        device.run(function, out, x, items=3)
-
-
-def add_to(total, values):
-    total[:] += values
-
-
-def total_behind_a_guard(out, x):
-    i = ki.get_global_id().x
-    if i < len(x):
-        add_to(out[0], x[i])
-
-
-def total_after_a_return(out, x):
-    i = ki.get_global_id().x
-    if i < 0 or i >= len(x):
-        return
-    out[0, 0], out[0, 1] = out[0, 0] + x[i, 0], out[0, 1] + x[i, 1]
-
-
-@pytest.mark.parametrize(
-    ("function", "dtype"), [(total_behind_a_guard, np.complex64), (total_after_a_return, np.float16)]
-)
-def test_a_guard_against_padding_hides_no_race(device, function, dtype):
-    out, x = device.zeros((1, 2), dtype), device.put([[1, 2], [3, 4]], dtype)
-    ki.launch(device.backend, function, out, x[:1], ndrange=1, workgroupsize=8)
-    device.expect(out, [[1, 2]], "the result of a single item")
-    with device.raises(ki.RaceError, match="atomic_"):
-        ki.launch(device.backend, function, out, x, ndrange=2, workgroupsize=8)
-
-
 def total_by_one_item(out, x):
     if ki.get_global_id().x == 2:
         out[0] += x[2]

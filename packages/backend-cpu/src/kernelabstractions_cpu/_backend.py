@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import kernelinterface as ki
-from kernelcompiler import CompilingBackend, Example, ir
+from kernelcompiler import CompilingBackend, Example, Target, ir
 from kernelcompiler.runtime import tensors
 from kernelcompiler.runtime.adoption import Adoptions
 from kernelcompiler.writers import simd
@@ -21,6 +21,7 @@ _ALIGNMENT = 64
 class CpuBackend(CompilingBackend[Executable]):
     dlpack_device_types = _loans.DLPACK_HOST
     dispatcher = NativeDispatcher
+    target = Target(any_atomics=True)
 
     def __init__(self, device: int = 0) -> None:
         self._use(simd.Machine.with_features(_jit.features(), _cores.thread_count()))

@@ -39,7 +39,7 @@ class _Program(Interpreter):
 class DebugBackend(CompilingBackend[_Program]):
     name = "debug"
     capabilities = CAPABILITIES
-    target = Target(optimize=False, trace=True, math=frozenset(ir.ops.MATH))
+    target = Target(optimize=False, trace=True, math=frozenset(ir.ops.MATH), any_atomics=True)
 
     def __init__(self, device: int = 0) -> None:
         super().__init__(device)

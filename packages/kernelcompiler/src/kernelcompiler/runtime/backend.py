@@ -1,5 +1,6 @@
 """The base class of backends whose driver has queues, memory of its own and GPU-style launches."""
 
+import dataclasses
 import functools
 import gc
 import os
@@ -59,6 +60,8 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
 
     def __init__(self, total_memory: int) -> None:
         super().__init__()
+        if not isinstance(type(self).target, property):  # `simt.lower` builds atomics that a writer lacks.
+            self.target = dataclasses.replace(self.target, any_atomics=True)
         self.pool = Pool(self.create_memory, self.destroy_memory, self.make_room, total_memory // 4)
         self.inboxes: tuple[Inbox, ...] = ()
         """Those whose `owner` is the backend have no thread that waits, so others wait for them."""

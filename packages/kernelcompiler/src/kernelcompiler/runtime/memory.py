@@ -106,7 +106,7 @@ class Pool:
     """Freed memory is reused at once by the only queue that used it, and by others once that is idle.
 
     `create(size)` gives a (handle, address) or raises `MemoryError`, and is tried again after `make_room()`.
-    At most `limit` bytes stay spare.
+    At most `limit` bytes stay spare, or twice that while others' work is using them.
     """
 
     def __init__(
@@ -185,7 +185,7 @@ class Pool:
         self.trim()
         if self.spare_bytes > self.limit:
             queue.finish()
-            self.trim()
+            self.trim(self.limit if self.spare_bytes > 2 * self.limit else None)
         try:
             return Memory(*self._create(size), size)
         except MemoryError:
