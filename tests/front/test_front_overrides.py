@@ -172,6 +172,7 @@ cached = functools.cache(lambda x: x + 1)
 @agrees_case
 def attributes_that_kernels_cannot_use_are_still_there(a, n):
     found = hasattr(a, "__len__"), hasattr(a, "tofile"), hasattr(n, "to_bytes"), hasattr(a, "nothing")
+    found += (hasattr(Level.OFF, "__sizeof__"),)
     return *found, renamed.__name__ == "sum", cached(n), cached(2)
 
 
@@ -284,6 +285,24 @@ def second(x):
 def test_an_array_with_its_own_operations_is_refused(array, message):
     with pytest.raises(TypeError, match=message):
         applied(second, array)
+
+
+class Kilometres:
+    def __init__(self, magnitude):
+        self.magnitude = magnitude
+
+    def __getattr__(self, name):
+        return getattr(self.magnitude, name)
+
+    def __getitem__(self, k):
+        return 1000 * self.magnitude[k]
+
+
+def test_an_object_that_forwards_to_an_array_is_not_taken_for_it():
+    lengths = Kilometres(np.arange(3.0))
+    assert applied(lambda k: lengths[k], 2) == 2000
+    with pytest.raises(TypeError, match="Kilometres"):
+        applied(second, lengths)
 
 
 def test_an_array_that_only_carries_attributes_is_an_array():

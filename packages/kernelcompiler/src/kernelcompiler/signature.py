@@ -4,10 +4,12 @@ A `Source` is a path from a launch's function, arguments or geometry to some obj
 about a source that the code relies on. Both are plain data, so that launchers can be generated from them.
 """
 
+import enum
 import operator
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -91,7 +93,8 @@ FUNCTION, ARGS, GEOMETRY = Source("function"), Source("args"), Source("geometry"
 
 def fixed(thing: Any, label: str = "") -> Source:
     """A user's function, class or module is only `Watched`, so an earlier guard must lead to it."""
-    return Source("fixed", (), watch(thing), label or (str(thing) if type(thing) is int else ""))
+    pin = watch(thing) if callable(thing) or isinstance(thing, ModuleType | enum.Enum) else Pinned(thing)
+    return Source("fixed", (), pin, label or (str(thing) if type(thing) is int else ""))
 
 
 def exact(op: str, *operands: Source | int) -> Source:

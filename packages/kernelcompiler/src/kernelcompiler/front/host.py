@@ -125,7 +125,8 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> Value:
         return _identical(cx, thing, origin)
     if isinstance(thing, np.ndarray):
         classes.require_plain_array(cx, type(thing), origin.source)
-    if found := host_arrays.wrap(cx, thing, origin) or wrappers.unwrap(cx, thing, origin):
+    array = None if _forwards(type(thing)) else host_arrays.wrap(cx, thing, origin)
+    if found := array or wrappers.unwrap(cx, thing, origin):
         return found
     is_object = origin.captured and hasattr(thing, "__dict__") and not isinstance(thing, list)
     if dataclasses.is_dataclass(thing) or callable(thing) or is_object:
@@ -162,6 +163,12 @@ def _of_subclass(cx: Context, thing: Any, origin: Origin) -> Value:
         return _identical(cx, thing, origin)
     guard(cx, origin.to(path.through(base.__getnewargs__)), "equals", Pinned(base.__getnewargs__(thing)))
     return Constant(thing)
+
+
+def _forwards(cls: type) -> bool:
+    """Whether it passes for an array only by forwarding attributes, as a quantity does to its magnitude."""
+    hooks = (classes.peek(cls, name) for name in ("__getattr__", "__getitem__"))
+    return not hasattr(cls, "__dlpack__") and all(map(classes.is_written, hooks))
 
 
 def _is_fixed_callable(thing: Any) -> bool:

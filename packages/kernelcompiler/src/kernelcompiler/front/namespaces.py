@@ -2,7 +2,7 @@
 
 import builtins
 import enum
-from types import BuiltinFunctionType, ModuleType
+from types import BuiltinFunctionType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from ..signature import ABSENT, Source, fixed
 from . import host
 from .context import Context
 from .values import Host, Origin, Value
+
+_BOUND = BuiltinFunctionType, MethodWrapperType
 
 
 def _shared(cx: Context, own: Source) -> Source:
@@ -128,5 +130,8 @@ def member(cx: Context, owner: Any, name: str) -> Value | None:
         if not trusted:
             cx.example.guard("is", fixed(owner).through(hasattr, fixed(name)), Pinned(False))
         return None
-    trusted = trusted or (isinstance(owner, enum.EnumType) and name in owner.__members__)
+    found = getattr(owner, name)
+    is_choice = isinstance(owner, enum.EnumType) and name in owner.__members__
+    # A bound method in C is made anew each time, and kernels cannot call it.
+    trusted = trusted or is_choice or (isinstance(found, _BOUND) and found is not getattr(owner, name))
     return host.wrap(cx, Origin(path, captured=True, static=trusted, trusted=trusted))
