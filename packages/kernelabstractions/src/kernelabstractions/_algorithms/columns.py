@@ -182,7 +182,7 @@ def restride(array: Any, shape: Shape, strides: Shape) -> Any:
         return array
     if isinstance(array, ki.DeviceArray):
         return array.restride(shape, strides)
-    return np.lib.stride_tricks.as_strided(array, shape, strides)
+    return np.lib.stride_tricks.as_strided(array, shape, strides, subok=True)
 
 
 def broadcast_strides(array: Any, ndim: int, shape: Shape) -> Shape:

@@ -56,7 +56,7 @@ def index_type(count: int) -> type[np.signedinteger[Any]]:
 def _pack(target: Lines, lines: Lines, chosen: Lines, ends: Lines, runs: Runs) -> None:
     _, block, _, inner = runs.locate(lines)
     first = block * runs.size
-    position = ends.get(0, block - 1, 0) if block > 0 else 0
+    position = int(ends.get(0, block - 1, 0)) if block > 0 else 0
     for k in range(min(runs.size, lines.length - first)):
         if chosen.get(0, first + k, 0):
             target.put(0, position, inner, lines.get(0, first + k, inner))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ...library import primitives
-from .. import arithmetic, calls, convert, copying, kinds, operators, sequences, small, static
+from .. import arithmetic, calls, cases, convert, copying, kinds, operators, sequences, small, static
 from ..context import Context
 from ..values import FALSE, MINUS_ONE, NONE, ZERO, Array, Constant, Flat, Native, Value, describe, is_none
 from . import implements
@@ -129,8 +129,10 @@ for _functions, _ufunc in (
 
 for _name in ("mean", "var", "std", "argmin", "argmax", "cumsum"):
     implements(getattr(np, _name), method=_name)(from_library("reductions", _name))
-for _name in ("median", "count_nonzero", "array_equal", "searchsorted", "interp", "polyval"):
+for _name in ("median", "count_nonzero", "array_equal"):
     implements(getattr(np, _name))(from_library("reductions", _name))
+for _name in ("searchsorted", "interp", "polyval"):
+    implements(getattr(np, _name))(cases.by_type(from_library("reductions", _name)))
 for _name in ("cross", "outer", "vdot"):
     implements(getattr(np, _name))(from_library("algebra", _name))
 for _name in ("norm", "det", "solve", "inv"):
