@@ -3,6 +3,7 @@
 import enum
 import functools
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -174,7 +175,21 @@ def _adopt(backend: ki.Backend, operand: Any) -> Any:
         raise TypeError(
             f"expected an array, not a {type(operand).__name__}: move it with asarray(backend, x)"
         )
+    for leaf in structures.walk(operand):
+        if hasattr(leaf, "strides") and (name := _own_operation(type(leaf))):
+            raise TypeError(
+                f"an operand is a {type(leaf).__name__}, whose own {name} would not be called. "
+                "For its bare elements, use np.asarray"
+            )
     return ki.asarray(backend, operand)
+
+
+def _own_operation(cls: type) -> str | None:
+    """What makes an array's elements more than their numbers, as units do."""
+    if cls.__module__.startswith("numpy") or (hasattr(cls, "__dlpack__") and not issubclass(cls, np.ndarray)):
+        return None
+    names = "__getitem__", "__array_ufunc__"
+    return next((name for name in names if isinstance(getattr(cls, name, None), FunctionType)), None)
 
 
 def restride(array: Any, shape: Shape, strides: Shape) -> Any:
