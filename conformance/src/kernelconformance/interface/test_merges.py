@@ -259,11 +259,17 @@ def carried(x, big, count):
         length = math.fmod(length + STAMP, big)
         pair = pair[0] - math.copysign(x, big), pair[1] + 1
         single += math.fabs(x)
+    peak = 0.0
+    for _ in range(count):
+        peak = max(peak, math.fabs(x))
     listed = 0.0
     for value in (big, x, x):
         listed += math.fabs(value)
     summed = sum(math.fabs(x) for _ in range(count))
-    return (*[float(v) for v in (total, whole, product, length, pair[0], listed, summed)], single)
+    return (
+        *[float(v) for v in (total, whole, product, length, pair[0], listed, summed, peak / 3, peak > 0.1)],
+        single,
+    )
 
 
 def test_a_loop_carries_a_python_float_in_float64(device):

@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeAlias
 import kernelinterface as ki
 
 from .. import ir
-from . import choices, control, convert, joins, kinds, mixed
-from .context import Context
+from . import choices, control, convert, joins, kinds, mixed, small
+from .context import Context, NotStatic
 from .kinds import Kind
 from .literals import name_of
 from .values import Captured, Constant, Maybe, Mixed, Number, Value, describe, kind_of
@@ -72,10 +72,18 @@ class Dispatch:
         return result
 
     def emit(self) -> Value:
-        cx, found = self.cx, [operand for operand in self.operands if isinstance(operand, Mixed)]
-        if not found:
+        cx = self.cx
+        if not any(isinstance(operand, Mixed) for operand in self.operands):
             return self.run(*self.operands)
-        if cx.has_float64 or any(operand.kind.type is ir.F64 for operand in found):
+        if any(map(small.is_array_like, self.operands)):  # Arrays of different dtypes cannot be joined.
+            return choices.or_else(cx, self._for_the_device, self._in_one_type, NotStatic)
+        return self._for_the_device()
+
+    def _for_the_device(self) -> Value:
+        cx = self.cx
+        if cx.has_float64 or any(
+            isinstance(operand, Mixed) and operand.kind.type is ir.F64 for operand in self.operands
+        ):
             return self._branches()
 
         def without_float64() -> Value:
@@ -193,7 +201,7 @@ class Dispatch:
         if loop is None:
             return self.run(*cases[0].values)
         result = self.run(*self._converted(cases, loop))
-        if not isinstance(result, Number):
+        if not isinstance(result, Number) or isinstance(result, Mixed):
             return result
         found: dict[tuple[Kind, Hashable], list[Maybe]] = {}
         for case in cases:

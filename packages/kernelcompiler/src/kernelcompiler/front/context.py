@@ -137,6 +137,8 @@ class Context:
         """For the `Read` of a joined variable, the code that assigned it."""
         self.nominal_lengths: dict[ir.Value, Known] = {}
         """What some run-time lengths are, unless an array's end cuts them short: n for `a[i : i + n]`."""
+        self.carried: set[ir.Value] = set()
+        """The Python floats that a loop has carried. See `single`."""
         self.loop_depth = 0
         self.unrolling = 1
         self.closures_escape = False

@@ -10,7 +10,7 @@ from .context import Context, Edge, Ended, Environment, Exit, Key, LoopFacts, Ne
 from .merge import Merge, Storage
 from .values import Invalid, Maybe, Tuple, Value, now
 
-_MAX_ATTEMPTS = 10
+_MAX_ATTEMPTS = 16
 
 
 def usable(cx: Context, value: Value) -> Value:

@@ -38,6 +38,7 @@ from .values import (
     Tuple,
     Value,
     kind_of,
+    python_type,
     tuple_of,
 )
 
@@ -202,12 +203,12 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
     value, name = evaluate(cx, node.value), node.attr
     if not isinstance(value, Mixed):
         return attributes.get(cx, value, name)
+    if not hasattr(mixed.one_kind(value).python_type, name):
+        return attributes.get(cx, Choice(value.options), name)
     # A Python number lacks most of NumPy's attributes, and then has those of the other paths.
-    if handler := hasattr(mixed.one_kind(value).python_type, name) and functions.method_for(name):
+    if handler := functions.method_for(name):
         return Partial(Native(name, handler), (value,))
-    having = tuple(option for option in value.options if attributes.has(cx, option.value, name))
-    if not having:
-        return attributes.get(cx, mixed.merged(value), name)
+    having = tuple(option for option in value.options if hasattr(python_type(option.value), name))
     return choices.each(cx, lambda option: attributes.get(cx, option, name), Choice(having))
 
 

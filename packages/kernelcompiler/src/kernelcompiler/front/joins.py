@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from .. import ir
-from . import arithmetic, control, convert, kinds, mixed
+from . import arithmetic, control, convert, kinds, mixed, single
 from .context import Context
 from .kinds import Kind
 from .literals import Literals, common_kind, constants_of, fits, name_of
@@ -24,6 +24,7 @@ class Join(Protocol):
     """Where paths meet. They are known by their numbers."""
 
     cx: Context
+    is_loop: bool
     signature: dict[Path, Hashable]
     literals: dict[Path, Literals]
 
@@ -37,6 +38,8 @@ class Join(Protocol):
 
 
 class _Select:
+    is_loop = False
+
     def __init__(self, cx: Context, is_below: Callable[[int], ir.Value]) -> None:
         self.cx, self.is_below = cx, is_below
         self.signature: dict[Path, Hashable] = {}
@@ -85,6 +88,8 @@ def plan(
 ) -> Callable[[], Number]:
     """Gives the function that reads the result. `kind` is the numbers' common one."""
     cx = join.cx
+    if kind is kinds.SINGLE and any(single.needs_double(cx, x, is_compared=True) for x in incoming.values()):
+        kind = kinds.FLOAT
     if one_type or all(own is kind for value in incoming.values() for own in mixed.kinds_of(value)):
         return _plain(join, path, incoming, kind, convert.for_store if kind is kinds.INT64 else convert.cast)
     if kind is kinds.INT64 and not all(_fits_int64(cx, value) for value in incoming.values()):
@@ -122,19 +127,28 @@ def _plain(
     join: Join, path: Path, incoming: dict[int, Value], kind: Kind, conversion: Any = None
 ) -> Callable[[], Number]:
     """A join in one type."""
-    literals = Literals(list(incoming.values())) if kind.weak and kind.sort != "b" else None
+    cx, values = join.cx, list(incoming.values())
+    literals = Literals(values) if kind.weak and kind.sort != "b" else None
     if literals:
         join.literals[path] = literals
 
     def part(value: Value, which: int) -> ir.Value:
-        return (conversion or convert.cast)(join.cx, value, kind).parts[which]
+        return (conversion or convert.cast)(cx, value, kind).parts[which]
 
     reads = [
         join.variable((*path, k), kind.type, {n: functools.partial(part, v, k) for n, v in incoming.items()})
         for k in range(kind.width)
     ]
     join.signature[path] = kind
-    return lambda: Number(kind, tuple(read() for read in reads), literals)
+    is_carried = kind.sort == "f" and (join.is_loop or any(single.is_carried(cx, x) for x in values))
+
+    def read() -> Number:
+        number = Number(kind, tuple(read() for read in reads), literals)
+        if is_carried:
+            single.carry(cx, number)
+        return number
+
+    return read
 
 
 def _fits_int64(cx: Context, value: Value) -> bool:
@@ -180,10 +194,10 @@ def _as_constant(value: Value) -> Value:
 def merges_into(cx: Context, value: Value, kind: Kind) -> bool:
     """Whether a Python float takes the type of a narrower one: if it is exact there, or the device's is."""
     own = convert.require_kind(cx, value)
+    if own is kinds.SINGLE:
+        return kind is kinds.FLOAT or kind.is_narrow_float and not kind.is_half
     if not kind.is_narrow_float or own.sort not in "fc":
         return False
-    if own is kinds.SINGLE:
-        return not kind.is_half
     if own.weak and (found := constants_of(value)):
         size = Constant(kind.part.dtype.itemsize)
         verdicts = (arithmetic.fold(cx, mixed.is_exact, [constant, size]) for constant in found)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from .. import ir
 from ..signature import Pinned, same
-from . import joins, kinds, single, static, structs
+from . import joins, kinds, static, structs
 from .context import Context, Edge, Ended, Environment, Frame, Key
 from .joins import Path
 from .literals import Literals, common_kind
@@ -237,9 +237,6 @@ class Merge:
     def _number(self, path: Path, incoming: Incoming) -> Reader:
         cx, owner = self.cx, path[0][0]
         one_type = (owner if isinstance(owner, Frame) else cx.frame).has_one_type
-        for number in incoming.keys() - {0} if self.is_loop and not one_type else ():
-            with self.on(number):
-                incoming = incoming | {number: single.widened(cx, incoming[number])}
         kind = common_kind(cx, list(incoming.values()))
         if kind is None:
             return self.conflict(path, "is np.uint64 on one path and signed on another", "Cast one of them.")

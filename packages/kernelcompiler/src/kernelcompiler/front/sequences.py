@@ -274,8 +274,8 @@ def _run_unrolled(cx: Context, sequence: Items, positions: range, body: Body, fa
     with _unrolling(cx, len(positions)):
         for position in positions:
             cx.step()
-            if position != positions[0]:
-                cx.env.update({key: single.widened(cx, cx.env[key]) for key in carried if key in cx.env})
+            for key in carried if position != positions[0] else ():
+                single.carry(cx, cx.env.get(key, NONE))
             run = lambda k=position: body(sequence.get(Constant(k)))  # noqa: E731
             control.branch(cx, cx.op("lt", i64(position), sequence.length), run, lambda: None)
 

@@ -1,7 +1,8 @@
 """The results of `math.f(float32)`, which are Python floats that are computed in float32: `kinds.SINGLE`.
 
-They stay float32 beside constants, arguments and ints. They become float64 when a loop carries them, and when
-they meet a Python float that was computed from data, such as a total.
+Arithmetic on one stays float32 beside constants, arguments and ints. It is float64, if the device has that,
+beside a Python float that was computed from data, and once a loop has *carried* an operand. So a total is a
+float64, while a running maximum, which is only compared, loses nothing as a float32.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,32 +11,29 @@ from .. import ir
 from . import arithmetic, convert, kinds, mixed
 from .context import Context
 from .literals import constants_of
-from .values import Maybe, Mixed, Number, Tuple, Value, kind_of
+from .values import Maybe, Mixed, Number, Tuple, Value, descendants, kind_of
 
 
-def widened(cx: Context, value: Value) -> Value:
-    """As the float64 that Python has, if the device can."""
-    if isinstance(value, Tuple):
-        items = tuple(widened(cx, item) for item in value.items)
-        return value if items == value.items else Tuple(items, value.cls)
-    if not isinstance(value, Number) or kinds.SINGLE not in mixed.kinds_of(value) or not cx.has_float64:
-        return value
-    if not isinstance(value, Mixed):
-        return convert.cast(cx, value, kinds.FLOAT)
-    number = convert.cast(cx, value, kinds.FLOAT if value.kind is kinds.SINGLE else value.kind)
-    return mixed.make(number, [Maybe(widened(cx, option.value), option.assigned) for option in value.options])
+def carry(cx: Context, value: Value) -> None:
+    """Note that a loop has carried the Python floats in `value`."""
+    for part in descendants(value):
+        for option in mixed.options(part):
+            if isinstance(number := option.value, Number) and number.kind in (kinds.FLOAT, kinds.SINGLE):
+                cx.carried.add(number.value)
 
 
-def needs_double(cx: Context, value: Value) -> bool:
-    """Whether it may be a Python complex, or a Python float that was computed from data."""
-    return (
-        cx.has_float64
-        and not cx.frame.has_one_type
-        and any(
-            kind_of(option.value) is kinds.COMPLEX or _is_from_data(option.value)
-            for option in mixed.options(value)
-        )
-    )
+def is_carried(cx: Context, value: Value) -> bool:
+    numbers = (option.value for option in mixed.options(value))
+    return any(isinstance(x, Number) and x.kind.is_pythons and x.value in cx.carried for x in numbers)
+
+
+def needs_double(cx: Context, value: Value, is_compared: bool = False) -> bool:
+    """Whether an operation on it and on a `SINGLE` is float64."""
+    if not cx.has_float64 or cx.frame.has_one_type:
+        return False
+    if kinds.COMPLEX in mixed.kinds_of(value) or not is_compared and is_carried(cx, value):
+        return True
+    return any(_is_from_data(option.value) for option in mixed.options(value))
 
 
 def _is_from_data(value: Value) -> bool:
@@ -51,12 +49,22 @@ def _is_from_data(value: Value) -> bool:
     return False
 
 
-def prepared(cx: Context, operands: Sequence[Value]) -> Sequence[Value]:
-    """The operands of one operation, widened if one of them calls for it."""
-    has_single = any(kinds.SINGLE in mixed.kinds_of(operand) for operand in operands)
-    if has_single and any(needs_double(cx, operand) for operand in operands):
-        return [widened(cx, operand) for operand in operands]
+def prepared(cx: Context, operands: Sequence[Value], compares: bool) -> Sequence[Value]:
+    """The operands of one operation, in float64 if one of them calls for it."""
+    if not any(kinds.SINGLE in mixed.kinds_of(operand) for operand in operands):
+        return operands
+    is_exact = compares and any(kind_of(x) is kinds.SINGLE and not is_carried(cx, x) for x in operands)
+    if any(needs_double(cx, operand, is_exact) for operand in operands):
+        return [_widened(cx, operand) for operand in operands]
     return operands
+
+
+def _widened(cx: Context, value: Value) -> Value:
+    if not isinstance(value, Number) or kinds.SINGLE not in mixed.kinds_of(value):
+        return value
+    number = convert.cast(cx, value, kinds.FLOAT if value.kind is kinds.SINGLE else value.kind)
+    found = value.options if isinstance(value, Mixed) else ()
+    return mixed.make(number, [Maybe(_widened(cx, option.value), option.assigned) for option in found])
 
 
 def marked(value: Value) -> Value:

@@ -37,7 +37,13 @@ def _apply(cx: Context, run: Run, operands: Sequence[Value], function: np.ufunc,
     if not all(map(kind_of, operands)):
         return run(*map(mixed.merged, operands))  # It is refused.
     compute = functools.partial(single.compute, cx, run, is_operator)
-    return _Operation(cx, compute, single.prepared(cx, operands), function, is_operator).emit()
+    return _Operation(
+        cx,
+        compute,
+        single.prepared(cx, operands, function.__name__ in comparisons.PYTHON),
+        function,
+        is_operator,
+    ).emit()
 
 
 def _is_member(value: Value, cls: type) -> bool:
