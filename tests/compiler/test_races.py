@@ -42,6 +42,11 @@ def rows_in_groups(a):
     a[ka.index()] += ka.index(ka.Local, ka.Linear)
 
 
+@case(PLAIN, args=(np.arange(N)[::-1],), disjoint=True)
+def promised(a, k):
+    a[k[ka.index()]] += 1
+
+
 @case(PLAIN, shape=(N, 9, 9))
 def many_elements(a):
     for r in ka.unroll(range(9)):

@@ -112,11 +112,14 @@ def _operands(node: ast.expr) -> list[ast.expr]:
 
 
 def _way_to(target: ast.expr, node: ast.expr) -> set[ast.expr]:
-    """The mentions of `target` in a value such as `max(a[k] + u, v)`, and the operations on them."""
-    if type(node) is type(target) and ast.unparse(node) == ast.unparse(target):
-        return {node}
-    inner = {part for operand in _operands(node) for part in _way_to(target, operand)}
-    return inner and {node, *inner}
+    """In a value such as `max(a[k] + u, v)`, the parts that may read `target`, and the operations on them."""
+    if operands := _operands(node):
+        inner = {part for operand in operands for part in _way_to(target, operand)}
+        return inner and {node, *inner}
+    while isinstance(target, ast.Subscript | ast.Attribute):
+        target = target.value
+    reads = (part.value for part in ast.walk(node) if isinstance(part, ast.Subscript | ast.Attribute))
+    return {node} if any(ast.dump(owner) == ast.dump(target) for owner in reads) else set()
 
 
 def _evaluate_along(cx: Context, node: ast.expr, way: set[ast.expr], update: "updates.Update") -> Value:

@@ -27,7 +27,10 @@ def number_elements(body: ir.Block) -> dict[ir.Node, int]:
 
     for node in ir.walk(body):
         if isinstance(node, ir.Op):
-            values[node] = number((node.op, node.type, *map(of, node.args)))
+            args = [*map(of, node.args)]
+            values[node] = number(
+                (node.op, node.type, *(sorted(args) if node.op in ir.ops.COMMUTATIVE else args))
+            )
         elif isinstance(node, ir.Index):
             values[node] = of(node.args[0])
         elif isinstance(node, ir.Assign):

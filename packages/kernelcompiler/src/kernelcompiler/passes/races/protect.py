@@ -70,9 +70,8 @@ class _Protector(ir.Rewriter):
 
     def _plan(self, block: ir.Block) -> list[ir.Block] | None:
         """The runs of nodes that are each one atomic step. With none, its stores are checked."""
-        return updates.separate(block, self.contested) or (
-            [block] if updates.most_stores(block) == 1 else None
-        )
+        is_one_step = updates.most_stores(block) == 1 and self._updated(block)
+        return updates.separate(block, self.contested) or ([block] if is_one_step else None)
 
     def _updated(self, nodes: ir.Block) -> list[ir.Load | ir.Store]:
         accesses = [
