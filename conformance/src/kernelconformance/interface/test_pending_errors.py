@@ -74,20 +74,12 @@ def test_a_later_launch_raises_it_once_and_does_not_run(device, launches, kernel
 
 def test_the_very_next_launch_raises_once_the_work_is_known_to_be_over(work):
     work.fail()
-    in_a_thread(ki.record_event(work.backend).wait)
+    ki.record_event(work.backend).wait()
     with pytest.raises(IndexError):
         work.count(work.where)
-        if not work.backend.capabilities.unified_memory:  # The host must ask such a device, now and then.
+        if not work.backend.capabilities.unified_memory:  # Such a device may be slow to answer.
             ki.synchronize(work.backend)
     ki.synchronize(work.backend)
-
-
-def test_a_wait_for_an_event_raises_it(work):
-    work.fail()
-    event = ki.record_event(work.backend)
-    with pytest.raises(IndexError):
-        event.wait()
-    event.wait()
 
 
 USES = {

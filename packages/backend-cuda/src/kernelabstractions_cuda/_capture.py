@@ -100,6 +100,7 @@ class _GraphInbox(Inbox):
         with self._lock:
             super().gather(reader)
             self.rewind()
+            self.alarm = self._resting
             self.queue.finish()
 
 

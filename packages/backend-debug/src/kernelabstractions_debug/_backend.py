@@ -74,7 +74,7 @@ class DebugBackend(CompilingBackend[_Program]):
         self.queues.synchronize()
 
     def record_event(self) -> Event:
-        return Event(self.queues, self.queues.current)
+        return Event(self.queues.current)
 
     def wait_event(self, event: Any) -> None:
         if isinstance(event, Event):

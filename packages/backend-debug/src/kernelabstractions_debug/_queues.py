@@ -83,16 +83,12 @@ failures.last_calls.append(_finish_printing)
 
 
 class Event:
-    def __init__(self, queues: "Queues", queue: Queue) -> None:
-        self.queues, self.after = queues, dict(queue.after)
-
-    def complete(self) -> None:
-        for queue, count in self.after.items():
-            queue.finished = max(queue.finished, count)
+    def __init__(self, queue: Queue) -> None:
+        self.after = dict(queue.after)
 
     def wait(self) -> None:
-        self.complete()
-        self.queues.deliver([self.queues.current])
+        for queue, count in self.after.items():
+            queue.finished = max(queue.finished, count)
 
 
 class Queues:
@@ -120,7 +116,7 @@ class Queues:
         mine = self.current
         queues = [mine, *(() if mine.is_foreign else self._foreign)]
         for queue in queues:
-            Event(self, queue).complete()
+            Event(queue).wait()
             queue.flush()
         with self._lock:
             mine.after = {mine: mine.after[mine]}
@@ -132,7 +128,7 @@ class Queues:
         """Raise the first error of these queues, or of work that wrote what is used. That is a wait."""
         if failure := failures.take(owners, [id(use.memory()) for use in uses]):
             assert isinstance(failure.owner, Queue)
-            Event(self, failure.owner).complete()
+            Event(failure.owner).wait()
             failure.owner.flush()
             raise failure.error
 

@@ -159,8 +159,7 @@ class Backend(ABC):
     def wait_event(self, event: Any) -> None:
         """Order this thread's later work after `event`, which may come from any thread or backend.
 
-        Every event has a `wait()` method that blocks the host until it is complete. With `tracks_errors`,
-        that raises an error which the device has reported for the waiting thread.
+        Every event has a `wait()` method that blocks the host until it is complete.
         """
         event.wait()
 

@@ -186,13 +186,6 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
             self.pool.trim()
         queue.inbox.deliver(self)
 
-    def raise_reported(self) -> None:
-        """If the device has reported an error for this thread, wait for its work and raise that."""
-        inbox = self.threads.queue.inbox
-        if inbox.has_failed():
-            inbox.collect()
-        inbox.deliver()
-
     def record_event(self) -> Event:
         queue = self.threads.queue
         return Event(self, queue, queue.mark())

@@ -30,7 +30,7 @@ _SILENT, _RINGING = (0,), (1,)
 
 
 class Inbox:
-    """Its queue's thread calls its methods. Other threads call only `gather` and `settle`."""
+    """Its queue's thread calls its methods. Other threads call only `gather`, `settle` and `look_soon`."""
 
     def __init__(self, queue: Queue, open_buffer: Callable[[int], Buffer]) -> None:
         self.queue, self._open_buffer = queue, open_buffer
@@ -119,11 +119,14 @@ class Inbox:
             if not self._watched:
                 self._used.clear()
 
-    def has_failed(self) -> bool:
-        """What the device has reported. With no bell, it can be asked only while the queue is idle."""
-        if self._bell is not None or not self.tickets:
-            return self._bell is not None and bool(self._bell[0])
-        return self.queue.settles() and bool(self._counters(self.queue)[0])
+    def look_soon(self) -> None:
+        """Some work is known to be over, so the next launch should ask about it."""
+        if isinstance(self._resting, _Poll):
+            self._resting.due = 0.0
+
+    def ask(self) -> bool:
+        """Whether a launch has failed. It does not wait, so it can tell only if the queue is idle."""
+        return bool(self.tickets) and self.queue.settles() and bool(self._counters(self.queue)[0])
 
     # Reading
 
@@ -149,7 +152,7 @@ class Inbox:
                 # Later launches may have failed too, or read what this one left.
                 written = {each for sender in senders[(origin >> 32) - 1 :] for each in sender[1:]}
                 failures.add(error, self.owner, written)
-                self._has_failed = True
+                self._has_failed, self.alarm = True, _RINGING
             if used > self._printed:
                 log = self._read(reader, layout.LOG_START + self._printed, layout.LOG_START + used)
                 self._printed = used
@@ -192,14 +195,14 @@ class _Poll:
     """In place of a bell. Asking the device takes as long as several launches, so few of them do."""
 
     def __init__(self, inbox: Inbox) -> None:
-        self._inbox, self._due = inbox, 0.0
+        self._inbox, self.due = inbox, 0.0
 
     def __getitem__(self, _: int) -> bool:
-        if time.perf_counter() < self._due:
+        if time.perf_counter() < self.due:
             return False
-        if self._inbox.has_failed():
+        if self._inbox.ask():
             return True
-        self._due = time.perf_counter() + _POLL_INTERVAL
+        self.due = time.perf_counter() + _POLL_INTERVAL
         return False
 
 

@@ -71,7 +71,8 @@ class QueuedProgram(ABC):
         queue, afterwards = self.backend.threads.queue, []
         inbox = queue.inbox
         if inbox.alarm[0]:
-            self.backend.raise_reported()
+            inbox.collect()
+            inbox.deliver()
         for array, written in zip(arrays, self.writes):
             memory = array.allocation.memory
             if memory is None or memory.queue is not queue:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 if TYPE_CHECKING:
-    from .backend import QueuedBackend
     from .inbox import Inbox
     from .memory import Memory
 
@@ -102,7 +101,7 @@ class Queue(ABC):
 class Event:
     """What `record_event` returns."""
 
-    def __init__(self, backend: "QueuedBackend[Any]", queue: Queue, marker: Any) -> None:
+    def __init__(self, backend: object, queue: Queue, marker: Any) -> None:
         self.backend, self.queue, self.marker = backend, queue, marker
 
     def done(self) -> bool:
@@ -110,7 +109,7 @@ class Event:
 
     def wait(self) -> None:
         self.queue.wait(self.marker)
-        self.backend.raise_reported()
+        self.queue.inbox.look_soon()
 
 
 def wait_until(done: Callable[[], bool], spin: float = 0.0) -> None:

@@ -14,8 +14,8 @@ from ..diagnostics import traceback_text
 
 def decode(site: ir.Site, words: Sequence[int]) -> list[ir.Number]:
     """A site's numbers, from 64-bit words that hold each one's bits at the low end."""
-    raw = np.array([int(word) & ir.U64.max for word in words[: len(site.types)]], np.uint64)
-    return [word.astype(type.unsigned.dtype).view(type.dtype).item() for word, type in zip(raw, site.types)]
+    raw = ((int(word) & ir.U64.max).to_bytes(8, "little") for word in words)
+    return [np.frombuffer(data, type.dtype, 1).item() for type, data in zip(site.types, raw)]
 
 
 def failure(
