@@ -326,6 +326,14 @@ def test_a_view_that_repeats_elements_gets_atomics(strides):
     assert whole.sum() == 12
 
 
+def test_a_launch_whose_items_meet_does_not_slow_the_next():
+    seen = []
+    bound = PLAIN["flattened"][0](with_passes(lambda kernel, _: seen.append(kernel) or kernel))
+    for width in (1, 7):
+        bound(np.zeros(8 * N, np.int64), width, ndrange=(4, 5))
+    assert ["atomic" in ir.to_text(kernel) for kernel in seen] == [True, False]
+
+
 @case(ATOMIC, args=(np.arange(N) % 3,))
 def add(a, k):
     a[k[ka.index()]] -= 1

@@ -42,4 +42,7 @@ class Dependence:
         ]
         solver = Solver(accesses, other, gaps, [a.facts, [*map(other.fact, b.facts)]])
         equation = a.offset.polynomial - other.polynomial(b.offset.polynomial) - shift
-        return solver.solve(Form(equation, a.offset.needs | b.offset.needs))
+        proof = solver.solve(Form(equation, a.offset.needs | b.offset.needs))
+        if proof is None and solver.near_misses:  # A launch that can do without atomics gets its own version.
+            accesses.assumptions.insist(solver.near_misses[0])
+        return proof

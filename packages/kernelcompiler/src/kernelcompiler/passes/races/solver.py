@@ -63,6 +63,8 @@ class Solver:
     ) -> None:
         self.accesses, self.other, self.goals = accesses, other, goals
         self.room = _MAX_CLAIMS
+        self.near_misses: list[Proof] = []
+        """Proofs of steps that another launch could take."""
         self._had_choice = self._keeps_latest = False
         self.recent = [fact for side in facts for fact in side[-_RECENT_FACTS:]]
         self.facts = [fact for side in facts for fact in side]
@@ -74,10 +76,13 @@ class Solver:
             proof = self._assuming(_System(), equation, self.facts)
         return proof
 
-    def _prove(self, claim: Polynomial) -> Proof:
+    def _attempt(self, claim: Polynomial) -> Proof:
         self.room -= 1
-        proof = self.accesses.prove(claim) if self.room > 0 else None
-        return proof if holds(proof) else None
+        return self.accesses.prove(claim) if self.room > 0 else None
+
+    def _prove(self, claim: Polynomial) -> Proof:
+        """One that holds for the example."""
+        return proof if holds(proof := self._attempt(claim)) else None
 
     def _assuming(self, system: _System, equation: Form, facts: Sequence[Fact]) -> Proof:
         """A proof that a goal follows, or that no items get here."""
@@ -192,8 +197,12 @@ class Solver:
 
     def _is_within(self, low: Polynomial, radix: Polynomial) -> Proof:
         for size in (radix, -radix):
-            if (proof := self._prove(size - 1 - low)) is not None:
-                return both(proof, self._prove(size - 1 + low) if low.terms else NOTHING)
+            if (proof := self._attempt(size - 1 - low)) is not None and low.terms:
+                proof = both(proof, self._attempt(size - 1 + low))
+            if holds(proof):
+                return proof
+            if size is radix and proof is not None:
+                self.near_misses.append(proof)
         return None
 
     def _is_zero(self, value: Polynomial) -> Proof:
