@@ -1,5 +1,6 @@
 """Launches that PyTorch or CuPy captures into a CUDA graph, and the errors of its replays."""
 
+import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,8 @@ class Captures:
 
     def intervene(self) -> bool:
         """Whether a launch needs more than queueing."""
+        if "torch" not in sys.modules and "cupy" not in sys.modules:
+            return False
         if self._inbox is not None and self._inbox.alarm[0]:
             return True
         return bool(_libraries.current_streams(self._device)) and self.stream() is not None
