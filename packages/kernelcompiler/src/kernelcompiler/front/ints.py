@@ -7,7 +7,7 @@ from .. import ir
 from ..ir.fold import is_oversized, unbounded
 from . import calls, convert, kinds, powers
 from .context import Context
-from .values import Constant, Number, Tuple, Value, integer
+from .values import Constant, Number, Tuple, Value, i64, integer
 
 _OPS = {
     **{"add": "add", "subtract": "sub", "multiply": "mul", "absolute": "abs"},
@@ -80,6 +80,9 @@ def _division(cx: Context, op: str, a: ir.Value, b: ir.Value) -> tuple[str, list
         bits = b.value.bit_length() - 1
         op, number = ("and", (1 << bits) - 1) if op == "mod" else ("shr", bits)
         return op, [a, convert.cast(cx, Constant(number), kinds.INT).value]
+    match b.args[0] if isinstance(b, ir.Op) and b.op == "int_vouch" else b:
+        case ir.Op(op="int_shl", args=(ir.Const(value=1), _)) if op == "mod":
+            return "and", [a, exact(cx, "sub", b, i64(1))]
     _require_word(cx, b)
     if op == "floordiv":
         _require_word(cx, a)

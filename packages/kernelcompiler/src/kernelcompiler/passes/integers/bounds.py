@@ -48,17 +48,18 @@ class Bound(NamedTuple):
     def is_pair(self) -> bool:
         return self.is_signed_pair or (0 <= self.low and self.high < 1 << MAX_BITS)
 
+    def clamped(self, least: int, most: int) -> "Bound":
+        return _bound((min(max(end, least), most) for end in self[:2]), self)
+
     @property
     def fitted(self) -> "Bound":
         """Once it has been checked to fit."""
-        return Bound(*(min(max(end, I64.min), I64.max) for end in self[:2]))
+        return self if self.fits else self.clamped(I64.min, I64.max)
 
     @property
     def usable(self) -> "Bound":
         """As an operand that must be one word."""
-        return (
-            Bound(*(min(max(end, I64.min), U64.max) for end in self[:2]), True) if self.large else self.fitted
-        )
+        return self.clamped(I64.min, U64.max) if self.large else self.fitted
 
     @property
     def paired(self) -> "Bound":
@@ -261,7 +262,8 @@ class Bounds:
         op = node.op.removeprefix("int_")
         if op in ("mul", "shl"):
             if op == "shl":
-                b = Bound(*(1 << min(max(end, 0), 2 * MAX_BITS) for end in b[:2]))
+                counts = b.clamped(0, 2 * MAX_BITS)
+                b = Bound(1 << counts.low, 1 << counts.high)
             product = _corners(operator.mul, a, b)
             # Two halves of a word are being put together, or multiplied.
             is_halves = max(a.high, b.high if op == "mul" else 0) <= 1 << 32 and product.is_unsigned
@@ -278,7 +280,7 @@ class Bounds:
                 a = a.paired
             if op == "floordiv":
                 return _corners(operator.floordiv, a, b)
-            return _corners(operator.rshift, a, Bound(*(max(end, 0) for end in b.fitted[:2])))
+            return _corners(operator.rshift, a, b.clamped(0, 2 * MAX_BITS))
         if op == "and" and self.is_masking(node):
             return _ANY if self.demands[node].need >= Need.WIDE else _HUGE
         if op in ("or", "xor") and self.demands[node].need >= Need.WIDE:

@@ -15,6 +15,10 @@ from .words import ZERO, Words
 _MESSAGE = "a Python int does not fit in 64 bits. Keep its low bits with &, reduce it with %, or use floats"
 
 
+class IndexOverflowError(IndexError, OverflowError):
+    """An index does not fit in 64 bits, so that it is out of range, or a step on the way to it does not."""
+
+
 def make_exact(kernel: ir.Kernel, checked: bool) -> ir.Kernel:
     """Unless it is `checked`, a value that does not fit where it must is arbitrary. Run it first."""
     nodes = list(ir.walk(kernel.body))
@@ -68,15 +72,17 @@ class _Exact(ir.Rewriter):
         if isinstance(node, ir.Op) and any(self.bounds[v].large or isinstance(v, ir.Const) for v in unsure):
             if result := self._on_large(node):
                 return result
+        if isinstance(node, ir.Index):
+            self._check(self.words.fits(node.args[0], trusting=True), IndexOverflowError)
         if isinstance(node, ir.Trace) or hasattr(node, "site"):
             return self._report(node)
         self._require(*unsure)
         return self.copy(node)
 
-    def _check(self, condition: ir.Value) -> None:
+    def _check(self, condition: ir.Value, error: type[Exception] = OverflowError) -> None:
         if self.checked and condition is not ir.TRUE and condition not in self.passed:
             self.passed[condition] = None
-            site = ir.Site(OverflowError, self.builder.position, lambda _: _MESSAGE, ())
+            site = ir.Site(error, self.builder.position, lambda _: _MESSAGE, ())
             self.builder.emit(ir.Check(condition, site, ()))
 
     def _require(self, *values: ir.Value) -> None:
@@ -279,8 +285,9 @@ class _Exact(ir.Rewriter):
             return low
         fits = words.fits(value)
         if not result.fits:
-            still = words.is_low_word(low, words.highs[node], result.low < 0) if result.is_pair else ir.FALSE
-            words.flags[node] = builder.op("or", fits, still)
+            beyond = builder.op("or", shifted[1], builder.op("shr", shifted[0], WORD - 1))
+            is_known = bound.is_pair or demand.need >= Need.WIDE
+            words.flags[node] = builder.op("or", fits, builder.op("eq", beyond, 0)) if is_known else fits
         return builder.select(fits, plain(self.value(value)), low)  # `assume` may prove that it fits.
 
     def _divide(self, node: ir.Op) -> ir.Value:

@@ -3,18 +3,30 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from ... import ir
 from ...ir import I64, U64
 from .bounds import Bounds
 from .demands import WORD
 
+_T = TypeVar("_T")
 _Table: TypeAlias = dict[ir.Value, ir.Value]
 
 _RING = ("int_add", "int_sub", "int_mul")
 _BITWISE = ("int_and", "int_or", "int_xor")
+_PAIR = 1 << 2 * WORD - 1
 ZERO = ir.const(I64, 0)
+
+
+class _Residue(NamedTuple):
+    """A signed number of two words that is congruent to a value."""
+
+    high: ir.Value
+    low: ir.Value
+    fits: ir.Value
+    size: int
+    """A bound on its magnitude."""
 
 
 def _operands(value: ir.Value) -> Sequence[ir.Value]:
@@ -48,10 +60,10 @@ class Words:
     def _derive(
         self,
         value: ir.Value,
-        table: _Table,
-        direct: Callable[[ir.Value], ir.Value | None],
-        combine: Callable[..., ir.Value],
-    ) -> ir.Value:
+        table: dict[ir.Value, _T],
+        direct: Callable[[ir.Value], _T | None],
+        combine: Callable[..., _T],
+    ) -> _T:
         """`direct`, or else `combine` of its operands' answers. With no recursion: sums can be long."""
         pending = [value]
         while pending:
@@ -134,7 +146,7 @@ class Words:
                 return ir.FALSE
             if _operands(node) and not bound.large:
                 return None
-            return self.flags.get(node) or self.is_low_word(self.low(node), self.high(node), bound.low < 0)
+            return self.flags.get(node) or self._is_low_word(self.low(node), self.high(node), bound.low < 0)
 
         return self._derive(value, self._trusting if trusting else self.flags, direct, self._fits)
 
@@ -142,7 +154,7 @@ class Words:
         """What `fits` would give for an `int_and` whose bounds did not count on this being checked."""
         return self._fits(node, *(self.fits(arg, trusting=True) for arg in node.args))
 
-    def is_low_word(self, low: ir.Value, high: ir.Value, signed: bool) -> ir.Value:
+    def _is_low_word(self, low: ir.Value, high: ir.Value, signed: bool) -> ir.Value:
         builder = self.builder
         if signed:
             return builder.op("eq", high, self.sign(low))
@@ -171,33 +183,44 @@ class Words:
         """Some I64 that is congruent to the value. What cannot be reduced is passed to `require`, to fit."""
         builder = self.builder
 
-        def reduced(high: ir.Value, low: ir.Value, fits: ir.Value = ir.FALSE) -> ir.Value:
-            return builder.op("congruent", high, low, modulus, builder.cast(fits, I64))
+        def of_word(low: ir.Value) -> _Residue:
+            return _Residue(self.sign(low), low, ir.TRUE, -I64.min)
 
-        def direct(node: ir.Value) -> ir.Value | None:
+        def reduced(x: _Residue) -> _Residue:
+            if x.fits is ir.TRUE:
+                return of_word(x.low)
+            return of_word(builder.op("congruent", x.high, x.low, modulus, builder.cast(x.fits, I64)))
+
+        def direct(node: ir.Value) -> _Residue | None:
             bound, low = self.bounds[node], self.low(node)
-            if bound.fits:
-                return low
-            if isinstance(node, ir.Const) and isinstance(modulus, ir.Const) and modulus.value:
+            if (
+                isinstance(node, ir.Const)
+                and isinstance(modulus, ir.Const)
+                and modulus.value
+                and not bound.fits
+            ):
                 size = U64.wrap(modulus.value)
-                return ir.const(I64, (node.value + size // 2) % size - size // 2)
+                return of_word(ir.const(I64, (node.value + size // 2) % size - size // 2))
             if bound.is_signed_pair:
-                return reduced(self.high(node), low, self.fits(node))
+                return _Residue(self.high(node), low, self.fits(node), max(-bound.low, bound.high))
             if isinstance(node, ir.Op) and node.op in (*_RING, "int_vouch"):
                 return None
             if bound.is_pair:  # The top bit of its high word is no sign.
-                return reduced(reduced(ZERO, self.high(node)), low)
+                top = reduced(_Residue(ZERO, self.high(node), ir.FALSE, U64.max))
+                return reduced(_Residue(top.low, low, ir.FALSE, _PAIR))
             require(node)
-            return low
+            return of_word(low)
 
-        def combine(node: ir.Op, a: ir.Value, b: ir.Value | None = None) -> ir.Value:
+        def combine(node: ir.Op, a: _Residue, b: _Residue | None = None) -> _Residue:
             if b is None:
                 return a
             op = node.op.removeprefix("int_")
-            if op == "mul":
-                high = builder.op("mulhi", a, b)
-            else:
-                high = self.high_of_ring(op, a, b, self.sign(a), self.sign(b))
-            return reduced(high, builder.op(op, a, b), builder.op(f"{op}_fits", a, b))
+            while (size := a.size * b.size if op == "mul" else a.size + b.size) >= _PAIR:
+                a, b = (reduced(a), b) if a.size > b.size else (a, reduced(b))
+            fits = builder.op(
+                "and", builder.op("and", a.fits, b.fits), builder.op(f"{op}_fits", a.low, b.low)
+            )
+            high = self.high_of_ring(op, a.low, b.low, a.high, b.high)
+            return _Residue(high, builder.op(op, a.low, b.low), fits, size)
 
-        return self._derive(value, {}, direct, combine)
+        return reduced(self._derive(value, {}, direct, combine)).low
