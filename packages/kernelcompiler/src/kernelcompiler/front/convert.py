@@ -41,7 +41,7 @@ def promote(cx: Context, value: Value, kind: Kind) -> Number:
     if isinstance(value, Number) and value.kind is kind:
         return value
     if kind.sort == "i" and not kind.weak and kind_of(value) is kinds.INT:
-        value = _fitted(cx, value, kind)
+        _check_fits(cx, value, kind)
     return cast(cx, value, kind)
 
 
@@ -55,7 +55,9 @@ def for_store(cx: Context, value: Value, kind: Kind) -> Number:
     if kind.sort != "i" or source.sort == "b":
         return cast(cx, value, kind)
     if source.sort == "i":
-        return cast(cx, value if kind is kinds.INT else _fitted(cx, value, kind), kind)
+        if kind is not kinds.INT:
+            _check_fits(cx, value, kind)
+        return cast(cx, value, kind)
     real = cast(cx, value, source).value
     if cx.checked or (cx.debugging and kind is kinds.INT):
         cx.check(cx.op("eq", real, real), ValueError, "cannot convert float NaN to integer")
@@ -66,15 +68,15 @@ def for_store(cx: Context, value: Value, kind: Kind) -> Number:
 
 
 def cast(cx: Context, value: Value, kind: Kind) -> Number:
-    """Never fails: integers wrap; floats truncate and saturate, and NaN gives 0."""
+    """Integers wrap; floats truncate and saturate, and NaN gives 0. A Python int must fit in a word."""
     if isinstance(value, Mixed):
         return mixed.converted(cx, cast, value, kind)
     source = require_kind(cx, value, f"a conversion to {kind}")
     if isinstance(value, Captured):
         value = _pass_captured(cx, value, source, kind)
     if isinstance(value, Constant):
-        if kind is kinds.INT and source.sort == "i":
-            return Number(kind, (_exact_constant(cx, int(value.value)),))
+        if source.sort == kind.sort == "i" and (kind.weak or not literals.fits(cx, value, ir.I64)):
+            return cast(cx, Number(kinds.INT, (_exact_constant(cx, int(value.value)),)), kind)
         return make(cx, kind, *_constant_parts(cx, value.value, kind))
     assert isinstance(value, Number)
     if value.kind is kind:
@@ -85,7 +87,7 @@ def cast(cx: Context, value: Value, kind: Kind) -> Number:
         bits = cx.builder.cast(value.value, ir.I64)
         return Number(kind, (cx.op("int_unsigned", bits) if is_unbounded(cx) else bits,))
     if value.kind is kinds.INT and kind.sort == "i":
-        value = _as_word(cx, "int_wrap", value)
+        value = _as_word(cx, "int_wrap" if kind is kinds.UINT64 else "int_fit", value)
     parts = [_cast_part(cx, part, value.kind, kind) for part in value.parts[: kind.width]]
     return make(cx, kind, *parts, *[ir.const(kind.type, 0)] * (kind.width - len(parts)))
 
@@ -94,7 +96,7 @@ def explicit(cx: Context, value: Value, kind: Kind) -> Number:
     """As `np.int64(x)` converts. It never fails."""
     if isinstance(value, Mixed):
         return mixed.converted(cx, explicit, value, kind)
-    if kind_of(value) is kinds.INT and kind is kinds.INT64:
+    if kind_of(value) is kinds.INT and kind.sort == "i":
         value = _as_word(cx, "int_wrap", cast(cx, value, kinds.INT))
     return cast(cx, value, kind)
 
@@ -209,8 +211,7 @@ def _saturate(cx: Context, real: ir.Value, type: ir.Type) -> ir.Value:
     return select(above, select(below, cx.builder.cast(real, type), ir.const(type, type.max)), low)
 
 
-def _fitted(cx: Context, value: Value, kind: Kind) -> Value:
-    """An integer, which raises if it does not fit a NumPy type."""
+def _check_fits(cx: Context, value: Value, kind: Kind) -> None:
     type, source = kind.type, kind_of(value)
     assert source is not None
     noun = "Python integer" if source.weak else str(source.dtype)
@@ -220,9 +221,7 @@ def _fitted(cx: Context, value: Value, kind: Kind) -> Value:
                 cx.example.pin(value.source)
             shown = value.value if abs(value.value) < 10**40 else "of many digits"
             cx.fail(OverflowError, f"{noun} {shown} out of bounds for {kind.dtype}")
-    elif isinstance(value, Number) and source is kinds.INT and type is ir.I64:
-        return _as_word(cx, "int_fit", value)
-    elif isinstance(value, Number) and cx.checked:
+    elif isinstance(value, Number) and cx.checked and not (source is kinds.INT and type is ir.I64):
         low = cx.op("le", type.min, value.value) if source.type.min < type.min else ir.TRUE
         if source is kinds.INT:
             high = cx.op("le", value.value, unbounded(type.max))
@@ -230,7 +229,6 @@ def _fitted(cx: Context, value: Value, kind: Kind) -> Value:
             high = cx.op("le", value.value, type.max) if source.type.max > type.max else ir.TRUE
         message = lambda x: f"{noun} {x} out of bounds for {kind.dtype}"  # noqa: E731
         cx.check(cx.op("and", low, high), OverflowError, message, value.value)
-    return value
 
 
 def _pass_captured(cx: Context, value: Captured, source: Kind, kind: Kind) -> Value:

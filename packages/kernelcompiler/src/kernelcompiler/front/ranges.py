@@ -57,14 +57,13 @@ def _length(cx: Context, start: ir.Value, stop: ir.Value, step: ir.Value, for_lo
         return ints.in_word(cx, "sub", cx.op("max", stop, start), start)
     rising = cx.op("lt", 0, step)
     low, high = builder.select(rising, start, stop), builder.select(rising, stop, start)
-    # For a loop, the distance may wrap past 2**63.
-    span = cx.op("sub", high, low) if for_loop else ints.in_word(cx, "sub", high, low)
-    distance, size = cx.op("sub", span, 1), cx.op("abs", step)
+    distance, size = cx.op("sub", cx.op("sub", high, low), 1), cx.op("abs", step)  # Both may pass 2**63.
+    steps = cx.op("floordiv", builder.cast(distance, ir.U64), builder.cast(size, ir.U64))
+    steps = builder.cast(cx.op("min", steps, ir.I64.max - for_loop), ir.I64)
     if _is_short(step):
         assert isinstance(size, ir.Const)
-        endless = i64(ir.I64.max // size.value - 1)
-        steps = builder.select(cx.op("lt", distance, 0), endless, cx.op("floordiv", distance, size))
-    else:
-        steps = cx.op("floordiv", builder.cast(distance, ir.U64), builder.cast(size, ir.U64))
-        steps = builder.cast(cx.op("min", steps, ir.I64.max - 1), ir.I64)
-    return builder.select(cx.op("lt", low, high), cx.op("add", steps, 1), i64(0))
+        far = i64(ir.I64.max // size.value - 1) if for_loop else steps
+        steps = builder.select(cx.op("lt", distance, 0), far, cx.op("floordiv", distance, size))
+    if for_loop:
+        return builder.select(cx.op("lt", low, high), cx.op("add", steps, 1), i64(0))
+    return ints.in_word(cx, "add", builder.select(cx.op("lt", low, high), steps, i64(-1)), i64(1))

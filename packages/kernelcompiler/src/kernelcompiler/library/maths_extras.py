@@ -9,7 +9,6 @@ import kernelinterface as ki
 
 from . import python_ints
 from .primitives import make_complex
-from .python_ints import comb, factorial, gcd, isqrt, lcm, modular_power, perm  # noqa: F401
 from .sums import two_sum
 
 __kernel_library__ = True
