@@ -25,6 +25,7 @@ from .reporting import branch_on_checks, write_reports
 from .serial import one_thread_each
 from .subgroups import lower_sub_groups
 from .threads import add_origins, hide_loops, one_item_each
+from .totals import privatise_totals
 from .tuning import MAX_GROUP, Tuner
 from .unrolling import unroll_constant_loops
 
@@ -72,6 +73,8 @@ def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Cap
         kernel, tiling = _spread(kernel, example, device, large)
     if repays_guards and not tiling.axes:
         kernel = batch_checked_loops(kernel)
+    if repays_guards:
+        kernel = privatise_totals(kernel, example)
     most = _largest_group(kernel, example, tiling, capabilities) if device.gpu else None
     if split := _needs_split(kernel, example, device):
         kernel = add_origins(kernel)
