@@ -6,8 +6,8 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -80,11 +80,8 @@ def cupy_stream(handle):
 
 
 def on_another_thread(function):
-    results = []
-    thread = threading.Thread(target=lambda: results.append(function()))
-    thread.start()
-    thread.join()
-    return results[0]
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
 
 
 @ka.kernel
@@ -248,7 +245,7 @@ def check_a_capture_takes_their_arrays_with_errors_and_refuses_ours(gpu):
         ):
             with pytest.raises(ka.BackendError, match="captured"):
                 action()
-    with pytest.raises(IndexError):
+    with cupy_stream(0), pytest.raises(IndexError):
         poke(gpu)(a, where, ndrange=1)
     ka.synchronize(gpu)
 
