@@ -100,11 +100,15 @@ def test_an_error_is_still_raised_once_its_class_is_gone(device):
 
 def test_files_that_a_script_left_open_are_flushed_at_exit(backend, tmp_path):
     code = """
-        import gzip
-        plain, packed = open("plain", "w"), gzip.open("packed", "wt")
+        import gzip, os
+        class Log:
+            def __del__(self):  # It fails if the script's globals outlive the modules that it imported.
+                os.write(packed, gzip.compress(b"results"))
+        packed = os.open("packed", os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0))
+        plain, log = open("plain", "w"), Log()
         launch_all(backend, out)
         late = open("late", "w")
-        for file in (plain, packed, late):
+        for file in (plain, late):
             file.write("results")
     """
     python(backend, USES + textwrap.dedent(code), script=tmp_path / "main.py", cwd=tmp_path)

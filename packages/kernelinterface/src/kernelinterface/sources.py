@@ -1,7 +1,6 @@
 """Where the text of a function is, for compilers, also when the function came from another process."""
 
 import contextlib
-import importlib.util
 import linecache
 import sys
 import zipimport
@@ -90,6 +89,8 @@ def _archive(file: str, namespace: dict[str, Any]) -> zipimport.zipimporter | No
 def lines(file: str, namespace: dict[str, Any]) -> list[str]:
     """The lines of a file, for a function with these globals."""
     if (archive := _archive(file, namespace)) and len(linecache.cache.get(file, ())) < 2:
+        import importlib.util  # slow to import
+
         with contextlib.suppress(OSError, ImportError):  # The archive may hold only bytecode.
             # Its own `get_source` takes every file for plain UTF-8.
             remember(file, importlib.util.decode_source(archive.get_data(file)))

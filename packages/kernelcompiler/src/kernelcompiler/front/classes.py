@@ -76,7 +76,7 @@ def locate(cx: Context, cls: type, name: str, after: type | None = None) -> tupl
 
 
 def member(cx: Context, cls: type, name: str) -> Any:
-    return locate(cx, cls, name)[0]
+    return peek(cls, name) if is_fixed(cls) else locate(cx, cls, name)[0]
 
 
 def _guard_member(cx: Context, path: Source, found: Any) -> None:
