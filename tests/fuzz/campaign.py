@@ -17,6 +17,7 @@ import tempfile
 from pathlib import Path
 
 import fuzz_barriers
+import fuzz_integers
 import fuzz_layouts
 import fuzz_updates
 from fuzz_compare import FailsAlike, compare
@@ -31,6 +32,7 @@ _KINDS = {
     "large": (functools.partial(generate, large=True), compare),
     "layouts": (fuzz_layouts.generate, fuzz_layouts.compare),
     "barriers": (fuzz_barriers.generate, compare),
+    "integers": (fuzz_integers.generate, fuzz_integers.compare),
     "updates": (fuzz_updates.generate, fuzz_updates.compare),
 }
 
