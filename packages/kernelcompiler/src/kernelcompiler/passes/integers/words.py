@@ -171,6 +171,8 @@ class Words:
                 result = builder.op("or", builder.op("and", builder.op("le", 0, mask), flag), result)
         elif op == "shl" and isinstance(b, ir.Const) and 0 <= b.value < WORD - 1:
             result = builder.op("and", result, builder.op("mul_fits", a, 1 << b.value))
+        elif op == "shl" and isinstance(a, ir.Const) and a.value > 0:
+            result = builder.op("and", result, builder.op("le", b, WORD - 1 - a.value.bit_length()))
         elif op == "shl":
             result = builder.op("and", result, builder.op("eq", builder.shift("shr", self.low(node), b), a))
         elif node.op in _RING:
