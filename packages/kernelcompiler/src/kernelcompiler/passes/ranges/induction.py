@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ... import ir
 from .assumptions import Need, both, holds
 from .polynomials import Atom, Polynomial
-from .prover import Fact
+from .prover import ONE, Fact
 from .values import Form, Values
 
 LIMIT = 2**31 - 2**20
@@ -129,6 +129,8 @@ class Induction:
             choices = [self._totals[atom][side]]
         elif atom.cases and max(map(abs, atom.interval)) > _MAX_RATE:
             choices = [case.value for case in atom.cases[:2]]
+        elif abs(atom.interval[side]) > _MAX_WIDE_RATE and (limit := self._limit(atom, side)):
+            choices = [limit]
         else:
             choices = [Polynomial.of(atom.interval[side])]
         found = [
@@ -137,6 +139,11 @@ class Induction:
         ]
         bounds = [bound for bound in found if bound is not None]
         return (max if upper else min)(bounds, key=lambda bound: bound.interval()[upper], default=None)
+
+    def _limit(self, atom: Atom, upper: bool) -> Polynomial | None:
+        """A bound that is known here, such as the stop of an outer loop on its counter."""
+        bound = next((bound for bound in atom.bounds[upper] if bound.scale == ONE), None)
+        return bound and (bound.rest if upper else -bound.rest)
 
     def at_end(self, invariants: list[Invariant], start: Form, stop: Form) -> list[Fact]:
         """What the invariants say once a `For` has run its course."""

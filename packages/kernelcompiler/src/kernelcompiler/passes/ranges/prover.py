@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from .assumptions import NOTHING, Assumptions, Needs, Proof, both, cheaper, cost
+from .assumptions import NOTHING, Assumptions, Needs, Proof, both, cheaper, cost, holds
 from .polynomials import Atom, Polynomial
 
 ONE = Polynomial.of(1)
@@ -155,7 +155,12 @@ class Prover:
             self.learn(case.facts)
             proof = both(self._prove(rest + factor * case.value, used, depth), case.needs)
             self.forget(count)
-            if proof != NOTHING and case.facts and (first := case.facts[0]).claim.is_uniform:
+            # The case may not arise.
+            if (
+                proof != NOTHING
+                and case.facts
+                and ((first := case.facts[0]).claim.is_uniform or not holds(proof))
+            ):
                 proof = cheaper(proof, both(self._prove(-first.claim - 1, used, depth), first.needs))
             if (total := both(total, proof)) is None:
                 break
