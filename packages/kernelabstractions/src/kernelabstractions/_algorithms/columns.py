@@ -103,7 +103,7 @@ def _is_part(thing: Any) -> bool:
 
 
 def parts_of(value: Any) -> tuple[Any, ...]:
-    return tuple(filter(_is_part, structures.walk(value)))
+    return (value,) if isinstance(value, np.number) else tuple(filter(_is_part, structures.walk(value)))
 
 
 def assemble(like: Any, parts: Sequence[Any]) -> Any:

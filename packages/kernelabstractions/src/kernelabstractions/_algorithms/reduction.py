@@ -119,6 +119,8 @@ def _with_init(like: Any, init: Any) -> Any:
 
 
 def _converted(init: Any, like: Any) -> Any:
+    if type(init) is type(like) and isinstance(like, np.number):
+        return init
     return assemble(
         like, [np.broadcast_to(np.array(b, a.dtype), a.shape).copy()[()] for a, b in _paired(like, init)]
     )
