@@ -128,12 +128,15 @@ class _Generator:
         for _ in range(count):
             roll = self.stream.random()
             if depth and roll < 0.3:
-                head = ("for _ in range(i % 4):", "for _ in range(3):", f"if {self.expression('c', 2)}:")
+                loops = (f"for _ in range({bounds}):" for bounds in ("i % 4", "3", "i, min(n, 30), 7"))
+                head = (*loops, f"if {self.expression('c', 2)}:", f"if {self.expression('c', 1)}:")
                 yield self.stream.choice(head)
                 yield from (f"    {line}" for line in self.statements(self.stream.randint(1, 3), depth - 1))
                 continue
             name = self.stream.choice(("s0", "s1", "u0", "u1", "w0", "w1", "h0", "h1"))
-            if roll < 0.4 and name[0] == "w":
+            if roll > 0.9:
+                yield f"s1 = risky(s1 {self.stream.choice('+-')} {self.stream.choice(('1', 'i', 'n', 's2'))})"
+            elif roll < 0.4 and name[0] == "w":
                 yield f"t = {self.leaf('w')} * {self.leaf('w')}"
                 yield f"t %= {self.leaf('w')} or 9"
                 yield f"{name} = t"
@@ -171,7 +174,9 @@ def _data(text):
         return np.array([number(info.min, info.max) for _ in range(math.prod(shape))], dtype).reshape(shape)
 
     arrays = array(np.int64, _ITEMS, 2), array(np.uint64, _ITEMS, 2), array(np.int32, _ITEMS)
-    return arrays, (number(-(2**63), 2**63 - 1), number(0, 2**64 - 1))
+    # The first launch is modest, so that the second tries the guards of what was proved for it.
+    modest = stream.randint(1, 40), number(0, 2**64 - 1)
+    return arrays, [modest, (number(-(2**63), 2**63 - 1), number(0, 2**64 - 1))]
 
 
 class _NumPy:
@@ -182,7 +187,7 @@ class _NumPy:
 
 
 def _in_python(text, arrays, numbers):
-    """For each item: its results, or None if it cannot have any, and whether it may raise."""
+    """For each item: its results, or None if they get out of hand, and whether it may raise."""
     seen = []
 
     def risky(x):
@@ -197,7 +202,7 @@ def _in_python(text, arrays, numbers):
         seen.clear()
         try:
             results = names["program"](i, *signed, *unsigned, small, *numbers)
-        except (OverflowError, ValueError):
+        except OverflowError:
             results = None
         yield results, any(not -(2**63) <= x < 2**63 for x in seen)
 
@@ -213,25 +218,38 @@ def _on_backend(backend, kernel, arrays, numbers):
     return has_raised, *(ka.to_numpy(output).tolist() for output in args[:3])
 
 
+def _judge(expected, has_raised, done, bits, reals):
+    """The kind of fault in a launch's outcome, and its item."""
+    if has_raised == all(done):
+        return "lost error", 0
+    for i, (results, may_raise) in enumerate(expected):
+        if not done[i] and not may_raise:
+            return "needless OverflowError", i
+        if (
+            done[i]
+            and results
+            and (bits[i], reals[i]) != ([x % 2**64 for x in results], [*map(float, results)])
+        ):
+            return "wrong values", i
+    return None
+
+
 def compare(text, backends):
     """The first finding, or None."""
-    arrays, numbers = _data(text)
-    expected = list(_in_python(text, arrays, numbers))
+    arrays, launches = _data(text)
     source = f"{_HELPERS}\nrisky = same\n{text}{_KERNEL}"
-    for name in backends:
-        kernel = ka.kernel_from_source(source, "kernel", {"np": np, "math": math, "ka": ka})
-        try:
-            has_raised, *outputs = _on_backend(open_backend(name), kernel, arrays, numbers)
-        except Exception as error:
-            if isinstance(error, ValueError) and any(may_raise for _, may_raise in expected):
-                continue  # What has left int64 may be negative where a form needs a count.
-            return Finding(name, type(error).__name__, traceback.format_exc(-3))
-        if has_raised == all(outputs[0]):
-            return Finding(name, "lost error", f"raised: {has_raised}, finished: {outputs[0]}")
-        for i, (done, bits, reals, (results, may_raise)) in enumerate(zip(*outputs, expected)):
-            given = f"item {i} of {[array[i].tolist() for array in arrays]} and {numbers}"
-            if not done and not may_raise:
-                return Finding(name, "needless OverflowError", f"{given} has the results {results}")
-            if done and results and (bits, reals) != ([x % 2**64 for x in results], [*map(float, results)]):
-                return Finding(name, "wrong values", f"{given} gives {bits} {reals}, not {results}")
+    kernel = ka.kernel_from_source(source, "kernel", {"np": np, "math": math, "ka": ka})
+    for numbers in launches:
+        expected = list(_in_python(text, arrays, numbers))
+        for name in backends:
+            try:
+                outcome = _on_backend(open_backend(name), kernel, arrays, numbers)
+            except Exception as error:
+                return Finding(name, type(error).__name__, traceback.format_exc(-3))
+            if fault := _judge(expected, *outcome):
+                kind, i = fault
+                given, got = [array[i].tolist() for array in arrays], [output[i] for output in outcome[1:]]
+                return Finding(
+                    name, kind, f"item {i} of {given}, {numbers} gives {got}, not {expected[i][0]}"
+                )
     return None

@@ -15,6 +15,7 @@ _FEW_STEPS = 10
 _MAX_DEPTH = 14
 _MAX_BOUNDS = 6
 MAX_CASE_FACTS = 24
+_REMOTE = 1 << 30
 
 
 class Bound(NamedTuple):
@@ -155,12 +156,9 @@ class Prover:
             self.learn(case.facts)
             proof = both(self._prove(rest + factor * case.value, used, depth), case.needs)
             self.forget(count)
-            # The case may not arise.
-            if (
-                proof != NOTHING
-                and case.facts
-                and ((first := case.facts[0]).claim.is_uniform or not holds(proof))
-            ):
+            # The case may not arise. That is worth asking of the launch, or where it alone would overflow.
+            is_remote = min(abs(case.value.offset), rest.offset) > _REMOTE and not holds(proof)
+            if proof != NOTHING and case.facts and ((first := case.facts[0]).claim.is_uniform or is_remote):
                 proof = cheaper(proof, both(self._prove(-first.claim - 1, used, depth), first.needs))
             if (total := both(total, proof)) is None:
                 break
