@@ -35,12 +35,18 @@ def _definitions(module_name: str) -> dict[str, ast.FunctionDef]:
     return {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
 
 
+def _symbol(function: Any) -> str:
+    """Two modules may have private functions of one name."""
+    return f"{function.__module__}.{function.__name__}" if function.__name__[0] == "_" else function.__name__
+
+
 class _Translator:
     """Expressions become the text of an i64, and places the text of a pointer."""
 
     def __init__(self, module: Module, function: Any, needed: list[Any], triple: str) -> None:
         self.module, self.needed, self.triple = module, needed, triple
         self.definition = _definitions(function.__module__)[function.__name__]
+        self.symbol = _symbol(function)
         self.globals = {"min": min, "max": max, **function.__globals__}
         self.variables: dict[str, str] = {}
         self.loops: list[tuple[str, str]] = []
@@ -49,7 +55,7 @@ class _Translator:
         names = [argument.arg for argument in self.definition.args.args]
         parameters = ", ".join(f"i64 %in.{name}" for name in names)
         linkage = "" if exported else "internal "
-        self.code = self.module.function(f"{linkage}i64 @{self.definition.name}({parameters}) nounwind")
+        self.code = self.module.function(f"{linkage}i64 @{self.symbol}({parameters}) nounwind")
         for name in names:
             self.store(ast.Name(name), f"%in.{name}")
         self.block(self.definition.body[ast.get_docstring(self.definition, clean=False) is not None :])
@@ -224,7 +230,7 @@ class _Translator:
             return self.call_external(callee, words)
         if callee not in self.needed:
             self.needed.append(callee)
-        return self.code.assign(f"call i64 @{callee.__name__}({', '.join(words)})")
+        return self.code.assign(f"call i64 @{_symbol(callee)}({', '.join(words)})")
 
     def call_external(self, callee: Any, words: list[str]) -> str:
         returns = {None: "void", CInt: "i32", float: "double"}.get(callee.__annotations__["return"], "i64")
