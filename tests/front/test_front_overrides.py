@@ -305,6 +305,14 @@ def test_an_object_that_forwards_to_an_array_is_not_taken_for_it():
         applied(second, lengths)
 
 
+@pytest.mark.parametrize(
+    "array", [Kilometres(np.ones(2)), np.ones(2).view(variant(np.ndarray, __getitem__=one))]
+)
+def test_algorithms_refuse_such_arrays_too(array):
+    with pytest.raises(TypeError, match="own __getitem__"):
+        ka.map(abs, array)
+
+
 def test_an_array_that_only_carries_attributes_is_an_array():
     cls = variant(np.ndarray, __array_finalize__=lambda new, old: None)
     array = with_attribute(np.arange(3.0).view(cls))
