@@ -6,6 +6,7 @@ from typing import Any
 
 import kernelinterface as ki
 from kernelcompiler import ir
+from kernelcompiler.pins import watch
 
 from ._launch import Launch
 from ._memory import Usage
@@ -48,7 +49,7 @@ class Interpreter:
     def __init__(self, kernel: ir.Kernel, capabilities: ki.Capabilities, function: object = None) -> None:
         self.kernel, self.capabilities = kernel, capabilities
         self.script, self.usage = Script(kernel), Usage(kernel)
-        self.function = function if self.script.stops else None
+        self.function = watch(function if self.script.stops else None)
         """Its globals are shown in the debugger."""
         self.parameters = [*(buffer for buffer in ir.buffers(kernel) if buffer.source), *ir.params(kernel)]
 
@@ -60,7 +61,7 @@ class Interpreter:
         if self.script.stops:
             from ._stepping import Director  # bdb is slow to import
 
-            Director(launch, self.function, host.flush).run()
+            Director(launch, self.function.object, host.flush).run()
         else:
             next(launch.steps(), None)  # There are none, so this runs it all.
         if host.error is None:
