@@ -223,6 +223,18 @@ def test_only_the_path_that_python_refuses_raises(device):
         device.run(overflows, out, a, device.put([False]))
 
 
+@pytest.mark.needs("float64")
+def test_a_captured_number_means_the_same_once_it_changes(device):
+    def clamp(out, x, a):
+        out[0], out[1] = max(x[0], floor) / 3, min(a[0], ceiling) * 3
+
+    out, x, a = device.output(2, np.float64), device.put(np.float32([0])), device.put(np.uint8([200]))
+    for floor, ceiling in (0.1, 100), (0.7, 300), (STAMP, 90), (-0.1, 2**70):
+        device.run(clamp, out, x, a)
+        with np.errstate(over="ignore"):
+            device.expect(out, [max(np.float32(0), floor) / 3, int(min(np.uint8(200), ceiling) * 3)])
+
+
 def long_chain(a, n):
     value = 1
     for k in tuple(range(40)):

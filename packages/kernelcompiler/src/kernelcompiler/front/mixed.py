@@ -6,7 +6,7 @@ The type is that of the manual's table, but a Python int in place of an int64 th
 So integers are always merged exactly, and only floats may be rounded.
 """
 
-import math
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -65,11 +65,13 @@ def with_merged(cx: Context, value: Value, number: Number) -> Number:
 
 
 def is_exact(number: Any, size: int) -> bool:
-    """Whether floats of this many bytes hold a Python number."""
-    if isinstance(number, int) and abs(number) > 2**127:
+    """Whether floats of this many bytes hold a Python number. A launch asks it of a captured one."""
+    layout = {2: "2e", 4: "2f", 8: "2d"}[size]
+    try:
+        real, imag = struct.unpack(layout, struct.pack(layout, number.real, number.imag))
+    except (OverflowError, struct.error):
         return False
-    with np.errstate(over="ignore"):
-        return all(float(np.array(x, f"f{size}")) == x or math.isnan(x) for x in (number.real, number.imag))
+    return bool((real == number.real or real != real) and (imag == number.imag or imag != imag))
 
 
 def converted(

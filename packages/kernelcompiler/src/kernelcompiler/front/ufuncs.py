@@ -24,26 +24,23 @@ def ufunc(cx: Context, function: np.ufunc, *operands: Value) -> Value:
 
 
 def _apply(cx: Context, run: Run, operands: Sequence[Value], function: np.ufunc, is_operator: bool) -> Value:
-    if (
-        any(isinstance(x, Number) and x.literals for x in operands)
-        and function.__name__ not in comparisons.PYTHON
-    ):
-        if not is_operator or any(kind and not kind.is_pythons for kind in map(kind_of, operands)):
-            operands = [
-                convert.promote(cx, x, kinds.INT64) if _is_member(x, enum.Enum) else x for x in operands
-            ]
-    if not any(isinstance(x, Mixed) or kind_of(x) is kinds.SINGLE for x in operands):
+    if all(map(_is_plain, operands)):
         return run(*operands)
-    if not all(map(kind_of, operands)):
+    found = [kind for operand in operands if (kind := kind_of(operand))]
+    if len(found) < len(operands):
         return run(*map(mixed.merged, operands))  # It is refused.
+    compares = function.__name__ in comparisons.PYTHON
+    if not compares and not (is_operator and all(kind.is_pythons for kind in found)):
+        operands = [convert.promote(cx, x, kinds.INT64) if _is_member(x, enum.Enum) else x for x in operands]
     compute = functools.partial(single.compute, cx, run, is_operator)
-    return _Operation(
-        cx,
-        compute,
-        single.prepared(cx, operands, function.__name__ in comparisons.PYTHON),
-        function,
-        is_operator,
-    ).emit()
+    return _Operation(cx, compute, single.prepared(cx, operands, compares), function, is_operator).emit()
+
+
+def _is_plain(value: Value) -> bool:
+    if not isinstance(value, Number):
+        return True
+    is_joined_int = value.literals and value.kind is kinds.INT
+    return not (isinstance(value, Mixed) or value.kind is kinds.SINGLE or is_joined_int)
 
 
 def _is_member(value: Value, cls: type) -> bool:
