@@ -169,7 +169,7 @@ def totals(a, count):
         total += a
         balance = balance - a
         some += a if k % 2 else 200
-    return (int(total), int(balance), int(some))
+    return (int(total), int(balance), int(some), int(total // 9 + int(count)))
 
 
 def drifting(x, count):

@@ -110,6 +110,14 @@ def test_constant_powers_are_rounded_once(device, dtype):
     )
 
 
+def roots_of_an_array(a):
+    return tuple(np.array([a, -a]) ** 0.5)
+
+
+def test_an_array_to_the_power_of_a_half_is_its_square_root(device):
+    check(device, Table(roots_of_an_array, np.float32([0, 4, np.inf])))
+
+
 def sides(out, length):
     i = ki.get_global_id().x
     out[0, i], out[1, i], out[2, i], out[3, i] = (

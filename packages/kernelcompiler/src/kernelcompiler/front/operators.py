@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from ..signature import same
 from . import (
     arithmetic,
     arrays,
@@ -109,6 +110,9 @@ def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
     if _is_numpys(name, left, right):
         if name == "matmul":
             return calls.call(cx, Constant(np.matmul), [left, right])
+        is_root = name == "pow" and isinstance(right, Constant) and same(right.value, 0.5)
+        if is_root and isinstance(left, Array) and left.kind.sort in "fc":  # As NumPy's arrays have it.
+            return calls.call(cx, Constant(np.sqrt), [left])
         return small.elementwise(cx, functools.partial(ufuncs.ufunc, cx, getattr(np, ufunc)), left, right)
     if result := _compare(cx, name, left, right) if name in _MIRRORED else _combine(cx, name, left, right):
         return result

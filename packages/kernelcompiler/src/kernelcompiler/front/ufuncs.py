@@ -12,6 +12,9 @@ from .context import Context
 from .literals import Literals, constants_of
 from .values import Constant, Maybe, Mixed, Number, Value, kind_of
 
+_SAFE_WITH_ZERO = ("add", "multiply", "floor_divide", "remainder")
+"""These cannot overflow if an operand is 0, so an int64's code serves a Python int too."""
+
 
 def operate(cx: Context, name: str, *operands: Value) -> Value:
     if name == "invert" and _is_member(operands[0], enum.Flag):
@@ -98,6 +101,12 @@ class _Operation(Dispatch):
                 return (kinds.FLOAT64,) * len(found)
             if sorts == {"b"} and self.name.startswith("bitwise_"):
                 return (kinds.NP_BOOL,) * len(found)
+            if (
+                sorts == {"i"}
+                and self.name in _SAFE_WITH_ZERO
+                and any(map(_is_empty_total, self.operands, values))
+            ):
+                return kinds.INT64, kinds.INT64
             return (kinds.INT,) * len(found) if sorts <= {"b", "i"} else found
         if compares:
             return (kinds.strong(functools.reduce(kinds.promote, found).dtype),) * len(found)
@@ -107,6 +116,10 @@ class _Operation(Dispatch):
         if result.kind is not kinds.INT:
             result = convert.cast(self.cx, result, kinds.strong(result.kind.dtype))
         return single.result(result, [convert.require_kind(self.cx, x) for x in values], self.is_operator)
+
+
+def _is_empty_total(operand: Value, option: Value) -> bool:
+    return isinstance(operand, Mixed) and operand.kind is kinds.INT64 and _small_int(option) == 0
 
 
 def _small_int(value: Value) -> int | None:
