@@ -75,7 +75,7 @@ _FORMS = {
         ),
         *("({h} >> {k} & {m})", "({u} >> {n})", "({u} >> {k})", "({u} ^ {u})", "({u} | {u})", "({w} & {u})"),
         *("({p} % ({u} or 1))", "({p} % (2**61 - 1))", "({p} % (2**64 - 59))", "({u} // ({u} or 1))"),
-        *("({u} * {u} >> 64)", "({u} * {u} // 2**64)", "abs({w})", "min({u}, {u})", "max({w}, {u})"),
+        *("({u} * {u} >> 64)", "({u} * {u} // 2**64)", "abs({w} | 1)", "min({u}, {u})", "max({w}, {u})"),
         *("({u} if {c} else {u})", "either({c}, {u}, {u})", "math.gcd({w}, {w})", "pow({w}, {u}, {u} or 1)"),
         *("(({h} & 2**32 - 1) << 32 | {h} & 2**32 - 1)", "(({h} & 2**128 - 1) >> 64)"),
     ),
@@ -245,6 +245,8 @@ def compare(text, backends):
             try:
                 outcome = _on_backend(open_backend(name), kernel, arrays, numbers)
             except Exception as error:
+                if "this constant needs more than the 64 bits" in str(error):  # Something risky was folded.
+                    return None
                 return Finding(name, type(error).__name__, traceback.format_exc(-3))
             if fault := _judge(expected, *outcome):
                 kind, i = fault

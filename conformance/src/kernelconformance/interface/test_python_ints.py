@@ -121,6 +121,20 @@ def test_hashes(device):
     check(device, *(Table(hashes, *pairs(seeds, rounds)) for seeds in (SIGNED, UNSIGNED)))
 
 
+def test_the_width_of_a_mask_may_be_an_argument(device):
+    def low_bits(out, x, bits):
+        h = int(x[0])
+        for _ in range(x[1]):
+            h = h * h + 1
+        out[0], out[1] = h % 2**bits, h & (1 << bits) - 1
+
+    out, expected = device.output(2, np.uint64), np.zeros(2, np.uint64)
+    for bits in (5, 64, 62, 63):
+        device.run(low_bits, out, device.put([-3, 9]), bits)
+        low_bits(expected, [-3, 9], bits)
+        device.expect(out, expected)
+
+
 def past_63_bits(x, y):
     h, n = int(x), int(y)
     either = h if n & 1 else n
@@ -139,7 +153,15 @@ def with_floats(x, y):
     a, b = int(x), int(y)
     return (
         *(float(a), a / (b or 3), b / (a or 3), a / 2**64, a / 10**20, 10**20 / (b or 3)),
-        *(a < float(b), a == float(a), float(a) <= a, a >= 2.0**63, 2**53 + 1 > float(a), float(b) < 10**400),
+        *(
+            a < float(b),
+            a == float(a),
+            a == complex(float(a)),
+            float(a) <= a,
+            a >= 2.0**63,
+            2**53 + 1 > float(a),
+            float(b) < 10**400,
+        ),
     )
 
 

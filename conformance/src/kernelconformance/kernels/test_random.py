@@ -105,3 +105,16 @@ def test_a_helper_advances_its_callers_generator(device):
     spread, only = device.get(wide).T
     assert -(2**62) <= spread.min() < -(2**60) and 2**60 < spread.max() < 2**62 and (spread % 2).any()
     assert_same(only, i)
+
+
+@ka.kernel
+def draw_between(out, low, high):
+    out[ka.index()] = ka.rng(1).integers(low, high)
+
+
+def test_the_bounds_of_integers_span_an_int64_at_most(device):
+    out = device.output(40)
+    draw_between(device.backend)(out, -(2**63), 2**63, ndrange=40)
+    assert device.get(out).min() < -(2**62) and device.get(out).max() > 2**62
+    with device.raises(ValueError, "int64"):
+        draw_between(device.backend)(out, 0, 2**64 - 1, ndrange=40)

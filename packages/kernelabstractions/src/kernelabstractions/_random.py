@@ -49,8 +49,12 @@ class Generator(NamedTuple):
             low, high = 0, low
         if low >= high:
             raise ValueError(f"integers() needs low < high, not {low} and {high}")
+        if low < -(2**63) or high > 2**63:
+            raise ValueError("the bounds of integers() must fit in an int64")
         span = np.uint64(high) - np.uint64(low)
         x = self.bits()
+        if span == 0:  # All 2**64 of them.
+            return np.int64(x)
         while x * span < span and x * span < (0 - span) % span:
             x = self.bits()
         return np.int64(np.uint64(low) + _high_product(x, span))

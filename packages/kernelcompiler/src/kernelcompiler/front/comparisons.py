@@ -33,6 +33,10 @@ def compare(cx: Context, name: str, left: Value, right: Value) -> ir.Value:
         return _int_with_float(cx, name, left, right)
     x, y = (convert.cast(cx, value, kind) for value in (left, right))
     op = _OPS[name]
+    if {a, b} == {kinds.INT, kinds.COMPLEX} and op in ("eq", "ne"):
+        whole, (real, imag) = (left, y.parts) if a is kinds.INT else (right, x.parts)
+        exactly = _int_with_float(cx, name, whole, Number(kinds.FLOAT, (real,)))
+        return cx.op("and" if op == "eq" else "or", exactly, cx.op(op, imag, 0.0))
     if kind.sort == "c":
         if op not in ("eq", "ne"):
             raise cx.error("complex numbers have no order", "Compare their .real, or their abs().")

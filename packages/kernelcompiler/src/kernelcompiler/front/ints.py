@@ -15,6 +15,7 @@ _OPS = {
     **{"left_shift": "shl", "right_shift": "shr", "floor_divide": "floordiv", "remainder": "mod"},
 }
 _MAX_SCALE = 512
+_MAX_MASK = 128
 
 
 def operate(cx: Context, name: str, *args: Value) -> Value:
@@ -31,6 +32,8 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
     op, values = _OPS[name], [number.value for number in numbers]
     if op in ("shl", "shr"):
         cx.check(cx.op("le", 0, values[1]), ValueError, "negative shift count")
+        if op == "shl" and isinstance(values[0], ir.Const) and isinstance(values[1], ir.Param):
+            values[1] = _count_of_launch(cx, values[0].value, values[1])
     elif op in ("floordiv", "mod"):
         cx.check(cx.op("ne", values[1], 0), ZeroDivisionError, "integer division or modulo by zero")
         op, values = _division(cx, op, *values)
@@ -73,6 +76,17 @@ def for_the_user(cx: Context) -> Iterator[None]:
         yield
     finally:
         frame.checked = checked
+
+
+def _count_of_launch(cx: Context, number: int, count: ir.Param) -> ir.Value:
+    """Specialise on a count that takes a constant past 63 bits, so that `2**bits - 1` is a mask."""
+    most = 63 - number.bit_length()
+    if most < (given := cx.example[count.source]) <= _MAX_MASK:
+        return i64(cx.example.pin(count.source))
+    cx.example.guard(
+        "between", count.source, (ir.I64.min, most) if given <= most else (_MAX_MASK + 1, ir.I64.max)
+    )
+    return count
 
 
 def _division(cx: Context, op: str, a: ir.Value, b: ir.Value) -> tuple[str, list[ir.Value]]:
