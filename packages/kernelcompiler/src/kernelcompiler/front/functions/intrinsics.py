@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import kernelinterface as ki
+from kernelinterface.sources import is_ours
 
 from ... import ir
 from ...library import primitives
@@ -97,7 +98,8 @@ def _localmem(cx: Context, shape: Value, dtype: Value, fill: Value = NONE) -> Va
     cx.localmem_at.append(cx.builder.position)
     if not is_none(fill):
         fill_local(cx, array, fill, once=cx.loop_depth == 0)
-    elif cx.loop_depth or not cx.frame.library:  # The library writes its scratch before it reads it.
+    elif cx.loop_depth or not is_ours(cx.frame.host.function.__globals__.get("__name__")):
+        # Our own algorithms write their scratch before they read it.
         leave_unwritten(cx, array)
     return array
 
