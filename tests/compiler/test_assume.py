@@ -41,8 +41,8 @@ class Compiled:
 
     @property
     def comparisons(self):
-        """How many guards do more than see that a Python int fits in 64 bits."""
-        guards = self.versions[-1][1].guards.values()
+        """How many guards on numbers do more than see that a Python int fits in 64 bits."""
+        guards = [guard for guard in self.versions[-1][1].guards.values() if guard.source.kind != "call"]
         return sum(guard.kind == "between" and guard.expected != (ir.I64.min, ir.I64.max) for guard in guards)
 
 
