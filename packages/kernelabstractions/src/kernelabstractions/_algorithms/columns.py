@@ -188,6 +188,8 @@ def _own_operation(cls: type) -> str | None:
     """What makes an array's elements more than their numbers, as units do."""
     if cls.__module__.startswith("numpy") or (hasattr(cls, "__dlpack__") and not issubclass(cls, np.ndarray)):
         return None
+    if not hasattr(cls, "__array__"):  # Only a backend can adopt it, as one of its driver's own arrays.
+        return None
     names = "__getitem__", "__array_ufunc__"
     return next((name for name in names if isinstance(getattr(cls, name, None), FunctionType)), None)
 
