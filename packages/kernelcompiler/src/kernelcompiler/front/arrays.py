@@ -12,7 +12,7 @@ import kernelinterface as ki
 
 from .. import ir
 from ..diagnostics import traceback_text
-from . import convert, kinds
+from . import convert, kinds, namespaces
 from .context import Context
 from .values import Array, Number, Place, Records, Value, i64, now
 
@@ -109,7 +109,7 @@ def at_place(cx: Context, array: Array, access: Callable[[Place], Sequence[ir.Va
     if (
         cx.frame
         and not cx.options.disjoint
-        and "__kernel_disjoint__" not in cx.frame.host.function.__globals__
+        and not namespaces.is_marked(cx, cx.frame.host, "__kernel_disjoint__")
     ):
         for place in array.places:
             place.buffer.may_race = place.buffer.space is not ir.Space.PRIVATE
