@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -39,7 +40,7 @@ def test_against_the_fake_driver(tmp_path):
         ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", tmp_path / "libcuda.so.1", source],
         check=True,
     )
-    for arguments in ([], ["second-gpu"]):
+    for arguments in ([], ["second_gpu"], *[["tensors"]] * bool(importlib.util.find_spec("torch"))):
         environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
         subprocess.run([sys.executable, __file__, *arguments], env=environment, check=True)
 
@@ -263,9 +264,40 @@ def second_gpu():
     assert gpu.device == 1 and driver_variable(ctypes.c_int, "retained").value == 0b10
 
 
+def tensors():
+    """The fake driver's memory is the host's, so a host tensor can pass for one on GPU 1."""
+    import torch
+
+    class OnGpu(torch.Tensor):
+        is_cuda, recorded = True, []
+
+        def get_device(self):
+            return 1
+
+        def __dlpack_device__(self):
+            return 2, 1
+
+        def record_stream(self, stream):
+            self.recorded.append(stream)
+
+    torch.cuda.current_stream = lambda device: f"the stream of GPU {device}"
+    tensor = torch.ones(8).as_subclass(OnGpu)
+    gpu = ka.get_backend(tensor)
+    view, storage = ka.asarray(gpu, tensor), weakref.ref(tensor.untyped_storage())
+    for launches in range(1, 101):
+        double(gpu)(tensor if launches % 2 else view, ndrange=8)
+        assert tensor._version == launches
+    assert set(OnGpu.recorded) == {"the stream of GPU 1"}
+    del tensor
+    view.fill(3)
+    assert ka.to_numpy(view).tolist() == [3] * 8
+    del view
+    assert storage() is None and driver_variable(ctypes.c_int, "retained").value == 0b10
+
+
 if __name__ == "__main__":
     driver_variable(ctypes.c_int, "bell_word").value = reporting.BELL
     if sys.argv[1:]:
-        sys.exit(second_gpu())
+        sys.exit(globals()[sys.argv[1]]())
     for check in [function for name, function in globals().items() if name.startswith("check_")]:
         check(ka.backend("cuda"))
