@@ -81,7 +81,7 @@ _FORMS = {
     ),
     "w": (
         *("{s}", "{s}", "{u}", "{u}", "({w} if {c} else {w})", "either({c}, {w}, {w})", "min({w}, {w})"),
-        *("({p} % ({w} or -3))", "({w} >> {n})", "({w} or {w})"),
+        *("({p} % ({w} or -3))", "({w} >> {n})", "({w} or {w})", "({w} & {w})"),
     ),
     "h": (
         *(f"({{h}} {op} {{h}})" for op in "++-**&|^^"),
@@ -140,6 +140,8 @@ class _Generator:
                 yield f"t = {self.leaf('w')} * {self.leaf('w')}"
                 yield f"t %= {self.leaf('w')} or 9"
                 yield f"{name} = t"
+            elif name[0] == "h":
+                yield f"{name} = low({self.expression('h', 2)})"
             else:
                 yield f"{name} = {self.expression(name[0], 2)}"
 
@@ -196,7 +198,8 @@ def _in_python(text, arrays, numbers):
             raise OverflowError
         return x
 
-    names = {"risky": risky, "np": _NumPy(), "math": math}
+    # Powers in loops would grow without end, so `low` drops bits that no form can see.
+    names = {"risky": risky, "low": lambda x: x % 2**256, "np": _NumPy(), "math": math}
     exec(_HELPERS + text, names)
     for i, (signed, unsigned, small) in enumerate(zip(*(array.tolist() for array in arrays))):
         seen.clear()
@@ -237,7 +240,7 @@ def _judge(expected, has_raised, done, bits, reals):
 def compare(text, backends):
     """The first finding, or None."""
     arrays, launches = _data(text)
-    source = f"{_HELPERS}\nrisky = same\n{text}{_KERNEL}"
+    source = f"{_HELPERS}\nrisky = low = same\n{text}{_KERNEL}"
     kernel = ka.kernel_from_source(source, "kernel", {"np": np, "math": math, "ka": ka})
     for numbers in launches:
         expected = list(_in_python(text, arrays, numbers))

@@ -282,7 +282,8 @@ class Bounds:
                 return _corners(operator.floordiv, a, b)
             return _corners(operator.rshift, a, b.clamped(0, 2 * MAX_BITS))
         if op == "and" and self.is_masking(node):
-            return _ANY if self.demands[node].need >= Need.WIDE else _HUGE
+            checked = _bitwise(op, *(bound if bound.large else _ANY for bound in (a, b)))
+            return checked if self.demands[node].need >= Need.WIDE else _HUGE
         if op in ("or", "xor") and self.demands[node].need >= Need.WIDE:
             a, b = a.paired, b.paired
         if op in ("and", "or", "xor"):

@@ -151,7 +151,12 @@ class Words:
         return self._derive(value, self._trusting if trusting else self.flags, direct, self._fits)
 
     def fits_masked(self, node: ir.Op) -> ir.Value:
-        """What `fits` would give for an `int_and` whose bounds did not count on this being checked."""
+        """What must hold of an `int_and` that `is_masking`, for its bounds to be right."""
+        builder = self.builder
+        for mask, other in (node.args, node.args[::-1]):
+            if self.bounds[mask].large:
+                self.highs[node] = builder.op("and", self.high(mask), self.sign(self.low(other)))
+                return builder.op("or", builder.op("eq", self.high(mask), 0), self.fits(other, trusting=True))
         return self._fits(node, *(self.fits(arg, trusting=True) for arg in node.args))
 
     def _is_low_word(self, low: ir.Value, high: ir.Value, signed: bool) -> ir.Value:
