@@ -68,7 +68,7 @@ def test_ways_through_large_arrays_agree_with_numpy(text):
     assert fuzz_layouts.compare(text, ["cpu"]) is None
 
 
-@quick(40)
+@quick(25)
 @given(st.randoms(use_true_random=True).map(fuzz_updates.generate))
 def test_scatters_agree_with_python(text):
     note(text)

@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from ... import ir
-from ..ranges import Analysis, Assumptions, Polynomial, both, holds
+from ..ranges import Analysis, Assumptions, Polynomial, Proof, both, holds
 from ..ranges.flow import State
 from ..ranges.induction import Invariant
 from ..ranges.polynomials import Atom
@@ -78,6 +78,10 @@ class Accesses(Analysis):
             key = _varying_part(offset) if len(accesses) > _MAX_UNMERGED else (offset, access.facts)
             families[access.buffer, access.phase, key].append(access)
         return [_covering(family) for family in families.values()]
+
+    def prove_in(self, steps: int, claim: Polynomial) -> Proof:
+        self._effort = steps
+        return self.prove(claim)
 
     def sharing_of(self, polynomial: Polynomial) -> Sharing:
         levels = (self.sharing.get(atom, Sharing.NONE) for atom in polynomial.atoms if not atom.source)

@@ -20,7 +20,8 @@ from .accesses import Accesses
 from .other import OtherItem, rank
 
 # These keep each test's time constant. Running out only ever loses a proof.
-_MAX_CLAIMS = 400
+_MAX_CLAIMS = 200
+_STEPS, _STEPS_FOR_DIGITS = 30, 120
 _MAX_SPLITS = 6
 _MAX_TERMS = 40
 _RECENT_FACTS = 4
@@ -35,6 +36,10 @@ class _System:
         self.open: list[Form] = []
         self.seen: dict[Polynomial, Form] = {}
         """All that were ever derived."""
+        self.given: set[Polynomial] = set()
+        """Those that hold for one item, whatever the other does."""
+        self.possible: set[Polynomial] = set()
+        """Those that the bounds do not rule out."""
         self.whole: set[Polynomial] = set()
         """Those that have no digits."""
         self.atoms: dict[Atom, None] = {}
@@ -76,13 +81,13 @@ class Solver:
             proof = self._assuming(_System(), equation, self.facts)
         return proof
 
-    def _attempt(self, claim: Polynomial) -> Proof:
+    def _attempt(self, claim: Polynomial, steps: int = _STEPS_FOR_DIGITS) -> Proof:
         self.room -= 1
-        return self.accesses.prove(claim) if self.room > 0 else None
+        return self.accesses.prove_in(steps, claim) if self.room > 0 else None
 
     def _prove(self, claim: Polynomial) -> Proof:
         """One that holds for the example."""
-        return proof if holds(proof := self._attempt(claim)) else None
+        return proof if holds(proof := self._attempt(claim, _STEPS)) else None
 
     def _assuming(self, system: _System, equation: Form, facts: Sequence[Fact]) -> Proof:
         """A proof that a goal follows, or that no items get here."""
@@ -101,6 +106,7 @@ class Solver:
         mentions.update(atom for goal in self.goals for gap in goal for atom in gap.atoms)
         mentions.update(system.atoms.keys())
         for each in equalities:
+            system.given.add(each.polynomial)
             if mentions[atom := each.polynomial.atoms[0]] == 1:
                 system.waiting[atom] = each
         for each in (equation, *(each for each in equalities if mentions[each.polynomial.atoms[0]] > 1)):
@@ -138,6 +144,7 @@ class Solver:
                 if definition := self.accesses.definitions.get(original):
                     value, needs, facts = definition if atom is original else self.other.case(definition)
                     self.accesses.learn(facts)
+                    system.given.add(value - Polynomial.of(atom))
                     self._add(system, Form(value - Polynomial.of(atom), needs))
                 if atom in system.waiting:
                     self._add(system, system.waiting[atom])
@@ -239,20 +246,25 @@ class Solver:
         return atom in system.atoms or self.other.atom(atom) in system.atoms
 
     def _contradiction(self, system: _System) -> Proof:
-        equations = system.seen.values()
-        claims = [
-            (side - 1, each.needs) for each in equations for side in (each.polynomial, -each.polynomial)
-        ]
-        # Equations as facts lead the prover round in circles, so it first goes without.
+        equations = [each for each in system.seen.values() if each.polynomial not in system.given]
+        untried = [each for each in equations if each.polynomial not in system.possible]
+        system.possible.update(each.polynomial for each in untried)
+        if (proof := self._rule_out(untried)) is not None:
+            return proof
+        # Equations as facts lead the prover round in circles, so only short ones are tried on each other.
         short = [each for each in equations if len(each.polynomial.terms) <= _SHORT]
-        for known in ([], short) if len(equations) > 1 else ([],):
-            with self._knowing(
-                Fact(each.polynomial * sign, each.needs) for each in known for sign in (1, -1)
-            ):
-                for claim, needs in claims:
-                    if (proof := self._prove(claim)) is not None:
-                        return proof | needs
+        with self._knowing(Fact(each.polynomial * sign, each.needs) for each in short for sign in (1, -1)):
+            if untried and len(short) > 1 and (proof := self._rule_out(short)) is not None:
+                return proof
         return self._refute(self.recent) if system.split else None
+
+    def _rule_out(self, equations: list[Form]) -> Proof:
+        proofs = (
+            both(self._prove(each.polynomial * sign - 1), each.needs)
+            for each in equations
+            for sign in (1, -1)
+        )
+        return next(filter(holds, proofs), None)
 
     def _pin(self, system: _System) -> bool:
         """Ids that the bounds leave no room to differ: behind `if i < 1`, or along an axis of one item."""
@@ -272,7 +284,7 @@ class Solver:
             proof = self._refute(case.facts[:1])
             if proof is None:
                 fork = system.fork()
-                fork.split, atom.cases = fork.split | {atom}, (case,)
+                fork.split, fork.possible, atom.cases = fork.split | {atom}, set(), (case,)
                 proof = self._assuming(fork, Form(Polynomial.of(atom) - case.value, case.needs), case.facts)
                 atom.cases = cases
             if (total := both(total, proof)) is None:
