@@ -176,7 +176,7 @@ def _adopt(backend: ki.Backend, operand: Any) -> Any:
             f"expected an array, not a {type(operand).__name__}: move it with asarray(backend, x)"
         )
     for leaf in structures.walk(operand):
-        if hasattr(leaf, "strides") and (name := _own_operation(type(leaf))):
+        if hasattr(leaf, "strides") and (name := _own_operation(leaf)):
             raise TypeError(
                 f"an operand is a {type(leaf).__name__}, whose own {name} would not be called. "
                 "For its bare elements, use np.asarray"
@@ -184,11 +184,12 @@ def _adopt(backend: ki.Backend, operand: Any) -> Any:
     return ki.asarray(backend, operand)
 
 
-def _own_operation(cls: type) -> str | None:
+def _own_operation(array: Any) -> str | None:
     """What makes an array's elements more than their numbers, as units do."""
+    cls = type(array)
     if cls.__module__.startswith("numpy") or (hasattr(cls, "__dlpack__") and not issubclass(cls, np.ndarray)):
         return None
-    if not hasattr(cls, "__array__"):  # Only a backend can adopt it, as one of its driver's own arrays.
+    if not hasattr(array, "__array__"):  # Only a backend can adopt it, as one of its driver's own arrays.
         return None
     names = "__getitem__", "__array_ufunc__"
     return next((name for name in names if isinstance(getattr(cls, name, None), FunctionType)), None)
