@@ -6,7 +6,7 @@ import pytest
 import kernelabstractions as ka
 import kernelinterface as ki
 from kernelabstractions_debug import with_passes
-from kernelcompiler import ir
+from kernelcompiler import Target, ir
 
 N, GROUP = 24, 8
 PLAIN, ATOMIC = {}, {}
@@ -260,6 +260,18 @@ def lane_leaders(a):
 
 
 @case(PLAIN, group=GROUP)
+def tree(a):
+    at, sums = ka.index(ka.Local), ka.localmem(GROUP, np.int64, fill=1)
+    stride = 1
+    while stride < GROUP:
+        if at % (2 * stride) == 0:
+            sums[at] += sums[at + stride]
+        ka.barrier()
+        stride *= 2
+    a[ka.index()] = sums[0]
+
+
+@case(PLAIN, group=GROUP)
 def blelloch(a):
     at, sums = ka.index(ka.Local), ka.localmem(2 * GROUP, np.int64, fill=1)
     offset = 1
@@ -363,6 +375,21 @@ def or_(a):
 @pytest.mark.parametrize("name", ATOMIC)
 def test_an_update_gets_its_own_atomic_operation(name):
     assert atomics_of(*ATOMIC[name]) == [name.rstrip("_")]
+
+
+def test_a_writer_with_only_the_usual_atomics_gets_products_and_narrow_ones_as_loops():
+    @ka.kernel
+    def update(small, wide):
+        small[ka.index() % 7] += 100
+        wide[0] *= 3
+
+    seen, small, wide = [], np.zeros(8, np.uint8), np.ones(1, np.int32)
+    update(with_passes(lambda kernel, _: seen.append(kernel) or kernel, target=Target()))(
+        small, wide, ndrange=9
+    )
+    assert small.tolist() == [200, 200, *[100] * 5, 0] and wide[0] == 3**9
+    kinds = {(node.op, node.type) for node in ir.walk(seen[0].body) if isinstance(node, ir.Atomic)}
+    assert kinds == {("load", ir.U32), ("cas", ir.U32)}
 
 
 def test_a_device_with_no_atomics_is_told_of_disjoint():
