@@ -72,6 +72,7 @@ def comparisons(a, b):
 
 @pytest.mark.needs("exact_float32")
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.needs("float16")
 def test_the_laws_of_real_numbers_are_not_assumed(device, dtype):
     check(device, *(Table(function, *pairs(special(dtype))) for function in (identities, comparisons)))
 
@@ -141,6 +142,7 @@ def stored_lengths(out, x, y):
 
 
 @pytest.mark.parametrize("dtype", EACH_FLOAT)
+@pytest.mark.needs("complex64")
 def test_a_length_that_is_only_compared_is_on_the_side_of_its_value(device, dtype):
     angles = np.linspace(0, 7, 500)
     x, y = (device.put(LIMIT * side(angles), dtype) for side in (np.cos, np.sin))

@@ -30,6 +30,7 @@ def ids():
 
 
 @pytest.mark.quick
+@pytest.mark.needs("atomic int32")
 def test_a_counter_in_local_memory(device):
     def count(out):
         total = ki.localmem(1, np.int32)
@@ -115,6 +116,7 @@ def group_total(value):
 
 
 @pytest.mark.parametrize("is_evident", [True, False], ids=["one count", "a count for each item"])
+@pytest.mark.needs("atomic int32")
 def test_a_local_array_is_new_in_each_trip(device, is_evident):
     def kernel(out, trips):
         i = ids()[0]
@@ -175,6 +177,7 @@ def test_a_private_array_is_new_in_each_trip(device, allocate, length):
 
 
 @pytest.mark.parametrize("allocate", [ki.localmem, ki.private])
+@pytest.mark.needs("complex64", "float16")
 def test_every_field_of_a_record(device, allocate):
     record = np.dtype([("flag", "?"), ("z", "c8"), ("pair", "f2", 2)])
 

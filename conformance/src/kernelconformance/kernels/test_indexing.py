@@ -17,7 +17,7 @@ def as_ranges(ndrange):
     return [entry if isinstance(entry, range) else range(entry) for entry in entries]
 
 
-@ka.kernel
+@ka.kernel(disjoint=True)
 def visit(visits, values):
     n = ka.index(ka.Global, ka.Linear)
     visits[n] += 1
