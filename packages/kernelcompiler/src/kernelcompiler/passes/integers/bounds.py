@@ -148,7 +148,7 @@ class Bounds:
         if a.is_unsigned or b.is_unsigned or mask_width(node) is not None:
             return False
         is_exact = (a.fits and b.fits) or (a.is_pair and b.is_pair and (a.large or b.large))
-        return not is_exact and not isinstance(node.args[1], ir.Const)
+        return not is_exact and not (isinstance(node.args[1], ir.Const) and b.is_pair)
 
     def _round(self, earlier: set[Thing] | None) -> set[Thing]:
         """Go over what depends on the variables that changed last time. Gives those that change now."""
@@ -308,7 +308,8 @@ def _bitwise(op: str, a: Bound, b: Bound) -> Bound:
     if op == "and" and (masks := [bound for bound in (a, b) if bound.low >= 0]):
         return _bound((0, min(mask.high for mask in masks)), a, b)
     size = 1 << max((~end if end < 0 else end).bit_length() for end in (*a[:2], *b[:2]))
-    return _bound((0 if min(a.low, b.low) >= 0 else -size, size - 1), a, b)
+    least = min(a.low, b.low, 0)  # Setting bits takes no number below that.
+    return _bound((-size if least and op != "or" else least, size - 1), a, b)
 
 
 def _of_rest(op: str, a: Bound, b: Bound) -> Bound:
