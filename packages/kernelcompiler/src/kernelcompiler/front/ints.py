@@ -103,8 +103,12 @@ def _division(cx: Context, op: str, a: ir.Value, b: ir.Value) -> tuple[str, list
     return op, [a, b]
 
 
+def _is_word(number: int) -> bool:
+    return ir.I64.min <= number <= ir.U64.max
+
+
 def _require_word(cx: Context, value: ir.Value) -> None:
-    if isinstance(value, ir.Const) and not ir.I64.min <= value.value <= ir.U64.max:
+    if isinstance(value, ir.Const) and not _is_word(value.value):
         raise cx.error(
             "this constant needs more than the 64 bits that a division of ints has at run time",
             "Compute in floats, or mask with & in place of %.",
@@ -123,14 +127,16 @@ def _power(cx: Context, base: Number, exponent: Number) -> Value:
 
 
 def divide(cx: Context, left: Value, right: Value) -> Value:
-    """`/`, which rounds once. A power of two in a constant only scales the result."""
+    """`/`. It rounds once, unless a constant needs more than a word beside its powers of two."""
     values, scale = [convert.cast(cx, arg, kinds.INT).value for arg in (left, right)], 1.0
     for side, value in enumerate(values):
         if isinstance(value, ir.Const) and (is_oversized(value) or (side and value.value.bit_count() == 1)):
             twos = min((value.value & -value.value).bit_length() - 1, _MAX_SCALE)
             values[side], scale = unbounded(value.value >> twos), scale * 2.0 ** (-twos if side else twos)
-            _require_word(cx, values[side])
     a, b = map(integer, values)
+    if any(isinstance(value, ir.Const) and not _is_word(value.value) for value in values):
+        floats = (convert.cast(cx, side, kinds.FLOAT).value for side in (left, right))
+        return Number(kinds.FLOAT, (cx.op("div", *floats),))
     if not (isinstance(b, Constant) and b.value == 1):
         a = calls.call_library(cx, "python_ints", "divide", a, b)
     quotient = convert.cast(cx, a, kinds.FLOAT)
