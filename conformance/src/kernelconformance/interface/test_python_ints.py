@@ -171,6 +171,16 @@ def test_division_and_comparison_with_floats_are_exact(device):
     check(device, *(Table(with_floats, *pairs(column, np.array([*SIGNED, *near]))) for column in columns))
 
 
+@pytest.mark.needs("float64")
+def test_a_constant_of_any_size_divides(device):
+    def share(out, x):
+        out[0], out[1] = int(x[0]) / 10**30, 10**30 / int(x[0])
+
+    out = device.output(2, np.float64)
+    device.run(share, out, device.put([63]))
+    device.expect(out, [63 / 10**30, 10**30 / 63], ulps=2)
+
+
 def factorial_by_hand(n, _):
     p = 1
     for j in range(1, n + 1):
