@@ -199,7 +199,7 @@ def reversal(a):
     a[i], a[len(a) - 1 - i] = a[len(a) - 1 - i], a[i]
 
 
-@case(PLAIN, args=(4,))
+@case(PLAIN, ndrange=64, args=(4,))
 def butterflies(a, half):
     top = ka.index() // half * 2 * half + ka.index() % half
     u, v = a[top], a[top + half]
@@ -220,6 +220,21 @@ def butterflies_by_shifts(a, stage):
     top = (i >> stage << (stage + 1)) | (i & ((1 << stage) - 1))
     u, v = a[top], a[top + (1 << stage)]
     a[top], a[top + (1 << stage)] = u + v, u - v
+
+
+@case(PLAIN, ndrange=64, shape=128, args=(2,))
+def qubit_pairs(a, q):
+    t = ka.index()
+    i = ((t >> q) << (q + 1)) | (t & ((1 << q) - 1))
+    x, y = a[i], a[i | 1 << q]
+    a[i], a[i | 1 << q] = x + y, x - y
+
+
+@case(PLAIN, ndrange=64, shape=128, args=(4,))
+def whole_butterflies(a, half):
+    top = ka.index() // half * 2 * half + ka.index() % half
+    u, v = a[top], a[top + half]
+    a[top], a[top + half] = u + v, u - v
 
 
 @case(PLAIN, ndrange=32, args=(4,))

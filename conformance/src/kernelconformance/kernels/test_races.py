@@ -44,8 +44,34 @@ def periodic(a):
     a[i] = a[i - 1 if i else len(a) - 1]
 
 
+@ka.kernel
+def window(a):
+    i, total = ka.index(), 0
+    for k in range(len(a) // 20):
+        if k != i:
+            total += a[(i + k) % len(a)]
+    a[i] = total
+
+
+@ka.kernel
+def guarded(a):
+    i = ka.index()
+    if 50 < i < 60:
+        a[i] = a[i - 1] + 1
+
+
 @pytest.mark.parametrize(
-    "kernel", [pytest.param(running, marks=pytest.mark.quick), smooth, reverse, far, relative, periodic]
+    "kernel",
+    [
+        pytest.param(running, marks=pytest.mark.quick),
+        smooth,
+        reverse,
+        far,
+        relative,
+        periodic,
+        window,
+        guarded,
+    ],
 )
 def test_an_in_place_stencil_is_refused_with_memory_untouched(device, kernel):
     a = device.put(np.arange(N))
@@ -156,13 +182,27 @@ def by_keeping(i, j, u, colour, colours):
     u[i, j] = u[i - 1, j] + u[i, j + 1] if (i + j) & 1 == colour else u[i, j]
 
 
+def by_a_mask(i, j, u, colour, colours):
+    u[i, j] += ((i + j) % 2 == colour) * (u[i - 1, j] + u[i, j + 1])
+
+
+def by_blending(i, j, u, colour, colours):
+    mask = int(colours[i, j] == colour)
+    u[i, j] = mask * (u[i - 1, j] + u[i, j + 1]) + (1 - mask) * u[i, j]
+
+
 @ka.kernel
 def each_cell(body, *args):
     body(*ka.index(), *args)
 
 
 @pytest.mark.parametrize(
-    "sweep", [pytest.param(by_parity, marks=pytest.mark.quick), by_a_table, by_halves, by_keeping]
+    "sweep",
+    [
+        *(pytest.param(by_parity, marks=pytest.mark.quick), by_a_table, by_halves, by_keeping),
+        # An interpreter that watches memory reports the reads that these go on to discard.
+        *(pytest.param(sweep, marks=pytest.mark.needs("compiled")) for sweep in (by_a_mask, by_blending)),
+    ],
 )
 def test_red_black_sweeps(device, sweep):
     expected, colours = np.arange(144).reshape(12, 12) ** 2 % 17, np.indices((12, 12)).sum(0) % 2
@@ -198,6 +238,39 @@ def test_floyd_warshall_in_place(device, relax, dtype):
         each_cell(device.backend)(relax, d, k, ndrange=(9, 9))
         expected = np.minimum(expected, expected[:, k, None] + expected[k])
     device.expect(d, expected)
+
+
+def test_the_transitive_closure_in_place(device):
+    def close(i, j, d, k):
+        d[i, j] |= d[i, k] & d[k, j]
+
+    d = device.put(np.eye(9, k=1, dtype=bool))
+    for k in range(9):
+        each_cell(device.backend)(close, d, k, ndrange=(9, 9))
+    device.expect(d, np.triu(np.ones((9, 9)), 1))
+
+
+def test_elimination_that_spares_the_pivots_row_by_a_zero(device):
+    def eliminate(i, j, a, k):
+        a[i, j] -= (0 if i == k else 2) * a[k, j]
+
+    a = device.put(np.ones((4, 3), np.int32))
+    each_cell(device.backend)(eliminate, a, 1, ndrange=(4, 3))
+    device.expect(a, np.repeat([[-1], [1], [-1], [-1]], 3, 1))
+
+
+@pytest.mark.needs("complex64", "atomic float32")
+def test_a_complex_product_is_right_or_raises(device):
+    @ka.kernel
+    def turn(z, where):
+        z[where[ka.index()]] *= 1j
+
+    z = device.put([1, 2], np.complex64)
+    try:
+        turn(device.backend)(z, device.put(np.arange(34) % 2), ndrange=34)
+        device.expect(z, [1j, 2j])
+    except ka.RaceError as error:
+        assert "z[" in str(error)
 
 
 def test_a_store_that_changes_nothing_or_what_others_store_too(device):

@@ -2,7 +2,7 @@
 
 - Which accesses can meet: `conflicts`, over `dependence`, `solver`, `other`, `accesses`, `phases`, `aliases`
 - Making updates atomic, and checking other stores: `protect`, over `updates`, `elements`, `tolerance`
-- Showing that one item reads what another changes: `witness`, over `item`
+- Showing that one item reads what another changes: `witness`, over `item`, `unknowns`
 
 Only buffers that `may_race` are looked at.
 """

@@ -1,6 +1,7 @@
 """Masks and shifts as the arithmetic that they stand for, since butterflies compute their indices so."""
 
 import operator
+from collections import Counter
 
 from ... import ir
 from ...signature import Source, exact, fixed
@@ -44,14 +45,25 @@ def _masked(values: Values, type: ir.Type, value: ir.Value, mask: ir.Value) -> F
     return _apply(values, "mod", value, Form(ones + 1, needs | proof))
 
 
-def _joined(values: Values, high: Form, low: Form) -> Form | None:
-    """`high | low` is their sum, if `high` is a multiple of a power of two that `low` is below."""
-    for key, factor in high.polynomial.terms.items() if len(high.polynomial.terms) == 1 else ():
-        unit = Polynomial({tuple(atom for atom in key if atom.source): factor & -factor})
-        proof = both(_is_power(values, unit), values.prove(low.polynomial))
-        if (proof := both(proof, values.prove(unit - 1 - low.polynomial))) is not None and holds(proof):
-            return Form(high.polynomial + low.polynomial, high.needs | low.needs | proof)
-    return None
+def _joined(values: Values, high: Form, other: Form) -> Form | None:
+    """`high | other` is their sum, if `high` is a multiple of a power of two that `other` is below.
+
+    If `high` is that power itself, `other` may also hold multiples of twice as much.
+    """
+    if len(high.polynomial.terms) != 1:
+        return None
+    ((key, factor),) = high.polynomial.terms.items()
+    power, lowest = tuple(atom for atom in key if atom.source), factor & -factor
+    unit, low = Polynomial({power: lowest}), other.polynomial
+    if unit == high.polynomial:
+        above = {
+            k: n for k, n in low.terms.items() if not n % (2 * lowest) and not Counter(power) - Counter(k)
+        }
+        low -= Polynomial(above)
+    proof = both(both(_is_power(values, unit), values.prove(low)), values.prove(unit - 1 - low))
+    if proof is None or not holds(proof):
+        return None
+    return Form(high.polynomial + other.polynomial, high.needs | other.needs | proof)
 
 
 def _is_power(values: Values, value: Polynomial) -> Proof:

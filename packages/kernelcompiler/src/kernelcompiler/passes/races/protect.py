@@ -56,6 +56,10 @@ class _Protector(ir.Rewriter):
             node for plan in self.plans.values() for nodes in plan for node in self._updated(nodes)
         }
         """The loads and stores of the updated elements."""
+        marked = (
+            n for n in ir.walk(kernel.body) if isinstance(n, ir.Scope) and n.is_update and n not in self.plans
+        )
+        self.entangled = {store for node in marked for store in updates.stores_in(node.blocks[0])}
         self.slots: defaultdict[ir.Buffer, dict[int, Slot]] = defaultdict(dict)
         """For the elements that are both stored and, outside their updates, loaded."""
         stored = {
@@ -221,4 +225,10 @@ class _Protector(ir.Rewriter):
             "update would be lost. Write it as one update, such as a[k] += v or a[k] = max(a[k], v), and "
             "read the element after that; or use the old value that atomic_add and its kin return"
         )
+        if store in self.entangled:
+            message = (
+                f"work-items meet at an element of `{store.buffer.name}`, in an update that cannot be "
+                "atomic: as in a complex product, one number's new value depends on another's old one. "
+                "Give each item its own element, and combine those afterwards"
+            )
         self.builder.emit(ir.Check(condition, ir.Site(RaceError, store.position, lambda _: message, ()), []))

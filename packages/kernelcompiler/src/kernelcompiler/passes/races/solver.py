@@ -81,9 +81,21 @@ class Solver:
             proof = self._assuming(_System(), equation, self.facts)
         return proof
 
-    def _attempt(self, claim: Polynomial, steps: int = _STEPS_FOR_DIGITS) -> Proof:
+    def _attempt(self, claim: Polynomial, steps: int) -> Proof:
         self.room -= 1
         return self.accesses.prove_in(steps, claim) if self.room > 0 else None
+
+    def _bound(self, claim: Polynomial) -> Proof:
+        """First from each atom's own range: bounds that name other atoms can use up the prover's steps."""
+        is_shared = self.other.is_shared
+        saved = {atom: atom.bounds for atom in claim.atoms if not is_shared(atom)}
+        for atom, sides in saved.items():
+            lower, upper = ([each for each in side if all(map(is_shared, each.rest.atoms))] for side in sides)
+            atom.bounds = lower, upper
+        proof = self.accesses.prove_in(_STEPS, claim)
+        for atom, sides in saved.items():
+            atom.bounds = sides
+        return proof if holds(proof) else self._attempt(claim, _STEPS_FOR_DIGITS)
 
     def _prove(self, claim: Polynomial) -> Proof:
         """One that holds for the example."""
@@ -204,8 +216,8 @@ class Solver:
 
     def _is_within(self, low: Polynomial, radix: Polynomial) -> Proof:
         for size in (radix, -radix):
-            if (proof := self._attempt(size - 1 - low)) is not None and low.terms:
-                proof = both(proof, self._attempt(size - 1 + low))
+            if (proof := self._bound(size - 1 - low)) is not None and low.terms:
+                proof = both(proof, self._bound(size - 1 + low))
             if holds(proof):
                 return proof
             if size is radix and proof is not None:

@@ -19,6 +19,7 @@ from .conflicts import Conflicts, writes
 from .item import Address, Event, ItemRun
 
 _MAX_GUESSES = 6
+_MAX_ROUNDS = 3
 _MAX_REMEMBERED = 1024
 # A search takes milliseconds. Launches whose numbers keep changing get this many, and then ever fewer.
 _FREE_SEARCHES = 16
@@ -123,6 +124,12 @@ class _Search:
 
         first, middle = ki.Dim3(0, 0, 0), ki.Dim3(*((extent - 1) // 2 for extent in extents))
         race = run([*_neighbours(first), *_neighbours(middle), ki.Dim3(*(n - 1 for n in extents))])
+        for _ in range(_MAX_ROUNDS if runs else 0):  # To get behind a guard such as `if 50 < i < 60`.
+            if any(each.changes for each in runs.values()):
+                break
+            run(_past_guards(max(runs.values(), key=_progress)))
+            first = max(runs.values(), key=_progress).id
+            race = run(_neighbours(first))
         if race is None:
             guesses = (id for base in (middle, first) for id in _writers(base, runs) if id not in runs)
             race = run([*itertools.islice(guesses, _MAX_GUESSES)])
@@ -154,6 +161,16 @@ def _neighbours(id: ki.Dim3) -> list[ki.Dim3]:
 
 def _moved(id: ki.Dim3, axis: int, steps: int) -> ki.Dim3:
     return ki.Dim3(*(at + steps * (k == axis) for k, at in enumerate(id)))
+
+
+def _progress(run: ItemRun) -> int:
+    return run.steps
+
+
+def _past_guards(run: ItemRun) -> list[ki.Dim3]:
+    """The items for which one of this one's comparisons may turn out otherwise."""
+    steps = (sign * (gap + extra) for gap in run.gaps[-_MAX_GUESSES:] for extra in (1, 0) for sign in (1, -1))
+    return [_moved(run.id, axis, count) for count in steps for axis in range(3)]
 
 
 def _writers(base: ki.Dim3, runs: dict[ki.Dim3, ItemRun]) -> Iterator[ki.Dim3]:
