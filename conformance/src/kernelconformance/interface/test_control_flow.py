@@ -327,3 +327,17 @@ def test_evaluation_order_is_pythons(device):
     in_order(*expected)
     device.expect(log, expected[0], "the order of the calls")
     device.expect(out, expected[1])
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float32"])
+def test_a_recurrence_that_items_end_at_different_times(device, dtype):
+    def fibonacci(out, counts):
+        i = ki.get_global_id().x
+        p, q = out.dtype.type(0), out.dtype.type(1)
+        for _ in range(counts[i]):
+            p, q = q, p + q
+        out[i] = p
+
+    out = device.output(8, dtype)
+    device.run(fibonacci, out, device.put(3 * np.arange(8)), items=8)
+    device.expect(out, [0, 2, 8, 34, 144, 610, 2584, 10946])

@@ -21,6 +21,7 @@ from .device import Device
 from .facts import AUTOMATIC, EXTENTS, PADDED, at_least, product
 from .grid import WARP, Launch, Tiling, plan
 from .jam import jam
+from .recurrences import hide_recurrences
 from .reporting import branch_on_checks, write_reports
 from .serial import one_thread_each
 from .subgroups import lower_sub_groups
@@ -82,6 +83,8 @@ def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Cap
     kernel = lower_atomics(lower_sub_groups(kernel, device, capabilities.sub_group_size), device)
     if not device.runs_barriers:
         kernel = hide_loops(kernel)
+    elif device.vectorises_loops and not device.gpu:
+        kernel = hide_recurrences(kernel)
     # Every thread runs the body now, and the host need not pass extents that nothing reads.
     kernel = replace(kernel, extents=(ir.const(ir.I64, ir.I64.max),) * len(kernel.extents), padded=False)
     kernel = remove_dead_code(kernel)
