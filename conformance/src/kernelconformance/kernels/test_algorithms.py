@@ -418,3 +418,11 @@ def test_more_than_2_to_the_31_elements(device):
     ones = np.broadcast_to(device.put([1], np.uint8), (length,))
     assert ka.reduce(operator.add, ones, init=np.int64(0)) == length
     assert ka.searchsorted(ones, np.uint8(1), "right") == length
+
+
+def test_a_fold_of_python_ints_is_exact_or_raises(device):
+    assert ka.mapreduce(int, operator.mul, device.put(np.arange(1, 21))) == 2432902008176640000
+    with device.raises(OverflowError):
+        ka.mapreduce(int, operator.mul, device.put(np.arange(1, 26)))
+    with device.raises(OverflowError):
+        ka.mapreduce(lambda v: int(v) ** 2, lambda a, b: a + b, device.put(np.full(300, 10**9)))

@@ -107,9 +107,16 @@ def _function(f: Any) -> Any:
 
 
 def result_type(backend: ki.Backend, f: Any, columns: Sequence[Column]) -> Any:
-    if f is identity:
-        return stored_type(columns[0].example())
-    return stored_type(backend.result_of(_of_first, (_function(f), tuple(columns))))
+    return stored_type(result_of(backend, f, columns))
+
+
+def result_of(backend: ki.Backend, f: Any, columns: Sequence[Column]) -> Any:
+    """An example of what `f` gives, in which Python's numbers are still Python's."""
+    return (
+        columns[0].example()
+        if f is identity
+        else backend.result_of(_of_first, (_function(f), tuple(columns)))
+    )
 
 
 def _of_first(f: Any, columns: tuple[Column, ...]) -> Any:

@@ -10,6 +10,8 @@ import numpy as np
 
 from .columns import assemble, parts_of
 
+__kernel_library__ = True
+
 SYMMETRIC = (np.minimum, np.maximum, np.fmin, np.fmax)
 """On floats these choose between operands, so the compiler cannot see that the order is of no account."""
 _ASSOCIATIVE = (
@@ -44,6 +46,18 @@ def associative(op: Any, like: Any) -> Any:
     if (op is max or op is min) and isinstance(like, np.bool_ | np.integer | np.floating):
         return np.maximum if op is max else np.minimum
     return op
+
+
+def on_python_ints(op: Any) -> Any:
+    """For values that were Python's ints before they were stored as int64: they must not wrap."""
+    if isinstance(op, np.ufunc) or op is min or op is max:
+        return op
+
+    def fold(a: Any, b: Any) -> Any:
+        result = op(*[int(value) if isinstance(value, np.integer) else value for value in (a, b)])
+        return np.int64(0) + result if isinstance(result, int) else result  # A cast would not check it.
+
+    return fold
 
 
 @functools.cache

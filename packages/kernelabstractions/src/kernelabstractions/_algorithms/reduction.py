@@ -23,8 +23,8 @@ from .columns import (
     stored_type,
     template_of,
 )
-from .elementwise import identity, result_type, write
-from .folding import SYMMETRIC, associative, is_among, needs_identity, widened
+from .elementwise import identity, result_of, result_type, write
+from .folding import SYMMETRIC, associative, is_among, needs_identity, on_python_ints, widened
 from .lines import Lines, Runs, enough_items, lines_of
 from .whole import fold_whole, tree
 
@@ -55,8 +55,11 @@ def mapreduce(
 ) -> Any:
     """`reduce(op, map(f, *arrays), axis, init)`, without the array in between."""
     backend, columns, shape = prepare(*arrays)
-    like = _with_init(result_type(backend, f, columns), init)
+    given = result_of(backend, f, columns)
+    like = _with_init(stored_type(given), init)
     final, wide = widened(associative(op, like), like)
+    if type(given) is int and not isinstance(init, float | complex | np.generic):
+        op = on_python_ints(op)
     result = narrowed(backend, reduce_columns(backend, f, op, columns, shape, axis, init, wide), final, wide)
     if any(ndim for _, ndim in result.arrays()):
         return result.result()
