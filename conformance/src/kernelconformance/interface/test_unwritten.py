@@ -176,6 +176,18 @@ def test_a_private_array_is_new_in_each_trip(device, allocate, length):
     expect(device, kernel, np.full(ITEMS, 3), device.put(PLACE % 3, np.int32), 3)
 
 
+def test_a_large_private_array_that_is_written_from_the_start_or_with_gaps(device):
+    def kernel(out, x):
+        i, cells = ids()[0], ki.private(400, np.int32)
+        for k in range(x[i]):
+            cells[k] = 1
+        cells[x[i] * (1 + i % 2)] = 10
+        for k in range(400):
+            out[i] += cells[k]
+
+    expect(device, kernel, PLACE + 10, device.put(PLACE, np.int32))
+
+
 @pytest.mark.parametrize("allocate", [ki.localmem, ki.private])
 @pytest.mark.needs("complex64", "float16")
 def test_every_field_of_a_record(device, allocate):

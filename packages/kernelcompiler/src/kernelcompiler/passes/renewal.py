@@ -7,7 +7,9 @@ from collections import defaultdict
 from .. import ir
 from .simplify.private import MAX_PROMOTED
 from .uniformity import Level, Uniformity, analyse
+from .watermark import Watermark
 
+_MAX_WATCHED_STORES = 8
 _ORDERING: dict[type[ir.Node], tuple[type[ir.Node], ...]] = {
     ir.Barrier: (ir.Collective,),
     ir.SubGroupBarrier: (ir.Collective, ir.SubGroupBarrier),
@@ -34,6 +36,7 @@ class _Starts(ir.Rewriter):
         self.source, self.zero = source, zero
         self.first: dict[ir.Buffer, ir.Renew] = {}
         self.around: list[ir.Node] = []
+        self.marks: dict[ir.Buffer, Watermark] = {}
 
     @functools.cached_property
     def uniformity(self) -> Uniformity:
@@ -45,6 +48,8 @@ class _Starts(ir.Rewriter):
         return {kind: _Uses(self.source.body, kinds).early for kind, kinds in _ORDERING.items()}
 
     def node(self, node: ir.Node) -> ir.Node | None:
+        if isinstance(node, ir.Load | ir.Store) and (mark := self.marks.get(node.buffer)):
+            return (mark.load if isinstance(node, ir.Load) else mark.store)(*self.values(node.args))
         if not isinstance(node, ir.Renew):
             self.around.append(node)
             result = self.copy(node)
@@ -89,6 +94,11 @@ class _Starts(ir.Rewriter):
             for offset in range(buffer.length):
                 builder.emit(ir.Store(buffer, ir.const(ir.I64, offset), zero))
             return
+        stores = sum(
+            isinstance(node, ir.Store) and node.buffer is buffer for node in ir.walk(self.source.body)
+        )
+        if stores <= _MAX_WATCHED_STORES:
+            return self.marks.setdefault(buffer, Watermark(builder, buffer)).start()
         loop = builder.emit(ir.For(ir.const(ir.I64, 0), ir.const(ir.I64, buffer.length), []))
         with builder.inside(loop.blocks[0]):
             builder.emit(ir.Store(buffer, loop, zero))
