@@ -176,6 +176,16 @@ def test_a_private_array_is_new_in_each_trip(device, allocate, length):
     expect(device, kernel, np.full(ITEMS, 3), device.put(PLACE % 3, np.int32), 3)
 
 
+@pytest.mark.parametrize("length", [16, 100])
+def test_a_private_array_that_is_filled_with_one_byte(device, length):
+    def kernel(out, value):
+        (i, at), cells = ids(), ki.private(length, np.int8, fill=np.int8(value))
+        out[i] = cells[at]
+        cells[at] = 1
+
+    expect(device, kernel, np.full(ITEMS, -77), -77)
+
+
 def test_a_large_private_array_that_is_written_from_the_start_or_with_gaps(device):
     def kernel(out, x):
         i, cells = ids()[0], ki.private(400, np.int32)

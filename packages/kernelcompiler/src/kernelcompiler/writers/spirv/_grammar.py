@@ -19,8 +19,8 @@ OPCODES = {
     "MemoryBarrier": 225, "AtomicLoad": 227, "AtomicStore": 228, "AtomicExchange": 229,
     "AtomicCompareExchange": 230, "AtomicIAdd": 234, "AtomicSMin": 236, "AtomicUMin": 237, "AtomicSMax": 238,
     "AtomicUMax": 239, "AtomicAnd": 240, "AtomicOr": 241, "AtomicXor": 242, "Label": 248, "Branch": 249,
-    "BranchConditional": 250, "Return": 253, "GroupNonUniformBallot": 339, "GroupNonUniformShuffle": 345,
-    "Source": 3,
+    "BranchConditional": 250, "Return": 253, "LifetimeStart": 256, "GroupNonUniformBallot": 339,
+    "GroupNonUniformShuffle": 345, "Source": 3,
 }
 EXTENDED = {
     "acos": 0, "acosh": 1, "asin": 3, "asinh": 4, "atan": 6, "atan2": 7, "atanh": 8, "cbrt": 11, "ceil": 12,

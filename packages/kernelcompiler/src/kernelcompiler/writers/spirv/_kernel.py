@@ -166,6 +166,8 @@ class _Writer:
         array = module.declare(label, "TypeArray", element, module.constant(ir.U64, length))
         if buffer.space is ir.Space.PRIVATE:
             variable = self.function.variable(array, name)
+            # Without the mark, Intel's CPU vectoriser drops stores that it has merged into a memset.
+            self.function.effect("LifetimeStart", variable, number(0))
         else:
             variable = self._global_variable("Workgroup", array, name)
             if module.version >= (1, 4):
