@@ -200,14 +200,15 @@ def test_a_gpu_refuses_a_group_beyond_the_built_kernels_limit(opencl, small_grou
 # Memory
 
 
-def test_a_long_fill_is_made_in_pieces(opencl, monkeypatch):
+def test_a_fill_that_reaches_far_is_left_to_a_kernel(opencl, monkeypatch):
     sizes, fill = [], cl.enqueue_fill_buffer
     x = ka.zeros(opencl, N, np.int32)
-    monkeypatch.setattr(_backend, "_MAX_FILL", 128)
+    monkeypatch.setattr(_backend, "_FILL_LIMIT", 128)
     monkeypatch.setattr(cl, "enqueue_fill_buffer", lambda *args: sizes.append(args[-1]) or fill(*args))
     x[3:-1].fill(0x01020304)
     assert ka.to_numpy(x).tolist() == [0] * 3 + [0x01020304] * (N - 4) + [0]
-    assert sizes == [128, 112]
+    x[:4].fill(0)
+    assert sizes == [16]
 
 
 @pytest.mark.parametrize("placement", [{}, {"access": "read"}, {"memory": "unified"}])

@@ -26,7 +26,7 @@ class Captures:
     """A graph outlives whatever we could hold for it. So it may have only memory that the user keeps."""
 
     def __init__(self, backend: "CudaBackend") -> None:
-        self._backend, self._device = backend, backend.device
+        self._backend, self._context, self._device = backend, backend.context, backend.device
         self._inbox: _GraphInbox | None = None
         self._programs: set[CudaProgram] = set()  # Graphs have their code, so it is never unloaded.
         self._lock = threading.Lock()
@@ -34,7 +34,7 @@ class Captures:
     def stream(self) -> int | None:
         """The calling thread's current stream, if that is being captured."""
         for stream in _libraries.current_streams(self._device).values():
-            status = self._backend.context.call(driver.cuStreamIsCapturing, stream)
+            status = self._context.call(driver.cuStreamIsCapturing, stream)
             if status != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE:
                 return stream
         return None
@@ -43,7 +43,7 @@ class Captures:
         """Whether a launch needs more than queueing."""
         if "torch" not in sys.modules and "cupy" not in sys.modules:
             return False
-        if self._inbox is not None and self._inbox.alarm[0]:
+        if self._context.graph_alarm[0]:
             return True
         return bool(_libraries.current_streams(self._device)) and self.stream() is not None
 
@@ -64,7 +64,7 @@ class Captures:
             memory.announce(written)
         with self._lock:
             self._programs.add(program)
-            queue = Stream(self._backend.context, stream)
+            queue = Stream(self._context, stream)
             if program.lowered.sites:
                 self._inbox = queue.inbox = self._inbox or self._open_inbox()
             program.submit(queue, arrays, *rest)
@@ -81,7 +81,7 @@ class Captures:
             queue.finish()
         finally:
             checked(exchange, mode)
-        inbox.owner = backend
+        inbox.owner, self._context.graph_alarm = backend, inbox.alarm
         backend.add_inbox(inbox)
         return inbox
 

@@ -63,6 +63,8 @@ class Context:
         self.device = checked(driver.cuDeviceGet, ordinal)
         self.handle = checked(driver.cuDevicePrimaryCtxRetain, self.device)
         self._address = int(self.handle)
+        self.graph_alarm: Any = (0,)
+        """`graph_alarm[0]` is true once a replay of a CUDA graph has reported an error."""
         self.default_user: Any = None
         """The last of our streams to have worked as if on the default stream."""
 

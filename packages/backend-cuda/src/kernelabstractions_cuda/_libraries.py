@@ -11,6 +11,7 @@ from kernelcompiler.runtime.adoption import StateReader
 
 DEFAULT_STREAMS = (None, 0, 1)
 _PACKAGES = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax"}
+_torch_stream_of: Any = None
 _cupy_state = operator.attrgetter("data.ptr", "shape", "strides", "dtype")
 
 
@@ -33,14 +34,16 @@ def current_streams(device: int) -> dict[str, int]:
 
     DLPack orders a producer before its consumer, but cannot say what should wait for a kernel's writes.
     """
+    global _torch_stream_of
     streams, modules = {}, sys.modules
-    try:
-        # PyTorch's public call takes 5 µs.
-        if "torch" in modules and (torch := modules["torch"]).cuda.is_initialized():
-            if (stream := torch._C._cuda_getCurrentRawStream(device)) > 1:
-                streams["torch"] = stream
-    except AttributeError:  # Another thread is importing it.
-        pass
+    if _torch_stream_of is None and "torch" in modules:
+        try:
+            if modules["torch"].cuda.is_initialized():  # The public call for the stream takes 5 µs.
+                _torch_stream_of = modules["torch"]._C._cuda_getCurrentRawStream
+        except AttributeError:  # Another thread is importing it.
+            pass
+    if _torch_stream_of is not None and (stream := _torch_stream_of(device)) > 1:
+        streams["torch"] = stream
     try:
         if "cupy" in modules and (stream := modules["cupy"].cuda.get_current_stream(device).ptr) > 1:
             streams["cupy"] = stream

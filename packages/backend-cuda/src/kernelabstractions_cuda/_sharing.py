@@ -12,7 +12,7 @@ from kernelcompiler.runtime.queue import Queue, wait_until
 from kernelcompiler.runtime.tensors import TensorLoan
 
 from . import _libraries
-from ._driver import checked
+from ._driver import Context, checked
 from ._stream import Marker, Stream
 
 _CONTEXT_EVENTS_SINCE = 12050
@@ -64,7 +64,7 @@ class Shared(Borrowed):
     @staticmethod
     def resume(queue: Any) -> Callable[[Any], object] | None:
         queue.is_sharing = True
-        if queue.orphans or _libraries.current_streams(queue.context.ordinal):
+        if queue.orphans or _is_unusual(queue.context):
             return None
         return id  # There is nothing to do afterwards.
 
@@ -98,13 +98,17 @@ class Pooled(Shared):
 
     @staticmethod
     def resume(queue: Any) -> Callable[[Any], object] | None:
-        if _libraries.current_streams(queue.context.ordinal):
+        if _is_unusual(queue.context):
             return None
         _take_default_turn(queue)
         return _take_default_turn
 
     def __del__(self) -> None:
         pass
+
+
+def _is_unusual(context: Context) -> object:
+    return context.graph_alarm[0] or _libraries.current_streams(context.ordinal)
 
 
 _turn_lock = threading.Lock()

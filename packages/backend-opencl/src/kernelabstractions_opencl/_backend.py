@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _PROGRAMS = ("auto", "spirv", "c")
 _ALIGNMENT = 128
 _PATTERN_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
-_MAX_FILL = 1 << 30  # NVIDIA's driver hangs on a fill of 2 GiB.
+_FILL_LIMIT = 1 << 31  # NVIDIA's driver hangs or fails on a fill that reaches this far into a buffer.
 
 
 class _Shared(Borrowed):
@@ -149,11 +149,10 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
     def fill(self, dst: ki.DeviceArray, pattern: bytes) -> bool:
         if len(pattern) not in _PATTERN_SIZES or dst.offset % len(pattern):
             return False
-        queue = self.threads.queue
-        afterwards = self.use(dst, True)
-        for start in range(0, dst.nbytes, _MAX_FILL):
-            nbytes = min(dst.nbytes - start, _MAX_FILL)
-            cl.enqueue_fill_buffer(queue.handle, dst.memory.handle, pattern, dst.offset + start, nbytes)
+        if dst.offset + dst.nbytes >= _FILL_LIMIT:
+            return False
+        queue, afterwards = self.threads.queue, self.use(dst, True)
+        cl.enqueue_fill_buffer(queue.handle, dst.memory.handle, pattern, dst.offset, dst.nbytes)
         if afterwards:
             afterwards()
         return True

@@ -37,7 +37,10 @@ class QueuedProgram(ABC):
     """A `Program` over `passes.simt`. A backend loads the code, and implements `enqueue` and `inspect`."""
 
     intervenes: Callable[[], object] | None = None
-    """For a subclass that overrides `run`: whether a replay must leave the launch to that."""
+    """For a subclass that overrides `run`: whether a replay must leave the launch to that.
+
+    Where the launch has memory with a `resume`, that is asked instead.
+    """
 
     def __init__(self, backend: "QueuedBackend[Any]", lowered: simt.Lowered) -> None:
         self.backend, self.lowered, self.kernel = backend, lowered, lowered.kernel

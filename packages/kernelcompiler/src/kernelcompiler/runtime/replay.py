@@ -147,10 +147,17 @@ class _Writer(MatchWriter):
 
     def _expression(self, source: Source, parents: list[str]) -> str:
         expression = super()._expression(source, parents)
-        if source.kind != "call" or source.key.object is not overlap:
+        function = source.key.object if source.kind == "call" else None
+        if function is ki.byte_distance:
+            return f"0 if {parents[0]} is {parents[1]} else {expression}"
+        if function is not overlap:
             return expression
         count, *arrays = source.parents
         pairs = [(a, b) for k, a in enumerate(arrays[: self.example[count]]) for b in arrays[k + 1 :]]
+        for a, b in pairs:
+            if self.example[a] is self.example[b]:  # As in a launch in place.
+                array = self.source(a)
+                return f"1 if {array} is {self.source(b)} and 0 not in {array}.shape else {expression}"
         if len(pairs) > _MAX_PAIRS:
             return expression
         return f"0 if {' and '.join([self._apart(*pair) for pair in pairs]) or True} else {expression}"
@@ -192,7 +199,7 @@ class _Writer(MatchWriter):
         plan, lines = program.plan(self.example[GEOMETRY]), self.lines
         arrays, numbers = ([*map(self.source, group)] for group in (version.arrays, version.numbers))
         lines += (f"queue = {constant(program.backend)}.threads.queue", "inbox = queue.inbox")
-        if program.intervenes:
+        if program.intervenes and not any(self.example[source].memory.resume for source in version.arrays):
             lines.append(f"if {constant(program.intervenes)}(): break")
         lines.append("if inbox.alarm[0]: break")
         memories = [*map(self._memory, version.arrays)]
