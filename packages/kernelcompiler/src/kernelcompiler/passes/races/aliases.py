@@ -29,8 +29,11 @@ def _distances(a: ir.Buffer, b: ir.Buffer) -> Iterator[tuple[tuple[ir.Buffer, ir
     yield (b, a), exact("sub", 0, distance)
 
 
-def in_elements(distance: Source, size: int, example: Example) -> ir.Param | None:
+def in_elements(distance: Source, size: int, example: Example) -> ir.Value | None:
     """If it is a whole number of them."""
+    if example[distance] == 0:  # A launch in place is common, and needs no search once this is known.
+        example.guard("between", distance, (0, 0))
+        return ir.const(ir.I64, 0)
     remainder = exact("and", distance, size - 1)
     example.guard("between", remainder, (1, size) if example[remainder] else (0, 0))
     return None if example[remainder] else ir.Param(ir.I64, exact("floordiv", distance, size))

@@ -96,8 +96,8 @@ class Conflicts:
         if buffer is not other:
             size = buffer.element.size
             is_plain = all(node.type.size == node.buffer.element.size == size for node in (*nodes, *others))
-            distance = is_plain and in_elements(self.distances[buffer, other], size, self.example)
-            if not distance:
+            distance = in_elements(self.distances[buffer, other], size, self.example) if is_plain else None
+            if distance is None:
                 yield None
                 return
             shift = accesses.form(distance).polynomial
