@@ -159,16 +159,15 @@ def check_cupy_strides_are_exact(gpu):
         assert gpu.adopt(CupyArray(view)).strides == (-12,)
 
 
-def check_pooled_memory_is_not_held_and_threads_take_turns_on_the_pool(gpu):
-    def launch():
-        theirs = CupyArray(ka.ones(gpu, 8, np.float32))
-        calls = logged(lambda: double(gpu)(theirs, ndrange=8))
-        return gpu.stream, calls, weakref.ref(theirs.data.mem)
-
+def check_a_dropped_cupy_array_is_held_until_the_work_is_done(gpu):
+    theirs = CupyArray(ka.ones(gpu, 8, np.float32))
+    memory = weakref.ref(theirs.data.mem)
     with cupy_stream(0):
-        assert launch()[2]() is None
-        stream, calls, _ = on_another_thread(launch)
-    assert f"{stream} follows {gpu.stream}" in calls
+        double(gpu)(theirs, ndrange=8)
+    del theirs
+    assert memory() is not None
+    ka.synchronize(gpu)
+    assert memory() is None
 
 
 def check_exported_arrays_take_turns_when_warm(gpu):

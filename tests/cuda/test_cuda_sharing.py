@@ -165,14 +165,14 @@ def test_temporaries_are_reused_as_in_torch(gpu, torch, own_stream):
         assert len(addresses) <= 3 and (x == 51).all()
 
 
-def test_temporaries_are_reused_as_in_cupy(gpu, cupy):
+def test_few_of_cupys_temporaries_are_held(gpu, cupy):
     x, addresses = cupy.zeros(N, "f4"), set()
     add_one_slowly(gpu)(x, x, SLOW, ndrange=1)
     for _ in range(50):
         x, old = cupy.empty_like(x), x
         add_one(gpu)(x, old, ndrange=N)
         addresses.add(x.data.ptr)
-    assert len(addresses) <= 3 and (x[1:] == 50).all()
+    assert len(addresses) <= 8 and (x[1:] == 50).all()
 
 
 def test_temporaries_that_we_must_hold_are_few_and_outlive_the_work(gpu, cupy):
@@ -188,6 +188,19 @@ def test_temporaries_that_we_must_hold_are_few_and_outlive_the_work(gpu, cupy):
     assert x.item(0) == 2
     ka.synchronize(gpu)
     assert pool.used_bytes() == before
+
+
+def test_a_cupy_array_from_another_stream_is_not_reused_under_a_kernel(gpu, cupy):
+    side, out = cupy.cuda.Stream(), ka.zeros(gpu, 64, np.float32)
+    for steps in (1, SLOW):
+        with side:
+            x = cupy.ones(64, "f4")
+        side.synchronize()
+        add_one_slowly(gpu)(out, x, steps, ndrange=64)
+        del x
+        with side:
+            cupy.full(64, 7, "f4")
+        assert (ka.to_numpy(out) == 2).all()
 
 
 def test_a_tensor_from_another_stream_is_not_reused_under_a_kernel(gpu, torch):

@@ -92,8 +92,8 @@ def _from_cupy(backend: "CudaBackend", foreign: Any) -> ki.DeviceArray:
     if data.device_id != backend.device:
         raise _elsewhere(backend, foreign, f"GPU {data.device_id}")
     view = View(data.ptr, foreign.shape, foreign.strides, foreign.dtype)
-    kind = Pooled if hasattr(data.mem, "pool") else Shared
-    return _array(backend, foreign, kind, view, data, data.mem.ptr)
+    # It is held, since CuPy does not say which stream would reuse it.
+    return _array(backend, foreign, Shared, view, data, data.mem.ptr)
 
 
 def _from_dlpack(backend: "CudaBackend", foreign: Any) -> tuple[View, object]:

@@ -77,7 +77,7 @@ class Shared(Borrowed):
 
 
 class Pooled(Shared):
-    """Of PyTorch's or CuPy's pool, which reuses memory in stream order. So nothing needs to hold it for us.
+    """Of PyTorch's pool, which reuses memory in stream order. So nothing needs to hold it for us.
 
     That is so only if all our work on the pool's memory is in that order too, whichever thread queues it.
     """
@@ -85,12 +85,12 @@ class Pooled(Shared):
     __slots__ = ()
 
     def enter(self, queue: Queue) -> Callable[[], None] | None:
-        assert isinstance(queue, Stream)
+        assert isinstance(queue, Stream) and self.loan
         device = queue.context.ordinal
         streams = _libraries.current_streams(device)
-        current = streams.get("torch" if self.loan else "cupy")
-        if self.loan:  # In case it was allocated on another stream.
-            self.loan.tensor().record_stream(_libraries.torch_stream(device, current))
+        current = streams.get("torch")
+        # In case it was allocated on another stream.
+        self.loan.tensor().record_stream(_libraries.torch_stream(device, current))
         self.take_turn(queue)
         queue.hold_orphans()
         self.sharer = None if streams else queue
