@@ -345,6 +345,20 @@ def _accumulate(out, a):
         out[i] += a[i] + k
 
 
+@pytest.mark.parametrize("count", [100, 210])
+def test_the_native_launcher_takes_many_written_arrays(count):
+    @ka.kernel
+    def bump(*arrays):
+        i = ka.index()
+        for array in arrays:
+            array[i] += 1
+
+    rows, bound = np.zeros((count, 4), np.int32), bump(ka.backend("cpu"))
+    for _ in range(20):
+        bound(*rows, ndrange=4)
+    assert (rows == 20).all()
+
+
 def test_the_native_launcher_notices_when_arguments_start_to_alias():
     bound, memory = _accumulate(variant("host")), np.zeros(200, np.int64)
     for _ in range(100):

@@ -168,6 +168,8 @@ class _Writer:
 
     def is_computed(self, source: Source) -> bool:
         """Whether a source is made as an int, not as an object."""
+        if source.kind == "call" and source.key.object is ki.byte_distance:
+            return all(map(self.item_sizes.get, source.parents))
         return source.kind in ("extent", "stride", "exact")
 
     def object(self, source: Source) -> int:
@@ -219,9 +221,11 @@ class _Writer:
                 return self.step(Op.STRIDE, self.array(source.parents[0]), *key)
             case "call" if key.object is overlap and all(map(self.item_sizes.get, source.parents[1:])):
                 count, *arrays = source.parents
+                if len(arrays) > match.MOST_OVERLAP_ARRAYS:
+                    raise Unsupported
                 words = [word for array in arrays for word in (self.array(array), self.item_sizes[array])]
                 return self.step(Op.OVERLAP, self.integer(count), self.words(words), len(arrays))
-            case "call" if key.object is ki.byte_distance and all(map(self.item_sizes.get, source.parents)):
+            case "call" if key.object is ki.byte_distance and self.is_computed(source):
                 return self.step(Op.SUB, *map(self.data, reversed(source.parents)))
             case "exact" if key == "int":
                 return self.integer(source.parents[0])

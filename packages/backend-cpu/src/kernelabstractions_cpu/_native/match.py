@@ -15,6 +15,7 @@ from .records import Program
 
 ROOTS = 3
 MOST_CALL_ARGUMENTS = 64
+MOST_OVERLAP_ARRAYS = 200
 
 
 class Op(IntEnum):
@@ -269,8 +270,8 @@ def _floor_divide(a: int, b: int) -> int:
 
 
 def _overlap(registers: Words, written: int, numbers: Words, count: int) -> int:
-    lows = Words(stack(MOST_CALL_ARGUMENTS * WORD))
-    highs = Words(stack(MOST_CALL_ARGUMENTS * WORD))
+    lows = Words(stack(MOST_OVERLAP_ARRAYS * WORD))
+    highs = Words(stack(MOST_OVERLAP_ARRAYS * WORD))
     for index in range(count):
         array = Array(registers[numbers[2 * index]])
         low = array.data
