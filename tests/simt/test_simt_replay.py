@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import kernelabstractions as ka
+import kernelinterface as ki
 
 OFFSET = 1
 
@@ -102,3 +103,34 @@ def test_the_shortcut_follows_the_launches_that_are_made_now(gpu, warm, monkeypa
     monkeypatch.setattr(bound._launcher, "run", None)
     bound(out, a, 3.0, ndrange=4)
     assert ka.to_numpy(out).tolist() == [4, 7, 10, 13]
+
+
+def bump(*arrays):
+    i = ka.index()
+    for array in arrays:
+        array[i] += 1
+
+
+@pytest.mark.parametrize("count", [2, 8])
+@pytest.mark.parametrize("are_rows", [False, True], ids=["own memory", "rows of one array"])
+def test_a_replay_notices_when_arrays_start_to_overlap(gpu, monkeypatch, count, are_rows):
+    whole, bound = ka.zeros(gpu, 4 * count, np.int32), ka.kernel(bump)(gpu)
+    arrays = [whole[4 * k : 4 * k + 4] if are_rows else ka.zeros(gpu, 4, np.int32) for k in range(count)]
+    for _ in range(40):
+        bound(*arrays, ndrange=4)
+    with monkeypatch.context() as patch:
+        patch.setattr(ki, "may_overlap", None)
+        bound(*arrays[::-1], ndrange=4)
+    assert ka.to_numpy(arrays[0]).tolist() == [41] * 4
+    whole.fill(0)
+    bound(whole[:4], whole[3:7], *arrays[2:], ndrange=4)
+    assert ka.to_numpy(whole)[:8].tolist() == [1, 1, 1, 2, 1, 1, 1, 0]
+
+
+def test_a_replay_in_place_notices_a_shift(gpu):
+    a, bound = ka.zeros(gpu, 5, np.float32), ka.kernel(shift)(gpu)
+    for _ in range(40):
+        bound(a[:4], a[:4], 1.0, ndrange=4)
+    with pytest.raises(ka.RaceError):
+        bound(a[1:], a[:4], 1.0, ndrange=4)
+    assert ka.to_numpy(a).tolist() == [40, 40, 40, 40, 0]

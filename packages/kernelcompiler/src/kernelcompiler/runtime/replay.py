@@ -5,6 +5,7 @@ from which geometry it is and from the arrays' shapes and strides. A replay is a
 tests only those and whatever else is left, and then packs the arguments and queues the launch itself.
 """
 
+import itertools
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +22,8 @@ from .program import QueuedProgram
 
 _FIRST_AFTER = 8
 _MAX_REPLAYS = 4
-_MAX_PAIRS = 256
+_FEW_ARRAYS = 5
+_MAX_PAIRS = 1200
 
 _RUN = """
 def make(fallback):
@@ -149,25 +151,65 @@ class _Writer(MatchWriter):
         expression = super()._expression(source, parents)
         function = source.key.object if source.kind == "call" else None
         if function is ki.byte_distance:
-            return f"0 if {parents[0]} is {parents[1]} else {expression}"
-        if function is not overlap:
-            return expression
-        count, *arrays = source.parents
-        pairs = [(a, b) for k, a in enumerate(arrays[: self.example[count]]) for b in arrays[k + 1 :]]
-        for a, b in pairs:
-            if self.example[a] is self.example[b]:  # As in a launch in place.
-                array = self.source(a)
-                return f"1 if {array} is {self.source(b)} and 0 not in {array}.shape else {expression}"
-        if len(pairs) > _MAX_PAIRS:
-            return expression
-        return f"0 if {' and '.join([self._apart(*pair) for pair in pairs]) or True} else {expression}"
+            a, b = source.parents
+            return f"{self._distance(a, b)} if {self._memory(a)} is {self._memory(b)} else {expression}"
+        if function is overlap and (test := self._as_in_the_example(*source.parents)):
+            self.lines.append(f"if not ({test}): break")  # Other arrays get a replay of their own.
+            return str(self.example[source])
+        return expression
 
-    def _apart(self, *arrays: Source) -> str:
-        """A quick test that two arrays are in memories that share nothing."""
-        a, b = map(self._memory, arrays)
-        if all(array in self.arrays and self.example[array].memory.queue for array in arrays):
-            return f"{a} is not {b}"  # `launch` tests that both are the backend's own.
+    def _as_in_the_example(self, count: Source, *arrays: Source) -> str:
+        """A quick test, which the example passes, that `overlap` gives the same."""
+        written, read = arrays[: self.example[count]], arrays[self.example[count] :]
+        if len(arrays) > _FEW_ARRAYS and all(map(self._is_own, arrays)):
+            memories = {self.example[array].memory for array in written}
+            if len(memories) == len(written) and all(self.example[a].memory not in memories for a in read):
+                ours, others = ("".join(f"{self._memory(a)}, " for a in side) for side in (written, read))
+                return f"len(written := {{{ours}}}) == {len(written)} and written.isdisjoint(({others}))"
+        pairs = [(a, b) for k, a in enumerate(written) for b in arrays[k + 1 :]]
+        for a, b in pairs:
+            if ki.may_overlap(self.example[a], self.example[b]):
+                return self._in_one_memory(a, b, "")
+        tests = [self._apart(*pair) for pair in pairs[:_MAX_PAIRS]]
+        return " and ".join(tests) if len(pairs) <= _MAX_PAIRS and all(tests) else ""
+
+    def _apart(self, first: Source, second: Source) -> str:
+        if test := self._in_one_memory(first, second, "not"):
+            return test
+        a, b = self._memory(first), self._memory(second)
+        if self._is_own(first) and self._is_own(second):
+            return f"{a} is not {b}"
+        one, other = self.example[first].memory, self.example[second].memory
+        if -other.size < other.address - one.address < one.size:
+            return ""
         return f"({a}.address + {a}.size <= {b}.address or {b}.address + {b}.size <= {a}.address)"
+
+    def _in_one_memory(self, a: Source, b: Source, negation: str) -> str:
+        """For two views of one memory, a test that they are still that, and overlap or not."""
+        views = self.example[a], self.example[b]
+        if views[0].memory is not views[1].memory:
+            return ""
+        for array, name in itertools.product((a, b), ("shape", "strides")):
+            self._fix(array, name)
+        (a_low, a_high), (b_low, b_high) = (ki.byte_span(x.shape, x.strides, x.itemsize) for x in views)
+        low, high = (a_low - b_high, a_high - b_low) if all(x.size for x in views) else (0, 0)
+        return (
+            f"{self._memory(a)} is {self._memory(b)} and {negation} {low} < {self._distance(a, b)} < {high}"
+        )
+
+    def _distance(self, a: Source, b: Source) -> str:
+        return f"{self.source(b)}.offset - {self.source(a)}.offset"
+
+    def _is_own(self, array: Source) -> bool:
+        """Whether `launch` tests that its memory is the backend's own, which no other memory overlaps."""
+        return array in self.arrays and self.example[array].memory.queue is not None
+
+    def _fix(self, array: Source, name: str) -> None:
+        if (array, name) not in self._tested:
+            self._tested.add((array, name))
+            self.lines.append(
+                f"if {self.source(array)}.{name} != {getattr(self.example[array], name)}: break"
+            )
 
     def _memory(self, array: Source) -> str:
         if array not in self._memories:
@@ -185,10 +227,7 @@ class _Writer(MatchWriter):
             return not isinstance(source.key, Watched) and all(map(self._is_known, source.parents))
         parent = self.example[source.parents[0]] if source.parents else None
         if source.kind in ("extent", "stride") and type(parent) is ki.DeviceArray:
-            array, name = source.parents[0], "shape" if source.kind == "extent" else "strides"
-            if (array, name) not in self._tested:
-                self._tested.add((array, name))
-                self.lines.append(f"if {self.source(array)}.{name} != {getattr(parent, name)}: break")
+            self._fix(source.parents[0], "shape" if source.kind == "extent" else "strides")
             return True
         is_entry = source.kind == "item" and isinstance(parent, tuple)
         return is_entry and self._is_known(source.parents[0])
