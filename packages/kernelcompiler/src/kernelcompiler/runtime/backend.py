@@ -10,7 +10,7 @@ import weakref
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
 
@@ -68,9 +68,7 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
         self._lock = threading.Lock()
         self._retired: deque[_Q] = deque()
         self.threads = _Threads(self._take_queue, self._retired.append)
-        # The process that started the driver: a forked child cannot open another of its devices either.
-        kin = (backend._process for backend in tuple(_backends) if type(backend) is type(self))
-        self._process: int = next(kin, os.getpid())
+        self._process = os.getpid()
         _backends.add(self)
 
     @abstractmethod
@@ -242,6 +240,13 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
                 self._retired.append(queue)
 
     # Fork
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        # A forked child cannot open another of the driver's devices either, nor even ask about them.
+        for backend in tuple(_backends):
+            if type(backend) is cls:
+                backend.require_own_process()
+        return super().__new__(cls)
 
     def require_own_process(self) -> None:
         if os.getpid() != self._process:
