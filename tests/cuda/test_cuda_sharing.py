@@ -177,6 +177,7 @@ def test_few_of_cupys_temporaries_are_held(gpu, cupy):
 
 def test_temporaries_that_we_must_hold_are_few_and_outlive_the_work(gpu, cupy):
     pool, x = cupy.get_default_memory_pool(), ka.zeros(gpu, N, np.float32)
+    ka.synchronize(gpu)
     before = pool.used_bytes()
     for _ in range(20):
         ones = cupy.ones(N, "f4")
