@@ -99,6 +99,8 @@ def operation(node: ir.Op, args: Sequence[Expression], exact: bool) -> Expressio
         return negation(*args) if op == "not" else _infix(_LOGICAL[op], args, Binding.LOOSE, Binding.SUM)
     if type.is_int and op != "to_half":
         return _integer(op, type, args, exact)
+    if op == "abs" and type is ir.F32:  # NVIDIA's driver takes `fabs(x) >= 0` to be true of NaN.
+        return Expression(f"as_float(as_uint({args[0].text}) & 0x7fffffffu)")
     return _plain(op, args)
 
 
