@@ -196,3 +196,23 @@ def test_updates_take_any_length_and_sums_take_a_ragged_last_block(device):
     device.run(accumulate_rows, out, totals, device.put(rows), items=5)
     device.expect(totals, np.diff(start + rows, prepend=0))
     device.expect(out, np.add.reduceat(rows[0], range(0, 70, 16)))
+
+
+def use_slices(out, rows, n):
+    i = ki.get_global_id().x
+    rows[i, 3 : 3 + n] += 2
+    rows[i, :n] = divmod(rows[i, 4 : 4 + n] * 3, 2)[0]
+    halves = rows[i, :n] / 2
+    out[i] = halves.sum() + halves.dtype.itemsize + (rows[i, :n] > 0).all()
+
+
+@pytest.mark.parametrize("n", [0, 2])
+@pytest.mark.needs("float64")
+def test_a_slice_may_be_empty(device, n):
+    start = sample((5, 8), np.int32, 1)
+    out, rows = device.output(5, np.float64), device.put(start)
+    device.run(use_slices, out, rows, n, items=5)
+    start[:, 3 : 3 + n] += 2
+    start[:, :n] = start[:, 4 : 4 + n] * 3 // 2
+    device.expect(rows, start)
+    device.expect(out, (start[:, :n] / 2).sum(1) + 8 + (start[:, :n] > 0).all(1))

@@ -192,9 +192,24 @@ def elementwise(cx: Context, function: Callable[..., Value], *args: Value) -> Va
     if not any(map(is_array_like, args)):
         return function(*args)
     grids = broadcast(cx, *(typed_grid(cx, arg) for arg in args))
+    if not grids[0].size:
+        return _empty_result(cx, function, args, grids[0])
     results = build(grids[0].shape, lambda index: function(*(grid[index] for grid in grids)))
-    first = next(iter(results.flat), Constant(None))
-    if not isinstance(first, Tuple):
+    if not isinstance(results.flat[0], Tuple):
         return result(cx, results)
     columns = zip(*(item.items for item in results.flat))
     return tuple_of(result(cx, np.array(column, object).reshape(results.shape)) for column in columns)
+
+
+def _empty_result(cx: Context, function: Callable[..., Value], args: Sequence[Value], grid: Grid) -> Value:
+    """It has the type that the function gives for ones. That code is thrown away."""
+    with cx.builder.inside([]):
+        sample = function(
+            *(
+                convert.for_store(cx, Constant(1), kind_of_array(cx, a)) if is_array_like(a) else a
+                for a in args
+            )
+        )
+    parts = sample.items if isinstance(sample, Tuple) else (sample,)
+    results = [new(cx, grid, kinds.strong(convert.require_kind(cx, part).dtype)) for part in parts]
+    return tuple_of(results) if isinstance(sample, Tuple) else results[0]
