@@ -411,3 +411,56 @@ def test_a_device_with_no_atomics_is_told_of_disjoint():
     kernel, ndrange, _, shape, args = ATOMIC["add"]
     with pytest.raises(ka.CompileError, match=r"(?s)`a`.*no atomic operations on int64.*a\[k.*disjoint=True"):
         kernel(with_passes(atomics=()))(np.zeros(shape, np.int64), *args, ndrange=ndrange)
+
+
+@ka.kernel
+def bump_both(a, b):
+    I = ka.index()
+    a[I] += 1
+    b[I] += 2
+
+
+VIEWS = {
+    "columns": lambda x: (x[:, 1], x[::-1, 3]),
+    "halves of rows": lambda x: (x[:, :3], x[:, :2:-1]),
+    "even and odd": lambda x: (x.ravel()[:18:2], x.ravel()[1::4]),
+    "packed fields": lambda x: [x.ravel().view("i4,i8")[name] for name in ("f0", "f1")],
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_arrays_that_interleave_need_no_atomics(name):
+    x, expected = np.zeros((2, 6, 6), np.int32)
+    a, b = VIEWS[name](x)
+    assert atomics_of(bump_both, a.shape, None, None, (b,), a) == []
+    for view, step in zip(VIEWS[name](expected), (1, 2)):
+        view += step
+    assert (x == expected).all()
+
+
+@pytest.mark.parametrize(
+    "views",
+    [
+        lambda x: (x[:, :2], x[::-1, 1:3]),
+        lambda x: (x[:, :4], x[::-1, 2:6]),
+        lambda x: (x[:, :2], x.ravel()[2:32].reshape(6, 5)[:, :2]),
+    ],
+)
+def test_arrays_that_stop_interleaving_get_atomics(views):
+    seen, x = [], np.zeros((6, 6), np.int32)
+    bound = bump_both(with_passes(lambda kernel, _: seen.append(kernel) or kernel))
+    for a, b in (x[:, :2], x[:, 2:4]), views(x):
+        bound(a, b, ndrange=a.shape)
+    assert ["atomic" in ir.to_text(kernel) for kernel in seen] == [False, True]
+
+
+def test_packed_records_may_be_passed_twice():
+    @ka.kernel
+    def update(a, b):
+        i = ka.index()
+        a["f0"][i] += 1
+        b["f1"][i] += a["f0"][i]
+
+    records = np.ones(5, "i4,i8")
+    assert atomics_of(update, 5, None, None, (records,), records) == []
+    assert records.tolist() == [(2, 3)] * 5

@@ -63,8 +63,9 @@ _LOOPS = (
     *("for k in range({d}):", "for k in range(q):", "for k in range({x}, 20, q + 1):"),
     *("for k in range({x} * p, {x} * p + q):", "k = {x}\nwhile k < 20:"),
 )
-_VIEWS = ("x", "x", "x", "x[::-1]", "x[::2]", "x[1:]", "x[7::3]")
-_GRIDS = ("x.reshape(32, -1)", "x.reshape(32, -1)", "x.reshape(-1, 32).T", "x.reshape(32, -1)[::-1, 1::2]")
+_VIEWS = ("x", "x", "x", "x[::-1]", "x[::2]", "x[1:]", "x[7::3]", "x[::-2]", "x[2::3]")
+_PARTS = (":", ":", "::-1, 1::2", ":, ::2", ":, :16", ":, 16:")
+_GRIDS = ("x.reshape(-1, 32).T", *(f"x.reshape(32, -1)[{part}]" for part in _PARTS))
 
 
 def generate(stream):

@@ -10,7 +10,7 @@ from ...signature import Example
 from ..ranges import NOTHING, Assumptions, Polynomial, Proof, both
 from ..uniformity import Uniformity, analyse
 from .accesses import Accesses, AccessNode
-from .aliases import find_aliases, in_elements
+from .aliases import are_alike, find_aliases, in_elements
 from .dependence import Dependence
 from .phases import Phases
 
@@ -96,7 +96,9 @@ class Conflicts:
         if buffer is not other:
             size = buffer.element.size
             is_plain = all(node.type.size == node.buffer.element.size == size for node in (*nodes, *others))
-            distance = in_elements(self.distances[buffer, other], size, self.example) if is_plain else None
+            apart = self.distances[buffer, other]
+            is_comparable = is_plain or (self.example[apart] == 0 and are_alike(buffer, other, self.example))
+            distance = in_elements(apart, size, self.example) if is_comparable else None
             if distance is None:
                 yield None
                 return
