@@ -55,7 +55,12 @@ _FORMS = {
         ),
         *("risky({s} << {n})", "risky({s} << {k})", "risky({s} ** 2)", "risky({s} ** ({n} % 5))"),
         *("risky(2 ** {n})", "risky({s} // ({s} or 3))", "risky({w} // ({w} or -1))", "({s} // 8)"),
-        *("risky({w} * {w} >> {k})", "risky({w} * {w} >> {n})", "risky(({s} + {s}) // 2)", "({s} >> {n})"),
+        *(
+            "risky({w} * {w} >> ({k} or 1))",
+            "risky({w} * {w} >> {n})",
+            "risky(({s} + {s}) // 2)",
+            "({s} >> {n})",
+        ),
         *("({s} & {s})", "({s} | {s})", "({s} ^ {s})", "risky({w} ^ {w})", "({p} % ({s} or 7))"),
         *("int(np.int64({h}))", "int(np.int16({h}))", "int({c})", "{w}.bit_length()", "{w}.bit_count()"),
         *("min({s}, {s})", "max({s}, {s})", "({s} if {c} else {s})", "either({c}, {s}, {s})", "same({s})"),

@@ -56,6 +56,15 @@ def test_products_are_exact_under_a_modulus_or_a_shift(device, columns):
     check(device, Table(remainders, *pairs(*columns)), Table(shifts, *pairs(*columns)))
 
 
+def masked_by_either_sign(x, y):
+    a, b = int(x), int(y)
+    return in_halves(a * (a if b & 1 else b) >> 64 & b, (a ^ b) * a >> 64 & b)
+
+
+def test_a_shifted_product_may_meet_a_negative_mask(device):
+    check(device, Table(masked_by_either_sign, *pairs(UNSIGNED, SIGNED)))
+
+
 def lucas_lehmer(exponent):
     m, s = (1 << int(exponent)) - 1, 4
     for _ in range(exponent - 2):

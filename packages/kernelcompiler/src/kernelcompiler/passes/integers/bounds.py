@@ -142,6 +142,12 @@ class Bounds:
         is_product = isinstance(value, ir.Op) and value.op == "int_mul"
         return value.args if is_product and not self[value].is_pair else ()
 
+    def short_factors(self, value: ir.Value) -> tuple[ir.Value, ...]:
+        """Its `factors`, if each is sure to be no more than a word and a sign."""
+        factors = self.factors(value)
+        is_short = all(~U64.max <= self[each].low and self[each].high <= U64.max for each in factors)
+        return factors if is_short and any(self[each].large for each in factors) else ()
+
     def is_masking(self, node: ir.Op) -> bool:
         """Whether an `int_and` fits only if one operand does and is not negative, or both do."""
         a, b = (self[arg] for arg in node.args)
@@ -271,9 +277,14 @@ class Bounds:
         if op in _RING:
             return _corners(_RING[op], a, b)
         if is_shift(node):
-            if not a.is_pair and under_shift(node, self.demands[node]).need < Need.WIDE:
+            need, factors = under_shift(node, self.demands[node]).need, list[Bound]()
+            if need >= Need.WIDE:
+                factors = [self[factor].usable for factor in self.factors(node.args[0])]
+            elif need:
+                factors = [self[factor] for factor in self.short_factors(node.args[0])]
+            if not a.is_pair and need < Need.WIDE and not factors:
                 return _HUGE
-            if factors := [self[factor].usable for factor in self.factors(node.args[0])]:
+            if factors:
                 ends = [x * y for x, y in itertools.product(factors[0][:2], factors[1][:2])]
                 a = Bound(min(ends), max(ends), factors[0].large or factors[1].large)
             else:

@@ -257,7 +257,14 @@ class _Exact(ir.Rewriter):
             return builder.cast(plain(self.value(value) if bound.fits else words.unsigned(value)), I64)
         if demand.need is Need.NOTHING and demand.bits <= WORD:
             return plain(self.value(value))
-        if demand.need < Need.WIDE or bound.is_pair:
+        short = self.bounds.short_factors(value) if demand.need is Need.FLAG else ()
+        if short:
+            high, signs = words.high(value), [*map(words.is_negative, short)]
+            is_nonzero = builder.op("ne", builder.op("or", high, self.value(value)), 0)
+            # Only the square of -2**64 is too large for two words and a sign.
+            self._check(builder.op("or", is_nonzero, builder.op("not", builder.op("and", *signs))))
+            negative = builder.op("and", is_nonzero, builder.op("xor", *signs))
+        elif demand.need < Need.WIDE or bound.is_pair:
             high, negative = words.high(value), words.is_negative(value)
         elif factors := self.bounds.factors(value):
             signs = [self._sign_of_word(factor) for factor in factors]
@@ -286,7 +293,7 @@ class _Exact(ir.Rewriter):
         fits = words.fits(value)
         if not result.fits:
             beyond = builder.op("or", shifted[1], builder.op("shr", shifted[0], WORD - 1))
-            is_known = bound.is_pair or demand.need >= Need.WIDE
+            is_known = bound.is_pair or short or demand.need >= Need.WIDE
             words.flags[node] = builder.op("or", fits, builder.op("eq", beyond, 0)) if is_known else fits
         return builder.select(fits, plain(self.value(value)), low)  # `assume` may prove that it fits.
 
