@@ -11,6 +11,7 @@ import math
 from kernelinterface import Dim3
 
 from ... import ir
+from ..atomics import combine
 from ..liveness import Liveness
 from ..regions import Region, split
 from .threads import one_item_each
@@ -125,10 +126,6 @@ class _Thread(ir.Rewriter):
         """No other thread sees local memory."""
         builder, (offset, *operands) = self.builder, self.values(node.args)
         old: ir.Value = builder.emit(ir.Load(node.buffer, offset, node.type))
-        if node.op == "cas":
-            operands = [builder.select(builder.op("eq", old, operands[0]), operands[1], old)]
-        elif node.op in ir.ops.ARITY:
-            operands = [builder.op(node.op, old, *operands)]
         if operands:
-            builder.emit(ir.Store(node.buffer, offset, *operands))
+            builder.emit(ir.Store(node.buffer, offset, combine(builder, node.op, old, operands)))
         return ir.const(node.type, 0) if node.op == "store" else old
