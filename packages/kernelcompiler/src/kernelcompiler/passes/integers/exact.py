@@ -253,6 +253,11 @@ class _Exact(ir.Rewriter):
                 return builder.op("floordiv", word, builder.cast(self.value(node.args[1]), word.type))
             return builder.shift("shr", word, count)
 
+        def sign_of_product(high: ir.Value, signs: list[ir.Value]) -> tuple[ir.Value, ir.Value]:
+            """Whether it is not 0, and whether it is negative."""
+            is_nonzero = builder.op("ne", builder.op("or", high, self.value(value)), 0)
+            return is_nonzero, builder.op("and", is_nonzero, builder.op("xor", *signs))
+
         if bound.is_word:
             return builder.cast(plain(self.value(value) if bound.fits else words.unsigned(value)), I64)
         if demand.need is Need.NOTHING and demand.bits <= WORD:
@@ -260,18 +265,16 @@ class _Exact(ir.Rewriter):
         short = self.bounds.short_factors(value) if demand.need is Need.FLAG else ()
         if short:
             high, signs = words.high(value), [*map(words.is_negative, short)]
-            is_nonzero = builder.op("ne", builder.op("or", high, self.value(value)), 0)
+            is_nonzero, negative = sign_of_product(high, signs)
             # Only the square of -2**64 is too large for two words and a sign.
             self._check(builder.op("or", is_nonzero, builder.op("not", builder.op("and", *signs))))
-            negative = builder.op("and", is_nonzero, builder.op("xor", *signs))
         elif demand.need < Need.WIDE or bound.is_pair:
             high, negative = words.high(value), words.is_negative(value)
         elif factors := self.bounds.factors(value):
             signs = [self._sign_of_word(factor) for factor in factors]
             (a, b), fills = self.values(factors), [builder.op("neg", builder.cast(s, I64)) for s in signs]
             high = words.high_of_ring("mul", a, b, *fills)
-            is_nonzero = builder.op("ne", builder.op("or", high, self.value(value)), 0)
-            negative = builder.op("and", is_nonzero, builder.op("xor", *signs))
+            _, negative = sign_of_product(high, signs)
         else:
             self._require(value)
             return plain(self.value(value))
