@@ -1,4 +1,4 @@
-"""Keeps the tests, and the processes that they start, out of the user's own cache."""
+"""Keeps the tests, and the processes that they start, out of the user's own cache, and verifies each pass."""
 
 import tempfile
 
@@ -9,5 +9,6 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="ka-cache-")
     environment = pytest.MonkeyPatch()
     environment.setenv("KA_CACHE_DIR", folder.name)
+    environment.setenv("KA_VERIFY", "1")
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(environment.undo)

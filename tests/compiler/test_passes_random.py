@@ -10,10 +10,10 @@ import pytest
 import kernelinterface as ki
 from kernelabstractions_debug import interpret
 from kernelcompiler import ir, signature
+from kernelcompiler.analysis.uniformity import Level, analyse
 from kernelcompiler.passes.collectives import lower_counts, lower_fills
 from kernelcompiler.passes.lockstep import lockstep
 from kernelcompiler.passes.simplify import hoist_invariants, simplify
-from kernelcompiler.passes.uniformity import Level, analyse
 
 GROUP, WIDTH = 4, 2
 SEEDS = range(*map(int, os.environ.get("PASSES_SEEDS", "0:100").split(":")))

@@ -1,4 +1,4 @@
-"""What `passes.prepare` makes of users' kernels, and what it refuses."""
+"""What `passes.shared` makes of users' kernels, and what it refuses."""
 
 import itertools
 
@@ -9,8 +9,8 @@ import kernelabstractions as ka
 import kernelinterface as ki
 from kernelabstractions_debug import with_passes
 from kernelcompiler import Target, ir
+from kernelcompiler.analysis.uniformity import RUN_TIME, Lanes, Level, analyse
 from kernelcompiler.passes.signed_zeros import spell_out_sums
-from kernelcompiler.passes.uniformity import RUN_TIME, Lanes, Level, analyse
 
 PLAIN = Target(math=frozenset(ir.ops.MATH), optimize=False)
 both_ways = pytest.mark.parametrize("options", [{}, {"target": PLAIN}], ids=["optimised", "plain"])

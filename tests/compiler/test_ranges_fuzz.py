@@ -12,10 +12,10 @@ import pytest
 import kernelinterface as ki
 from kernelabstractions_debug import interpret
 from kernelcompiler import ir
-from kernelcompiler.matcher import make_matcher
-from kernelcompiler.passes.assume import assume
+from kernelcompiler.passes.bounds_checks import assume
 from kernelcompiler.passes.lower import lower_integers
 from kernelcompiler.passes.narrow import narrow
+from kernelcompiler.runtime.matcher import make_matcher
 from kernelcompiler.signature import ARGS, Example, geometry_field
 
 PROGRAMS = int(os.environ.get("KA_FUZZ_PROGRAMS", 24))

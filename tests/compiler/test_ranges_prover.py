@@ -6,10 +6,10 @@ import random
 
 import kernelinterface as ki
 from kernelcompiler import ir
-from kernelcompiler.passes.ranges import NOTHING, Assumptions, Polynomial
-from kernelcompiler.passes.ranges.polynomials import Atom
-from kernelcompiler.passes.ranges.prover import Fact
-from kernelcompiler.passes.ranges.values import Values
+from kernelcompiler.analysis.ranges import NOTHING, Assumptions, Polynomial
+from kernelcompiler.analysis.ranges.polynomials import Atom
+from kernelcompiler.analysis.ranges.prover import Fact
+from kernelcompiler.analysis.ranges.values import Values
 from kernelcompiler.signature import Example
 
 ONE = ki.Dim3(1, 1, 1)

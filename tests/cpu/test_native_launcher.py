@@ -18,7 +18,6 @@ from kernelabstractions_cpu._launcher import NativeLauncher
 from kernelabstractions_cpu._native import objects
 from kernelabstractions_cpu._table import Table, Unsupported
 from kernelcompiler import Version, ir
-from kernelcompiler.pins import Watched
 from kernelcompiler.signature import (
     ABSENT,
     ARGS,
@@ -32,6 +31,7 @@ from kernelcompiler.signature import (
     fixed,
     geometry_field,
 )
+from kernelcompiler.signature.pins import Watched
 from kernelinterface.shortcuts import KnownCalls
 
 GEOMETRY = ki.Geometry(ki.Dim3(5, 1, 1), ki.Dim3(1, 1, 1), 1)

@@ -12,7 +12,7 @@ import pytest
 
 import kernelabstractions as ka
 import kernelinterface as ki
-from kernelcompiler import CompilingBackend, Target, ir
+from kernelcompiler import CompilingBackend, ir
 from kernelcompiler.passes import simt
 from kernelcompiler.writers import ptx
 
@@ -38,7 +38,7 @@ class Offline(CompilingBackend):
     """Compiles as the cuda backend does, and has no memory."""
 
     name = "offline"
-    target = Target(math=ptx.MATH)
+    target = ptx.TARGET
     capabilities = ki.Capabilities(
         types=ki.ALL_TYPES,
         atomics=ki.ALL_ATOMICS,
@@ -55,7 +55,7 @@ class Offline(CompilingBackend):
         return object()
 
     def build(self, kernel, example):
-        lowered = simt.lower(ptx.expand_math(kernel), example, ptx.DEVICE, self.capabilities)
+        lowered = simt.lower(kernel, example, ptx.DEVICE, self.capabilities)
         return Text(lowered.kernel, ptx.write_llvm(lowered), self.architecture)
 
 

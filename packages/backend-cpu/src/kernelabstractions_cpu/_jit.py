@@ -9,8 +9,8 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from kernelcompiler.backend import compile_lock
 from kernelcompiler.runtime import cache
+from kernelcompiler.runtime.lock import compile_lock
 from kernelcompiler.writers.llvm import pipeline
 
 _library_numbers = itertools.count()

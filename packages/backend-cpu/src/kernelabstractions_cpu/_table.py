@@ -12,8 +12,6 @@ import numpy as np
 
 import kernelinterface as ki
 from kernelcompiler import Version, ir
-from kernelcompiler.passes.separation import overlap
-from kernelcompiler.pins import Pinned, Watched
 from kernelcompiler.signature import (
     ABSENT,
     ARGS,
@@ -23,8 +21,10 @@ from kernelcompiler.signature import (
     Guard,
     Source,
     geometry_field,
+    overlap,
     same,
 )
+from kernelcompiler.signature.pins import Pinned, Watched
 
 from ._executable import Executable
 from ._loans import announcements

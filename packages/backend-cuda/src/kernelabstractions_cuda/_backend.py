@@ -11,14 +11,13 @@ import numpy as np
 from cuda.bindings import driver
 
 import kernelinterface as ki
-from kernelcompiler import Example, Target, ir
 from kernelcompiler.passes import simt
 from kernelcompiler.passes.simt import reporting
 from kernelcompiler.runtime.adoption import Adoptions
 from kernelcompiler.runtime.backend import QueuedBackend
 from kernelcompiler.runtime.inbox import Buffer
 from kernelcompiler.runtime.memory import Borrowed, Memory
-from kernelcompiler.runtime.program import QueuedProgram, conclude
+from kernelcompiler.runtime.program import conclude
 from kernelcompiler.runtime.queue import Event, HostArray
 from kernelcompiler.writers import ptx
 
@@ -33,7 +32,7 @@ _UNLOAD_AFTER = 64
 
 class CudaBackend(QueuedBackend[Stream]):
     dlpack_device_types = (_dlpack.CUDA, _dlpack.CUDA_MANAGED)
-    target = Target(math=ptx.MATH)
+    target = ptx.TARGET
     traits = ptx.DEVICE
 
     def __init__(self, device: int = 0) -> None:
@@ -97,9 +96,6 @@ class CudaBackend(QueuedBackend[Stream]):
                 queue.lead(stream)
         else:
             event.wait()
-
-    def build(self, kernel: ir.Kernel, example: Example) -> QueuedProgram:
-        return super().build(ptx.expand_math(kernel), example)
 
     def load(self, lowered: simt.Lowered) -> CudaProgram:
         if (count := len(self.unused_modules)) >= _UNLOAD_AFTER and not self.captures.stream():

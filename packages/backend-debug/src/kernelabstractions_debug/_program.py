@@ -6,7 +6,7 @@ from typing import Any
 
 import kernelinterface as ki
 from kernelcompiler import ir
-from kernelcompiler.pins import watch
+from kernelcompiler.signature.pins import watch
 
 from ._launch import Launch
 from ._memory import Usage

@@ -17,7 +17,7 @@ _OPTIMIZING = Target(math=frozenset(ir.ops.MATH), any_atomics=True)
 
 
 def with_passes(*passes: Pass, target: Target = _OPTIMIZING, **capabilities: Any) -> ki.Backend:
-    """A new backend that runs `passes.prepare` for `target`, then each of `passes`, then the result.
+    """A new backend that runs `passes.shared` for `target`, then each of `passes`, then the result.
 
     The keywords replace fields of the debug backend's capabilities.
     """

@@ -1,7 +1,8 @@
 """A compiler library for backends. It reads in order: `front`, `ir`, `passes`, `writers`, `runtime`."""
 
-from .backend import CompilingBackend, Dispatcher, Program, Version
 from .runtime import cache as cache  # Early, since it notes when the compiler was loaded.
+from .runtime.compiling import CompilingBackend
+from .runtime.dispatch import Dispatcher, Program, Version
 from .signature import Example
 from .target import Target
 

@@ -9,6 +9,8 @@ class Target:
 
     math: frozenset[str] = frozenset()
     """The members of `ops.MATH` that the writer implements. `passes.lower` expands the others."""
+    hardware_exp2: bool = False
+    """Whether the writer has that operation in place of `exp` and `exp2`, which `math` must then name."""
     optimize: bool = True
     """Whether to assume facts about each launch, and to simplify. Off, the IR stays as it was written."""
     trace: bool = False

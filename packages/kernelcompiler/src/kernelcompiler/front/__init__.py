@@ -13,7 +13,7 @@ Every call is inlined, and Python's and NumPy's semantics are spelled out here o
 - What can be called: `functions`
 """
 
-from .entry import ONE_ITEM, inline, result_of, translate
+from .entry import inline, result_of, translate
 from .host_arrays import Converter
 
-__all__ = ["ONE_ITEM", "Converter", "inline", "result_of", "translate"]
+__all__ = ["Converter", "inline", "result_of", "translate"]

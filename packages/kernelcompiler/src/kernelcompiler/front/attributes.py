@@ -9,8 +9,8 @@ import numpy as np
 from .. import ir
 from ..diagnostics import suggest
 from ..library import sequences
-from ..pins import is_fixed
 from ..signature import ABSENT, fixed
+from ..signature.pins import is_fixed
 from . import (
     arithmetic,
     arrays,

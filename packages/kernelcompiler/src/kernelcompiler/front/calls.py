@@ -8,7 +8,7 @@ from typing import Any
 import kernelinterface as ki
 
 from .. import ir
-from ..pins import is_fixed
+from ..signature.pins import is_fixed
 from . import choices, control, functions, host, markers, namespaces, statements, static, structs, wrappers
 from .context import Context, Ended, Environment, Exit, Frame, NotStatic
 from .values import (

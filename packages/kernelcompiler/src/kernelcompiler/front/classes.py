@@ -13,8 +13,8 @@ from kernelinterface.lending import LentArray
 from kernelinterface.sources import is_copy
 
 from ..diagnostics import indefinite
-from ..pins import Pinned, is_fixed, is_fixed_module
 from ..signature import ABSENT, Source, fixed
+from ..signature.pins import Pinned, is_fixed, is_fixed_module
 from .context import Context
 from .values import Array, Records, Value, python_type
 

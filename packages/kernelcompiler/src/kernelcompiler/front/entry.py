@@ -8,14 +8,13 @@ from typing import Any, TypeVar
 import kernelinterface as ki
 
 from .. import ir
-from ..signature import ARGS, FUNCTION, Example, Source
+from ..signature import ARGS, FUNCTION, ONE_ITEM, Example, Source
 from . import arrays, calls, control, convert, host, host_arrays, kinds, launch, text
 from .context import Context, Ended, NeedsDecision, NeedsTrace, NotStatic
 from .relocate import SMALL
 from .values import Choice, Function, Number, Origin, Partial, Tuple, Value, descendants, describe
 
 _T = TypeVar("_T")
-ONE_ITEM = ki.Geometry(ki.Dim3(1, 1, 1), ki.Dim3(1, 1, 1), 1)
 
 
 def translate(example: Example, backend: Any, options: ki.Options, changing: Counter[Source]) -> ir.Kernel:

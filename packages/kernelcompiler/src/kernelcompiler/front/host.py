@@ -16,8 +16,8 @@ from kernelinterface.sources import is_copy, is_ours
 from .. import ir
 from ..diagnostics import indefinite
 from ..library import sequences
-from ..pins import Pinned, is_fixed, is_fixed_module
 from ..signature import Source, exact, fixed
+from ..signature.pins import Pinned, is_fixed, is_fixed_module
 from . import classes, host_arrays, kinds, source, wrappers
 from .context import Context
 from .values import (

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..pins import Pinned
+from ..signature.pins import Pinned
 from . import calls, choices, expressions, host, kinds, operators
 from .context import Context, Frame
 from .scopes import Definition, stored_names

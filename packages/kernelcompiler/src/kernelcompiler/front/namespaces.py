@@ -9,8 +9,8 @@ import numpy as np
 
 from kernelinterface.sources import is_ours
 
-from ..pins import Pinned, is_fixed
 from ..signature import ABSENT, Source, fixed
+from ..signature.pins import Pinned, is_fixed
 from . import host
 from .context import Context
 from .values import Host, Origin, Value

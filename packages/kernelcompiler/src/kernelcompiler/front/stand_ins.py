@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..pins import Pinned, is_fixed, watch
+from ..signature.pins import Pinned, is_fixed, watch
 
 
 def constant(thing: Any) -> Callable[[], Any]:

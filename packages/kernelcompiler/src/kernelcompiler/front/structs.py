@@ -8,8 +8,8 @@ from types import FunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from ..diagnostics import indefinite
-from ..pins import Pinned, is_fixed
 from ..signature import ABSENT, Source, fixed
+from ..signature.pins import Pinned, is_fixed
 from . import arrays, calls, classes, host, namespaces, sequences, static, wrappers
 from .context import Context, Environment, NotStatic
 from .values import (

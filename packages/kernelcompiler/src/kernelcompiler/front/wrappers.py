@@ -7,8 +7,8 @@ from typing import Any
 from kernelinterface.sources import is_ours
 
 from ..diagnostics import indefinite
-from ..pins import is_fixed_module
 from ..signature import fixed
+from ..signature.pins import is_fixed_module
 from . import calls, classes, host
 from .context import Context
 from .values import Constant, Invalid, Origin, Struct, Value

@@ -234,7 +234,7 @@ class Atomic(Value):
 class Renew(Node):
     """A local or private buffer starts to hold a new array, whose elements read as zero until written.
 
-    `passes.prepare` leaves these only for `Target.trace`, whose backend reports such reads instead.
+    `passes.shared` leaves these only for `Target.trace`, whose backend reports such reads instead.
     """
 
     __slots__ = ("buffer",)

@@ -54,6 +54,7 @@ FLOAT = {
     "trunc": 1,
     "rint": 1,  # ties to even
     "copysign": 2,
+    "hardware_exp2": 1,  # of an f32, within 2 ulp; made only for `Target.hardware_exp2`
 }
 # C99's, within OpenCL's ulp bounds. passes.lower expands those that `Target.math` lacks.
 MATH = {

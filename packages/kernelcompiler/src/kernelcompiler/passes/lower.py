@@ -1,13 +1,9 @@
 """Replacing the operations that a writer lacks by simpler ones."""
 
-import functools
-import importlib
-import pickle
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from typing import TypeAlias
 
 from .. import ir
-from ..runtime import cache
 from ..target import Target
 from .division import Division, least
 
@@ -16,8 +12,10 @@ __all__ = ["Division", "checked_index", "expand_from_library", "expand_math", "l
 # Operations that are one of several results of a library function.
 _SHARED = {"sin": ("sincos", 0), "cos": ("sincos", 1)}
 
-_Template: TypeAlias = tuple[ir.Block, tuple[ir.Value, ...]]
+Template: TypeAlias = tuple[ir.Block, tuple[ir.Value, ...]]
 """The code of a library function, whose first nodes stand for the operands, and its results."""
+Library: TypeAlias = Callable[[str, str, tuple[ir.Type, ...], bool], Template]
+"""Gives the template for a module of `library`, a function, its operands' types and `fastmath`."""
 
 
 def lower_integers(kernel: ir.Kernel, *, index: bool = False, magic: bool = True) -> ir.Kernel:
@@ -61,7 +59,7 @@ class _Integers(ir.Rewriter):
         return self.copy(node)
 
 
-def expand_math(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+def expand_math(kernel: ir.Kernel, target: Target, library: Library) -> ir.Kernel:
     """Inline `library.maths` for each member of `ops.MATH` that is not in `target.math`.
 
     That code depends on how each step rounds. So in a `fastmath` kernel its sums and products are all
@@ -70,37 +68,20 @@ def expand_math(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     missing = ir.ops.MATH.keys() - target.math
     if not any(isinstance(node, ir.Op) and node.op in missing for node in ir.walk(kernel.body)):
         return kernel
-    return expand_from_library(kernel, "maths", missing)
+    return expand_from_library(kernel, library, "maths", missing)
 
 
-def expand_from_library(kernel: ir.Kernel, module: str, missing: Set[str]) -> ir.Kernel:
+def expand_from_library(kernel: ir.Kernel, library: Library, module: str, missing: Set[str]) -> ir.Kernel:
     """Inline, for each of these operations, the function of its name in a module of `library`."""
-    return _Math(ir.Builder(), module, missing, kernel.fastmath).kernel(kernel)
-
-
-@functools.cache
-def _template(module: str, function: str, types: tuple[ir.Type, ...], fastmath: bool) -> _Template:
-    parts = [module, function, repr(types), repr(fastmath)]
-    return pickle.loads(
-        cache.fetch(parts, lambda: pickle.dumps(_translate(module, function, types, fastmath)))
-    )
-
-
-def _translate(module: str, function: str, types: tuple[ir.Type, ...], fastmath: bool) -> _Template:
-    # Here, because most kernels never need the library.
-    from .. import front
-
-    library = importlib.import_module(f"..library.{module}", __package__)
-    builder = ir.Builder()
-    operands = [builder.read(ir.Var(type)) for type in types]
-    result = front.inline(builder, getattr(library, function), operands, fastmath=fastmath)
-    return builder.block, result if isinstance(result, tuple) else (result,)
+    return _Math(ir.Builder(), library, module, missing, kernel.fastmath).kernel(kernel)
 
 
 class _Math(ir.Rewriter):
-    def __init__(self, builder: ir.Builder, module: str, missing: Set[str], fastmath: bool) -> None:
+    def __init__(
+        self, builder: ir.Builder, library: Library, module: str, missing: Set[str], fastmath: bool
+    ) -> None:
         super().__init__(builder)
-        self.module, self.missing, self.fastmath = module, missing, fastmath
+        self.library, self.module, self.missing, self.fastmath = library, module, missing, fastmath
         self.visible: dict[tuple[object, ...], tuple[ir.Value, ...]] = {}
 
     def block(self, block: ir.Block) -> None:
@@ -115,7 +96,7 @@ class _Math(ir.Rewriter):
         function, position = _SHARED.get(node.op, (node.op, 0))
         key = (function, *node.args)
         if key not in self.visible:
-            block, results = _template(
+            block, results = self.library(
                 self.module, function, tuple(arg.type for arg in node.args), self.fastmath
             )
             instance = _Instance(self)
@@ -129,7 +110,7 @@ class _Instance(_Math):
     """One copy of a template, with variables of its own, at the position of the user's call."""
 
     def __init__(self, caller: _Math) -> None:
-        super().__init__(caller.builder, caller.module, caller.missing, caller.fastmath)
+        super().__init__(caller.builder, caller.library, caller.module, caller.missing, caller.fastmath)
         self.position = caller.builder.position
         self.variables: dict[ir.Var, ir.Var] = {}
 

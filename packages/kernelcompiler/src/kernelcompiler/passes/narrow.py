@@ -8,23 +8,23 @@ import dataclasses
 from collections import defaultdict
 
 from .. import ir
+from ..analysis.ranges import LIMIT, NOTHING, Analysis, Assumptions, Polynomial, Proof, both
 from ..ir import I32, I64
-from ..signature import Example, Source, exact
+from ..signature import Facts, Source, exact
 from .division import at_least, exact_int, least
-from .ranges import LIMIT, NOTHING, Analysis, Assumptions, Polynomial, Proof, both
 from .simplify import remove_dead_code
 
 _MODULAR = frozenset(("add", "sub", "mul", "neg", "and", "or", "xor", "not", "select"))
 _WHOLE = frozenset(("floordiv", "mod", "min", "max", "abs", *ir.ops.COMPARISONS))
 
 
-def narrow(kernel: ir.Kernel, example: Example, may_assume: bool = True) -> ir.Kernel:
+def narrow(kernel: ir.Kernel, facts: Facts, may_assume: bool = True) -> ir.Kernel:
     """Turn I64 arithmetic, ids, loops, variables, params and offsets into I32 where they are proved to fit.
 
-    With `may_assume`, what holds for the example launch counts too, and becomes guards of `example`.
+    With `may_assume`, what holds for this launch counts too, and becomes guards of `facts`.
     Run it before `lockstep` and `lower_integers`. Params, extents and ids may come out as I32 or I64.
     """
-    assumptions = Assumptions(example, may_assume)
+    assumptions = Assumptions(facts, may_assume)
     widths = _Widths(kernel, assumptions)
     widths.run()
     widths.settle()
@@ -223,12 +223,12 @@ class _Narrower(ir.Rewriter):
         return None
 
 
-def exact_ops(kernel: ir.Kernel, example: Example, may_assume: bool = True) -> set[ir.Op]:
+def exact_ops(kernel: ir.Kernel, facts: Facts, may_assume: bool = True) -> set[ir.Op]:
     """The I32 sums and products in offsets that never overflow, for a live item.
 
     Drivers only see that such offsets are consecutive if they are told. It may add guards. Run it last.
     """
-    assumptions = Assumptions(example, may_assume)
+    assumptions = Assumptions(facts, may_assume)
     analysis = _Overflows(kernel, assumptions)
     analysis.run()
     result = {node for node, proof in analysis.proofs.items() if assumptions.accept(proof)}

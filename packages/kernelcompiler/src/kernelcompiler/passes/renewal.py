@@ -5,8 +5,8 @@ import functools
 from collections import defaultdict
 
 from .. import ir
+from ..analysis.uniformity import Level, Uniformity, analyse
 from .simplify.private import MAX_PROMOTED
-from .uniformity import Level, Uniformity, analyse
 from .watermark import Watermark
 
 _MAX_WATCHED_STORES = 8

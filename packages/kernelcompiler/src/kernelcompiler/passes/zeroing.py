@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import ir
-from .uniformity import Level, analyse
+from ..analysis.uniformity import Level, analyse
 
 _Items: TypeAlias = Any
 """An array with a number for each item."""

@@ -18,10 +18,10 @@ import kernelinterface as ki
 from kernelinterface import Access, MemoryKind
 
 from .. import ir
-from ..backend import CompilingBackend
 from ..passes import simt
 from ..signature import Example
 from . import failures
+from .compiling import CompilingBackend
 from .inbox import Buffer, Inbox
 from .memory import Memory, Pool
 from .program import QueuedProgram, conclude

@@ -12,7 +12,7 @@ import kernelinterface as ki
 
 from .. import ir
 from ..passes import simt
-from ..passes.separation import written_buffers
+from ..passes.alias_versioning import written_buffers
 from .memory import Memory
 from .staging import stage
 

@@ -13,11 +13,11 @@ from typing import Any
 import kernelinterface as ki
 from kernelinterface.shortcuts import KnownCalls, Shortcuts
 
-from ..backend import CompilingBackend, Dispatcher, Version
-from ..matcher import MatchWriter
-from ..passes.separation import overlap
-from ..pins import Watched
-from ..signature import GEOMETRY, Example, Guard, Source
+from ..signature import GEOMETRY, Example, Guard, Source, overlap
+from ..signature.pins import Watched
+from .compiling import CompilingBackend
+from .dispatch import Dispatcher, Version
+from .matcher import MatchWriter
 from .program import QueuedProgram
 
 _FIRST_AFTER = 8

@@ -3,8 +3,7 @@
 import kernelinterface as ki
 
 from ... import ir
-from ...passes.separation import overlap
-from ...signature import fixed
+from ...signature import fixed, overlap
 from .. import arrays, calls, control, sequences
 from ..context import Context
 from ..values import FALSE, Array, Constant, Records, Value, describe

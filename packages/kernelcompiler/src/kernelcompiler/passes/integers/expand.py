@@ -4,17 +4,17 @@ import itertools
 
 from ... import ir
 from ...ir import I64
-from ..lower import expand_from_library
+from ..lower import Library, expand_from_library
 from ..simplify.shapes import is_cheap_and_pure
 from .demands import WORD
 
 
-def expand(kernel: ir.Kernel) -> ir.Kernel:
+def expand(kernel: ir.Kernel, library: Library) -> ir.Kernel:
     """Remove `ir.ops.OVERFLOW_TESTS` and `congruent`. Run it after `assume`, which knows them."""
     used = {node.op for node in ir.walk(kernel.body) if isinstance(node, ir.Op)}
     if not used.isdisjoint(ir.ops.OVERFLOW_TESTS):
         kernel = _Tests().kernel(kernel)
-    return expand_from_library(kernel, "wide", {"congruent"}) if "congruent" in used else kernel
+    return expand_from_library(kernel, library, "wide", {"congruent"}) if "congruent" in used else kernel
 
 
 class _Tests(ir.Rewriter):

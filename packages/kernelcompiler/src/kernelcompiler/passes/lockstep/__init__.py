@@ -3,9 +3,9 @@
 import dataclasses
 
 from ... import ir, signature
+from ...analysis.uniformity import Level, analyse
 from ..collectives import drop_redundant_barriers
 from ..simplify import remove_dead_code
-from ..uniformity import Level, analyse
 from .arrange import Arranger
 from .coalesce import coalesce
 from .detours import add_detours
@@ -19,7 +19,7 @@ _SUB_GROUP: dict[type, Level] = dict.fromkeys((ir.SubGroupBarrier, ir.Ballot, ir
 
 
 def lockstep(
-    kernel: ir.Kernel, example: signature.Example | None = None, *, sub_groups: bool = True
+    kernel: ir.Kernel, facts: signature.Facts | None = None, *, sub_groups: bool = True
 ) -> ir.Kernel:
     """Make every collective safe to run as the hardware's own. Run it after `narrow`.
 
@@ -36,7 +36,7 @@ def lockstep(
     Values and variables may still be used across a barrier. A vote, by `Count` or `Ballot`, is added only for
     a condition that depends on memory or on the item, and in a loop that might outlast the live items.
     A loop that might wait for a failed item is given up, some time after the failure.
-    With `example`, a loop that is short in that launch needs no vote, and this becomes a guard.
+    With `facts`, a loop that is short in that launch needs no vote, and this becomes a guard.
     Code is copied only for an item that may pass a collective by, and that the others must wait for.
     """
     if kernel.group is None:
@@ -58,7 +58,7 @@ def lockstep(
     for level in (Level.GROUP, Level.SUB_GROUP):  # A group's detours may hold sub-group collectives.
         if add_detours(kernel.body, plan, level):
             plan = Plan(kernel, head, levels, place)
-    body = Emitter(kernel, plan, example).body(head, kernel.body[len(head) :])
+    body = Emitter(kernel, plan, facts).body(head, kernel.body[len(head) :])
     return remove_dead_code(
         dataclasses.replace(kernel, body=body, extents=_whole_groups(kernel), padded=False)
     )

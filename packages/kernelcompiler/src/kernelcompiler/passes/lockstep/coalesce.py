@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 
 from ... import ir
+from ...analysis.uniformity import analyse
 from ..simplify import simplify
-from ..uniformity import analyse
 
 
 def coalesce(kernel: ir.Kernel) -> ir.Kernel:

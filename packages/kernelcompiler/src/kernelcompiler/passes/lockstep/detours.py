@@ -10,8 +10,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from ... import ir
-from ..liveness import Liveness
-from ..uniformity import Level
+from ...analysis.liveness import Liveness
+from ...analysis.uniformity import Level
 from .arrange import split_index
 from .nodes import Detour, missed_earlier, missed_here
 from .plan import Plan

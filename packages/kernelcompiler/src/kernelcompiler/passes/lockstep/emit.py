@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from ... import ir
-from ...signature import Example
+from ...analysis.uniformity import Level
+from ...signature import Facts
 from ..collectives import linear_local_id
-from ..uniformity import Level
 from .nodes import Detour, missed_earlier, missed_here
 from .plan import Plan
 from .regions import Regions
@@ -18,9 +18,9 @@ _PATIENCE = 1024
 
 
 class Emitter(Regions):
-    def __init__(self, source: ir.Kernel, plan: Plan, example: Example | None) -> None:
+    def __init__(self, source: ir.Kernel, plan: Plan, facts: Facts | None) -> None:
         super().__init__(plan)
-        self.source, self.example = source, example
+        self.source, self.facts = source, facts
         self.targets: dict[ir.Node, ir.Scope | ir.Loop | ir.For] = {}
         self.may_have_missed = False
         self.unvoted = {level: ir.Var(ir.I32, "trips") for level in self.missed}
@@ -244,7 +244,7 @@ class Emitter(Regions):
     def _trips(self, loop: ir.Node) -> Trips:
         """The example comes last, so that it gets a guard only where that can spare a vote."""
         trips = self.plan.trips(loop)
-        return self.plan.trips(loop, self.example) if trips is Trips.COUNTED else trips
+        return self.plan.trips(loop, self.facts) if trips is Trips.COUNTED else trips
 
     def _is_wanted(self, loop: ir.Node) -> ir.Value:
         """False where it is cheap to tell that no item would be active in a long loop."""

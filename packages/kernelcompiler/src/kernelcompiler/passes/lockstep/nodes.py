@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kernelinterface import BarrierError
 
 from ... import ir
-from ..uniformity import Level
+from ...analysis.uniformity import Level
 
 _RULES = {
     Level.GROUP: "all live items of a group must reach the same barrier or group operation",

@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from ... import ir
-from ...signature import Example
-from ..uniformity import Level, analyse
+from ...analysis.uniformity import Level, analyse
+from ...signature import Facts
 from . import trips
 from .nodes import Detour
 from .trips import Trips
@@ -97,17 +97,17 @@ class Plan:
         """The place of an item whose branch has yet to run. All places further inside are greater."""
         return self.at_end(construct) + 1
 
-    def trips(self, loop: ir.Node, example: Example | None = None) -> Trips:
+    def trips(self, loop: ir.Node, facts: Facts | None = None) -> Trips:
         level = self.skeleton.get(loop, self._narrowest)
         if isinstance(loop, ir.For):
-            return trips.of_for(loop, example)
+            return trips.of_for(loop, facts)
 
         def is_exit(node: ir.Node) -> bool:
             if not isinstance(node, ir.Leave):
                 return False
             return not self.steady.diverges(node, level) if node.target is loop else node in self.skeleton
 
-        return trips.of_loop(loop, is_exit, self._assignments, example)
+        return trips.of_loop(loop, is_exit, self._assignments, facts)
 
     def _index(self, block: ir.Block, parent: ir.Node | None) -> None:
         for node in block:

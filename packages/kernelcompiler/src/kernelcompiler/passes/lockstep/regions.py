@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from ... import ir
-from ..uniformity import Level
+from ...analysis.uniformity import Level
 from .plan import Plan
 
 

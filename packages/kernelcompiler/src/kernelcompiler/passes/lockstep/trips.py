@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 
 from ... import ir
-from ...signature import Example, Source, exact
+from ...signature import Facts, Source
 from ..lower import least
 
 _FEW = 64
@@ -24,15 +24,15 @@ class Trips(Enum):
     UNKNOWN = "unknown"
 
 
-def of_for(loop: ir.Node, example: Example | None) -> Trips:
+def of_for(loop: ir.Node, facts: Facts | None) -> Trips:
     start, stop = loop.args
     if isinstance(start, ir.Const) and isinstance(stop, ir.Const):
         if (count := stop.value - start.value) <= _SMALL:
             return Trips.FEW if count <= _FEW else Trips.SIZED
-    return Trips.SIZED if start.type.bits <= 32 and _come_from_sizes(loop.args, example) else Trips.COUNTED
+    return Trips.SIZED if start.type.bits <= 32 and _come_from_sizes(loop.args, facts) else Trips.COUNTED
 
 
-def _come_from_sizes(values: Sequence[ir.Value], example: Example | None) -> bool:
+def _come_from_sizes(values: Sequence[ir.Value], facts: Facts | None) -> bool:
     pending, seen = list(values), set(values)
     while pending:
         match value := pending.pop():
@@ -44,7 +44,7 @@ def _come_from_sizes(values: Sequence[ir.Value], example: Example | None) -> boo
                 operands = value.args
             case ir.Param() if _is_size(value.source):
                 continue
-            case _ if _is_within(value, -_SMALL, _SMALL, example):
+            case _ if _is_within(value, -_SMALL, _SMALL, facts):
                 continue
             case _:
                 return False
@@ -63,10 +63,10 @@ def of_loop(
     loop: ir.Node,
     is_exit: Callable[[ir.Node], bool],
     assignments: Mapping[ir.Var, Sequence[ir.Assign]],
-    example: Example | None,
+    facts: Facts | None,
 ) -> Trips:
     """How long `loop` can run, given which nodes are exits that dead items take too."""
-    counters = _Counters(loop, assignments, example)
+    counters = _Counters(loop, assignments, facts)
     for node in loop.blocks[0]:
         if not isinstance(node, ir.If):
             continue
@@ -118,24 +118,24 @@ def _with_constant(value: ir.Value) -> tuple[str, ir.Value, int]:
     return "", value, 0
 
 
-def _is_within(value: ir.Value, low: int, high: int, example: Example | None) -> bool:
+def _is_within(value: ir.Value, low: int, high: int, facts: Facts | None) -> bool:
     """Only a leaf will do: what other passes promise of a value holds in live items alone."""
     if isinstance(value, ir.Const):
         return low <= value.value <= high
-    if not (example and isinstance(value, ir.Param) and value.type.is_int):
+    if not (facts and isinstance(value, ir.Param) and value.type.is_int):
         return False
-    source = value.source if type(example[value.source]) is int else exact("int", value.source)
+    source = facts.as_int(value.source)
     low, high = max(low, value.type.min), min(high, value.type.max, ir.I64.max)
-    if holds := bool(low <= example[source] <= high):
-        example.guard("between", source, (low, high))
+    if holds := bool(low <= facts.peek(source) <= high):
+        facts.require(source, low, high)
     return holds
 
 
 class _Counters:
     def __init__(
-        self, loop: ir.Node, assignments: Mapping[ir.Var, Sequence[ir.Assign]], example: Example | None
+        self, loop: ir.Node, assignments: Mapping[ir.Var, Sequence[ir.Assign]], facts: Facts | None
     ) -> None:
-        self.assignments, self.example = assignments, example
+        self.assignments, self.facts = assignments, facts
         self.every_trip = set(loop.blocks[0])
         self.changing: set[ir.Node] = set()
         self.inside = set(nodes := list(ir.walk(loop.blocks[0])))
@@ -179,7 +179,7 @@ class _Counters:
         return Trips.UNKNOWN
 
     def _are_within(self, values: Sequence[ir.Value], low: int, high: int) -> bool:
-        return all(_is_within(_bare(value), low, high, self.example) for value in values)
+        return all(_is_within(_bare(value), low, high, self.facts) for value in values)
 
     def _step(self, value: ir.Value) -> tuple[str, int, list[ir.Value]]:
         """If `value` reads a counter: what each trip does to it, by how much, and its first values."""

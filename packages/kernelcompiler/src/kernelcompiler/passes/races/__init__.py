@@ -10,7 +10,7 @@ Only buffers that `may_race` are looked at.
 from kernelinterface import Capabilities
 
 from ... import ir
-from ...signature import Example
+from ...signature import Facts
 from ...target import Target
 from ..atomics import require_atomics
 from ..simplify import simplify
@@ -22,15 +22,13 @@ from .witness import refuse_stale_reads
 __all__ = ["settle_races"]
 
 
-def settle_races(
-    kernel: ir.Kernel, example: Example, target: Target, capabilities: Capabilities
-) -> ir.Kernel:
+def settle_races(kernel: ir.Kernel, facts: Facts, target: Target, capabilities: Capabilities) -> ir.Kernel:
     """Give the kernel with its updates made safe, and simplified if the target optimises.
 
     Where guards prove that items never meet, the code stays as it is. It may raise `RaceError`.
     """
     simple = simplify(kernel)
-    conflicts = Conflicts(simple, example)
+    conflicts = Conflicts(simple, facts)
     if contested := conflicts.contested():
         conflicts.add_guards()
         tolerant = {buffer for buffer in contested if tolerates_equal_stores(simple, buffer)}
@@ -38,7 +36,7 @@ def settle_races(
         kernel = protect(kernel, contested, tolerant, aliases, checks=not target.trace)
         require_atomics(kernel, capabilities)
         simple = simplify(kernel)
-        conflicts = Conflicts(simple, example)
+        conflicts = Conflicts(simple, facts)
     refuse_stale_reads(conflicts)
     conflicts.add_guards()
     return simple if target.optimize else kernel

@@ -8,14 +8,14 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from ... import ir
-from ..ranges import Analysis, Assumptions, Polynomial, Proof, both, holds
-from ..ranges.flow import State
-from ..ranges.induction import Invariant
-from ..ranges.polynomials import Atom
-from ..ranges.prover import Case, Fact
-from ..ranges.values import Form
-from ..separation import written_buffers
-from ..uniformity import Level, Uniformity
+from ...analysis.ranges import Analysis, Assumptions, Polynomial, Proof, both, holds
+from ...analysis.ranges.flow import State
+from ...analysis.ranges.induction import Invariant
+from ...analysis.ranges.polynomials import Atom
+from ...analysis.ranges.prover import Case, Fact
+from ...analysis.ranges.values import Form
+from ...analysis.uniformity import Level, Uniformity
+from ..alias_versioning import written_buffers
 from .bits import as_arithmetic
 from .phases import Phases
 

@@ -4,9 +4,9 @@ import operator
 from collections import Counter
 
 from ... import ir
+from ...analysis.ranges import NOTHING, Polynomial, Proof, both, holds, source_of
+from ...analysis.ranges.values import Form, Values
 from ...signature import Source, exact, fixed
-from ..ranges import NOTHING, Polynomial, Proof, both, holds, source_of
-from ..ranges.values import Form, Values
 
 _MAX_COUNT = 40
 

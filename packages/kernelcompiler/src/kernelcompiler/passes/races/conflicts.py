@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from ... import ir
-from ...signature import Example
-from ..ranges import NOTHING, Assumptions, Polynomial, Proof, both
-from ..uniformity import Uniformity, analyse
+from ...analysis.ranges import NOTHING, Assumptions, Polynomial, Proof, both
+from ...analysis.uniformity import Uniformity, analyse
+from ...signature import Facts
 from .accesses import Accesses, AccessNode
 from .aliases import are_alike, find_aliases, in_elements
 from .dependence import Dependence
@@ -25,8 +25,8 @@ def writes(node: ir.Node) -> bool:
 class Conflicts:
     """For simplified code. What its answers need from the launch becomes guards, in `add_guards`."""
 
-    def __init__(self, kernel: ir.Kernel, example: Example) -> None:
-        self.kernel, self.example = kernel, example
+    def __init__(self, kernel: ir.Kernel, facts: Facts) -> None:
+        self.kernel, self.facts = kernel, facts
         self.nodes: defaultdict[ir.Buffer, list[AccessNode]] = defaultdict(list)
         for node in ir.walk(kernel.body):
             if isinstance(node, AccessNode) and node.buffer.may_race:
@@ -34,10 +34,10 @@ class Conflicts:
         self.written = [buffer for buffer, nodes in self.nodes.items() if any(map(writes, nodes))]
         arrays = [buffer for buffer in self.nodes if buffer.source]
         self.distances = find_aliases(
-            [b for b in arrays if b in self.written], [b for b in arrays if b not in self.written], example
+            [b for b in arrays if b in self.written], [b for b in arrays if b not in self.written], facts
         )
         # An update costs too much as an atomic to give up on guards, however many versions there are.
-        self._assumptions = Assumptions(example, allowed=True)
+        self._assumptions = Assumptions(facts, allowed=True)
         self._proofs: dict[object, Proof] = {}
 
     def contested(self) -> set[ir.Buffer]:
@@ -97,8 +97,8 @@ class Conflicts:
             size = buffer.element.size
             is_plain = all(node.type.size == node.buffer.element.size == size for node in (*nodes, *others))
             apart = self.distances[buffer, other]
-            is_comparable = is_plain or (self.example[apart] == 0 and are_alike(buffer, other, self.example))
-            distance = in_elements(apart, size, self.example) if is_comparable else None
+            is_comparable = is_plain or (self.facts.peek(apart) == 0 and are_alike(buffer, other, self.facts))
+            distance = in_elements(apart, size, self.facts) if is_comparable else None
             if distance is None:
                 yield None
                 return

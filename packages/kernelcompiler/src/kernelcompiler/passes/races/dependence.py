@@ -1,8 +1,8 @@
 """Dependence testing: proving that two accesses reach one element only if one item makes both."""
 
 from ... import ir
-from ..ranges import NOTHING, Polynomial, Proof, both
-from ..ranges.values import Form
+from ...analysis.ranges import NOTHING, Polynomial, Proof, both
+from ...analysis.ranges.values import Form
 from .accesses import Access, Accesses, Sharing
 from .other import OtherItem
 from .solver import Solver

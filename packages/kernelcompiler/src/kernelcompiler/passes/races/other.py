@@ -2,10 +2,10 @@
 
 import copy
 
-from ..ranges import Polynomial
-from ..ranges.polynomials import Atom
-from ..ranges.prover import Case, Fact
-from ..ranges.values import Form
+from ...analysis.ranges import Polynomial
+from ...analysis.ranges.polynomials import Atom
+from ...analysis.ranges.prover import Case, Fact
+from ...analysis.ranges.values import Form
 from .accesses import Accesses, Sharing
 
 _LATER = 1 << 48  # Added to a copy's rank, so that copies keep their order.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import TypeAlias
 
 from ... import ir
-from ..uniformity import Level, Uniformity
+from ...analysis.uniformity import Level, Uniformity
 
 _Open: TypeAlias = frozenset[tuple[int, bool]]
 """The phases run since the last barrier, each with whether a loop has gone round since."""

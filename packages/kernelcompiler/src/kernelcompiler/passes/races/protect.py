@@ -11,8 +11,8 @@ from collections.abc import Container, Iterator
 from kernelinterface import RaceError
 
 from ... import ir
+from ...analysis.uniformity import Level, analyse
 from ..atomics import differ
-from ..uniformity import Level, analyse
 from . import updates
 from .elements import Slot, number_elements
 

@@ -11,11 +11,11 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..ranges import NOTHING, Polynomial, Proof, both, holds
-from ..ranges.induction import ZERO
-from ..ranges.polynomials import Atom, Monomial
-from ..ranges.prover import ONE, Fact
-from ..ranges.values import Form
+from ...analysis.ranges import NOTHING, Polynomial, Proof, both, holds
+from ...analysis.ranges.induction import ZERO
+from ...analysis.ranges.polynomials import Atom, Monomial
+from ...analysis.ranges.prover import ONE, Fact
+from ...analysis.ranges.values import Form
 from .accesses import Accesses
 from .other import OtherItem, rank
 
@@ -98,7 +98,7 @@ class Solver:
         return proof if holds(proof) else self._attempt(claim, _STEPS_FOR_DIGITS)
 
     def _prove(self, claim: Polynomial) -> Proof:
-        """One that holds for the example."""
+        """One that holds for this launch."""
         return proof if holds(proof := self._attempt(claim, _STEPS)) else None
 
     def _assuming(self, system: _System, equation: Form, facts: Sequence[Fact]) -> Proof:

@@ -13,7 +13,7 @@ import kernelinterface as ki
 
 from ... import ir
 from ...diagnostics import element_name, race_text
-from ...signature import GEOMETRY, Example
+from ...signature import Facts
 from .accesses import AccessNode
 from .conflicts import Conflicts, writes
 from .item import Address, Event, ItemRun
@@ -27,8 +27,8 @@ _REPAYING_ITEMS = 1 << 24
 
 
 def refuse_stale_reads(conflicts: Conflicts) -> None:
-    """Raise `RaceError` for the example. A guard sends other launches that have such a pair back here."""
-    kernel, example = conflicts.kernel, conflicts.example
+    """Raise `RaceError` for this launch. A guard sends other launches that have such a pair back here."""
+    kernel, facts = conflicts.kernel, conflicts.facts
     nodes = [node for nodes in conflicts.nodes.values() for node in nodes]
     if not conflicts.written or any(isinstance(node, ir.Fence) for node in ir.walk(kernel.body)):
         return
@@ -39,10 +39,10 @@ def refuse_stale_reads(conflicts: Conflicts) -> None:
         return
     search = _Search(kernel, inputs.params([*loads, *stores]), [*conflicts.distances])
     sources = [*(param.source for param in search.params), *conflicts.distances.values()]
-    if race := search.find(*(example[source] for source in sources)):
-        raise ki.RaceError(_message(race, example))
+    if race := search.find(*(facts.peek(source) for source in sources)):
+        raise ki.RaceError(_message(race, facts))
     if sources:
-        example.guard("between", sources[0].through(search, *sources[1:]), (0, 0))
+        facts.require(sources[0].through(search, *sources[1:]), 0, 0)
 
 
 class _Inputs:
@@ -212,12 +212,12 @@ def _first_race(runs: list[ItemRun]) -> _Race | None:
     return min(races, key=_Race.moment, default=None)
 
 
-def _message(race: _Race, example: Example) -> str:
+def _message(race: _Race, facts: Facts) -> str:
     accesses = []
     for id, (node, offset, *_) in sorted((race[:2], race[2:]), key=lambda access: access[0][::-1]):
-        array = node.buffer.source and example[node.buffer.source]
+        array = node.buffer.source and facts.peek_array(node.buffer.source)
         element = element_name(node.buffer, array, offset * node.buffer.element.size)
-        accesses.append((example[GEOMETRY].item_name(id), node, element))
+        accesses.append((facts.item_name(id), node, element))
     if isinstance(race.write.node, ir.Atomic):
         return race_text(accesses, "Read it in a later launch, or with atomic_load.")
     if race.write.node.buffer.space is ir.Space.LOCAL:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ... import ir
-from ..linear import Sum, at_trip, sum_of
-from ..separation import has_no_aliases
+from ...analysis.linear import Sum, at_trip, sum_of
+from ..alias_versioning import has_no_aliases
 from .effects import Effects
 from .preload import EarlyLoader, sure_nodes
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections import defaultdict
 
 from ... import ir
-from ..liveness import Liveness
+from ...analysis.liveness import Liveness
 
 _REMOVABLE = (ir.Op, ir.Read, ir.Load, ir.If, ir.Scope, ir.For)
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator
 
 from ... import ir
-from ..uniformity import analyse
+from ...analysis.uniformity import analyse
 from .effects import Effects
 
 _MAX_LOADS, _MAX_TERMS = 16, 64

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable
 
-from ...signature import Example, Source, exact, geometry_field
+from ...signature import Source, exact, geometry_field
 
 EXTENTS = tuple(geometry_field("extents").item(axis) for axis in range(3))
 AUTOMATIC, PADDED = geometry_field("automatic"), geometry_field("padded")
@@ -17,10 +17,3 @@ def product(field: str, rank: int) -> Source:
 
 def total(sources: Iterable[Source]) -> Source:
     return functools.reduce(functools.partial(exact, "add"), sources)
-
-
-def at_least(example: Example, source: Source, bound: int) -> bool:
-    """Specialise on the answer, either way, so that each launch finds the version that suits it."""
-    holds = bool(example[source] >= bound)
-    example.guard("between", source, (bound, 2**63 - 1) if holds else (-(2**63), bound - 1))
-    return holds

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kernelinterface import Capabilities, Dim3, Geometry
 
 from ... import ir
-from ...signature import Example, Source, exact, fixed, geometry_field
+from ...signature import Facts, Source, exact, fixed, geometry_field
 from ..collectives import lower_counts, lower_fills
 from ..lockstep import lockstep
 from ..lower import lower_integers
@@ -18,7 +18,7 @@ from .arguments import Arguments, lay_out
 from .atomics import lower_atomics
 from .batching import batch_checked_loops
 from .device import Device
-from .facts import AUTOMATIC, EXTENTS, PADDED, at_least, product
+from .facts import AUTOMATIC, EXTENTS, PADDED, product
 from .grid import WARP, Launch, Tiling, plan
 from .jam import jam
 from .recurrences import hide_recurrences
@@ -61,23 +61,23 @@ class Lowered:
         return plan(geometry, self.tiling, self.device, self.group_limits)
 
 
-def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Capabilities) -> Lowered:
-    """Lower what `passes.prepare` gave. The facts that it relies on become guards of `example`."""
-    kernel = _one_item(kernel, example, device)
+def lower(kernel: ir.Kernel, facts: Facts, device: Device, capabilities: Capabilities) -> Lowered:
+    """Lower what `passes.shared` gave. The facts that it relies on become guards of `facts`."""
+    kernel = _one_item(kernel, facts, device)
     sites, large = ir.sites(kernel), device.large_launch * capabilities.compute_units
-    repays_guards = device.gpu and _has_items(kernel, example, large // _weight(kernel))
-    read_only = read_only_buffers(kernel, example) if repays_guards else frozenset()
-    aligned = aligned_buffers(kernel, example) if repays_guards else frozenset()
+    repays_guards = device.gpu and _has_items(kernel, facts, large // _weight(kernel))
+    read_only = read_only_buffers(kernel, facts) if repays_guards else frozenset()
+    aligned = aligned_buffers(kernel, facts) if repays_guards else frozenset()
     if serial := _is_serial(kernel, device):
         kernel, tiling = one_thread_each(lower_atomics(kernel, device)), Tiling()
     else:
-        kernel, tiling = _spread(kernel, example, device, large)
+        kernel, tiling = _spread(kernel, facts, device, large)
     if repays_guards and not tiling.axes:
         kernel = batch_checked_loops(kernel)
     if repays_guards:
-        kernel = privatise_totals(kernel, example)
-    most = _largest_group(kernel, example, tiling, capabilities) if device.gpu else None
-    if split := _needs_split(kernel, example, device):
+        kernel = privatise_totals(kernel, facts)
+    most = _largest_group(kernel, facts, tiling, capabilities) if device.gpu else None
+    if split := _needs_split(kernel, facts, device):
         kernel = add_origins(kernel)
     kernel = write_reports(kernel, sites)
     kernel = lower_atomics(lower_sub_groups(kernel, device, capabilities.sub_group_size), device)
@@ -93,9 +93,9 @@ def lower(kernel: ir.Kernel, example: Example, device: Device, capabilities: Cap
     return Lowered(kernel, arguments, read_only, aligned, most, sites, split, tiling, device, limits, serial)
 
 
-def _one_item(kernel: ir.Kernel, example: Example, device: Device) -> ir.Kernel:
+def _one_item(kernel: ir.Kernel, facts: Facts, device: Device) -> ir.Kernel:
     """The passes that do not depend on which thread runs an item."""
-    kernel = lower_fills(lockstep(narrow(kernel, example), example))
+    kernel = lower_fills(lockstep(narrow(kernel, facts), facts))
     if ir.Count not in device.nodes:
         kernel = lower_counts(kernel)
     if device.gpu:
@@ -109,8 +109,8 @@ def _is_serial(kernel: ir.Kernel, device: Device) -> bool:
     return not device.runs_barriers and ir.Barrier in map(type, ir.walk(kernel.body))
 
 
-def _has_items(kernel: ir.Kernel, example: Example, count: int) -> bool:
-    return at_least(example, product("extents", len(kernel.extents)), count)
+def _has_items(kernel: ir.Kernel, facts: Facts, count: int) -> bool:
+    return facts.at_least(product("extents", len(kernel.extents)), count)
 
 
 def _weight(kernel: ir.Kernel) -> int:
@@ -119,39 +119,39 @@ def _weight(kernel: ir.Kernel) -> int:
     return 32 if loops or kernel.group is not None else 1
 
 
-def _spread(kernel: ir.Kernel, example: Example, device: Device, large: int) -> tuple[ir.Kernel, Tiling]:
+def _spread(kernel: ir.Kernel, facts: Facts, device: Device, large: int) -> tuple[ir.Kernel, Tiling]:
     """Give the items to threads."""
     if kernel.group is not None:
         return one_item_each(kernel, kernel.padded), Tiling()
     if not device.gpu:
-        if tiles := _cpu_tiling(kernel, example, device):
+        if tiles := _cpu_tiling(kernel, facts, device):
             return jam(kernel, tiles, {}) if tiles.axes else one_item_each(kernel, True), tiles
         # A CPU's driver vectorises better with no guard, but only a long launch repays another version.
         long = exact("le", _LONG, product("extents", len(kernel.extents)))
-        return one_item_each(kernel, not at_least(example, exact("sub", long, PADDED), 1)), Tiling()
-    if not at_least(example, AUTOMATIC, 1):
+        return one_item_each(kernel, not facts.at_least(exact("sub", long, PADDED), 1)), Tiling()
+    if not facts.at_least(AUTOMATIC, 1):
         return one_item_each(kernel, True), Tiling()
-    tuner = Tuner(kernel, example, device)
-    several = _has_items(kernel, example, large)
+    tuner = Tuner(kernel, facts, device)
+    several = _has_items(kernel, facts, large)
     tiling, vectors = tuner.several_items_each() if several else (tuner.one_item_each(), {})
     return jam(kernel, tiling, vectors) if tiling.axes else one_item_each(kernel, True), tiling
 
 
-def _cpu_tiling(kernel: ir.Kernel, example: Example, device: Device) -> Tiling | None:
+def _cpu_tiling(kernel: ir.Kernel, facts: Facts, device: Device) -> Tiling | None:
     has_rows, weight = len(kernel.extents) > 1, 1 if device.vectorises_loops else _weight(kernel)
-    if not (has_rows or weight > 1) or not _has_items(kernel, example, _LONG // weight):
+    if not (has_rows or weight > 1) or not _has_items(kernel, facts, _LONG // weight):
         return None
-    if not at_least(example, AUTOMATIC, 1):
+    if not facts.at_least(AUTOMATIC, 1):
         return None
-    tuner = Tuner(kernel, example, device)
+    tuner = Tuner(kernel, facts, device)
     vectors = None if device.vectorises_loops else tuner.for_vectors()
     return vectors or (tuner.for_caches() if has_rows else None)
 
 
-def _largest_group(kernel: ir.Kernel, example: Example, tiling: Tiling, capabilities: Capabilities) -> int:
+def _largest_group(kernel: ir.Kernel, facts: Facts, tiling: Tiling, capabilities: Capabilities) -> int:
     if group := kernel.group or tiling.group:
         return math.prod(group)
-    if at_least(example, product("group", len(kernel.extents)), MAX_GROUP + 1):
+    if facts.at_least(product("group", len(kernel.extents)), MAX_GROUP + 1):
         return capabilities.max_group_size
     return MAX_GROUP
 
@@ -163,14 +163,14 @@ def _most_threads(rank: int) -> Source:
     return functools.reduce(functools.partial(exact, "mul"), sizes, fixed(2**rank))
 
 
-def _needs_split(kernel: ir.Kernel, example: Example, device: Device) -> bool:
-    if device.max_launch and at_least(example, _most_threads(len(kernel.extents)), device.max_launch):
+def _needs_split(kernel: ir.Kernel, facts: Facts, device: Device) -> bool:
+    if device.max_launch and facts.at_least(_most_threads(len(kernel.extents)), device.max_launch):
         return True
     sizes = kernel.group or (1, 1, 1)
     limits = [min(most * size, device.max_threads - _SLACK) for most, size in zip(device.max_groups, sizes)]
     axes = list(zip(EXTENTS, limits))[: len(kernel.extents)]
-    if any(example[extent] > limit for extent, limit in axes):
+    if any(facts.peek(extent) > limit for extent, limit in axes):
         return True
     for extent, limit in axes:
-        example.guard("between", extent, (0, limit))
+        facts.require(extent, 0, limit)
     return False

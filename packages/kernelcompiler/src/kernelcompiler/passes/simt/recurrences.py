@@ -4,7 +4,7 @@ Intel's crashes on one in a loop that items leave at different times.
 """
 
 from ... import ir
-from ..uniformity import analyse
+from ...analysis.uniformity import analyse
 
 
 def hide_recurrences(kernel: ir.Kernel) -> ir.Kernel:

@@ -11,9 +11,9 @@ import math
 from kernelinterface import Dim3
 
 from ... import ir
+from ...analysis.liveness import Liveness
 from ..atomics import combine
-from ..liveness import Liveness
-from ..regions import Region, split
+from ..fission import Region, split
 from .threads import one_item_each
 
 _ZERO = ir.const(ir.I32, 0)

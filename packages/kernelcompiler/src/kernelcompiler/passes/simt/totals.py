@@ -7,11 +7,11 @@ sum on with one atomic operation. No item can tell, as none reaches the array in
 import dataclasses
 
 from ... import ir
-from ...signature import Example
+from ...analysis.linear import sum_of
+from ...analysis.uniformity import analyse
+from ...signature import Facts
+from ..alias_versioning import require_distinct
 from ..atomics import combine, differ, identity, tallied
-from ..linear import sum_of
-from ..separation import require_distinct
-from ..uniformity import analyse
 from .grid import WARP
 
 _MAX_TOTALS = 12
@@ -19,7 +19,7 @@ _ROWS = 4
 _X, _Y, _Z = (ir.Id(ir.IdKind.LOCAL, axis, ir.I32) for axis in range(3))
 
 
-def privatise_totals(kernel: ir.Kernel, example: Example) -> ir.Kernel:
+def privatise_totals(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
     """Run it once the items have been given to threads, all of which then reach the kernel's end."""
     if kernel.group is not None or not (buffers := tallied(kernel)):
         return kernel
@@ -33,7 +33,7 @@ def privatise_totals(kernel: ir.Kernel, example: Example) -> ir.Kernel:
                 key = node.buffer, node.position, sum_of(offset).constant  # The same for a thread's items.
                 if uniformity.is_uniform(offset) and (key in totals or len(totals) < _MAX_TOTALS):
                     members[node] = totals.setdefault(key, _Total(node))
-    if not members or not require_distinct(kernel, example).distinct:
+    if not members or not require_distinct(kernel, facts).distinct:
         return kernel
     builder = ir.Builder()
     for total in totals.values():

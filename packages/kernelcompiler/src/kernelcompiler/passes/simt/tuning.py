@@ -8,10 +8,10 @@ from typing import NamedTuple
 from kernelinterface import Dim3
 
 from ... import ir
-from ...signature import Example, Source, exact, fixed
+from ...signature import Facts, Source, exact, fixed
 from ..division import exact_int
 from .device import Device
-from .facts import EXTENTS, PADDED, at_least, total
+from .facts import EXTENTS, PADDED, total
 from .grid import WARP, Tiling
 from .jam import vector_length
 from .nodes import LoadVector, Unlikely
@@ -46,8 +46,8 @@ class _Access(NamedTuple):
 class Tuner:
     """Tunes a kernel that never looks at its group."""
 
-    def __init__(self, kernel: ir.Kernel, example: Example, device: Device) -> None:
-        self.kernel, self.example, self.device = kernel, example, device
+    def __init__(self, kernel: ir.Kernel, facts: Facts, device: Device) -> None:
+        self.kernel, self.facts, self.device = kernel, facts, device
         self.rank = len(kernel.extents)
         self.sharing, self.polynomials = Sharing(kernel, AXES), Polynomials()
         self.accesses = list(self._find_accesses(kernel.body, in_loop=False))
@@ -71,10 +71,10 @@ class Tuner:
             return Tiling(group=Dim3(16, 64, 1) if _Y in across else Dim3(16, 1, 64))
         if not self._rows_share():
             # Fewer groups start sooner, but are not worth a guard that the launch could do without.
-            return Tiling(group=Dim3(MAX_GROUP, _ROWS, 1)) if at_least(self.example, PADDED, 1) else None
+            return Tiling(group=Dim3(MAX_GROUP, _ROWS, 1)) if self.facts.at_least(PADDED, 1) else None
         rows = Tiling(_along(_Y, _ROWS), group=Dim3(WARP, 8, 1))
         fits = self.device.vectorises_loops and self._most_items() >= _ROWS
-        fits = fits and at_least(self.example, EXTENTS[_Y], _SHORTEST[_Y])
+        fits = fits and self.facts.at_least(EXTENTS[_Y], _SHORTEST[_Y])
         if fits and not _runs_loops_alone(self.kernel.body, Sharing(self.kernel, rows.axes)):
             return rows
         return Tiling(group=Dim3(WARP, 16, 1))
@@ -84,7 +84,7 @@ class Tuner:
 
         Its LLVM does make them of the same operation on a thread's adjacent items.
         """
-        if not at_least(self.example, EXTENTS[_X], 2 * _LANES):
+        if not self.facts.at_least(EXTENTS[_X], 2 * _LANES):
             return None
         hot = list(_hot_nodes(self.kernel.body))
         lanes = min(_LANES, 1 << (_MAX_NODES // len(hot)).bit_length() >> 1) if hot else 0
@@ -96,7 +96,7 @@ class Tuner:
             return tiling
         streams = all(access.unit_axis == _X for access in self.accesses if access.dependence & 1 << _X)
         is_plain = streams and lanes == _LANES and not sharing.serial and not sharing.splits
-        return tiling if is_plain and self.rank > 1 and at_least(self.example, PADDED, 1) else None
+        return tiling if is_plain and self.rank > 1 and self.facts.at_least(PADDED, 1) else None
 
     def _find_accesses(self, block: ir.Block, in_loop: bool) -> Iterator[_Access]:
         for node in block:
@@ -158,7 +158,7 @@ class Tuner:
         widest = max((access.type.size for access in self.accesses if access.dependence & 1), default=4)
         count = 16 // widest
         rows = self._row_axis()
-        has_x = at_least(self.example, EXTENTS[_X], _SHORTEST[_X])
+        has_x = self.facts.at_least(EXTENTS[_X], _SHORTEST[_X])
         adjacent = has_x and self._adjacent_pays(count)
         x, spacing = (count, 1) if adjacent else (min(max(count, _ROWS), 8), WARP)
         if rows is not None:
@@ -176,7 +176,7 @@ class Tuner:
 
     def _row_axis(self) -> int | None:
         axes = sorted(range(1, self.rank), key=lambda axis: axis not in self.unit_axes)
-        return next((axis for axis in axes if at_least(self.example, EXTENTS[axis], _SHORTEST[axis])), None)
+        return next((axis for axis in axes if self.facts.at_least(EXTENTS[axis], _SHORTEST[axis])), None)
 
     def _index_branches(self) -> list[ir.Node]:
         return [bet for bet in self.sharing.bets if not isinstance(bet, Unlikely)]
@@ -221,7 +221,7 @@ class Tuner:
                         return False
                     term = functools.reduce(functools.partial(exact, "mul"), known, fixed(factor))
                     remainders[exact("and", term, length - 1)] = None
-        return not at_least(self.example, total(remainders), 1)
+        return not self.facts.at_least(total(remainders), 1)
 
 
 def _low_bits(value: ir.Value) -> Source | None:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from ... import ir
 from ...passes.simt import atomic_kinds
 from ..llvm import Function, Operand, apply, constant
-from ._math import HARDWARE_EXP2
 
 ATOMICS = (
     atomic_kinds(["add", "and", "or", "xor", "swap", "cas", "load", "store"], (ir.U32, ir.U64))
@@ -24,7 +23,7 @@ def operation(code: Function, node: ir.Op, args: Sequence[Operand], fastmath: bo
         return _pure(code, "cvt.f32.f16", ir.F32, *args)
     if node.op == "to_half":
         return _pure(code, "cvt.rn.f16.f32", ir.U16, *args)
-    if node.op == HARDWARE_EXP2:
+    if node.op == "hardware_exp2":
         return _pure(code, "ex2.approx.f32", ir.F32, *args)
     if fastmath and node.op == "sqrt" and node.type is ir.F32:
         return _pure(code, "sqrt.approx.f32", ir.F32, *args)

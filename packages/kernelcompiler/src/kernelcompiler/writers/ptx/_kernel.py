@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from ... import ir
+from ...analysis.ranges import LIMIT
 from ...passes import simt
 from ...passes.collectives import linear_local_id
-from ...passes.ranges import LIMIT
 from ..llvm import Function, Module, Operand, apply, constant, type_name
 from ..names import entry_point
 from . import _instructions

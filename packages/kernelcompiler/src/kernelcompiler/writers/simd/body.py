@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ... import ir
-from ...passes.regions import Region
+from ...passes.fission import Region
 from ..llvm import constant
 from .checks import Checks
 from .code import Slot

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from ... import ir
-from ...passes.linear import sum_of
+from ...analysis.linear import sum_of
 from .machine import Machine
 from .rows import Transfer, can_transfer
 from .survey import Survey, has_effect

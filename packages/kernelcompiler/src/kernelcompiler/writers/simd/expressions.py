@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ... import ir
-from ...passes.linear import sum_of
+from ...analysis.linear import sum_of
 from ...passes.lower import least
 from ..llvm import Operand, constant
 from .arithmetic import Arithmetic

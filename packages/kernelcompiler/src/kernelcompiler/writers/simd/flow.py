@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from ... import ir
-from ...passes.linear import sum_of
-from ...passes.uniformity import analyse
+from ...analysis.linear import sum_of
+from ...analysis.uniformity import analyse
 from .bundles import neighbourhoods
 from .survey import Survey, has_effect, is_near
 

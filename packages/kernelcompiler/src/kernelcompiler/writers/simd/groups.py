@@ -3,7 +3,7 @@
 import math
 
 from ... import ir
-from ...passes.regions import Region, split
+from ...passes.fission import Region, split
 from ..llvm import Module, Operand
 from .body import Body
 from .bundles import in_bundles, sink_stores

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ... import ir
-from ...passes.linear import sum_of
+from ...analysis.linear import sum_of
 from ..llvm import Operand
 from .arithmetic import Arithmetic
 from .code import int64

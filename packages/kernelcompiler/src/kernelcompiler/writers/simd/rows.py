@@ -7,8 +7,8 @@ at once, and transposed into a private array, where the trips find them side by 
 from collections.abc import Iterator
 
 from ... import ir
-from ...passes.linear import at_trip, sum_of
-from ...passes.separation import has_no_aliases
+from ...analysis.linear import at_trip, sum_of
+from ...passes.alias_versioning import has_no_aliases
 from .machine import Machine
 from .survey import Survey, has_effect, is_near, trips
 

@@ -8,7 +8,7 @@ from ...passes.collectives import lower_counts, lower_fills
 from ...passes.lockstep import lockstep
 from ...passes.narrow import narrow
 from ...passes.simplify import simplify
-from ...signature import Example, Source, exact, geometry_field
+from ...signature import Facts, Source, exact, geometry_field
 from .geometries import with_geometries
 from .joins import join_stores
 from .survey import NEAR, SHORT, Survey, is_near
@@ -33,42 +33,42 @@ class Prepared(NamedTuple):
         return [self.order, kinds, [len(buffer.geometry) for buffer in ir.buffers(self.kernel)]]
 
 
-def prepare(kernel: ir.Kernel, example: Example) -> Prepared:
-    """The passes between `passes.prepare` and `write`."""
+def prepare(kernel: ir.Kernel, facts: Facts) -> Prepared:
+    """The passes between `passes.shared` and `write`."""
     extents = [geometry_field("extents").item(axis) for axis in range(len(kernel.extents))]
-    small = _small_params(kernel, example)
+    small = _small_params(kernel, facts)
     plain = order = tuple(range(len(extents)))
-    pinned = _pinned(kernel, {param: example[param.source] for param in small})
+    pinned = _pinned(kernel, {param: facts.peek(param.source) for param in small})
     if kernel.group is None and len(extents) > 1:
-        order = _best_order(pinned, [example[extent] for extent in extents])
+        order = _best_order(pinned, [facts.peek(extent) for extent in extents])
     if small or order != plain:
         items = functools.reduce(functools.partial(exact, "mul"), extents)
-        if example[items] < _MANY_ITEMS:
-            example.guard("between", items, (0, _MANY_ITEMS - 1))
+        if facts.peek(items) < _MANY_ITEMS:
+            facts.require(items, 0, _MANY_ITEMS - 1)
             order = plain
         else:
             kernel = pinned
-            _guard(example, [param.source for param in small], extents, order)
-    kernel = lockstep(join_stores(narrow(kernel, example)), example, sub_groups=False)
+            _guard(facts, [param.source for param in small], extents, order)
+    kernel = lockstep(join_stores(narrow(kernel, facts)), facts, sub_groups=False)
     return Prepared(with_geometries(lower_counts(lower_fills(kernel))), order)
 
 
-def _guard(example: Example, pinned: list[Source], extents: list[Source], order: tuple[int, ...]) -> None:
+def _guard(facts: Facts, pinned: list[Source], extents: list[Source], order: tuple[int, ...]) -> None:
     for source in pinned:
-        example.guard("between", source, (example[source],) * 2)
+        facts.fix(source)
     for place, axis in enumerate(order[:2]):
-        if axis != place and example[extents[axis]] >= _LONG:
-            example.guard("between", extents[axis], (_LONG, ir.I64.max))
+        if axis != place and facts.peek(extents[axis]) >= _LONG:
+            facts.require(extents[axis], _LONG, ir.I64.max)
 
 
-def _small_params(kernel: ir.Kernel, example: Example) -> list[ir.Param]:
+def _small_params(kernel: ir.Kernel, facts: Facts) -> list[ir.Param]:
     """The strides that make shuffles of gathers if they are constants, and the extents of short rows."""
     rows = kernel.extents[:-1] if kernel.group is None else ()
     return [
         param
         for param in ir.params(kernel)
         if param.source.kind == "stride" or param in rows
-        if abs(example[param.source]) <= (SHORT if param in rows else NEAR)
+        if abs(facts.peek(param.source)) <= (SHORT if param in rows else NEAR)
     ]
 
 

@@ -1,23 +1,15 @@
-"""When compiled code is valid, and where its arguments come from.
-
-A `Source` is a path from a launch's function, arguments or geometry to some object. A `Guard` is a fact
-about a source that the code relies on. Both are plain data, so that launchers can be generated from them.
-"""
+"""Paths from a launch's function, arguments or geometry to the objects that compiled code depends on."""
 
 import enum
 import operator
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, Literal, NamedTuple, TypeAlias
-
-import numpy as np
+from typing import Any, Literal, TypeAlias
 
 import kernelinterface as ki
 
-from .pins import Pinned as Pinned
-from .pins import watch
+from .pins import Pinned, watch
 
 SourceKind: TypeAlias = Literal[
     "function",  # the three roots
@@ -32,16 +24,6 @@ SourceKind: TypeAlias = Literal[
     "stride",  # parent.strides[key[0]] // key[1]
     "exact",  # EXACT[key](*parents), on unbounded ints; a launcher that overflows may treat it as a miss
     "call",  # key.object(*parents); it has no side effects that matter
-]
-GuardKind: TypeAlias = Literal[
-    "is",  # the source is expected.object
-    "shares",  # the source is the object at expected, another source
-    "type",  # type(source) is expected.object
-    "length",  # len(source) == expected
-    "equals",  # same(source, expected.object)
-    "between",  # expected[0] <= source <= expected[1], for an int
-    "function",  # a plain function, whose __code__ is expected.object
-    "array",  # the source, whose type is guarded, matches expected, an ArrayFacts
 ]
 
 EXACT: dict[str, Callable[..., int]] = {
@@ -107,67 +89,16 @@ def geometry_field(name: str) -> Source:
     return GEOMETRY.item(ki.Geometry._fields.index(name), name)
 
 
-class ArrayFacts(NamedTuple):
-    layout: ki.Layout
-    written: bool
-    """Whether the kernel can write it. A NumPy array must then be writeable."""
-    kind: object
-    """The `DeviceArray.kind`, which covers all the rest. None for a NumPy array."""
+def overlap(count: int, *arrays: Any) -> int:
+    """1 if one of the first `count` arrays may overlap another array, else 0."""
+    for position in range(count):
+        for other in arrays[position + 1 :]:
+            if ki.may_overlap(arrays[position], other):
+                return 1
+    return 0
 
 
-class Guard(NamedTuple):
-    kind: GuardKind
-    source: Source
-    expected: Any
-
-
-def same(a: Any, b: Any) -> bool:
-    """Whether two constants compile alike: 0.0 is not -0.0, 1 is not True, and a NaN is itself."""
-    if a is b:
-        return True
-    if type(a) is not type(b):
-        return False
-    if type(a) is tuple:
-        return len(a) == len(b) and all(map(same, a, b))
-    if type(a) in (float, complex):
-        return struct.pack("2d", a.real, a.imag) == struct.pack("2d", b.real, b.imag)
-    return a.tobytes() == b.tobytes() if isinstance(a, np.generic) else bool(a == b)
-
-
-class Example:
-    """The launch that is being compiled for, with the guards collected so far.
-
-    Guards are kept in order: each source can be evaluated safely once the guards before it hold.
-    """
-
-    def __init__(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> None:
-        self._values: dict[Source, Any] = {FUNCTION: function, ARGS: args, GEOMETRY: geometry}
-        self.guards: dict[tuple[GuardKind, Source], Guard] = {}
-
-    def __getitem__(self, source: Source) -> Any:
-        if source not in self._values:
-            self._values[source] = _evaluate(source, *map(self.__getitem__, source.parents))
-        return self._values[source]
-
-    def guard(self, kind: GuardKind, source: Source, expected: Any) -> None:
-        if kind == "between" and (earlier := self.guards.get((kind, source))):
-            expected = max(expected[0], earlier.expected[0]), min(expected[1], earlier.expected[1])
-        elif kind in ("is", "type"):
-            expected = watch(expected.object)
-        if source.kind != "fixed" or kind == "function":
-            self.guards[kind, source] = Guard(kind, source, expected)
-
-    def close(self) -> None:
-        """Let go of the launch's objects, since compiled code and garbage may still refer to this."""
-        self._values.clear()
-
-    def pin(self, source: Source) -> Any:
-        """Specialise on the value of a number, string or dtype, and return it."""
-        self.guard("equals", source, Pinned(self[source]))
-        return self[source]
-
-
-def _evaluate(source: Source, *parents: Any) -> Any:
+def evaluate(source: Source, *parents: Any) -> Any:
     key = source.key
     match source.kind:
         case "fixed":

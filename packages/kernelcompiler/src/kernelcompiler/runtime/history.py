@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from . import ir
-from .signature import ABSENT, Example, Source, same
+from .. import ir
+from ..signature import ABSENT, Example, Source, same
 
 _WARN_AFTER = 10
 _MAX_ASSUMING = 8

@@ -3,21 +3,21 @@
 from typing import NamedTuple
 
 from .. import ir
-from ..signature import Example, Source, exact
+from ..analysis.ranges import Analysis, Assumptions, Proof, both, holds, source_of
+from ..signature import Facts, Source, exact
 from .division import at_least, host_value
-from .ranges import Analysis, Assumptions, Proof, both, holds, source_of
 
 _IMMENSE = 1 << 52
 
 
-def assume(kernel: ir.Kernel, example: Example, may_assume: bool) -> ir.Kernel:
+def assume(kernel: ir.Kernel, facts: Facts, may_assume: bool) -> ir.Kernel:
     """Remove the checks, and decide the comparisons, whose outcome the ranges of integers settle.
 
-    With `may_assume`, what holds for the example launch counts too, and becomes guards of `example`.
+    With `may_assume`, what holds for this launch counts too, and becomes guards of `facts`.
     Run it on simplified code, before `lockstep`, and simplify afterwards: it leaves dead code.
     """
-    kernel = _pin(kernel, example)
-    assumptions = Assumptions(example, may_assume)
+    kernel = _pin(kernel, facts)
+    assumptions = Assumptions(facts, may_assume)
     findings = _Findings(kernel, assumptions)
     findings.run()
     result = _Remover(findings).kernel(kernel)
@@ -25,12 +25,12 @@ def assume(kernel: ir.Kernel, example: Example, may_assume: bool) -> ir.Kernel:
     return result
 
 
-def _pin(kernel: ir.Kernel, example: Example) -> ir.Kernel:
+def _pin(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
     """Params that the kernel is specialised on anyway become constants."""
     rewriter = ir.Rewriter()
     for param in ir.params(kernel):
-        if ("equals", param.source) in example.guards:
-            rewriter.mapped[param] = ir.const(param.type, example[param.source])
+        if facts.is_pinned(param.source):
+            rewriter.mapped[param] = ir.const(param.type, facts.peek(param.source))
     return rewriter.kernel(kernel) if rewriter.mapped else kernel
 
 

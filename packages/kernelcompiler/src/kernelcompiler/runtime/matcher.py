@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import kernelinterface as ki
 
-from .pins import Pinned, Watched
-from .signature import ABSENT, ARGS, EXACT, FUNCTION, GEOMETRY, Guard, Source, same
+from ..signature import ABSENT, ARGS, EXACT, FUNCTION, GEOMETRY, Guard, Source, same
+from ..signature.pins import Pinned, Watched
 
 Arguments: TypeAlias = tuple[tuple[Any, ...], tuple[Any, ...]]
 Matcher: TypeAlias = Callable[[Any, tuple[Any, ...], ki.Geometry], Arguments | None]

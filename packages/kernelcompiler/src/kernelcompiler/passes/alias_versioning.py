@@ -2,40 +2,35 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
-
-import kernelinterface as ki
 
 from .. import ir
-from ..signature import Example, fixed
+from ..signature import Facts
 
 MAX_ARRAYS = 48
 _Access = ir.Load | ir.Store
 
 
-def separate(kernel: ir.Kernel, example: Example, loops_only: bool) -> ir.Kernel:
+def separate(kernel: ir.Kernel, facts: Facts, loops_only: bool) -> ir.Kernel:
     """Set `Kernel.distinct` if aliasing would hold up an access, or with `loops_only` one in a loop."""
     stretches = [node.blocks[0] * 2 for node in ir.walk(kernel.body) if isinstance(node, ir.Loop | ir.For)]
     if any(map(_interleaves, stretches if loops_only else [kernel.body, *stretches])):
-        return require_distinct(kernel, example)
+        return require_distinct(kernel, facts)
     return kernel
 
 
-def require_distinct(kernel: ir.Kernel, example: Example) -> ir.Kernel:
-    """Set `Kernel.distinct` if it is true of the example."""
+def require_distinct(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
+    """Set `Kernel.distinct` if it is true of this launch."""
     arrays, changed = [buffer for buffer in ir.buffers(kernel) if buffer.source], written_buffers(kernel)
     if kernel.distinct or len(arrays) > MAX_ARRAYS:
         return kernel
     arrays.sort(key=lambda buffer: buffer not in changed)
     count = len(changed.intersection(arrays))
-    return dataclasses.replace(kernel, distinct=not guard_overlap(example, count, arrays))
+    return dataclasses.replace(kernel, distinct=not guard_overlap(facts, count, arrays))
 
 
-def guard_overlap(example: Example, count: int, buffers: Sequence[ir.Buffer]) -> bool:
+def guard_overlap(facts: Facts, count: int, buffers: Sequence[ir.Buffer]) -> bool:
     """Whether one of the first `count` global buffers may overlap another. A guard keeps the answer true."""
-    verdict = fixed(count).through(overlap, *(buffer.source for buffer in buffers if buffer.source))
-    example.guard("between", verdict, (int(example[verdict]),) * 2)
-    return bool(example[verdict])
+    return facts.overlap(count, [buffer.source for buffer in buffers if buffer.source])
 
 
 def written_buffers(kernel: ir.Kernel) -> set[ir.Buffer]:
@@ -48,15 +43,6 @@ def has_no_aliases(kernel: ir.Kernel, block: ir.Block) -> bool:
     """Whether nothing that `block` writes can be reached in it through another buffer."""
     used = {node.buffer for node in ir.walk(block) if hasattr(node, "buffer") and node.buffer.source}
     return kernel.distinct or len(used) <= 1
-
-
-def overlap(count: int, *arrays: Any) -> int:
-    """1 if one of the first `count` arrays may overlap another array, else 0."""
-    for position in range(count):
-        for other in arrays[position + 1 :]:
-            if ki.may_overlap(arrays[position], other):
-                return 1
-    return 0
 
 
 def _interleaves(block: ir.Block) -> bool:

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterator
 
 from .. import ir
-from .liveness import Liveness
-from .uniformity import Level, analyse
+from ..analysis.liveness import Liveness
+from ..analysis.uniformity import Level, analyse
 
 _MAX_RECOMPUTED = 24
 """Up to this many operations on ids are done again in each region, which keeps their results linear."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from ... import ir
-from ...signature import EXACT, Example, Source, exact
+from ...signature import EXACT, Facts, Source, exact
 from .polynomials import Atom, Interval, Polynomial
 
 # Most needs only rule out overflow. One range per number covers them all, for any ordinary launch.
@@ -29,7 +29,7 @@ class Need:
 
 Needs: TypeAlias = frozenset[Need]
 Proof: TypeAlias = Needs | None
-"""What a claim needs, which the example may or may not meet. None if there is no proof at all."""
+"""What a claim needs, which this launch may or may not meet. None if there is no proof at all."""
 
 NOTHING: Needs = frozenset()
 
@@ -39,7 +39,7 @@ def both(a: Proof, b: Proof) -> Proof:
 
 
 def holds(proof: Proof) -> bool:
-    """Whether the claim is proved for the example launch."""
+    """Whether the claim is proved for this launch."""
     return proof is not None and all(need.holds for need in proof)
 
 
@@ -71,8 +71,8 @@ def _combine(op: str, operands: list[Source | int]) -> Source | int:
 class Assumptions:
     """Offers needs to proofs, collects those of the proofs that get used, and makes guards of them."""
 
-    def __init__(self, example: Example, allowed: bool) -> None:
-        self.example, self.allowed = example, allowed
+    def __init__(self, facts: Facts, allowed: bool) -> None:
+        self.facts, self.allowed = facts, allowed
         self._atoms: dict[Source, Atom] = {}
         self._needs: dict[Polynomial, Need] = {}
         self._least: dict[Polynomial, int] = {}
@@ -81,13 +81,11 @@ class Assumptions:
         self._refusals = 0
 
     def atom(self, param: ir.Param) -> Atom:
-        source = param.source
-        if type(self.example[source]) is not int:
-            source = exact("int", source)
+        source = self.facts.as_int(param.source)
         if source not in self._atoms:
             low, high = max(_least(source), param.type.min), param.type.max
-            if guard := self.example.guards.get(("between", source)):
-                low, high = max(low, guard.expected[0]), min(high, guard.expected[1])
+            if known := self.facts.bounds(source):
+                low, high = max(low, known[0]), min(high, known[1])
             self._atoms[source] = Atom(low, high, source)
         return self._atoms[source]
 
@@ -102,7 +100,7 @@ class Assumptions:
 
     def _value(self, polynomial: Polynomial) -> int:
         return sum(
-            factor * math.prod(self.example[atom.source] for atom in monomial if atom.source)
+            factor * math.prod(self.facts.peek(atom.source) for atom in monomial if atom.source)
             for monomial, factor in polynomial.terms.items()
         )
 
@@ -137,7 +135,7 @@ class Assumptions:
         return self._needs[claim]
 
     def accept(self, proof: Proof) -> bool:
-        """Rely on a proof, if it holds for the example."""
+        """Rely on a proof, if it holds for this launch."""
         if proof is None or not holds(proof):
             return False
         for claim in _claims(proof):
@@ -145,7 +143,7 @@ class Assumptions:
         return True
 
     def insist(self, proof: Proof) -> bool:
-        """Like `accept`. If the example falls short, keep this version from launches that would not."""
+        """Like `accept`. If this launch falls short, keep this version from launches that would not."""
         if self.accept(proof):
             return True
         unmet = [need.polynomial for need in proof or () if not need.holds and need.polynomial]
@@ -203,7 +201,7 @@ class Assumptions:
             source = source_of(varying if rising else -varying)
             assert isinstance(source, Source)
             low, high = (-claim.offset, ir.I64.max) if rising else (ir.I64.min, claim.offset)
-            self.example.guard("between", source, (max(low, ir.I64.min), min(high, ir.I64.max)))
+            self.facts.require(source, max(low, ir.I64.min), min(high, ir.I64.max))
 
 
 def _least(source: Source) -> int:

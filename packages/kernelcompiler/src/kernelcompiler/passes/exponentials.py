@@ -1,26 +1,22 @@
-"""Float32 exponentials from the hardware's own. The other functions come from the shared library."""
+"""Float32 exponentials from the hardware's own."""
 
 import math
 
 import numpy as np
 
-from ... import ir
-from ...passes import lower
-from ...target import Target
-
-CONVERSIONS = frozenset(("from_half", "to_half"))
-MATH = CONVERSIONS | {"exp", "exp2"}
-HARDWARE_EXP2 = "hardware_exp2"
-"""An operation that only this writer knows, within 2 ulp."""
+from .. import ir
+from . import lower
 
 _LN2_HIGH = float(np.float32(math.log(2)))
 
 
-def expand_math(kernel: ir.Kernel) -> ir.Kernel:
-    """Leave, of `MATH`, only what has an instruction. Run it before `simt.lower`."""
+def use_hardware_exp2(kernel: ir.Kernel, library: lower.Library) -> ir.Kernel:
+    """Remove `exp` and `exp2`, for `Target.hardware_exp2`. Those of float64 come from the library."""
     if not any(isinstance(node, ir.Op) and node.op in ("exp", "exp2") for node in ir.walk(kernel.body)):
         return kernel
-    return lower.expand_math(_Exponentials(kernel.fastmath).kernel(kernel), Target(math=CONVERSIONS))
+    return lower.expand_from_library(
+        _Exponentials(kernel.fastmath).kernel(kernel), library, "maths", {"exp", "exp2"}
+    )
 
 
 class _Exponentials(ir.Rewriter):
@@ -33,7 +29,7 @@ class _Exponentials(ir.Rewriter):
             return self.copy(node)
         builder, x = self.builder, self.value(node.args[0])
         power = x if node.op == "exp2" else builder.op("mul", x, math.log2(math.e))
-        rough = builder.op(HARDWARE_EXP2, power)
+        rough = builder.op("hardware_exp2", power)
         if node.op == "exp2" or self.fastmath:
             return rough
         # exp(x) = 2**power * exp(rest), where the rest is what rounding the product lost.

@@ -1,0 +1,1 @@
+"""What passes and writers can learn about a kernel. An analysis changes nothing."""

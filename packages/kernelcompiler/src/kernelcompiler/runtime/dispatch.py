@@ -1,0 +1,111 @@
+"""From a launch to the version of a function's code that fits it."""
+
+import contextlib
+import warnings
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+import kernelinterface as ki
+
+from .. import ir
+from ..signature import Example, Guard
+from .history import History
+from .lock import compile_lock, compiling
+from .matcher import Arguments, Matcher, make_matcher
+
+if TYPE_CHECKING:
+    from .compiling import CompilingBackend
+
+MAX_VERSIONS = 256
+
+
+class Program(Protocol):
+    """A backend's loaded code for one `ir.Kernel`."""
+
+    kernel: ir.Kernel
+    """The IR after the backend's own passes. Its global buffers and params are the arguments.
+
+    A global buffer with no source is the backend's own, and is left out.
+    """
+
+    def run(
+        self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
+    ) -> None:
+        """Queue a launch with at least one item. The order is that of `ir.buffers` and `ir.params`.
+
+        The numbers are Python's or NumPy's, and fit their types, except that a float may need rounding.
+        """
+
+    def inspect(self, stage: ki.Stage) -> str:
+        """The "llvm" or "native" code."""
+
+
+_P = TypeVar("_P", bound=Program)
+
+
+class Version(Generic[_P]):
+    """One specialisation of a function: a program, and the guards under which it is valid."""
+
+    def __init__(self, program: _P, guards: list[Guard]) -> None:
+        self.program, self.guards = program, guards
+        self.arrays = [buffer.source for buffer in ir.buffers(program.kernel) if buffer.source]
+        self.numbers = [param.source for param in ir.params(program.kernel)]
+        self.match: Matcher = make_matcher(guards, self.arrays, self.numbers)
+
+    def inspect(self, stage: ki.Stage) -> str:
+        if stage == "ir":
+            return compiling(lambda: ir.to_text(self.program.kernel))
+        return compiling(lambda: self.program.inspect(stage))
+
+
+class Dispatcher(ki.Launcher, Generic[_P]):
+    """All versions of one function's code, for one backend and one set of options."""
+
+    def __init__(self, backend: "CompilingBackend[_P]", options: ki.Options) -> None:
+        super().__init__(self.dispatch)
+        self.backend, self.options = backend, options
+        self.versions: tuple[Version[_P], ...] = ()
+        self.history = History()
+
+    def dispatch(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> None:
+        for version in self.versions:
+            if arguments := version.match(function, args, geometry):
+                break
+        else:
+            version = self.find(function, args, geometry)
+            arguments = arguments_for(version, function, args, geometry)
+        if 0 not in geometry[0]:
+            version.program.run(arguments[0], arguments[1], geometry)
+
+    def find(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> Version[_P]:
+        """The version for this launch, compiled if need be."""
+        seen = self.versions
+        for version in seen:
+            if version.match(function, args, geometry):
+                return version
+        with compile_lock:
+            if self.versions is not seen:
+                return self.find(function, args, geometry)
+            with contextlib.closing(Example(function, args, geometry)) as example:
+                self.history.note_changes(example)
+                version, warning = compiling(lambda: self._add_version(example))
+        if warning:
+            warnings.warn(warning, ki.RecompileWarning, stacklevel=4)
+        return version
+
+    def _add_version(self, example: Example) -> tuple[Version[_P], str | None]:
+        version, may_assume, warning = self.backend.make_version(example, self.options, self.history)
+        # A version that assumes nothing goes last, or it would take the launches of the faster ones.
+        kept = self.versions[: MAX_VERSIONS - 1]
+        self.versions = (version, *kept) if may_assume else (*kept, version)
+        return version, warning
+
+
+def arguments_for(
+    version: Version[Any], function: Any, args: tuple[Any, ...], geometry: ki.Geometry
+) -> Arguments:
+    arguments = version.match(function, args, geometry)
+    if arguments is None:
+        raise RuntimeError(
+            "a value that this kernel uses changed while it was being compiled; launch it again"
+        )
+    return arguments

@@ -1,0 +1,48 @@
+"""Facts about sources that compiled code relies on, and that each launch must therefore test."""
+
+import struct
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+import kernelinterface as ki
+
+from .sources import Source
+
+GuardKind: TypeAlias = Literal[
+    "is",  # the source is expected.object
+    "shares",  # the source is the object at expected, another source
+    "type",  # type(source) is expected.object
+    "length",  # len(source) == expected
+    "equals",  # same(source, expected.object)
+    "between",  # expected[0] <= source <= expected[1], for an int
+    "function",  # a plain function, whose __code__ is expected.object
+    "array",  # the source, whose type is guarded, matches expected, an ArrayFacts
+]
+
+
+class ArrayFacts(NamedTuple):
+    layout: ki.Layout
+    written: bool
+    """Whether the kernel can write it. A NumPy array must then be writeable."""
+    kind: object
+    """The `DeviceArray.kind`, which covers all the rest. None for a NumPy array."""
+
+
+class Guard(NamedTuple):
+    kind: GuardKind
+    source: Source
+    expected: Any
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two constants compile alike: 0.0 is not -0.0, 1 is not True, and a NaN is itself."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if type(a) is tuple:
+        return len(a) == len(b) and all(map(same, a, b))
+    if type(a) in (float, complex):
+        return struct.pack("2d", a.real, a.imag) == struct.pack("2d", b.real, b.imag)
+    return a.tobytes() == b.tobytes() if isinstance(a, np.generic) else bool(a == b)
