@@ -1,4 +1,7 @@
-"""Keeps the tests, and the processes that they start, out of the user's own cache, and verifies each pass."""
+"""Keeps the tests, and the processes that they start, out of the user's own cache, and verifies each pass.
+
+A test marked `needs_pass(name)` runs once more with that pass left out of every pipeline, and must then fail.
+"""
 
 import tempfile
 
@@ -6,9 +9,37 @@ import pytest
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "needs_pass(*names): the test fails without each of these passes")
     folder = tempfile.TemporaryDirectory(prefix="ka-cache-")
     environment = pytest.MonkeyPatch()
     environment.setenv("KA_CACHE_DIR", folder.name)
     environment.setenv("KA_VERIFY", "1")
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(environment.undo)
+
+
+def pytest_generate_tests(metafunc):
+    if names := [name for mark in metafunc.definition.iter_markers("needs_pass") for name in mark.args]:
+        metafunc.fixturenames.insert(0, "without_pass")
+        ids = ["passes", *(f"fails-without-{name}" for name in names)]
+        metafunc.parametrize("without_pass", [None, *names], indirect=True, ids=ids)
+
+
+@pytest.fixture
+def without_pass(request, monkeypatch):
+    if request.param:
+        monkeypatch.setenv("KA_DISABLE", request.param)
+        # Users may disable only the optional ones.
+        monkeypatch.setattr("kernelcompiler.passes.pipeline.check_names", lambda _: None)
+    return request.param
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if not (name := pyfuncitem.funcargs.get("without_pass")):
+        return (yield)
+    try:
+        yield
+    except (Exception, pytest.fail.Exception):
+        return True
+    pytest.fail(f"it passes without {name} too", pytrace=False)
