@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from .. import ir, settings
 from ..diagnostics import suggest
 
-_PIPELINES = ("shared",)
+_PIPELINES = ("shared", "simplify")
 
 
 class Pass(NamedTuple):
@@ -31,7 +31,7 @@ class Pass(NamedTuple):
     """What runs after it only if it gave another kernel."""
 
 
-def run(passes: Sequence[Pass], kernel: ir.Kernel, state: object) -> ir.Kernel:
+def run(passes: Sequence[Pass], kernel: ir.Kernel, state: object = None) -> ir.Kernel:
     chosen = settings.read()
     check_names(chosen)
     for each in passes:
@@ -53,9 +53,18 @@ def run(passes: Sequence[Pass], kernel: ir.Kernel, state: object) -> ir.Kernel:
     return kernel
 
 
+def only(when: Callable[..., object], *passes: Pass) -> list[Pass]:
+    """Passes that other lists hold too, under a condition of this list's."""
+    assert not any(each.when for each in passes)
+    return [each._replace(when=when) for each in passes]
+
+
 def all_passes() -> list[Pass]:
-    """Those of every pipeline."""
-    return [each for name in _PIPELINES for each in importlib.import_module(f"..{name}", __name__).PASSES]
+    """Those of every pipeline, with their cleanups."""
+    found = [each for name in _PIPELINES for each in importlib.import_module(f"..{name}", __name__).PASSES]
+    for each in found:
+        found += each.cleanup
+    return found
 
 
 def check_names(chosen: settings.Settings) -> None:

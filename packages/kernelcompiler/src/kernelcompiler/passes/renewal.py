@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from .. import ir
 from ..analysis.uniformity import Level, Uniformity, analyse
-from .simplify.private import MAX_PROMOTED
+from .simplify.sroa import MAX_PROMOTED
 from .watermark import Watermark
 
 _MAX_WATCHED_STORES = 8

@@ -5,7 +5,7 @@ import itertools
 from ... import ir
 from ...ir import I64
 from ..lower import Library, expand_from_library
-from ..simplify.shapes import is_cheap_and_pure
+from ..simplify.control_flow import is_cheap_and_pure
 from .demands import WORD
 
 

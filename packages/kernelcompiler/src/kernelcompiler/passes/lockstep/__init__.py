@@ -7,7 +7,7 @@ from ...analysis.uniformity import Level, analyse
 from ..collectives import drop_redundant_barriers
 from ..simplify import remove_dead_code
 from .arrange import Arranger
-from .coalesce import coalesce
+from .coalescing import coalesce
 from .detours import add_detours
 from .emit import Emitter
 from .plan import Plan

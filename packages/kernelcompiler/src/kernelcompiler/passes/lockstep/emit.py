@@ -9,7 +9,7 @@ from ...signature import Facts
 from ..collectives import linear_local_id
 from .nodes import Detour, missed_earlier, missed_here
 from .plan import Plan
-from .regions import Regions
+from .predication import Regions
 from .trips import Trips
 
 _LONG = (Trips.SIZED, Trips.COUNTED)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ... import ir
 from ..simplify import remove_dead_code
-from ..simplify.forward import forward
+from ..simplify.store_forwarding import forward_stores
 
 _BITWISE = ("and", "or", "xor")
 
@@ -28,7 +28,7 @@ class _Tidier(ir.Rewriter):
             return None
         with self.builder.inside([]) as body:
             self.block(node.blocks[0])
-        body = remove_dead_code(forward(dataclasses.replace(self.source, body=body))).body
+        body = remove_dead_code(forward_stores(dataclasses.replace(self.source, body=body))).body
         self.builder.position = node.position
         return self.builder.emit(ir.Scope(body, is_update=True))
 

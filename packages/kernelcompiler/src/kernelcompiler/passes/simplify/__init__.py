@@ -1,20 +1,31 @@
-"""Making the front end's plain output small. Nothing here changes a result, an error or its order."""
+"""The classic optimisations. Nothing here changes a result, an error or its order."""
 
 from ... import ir
-from .anticipate import anticipate_loads
-from .dead import remove_dead_code
-from .forward import forward
-from .hoist import hoist_invariants
-from .private import promote_private
+from .. import pipeline
+from ..pipeline import Pass
+from .dce import remove_dead_code
+from .licm import hoist_operations
+from .load_licm import hoist_loads
+from .pre import anticipate_loads
+from .scalar_promotion import promote_scalars
+from .sroa import replace_aggregates
+from .store_forwarding import forward_stores
 
-__all__ = ["anticipate_loads", "hoist_invariants", "remove_dead_code", "simplify"]
+STORE_FORWARDING = Pass("store-forwarding", forward_stores, optional=True)
+DCE = Pass("dce", remove_dead_code, optional=True)
+SROA = Pass("sroa", replace_aggregates, optional=True, cleanup=[STORE_FORWARDING, DCE])
+PRE = Pass("pre", anticipate_loads, optional=True)
+LICM = Pass("licm", hoist_operations, optional=True)
+LOAD_LICM = Pass("load-licm", hoist_loads, optional=True, cleanup=[LICM, DCE])
+SCALAR_PROMOTION = Pass("scalar-promotion", promote_scalars, optional=True, cleanup=[LICM, DCE])
+
+PASSES = [STORE_FORWARDING, DCE, SROA]
 
 
 def simplify(kernel: ir.Kernel) -> ir.Kernel:
-    """Forward values, flatten control flow, unroll short loops, and keep small private arrays in variables.
+    """For a pass that must analyse a kernel in its plainest form."""
+    return pipeline.run(PASSES, kernel)
 
-    It knows the nodes of `ir` only, and no subclass of them.
-    """
-    kernel = remove_dead_code(forward(kernel))
-    promoted = promote_private(kernel)
-    return kernel if promoted is kernel else remove_dead_code(forward(promoted))
+
+def hoist_invariants(kernel: ir.Kernel) -> ir.Kernel:
+    return pipeline.run([LICM, LOAD_LICM, SCALAR_PROMOTION], kernel)

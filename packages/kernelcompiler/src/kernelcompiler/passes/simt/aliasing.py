@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ... import ir
 from ...signature import Facts, exact
 from ..alias_versioning import require_distinct, written_buffers
-from .facts import total
+from .geometry import total
 
 
 def read_only_buffers(kernel: ir.Kernel, facts: Facts) -> frozenset[ir.Buffer]:

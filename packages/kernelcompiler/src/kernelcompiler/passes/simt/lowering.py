@@ -17,16 +17,16 @@ from .aliasing import aligned_buffers, read_only_buffers
 from .arguments import Arguments, lay_out
 from .atomics import lower_atomics
 from .batching import batch_checked_loops
+from .coarsening import jam
 from .device import Device
-from .facts import AUTOMATIC, EXTENTS, PADDED, product
+from .geometry import AUTOMATIC, EXTENTS, PADDED, product
 from .grid import WARP, Launch, Tiling, plan
-from .jam import jam
+from .privatisation import privatise_totals
 from .recurrences import hide_recurrences
 from .reporting import branch_on_checks, write_reports
 from .serial import one_thread_each
 from .subgroups import lower_sub_groups
 from .threads import add_origins, hide_loops, one_item_each
-from .totals import privatise_totals
 from .tuning import MAX_GROUP, Tuner
 from .unrolling import unroll_constant_loops
 

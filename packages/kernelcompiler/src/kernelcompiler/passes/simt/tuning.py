@@ -10,10 +10,10 @@ from kernelinterface import Dim3
 from ... import ir
 from ...signature import Facts, Source, exact, fixed
 from ..division import exact_int
+from .coarsening import vector_length
 from .device import Device
-from .facts import EXTENTS, PADDED, total
+from .geometry import EXTENTS, PADDED, total
 from .grid import WARP, Tiling
-from .jam import vector_length
 from .nodes import LoadVector, Unlikely
 from .polynomial import Polynomial, Polynomials
 from .sharing import AXES, IRREGULAR, Sharing

@@ -1,19 +1,10 @@
-"""Moving operations and loads out of the loops that do not change them."""
+"""Loop-invariant code motion (LICM) of operations. `load_licm` moves loads."""
 
 from ... import ir
-from .carry import carry
-from .dead import remove_dead_code
-from .preload import preload
 
 
-def hoist_invariants(kernel: ir.Kernel) -> ir.Kernel:
+def hoist_operations(kernel: ir.Kernel) -> ir.Kernel:
     """Loops with a barrier keep theirs: on a CPU, whatever crosses a barrier goes through memory."""
-    kernel = _hoist_operations(kernel)
-    preloaded = carry(preload(kernel))
-    return kernel if preloaded is kernel else remove_dead_code(_hoist_operations(preloaded))
-
-
-def _hoist_operations(kernel: ir.Kernel) -> ir.Kernel:
     early: dict[ir.Node, list[ir.Node]] = {}
     _find(kernel.body, [], {}, early)
     return _Hoister(early).kernel(kernel) if early else kernel

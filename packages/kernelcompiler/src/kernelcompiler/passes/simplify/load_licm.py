@@ -1,4 +1,4 @@
-"""Loading before a loop what each trip would load again, as `pos[i]` in `pos[i] - pos[j]`.
+"""Loop-invariant code motion (LICM) of loads, such as `pos[i]` in `pos[i] - pos[j]`.
 
 Only loads that differ between items are worth it. On a CPU they are gathers, which LLVM leaves in place.
 """
@@ -13,8 +13,8 @@ from .effects import Effects
 _MAX_LOADS, _MAX_TERMS = 16, 64
 
 
-def preload(kernel: ir.Kernel) -> ir.Kernel:
-    """Run it once the offsets stand outside their loops."""
+def hoist_loads(kernel: ir.Kernel) -> ir.Kernel:
+    """Run it after `licm`, which puts the offsets outside their loops."""
     effects = Effects()
     written = effects.of_nodes(kernel.body).written
     found: dict[ir.Node, dict[ir.Load, bool]] = {}
@@ -27,7 +27,7 @@ def preload(kernel: ir.Kernel) -> ir.Kernel:
     uniformity = analyse(kernel)
     for loop, loads in found.items():
         found[loop] = {load: is_sure for load, is_sure in loads.items() if not uniformity.is_uniform(load)}
-    return _Preloader(found).kernel(kernel) if any(found.values()) else kernel
+    return _LoadHoister(found).kernel(kernel) if any(found.values()) else kernel
 
 
 def sure_nodes(loop: ir.Node) -> set[ir.Node]:
@@ -104,7 +104,7 @@ class EarlyLoader(ir.Rewriter):
         return builder.read(var)
 
 
-class _Preloader(EarlyLoader):
+class _LoadHoister(EarlyLoader):
     def __init__(self, found: dict[ir.Node, dict[ir.Load, bool]]) -> None:
         super().__init__()
         self.found = found

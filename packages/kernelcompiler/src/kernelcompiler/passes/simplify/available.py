@@ -1,4 +1,4 @@
-"""The elements whose values an item knows, because it has loaded or stored them."""
+"""Available loads: the elements whose values an item knows, because it has loaded or stored them."""
 
 import itertools
 from collections.abc import Iterable
@@ -15,13 +15,13 @@ _Family: TypeAlias = ir.Buffer | ir.Space  # buffers that may overlap
 Place: TypeAlias = tuple[ir.Buffer, ir.Value | None, int]  # the offset is a value plus a constant
 
 
-class Memory:
+class AvailableElements:
     def __init__(self, distinct: bool) -> None:
         self._distinct = distinct
         self._known: dict[_Family, dict[Place, ir.Value]] = {}
 
-    def copy(self) -> "Memory":
-        result = Memory(self._distinct)
+    def copy(self) -> "AvailableElements":
+        result = AvailableElements(self._distinct)
         result._known = dict(self._known)
         return result
 

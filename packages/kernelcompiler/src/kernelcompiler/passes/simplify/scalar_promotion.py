@@ -1,6 +1,7 @@
-"""Carrying elements through a loop in variables, as `total[i] += x` and `out[i, k] = out[i, k - 1] + x` want.
+"""Scalar promotion: carrying elements through a loop in variables, as `total[i] += x` wants.
 
-In a loop that does not synchronise, and has no aliases, only the item's own stores can change them.
+For `out[i, k] = out[i, k - 1] + x`, a trip's store is forwarded to the next trip's load. In a loop that does
+not synchronise, and has no aliases, only the item's own stores can change the elements.
 """
 
 from collections import defaultdict
@@ -11,15 +12,15 @@ from ... import ir
 from ...analysis.linear import Sum, at_trip, sum_of
 from ..alias_versioning import has_no_aliases
 from .effects import Effects
-from .preload import EarlyLoader, sure_nodes
+from .load_licm import EarlyLoader, sure_nodes
 
 _MAX_ELEMENTS = 16
 _MAX_FLUSHES = 48
 _Access = ir.Load | ir.Store
 
 
-def carry(kernel: ir.Kernel) -> ir.Kernel:
-    """Run it once the offsets stand outside their loops."""
+def promote_scalars(kernel: ir.Kernel) -> ir.Kernel:
+    """Run it after `licm`, which puts the offsets outside their loops."""
     effects = Effects()
     loops = {
         node
@@ -28,10 +29,10 @@ def carry(kernel: ir.Kernel) -> ir.Kernel:
         if not (summary := effects.of(node)).synchronises and any(b.source for b in summary.written)
         if has_no_aliases(kernel, node.blocks[0])
     }
-    return _Carrier(loops).kernel(kernel) if loops else kernel
+    return _ScalarPromoter(loops).kernel(kernel) if loops else kernel
 
 
-class _Element(NamedTuple):
+class _Promoted(NamedTuple):
     """One that every trip finds at the same offset. It is stored when the loop is left."""
 
     buffer: ir.Buffer
@@ -42,14 +43,14 @@ class _Element(NamedTuple):
     """Whether `value` has been set, unless it is loaded ahead of the loop."""
 
 
-class _Carrier(EarlyLoader):
+class _ScalarPromoter(EarlyLoader):
     def __init__(self, loops: set[ir.Loop | ir.For]) -> None:
         super().__init__()
         self.loops = loops
-        self.elements: dict[ir.Node, _Element] = {}
+        self.elements: dict[ir.Node, _Promoted] = {}
         self.recurrences: dict[ir.Node, ir.Var] = {}
         """For a store and the next trip's load of the same element, the variable between them."""
-        self.open: list[tuple[set[ir.Node], list[_Element]]] = []
+        self.open: list[tuple[set[ir.Node], list[_Promoted]]] = []
         """The nodes and the elements of each loop around the current point."""
 
     def node(self, node: ir.Node) -> ir.Node | None:
@@ -69,7 +70,7 @@ class _Carrier(EarlyLoader):
             self._before_exit(node, abandoned)
         return self.copy(node)
 
-    def _access(self, node: ir.Node, element: _Element) -> ir.Value | None:
+    def _access(self, node: ir.Node, element: _Promoted) -> ir.Value | None:
         builder, known = self.builder, element.is_known
         if isinstance(node, ir.Store):
             builder.assign(element.value, self.value(node.args[1]))
@@ -84,7 +85,7 @@ class _Carrier(EarlyLoader):
 
     def _loop(self, loop: ir.Node) -> None:
         nodes = list(ir.walk(loop.blocks[0]))
-        inside, sure, elements = {loop, *nodes}, sure_nodes(loop), list[_Element]()
+        inside, sure, elements = {loop, *nodes}, sure_nodes(loop), list[_Promoted]()
         room = min(_MAX_FLUSHES // max(sum(_exits(node, inside) for node in nodes), 1), _MAX_ELEMENTS)
         for places in self._places(nodes):
             if all(node.args[0] not in inside for accesses in places.values() for node in accesses):
@@ -115,7 +116,7 @@ class _Carrier(EarlyLoader):
             if all(node.type is buffer.element for node in accesses)
         ]
 
-    def _hold(self, loop: ir.Node, places: list[list[_Access]], sure: set[ir.Node]) -> Iterator[_Element]:
+    def _hold(self, loop: ir.Node, places: list[list[_Access]], sure: set[ir.Node]) -> Iterator[_Promoted]:
         """Elements that are always stored together share a flag, so that they are flushed together too."""
         runs = _runs(loop.blocks[0])
         flags: dict[frozenset[object], ir.Var] = {}
@@ -125,7 +126,7 @@ class _Carrier(EarlyLoader):
             flag = flags.setdefault(stored_in, ir.Var(ir.BOOL))
             is_early = bool(loads) and not sure.isdisjoint(accesses)
             known = ir.Var(ir.BOOL) if loads and not is_early else None
-            element = _Element(first.buffer, first.args[0], ir.Var(first.buffer.element), flag, known)
+            element = _Promoted(first.buffer, first.args[0], ir.Var(first.buffer.element), flag, known)
             self.builder.assign(element.value, self.load_early(loop, loads[0], True) if is_early else 0)
             for each in filter(None, (flag, known)):
                 self.builder.assign(each, False)
@@ -150,7 +151,7 @@ class _Carrier(EarlyLoader):
                 first = at_trip(self, load.args[0], loop, inside, self.value(loop.args[0]))
                 self.builder.assign(var, self.load_if(self.runs(loop), load, first))
 
-    def _before_exit(self, node: ir.Node, elements: list[_Element]) -> None:
+    def _before_exit(self, node: ir.Node, elements: list[_Promoted]) -> None:
         builder, args = self.builder, self.values(node.args)
         if isinstance(node, ir.Check):
             fails = builder.op("not", args[0])
@@ -164,7 +165,7 @@ class _Carrier(EarlyLoader):
         with builder.when(fails):
             self._flush(elements)
 
-    def _flush(self, elements: list[_Element]) -> None:
+    def _flush(self, elements: list[_Promoted]) -> None:
         builder, changes = self.builder, defaultdict(list)
         for element in elements:
             changes[element.is_changed].append(element)

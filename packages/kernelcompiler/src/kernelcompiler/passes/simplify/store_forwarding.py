@@ -1,20 +1,24 @@
-"""One walk that carries what is known forwards: variables, elements, conditions and checked indices."""
+"""Store forwarding, and all else that one walk can do by carrying what is known forwards.
+
+That is constant and copy propagation through variables, common subexpression elimination (CSE) of operations,
+loads and checks, if-conversion of cheap branches, and full unrolling of short loops.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ... import ir
-from . import shapes
+from . import control_flow
+from .available import AvailableElements
 from .effects import SYNCHRONISING, Effects, Summary
 from .intervals import Intervals, adds_needless_zero
-from .memory import Memory
 
 # Unrolling may add this many nodes, and as many again for each that the kernel has.
 _GROWTH, _GROWTH_PER_NODE = 16384, 4
 
 
-def forward(kernel: ir.Kernel) -> ir.Kernel:
+def forward_stores(kernel: ir.Kernel) -> ir.Kernel:
     """It leaves dead code behind, and drops `Trace`s."""
     return _Forwarder(kernel).kernel(kernel)
 
@@ -22,7 +26,7 @@ def forward(kernel: ir.Kernel) -> ir.Kernel:
 class _Forwarder(ir.Rewriter):
     def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__()
-        self.effects, self.memory = Effects(), Memory(kernel.distinct)
+        self.effects, self.memory = Effects(), AvailableElements(kernel.distinct)
         self.intervals = None if kernel.fastmath else Intervals()
         self.known: dict[object, ir.Value | None] = {}
         """A variable's value, a condition's truth, or the result for a checked (index, length)."""
@@ -192,7 +196,7 @@ class _Forwarder(ir.Rewriter):
         variables = tuple(summary.assigned)
         then, if_true = self._branch(node.blocks[0], condition, True, variables)
         otherwise, if_false = self._branch(node.blocks[1], condition, False, variables)
-        if shapes.is_cheap_and_pure(then + otherwise):
+        if control_flow.is_cheap_and_pure(then + otherwise):
             self._select(condition, then, otherwise)
             return
         self._emit_branches(condition, then, otherwise)
@@ -208,7 +212,9 @@ class _Forwarder(ir.Rewriter):
         if not then:
             condition, then, otherwise = builder.op("not", condition), otherwise, then
         *before, last = then[: len(then) - (len(then) > 1 and isinstance(then[-1], ir.Return))]
-        only_raises = last.args[:1] == (ir.FALSE,) and not otherwise and shapes.is_cheap_and_pure(before)
+        only_raises = (
+            last.args[:1] == (ir.FALSE,) and not otherwise and control_flow.is_cheap_and_pure(before)
+        )
         if only_raises and isinstance(last, ir.Check):
             self._speculate(before)
             builder.position = last.position
@@ -248,7 +254,7 @@ class _Forwarder(ir.Rewriter):
         self.left.add(self.builder.emit(ir.Leave(self.targets[node.target])).target)
 
     def _scope(self, node: ir.Scope) -> None:
-        body = shapes.without_final_leaves(node.blocks[0], node)
+        body = control_flow.without_final_leaves(node.blocks[0], node)
         ends_in_loop = bool(body) and isinstance(body[-1], ir.Loop)
         if ends_in_loop:  # Leaving the loop comes to the same.
             self.last_in[body[-1]] = node
@@ -282,7 +288,7 @@ class _Forwarder(ir.Rewriter):
             self._loop(node)
             return
         trips, summary = max(stop.value - start.value, 0), self.effects.of(node)
-        if trips * summary.size > self.room or not shapes.is_worth_unrolling(node, trips, self.effects):
+        if trips * summary.size > self.room or not control_flow.is_worth_unrolling(node, trips, self.effects):
             self._loop(node)
             return
         self.room -= trips * summary.size

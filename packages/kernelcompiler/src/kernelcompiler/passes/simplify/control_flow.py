@@ -2,7 +2,7 @@
 
 from ... import ir
 from .effects import Effects
-from .private import MAX_PROMOTED
+from .sroa import MAX_PROMOTED
 
 _MAX_NESTING = 12
 _MAX_SPECULATED = 12

@@ -1,4 +1,4 @@
-"""Keeping small private buffers in variables."""
+"""Scalar replacement of aggregates (SROA): keeping small private buffers in variables."""
 
 from collections import defaultdict
 
@@ -8,14 +8,14 @@ MAX_PROMOTED = 256
 _MAX_SELECTED = 8
 
 
-def promote_private(kernel: ir.Kernel) -> ir.Kernel:
+def replace_aggregates(kernel: ir.Kernel) -> ir.Kernel:
     """One variable per element, if all offsets are constant or the buffer is short enough to select from."""
     accesses: dict[ir.Buffer, list[ir.Load | ir.Store]] = defaultdict(list)
     for node in ir.walk(kernel.body):
         if isinstance(node, (ir.Load, ir.Store)) and node.buffer.space is ir.Space.PRIVATE:
             accesses[node.buffer].append(node)
     elements = {buffer: _elements(buffer, nodes) for buffer, nodes in accesses.items()}
-    return _Promoter(elements).kernel(kernel) if any(elements.values()) else kernel
+    return _AggregateReplacer(elements).kernel(kernel) if any(elements.values()) else kernel
 
 
 def _elements(buffer: ir.Buffer, accesses: list[ir.Load | ir.Store]) -> dict[int, ir.Var]:
@@ -38,7 +38,7 @@ def _elements(buffer: ir.Buffer, accesses: list[ir.Load | ir.Store]) -> dict[int
     return {at: ir.Var(type, f"{buffer.name}[{at}]") for at, type in ordered}
 
 
-class _Promoter(ir.Rewriter):
+class _AggregateReplacer(ir.Rewriter):
     def __init__(self, elements: dict[ir.Buffer, dict[int, ir.Var]]) -> None:
         super().__init__()
         self.elements = elements

@@ -1,18 +1,18 @@
-"""Loading ahead of a branch an element that it loads, if what follows the branch loads that too.
+"""Partial redundancy elimination (PRE) of loads: of an element that a branch loads, and then what follows it.
 
-The load is then made once and with no mask, and the branch can often become a select.
+It is loaded ahead of the branch, once and with no mask, and the branch can often become a select.
 """
 
 from collections.abc import Iterator
 
 from ... import ir
-from .memory import Place, place
+from .available import Place, place
 
 _MAY_NOT_GO_ON = ir.Check | ir.Index | ir.Leave | ir.Return | ir.Loop | ir.Collective | ir.SubGroupCollective
 
 
 def anticipate_loads(kernel: ir.Kernel) -> ir.Kernel:
-    """It only adds the early loads: `simplify` replaces the later ones, where no write comes between."""
+    """It only adds the early loads: store forwarding replaces the later ones, where no write comes between."""
     early: dict[ir.Node, list[ir.Load]] = {}
     _survey(kernel.body, early)
     return _Anticipator(early).kernel(kernel) if early else kernel

@@ -1,4 +1,4 @@
-"""Removing whatever no effect depends on."""
+"""Dead code elimination (DCE), by mark and sweep: removing whatever no effect depends on."""
 
 import dataclasses
 from collections import defaultdict
