@@ -203,14 +203,8 @@ class CudaBackend(QueuedBackend[Stream]):
 
 def _capabilities(context: Context) -> ki.Capabilities:
     x, y, z = (context.attribute(f"MAX_BLOCK_DIM_{axis}") for axis in "XYZ")
-    return ki.Capabilities(
-        types=ki.ALL_TYPES,
-        atomics=ki.ALL_ATOMICS,
-        exact_float32=True,
-        compiled=True,
-        tracks_errors=True,
-        sub_group_size=32,
-        ordered_sub_groups=True,
+    return dataclasses.replace(
+        ptx.CAPABILITIES,
         # Without concurrent access, the host would crash on unified memory while any kernel runs.
         unified_memory=bool(context.attribute("CONCURRENT_MANAGED_ACCESS")),
         pinned_memory=bool(context.attribute("CAN_MAP_HOST_MEMORY")),

@@ -1,5 +1,7 @@
 """PTX for NVIDIA's GPUs, from what `passes.simt` gives, through LLVM's NVPTX target."""
 
+import kernelinterface as ki
+
 from ...target import Target
 from ._kernel import DEVICE, write_llvm
 from ._machine import ARCHITECTURES, LLVM_VERSION, assemble
@@ -7,6 +9,7 @@ from ._memory import dynamic_local_bytes, local_bytes
 
 __all__ = [
     "ARCHITECTURES",
+    "CAPABILITIES",
     "DEVICE",
     "LLVM_VERSION",
     "TARGET",
@@ -16,4 +19,18 @@ __all__ = [
     "write_llvm",
 ]
 
-TARGET = Target(math=frozenset(("from_half", "to_half", "exp", "exp2")), hardware_exp2=True)
+TARGET = Target(math=frozenset(("from_half", "to_half", "exp", "exp2")), hardware_exp2=True, any_atomics=True)
+CAPABILITIES = ki.Capabilities(
+    types=ki.ALL_TYPES,
+    atomics=ki.ALL_ATOMICS,
+    exact_float32=True,
+    compiled=True,
+    tracks_errors=True,
+    sub_group_size=32,
+    ordered_sub_groups=True,
+    max_group_size=1024,
+    max_group_shape=(1024, 1024, 64),
+    max_local_memory=227 * 1024,
+    compute_units=132,
+)
+"""What every card has, with the limits of an H100."""
