@@ -1,124 +1,32 @@
 """The typed, structured IR that the front end makes, passes rewrite and writers read."""
 
+# The stars are so that a new node is one definition, with no list to add it to.
+# ruff: noqa: F401, F403
+# mypy: implicit-reexport
+
 from . import ops
 from .builder import Builder
-from .fold import FALSE, TRUE, const
-from .nodes import (
+from .core import (
     MAX_SITE_VALUES,
-    Assign,
-    Atomic,
-    Ballot,
-    Barrier,
+    NODES,
     Block,
     Buffer,
-    Check,
-    Collective,
-    Const,
-    Count,
-    Fence,
-    Fill,
-    For,
-    Id,
-    IdKind,
-    If,
-    Index,
     Kernel,
-    Leave,
-    Load,
-    Loop,
     Node,
     Number,
-    Op,
-    Param,
     Position,
-    Read,
-    Renew,
-    Report,
-    Return,
-    Scope,
-    Shuffle,
     Site,
     Space,
-    Store,
-    SubGroupBarrier,
-    SubGroupCollective,
-    Trace,
     Value,
     Var,
 )
+from .effects import PURE, READS, WRITES, Effects
+from .fold import FALSE, TRUE, const
+from .lowered import *
+from .nodes import *
+from .simd import *
+from .summaries import Summaries, Summary, summarise
 from .text import to_text
 from .types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Type
-from .validate import InternalError, validate
+from .validate import InternalError, Rules, refuse, validate
 from .walk import Rewriter, buffers, clone, ends, is_leaf, params, sites, walk
-
-__all__ = [
-    "Assign",
-    "Atomic",
-    "BOOL",
-    "Ballot",
-    "Barrier",
-    "Block",
-    "Buffer",
-    "Builder",
-    "Check",
-    "Collective",
-    "Const",
-    "Count",
-    "F32",
-    "F64",
-    "FALSE",
-    "Fence",
-    "Fill",
-    "For",
-    "I16",
-    "I32",
-    "I64",
-    "I8",
-    "Id",
-    "IdKind",
-    "If",
-    "Index",
-    "InternalError",
-    "Kernel",
-    "Leave",
-    "Load",
-    "Loop",
-    "MAX_SITE_VALUES",
-    "Node",
-    "Number",
-    "Op",
-    "Param",
-    "Position",
-    "Read",
-    "Renew",
-    "Report",
-    "Return",
-    "Rewriter",
-    "Scope",
-    "Shuffle",
-    "Site",
-    "Space",
-    "Store",
-    "SubGroupBarrier",
-    "SubGroupCollective",
-    "TRUE",
-    "Trace",
-    "Type",
-    "U16",
-    "U32",
-    "U64",
-    "U8",
-    "Value",
-    "Var",
-    "buffers",
-    "clone",
-    "const",
-    "ends",
-    "is_leaf",
-    "ops",
-    "params",
-    "sites",
-    "to_text",
-    "validate",
-    "walk",
-]

@@ -1,119 +1,17 @@
-"""The IR: typed, structured, three-address code for one work-item.
-
-Invariants, which `validate` checks:
-
-- A block is a list of nodes, and each node stands in one block, once. Leaves (`Const`, `Param`, `Id`)
-  stand in none and can be used anywhere.
-- A `Value` is defined once, and is used only later in its own block or in blocks nested there. Whatever
-  must outlive a block goes through a `Var`.
-- Nothing follows a `Leave` or a `Return` in its block.
-
-Every node keeps its operands in `args` and its nested blocks in `blocks`, so passes can be generic.
-Nodes compare by identity.
-"""
+"""The nodes that the front end makes and every backend may get. `core` has the rules for them all."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from kernelinterface import Dim3
-
-from .types import BOOL, I64, U64, Type
+from . import ops
+from .core import Block, Buffer, Node, Site, Space, Value, Var
+from .effects import PURE, READS, WRITES, Effects
+from .types import BOOL, I32, I64, U64, Type
 
 if TYPE_CHECKING:
     from ..signature import Source
-
-Number: TypeAlias = bool | int | float
-Block: TypeAlias = list["Node"]
-
-
-class Position(NamedTuple):
-    """A place in the user's source. Columns count UTF-8 bytes, as in `ast`."""
-
-    file: str
-    function: str
-    line: int
-    column: int
-    end_column: int | None
-    caller: "Position | None"
-
-
-@dataclass(frozen=True, eq=False)
-class Site:
-    """A failure or a `print`, as the host sees it. Devices only report a site's number and values."""
-
-    error: type[BaseException] | None
-    """What to raise. None for a `print`."""
-    position: Position | None
-    render: Callable[[Sequence[Number]], str]
-    """The message, or all the text to print, from the numbers that the node's `values` had."""
-    types: tuple[Type, ...]
-
-
-MAX_SITE_VALUES = 64
-
-
-class Space(Enum):
-    GLOBAL = "global"
-    LOCAL = "local"
-    PRIVATE = "private"
-
-
-@dataclass(eq=False)
-class Buffer:
-    """Memory, addressed by signed offsets that count in `element`s.
-
-    An access may have another type than `element`, as the fields of a structured array do. It is never
-    BOOL. Global buffers may overlap each other; the other kinds are distinct, and start undefined.
-    """
-
-    name: str
-    """The user's own text, which a writer must not paste into code."""
-    space: Space
-    element: Type
-    length: int = 0
-    """In elements, for a local or private buffer."""
-    source: "Source | None" = None
-    """The array whose first element is at offset 0, for a global buffer. Offsets can be negative."""
-    aligned: bool = True
-    """Whether every access is aligned to its own size. Atomics are only made on such buffers."""
-    geometry: "tuple[tuple[Value, Value], ...]" = ()
-    """For a global buffer, the (extent, stride) of each axis: all accesses lie within their span."""
-    shape: tuple[int, ...] = ()
-    """The user's shape of a local or private buffer, for reports."""
-    may_race: bool = False
-    """Whether items may meet in it: some access is not covered by the promise of `disjoint=True`."""
-
-
-@dataclass(eq=False)
-class Var:
-    """A mutable scalar of one item. Before its first `Assign` it holds an arbitrary value."""
-
-    type: Type
-    name: str = ""
-
-
-class Node:
-    __slots__ = ("args", "blocks", "position")
-
-    def __init__(self, args: "tuple[Value, ...]" = (), blocks: tuple[Block, ...] = ()) -> None:
-        self.args = args
-        self.blocks = blocks
-        self.position: Position | None = None
-
-
-class Value(Node):
-    """A node with a result."""
-
-    __slots__ = ("type",)
-
-    def __init__(self, type: Type, args: "tuple[Value, ...]" = (), blocks: tuple[Block, ...] = ()) -> None:
-        self.args = args
-        self.blocks = blocks
-        self.position = None
-        self.type = type
-
+    from .validate import Rules
 
 # Leaves
 
@@ -122,10 +20,15 @@ class Const(Value):
     """`value` is a Python number that the type holds exactly. Make one with `const`, which interns it."""
 
     __slots__ = ("value",)
+    effects = PURE
 
     def __init__(self, type: Type, value: Any) -> None:
         super().__init__(type)
         self.value = value
+
+    def check(self, rules: "Rules") -> None:
+        fits = not self.type.is_int or self.type.min <= self.value <= self.type.max
+        rules.require(fits or (rules.unbounded and self.type is I64), "a Const must fit its type")
 
 
 class Param(Value):
@@ -135,10 +38,14 @@ class Param(Value):
     """
 
     __slots__ = ("source",)
+    effects = PURE
 
     def __init__(self, type: Type, source: "Source") -> None:
         super().__init__(type)
         self.source = source
+
+    def check(self, rules: "Rules") -> None:
+        rules.require(self.type is not BOOL, "a Param is never a bool")
 
 
 class IdKind(Enum):
@@ -153,10 +60,15 @@ class Id(Value):
     """One of the item's ids. Axis 0 is x. All kinds but GLOBAL need `Kernel.group`. I64 or, narrowed, I32."""
 
     __slots__ = ("axis", "kind")
+    effects = PURE
 
     def __init__(self, kind: IdKind, axis: int = 0, type: Type = I64) -> None:
         super().__init__(type)
         self.kind, self.axis = kind, axis
+
+    def check(self, rules: "Rules") -> None:
+        rules.require(self.type in (I32, I64) and 0 <= self.axis < 3, "an Id is an i32 or i64 of axis 0 to 2")
+        rules.require(self.kind is IdKind.GLOBAL or rules.has_group, "this Id needs Kernel.group")
 
 
 # Computing
@@ -166,28 +78,40 @@ class Op(Value):
     """A pure operation from `ops`."""
 
     __slots__ = ("op",)
+    effects = PURE
 
     def __init__(self, op: str, type: Type, args: tuple[Value, ...]) -> None:
         super().__init__(type, args)
         self.op = op
 
+    def check(self, rules: "Rules") -> None:
+        rules.op(self)
+
 
 class Read(Value):
     __slots__ = ("var",)
+    effects = Effects(reads_var=True)
 
     def __init__(self, var: Var) -> None:
         super().__init__(var.type)
         self.var = var
+
+    def check(self, rules: "Rules") -> None:
+        rules.signature(self.var.type)
 
 
 class Assign(Node):
     """args: the value."""
 
     __slots__ = ("var",)
+    effects = Effects(assigns_var=True)
 
     def __init__(self, var: Var, value: Value) -> None:
         super().__init__((value,))
         self.var = var
+
+    def check(self, rules: "Rules") -> None:
+        rules.operands(self.var.type)
 
 
 # Memory. An offset is an I64 or an I32.
@@ -197,16 +121,21 @@ class Load(Value):
     """args: the offset."""
 
     __slots__ = ("buffer",)
+    effects = READS
 
     def __init__(self, buffer: Buffer, offset: Value, type: Type) -> None:
         super().__init__(type, (offset,))
         self.buffer = buffer
+
+    def check(self, rules: "Rules") -> None:
+        rules.access(self.type)
 
 
 class Store(Node):
     """args: the offset and the value."""
 
     __slots__ = ("buffer",)
+    effects = WRITES
 
     def __init__(self, buffer: Buffer, offset: Value, value: Value) -> None:
         super().__init__((offset, value))
@@ -216,6 +145,15 @@ class Store(Node):
     def type(self) -> Type:
         """That of the access, as for a `Load`."""
         return self.args[1].type
+
+    def check(self, rules: "Rules") -> None:
+        rules.require(len(self.args) == 2, "it takes an offset and a value")
+        rules.access(self.type, self.type)
+
+
+_ATOMIC_LOAD = Effects(reads=("buffer",), atomic=True)
+_ATOMIC_STORE = Effects(writes=("buffer",), atomic=True)
+_ATOMIC_UPDATE = _ATOMIC_LOAD | _ATOMIC_STORE
 
 
 class Atomic(Value):
@@ -230,6 +168,21 @@ class Atomic(Value):
         super().__init__(type, (offset, *operands))
         self.op, self.buffer = op, buffer
 
+    @property
+    def effects(self) -> Effects:
+        return _ATOMIC_LOAD if self.op == "load" else _ATOMIC_STORE if self.op == "store" else _ATOMIC_UPDATE
+
+    def check(self, rules: "Rules") -> None:
+        rules.require(self.op in (*ops.ATOMICS, "mul"), "unknown atomic operation")
+        rules.require(self.type.is_int or self.op not in ops.BITWISE, "it needs integers")
+        rules.require(self.buffer.space is not Space.PRIVATE, "it needs global or local memory")
+        rules.require(self.buffer.aligned, "it needs an aligned buffer")
+        rules.access(self.type, *[self.type] * {"load": 0, "cas": 2}.get(self.op, 1))
+
+
+Access: TypeAlias = Load | Store | Atomic
+"""Those that touch one element, of their `type`, at `args[0]`. Any other node may touch all of a buffer."""
+
 
 class Renew(Node):
     """A local or private buffer starts to hold a new array, whose elements read as zero until written.
@@ -238,16 +191,25 @@ class Renew(Node):
     """
 
     __slots__ = ("buffer",)
+    effects = WRITES
 
     def __init__(self, buffer: Buffer) -> None:
         super().__init__()
         self.buffer = buffer
+
+    def check(self, rules: "Rules") -> None:
+        rules.require(self.buffer.space is not Space.GLOBAL, "it needs a local or private buffer")
+        rules.operands()
 
 
 class Fence(Node):
     """Orders this item's accesses, for the whole device."""
 
     __slots__ = ()
+    effects = Effects(orders=True)
+
+    def check(self, rules: "Rules") -> None:
+        rules.operands()
 
 
 # Control
@@ -257,9 +219,14 @@ class If(Node):
     """args: the condition. blocks: then, else."""
 
     __slots__ = ()
+    block_count = 2
+    effects = Effects(nests=True)
 
     def __init__(self, condition: Value, then: Block, otherwise: Block) -> None:
         super().__init__((condition,), (then, otherwise))
+
+    def check(self, rules: "Rules") -> None:
+        rules.operands(BOOL)
 
 
 class Scope(Node):
@@ -270,19 +237,29 @@ class Scope(Node):
     """
 
     __slots__ = ("is_update",)
+    block_count = 1
+    effects = Effects(nests=True)
 
     def __init__(self, body: Block, is_update: bool = False) -> None:
         super().__init__((), (body,))
         self.is_update = is_update
+
+    def check(self, rules: "Rules") -> None:
+        rules.operands()
 
 
 class Loop(Node):
     """Repeats its block until it is left."""
 
     __slots__ = ()
+    block_count = 1
+    effects = Effects(nests=True, repeats=True, may_hang=True)
 
     def __init__(self, body: Block) -> None:
         super().__init__((), (body,))
+
+    def check(self, rules: "Rules") -> None:
+        rules.operands()
 
 
 class For(Value):
@@ -292,25 +269,41 @@ class For(Value):
     """
 
     __slots__ = ()
+    block_count = 1
+    effects = Effects(nests=True, repeats=True)
 
     def __init__(self, start: Value, stop: Value, body: Block) -> None:
         super().__init__(start.type, (start, stop), (body,))
+
+    def check(self, rules: "Rules") -> None:
+        rules.require(self.type.is_int, "it must count in integers")
+        rules.operands(self.type, self.type)
 
 
 class Leave(Node):
     """Jumps past the end of an enclosing `Scope`, `Loop` or `For`, at any depth."""
 
     __slots__ = ("target",)
+    effects = Effects(jumps=True)
 
     def __init__(self, target: Scope | Loop | For) -> None:
         super().__init__()
         self.target = target
+
+    def check(self, rules: "Rules") -> None:
+        is_valid = self.target in rules.enclosing and isinstance(self.target, Scope | Loop | For)
+        rules.require(is_valid, "its target must be a Scope, Loop or For around it")
+        rules.operands()
 
 
 class Return(Node):
     """The kernel's own `return`: the item stops being live. Reaching the end of the body is not one."""
 
     __slots__ = ()
+    effects = Effects(returns=True)
+
+    def check(self, rules: "Rules") -> None:
+        rules.operands()
 
 
 # Reporting
@@ -323,10 +316,14 @@ class Check(Node):
     """
 
     __slots__ = ("site",)
+    effects = Effects(fails=True)
 
     def __init__(self, condition: Value, site: Site, values: Sequence[Value]) -> None:
         super().__init__((condition, *values))
         self.site = site
+
+    def check(self, rules: "Rules") -> None:
+        rules.operands(BOOL, *self.site.types)
 
 
 class Index(Value):
@@ -336,24 +333,35 @@ class Index(Value):
     """
 
     __slots__ = ("site",)
+    effects = Effects(fails=True)
 
     def __init__(self, index: Value, length: Value, site: Site, values: Sequence[Value]) -> None:
         super().__init__(index.type, (index, length, *values))
         self.site = site
+
+    def check(self, rules: "Rules") -> None:
+        rules.require(self.type.is_signed, "an index must be signed")
+        rules.operands(self.type, self.type, *self.site.types)
 
 
 class Report(Node):
     """Sends the site and its values, the args, to the host. The item goes on.
 
     The front end makes one for `print`; passes make them from checks. Of a launch's errors, at least one
-    must reach the host, whole. Each item's prints must arrive in order.
+    must reach the host, whole. Each item's prints must arrive in order. `passes.simt` puts the item's three
+    ids ahead of an error's values.
     """
 
     __slots__ = ("site",)
+    effects = Effects(reports=True)
 
     def __init__(self, site: Site, values: Sequence[Value]) -> None:
         super().__init__(tuple(values))
         self.site = site
+
+    def check(self, rules: "Rules") -> None:
+        has_ids = self.site.error is not None and len(self.args) > len(self.site.types)
+        rules.operands(*[I64] * 3 * has_ids, *self.site.types)
 
 
 class Trace(Node):
@@ -365,6 +373,7 @@ class Trace(Node):
     """
 
     __slots__ = ("depth", "stop", "variables")
+    effects = Effects(marks=True)
 
     def __init__(
         self, values: Sequence[Value], variables: Callable[..., dict[str, Any]], depth: int, stop: bool
@@ -372,11 +381,14 @@ class Trace(Node):
         super().__init__(tuple(values))
         self.variables, self.depth, self.stop = variables, depth, stop
 
+    def check(self, rules: "Rules") -> None:
+        rules.require(self.depth >= 0, "its depth cannot be negative")
+
 
 # Collectives. They need `Kernel.group`.
 
 
-class Collective(Node):
+class Collective(Node, abstract=True):
     """Something that all live items of a group must reach in the same iteration, or BarrierError."""
 
     __slots__ = ()
@@ -386,15 +398,23 @@ class Barrier(Collective):
     """Waits for the live items, and orders local and global memory."""
 
     __slots__ = ()
+    effects = Effects(waits_for_group=True, orders=True)
+
+    def check(self, rules: "Rules") -> None:
+        rules.operands()
 
 
 class Count(Value, Collective):
     """A barrier that gives the I32 number of live items whose condition, the arg, holds."""
 
     __slots__ = ()
+    effects = Barrier.effects
 
     def __init__(self, condition: Value) -> None:
-        super().__init__(Type.I32, (condition,))
+        super().__init__(I32, (condition,))
+
+    def check(self, rules: "Rules") -> None:
+        rules.signature(I32, BOOL)
 
 
 class Fill(Collective):
@@ -404,13 +424,21 @@ class Fill(Collective):
     """
 
     __slots__ = ("buffer",)
+    effects = Barrier.effects | WRITES
 
     def __init__(self, buffer: Buffer, values: Sequence[Value]) -> None:
         super().__init__(tuple(values))
         self.buffer = buffer
 
+    def check(self, rules: "Rules") -> None:
+        rules.require(self.buffer.space is Space.LOCAL, "it needs a local buffer")
+        rules.require(
+            self.args and self.buffer.length % len(self.args) == 0, "its values must tile the buffer"
+        )
+        rules.operands(*[self.buffer.element] * len(self.args))
 
-class SubGroupCollective(Node):
+
+class SubGroupCollective(Node, abstract=True):
     """Something that all live items of a sub-group must reach together."""
 
     __slots__ = ()
@@ -418,43 +446,35 @@ class SubGroupCollective(Node):
 
 class SubGroupBarrier(SubGroupCollective):
     __slots__ = ()
+    effects = Effects(waits_for_sub_group=True, orders=True)
+
+    def check(self, rules: "Rules") -> None:
+        rules.operands()
 
 
 class Ballot(Value, SubGroupCollective):
     """A U64 with a bit for each live lane whose condition, the arg, holds."""
 
     __slots__ = ()
+    effects = Effects(waits_for_sub_group=True)
 
     def __init__(self, condition: Value) -> None:
         super().__init__(U64, (condition,))
+
+    def check(self, rules: "Rules") -> None:
+        rules.signature(U64, BOOL)
 
 
 class Shuffle(Value, SubGroupCollective):
     """args: a value of 32 or 64 bits, and an I32 lane below the width. Arbitrary if that is not live."""
 
     __slots__ = ()
+    effects = Effects(waits_for_sub_group=True)
 
     def __init__(self, value: Value, lane: Value) -> None:
         assert value.type is not BOOL
         super().__init__(value.type, (value, lane))
 
-
-@dataclass(eq=False)
-class Kernel:
-    """The body runs once for each item whose global ids are below `extents`."""
-
-    name: str
-    """The user's own text, which a writer must not paste into code."""
-    body: Block
-    extents: tuple[Value, ...]
-    """A `Param` or `Const` for each of the 1 to 3 axes in use, x first. None of them is 0 when it runs."""
-    group: Dim3 | None = None
-    """The group size that this version is for. None: the items may be grouped and ordered at will."""
-    padded: bool = True
-    """Whether a group can hold items beyond `extents`, which are never live."""
-    fastmath: bool = False
-    inbounds: bool = False
-    """Whether the author vouches for the indices. That holds only for accesses that are really reached."""
-    position: Position | None = field(default=None, repr=False)
-    distinct: bool = False
-    """Whether a guard shows that no global buffer that is written overlaps another."""
+    def check(self, rules: "Rules") -> None:
+        rules.require(self.type.bits in (32, 64), "it must have 32 or 64 bits")
+        rules.operands(self.type, I32)

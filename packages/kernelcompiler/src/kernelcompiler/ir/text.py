@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from .nodes import Block, Buffer, Const, Id, Kernel, Node, Op, Param, Site, Value, Var
+from .core import Block, Buffer, Kernel, Node, Site, Value, Var
+from .nodes import Const, Id, Op, Param
 from .walk import buffers, params, sites
 
 

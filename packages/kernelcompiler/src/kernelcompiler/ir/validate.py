@@ -1,106 +1,94 @@
-"""Checking the invariants of `nodes` and the operand types of `ops`."""
+"""Checking the invariants of `core`, each node's own rule, and the operand types of `ops`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NoReturn
 
 from . import nodes, ops
-from .nodes import Block, Buffer, Const, Id, IdKind, Kernel, Node, Param, Site, Space, Value
+from .core import MAX_SITE_VALUES, NODES, Block, Buffer, Kernel, Node, Site, Space, Value, Var
+from .effects import Effects
 from .types import BOOL, F32, I32, I64, U16, Type
 from .walk import is_leaf
+
+# Dataflow analyses follow variables and control flow by class. To add to these is to teach each of them.
+_STRUCTURAL = (
+    nodes.Read | nodes.Assign | nodes.If | nodes.Scope | nodes.Loop | nodes.For | nodes.Leave | nodes.Return
+)
+_SOUND: set[tuple[type, Effects]] = set()
 
 
 class InternalError(Exception):
     """The compiler made IR that breaks its own rules. It is never the kernel's fault."""
 
 
-def validate(kernel: Kernel) -> None:
-    """Raise `InternalError` unless `kernel` is well formed."""
-    _Validator(kernel).run()
+def validate(kernel: Kernel, *, unbounded: bool = False) -> None:
+    """Raise `InternalError` unless `kernel` is well formed. `unbounded` allows `ops.UNBOUNDED`."""
+    Rules(kernel, unbounded).run()
 
 
-class _Validator:
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
-        self.seen: set[Node] = set()
-        self.visible: set[Node] = set()
+def refuse(node: Node, who: str) -> NoReturn:
+    """For a pass or a writer that has met a node which it cannot handle."""
+    raise InternalError(f"compiler bug, please report it: {who} cannot handle {_describe(node)}")
+
+
+def _describe(node: Node) -> str:
+    what = f"{type(node).__name__} {getattr(node, 'op', '')}".strip()
+    if args := getattr(node, "args", ()):
+        what += f" of {', '.join(str(getattr(arg, 'type', arg)) for arg in args)}"
+    if position := getattr(node, "position", None):
+        what += f" from {position.file}, line {position.line}"
+    return what
+
+
+class Rules:
+    """What `Node.check` is given. Each method speaks of the node that is being checked."""
+
+    def __init__(self, kernel: Kernel, unbounded: bool) -> None:
+        self.kernel, self.unbounded = kernel, unbounded
+        self.has_group = kernel.group is not None or kernel.threads
         self.enclosing: list[Node] = []
-        self.node: Node | None = None
+        self._seen: set[Node] = set()
+        self._visible: set[Node] = set()
+        self._node: Node
 
     def require(self, condition: object, rule: str) -> None:
-        if condition:
-            return
-        node = self.node
-        what = f"{type(node).__name__} {getattr(node, 'op', '')}".strip() if node else "the kernel"
-        if node and node.args:
-            what += f" of {', '.join(str(getattr(arg, 'type', arg)) for arg in node.args)}"
-        if node and node.position:
-            what += f" from {node.position.file}, line {node.position.line}"
-        raise InternalError(f"compiler bug in {self.kernel.name!r}, please report it: {what}: {rule}")
+        if not condition:
+            what = _describe(self._node) if hasattr(self, "_node") else "the kernel"
+            raise InternalError(f"compiler bug in {self.kernel.name!r}, please report it: {what}: {rule}")
 
-    def run(self) -> None:
-        extents = self.kernel.extents
-        self.require(1 <= len(extents) <= 3, "there must be 1 to 3 extents")
-        for extent in extents:
-            self.require(isinstance(extent, Const | Param), "an extent must be a Const or a Param")
-            self.require(extent.type in (I32, I64), "an extent must be an i32 or an i64")
-        self.block(self.kernel.body)
-
-    def block(self, block: Block) -> None:
-        for node in block:
-            self.node = node
-            self.require(node not in self.seen, "a node must stand in one block, once")
-            self.seen.add(node)
-            for arg in node.args:
-                if arg not in self.visible:
-                    self.leaf(arg)
-            (_RULES.get(type(node)) or _inherited_rule(node))(self, node)
-            if isinstance(node, (nodes.Leave, nodes.Return)):
-                self.require(node is block[-1], "nothing may follow it in its block")
-            if isinstance(node, Value):
-                self.visible.add(node)
-            if node.blocks:
-                self.nested(node)
-        self.visible.difference_update(block)
-
-    def nested(self, node: Node) -> None:
-        self.enclosing.append(node)
-        for block in node.blocks:
-            self.block(block)
-        self.visible.discard(self.enclosing.pop())
-
-    def leaf(self, value: Value) -> None:
-        self.require(is_leaf(value), "an operand must be defined earlier, in this block or one around it")
-        if isinstance(value, Param):
-            self.require(value.type is not BOOL, "a Param is never a bool")
-        elif isinstance(value, Id):
-            self.require(
-                value.type in (I32, I64) and 0 <= value.axis < 3, "an Id is an i32 or i64 of axis 0 to 2"
-            )
-            self.require(value.kind is IdKind.GLOBAL or self.kernel.group, "this Id needs Kernel.group")
-        elif isinstance(value, Const) and value.type.is_int:
-            self.require(value.type.min <= value.value <= value.type.max, "a Const must fit its type")
-        self.visible.add(value)
-
-    def operands(self, node: Node, *types: Type) -> None:
-        if tuple([arg.type for arg in node.args]) != types:
+    def operands(self, *types: Type) -> None:
+        if tuple([arg.type for arg in self._node.args]) != types:
             self.require(False, f"its operands must be {types}")
+
+    def signature(self, result: Type, *operands: Type) -> None:
+        if not isinstance(self._node, Value) or self._node.type is not result:
+            self.require(False, f"it must give {result}")
+        self.operands(*operands)
+
+    def access(self, type: Type, *operands: Type) -> None:
+        """It touches memory as `type`. Its args are an offset, then `operands`."""
+        args = self._node.args
+        self.require(args and args[0].type in (I32, I64), "an offset must be an i32 or an i64")
+        self.require(type is not BOOL, "memory holds no bools")
+        self.operands(args[0].type, *operands)
 
     def op(self, node: nodes.Op) -> None:
         op, result = node.op, node.type
-        self.require(ops.ARITY.get(op) == len(node.args), "unknown operation, or wrong number of operands")
+        arity = ops.UNBOUNDED[op] if self.unbounded and op in ops.UNBOUNDED else ops.ARITY.get(op)
+        self.require(arity == len(node.args), "unknown operation, or wrong number of operands")
         source = node.args[0].type
         if op in _ACCEPTS:
             self.require(_ACCEPTS[op](result), "it does not work on this type")
-            self.operands(node, *[result] * len(node.args))
+            self.operands(*[result] * len(node.args))
         elif op in ops.COMPARISONS:
             self.require(result is BOOL, "it must give a bool")
             self.require(source is not BOOL or op in ("eq", "ne"), "bools have no order")
-            self.operands(node, source, source)
+            self.operands(source, source)
+        elif op in ops.UNBOUNDED:
+            self.signature(I64, *[I64] * len(node.args))
         elif op in ops.OVERFLOW_TESTS:
-            self.require(result is BOOL, "it must give a bool")
-            self.operands(node, I64, I64)
+            self.signature(BOOL, I64, I64)
         elif op == "select":
-            self.operands(node, BOOL, result, result)
+            self.operands(BOOL, result, result)
         elif op == "cast":
             self.require(result is not BOOL, "nothing is cast to bool")
         elif op == "bitcast":
@@ -108,65 +96,85 @@ class _Validator:
             self.require(is_valid, "it goes between a float and an integer of one size")
         elif op == "ldexp":
             self.require(result.is_float, "it must give a float")
-            self.operands(node, result, I32)
+            self.operands(result, I32)
         else:
             expected = (U16, F32) if op == "from_half" else (F32, U16)
             self.require((source, result) == expected, "it goes between u16 and f32")
 
-    def read(self, node: nodes.Read) -> None:
-        self.require(node.type is node.var.type, "it must have its variable's type")
+    def run(self) -> None:
+        extents = self.kernel.extents
+        self.require(1 <= len(extents) <= 3, "there must be 1 to 3 extents")
+        for extent in extents:
+            self.require(
+                isinstance(extent, nodes.Const | nodes.Param), "an extent must be a Const or a Param"
+            )
+            self.require(extent.type in (I32, I64), "an extent must be an i32 or an i64")
+        self._block(self.kernel.body)
 
-    def access(self, node: nodes.Load | nodes.Store | nodes.Atomic) -> None:
-        self.require(node.args[0].type in (I32, I64), "an offset must be an i32 or an i64")
-        accessed = node if isinstance(node, Value) else node.args[1]
-        self.require(accessed.type is not BOOL, "memory holds no bools")
-        self.buffer(node.buffer)
+    def _block(self, block: Block) -> None:
+        for node in block:
+            self._node = node
+            self.require(NODES.get(getattr(node, "opcode", "")) is type(node), "unknown kind of node")
+            self.require(node not in self._seen, "a node must stand in one block, once")
+            self._seen.add(node)
+            for arg in node.args:
+                if arg not in self._visible:
+                    self._leaf(arg)
+            if type(node) is not nodes.Op:
+                self._effects(node, node is block[-1])
+            node.check(self)
+            if isinstance(node, Value):
+                self._visible.add(node)
+            if node.blocks:
+                self.enclosing.append(node)
+                for nested in node.blocks:
+                    self._block(nested)
+                self._visible.discard(self.enclosing.pop())
+        self._visible.difference_update(block)
 
-    def buffer(self, buffer: Buffer) -> None:
-        self.require(buffer.space is not Space.LOCAL or self.kernel.group, "local memory needs Kernel.group")
-        self.require(
-            buffer.space is Space.GLOBAL or buffer.source is None, "only a global buffer has a source"
-        )
+    def _leaf(self, value: Value) -> None:
+        self.require(is_leaf(value), "an operand must be defined earlier, in this block or one around it")
+        value.check(self)
+        self._visible.add(value)
 
-    def atomic(self, node: nodes.Atomic) -> None:
-        self.access(node)
-        self.require(node.op in (*ops.ATOMICS, "mul"), "unknown atomic operation")
-        self.require(node.type.is_int or node.op not in ops.BITWISE, "it needs integers")
-        self.require(node.buffer.space is not Space.PRIVATE, "it needs global or local memory")
-        self.require(node.buffer.aligned, "it needs an aligned buffer")
-        self.operands(node, node.args[0].type, *[node.type] * {"load": 0, "cas": 2}.get(node.op, 1))
+    def _effects(self, node: Node, is_last: bool) -> None:
+        """The rules that follow from what a node declares."""
+        effects = node.effects
+        if (type(node), effects) not in _SOUND:
+            self._declaration(node, effects)
+            _SOUND.add((type(node), effects))
+        self.require(len(node.blocks) == node.block_count, "wrong number of blocks")
+        self.require(is_last or not effects.terminates, "nothing may follow it in its block")
+        self.require(self.has_group or not effects.convergent, "it needs Kernel.group")
+        for buffer in node.buffers_used if effects.accesses else ():
+            self.require(self.has_group or buffer.space is not Space.LOCAL, "local memory needs Kernel.group")
+            self.require(
+                buffer.space is Space.GLOBAL or not buffer.source, "only a global buffer has a source"
+            )
+        if site := getattr(node, "site", None):
+            self.require(len(site.types) <= MAX_SITE_VALUES, "its site has too many values")
+            self.require(site.error or not effects.fails, "its site must have an error")
 
-    def counted(self, node: nodes.For) -> None:
-        self.require(node.type.is_int, "it must count in integers")
-        self.operands(node, node.type, node.type)
-
-    def leave(self, node: nodes.Leave) -> None:
-        is_valid = node.target in self.enclosing and not isinstance(node.target, nodes.If)
-        self.require(is_valid, "its target must be a Scope, Loop or For around it")
-
-    def reporting(self, node: Node, site: Site, *leading: Type) -> None:
-        self.require(len(site.types) <= nodes.MAX_SITE_VALUES, "its site has too many values")
-        self.require(site.error or not leading, "its site must have an error")
-        self.operands(node, *leading, *site.types)
-
-    def index(self, node: nodes.Index) -> None:
-        self.require(node.type.is_signed, "an index must be signed")
-        self.reporting(node, node.site, node.type, node.type)
-
-    def collective(self, node: Node, *types: Type) -> None:
-        self.require(self.kernel.group, "it needs Kernel.group")
-        self.operands(node, *types)
-
-    def fill(self, node: nodes.Fill) -> None:
-        self.require(node.buffer.space is Space.LOCAL, "it needs a local buffer")
-        self.require(
-            node.args and node.buffer.length % len(node.args) == 0, "its values must tile the buffer"
-        )
-        self.collective(node, *[node.buffer.element] * len(node.args))
-
-    def shuffle(self, node: nodes.Shuffle) -> None:
-        self.require(node.type.bits in (32, 64), "it must have 32 or 64 bits")
-        self.collective(node, node.type, I32)
+    def _declaration(self, node: Node, effects: Effects) -> None:
+        """Catch effects that a node's attributes belie."""
+        self.require(not is_leaf(node), "a leaf stands in no block")
+        self.require(isinstance(effects, Effects), "its effects must be an ir.Effects")
+        if isinstance(node, _STRUCTURAL):
+            return
+        flows = effects.reads_var or effects.assigns_var or effects.terminates or effects.nests
+        self.require(not (flows or node.blocks), "passes do not know its control flow or its variables")
+        for name in (*effects.accesses, *node.attributes, *["site"] * effects.fails):
+            self.require(name in node.attributes and hasattr(node, name), f"it has no attribute `{name}`")
+            held = getattr(node, name)
+            for each in held if type(held) is tuple else (held,):
+                self.require(not isinstance(each, Var | Node), f"`{name}` hides a variable or an operand")
+                if name in effects.accesses:
+                    self.require(isinstance(each, Buffer), f"`{name}` must hold buffers")
+                elif isinstance(each, Buffer):
+                    self.require(effects.marks, f"its effects must say whether it reads or writes `{name}`")
+                elif isinstance(each, Site):
+                    is_declared = name == "site" and (effects.fails or effects.reports)
+                    self.require(is_declared, "a site is called `site`, and its node fails or reports")
 
 
 # The operations whose operands and result have one type, and which types.
@@ -178,28 +186,3 @@ _ACCEPTS: dict[str, Callable[[Type], bool]] = {
         (ops.FLOAT | ops.MATH).keys() - {"ldexp", "from_half", "to_half"}, lambda type: type.is_float
     ),
 }
-_RULES: dict[type, Callable[[_Validator, Any], None]] = {
-    nodes.Op: _Validator.op,
-    nodes.Read: _Validator.read,
-    nodes.Assign: lambda check, node: check.operands(node, node.var.type),
-    nodes.Load: _Validator.access,
-    nodes.Store: _Validator.access,
-    nodes.Atomic: _Validator.atomic,
-    nodes.If: lambda check, node: check.operands(node, BOOL),
-    nodes.For: _Validator.counted,
-    nodes.Leave: _Validator.leave,
-    nodes.Check: lambda check, node: check.reporting(node, node.site, BOOL),
-    nodes.Index: _Validator.index,
-    nodes.Report: lambda check, node: check.reporting(node, node.site),
-    nodes.Node: lambda check, node: check.require(not is_leaf(node), "a leaf stands in no block"),
-    nodes.Fill: _Validator.fill,
-    nodes.Shuffle: _Validator.shuffle,
-    **dict.fromkeys((nodes.Fence, nodes.Scope, nodes.Loop, nodes.Return), _Validator.operands),
-    **dict.fromkeys((nodes.Barrier, nodes.SubGroupBarrier), _Validator.collective),
-    **dict.fromkeys((nodes.Count, nodes.Ballot), lambda check, node: check.collective(node, BOOL)),
-}
-
-
-def _inherited_rule(node: Node) -> Callable[[_Validator, Any], None]:
-    """A pass's own kinds of node are held to the rule of their nearest base."""
-    return next(_RULES[base] for base in type(node).__mro__ if base in _RULES)

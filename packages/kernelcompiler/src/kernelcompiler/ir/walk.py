@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from .builder import Builder
-from .nodes import Block, Buffer, Const, Id, If, Kernel, Leave, Node, Op, Param, Return, Site, Value
+from .core import Block, Buffer, Kernel, Node, Site, Value
+from .nodes import Const, Id, If, Leave, Op, Param
 
 _N = TypeVar("_N", bound=Node)
 
@@ -23,13 +24,13 @@ def walk(block: Block) -> Iterator[Node]:
             stack.pop()
 
 
-def is_leaf(value: Value) -> bool:
-    return isinstance(value, Const | Param | Id)
+def is_leaf(value: Node) -> bool:
+    return isinstance(value, (Const, Param, Id))
 
 
 def ends(block: Block) -> bool:
     """Whether the last node jumps away, so that nothing may be appended."""
-    return bool(block) and isinstance(block[-1], Leave | Return)
+    return bool(block) and block[-1].effects.terminates
 
 
 def params(kernel: Kernel) -> list[Param]:
@@ -40,7 +41,8 @@ def params(kernel: Kernel) -> list[Param]:
 
 def buffers(kernel: Kernel) -> list[Buffer]:
     """The buffers in use, of every space."""
-    return list(dict.fromkeys(node.buffer for node in walk(kernel.body) if hasattr(node, "buffer")))
+    accessing = (node for node in walk(kernel.body) if node.effects.accesses)
+    return list(dict.fromkeys(buffer for node in accessing for buffer in node.buffers_used))
 
 
 def sites(kernel: Kernel) -> list[Site]:
@@ -48,18 +50,14 @@ def sites(kernel: Kernel) -> list[Site]:
     return list(dict.fromkeys(node.site for node in walk(kernel.body) if hasattr(node, "site")))
 
 
-_SLOTS: dict[type, tuple[str, ...]] = {}
-
-
 def clone(node: _N, args: tuple[Value, ...]) -> _N:
     """A copy with other operands and empty blocks."""
-    cls = type(node)
-    if cls not in _SLOTS:
-        _SLOTS[cls] = tuple(name for base in cls.__mro__ for name in getattr(base, "__slots__", ()))
-    result = cls.__new__(cls)
-    for name in _SLOTS[cls]:
+    result = object.__new__(type(node))
+    for name in node.attributes:
         setattr(result, name, getattr(node, name))
-    result.args, result.blocks = args, tuple([] for _ in node.blocks)
+    result.args, result.blocks, result.position = args, tuple([[] for _ in node.blocks]), node.position
+    if isinstance(result, Value):
+        result.type = node.type  # type: ignore[attr-defined]
     return result
 
 

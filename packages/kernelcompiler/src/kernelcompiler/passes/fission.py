@@ -6,22 +6,11 @@ from collections.abc import Iterator
 from .. import ir
 from ..analysis.liveness import Liveness
 from ..analysis.uniformity import Level, analyse
+from ..ir import Region as Region
 
 _MAX_RECOMPUTED = 24
 """Up to this many operations on ids are done again in each region, which keeps their results linear."""
 _ZERO = ir.const(ir.I32, 0)
-
-
-class Region(ir.Node):
-    """Stands, in the code that runs once for a group, for a stretch that each of its items runs."""
-
-    __slots__ = ("kernel", "limits")
-
-    def __init__(self, kernel: ir.Kernel, limits: list[tuple[ir.Value, int]]) -> None:
-        super().__init__()
-        self.kernel = kernel
-        self.limits = limits
-        """Items do nothing unless their local x id is below each of these values plus its constant."""
 
 
 def split(kernel: ir.Kernel) -> ir.Block:

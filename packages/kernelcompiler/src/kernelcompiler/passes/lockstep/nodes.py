@@ -6,24 +6,12 @@ from kernelinterface import BarrierError
 
 from ... import ir
 from ...analysis.uniformity import Level
+from ...ir import Detour as Detour
 
 _RULES = {
     Level.GROUP: "all live items of a group must reach the same barrier or group operation",
     Level.SUB_GROUP: "all live items of a sub-group must reach the same sub-group operation",
 }
-
-
-class Detour(ir.If):
-    """Stands before a collective. If any item has reached that, the absent ones run the block, and die in it.
-
-    The condition only tells analyses that the branch diverges.
-    """
-
-    __slots__ = ("collective",)
-
-    def __init__(self, condition: ir.Value, block: ir.Block, collective: ir.Node) -> None:
-        super().__init__(condition, block, [])
-        self.collective = collective
 
 
 def missed_here(level: Level, missed: ir.Node) -> ir.Site:

@@ -3,16 +3,11 @@
 import dataclasses
 
 from ... import ir
+from ...ir import Geometries as Geometries
 from ...passes.atomics import tallied
 from .bounds import bounds
 
 _MAX_TABLE_BYTES = 1024
-
-
-class Geometries(ir.Node):
-    """Has no effect, but makes the extents and strides of the global buffers arguments of the kernel."""
-
-    __slots__ = ()
 
 
 def table_length(node: ir.Node) -> int | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from ... import ir
 from ...analysis.linear import at_trip, sum_of
+from ...ir import Transfer as Transfer
 from ...passes.alias_versioning import has_no_aliases
 from .machine import Machine
 from .survey import Survey, has_effect, is_near, trips
@@ -15,19 +16,6 @@ from .survey import Survey, has_effect, is_near, trips
 _FEW_TRIPS = 8
 _MAX_DEPTH = 8
 _Access = ir.Load | ir.Store
-
-
-class Transfer(ir.Node):
-    """Copies elements that follow each other in `rows` to a private array, or back.
-
-    args: the offset of the first, and their number.
-    """
-
-    __slots__ = ("buffer", "is_back", "rows")
-
-    def __init__(self, buffer: ir.Buffer, access: _Access, offset: ir.Value, count: ir.Value) -> None:
-        super().__init__((offset, count))
-        self.buffer, self.rows, self.is_back = buffer, access.buffer, isinstance(access, ir.Store)
 
 
 def in_strips(kernel: ir.Kernel, survey: Survey, machine: Machine, lanes: int) -> ir.Kernel:
