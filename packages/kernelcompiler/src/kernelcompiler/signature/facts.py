@@ -1,7 +1,9 @@
 """What a pass may know of a launch: its numbers, its geometry, and how its arrays lie in memory."""
 
+import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +16,23 @@ ONE_ITEM = ki.Geometry(ki.Dim3(1, 1, 1), ki.Dim3(1, 1, 1), 1)
 _LEAST, _MOST = -(2**63), 2**63 - 1
 
 
-class Shaped(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ArraySpec:
+    """An array with no memory. It overlaps itself alone, and is aligned as a new array is."""
+
     shape: tuple[int, ...]
-    strides: tuple[int, ...]
     dtype: np.dtype[Any]
+    strides: tuple[int, ...] | None = None
+    """In bytes. None for C order."""
+
+
+class _Nowhere:
+    """The backend of such arrays."""
+
+    distance = ki.Backend.distance
+
+
+_NOWHERE: Any = _Nowhere()
 
 
 class Facts:
@@ -30,6 +45,22 @@ class Facts:
     def __init__(self, args: tuple[Any, ...] = (), geometry: ki.Geometry = ONE_ITEM) -> None:
         self._values: dict[Source, Any] = {ARGS: args, GEOMETRY: geometry}
         self.guards: dict[tuple[GuardKind, Source], Guard] = {}
+
+    @staticmethod
+    def of(*args: Any, geometry: ki.Geometry = ONE_ITEM) -> "Facts":
+        """For a launch that nobody makes, from numbers, `ArraySpec`s and tuples of them."""
+
+        @functools.cache
+        def array(spec: ArraySpec) -> ki.DeviceArray:
+            memory = ki.Allocation(spec)
+            return ki.DeviceArray(_NOWHERE, memory, spec.shape, np.dtype(spec.dtype), spec.strides)
+
+        def value(arg: Any) -> Any:
+            if isinstance(arg, tuple):
+                return tuple(map(value, arg))
+            return array(arg) if isinstance(arg, ArraySpec) else arg
+
+        return Facts(value(args), geometry)
 
     def _value(self, source: Source) -> Any:
         if source not in self._values:
@@ -44,10 +75,10 @@ class Facts:
         assert isinstance(number, int | float | np.number | np.bool_), f"`{source}` is no number"
         return number
 
-    def peek_array(self, source: Source) -> Shaped:
+    def peek_array(self, source: Source) -> ArraySpec:
         """The dtype and the number of axes may be relied on, since the front end has guarded them."""
         array = self._value(source)
-        return Shaped(array.shape, array.strides, array.dtype)
+        return ArraySpec(array.shape, array.dtype, array.strides)
 
     def item_name(self, id: ki.Dim3) -> object:
         """What the user calls the item with this global id, for a message."""
