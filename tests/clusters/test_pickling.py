@@ -279,3 +279,76 @@ def test_bytecode_of_another_python_is_refused(cell, monkeypatch):
 def test_a_compiled_kernel_leaves_its_example_arguments_behind(module):
     compiled = ki.compile(ka.backend("debug"), lambda out: None, ka.zeros(ka.backend("debug"), 10**5))
     assert len(pickle.dumps(compiled)) < 10**5
+
+
+AWKWARD = """
+import enum, functools
+class Planet(enum.Enum):
+    EARTH = 5, 6
+    def __init__(self, mass, radius):
+        self.mass = mass
+class Model:
+    __slots__ = "scale", "__dict__"
+    def __init__(self):
+        self.scale = 100
+    @functools.cached_property
+    def shift(self):
+        return 1000
+@functools.cache
+def twice(x):
+    return 2 * x
+model, DEFAULT = Model(), 7
+@ka.kernel
+def fill(out):
+    out[ka.index()] = Planet.EARTH.mass + twice(10) + model.scale
+@ka.with_source
+def task():
+    class Local:
+        value = DEFAULT
+    out = np.zeros(1, int)
+    fill(ka.backend("debug"))(on := ka.asarray(ka.backend("debug"), out), ndrange=1)
+    return on.item() + Local.value + Model().shift
+"""
+
+
+def test_what_cloudpickle_alone_would_lose_arrives(cell, python, tmp_path):
+    (tmp_path / "task").write_bytes(pickle.dumps(cell(AWKWARD)["task"]))
+    assert python(tmp_path, "-c", "import pickle; print(pickle.load(open('task', 'rb'))())") == "1132\n"
+
+
+def test_loading_in_the_sender_leaves_its_classes_alone(cell):
+    namespace = cell("class Step:\n    def size(self):\n        return SIZE\nSIZE = 1\nstep = Step()\n")
+    loaded = pickle.loads(pickle.dumps(ka.with_source(namespace["step"].size)))
+    namespace["SIZE"] = 2
+    assert namespace["step"].size() == 2 and type(loaded.__wrapped__.__self__) is namespace["Step"]
+
+
+@PICKLERS
+def test_a_modules_markers_arrive(cell, pickler):
+    text = "__kernel_library__ = True\n@ka.kernel\ndef refuse(out):\n    raise TypeError('not this')\n"
+    with pytest.raises(ka.CompileError, match="not this"):
+        stored(pickle.loads(pickler.dumps(cell(text)["refuse"])))
+
+
+CHILD = """
+import multiprocessing, pickle, numpy as np, kernelabstractions as ka
+SCALE = 1
+def scaled(i):
+    return SCALE * i
+@ka.kernel
+def fill(out):
+    out[ka.index()] = scaled(ka.index())
+def make():
+    global SCALE
+    SCALE = 5
+    return fill
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.apply(make)(ka.backend("debug"))(out := ka.zeros(ka.backend("debug"), 3, int), ndrange=3)
+    print(ka.to_numpy(out))
+"""
+
+
+def test_a_child_sends_its_own_globals_back(python, tmp_path):
+    (tmp_path / "main.py").write_text(CHILD)
+    assert python(tmp_path, "main.py") == "[ 0  5 10]\n"

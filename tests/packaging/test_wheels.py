@@ -124,7 +124,17 @@ def test_pip_installs_from_a_git_url(search_path, tmp_path):
     venv.create(tmp_path / "venv", symlinks=os.name == "posix")
     python = tmp_path / "venv" / ("bin" if os.name == "posix" else "Scripts") / "python"
     path = search_path(
-        ["numpy", "llvmlite", "platformdirs", "pluggy", "loky", "threadpoolctl", "hatchling", "pip"]
+        [
+            "numpy",
+            "cloudpickle",
+            "llvmlite",
+            "platformdirs",
+            "pluggy",
+            "loky",
+            "threadpoolctl",
+            "hatchling",
+            "pip",
+        ]
     )
     install = "-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-compile", "--no-cache-dir"
     run(tmp_path, python, *install, f"git+{repository.as_uri()}", path=path)

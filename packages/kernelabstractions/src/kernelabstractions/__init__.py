@@ -45,7 +45,6 @@ from kernelinterface import (
     unsafe_free,
     versioninfo,
     wait_event,
-    with_source,
     zeros,
 )
 
@@ -56,6 +55,7 @@ from ._indexing import Cartesian, Global, Group, Linear, Local, groupsize, index
 from ._kernel import BoundKernel, Kernel, kernel
 from ._random import Generator, rng
 from ._source import kernel_from_source
+from ._transport import with_source
 
 __all__ = [
     "Backend",

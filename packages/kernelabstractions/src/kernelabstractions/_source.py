@@ -2,6 +2,7 @@
 
 import ast
 import io
+import linecache
 import math
 import textwrap
 from collections.abc import Mapping
@@ -10,7 +11,6 @@ from typing import Any
 import numpy as np
 
 import kernelinterface as ki
-from kernelinterface import sources
 
 from ._kernel import Kernel, kernel
 
@@ -29,7 +29,7 @@ def kernel_from_source(
     text = textwrap.dedent(io.StringIO(text.removeprefix("\ufeff"), newline=None).read())
     file = f"<kernel {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
     module = ast.parse(text, file)
-    sources.remember(file, text)
+    linecache.cache[file] = len(text), None, io.StringIO(text).readlines(), file  # As a notebook does.
     scope = {
         "__name__": file,
         "ka": kernelabstractions,

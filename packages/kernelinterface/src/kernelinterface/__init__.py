@@ -66,7 +66,7 @@ from ._launch import (
 )
 from ._memory import allocate, asarray, copyto, get_backend, ones, similar, to_numpy, unsafe_free, zeros
 from ._options import Const, Options, Static
-from ._pickling import reduce_with_source, with_source
+from ._pickling import reduce_with_source
 from ._plugins import INTERFACE_VERSION, Plugin, backend, backends, hookimpl
 from ._queues import SpawnedThread, record_event, set_priority, spawn, synchronize, wait_event
 from ._views import Layout, alignment, byte_span, c_strides, coalesce
@@ -186,6 +186,5 @@ __all__ = [
     "unsafe_free",
     "versioninfo",
     "wait_event",
-    "with_source",
     "zeros",
 ]

@@ -12,7 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from . import _transfer, _views
 from ._backend import Access, Backend
-from ._plugins import operations
+from ._plugins import provider
 from ._views import Layout, Shape
 
 _MOST_ALIGNMENT = 16
@@ -29,6 +29,10 @@ class Operations(Protocol):
 
     def assign(self, dst: "DeviceArray", value: Any) -> None:
         """`dst[...] = value`, with broadcasting and casting."""
+
+
+def operations() -> Any:
+    return provider("operations", "computing with device arrays needs the kernelabstractions package")
 
 
 class Allocation:

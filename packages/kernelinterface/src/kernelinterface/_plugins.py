@@ -31,10 +31,6 @@ class _Hooks:
     def kernelinterface_backend(self) -> Plugin | None:
         """Name the backend of a module in the entry-point group `kernelinterface`."""
 
-    @_hookspec(firstresult=True)
-    def kernelinterface_operations(self) -> Any:
-        """Return the `ki.Operations` of a module in the group `kernelinterface.operations`."""
-
 
 _lock = threading.RLock()
 _opened: dict[tuple[str, Any], Backend] = {}
@@ -83,18 +79,16 @@ def opened() -> list[Backend]:
 
 
 def reopen(name: str, options: dict[str, Any]) -> Backend:
+    """Stored pickles name this function, so it must stay here."""
     return backend(name, **options)
 
 
 @functools.cache
-def operations() -> Any:
-    """The installed implementation of array operations."""
-    found = _manager()
-    found.load_setuptools_entrypoints("kernelinterface.operations")
-    result = found.hook.kernelinterface_operations()
-    if result is None:
-        raise TypeError("computing with device arrays needs the kernelabstractions package: install it")
-    return result
+def provider(service: str, needs: str) -> Any:
+    """The module that the entry-point group `kernelinterface.SERVICE` names."""
+    for point in _entry_points(f"kernelinterface.{service}").values():
+        return point.load()
+    raise TypeError(f"{needs}: install it")
 
 
 def _key(name: str, options: Any) -> tuple[str, Any]:
@@ -104,12 +98,6 @@ def _key(name: str, options: Any) -> tuple[str, Any]:
         if not isinstance(value, Hashable):
             raise TypeError(f"a backend's {option}= must be hashable, as ints and strings are, not {value!r}")
     return name, tuple(sorted(options.items()))
-
-
-def _manager() -> pluggy.PluginManager:
-    manager = pluggy.PluginManager("kernelinterface")
-    manager.add_hookspecs(_Hooks)
-    return manager
 
 
 def _entry_points(group: str) -> dict[str, Any]:
@@ -149,7 +137,8 @@ def _load(name: str) -> type[Backend]:
             f"pip install '.[{name.lower()}]' in a checkout"
         )
     # A manager for each plugin, so that a broken one cannot affect another.
-    manager = _manager()
+    manager = pluggy.PluginManager("kernelinterface")
+    manager.add_hookspecs(_Hooks)
     try:
         manager.register(installed[name].load(), name)
         manager.check_pending()

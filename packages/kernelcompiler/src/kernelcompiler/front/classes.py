@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from kernelinterface.lending import LentArray
-from kernelinterface.sources import is_copy
 
 from ..diagnostics import indefinite
+from ..recovery.sources import is_copy
 from ..signature import ABSENT, Source, fixed
 from ..signature.pins import Pinned, is_fixed, is_fixed_module
 from .context import Context

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 import kernelinterface as ki
-from kernelinterface.sources import is_copy, is_ours
 
 from .. import ir
 from ..diagnostics import indefinite
 from ..library import sequences
+from ..recovery.sources import is_copy, is_ours
 from ..signature import Source, exact, fixed
 from ..signature.pins import Pinned, is_fixed, is_fixed_module
 from . import classes, host_arrays, kinds, source, wrappers

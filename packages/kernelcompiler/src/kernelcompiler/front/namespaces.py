@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelinterface.sources import is_ours
-
+from ..recovery.sources import is_ours
 from ..signature import ABSENT, Source, fixed
 from ..signature.pins import Pinned, is_fixed
 from . import host

@@ -6,8 +6,7 @@ import inspect
 from types import CodeType
 from typing import Any
 
-from kernelinterface import sources, syntax
-
+from ..recovery import sources, syntax
 from .scopes import Definition, FunctionNode, own_nodes
 
 _definitions: dict[tuple[CodeType, str], Definition] = {}

@@ -4,9 +4,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kernelinterface.sources import is_ours
-
 from ..diagnostics import indefinite
+from ..recovery.sources import is_ours
 from ..signature import fixed
 from ..signature.pins import is_fixed_module
 from . import calls, classes, host

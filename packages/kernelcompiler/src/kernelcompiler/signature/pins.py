@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from kernelinterface import sources
+from ..recovery import sources
 
 _IMMUTABLE_TYPE = 1 << 8
 
