@@ -119,8 +119,8 @@ def _multiply_high(code: Function, left: Operand, right: Operand) -> Operand:
     element = f"i{2 * type.bits}"
     wide = f"<{lanes} x {element}>" if lanes else element
     count = f"splat ({element} {type.bits})" if lanes else type.bits
-    a, b = (code.assign(f"{'sext' if type.is_signed else 'zext'} {x} to {wide}") for x in (left, right))
-    high = code.assign(f"lshr {wide} {code.assign(f'mul {wide} {a}, {b}')}, {count}")
+    a, b = (code.compute(f"{'sext' if type.is_signed else 'zext'} {x} to {wide}") for x in (left, right))
+    high = code.compute(f"lshr {wide} {code.compute(f'mul {wide} {a}, {b}')}, {count}")
     return code.value(type, lanes, f"trunc {wide} {high} to {left.type_name}")
 
 

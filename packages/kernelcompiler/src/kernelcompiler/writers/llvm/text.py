@@ -108,30 +108,35 @@ class Function:
         return f"%v{self._count}"
 
     def assign(self, instruction: str) -> str:
-        """Emit an instruction whose result has no IR type, such as a pointer, and name that."""
+        """Emit an instruction, and name its result."""
         name = self.new_register()
         self.emit(f"{name} = {instruction}")
         return name
 
-    def value(self, type: ir.Type, lanes: int, instruction: str) -> Operand:
-        return Operand(type, lanes, self.assign(instruction))
+    def compute(self, instruction: str) -> str:
+        """`assign` for a pure instruction, whose result follows from its operands. It may be shared."""
+        return self.assign(instruction)
 
-    def call(self, returns: str, name: str, *args: Operand | str, flags: str = "") -> str:
+    def value(self, type: ir.Type, lanes: int, instruction: str) -> Operand:
+        """`compute` for a result that has an IR type."""
+        return Operand(type, lanes, self.compute(instruction))
+
+    def call(self, returns: str, name: str, *args: Operand | str, flags: str = "", pure: bool = False) -> str:
         """Call an external function, declaring it. A str argument is "TYPE [ATTRIBUTES] VALUE"."""
         if name not in self.module.declarations:
             types = ", ".join(a.rpartition(" ")[0] if isinstance(a, str) else a.type_name for a in args)
             self.module.declarations[name] = f"declare {returns} @{name}({types})"
         instruction = f"call {flags}{returns} @{name}({', '.join(map(str, args))})"
         if returns != "void":
-            return self.assign(instruction)
+            return self.compute(instruction) if pure else self.assign(instruction)
         self.emit(instruction)
         return ""
 
     def intrinsic(self, name: str, *args: Operand, flags: str = "") -> Operand:
-        """Call `llvm.NAME`, whose result has the type of its first argument."""
+        """Call `llvm.NAME`, which is pure, and whose result has the type of its first argument."""
         type, lanes = args[0][:2]
         full_name = f"llvm.{name}.{suffix(type, lanes)}"
-        return Operand(type, lanes, self.call(args[0].type_name, full_name, *args, flags=flags))
+        return Operand(type, lanes, self.call(args[0].type_name, full_name, *args, flags=flags, pure=True))
 
     # Memory
 
@@ -143,7 +148,7 @@ class Function:
 
     def load(self, type: ir.Type, lanes: int, address: str, tail: str = "", pointer: str = "ptr") -> Operand:
         """`tail` is the alignment and metadata, with a leading comma; `pointer` may name an address space."""
-        return self.value(type, lanes, f"load {type_name(type, lanes)}, {pointer} {address}{tail}")
+        return Operand(type, lanes, self.assign(f"load {type_name(type, lanes)}, {pointer} {address}{tail}"))
 
     def store(self, value: Operand, address: str, tail: str = "", pointer: str = "ptr") -> None:
         self.emit(f"store {value}, {pointer} {address}{tail}")
@@ -192,7 +197,7 @@ class Function:
         pairs = list(incoming)
         first = pairs[0][0]
         choices = ", ".join(f"[{value.text}, %{label}]" for value, label in pairs)
-        return self.value(first.type, first.lanes, f"phi {first.type_name} {choices}")
+        return Operand(first.type, first.lanes, self.assign(f"phi {first.type_name} {choices}"))
 
     # Lanes
 

@@ -54,7 +54,9 @@ def atomic(code: Function, node: ir.Atomic, pointer: str, operands: Sequence[Ope
     op = {"load": f"ld.{where}", "swap": f"atom.{where}.exch"}.get(node.op, f"atom.{where}.{node.op}")
     rest = "".join(f", ${k + 2}" for k in range(len(operands)))
     assembly = f'"{op}.{kind}{type.bits} $0, [$1]{rest};", "={register},{inputs}"'
-    return code.value(type, 0, f"call {zero.type_name} asm sideeffect {assembly}({args}) {_RETURNS}")
+    return Operand(
+        type, 0, code.assign(f"call {zero.type_name} asm sideeffect {assembly}({args}) {_RETURNS}")
+    )
 
 
 def collective(code: Function, node: ir.Node, args: Sequence[Operand]) -> Operand | None:

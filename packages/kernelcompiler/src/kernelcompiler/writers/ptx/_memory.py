@@ -92,7 +92,7 @@ class Memory:
 
     def load(self, buffer: ir.Buffer, pointer: str, type: ir.Type, count: int = 0) -> Operand:
         tail = _alignment(buffer, type, count) + _INVARIANT * (buffer in self.lowered.read_only)
-        return self.code.value(type, count, f"load {type_name(type, count)}, {pointer}{tail}")
+        return Operand(type, count, self.code.assign(f"load {type_name(type, count)}, {pointer}{tail}"))
 
     def store(self, buffer: ir.Buffer, pointer: str, value: Operand) -> None:
         self.code.emit(f"store {value}, {pointer}{_alignment(buffer, value.type, value.lanes)}")
