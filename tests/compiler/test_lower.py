@@ -66,7 +66,7 @@ def test_division_by_a_constant_is_pythons(op, type):
 
 
 def test_an_index_becomes_a_check_and_a_wrap():
-    site = ir.Site(IndexError, None, lambda numbers: f"index {numbers[0]}", (ir.I64,))
+    site = ir.Site(IndexError, None, ("text", "index ", ("slot", 0)), (ir.I64,))
 
     def compute(builder, index):
         return builder.emit(ir.Index(index, ir.Param(ir.I64, ARGS.item(0)), site, [index]))

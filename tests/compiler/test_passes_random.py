@@ -18,7 +18,7 @@ from kernelcompiler.passes.simplify import hoist_invariants, simplify
 GROUP, WIDTH = 4, 2
 SEEDS = range(*map(int, os.environ.get("PASSES_SEEDS", "0:100").split(":")))
 GLOBAL, LOCAL, GROUP_ID, SUB_GROUP, LANE = (ir.Id(kind) for kind in ir.IdKind)
-FAILURE = ir.Site(IndexError, None, lambda _: "failed", ())
+FAILURE = ir.Site(IndexError, None, "failed")
 
 
 class Program:
@@ -310,9 +310,10 @@ class Spy(ir.Rewriter):
             first = b.op("sub", result, b.op("mul", LOCAL, self.uniformity.stride(node)))
             values = [first, who, *(b.read(var) for _, var in self.trips)]
 
-            def note(numbers):
-                self.seen.setdefault((node, *numbers[1:]), set()).add(numbers[0])
-                return ""
+            class Note(ir.Site):
+                def render(_, numbers):
+                    self.seen.setdefault((node, *numbers[1:]), set()).add(numbers[0])
+                    return ""
 
-            b.emit(ir.Report(ir.Site(None, None, note, (ir.I64,) * len(values)), values))
+            b.emit(ir.Report(Note(None, types=(ir.I64,) * len(values)), values))
         return result

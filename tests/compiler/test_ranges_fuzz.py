@@ -24,7 +24,7 @@ EDGES = [
 ]
 EDGES += [ir.I64.max, ir.I64.max - 2, ir.I64.min, ir.I64.min + 2]
 PARAMS = 3
-SITE = ir.Site(IndexError, None, lambda numbers: "failed", ())
+SITE = ir.Site(IndexError, None, "failed")
 
 
 class Program:

@@ -73,8 +73,8 @@ def run(arguments, first, stop, scratch, thread):
 
 
 def build():
-    printed = ir.Site(None, None, lambda numbers: "{} {}\n".format(*numbers), (ir.I64,) * 2)
-    failed = ir.Site(IndexError, None, lambda numbers: f"chunk {numbers[0]}", (ir.I64,))
+    printed = ir.Site(None, None, ("text", ("slot", 0), " ", ("slot", 1), "\n"), (ir.I64,) * 2)
+    failed = ir.Site(IndexError, None, ("text", "chunk ", ("slot", 0)), (ir.I64,))
     numbers = [ir.Param(ir.I64, signature.ARGS.item(k)) for k in range(5)]
     kernel = ir.Kernel("chunks", [ir.Report(printed, numbers), ir.Report(failed, [])], ())
     text = translate([plan, run], _jit.triple())

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from kernelcompiler import ir
+from kernelcompiler.ir import templates
 
 from ._frames import StandIns, chain
 from ._launch import Launch
@@ -160,7 +161,8 @@ class Director:
     def _refresh(self, item: Item, frame: _Frame) -> None:
         if statement := self.statements[item].get(frame.call):
             trace, numbers = statement
-            frame.variables.update(trace.variables(numbers, self.launch.view(item)))
+            views = [functools.partial(self.launch.view(item), buffer) for buffer in trace.buffers]
+            frame.variables.update(templates.evaluate(trace.variables, numbers, views))
 
     def _event(self, name: str, argument: object = None) -> Callable[[], None]:
         def send() -> None:

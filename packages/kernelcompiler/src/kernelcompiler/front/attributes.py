@@ -217,13 +217,10 @@ def _is_overridden(cx: Context, cls: type, name: str) -> bool:
 
 
 def _string_method(cx: Context, name: str, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
-    def run(string: str, *others: Any) -> Any:
-        count = len(others) - len(keywords)
-        return getattr(string, name)(*others[:count], **dict(zip(keywords, others[count:])))
-
     if name not in ("format", "join") and not all(isinstance(arg, Constant) for arg in args):
         raise cx.error(f"str.{name} needs compile-time arguments")
-    result = text.combine(cx, run, *args, *keywords.values())
+    names = tuple_of(map(Constant, keywords))
+    result = text.combine(cx, "method", Constant(name), names, *args, *keywords.values())
     return host.lift(cx, result.value) if isinstance(result, Constant) else result
 
 

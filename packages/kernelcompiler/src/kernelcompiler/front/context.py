@@ -12,7 +12,6 @@ import kernelinterface as ki
 from .. import ir
 from ..diagnostics import compile_error
 from ..signature import Example, Source
-from . import stand_ins
 from .values import Host, Origin, Value, now
 
 if TYPE_CHECKING:
@@ -22,6 +21,9 @@ if TYPE_CHECKING:
 Key: TypeAlias = tuple[Any, str]
 """A variable of a frame, or a field of a struct."""
 Environment: TypeAlias = dict[Key, Value]
+
+Draft: TypeAlias = ir.Template | ir.Value
+"""A template with run-time numbers standing in it, where it will have slots."""
 
 Prune: TypeAlias = Callable[[Environment], None]
 """Removes the variables that are dead at a join. Only statements have one."""
@@ -190,40 +192,39 @@ class Context:
     def error(self, message: str, hint: str = "") -> ki.CompileError:
         return compile_error(message, self.builder.position, hint)
 
-    def site(
-        self,
-        error: type[BaseException] | None,
-        message: str | Callable[..., str],
-        values: Sequence[ir.Value] = (),
-    ) -> ir.Site:
-        """`message` is text, or is called with the numbers that `values` had."""
+    def site(self, error: type[BaseException] | None, *parts: Draft) -> tuple[ir.Site, tuple[ir.Value, ...]]:
+        """A site whose message is these parts in a row, and the values that it reports."""
+        message, values = bind(("text", *parts) if parts[1:] else parts[0])
         if len(values) > ir.MAX_SITE_VALUES:
             raise self.error(
                 f"a message holds at most {ir.MAX_SITE_VALUES} run-time numbers", "Print fewer at a time."
             )
-        render = (lambda _: message) if isinstance(message, str) else lambda numbers: message(*numbers)
-        error = error and stand_ins.exception(error)
-        return ir.Site(error, self.builder.position, render, tuple(value.type for value in values))
+        return ir.Site(error, self.builder.position, message, tuple(value.type for value in values)), values
 
-    def check(
-        self,
-        condition: ir.Value,
-        error: type[BaseException],
-        message: str | Callable[..., str],
-        *values: ir.Value,
-    ) -> None:
+    def check(self, condition: ir.Value, error: type[BaseException], *message: Draft) -> None:
         """Make the item fail at run time unless `condition` holds."""
         if isinstance(condition, ir.Const) and condition.value:
             return
-        self.builder.emit(ir.Check(condition, self.site(error, message, values), values))
+        self.builder.emit(ir.Check(condition, *self.site(error, *message)))
         if isinstance(condition, ir.Const):
             raise Ended
 
-    def fail(
-        self, error: type[BaseException], message: str | Callable[..., str], *values: ir.Value
-    ) -> NoReturn:
-        self.check(ir.FALSE, error, message, *values)
+    def fail(self, error: type[BaseException], *message: Draft) -> NoReturn:
+        self.check(ir.FALSE, error, *message)
         raise AssertionError("unreachable")
+
+
+def bind(draft: Draft, cls: type = ir.Value, form: str = "slot") -> tuple[ir.Template, tuple[Any, ...]]:
+    """`draft` with a numbered slot in place of each value, and those values."""
+    found: list[Any] = []
+
+    def visit(part: Draft) -> Any:
+        if isinstance(part, cls):
+            found.append(part)
+            return form, len(found) - 1
+        return tuple(map(visit, part)) if isinstance(part, tuple) else part
+
+    return visit(draft), tuple(found)
 
 
 _ANY_DEVICE = ki.Capabilities(types=ki.ALL_TYPES)

@@ -62,8 +62,8 @@ def for_store(cx: Context, value: Value, kind: Kind) -> Number:
     if cx.checked or (cx.debugging and kind is kinds.INT):
         cx.check(cx.op("eq", real, real), ValueError, "cannot convert float NaN to integer")
         above, below = _range_tests(cx, real, kind.type)
-        message = lambda x: f"cannot convert float {x} to {kind.dtype}"  # noqa: E731
-        cx.check(cx.op("and", above, below), OverflowError, message, real)
+        message = "cannot convert float ", real, f" to {kind.dtype}"
+        cx.check(cx.op("and", above, below), OverflowError, *message)
     return make(cx, kind, cx.builder.cast(real, kind.type))
 
 
@@ -227,8 +227,8 @@ def _check_fits(cx: Context, value: Value, kind: Kind) -> None:
             high = cx.op("le", value.value, unbounded(type.max))
         else:
             high = cx.op("le", value.value, type.max) if source.type.max > type.max else ir.TRUE
-        message = lambda x: f"{noun} {x} out of bounds for {kind.dtype}"  # noqa: E731
-        cx.check(cx.op("and", low, high), OverflowError, message, value.value)
+        message = f"{noun} ", value.value, f" out of bounds for {kind.dtype}"
+        cx.check(cx.op("and", low, high), OverflowError, *message)
 
 
 def _pass_captured(cx: Context, value: Captured, source: Kind, kind: Kind) -> Value:

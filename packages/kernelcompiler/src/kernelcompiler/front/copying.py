@@ -75,9 +75,8 @@ def _assign_records(cx: Context, dst: Records, value: Value) -> None:
 
 
 def _mismatch(cx: Context, fits: ir.Value, dst: Array, shape: Sequence[ir.Value]) -> None:
-    count = len(shape)
-    message = lambda *n: f"could not broadcast input array from shape {n[:count]} into shape {n[count:]}"  # noqa: E731
-    cx.check(fits, ValueError, message, *shape, *dst.shape)
+    shapes = ("tuple", *shape), " into shape ", ("tuple", *dst.shape)
+    cx.check(fits, ValueError, "could not broadcast input array from shape ", *shapes)
 
 
 def _assign_grid(cx: Context, dst: Array, grid: "small.Grid") -> None:

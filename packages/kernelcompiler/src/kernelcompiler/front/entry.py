@@ -1,6 +1,5 @@
 """The ways into the front end."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -8,9 +7,10 @@ from typing import Any, TypeVar
 import kernelinterface as ki
 
 from .. import ir
+from ..ir import templates
 from ..signature import ARGS, FUNCTION, ONE_ITEM, Example, Source
 from . import arrays, calls, control, convert, host, host_arrays, kinds, launch, text
-from .context import Context, Ended, NeedsDecision, NeedsTrace, NotStatic
+from .context import Context, Ended, NeedsDecision, NeedsTrace, NotStatic, bind
 from .relocate import SMALL
 from .values import Choice, Function, Number, Origin, Partial, Tuple, Value, descendants, describe
 
@@ -27,22 +27,22 @@ def translate(example: Example, backend: Any, options: ki.Options, changing: Cou
     return _attempts(example, backend, options, changing, run)
 
 
-def result_of(example: Example, backend: Any, changing: Counter[Source]) -> Callable[[], Any]:
-    """Makes what `Backend.result_of` gives, for as long as the guards that go into `example` hold.
+def result_of(example: Example, backend: Any, changing: Counter[Source]) -> ir.Template:
+    """The template of what `Backend.result_of` gives, for as long as the guards that go into `example` hold.
 
     The result itself would keep the user's classes alive.
     """
 
-    def run(cx: Context) -> Callable[[], Any]:
+    def run(cx: Context) -> ir.Template:
         callee, values = _callee_and_arguments(cx)
         try:
             value = calls.call(cx, callee, values)
             if choice := next((part for part in descendants(value) if isinstance(part, Choice)), None):
                 raise cx.error(f"the function must give one type, not {describe(choice)}")
-            result = text.snapshot(cx, value)
+            template, numbers = bind(text.snapshot(cx, value))
         except Ended:
             raise cx.error("the function always raises, so its result has no type") from None
-        return lambda: result.rebuild(itertools.repeat(0), None)
+        return templates.fill(template, [0] * len(numbers))
 
     return _attempts(example, backend, ki.Options(), changing, run)
 

@@ -219,14 +219,12 @@ def _named(cx: Context, node: ast.NamedExpr) -> Value:
 
 
 def _formatted(cx: Context, node: ast.FormattedValue) -> Value:
-    change: Callable[[Any], Any] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(
-        node.conversion, lambda x: x
-    )
+    conversion = Constant("" if node.conversion == -1 else chr(node.conversion))
     value = evaluate(cx, node.value)
     if node.format_spec and node.conversion == -1:
         value = choices.present(cx, value)
     spec = evaluate(cx, node.format_spec) if node.format_spec else Constant("")
-    return text.combine(cx, lambda x, spec: format(change(x), spec), value, spec)
+    return text.combine(cx, "field", conversion, value, spec)
 
 
 def _comprehension(cx: Context, node: ast.GeneratorExp | ast.ListComp) -> Value:
@@ -252,7 +250,7 @@ _HANDLERS: dict[type, Callable[[Context, Any], Value]] = {
     ast.FormattedValue: _formatted,
     ast.GeneratorExp: _comprehension,
     ast.IfExp: _conditional,
-    ast.JoinedStr: lambda cx, node: text.combine(cx, lambda *parts: "".join(parts), *spread(cx, node.values)),
+    ast.JoinedStr: lambda cx, node: text.combine(cx, "text", *spread(cx, node.values)),
     ast.Lambda: function,
     ast.List: lambda cx, node: Tuple(tuple(spread(cx, node.elts)), list),
     ast.ListComp: _comprehension,

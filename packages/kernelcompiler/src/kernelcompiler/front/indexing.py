@@ -1,13 +1,13 @@
 """Subscripts of arrays: elements, slices, fields and `.flat`."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import ir
 from ..signature import Source, exact
 from . import arrays, calls, convert, copying, kinds, small, static
-from .context import Context
+from .context import Context, Draft
 from .values import (
     Array,
     Constant,
@@ -167,31 +167,26 @@ def _position(cx: Context, array: Array | Records, axis: int, entry: Value) -> i
     if _is_list_of_indices(entry):
         hint = "Loop over the indices. To index one element by them all, write a[tuple(indices)]."
         raise cx.error(f"indexing with {describe(entry)} can only read a plain array in a kernel", hint)
-    name, shape = array.name, array.shape
     index = convert.index(cx, entry)
-    return checked_index(
-        cx,
-        index,
-        shape[axis],
-        shape,
-        lambda i, *n: f"index {i} is out of bounds for axis {axis} of `{name}` with shape {n}",
-    )
+    message = _out_of_bounds(index, f"axis {axis} of `{array.name}`", array.shape)
+    return checked_index(cx, index, array.shape[axis], *message)
 
 
-def checked_index(
-    cx: Context, index: ir.Value, length: ir.Value, shown: Sequence[ir.Value], message: Callable[..., str]
-) -> ir.Value:
-    """Python's indexing. `message` gets the index and then the numbers of `shown`."""
-    values = (index, *shown)
+def _out_of_bounds(index: ir.Value, what: str, shape: Sequence[ir.Value]) -> Sequence[Draft]:
+    return "index ", index, f" is out of bounds for {what} with shape ", ("tuple", *shape)
+
+
+def checked_index(cx: Context, index: ir.Value, length: ir.Value, *message: Draft) -> ir.Value:
+    """Python's indexing."""
     if isinstance(index, ir.Const):
         if cx.checked or cx.debugging or isinstance(length, ir.Const):
-            cx.check(cx.op("lt", max(index.value, ~index.value), length), IndexError, message, *values)
+            cx.check(cx.op("lt", max(index.value, ~index.value), length), IndexError, *message)
         return cx.op("add", length, index) if index.value < 0 else index
     if cx.checked:
-        return cx.builder.emit(ir.Index(index, length, cx.site(IndexError, message, values), values))
+        return cx.builder.emit(ir.Index(index, length, *cx.site(IndexError, *message)))
     if cx.debugging:
         inside = cx.op("and", cx.op("le", 0, index), cx.op("lt", index, length))
-        cx.check(inside, IndexError, lambda *numbers: f"{message(*numbers)} (inbounds=True)", *values)
+        cx.check(inside, IndexError, *message, " (inbounds=True)")
     return cx.op("within", index, 0, cx.op("sub", length, 1))
 
 
@@ -243,15 +238,9 @@ def _terms(value: ir.Value, depth: int) -> list[tuple[int, tuple[ir.Value, ...]]
 
 
 def _flat(cx: Context, array: Array | Records, key: Value) -> Array | Records:
-    name, shape = array.name, array.shape
-    index = checked_index(
-        cx,
-        convert.index(cx, key),
-        arrays.size_of(cx, shape),
-        shape,
-        lambda i, *n: f"index {i} is out of bounds for `{name}.flat` with shape {n}",
-    )
-    return flat_view(cx, array, index)
+    index = convert.index(cx, key)
+    message = _out_of_bounds(index, f"`{array.name}.flat`", array.shape)
+    return flat_view(cx, array, checked_index(cx, index, arrays.size_of(cx, array.shape), *message))
 
 
 def flat_view(cx: Context, array: Array | Records, index: ir.Value) -> Array | Records:

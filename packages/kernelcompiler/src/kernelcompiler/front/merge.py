@@ -369,7 +369,7 @@ def _sort(value: Value) -> Any:
         case Function():
             return value.definition, value.parent, value.host.origin
         case Text():
-            return value.render
+            return Text, value.template
         case Tuple() | Struct() | Span():
             return value.cls
     return type(value)
@@ -419,7 +419,7 @@ def _take_apart(cx: Context, value: Value, env: Environment) -> tuple[Hashable, 
         case Records():
             return (value.dtype, value.ndim), value.items
         case Text():
-            return value.render, [Number(kinds.strong(part.type.dtype), (part,)) for part in value.values]
+            return _sort(value), [Number(kinds.strong(part.type.dtype), (part,)) for part in value.values]
         case Flat():
             return Flat, (value.array,)
         case Struct():
@@ -441,7 +441,7 @@ def _put_together(template: Value, tag: Any, items: list[Any]) -> Value:
         case Struct():
             return Struct(template.cls, dict(zip(tag[1], items)), frozen=template.frozen)
         case Text():
-            return Text(tuple(item.value for item in items), template.render)
+            return Text(template.template, tuple(item.value for item in items))
         case Flat():
             return Flat(items[0])
         case Partial():

@@ -163,7 +163,7 @@ def _combine(cx: Context, name: str, left: Value, right: Value) -> Value | None:
         assert isinstance(sequence, Tuple)
         return _repeated(cx, sequence.cls, sequence.items, static.to_int(cx, count, "the number of repeats"))
     if name in ("add", "mod") and text.is_text(left):
-        return text.combine(cx, getattr(operator, name), left, right)
+        return text.combine(cx, name, left, right)
     return _on_constants(cx, name, left, right)
 
 

@@ -152,8 +152,8 @@ def exactly(cx: Context, value: Value, count: int) -> Sequence[Value]:
     sequence = indexed(cx, value)
     if isinstance(value, Array) and static.peek(cx, sequence.length):
         small.try_shape(cx, value)
-    message = f"cannot unpack {{}} values into {count} targets".format
-    cx.check(cx.op("eq", sequence.length, count), ValueError, message, sequence.length)
+    message = "cannot unpack ", sequence.length, f" values into {count} targets"
+    cx.check(cx.op("eq", sequence.length, count), ValueError, *message)
     return [sequence.get(Constant(k)) for k in range(count)]
 
 

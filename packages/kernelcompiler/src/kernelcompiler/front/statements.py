@@ -254,7 +254,7 @@ def _assert(cx: Context, node: ast.Assert) -> None:
         message = (
             expressions.evaluate(cx, node.msg) if node.msg else Constant(f"assert {ast.unparse(node.test)}")
         )
-        _fail(cx, AssertionError, message)
+        cx.fail(AssertionError, text.message(cx, message))
 
     control.branch(cx, cx.op("not", expressions.condition(cx, node.test)), fail, lambda: None)
 
@@ -269,17 +269,11 @@ def _raise(cx: Context, node: ast.Raise) -> None:
         raise cx.error(f"cannot raise {describe(value)}", 'Name the class, as in raise ValueError("...").')
     args, keywords = expressions.arguments(cx, call) if call else ([], {})
     if keywords or any(isinstance(method, FunctionType) for method in (error.__init__, error.__str__)):
-        render, values = text.exception(cx, error, args, keywords)
-        cx.fail(error, render, *values)
+        cx.fail(error, text.exception(cx, error, args, keywords))
     message = tuple_of(args) if len(args) > 1 else args[0] if args else Constant("")
     if cx.frame.library and error is TypeError:  # A library's way to refuse its arguments.
         raise cx.error(static.to_object(cx, message, "the message"))
-    _fail(cx, error, message)
-
-
-def _fail(cx: Context, error: type[BaseException], message: Value) -> None:
-    render, values = text.message(cx, message)
-    cx.fail(error, render, *values)
+    cx.fail(error, text.message(cx, message))
 
 
 def _define(cx: Context, node: ast.FunctionDef) -> None:

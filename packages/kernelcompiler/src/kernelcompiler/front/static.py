@@ -45,8 +45,8 @@ def common_length(cx: Context, lengths: Iterable[ir.Value]) -> Known | None:
 
 def require_nominal(cx: Context, value: ir.Value, expected: ir.Value, what: str) -> None:
     if cx.checked or cx.debugging:
-        message = lambda n, m: f"a slice runs past the end of its array, so {what} is {n} and not {m}"  # noqa: E731
-        cx.check(cx.op("eq", value, expected), IndexError, message, value, expected)
+        message = f"a slice runs past the end of its array, so {what} is ", value, " and not ", expected
+        cx.check(cx.op("eq", value, expected), IndexError, *message)
 
 
 def pin(cx: Context, known: Known) -> Any:

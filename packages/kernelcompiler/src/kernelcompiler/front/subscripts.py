@@ -50,10 +50,9 @@ def get(cx: Context, value: Value, key: Value) -> Value:
         sequence = sequences.indexed(cx, value)
         if isinstance(key, Span) and key.cls is slice:
             return calls.call_library(cx, "sequences", "range_slice", value, key)
-        message = lambda i: f"range index {i} out of range"  # noqa: E731
-        return sequence.get(
-            integer(indexing.checked_index(cx, convert.index(cx, key), sequence.length, (), message))
-        )
+        index = convert.index(cx, key)
+        message = "range index ", index, " out of range"
+        return sequence.get(integer(indexing.checked_index(cx, index, sequence.length, *message)))
     if isinstance(value, Constant) and isinstance(value.value, str | np.dtype | enum.EnumType):
         try:
             return host.lift(cx, value.value[static.to_object(cx, key, "this subscript")])
@@ -65,10 +64,9 @@ def get(cx: Context, value: Value, key: Value) -> Value:
 
 def _tuple_item(cx: Context, value: Tuple, key: Value) -> Value:
     count, name = len(value.items), value.cls.__name__
-    message = lambda i: f"index {i} is out of range for a {name} of {count}"  # noqa: E731
-    index = convert.index(cx, key)
+    index, complaint = convert.index(cx, key), f" is out of range for a {name} of {count}"
     if not count:
-        cx.fail(IndexError, message, index)
+        cx.fail(IndexError, "index ", index, complaint)
     if not isinstance(index, ir.Const) and not _has_one_type(cx, value.items):
         known = static.peek(cx, index)
         if known is None:
@@ -79,7 +77,7 @@ def _tuple_item(cx: Context, value: Tuple, key: Value) -> Value:
                 )
             )
         index = i64(static.pin(cx, known))
-    index = indexing.checked_index(cx, index, i64(count), (), message)
+    index = indexing.checked_index(cx, index, i64(count), "index ", index, complaint)
     if isinstance(index, ir.Const):
         return control.usable(cx, value.items[index.value])
     number = joins.select(cx, lambda k: cx.op("lt", index, k), value.items)

@@ -237,8 +237,8 @@ class Generator(Value):
 class Text(Value):
     """A string that the host formats from run-time numbers."""
 
+    template: ir.Template
     values: tuple[ir.Value, ...]
-    render: Callable[[Iterator[ir.Number]], str]
 
 
 @_value

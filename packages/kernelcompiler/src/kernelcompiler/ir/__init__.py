@@ -6,26 +6,15 @@
 
 from . import ops
 from .builder import Builder
-from .core import (
-    MAX_SITE_VALUES,
-    NODES,
-    Block,
-    Buffer,
-    Kernel,
-    Node,
-    Number,
-    Position,
-    Site,
-    Space,
-    Value,
-    Var,
-)
+from .core import NODES, Block, Buffer, Kernel, Node, Space, Value, Var
 from .effects import PURE, READS, WRITES, Effects
 from .fold import FALSE, TRUE, const
 from .lowered import *
 from .nodes import *
 from .simd import *
+from .sites import MAX_SITE_VALUES, IndexOverflowError, Number, Position, Site
 from .summaries import Summaries, Summary, summarise
+from .templates import Template
 from .text import to_text
 from .types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Type
 from .validate import InternalError, Rules, refuse, validate

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from . import ops
-from .core import Block, Node, Number, Position, Value, Var
+from .core import Block, Node, Value, Var
 from .fold import FALSE, TRUE, const, fold, is_oversized
 from .nodes import Assign, Const, If, Op, Read
+from .sites import Number, Position
 from .types import BOOL, F32, F64, U16, Type
 
 _N = TypeVar("_N", bound=Node)

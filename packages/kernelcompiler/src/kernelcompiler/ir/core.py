@@ -13,48 +13,21 @@ Nodes compare by identity. `nodes` and `lowered` define the kinds.
 """
 
 import re
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 from kernelinterface import Dim3
 
 from .effects import Effects
+from .sites import Position
 from .types import Type
 
 if TYPE_CHECKING:
     from ..signature import Source
     from .validate import Rules
 
-Number: TypeAlias = bool | int | float
 Block: TypeAlias = list["Node"]
-
-
-class Position(NamedTuple):
-    """A place in the user's source. Columns count UTF-8 bytes, as in `ast`."""
-
-    file: str
-    function: str
-    line: int
-    column: int
-    end_column: int | None
-    caller: "Position | None"
-
-
-@dataclass(frozen=True, eq=False)
-class Site:
-    """A failure or a `print`, as the host sees it. Devices only report a site's number and values."""
-
-    error: type[BaseException] | None
-    """What to raise. None for a `print`."""
-    position: Position | None
-    render: Callable[[Sequence[Number]], str]
-    """The message, or all the text to print, from the numbers that the node's `values` had."""
-    types: tuple[Type, ...]
-
-
-MAX_SITE_VALUES = 64
 
 
 class Space(Enum):

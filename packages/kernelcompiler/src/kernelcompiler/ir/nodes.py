@@ -1,12 +1,14 @@
 """The nodes that the front end makes and every backend may get. `core` has the rules for them all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import ops
-from .core import Block, Buffer, Node, Site, Space, Value, Var
+from .core import Block, Buffer, Node, Space, Value, Var
 from .effects import PURE, READS, WRITES, Effects
+from .sites import Site
+from .templates import Template
 from .types import BOOL, I32, I64, U64, Type
 
 if TYPE_CHECKING:
@@ -367,19 +369,24 @@ class Report(Node):
 class Trace(Node):
     """The start of a statement of the user's, made only for `Target.trace`. It has no effect.
 
-    `variables(numbers, view)` gives the variables of the function at `position`, from the numbers that the
-    args have. It calls `view(buffer, offset, shape, strides, dtype)`, all in bytes, for each array.
+    `variables` makes a dict of the variables of the function at `position`, from the numbers that the args
+    have, and for each of `buffers` a function `view(offset, shape, strides, dtype)`, all in bytes.
     `depth` counts the user's functions that this one is inlined in. `stop` marks `breakpoint()`.
     """
 
-    __slots__ = ("depth", "stop", "variables")
+    __slots__ = ("buffers", "depth", "stop", "variables")
     effects = Effects(marks=True)
 
     def __init__(
-        self, values: Sequence[Value], variables: Callable[..., dict[str, Any]], depth: int, stop: bool
+        self,
+        values: Sequence[Value],
+        variables: Template,
+        buffers: tuple[Buffer, ...],
+        depth: int,
+        stop: bool,
     ) -> None:
         super().__init__(tuple(values))
-        self.variables, self.depth, self.stop = variables, depth, stop
+        self.variables, self.buffers, self.depth, self.stop = variables, buffers, depth, stop
 
     def check(self, rules: "Rules") -> None:
         rules.require(self.depth >= 0, "its depth cannot be negative")

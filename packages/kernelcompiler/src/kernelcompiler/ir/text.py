@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from .core import Block, Buffer, Kernel, Node, Site, Value, Var
+from .core import Block, Buffer, Kernel, Node, Value, Var
 from .nodes import Const, Id, Op, Param
+from .sites import Site
 from .walk import buffers, params, sites
 
 

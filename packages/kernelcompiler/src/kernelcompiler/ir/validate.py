@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from . import nodes, ops
-from .core import MAX_SITE_VALUES, NODES, Block, Buffer, Kernel, Node, Site, Space, Value, Var
+from .core import NODES, Block, Buffer, Kernel, Node, Space, Value, Var
 from .effects import Effects
+from .sites import MAX_SITE_VALUES, Site
 from .types import BOOL, F32, I32, I64, U16, Type
 from .walk import is_leaf
 

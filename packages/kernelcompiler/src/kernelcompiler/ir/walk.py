@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from .builder import Builder
-from .core import Block, Buffer, Kernel, Node, Site, Value
+from .core import Block, Buffer, Kernel, Node, Value
 from .nodes import Const, Id, If, Leave, Op, Param
+from .sites import Site
 
 _N = TypeVar("_N", bound=Node)
 

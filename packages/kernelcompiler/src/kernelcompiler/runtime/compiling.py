@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import kernelinterface as ki
 
 from .. import front, ir
+from ..ir import templates
 from ..passes.shared import prepare
 from ..signature import ONE_ITEM, Example
 from ..signature.pins import watch
@@ -70,14 +71,14 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         known = self._results_for(_code_of(function))
         for match, result in known.results:
             if match(function, args, ONE_ITEM):
-                return result()
+                return templates.evaluate(result)
         with compile_lock, contextlib.closing(Example(function, args, ONE_ITEM)) as example:
             known.history.note_changes(example)
             result = compiling(lambda: front.result_of(example, self, known.history.changing))
             known.history.record("", example)
             match = make_matcher(list(example.guards.values()), (), ())
             known.results = ((match, result), *known.results[: MAX_VERSIONS - 1])
-        return result()
+        return templates.evaluate(result)
 
 
 def _code_of(function: Any) -> Any:
@@ -89,5 +90,5 @@ class _Results:
     """What `result_of` has found for one function's code."""
 
     def __init__(self) -> None:
-        self.results: tuple[tuple[Matcher, Callable[[], Any]], ...] = ()
+        self.results: tuple[tuple[Matcher, ir.Template], ...] = ()
         self.history = History()

@@ -22,15 +22,16 @@ def failure(
     site: ir.Site, numbers: Sequence[ir.Number], item: ki.Dim3, geometry: ki.Geometry
 ) -> BaseException:
     """The exception for a failed check of the item with this global id."""
-    assert site.error is not None
+    cls = site.error
+    assert cls is not None
     where = f"in work-item {geometry.item_name(item)}\n{traceback_text(site.position)}".rstrip()
     message = site.render(numbers)
     text = _Text(f"{message}, {where}" if message else where)
     # Not a call of the class: a user's exception may have a constructor of its own.
-    error = site.error.__new__(site.error)
-    error.args = (text if issubclass(site.error, KeyError) else str(text),)
+    error = cls.__new__(cls)
+    error.args = (text if issubclass(cls, KeyError) else str(text),)
     vars(error).update(getattr(message, "fields", {}))
-    if isinstance(site.error.__str__, FunctionType):  # A user's own may not show the args.
+    if isinstance(cls.__str__, FunctionType):  # A user's own may not show the args.
         error.add_note(where)
     return error
 

@@ -242,13 +242,7 @@ def _reshape(cx: Context, a: Value, *shape: Value) -> Value:
             fits,
             cx.op("and", cx.op("le", 0, extent), cx.op("le", extent, cx.op("max", size, 1 << 20))),
         )
-    cx.check(
-        fits,
-        ValueError,
-        lambda n, *new: f"cannot reshape an array of size {n} into shape {new}",
-        size,
-        *sizes,
-    )
+    cx.check(fits, ValueError, "cannot reshape an array of size ", size, " into shape ", ("tuple", *sizes))
 
     def move(place: Place) -> Place:
         step = place.strides[-1] if place.strides else i64(0)

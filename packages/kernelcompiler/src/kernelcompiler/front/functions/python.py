@@ -87,9 +87,9 @@ implements(dataclasses.replace)(structs.replace)
 implements(functools.partial)(lambda cx, function, /, *args, **keywords: Partial(function, args, keywords))
 implements(typing.cast)(lambda cx, type, value: value)
 implements(type)(lambda cx, value, /: Constant(classes.type_of(cx, value)))
-implements(str)(lambda cx, value, /: text.combine(cx, str, value))
-implements(repr)(lambda cx, value, /: text.combine(cx, repr, value))
-implements(format)(lambda cx, *args: text.combine(cx, format, *args))
+implements(str)(lambda cx, value, /: text.combine(cx, "str", value))
+implements(repr)(lambda cx, value, /: text.combine(cx, "repr", value))
+implements(format)(lambda cx, *args: text.combine(cx, "format", *args))
 implements(sum)(from_library("sequences", "total"))
 implements(next)(from_library("sequences", "first"))
 implements(any)(from_library("sequences", "some"))
@@ -324,11 +324,8 @@ def _hasattr(cx: Context, value: Value, name: Value, /) -> Value:
 
 @implements(print)
 def _print(cx: Context, *args: Value, sep: Value = NONE, end: Value = NONE, flush: Value = NONE) -> Value:
-    def line(sep: str | None, end: str | None, *items: Any) -> str:
-        return (" " if sep is None else sep).join(map(str, items)) + ("\n" if end is None else end)
-
-    render, values = text.message(cx, text.combine(cx, line, sep, end, *args))
-    cx.builder.emit(ir.Report(cx.site(None, render, values), values))
+    line = text.message(cx, text.combine(cx, "line", sep, end, *args))
+    cx.builder.emit(ir.Report(*cx.site(None, line)))
     return NONE
 
 

@@ -2,21 +2,16 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 from ... import ir
-from ...ir import BOOL, I64, U64
+from ...ir import BOOL, I64, U64, templates
 from ...ir.fold import is_oversized
 from .bounds import Bounds
 from .demands import WORD, Demands, Need, is_shift, mask_width, shift_count, under_shift
 from .words import ZERO, Words
 
 _MESSAGE = "a Python int does not fit in 64 bits. Keep its low bits with &, reduce it with %, or use floats"
-
-
-class IndexOverflowError(IndexError, OverflowError):
-    """An index does not fit in 64 bits, so that it is out of range, or a step on the way to it does not."""
 
 
 def make_exact(kernel: ir.Kernel, checked: bool) -> ir.Kernel:
@@ -73,7 +68,7 @@ class _Exact(ir.Rewriter):
             if result := self._on_large(node):
                 return result
         if isinstance(node, ir.Index):
-            self._check(self.words.fits(node.args[0], trusting=True), IndexOverflowError)
+            self._check(self.words.fits(node.args[0], trusting=True), ir.IndexOverflowError)
         if isinstance(node, ir.Trace) or hasattr(node, "site"):
             return self._report(node)
         self._require(*unsure)
@@ -82,7 +77,7 @@ class _Exact(ir.Rewriter):
     def _check(self, condition: ir.Value, error: type[Exception] = OverflowError) -> None:
         if self.checked and condition is not ir.TRUE and condition not in self.passed:
             self.passed[condition] = None
-            site = ir.Site(error, self.builder.position, lambda _: _MESSAGE, ())
+            site = ir.Site(error, self.builder.position, _MESSAGE)
             self.builder.emit(ir.Check(condition, site, ()))
 
     def _require(self, *values: ir.Value) -> None:
@@ -146,20 +141,15 @@ class _Exact(ir.Rewriter):
         highs = [self.words.high(shown[k]) for k in large]
         highs = [self.builder.cast(h, I64 if bounds[shown[k]].low < 0 else U64) for k, h in zip(large, highs)]
         result: Any = self.copy(node, (*self.values(node.args), *highs))
-        count = len(shown)
-
-        def joined(numbers: Sequence[Any]) -> list[Any]:
-            whole = list(numbers[:count])
-            for k, high in zip(large, numbers[count:]):
-                whole[k] = high << WORD | U64.wrap(whole[k])
-            return whole
-
+        slots: list[ir.Template] = [("slot", k) for k in range(len(shown))]
+        for high, k in enumerate(large, len(shown)):
+            slots[k] = "wide", ("slot", high), slots[k]
         if large and is_trace:
-            variables = node.variables
-            result.variables = lambda numbers, view: variables(joined(numbers), view)
+            result.variables = templates.fill(node.variables, slots)
         elif large:
-            render, types = node.site.render, (*node.site.types, *(high.type for high in highs))
-            result.site = dataclasses.replace(node.site, render=lambda n: render(joined(n)), types=types)
+            message = templates.fill(node.site.message, slots)
+            types = (*node.site.types, *(high.type for high in highs))
+            result.site = dataclasses.replace(node.site, message=message, types=types)
         return result
 
     # Plain operations with a large operand

@@ -17,16 +17,12 @@ _RULES = {
 def missed_here(level: Level, missed: ir.Node) -> ir.Site:
     """For an item that missed a collective and ran to the end of the kernel."""
     message = f"{_RULES[level]} in the same iteration, but an item missed this one"
-    return ir.Site(BarrierError, missed.position, lambda _: message, ())
+    return ir.Site(BarrierError, missed.position, message)
 
 
 def missed_earlier(level: Level, reached: ir.Node, missable: Sequence[ir.Node]) -> ir.Site:
     """For an item that missed a collective and came to another. Its value counts `missable` from 1."""
-    positions = [node.position for node in missable]
-
-    def render(numbers: Sequence[ir.Number]) -> str:
-        missed = positions[int(numbers[0]) - 1]
-        where = f" at {missed.file}, line {missed.line}," if missed else ""
-        return f"{_RULES[level]} in the same iteration, but an item missed the one{where} and came here"
-
-    return ir.Site(BarrierError, reached.position, render, (ir.I32,))
+    places = (f" at {at.file}, line {at.line}," if (at := node.position) else "" for node in missable)
+    where = "item", ("tuple", *places), ("add", ("slot", 0), -1)
+    rule = f"{_RULES[level]} in the same iteration, but an item missed the one"
+    return ir.Site(BarrierError, reached.position, ("text", rule, where, " and came here"), (ir.I32,))

@@ -231,4 +231,4 @@ class _Protector(ir.Rewriter):
                 "atomic: as in a complex product, one number's new value depends on another's old one. "
                 "Give each item its own element, and combine those afterwards"
             )
-        self.builder.emit(ir.Check(condition, ir.Site(RaceError, store.position, lambda _: message, ()), []))
+        self.builder.emit(ir.Check(condition, ir.Site(RaceError, store.position, message), []))
