@@ -60,6 +60,11 @@ class Effects:
         return self._at_most("reads", "reads_var")
 
     @cached_property
+    def in_registers(self) -> bool:
+        """It is pure but for the item's variables, so any access to memory can move across it."""
+        return self._at_most("reads_var", "assigns_var")
+
+    @cached_property
     def accesses(self) -> tuple[str, ...]:
         """`reads` and `writes`."""
         return tuple(dict.fromkeys(self.reads + self.writes))
