@@ -6,7 +6,7 @@ The front end finds guards in an `Example`, and passes in the narrower `Facts`.
 """
 
 from .example import Example
-from .facts import ONE_ITEM, Facts
+from .facts import ONE_ITEM, ArraySpec, Facts
 from .guards import ArrayFacts, Guard, GuardKind, same
 from .pins import Pinned
 from .sources import ABSENT, ARGS, EXACT, FUNCTION, GEOMETRY, Source, exact, fixed, geometry_field, overlap
@@ -15,6 +15,7 @@ __all__ = [
     "ABSENT",
     "ARGS",
     "ArrayFacts",
+    "ArraySpec",
     "EXACT",
     "Example",
     "FUNCTION",

@@ -66,6 +66,11 @@ def watch(thing: Any) -> Pinned:
     return Watched(thing) if can_go else Pinned(thing)
 
 
+def pin(thing: Any) -> Pinned:
+    """Watch what may lead to a user's globals, and keep the rest."""
+    return watch(thing) if callable(thing) or isinstance(thing, ModuleType | enum.Enum) else Pinned(thing)
+
+
 def is_fixed_module(name: Any) -> bool:
     """Whether it is of Python, NumPy, SciPy or this project, whose functions and classes nobody alters."""
     return (

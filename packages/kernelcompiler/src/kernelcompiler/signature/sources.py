@@ -1,15 +1,13 @@
 """Paths from a launch's function, arguments or geometry to the objects that compiled code depends on."""
 
-import enum
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Any, Literal, TypeAlias
 
 import kernelinterface as ki
 
-from .pins import Pinned, watch
+from .pins import Pinned, pin
 
 SourceKind: TypeAlias = Literal[
     "function",  # the three roots
@@ -53,6 +51,9 @@ class Source:
     def __hash__(self) -> int:
         return self._hash  # type: ignore[attr-defined]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Source, (self.kind, self.parents, self.key, self.label)  # Its hash is this process's.
+
     def __str__(self) -> str:
         return self.label or self.kind
 
@@ -75,8 +76,7 @@ FUNCTION, ARGS, GEOMETRY = Source("function"), Source("args"), Source("geometry"
 
 def fixed(thing: Any, label: str = "") -> Source:
     """A user's function, class or module is only `Watched`, so an earlier guard must lead to it."""
-    pin = watch(thing) if callable(thing) or isinstance(thing, ModuleType | enum.Enum) else Pinned(thing)
-    return Source("fixed", (), pin, label or (str(thing) if type(thing) is int else ""))
+    return Source("fixed", (), pin(thing), label or (str(thing) if type(thing) is int else ""))
 
 
 def exact(op: str, *operands: Source | int) -> Source:
