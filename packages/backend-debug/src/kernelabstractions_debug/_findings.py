@@ -6,7 +6,7 @@ import kernelinterface as ki
 from kernelcompiler import ir
 from kernelcompiler.diagnostics import element_name, race_text, traceback_text, verb
 
-from ._memory import Memory, MemoryNode
+from ._memory import LaunchMemory
 from ._ordering import Access, Item
 
 
@@ -17,7 +17,7 @@ class UnwrittenReadError(RuntimeError):
 
 
 class Findings:
-    def __init__(self, geometry: ki.Geometry, memory: Memory) -> None:
+    def __init__(self, geometry: ki.Geometry, memory: LaunchMemory) -> None:
         self.geometry, self.memory = geometry, memory
 
     def race(self, first: Access, second: Access, address: int) -> ki.RaceError:
@@ -27,7 +27,7 @@ class Findings:
         ]
         return ki.RaceError(race_text(accesses, _remedy(first, second)))
 
-    def unwritten(self, item: Item, node: MemoryNode, address: int) -> UnwrittenReadError:
+    def unwritten(self, item: Item, node: ir.Access, address: int) -> UnwrittenReadError:
         return UnwrittenReadError(
             _text(
                 f"uninitialized {_space(node)} memory: {self._name(item)} reads "
@@ -37,7 +37,7 @@ class Findings:
             )
         )
 
-    def outside(self, item: Item, node: MemoryNode, offset: int) -> IndexError:
+    def outside(self, item: Item, node: ir.Access, offset: int) -> IndexError:
         return IndexError(
             _text(
                 f"{self._name(item)} {verb(node)} offset {offset} of {node.buffer.name}, which is out of "
@@ -48,7 +48,7 @@ class Findings:
 
     def divergence(self, *stops: tuple[Item, Any]) -> ki.BarrierError:
         """For two items and where each waits: None, at the end of the kernel."""
-        in_sub_group = any(stop and isinstance(stop[0], ir.SubGroupCollective) for _, stop in stops)
+        in_sub_group = any(stop and stop[0].effects.waits_for_sub_group for _, stop in stops)
         what = "sub-group" if in_sub_group else "group"
         lines = [f"the live items of a {what} did not all reach the same barrier in the same iteration"]
         for item, stop in stops:
@@ -63,16 +63,16 @@ class Findings:
         return f"work-item {self.geometry.item_name(ki.Dim3(*item.id))}"
 
     def _element(self, buffer: ir.Buffer, address: int) -> str:
-        region = self.memory.regions[buffer] if buffer.space is ir.Space.GLOBAL else None
-        start = region.address + region.origin if region else 0
-        return element_name(buffer, self.memory.arrays[buffer] if region else None, address - start)
+        segment = self.memory.segments[buffer] if buffer.space is ir.Space.GLOBAL else None
+        start = segment.address + segment.origin if segment else 0
+        return element_name(buffer, self.memory.arrays[buffer] if segment else None, address - start)
 
 
 def _text(*lines: str) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _space(node: MemoryNode) -> str:
+def _space(node: ir.Access) -> str:
     return node.buffer.space.value
 
 

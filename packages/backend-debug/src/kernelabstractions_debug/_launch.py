@@ -12,7 +12,7 @@ from kernelcompiler.runtime import reports
 
 from . import _arithmetic
 from ._findings import Findings, UnwrittenReadError
-from ._memory import Array, Memory, MemoryNode, Outside, Unwritten, Usage
+from ._memory import Array, LaunchMemory, Outside, Unwritten, Usage
 from ._ordering import Clock, Item, Team, meet
 from ._shadow import Conflict
 from ._source import Script
@@ -63,7 +63,7 @@ class Launch:
         self._has_failed = False
         """Whether an item of the running group has."""
         self.clock = Clock()
-        self.memory = Memory(usage, arguments, self.clock)
+        self.memory = LaunchMemory(usage, arguments, self.clock)
         self.findings = Findings(geometry, self.memory)
         self.run_item = script.bind(array.array("f", [0]), *map(self._input, script.inputs))
 
@@ -89,8 +89,9 @@ class Launch:
                 return functools.partial(self.memory.renew, node.buffer)
             case ir.Return():
                 return _exit
-        assert isinstance(node, MemoryNode), f"unknown node {type(node).__name__}"
-        return self.memory.accessor(node)
+            case ir.Load() | ir.Store() | ir.Atomic():
+                return self.memory.accessor(node)
+        ir.refuse(node, "the interpreter")
 
     def _report(self, site: ir.Site, item: Item, *numbers: ir.Number) -> None:
         if site.error is None:
@@ -170,7 +171,7 @@ class Launch:
         sub_groups: dict[Team, list[_Runner]] = {
             runner.item.sub_group: []
             for runner in live
-            if runner.stop and isinstance(runner.stop[0], ir.SubGroupCollective)
+            if runner.stop and runner.stop[0].effects.waits_for_sub_group
         }
         if not sub_groups:
             return self._collective(live, live[0].item.group, members)
@@ -187,7 +188,7 @@ class Launch:
             if not other.stop or other.stop[0] is not node or other.stop[1] != iteration:
                 self._found(self.findings.divergence((first.item, first.stop), (other.item, other.stop)))
                 return []
-        if not isinstance(node, ir.Ballot | ir.Shuffle):
+        if node.effects.orders:
             meet(team, (m for m in members if team in (m.group, m.sub_group)), self.clock, self.fenced)
         if isinstance(node, ir.Fill):
             self.memory.fill(node, args)

@@ -16,7 +16,6 @@ from ._ordering import Access, Clock, Item, News, joined
 from ._shadow import Shadow
 
 Array: TypeAlias = np.ndarray[Any, Any]
-MemoryNode: TypeAlias = ir.Load | ir.Store | ir.Atomic
 
 
 class Unwritten(Exception):
@@ -27,7 +26,7 @@ class Outside(Exception):
     """An access beyond its buffer. args: the node and the offset."""
 
 
-class Region:
+class Segment:
     """The bytes of one buffer. Offset 0 is `origin` bytes into `data`, which starts at `address`."""
 
     def __init__(self, data: Any, origin: int = 0, address: int = 0, defined: bool = False) -> None:
@@ -40,61 +39,51 @@ class Usage:
 
     def __init__(self, kernel: ir.Kernel) -> None:
         self.grains = {buffer: buffer.element.size for buffer in ir.buffers(kernel)}
-        self.written: set[ir.Buffer] = set()
+        self.written = ir.summarise(kernel.body).written
         self.fenced = False
         for node in ir.walk(kernel.body):
             self.fenced |= isinstance(node, ir.Fence)
-            if isinstance(node, MemoryNode):
-                self.grains[node.buffer] = min(self.grains[node.buffer], _type_of(node).size)
-                if is_write(node):
-                    self.written.add(node.buffer)
-
-
-def is_write(node: MemoryNode) -> bool:
-    return isinstance(node, ir.Store) or (isinstance(node, ir.Atomic) and node.op != "load")
-
-
-def _type_of(node: MemoryNode) -> ir.Type:
-    return node.args[1].type if isinstance(node, ir.Store) else node.type
+            if isinstance(node, ir.Access):
+                self.grains[node.buffer] = min(self.grains[node.buffer], node.type.size)
 
 
 def _undefined(buffer: ir.Buffer) -> bytearray:
     return bytearray([JUNK_BYTE]) * (buffer.length * buffer.element.size)
 
 
-class Memory:
-    """Groups run one after another, so they take turns with one set of local regions."""
+class LaunchMemory:
+    """Groups run one after another, so they take turns with one set of local segments."""
 
     def __init__(self, usage: Usage, arrays: Mapping[ir.Buffer, Array], clock: Clock) -> None:
         self.usage, self.arrays, self.clock = usage, arrays, clock
-        self.regions = {b: _global_region(arrays[b]) for b in usage.grains if b.space is ir.Space.GLOBAL}
+        self.segments = {b: _global_segment(arrays[b]) for b in usage.grains if b.space is ir.Space.GLOBAL}
         for buffers in self._overlapping():
             self._watch(buffers)
         self.local = [buffer for buffer in usage.grains if buffer.space is ir.Space.LOCAL]
         for buffer in self.local:
-            self.regions[buffer] = Region(_undefined(buffer))
-            self.regions[buffer].shadow = Shadow(usage.grains[buffer], usage.fenced)
+            self.segments[buffer] = Segment(_undefined(buffer))
+            self.segments[buffer].shadow = Shadow(usage.grains[buffer], usage.fenced)
         self._renewals: Counter[object] = Counter()
         """In the running group: of each local buffer, and of each buffer by each item."""
 
     def _overlapping(self) -> list[list[ir.Buffer]]:
         clusters: list[list[ir.Buffer]] = []
         end = -1
-        for buffer, region in sorted(self.regions.items(), key=lambda entry: entry[1].address):
-            if region.address >= end:
+        for buffer, segment in sorted(self.segments.items(), key=lambda entry: entry[1].address):
+            if segment.address >= end:
                 clusters.append([])
             clusters[-1].append(buffer)
-            end = max(end, region.address + len(region.data))
+            end = max(end, segment.address + len(segment.data))
         return clusters
 
     def _watch(self, buffers: list[ir.Buffer]) -> None:
         if self.usage.written.isdisjoint(buffers):
             return
-        starts = [self.regions[buffer].address + self.regions[buffer].origin for buffer in buffers]
+        starts = [self.segments[buffer].address + self.segments[buffer].origin for buffer in buffers]
         grain = math.gcd(*(self.usage.grains[b] for b in buffers), *(start - starts[0] for start in starts))
         shadow = Shadow(grain, self.usage.fenced)
         for buffer in buffers:
-            self.regions[buffer].shadow = shadow
+            self.segments[buffer].shadow = shadow
 
     def start_group(self) -> None:
         for buffer in self.local:
@@ -113,52 +102,52 @@ class Memory:
 
     def fill(self, node: ir.Fill, values: Sequence[ir.Number]) -> None:
         run = b"".join(to_bytes(value, arg.type) for value, arg in zip(values, node.args))
-        size = len(self.regions[node.buffer].data)
+        size = len(self.segments[node.buffer].data)
         self._reset(node.buffer, (run * -(-size // len(run)))[:size], defined=True)
 
     def _reset(self, buffer: ir.Buffer, contents: bytes | bytearray, defined: bool) -> None:
-        region = self.regions[buffer]
-        assert region.shadow is not None
-        region.data[:], region.defined = contents, defined
-        region.shadow.clear()
+        segment = self.segments[buffer]
+        assert segment.shadow is not None
+        segment.data[:], segment.defined = contents, defined
+        segment.shadow.clear()
 
     def view(self, item: Item, buffer: ir.Buffer, offset: int, shape: Any, strides: Any, dtype: Any) -> Array:
         """What a debugger shows of an array."""
         if 0 in shape:
             return np.empty(shape, dtype)
         if buffer.space is ir.Space.GLOBAL:
-            region = _global_region(self.arrays[buffer])
+            segment = _global_segment(self.arrays[buffer])
         elif buffer.space is ir.Space.PRIVATE:
-            region = Region(_private(item, buffer)[0])
+            segment = Segment(_private(item, buffer)[0])
         else:
-            region = self.regions.get(buffer) or Region(_undefined(buffer))
-        result: Array = np.ndarray(shape, dtype, region.data, region.origin + offset, strides)
+            segment = self.segments.get(buffer) or Segment(_undefined(buffer))
+        result: Array = np.ndarray(shape, dtype, segment.data, segment.origin + offset, strides)
         result.flags.writeable = False
         return result
 
-    def accessor(self, node: MemoryNode) -> Callable[..., Any]:
+    def accessor(self, node: ir.Access) -> Callable[..., Any]:
         """A function of the item and the node's args, which carries it out."""
         if node.buffer.space is ir.Space.PRIVATE:
             return _private_accessor(node)
-        region = self.regions[node.buffer]
+        segment = self.segments[node.buffer]
         if isinstance(node, ir.Load):
-            return _load(node, region, self.clock)
+            return _load(node, segment, self.clock)
         if isinstance(node, ir.Store):
-            return _store(node, region, self.clock)
-        return _atomic(node, region, self.clock)
+            return _store(node, segment, self.clock)
+        return _atomic(node, segment, self.clock)
 
 
-def _global_region(array: Array) -> Region:
+def _global_segment(array: Array) -> Segment:
     if not array.size:
-        return Region(bytearray(), defined=True)
+        return Segment(bytearray(), defined=True)
     low, high = byte_bounds(array)
     span = (ctypes.c_ubyte * (high - low)).from_address(low)
     span.owner = array  # type: ignore[attr-defined]
-    return Region(memoryview(span).cast("B"), array.__array_interface__["data"][0] - low, low, defined=True)
+    return Segment(memoryview(span).cast("B"), array.__array_interface__["data"][0] - low, low, defined=True)
 
 
-def _load(node: ir.Load, region: Region, clock: Clock) -> Callable[..., Any]:
-    data, origin, address, shadow = region.data, region.origin, region.address, region.shadow
+def _load(node: ir.Load, segment: Segment, clock: Clock) -> Callable[..., Any]:
+    data, origin, address, shadow = segment.data, segment.origin, segment.address, segment.shadow
     step, size, unpack = node.buffer.element.size, node.type.size, FORMATS[node.type].unpack_from
     last = len(data) - size
 
@@ -166,7 +155,7 @@ def _load(node: ir.Load, region: Region, clock: Clock) -> Callable[..., Any]:
         at = origin + offset * step
         if not 0 <= at <= last:
             raise Outside(node, offset)
-        if shadow and not shadow.read((item, clock.now, node), address + at, size) and not region.defined:
+        if shadow and not shadow.read((item, clock.now, node), address + at, size) and not segment.defined:
             raise Unwritten(node, at)
         (value,) = unpack(data, at)
         return value if value == value else from_bytes(data, at, node.type)
@@ -174,9 +163,9 @@ def _load(node: ir.Load, region: Region, clock: Clock) -> Callable[..., Any]:
     return load
 
 
-def _store(node: ir.Store, region: Region, clock: Clock) -> Callable[..., Any]:
-    data, origin, address, shadow = region.data, region.origin, region.address, region.shadow
-    type = _type_of(node)
+def _store(node: ir.Store, segment: Segment, clock: Clock) -> Callable[..., Any]:
+    data, origin, address, shadow = segment.data, segment.origin, segment.address, segment.shadow
+    type = node.type
     step, size, last = node.buffer.element.size, type.size, len(data) - type.size
     assert shadow is not None
 
@@ -185,24 +174,24 @@ def _store(node: ir.Store, region: Region, clock: Clock) -> Callable[..., Any]:
         if not 0 <= at <= last:
             raise Outside(node, offset)
         new = to_bytes(value, type)
-        is_same = data[at : at + size] == new and (region.defined or shadow.is_written(address + at))
+        is_same = data[at : at + size] == new and (segment.defined or shadow.is_written(address + at))
         (shadow.echo if is_same else shadow.write)((item, clock.now, node), address + at, size)
         data[at : at + size] = new
 
     return store
 
 
-def _atomic(node: ir.Atomic, region: Region, clock: Clock) -> Callable[..., Any]:
-    data, shadow, op, type = region.data, region.shadow, node.op, node.type
+def _atomic(node: ir.Atomic, segment: Segment, clock: Clock) -> Callable[..., Any]:
+    data, shadow, op, type = segment.data, segment.shadow, node.op, node.type
 
     def atomic(item: Item, offset: int, *operands: Any) -> Any:
-        at = region.origin + offset * node.buffer.element.size
+        at = segment.origin + offset * node.buffer.element.size
         if not 0 <= at <= len(data) - type.size:
             raise Outside(node, offset)
         if shadow:
-            address, access = region.address + at, (item, clock.now, node)
+            address, access = segment.address + at, (item, clock.now, node)
             written = shadow.atomic(access, address, type.size, op != "load")
-            if not (written or region.defined or op in ("store", "swap")):
+            if not (written or segment.defined or op in ("store", "swap")):
                 raise Unwritten(node, at)
             if shadow.fenced:
                 _pass_news(shadow, address, access, op)
@@ -233,8 +222,8 @@ def _private(item: Item, buffer: ir.Buffer) -> tuple[bytearray, bytearray]:
     return item.private[buffer]
 
 
-def _private_accessor(node: MemoryNode) -> Callable[..., Any]:
-    buffer, type = node.buffer, _type_of(node)
+def _private_accessor(node: ir.Access) -> Callable[..., Any]:
+    buffer, type = node.buffer, node.type
     size, ones = type.size, b"\1" * type.size
 
     def access(item: Item, offset: int, value: Any = None) -> Any:

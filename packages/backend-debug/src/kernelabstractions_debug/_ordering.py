@@ -54,7 +54,7 @@ class Item:
         self.heard: News | None = None
         self.released: News | None = None
         """What this item's atomic writes pass on."""
-        self._search: _Search | None = None
+        self._search: _NewsSearch | None = None
 
     def follows(self, access: Access) -> bool:
         """Whether an earlier access happens before what this item does now."""
@@ -70,7 +70,7 @@ class Item:
     def hear(self, news: News | None) -> None:
         if news is not None and news is not self.heard:
             self.heard = joined(news, self.heard)
-            self._search = self._search or _Search()
+            self._search = self._search or _NewsSearch()
             self._search.unread.appendleft(news)
 
     def fence(self, clock: Clock) -> None:
@@ -83,7 +83,7 @@ class Item:
         self.private = self._search = None
 
 
-class _Search:
+class _NewsSearch:
     """Reads an item's news, nearest first, and only as far as each question needs."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from . import _arithmetic
 
 # Python refuses 20 nested loops, so deeper code goes into a function of its own.
 _MAX_INDENT = 16
-_WAITS = ir.Collective | ir.SubGroupCollective
+_YIELDED = ir.Barrier | ir.Count | ir.Fill | ir.SubGroupBarrier | ir.Ballot | ir.Shuffle | ir.Trace
 _IDS = {
     ir.IdKind.GLOBAL: "item.id[{}]",
     ir.IdKind.LOCAL: "item.local[{}]",
@@ -31,14 +31,14 @@ class Script:
 
     def __init__(self, kernel: ir.Kernel) -> None:
         self.stops = any(isinstance(node, ir.Trace) and node.stop for node in ir.walk(kernel.body))
-        writer = _Writer(self.stops)
+        writer = _PythonWriter(self.stops)
         self.text = writer.kernel(kernel)
         self.inputs = writer.inputs
         exec(compile(self.text, "<kernel>", "exec"), writer.namespace)
         self.bind = writer.namespace["bind"]
 
 
-class _Writer:
+class _PythonWriter:
     def __init__(self, traces: bool) -> None:
         self.traces = traces
         self.namespace: dict[str, Any] = dict(_arithmetic.FUNCTIONS)
@@ -141,7 +141,7 @@ class _Writer:
     def loop(self, node: ir.Node, head: str) -> None:
         (body,) = node.blocks
         with self.leavable(node):
-            if any(isinstance(inner, _WAITS) for inner in ir.walk(body)):
+            if any(inner.effects.convergent for inner in ir.walk(body)):
                 counter = self.name((node, "iteration"))
                 self.write(f"{counter} = 0")
                 self.counters.append(counter)
@@ -184,7 +184,7 @@ class _Writer:
                     f"{result} = {index} + {length} if {index} < 0 else {index}",
                     f"if not 0 <= {result} < {length}: {self.call(node, args[2:])}",
                 )
-            case ir.Collective() | ir.SubGroupCollective() | ir.Trace():
+            case _ if isinstance(node, _YIELDED):
                 self.write(f"{assign}yield {self.constant(node)}, {_tuple(self.counters)}, {_tuple(args)}")
             case _:
                 self.write(assign + self.call(node, args))

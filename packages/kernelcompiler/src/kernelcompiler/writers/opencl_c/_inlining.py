@@ -55,7 +55,7 @@ class _Plan:
                 variables |= dict.fromkeys(assigned, position - 1)
             if isinstance(node, ir.Assign):
                 variables[node.var] = position
-            elif not isinstance(node, ir.Op | ir.Read | ir.Load):
+            elif not node.effects.only_reads:
                 memory = position
         return set(uses), set(variables)
 

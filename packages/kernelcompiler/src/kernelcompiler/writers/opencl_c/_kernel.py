@@ -7,9 +7,9 @@ from ...passes import simt
 from ..interface import Order
 from ..names import Names, entry_point
 from . import _expressions
-from ._expressions import TYPES, Binding, Expression, cast, constant, negation
+from ._expressions import TYPES, Expression, Precedence, cast, constant, negation
 from ._inlining import inlined_values
-from ._memory import Memory
+from ._memory import CMemory
 
 # Clang refuses more than 256 open brackets. Deeper control flow is spelled with labels.
 _DEEPEST = 48
@@ -39,16 +39,16 @@ def write(
     lowered: simt.Lowered, order: Order, *, sub_group_size: int | None = None, exact: Container[ir.Node] = ()
 ) -> str:
     """The source of a program with one kernel. `exact` holds integer operations that never overflow."""
-    return _Writer(lowered, order, exact).program(sub_group_size)
+    return _CWriter(lowered, order, exact).program(sub_group_size)
 
 
-class _Writer:
+class _CWriter:
     def __init__(self, lowered: simt.Lowered, order: Order, exact: Container[ir.Node]) -> None:
         self.kernel = kernel = lowered.kernel
         self.order, self.exact = order, exact
         self.names = Names()
         self.preamble = {f"#pragma OPENCL FP_CONTRACT {'ON' if kernel.fastmath else 'OFF'}": None}
-        self.memory = Memory(lowered, self.names, self.preamble)
+        self.memory = CMemory(lowered, self.names, self.preamble)
         self.inlined = inlined_values(kernel)
         self.used = {arg for node in ir.walk(kernel.body) for arg in node.args}
         self.spelled: dict[ir.Value, Expression] = {}
@@ -111,9 +111,9 @@ class _Writer:
                 return Expression(self._variable(node.var))
             case ir.Load():
                 return self.memory.place(node.buffer, args[0], node.type)
-            case simt.LoadVector():
+            case ir.LoadVector():
                 return self.memory.place(node.buffer, args[0], node.type, node.count)
-            case simt.Element():
+            case ir.Element():
                 return Expression(f"{args[0].text}.s{int(args[1].text):x}")
             case ir.Atomic():
                 return self.memory.atomic(node, args)
@@ -121,13 +121,13 @@ class _Writer:
                 return _expressions.call(self._helper("ballot"), *args)
             case ir.Shuffle():
                 return _expressions.call("sub_group_shuffle", args[0], cast(args[1], ir.U32))
-        raise NotImplementedError(f"{type(node).__name__} must be lowered before OpenCL C is written")
+        ir.refuse(node, "the OpenCL C writer")
 
     def _define(self, node: ir.Value, args: list[Expression]) -> None:
         expression = self._expression(node, args)
-        if node in self.inlined or isinstance(node, simt.Element):
+        if node in self.inlined or isinstance(node, ir.Element):
             self.spelled[node] = expression
-        elif node not in self.used and not isinstance(node, ir.Op | ir.Read | ir.Load):
+        elif node not in self.used and not node.effects.only_reads:
             self._line(f"{expression.text};")
         else:
             type = TYPES[node.type] + str(getattr(node, "count", ""))
@@ -161,7 +161,7 @@ class _Writer:
                 return f"{self._variable(node.var)} = {args[0].text}"
             case ir.Store():
                 return f"{self.memory.place(node.buffer, args[0], node.args[1].type).text} = {args[1].text}"
-            case simt.StoreVector():
+            case ir.StoreVector():
                 element, count = node.buffer.element, len(args) - 1
                 vector = _expressions.call(f"({TYPES[element]}{count})", *args[1:])
                 return f"{self.memory.place(node.buffer, args[0], element, count).text} = {vector.text}"
@@ -173,7 +173,7 @@ class _Writer:
                 return f"sub_group_barrier({_BOTH_SPACES})"
             case ir.Fence():
                 return f"{self._helper('device_fence')}(memory_order_{self.order})"
-        raise NotImplementedError(f"{type(node).__name__} must be lowered before OpenCL C is written")
+        ir.refuse(node, "the OpenCL C writer")
 
     # Control flow
 
@@ -218,7 +218,7 @@ class _Writer:
         if isinstance(node, ir.For):
             name = self.names.add(node, "k")
             start, step = f"{TYPES[node.type]} {name} = {args[0].text}", f"{name}++"
-            test = f"{name} < {args[1].at(Binding.SUM)}"
+            test = f"{name} < {args[1].at(Precedence.SUM)}"
         outer, body = self.jumps, node.blocks[0]
         if self.depth > _DEEPEST:
             self._flat_loop(node, start, test, step)

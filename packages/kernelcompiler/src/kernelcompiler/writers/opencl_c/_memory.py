@@ -6,12 +6,12 @@ from ... import ir
 from ...passes import simt
 from ..interface import fields, read_only_handles
 from ..names import Names
-from ._expressions import TYPES, Binding, Expression, call, constant
+from ._expressions import TYPES, Expression, Precedence, call, constant
 
 _ATOMICS = {"swap": "xchg", "store": "xchg", "cas": "cmpxchg", "load": "or"}
 
 
-class Memory:
+class CMemory:
     """Spells the buffers of one kernel. `preamble` collects the declarations that this needs."""
 
     def __init__(self, lowered: simt.Lowered, names: Names, preamble: dict[str, None]) -> None:
@@ -19,15 +19,13 @@ class Memory:
         self.written: set[ir.Buffer] = set()
         self.accessed: dict[object, set[ir.Type]] = {}
         for node in ir.walk(lowered.kernel.body):
-            if buffer := getattr(node, "buffer", None):
-                self._note(node, buffer)
+            self.written.update(node.buffers_written)
+            if isinstance(node, ir.Access | ir.LoadVector | ir.StoreVector):
+                self._note(node.buffer, node.type if isinstance(node, ir.Value) else node.args[1].type)
 
-    def _note(self, node: ir.Node, buffer: ir.Buffer) -> None:
-        type = node.type if isinstance(node, ir.Value) else node.args[1].type
+    def _note(self, buffer: ir.Buffer, type: ir.Type) -> None:
         if type.size > 1:
             self.accessed.setdefault(_region(buffer), set()).add(type.unsigned if type.is_int else type)
-        if not isinstance(node, ir.Load | simt.LoadVector) and getattr(node, "op", None) != "load":
-            self.written.add(buffer)
 
     def interface(self) -> tuple[list[str], list[str]]:
         """The kernel's parameters, and the declarations that unpack them."""
@@ -65,14 +63,14 @@ class Memory:
         if type is buffer.element and count == 1:
             return Expression(f"{self.names[buffer]}[{offset.text}]")
         pointer = self._pointer(buffer, f"{TYPES[type]}{count}" if count > 1 else self._type(buffer, type))
-        return Expression(f"*({pointer})({self._address(buffer, offset)})", Binding.PREFIX)
+        return Expression(f"*({pointer})({self._address(buffer, offset)})", Precedence.PREFIX)
 
     def atomic(self, node: ir.Atomic, args: Sequence[Expression]) -> Expression:
         """OpenCL 1.2 has only integer read-modify-writes, and 64-bit ones under another prefix."""
         buffer, address = node.buffer, self._address(node.buffer, args[0])
         if buffer not in self.written:  # It may be memory that kernels must not write.
             pointer = self._pointer(buffer, self._type(buffer, node.type))
-            return Expression(f"*(volatile {pointer})({address})", Binding.PREFIX)
+            return Expression(f"*(volatile {pointer})({address})", Precedence.PREFIX)
         if node.type.size == 8:
             kind = "extended" if node.op in ("min", "max", "and", "or", "xor", "load") else "base"
             self.preamble[f"#pragma OPENCL EXTENSION cl_khr_int64_{kind}_atomics : enable"] = None
@@ -82,7 +80,7 @@ class Memory:
         return call(function, Expression(address), *(args[1:] or [constant(node.type, 0)]))
 
     def _address(self, buffer: ir.Buffer, offset: Expression) -> str:
-        return f"{self.names[buffer]} + {offset.at(Binding.PRODUCT)}"
+        return f"{self.names[buffer]} + {offset.at(Precedence.PRODUCT)}"
 
     def _pointer(self, buffer: ir.Buffer, pointee: str | None = None) -> str:
         const = " const" * (buffer not in self.written)

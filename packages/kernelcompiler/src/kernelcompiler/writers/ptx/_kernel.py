@@ -11,7 +11,7 @@ from ..llvm import Function, Module, Operand, apply, constant, type_name
 from ..names import entry_point
 from . import _instructions
 from ._machine import TRIPLE
-from ._memory import Memory, parameters
+from ._memory import PtxMemory, parameters
 
 DEVICE = simt.Device(
     gpu=True,
@@ -19,7 +19,7 @@ DEVICE = simt.Device(
     max_argument_bytes=4096,
     atomics=_instructions.ATOMICS,
     flushing_atomics=_instructions.FLUSHING_ATOMICS,
-    nodes=frozenset((ir.Count, ir.Ballot, ir.Shuffle, simt.LoadVector)),
+    nodes=frozenset((ir.Count, ir.Ballot, ir.Shuffle, ir.LoadVector)),
 )
 _UNROLLED_NODES = 200
 _FULLY_UNROLLED_NODES = 512
@@ -34,14 +34,14 @@ def write_llvm(lowered: simt.Lowered) -> str:
     bound = f'"nvvm.{"reqntid" if kernel.group else "maxntid"}"="{threads}"'
     head = f"ptx_kernel void @{entry_point(kernel.name)}({parameters(lowered)})"
     code = module.function(f"{head} convergent nounwind {bound}")
-    _Writer(code, lowered).block(kernel.body)
+    _PtxWriter(code, lowered).block(kernel.body)
     code.terminate("ret void")
     return str(module)
 
 
 def _unrolling(loop: ir.For) -> str:
     """Unrolled loads merge and overlap. LLVM's own choice is timid, and forbids ptxas to do more."""
-    if isinstance(loop, simt.Rolled):
+    if isinstance(loop, ir.Rolled):
         return '!"llvm.loop.unroll.disable"'
     size, (start, stop) = _unrolled_size(loop.blocks[0]), loop.args
     if isinstance(start, ir.Const) and isinstance(stop, ir.Const):
@@ -53,15 +53,15 @@ def _unrolling(loop: ir.For) -> str:
 
 def _unrolled_size(body: ir.Block) -> float:
     """Infinite if it holds a loop or a barrier, which leave little to gain."""
-    nodes = [node for node in ir.walk(body) if not isinstance(node, ir.Read | ir.Assign | simt.Element)]
-    nested = any(isinstance(node, ir.Loop | ir.For | ir.Collective | ir.SubGroupCollective) for node in nodes)
+    nodes = [node for node in ir.walk(body) if not isinstance(node, ir.Read | ir.Assign | ir.Element)]
+    nested = any(node.effects.repeats or node.effects.convergent for node in nodes)
     return math.inf if nested else len(nodes)
 
 
-class _Writer:
+class _PtxWriter:
     def __init__(self, code: Function, lowered: simt.Lowered) -> None:
         self.code, self.kernel = code, lowered.kernel
-        self.memory = Memory(code, lowered)
+        self.memory = PtxMemory(code, lowered)
         self.operands: dict[ir.Node, Operand] = {**self.memory.params}  # type: ignore[dict-item]
         self.slots: dict[ir.Var, str] = {}
         self.exits: dict[ir.Node, str] = {}
@@ -86,9 +86,9 @@ class _Writer:
                 return code.load(node.type, 0, self._slot(node.var))
             case ir.Assign():
                 code.store(args[0], self._slot(node.var))
-            case ir.Load() | ir.Store() | ir.Atomic() | simt.LoadVector() | simt.StoreVector():
+            case ir.Load() | ir.Store() | ir.Atomic() | ir.LoadVector() | ir.StoreVector():
                 return self._access(node, node.buffer, self._pointer(node.buffer, node.args[0]), args[1:])
-            case simt.Element():
+            case ir.Element():
                 return code.extract(*args)
             case ir.Fence():
                 code.call("void", "llvm.nvvm.membar.gl")
@@ -98,10 +98,10 @@ class _Writer:
                 code.jump(self.exits[node.target])
             case ir.Scope() | ir.Loop() | ir.For():
                 self._construct(node, args)
-            case ir.Barrier() | ir.Count() | ir.SubGroupCollective():
+            case ir.Barrier() | ir.Count() | ir.SubGroupBarrier() | ir.Ballot() | ir.Shuffle():
                 return _instructions.collective(code, node, args)
             case _:
-                raise NotImplementedError(f"{type(node).__name__} must be lowered before PTX is written")
+                ir.refuse(node, "the PTX writer")
         return None
 
     def _slot(self, var: ir.Var) -> str:
@@ -125,7 +125,7 @@ class _Writer:
         if isinstance(node, ir.Atomic):
             return _instructions.atomic(self.code, node, pointer, args)
         if isinstance(node, ir.Value):
-            count = node.count if isinstance(node, simt.LoadVector) else 0
+            count = node.count if isinstance(node, ir.LoadVector) else 0
             return self.memory.load(buffer, pointer, node.type, count)
         self.memory.store(buffer, pointer, args[0] if isinstance(node, ir.Store) else self._vector(args))
         return None
@@ -141,7 +141,7 @@ class _Writer:
     def _branch(self, node: ir.If, condition: Operand) -> None:
         code = self.code
         then, otherwise, after = map(code.new_label, ("then", "else", "after"))
-        code.branch(condition, then, otherwise, False if isinstance(node, simt.Unlikely) else None)
+        code.branch(condition, then, otherwise, False if isinstance(node, ir.Unlikely) else None)
         for label, block in zip((then, otherwise), node.blocks):
             code.start(label)
             self.block(block)

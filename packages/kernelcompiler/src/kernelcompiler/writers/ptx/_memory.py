@@ -43,7 +43,7 @@ def _declared(field: Field, lowered: simt.Lowered) -> str:
     return _GLOBAL + " noalias readonly" * read_only + " align 16" * aligned
 
 
-class Memory:
+class PtxMemory:
     """Emits, on entry, the params and the start of each buffer."""
 
     def __init__(self, code: Function, lowered: simt.Lowered) -> None:

@@ -5,6 +5,8 @@ Sub-group operations need version 1.3.
 """
 
 from ._kernel import write
-from ._module import Module
+from ._module import SpirvModule
 
-__all__ = ["Module", "write"]
+__all__ = ["SpirvModule", "write"]
+
+Module = SpirvModule

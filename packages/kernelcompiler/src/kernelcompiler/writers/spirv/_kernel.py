@@ -7,8 +7,8 @@ from ...passes import simt
 from ..interface import Order, fields, read_only_handles
 from ..names import Names, entry_point
 from . import _grammar
-from ._module import Instruction, Module, Operand, keyword, number, string
-from ._operations import Function
+from ._module import Instruction, Operand, SpirvModule, keyword, number, string
+from ._operations import SpirvFunction
 
 _STORAGE = {ir.Space.GLOBAL: "CrossWorkgroup", ir.Space.LOCAL: "Workgroup", ir.Space.PRIVATE: "Function"}
 _BUILTINS = {
@@ -30,18 +30,20 @@ def write(
     *,
     sub_group_size: int | None = None,
     exact: Container[ir.Node] = (),
-) -> Module:
+) -> SpirvModule:
     """A module with one kernel. `exact` holds integer operations that never overflow."""
-    return _Writer(lowered, Module(version), order, exact if version >= (1, 4) else ()).finish(sub_group_size)
+    return _SpirvWriter(lowered, SpirvModule(version), order, exact if version >= (1, 4) else ()).finish(
+        sub_group_size
+    )
 
 
-class _Writer:
+class _SpirvWriter:
     def __init__(
-        self, lowered: simt.Lowered, module: Module, order: Order, exact: Container[ir.Node]
+        self, lowered: simt.Lowered, module: SpirvModule, order: Order, exact: Container[ir.Node]
     ) -> None:
         self.lowered, self.kernel, self.module, self.exact = lowered, lowered.kernel, module, exact
         self.semantics = _grammar.ORDERS[order] | _BOTH_SPACES
-        self.function = Function(module)
+        self.function = SpirvFunction(module)
         self.names = Names()
         self.ids: dict[ir.Value | ir.Var | ir.Buffer, int] = {}
         self.interface: dict[object, int] = {}
@@ -50,7 +52,7 @@ class _Writer:
         self.targets: set[int] = set()
         self.reachable = True
 
-    def finish(self, sub_group_size: int | None) -> Module:
+    def finish(self, sub_group_size: int | None) -> SpirvModule:
         module, kernel = self.module, self.kernel
         parameters = self._parameters()
         self._prologue()
@@ -183,12 +185,12 @@ class _Writer:
         address = self.function.value("InBoundsPtrAccessChain", stored, self.ids[buffer], *steps)
         return self._retyped(address, stored, self._pointer_type(buffer, type, count))
 
-    def _load(self, node: ir.Load | simt.LoadVector) -> int:
+    def _load(self, node: ir.Load | ir.LoadVector) -> int:
         buffer, type, count = node.buffer, node.type, getattr(node, "count", 1)
         address, loaded = self._address(buffer, node.args[0], type, count), self.module.vector(type, count)
         return self.function.value("Load", loaded, address, *_aligned(buffer, type.size * count))
 
-    def _store(self, node: ir.Store | simt.StoreVector, values: list[int]) -> None:
+    def _store(self, node: ir.Store | ir.StoreVector, values: list[int]) -> None:
         buffer, type, count = node.buffer, node.args[1].type, len(values)
         if count > 1:
             values = [self.function.value("CompositeConstruct", self.module.vector(type, count), *values)]
@@ -255,9 +257,9 @@ class _Writer:
                 return self._operation(node, args)
             case ir.Read():
                 return value("Load", node.type, self._variable(node.var))
-            case ir.Load() | simt.LoadVector():
+            case ir.Load() | ir.LoadVector():
                 return self._load(node)
-            case simt.Element(args=(_, ir.Const(value=position))):
+            case ir.Element(args=(_, ir.Const(value=position))):
                 return value("CompositeExtract", node.type, args[0], number(position))
             case ir.Atomic():
                 return self._atomic(node, args[1:])
@@ -270,14 +272,14 @@ class _Writer:
                 words = value("GroupNonUniformBallot", module.vector(ir.U32, 4), *scope, *args)
                 low = value("VectorShuffle", module.vector(ir.U32, 2), words, words, number(0), number(1))
                 return value("Bitcast", ir.U64, low)
-        raise NotImplementedError(f"{type(node).__name__} must be lowered before SPIR-V is written")
+        ir.refuse(node, "the SPIR-V writer")
 
     def _statement(self, node: ir.Node, args: list[int]) -> None:
         effect = self.function.effect
         match node:
             case ir.Assign():
                 effect("Store", self._variable(node.var), *args)
-            case ir.Store() | simt.StoreVector():
+            case ir.Store() | ir.StoreVector():
                 self._store(node, args[1:])
             case ir.Leave():
                 self._terminate("Branch", self.exits[node.target])
@@ -287,9 +289,7 @@ class _Writer:
             case ir.Fence():
                 effect("MemoryBarrier", *self._integers(_grammar.DEVICE, self.semantics))
             case _:
-                raise NotImplementedError(
-                    f"{node.__class__.__name__} must be lowered before SPIR-V is written"
-                )
+                ir.refuse(node, "the SPIR-V writer")
 
     # Control flow. Kernels, unlike shaders, need not structure it.
 
@@ -313,7 +313,7 @@ class _Writer:
             args = [self._value(arg) for arg in node.args]
             if isinstance(node, ir.If):
                 self._if(node, *args)
-            elif node.blocks:
+            elif isinstance(node, ir.Scope | ir.Loop | ir.For):
                 self.exits[node] = self.module.new_id()
                 self._region(node, args)
                 self._enter(self.exits[node])

@@ -48,7 +48,7 @@ def _words(data: bytes) -> tuple[int, ...]:
     return struct.unpack(f"<{count}I", data.ljust(4 * count, b"\0"))
 
 
-class Module:
+class SpirvModule:
     """Instructions, in the sections that the specification orders them by."""
 
     def __init__(self, version: tuple[int, int]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ... import ir
 from ._grammar import EXTENDED
-from ._module import Instruction, Literal, Module, Operand, keyword, number, string
+from ._module import Instruction, Literal, Operand, SpirvModule, keyword, number, string
 
 # For floats, signed integers and unsigned integers. Names in lower case are those of OpenCL.std.
 _INSTRUCTIONS = {
@@ -35,10 +35,10 @@ _INSTRUCTIONS = {
 _LOGICAL = {"not": "LogicalNot", "xor": "LogicalNotEqual", "ne": "LogicalNotEqual", "eq": "LogicalEqual"}
 
 
-class Function:
+class SpirvFunction:
     """Appends to the body of a module's one function."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: SpirvModule) -> None:
         self.module = module
         self.variables: list[Instruction] = []
         """These must open the first block."""
