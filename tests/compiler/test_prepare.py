@@ -9,7 +9,8 @@ import kernelabstractions as ka
 import kernelinterface as ki
 from kernelabstractions_debug import with_passes
 from kernelcompiler import Target, ir
-from kernelcompiler.analysis.uniformity import RUN_TIME, Lanes, Level, analyse
+from kernelcompiler.analysis.uniformity import Lanes, Level, analyse
+from kernelcompiler.analysis.variation import RUN_TIME
 from kernelcompiler.passes.signed_zeros import spell_out_sums
 
 PLAIN = Target(math=frozenset(ir.ops.MATH), optimize=False)

@@ -6,8 +6,8 @@ import random
 
 import kernelinterface as ki
 from kernelcompiler import ir
+from kernelcompiler.analysis.polynomials import Atom
 from kernelcompiler.analysis.ranges import NOTHING, Assumptions, Polynomial
-from kernelcompiler.analysis.ranges.polynomials import Atom
 from kernelcompiler.analysis.ranges.prover import Fact
 from kernelcompiler.analysis.ranges.values import Values
 from kernelcompiler.signature import Example

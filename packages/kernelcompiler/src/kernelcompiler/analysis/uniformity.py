@@ -3,7 +3,8 @@
 "The same" always means "among the items that are active there", as in ISPC. A counter stays uniform in a
 loop that items leave at different times; what outlives such a loop, or a divergent branch, does not. So a
 uniform `Var` can be one scalar, assigned whatever the mask is, as long as some item of the mask is active.
-Items that return or fail a check never come back, and make nothing diverge.
+Items that return or fail a check never come back, and make nothing diverge. A construct is *divergent* if
+items that enter it together may take different ways through it. `variation` defines strides.
 
 A *vector* is a run of items that a writer executes together. It lies within one group, and within one
 sub-group if the kernel uses any.
@@ -12,10 +13,11 @@ sub-group if the kernel uses any.
 from collections import defaultdict
 from collections.abc import Collection
 from enum import Enum, IntEnum
-from typing import Final, TypeAlias
+from typing import TypeAlias
 
 from .. import ir
 from .liveness import Liveness
+from .variation import IRREGULAR, RUN_TIME, Propagation, Stride, stride_of
 
 
 class Level(IntEnum):
@@ -35,16 +37,10 @@ class Lanes(Enum):
     GROUP = "group"  # consecutive in the linear local id, so that a vector may span rows
 
 
-class RunTime(Enum):
-    STRIDE = "stride"
+_MAX_LANES = 1024
 
-
-RUN_TIME: Final = RunTime.STRIDE
-"""A stride that is the same across a vector but not constant. It follows from the operands' strides."""
-
-Stride: TypeAlias = int | RunTime | None
 _Fact: TypeAlias = tuple[Level, Stride]
-_UNIFORM: list[_Fact] = [(level, None if level is Level.VARYING else 0) for level in Level]
+_UNIFORM: list[_Fact] = [(level, IRREGULAR if level is Level.VARYING else 0) for level in Level]
 _VARYING = _UNIFORM[Level.VARYING]
 
 
@@ -64,40 +60,37 @@ def analyse(
     return Uniformity(kernel, lanes, trust_memory, varying)
 
 
-class Uniformity:
+class Uniformity(Propagation[_Fact]):
     """The result of `analyse`."""
 
     def __init__(
         self, kernel: ir.Kernel, lanes: Lanes, trust_memory: bool, varying: Collection[ir.Var | ir.Node]
     ) -> None:
+        super().__init__()
         self.liveness = Liveness(kernel.body)
         self._kernel, self._lanes, self._trust_memory, self._forced = kernel, lanes, trust_memory, varying
-        self._facts: dict[ir.Node | ir.Var, _Fact] = {
-            v: _VARYING for v in varying if isinstance(v, ir.Var | ir.Id)
-        }
+        self._facts.update((v, _VARYING) for v in varying if isinstance(v, ir.Var | ir.Id))
         self._divergence: dict[ir.Node, Level] = {}
-        self._users: dict[ir.Node | ir.Var, list[ir.Node]] = defaultdict(list)
         self._crossing: dict[ir.Node, list[ir.Leave]] = defaultdict(list)
         self._escapes: dict[ir.Var, Level] = {}
-        self._pending: list[ir.Node] = []
         self._block(kernel.body, [])
-        while self._pending:
-            self._visit(self._pending.pop())
+        self._settle()
 
     def level(self, thing: ir.Value | ir.Var) -> Level:
-        """Where a value or variable is the same. One that is linear is VARYING here."""
+        """Where a value or variable is the same. One that is affine is VARYING here."""
         return self._fact(thing)[0]
 
     def is_uniform(self, thing: ir.Value | ir.Var, within: Level = Level.VECTOR) -> bool:
         return self._fact(thing)[0] <= within
 
-    def stride(self, thing: ir.Value | ir.Var) -> Stride:
-        """What each lane of a vector adds to the one before, wrapping: 0 if uniform, None if not linear.
+    def stride(self, thing: ir.Value | ir.Var) -> Stride | None:
+        """What each lane of a vector adds to the one before, wrapping: 0 if uniform, None if irregular.
 
-        Only integers are linear: the x ids, `add`, `sub`, `neg`, `not`, `mul`, `shl`, `within`, `cast`,
+        Only integers are affine: the x ids, `add`, `sub`, `neg`, `not`, `mul`, `shl`, `within`, `cast`,
         a `select` on a uniform condition, a `For` and variables. The last three never have `RUN_TIME`.
         """
-        return self._fact(thing)[1]
+        stride = self._fact(thing)[1]
+        return None if stride is IRREGULAR else stride
 
     def divergence(self, node: ir.Node) -> Level:
         """Where the items that enter an `If`, `Scope`, `Loop` or `For` go through it alike.
@@ -110,22 +103,18 @@ class Uniformity:
     def diverges(self, node: ir.Node, within: Level = Level.VECTOR) -> bool:
         return self.divergence(node) > within
 
-    def _fact(self, thing: ir.Value | ir.Var) -> _Fact:
-        fact = self._facts.get(thing)
-        if fact is None:
-            fact = self._facts[thing] = self._id(thing) if isinstance(thing, ir.Id) else _UNIFORM[0]
-        return fact
+    # Propagation
 
-    # Propagation: one pass in source order, then only what has changed since it was looked at.
+    def _initial(self, thing: ir.Value | ir.Var) -> _Fact:
+        return self._id(thing) if isinstance(thing, ir.Id) else _UNIFORM[0]
+
+    def _join(self, a: _Fact, b: _Fact) -> _Fact:
+        return (max(a[0], b[0]), a[1]) if a[1] == b[1] else _VARYING
 
     def _block(self, block: ir.Block, enclosing: list[ir.Node]) -> None:
         for node in block:
-            self._visit(node)
-            for arg in node.args:
-                self._users[arg].append(node)
-            if isinstance(node, ir.Read):
-                self._users[node.var].append(node)
-            elif isinstance(node, ir.Leave):
+            self._enter(node)
+            if isinstance(node, ir.Leave):
                 for construct in enclosing[enclosing.index(node.target) + 1 :]:
                     self._crossing[construct].append(node)
                     self._diverge(node, self.divergence(construct))
@@ -141,14 +130,6 @@ class Uniformity:
         if node.blocks:
             levels = (self.level(arg) for arg in node.args)
             self._diverge(node, Level.VARYING if node in self._forced else max(levels, default=Level.LAUNCH))
-
-    def _learn(self, thing: ir.Value | ir.Var, fact: _Fact) -> None:
-        known = self._facts.get(thing)
-        if known is None:
-            self._facts[thing] = fact
-        elif known != fact and known != (joined := _join(known, fact)):
-            self._facts[thing] = joined
-            self._pending += self._users[thing]
 
     def _diverge(self, node: ir.Node, level: Level) -> None:
         if level <= self.divergence(node):
@@ -175,7 +156,9 @@ class Uniformity:
             level = max([fact[0] for fact in facts])
             if level is not Level.VARYING or not node.type.is_int:
                 return _UNIFORM[level]
-            stride = _stride(node, [fact[1] for fact in facts])
+            stride = stride_of(node, [fact[1] for fact in facts])
+            if node.op == "cast" and not _stays_affine(node, stride):
+                return _VARYING
             return _UNIFORM[Level.VECTOR] if stride == 0 else (level, stride)
         if isinstance(node, ir.Read):
             return self._fact(node.var)
@@ -211,44 +194,11 @@ _SHARED_BY = {ir.Space.GLOBAL: Level.LAUNCH, ir.Space.LOCAL: Level.GROUP, ir.Spa
 
 
 def _storable(fact: _Fact) -> _Fact:
-    return _VARYING if fact[1] is RUN_TIME else fact
+    return _VARYING if fact[1] == RUN_TIME else fact
 
 
-def _join(a: _Fact, b: _Fact) -> _Fact:
-    return (max(a[0], b[0]), a[1]) if a[1] == b[1] else _VARYING
-
-
-def _stride(node: ir.Op, strides: list[Stride]) -> Stride:
-    """The stride of an integer operation with an operand that is not uniform."""
-    op, first, last = node.op, strides[0], strides[-1]
-    if op == "within":
-        return first
-    if None in strides:
-        return None
-    if op == "select":
-        return last if first == 0 and strides[1] == last and last is not RUN_TIME else None
-    if op == "cast" and not _keeps_linear(node, first):
-        return None
-    if op in ("mul", "shl"):
-        if last != 0 and (op == "shl" or first != 0):
-            return None
-        linear, factor = (first, node.args[1]) if last == 0 else (last, node.args[0])
-        if not isinstance(factor, ir.Const) or not isinstance(linear, int):
-            return RUN_TIME
-        return node.type.signed.wrap(linear * (factor.value if op == "mul" else 1 << factor.value % 64))
-    if op not in _SIGNS:
-        return None
-    if not isinstance(first, int) or not isinstance(last, int):
-        return RUN_TIME
-    return node.type.signed.wrap(first * _SIGNS[op][0] + last * _SIGNS[op][1])
-
-
-_SIGNS = {"add": (1, 1), "sub": (1, -1), "neg": (-1, 0), "not": (-1, 0), "cast": (1, 0)}
-_MAX_LANES = 1024
-
-
-def _keeps_linear(cast: ir.Op, stride: Stride) -> bool:
-    """Widening keeps a value linear only if no lane has wrapped, the inactive ones included."""
+def _stays_affine(cast: ir.Op, stride: Stride) -> bool:
+    """Widening keeps a value affine only if no lane has wrapped, the inactive ones included."""
     source = cast.args[0]
     if cast.type.bits <= source.type.bits or isinstance(source, ir.Id):
         return True

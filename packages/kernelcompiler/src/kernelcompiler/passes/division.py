@@ -5,30 +5,8 @@ dead or masked-off items hold.
 """
 
 from .. import ir
+from ..analysis.intervals import least
 from ..signature import Source, exact
-
-_DEPTH = 4
-
-
-def least(value: ir.Value, depth: int = _DEPTH) -> int:
-    """A lower bound on an integer, from how it is spelled. `assume` spells out what it knows."""
-    if isinstance(value, ir.Const):
-        return value.value
-    if isinstance(value, ir.Id | ir.Index):
-        return 0
-    if isinstance(value, ir.Param) and value.source.kind == "extent":
-        return 0
-    if not isinstance(value, ir.Op) or not depth or not value.args[0].type.is_int:
-        return value.type.min
-    if value.op == "cast":
-        return least(value.args[0], depth - 1) if _widens(value) else value.type.min
-    if value.op in ("within", "max", "min", "and", "mod", "shr"):
-        first, second = (least(arg, depth - 1) for arg in value.args[:2])
-        if value.op in ("within", "max", "min"):
-            return min(first, second) if value.op == "min" else max(first, second)
-        if {"and": max(first, second), "mod": second, "shr": first}[value.op] >= 0:
-            return 0
-    return value.type.min
 
 
 def at_least(builder: ir.Builder, value: ir.Value, low: int) -> ir.Value:

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence, Set
 from typing import TypeAlias
 
 from .. import ir
+from ..analysis.intervals import least
 from ..target import Target
-from .division import Division, least
-
-__all__ = ["Division", "checked_index", "expand_from_library", "expand_math", "least", "lower_integers"]
+from .division import Division
 
 # Operations that are one of several results of a library function.
 _SHARED = {"sin": ("sincos", 0), "cos": ("sincos", 1)}

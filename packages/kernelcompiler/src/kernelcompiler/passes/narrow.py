@@ -8,10 +8,12 @@ import dataclasses
 from collections import defaultdict
 
 from .. import ir
+from ..analysis.intervals import least
+from ..analysis.polynomials import RING
 from ..analysis.ranges import LIMIT, NOTHING, Analysis, Assumptions, Polynomial, Proof, both
 from ..ir import I32, I64
 from ..signature import Facts, Source, exact
-from .division import at_least, exact_int, least
+from .division import at_least, exact_int
 from .simplify import remove_dead_code
 
 _MODULAR = frozenset(("add", "sub", "mul", "neg", "and", "or", "xor", "not", "select"))
@@ -251,8 +253,5 @@ class _Overflows(Analysis):
         if node in self.wanted and isinstance(node, ir.Op) and node.type is I32:
             if node.op in ("add", "sub", "mul") or _is_shift(node, "shl"):
                 (a, a_needs, _), (b, b_needs, _) = map(self.exact, node.args)
-                if node.op in ("add", "sub"):
-                    result = a + b if node.op == "add" else a - b
-                else:
-                    result = a * (b if node.op == "mul" else 1 << b.offset)
+                result = RING[node.op](a, b)
                 self.proofs[node] = both(self.between(result, I32.min, I32.max), a_needs | b_needs)

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from ... import ir
-from ...signature import EXACT, Facts, Source, exact
-from .polynomials import Atom, Interval, Polynomial
+from ...signature import Facts, Source, exact
+from ..intervals import UNBOUNDED, Interval, clamp, of_source, of_type
+from ..polynomials import Atom, Polynomial
 
 # Most needs only rule out overflow. One range per number covers them all, for any ordinary launch.
 _MODEST = 1 << 29
-_UNBOUNDED = (-(1 << 256), 1 << 256)
 _MAX_FACTOR = 1 << 32
 _MAX_REFUSALS = 4
 _MAX_COMPARED = 32
@@ -83,10 +83,8 @@ class Assumptions:
     def atom(self, param: ir.Param) -> Atom:
         source = self.facts.as_int(param.source)
         if source not in self._atoms:
-            low, high = max(_least(source), param.type.min), param.type.max
-            if known := self.facts.bounds(source):
-                low, high = max(low, known[0]), min(high, known[1])
-            self._atoms[source] = Atom(low, high, source)
+            interval = clamp(of_source(source), *of_type(param.type))
+            self._atoms[source] = Atom(*clamp(interval, *self.facts.bounds(source) or UNBOUNDED), source)
         return self._atoms[source]
 
     def is_param(self, atom: Atom) -> bool:
@@ -95,7 +93,7 @@ class Assumptions:
     def derived(self, low: int, high: int, source: Source) -> Atom:
         """An atom that the host computes. Its interval need only be right where the kernel does too."""
         atom = Atom(low, high, source)
-        self._intervals[atom] = _UNBOUNDED
+        self._intervals[atom] = UNBOUNDED
         return atom
 
     def _value(self, polynomial: Polynomial) -> int:
@@ -108,7 +106,7 @@ class Assumptions:
         """What it takes for a uniform polynomial not to be negative."""
         if not self.allowed:
             return None
-        if claim.offset > 2 * _MODEST and (len(claim.terms) > 2 or len(claim.atoms) > 1):
+        if claim.constant > 2 * _MODEST and (len(claim.terms) > 2 or len(claim.atoms) > 1):
             if (needs := self._modest(claim)) is not None:
                 return needs
         # Hosts compute in int64. A huge factor comes from some type's range, and no sane launch needs it.
@@ -150,7 +148,7 @@ class Assumptions:
         if unmet and self._refusals < _MAX_REFUSALS:
             opposite = -min(unmet, key=self._value) - 1
             # A need for an immense array is no near miss.
-            if opposite.offset <= _MODEST and not self._is_implied(opposite):
+            if opposite.constant <= _MODEST and not self._is_implied(opposite):
                 self._refusals += 1
                 self._require(opposite)
         return False
@@ -164,7 +162,7 @@ class Assumptions:
         return self._intervals.get(atom, atom.interval)
 
     def _require(self, claim: Polynomial) -> None:
-        varying, least = claim - claim.offset, -claim.offset
+        varying, least = claim.varying, -claim.constant
         self._least[varying] = max(least, self._least.get(varying, least))
         if atom := _lone_atom(varying):
             low, high = self.interval(atom)
@@ -172,8 +170,8 @@ class Assumptions:
             self._intervals[atom] = (max(low, least), high) if rising else (low, min(high, -least))
 
     def _is_implied(self, claim: Polynomial) -> bool:
-        least = self._least.get(claim - claim.offset)
-        return (least is not None and least >= -claim.offset) or claim.interval(self._intervals)[0] >= 0
+        least = self._least.get(claim.varying)
+        return (least is not None and least >= -claim.constant) or claim.interval(self._intervals)[0] >= 0
 
     def _essential(self) -> list[Polynomial]:
         """The accepted claims, less those that follow from single atoms' ranges and one other claim."""
@@ -195,21 +193,13 @@ class Assumptions:
 
     def add_guards(self) -> None:
         for claim in self._essential():
-            varying = claim - claim.offset
+            varying = claim.varying
             # One sign for a polynomial and its negation, so that both bounds share a guard.
             rising = varying.terms[max(varying.terms, key=lambda key: [atom.rank for atom in key])] > 0
             source = source_of(varying if rising else -varying)
             assert isinstance(source, Source)
-            low, high = (-claim.offset, ir.I64.max) if rising else (ir.I64.min, claim.offset)
-            self.facts.require(source, max(low, ir.I64.min), min(high, ir.I64.max))
-
-
-def _least(source: Source) -> int:
-    if source.kind == "fixed":
-        return int(source.key.object)
-    if source.kind == "exact" and source.key in ("min", "max"):
-        return EXACT[source.key](*map(_least, source.parents))
-    return 0 if source.kind == "extent" else _UNBOUNDED[0]
+            low, high = (-claim.constant, ir.I64.max) if rising else (ir.I64.min, claim.constant)
+            self.facts.require(source, *clamp((low, high), *of_type(ir.I64)))
 
 
 def _lone_atom(varying: Polynomial) -> Atom | None:

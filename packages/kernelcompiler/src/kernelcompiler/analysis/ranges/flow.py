@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeAlias
 import kernelinterface as ki
 
 from ... import ir
+from ..intervals import MAX_EXTENT, clamp
+from ..polynomials import Atom, Polynomial
 from .assumptions import NOTHING, Assumptions, Proof, both, holds
 from .induction import ZERO, Induction, Invariant
-from .polynomials import Atom, Polynomial
 from .prover import MAX_CASE_FACTS, Case, Fact
-from .values import Flag, Form, Merged, Values, one_of, unknown
+from .values import Flag, Form, Merged, Values, bounded, one_of, unknown
 
-_MAX_EXTENT = 1 << 62
 _MAX_ROUNDS = 5
 _MAX_CASES = 8
 
@@ -81,7 +81,7 @@ class Analysis(Values):
             if axis < len(self.kernel.extents):
                 extent = self.form(self.kernel.extents[axis]).polynomial
             for atom in extent.atoms:
-                atom.interval = max(atom.interval[0], 1), max(1, min(atom.interval[1], _MAX_EXTENT))
+                atom.interval = clamp(atom.interval, 1, MAX_EXTENT)
             if group is None:
                 position = Polynomial.of(Atom(0, max(extent.interval()[1] - 1, 0)))
             else:
@@ -157,16 +157,14 @@ class Analysis(Values):
             from_end = both(negative, self.prove(i + n))
             if from_end is not None and holds(from_end):
                 return IndexProofs(from_end=from_end), Form(i + n, from_end)
-            return IndexProofs(inside, from_end), self._somewhere(length, node.type)
+            return IndexProofs(inside, from_end), self._somewhere(node, length)
         if holds(above) and (form := self.at_least(node.args[0], 0)):
             self.learn([Fact(n - 1 - form.polynomial, form.needs | length.needs)])
             return IndexProofs(inside, not_negative=form.needs), form
-        return IndexProofs(inside), self._somewhere(length, node.type)
+        return IndexProofs(inside), self._somewhere(node, length)
 
-    def _somewhere(self, length: Form, type: ir.Type) -> Form:
-        atom = Atom(
-            0, type.max - 1 if length.needs else max(0, min(type.max, length.polynomial.interval()[1]) - 1)
-        )
+    def _somewhere(self, node: ir.Index, length: Form) -> Form:
+        atom = bounded(node, (self.form(node.args[0]), length))
         self.learn([Fact(length.polynomial - 1 - Polynomial.of(atom), length.needs, atom)])
         return Form(Polynomial.of(atom))
 
@@ -227,7 +225,8 @@ class Analysis(Values):
         """Guess invariants, walk the body, and drop those that it does not keep, until all stand."""
         before, limits = self._state, [self.exact(arg) for arg in node.args]
         if isinstance(node, ir.For):
-            self._define_counter(node, *limits)  # First, so that proofs eliminate the variables before it.
+            # First, so that proofs eliminate the variables before it.
+            self.forms[node] = Form(Polynomial.of(bounded(node, limits)))
         for attempt in range(_MAX_ROUNDS + 1):
             self.forget(self._starts[node])
             invariants = self._start_iteration(node, before, guess=attempt < _MAX_ROUNDS)
@@ -261,11 +260,6 @@ class Analysis(Values):
     def _held(self, var: ir.Var) -> Form:
         known = self._state.get(var)
         return known if isinstance(known, Form) else unknown(var.type)
-
-    def _define_counter(self, node: ir.For, start: Form, stop: Form) -> None:
-        low = node.type.min if start.needs else max(node.type.min, start.polynomial.interval()[0])
-        high = node.type.max if stop.needs else min(node.type.max, stop.polynomial.interval()[1])
-        self.forms[node] = Form(Polynomial.of(Atom(low, max(low, high - 1))))
 
     def _enter(self, node: ir.For, start: Form, stop: Form) -> Form:
         """Learns the bounds of the loop's value, and gives the number of iterations before this one."""

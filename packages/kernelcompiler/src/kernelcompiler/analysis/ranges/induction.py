@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ... import ir
+from ..polynomials import Atom, Polynomial
 from .assumptions import Need, both, holds
-from .polynomials import Atom, Polynomial
 from .prover import ONE, Fact
 from .values import Form, Values
 

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..polynomials import Atom, Polynomial
 from .assumptions import NOTHING, Assumptions, Needs, Proof, both, cheaper, cost, holds
-from .polynomials import Atom, Polynomial
 
 ONE = Polynomial.of(1)
 
@@ -47,9 +47,9 @@ class Fact:
             factor, rest = claim.split(atom)
             if defines and not factor.is_constant:
                 self.bounds.append(Bound(atom, factor != scale, scale, rest, self))
-            elif factor.is_constant and factor.offset and (uniform or not atom.source):
+            elif factor.is_constant and factor.constant and (uniform or not atom.source):
                 self.bounds.append(
-                    Bound(atom, factor.offset < 0, Polynomial.of(abs(factor.offset)), rest, self)
+                    Bound(atom, factor.constant < 0, Polynomial.of(abs(factor.constant)), rest, self)
                 )
 
 
@@ -140,7 +140,7 @@ class Prover:
     def _sign(self, factor: Polynomial, used: tuple[Bound, ...], depth: int) -> tuple[bool, Proof]:
         """Whether `factor` is taken to be at most 0, rather than at least 0, and the proof of that."""
         if factor.is_constant:
-            return factor.offset < 0, NOTHING
+            return factor.constant < 0, NOTHING
         positive = self._prove(factor, used, depth)
         if positive == NOTHING:
             return False, positive
@@ -157,7 +157,7 @@ class Prover:
             proof = both(self._prove(rest + factor * case.value, used, depth), case.needs)
             self.forget(count)
             # The case may not arise. That is worth asking of the launch, or where it alone would overflow.
-            is_remote = min(abs(case.value.offset), rest.offset) > _REMOTE and not holds(proof)
+            is_remote = min(abs(case.value.constant), rest.constant) > _REMOTE and not holds(proof)
             if proof != NOTHING and case.facts and ((first := case.facts[0]).claim.is_uniform or is_remote):
                 proof = cheaper(proof, both(self._prove(-first.claim - 1, used, depth), first.needs))
             if (total := both(total, proof)) is None:

@@ -5,8 +5,9 @@ from typing import NamedTuple, TypeAlias
 
 from ... import ir
 from ...signature import exact
+from ..intervals import TRANSFER, Interval, clamp, hull, of_node, of_type, operands_of
+from ..polynomials import RING, Atom, Polynomial, constant_count
 from .assumptions import NOTHING, Assumptions, Needs, Proof, both, cheaper, holds, source_of
-from .polynomials import Atom, Polynomial
 from .prover import Case, Fact, Prover
 
 _MAX_TERMS = 12
@@ -25,6 +26,11 @@ class Form(NamedTuple):
     needs: Needs = NOTHING
     exact: bool = True
 
+    def interval(self, type: ir.Type) -> Interval:
+        """One that holds with no needs."""
+        is_sure = self.exact and not self.needs
+        return clamp(self.polynomial.interval(), type.min, type.max) if is_sure else of_type(type)
+
 
 class Merged(NamedTuple):
     """A bool that depends on the path taken: for each, the value if known, and the path's facts."""
@@ -39,10 +45,14 @@ def unknown(type: ir.Type) -> Form:
     return Form(Polynomial.of(Atom(type.min, type.max)))
 
 
+def bounded(node: ir.Value, operands: Sequence[Form]) -> Atom:
+    """A new atom for a node, of which only the interval is known."""
+    return Atom(*of_node(node, [form.interval(arg.type) for form, arg in zip(operands, node.args)]))
+
+
 def one_of(cases: Sequence[Case], type: ir.Type) -> Form:
     """A new atom that equals the value of one of `cases`."""
-    sure = [(type.min, type.max) if case.needs else case.value.interval() for case in cases]
-    atom = Atom(max(type.min, min(low for low, _ in sure)), min(type.max, max(high for _, high in sure)))
+    atom = Atom(*hull(*(Form(case.value, case.needs).interval(type) for case in cases)))
     atom.cases = tuple(cases)
     return Form(Polynomial.of(atom))
 
@@ -156,13 +166,14 @@ class Values(Prover):
 
     def define(self, node: ir.Op) -> None:
         rule = _RULES.get(node.op)
-        self.forms[node] = (rule and rule(self, node)) or unknown(node.type)
+        form = rule and rule(self, node)
+        self.forms[node] = form or Form(Polynomial.of(bounded(node, [*map(self.form, operands_of(node))])))
 
     def define_test(self, node: ir.Op) -> None:
         tests = self.overflow_tests
         if node.op in ir.ops.OVERFLOW_TESTS:
             (a, a_needs, _), (b, b_needs, _) = map(self.exact, node.args)
-            result = a * b if node.op == "mul_fits" else a.plus(b, 1 if node.op == "add_fits" else -1)
+            result = RING[node.op.removesuffix("_fits")](a, b)
             tests[node] = both(self.between(result, ir.I64.min, ir.I64.max), a_needs | b_needs)
         elif node.op in ("and", "or") and not tests.keys().isdisjoint(node.args):
             tests[node] = (both if node.op == "and" else cheaper)(*map(tests.get, node.args))
@@ -177,15 +188,11 @@ class Values(Prover):
         return Form(Polynomial.of(atom), needs)
 
     def _new_quotient(self, a: Polynomial, b: Polynomial, type: ir.Type) -> Atom:
-        (low, high), (least, most) = a.interval(), b.interval()
-        least, most = max(least, 1), max(most, 1)
-        low, high = (
-            max(min(low // least, low // most), type.min),
-            min(max(high // least, high // most), type.max),
-        )
+        interval = TRANSFER["floordiv"](a.interval(), clamp(b.interval(), 1, ir.U64.max))
+        low, high = clamp(interval, type.min, type.max)
         if not (a.is_uniform and b.is_uniform):
             return Atom(low, high)
-        divisor = b.offset if b.is_constant else exact("max", source_of(b), 1)
+        divisor = b.constant if b.is_constant else exact("max", source_of(b), 1)
         return self.assumptions.derived(low, high, exact("floordiv", source_of(a), divisor or 1))
 
     def up_to(self, limits: Sequence[Form], type: ir.Type) -> Form | None:
@@ -220,42 +227,27 @@ def _without_a_square(claim: Polynomial) -> list[Polynomial]:
 
 
 def _wrapping(polynomial: Polynomial, needs: Needs, type: ir.Type) -> Form | None:
-    if len(polynomial.terms) > _MAX_TERMS or any(len(key) > _MAX_DEGREE for key in polynomial.terms):
+    if not polynomial.is_small(_MAX_TERMS, _MAX_DEGREE):
         return None
-    # The residues nearest 0: adding the greatest unsigned integer is how to subtract 1.
-    signed = type.signed
-    if any(not signed.min <= factor <= signed.max for factor in polynomial.terms.values()):
-        terms = polynomial.terms.items()
-        polynomial = Polynomial({key: part for key, factor in terms if (part := signed.wrap(factor))})
+    polynomial = polynomial.wrapped(type)
     low, high = polynomial.interval()
     return Form(polynomial, needs, type.min <= low and high <= type.max)
 
 
 def _ring(values: Values, node: ir.Op) -> Form | None:
-    first, last = values.form(node.args[0]), values.form(node.args[-1])
-    a, b = first.polynomial, last.polynomial
-    if node.op in ("neg", "not"):
-        result = -a - (node.op == "not")
-    else:
-        result = a * b if node.op == "mul" else a.plus(b, 1 if node.op == "add" else -1)
-    return _wrapping(result, first.needs | last.needs, node.type)
+    forms = [*map(values.form, node.args)]
+    result = RING[node.op](*[form.polynomial for form in forms])
+    return _wrapping(result, forms[0].needs | forms[-1].needs, node.type)
 
 
 def _cast(values: Values, node: ir.Op) -> Form | None:
     (operand,) = node.args
-    if operand.type is ir.BOOL:
-        return Form(Polynomial.of(Atom(0, 1)))
-    if operand.type.is_float:
+    if not operand.type.is_int:
         return None
     form = values.exact(operand) if node.type.bits > operand.type.bits else values.form(operand)
     if form.exact and node.type.min <= operand.type.min and operand.type.max <= node.type.max:
         return form
     return _wrapping(form.polynomial, form.needs, node.type)
-
-
-def _count(node: ir.Op) -> int | None:
-    count = node.args[1]
-    return count.value if isinstance(count, ir.Const) and 0 <= count.value < node.type.bits else None
 
 
 def _defined_count(values: Values, node: ir.Op) -> Needs | None:
@@ -264,10 +256,9 @@ def _defined_count(values: Values, node: ir.Op) -> Needs | None:
 
 
 def _shl(values: Values, node: ir.Op) -> Form | None:
-    form = values.form(node.args[0])
-    if (count := _count(node)) is not None:
-        return _wrapping(form.polynomial * (1 << count), form.needs, node.type)
-    counts = values.form(node.args[1])
+    if constant_count(node) is not None:
+        return _ring(values, node)
+    form, counts = map(values.form, node.args)
     least, most = counts.polynomial.interval()
     if least < 0 or most >= node.type.bits:
         return None
@@ -276,7 +267,7 @@ def _shl(values: Values, node: ir.Op) -> Form | None:
 
 
 def _shr(values: Values, node: ir.Op) -> Form | None:
-    if (count := _count(node)) is not None:
+    if (count := constant_count(node)) is not None:
         form = values.exact(node.args[0])
         return values.quotient(form.polynomial, Polynomial.of(1 << count), form.needs, node.type)
     limit, needs = values.at_least(node.args[0], 0), _defined_count(values, node)
@@ -328,14 +319,11 @@ def _or(values: Values, node: ir.Op) -> Form | None:
 def _extreme(values: Values, node: ir.Op) -> Form | None:
     first, last = values.exact(node.args[0]), values.exact(node.args[-1])
     a, b = first.polynomial, -first.polynomial if node.op == "abs" else last.polynomial
-    choose, sign = (min, -1) if node.op == "min" else (max, 1)
-    low, high = map(choose, a.interval(), b.interval())
-    if node.op == "abs":
-        low = max(low, 0)
-    else:
-        low, high = max(low, node.type.min), min(high, node.type.max)
+    choice, sign = ("min", -1) if node.op == "min" else ("max", 1)
+    low, high = TRANSFER[choice](a.interval(), b.interval())
+    low, high = (max(low, 0), high) if node.op == "abs" else clamp((low, high), *of_type(node.type))
     if a.is_uniform and b.is_uniform:
-        atom = values.assumptions.derived(low, high, exact(choose.__name__, source_of(a), source_of(b)))
+        atom = values.assumptions.derived(low, high, exact(choice, source_of(a), source_of(b)))
     else:
         atom = Atom(low, high)
     atom.cases = tuple(Case(x, NOTHING, [Fact((x - y) * sign)]) for x, y in ((a, b), (b, a)))
@@ -361,10 +349,7 @@ def _select(values: Values, node: ir.Op) -> Form | None:
 def _within(values: Values, node: ir.Op) -> Form | None:
     # An atom of its own: the node may have been moved out of the branch where its promise is true.
     inner, low, high = map(values.exact, node.args)
-    atom = Atom(
-        node.type.min if low.needs else max(node.type.min, low.polynomial.interval()[0]),
-        node.type.max if high.needs else min(node.type.max, high.polynomial.interval()[1]),
-    )
+    atom = bounded(node, (inner, low, high))
     value = Polynomial.of(atom)
     for limit, sign in ((low, 1), (high, -1), (inner, 1), (inner, -1)):
         if not limit.polynomial.is_constant or limit is inner:
@@ -372,16 +357,11 @@ def _within(values: Values, node: ir.Op) -> Form | None:
     return Form(value)
 
 
-def _bit_count(values: Values, node: ir.Op) -> Form | None:
-    return Form(Polynomial.of(Atom(0, node.type.bits)))
-
-
 _RULES: dict[str, Callable[[Values, ir.Op], Form | None]] = {
     **dict.fromkeys(("add", "sub", "mul", "neg", "not"), _ring),
     **dict.fromkeys(("floordiv", "mod", "quot", "rem"), _divide),
     **dict.fromkeys(("min", "max", "abs"), _extreme),
     **dict.fromkeys(("or", "xor"), _or),
-    **dict.fromkeys(("popcount", "clz"), _bit_count),
     "and": _and,
     "cast": _cast,
     "select": _select,

@@ -5,10 +5,10 @@ from collections import defaultdict
 from typing import Any
 
 from ... import ir
+from ...analysis.big_intervals import BigIntervals
+from ...analysis.demanded_bits import WORD, Demands, HighBits, is_shift, mask_width, shift_count, under_shift
 from ...ir import BOOL, I64, U64, templates
 from ...ir.fold import is_oversized
-from .bounds import Bounds
-from .demands import WORD, Demands, Need, is_shift, mask_width, shift_count, under_shift
 from .words import ZERO, Words
 
 _MESSAGE = "a Python int does not fit in 64 bits. Keep its low bits with &, reduce it with %, or use floats"
@@ -20,7 +20,7 @@ def make_exact(kernel: ir.Kernel, checked: bool) -> ir.Kernel:
     if not any(map(_is_unbounded, nodes)):
         return kernel
     demands = Demands(nodes)
-    return _Exact(demands, Bounds(nodes, demands), checked).kernel(kernel)
+    return _Exact(demands, BigIntervals(nodes, demands), checked).kernel(kernel)
 
 
 def _is_unbounded(node: ir.Node) -> bool:
@@ -30,7 +30,7 @@ def _is_unbounded(node: ir.Node) -> bool:
 
 
 class _Exact(ir.Rewriter):
-    def __init__(self, demands: Demands, bounds: Bounds, checked: bool) -> None:
+    def __init__(self, demands: Demands, bounds: BigIntervals, checked: bool) -> None:
         super().__init__()
         self.demands, self.bounds, self.checked = demands, bounds, checked
         self.words = Words(self.builder, bounds, self.value)
@@ -85,7 +85,7 @@ class _Exact(ir.Rewriter):
             self._check(self.words.fits(value, trusting=True))
 
     def _require_pairs(self, *values: ir.Value) -> None:
-        """As `Bound.paired` supposes."""
+        """As `BigInterval.paired` supposes."""
         for value in values:
             if not self.bounds[value].is_pair:
                 self._require(value)
@@ -206,9 +206,9 @@ class _Exact(ir.Rewriter):
             return a
         if op == "sub" and isinstance(a, ir.Const) and a.value in (0, -1):
             return builder.op("not" if a.value else "neg", b)
-        if op == "and" and demand.need >= Need.WIDE and self.bounds.is_masking(node):
+        if op == "and" and demand.need >= HighBits.WIDE and self.bounds.is_masking(node):
             self._check(self.words.fits_masked(node))
-        if op in ("or", "xor") and demand.need >= Need.WIDE:
+        if op in ("or", "xor") and demand.need >= HighBits.WIDE:
             self._require_pairs(*node.args)
         if op in ("add", "sub", "mul", "and", "or", "xor"):
             return builder.op(op, a, b)
@@ -250,15 +250,15 @@ class _Exact(ir.Rewriter):
 
         if bound.is_word:
             return builder.cast(plain(self.value(value) if bound.fits else words.unsigned(value)), I64)
-        if demand.need is Need.NOTHING and demand.bits <= WORD:
+        if demand.need is HighBits.NOTHING and demand.bits <= WORD:
             return plain(self.value(value))
-        short = self.bounds.short_factors(value) if demand.need is Need.FLAG else ()
+        short = self.bounds.short_factors(value) if demand.need is HighBits.FLAG else ()
         if short:
             high, signs = words.high(value), [*map(words.is_negative, short)]
             is_nonzero, negative = sign_of_product(high, signs)
             # Only the square of -2**64 is too large for two words and a sign.
             self._check(builder.op("or", is_nonzero, builder.op("not", builder.op("and", *signs))))
-        elif demand.need < Need.WIDE or bound.is_pair:
+        elif demand.need < HighBits.WIDE or bound.is_pair:
             high, negative = words.high(value), words.is_negative(value)
         elif factors := self.bounds.factors(value):
             signs = [self._sign_of_word(factor) for factor in factors]
@@ -286,7 +286,7 @@ class _Exact(ir.Rewriter):
         fits = words.fits(value)
         if not result.fits:
             beyond = builder.op("or", shifted[1], builder.op("shr", shifted[0], WORD - 1))
-            is_known = bound.is_pair or short or demand.need >= Need.WIDE
+            is_known = bound.is_pair or short or demand.need >= HighBits.WIDE
             words.flags[node] = builder.op("or", fits, builder.op("eq", beyond, 0)) if is_known else fits
         return builder.select(fits, plain(self.value(value)), low)  # `assume` may prove that it fits.
 

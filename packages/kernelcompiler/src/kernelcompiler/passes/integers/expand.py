@@ -3,10 +3,10 @@
 import itertools
 
 from ... import ir
+from ...analysis.demanded_bits import WORD
 from ...ir import I64
 from ..lower import Library, expand_from_library
 from ..simplify.control_flow import is_cheap_and_pure
-from .demands import WORD
 
 
 def expand(kernel: ir.Kernel, library: Library) -> ir.Kernel:

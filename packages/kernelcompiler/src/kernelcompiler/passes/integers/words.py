@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from ... import ir
+from ...analysis.big_intervals import BigIntervals
+from ...analysis.demanded_bits import WORD
 from ...ir import I64, U64
-from .bounds import Bounds
-from .demands import WORD
 
 _T = TypeVar("_T")
 _Table: TypeAlias = dict[ir.Value, ir.Value]
@@ -40,7 +40,9 @@ def _operands(value: ir.Value) -> Sequence[ir.Value]:
 class Words:
     """Takes values of the old kernel, and gives those of the new. `low` maps one to its low word."""
 
-    def __init__(self, builder: ir.Builder, bounds: Bounds, low: Callable[[ir.Value], ir.Value]) -> None:
+    def __init__(
+        self, builder: ir.Builder, bounds: BigIntervals, low: Callable[[ir.Value], ir.Value]
+    ) -> None:
         self.builder, self.bounds, self.low = builder, bounds, low
         self.highs: _Table = {}
         """Bits 64 to 127. Whoever emits a value that has no `_operands` notes them, if it can have any."""

@@ -3,7 +3,8 @@
 from collections.abc import Container, Sequence
 
 from ... import ir
-from ..lower import checked_index, least
+from ...analysis.intervals import least
+from ..lower import checked_index
 
 
 def split_index(builder: ir.Builder, node: ir.Index, args: Sequence[ir.Value]) -> ir.Value:

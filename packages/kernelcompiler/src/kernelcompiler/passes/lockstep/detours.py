@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 
 from ... import ir
 from ...analysis.liveness import Liveness
+from ...analysis.trip_counts import Trips
 from ...analysis.uniformity import Level
 from .arrange import split_index
 from .nodes import Detour, missed_earlier, missed_here
 from .plan import Plan
-from .trips import Trips
 
 _Path = Sequence[tuple[ir.Block, ir.Node]]
 """Nodes, each nested in the one before, with the blocks that they stand in."""

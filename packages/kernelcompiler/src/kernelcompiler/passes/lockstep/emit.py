@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from ... import ir
+from ...analysis.trip_counts import Trips
 from ...analysis.uniformity import Level
 from ...signature import Facts
 from ..collectives import linear_local_id
 from .nodes import Detour, missed_earlier, missed_here
 from .plan import Plan
 from .predication import Regions
-from .trips import Trips
 
 _LONG = (Trips.SIZED, Trips.COUNTED)
 _PATIENCE = 1024

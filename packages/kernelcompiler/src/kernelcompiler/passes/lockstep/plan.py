@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from ... import ir
+from ...analysis import trip_counts
+from ...analysis.trip_counts import Trips
 from ...analysis.uniformity import Level, analyse
 from ...signature import Facts
-from . import trips
 from .nodes import Detour
-from .trips import Trips
 
 
 class Plan:
@@ -100,14 +100,14 @@ class Plan:
     def trips(self, loop: ir.Node, facts: Facts | None = None) -> Trips:
         level = self.skeleton.get(loop, self._narrowest)
         if isinstance(loop, ir.For):
-            return trips.of_for(loop, facts)
+            return trip_counts.of_for(loop, facts)
 
         def is_exit(node: ir.Node) -> bool:
             if not isinstance(node, ir.Leave):
                 return False
             return not self.steady.diverges(node, level) if node.target is loop else node in self.skeleton
 
-        return trips.of_loop(loop, is_exit, self._assignments, facts)
+        return trip_counts.of_loop(loop, is_exit, self._assignments, facts)
 
     def _index(self, block: ir.Block, parent: ir.Node | None) -> None:
         for node in block:

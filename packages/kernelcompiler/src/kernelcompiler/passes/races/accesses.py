@@ -8,10 +8,11 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from ... import ir
+from ...analysis.intervals import UNBOUNDED
+from ...analysis.polynomials import RING, Atom
 from ...analysis.ranges import Analysis, Assumptions, Polynomial, Proof, both, holds
 from ...analysis.ranges.flow import State
 from ...analysis.ranges.induction import Invariant
-from ...analysis.ranges.polynomials import Atom
 from ...analysis.ranges.prover import Case, Fact
 from ...analysis.ranges.values import Form
 from ...analysis.uniformity import Level, Uniformity
@@ -183,13 +184,11 @@ class Accesses(Analysis):
                 self.definitions[atom] = Case(start + Polynomial.of(trips), needs, [room])
         elif value := _congruent(node, args):
             bits = min(node.type.bits, node.args[0].type.bits)
-            wraps = Polynomial.of(0 if isinstance(node, ir.Index) and args[0].exact else _any()) * (1 << bits)
+            wraps = Polynomial.of(0 if isinstance(node, ir.Index) and args[0].exact else Atom(*UNBOUNDED)) * (
+                1 << bits
+            )
             needs = frozenset().union(*(arg.needs for arg in args))
             self.definitions[atom] = Case(value + wraps, needs, ())
-
-
-def _any() -> Atom:
-    return Atom(-(1 << 256), 1 << 256)
 
 
 def _congruent(node: ir.Value, args: Sequence[Form]) -> Polynomial | None:
@@ -199,11 +198,8 @@ def _congruent(node: ir.Value, args: Sequence[Form]) -> Polynomial | None:
     a, b = args[0].polynomial, args[-1].polynomial
     if isinstance(node, ir.Index):
         return a + b * Polynomial.of(Atom(0, 1))
-    return (
-        {"add": a + b, "sub": a - b, "mul": a * b, "cast": a}.get(node.op)
-        if isinstance(node, ir.Op)
-        else None
-    )
+    op = node.op if isinstance(node, ir.Op) else None
+    return RING[op](a, b) if op in ("add", "sub", "mul") else a if op == "cast" else None
 
 
 def _varying_part(polynomial: Polynomial) -> Polynomial:

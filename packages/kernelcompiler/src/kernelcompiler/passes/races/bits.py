@@ -40,7 +40,11 @@ def _masked(values: Values, type: ir.Type, value: ir.Value, mask: ir.Value) -> F
     if proof is None or not holds(proof):
         return None
     form = values.form(value)
-    if form.polynomial.is_uniform and ones.is_constant and holds(fits := values.fits(value, 0, ones.offset)):
+    if (
+        form.polynomial.is_uniform
+        and ones.is_constant
+        and holds(fits := values.fits(value, 0, ones.constant))
+    ):
         return Form(form.polynomial, needs | proof | (fits or NOTHING))  # As the count of a shift does.
     return _apply(values, "mod", value, Form(ones + 1, needs | proof))
 
@@ -68,7 +72,7 @@ def _joined(values: Values, high: Form, other: Form) -> Form | None:
 
 def _is_power(values: Values, value: Polynomial) -> Proof:
     if value.is_constant:
-        return NOTHING if value.offset > 0 and value.offset.bit_count() == 1 else None
+        return NOTHING if value.constant > 0 and value.constant.bit_count() == 1 else None
     if not value.is_uniform:
         return None
     stray = values.assumptions.derived(0, ir.I64.max, exact("and", source_of(value), source_of(value - 1)))
@@ -76,7 +80,7 @@ def _is_power(values: Values, value: Polynomial) -> Proof:
 
 
 def _power(values: Values, count: Form) -> Form | None:
-    varying, extra = count.polynomial - count.polynomial.offset, count.polynomial.offset
+    varying, extra = count.polynomial.varying, count.polynomial.constant
     proof = values.between(varying, 0, _MAX_COUNT) if varying.is_uniform and varying.terms else None
     if proof is None or not holds(proof) or not 0 <= extra < 8:
         return None

@@ -2,8 +2,8 @@
 
 import copy
 
+from ...analysis.polynomials import Atom
 from ...analysis.ranges import Polynomial
-from ...analysis.ranges.polynomials import Atom
 from ...analysis.ranges.prover import Case, Fact
 from ...analysis.ranges.values import Form
 from .accesses import Accesses, Sharing

@@ -11,9 +11,9 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from ...analysis.polynomials import Atom, Monomial
 from ...analysis.ranges import NOTHING, Polynomial, Proof, both, holds
 from ...analysis.ranges.induction import ZERO
-from ...analysis.ranges.polynomials import Atom, Monomial
 from ...analysis.ranges.prover import ONE, Fact
 from ...analysis.ranges.values import Form
 from .accesses import Accesses
@@ -234,7 +234,7 @@ class Solver:
                 factor, rest = equation.polynomial.split(atom)
                 if not atom.source and atom not in system.solved and _signless(factor) == ONE:
                     self._had_choice |= len(rest.terms) > 1
-                    system.solved[atom] = Form(rest * -factor.offset, equation.needs)
+                    system.solved[atom] = Form(rest * -factor.constant, equation.needs)
                     stale = [each for each in system.open if atom in each.polynomial.atoms]
                     system.open = [each for each in system.open if each not in stale]
                     for each in stale:
@@ -345,4 +345,4 @@ def _quotient(value: Polynomial, radix: Polynomial) -> Polynomial:
 def _has_no_solution(polynomial: Polynomial) -> bool:
     """The GCD test."""
     common = math.gcd(*(factor for key, factor in polynomial.terms.items() if key))
-    return bool(polynomial.offset % common if common else polynomial.offset)
+    return bool(polynomial.constant % common if common else polynomial.constant)

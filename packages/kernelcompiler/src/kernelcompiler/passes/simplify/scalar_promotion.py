@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ... import ir
-from ...analysis.linear import Sum, at_trip, sum_of
+from ...analysis.offsets import Offsets, at_trip
+from ...analysis.polynomials import Polynomial
 from ..alias_versioning import has_no_aliases
 from .effects import Effects
 from .load_licm import EarlyLoader, sure_nodes
@@ -46,7 +47,7 @@ class _Promoted(NamedTuple):
 class _ScalarPromoter(EarlyLoader):
     def __init__(self, loops: set[ir.Loop | ir.For]) -> None:
         super().__init__()
-        self.loops = loops
+        self.loops, self.offsets = loops, Offsets()
         self.elements: dict[ir.Node, _Promoted] = {}
         self.recurrences: dict[ir.Node, ir.Var] = {}
         """For a store and the next trip's load of the same element, the variable between them."""
@@ -99,18 +100,18 @@ class _ScalarPromoter(EarlyLoader):
         self.open.pop()
         self._flush(elements)
 
-    def _places(self, nodes: list[ir.Node]) -> list[dict[Sum, list[_Access]]]:
+    def _places(self, nodes: list[ir.Node]) -> list[dict[Polynomial, list[_Access]]]:
         """The accesses by offset, for each written array in which all offsets differ only by constants."""
-        found: defaultdict[ir.Buffer, defaultdict[Sum, list[_Access]]] = defaultdict(
+        found: defaultdict[ir.Buffer, defaultdict[Polynomial, list[_Access]]] = defaultdict(
             lambda: defaultdict(list)
         )
         for node in nodes:
             if isinstance(node, _Access) and node.buffer.source and node not in self.elements:
-                found[node.buffer][sum_of(node.args[0])].append(node)
+                found[node.buffer][self.offsets[node.args[0]]].append(node)
         return [
             places
             for buffer, places in found.items()
-            if len({offset.terms for offset in places}) == 1
+            if len({offset.varying for offset in places}) == 1
             if (accesses := [node for nodes in places.values() for node in nodes])
             if any(isinstance(node, ir.Store) for node in accesses)
             if all(node.type is buffer.element for node in accesses)
@@ -134,18 +135,17 @@ class _ScalarPromoter(EarlyLoader):
             yield element
 
     def _forward(
-        self, loop: ir.For, places: dict[Sum, list[_Access]], inside: set[ir.Node], sure: set[ir.Node]
+        self, loop: ir.For, places: dict[Polynomial, list[_Access]], inside: set[ir.Node], sure: set[ir.Node]
     ) -> None:
         """Give a load the value that the trip before has stored."""
         body = loop.blocks[0]
         (offset, store), *others = (
             (offset, node) for offset, nodes in places.items() for node in nodes if isinstance(node, ir.Store)
         )
-        step = offset.factor(loop)
-        is_regular = step and not any(value in inside for value, _ in offset.terms if value is not loop)
-        if others or not is_regular or store not in body:
+        step = self.offsets.step(store.args[0], loop, inside)
+        if others or not step or store not in body:
             return
-        for load in places.get(offset._replace(constant=offset.constant - step), ())[:1]:
+        for load in places.get(offset - step, ())[:1]:
             if isinstance(load, ir.Load) and load in sure and body.index(load) < body.index(store):
                 var = self.recurrences[load] = self.recurrences[store] = ir.Var(load.type)
                 first = at_trip(self, load.args[0], loop, inside, self.value(loop.args[0]))

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ... import ir
+from ...analysis.float_intervals import FloatIntervals
 from . import control_flow
 from .available import AvailableElements
 from .effects import SYNCHRONISING, Effects, Summary
-from .intervals import Intervals, adds_needless_zero
+from .floats import adds_needless_zero, decide
 
 # Unrolling may add this many nodes, and as many again for each that the kernel has.
 _GROWTH, _GROWTH_PER_NODE = 16384, 4
@@ -27,7 +28,7 @@ class _Forwarder(ir.Rewriter):
     def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__()
         self.effects, self.memory = Effects(), AvailableElements(kernel.distinct)
-        self.intervals = None if kernel.fastmath else Intervals()
+        self.intervals = None if kernel.fastmath else FloatIntervals()
         self.known: dict[object, ir.Value | None] = {}
         """A variable's value, a condition's truth, or the result for a checked (index, length)."""
         self.trail: list[tuple[object, ir.Value | None]] = []
@@ -115,7 +116,7 @@ class _Forwarder(ir.Rewriter):
     def _op(self, node: ir.Op) -> ir.Value:
         args = self.values(node.args)
         if self.intervals and node.op in ir.ops.COMPARISONS and args[0].type.is_float:
-            if simpler := self.intervals.decide(self.builder, node.op, *args):
+            if simpler := decide(self.intervals, self.builder, node.op, *args):
                 return self.known.get(simpler) or simpler
         if node.op == "add" and adds_needless_zero(*args):
             return args[0]

@@ -13,9 +13,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from ... import ir
+from ...analysis.offsets import Offsets
 from .grid import Tiling
 from .nodes import Element, LoadVector, Rolled, StoreVector, Unlikely, unlikely
-from .polynomial import Polynomials
 from .sharing import Sharing
 from .threads import Item, thread_id
 
@@ -72,8 +72,8 @@ class _Copy(Item):
 
     def variable(self, var: ir.Var) -> ir.Var:
         """Items that agree on the axes which it depends on have the same one."""
-        dependence = self.jam.sharing.dependence(var)
-        return self._own(var, tuple(step for axis, step in enumerate(self.at) if dependence >> axis & 1))
+        axes = self.jam.sharing.strides[var].axes
+        return self._own(var, tuple(step for axis, step in enumerate(self.at) if axes >> axis & 1))
 
     def _own(self, thing: Any, key: tuple[int, ...]) -> Any:
         if (thing, key) not in self.jam.copies:
@@ -115,7 +115,7 @@ class _Jam:
         steps = itertools.product(*map(range, tiling.items[::-1]))
         self.items = [_Copy(self, at[::-1]) for at in steps]
         self.targets: dict[ir.Node, Any] = {}
-        self.polynomials = Polynomials()
+        self.offsets = Offsets()
         self.loaded: dict[Hashable, ir.Value] = {}
         """What has been loaded since the last write or branch, by address."""
 
@@ -201,7 +201,7 @@ class _Jam:
         builder = self.builder
         for run in self._runs(node, node.type):
             offset = run[0].value(node.args[0])
-            address = node.buffer, node.type, len(run), offset.type, self._canonical(offset)
+            address = node.buffer, node.type, len(run), offset.type, self.offsets[offset]
             if address not in self.loaded:
                 whole = len(run) > 1
                 load = LoadVector(node.buffer, offset, len(run)) if whole else ir.clone(node, (offset,))
@@ -216,6 +216,3 @@ class _Jam:
         offset, value = node.args
         for run in self._runs(node, value.type):
             self.builder.emit(StoreVector(node.buffer, run[0].value(offset), [i.value(value) for i in run]))
-
-    def _canonical(self, offset: ir.Value) -> Hashable:
-        return frozenset(self.polynomials[offset].items())

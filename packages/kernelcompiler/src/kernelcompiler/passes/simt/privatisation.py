@@ -7,7 +7,7 @@ sum on with one atomic operation. No item can tell, as none reaches the array in
 import dataclasses
 
 from ... import ir
-from ...analysis.linear import sum_of
+from ...analysis.offsets import Offsets
 from ...analysis.uniformity import analyse
 from ...signature import Facts
 from ..alias_versioning import require_distinct
@@ -30,7 +30,7 @@ def privatise_totals(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
         if isinstance(node, ir.Atomic) and node.buffer in buffers and node.buffer.source:
             offset = node.args[0]
             if offset.type is ir.I32 or (isinstance(offset, ir.Const) and abs(offset.value) <= ir.I32.max):
-                key = node.buffer, node.position, sum_of(offset).constant  # The same for a thread's items.
+                key = node.buffer, node.position, Offsets()[offset].constant  # The same for a thread's items.
                 if uniformity.is_uniform(offset) and (key in totals or len(totals) < _MAX_TOTALS):
                     members[node] = totals.setdefault(key, _Total(node))
     if not members or not require_distinct(kernel, facts).distinct:

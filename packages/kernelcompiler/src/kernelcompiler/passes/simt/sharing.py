@@ -3,14 +3,8 @@
 from typing import NamedTuple
 
 from ... import ir
+from ...analysis.strides import Strides
 from .nodes import Unlikely
-
-AXES = 0b111
-"""A dependence is a bit for each axis whose id a value depends on, and this further bit:"""
-IRREGULAR = 0b1000
-"""Neighbouring items may often disagree, as they do on what they load or on a remainder."""
-
-_SMOOTH = frozenset(("add", "sub", "neg", "mul", "min", "max", "cast", "select"))
 
 
 class _Place(NamedTuple):
@@ -33,7 +27,8 @@ class Sharing:
 
     def __init__(self, kernel: ir.Kernel, tiled: int) -> None:
         self._tiled = tiled
-        self._dependence: dict[ir.Node | ir.Var, int] = {}
+        self.strides = Strides(kernel.body)
+        """In which a variable that items assign by themselves depends on the `tiled` axes."""
         self.serial: set[ir.Node] = set()
         """Constructs that the items run one after another."""
         self.splits: set[ir.Node] = set()
@@ -45,26 +40,20 @@ class Sharing:
             self.bets.clear()
             self._block(kernel.body, _Place(None, None))
 
-    def dependence(self, thing: ir.Node | ir.Var) -> int:
-        return 1 << thing.axis if isinstance(thing, ir.Id) else self._dependence.get(thing, 0)
-
     def _block(self, block: ir.Block, place: _Place) -> None:
         for node in block:
             if node in self.splits and place.alone is None:
                 place = _Place(frozenset(), None, to_the_end=True)
+            if isinstance(node, ir.Op):
+                continue
             continues = node is not block[-1] or isinstance(node, ir.Loop | ir.For) or node in self.serial
             self._node(node, place._replace(split=node) if continues and place.split is None else place)
 
     def _node(self, node: ir.Node, place: _Place) -> None:
-        dependence = 0
-        for arg in node.args:
-            dependence |= self.dependence(arg)
-        if isinstance(node, ir.Value):
-            self._learn(node, self._result(node, dependence))
         if isinstance(node, ir.Assign):
-            self._learn(node.var, dependence | (0 if place.alone is None else self._tiled | IRREGULAR))
+            self._changed |= place.alone is not None and self.strides.vary(node.var, self._tiled)
         elif node.blocks:
-            self._construct(node, dependence, place)
+            self._construct(node, place)
         elif place.alone is not None and not place.to_the_end:
             if isinstance(node, ir.Return):
                 self._add(self.splits, place.split)
@@ -72,21 +61,7 @@ class Sharing:
                 self._add(self.serial, node.target)
         self._written |= _writes(node)
 
-    def _result(self, node: ir.Value, dependence: int) -> int:
-        if isinstance(node, ir.Read):
-            return self.dependence(node.var)
-        if isinstance(node, ir.Atomic) or (
-            isinstance(node, ir.Load) and node.buffer.space is ir.Space.PRIVATE
-        ):
-            return AXES | IRREGULAR
-        return dependence if not dependence or self._is_smooth(node) else dependence | IRREGULAR
-
-    def _is_smooth(self, node: ir.Value) -> bool:
-        if not isinstance(node, ir.Op) or (node.op == "mul" and all(map(self.dependence, node.args))):
-            return False
-        return node.type is ir.BOOL or (node.op in _SMOOTH and node.type in (ir.I32, ir.I64))
-
-    def _construct(self, node: ir.Node, dependence: int, place: _Place) -> None:
+    def _construct(self, node: ir.Node, place: _Place) -> None:
         if isinstance(node, ir.Loop | ir.For):
             place = place._replace(in_loop=True)
             self._written = self._written or any(map(_writes, ir.walk(node.blocks[0])))
@@ -95,8 +70,8 @@ class Sharing:
             if may_bet and isinstance(node, Unlikely):
                 self.bets.add(node)
                 return
-            if dependence & self._tiled:
-                if may_bet and not dependence & IRREGULAR and not place.in_loop:
+            if any(self.strides[arg].axes & self._tiled for arg in node.args):
+                if may_bet and self.strides[node.args[0]].is_smooth and not place.in_loop:
                     self.bets.add(node)
                 else:
                     self._add(self.serial, node)
@@ -109,12 +84,6 @@ class Sharing:
             self._block(block, place)
             after |= self._written
         self._written = after
-
-    def _learn(self, thing: ir.Node | ir.Var, dependence: int) -> None:
-        known = self.dependence(thing)
-        if dependence & ~known:
-            self._dependence[thing] = known | dependence
-            self._changed = True
 
     def _add(self, nodes: set[ir.Node], node: ir.Node | None) -> None:
         assert node is not None

@@ -8,6 +8,9 @@ from typing import NamedTuple
 from kernelinterface import Dim3
 
 from ... import ir
+from ...analysis.offsets import Offsets
+from ...analysis.polynomials import Polynomial
+from ...analysis.strides import AXES
 from ...signature import Facts, Source, exact, fixed
 from ..division import exact_int
 from .coarsening import vector_length
@@ -15,8 +18,7 @@ from .device import Device
 from .geometry import EXTENTS, PADDED, total
 from .grid import WARP, Tiling
 from .nodes import LoadVector, Unlikely
-from .polynomial import Polynomial, Polynomials
-from .sharing import AXES, IRREGULAR, Sharing
+from .sharing import Sharing
 
 MAX_GROUP = 256
 _X, _Y, _Z = range(3)
@@ -35,7 +37,9 @@ _SHORTEST = (4 * WARP, 16, 16)
 class _Access(NamedTuple):
     node: ir.Load | ir.Store
     type: ir.Type
-    dependence: int
+    axes: int
+    """Those that its offset depends on."""
+    is_smooth: bool
     unit_axis: int | None
     """Along which neighbouring items have neighbouring elements."""
     rest: Polynomial
@@ -49,7 +53,8 @@ class Tuner:
     def __init__(self, kernel: ir.Kernel, facts: Facts, device: Device) -> None:
         self.kernel, self.facts, self.device = kernel, facts, device
         self.rank = len(kernel.extents)
-        self.sharing, self.polynomials = Sharing(kernel, AXES), Polynomials()
+        self.sharing, self.offsets = Sharing(kernel, AXES), Offsets()
+        self.strides = self.sharing.strides
         self.accesses = list(self._find_accesses(kernel.body, in_loop=False))
         self.unit_axes = {access.unit_axis for access in self.accesses} - {None}
 
@@ -94,31 +99,30 @@ class Tuner:
             return None
         if any(isinstance(node, ir.Loop | ir.For) for node in hot):
             return tiling
-        streams = all(access.unit_axis == _X for access in self.accesses if access.dependence & 1 << _X)
+        streams = all(access.unit_axis == _X for access in self.accesses if access.axes & 1 << _X)
         is_plain = streams and lanes == _LANES and not sharing.serial and not sharing.splits
         return tiling if is_plain and self.rank > 1 and self.facts.at_least(PADDED, 1) else None
 
     def _find_accesses(self, block: ir.Block, in_loop: bool) -> Iterator[_Access]:
         for node in block:
             if isinstance(node, ir.Load | ir.Store) and node.buffer.space is ir.Space.GLOBAL:
-                type, offset = node.type, node.args[0]
-                yield _Access(node, type, self.sharing.dependence(offset), *self._unit_axis(offset), in_loop)
+                _, axes, is_smooth = self.strides[node.args[0]]
+                yield _Access(node, node.type, axes, is_smooth, *self._unit_axis(node.args[0]), in_loop)
             for nested in node.blocks:
                 yield from self._find_accesses(nested, in_loop or isinstance(node, ir.Loop | ir.For))
 
     def _unit_axis(self, offset: ir.Value) -> tuple[int | None, Polynomial]:
-        terms = self.polynomials[offset]
-        for monomial, factor in terms.items():
-            if factor == 1 and len(monomial) == 1 and isinstance(monomial[0], ir.Id):
-                axis, rest = monomial[0].axis, {m: f for m, f in terms.items() if m is not monomial}
-                if not any(self.sharing.dependence(atom) >> axis & 1 for m in rest for atom in m):
-                    return axis, rest
-        return None, terms
+        for id, factor in self.offsets.coefficients(offset).items():
+            if factor == 1 and isinstance(id, ir.Id):
+                rest = self.offsets[offset] - self.offsets[id]
+                if not any(self.strides[self.offsets.values[a]].axes >> id.axis & 1 for a in rest.atoms):
+                    return id.axis, rest
+        return None, self.offsets[offset]
 
     # Groups
 
     def _rows_share(self) -> bool:
-        return any(a.in_loop and a.unit_axis == _X and not a.dependence >> _Y & 1 for a in self.accesses)
+        return any(a.in_loop and a.unit_axis == _X and not a.axes >> _Y & 1 for a in self.accesses)
 
     def _group(self) -> Dim3:
         if self.rank == 1:
@@ -143,7 +147,7 @@ class Tuner:
         nodes = list(_hot_nodes(self.kernel.body))
         if self._is_serial(nodes) or self._moves_structs():
             return 1
-        loads = sum(isinstance(access.node, ir.Load) and access.dependence != 0 for access in self.accesses)
+        loads = sum(isinstance(access.node, ir.Load) and access.axes != 0 for access in self.accesses)
         private = sum(
             b.length * b.element.size for b in ir.buffers(self.kernel) if b.space is ir.Space.PRIVATE
         )
@@ -155,14 +159,14 @@ class Tuner:
 
     def _candidates(self) -> Iterator[tuple[Dim3, int]]:
         """The items and their spacing, best first."""
-        widest = max((access.type.size for access in self.accesses if access.dependence & 1), default=4)
+        widest = max((access.type.size for access in self.accesses if access.axes & 1), default=4)
         count = 16 // widest
         rows = self._row_axis()
         has_x = self.facts.at_least(EXTENTS[_X], _SHORTEST[_X])
         adjacent = has_x and self._adjacent_pays(count)
         x, spacing = (count, 1) if adjacent else (min(max(count, _ROWS), 8), WARP)
         if rows is not None:
-            branches_on_x = any(self.sharing.dependence(bet.args[0]) & 1 for bet in self._index_branches())
+            branches_on_x = any(self.strides[bet.args[0]].axes & 1 for bet in self._index_branches())
             is_product = self._shares_loads(_X, rows) and self._shares_loads(rows, _X)
             both = is_product or (adjacent and rows in self.unit_axes)
             if has_x and both and not branches_on_x:
@@ -183,17 +187,17 @@ class Tuner:
 
     def _shares_loads(self, axis: int, other: int | None = None) -> bool:
         """Whether a loop loads something that is the same for neighbours along `axis`, but not `other`."""
-        shared = (a for a in self.accesses if a.in_loop and not a.dependence >> axis & 1)
-        return any(other is None or access.dependence >> other & 1 for access in shared)
+        shared = (a for a in self.accesses if a.in_loop and not a.axes >> axis & 1)
+        return any(other is None or access.axes >> other & 1 for access in shared)
 
     def _moves_structs(self) -> bool:
         """Then one item has enough in flight, and more would only push its cache lines out."""
-        is_wide = sum(access.type.size for access in self.accesses if access.dependence) >= _STRUCT_BYTES
+        is_wide = sum(access.type.size for access in self.accesses if access.axes) >= _STRUCT_BYTES
         return is_wide and not self.unit_axes and not any(access.in_loop for access in self.accesses)
 
     def _adjacent_pays(self, count: int) -> bool:
         """Only if all that streams along x can go as vectors: else warps would skip over elements."""
-        regular = [a for a in self.accesses if a.dependence & 1 and not a.dependence & IRREGULAR]
+        regular = [a for a in self.accesses if a.axes & 1 and a.is_smooth]
         streams = [access for access in regular if access.unit_axis in (_X, None)]
         return bool(streams) and all(a.unit_axis == _X for a in streams) and self._aligned(streams, count)
 
@@ -214,9 +218,9 @@ class Tuner:
             if access.type is not buffer.element or not buffer.aligned or buffer.source is None:
                 return False
             remainders[exact("and", buffer.source.attribute("offset"), length * access.type.size - 1)] = None
-            for monomial, factor in access.rest.items():
+            for monomial, factor in access.rest.terms.items():
                 if factor % length:
-                    known = [source for source in map(_low_bits, monomial) if source is not None]
+                    known = [s for atom in monomial if (s := _low_bits(self.offsets.values[atom]))]
                     if not known:
                         return False
                     term = functools.reduce(functools.partial(exact, "mul"), known, fixed(factor))
@@ -255,7 +259,7 @@ def _runs_loops_alone(block: ir.Block, sharing: Sharing, alone: bool = False) ->
         alone = alone or node in sharing.splits
         if isinstance(node, ir.Loop | ir.For) and (alone or node in sharing.serial):
             return True
-        rare = isinstance(node, ir.If) and sharing.dependence(node.args[0]) & IRREGULAR
+        rare = isinstance(node, ir.If) and not sharing.strides[node.args[0]].is_smooth
         for nested in () if rare else node.blocks:
             if _runs_loops_alone(nested, sharing, alone or node in sharing.serial):
                 return True

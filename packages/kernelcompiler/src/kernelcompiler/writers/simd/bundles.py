@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from ... import ir
-from ...analysis.linear import sum_of
+from ...analysis.offsets import Offsets
 from .machine import Machine
 from .rows import Transfer, can_transfer
 from .survey import Survey, has_effect
@@ -32,6 +32,7 @@ class _Sinker(ir.Rewriter):
     def __init__(self, kernel: ir.Kernel, may_restart: bool) -> None:
         super().__init__()
         self.distinct, self.restartable = kernel.distinct, kernel.body if may_restart else None
+        self.offsets = Offsets()
 
     def block(self, block: ir.Block) -> None:
         order: ir.Block = []
@@ -63,9 +64,9 @@ class _Sinker(ir.Rewriter):
             return not self.distinct and store.buffer.space is other.buffer.space is ir.Space.GLOBAL
         if isinstance(other, ir.Store):  # They keep their order.
             return False
-        a, b = sum_of(store.args[0]), sum_of(other.args[0])
+        gap = self.offsets[store.args[0]] - self.offsets[other.args[0]]
         size = max(store.type.size, other.type.size)
-        return a.terms != b.terms or abs(a.constant - b.constant) * store.buffer.element.size < size
+        return not gap.is_constant or abs(gap.constant) * store.buffer.element.size < size
 
 
 def _by_buffer(stores: list[ir.Store]) -> list[ir.Store]:
@@ -75,13 +76,14 @@ def _by_buffer(stores: list[ir.Store]) -> list[ir.Store]:
 
 def bundles(body: ir.Block) -> Iterator[Bundle]:
     """Loads that could all be made at the first of them, and stores that stand in a row."""
+    offsets = Offsets()
     for block in (body, *(block for node in ir.walk(body) for block in node.blocks)):
         for _, run in itertools.groupby(block, _kind_of_run):
             found: defaultdict[object, Bundle] = defaultdict(dict)
             for node in run:
                 if isinstance(node, _Access) and node.type is node.buffer.element:
-                    terms, constant = sum_of(node.args[0])
-                    found[node.buffer, terms][node] = constant
+                    offset = offsets[node.args[0]]
+                    found[node.buffer, offset.varying][node] = offset.constant
             # Stores at unrelated offsets might be to one element, so they must keep their order.
             if len(found) == 1 or not isinstance(node, ir.Store):
                 yield from found.values()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ... import ir
-from ...passes.lower import least
+from ...analysis.intervals import least
 from ..llvm import Operand
 from .code import FALSE
 from .expressions import Expressions

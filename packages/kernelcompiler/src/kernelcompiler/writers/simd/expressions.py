@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from ... import ir
-from ...analysis.linear import sum_of
-from ...passes.lower import least
+from ...analysis.intervals import bounds, least
+from ...analysis.offsets import Offsets
 from ..llvm import Operand, constant
 from .arithmetic import Arithmetic
 from .atomics import Atomics
-from .bounds import bounds
 from .code import Slot
 from .division import divide_small
 from .flow import Flow
@@ -228,7 +227,8 @@ class Expressions:
 
     def store_all(self, nodes: Sequence[ir.Store]) -> None:
         """Stores of one type to one global or local buffer."""
-        if len({sum_of(node.args[0]).terms for node in nodes}) > 1:
+        offsets = Offsets()
+        if len({offsets[node.args[0]].varying for node in nodes}) > 1:
             for node in nodes:
                 self.store(node)
             return

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from ... import ir
-from ...analysis.linear import sum_of
+from ...analysis.offsets import Offsets
 from ...analysis.uniformity import analyse
 from .bundles import neighbourhoods
 from .survey import Survey, has_effect, is_near
@@ -101,13 +101,14 @@ class Flow:
 
 
 def _streamed(kernel: ir.Kernel) -> set[ir.Node]:
-    axes = range(min(len(kernel.extents), 2))
+    axes, offsets = range(min(len(kernel.extents), 2)), Offsets()
     return {
         use.node
         for use in Survey(kernel.body).uses
         if isinstance(use.node, ir.Load) and use.is_repeated and all(use.slopes[axis] for axis in axes)
         if not any(
-            isinstance(value, ir.For) and is_near(step) for value, step in sum_of(use.node.args[0]).terms
+            isinstance(value, ir.For) and is_near(step)
+            for value, step in offsets.coefficients(use.node.args[0]).items()
         )
     }
 

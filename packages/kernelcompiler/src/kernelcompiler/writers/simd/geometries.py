@@ -3,9 +3,9 @@
 import dataclasses
 
 from ... import ir
+from ...analysis.intervals import bounds
 from ...ir import Geometries as Geometries
 from ...passes.atomics import tallied
-from .bounds import bounds
 
 _MAX_TABLE_BYTES = 1024
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ... import ir
-from ...analysis.linear import sum_of
+from ...analysis.offsets import Offsets
 from ..llvm import Operand
 from .arithmetic import Arithmetic
 from .code import int64
@@ -34,7 +34,7 @@ class Outputs:
     def _rank(self, store: ir.Store) -> tuple[float, int]:
         """A dense store is best, and else that to a struct's first field."""
         slope = self.stores[store]
-        return slope, sum_of(store.args[0]).constant if slope > 1 else 0
+        return slope, Offsets()[store.args[0]].constant if slope > 1 else 0
 
     def streams(self, extents: Sequence[Operand]) -> dict[ir.Buffer, Operand]:
         """The `streams` of `Memory.store`, for each buffer whose stores may bypass the cache."""

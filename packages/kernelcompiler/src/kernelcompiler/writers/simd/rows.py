@@ -7,14 +7,13 @@ at once, and transposed into a private array, where the trips find them side by 
 from collections.abc import Iterator
 
 from ... import ir
-from ...analysis.linear import at_trip, sum_of
+from ...analysis.offsets import Offsets, at_trip
 from ...ir import Transfer as Transfer
 from ...passes.alias_versioning import has_no_aliases
 from .machine import Machine
 from .survey import Survey, has_effect, is_near, trips
 
 _FEW_TRIPS = 8
-_MAX_DEPTH = 8
 _Access = ir.Load | ir.Store
 
 
@@ -36,11 +35,12 @@ def _runs_through(loop: ir.For) -> bool:
 
 
 def _along_rows(loop: ir.For, survey: Survey, machine: Machine) -> Iterator[_Access]:
-    inside = set(ir.walk(loop.blocks[0]))
+    inside, offsets = set(ir.walk(loop.blocks[0])), Offsets()
     steps = (1,) if any(map(survey.varies, loop.args)) else (1, -1)
     for node in loop.blocks[0]:
         if isinstance(node, _Access) and can_transfer(node, machine):
-            if not is_near(survey.slopes(node.args[0])[0]) and _step(node, loop, inside) in steps:
+            offset = node.args[0]
+            if not is_near(survey.slopes(offset)[0]) and offsets.step(offset, loop, inside) in steps:
                 yield node
 
 
@@ -48,25 +48,6 @@ def can_transfer(node: _Access, machine: Machine) -> bool:
     buffer = node.buffer
     is_plain = buffer.aligned and node.type is buffer.element
     return is_plain and buffer.space is not ir.Space.PRIVATE and machine.masks(buffer.element)
-
-
-def _step(access: _Access, loop: ir.For, inside: set[ir.Node]) -> int:
-    """What each trip adds to the offset, if that is a constant. Else 0."""
-    step = 0
-    for value, factor in sum_of(access.args[0]).terms:
-        is_widened = isinstance(value, ir.Op) and value.op == "cast" and value.type is ir.I64
-        if (value.args[0] if is_widened else value) is loop:
-            step += factor
-        elif not _is_invariant(value, loop, inside, _MAX_DEPTH):
-            return 0
-    return step
-
-
-def _is_invariant(value: ir.Value, loop: ir.For, inside: set[ir.Node], depth: int) -> bool:
-    if value not in inside:
-        return value is not loop
-    is_pure = isinstance(value, ir.Op) and depth > 0
-    return is_pure and all(_is_invariant(arg, loop, inside, depth - 1) for arg in value.args)
 
 
 def _movable(kernel: ir.Kernel, loop: ir.For, along_rows: list[_Access]) -> list[_Access]:
@@ -125,7 +106,9 @@ class _Strips(ir.Rewriter):
         count = builder.op("min", builder.op("sub", stop, first), self.length)
         inner = ir.For(ir.const(count.type, 0), count, [])
         transfers, last = [], builder.op("add", count, -1)
-        is_backward = {access: _step(access, loop, inside) < 0 for access in self.accesses[loop]}
+        is_backward = {
+            access: Offsets().step(access.args[0], loop, inside) < 0 for access in self.accesses[loop]
+        }
         for access, backward in is_backward.items():
             copy = ir.Buffer("", ir.Space.PRIVATE, access.buffer.element, self.length)
             counter = builder.op("add", first, last) if backward else first

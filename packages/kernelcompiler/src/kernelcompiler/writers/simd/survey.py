@@ -5,23 +5,21 @@ from collections import Counter
 from typing import NamedTuple, TypeAlias
 
 from ... import ir
+from ...analysis.strides import Strides
 
-FAR = math.inf
-"""The slope of a multiple of a stride that is only known at run time. An irregular value has NaN."""
 SHORT = 4
 """Rows of up to this many items share a register."""
 NEAR = 8
 """Up to this many elements from lane to lane, loading all of them and shuffling beats a gather."""
 MAX_UNROLLED = 480
 """In operations, over all parts."""
-Slopes: TypeAlias = tuple[float, float, float]
+Slopes: TypeAlias = tuple[float, ...]
 """How much a value usually grows with a step along each axis."""
 
 _LEVEL: Slopes = (0, 0, 0)
 _GUESSED_TRIPS = 32
 _MAX_UNPOLLED = 1 << 16
 _CYCLES = {"div": 8, "sqrt": 10, "floordiv": 8, "mod": 8}
-_KEEP_SLOPE = frozenset(("within", "cast", "min", "max", "mod", "abs", "select", "xor", "and"))
 
 
 def has_effect(node: ir.Node) -> bool:
@@ -82,10 +80,7 @@ def is_crossed(use: Use) -> bool:
 
 class Survey:
     def __init__(self, body: ir.Block) -> None:
-        self._slopes: dict[ir.Node | ir.Var, Slopes] = {}
-        for _ in range(2):  # The second round follows variables around loops.
-            for node in ir.walk(body):
-                self._note(node)
+        self.strides = Strides(body)
         self.size = size_of(body)
         self.uses: list[Use] = []
         self.cycles = 0.0
@@ -99,10 +94,7 @@ class Survey:
         self._count(body, 1, False)
 
     def slopes(self, value: ir.Value | ir.Var) -> Slopes:
-        if isinstance(value, ir.Id):
-            moves = value.kind in (ir.IdKind.GLOBAL, ir.IdKind.LOCAL, ir.IdKind.LANE)
-            return tuple(float(moves and axis == value.axis) for axis in range(3))  # type: ignore[return-value]
-        return self._slopes.get(value, _LEVEL)
+        return self.strides[value].strides
 
     @property
     def updates(self) -> int:
@@ -112,22 +104,6 @@ class Survey:
 
     def varies(self, value: ir.Value | ir.Var) -> bool:
         return self.slopes(value) != _LEVEL
-
-    def _note(self, node: ir.Node) -> None:
-        if isinstance(node, ir.Read):
-            self._slopes[node] = self.slopes(node.var)
-        elif isinstance(node, ir.Assign):
-            self._slopes[node.var] = tuple(map(_either, self.slopes(node.var), self.slopes(node.args[0])))  # type: ignore[assignment]
-        elif isinstance(node, ir.For | ir.Index):
-            self._slopes[node] = self.slopes(node.args[0])
-        elif isinstance(node, ir.Atomic) or (
-            isinstance(node, ir.Load) and node.buffer.space is ir.Space.PRIVATE
-        ):
-            self._slopes[node] = (math.nan,) * 3
-        elif isinstance(node, ir.Value):
-            given = [self.slopes(arg) for arg in node.args]
-            if given.count(_LEVEL) < len(given):
-                self._slopes[node] = tuple(_slope(node, along) for along in zip(*given))  # type: ignore[assignment]
 
     def _count(self, block: ir.Block, weight: float, is_repeated: bool) -> None:
         for node in block:
@@ -151,34 +127,10 @@ class Survey:
 
     def _count_use(self, node: ir.Load | ir.Store | ir.Atomic, weight: float, is_repeated: bool) -> None:
         size = node.type.size
-        slopes: Slopes = tuple(slope * node.buffer.element.size / size for slope in self.slopes(node.args[0]))  # type: ignore[assignment]
+        slopes: Slopes = tuple(slope * node.buffer.element.size / size for slope in self.slopes(node.args[0]))
         if node.buffer.space is ir.Space.PRIVATE:
             slopes = (1, 1, 1) if slopes == _LEVEL else (math.nan,) * 3
         self.uses.append(Use(node, slopes, weight, is_repeated))
         self.cycles += weight * (100 if isinstance(node, ir.Atomic) else 3 if is_near(slopes[0]) else 20)
         if slopes != _LEVEL:
             self.widths[size] += weight  # type: ignore[assignment]
-
-
-def _either(a: float, b: float) -> float:
-    return a if not b or a == b else b if not a else a if a == -b else math.nan
-
-
-def _slope(node: ir.Value, given: tuple[float, ...]) -> float:
-    if not any(given):
-        return 0
-    if not isinstance(node, ir.Op) or not node.type.is_int or node.args[-1].type.is_float:
-        return math.nan
-    op, first, last = node.op, given[0], given[-1]
-    if op in ("add", "sub"):
-        return first + last if op == "add" else first - last
-    if op in ("neg", "not"):
-        return -first
-    if op in _KEEP_SLOPE:
-        return math.nan if op == "select" and not any(given[1:]) else _either(given[op == "select"], last)
-    if op in ("mul", "shl") and not (first and last):
-        factor = node.args[1 if first else 0]
-        if not isinstance(factor, ir.Const):
-            return (first or last) * FAR
-        return (first or last) * (factor.value if op == "mul" else 2 ** min(factor.value, 64))
-    return 0.5 * first if op in ("floordiv", "shr") and not last and abs(first) <= 1 else math.nan

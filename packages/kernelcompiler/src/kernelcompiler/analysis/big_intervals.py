@@ -1,27 +1,29 @@
-"""How large each of Python's ints can be, whatever the launch. It decides how many words one takes."""
+"""The interval of each of Python's ints, which decides how many words it takes. It never asks the launch.
+
+It applies the transfer functions of `intervals` with no wrapping, and allows for the overflow checks that
+`passes.integers` will make. A *pair* is two words.
+"""
 
 import functools
-import itertools
-import operator
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from ... import ir
-from ...ir import I64, U64
-from .demands import MAX_BITS, WORD, Demands, Need, Thing, is_shift, mask_width, under_shift
+from .. import ir
+from ..ir import I64, U64
+from .demanded_bits import MAX_BITS, WORD, Demands, HighBits, Thing, is_shift, mask_width, under_shift
+from .intervals import TRANSFER, Interval, clamp, hull, of_leaf, of_node, of_type
 
 _MAX_STEPS = 1 << 52
 """More additions than one item can make: at a nanosecond each, they take 52 days."""
-_MAX_ID, _MAX_LOCAL_ID = 1 << 62, 1 << 20
 _PRODUCT = 1 << 100
 """Only a product gets this large, and it is kept in two words until it is shifted or reduced."""
 _RUNGS = (0, 32, WORD - 1, WORD, MAX_BITS - 1, MAX_BITS)
 _PATIENCE = 3
-_RING = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+_RING = ("add", "sub", "mul")
 
 
-class Bound(NamedTuple):
+class BigInterval(NamedTuple):
     low: int
     high: int
     large: bool = False
@@ -48,53 +50,56 @@ class Bound(NamedTuple):
     def is_pair(self) -> bool:
         return self.is_signed_pair or (0 <= self.low and self.high < 1 << MAX_BITS)
 
-    def clamped(self, least: int, most: int) -> "Bound":
-        return _bound((min(max(end, least), most) for end in self[:2]), self)
+    def clamped(self, least: int, most: int) -> "BigInterval":
+        return _bound(clamp(self[:2], least, most), self)
 
     @property
-    def fitted(self) -> "Bound":
+    def fitted(self) -> "BigInterval":
         """Once it has been checked to fit."""
         return self if self.fits else self.clamped(I64.min, I64.max)
 
     @property
-    def usable(self) -> "Bound":
+    def usable(self) -> "BigInterval":
         """As an operand that must be one word."""
         return self.clamped(I64.min, U64.max) if self.large else self.fitted
 
     @property
-    def paired(self) -> "Bound":
+    def paired(self) -> "BigInterval":
         """As an operand that must fit unless two words surely hold it."""
         return self if self.is_pair else self.fitted
 
 
-_ANY = Bound(I64.min, I64.max)
-_HUGE = Bound(-(1 << 2 * MAX_BITS), 1 << 2 * MAX_BITS)
+_ANY = BigInterval(I64.min, I64.max)
+_HUGE = BigInterval(-(1 << 2 * MAX_BITS), 1 << 2 * MAX_BITS)
 
 
-def _bound(ends: Iterable[int], *operands: Bound) -> Bound:
-    ends = list(ends)
-    bound = Bound(min(ends), max(ends))
+def _bound(interval: Interval, *operands: BigInterval) -> BigInterval:
+    bound = BigInterval(*interval)
     if bound.fits:
         return bound
     return bound._replace(large=any(each.large for each in operands)) if bound.is_pair else _HUGE
 
 
-def _hull(*bounds: Bound) -> Bound:
-    return _bound((end for bound in bounds for end in bound[:2]), *bounds)
+def _hull(*bounds: BigInterval) -> BigInterval:
+    return _bound(hull(*(bound[:2] for bound in bounds)), *bounds)
 
 
-def _widened(bound: Bound) -> Bound:
+def _transfer(op: str, *operands: BigInterval) -> BigInterval:
+    return _bound(TRANSFER[op](*(each[:2] for each in operands)), *operands)
+
+
+def _widened(bound: BigInterval) -> BigInterval:
     lows = (end for bits in _RUNGS if (end := -(1 << bits) if bits else 0) <= bound.low)
     highs = (end for bits in _RUNGS if (end := (1 << bits) - 1) >= bound.high)
     return _bound((next(lows, _HUGE.low), next(highs, _HUGE.high)), bound)
 
 
-class Bounds:
+class BigIntervals:
     """Intervals, found by iteration with widening. Conditions are left to `ranges`, which comes later."""
 
     def __init__(self, nodes: list[ir.Node], demands: Demands) -> None:
         self.demands = demands
-        self._found: dict[Thing, Bound] = {}
+        self._found: dict[Thing, BigInterval] = {}
         self._growths: Counter[ir.Var] = Counter()
         self._nodes = [
             node
@@ -110,20 +115,20 @@ class Bounds:
         while changed is None or changed:
             changed = self._round(changed)
 
-    def __getitem__(self, value: ir.Value) -> Bound:
+    def __getitem__(self, value: ir.Value) -> BigInterval:
         if value not in self._found:
             self._found[value] = _of_leaf(value)
         return self._found[value]
 
-    def assigned(self, var: ir.Var) -> Bound:
+    def assigned(self, var: ir.Var) -> BigInterval:
         """Of all that is assigned to a variable."""
-        return self._found.get(var, Bound(0, 0))
+        return self._found.get(var, BigInterval(0, 0))
 
     def must_fit(self, var: ir.Var, value: ir.Value) -> bool:
         """Whether a value is checked as it is assigned, so that the variable needs no high word for it."""
         bound, need = self[value], self.demands[var].need
-        is_product = need is Need.WIDE and bound.is_pair and max(-bound.low, bound.high) > _PRODUCT
-        return need >= Need.WIDE and not (bound.large or is_product)
+        is_product = need is HighBits.WIDE and bound.is_pair and max(-bound.low, bound.high) > _PRODUCT
+        return need >= HighBits.WIDE and not (bound.large or is_product)
 
     def decide(self, comparison: ir.Op) -> bool | None:
         """Its outcome, if the bounds settle that."""
@@ -189,7 +194,7 @@ class Bounds:
         self._found[var] = _widened(new) if is_restless else new
         return True
 
-    def _counted(self, var: ir.Var) -> Bound | None:
+    def _counted(self, var: ir.Var) -> BigInterval | None:
         """Of a variable that a loop only adds to."""
         starts, steps = self._counters(var)
         parts = [*starts, *(value for value, _ in steps)]
@@ -234,108 +239,77 @@ class Bounds:
             return thing.args[-2:]
         return thing.args[:1] if op in ("int_sub", "int_vouch", "int_fit") else ()
 
-    def _of_node(self, node: ir.Value) -> Bound:
+    def _of_node(self, node: ir.Value) -> BigInterval:
         if isinstance(node, ir.Read):
             return self.assigned(node.var)
         if isinstance(node, ir.For):
-            start, stop = (self[arg].fitted for arg in node.args)
-            return Bound(start.low, max(start.low, stop.high - 1))
+            return BigInterval(*of_node(node, [self[arg].fitted[:2] for arg in node.args]))
         if isinstance(node, ir.Index):
-            return Bound(0, I64.max - 1)
+            return BigInterval(*of_node(node, [_ANY[:2]] * 2))
         if not isinstance(node, ir.Op):
             return _ANY
         if node.op == "cast":
             source = node.args[0].type
-            return _ANY if source.is_float or source.bits == WORD else Bound(source.min, source.max)
+            return _ANY if source.is_float or source.bits == WORD else BigInterval(*of_type(source))
         if node.op == "select":
             return _hull(self[node.args[1]], self[node.args[2]])
         if node.op in ir.ops.UNBOUNDED:
             return self._of_unbounded(node, self[node.args[0]], self[node.args[-1]])
         return self._of_plain(node) if node.args[0].type is I64 else _ANY
 
-    def _of_plain(self, node: ir.Op) -> Bound:
+    def _of_plain(self, node: ir.Op) -> BigInterval:
         a, b = self[node.args[0]], self[node.args[-1]]
         if node.op in ("min", "max"):
             a, b = (a.paired, b.paired) if a.large or b.large else (a.fitted, b.fitted)
-            return _bound(map(min if node.op == "min" else max, a[:2], b[:2]), a, b)
+            return _transfer(node.op, a, b)
         if node.op == "within":
-            low = self[node.args[1]].fitted.low
-            return Bound(low, max(low, b.fitted.high))
-        bound = _corners(_RING[node.op], a.fitted, b.fitted) if node.op in _RING else _ANY
-        return bound if bound.fits else _ANY
+            return _transfer("within", _ANY, self[node.args[1]].fitted, b.fitted)
+        return BigInterval(*of_node(node, (a.fitted[:2], b.fitted[:2]))) if node.op in _RING else _ANY
 
-    def _of_unbounded(self, node: ir.Op, a: Bound, b: Bound) -> Bound:
+    def _of_unbounded(self, node: ir.Op, a: BigInterval, b: BigInterval) -> BigInterval:
         op = node.op.removeprefix("int_")
         if op in ("mul", "shl"):
-            if op == "shl":
-                counts = b.clamped(0, 2 * MAX_BITS)
-                b = Bound(1 << counts.low, 1 << counts.high)
-            product = _corners(operator.mul, a, b)
+            product = _transfer(op, a, b if op == "mul" else b.clamped(0, 2 * MAX_BITS))
             # Two halves of a word are being put together, or multiplied.
             is_halves = max(a.high, b.high if op == "mul" else 0) <= 1 << 32 and product.is_unsigned
             return product._replace(large=True) if is_halves and not product.fits else product
         if op in _RING:
-            return _corners(_RING[op], a, b)
+            return _transfer(op, a, b)
         if is_shift(node):
-            need, factors = under_shift(node, self.demands[node]).need, list[Bound]()
-            if need >= Need.WIDE:
+            need, factors = under_shift(node, self.demands[node]).need, list[BigInterval]()
+            if need >= HighBits.WIDE:
                 factors = [self[factor].usable for factor in self.factors(node.args[0])]
             elif need:
                 factors = [self[factor] for factor in self.short_factors(node.args[0])]
-            if not a.is_pair and need < Need.WIDE and not factors:
+            if not a.is_pair and need < HighBits.WIDE and not factors:
                 return _HUGE
             if factors:
-                ends = [x * y for x, y in itertools.product(factors[0][:2], factors[1][:2])]
-                a = Bound(min(ends), max(ends), factors[0].large or factors[1].large)
+                x, y = factors
+                a = BigInterval(*TRANSFER["mul"](x[:2], y[:2]), x.large or y.large)
             else:
                 a = a.paired
-            if op == "floordiv":
-                return _corners(operator.floordiv, a, b)
-            return _corners(operator.rshift, a, b.clamped(0, 2 * MAX_BITS))
+            return _transfer(op, a, b if op == "floordiv" else b.clamped(0, 2 * MAX_BITS))
         if op == "and" and self.is_masking(node):
-            checked = _bitwise(op, *(bound if bound.large else _ANY for bound in (a, b)))
-            return checked if self.demands[node].need >= Need.WIDE else _HUGE
-        if op in ("or", "xor") and self.demands[node].need >= Need.WIDE:
+            checked = _transfer(op, *(bound if bound.large else _ANY for bound in (a, b)))
+            return checked if self.demands[node].need >= HighBits.WIDE else _HUGE
+        if op in ("or", "xor") and self.demands[node].need >= HighBits.WIDE:
             a, b = a.paired, b.paired
-        if op in ("and", "or", "xor"):
-            return _bitwise(op, a, b)
-        return _of_rest(op, a, b)
+        return _transfer(op, a, b) if op in ("and", "or", "xor") else _of_rest(op, a, b)
 
 
-def _of_leaf(value: ir.Value) -> Bound:
-    if isinstance(value, ir.Const):
-        bound = Bound(value.value, value.value)
-        return bound._replace(large=bound.is_pair and not bound.fits)
-    if isinstance(value, ir.Id):
-        return Bound(0, _MAX_ID if value.kind in (ir.IdKind.GLOBAL, ir.IdKind.GROUP) else _MAX_LOCAL_ID)
-    return Bound(0, I64.max) if isinstance(value, ir.Param) and value.source.kind == "extent" else _ANY
+def _of_leaf(value: ir.Value) -> BigInterval:
+    bound = BigInterval(*of_leaf(value))
+    return bound._replace(large=bound.is_pair and not bound.fits)
 
 
-def _corners(function: Callable[[int, int], int], a: Bound, b: Bound) -> Bound:
-    return _bound(itertools.starmap(function, itertools.product(a[:2], b[:2])), a, b)
-
-
-def _bitwise(op: str, a: Bound, b: Bound) -> Bound:
-    if op == "and" and (masks := [bound for bound in (a, b) if bound.low >= 0]):
-        return _bound((0, min(mask.high for mask in masks)), a, b)
-    size = 1 << max((~end if end < 0 else end).bit_length() for end in (*a[:2], *b[:2]))
-    least = min(a.low, b.low, 0)  # Setting bits takes no number below that.
-    return _bound((-size if least and op != "or" else least, size - 1), a, b)
-
-
-def _of_rest(op: str, a: Bound, b: Bound) -> Bound:
+def _of_rest(op: str, a: BigInterval, b: BigInterval) -> BigInterval:
     if op == "unsigned":
-        return a if a.low >= 0 else Bound(0, U64.max, True)
+        return a if a.low >= 0 else BigInterval(0, U64.max, True)
     if op == "vouch":
         return a
     if op in ("wrap", "fit"):
         return a.fitted if op == "fit" or a.fits else _ANY
-    a, b = a if op == "abs" and a.large else a.usable, b.usable
-    size = max(-a.low, a.high)
     if op == "abs":
-        return _bound((0, size), a)
-    if op == "mod":
-        return _bound((min(b.low + 1, 0), max(b.high - 1, 0)), b)
-    if b.low < 0:
-        return _bound((-size, size), a)
-    return _corners(operator.floordiv, a, Bound(max(b.low, 1), max(b.high, 1)))
+        return _transfer(op, a if a.large else a.usable)
+    a, b = a.usable, b.usable
+    return _bound(TRANSFER[op](a[:2], b[:2]), b if op == "mod" else a)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
-from ... import ir
+from .. import ir
 
 Thing: TypeAlias = ir.Value | ir.Var
 
@@ -15,7 +15,7 @@ MAX_BITS = 2 * WORD
 _MODULAR = frozenset(("int_add", "int_sub", "int_mul", "int_or", "int_xor", "int_vouch"))
 
 
-class Need(IntEnum):
+class HighBits(IntEnum):
     """What is needed of a value besides its low bits."""
 
     NOTHING = 0
@@ -28,10 +28,10 @@ class Need(IntEnum):
 
 class Demand(NamedTuple):
     bits: int = WORD
-    need: Need = Need.NOTHING
+    need: HighBits = HighBits.NOTHING
 
 
-UNUSED, _WIDE, _WHOLE = Demand(0), Demand(need=Need.WIDE), Demand(need=Need.WHOLE)
+UNUSED, _WIDE, _WHOLE = Demand(0), Demand(need=HighBits.WIDE), Demand(need=HighBits.WHOLE)
 
 
 def shift_count(node: ir.Op) -> int | None:
@@ -61,7 +61,7 @@ def mask_width(node: ir.Op) -> int | None:
 def under_shift(node: ir.Op, demand: Demand) -> Demand:
     """What a right shift demands of the number that it shifts."""
     count = shift_count(node)
-    if count is None or demand.need > Need.FLAG or demand.bits + count > MAX_BITS:
+    if count is None or demand.need > HighBits.FLAG or demand.bits + count > MAX_BITS:
         return _WIDE
     return Demand(demand.bits + count, demand.need)
 
@@ -114,7 +114,7 @@ def _of_operands(node: ir.Op, demand: Demand) -> tuple[Demand, ...]:
         return (Demand(width if demand.need else min(width, demand.bits)),)
     if op == "int_and":
         is_constant = isinstance(node.args[1], ir.Const)
-        return (demand if is_constant else Demand(demand.bits, min(demand.need, Need.FLAG)),) * 2
+        return (demand if is_constant else Demand(demand.bits, min(demand.need, HighBits.FLAG)),) * 2
     if is_shift(node):
         return under_shift(node, demand), _WHOLE
     return _WIDE if op == "int_mod" else _WHOLE, _WHOLE

@@ -1,17 +1,22 @@
-"""Polynomials over unbounded integers."""
+"""The symbolic form of an integer: a polynomial, with unbounded coefficients.
+
+An *atom* is an unknown, and a *monomial* a product of atoms. A polynomial of degree 1 is an *affine form*.
+`offsets` takes the IR's values for atoms. `ranges` makes its own, and proves inequalities between them.
+"""
 
 import itertools
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
-from ...signature import Source
+from .. import ir
+from ..signature import Source
+from .intervals import Interval, corners
 
 if TYPE_CHECKING:
-    from .prover import Bound, Case
+    from .ranges.prover import Bound, Case
 
-Interval: TypeAlias = tuple[int, int]
 Monomial: TypeAlias = tuple["Atom", ...]
 
 _serial = itertools.count()
@@ -78,8 +83,13 @@ class Polynomial:
         return Polynomial({monomial: factor for monomial, factor in terms.items() if factor})
 
     @property
-    def offset(self) -> int:
+    def constant(self) -> int:
         return self.terms.get((), 0)
+
+    @property
+    def varying(self) -> "Polynomial":
+        """All but the constant term."""
+        return self - self.constant
 
     @property
     def is_constant(self) -> bool:
@@ -93,6 +103,16 @@ class Polynomial:
     def atoms(self) -> list[Atom]:
         """Highest rank first."""
         return sorted({atom for monomial in self.terms for atom in monomial}, key=_by_rank, reverse=True)
+
+    def is_small(self, terms: int, degree: int) -> bool:
+        return len(self.terms) <= terms and all(len(monomial) <= degree for monomial in self.terms)
+
+    def wrapped(self, type: ir.Type) -> "Polynomial":
+        """The congruent one with factors nearest 0: adding the greatest unsigned integer subtracts 1."""
+        signed = type.signed
+        if all(signed.min <= factor <= signed.max for factor in self.terms.values()):
+            return self
+        return Polynomial({key: part for key, factor in self.terms.items() if (part := signed.wrap(factor))})
 
     def split(self, atom: Atom) -> tuple["Polynomial", "Polynomial"]:
         """The c and r of `c * atom + r`, where r is free of `atom`."""
@@ -121,8 +141,24 @@ class Polynomial:
                 if low == high:
                     low, high = (low * a, low * b) if low > 0 else (low * b, low * a)
                 else:
-                    corners = low * a, low * b, high * a, high * b
-                    low, high = min(corners), max(corners)
+                    low, high = corners(operator.mul, (low, high), (a, b))
             total_low += low
             total_high += high
         return total_low, total_high
+
+
+RING: dict[str, Callable[..., Polynomial]] = {
+    **{op: getattr(operator, op) for op in ("add", "sub", "mul", "neg")},
+    "not": lambda a: -a - 1,
+    "shl": lambda a, count: a * (1 << count.constant),
+}
+"""The operations whose results are polynomials in their operands, but for wrapping."""
+
+
+def constant_count(shift: ir.Op) -> int | None:
+    count = shift.args[1]
+    return count.value if isinstance(count, ir.Const) and 0 <= count.value < shift.type.bits else None
+
+
+def is_ring(node: ir.Op) -> bool:
+    return node.op in RING and (node.op != "shl" or constant_count(node) is not None)

@@ -1,14 +1,15 @@
-"""Judging how long a loop goes on by its own counter, with no live item to end it.
+"""Trip counts: how long a loop goes on by its own counter, with no live item to end it.
 
-Given an example launch, a parameter counts as small if it is so there, and that becomes a guard.
+A *counter* is an induction variable: each trip adds to it, multiplies it or halves it. Given facts, a
+parameter counts as small if it is so in this launch, and that becomes a guard.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 
-from ... import ir
-from ...signature import Facts, Source
-from ..lower import least
+from .. import ir
+from ..signature import Facts, Source
+from .intervals import least
 
 _FEW = 64
 _SMALL = 1 << 20
