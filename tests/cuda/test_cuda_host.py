@@ -129,7 +129,7 @@ def check_both_protocols_round_trip(gpu):
             back = gpu.adopt(SimpleNamespace(**{name: getattr(view, name) for name in names}))
             assert (back.shape, back.strides, back.writeable) == (view.shape, view.strides, view.writeable)
             assert back.memory.address + back.offset == view.memory.address + view.offset
-            assert ki.may_overlap(back, array)
+            assert ki.layouts.may_overlap(back, array)
     assert logged(lambda: array.__dlpack__(stream=55)) == [f"55 follows {gpu.stream}"]
 
 

@@ -369,8 +369,8 @@ def test_views_pass_both_ways_with_no_copy(opencl):
     back = ka.asarray(opencl, theirs, copy=False)
     assert (
         theirs.queue == opencl.queue
-        and ki.may_overlap(back, ours[16:])
-        and not ki.may_overlap(back, ours[:16])
+        and ki.layouts.may_overlap(back, ours[16:])
+        and not ki.layouts.may_overlap(back, ours[:16])
     )
     ours[16:17].fill(-1)
     expected = np.where(RAMP == 16, -1, RAMP).reshape(8, 8)[2:].T
@@ -385,7 +385,7 @@ def test_sub_buffers_are_seen_to_overlap_their_parent(opencl):
     whole = cl_array.to_device(opencl.queue, np.arange(2 * start).astype(np.uint8))
     half = cl_array.Array(opencl.queue, start, np.uint8, data=whole.data.get_sub_region(start, start))
     first, second = ka.asarray(opencl, (whole, half), copy=False)
-    assert ki.may_overlap(first[start:], second) and not ki.may_overlap(first[:start], second)
+    assert ki.layouts.may_overlap(first[start:], second) and not ki.layouts.may_overlap(first[:start], second)
     assert (ka.to_numpy(second) == whole.get()[start:]).all()
 
 
@@ -398,8 +398,8 @@ def test_sub_buffers_outlive_their_parent_and_are_still_seen_to_overlap(opencl):
     gc.collect()
     theirs = tuple(cl_array.Array(opencl.queue, 2 * step, np.uint8, data=region) for region in regions)
     first, second, unrelated = ka.asarray(opencl, theirs, copy=False)
-    assert ki.may_overlap(first[step:], second) and not ki.may_overlap(first[:step], second)
-    assert not ki.may_overlap(first, unrelated)
+    assert ki.layouts.may_overlap(first[step:], second) and not ki.layouts.may_overlap(first[:step], second)
+    assert not ki.layouts.may_overlap(first, unrelated)
     add(opencl)(theirs[1], theirs[2], 0, ndrange=2 * step)
     assert (theirs[1].get() == host[: 2 * step]).all()
 
@@ -411,7 +411,7 @@ def test_arrays_in_shared_virtual_memory_are_arguments_and_are_seen_to_overlap(o
     theirs = cl_array.to_device(opencl.queue, RAMP, allocator)
     add(opencl)(theirs, theirs, 1, ndrange=N)
     assert (theirs.get() == RAMP + 1).all()
-    assert ki.may_overlap(*ka.asarray(opencl, (theirs[1:], theirs[:2])))
+    assert ki.layouts.may_overlap(*ka.asarray(opencl, (theirs[1:], theirs[:2])))
 
 
 def test_an_array_that_outgrows_its_buffer_is_refused(opencl):

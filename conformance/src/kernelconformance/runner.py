@@ -120,7 +120,13 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     if not areas:
         return
     terminalreporter.section("conformance")
-    for line in (*ki.describe(_open(config)), "", _row("area", _OUTCOMES)):
+    backend = _open(config)
+    for line in (
+        f"{backend!r}: {backend.description}",
+        str(backend.capabilities),
+        "",
+        _row("area", _OUTCOMES),
+    ):
         terminalreporter.line(line)
     for area, counts in sorted(areas.items()):
         broken = bool(counts["failed"] or counts["error"])

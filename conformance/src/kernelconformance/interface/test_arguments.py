@@ -107,7 +107,7 @@ def test_an_int_past_64_bits_is_never_truncated(device):
 
 def read_only(array):
     if isinstance(array, ki.DeviceArray):
-        return array.broadcast_to(array.shape)
+        return array.restride(array.shape, array.strides, writeable=False)
     return np.broadcast_to(array, array.shape)
 
 

@@ -28,7 +28,7 @@ def test_bad_options_are_refused(backend):
 def test_it_lists_and_describes_its_devices(backend):
     assert backend in backend.devices()
     assert backend.description.strip()
-    assert backend.name in next(ki.describe(backend))
+    assert backend.name in repr(backend) and "float32" in str(backend.capabilities)
 
 
 def test_the_capabilities_are_consistent(backend):

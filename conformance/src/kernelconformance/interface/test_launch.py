@@ -185,6 +185,6 @@ def test_inspect_gives_text(device):
 
 
 def test_intrinsics_raise_on_the_host():
-    for intrinsic in ki.INTRINSICS:
+    for intrinsic in (f for f in vars(ki).values() if getattr(f, "__module__", "") == ki.barrier.__module__):
         with pytest.raises(RuntimeError, match=intrinsic.__name__):
             intrinsic()

@@ -30,7 +30,7 @@ def test_defaults_and_similar(backend):
     assert isinstance(array, np.ndarray if backend.capabilities.host_arrays else ki.DeviceArray)
     other = ki.similar(array.T)
     assert (other.shape, other.dtype, type(other)) == ((3, 2), array.dtype, type(array))
-    assert not ki.may_overlap(array, other)
+    assert not ki.layouts.may_overlap(array, other)
 
 
 @pytest.mark.needs("device_arrays")

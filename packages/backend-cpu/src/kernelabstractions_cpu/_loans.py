@@ -8,10 +8,10 @@ import numpy as np
 
 import kernelinterface as ki
 from kernelcompiler import ir
+from kernelcompiler.lending import LentArray, announce, loan_of
 from kernelcompiler.runtime import tensors
 from kernelcompiler.runtime.adoption import without_memory
 from kernelcompiler.signature import Guard, Source
-from kernelinterface.lending import LentArray, announce, loan_of
 
 from ._executable import Executable
 

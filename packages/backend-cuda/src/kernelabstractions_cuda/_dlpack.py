@@ -68,7 +68,7 @@ def read(capsule: Any) -> View:
     if rank and (steps := tensor.strides):
         strides = tuple([step * dtype.itemsize for step in steps[:rank]])
     else:
-        strides = ki.c_strides(shape, dtype.itemsize)
+        strides = ki.layouts.c_strides(shape, dtype.itemsize)
     return View(tensor.data + tensor.byte_offset, shape, strides, dtype, writeable)
 
 

@@ -64,7 +64,9 @@ def _array(
     """`base` is where the library's own allocation starts, if that is known."""
     if all(view.shape) and not view.address:
         raise without_memory(foreign)
-    low, high = ki.byte_span(view.shape, view.strides, view.dtype.itemsize) if all(view.shape) else (0, 0)
+    low, high = (
+        ki.layouts.byte_span(view.shape, view.strides, view.dtype.itemsize) if all(view.shape) else (0, 0)
+    )
     start = (view.address + low) & -16
     memory = kind(None, start, view.address + high - start, owner)
     memory.identity = -1 - (base or start)
@@ -121,7 +123,7 @@ def _from_interface(backend: "CudaBackend", foreign: Any, interface: dict[str, A
         dtype = np.lib.format.descr_to_dtype(interface["descr"])
     if all(shape) and address and (device := device_holding(address)) != backend.device:
         raise _elsewhere(backend, foreign, "no GPU" if device is None else f"GPU {device}")
-    strides = interface.get("strides") or ki.c_strides(shape, dtype.itemsize)
+    strides = interface.get("strides") or ki.layouts.c_strides(shape, dtype.itemsize)
     return View(address or 0, shape, tuple(strides), dtype, not read_only)
 
 

@@ -83,7 +83,7 @@ def from_pyopencl(backend: "OpenCLBackend", array: "Array") -> ki.DeviceArray:
     data: Any = array.base_data
     if data is None:
         return ki.allocate(backend, array.shape, array.dtype)
-    low, high = ki.byte_span(array.shape, array.strides, array.dtype.itemsize)
+    low, high = ki.layouts.byte_span(array.shape, array.strides, array.dtype.itemsize)
     if array.size and not 0 <= array.offset + low <= array.offset + high <= data.size:
         raise ValueError(
             f"this pyopencl array of shape {array.shape} reaches outside its buffer of {data.size} bytes"

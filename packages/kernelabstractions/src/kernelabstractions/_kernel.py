@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any, Literal, overload
 
 import kernelinterface as ki
-from kernelinterface import is_plain, sources
+from kernelinterface import is_plain
 from kernelinterface.shortcuts import KnownCalls, Shortcuts
 
 from . import _space
+from ._transport import keep_source
 
 _MAX_REMEMBERED = 256
 _CALLS_PER_SHORTCUT = 16
@@ -31,7 +32,7 @@ class Kernel:
         if isinstance(function, Kernel) or not callable(function):
             raise TypeError(f"@kernel takes a plain function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        sources.keep(function)
+        keep_source(function)
         self.function, self.options, self.sub_group_size = function, options, sub_group_size
         self._bound: dict[Any, BoundKernel] = {}
         self.__call__: Callable[..., BoundKernel] = self._bind

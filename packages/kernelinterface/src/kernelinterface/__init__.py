@@ -1,13 +1,13 @@
 """The contract between kernels and the backends that run them."""
 
-from ._array import Allocation, DeviceArray, Operations, byte_distance, layout_of, may_overlap
+from . import layouts, structures
+from ._array import Allocation, DeviceArray
 from ._backend import Access, Backend, Call, Executable, HostArray, Launcher, MemoryKind, Stage
 from ._capabilities import ALL_ATOMICS, ALL_TYPES, BASE_TYPES, Capabilities, dtypes
 from ._errors import BackendError, BarrierError, CompileError, PaddingError, RaceError, RecompileWarning
 from ._geometry import Dim3, Geometry, is_plain, make_geometry, sizes
-from ._info import describe, versioninfo
+from ._info import versioninfo
 from ._intrinsics import (
-    INTRINSICS,
     atomic_add,
     atomic_and,
     atomic_cas,
@@ -67,9 +67,9 @@ from ._launch import (
 from ._memory import allocate, asarray, copyto, get_backend, ones, similar, to_numpy, unsafe_free, zeros
 from ._options import Const, Options, Static
 from ._pickling import reduce_with_source
-from ._plugins import INTERFACE_VERSION, Plugin, backend, backends, hookimpl
+from ._plugins import Plugin, backend, backends, hookimpl
 from ._queues import SpawnedThread, record_event, set_priority, spawn, synchronize, wait_event
-from ._views import Layout, alignment, byte_span, c_strides, coalesce
+from .layouts import Layout, alignment, byte_distance, byte_span, c_strides, layout_of, may_overlap
 
 __all__ = [
     "ALL_ATOMICS",
@@ -90,12 +90,9 @@ __all__ = [
     "Executable",
     "Geometry",
     "HostArray",
-    "INTERFACE_VERSION",
-    "INTRINSICS",
     "Launcher",
     "Layout",
     "MemoryKind",
-    "Operations",
     "Options",
     "PaddingError",
     "Plugin",
@@ -124,11 +121,9 @@ __all__ = [
     "byte_distance",
     "byte_span",
     "c_strides",
-    "coalesce",
     "commutes",
     "compile",
     "copyto",
-    "describe",
     "dtypes",
     "fence",
     "fma",
@@ -154,6 +149,7 @@ __all__ = [
     "launch_call",
     "launcher_for",
     "layout_of",
+    "layouts",
     "leaves",
     "localmem",
     "make_geometry",
@@ -173,6 +169,7 @@ __all__ = [
     "sizes",
     "spawn",
     "static",
+    "structures",
     "sub_group_all",
     "sub_group_any",
     "sub_group_ballot",

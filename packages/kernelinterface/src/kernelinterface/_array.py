@@ -4,35 +4,17 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from . import _transfer, _views
 from ._backend import Access, Backend
-from ._plugins import provider
-from ._views import Layout, Shape
+from ._operators import Operators, delegated
+from .layouts import Layout, Shape, c_strides, make_layout
 
 _MOST_ALIGNMENT = 16
-
-
-class Operations(Protocol):
-    """Computing with device arrays, which the `kernelinterface_operations` hook provides."""
-
-    def ufunc(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """As `__array_ufunc__`."""
-
-    def function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """As `__array_function__`. Methods such as `sum` and `astype` come here too."""
-
-    def assign(self, dst: "DeviceArray", value: Any) -> None:
-        """`dst[...] = value`, with broadcasting and casting."""
-
-
-def operations() -> Any:
-    return provider("operations", "computing with device arrays needs the kernelabstractions package")
+_assign = delegated("assign")
 
 
 class Allocation:
@@ -53,17 +35,12 @@ def _kind(backend: Backend, layout: Layout, readable: bool, writeable: bool) -> 
 def _traits(
     backend: Backend, dtype: np.dtype[Any], strides: Shape, offset: int, access: Access, writeable: bool
 ) -> tuple[Layout, object]:
-    layout = _views.make_layout(dtype, strides, offset)
+    layout = make_layout(dtype, strides, offset)
     return layout, _kind(backend, layout, access != "write", writeable and access != "read")
 
 
 def _exported(protocol: str) -> property:
     return property(lambda self: self.backend.export(self, protocol))
-
-
-def _method(function: Any) -> Callable[..., Any]:
-    """NumPy hands the call back to `__array_function__` or `__array_ufunc__`."""
-    return lambda self, *args, **kwargs: function(self, *args, **kwargs)
 
 
 def _conversion(kind: type) -> Callable[..., Any]:
@@ -75,14 +52,7 @@ def _conversion(kind: type) -> Callable[..., Any]:
     return convert
 
 
-def _ints(args: tuple[Any, ...]) -> Shape:
-    """The arguments of a method that takes ints, one by one or in a sequence."""
-    if len(args) == 1 and (isinstance(args[0], tuple | list | range) or getattr(args[0], "ndim", 0) == 1):
-        args = args[0]
-    return tuple(map(operator.index, args))
-
-
-class DeviceArray(NDArrayOperatorsMixin):
+class DeviceArray(Operators):
     """A strided view of device memory. `offset` and `strides` are in bytes. Attributes are read-only."""
 
     __slots__ = (
@@ -115,7 +85,7 @@ class DeviceArray(NDArrayOperatorsMixin):
     ) -> None:
         """For backends and libraries, which must make sure that the view lies within the allocation."""
         if strides is None:
-            strides = _views.c_strides(shape, dtype.itemsize)
+            strides = c_strides(shape, dtype.itemsize)
         traits = _traits(backend, dtype, strides, offset % _MOST_ALIGNMENT, allocation.access, writeable)
         values = (backend, allocation, offset, shape, strides, dtype, writeable, *traits)
         for set_slot, value in zip(_SETTERS, values):
@@ -182,26 +152,27 @@ class DeviceArray(NDArrayOperatorsMixin):
             )
         return view
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        view = self._select(key) if isinstance(key, str) else self[key]
+        if isinstance(value, int | float | complex | np.generic):
+            view.fill(value)
+        else:
+            _assign(view, value)
+
     def _select(self, key: Any) -> "DeviceArray":
         if not isinstance(key, str):
             return self.restride(*_views.basic_index(self.shape, self.strides, key))
         if key not in (self.dtype.names or ()):
             raise ValueError(f"no field of name {key!r} in {self.dtype}")
         field, offset = self.dtype.fields[key][:2]  # type: ignore[index]
-        strides = self.strides + _views.c_strides(field.shape, field.base.itemsize)
+        strides = self.strides + c_strides(field.shape, field.base.itemsize)
         return self.restride(self.shape + field.shape, strides, offset, field.base)
 
     def __iter__(self) -> Iterator["DeviceArray"]:
         return (self[k] for k in range(len(self)))
 
-    def __contains__(self, value: Any) -> bool:
-        return bool((self == value).any())
-
     def transpose(self, *axes: Any) -> "DeviceArray":
-        is_default = not axes or axes[0] is None
-        order = normalize_axis_tuple(range(self.ndim)[::-1] if is_default else _ints(axes), self.ndim)
-        if len(order) != self.ndim:
-            raise ValueError(f"axes {order} do not match an array with {self.ndim} axes")
+        order = _views.hollow(range(self.ndim)).transpose(*axes).shape
         return self.restride(tuple(self.shape[k] for k in order), tuple(self.strides[k] for k in order))
 
     @property
@@ -210,38 +181,9 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def reshape(self, *shape: Any) -> "DeviceArray":
         """A view if the strides allow one, else a copy, as in NumPy."""
-        new_shape = _views.resolve_shape(_ints(shape), self.size)
+        new_shape = _views.hollow(self.size).reshape(*shape).shape
         strides = _views.reshaped_strides(self.shape, self.strides, self.itemsize, new_shape)
         return self.copy().reshape(new_shape) if strides is None else self.restride(new_shape, strides)
-
-    def ravel(self) -> "DeviceArray":
-        return self.reshape(-1)
-
-    def flatten(self) -> "DeviceArray":
-        return self.copy().ravel()
-
-    def broadcast_to(self, shape: int | Shape) -> "DeviceArray":
-        """A read-only view, as from `np.broadcast_to`."""
-        shape = _ints((shape,))
-        if np.broadcast_shapes(self.shape, shape) != shape:
-            raise ValueError(f"cannot broadcast an array of shape {self.shape} to {shape}")
-        kept = tuple(0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides))
-        return self.restride(shape, (0,) * (len(shape) - self.ndim) + kept, writeable=False)
-
-    @property
-    def real(self) -> "DeviceArray":
-        return self._part(0) if self.dtype.kind == "c" else self
-
-    @property
-    def imag(self) -> "DeviceArray":
-        if self.dtype.kind == "c":
-            return self._part(1)
-        zero = _transfer.empty(self.backend, (), self.dtype)
-        zero.fill(0)
-        return zero.broadcast_to(self.shape)
-
-    def _part(self, which: int) -> "DeviceArray":
-        return self.restride(self.shape, self.strides, which * self.itemsize // 2, f"f{self.itemsize // 2}")
 
     # Contents
 
@@ -263,7 +205,8 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def item(self, *index: Any) -> Any:
         """One element as a Python number, as in NumPy. It waits for the queue."""
-        position: tuple[Any, ...] = _ints(index)
+        position = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
+        position = tuple(map(operator.index, position))
         if not position and self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         if len(position) not in (0, 1, self.ndim):
@@ -294,56 +237,6 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
-
-    # Computing
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        view = self._select(key) if isinstance(key, str) else self[key]
-        if isinstance(value, int | float | complex | np.generic):
-            view.fill(value)
-        else:
-            operations().assign(view, value)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return operations().ufunc(ufunc, method, *inputs, **options)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return operations().function(function, args, kwargs)
-
-    def astype(self, dtype: Any, *, copy: bool = True) -> "DeviceArray":
-        return operations().function(np.astype, (self, dtype), {"copy": copy})
-
-    sum, prod, mean, min, max = map(_method, (np.sum, np.prod, np.mean, np.min, np.max))
-    any, all, argmin, argmax = map(_method, (np.any, np.all, np.argmin, np.argmax))
-    cumsum, cumprod, argsort, clip = map(_method, (np.cumsum, np.cumprod, np.argsort, np.clip))
-
-    def conj(self) -> Any:
-        return np.conj(self) if self.dtype.kind == "c" else self
-
-
-def layout_of(array: Any) -> Layout:
-    """The layout of a device array or a `numpy.ndarray`."""
-    if isinstance(array, DeviceArray):
-        return array.layout
-    return _views.make_layout(array.dtype, array.strides, array.__array_interface__["data"][0])
-
-
-def may_overlap(a: Any, b: Any) -> bool:
-    """Whether two arrays, both on devices or both on the host, could share bytes."""
-    if not isinstance(a, DeviceArray):
-        return bool(np.may_share_memory(a, b))
-    shift = a.backend.distance(a.memory, b.memory) if a.backend is b.backend else None
-    if shift is None or not (a.size and b.size):
-        return False
-    (a_low, a_high), (b_low, b_high) = (_views.byte_span(x.shape, x.strides, x.itemsize) for x in (a, b))
-    return a.offset + a_low < shift + b.offset + b_high and shift + b.offset + b_low < a.offset + a_high
-
-
-def byte_distance(a: Any, b: Any) -> int:
-    """From the first element of one array to that of another, which `may_overlap` it."""
-    if isinstance(a, np.ndarray):
-        return int(b.ctypes.data - a.ctypes.data)
-    return int(a.backend.distance(a.memory, b.memory) + b.offset - a.offset)
 
 
 _SETTERS = [getattr(DeviceArray, name).__set__ for name in DeviceArray.__slots__]

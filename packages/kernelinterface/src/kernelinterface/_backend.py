@@ -189,6 +189,7 @@ class Backend(ABC):
         """Another library's array as one of this backend's, with no copy, ordered after its producer.
 
         Returns None for what is no such array, and must raise `TypeError` for one on another device.
+        A subclass of `ndarray` is kept if it has `__kernel_write__()`, which is called before `copy` to it.
         """
         return None
 

@@ -1,6 +1,6 @@
 """What a device can do, as data."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -57,3 +57,12 @@ class Capabilities:
         # `np.float32` equals its dtype but hashes differently, so a set of those would declare nothing.
         object.__setattr__(self, "types", dtypes(*self.types))
         object.__setattr__(self, "atomics", dtypes(*self.atomics))
+
+    def __str__(self) -> str:
+        return "\n".join(f"  {name}: {_text(value)}" for name, value in asdict(self).items())
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, frozenset):
+        return " ".join(map(str, sorted(value, key=lambda t: (t.kind, t.itemsize)))) or "none"
+    return value

@@ -1,8 +1,6 @@
 """A report of what is installed and what it can do."""
 
-import dataclasses
 import platform
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -22,16 +20,6 @@ def versioninfo() -> None:
 
 def _report(backend: Backend) -> str:
     try:
-        return "\n\n".join("\n".join(describe(device)) for device in backend.devices())
+        return "\n\n".join(f"{each!r}: {each.description}\n{each.capabilities}" for each in backend.devices())
     except Exception as error:  # One plugin must not hide the others.
         return f"{backend.name}: cannot describe its devices: {error!r}"
-
-
-def describe(backend: Backend) -> Iterator[str]:
-    """A backend and its capabilities, a line each."""
-    yield f"{backend!r}: {backend.description}"
-    for field in dataclasses.fields(backend.capabilities):
-        value = getattr(backend.capabilities, field.name)
-        if isinstance(value, frozenset):
-            value = " ".join(map(str, sorted(value, key=lambda t: (t.kind, t.itemsize)))) or "none"
-        yield f"  {field.name}: {value}"

@@ -16,15 +16,12 @@ from ._geometry import Dim3
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-INTRINSICS: list[Callable[..., Any]] = []
-
 
 def _intrinsic(declaration: Callable[_P, _T]) -> Callable[_P, _T]:
     @functools.wraps(declaration)
     def on_host(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         raise RuntimeError(f"{declaration.__name__}() can only be called inside a kernel")
 
-    INTRINSICS.append(on_host)
     return on_host
 
 

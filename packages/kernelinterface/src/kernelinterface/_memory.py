@@ -15,7 +15,6 @@ from ._capabilities import ALL_TYPES
 from ._errors import BackendError
 from ._geometry import sizes
 from ._launch import require_backend
-from .lending import LentArray, announce
 
 HOST_BACKEND = "cpu"
 _DLPACK_HOST = (1, 3)  # kDLCPU, and kDLCUDAHost for pinned memory
@@ -126,7 +125,8 @@ def _copy_to_host(dst: Any, src: Any) -> None:
     direct = isinstance(src, DeviceArray) and src.is_contiguous and src.nbytes and src.dtype == dst.dtype
     # Between the fields of a view such as `records[["a", "c"]]` lie others, which must stay.
     if direct and dst.flags.c_contiguous and dst.flags.writeable and not dst.dtype.names:
-        announce(True, dst)
+        if hasattr(dst, "__kernel_write__"):
+            dst.__kernel_write__()
         src.backend.copy(dst, src)
     else:
         np.copyto(dst, _to_host(src, None))
@@ -268,6 +268,6 @@ def _plain(array: Any, copy: bool | None) -> Any:
     if hasattr(type(array), "mask"):
         raise TypeError("a masked array would lose its mask: pass its data and its mask as two arrays")
     native = array.dtype if copy is False else array.dtype.newbyteorder("=")
-    if type(array) is LentArray and _supported(native) == array.dtype:
+    if hasattr(array, "__kernel_write__") and _supported(native) == array.dtype:
         return array
     return np.asarray(array, None if _supported(native) == array.dtype else native)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _array, _views
+from . import _array, layouts
 from ._backend import Access, Backend, HostArray, MemoryKind
 from ._geometry import make_geometry
 from ._intrinsics import get_global_id
@@ -17,7 +17,7 @@ _OPTIONS = Options(inbounds=True, disjoint=True, padding="skip")
 
 def empty(
     backend: Backend,
-    shape: _views.Shape,
+    shape: layouts.Shape,
     dtype: np.dtype[Any],
     memory: MemoryKind = "device",
     access: Access = "readwrite",
@@ -27,6 +27,7 @@ def empty(
 
 
 def upload(backend: Backend, host: HostArray) -> "_array.DeviceArray":
+    """Stored pickles name this function, so it must stay here."""
     result = empty(backend, host.shape, host.dtype)
     if result.nbytes:
         backend.copy(result, np.asarray(host, order="C"))
@@ -47,7 +48,7 @@ def copy(dst: "_array.DeviceArray", src: "_array.DeviceArray") -> None:
     require_writeable(dst)
     if not dst.nbytes:
         return
-    if _array.may_overlap(dst, src):
+    if layouts.may_overlap(dst, src):
         src = src.copy()
     if dst.is_contiguous and src.is_contiguous:
         dst.backend.copy(dst, src)
@@ -73,7 +74,7 @@ def fill(dst: "_array.DeviceArray", value: Any) -> None:
     element = np.zeros((), dst.dtype)
     element.fill(value)
     if dst.nbytes and not (dst.is_contiguous and dst.backend.fill(dst, element.tobytes())):
-        copy(dst, upload(dst.backend, element).broadcast_to(dst.shape))
+        copy(dst, upload(dst.backend, element).restride(dst.shape, (0,) * dst.ndim))
 
 
 def require_writeable(dst: "_array.DeviceArray") -> None:
@@ -103,7 +104,7 @@ def _as_words(*arrays: "_array.DeviceArray") -> list["_array.DeviceArray"]:
     """Views of the same bytes as unsigned words on the fewest axes, so that few kernels serve all."""
     size = arrays[0].itemsize
     word = math.gcd(8, size, *(step for array in arrays for step in (array.offset, *array.strides)))
-    shape, strides = _views.coalesce((*arrays[0].shape, size // word), *((*a.strides, word) for a in arrays))
+    shape, strides = layouts.coalesce((*arrays[0].shape, size // word), *((*a.strides, word) for a in arrays))
     spare = max(3 - len(shape), 0)
     return [
         array.restride((1,) * spare + shape, (0,) * spare + steps, dtype=f"u{word}")
@@ -122,7 +123,7 @@ def _copy_staged(dst: "_array.DeviceArray", src: "_array.DeviceArray") -> None:
     """For memory that `access=` closes to kernels: stage it through memory that is open to them."""
     staged = []
     for array in (dst, src):
-        low, high = _views.byte_span(array.shape, array.strides, array.itemsize)
+        low, high = layouts.byte_span(array.shape, array.strides, array.itemsize)
         span = array.restride((high - low,), (1,), low, np.uint8)
         staged.append((span, span.copy(), -low))
     dst_view, src_view = (
@@ -133,7 +134,7 @@ def _copy_staged(dst: "_array.DeviceArray", src: "_array.DeviceArray") -> None:
     dst.backend.copy(*staged[0][:2])
 
 
-def _launch(kernel: Any, args: tuple[Any, ...], extents: _views.Shape) -> None:
+def _launch(kernel: Any, args: tuple[Any, ...], extents: layouts.Shape) -> None:
     backend = args[0].backend
     geometry = make_geometry(backend, extents, None, run_padding=False)
     backend.launcher(kernel, _OPTIONS).run(kernel, args, geometry)

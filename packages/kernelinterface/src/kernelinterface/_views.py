@@ -1,60 +1,23 @@
 """The arithmetic of array views: shapes, strides and offsets, with no memory involved."""
 
-import functools
-import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-Shape = tuple[int, ...]
+from .layouts import Shape, c_strides, coalesce
+
+_NO_BYTES = np.dtype([])
 
 
-class Layout(NamedTuple):
-    """What compiled code is specialised on, of an array."""
-
-    dtype: np.dtype[Any]
-    ndim: int
-    unit_axis: int | None
-    """The last axis if its elements are adjacent, else the first if they are, else None."""
-    aligned: bool
-    """Whether the address and every stride are multiples of `alignment(dtype)`."""
-
-
-def alignment(dtype: np.dtype[Any]) -> int:
-    """The size of the widest real scalar in `dtype`."""
-    if dtype.fields is not None:
-        return max((alignment(field[0].base) for field in dtype.fields.values()), default=1)
-    return max(dtype.itemsize // (2 if dtype.kind == "c" else 1), 1)
-
-
-def make_layout(dtype: np.dtype[Any], strides: Shape, address: int) -> Layout:
-    unit_axis = None
-    if strides and strides[-1] == dtype.itemsize:
-        unit_axis = len(strides) - 1
-    elif strides and strides[0] == dtype.itemsize:
-        unit_axis = 0
-    return Layout(dtype, len(strides), unit_axis, math.gcd(address, *strides) % alignment(dtype) == 0)
-
-
-@functools.lru_cache(1024)
-def c_strides(shape: Shape, itemsize: int) -> Shape:
-    strides = []
-    for extent in reversed(shape):
-        strides.append(itemsize)
-        itemsize *= max(extent, 1)
-    return tuple(reversed(strides))
+def hollow(shape: Any) -> Any:
+    """An array with no memory, on which NumPy reads and checks the arguments of a method."""
+    return np.empty(shape, _NO_BYTES)
 
 
 def is_c_contiguous(shape: Shape, strides: Shape, itemsize: int) -> bool:
     expected = c_strides(shape, itemsize)
     return 0 in shape or all(n == 1 or s == e for n, s, e in zip(shape, strides, expected))
-
-
-def byte_span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
-    """The first byte of a non-empty view and the one past its last, from its first element."""
-    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides)]
-    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + itemsize
 
 
 def basic_index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
@@ -94,31 +57,6 @@ def position(entry: Any, axis: int, extent: int) -> int:
     if not -extent <= index < extent:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {extent}")
     return index % extent
-
-
-def resolve_shape(shape: Shape, size: int) -> Shape:
-    """`shape` with its -1 worked out."""
-    known = math.prod(extent for extent in shape if extent != -1)
-    if shape.count(-1) == 1 and known > 0:
-        result = tuple(size // known if extent == -1 else extent for extent in shape)
-    else:
-        result = shape
-    if min(result, default=0) < 0 or math.prod(result) != size:
-        raise ValueError(f"cannot reshape an array of size {size} into shape {shape}")
-    return result
-
-
-def coalesce(shape: Shape, *strides: Shape) -> tuple[Shape, list[Shape]]:
-    """The fewest axes that visit the same elements, in the same order, in each of several views."""
-    axes: list[tuple[int, Shape]] = []
-    for extent, steps in zip(shape, zip(*strides)):
-        if extent == 1:
-            continue
-        if axes and axes[-1][1] == tuple(extent * step for step in steps):
-            axes[-1] = (axes[-1][0] * extent, steps)
-        else:
-            axes.append((extent, steps))
-    return tuple(extent for extent, _ in axes), [tuple(s[k] for _, s in axes) for k in range(len(strides))]
 
 
 def reshaped_strides(shape: Shape, strides: Shape, itemsize: int, new_shape: Shape) -> Shape | None:

@@ -234,7 +234,7 @@ def _merged(
 ) -> tuple[tuple[Shape, ...], list[Shape]]:
     """Each group's shape, and each array's strides."""
     merged = [
-        ki.coalesce(
+        ki.layouts.coalesce(
             tuple(shape[axis] for axis in group), *(tuple(own[axis] for axis in group) for own in strides)
         )
         for group in groups

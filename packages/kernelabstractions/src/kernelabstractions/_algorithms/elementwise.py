@@ -85,7 +85,7 @@ def _writable_arrays(backend: ki.Backend, out: Any) -> tuple[Any, ...]:
 def _clashes(written: tuple[Any, int], read: tuple[Any, int], shape: Shape) -> bool:
     """Whether one item could write what another reads, or what it has itself yet to read."""
     a, b = written[0], read[0]
-    if not ki.may_overlap(a, b):
+    if not ki.layouts.may_overlap(a, b):
         return False
     if (
         a.dtype != b.dtype
@@ -93,7 +93,7 @@ def _clashes(written: tuple[Any, int], read: tuple[Any, int], shape: Shape) -> b
         or broadcast_strides(*written, shape) != broadcast_strides(*read, shape)
     ):
         return True
-    return a.ndim != written[1] or ki.byte_distance(a, b) != 0
+    return a.ndim != written[1] or ki.layouts.byte_distance(a, b) != 0
 
 
 def identity(value: Any) -> Any:

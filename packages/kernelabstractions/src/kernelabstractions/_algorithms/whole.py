@@ -52,7 +52,7 @@ def fold_whole(op: Any, x: Any) -> Any:
     if x.strides != (x.itemsize,):
         if not x.is_contiguous:
             return None
-        x = x.ravel()
+        x = x.reshape(-1)
     op = associative(op, x.dtype.type())
     final, wide = widened(op, x.dtype.type())
     totals, result = _scratch(backend, wide.dtype)

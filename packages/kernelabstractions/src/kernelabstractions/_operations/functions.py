@@ -13,7 +13,7 @@ import kernelinterface as ki
 from .. import _algorithms as algorithms
 from .._algorithms.columns import prepare
 from .._algorithms.reduction import reduce_columns
-from . import ufuncs
+from . import ufuncs, views
 from .ufuncs import Cast, cast_to, operand
 
 __kernel_library__ = True
@@ -191,11 +191,11 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: math.prod(a.shape[k] for k in ufuncs.axes_of(a, axis)),
-    np.real: lambda val: val.real,
-    np.imag: lambda val: val.imag,
+    np.real: views.real,
+    np.imag: views.imag,
     np.copy: lambda a: a.copy(),
-    np.ravel: lambda a: a.ravel(),
+    np.ravel: lambda a: a.reshape(-1),
     np.reshape: lambda a, shape: a.reshape(shape),
-    np.broadcast_to: lambda array, shape: array.broadcast_to(shape),
+    np.broadcast_to: views.broadcast_to,
     np.transpose: lambda a, axes=None: a.transpose(axes),
 }

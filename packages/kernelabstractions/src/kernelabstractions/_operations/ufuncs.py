@@ -14,6 +14,7 @@ from .._algorithms.folding import associative, ufunc_types
 from .._algorithms.prefix import scan_columns
 from .._algorithms.reduction import reduce_columns
 from .._algorithms.whole import fold_whole
+from .views import broadcast_to
 
 __kernel_library__ = True
 
@@ -119,7 +120,7 @@ def assign(dst: Any, value: Any) -> None:
     while value.ndim > dst.ndim and value.shape[0] == 1:
         value = value.reshape(value.shape[1:])
     if value.backend is dst.backend and value.dtype == dst.dtype:
-        ki.copyto(dst, value.broadcast_to(dst.shape))
+        ki.copyto(dst, broadcast_to(value, dst.shape))
     else:
         map(cast_to(dst.dtype), value, out=dst)
 

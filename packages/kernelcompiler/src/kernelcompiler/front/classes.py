@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelinterface.lending import LentArray
-
 from ..diagnostics import indefinite
+from ..lending import LentArray
 from ..recovery.sources import is_copy
 from ..signature import ABSENT, Source, fixed
 from ..signature.pins import Pinned, is_fixed, is_fixed_module

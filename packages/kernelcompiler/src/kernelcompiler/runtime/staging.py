@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kernelinterface import byte_span
+from kernelinterface.layouts import byte_span
 
 from .memory import Memory
 from .queue import Queue

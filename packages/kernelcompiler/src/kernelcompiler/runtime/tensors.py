@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import kernelinterface as ki
-from kernelinterface.lending import Loan
 
+from ..lending import Loan
 from .adoption import StateReader, View, without_memory
 
 
@@ -44,7 +44,9 @@ def _view_of(torch: Any, tensor: Any) -> View:
         start, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
     except RuntimeError:  # It stands for others, as under vmap.
         raise without_memory(tensor) from None
-    if all(shape) and not (start and address + ki.byte_span(shape, strides, dtype.itemsize)[1] <= end):
+    if all(shape) and not (
+        start and address + ki.layouts.byte_span(shape, strides, dtype.itemsize)[1] <= end
+    ):
         raise without_memory(tensor)
     return View(address, shape, strides, dtype)
 

@@ -22,7 +22,7 @@ GuardKind: TypeAlias = Literal[
 
 
 class ArrayFacts(NamedTuple):
-    layout: ki.Layout
+    layout: ki.layouts.Layout
     written: bool
     """Whether the kernel can write it. A NumPy array must then be writeable."""
     kind: object

@@ -93,7 +93,7 @@ def overlap(count: int, *arrays: Any) -> int:
     """1 if one of the first `count` arrays may overlap another array, else 0."""
     for position in range(count):
         for other in arrays[position + 1 :]:
-            if ki.may_overlap(arrays[position], other):
+            if ki.layouts.may_overlap(arrays[position], other):
                 return 1
     return 0
 

@@ -1,4 +1,4 @@
-"""Optional, for backends with `host_arrays`: NumPy's view of an array whose library must hear of its use."""
+"""For backends with `host_arrays`: NumPy's view of an array whose library must hear of its use."""
 
 from typing import Any
 
@@ -29,6 +29,9 @@ def announce(written: bool, array: Any) -> None:
 
 class LentArray(np.ndarray[Any, Any]):
     """It computes as a plain array does. Its type tells a launch to `announce` it, at no cost to others."""
+
+    def __kernel_write__(self) -> None:
+        announce(True, self)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         announce(True, self)
