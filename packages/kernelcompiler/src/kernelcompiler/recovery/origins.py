@@ -20,7 +20,7 @@ _MODULE_MARKERS = "__kernel_library__", "__kernel_inbounds__", "__kernel_disjoin
 class Origin(NamedTuple):
     """What a compiler needs of a function, beyond what cloudpickle takes."""
 
-    function: FunctionType
+    function: Any
     text: sources.Text | None
     more_globals: dict[str, Any]
 
