@@ -11,6 +11,7 @@ from .effects import PURE, READS, WRITES, Effects
 from .fold import FALSE, TRUE, const
 from .lowered import *
 from .nodes import *
+from .parsing import ParseError, parse
 from .simd import *
 from .sites import MAX_SITE_VALUES, IndexOverflowError, Number, Position, Site
 from .summaries import Summaries, Summary, summarise

@@ -9,7 +9,7 @@ from .core import Block, Buffer, Node, Space, Value, Var
 from .effects import PURE, READS, WRITES, Effects
 from .sites import Site
 from .templates import Template
-from .types import BOOL, I32, I64, U64, Type
+from .types import BOOL, I32, I64, U32, U64, Type
 
 if TYPE_CHECKING:
     from ..signature import Source
@@ -69,7 +69,8 @@ class Id(Value):
         self.kind, self.axis = kind, axis
 
     def check(self, rules: "Rules") -> None:
-        rules.require(self.type in (I32, I64) and 0 <= self.axis < 3, "an Id is an i32 or i64 of axis 0 to 2")
+        is_valid = self.type in (I32, I64) or (self.type is U32 and rules.kernel.threads)
+        rules.require(is_valid and 0 <= self.axis < 3, "an Id is an i32 or i64 of axis 0 to 2")
         rules.require(self.kind is IdKind.GLOBAL or rules.has_group, "this Id needs Kernel.group")
 
 

@@ -1,7 +1,7 @@
 """Checking the invariants of `core`, each node's own rule, and the operand types of `ops`."""
 
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from . import nodes, ops
 from .core import NODES, Block, Buffer, Kernel, Node, Space, Value, Var
@@ -19,6 +19,8 @@ _SOUND: set[tuple[type, Effects]] = set()
 
 class InternalError(Exception):
     """The compiler made IR that breaks its own rules. It is never the kernel's fault."""
+
+    rule = ""
 
 
 def validate(kernel: Kernel, *, unbounded: bool = False) -> None:
@@ -49,25 +51,27 @@ class Rules:
         self.enclosing: list[Node] = []
         self._seen: set[Node] = set()
         self._visible: set[Node] = set()
-        self._node: Node
+        self.node: Any = None
 
     def require(self, condition: object, rule: str) -> None:
         if not condition:
-            what = _describe(self._node) if hasattr(self, "_node") else "the kernel"
-            raise InternalError(f"compiler bug in {self.kernel.name!r}, please report it: {what}: {rule}")
+            what = _describe(self.node) if self.node else "the kernel"
+            error = InternalError(f"compiler bug in {self.kernel.name!r}, please report it: {what}: {rule}")
+            error.rule = rule
+            raise error
 
     def operands(self, *types: Type) -> None:
-        if tuple([arg.type for arg in self._node.args]) != types:
+        if tuple([arg.type for arg in self.node.args]) != types:
             self.require(False, f"its operands must be {types}")
 
     def signature(self, result: Type, *operands: Type) -> None:
-        if not isinstance(self._node, Value) or self._node.type is not result:
+        if not isinstance(self.node, Value) or self.node.type is not result:
             self.require(False, f"it must give {result}")
         self.operands(*operands)
 
     def access(self, type: Type, *operands: Type) -> None:
         """It touches memory as `type`. Its args are an offset, then `operands`."""
-        args = self._node.args
+        args = self.node.args
         self.require(args and args[0].type in (I32, I64), "an offset must be an i32 or an i64")
         self.require(type is not BOOL, "memory holds no bools")
         self.operands(args[0].type, *operands)
@@ -114,7 +118,7 @@ class Rules:
 
     def _block(self, block: Block) -> None:
         for node in block:
-            self._node = node
+            self.node = node
             self.require(NODES.get(getattr(node, "opcode", "")) is type(node), "unknown kind of node")
             self.require(node not in self._seen, "a node must stand in one block, once")
             self._seen.add(node)
