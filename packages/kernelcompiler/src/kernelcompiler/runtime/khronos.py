@@ -137,7 +137,7 @@ class Code:
             self._written, self._hardware.order, sub_group_size=self.sub_group_size, exact=self._exact
         )
 
-    def spirv(self, version: tuple[int, int] = NEWEST_SPIRV) -> spirv.Module:
+    def spirv(self, version: tuple[int, int] = NEWEST_SPIRV) -> spirv.SpirvModule:
         return spirv.write(
             self._written,
             version,
