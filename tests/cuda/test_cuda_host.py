@@ -17,7 +17,7 @@ import pytest
 
 import kernelabstractions as ka
 import kernelinterface as ki
-from kernelcompiler.passes.simt import reporting
+from kernelcompiler.lowered import reports
 
 pytest.importorskip("cuda.bindings")
 
@@ -295,7 +295,7 @@ def tensors():
 
 
 if __name__ == "__main__":
-    driver_variable(ctypes.c_int, "bell_word").value = reporting.BELL
+    driver_variable(ctypes.c_int, "bell_word").value = reports.BELL
     if sys.argv[1:]:
         sys.exit(globals()[sys.argv[1]]())
     for check in [function for name, function in globals().items() if name.startswith("check_")]:

@@ -14,7 +14,7 @@ import pytest
 import kernelabstractions as ka
 import kernelinterface as ki
 from kernelcompiler import CompilingBackend, ir
-from kernelcompiler.runtime.khronos import Code, Hardware
+from kernelcompiler.runtime.khronos import Hardware
 from kernelcompiler.writers.spirv import _grammar
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"
@@ -39,7 +39,7 @@ class Writing(CompilingBackend):
         return object()
 
     def build(self, kernel, example):
-        self.code = Code(kernel, example, self.hardware)
+        self.code = self.hardware.lower(kernel, example)
         return self.code.lowered
 
 

@@ -8,8 +8,8 @@ import pytest
 
 import kernelabstractions as ka
 import kernelinterface as ki
+from kernelcompiler.lowered import grid, reports
 from kernelcompiler.passes import simt
-from kernelcompiler.passes.simt import grid, reporting
 
 
 @pytest.mark.parametrize("workgroupsize", [None, (2, 1, 100)])
@@ -117,7 +117,7 @@ def test_prints_that_overflow_the_log_are_said_to_be_lost(gpu, capsys, monkeypat
         for k in range(n):
             print(k, k / 2)
 
-    monkeypatch.setattr(reporting, "LOG_WORDS", 10)
+    monkeypatch.setattr(reports, "LOG_WORDS", 10)
     chatter(gpu)(9, ndrange=1)
     with pytest.warns(RuntimeWarning, match="the rest was lost"):
         ka.synchronize(gpu)

@@ -11,8 +11,8 @@ import numpy as np
 from cuda.bindings import driver
 
 import kernelinterface as ki
+from kernelcompiler.lowered import reports
 from kernelcompiler.passes import simt
-from kernelcompiler.passes.simt import reporting
 from kernelcompiler.runtime.adoption import Adoptions
 from kernelcompiler.runtime.backend import QueuedBackend
 from kernelcompiler.runtime.inbox import Buffer
@@ -102,7 +102,7 @@ class CudaBackend(QueuedBackend[Stream]):
             self.context.call(driver.cuCtxSynchronize)
             for _ in range(count):
                 self.context.call(driver.cuModuleUnload, self.unused_modules.popleft())
-        return CudaProgram(self, dataclasses.replace(lowered, kernel=reporting.ring_bell(lowered.kernel)))
+        return CudaProgram(self, lowered)
 
     # Memory
 
@@ -147,7 +147,7 @@ class CudaBackend(QueuedBackend[Stream]):
         """Tell the kernels that report to `buffer` where to ring: with no bell, its own first word."""
         bell = self._addressable(4, "pinned") if self.capabilities.pinned_memory else None
         place = np.array([((bell or buffer).address - buffer.address) // 4], np.int64)
-        queue.write(buffer, 8 * reporting.BELL, place)
+        queue.write(buffer, 8 * reports.BELL, place)
         queue.hold(place)
         return buffer, memoryview(bell.handle).cast("B").cast("I") if bell else None
 

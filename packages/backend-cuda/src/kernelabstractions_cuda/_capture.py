@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from cuda.bindings import driver
 
 import kernelinterface as ki
-from kernelcompiler.passes.simt import reporting as layout
+from kernelcompiler.lowered import reports as layout
 from kernelcompiler.runtime.inbox import Inbox, Sender
 from kernelcompiler.runtime.memory import Memory
 from kernelcompiler.runtime.queue import Queue

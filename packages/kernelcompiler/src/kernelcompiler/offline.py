@@ -74,7 +74,6 @@ def ptx(architecture: int = 90, **capabilities: Any) -> OfflineBackend:
 
     def write(kernel: ir.Kernel, example: Example) -> Listing:
         lowered = simt.lower(kernel, example, ptx_writer.DEVICE, card)
-        lowered = dataclasses.replace(lowered, kernel=simt.reporting.ring_bell(lowered.kernel))
         text = ptx_writer.write_llvm(lowered)
         return Listing(
             lowered.kernel, lambda stage: text if stage == "llvm" else ptx_writer.assemble(text, architecture)
@@ -95,7 +94,7 @@ def opencl_c(**hardware: Any) -> OfflineBackend:
 
 def _khronos(hardware: khronos.Hardware, text: Callable[[khronos.Code], str]) -> OfflineBackend:
     def write(kernel: ir.Kernel, example: Example) -> Listing:
-        code = khronos.Code(kernel, example, hardware)
+        code = hardware.lower(kernel, example)
         return Listing(code.lowered.kernel, lambda _: text(code))
 
     target = dataclasses.replace(hardware.target(), any_atomics=True)

@@ -3,6 +3,7 @@
 import math
 
 from .. import ir
+from .pipeline import Pass, run
 
 _ZERO = ir.const(ir.I32, 0)
 
@@ -20,9 +21,7 @@ def linear_local_id(builder: ir.Builder, kernel: ir.Kernel) -> ir.Value:
 
 def lower_fills(kernel: ir.Kernel) -> ir.Kernel:
     """After `lockstep`: turn each `Fill` into stores that the items share out, between two barriers."""
-    if not any(isinstance(node, ir.Fill) for node in ir.walk(kernel.body)):
-        return kernel
-    return drop_redundant_barriers(_Fills(kernel).kernel(kernel))
+    return run([LOWER_FILLS], kernel)
 
 
 class _Fills(ir.Rewriter):
@@ -72,9 +71,7 @@ class _Fills(ir.Rewriter):
 
 def lower_counts(kernel: ir.Kernel) -> ir.Kernel:
     """After `lockstep`: turn each `Count` into an atomic add on 8 bytes of local memory, and one barrier."""
-    if not any(isinstance(node, ir.Count) for node in ir.walk(kernel.body)):
-        return kernel
-    return _Counts(kernel).kernel(kernel)
+    return run([LOWER_COUNTS], kernel)
 
 
 class _Counts(ir.Rewriter):
@@ -147,3 +144,18 @@ class _Without(ir.Rewriter):
 
     def node(self, node: ir.Node) -> ir.Node | None:
         return None if node in self.dropped else self.copy(node)
+
+
+def _holds(kind: type[ir.Node], kernel: ir.Kernel) -> bool:
+    return any(isinstance(node, kind) for node in ir.walk(kernel.body))
+
+
+DROP_BARRIERS = Pass("redundant-barriers", drop_redundant_barriers, optional=True)
+LOWER_FILLS = Pass(
+    "lower-fills",
+    lambda kernel: _Fills(kernel).kernel(kernel) if _holds(ir.Fill, kernel) else kernel,
+    cleanup=[DROP_BARRIERS],
+)
+LOWER_COUNTS = Pass(
+    "lower-counts", lambda kernel: _Counts(kernel).kernel(kernel) if _holds(ir.Count, kernel) else kernel
+)

@@ -69,9 +69,16 @@ PASSES = [
     # Making it small
     Pass("compare-squares", lengths.compare_squares, when=_optimising, optional=True),
     Pass("expand-math", lower.expand_math, when=_optimising),
-    Pass("pre", simplify.anticipate_loads, when=_optimising, optional=True),
-    Pass("simplify", simplify.simplify, when=_optimising),
-    Pass("licm", simplify.hoist_invariants, when=_optimising, optional=True),
+    *pipeline.only(
+        _optimising,
+        simplify.PRE,
+        simplify.STORE_FORWARDING,
+        simplify.DCE,
+        simplify.SROA,
+        simplify.LICM,
+        simplify.LOAD_LICM,
+        simplify.SCALAR_PROMOTION,
+    ),
     Pass(
         "signed-zeros",
         signed_zeros.spell_out_sums,

@@ -11,7 +11,7 @@ import numpy as np
 import kernelinterface as ki
 
 from .. import ir
-from ..passes.simt import reporting as layout
+from ..lowered import reports as layout
 from . import failures, reports
 from .memory import Memory
 from .queue import Queue

@@ -1,9 +1,7 @@
 """What the backends share that run SPIR-V or OpenCL C."""
 
 import contextlib
-import dataclasses
 import math
-import operator
 import os
 import sys
 from abc import abstractmethod
@@ -15,12 +13,9 @@ import numpy as np
 import kernelinterface as ki
 
 from .. import ir
+from ..lowered import Device, Launch, Lowered, atomic_kinds
 from ..passes import simt
-from ..passes.flatten import flatten_groups, uses_sub_groups
-from ..passes.narrow import exact_ops
-from ..passes.simplify import remove_dead_code
-from ..passes.widen import widen_offsets
-from ..signature import Example
+from ..signature import Example, Facts
 from ..target import Target
 from ..writers import opencl_c, spirv
 from ..writers.interface import Order
@@ -88,24 +83,30 @@ class Hardware(NamedTuple):
             serial_groups=self.cpu,
         )
 
-    def traits(self) -> simt.Device:
-        return simt.Device(
+    def traits(self) -> Device:
+        return Device(
             gpu=not self.cpu,
             runs_barriers=self.runs_barriers,
             runs_groups=self.runs_groups,
             vectorises_loops=self.vectorises_loops,
             max_argument_bytes=self.max_argument_bytes,
-            max_groups=(2**31 - 1,) * 3 if self.cpu else simt.Device.max_groups,
+            max_groups=(2**31 - 1,) * 3 if self.cpu else Device.max_groups,
             max_launch=self.max_launch,
-            atomics=simt.atomic_kinds(ir.ops.ATOMICS, (ir.I32, ir.U32, ir.I64, ir.U64)),
-            nodes=frozenset(
-                (ir.Ballot, ir.Shuffle) if self.cpu else (ir.Ballot, ir.Shuffle, simt.LoadVector)
-            ),
+            atomics=atomic_kinds(ir.ops.ATOMICS, (ir.I32, ir.U32, ir.I64, ir.U64)),
+            no_wrap=True,
+            flat_groups=True,
+            nodes=frozenset((ir.Ballot, ir.Shuffle) if self.cpu else (ir.Ballot, ir.Shuffle, ir.LoadVector)),
         )
 
     def target(self) -> Target:
         # A driver's `hypot` may be 4 ulp off, which puts points near a circle on its other side.
         return Target(math=frozenset(ir.ops.MATH) - {"hypot"}, fences=self.device_fences)
+
+    def lower(self, kernel: ir.Kernel, facts: Facts) -> "Code":
+        lowered = simt.lower(kernel, facts, self.traits(), self.capabilities())
+        if lowered.serial:  # One thread has the private arrays of all the items.
+            _most_items(kernel, self)
+        return Code(lowered, self)
 
 
 class _GroupTooLarge(ValueError):
@@ -113,56 +114,35 @@ class _GroupTooLarge(ValueError):
 
 
 class Code:
-    """A kernel that is ready for either writer. The facts that it relies on become guards of `example`."""
+    """A lowered kernel, for either writer."""
 
-    def __init__(self, kernel: ir.Kernel, example: Example, hardware: Hardware) -> None:
-        self.lowered = lowered = simt.lower(kernel, example, hardware.traits(), hardware.capabilities())
-        self._hardware = hardware
-        self._most_items = _most_items(kernel if lowered.serial else lowered.kernel, hardware)
-        self._exact: set[Any] = set()
-        if not lowered.split:  # The extents then bound the hardware's ids.
-            self._exact = exact_ops(dataclasses.replace(lowered.kernel, extents=kernel.extents), example)
-        self.sub_group_size = hardware.sub_group_size if uses_sub_groups(lowered.kernel) else None
-        self.entry_point, kernel = entry_point(kernel.name), lowered.kernel
-        if hardware.cpu:
-            kernel, self._exact = widen_offsets(kernel, self._exact)
-        if lowered.serial:
-            kernel = dataclasses.replace(kernel, group=ki.Dim3(1, 1, 1))
-        if self.sub_group_size:
-            kernel, self._exact = flatten_groups(kernel, self._exact, self.sub_group_size)
-        self._written = dataclasses.replace(lowered, kernel=remove_dead_code(kernel))
+    def __init__(self, lowered: Lowered, hardware: Hardware) -> None:
+        self.lowered, self._hardware = lowered, hardware
+        self.entry_point, self.sub_group_size = entry_point(lowered.kernel.name), lowered.sub_group_size
+        self._most_items = _most_items(lowered.kernel, hardware)
 
     def opencl_c(self) -> str:
-        return opencl_c.write(
-            self._written, self._hardware.order, sub_group_size=self.sub_group_size, exact=self._exact
-        )
+        return opencl_c.write(self.lowered, self._hardware.order)
 
     def spirv(self, version: tuple[int, int] = NEWEST_SPIRV) -> spirv.SpirvModule:
-        return spirv.write(
-            self._written,
-            version,
-            self._hardware.order,
-            sub_group_size=self.sub_group_size,
-            exact=self._exact,
-        )
+        return spirv.write(self.lowered, version, self._hardware.order)
 
-    def sizes(self, launch: simt.Launch) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    def sizes(self, launch: Launch) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The global and the local size, x first."""
-        kernel = self._written.kernel
+        kernel = self.lowered.kernel
         group = kernel.group or self._regroup(launch)
-        threads = tuple(map(operator.mul, launch.groups, group)) if kernel.group else launch.threads
-        return threads[: len(kernel.extents)], group[: len(kernel.extents)]
+        return launch.threads[: len(kernel.extents)], group[: len(kernel.extents)]
 
     def limit_groups(self, most_items: int) -> None:
         """Keep to the size of group that the driver allows the built kernel, or raise if that is fixed."""
-        if (items := math.prod(self._written.kernel.group or ())) > most_items:
+        if (items := math.prod(self.lowered.kernel.group or ())) > most_items:
             raise _GroupTooLarge(
                 f"a group has {items} items, but this device allows {most_items} in a group of this kernel. "
                 f"Use a workgroupsize of at most {most_items}"
             )
         self._most_items = min(self._most_items, most_items)
 
-    def _regroup(self, launch: simt.Launch) -> tuple[int, ...]:
+    def _regroup(self, launch: Launch) -> tuple[int, ...]:
         """For a kernel that never looks at its group. The size must still divide the threads."""
         hardware, (x, y, z) = self._hardware, launch.group
         if x * y * z > self._most_items:
@@ -201,7 +181,7 @@ class KhronosProgram(QueuedProgram):
         super().__init__(backend, code.lowered)
         self.code, self.spirv = code, spirv
 
-    def prepare(self, launch: simt.Launch) -> Any:
+    def prepare(self, launch: Launch) -> Any:
         return self.code.sizes(launch)
 
     def inspect(self, stage: ki.Stage) -> str:
@@ -227,14 +207,14 @@ class KhronosBackend(QueuedBackend[_Q]):
 
     def build(self, kernel: ir.Kernel, example: Example) -> KhronosProgram:
         self.require_own_process()
-        code = Code(kernel, example, self.hardware)
+        code = self.hardware.lower(kernel, example)
         try:
             return self.with_room(self.load, code)
         except _GroupTooLarge as error:
             # One core runs a CPU's group anyway, but one thread would leave most of a GPU idle.
             if code.sub_group_size or not self.hardware.cpu:
                 raise ValueError(*error.args) from None
-        return self.load(Code(kernel, example, self.hardware._replace(runs_groups=False)))
+        return self.load(self.hardware._replace(runs_groups=False).lower(kernel, example))
 
 
 def is_position(wanted: object, choices: Sized) -> TypeGuard[int]:

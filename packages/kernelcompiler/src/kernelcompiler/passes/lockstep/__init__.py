@@ -1,16 +1,18 @@
 """Exact barrier semantics on hardware where every item must reach every barrier."""
 
 import dataclasses
+from typing import NamedTuple
 
 from ... import ir, signature
 from ...analysis.uniformity import Level, analyse
-from ..collectives import drop_redundant_barriers
-from ..simplify import remove_dead_code
+from .. import simplify
+from ..collectives import DROP_BARRIERS
+from ..pipeline import Pass, run
 from .arrange import Arranger
 from .coalescing import coalesce
 from .detours import add_detours
 from .emit import Emitter
-from .plan import Plan
+from .plan import LockstepPlan
 
 __all__ = ["lockstep"]
 
@@ -42,9 +44,19 @@ def lockstep(
     if kernel.group is None:
         return kernel
     levels = _GROUP | _SUB_GROUP if sub_groups or _may_lanes_part(kernel) else _GROUP
+    if not any(type(node) in levels for node in ir.walk(kernel.body)):
+        return kernel
+    return run(PASSES, kernel, _LockstepState(levels, facts))
+
+
+class _LockstepState(NamedTuple):
+    levels: dict[type, Level]
+    """Who takes part in each kind of collective that must be made safe."""
+    facts: signature.Facts | None
+
+
+def _predicate(kernel: ir.Kernel, levels: dict[type, Level], facts: signature.Facts | None) -> ir.Kernel:
     arranger = Arranger(levels)
-    if any(map(arranger.waits, kernel.body)):
-        kernel = drop_redundant_barriers(coalesce(kernel))
     end = max((k + 1 for k, node in enumerate(kernel.body) if arranger.waits(node)), default=0)
     if not end:
         return kernel
@@ -54,14 +66,19 @@ def lockstep(
     arranger.block(kernel.body[end:])
     kernel = dataclasses.replace(kernel, body=arranger.builder.block)
     place = ir.Var(ir.I32, "place")
-    plan = Plan(kernel, head, levels, place)
+    plan = LockstepPlan(kernel, head, levels, place)
     for level in (Level.GROUP, Level.SUB_GROUP):  # A group's detours may hold sub-group collectives.
         if add_detours(kernel.body, plan, level):
-            plan = Plan(kernel, head, levels, place)
+            plan = LockstepPlan(kernel, head, levels, place)
     body = Emitter(kernel, plan, facts).body(head, kernel.body[len(head) :])
-    return remove_dead_code(
-        dataclasses.replace(kernel, body=body, extents=_whole_groups(kernel), padded=False)
-    )
+    return dataclasses.replace(kernel, body=body, extents=_whole_groups(kernel), padded=False)
+
+
+PASSES = [
+    Pass("copy-coalescing", coalesce, optional=True, cleanup=simplify.PASSES),
+    DROP_BARRIERS,
+    Pass("predication", _predicate, cleanup=[simplify.DCE]),
+]
 
 
 def _may_lanes_part(kernel: ir.Kernel) -> bool:

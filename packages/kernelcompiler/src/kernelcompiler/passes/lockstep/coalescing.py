@@ -1,16 +1,15 @@
-"""Merging variables that copy each other. Beside a barrier, each copy costs a pass over the group."""
+"""Copy coalescing: merging variables that copy each other. Beside a barrier, a copy is a loop on a CPU."""
 
 from collections import Counter, defaultdict
 
 from ... import ir
 from ...analysis.uniformity import analyse
-from ..simplify import simplify
 
 
 def coalesce(kernel: ir.Kernel) -> ir.Kernel:
     """Only varying variables are merged, so that no value becomes less uniform."""
     names = _Merger(kernel).names()
-    return simplify(_Renamer(names).kernel(kernel)) if names else kernel
+    return _Renamer(names).kernel(kernel) if names else kernel
 
 
 class _Merger:

@@ -15,13 +15,13 @@ from ...analysis.trip_counts import Trips
 from ...analysis.uniformity import Level
 from .arrange import split_index
 from .nodes import Detour, missed_earlier, missed_here
-from .plan import Plan
+from .plan import LockstepPlan
 
 _Path = Sequence[tuple[ir.Block, ir.Node]]
 """Nodes, each nested in the one before, with the blocks that they stand in."""
 
 
-def add_detours(body: ir.Block, plan: Plan, level: Level) -> bool:
+def add_detours(body: ir.Block, plan: LockstepPlan, level: Level) -> bool:
     """Put a `Detour` before each collective of this level that needs one, in place. True if any does."""
     found = list(_detours(body, (), plan, level, is_gathered=False)) if plan.missable else []
     for block, collective, nodes in found:
@@ -31,7 +31,7 @@ def add_detours(body: ir.Block, plan: Plan, level: Level) -> bool:
 
 
 def _detours(
-    block: ir.Block, path: _Path, plan: Plan, level: Level, is_gathered: bool
+    block: ir.Block, path: _Path, plan: LockstepPlan, level: Level, is_gathered: bool
 ) -> Iterator[tuple[ir.Block, ir.Node, ir.Block]]:
     """`is_gathered` says that no item has fallen behind since the last detour."""
     for node in block:
@@ -48,7 +48,7 @@ def _detours(
             yield from _detours(nested, inside, plan, level, is_gathered and not plan.is_voted(node))
 
 
-def _may_wait_forever(path: _Path, plan: Plan) -> bool:
+def _may_wait_forever(path: _Path, plan: LockstepPlan) -> bool:
     """Whether an absent item waits out a loop whose end may depend on it."""
     for node in itertools.dropwhile(lambda node: not plan.is_voted(node), (node for _, node in path)):
         is_open = isinstance(node, ir.Loop) or (isinstance(node, ir.For) and plan.has_exits(node))
@@ -67,7 +67,7 @@ def _is_shared(node: ir.Node) -> bool:
 class _Rest(ir.Rewriter):
     """What an item that is absent from `collective` has yet to run, with variables of its own."""
 
-    def __init__(self, plan: Plan, collective: ir.Node, path: _Path) -> None:
+    def __init__(self, plan: LockstepPlan, collective: ir.Node, path: _Path) -> None:
         super().__init__()
         self.plan, self.collective, self.level = plan, collective, plan.collectives[collective]
         self.variables: dict[ir.Var, ir.Var] = {}

@@ -9,16 +9,16 @@ from ...analysis.uniformity import Level
 from ...signature import Facts
 from ..collectives import linear_local_id
 from .nodes import Detour, missed_earlier, missed_here
-from .plan import Plan
-from .predication import Regions
+from .plan import LockstepPlan
+from .predication import Predicator
 
 _LONG = (Trips.SIZED, Trips.COUNTED)
 _PATIENCE = 1024
 """How many trips pass between votes in a loop that needs them only to stop once items have died."""
 
 
-class Emitter(Regions):
-    def __init__(self, source: ir.Kernel, plan: Plan, facts: Facts | None) -> None:
+class Emitter(Predicator):
+    def __init__(self, source: ir.Kernel, plan: LockstepPlan, facts: Facts | None) -> None:
         super().__init__(plan)
         self.source, self.facts = source, facts
         self.targets: dict[ir.Node, ir.Scope | ir.Loop | ir.For] = {}

@@ -16,7 +16,7 @@ from ...signature import Facts
 from .nodes import Detour
 
 
-class Plan:
+class LockstepPlan:
     def __init__(
         self, kernel: ir.Kernel, head: ir.Block, levels: Mapping[type, Level], place: ir.Var
     ) -> None:

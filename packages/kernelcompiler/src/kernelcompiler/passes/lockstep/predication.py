@@ -1,24 +1,24 @@
-"""The stretches between the nodes of the skeleton, which only active items run."""
+"""Predication of the stretches between the nodes of the skeleton, which only active items run."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
 
 from ... import ir
 from ...analysis.uniformity import Level
-from .plan import Plan
+from .plan import LockstepPlan
 
 
-class Regions(ir.Rewriter):
+class Predicator(ir.Rewriter):
     """An item is *active* where it would be if it ran alone. It is inactive if dead, or if waiting for the
     skeleton to come to where it is.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: LockstepPlan) -> None:
         super().__init__()
         self.plan = plan
         self.active, self.live = ir.Var(ir.BOOL, "active"), ir.Var(ir.BOOL, "live")
         self.failed = ir.Var(ir.BOOL, "failed")
-        """Kept only for `Plan.watched` loops to ask."""
+        """Kept only for `LockstepPlan.watched` loops to ask."""
         self.doomed = ir.Var(ir.BOOL, "doomed")
         """Set, in the whole group at once, by a steady condition that no item survives."""
         self.missed = {level: ir.Var(ir.I32, "missed") for level in (Level.GROUP, Level.SUB_GROUP)}

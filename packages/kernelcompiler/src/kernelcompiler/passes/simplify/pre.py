@@ -12,7 +12,7 @@ _MAY_NOT_GO_ON = ir.Check | ir.Index | ir.Leave | ir.Return | ir.Loop | ir.Colle
 
 
 def anticipate_loads(kernel: ir.Kernel) -> ir.Kernel:
-    """It only adds the early loads: store forwarding replaces the later ones, where no write comes between."""
+    """It only adds the early loads: store forwarding replaces the later ones, if no write comes between."""
     early: dict[ir.Node, list[ir.Load]] = {}
     _survey(kernel.body, early)
     return _Anticipator(early).kernel(kernel) if early else kernel

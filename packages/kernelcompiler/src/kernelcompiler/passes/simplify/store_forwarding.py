@@ -146,7 +146,7 @@ class _Forwarder(ir.Rewriter):
         self.builder.emit(ir.Store(node.buffer, offset, value))
         self.memory.note_store(node.buffer, offset, value)
 
-    def _check(self, node: ir.Check, args: tuple[ir.Value, ...]) -> None:
+    def _check(self, node: ir.Node, args: tuple[ir.Value, ...]) -> None:
         if args[0] is not ir.TRUE:
             self.builder.emit(ir.clone(node, args))
             self._learn_truth(args[0], True)
@@ -213,10 +213,8 @@ class _Forwarder(ir.Rewriter):
         if not then:
             condition, then, otherwise = builder.op("not", condition), otherwise, then
         *before, last = then[: len(then) - (len(then) > 1 and isinstance(then[-1], ir.Return))]
-        only_raises = (
-            last.args[:1] == (ir.FALSE,) and not otherwise and control_flow.is_cheap_and_pure(before)
-        )
-        if only_raises and isinstance(last, ir.Check):
+        only_raises = isinstance(last, ir.Check) and last.args[0] is ir.FALSE and not otherwise
+        if only_raises and control_flow.is_cheap_and_pure(before):
             self._speculate(before)
             builder.position = last.position
             self._check(last, (builder.op("not", condition), *self.values(last.args[1:])))

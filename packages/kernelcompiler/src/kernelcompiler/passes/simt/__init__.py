@@ -6,14 +6,10 @@ A lowered kernel runs on every thread of the driver's launches, and guards itsel
 - `If` and `For` (with the subclasses `Unlikely` and `Rolled`), `Scope`, `Loop` and `Leave`, but no `Return`;
 - `Barrier`, `SubGroupBarrier` and `Device.nodes`, which all threads of a group or sub-group reach alike;
 - `Const`, `Param`, and `Id`, which is the hardware's own id in one launch, converted to its type.
-
-Where `Kernel.group` is None, the group size varies between launches.
 """
 
-from .arguments import Arguments, Binding
-from .device import Device, atomic_kinds
-from .grid import Launch
-from .lowering import Lowered, lower
+from ...lowered import Arguments, Binding, Device, Launch, Lowered, atomic_kinds
+from .lowering import lower
 from .nodes import Element, LoadVector, Rolled, StoreVector, Unlikely
 
 __all__ = [

@@ -4,23 +4,26 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ... import ir
-from ...signature import Facts, exact
+from ...signature import exact
 from ..alias_versioning import require_distinct, written_buffers
 from .geometry import total
+from .state import SimtState
 
 
-def read_only_buffers(kernel: ir.Kernel, facts: Facts) -> frozenset[ir.Buffer]:
+def infer_read_only(kernel: ir.Kernel, state: SimtState) -> None:
     """All that are only loaded from, if a guard shows that none overlaps one that is written."""
     read = frozenset(buffer for buffer in ir.buffers(kernel) if buffer.source) - written_buffers(kernel)
-    return read if read and require_distinct(kernel, facts).distinct else frozenset()
+    if read and require_distinct(kernel, state.facts).distinct:
+        state.read_only = read
 
 
-def aligned_buffers(kernel: ir.Kernel, facts: Facts) -> frozenset[ir.Buffer]:
+def infer_alignment(kernel: ir.Kernel, state: SimtState) -> None:
     """All that an item accesses more than once, if a guard shows that each is aligned to 16 bytes."""
     counts = Counter(buffer for buffer in _accessed(kernel.body, 1) if buffer.source)
     repeated = [buffer for buffer, count in counts.items() if count > 1]
     remainders = [exact("and", b.source.attribute("offset"), 15) for b in repeated if b.source]
-    return frozenset(repeated if repeated and not facts.at_least(total(remainders), 1) else ())
+    if repeated and not state.facts.at_least(total(remainders), 1):
+        state.aligned = frozenset(repeated)
 
 
 def _accessed(block: ir.Block, times: int) -> Iterator[ir.Buffer]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ... import ir
+from ...lowered.device import Device
 from ..atomics import combine, lower_unusual_atomics, retry
-from .device import Device
 from .nodes import unlikely
 
 _MOVES = ("swap", "cas", "load", "store")

@@ -1,8 +1,8 @@
-"""Running several items in each thread, side by side, so that their loads are in flight together.
+"""Thread coarsening: several items in each thread, side by side, so that their loads are in flight together.
 
 A thread whose items all lie in the range takes the jammed path: each node for every item, then the next
-node, with whatever the items have in common done once. Any other thread, and one that loses a bet (see
-`Sharing`), runs its items one at a time. So the jammed path holds no code that reports errors.
+node, with whatever the items have in common done once. Any other thread, and one whose speculation fails
+(see `Sharing`), runs its items one at a time. So the jammed path holds no code that reports errors.
 """
 
 import dataclasses
@@ -14,16 +14,22 @@ from typing import Any
 
 from ... import ir
 from ...analysis.offsets import Offsets
-from .grid import Tiling
+from ...lowered.grid import Tiling
 from .nodes import Element, LoadVector, Rolled, StoreVector, Unlikely, unlikely
 from .sharing import Sharing
-from .threads import Item, thread_id
+from .state import SimtState
+from .threads import ItemCopier, thread_id
+from .tuning import vector_length
 
-_VECTOR_BYTES = 16
 
-
-def jam(kernel: ir.Kernel, tiling: Tiling, vectors: dict[ir.Node, int]) -> ir.Kernel:
-    """`vectors` names the accesses that are adjacent and aligned, each with the axis along which."""
+def coarsen_threads(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
+    if state.device.gpu:
+        tiling, vectors = state.tuner(kernel).for_gpu() if state.has_items(state.large) else (None, {})
+    else:
+        tiling, vectors = state.tuner(kernel).for_vectors() or state.tuner(kernel).for_caches(), {}
+    if tiling is None:
+        return kernel
+    state.tiling = tiling
     builder = ir.Builder()
     done = builder.emit(ir.Scope([]))
     with builder.inside(done.blocks[0]):
@@ -31,11 +37,7 @@ def jam(kernel: ir.Kernel, tiling: Tiling, vectors: dict[ir.Node, int]) -> ir.Ke
         with builder.inside(attempt.blocks[0]):
             _Jam(builder, kernel, tiling, vectors, attempt, done).run(kernel)
         _one_at_a_time(builder, kernel, tiling)
-    return dataclasses.replace(kernel, body=builder.block)
-
-
-def vector_length(items: int, type: ir.Type) -> int:
-    return min(items, _VECTOR_BYTES // type.size)
+    return dataclasses.replace(kernel, body=builder.block, threads=True)
 
 
 def _position(
@@ -57,12 +59,12 @@ def _one_at_a_time(builder: ir.Builder, kernel: ir.Kernel, tiling: Tiling) -> No
         for count in tiling.items:
             within.append(builder.op("and", builder.op("shr", loop, shift), count - 1))
             shift += count.bit_length() - 1
-        item = Item(builder, functools.partial(_position, builder, tiling, within))
+        item = ItemCopier(builder, functools.partial(_position, builder, tiling, within))
         with builder.when(item.in_range(kernel.extents)):
             item.run(kernel.body)
 
 
-class _Copy(Item):
+class _JammedItem(ItemCopier):
     """One of a thread's items, with its own variables and private arrays."""
 
     def __init__(self, jam: "_Jam", at: tuple[int, ...]) -> None:
@@ -103,17 +105,13 @@ class _Jam:
         attempt: ir.Scope,
         done: ir.Scope,
     ) -> None:
-        self.builder, self.tiling, self.vectors, self.attempt, self.done = (
-            builder,
-            tiling,
-            vectors,
-            attempt,
-            done,
-        )
+        self.builder, self.tiling, self.attempt, self.done = builder, tiling, attempt, done
+        self.vectors = vectors
+        """The accesses that are adjacent and aligned, each with the axis along which."""
         self.sharing = Sharing(kernel, tiling.axes)
         self.copies: dict[tuple[object, tuple[int, ...]], Any] = {}
         steps = itertools.product(*map(range, tiling.items[::-1]))
-        self.items = [_Copy(self, at[::-1]) for at in steps]
+        self.items = [_JammedItem(self, at[::-1]) for at in steps]
         self.targets: dict[ir.Node, Any] = {}
         self.offsets = Offsets()
         self.loaded: dict[Hashable, ir.Value] = {}
@@ -160,7 +158,7 @@ class _Jam:
         for item in self.items:
             item.block([node])
 
-    def _once_per(self, node: ir.Node, key: Callable[[_Copy], Hashable]) -> None:
+    def _once_per(self, node: ir.Node, key: Callable[[_JammedItem], Hashable]) -> None:
         results: dict[Hashable, ir.Node | None] = {}
         for item in self.items:
             if (same := key(item)) not in results:
@@ -189,7 +187,7 @@ class _Jam:
 
     # Memory
 
-    def _runs(self, node: ir.Node, type: ir.Type) -> list[list[_Copy]]:
+    def _runs(self, node: ir.Node, type: ir.Type) -> list[list[_JammedItem]]:
         """The items, in runs whose elements one access covers."""
         axis = self.vectors.get(node, 0)
         length = vector_length(self.tiling.items[axis], type) if node in self.vectors else 1

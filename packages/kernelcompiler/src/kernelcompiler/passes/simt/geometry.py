@@ -7,6 +7,8 @@ from ...signature import Source, exact, geometry_field
 
 EXTENTS = tuple(geometry_field("extents").item(axis) for axis in range(3))
 AUTOMATIC, PADDED = geometry_field("automatic"), geometry_field("padded")
+LONG = 1 << 15
+"""The plain items from which a launch on a CPU repays a version of its own."""
 
 
 def product(field: str, rank: int) -> Source:

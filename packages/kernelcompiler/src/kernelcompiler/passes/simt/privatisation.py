@@ -9,17 +9,17 @@ import dataclasses
 from ... import ir
 from ...analysis.offsets import Offsets
 from ...analysis.uniformity import analyse
+from ...lowered.grid import WARP
 from ...signature import Facts
 from ..alias_versioning import require_distinct
 from ..atomics import combine, differ, identity, tallied
-from .grid import WARP
 
 _MAX_TOTALS = 12
 _ROWS = 4
 _X, _Y, _Z = (ir.Id(ir.IdKind.LOCAL, axis, ir.I32) for axis in range(3))
 
 
-def privatise_totals(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
+def privatise_atomics(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
     """Run it once the items have been given to threads, all of which then reach the kernel's end."""
     if kernel.group is not None or not (buffers := tallied(kernel)):
         return kernel

@@ -1,57 +1,27 @@
-"""Checks, prints and returns, as branches and as plain stores to the queue's report buffer.
-
-The buffer starts with three U32 flags and counters. The rest is U64 words: the first error, the bell's
-place, then a log of prints. A record starts with its launch's ticket and its site's number, in the
-two halves of one word.
-"""
+"""Checks and prints, as branches and as plain stores to the report buffer that `lowered.reports` lays out."""
 
 from collections.abc import Sequence
 
 from ... import ir
-from .arguments import REPORTS, TICKET
+from ...lowered import Device, reports
+from ...lowered.arguments import REPORTS, TICKET
 from .nodes import unlikely
-
-FAILED, USED, LOST = range(3)
-ERROR = 2
-"""The record's first word, then the item's three ids, then the site's values."""
-BELL = ERROR + 4 + ir.MAX_SITE_VALUES
-"""For `ring_bell`: how many U32 lie from the buffer's start to a word in the host's memory."""
-LOG_START = BELL + 1
-LOG_WORDS = 1 << 22
-WORDS = LOG_START + LOG_WORDS
-"""A kernel that does not print needs only those before the log."""
-END = ir.U64.max
-"""Stands where a record did not fit."""
+from .state import SimtState
 
 
-def branch_on_checks(kernel: ir.Kernel) -> ir.Kernel:
+def branch_on_checks(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     """Make each `Check` an `Unlikely` exit, and put the item's ids ahead of each error's values."""
-    return _Checks(len(kernel.extents)).kernel(kernel)
+    kernel = _CheckBrancher(len(kernel.extents)).kernel(kernel)
+    state.sites = ir.sites(kernel)
+    return kernel
 
 
-def write_reports(kernel: ir.Kernel, sites: list[ir.Site]) -> ir.Kernel:
+def write_reports(kernel: ir.Kernel, sites: list[ir.Site], device: Device) -> ir.Kernel:
     """Replace each `Report` that `branch_on_checks` left."""
-    return _Reports(sites).kernel(kernel) if sites else kernel
+    return _ReportWriter(sites, device.bell).kernel(kernel) if sites else kernel
 
 
-def ring_bell(kernel: ir.Kernel) -> ir.Kernel:
-    """For a device with one address space: the first item to fail also tells the host, which need not ask.
-
-    The buffer itself cannot be the host's, where each failing item's atomic takes a microsecond.
-    """
-    return _Bell().kernel(kernel) if REPORTS in ir.buffers(kernel) else kernel
-
-
-class _Bell(ir.Rewriter):
-    def node(self, node: ir.Node) -> ir.Node | None:
-        if isinstance(node, ir.Store) and node.buffer is REPORTS:
-            if isinstance(offset := node.args[0], ir.Const) and offset.value == 2 * ERROR:
-                bell = self.builder.emit(ir.Load(REPORTS, ir.const(ir.I32, 2 * BELL), ir.I64))
-                self.builder.emit(ir.Store(REPORTS, bell, ir.const(ir.U32, 1)))
-        return self.copy(node)
-
-
-class _Checks(ir.Rewriter):
+class _CheckBrancher(ir.Rewriter):
     def __init__(self, rank: int) -> None:
         super().__init__()
         self.ids = [
@@ -71,9 +41,10 @@ class _Checks(ir.Rewriter):
         return self.copy(node)
 
 
-class _Reports(ir.Rewriter):
-    def __init__(self, sites: list[ir.Site]) -> None:
+class _ReportWriter(ir.Rewriter):
+    def __init__(self, sites: list[ir.Site], bell: bool) -> None:
         super().__init__()
+        self.bell = bell
         self.numbers = {site: number for number, site in enumerate(sites)}
 
     def node(self, node: ir.Node) -> ir.Node | None:
@@ -85,21 +56,24 @@ class _Reports(ir.Rewriter):
 
     def _error(self, site: int, values: Sequence[ir.Value]) -> None:
         builder = self.builder
-        with unlikely(builder, builder.op("eq", self._atomic("swap", FAILED, 1), 0)):
-            self._record(ir.const(ir.I32, ERROR), site, values)
+        with unlikely(builder, builder.op("eq", self._atomic("swap", reports.FAILED, 1), 0)):
+            if self.bell:
+                bell = builder.emit(ir.Load(REPORTS, ir.const(ir.I32, 2 * reports.BELL), ir.I64))
+                builder.emit(ir.Store(REPORTS, bell, ir.const(ir.U32, 1)))
+            self._record(ir.const(ir.I32, reports.ERROR), site, values)
 
     def _print(self, site: int, values: Sequence[ir.Value]) -> None:
         builder, length = self.builder, 1 + len(values)
         # Stopping once the log is full keeps the counter from wrapping.
-        with builder.when(builder.op("eq", self._atomic("load", LOST), 0)):
-            used = builder.cast(self._atomic("add", USED, length), ir.I32)
-            at = builder.op("add", used, LOG_START)
-            with builder.when(builder.op("le", used, LOG_WORDS - length)) as fits:
+        with builder.when(builder.op("eq", self._atomic("load", reports.LOST), 0)):
+            used = builder.cast(self._atomic("add", reports.USED, length), ir.I32)
+            at = builder.op("add", used, reports.LOG_START)
+            with builder.when(builder.op("le", used, reports.LOG_WORDS - length)) as fits:
                 self._record(at, site, values)
             with builder.inside(fits.blocks[1]):
-                self._atomic("store", LOST, 1)
-                with builder.when(builder.op("lt", used, LOG_WORDS)):
-                    builder.emit(ir.Store(REPORTS, builder.op("mul", at, 2), ir.const(ir.U64, END)))
+                self._atomic("store", reports.LOST, 1)
+                with builder.when(builder.op("lt", used, reports.LOG_WORDS)):
+                    builder.emit(ir.Store(REPORTS, builder.op("mul", at, 2), ir.const(ir.U64, reports.END)))
 
     def _atomic(self, op: str, offset: int, *operands: int) -> ir.Value:
         numbers = [ir.const(ir.U32, operand) for operand in operands]

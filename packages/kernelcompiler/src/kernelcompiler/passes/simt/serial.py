@@ -12,24 +12,33 @@ from kernelinterface import Dim3
 
 from ... import ir
 from ...analysis.liveness import Liveness
+from ...lowered import Device
 from ..atomics import combine
 from ..fission import Region, split
-from .threads import one_item_each
+from .state import SimtState
+from .threads import as_thread
 
 _ZERO = ir.const(ir.I32, 0)
 _GROUPS = {(axis, type): ir.Id(ir.IdKind.GROUP, axis, type) for axis in range(3) for type in (ir.I32, ir.I64)}
 
 
-def one_thread_each(kernel: ir.Kernel) -> ir.Kernel:
+def is_serial(kernel: ir.Kernel, device: Device) -> bool:
+    if not device.runs_groups:
+        return kernel.group is not None
+    return not device.runs_barriers and ir.Barrier in map(type, ir.walk(kernel.body))
+
+
+def one_thread_each(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     """For a kernel with a group and only integer atomics, after `lockstep` and `branch_on_checks`.
 
     Only group ids are left, and `group` stays to say what they count. A private buffer holds all the items'.
     """
+    state.serial = True
     if kernel.padded:  # It has no barrier.
-        kernel = one_item_each(kernel, guarded=True)
-    group = _Thread(ir.Builder(), _Shared(kernel), [_ZERO] * 3)
+        kernel = as_thread(kernel, guarded=True)
+    group = _Serialiser(ir.Builder(), _GroupLayout(kernel), [_ZERO] * 3)
     group.block(split(_initialised(kernel)))
-    return dataclasses.replace(kernel, body=group.builder.block)
+    return dataclasses.replace(kernel, body=group.builder.block, threads=True)
 
 
 def _initialised(kernel: ir.Kernel) -> ir.Kernel:
@@ -39,7 +48,7 @@ def _initialised(kernel: ir.Kernel) -> ir.Kernel:
     return dataclasses.replace(kernel, body=[*zeros, *kernel.body])
 
 
-class _Shared:
+class _GroupLayout:
     """What the regions of a kernel have in common."""
 
     def __init__(self, kernel: ir.Kernel) -> None:
@@ -58,13 +67,13 @@ class _Shared:
         return dataclasses.replace(buffer, length=buffer.length * self.count, shape=())
 
 
-class _Thread(ir.Rewriter):
+class _Serialiser(ir.Rewriter):
     """Copies the code that runs once or, with its own variables, one region for the item at `local`."""
 
-    def __init__(self, builder: ir.Builder, shared: _Shared, local: list[ir.Value]) -> None:
+    def __init__(self, builder: ir.Builder, layout: _GroupLayout, local: list[ir.Value]) -> None:
         super().__init__(builder)
-        self.shared, self.local = shared, local
-        self.outer: _Thread | None = None
+        self.layout, self.local = layout, local
+        self.outer: _Serialiser | None = None
         self.scope = ir.Scope([])
         self.variables: dict[ir.Var, ir.Var] = {}
 
@@ -75,7 +84,7 @@ class _Thread(ir.Rewriter):
         local = builder.cast(self.local[value.axis], value.type)
         if value.kind is ir.IdKind.LOCAL:
             return local
-        first = builder.op("mul", _GROUPS[value.axis, value.type], self.shared.size[value.axis])
+        first = builder.op("mul", _GROUPS[value.axis, value.type], self.layout.size[value.axis])
         return builder.op("add", first, local)
 
     def node(self, node: ir.Node) -> ir.Node | None:
@@ -90,21 +99,21 @@ class _Thread(ir.Rewriter):
         if isinstance(result, ir.Read | ir.Assign) and isinstance(node, ir.Read | ir.Assign):
             result.var = self.variables.setdefault(node.var, dataclasses.replace(node.var))
         elif isinstance(result, ir.Load | ir.Store) and result.buffer.space is ir.Space.PRIVATE:
-            result.buffer = self.shared.for_all(result.buffer)
+            result.buffer = self.layout.for_all(result.buffer)
         return result
 
     def _region(self, region: Region) -> None:
         builder, local = self.builder, list(self.local)
-        stops: list[ir.Value] = [ir.const(ir.I32, size) for size in self.shared.size]
+        stops: list[ir.Value] = [ir.const(ir.I32, size) for size in self.layout.size]
         for bound, extra in region.limits:
-            limit = builder.op("max", builder.op("min", self.value(bound), self.shared.size.x), -1)
+            limit = builder.op("max", builder.op("min", self.value(bound), self.layout.size.x), -1)
             stops[0] = builder.op("min", stops[0], builder.op("add", builder.cast(limit, ir.I32), extra))
         with contextlib.ExitStack() as loops:
             for axis in reversed(range(3)):
-                if self.shared.size[axis] > 1:
+                if self.layout.size[axis] > 1:
                     local[axis] = loop = builder.emit(ir.For(_ZERO, stops[axis], []))
                     loops.enter_context(builder.inside(loop.blocks[0]))
-            item = _Thread(builder, self.shared, local)
+            item = _Serialiser(builder, self.layout, local)
             item.outer = self
             with builder.inside(builder.emit(item.scope).blocks[0]):
                 item.block(region.kernel.body)
@@ -115,12 +124,12 @@ class _Thread(ir.Rewriter):
             return None
         builder, (offset, *rest) = self.builder, self.values(node.args)
         item: ir.Value = _ZERO
-        for id, size in zip(self.local[::-1], self.shared.size[::-1]):
+        for id, size in zip(self.local[::-1], self.layout.size[::-1]):
             item = builder.op("add", builder.op("mul", item, size), id)
         item = builder.cast(item, offset.type)
-        if node.buffer in self.shared.mixed:
+        if node.buffer in self.layout.mixed:
             return builder.op("add", builder.op("mul", item, node.buffer.length), offset), *rest
-        return builder.op("add", builder.op("mul", offset, self.shared.count), item), *rest
+        return builder.op("add", builder.op("mul", offset, self.layout.count), item), *rest
 
     def _update(self, node: ir.Atomic) -> ir.Value:
         """No other thread sees local memory."""

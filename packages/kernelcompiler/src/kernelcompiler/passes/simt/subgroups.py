@@ -1,12 +1,15 @@
 """Shuffles and ballots through local memory, for a device that has only sub-group ids and barriers."""
 
+from kernelinterface import Capabilities
+
 from ... import ir
-from .device import Device
+from ...lowered.device import Device
 
 _LANE, _SUB_GROUP = ir.Id(ir.IdKind.LANE, 0, ir.I32), ir.Id(ir.IdKind.SUB_GROUP, 0, ir.I32)
 
 
-def lower_sub_groups(kernel: ir.Kernel, device: Device, width: int | None) -> ir.Kernel:
+def lower_sub_groups(kernel: ir.Kernel, device: Device, capabilities: Capabilities) -> ir.Kernel:
+    width = capabilities.sub_group_size
     missing = tuple({ir.Shuffle, ir.Ballot} - device.nodes)
     if not any(isinstance(node, missing) for node in ir.walk(kernel.body)):
         return kernel

@@ -1,15 +1,19 @@
-"""From items to the hardware's threads: the guard against the range's end, and the ids of split launches."""
+"""From items to the hardware's threads, one to each: the guard against the range's end, and the groups."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 
 from kernelinterface import Dim3
 
 from ... import ir
-from .arguments import ORIGINS
+from ...lowered import Tiling
+from ...signature import exact
+from .geometry import LONG, PADDED, product
+from .state import SimtState
 
 
-class Item(ir.Rewriter):
+class ItemCopier(ir.Rewriter):
     """Copies code for one item. `position(axis, type)` gives its global id; `Return` leaves `scope`."""
 
     def __init__(self, builder: ir.Builder, position: Callable[[int, ir.Type], ir.Value]) -> None:
@@ -35,8 +39,8 @@ class Item(ir.Rewriter):
 
     def in_range(self, extents: Sequence[ir.Value]) -> ir.Value:
         """Unsigned, because a 32-bit id beyond the range may have wrapped."""
-        builder, inside = self.builder, ir.const(ir.BOOL, True)
-        result: ir.Value = inside
+        builder = self.builder
+        result: ir.Value = ir.TRUE
         for axis, extent in enumerate(extents):
             type = ir.I32 if isinstance(extent, ir.Const) and extent.value <= ir.I32.max else extent.type
             ends = (builder.cast(value, type.unsigned) for value in (self.position(axis, type), extent))
@@ -53,46 +57,33 @@ def thread_id(axis: int, type: ir.Type) -> ir.Value:
     return _THREADS[axis, type]
 
 
-def one_item_each(kernel: ir.Kernel, guarded: bool) -> ir.Kernel:
+def shape_groups(kernel: ir.Kernel, state: SimtState) -> None:
+    """Choose the groups that suit the accesses, in place of the geometry's."""
+    tuner = state.tuner(kernel)
+    state.tiling = Tiling(group=tuner.gpu_group() if state.device.gpu else tuner.cpu_group())
+
+
+def one_item_each(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
+    if kernel.group is not None:
+        return as_thread(kernel, kernel.padded)
+    if state.device.gpu or state.tiling.group:
+        return as_thread(kernel, guarded=True)
+    # A CPU's driver vectorises better with no guard, but only a long launch repays another version.
+    long = exact("le", LONG, product("extents", len(kernel.extents)))
+    return as_thread(kernel, not state.facts.at_least(exact("sub", long, PADDED), 1))
+
+
+def as_thread(kernel: ir.Kernel, guarded: bool) -> ir.Kernel:
     builder = ir.Builder()
-    item = Item(builder, thread_id)
-    if guarded:
-        with builder.when(item.in_range(kernel.extents)):
-            item.run(kernel.body)
-    else:
+    item = ItemCopier(builder, thread_id)
+    with builder.when(item.in_range(kernel.extents)) if guarded else contextlib.nullcontext():
         item.run(kernel.body)
-    return dataclasses.replace(kernel, body=builder.block)
+    return dataclasses.replace(kernel, body=builder.block, threads=True)
 
 
-def hide_loops(kernel: ir.Kernel) -> ir.Kernel:
-    """Put a kernel that has loops in a branch that every thread takes, though a driver cannot tell.
-
-    PoCL 7 adds barriers of its own to each loop that it sees all threads run, and then miscompiles those.
-    """
-    if not any(isinstance(node, ir.Loop | ir.For) for node in ir.walk(kernel.body)):
-        return kernel
-    builder = ir.Builder()
-    is_member = builder.op("lt", ir.Id(ir.IdKind.LOCAL, 0, ir.I64), ir.I32.max)
-    builder.emit(ir.If(is_member, kernel.body, []))
-    return dataclasses.replace(kernel, body=builder.block)
-
-
-def add_origins(kernel: ir.Kernel) -> ir.Kernel:
-    """Count ids from the start of the range, whichever of the driver's launches a thread is in."""
-    return _Origins(kernel.group).kernel(kernel)
-
-
-class _Origins(ir.Rewriter):
-    def __init__(self, group: Dim3 | None) -> None:
-        super().__init__()
-        self.group = group
-
-    def value(self, value: ir.Value) -> ir.Value:
-        if not isinstance(value, ir.Id) or value.kind not in (ir.IdKind.GLOBAL, ir.IdKind.GROUP):
-            return super().value(value)
-        builder = self.builder
-        origin: ir.Value = ORIGINS[value.axis]
-        if value.kind is ir.IdKind.GROUP:
-            assert self.group is not None
-            origin = builder.op("quot", builder.cast(origin, ir.U64), self.group[value.axis])
-        return builder.op("add", value, builder.cast(origin, value.type))
+def drop_extents(kernel: ir.Kernel, serial: bool) -> ir.Kernel:
+    """Every thread runs the body now, and the host need not pass extents that nothing reads."""
+    extents = (ir.const(ir.I64, ir.I64.max),) * len(kernel.extents)
+    return dataclasses.replace(
+        kernel, extents=extents, padded=False, group=Dim3(1, 1, 1) if serial else kernel.group
+    )

@@ -11,12 +11,11 @@ from ... import ir
 from ...analysis.offsets import Offsets
 from ...analysis.polynomials import Polynomial
 from ...analysis.strides import AXES
+from ...lowered.device import Device
+from ...lowered.grid import WARP, Tiling
 from ...signature import Facts, Source, exact, fixed
 from ..division import exact_int
-from .coarsening import vector_length
-from .device import Device
 from .geometry import EXTENTS, PADDED, total
-from .grid import WARP, Tiling
 from .nodes import LoadVector, Unlikely
 from .sharing import Sharing
 
@@ -27,6 +26,7 @@ _MAX_NODES = 1600
 _MAX_LOADS = 64
 _MAX_PRIVATE_BYTES = 256
 _MAX_ITEMS = 16
+_VECTOR_BYTES = 16
 _STRUCT_BYTES = 32
 _ROWS = 4
 _LANES = 16
@@ -34,7 +34,7 @@ _LANES = 16
 _SHORTEST = (4 * WARP, 16, 16)
 
 
-class _Access(NamedTuple):
+class _GlobalAccess(NamedTuple):
     node: ir.Load | ir.Store
     type: ir.Type
     axes: int
@@ -58,38 +58,34 @@ class Tuner:
         self.accesses = list(self._find_accesses(kernel.body, in_loop=False))
         self.unit_axes = {access.unit_axis for access in self.accesses} - {None}
 
-    def one_item_each(self) -> Tiling:
-        return Tiling(group=self._group())
-
-    def several_items_each(self) -> tuple[Tiling, dict[ir.Node, int]]:
+    def for_gpu(self) -> tuple[Tiling | None, dict[ir.Node, int]]:
         """For a launch with items to spare. Also gives the accesses to make vectors, with their axes."""
         most = self._most_items()
         for items, spacing in self._candidates() if most > 1 else ():
-            tiling = Tiling(_shrink(items, most), spacing, self._group())
+            tiling = Tiling(_shrink(items, most), spacing, self.gpu_group())
             if not _runs_loops_alone(self.kernel.body, Sharing(self.kernel, tiling.axes)):
                 return tiling, self._vectors(tiling)
-        return self.one_item_each(), {}
+        return None, {}
 
     def for_caches(self) -> Tiling | None:
-        """For a CPU, whose driver makes vectors along x: tiles, where rows would evict what they share."""
-        if across := self.unit_axes - {_X}:
-            return Tiling(group=Dim3(16, 64, 1) if _Y in across else Dim3(16, 1, 64))
-        if not self._rows_share():
-            # Fewer groups start sooner, but are not worth a guard that the launch could do without.
-            return Tiling(group=Dim3(MAX_GROUP, _ROWS, 1)) if self.facts.at_least(PADDED, 1) else None
+        """For a CPU, whose driver makes vectors along x: several rows, where they load the same things."""
+        if self.rank == 1 or self.unit_axes - {_X} or not self._rows_share():
+            return None
         rows = Tiling(_along(_Y, _ROWS), group=Dim3(WARP, 8, 1))
         fits = self.device.vectorises_loops and self._most_items() >= _ROWS
         fits = fits and self.facts.at_least(EXTENTS[_Y], _SHORTEST[_Y])
-        if fits and not _runs_loops_alone(self.kernel.body, Sharing(self.kernel, rows.axes)):
-            return rows
-        return Tiling(group=Dim3(WARP, 16, 1))
+        return (
+            rows
+            if fits and not _runs_loops_alone(self.kernel.body, Sharing(self.kernel, rows.axes))
+            else None
+        )
 
     def for_vectors(self) -> Tiling | None:
         """For a CPU whose driver makes no vectors across a loop, and poor ones under a guard.
 
         Its LLVM does make them of the same operation on a thread's adjacent items.
         """
-        if not self.facts.at_least(EXTENTS[_X], 2 * _LANES):
+        if self.device.vectorises_loops or not self.facts.at_least(EXTENTS[_X], 2 * _LANES):
             return None
         hot = list(_hot_nodes(self.kernel.body))
         lanes = min(_LANES, 1 << (_MAX_NODES // len(hot)).bit_length() >> 1) if hot else 0
@@ -103,11 +99,11 @@ class Tuner:
         is_plain = streams and lanes == _LANES and not sharing.serial and not sharing.splits
         return tiling if is_plain and self.rank > 1 and self.facts.at_least(PADDED, 1) else None
 
-    def _find_accesses(self, block: ir.Block, in_loop: bool) -> Iterator[_Access]:
+    def _find_accesses(self, block: ir.Block, in_loop: bool) -> Iterator[_GlobalAccess]:
         for node in block:
             if isinstance(node, ir.Load | ir.Store) and node.buffer.space is ir.Space.GLOBAL:
                 _, axes, is_smooth = self.strides[node.args[0]]
-                yield _Access(node, node.type, axes, is_smooth, *self._unit_axis(node.args[0]), in_loop)
+                yield _GlobalAccess(node, node.type, axes, is_smooth, *self._unit_axis(node.args[0]), in_loop)
             for nested in node.blocks:
                 yield from self._find_accesses(nested, in_loop or isinstance(node, ir.Loop | ir.For))
 
@@ -124,7 +120,18 @@ class Tuner:
     def _rows_share(self) -> bool:
         return any(a.in_loop and a.unit_axis == _X and not a.axes >> _Y & 1 for a in self.accesses)
 
-    def _group(self) -> Dim3:
+    def cpu_group(self) -> Dim3 | None:
+        """Tiles, where rows would evict what they share."""
+        if self.rank == 1:
+            return None
+        if across := self.unit_axes - {_X}:
+            return Dim3(16, 64, 1) if _Y in across else Dim3(16, 1, 64)
+        if self._rows_share():
+            return Dim3(WARP, 16, 1)
+        # Fewer groups start sooner, but are not worth a guard that the launch could do without.
+        return Dim3(MAX_GROUP, _ROWS, 1) if self.facts.at_least(PADDED, 1) else None
+
+    def gpu_group(self) -> Dim3:
         if self.rank == 1:
             return Dim3(MAX_GROUP, 1, 1)
         if across := self.unit_axes - {_X}:
@@ -160,7 +167,7 @@ class Tuner:
     def _candidates(self) -> Iterator[tuple[Dim3, int]]:
         """The items and their spacing, best first."""
         widest = max((access.type.size for access in self.accesses if access.axes & 1), default=4)
-        count = 16 // widest
+        count = _VECTOR_BYTES // widest
         rows = self._row_axis()
         has_x = self.facts.at_least(EXTENTS[_X], _SHORTEST[_X])
         adjacent = has_x and self._adjacent_pays(count)
@@ -209,7 +216,7 @@ class Tuner:
                 vectors.update((access.node, axis) for access in along)
         return vectors
 
-    def _aligned(self, accesses: list[_Access], count: int) -> bool:
+    def _aligned(self, accesses: list[_GlobalAccess], count: int) -> bool:
         if LoadVector not in self.device.nodes:
             return False
         remainders: dict[Source, None] = {}
@@ -226,6 +233,10 @@ class Tuner:
                     term = functools.reduce(functools.partial(exact, "mul"), known, fixed(factor))
                     remainders[exact("and", term, length - 1)] = None
         return not self.facts.at_least(total(remainders), 1)
+
+
+def vector_length(items: int, type: ir.Type) -> int:
+    return min(items, _VECTOR_BYTES // type.size)
 
 
 def _low_bits(value: ir.Value) -> Source | None:

@@ -1,7 +1,5 @@
 """The kernel function: its declarations, statements and control flow."""
 
-from collections.abc import Container
-
 from ... import ir
 from ...passes import simt
 from ..interface import Order
@@ -35,17 +33,15 @@ _FUNCTIONS = {
 }
 
 
-def write(
-    lowered: simt.Lowered, order: Order, *, sub_group_size: int | None = None, exact: Container[ir.Node] = ()
-) -> str:
-    """The source of a program with one kernel. `exact` holds integer operations that never overflow."""
-    return _CWriter(lowered, order, exact).program(sub_group_size)
+def write(lowered: simt.Lowered, order: Order) -> str:
+    """The source of a program with one kernel."""
+    return _CWriter(lowered, order).program(lowered.sub_group_size)
 
 
 class _CWriter:
-    def __init__(self, lowered: simt.Lowered, order: Order, exact: Container[ir.Node]) -> None:
+    def __init__(self, lowered: simt.Lowered, order: Order) -> None:
         self.kernel = kernel = lowered.kernel
-        self.order, self.exact = order, exact
+        self.order, self.exact = order, lowered.no_wrap
         self.names = Names()
         self.preamble = {f"#pragma OPENCL FP_CONTRACT {'ON' if kernel.fastmath else 'OFF'}": None}
         self.memory = CMemory(lowered, self.names, self.preamble)

@@ -16,6 +16,7 @@ from ._memory import PtxMemory, parameters
 DEVICE = simt.Device(
     gpu=True,
     plain_buffers=False,
+    bell=True,
     max_argument_bytes=4096,
     atomics=_instructions.ATOMICS,
     flushing_atomics=_instructions.FLUSHING_ATOMICS,

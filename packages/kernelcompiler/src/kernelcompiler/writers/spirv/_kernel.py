@@ -23,18 +23,10 @@ _BOTH_SPACES = _grammar.WORKGROUP_MEMORY | _grammar.CROSS_WORKGROUP_MEMORY
 _WIDEST_SCALAR = 8
 
 
-def write(
-    lowered: simt.Lowered,
-    version: tuple[int, int],
-    order: Order,
-    *,
-    sub_group_size: int | None = None,
-    exact: Container[ir.Node] = (),
-) -> SpirvModule:
-    """A module with one kernel. `exact` holds integer operations that never overflow."""
-    return _SpirvWriter(lowered, SpirvModule(version), order, exact if version >= (1, 4) else ()).finish(
-        sub_group_size
-    )
+def write(lowered: simt.Lowered, version: tuple[int, int], order: Order) -> SpirvModule:
+    """A module with one kernel."""
+    exact = lowered.no_wrap if version >= (1, 4) else ()
+    return _SpirvWriter(lowered, SpirvModule(version), order, exact).finish(lowered.sub_group_size)
 
 
 class _SpirvWriter:

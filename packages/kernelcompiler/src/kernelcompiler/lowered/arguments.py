@@ -4,8 +4,8 @@ import struct
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ... import ir
-from ...signature import fixed
+from .. import ir
+from ..signature import fixed
 from .device import Device
 
 # The runtime's own values. Each launch puts them at the head of the block.

@@ -2,34 +2,38 @@
 
 import dataclasses
 import math
-from collections.abc import Set
 
 from kernelinterface import Dim3
 
-from .. import ir
+from ... import ir
+from .state import SimtState
 
 _LANE, _SUB_GROUP = ir.Id(ir.IdKind.LANE, 0, ir.U32), ir.Id(ir.IdKind.SUB_GROUP, 0, ir.U32)
 _GROUPS = tuple(ir.Id(ir.IdKind.GROUP, axis) for axis in range(3))
 
 
-def uses_sub_groups(kernel: ir.Kernel) -> bool:
+def _uses_sub_groups(kernel: ir.Kernel) -> bool:
     return any(
-        isinstance(node, ir.SubGroupCollective)
+        node.effects.waits_for_sub_group
         or any(isinstance(arg, ir.Id) and arg.kind in (_LANE.kind, _SUB_GROUP.kind) for arg in node.args)
         for node in ir.walk(kernel.body)
     )
 
 
-def flatten_groups(kernel: ir.Kernel, exact: Set[ir.Node], width: int) -> tuple[ir.Kernel, set[ir.Node]]:
+def flatten_groups(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     """Put all of a lowered kernel's group along x, and number its items by sub-group and lane.
 
     Only a group's last sub-group is then partly empty, and sub-groups are ordered, whatever the driver does.
-    The number of groups along each axis stays as it was. `exact` is as for `widen_offsets`.
+    The number of groups along each axis stays as it was.
     """
-    assert kernel.group is not None
+    width = state.capabilities.sub_group_size
+    if not (width and kernel.group and _uses_sub_groups(kernel)):
+        return kernel
     rewriter = _Flatten(kernel.group, width)
     flat = dataclasses.replace(rewriter.kernel(kernel), group=Dim3(math.prod(kernel.group), 1, 1))
-    return flat, {rewriter.mapped[node] for node in exact & rewriter.mapped.keys()}
+    state.no_wrap = frozenset(rewriter.mapped[node] for node in state.no_wrap & rewriter.mapped.keys())
+    state.sub_group_size = width
+    return flat
 
 
 class _Flatten(ir.Rewriter):

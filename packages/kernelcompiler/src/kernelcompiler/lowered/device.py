@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ... import ir
+from .. import ir
 
 AtomicKind: TypeAlias = tuple[str, ir.Type, ir.Space]
 
@@ -49,5 +49,11 @@ class Device:
     """
     flushing_atomics: frozenset[AtomicKind] = frozenset()
     """Float32 additions among `atomics` that take subnormals for 0. They are used where that cannot show."""
+    no_wrap: bool = False
+    """Whether the writer passes `Lowered.no_wrap` on to the driver."""
+    flat_groups: bool = False
+    """Whether the driver forms sub-groups its own way, so that a group that uses them must lie along x."""
+    bell: bool = False
+    """Whether the first item to fail also tells the host, through one address space: see `reports.BELL`."""
     nodes: frozenset[type[ir.Node]] = frozenset()
     """Which of `Count`, `Ballot`, `Shuffle` and `LoadVector` (with `Element`, `StoreVector`) it has."""

@@ -1,0 +1,69 @@
+"""What the passes of this pipeline know about the launch, and what they decide for it."""
+
+import functools
+from dataclasses import dataclass, field
+
+from kernelinterface import Capabilities
+
+from ... import ir
+from ...lowered import Device, Tiling
+from ...signature import Facts
+from .geometry import AUTOMATIC, LONG, product
+from .tuning import Tuner
+
+
+@dataclass
+class SimtState:
+    source: ir.Kernel
+    """As the first pass gets it."""
+    facts: Facts
+    device: Device
+    capabilities: Capabilities
+
+    # As in `Lowered`
+    sites: list[ir.Site] = field(default_factory=list)
+    read_only: frozenset[ir.Buffer] = frozenset()
+    aligned: frozenset[ir.Buffer] = frozenset()
+    no_wrap: frozenset[ir.Node] = frozenset()
+    tiling: Tiling = Tiling()
+    sub_group_size: int | None = None
+    serial: bool = False
+    split: bool = False
+
+    _tuner: Tuner | None = None
+
+    def tuner(self, kernel: ir.Kernel) -> Tuner:
+        """Passes that leave the kernel as it is share one."""
+        if self._tuner is None or self._tuner.kernel is not kernel:
+            self._tuner = Tuner(kernel, self.facts, self.device)
+        return self._tuner
+
+    def has_items(self, count: int) -> bool:
+        return self.facts.at_least(product("extents", len(self.source.extents)), count)
+
+    @property
+    def large(self) -> int:
+        """The items from which several to a thread still leave a GPU enough threads."""
+        return self.device.large_launch * self.capabilities.compute_units
+
+    @functools.cached_property
+    def repays_guards(self) -> bool:
+        """Whether it is a GPU's launch, and long enough to be worth slower guards and more code."""
+        return self.device.gpu and self.has_items(self.large // self._weight)
+
+    @functools.cached_property
+    def is_tunable(self) -> bool:
+        """Whether the items may be grouped at will, and that may pay."""
+        if self.source.group is not None:
+            return False
+        if not self.device.gpu:
+            weight = 1 if self.device.vectorises_loops else self._weight
+            if not (len(self.source.extents) > 1 or weight > 1) or not self.has_items(LONG // weight):
+                return False
+        return self.facts.at_least(AUTOMATIC, 1)
+
+    @property
+    def _weight(self) -> int:
+        """A guess at how many plain items' time one of this kernel's takes."""
+        loops = any(isinstance(node, ir.Loop | ir.For) for node in ir.walk(self.source.body))
+        return 32 if loops or self.source.group is not None else 1
