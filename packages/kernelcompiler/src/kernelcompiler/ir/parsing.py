@@ -73,7 +73,8 @@ class _Parser:
         self.literals, self.lines, self.at = literals, lines, 0
         self.known: dict[str, Any] = {"true": TRUE, "false": FALSE, **_TYPES}
         """What each word stands for: names, and the constants and literals met so far."""
-        self.arguments = 0
+        self.arguments: list[int] = []
+        """The lines that declare an input, and give no source."""
         self.line_of: dict[Node, int] = {}
         self.keywords: list[tuple[Node, list[str]]] = []
         """They are read last, since they may name a later node."""
@@ -85,13 +86,14 @@ class _Parser:
             stripped = line.lstrip()
             first = stripped.partition(" ")[0]
             if first in _DECLARATIONS:
-                declarations.append((_DECLARATIONS[first], self.at))
+                declarations.append((_DECLARATIONS[first], at, words := _words(stripped)))
+                self.arguments += [at] * (first in ("param", "global") and "=" not in words)
             elif notation.DEFINITION.match(stripped):
                 self.literals.define(stripped.rstrip())
             elif stripped and first[0] != "#":
                 code.append((self.at, len(line) - len(stripped), stripped))
-        for _, self.at in sorted(declarations, key=lambda each: each[0]):
-            self.declare(*_words(self.lines[self.at]))
+        for _, self.at, words in sorted(declarations):
+            self.declare(*words)
         self.at = head = code[0][0] if code else 0
         kernel = self.head(_words(self.lines[head]))
         self.body(kernel.body, code[1:])
@@ -183,8 +185,7 @@ class _Parser:
     def source(self, words: list[str], label: str) -> Any:
         """Take it from the end of `words`."""
         if "=" not in words:
-            self.arguments += 1
-            return ARGS.item(self.arguments - 1, label)
+            return ARGS.item(self.arguments.index(self.at), label)
         at = words.index("=")
         source, words[at:] = self.literals.read(" ".join(words[at + 1 :])), []
         if source is not None and not isinstance(source, Source | str):
