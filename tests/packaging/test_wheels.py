@@ -144,7 +144,7 @@ def test_pip_installs_from_a_git_url(search_path, tmp_path):
 
 
 ALONE = """
-import importlib.util
+import importlib.util, pickle
 import numpy as np
 import kernelinterface as ki
 
@@ -158,6 +158,13 @@ backend = ki.backend("debug")
 a, c = ki.asarray(backend, np.arange(5.0)), ki.zeros(backend, 5)
 ki.launch(backend, vadd, c, a, a, ndrange=5)
 print(ki.to_numpy(c))
+grid = ki.zeros(backend, 6, np.int32).reshape(2, -1)
+grid.T[::2].fill(1)
+grid[:, 1] = 2
+ki.copyto(grid[1, ::-1], np.int8([5, 6, 7]))
+print(ki.to_numpy(pickle.loads(pickle.dumps(grid.T))).tolist(), grid.item(0))
+pickle.loads(pickle.dumps(ki.compile(backend, vadd, c, a, a)))(c, a, c.copy(), ndrange=5)
+print(ki.to_numpy(c))
 try:
     c == a
 except TypeError as error:
@@ -168,6 +175,13 @@ except TypeError as error:
 def test_the_interface_works_without_the_upper_layer(python):
     output = python(["kernelinterface", "kernelcompiler", "kernelabstractions-debug"], "-c", ALONE)
     assert "[0. 2. 4. 6. 8.]" in output and "needs the kernelabstractions package" in output
+    assert "[[1, 7], [2, 6], [1, 5]] 1" in output and "[ 0.  3.  6.  9. 12.]" in output
+
+
+def test_pickling_a_kernel_with_no_compiler_names_the_package(python):
+    code = "import pickle, pytest, kernelabstractions as ka; "
+    code += "print(pytest.raises(TypeError, pickle.dumps, ka.kernel(lambda: None)).value)"
+    assert "needs the kernelcompiler package" in python([*LAYERS[:2], "pytest"], "-c", code)
 
 
 def test_the_layers_and_one_backend_run_the_main_job(python):
@@ -194,4 +208,4 @@ def test_importing_the_upper_layer_loads_no_compiler(python):
     code = "import sys, kernelabstractions; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = set(python([*LAYERS, "kernelabstractions-cpu"], "-c", code).split())
     assert "kernelinterface" in loaded
-    assert not loaded & {"llvmlite", "kernelcompiler", "kernelabstractions_cpu"}
+    assert not loaded & {"llvmlite", "kernelcompiler", "kernelabstractions_cpu", "cloudpickle"}

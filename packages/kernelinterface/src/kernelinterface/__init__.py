@@ -1,187 +1,74 @@
-"""The contract between kernels and the backends that run them."""
+"""The contract between kernels and the backends that run them. The manual lists each of these names."""
 
-from . import layouts, structures
-from ._array import Allocation, DeviceArray
-from ._backend import Access, Backend, Call, Executable, HostArray, Launcher, MemoryKind, Stage
-from ._capabilities import ALL_ATOMICS, ALL_TYPES, BASE_TYPES, Capabilities, dtypes
-from ._errors import BackendError, BarrierError, CompileError, PaddingError, RaceError, RecompileWarning
-from ._geometry import Dim3, Geometry, is_plain, make_geometry, sizes
-from ._info import versioninfo
-from ._intrinsics import (
-    atomic_add,
-    atomic_and,
-    atomic_cas,
-    atomic_load,
-    atomic_max,
-    atomic_min,
-    atomic_or,
-    atomic_store,
-    atomic_sub,
-    atomic_swap,
-    atomic_xor,
-    barrier,
-    commutes,
-    fence,
-    fma,
-    get_capabilities,
-    get_context,
-    get_global_id,
-    get_global_size,
-    get_group_id,
-    get_local_id,
-    get_local_size,
-    get_num_groups,
-    get_num_sub_groups,
-    get_sub_group_id,
-    get_sub_group_local_id,
-    get_sub_group_size,
-    group_reduce,
-    group_scan,
-    leaves,
-    localmem,
-    private,
-    rebuild,
-    shfl,
-    shfl_down,
-    shfl_up,
-    shfl_xor,
-    static,
-    sub_group_all,
-    sub_group_any,
-    sub_group_ballot,
-    sub_group_barrier,
-    sub_group_reduce,
-    sub_group_scan,
-    touches,
-    unroll,
-)
-from ._launch import (
-    CompiledKernel,
-    compile,
-    inspect_call,
-    launch,
-    launch_call,
-    launcher_for,
-    require_sub_group_size,
-)
-from ._memory import allocate, asarray, copyto, get_backend, ones, similar, to_numpy, unsafe_free, zeros
-from ._options import Const, Options, Static
-from ._pickling import reduce_with_source
-from ._plugins import Plugin, backend, backends, hookimpl
-from ._queues import SpawnedThread, record_event, set_priority, spawn, synchronize, wait_event
-from .layouts import Layout, alignment, byte_distance, byte_span, c_strides, layout_of, may_overlap
+import typing as _typing
 
-__all__ = [
-    "ALL_ATOMICS",
-    "ALL_TYPES",
-    "Access",
-    "Allocation",
-    "BASE_TYPES",
-    "Backend",
-    "BackendError",
-    "BarrierError",
-    "Call",
-    "Capabilities",
-    "CompileError",
-    "CompiledKernel",
-    "Const",
-    "DeviceArray",
-    "Dim3",
-    "Executable",
-    "Geometry",
-    "HostArray",
-    "Launcher",
-    "Layout",
-    "MemoryKind",
-    "Options",
-    "PaddingError",
-    "Plugin",
-    "RaceError",
-    "RecompileWarning",
-    "SpawnedThread",
-    "Stage",
-    "Static",
-    "alignment",
-    "allocate",
-    "asarray",
-    "atomic_add",
-    "atomic_and",
-    "atomic_cas",
-    "atomic_load",
-    "atomic_max",
-    "atomic_min",
-    "atomic_or",
-    "atomic_store",
-    "atomic_sub",
-    "atomic_swap",
-    "atomic_xor",
-    "backend",
-    "backends",
-    "barrier",
-    "byte_distance",
-    "byte_span",
-    "c_strides",
-    "commutes",
-    "compile",
-    "copyto",
-    "dtypes",
-    "fence",
-    "fma",
-    "get_backend",
-    "get_capabilities",
-    "get_context",
-    "get_global_id",
-    "get_global_size",
-    "get_group_id",
-    "get_local_id",
-    "get_local_size",
-    "get_num_groups",
-    "get_num_sub_groups",
-    "get_sub_group_id",
-    "get_sub_group_local_id",
-    "get_sub_group_size",
-    "group_reduce",
-    "group_scan",
-    "hookimpl",
-    "inspect_call",
-    "is_plain",
-    "launch",
-    "launch_call",
-    "launcher_for",
-    "layout_of",
-    "layouts",
-    "leaves",
-    "localmem",
-    "make_geometry",
-    "may_overlap",
-    "ones",
-    "private",
-    "rebuild",
-    "record_event",
-    "reduce_with_source",
-    "require_sub_group_size",
-    "set_priority",
-    "shfl",
-    "shfl_down",
-    "shfl_up",
-    "shfl_xor",
-    "similar",
-    "sizes",
-    "spawn",
-    "static",
-    "structures",
-    "sub_group_all",
-    "sub_group_any",
-    "sub_group_ballot",
-    "sub_group_barrier",
-    "sub_group_reduce",
-    "sub_group_scan",
-    "synchronize",
-    "to_numpy",
-    "touches",
-    "unroll",
-    "unsafe_free",
-    "versioninfo",
-    "wait_event",
-    "zeros",
-]
+from . import layouts as layouts
+from . import structures as structures
+from ._array import Allocation as Allocation
+from ._array import DeviceArray as DeviceArray
+from ._backend import Access as Access
+from ._backend import Backend as Backend
+from ._backend import Call as Call
+from ._backend import Executable as Executable
+from ._backend import HostArray as HostArray
+from ._backend import Launcher as Launcher
+from ._backend import MemoryKind as MemoryKind
+from ._backend import Stage as Stage
+from ._capabilities import ALL_ATOMICS as ALL_ATOMICS
+from ._capabilities import ALL_TYPES as ALL_TYPES
+from ._capabilities import BASE_TYPES as BASE_TYPES
+from ._capabilities import Capabilities as Capabilities
+from ._capabilities import dtypes as dtypes
+from ._errors import BackendError as BackendError
+from ._errors import BarrierError as BarrierError
+from ._errors import CompileError as CompileError
+from ._errors import PaddingError as PaddingError
+from ._errors import RaceError as RaceError
+from ._errors import RecompileWarning as RecompileWarning
+from ._geometry import Dim3 as Dim3
+from ._geometry import Geometry as Geometry
+from ._geometry import is_plain as is_plain
+from ._geometry import make_geometry as make_geometry
+from ._geometry import sizes as sizes
+from ._info import versioninfo as versioninfo
+from ._intrinsics import *  # noqa: F403
+from ._launch import CompiledKernel as CompiledKernel
+from ._launch import compile as compile
+from ._launch import inspect_call as inspect_call
+from ._launch import launch as launch
+from ._launch import launch_call as launch_call
+from ._launch import launcher_for as launcher_for
+from ._launch import require_sub_group_size as require_sub_group_size
+from ._memory import allocate as allocate
+from ._memory import asarray as asarray
+from ._memory import copyto as copyto
+from ._memory import get_backend as get_backend
+from ._memory import ones as ones
+from ._memory import similar as similar
+from ._memory import to_numpy as to_numpy
+from ._memory import unsafe_free as unsafe_free
+from ._memory import zeros as zeros
+from ._options import Const as Const
+from ._options import Options as Options
+from ._options import Static as Static
+from ._pickling import reduce_with_source as reduce_with_source
+from ._plugins import Plugin as Plugin
+from ._plugins import backend as backend
+from ._plugins import backends as backends
+from ._plugins import hookimpl as hookimpl
+from ._queues import SpawnedThread as SpawnedThread
+from ._queues import record_event as record_event
+from ._queues import set_priority as set_priority
+from ._queues import spawn as spawn
+from ._queues import synchronize as synchronize
+from ._queues import wait_event as wait_event
+from .layouts import Layout as Layout
+from .layouts import alignment as alignment
+from .layouts import byte_distance as byte_distance
+from .layouts import byte_span as byte_span
+from .layouts import c_strides as c_strides
+from .layouts import layout_of as layout_of
+from .layouts import may_overlap as may_overlap
+
+if not _typing.TYPE_CHECKING:  # Type checkers go by the imports.
+    __all__ = [name for name in dir() if not name.startswith("_")]

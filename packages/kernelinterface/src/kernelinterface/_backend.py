@@ -154,7 +154,7 @@ class Backend(ABC):
     def record_event(self) -> Any:
         """An event that completes when this thread's work so far has. Kernel errors stay pending."""
         self.synchronize()
-        return Completed()
+        return _Completed()
 
     def wait_event(self, event: Any) -> None:
         """Order this thread's later work after `event`, which may come from any thread or backend.
@@ -207,7 +207,7 @@ class Backend(ABC):
         return reopen, (self.name, dict(self.options))
 
 
-class Completed:
+class _Completed:
     """The event of a backend that has none of its own."""
 
     def wait(self) -> None:

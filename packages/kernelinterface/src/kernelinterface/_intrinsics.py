@@ -6,7 +6,7 @@ kernel itself. Every collective operation goes on without the items that are not
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from ._capabilities import Capabilities
 from ._geometry import Dim3
@@ -283,3 +283,7 @@ def leaves(value: Any) -> tuple[Any, ...]:
 @_intrinsic
 def rebuild(like: _T, numbers: Iterable[Any]) -> _T:
     """The inverse of `leaves`: a value with the structure and types of `like`."""
+
+
+if not TYPE_CHECKING:
+    __all__ = [name for name, value in globals().items() if hasattr(value, "__wrapped__")]

@@ -5,8 +5,11 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
+__all__ = ["is_structure", "transform", "walk"]
+
 
 def is_structure(value: Any) -> bool:
+    """Whether it is a tuple, or an instance of a dataclass."""
     return isinstance(value, tuple) or (dataclasses.is_dataclass(value) and not isinstance(value, type))
 
 
