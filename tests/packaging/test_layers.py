@@ -12,7 +12,7 @@ INTERFACE, UPPER, COMPILER = "kernelinterface", "kernelabstractions", "kernelcom
 ALLOWED = {
     INTERFACE: {"numpy", "pluggy"},
     UPPER: {INTERFACE},
-    COMPILER: {INTERFACE, "llvmlite", "platformdirs"},
+    COMPILER: {INTERFACE, "cloudpickle", "llvmlite", "platformdirs"},
     "kernelconformance": {INTERFACE, UPPER, "pytest"},
     f"{UPPER}-cpu": {INTERFACE, COMPILER, "loky", "threadpoolctl"},
     f"{UPPER}-debug": {INTERFACE, COMPILER},
