@@ -1,5 +1,6 @@
-"""The IR's operations on Python's numbers. A float32 is held as the float of the same value."""
+"""The IR's operations on Python's numbers. A narrower float is held as the float of the same value."""
 
+import functools
 import math
 import struct
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from kernelcompiler import ir
 JUNK_BYTE = 0xDB
 """What undefined values are made of, so that code which relies on zeros goes wrong here too."""
 
-FORMATS = {type: struct.Struct("=" + code) for type, code in zip(ir.Type, "?bhiqBHIQfd")}
+FORMATS = {type: struct.Struct("=" + code) for type, code in zip(ir.Type, "?bhiqBHIQfde")}
 
 _OPERATORS = {
     **{"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "neg": "-{}", "abs": "abs({})"},
@@ -45,6 +46,9 @@ def junk(type: ir.Type) -> ir.Number:
 def statements(node: ir.Op, result: str, operands: list[str]) -> list[str]:
     """Python that sets `result`. It can use `FUNCTIONS`, and `single`, an array of one float32."""
     type, value = node.type, _expression(node, operands)
+    if type.is_short_float and node.op not in _NEVER_ROUNDED:
+        wide = value if node.op == "cast" else f"convert({value}, F32)"
+        return [f"{result} = convert({wide}, {type.name})"]
     if type is ir.F32 and node.op not in _NEVER_ROUNDED:
         # A float64 has enough bits that + - * / and sqrt are unharmed by being rounded twice.
         return [f"single[0] = {value}; {result} = single[0]"]
@@ -67,7 +71,7 @@ def _expression(node: ir.Op, operands: list[str]) -> str:
         return _cast(operands[0], source, type)
     if op == "bitcast":
         return f"bitcast({operands[0]}, {source.name}, {type.name})"
-    return f"{'fma32' if op == 'fma' and type is ir.F32 else op}({', '.join(operands)})"
+    return f"{'fma32' if op == 'fma' and type.wide is ir.F32 else op}({', '.join(operands)})"
 
 
 def _cast(value: str, source: ir.Type, type: ir.Type) -> str:
@@ -153,9 +157,13 @@ def _special_gamma(x: float) -> float:
     return math.nan if x <= -1 else math.copysign(math.inf, x)
 
 
-def _to_half(x: float) -> int:
+def _from_bits(type: ir.Type, bits: int) -> float:
+    return float(type.unsigned.dtype.type(bits).view(type.dtype))
+
+
+def _to_bits(type: ir.Type, x: float) -> int:
     with np.errstate(all="ignore"):
-        return int(np.float16(x).view(np.uint16))
+        return int(type.dtype.type(x).view(type.unsigned.dtype))
 
 
 _LIKE_NUMPY = ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "pow", "hypot")
@@ -178,8 +186,9 @@ FUNCTIONS: dict[str, Any] = {
     "fma32": _fma32,
     "quot": lambda a, b: a // b if (a < 0) == (b < 0) else -(-a // b),
     "bitcast": bitcast,
-    "from_half": lambda bits: float(np.uint16(bits).view(np.float16)),
-    "to_half": _to_half,
+    "convert": convert,
+    **{type.from_bits: functools.partial(_from_bits, type) for type in ir.SHORT_FLOATS},
+    **{type.to_bits: functools.partial(_to_bits, type) for type in ir.SHORT_FLOATS},
 }
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from . import ir
+
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
@@ -11,6 +13,8 @@ class Target:
     """The members of `ops.MATH` that the writer implements. `passes.lower` expands the others."""
     hardware_exp2: bool = False
     """Whether the writer has that operation in place of `exp` and `exp2`, which `math` must then name."""
+    short_floats: frozenset[ir.Type] = frozenset()
+    """Those of `ir.SHORT_FLOATS` that the writer takes everywhere. `passes.legalise` removes the rest."""
     optimize: bool = True
     """Whether to assume facts about each launch, and to simplify. Off, the IR stays as it was written."""
     trace: bool = False

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from ..library import constants
 from ..signature import exact, fixed
 from . import calls, comparisons, convert, host, ints, kinds, powers
 from .context import Context
@@ -28,28 +29,7 @@ _PRIMITIVES = {
     "c": {},
 }
 _EXACT = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
-_MAX_CONSTANT_BITS = 1 << 16
 _UFUNC_STEPS = 0.25  # So that arithmetic on small arrays counts towards a kernel's size.
-
-
-def _least_bits(name: str, left: Any, right: Any) -> int:
-    """Of an operator's result, without computing it."""
-    if not (isinstance(left, int) and isinstance(right, int) and left):
-        return 0
-    bits = left.bit_length() - 1
-    return {"power": bits * right, "left_shift": bits + right, "multiply": bits + right.bit_length()}[name]
-
-
-def _bounded(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def compute(left: Any, right: Any) -> Any:
-        if _least_bits(name, left, right) > _MAX_CONSTANT_BITS:
-            raise OverflowError
-        result = function(left, right)
-        if isinstance(result, complex) and not isinstance(left * right, complex):
-            raise ValueError
-        return result
-
-    return compute
 
 
 _PYTHON: dict[str, Callable[..., Any]] = {
@@ -60,15 +40,15 @@ _PYTHON: dict[str, Callable[..., Any]] = {
     "floor_divide": operator.floordiv,
     "remainder": operator.mod,
     "divmod": divmod,
-    "power": _bounded("power", operator.pow),
-    "left_shift": _bounded("left_shift", operator.lshift),
+    "power": constants.power,
+    "left_shift": constants.left_shift,
     "right_shift": operator.rshift,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
     "negative": operator.neg,
     "positive": operator.pos,
-    "invert": lambda value: ~int(value) if isinstance(value, int) else ~value,
+    "invert": constants.invert,
     "absolute": abs,
     **comparisons.PYTHON,
 }
@@ -76,12 +56,12 @@ _PYTHON: dict[str, Callable[..., Any]] = {
 
 def fold(cx: Context, function: Callable[..., Any], args: Sequence[Value]) -> Value | None:
     """Python's own answer, if all the arguments are constants and it has one."""
-    constants = [arg for arg in args if isinstance(arg, Constant | Captured)]
-    if len(constants) < len(args):
+    known = [arg for arg in args if isinstance(arg, Constant | Captured)]
+    if len(known) < len(args):
         return None
-    captured = [arg for arg in constants if isinstance(arg, Captured)]
+    captured = [arg for arg in known if isinstance(arg, Captured)]
     try:
-        result = function(*(arg.value for arg in constants))
+        result = function(*(arg.value for arg in known))
     except (ArithmeticError, ValueError, TypeError):
         for arg in captured:
             if isinstance(arg.value, int):  # The device would not be exact for the next one.
@@ -90,8 +70,8 @@ def fold(cx: Context, function: Callable[..., Any], args: Sequence[Value]) -> Va
     if not captured:
         return host.lift(cx, result)
     # The host does the same sum at each launch, so it means exactly what it would with constants.
-    first, *others = (arg.source if isinstance(arg, Captured) else fixed(arg.value) for arg in constants)
-    if function in _EXACT and all(type(arg.value) is int for arg in constants):
+    first, *others = (arg.source if isinstance(arg, Captured) else fixed(arg.value) for arg in known)
+    if function in _EXACT and all(type(arg.value) is int for arg in known):
         path = exact(_EXACT[function], first, *others)
     else:
         path = first.through(function, *others, label=f"an expression of {captured[0].source}")
@@ -104,9 +84,9 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
     if not all(kind.weak for kind in found):
         return ufunc(cx, getattr(np, name), *args)
     if name in ("power", "left_shift", "multiply"):
-        if _least_bits(name, *(getattr(arg, "value", None) for arg in args)) > _MAX_CONSTANT_BITS:
+        if constants.is_too_long(name, *(getattr(arg, "value", None) for arg in args)):
             raise cx.error(
-                f"this constant would have more than {_MAX_CONSTANT_BITS} bits",
+                f"this constant would have more than {constants.MAX_BITS} bits",
                 "Compute in floats or in np.uint64, or use pow(base, exponent, modulus).",
             )
     if folded := fold(cx, _PYTHON[name], args):
@@ -167,8 +147,8 @@ def ufunc(cx: Context, function: np.ufunc, *args: Value) -> Value:
     if loop is None:
         raise _unsupported(cx, name, args)
     operands = [convert.promote(cx, arg, kind) for arg, kind in zip(args, loop)]
-    if loop[0].is_half and name not in ("nextafter", "spacing"):
-        operands = [Number(kinds.FLOAT32, x.parts) if x.kind.is_half else x for x in operands]
+    if name not in _PRIMITIVES["f"] and name not in ("nextafter", "spacing"):  # Only the result is rounded.
+        operands = [convert.cast(cx, x, x.kind.wide) for x in operands]
     result = _apply(cx, name, operands, args)
     if isinstance(result, Tuple):
         return tuple_of(convert.cast(cx, item, kind) for item, kind in zip(result.items, loop[len(args) :]))

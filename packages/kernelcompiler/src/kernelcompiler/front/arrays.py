@@ -146,17 +146,12 @@ def load(cx: Context, array: Array, indices: Indices) -> Number:
         return [cx.builder.emit(ir.Load(place.buffer, offset, kind.stored)) for offset in offsets]
 
     parts = at_place(cx, array, access)
-    if kind.is_half:
-        return convert.make(cx, kind, cx.op("from_half", parts[0]))
     return convert.make(cx, kind, *(cx.builder.cast(part, kind.type) for part in parts))
 
 
 def stored_parts(cx: Context, value: Value, kind: kinds.Kind) -> list[ir.Value]:
     """What memory holds once `value` is stored in an array of this kind."""
-    number = convert.for_store(cx, value, kind)
-    if kind.is_half:
-        return [convert.half_bits(cx, number.value)]
-    return [cx.builder.cast(part, kind.stored) for part in number.parts]
+    return [cx.builder.cast(part, kind.stored) for part in convert.for_store(cx, value, kind).parts]
 
 
 def store(cx: Context, array: Array, indices: Indices, value: Value) -> None:

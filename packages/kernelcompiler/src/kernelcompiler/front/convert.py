@@ -58,7 +58,7 @@ def for_store(cx: Context, value: Value, kind: Kind) -> Number:
         if kind is not kinds.INT:
             _check_fits(cx, value, kind)
         return cast(cx, value, kind)
-    real = cast(cx, value, source).value
+    real = cast(cx, value, source.wide).value
     if cx.checked or (cx.debugging and kind is kinds.INT):
         cx.check(cx.op("eq", real, real), ValueError, "cannot convert float NaN to integer")
         above, below = _range_tests(cx, real, kind.type)
@@ -154,43 +154,9 @@ def _integer_kind(cx: Context, value: Value, what: str) -> Kind:
     return kind
 
 
-def round_to_half(cx: Context, value: ir.Value) -> ir.Value:
-    """The nearest float16, as an F32."""
-    if isinstance(value, ir.Const):
-        return ir.const(ir.F32, _nearest_half(value.value))
-    return cx.op("from_half", half_bits(cx, _round_to_odd(cx, value) if value.type is ir.F64 else value))
-
-
-def half_bits(cx: Context, value: ir.Value) -> ir.Value:
-    if isinstance(value, ir.Const):
-        return ir.const(ir.U16, np.float16(_nearest_half(value.value)).view(np.uint16))
-    if isinstance(value, ir.Op) and value.op == "from_half":
-        return value.args[0]
-    return cx.op("to_half", value)
-
-
-def _nearest_half(value: Any) -> float:
-    with np.errstate(over="ignore"):
-        return float(np.float16(value))
-
-
-def _round_to_odd(cx: Context, value: ir.Value) -> ir.Value:
-    """An F32 that rounds to the same float16, which one rounded to nearest might not."""
-    builder = cx.builder
-    near = builder.cast(value, ir.F32)
-    back = builder.cast(near, ir.F64)
-    too_large = builder.cast(cx.op("lt", cx.op("abs", value), cx.op("abs", back)), ir.U32)
-    inexact = builder.cast(cx.op("ne", back, value), ir.U32)
-    return builder.bitcast(
-        cx.op("or", cx.op("sub", builder.bitcast(near, ir.U32), too_large), inexact), ir.F32
-    )
-
-
 def _cast_part(cx: Context, part: ir.Value, source: Kind, kind: Kind) -> ir.Value:
-    if kind.is_half:  # Integers past 2**24 are infinite as float16, however they round on the way.
-        return round_to_half(cx, part if part.type.is_float else cx.builder.cast(part, ir.F32))
     if part.type.is_float and kind.sort == "i":
-        return _saturate(cx, part, kind.type)
+        return _saturate(cx, cx.builder.cast(part, part.type.wide), kind.type)
     if isinstance(part, ir.Param) and source.weak and (part.type, kind.type) == (ir.F64, ir.F32):
         return cx.param(part.source, ir.F32)  # The host rounds it, so the device needs no float64.
     return cx.builder.cast(part, kind.type)
@@ -254,4 +220,4 @@ def _constant_parts(cx: Context, number: Any, kind: Kind) -> list[ir.Value]:
         parts = [float(part) for part in (number.real, number.imag)[: kind.width]]
     except OverflowError:
         cx.fail(OverflowError, "int too large to convert to float")
-    return [ir.const(kind.type, _nearest_half(part) if kind.is_half else part) for part in parts]
+    return [ir.const(kind.type, part) for part in parts]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from .. import ir
+from ..library.constants import is_exact
 from . import arithmetic, control, convert, kinds, mixed, single
 from .context import Context
 from .kinds import Kind
@@ -195,12 +196,11 @@ def merges_into(cx: Context, value: Value, kind: Kind) -> bool:
     """Whether a Python float takes the type of a narrower one: if it is exact there, or the device's is."""
     own = convert.require_kind(cx, value)
     if own is kinds.SINGLE:
-        return kind is kinds.FLOAT or kind.is_narrow_float and not kind.is_half
+        return kind is kinds.FLOAT or kind.type is ir.F32
     if not kind.is_narrow_float or own.sort not in "fc":
         return False
     if own.weak and (found := constants_of(value)):
-        size = Constant(kind.part.dtype.itemsize)
-        verdicts = (arithmetic.fold(cx, mixed.is_exact, [constant, size]) for constant in found)
+        verdicts = (arithmetic.fold(cx, is_exact, [each, Constant(kind.part.dtype)]) for each in found)
         if all(isinstance(verdict, Constant) and verdict.value for verdict in verdicts):
             return True
     return own.type is ir.F64 and isinstance(value, Number) and not cx.has_float64

@@ -1,5 +1,6 @@
 """The types of numbers, as Python and NumPy see them."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,14 @@ class Kind:
     def __init__(self, dtype: Any, weak: bool) -> None:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.weak = weak
-        self.sort = self.dtype.kind.replace("u", "i")
-        self.rank = "bifc".index(self.sort)
-        self.is_half = self.dtype == np.float16
-        self.width = 2 if self.sort == "c" else 1
-        part = np.dtype(f"f{self.dtype.itemsize // 2}") if self.sort == "c" else self.dtype
-        self.type = ir.F32 if self.is_half else ir.Type.of(part)
+        is_complex = self.dtype.kind == "c"
+        self.width = 2 if is_complex else 1
+        self.type = ir.Type.of(f"f{self.dtype.itemsize // 2}" if is_complex else self.dtype)
         """Of each part, in a register."""
-        self.stored = ir.U16 if self.is_half else ir.U8 if self.sort == "b" else self.type
+        self.stored = ir.U8 if self.type is ir.BOOL else self.type
         """Of each part, in memory."""
+        self.sort = "c" if is_complex else "f" if self.type.is_float else "i" if self.type.is_int else "b"
+        self.rank = "bifc".index(self.sort)
         self.python_type: Any = _PYTHON_TYPES[self.sort] if weak else self.dtype.type
 
     def __str__(self) -> str:
@@ -31,7 +31,12 @@ class Kind:
 
     @property
     def is_narrow_float(self) -> bool:
-        return self.type is ir.F32
+        return self.type.wide is ir.F32
+
+    @property
+    def wide(self) -> "Kind":
+        """The kind that NumPy computes it in."""
+        return FLOAT32 if self.type.is_short_float else self
 
     @property
     def is_pythons(self) -> bool:
@@ -46,18 +51,25 @@ class Kind:
 BOOL, INT, FLOAT, COMPLEX = (Kind(dtype, True) for dtype in ("?", "i8", "f8", "c16"))
 WEAK = {kind.sort: kind for kind in (BOOL, INT, FLOAT, COMPLEX)}
 
-_STRONG = {np.dtype(code): Kind(code, False) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()}
+_NAMES = {*(type.value for type in ir.Type), "complex64", "complex128"}
+
+
+@functools.cache
+def _find(dtype: np.dtype[Any]) -> Kind | None:
+    return Kind(dtype.name, False) if dtype.name in _NAMES and dtype.isnative and not dtype.names else None
 
 
 def strong(dtype: Any) -> Kind:
-    return _STRONG[np.dtype(dtype)]
+    if kind := _find(np.dtype(dtype)):
+        return kind
+    raise KeyError(dtype)
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
-    return dtype in _STRONG
+    return _find(dtype) is not None
 
 
-NP_BOOL, INT64, UINT64, FLOAT16, FLOAT32, FLOAT64 = map(strong, ("?", "i8", "u8", "f2", "f4", "f8"))
+NP_BOOL, INT64, UINT64, FLOAT32, FLOAT64 = map(strong, ("?", "i8", "u8", "f4", "f8"))
 SINGLE = Kind("f4", False)
 """A Python float that is computed in float32. All but `single` take it for a float32."""
 
@@ -65,7 +77,7 @@ SINGLE = Kind("f4", False)
 def of_object(thing: Any) -> Kind | None:
     """The kind of a host number. An IntEnum is an int."""
     if isinstance(thing, np.generic):
-        return _STRONG.get(thing.dtype)
+        return _find(thing.dtype)
     return next((kind for kind in WEAK.values() if isinstance(thing, kind.python_type)), None)
 
 

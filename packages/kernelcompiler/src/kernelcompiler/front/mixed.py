@@ -6,13 +6,12 @@ The type is that of the manual's table, but a Python int in place of an int64 th
 So integers are always merged exactly, and only floats may be rounded.
 """
 
-import struct
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from .. import ir
+from ..library.constants import is_exact
 from . import choices, convert, kinds, literals
 from .context import Context
 from .kinds import Kind
@@ -64,16 +63,6 @@ def with_merged(cx: Context, value: Value, number: Number) -> Number:
     return make(number, [Maybe(renew(option.value), option.assigned) for option in found])
 
 
-def is_exact(number: Any, size: int) -> bool:
-    """Whether floats of this many bytes hold a Python number. A launch asks it of a captured one."""
-    layout = {2: "2e", 4: "2f", 8: "2d"}[size]
-    try:
-        real, imag = struct.unpack(layout, struct.pack(layout, number.real, number.imag))
-    except (OverflowError, struct.error):
-        return False
-    return bool((real == number.real or real != real) and (imag == number.imag or imag != imag))
-
-
 def converted(
     cx: Context, function: Callable[[Context, Value, Kind], Number], value: Mixed, kind: Kind
 ) -> Number:
@@ -85,7 +74,7 @@ def converted(
             if not (isinstance(option, Constant) and literals.fits(cx, option, kind.type)):
                 return False
         if isinstance(option, Constant):
-            return is_exact(option.value, value.kind.part.dtype.itemsize)
+            return is_exact(option.value, value.kind.part.dtype)
         return own.type not in (ir.I64, ir.U64) and np.can_cast(own.dtype, value.kind.dtype)
 
     is_merged = value.kind.sort in "bi" or kind.dtype == value.kind.dtype

@@ -42,7 +42,7 @@ def _is_from_data(value: Value) -> bool:
     stack, seen = [value.value], {value.value}
     while stack:
         node = stack.pop()
-        if not ir.is_leaf(node) and (node.type is ir.F32 or not isinstance(node, ir.Op)):
+        if not ir.is_leaf(node) and (node.type.wide is ir.F32 or not isinstance(node, ir.Op)):
             return True
         stack += (fresh := {arg for arg in node.args if arg.type.is_float} - seen)
         seen |= fresh
@@ -90,6 +90,6 @@ def compute(cx: Context, run: Callable[..., Value], is_operator: bool, *operands
     found = [convert.require_kind(cx, operand) for operand in operands]
     if kinds.SINGLE not in found or cx.frame.has_one_type:
         return run(*operands)
-    kind = kinds.FLOAT16 if kinds.FLOAT16 in found else kinds.FLOAT32
+    kind = next((own for own in found if own.type.is_short_float), kinds.FLOAT32)
     given = [convert.cast(cx, x, kind) if own is kinds.SINGLE else x for x, own in zip(operands, found)]
     return result(run(*given), found, is_operator)

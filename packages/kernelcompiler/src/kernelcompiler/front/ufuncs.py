@@ -90,7 +90,7 @@ class _Operation(Dispatch):
         compares, sorts = self.name in comparisons.PYTHON, {kind.sort for kind in found}
         if self.function.nout > 1 or self.name.startswith("logical_"):
             return found
-        if kinds.SINGLE in found and kinds.FLOAT16 in found:
+        if kinds.SINGLE in found and any(kind.type.is_short_float for kind in found):
             return found
         if compares and sorts <= {"b", "i"}:
             is_whole = all(x.kind.sort in "bi" for x in self.operands if isinstance(x, Mixed))

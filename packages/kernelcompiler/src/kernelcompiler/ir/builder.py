@@ -9,10 +9,13 @@ from .core import Block, Node, Value, Var
 from .fold import FALSE, TRUE, const, fold, is_oversized
 from .nodes import Assign, Const, If, Op, Read
 from .sites import Number, Position
-from .types import BOOL, F32, F64, U16, Type
+from .types import BOOL, F64, Type
 
 _N = TypeVar("_N", bound=Node)
-_RESULTS = {**dict.fromkeys(ops.COMPARISONS | ops.OVERFLOW_TESTS, BOOL), "from_half": F32, "to_half": U16}
+_RESULTS = {
+    **dict.fromkeys(ops.COMPARISONS | ops.OVERFLOW_TESTS, BOOL),
+    **{op: result for op, (_, result) in ops.CONVERSIONS.items()},
+}
 
 
 class Builder:
@@ -77,8 +80,10 @@ class Builder:
         return self.op("ne", value, 0) if type is BOOL else self.op("cast", value, type=type)
 
     def bitcast(self, value: Value, type: Type) -> Value:
-        if value.type.is_float == type.is_float:
+        if value.type is type or not (value.type.is_float or type.is_float):
             return self.cast(value, type)
+        if value.type.is_float and type.is_float:
+            value = self.bitcast(value, type.unsigned)
         return self.op("bitcast", value, type=type)
 
     def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
@@ -161,5 +166,6 @@ class Builder:
             exact = middle.min <= source.min and source.max <= middle.max
             exact = exact or (type.is_int and type.bits <= middle.bits)
         else:
-            exact = source is BOOL or (middle is F64 and source.size <= 4 and type.is_float)
+            holds = middle is source.wide or (middle is F64 and source.size <= 4)
+            exact = source is BOOL or (holds and type.is_float)
         return self.cast(value.args[0], type) if exact else None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .nodes import Const
-from .types import BOOL, F32, I64, Type
+from .types import BOOL, F64, I64, SHORT_FLOATS, Type
 
 MAX_BITS = 4096
 """Of an unbounded constant. Python refuses to print much longer ones."""
@@ -20,9 +20,9 @@ def const(type: Type, value: Any) -> Const:
     """The constant nearest to `value`; integers wrap. Equal constants are usually one object."""
     if not type.is_float:
         return _integer(type, bool(value) if type is BOOL else type.wrap(int(value)))
-    if type is F32:
+    if type is not F64:
         with np.errstate(over="ignore"):
-            value = np.float32(value)
+            value = type.dtype.type(value)
     return _float(type, struct.pack("d", value))
 
 
@@ -89,7 +89,7 @@ def fold(op: str, type: Type, args: Sequence[Const]) -> Const | None:
         return unbounded(number) if number.bit_length() <= MAX_BITS else None
     if type is not BOOL and any(map(is_oversized, args)):
         return None
-    if op in _EXACT:  # A float32 sum or product is right when rounded from float64.
+    if op in _EXACT:  # A narrower float's sum or product is right when rounded from float64.
         return const(type, _EXACT[op](*values))
     if op in _ROUNDED:
         with np.errstate(all="ignore"):
@@ -116,4 +116,9 @@ def fold(op: str, type: Type, args: Sequence[Const]) -> Const | None:
         case "bitcast":
             result = source.dtype.type(values[0]).view(type.dtype)
             return const(type, result) if values[0] == values[0] and result == result else None
+    for short in SHORT_FLOATS:
+        if op == short.to_bits:
+            return const(type, short.dtype.type(const(short, values[0]).value).view(type.dtype))
+        if op == short.from_bits and (number := fold("bitcast", short, args)):
+            return const(type, number.value)
     return None

@@ -474,7 +474,7 @@ class Ballot(Value, SubGroupCollective):
 
 
 class Shuffle(Value, SubGroupCollective):
-    """args: a value of 32 or 64 bits, and an I32 lane below the width. Arbitrary if that is not live."""
+    """args: a float or a 32- or 64-bit integer, and an I32 lane below the width. Arbitrary if not live."""
 
     __slots__ = ()
     effects = Effects(waits_for_sub_group=True)
@@ -484,5 +484,5 @@ class Shuffle(Value, SubGroupCollective):
         super().__init__(value.type, (value, lane))
 
     def check(self, rules: "Rules") -> None:
-        rules.require(self.type.bits in (32, 64), "it must have 32 or 64 bits")
+        rules.require(self.type.wide.bits in (32, 64), "it must have 32 or 64 bits")
         rules.operands(self.type, I32)

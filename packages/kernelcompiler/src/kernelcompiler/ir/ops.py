@@ -3,7 +3,12 @@
 No operation traps. Where one is "only defined" for some operands, the others give an arbitrary value,
 which a writer must not let poison a `select` that discards it. Float operations are IEEE 754's, and
 must not be contracted or reassociated unless `Kernel.fastmath`.
+
+An operation on a short float, such as f16, is that on f32 with its result rounded. So is a cast to one from
+an integer; one from f64 rounds only once. `passes.legalise` spells this out.
 """
+
+from .types import F32, SHORT_FLOATS
 
 ARITHMETIC = {
     "add": 2,  # integers wrap, here and below
@@ -56,6 +61,11 @@ FLOAT = {
     "copysign": 2,
     "hardware_exp2": 1,  # of an f32, within 2 ulp; made only for `Target.hardware_exp2`
 }
+# Between a short float's bits and f32, rounding ties to even: the operand's type and the result's.
+CONVERSIONS = {
+    **{type.from_bits: (type.unsigned, F32) for type in SHORT_FLOATS},
+    **{type.to_bits: (F32, type.unsigned) for type in SHORT_FLOATS},
+}
 # C99's, within OpenCL's ulp bounds. passes.lower expands those that `Target.math` lacks.
 MATH = {
     **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt"), 1),
@@ -64,8 +74,7 @@ MATH = {
     **dict.fromkeys(("erf", "erfc", "tgamma", "lgamma"), 1),
     **dict.fromkeys(("pow", "atan2", "hypot", "fmod", "remainder"), 2),
     "ldexp": 2,  # the exponent is an i32
-    "from_half": 1,  # the u16 bits of a float16 to f32
-    "to_half": 1,  # f32 to the u16 bits of a float16, ties to even
+    **dict.fromkeys(CONVERSIONS, 1),
 }
 COMPARISONS = {"eq": 2, "ne": 2, "lt": 2, "le": 2}  # give bool; with a NaN only ne is true; bools take eq, ne
 OTHER = {

@@ -1,5 +1,6 @@
-"""The scalar types of the IR. float16 and complex numbers are spelled out by the front end."""
+"""The scalar types of the IR. Complex numbers are spelled out by the front end."""
 
+import functools
 from enum import Enum
 from typing import Any
 
@@ -7,6 +8,11 @@ import numpy as np
 
 
 class Type(Enum):
+    """Each row has the dtype's name. A *short float*, which is computed in F32, also names its conversions.
+
+    `from_X` and `to_X` are then members of `ops.MATH`, which `library.maths` must define.
+    """
+
     BOOL = "bool"
     I8 = "int8"
     I16 = "int16"
@@ -18,16 +24,23 @@ class Type(Enum):
     U64 = "uint64"
     F32 = "float32"
     F64 = "float64"
+    F16 = "float16", "half"
 
     __hash__ = object.__hash__
 
-    def __init__(self, name: str) -> None:
-        self.dtype: np.dtype[Any] = np.dtype(name)
-        self.size: int = self.dtype.itemsize
-        self.bits: int = 1 if name == "bool" else 8 * self.size
-        self.is_float: bool = self.dtype.kind == "f"
-        self.is_int: bool = self.dtype.kind in "iu"
-        self.is_signed: bool = self.dtype.kind == "i"
+    def __new__(cls, name: str, conversions: str = "") -> "Type":
+        member = object.__new__(cls)
+        member._value_ = name
+        return member
+
+    def __init__(self, name: str, conversions: str = "") -> None:
+        self.bits: int = int("".join(filter(str.isdigit, name)) or 1)
+        self.size: int = max(self.bits // 8, 1)
+        self.is_float: bool = "float" in name
+        self.is_int: bool = "int" in name
+        self.is_signed: bool = name.startswith("int")
+        self.is_short_float: bool = bool(conversions)
+        self.from_bits, self.to_bits = f"from_{conversions}", f"to_{conversions}"
         # The range of an integer type.
         self.min: int = -(1 << self.bits - 1) if self.is_signed else 0
         self.max: int = (1 << self.bits - self.is_signed) - 1
@@ -37,9 +50,19 @@ class Type(Enum):
 
     __str__ = __repr__
 
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """Not before it is needed, as NumPy knows a library's dtypes only once that is imported."""
+        return np.dtype(str(self.value))
+
     @staticmethod
     def of(dtype: Any) -> "Type":
-        return _BY_DTYPE[np.dtype(dtype)]
+        return Type(np.dtype(dtype).name)
+
+    @property
+    def wide(self) -> "Type":
+        """The type that it is computed in."""
+        return Type.F32 if self.is_short_float else self
 
     @property
     def unsigned(self) -> "Type":
@@ -54,6 +77,5 @@ class Type(Enum):
         return ((value - self.min) & (1 << self.bits) - 1) + self.min
 
 
-_BY_DTYPE = {member.dtype: member for member in Type}
-
-BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64 = Type
+BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, F16, *_ = Type
+SHORT_FLOATS = frozenset(type for type in Type if type.is_short_float)

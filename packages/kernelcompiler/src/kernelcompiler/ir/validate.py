@@ -7,7 +7,7 @@ from . import nodes, ops
 from .core import NODES, Block, Buffer, Kernel, Node, Space, Value, Var
 from .effects import Effects
 from .sites import MAX_SITE_VALUES, Site
-from .types import BOOL, F32, I32, I64, U16, Type
+from .types import BOOL, I32, I64, Type
 from .walk import is_leaf
 
 # Dataflow analyses follow variables and control flow by class. To add to these is to teach each of them.
@@ -103,8 +103,7 @@ class Rules:
             self.require(result.is_float, "it must give a float")
             self.operands(result, I32)
         else:
-            expected = (U16, F32) if op == "from_half" else (F32, U16)
-            self.require((source, result) == expected, "it goes between u16 and f32")
+            self.require((source, result) == ops.CONVERSIONS[op], "it goes between f32 and its own bits")
 
     def run(self) -> None:
         extents = self.kernel.extents
@@ -187,7 +186,5 @@ _ACCEPTS: dict[str, Callable[[Type], bool]] = {
     **dict.fromkeys(ops.ARITHMETIC, lambda type: type is not BOOL),
     **dict.fromkeys(ops.INTEGER, lambda type: type.is_int),
     **dict.fromkeys(ops.BITWISE, lambda type: not type.is_float),
-    **dict.fromkeys(
-        (ops.FLOAT | ops.MATH).keys() - {"ldexp", "from_half", "to_half"}, lambda type: type.is_float
-    ),
+    **dict.fromkeys((ops.FLOAT | ops.MATH).keys() - {"ldexp", *ops.CONVERSIONS}, lambda type: type.is_float),
 }

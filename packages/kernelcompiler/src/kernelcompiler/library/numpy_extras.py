@@ -24,7 +24,7 @@ def inexact_type(x: Any) -> Any:
 
 def summing_type(dtype: Any) -> Any:
     """The scalar type that NumPy adds such numbers in."""
-    return np.float32 if dtype == np.float16 else dtype.type
+    return np.float32 if dtype.itemsize < 4 and dtype.kind not in "biu" else dtype.type
 
 
 def around(x: Any, decimals: int = 0) -> Any:

@@ -29,6 +29,8 @@ class Pass(NamedTuple):
     """Whether it is there for speed alone, so that it can be disabled."""
     cleanup: Sequence["Pass"] = ()
     """What runs after it only if it gave another kernel."""
+    unbounded: bool = False
+    """Whether it comes before Python's ints are fitted into words, so that it leaves `ops.UNBOUNDED`."""
 
 
 def run(passes: Sequence[Pass], kernel: ir.Kernel, state: object = None) -> ir.Kernel:
@@ -45,7 +47,7 @@ def run(passes: Sequence[Pass], kernel: ir.Kernel, state: object = None) -> ir.K
             sys.stderr.write(f"# after {each.name}\n{text}")
         if chosen.verify and kernel is not before:
             try:
-                ir.validate(kernel)
+                ir.validate(kernel, unbounded=each.unbounded)
             except Exception as error:
                 raise AssertionError(f"the pass {each.name} left invalid IR: {error}") from error
         if each.cleanup and kernel is not before:

@@ -13,6 +13,7 @@ from . import (
     bounds_checks,
     exponentials,
     integers,
+    legalise,
     lengths,
     lower,
     pipeline,
@@ -41,6 +42,7 @@ def _optimising(target: Target) -> bool:
 
 PASSES = [
     # What the kernel means
+    Pass("legalise-floats", legalise.legalise_floats, unbounded=True),
     Pass(
         "exact-ints",
         lambda kernel, target: integers.make_exact(kernel, checked=target.trace or not kernel.inbounds),

@@ -69,7 +69,7 @@ def _shuffle(cx: Context, value: Value, lane: Value) -> Value:
     source = builder.cast(convert.index(cx, lane, "a lane"), ir.I32)
 
     def exchange(part: ir.Value) -> ir.Value:
-        wide = builder.cast(part, ir.U32) if part.type.size < 4 else part
+        wide = builder.cast(part, ir.U32) if part.type.wide.size < 4 else part
         return builder.cast(builder.emit(ir.Shuffle(wide, source)), part.type)
 
     numbers = [convert.cast(cx, leaf, convert.require_kind(cx, leaf)) for leaf in leaves.flatten(cx, value)]

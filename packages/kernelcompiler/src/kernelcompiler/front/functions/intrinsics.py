@@ -212,9 +212,7 @@ def fma(cx: Context, a: Value, b: Value, c: Value) -> Value:
             raise cx.error("fma needs real numbers")
         if kind.sort != "f":
             return operators.binary(cx, "add", operators.binary(cx, "mul", *args[:2]), args[2])
-        wide = kinds.FLOAT32 if kind.is_half else kind
-        values = [convert.promote(cx, arg, kind).value for arg in args]
-        return convert.cast(cx, Number(wide, (cx.op("fma", *values),)), kind)
+        return Number(kind, (cx.op("fma", *(convert.promote(cx, arg, kind).value for arg in args)),))
 
     return small.elementwise(cx, functools.partial(cases.each, cx, fused), a, b, c)
 
@@ -260,7 +258,7 @@ def _truncate(cx: Context, x: Number, dtype: Value) -> Value:
 
 @implements(primitives.make_complex)
 def _make_complex(cx: Context, real: Value, imag: Value) -> Value:
-    part = kinds.promote(convert.require_kind(cx, real), convert.require_kind(cx, imag))
+    part = kinds.promote(convert.require_kind(cx, real), convert.require_kind(cx, imag)).wide
     return Number(
         kinds.promote(part, kinds.COMPLEX), tuple(convert.cast(cx, x, part).value for x in (real, imag))
     )

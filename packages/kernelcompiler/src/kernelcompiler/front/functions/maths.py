@@ -136,7 +136,7 @@ def _rounding(function: Any, cx: Context, x: Value, /) -> Value:
     if folded := arithmetic.fold(cx, function, [x]):
         return folded
     kind = convert.require_kind(cx, x, f"{function.__name__}()")
-    return to_int(cx, _op(function.__name__, cx, convert.cast(cx, x, kind)) if kind.sort == "f" else x)
+    return to_int(cx, _op(function.__name__, cx, convert.cast(cx, x, kind.wide)) if kind.sort == "f" else x)
 
 
 for _function in (math.floor, math.ceil, math.trunc):

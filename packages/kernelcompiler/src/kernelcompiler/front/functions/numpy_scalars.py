@@ -43,11 +43,11 @@ from .python import from_library
 def handler_for(thing: Any) -> Handler | None:
     if isinstance(thing, np.ufunc):
         return functools.partial(_ufunc, thing) if thing in _UFUNCS else None
-    return functools.partial(_construct, thing) if thing in _SCALAR_TYPES else None
+    is_number = thing in np.sctypeDict.values() and kinds.is_numeric(np.dtype(thing))
+    return functools.partial(_construct, thing) if is_number else None
 
 
 _UFUNCS = {thing for thing in vars(np).values() if isinstance(thing, np.ufunc)}
-_SCALAR_TYPES = {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
 
 
 def _ufunc(ufunc: np.ufunc, cx: Context, *args: Value, out: Value = NONE, dtype: Value = NONE) -> Value:
@@ -201,11 +201,8 @@ def _view(cx: Context, x: Value, dtype: Value) -> Value:
         raise cx.error(
             f"cannot view {describe(x)} as {kind.dtype}", "Only a real number can be, as one of its own size."
         )
-    bits = convert.half_bits(cx, x.value) if x.kind.is_half else cx.builder.cast(x.value, x.kind.stored)
-    stored = cx.builder.bitcast(bits, kind.stored)
-    return convert.make(
-        cx, kind, cx.op("from_half", stored) if kind.is_half else cx.builder.cast(stored, kind.type)
-    )
+    stored = cx.builder.bitcast(cx.builder.cast(x.value, x.kind.stored), kind.stored)
+    return convert.make(cx, kind, cx.builder.cast(stored, kind.type))
 
 
 def _magnitude(cx: Context, x: Value) -> ir.Value:

@@ -260,7 +260,7 @@ def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
     if not is_none(ndigits):
         return calls.call_library(cx, "maths_extras", "round_to_digits", number, ndigits)
     if kind.sort == "f":
-        number = Number(kind, (cx.op("rint", convert.cast(cx, number, kind).value),))
+        number = Number(kind.wide, (cx.op("rint", convert.cast(cx, number, kind.wide).value),))
     return to_int(cx, number)
 
 

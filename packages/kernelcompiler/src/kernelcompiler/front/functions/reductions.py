@@ -53,7 +53,7 @@ def _reduce(
     except (TypeError, ValueError):
         raise cx.error(f"np.{ufunc.__name__} cannot reduce {describe(array)}") from None
     kind = kinds.strong(natural if is_none(dtype) else static.to_dtype(cx, dtype))
-    wide = kinds.FLOAT32 if kind.is_half else kind
+    wide = kind.wide
     identity = [] if ufunc.identity is None else [convert.cast(cx, Constant(ufunc.identity), wide)]
     keep = static.to_object(cx, keepdims, "keepdims")
     axes = tuple(range(len(array.shape))) if is_none(axis) else axes_of(cx, axis, len(array.shape))
@@ -180,7 +180,7 @@ def _matmul(cx: Context, a: Value, b: Value, /) -> Value:
             "Loop over the other axes.",
         )
     kind = kinds.promote(left.kind, right.kind)
-    wide = kinds.FLOAT32 if kind.is_half else kind
+    wide = kind.wide
 
     def looped(left: Array, right: Array) -> Value:
         zero = convert.cast(cx, ZERO, wide)

@@ -1,0 +1,102 @@
+"""Type legalisation: the short floats that a target lacks become f32 in registers, and bits in memory.
+
+Each result is rounded by a conversion to bits and back. A store skips the way back, so a copy keeps its bits.
+"""
+
+import dataclasses
+from collections import Counter
+from typing import Any
+
+from .. import ir
+from ..ir import F32, F64, U32
+from ..target import Target
+
+
+def legalise_floats(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    lacking, nodes = ir.SHORT_FLOATS - target.short_floats, list(ir.walk(kernel.body))
+    types = {value.type for node in nodes for value in (node, *node.args) if isinstance(value, ir.Value)}
+    types.update(buffer.element for node in nodes for buffer in node.buffers_used)
+    return kernel if lacking.isdisjoint(types) else _Promoter(lacking, nodes).kernel(kernel)
+
+
+class _Promoter(ir.Rewriter):
+    def __init__(self, lacking: frozenset[ir.Type], nodes: list[ir.Node]) -> None:
+        super().__init__()
+        self.lacking = lacking
+        self.replaced: dict[object, Any] = {}
+        uses = Counter(arg for node in nodes for arg in node.args)
+        assigns = [node for node in nodes if isinstance(node, ir.Assign) and node.var.type in lacking]
+        self.computed = {n.var for n in assigns if not isinstance(n.args[0], ir.Load) or uses[n.args[0]] > 1}
+        """The other variables only pass on what was loaded, and hold its bits."""
+
+    def value(self, value: ir.Value) -> ir.Value:
+        if value.type in self.lacking and isinstance(value, ir.Const):
+            return ir.const(F32, value.value)
+        if value.type in self.lacking and isinstance(value, ir.Param):
+            return self.mapped.setdefault(value, ir.Param(F32, value.source))  # type: ignore[no-any-return]
+        return super().value(value)
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        self.builder.position = node.position  # A load with none is no read of the user's.
+        if isinstance(node, ir.Op):
+            return self._op(node)
+        if isinstance(node, ir.Read | ir.Assign):
+            holds_bits = node.var not in self.computed
+        elif holds_bits := bool(node.effects.accesses):
+            computes = not isinstance(node, ir.Load | ir.Store | ir.Fill)
+            if computes and any(getattr(value, "type", None) in self.lacking for value in (node, *node.args)):
+                ir.refuse(node, "a target without its type")
+        args = [self._stored(arg) if holds_bits else self.value(arg) for arg in node.args]
+        result: Any = self.copy(node, tuple(args))
+        for name in node.attributes:
+            setattr(result, name, self._attribute(getattr(result, name)))
+        if not isinstance(node, ir.Value) or node.type not in self.lacking:
+            return result  # type: ignore[no-any-return]
+        result.type = node.type.unsigned if holds_bits else F32
+        return self.builder.op(node.type.from_bits, result) if holds_bits else result
+
+    def _attribute(self, held: Any) -> Any:
+        if type(held) is tuple:
+            return tuple(map(self._attribute, held))
+        if isinstance(held, ir.Buffer) and held.element in self.lacking:
+            new: Any = dataclasses.replace(held, element=held.element.unsigned)
+        elif isinstance(held, ir.Var) and held.type in self.lacking:
+            new = ir.Var(F32 if held in self.computed else held.type.unsigned, held.name)
+        elif isinstance(held, ir.Site) and not self.lacking.isdisjoint(held.types):
+            new = dataclasses.replace(held, types=tuple(F32 if t in self.lacking else t for t in held.types))
+        else:
+            return held
+        return self.replaced.setdefault(held, new)
+
+    def _op(self, node: ir.Op) -> ir.Node | None:
+        builder, type, first = self.builder, node.type, node.args[0]
+        if node.op == "bitcast" and first.type in self.lacking:
+            return builder.cast(self._stored(first), type)
+        if type not in self.lacking or node.op == "select":
+            return self.copy(node)
+        args = self.values(node.args)
+        if node.op == "bitcast":
+            return builder.op(type.from_bits, builder.cast(args[0], type.unsigned))
+        if node.op == "cast":
+            wide = self._round_to_odd(args[0]) if first.type is F64 else builder.cast(args[0], F32)
+        else:
+            wide = builder.op(node.op, *args)
+        return builder.op(type.from_bits, self._bits(wide, type))
+
+    def _stored(self, old: ir.Value) -> ir.Value:
+        return self._bits(self.value(old), old.type) if old.type in self.lacking else self.value(old)
+
+    def _bits(self, wide: ir.Value, type: ir.Type) -> ir.Value:
+        if isinstance(wide, ir.Op) and wide.op == type.from_bits:
+            return wide.args[0]
+        return self.builder.op(type.to_bits, wide)
+
+    def _round_to_odd(self, value: ir.Value) -> ir.Value:
+        """An f32 that rounds to the same short float as an f64, which one rounded to nearest might not."""
+        builder = self.builder
+        near = builder.cast(value, F32)
+        back = builder.cast(near, F64)
+        too_large = builder.cast(builder.op("lt", builder.op("abs", value), builder.op("abs", back)), U32)
+        inexact = builder.cast(builder.op("ne", back, value), U32)
+        toward_zero = builder.op("sub", builder.bitcast(near, U32), too_large)
+        return builder.bitcast(builder.op("or", toward_zero, inexact), F32)
