@@ -6,33 +6,33 @@ from typing import Any
 import kernelinterface as ki
 
 from ._index import Index
-from ._space import Space, group_counts, position_of, ravel, unravel, values_at
+from ._space import IndexSpace, group_counts, position_of, ravel, unravel, values_at
 
 __kernel_library__ = True
 
 
-class Scope(Enum):
+class IndexScope(Enum):
     Global = "Global"
     Group = "Group"
     Local = "Local"
 
 
-class Kind(Enum):
+class IndexKind(Enum):
     Linear = "Linear"
     Cartesian = "Cartesian"
 
 
-Global, Group, Local = Scope
-Linear, Cartesian = Kind
+Global, Group, Local = IndexScope
+Linear, Cartesian = IndexKind
 
 
-def index(scope: Scope = Global, kind: Kind | None = None) -> Any:
+def index(scope: IndexScope = Global, kind: IndexKind | None = None) -> Any:
     """This item's index: an int for a 1-D range, else an `Index`.
 
     `Global` indices are the range's own values; `Group` and `Local` ones count from 0. `Linear` gives the
     position in C order, from 0, and `Cartesian` always an `Index`.
     """
-    if not isinstance(scope, Scope) or not (kind is None or isinstance(kind, Kind)):
+    if not isinstance(scope, IndexScope) or not (kind is None or isinstance(kind, IndexKind)):
         raise TypeError("index() takes Global, Group or Local, and then Linear, Cartesian or None")
     space = _space()
     folded = ki.static(space.folded_group)
@@ -73,9 +73,9 @@ def ndrange() -> tuple[int, ...]:
     return _space().lengths
 
 
-def _space() -> Space:
+def _space() -> IndexSpace:
     space = ki.get_context()
-    if not isinstance(space, Space):
+    if not isinstance(space, IndexSpace):
         raise TypeError(
             "this needs a kernel made with @ka.kernel. Under ki.launch, use ki.get_global_id(); "
             "in place of an algorithm such as ka.map, whose functions have no index, use ka.foreach_index"

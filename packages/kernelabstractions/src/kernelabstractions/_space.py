@@ -11,7 +11,7 @@ __kernel_library__ = True
 _INT64 = range(-(2**63), 2**63)
 
 
-class Space(NamedTuple):
+class IndexSpace(NamedTuple):
     """The launch's context. None stands for a start of 0 or a step of 1, which then cost nothing."""
 
     starts: tuple[int | None, ...]
@@ -58,7 +58,7 @@ def plan(
     else:
         folded = (1,) * (len(ranges) - 2) if group is None else group[:-2]
         geometry = _fold(backend, lengths, folded, group, run_padding)
-    space = Space(
+    space = IndexSpace(
         tuple(r.start or None for r in ranges),
         tuple(None if r.step == 1 else r.step for r in ranges),
         lengths,
@@ -117,14 +117,14 @@ def unfold(z: int, lengths: tuple[int, ...], folded: tuple[int, ...]) -> tuple[i
     return tuple(g * n + at for g, n, at in zip(groups, folded, within))
 
 
-def position_of(space: Space, ids: ki.Dim3, folded: tuple[int, ...] | None) -> tuple[int, ...]:
+def position_of(space: IndexSpace, ids: ki.Dim3, folded: tuple[int, ...] | None) -> tuple[int, ...]:
     """Where in the range an item is, counting from 0."""
     if folded is None:
         return tuple(ids)[: len(space.lengths)][::-1]
     return (*unfold(ids.z, space.lengths, folded), ids.y, ids.x)
 
 
-def values_at(space: Space, position: tuple[int, ...]) -> tuple[int, ...]:
+def values_at(space: IndexSpace, position: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(
         (at if step is None else at * step) + (0 if start is None else start)
         for at, start, step in zip(position, space.starts, space.steps)
@@ -137,6 +137,6 @@ def _is_padding() -> bool:
     return any(at >= length for at, length in zip(leading, space.lengths))
 
 
-def _describe(space: Space, ids: ki.Dim3) -> object:
+def _describe(space: IndexSpace, ids: ki.Dim3) -> object:
     index = values_at(space, position_of(space, ids, space.folded_group))
     return index[0] if len(index) == 1 else index

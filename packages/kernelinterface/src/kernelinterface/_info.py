@@ -5,7 +5,7 @@ import platform
 import numpy as np
 
 from ._backend import Backend
-from ._plugins import INTERFACE_VERSION, survey
+from ._plugins import INTERFACE_VERSION, open_all
 
 
 def versioninfo() -> None:
@@ -14,7 +14,7 @@ def versioninfo() -> None:
 
     print(f"kernelinterface {version('kernelinterface')} (interface version {INTERFACE_VERSION})")
     print(f"Python {platform.python_version()}, NumPy {np.__version__}, {platform.platform()}")
-    for name, found in survey().items():
+    for name, found in open_all().items():
         print("\n" + (_report(found) if isinstance(found, Backend) else f"{name}: unavailable: {found}"))
 
 

@@ -49,10 +49,10 @@ def backend(name: str, **options: Any) -> Backend:
 
 def backends() -> list[str]:
     """The names of the backends that work here."""
-    return [name for name, result in survey().items() if isinstance(result, Backend)]
+    return [name for name, result in open_all().items() if isinstance(result, Backend)]
 
 
-def survey() -> dict[str, Backend | Exception]:
+def open_all() -> dict[str, Backend | Exception]:
     """Every installed backend, opened with its defaults, or why it cannot be."""
     results: dict[str, Backend | Exception] = {}
     for name in sorted(_entry_points("kernelinterface")):

@@ -25,17 +25,17 @@ _LONGEST_RUN = 16
 _SERIAL_TILES = 64
 
 
-class Words(NamedTuple):
+class KeyWords(NamedTuple):
     key: Any
 
     def __call__(self, value: Any) -> tuple[Any, ...]:
         return ordered_bits(self.key(value))
 
 
-class Pass(NamedTuple):
+class RadixPass(NamedTuple):
     source: Column
     target: Column
-    words_of: Words
+    words_of: KeyWords
     word: int
     shift: int
     ends: Any
@@ -70,7 +70,7 @@ def sort_rows(
     backend: ki.Backend,
     result: Column,
     source: Column,
-    words_of: Words,
+    words_of: KeyWords,
     digits: list[tuple[int, int]],
     indices: bool,
     is_copy: bool,
@@ -96,7 +96,7 @@ def sort_rows(
     for done, (word, shift) in enumerate(digits):
         side = (len(digits) - 1 - done) % 2  # The last pass lands in the result.
         moved = (positions[side - 1], positions[side]) if indices else None
-        step = Pass(source, values[side], words_of, word, shift, ends, tile_size, moved, not done)
+        step = RadixPass(source, values[side], words_of, word, shift, ends, tile_size, moved, not done)
         _count(backend)(step, run, **sizes)
         scan_lines(backend, operator.add, counts, counts)
         if run:
@@ -130,7 +130,7 @@ def _serial_tile(backend: ki.Backend, shape: tuple[int, ...]) -> int:
 
 
 @kernel(padding="run")
-def _count(step: Pass, run: ki.Static[int]) -> None:
+def _count(step: RadixPass, run: ki.Static[int]) -> None:
     row, number, first, count = step.tile()
     item, group = index(Local)[1], groupsize()[1]
     counts = ki.localmem(_DIGITS, np.int32, fill=0)
@@ -150,7 +150,7 @@ def _count(step: Pass, run: ki.Static[int]) -> None:
 
 
 @kernel(padding="run")
-def _move_alone(step: Pass) -> None:
+def _move_alone(step: RadixPass) -> None:
     row, number, first, count = step.tile()
     places = ki.localmem(_DIGITS, step.ends.dtype)
     for digit in range(_DIGITS):
@@ -166,7 +166,7 @@ def _move_alone(step: Pass) -> None:
 
 
 @kernel(padding="run")
-def _move_together(step: Pass, run: ki.Static[int]) -> None:
+def _move_together(step: RadixPass, run: ki.Static[int]) -> None:
     """Sorts the tile in local memory first, so that neighbours store to neighbouring places."""
     row, number, first, count = step.tile()
     item, group = index(Local)[1], groupsize()[1]

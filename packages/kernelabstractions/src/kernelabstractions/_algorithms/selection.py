@@ -73,7 +73,7 @@ def searchsorted(sorted: Any, x: Any, side: Literal["left", "right"] = "left") -
     right, is_number = side == "right", isinstance(x, int | float | complex | np.generic)
     if is_number and np.dtype(np.float64) not in backend.capabilities.types:
         x, right = _nearest(x, table.example(), right)
-    search: Any = _Search(table, shape[0], right)
+    search: Any = _BinarySearch(table, shape[0], right)
     if is_number:
         return ki.to_numpy(elementwise.map(search, ki.asarray(backend, x)))[()]
     ki.get_backend((sorted, x))
@@ -97,7 +97,7 @@ def _nearest(x: Any, like: Any, right: bool) -> tuple[Any, bool]:
     return nearest, nearest.item() < x or (right and not nearest.item() > x)
 
 
-class _Search(NamedTuple):
+class _BinarySearch(NamedTuple):
     table: Any
     length: int
     right: bool

@@ -42,7 +42,7 @@ def _sorted(x: Any, key: Any, axis: int | None, indices: bool) -> Any:
     along = list(range(len(shape))) if axis is None else [normalize_axis_index(axis, len(shape))]
     others = [k for k in range(len(shape)) if k not in along]
     rows, length = (math.prod(shape[k] for k in group) for group in (others, along))
-    like, words_of = stored_type(column.example()), radix.Words(key or identity)
+    like, words_of = stored_type(column.example()), radix.KeyWords(key or identity)
     if key is not None:
         result_type(backend, key, [column])  # It names what the key gives, if that is no number.
     words = result_type(backend, words_of, [column])
@@ -92,7 +92,7 @@ def _digits_that_differ(
     return [(k, shift) for k, shift in digits if varying[k] >> shift & 255] or digits[:1]
 
 
-class _BothWays(radix.Words):
+class _BothWays(radix.KeyWords):
     """The words and their complements, whose union over all keys has the bits that are ever 1, and ever 0."""
 
     def __call__(self, value: Any) -> tuple[Any, ...]:

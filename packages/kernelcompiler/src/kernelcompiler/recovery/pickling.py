@@ -21,7 +21,7 @@ import numpy as np
 import kernelinterface as ki
 
 from . import copied_classes
-from .origins import Origin, origin_of
+from .provenance import Provenance, provenance_of
 
 _CHILDS_MAIN = "__mp_main__"
 _NOTHING = tuple, ()
@@ -36,9 +36,9 @@ def reduce_with_source(owner: Any, rebuild: Callable[..., Any], args: tuple[Any,
     if pickler in ("copy", __name__):
         return rebuild, args
     if "cloudpickle" in pickler:  # joblib, Ray and Spark have copies of their own.
-        survey = _Survey(io.BytesIO())
-        survey.dump(args)
-        return _rebuild, (survey.origins, rebuild, args)
+        finder = _FunctionFinder(io.BytesIO())
+        finder.dump(args)
+        return _rebuild, (finder.provenances, rebuild, args)
     file = io.BytesIO()
     try:
         with _childs_main_by_value():
@@ -79,11 +79,11 @@ def _childs_main_by_value() -> Iterator[None]:
 
 
 class _SourcePickler(cloudpickle.Pickler):
-    """Adds its `Origin` to each function that cloudpickle copies."""
+    """Adds its `Provenance` to each function that cloudpickle copies."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        self.origins: list[Origin] = []
+        self.provenances: list[Provenance] = []
 
     def dump(self, thing: Any) -> None:
         pickle.Pickler.dump(self, thing)  # With no frame of cloudpickle's, for `_asking_module`.
@@ -91,8 +91,8 @@ class _SourcePickler(cloudpickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         match thing, super().reducer_override(thing):
             case FunctionType(), (make, args, state, _, _, fill):
-                self.origins.append(origin := origin_of(thing))
-                return make, args, (fill, state, origin), None, None, _fill_function
+                self.provenances.append(provenance := provenance_of(thing))
+                return make, args, (fill, state, provenance), None, None, _fill_function
             case type(), (make, args, state, _, _, fill):
                 return copied_classes.reduce(thing, make, args, state, fill)
             case functools.cached_property(), _:  # It holds a lock.
@@ -103,7 +103,7 @@ class _SourcePickler(cloudpickle.Pickler):
                 return reduced
 
 
-class _Survey(_SourcePickler):
+class _FunctionFinder(_SourcePickler):
     """Finds the functions that another pickler will copy. What cannot be pickled is left to that one."""
 
     def reducer_override(self, thing: Any) -> Any:
@@ -133,16 +133,16 @@ def _load(python: str, payload: bytes) -> Any:
     return rebuild(*args)
 
 
-def _rebuild(origins: list[Origin], rebuild: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    for origin in origins:
-        origin.attach()
+def _rebuild(provenances: list[Provenance], rebuild: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    for provenance in provenances:
+        provenance.attach()
     return rebuild(*args)
 
 
-def _fill_function(function: FunctionType, parts: tuple[Callable[..., None], Any, Origin]) -> None:
-    fill, state, origin = parts
+def _fill_function(function: FunctionType, parts: tuple[Callable[..., None], Any, Provenance]) -> None:
+    fill, state, provenance = parts
     fill(function, state)
-    origin.attach()
+    provenance.attach()
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:

@@ -19,7 +19,7 @@ _replaced: dict[str, str] = {}
 """By file: its text before it was last seen to change. Functions that were loaded from that live on."""
 
 
-class Text(NamedTuple):
+class SourceText(NamedTuple):
     """A file, a notebook cell or a part that was sent from one, and its name in `linecache`."""
 
     file: str
@@ -42,27 +42,27 @@ def is_copy(code: CodeType) -> bool:
     return code.co_filename.startswith((_COPY, _CLOUDPICKLED))
 
 
-def texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[Text]:
+def texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[SourceText]:
     """The texts that may hold `code`, likeliest first. A compiler must check them against the bytecode."""
     yield from _versions(code.co_filename, namespace)
     if interactive := getattr(linecache, "_getlines_from_code", None):
-        yield Text(code.co_filename, "".join(interactive(code)))
+        yield SourceText(code.co_filename, "".join(interactive(code)))
     if (code.co_filename == "<string>" or is_copy(code)) and sys.argv[:1] == ["-c"]:
-        yield Text("<string>", sys.orig_argv[-len(sys.argv)])
+        yield SourceText("<string>", sys.orig_argv[-len(sys.argv)])
     if is_copy(code):
         if isinstance(file := namespace.get("__file__"), str):
             yield from _versions(file, {})
         yield from (cell for cell in _cells() if _may_hold(cell.text, code))
     if is_copy(code) or code.co_filename in _MAGICS:
         timed = (text for cell in _cells() for text in _timed(cell.text) if _may_hold(text, code))
-        yield from (Text(receive(Text("<timed>", text)), text) for text in timed)
+        yield from (SourceText(receive(SourceText("<timed>", text)), text) for text in timed)
 
 
-def _cells() -> Iterator[Text]:
+def _cells() -> Iterator[SourceText]:
     """A notebook's cells and the texts that were received, newest first."""
     for file, entry in reversed(linecache.cache.copy().items()):
         if len(entry) > 1 and entry[1] is None:
-            yield Text(file, "".join(entry[2]))
+            yield SourceText(file, "".join(entry[2]))
 
 
 def _timed(cell: str) -> Iterator[str]:
@@ -96,17 +96,17 @@ def lines(file: str, namespace: dict[str, Any]) -> list[str]:
     return linecache.getlines(file, namespace)
 
 
-def _versions(file: str, namespace: dict[str, Any]) -> Iterator[Text]:
+def _versions(file: str, namespace: dict[str, Any]) -> Iterator[SourceText]:
     known = "".join(lines(file, namespace))
-    yield Text(file, known)
+    yield SourceText(file, known)
     entry = linecache.cache.get(file, ())
     if (len(entry) > 1 and entry[1] is not None) or _archive(file, namespace):  # It may have been reloaded.
         linecache.cache.pop(file, None)
     current = "".join(lines(file, namespace))
     if known and known != current:
         _replaced[file] = known
-    yield Text(file, current)
-    yield Text(file, _replaced.get(file, ""))
+    yield SourceText(file, current)
+    yield SourceText(file, _replaced.get(file, ""))
 
 
 def _may_hold(text: str, code: CodeType) -> bool:
@@ -128,7 +128,7 @@ def _remember(file: str, text: str) -> None:
     )
 
 
-def receive(source: Text) -> str:
+def receive(source: SourceText) -> str:
     """Keep another process's text, and return its name here, which no other text has."""
     import hashlib  # slow to import
 

@@ -31,7 +31,7 @@ _NOISE = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME"}
 class Found(NamedTuple):
     node: FunctionNode
     """It is shared, so it must not be changed."""
-    source: sources.Text
+    source: sources.SourceText
     optimized: bool
     """Whether Python dropped its `assert` statements, as it does under -O."""
 

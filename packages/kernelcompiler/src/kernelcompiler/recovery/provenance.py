@@ -17,11 +17,11 @@ from . import sources, syntax
 _MODULE_MARKERS = "__kernel_library__", "__kernel_inbounds__", "__kernel_disjoint__"
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     """What a compiler needs of a function, beyond what cloudpickle takes."""
 
     function: Any
-    text: sources.Text | None
+    text: sources.SourceText | None
     more_globals: dict[str, Any]
 
     def attach(self) -> None:
@@ -31,7 +31,7 @@ class Origin(NamedTuple):
             self.function.__code__ = _in_file(self.function.__code__, sources.receive(self.text))
 
 
-def origin_of(function: FunctionType) -> Origin:
+def provenance_of(function: FunctionType) -> Provenance:
     code, namespace = function.__code__, function.__globals__
     found = None if sources.is_standard(namespace.get("__name__")) else syntax.find(code, namespace)
     text = found.source._replace(text=_excerpt(found.node, found.source.text)) if found else None
@@ -39,7 +39,7 @@ def origin_of(function: FunctionType) -> Origin:
     spelled = " ".join(each for each in function.__annotations__.values() if isinstance(each, str))
     aliases = [word for word in re.findall(r"\w+", spelled) if _marks(namespace.get(word))]
     names = *_MODULE_MARKERS, *aliases, *_read_by_class_bodies(code)
-    return Origin(function, text, {name: namespace[name] for name in names if name in namespace})
+    return Provenance(function, text, {name: namespace[name] for name in names if name in namespace})
 
 
 def _marks(thing: Any) -> bool:
