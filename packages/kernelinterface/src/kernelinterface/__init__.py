@@ -1,5 +1,6 @@
 """The contract between kernels and the backends that run them. The manual lists each of these names."""
 
+import time as _time
 import typing as _typing
 
 from . import layouts as layouts
@@ -69,6 +70,9 @@ from .layouts import byte_span as byte_span
 from .layouts import c_strides as c_strides
 from .layouts import layout_of as layout_of
 from .layouts import may_overlap as may_overlap
+
+__imported_at__ = _time.time()
+"""For caches of compiled code: a file of these packages that changed later may not be what is running."""
 
 if not _typing.TYPE_CHECKING:  # Type checkers go by the imports.
     __all__ = [name for name in dir() if not name.startswith("_")]
