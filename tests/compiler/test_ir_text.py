@@ -15,7 +15,7 @@ from kernelcompiler.signature import ARGS
 X = ir.Id(ir.IdKind.GLOBAL)
 EVERY_NODE = """\
 s1 = args[0] @ 'a'
-kernel 'k' extents=[%p0, 3:i32] group=(8, 1, 1) padded=False fastmath=True inbounds=True position=!1 distinct=True
+kernel 'k' extents=[%p0] group=(8, 1, 1) padded=False fastmath=True inbounds=True position=!1 distinct=True
   param %p0: i64 = s1.shape[0]
   global @a: f32 geometry=[[%p0, 1:i64]] may_race=True = s1
   local @t: f32 length=8 shape=(2, 4)

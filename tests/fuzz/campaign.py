@@ -19,6 +19,8 @@ from pathlib import Path
 import fuzz_barriers
 import fuzz_integers
 import fuzz_layouts
+import fuzz_text
+import fuzz_trials
 import fuzz_updates
 from fuzz_compare import FailsAlike, compare
 from fuzz_programs import generate
@@ -35,12 +37,14 @@ _KINDS = {
     "integers": (fuzz_integers.generate, fuzz_integers.compare),
     "updates": (fuzz_updates.generate, fuzz_updates.compare),
 }
+_DETOURS = {"text": fuzz_text.compare, "trials": fuzz_trials.compare}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backends", default="debug,cpu", help="such as debug,passes,cpu,opencl:program=c")
     parser.add_argument("--kind", choices=_KINDS, default="programs", help="see docs/debugging.md")
+    parser.add_argument("--through", choices=_DETOURS, help="the IR's text, or nodes that no pass knows")
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--findings", type=int, default=5, help="stop after this many distinct ones")
@@ -53,6 +57,8 @@ def main():
     options = parser.parse_args()
     options.backends = options.backends.split(",")
     options.generate, options.compare = _KINDS[options.kind]
+    if options.through:
+        options.compare = functools.partial(_DETOURS[options.through], compare=options.compare)
     options.log, options.current = options.out / "log.jsonl", options.out / "current"
     if options.replay:
         return replay(options)

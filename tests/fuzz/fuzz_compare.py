@@ -1,16 +1,23 @@
 """Runs a case on backends and in CPython, and says where they disagree."""
 
+import contextlib
 import functools
+import importlib.util
+import os
 import re
+import sys
 import traceback
 import warnings
+from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from fuzz_case import NAMES, Case, materialise
 from fuzz_python import Array, Python, Undecided
 
 import kernelabstractions as ka
+from kernelcompiler.passes import pipeline
 
 _KERNEL_ERRORS = ArithmeticError, IndexError, ValueError, AssertionError, UnboundLocalError, ka.BarrierError
 
@@ -34,6 +41,7 @@ def open_backend(name):
     """A backend, with options as in `opencl:program=c`.
 
     `cpu@avx2` is the cpu backend's code for another processor, and `passes` the shared passes interpreted.
+    `simulated` is the same for a GPU's passes, and `simulated@serial` for those of a driver with no barriers.
     """
     if name.startswith("cpu@"):
         from kernelcompiler.writers import simd
@@ -49,8 +57,33 @@ def open_backend(name):
             narrow.narrow,
             lambda kernel, example: lower.lower_integers(lockstep.lockstep(kernel), index=True),
         )
+    if name.startswith("simulated"):
+        spec = importlib.util.spec_from_file_location(
+            "simulated", Path(__file__).parents[1] / "simt/conftest.py"
+        )
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        return module.SimulatedGPU(
+            **{"gpu": False, "runs_barriers": False} if name.endswith("@serial") else {}
+        )
     name, *options = name.split(":")
     return ka.backend(name, **dict(option.split("=") for option in options))
+
+
+@contextlib.contextmanager
+def running_passes(replacement):
+    """Meanwhile, every list of passes goes to `replacement`, and none is skipped for the disk cache."""
+    pipeline.all_passes()
+    holders = [
+        module
+        for name, module in sys.modules.items()
+        if name.startswith("kernelcompiler.")
+        if vars(module).get("run") is pipeline.run
+    ]
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch.dict(os.environ, KA_CACHE_DIR="", KA_VERIFY="1"))
+        for module in holders:
+            patches.enter_context(mock.patch.object(module, "run", replacement))
+        yield
 
 
 def in_python(case):

@@ -1,9 +1,8 @@
-"""Prints and parses the IR of a case at every stage of every pipeline, and compiles on from what was parsed."""
+"""Prints and parses a case's IR at every stage of every pipeline, and compiles on from what was parsed."""
 
 import contextlib
 import dataclasses
 import struct
-from unittest import mock
 
 import fuzz_compare
 
@@ -89,7 +88,7 @@ def through_text():
                 kernel = kernel if is_shared else _with_original_inputs(kernel, originals)
         return kernel
 
-    with mock.patch.object(pipeline, "run", run_each):
+    with fuzz_compare.running_passes(run_each):
         yield stages
 
 
