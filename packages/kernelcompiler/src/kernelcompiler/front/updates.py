@@ -3,14 +3,11 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from .. import ir
 from . import control, copying
 from .context import Context, Environment, Key
 from .values import NONE, Array, Value, now
-
-_EFFECTS = ir.Atomic | ir.Report | ir.Collective | ir.SubGroupCollective | ir.Fence
 
 
 @contextlib.contextmanager
@@ -79,15 +76,15 @@ class Update:
 
     def enclose(self) -> None:
         cx, inside = self.cx, [node for node in self.nodes if node in self.parts]
-        loaded = _buffers(inside, ir.Load)
-        if not any(buffer.may_race for buffer in loaded & _buffers(inside, ir.Store)):
+        touched = ir.summarise(inside)
+        if not any(buffer.may_race for buffer in touched.read & touched.written):
             return
         if not self.can_repeat or any(map(self._has_effect, ir.walk(inside))):
             return
         before = [node for node in self.nodes if node not in self.parts]
-        written = _buffers(before, ir.Store | ir.Atomic | ir.Fill)
+        written = ir.summarise(before).written
         if any(buffer.space is not ir.Space.PRIVATE for buffer in written) or not self._is_quiet(before):
-            if any(copying.may_overlap(cx, a, b) for a in written for b in loaded):
+            if any(copying.may_overlap(cx, a, b) for a in written for b in touched.read):
                 return  # Python reads the element before it computes the operands, and here that can show.
         else:
             before, inside, self.temporaries = [], self.nodes, cx.env.keys() - self.env.keys()
@@ -97,7 +94,7 @@ class Update:
             cx.env.pop(key, None)
 
     def _is_quiet(self, block: ir.Block) -> bool:
-        is_seen = any(self._has_effect(node) or isinstance(node, ir.Trace) for node in ir.walk(block))
+        is_seen = any(self._has_effect(node) or node.effects.marks for node in ir.walk(block))
         return not is_seen and self._is_unchanged(self.env)
 
     def _is_unchanged(self, env: Environment) -> bool:
@@ -105,10 +102,16 @@ class Update:
         return all(self.cx.env.get(key) is env.get(key) for key in keys)
 
     def _has_effect(self, node: ir.Node) -> bool:
-        if isinstance(node, ir.Store) and node.buffer.space is ir.Space.PRIVATE:
-            return self.cx.births.get(node.buffer, 0) < self.start
-        return isinstance(node, _EFFECTS) or (isinstance(node, ir.Scope) and node.is_update)
-
-
-def _buffers(block: ir.Block, kinds: Any) -> set[ir.Buffer]:
-    return {node.buffer for node in ir.walk(block) if isinstance(node, kinds)}
+        """Other than storing an element of shared memory, or writing an array that the update has made."""
+        if (
+            node.effects.synchronises
+            or node.effects.reports
+            or (isinstance(node, ir.Scope) and node.is_update)
+        ):
+            return True
+        return any(
+            self.cx.births.get(buffer, 0) < self.start
+            if buffer.space is ir.Space.PRIVATE
+            else not isinstance(node, ir.Store | ir.Renew)
+            for buffer in node.buffers_written
+        )

@@ -1,4 +1,12 @@
-"""The functions that the compiler implements itself, found by identity. Each module loads on first use."""
+"""The functions that the compiler implements itself, found by identity. Each module loads on first use.
+
+To add one, write it in the kernel language in a module of `library`, and name it in one of `_MODULES`:
+
+    implements(np.cross)(from_library("algebra", "cross"))
+
+A ufunc needs only the function, under the ufunc's name, in `library.floats`, `integers` or `complexes`.
+What the language cannot say is a `Handler` of its own, which emits IR.
+"""
 
 import functools
 import importlib
@@ -7,6 +15,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+
+from .. import calls
 
 Handler: TypeAlias = Callable[..., Any]
 """Takes the context, then the call's arguments as values, and gives a value."""
@@ -48,6 +58,11 @@ def implements(*things: Any, method: str | None = None) -> Callable[[_H], _H]:
         return handler
 
     return register
+
+
+def from_library(module: str, name: str) -> Handler:
+    """The handler that inlines a function of `library`."""
+    return lambda cx, *args, **keywords: calls.call_library(cx, module, name, *args, **keywords)
 
 
 def _find(look: Callable[[], Any]) -> Any:

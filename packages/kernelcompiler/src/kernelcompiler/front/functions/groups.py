@@ -11,7 +11,7 @@ from ...library import primitives
 from .. import arrays, calls, control, convert, kinds, launch, leaves, operators, static
 from ..context import Context
 from ..values import NONE, Constant, Number, Value, describe, tuple_of
-from . import implements
+from . import from_library, implements
 from .intrinsics import fill_local
 
 _MAX_WIDENINGS = 4
@@ -39,15 +39,11 @@ implements(ki.get_sub_group_id)(functools.partial(_id, ir.IdKind.SUB_GROUP))
 implements(ki.get_sub_group_local_id)(functools.partial(_id, ir.IdKind.LANE))
 
 
-def _from_library(name: str, cx: Context, *args: Value, **keywords: Value) -> Value:
-    return calls.call_library(cx, "groups", name, *args, **keywords)
-
-
 for _name in (
     *("group_reduce", "group_scan", "sub_group_reduce", "sub_group_scan", "sub_group_any", "sub_group_all"),
     *("shfl", "shfl_down", "shfl_up", "shfl_xor"),
 ):
-    implements(getattr(ki, _name))(functools.partial(_from_library, _name))
+    implements(getattr(ki, _name))(from_library("groups", _name))
 
 
 @implements(ki.sub_group_barrier)

@@ -11,9 +11,9 @@ import numpy as np
 from .. import arithmetic, calls, cases, convert, kinds, mixed, single
 from ..context import Context
 from ..values import ZERO, Captured, Constant, Number, Tuple, Value, kind_of, tuple_of
-from . import implements
+from . import from_library, implements
 from .intrinsics import fma
-from .python import from_library, to_int
+from .python import to_int
 
 _OPS = {"gamma": "tgamma"} | {
     name: name

@@ -36,8 +36,7 @@ from ..values import (
     is_none,
     kind_of,
 )
-from . import Handler, implements
-from .python import from_library
+from . import Handler, from_library, implements
 
 
 def handler_for(thing: Any) -> Handler | None:

@@ -51,11 +51,7 @@ from ..values import (
     kind_of,
     tuple_of,
 )
-from . import implements
-
-
-def from_library(module: str, name: str) -> Any:
-    return lambda cx, *args, **keywords: calls.call_library(cx, module, name, *args, **keywords)
+from . import from_library, implements
 
 
 def _operator(operate: Any, name: str, cx: Context, a: Value, b: Value, /) -> Value:

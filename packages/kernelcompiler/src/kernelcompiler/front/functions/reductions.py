@@ -9,9 +9,8 @@ from ...library import primitives
 from .. import arithmetic, calls, cases, convert, copying, kinds, operators, sequences, small, static
 from ..context import Context
 from ..values import FALSE, MINUS_ONE, NONE, ZERO, Array, Constant, Flat, Native, Value, describe, is_none
-from . import implements
+from . import from_library, implements
 from .numpy_arrays import as_array, axes_of
-from .python import from_library
 
 
 def _plain(cx: Context, value: Value) -> Array:
