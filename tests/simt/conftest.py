@@ -67,16 +67,16 @@ class Scalars(ir.Rewriter):
 
     def node(self, node):
         emit = self.builder.emit
-        if isinstance(node, simt.LoadVector):
+        if isinstance(node, ir.LoadVector):
             return [emit(ir.Load(node.buffer, at, node.type)) for at in self.offsets(node, node.count)]
-        if isinstance(node, simt.Element):
+        if isinstance(node, ir.Element):
             return self.value(node.args[0])[node.args[1].value]
-        if isinstance(node, simt.StoreVector):
+        if isinstance(node, ir.StoreVector):
             for at, value in zip(self.offsets(node, len(node.args) - 1), self.values(node.args[1:])):
                 emit(ir.Store(node.buffer, at, value))
             return None
         result = self.copy(node)
-        if isinstance(result, simt.Unlikely | simt.Rolled):
+        if isinstance(result, ir.Unlikely | ir.Rolled):
             result.__class__ = type(result).__base__
         return result
 
@@ -118,7 +118,7 @@ class SimulatedGPU(QueuedBackend):
     def __init__(self, room=1 << 30, **traits):
         """Every launch counts as large."""
         self.traits = simt.Device(
-            **{"gpu": True, "large_launch": 0, "nodes": frozenset([simt.LoadVector])} | traits
+            **{"gpu": True, "large_launch": 0, "nodes": frozenset([ir.LoadVector])} | traits
         )
         self.room, self.launched = room, []
         super().__init__(room)

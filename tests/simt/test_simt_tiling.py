@@ -5,7 +5,6 @@ import pytest
 
 import kernelabstractions as ka
 from kernelcompiler import ir
-from kernelcompiler.passes import simt
 
 
 def numbers(*shape, dtype=np.float32):
@@ -37,7 +36,7 @@ def test_aligned_arrays_move_as_vectors(gpu, dtype, items):
         out, lowered = run(gpu, triad, np.zeros_like(a), a, a[::-1].copy())
         np.testing.assert_array_equal(out, a + 3 * a[::-1])
         assert lowered.tiling.items == (items, 1, 1)
-        assert (count(lowered, simt.LoadVector), count(lowered, simt.StoreVector)) == (2, 1)
+        assert (count(lowered, ir.LoadVector), count(lowered, ir.StoreVector)) == (2, 1)
 
 
 def test_each_alignment_finds_its_own_version(gpu):
@@ -46,7 +45,7 @@ def test_each_alignment_finds_its_own_version(gpu):
         view = ka.asarray(gpu, a)[start : start + 300]
         out, lowered = run(gpu, triad, np.zeros(300, np.float32), view, view)
         np.testing.assert_array_equal(out, 4 * a[start : start + 300])
-        assert (lowered.tiling.items.x, count(lowered, simt.LoadVector)) == (4, vectors)
+        assert (lowered.tiling.items.x, count(lowered, ir.LoadVector)) == (4, vectors)
 
 
 @pytest.mark.parametrize("shape", [(17, 132), (18, 3), (2, 131), (17, 2, 5), (3, 17, 2), (2, 3, 2, 17)])
@@ -81,7 +80,7 @@ def test_a_transpose_moves_vectors_both_ways(gpu):
         a = numbers(*shape[::-1])
         out, lowered = run(gpu, transpose, np.zeros(shape, np.float32), a)
         np.testing.assert_array_equal(out, a.T)
-        assert count(lowered, simt.LoadVector) == count(lowered, simt.StoreVector) == vectors
+        assert count(lowered, ir.LoadVector) == count(lowered, ir.StoreVector) == vectors
 
 
 def test_neighbouring_rows_share_their_loads(gpu):
@@ -203,7 +202,7 @@ def test_a_checked_loop_runs_in_batches_and_fails_where_it_should(gpu, bad):
         with pytest.raises(IndexError, match=r"index 5\d .*links"):
             run(gpu, chase, out, stops, where, links)
     assert ka.to_numpy(out).tolist() == expected
-    assert count(gpu.launched[-1][0], simt.Rolled) == 1
+    assert count(gpu.launched[-1][0], ir.Rolled) == 1
 
 
 def test_an_unchecked_index_is_not_used_after_an_earlier_iteration_has_failed(gpu):

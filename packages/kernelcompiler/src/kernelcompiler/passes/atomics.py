@@ -41,14 +41,15 @@ def identity(op: str, type: ir.Type) -> ir.Const:
 def tallied(kernel: ir.Kernel) -> dict[ir.Buffer, str]:
     """The global buffers whose only use is one atomic operation, whose old values go unused."""
     nodes = list(ir.walk(kernel.body))
-    if any(isinstance(node, ir.Fence) for node in nodes):
+    if any(node.effects.orders and not node.effects.convergent for node in nodes):
         return {}
     used = {arg for node in nodes for arg in node.args}
     ops: defaultdict[ir.Buffer, set[str]] = defaultdict(set)
     for node in nodes:
-        if isinstance(node, ir.Load | ir.Store | ir.Atomic) and node.buffer.space is ir.Space.GLOBAL:
-            is_plain = isinstance(node, ir.Atomic) and node not in used and node.type is node.buffer.element
-            ops[node.buffer].add(node.op if is_plain else "")  # type: ignore[union-attr]
+        for buffer in node.buffers_used if node.effects.accesses else ():
+            if buffer.space is ir.Space.GLOBAL:
+                is_plain = isinstance(node, ir.Atomic) and node not in used and node.type is buffer.element
+                ops[buffer].add(node.op if is_plain else "")  # type: ignore[attr-defined]
     return {buffer: min(kinds) for buffer, kinds in ops.items() if len(kinds) == 1 and kinds <= COMBINABLE}
 
 
@@ -94,10 +95,10 @@ def lower_unusual_atomics(kernel: ir.Kernel, on_host: bool = False) -> ir.Kernel
     nodes = [
         n for n in ir.walk(kernel.body) if isinstance(n, ir.Atomic) and (n.op == "mul" or n.type.size < 4)
     ]
-    return _Lowerer(kernel, nodes, on_host).kernel(kernel) if nodes else kernel
+    return _UnusualAtomics(kernel, nodes, on_host).kernel(kernel) if nodes else kernel
 
 
-class _Lowerer(ir.Rewriter):
+class _UnusualAtomics(ir.Rewriter):
     def __init__(self, kernel: ir.Kernel, nodes: list[ir.Atomic], on_host: bool) -> None:
         super().__init__()
         self.nodes, self.on_host = set(nodes), on_host
@@ -115,8 +116,11 @@ class _Lowerer(ir.Rewriter):
         if isinstance(node, ir.Atomic) and node in self.nodes:
             return self._lower(node, self.whole_words.get(node.buffer, node.buffer), *self.values(node.args))
         result = self.copy(node)
-        if (buffer := getattr(result, "buffer", None)) in self.whole_words:
-            result.buffer = self.whole_words[buffer]  # type: ignore[union-attr]
+        for name in node.effects.accesses if self.whole_words else ():
+            held, padded = getattr(node, name), self.whole_words.get
+            setattr(
+                result, name, tuple(map(padded, held, held)) if type(held) is tuple else padded(held, held)
+            )
         return result
 
     def _lower(self, node: ir.Atomic, buffer: ir.Buffer, offset: ir.Value, *operands: ir.Value) -> ir.Value:

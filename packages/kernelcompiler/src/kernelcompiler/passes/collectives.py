@@ -24,7 +24,7 @@ def lower_fills(kernel: ir.Kernel) -> ir.Kernel:
     return run([LOWER_FILLS], kernel)
 
 
-class _Fills(ir.Rewriter):
+class _FillLowerer(ir.Rewriter):
     def __init__(self, source: ir.Kernel) -> None:
         super().__init__()
         self.source = source
@@ -74,7 +74,7 @@ def lower_counts(kernel: ir.Kernel) -> ir.Kernel:
     return run([LOWER_COUNTS], kernel)
 
 
-class _Counts(ir.Rewriter):
+class _CountLowerer(ir.Rewriter):
     """Two running totals take turns, so that one is added to only after every item has read it."""
 
     def __init__(self, source: ir.Kernel) -> None:
@@ -110,11 +110,11 @@ def drop_redundant_barriers(kernel: ir.Kernel) -> ir.Kernel:
     for node in ir.walk(kernel.body):
         for block in node.blocks:
             redundant.update(_redundant(block, is_body=False))
-    return _Without(redundant).kernel(kernel) if redundant else kernel
+    return _NodeDropper(redundant).kernel(kernel) if redundant else kernel
 
 
 def _redundant(block: ir.Block, is_body: bool) -> list[ir.Node]:
-    """`last` is a barrier with only private work since, which any collective that follows can stand for."""
+    """`last` is a barrier with only private work since, which the next one can stand for."""
     redundant: list[ir.Node] = []
     if not any(isinstance(node, ir.Barrier) for node in block):
         return redundant
@@ -122,7 +122,7 @@ def _redundant(block: ir.Block, is_body: bool) -> list[ir.Node]:
     for node in block:
         if isinstance(node, ir.Barrier) and is_synchronised:
             redundant.append(node)
-        elif isinstance(node, ir.Collective):
+        elif isinstance(node, ir.Barrier | ir.Count | ir.Fill):
             redundant += [last] if last else []
             is_synchronised, last = True, node if isinstance(node, ir.Barrier) else None
         elif not all(map(_is_private, ir.walk([node]))):
@@ -134,10 +134,10 @@ def _is_private(node: ir.Node) -> bool:
     """Whether other items cannot tell that `node` has run, and the item is sure to go on."""
     if isinstance(node, ir.Load | ir.Store):
         return node.buffer.space is ir.Space.PRIVATE
-    return isinstance(node, ir.Op | ir.Read | ir.Assign | ir.If | ir.For)
+    return node.effects.in_registers or (node.effects.nests and not node.effects.may_hang)
 
 
-class _Without(ir.Rewriter):
+class _NodeDropper(ir.Rewriter):
     def __init__(self, dropped: set[ir.Node]) -> None:
         super().__init__()
         self.dropped = dropped
@@ -153,9 +153,10 @@ def _holds(kind: type[ir.Node], kernel: ir.Kernel) -> bool:
 DROP_BARRIERS = Pass("redundant-barriers", drop_redundant_barriers, optional=True)
 LOWER_FILLS = Pass(
     "lower-fills",
-    lambda kernel: _Fills(kernel).kernel(kernel) if _holds(ir.Fill, kernel) else kernel,
+    lambda kernel: _FillLowerer(kernel).kernel(kernel) if _holds(ir.Fill, kernel) else kernel,
     cleanup=[DROP_BARRIERS],
 )
 LOWER_COUNTS = Pass(
-    "lower-counts", lambda kernel: _Counts(kernel).kernel(kernel) if _holds(ir.Count, kernel) else kernel
+    "lower-counts",
+    lambda kernel: _CountLowerer(kernel).kernel(kernel) if _holds(ir.Count, kernel) else kernel,
 )

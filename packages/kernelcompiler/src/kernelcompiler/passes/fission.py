@@ -1,4 +1,4 @@
-"""Splitting a group's code, after `lockstep`, into what runs once and the regions that each item runs."""
+"""Loop fission at barriers, after `lockstep`: what runs once for a group, and regions that each item runs."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -15,7 +15,11 @@ _ZERO = ir.const(ir.I32, 0)
 
 def split(kernel: ir.Kernel) -> ir.Block:
     """Scalar code with `Region`s in it, and no barrier."""
-    if not any(isinstance(node, ir.Barrier) for node in ir.walk(kernel.body)):
+    waiting = [node for node in ir.walk(kernel.body) if node.effects.waits_for_group]
+    for node in waiting:
+        if not isinstance(node, ir.Barrier):
+            ir.refuse(node, "loop fission")
+    if not waiting:
         return [Region(kernel, [])]
     splitter = _Splitter(kernel)
     splitter.block(kernel.body)
@@ -57,7 +61,7 @@ class _Stretch(ir.Rewriter):
 
 
 def _matters(node: ir.Node) -> bool:
-    return isinstance(node, ir.Store | ir.Atomic | ir.Report | ir.Fence | ir.Check | ir.Index | ir.Return)
+    return node.effects.observable or node.effects.stops
 
 
 class _Splitter(ir.Rewriter):
@@ -207,7 +211,7 @@ class _Carrier:
 
 def _limits(block: ir.Block, inside: set[ir.Node]) -> Iterator[tuple[ir.Value, int]]:
     """`Region.limits`, from the branches that everything of consequence stands in."""
-    acting = [node for node in block if not isinstance(node, ir.Op | ir.Read | ir.Load)]
+    acting = [node for node in block if not node.effects.only_reads]
     if len(acting) == 1 and isinstance(branch := acting[0], ir.If) and not branch.blocks[1]:
         yield from _bounds(branch.args[0], inside)
         yield from _limits(branch.blocks[0], inside)

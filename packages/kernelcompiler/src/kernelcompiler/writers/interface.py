@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple, TypeAlias
 
 from .. import ir
-from ..passes import simt
+from ..lowered import Lowered
 
 Order: TypeAlias = Literal["acq_rel", "seq_cst"]
 """A memory order, by its name in C."""
@@ -18,7 +18,7 @@ class Field(NamedTuple):
     hint: str
 
 
-def fields(lowered: simt.Lowered) -> list[Field]:
+def fields(lowered: Lowered) -> list[Field]:
     """Members that cover the whole block, in order, with no padding between them."""
     arguments = lowered.arguments
     used = {at: Field(at, param.type, param, str(param.source)) for param, at in arguments.params.items()}
@@ -39,7 +39,7 @@ def _filler(at: int, used: dict[int, Field]) -> Field:
     return Field(at, next(fitting), None, "unused")
 
 
-def read_only_handles(lowered: simt.Lowered) -> set[int]:
+def read_only_handles(lowered: Lowered) -> set[int]:
     """The handles through which the kernel only reads what nothing writes."""
     handles = {buffer: binding.handle or 0 for buffer, binding in lowered.arguments.buffers.items()}
     return set(handles.values()) - {handles[buffer] for buffer in handles.keys() - lowered.read_only}

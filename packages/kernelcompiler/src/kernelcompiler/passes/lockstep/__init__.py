@@ -1,6 +1,7 @@
 """Exact barrier semantics on hardware where every item must reach every barrier."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 from ... import ir, signature
@@ -12,12 +13,9 @@ from .arrange import Arranger
 from .coalescing import coalesce
 from .detours import add_detours
 from .emit import Emitter
-from .plan import LockstepPlan
+from .plan import LockstepPlan, level_of
 
 __all__ = ["lockstep"]
-
-_GROUP: dict[type, Level] = dict.fromkeys((ir.Barrier, ir.Count, ir.Fill), Level.GROUP)
-_SUB_GROUP: dict[type, Level] = dict.fromkeys((ir.SubGroupBarrier, ir.Ballot, ir.Shuffle), Level.SUB_GROUP)
 
 
 def lockstep(
@@ -43,20 +41,19 @@ def lockstep(
     """
     if kernel.group is None:
         return kernel
-    levels = _GROUP | _SUB_GROUP if sub_groups or _may_lanes_part(kernel) else _GROUP
-    if not any(type(node) in levels for node in ir.walk(kernel.body)):
+    sub_groups = sub_groups or _may_lanes_part(kernel)
+    if not any(level_of(node, sub_groups) for node in ir.walk(kernel.body)):
         return kernel
-    return run(PASSES, kernel, _LockstepState(levels, facts))
+    return run(PASSES, kernel, _LockstepState(sub_groups, facts))
 
 
 class _LockstepState(NamedTuple):
-    levels: dict[type, Level]
-    """Who takes part in each kind of collective that must be made safe."""
+    sub_groups: bool
     facts: signature.Facts | None
 
 
-def _predicate(kernel: ir.Kernel, levels: dict[type, Level], facts: signature.Facts | None) -> ir.Kernel:
-    arranger = Arranger(levels)
+def _predicate(kernel: ir.Kernel, sub_groups: bool, facts: signature.Facts | None) -> ir.Kernel:
+    arranger = Arranger(functools.partial(level_of, sub_groups=sub_groups))
     end = max((k + 1 for k, node in enumerate(kernel.body) if arranger.waits(node)), default=0)
     if not end:
         return kernel
@@ -66,10 +63,10 @@ def _predicate(kernel: ir.Kernel, levels: dict[type, Level], facts: signature.Fa
     arranger.block(kernel.body[end:])
     kernel = dataclasses.replace(kernel, body=arranger.builder.block)
     place = ir.Var(ir.I32, "place")
-    plan = LockstepPlan(kernel, head, levels, place)
+    plan = LockstepPlan(kernel, head, sub_groups, place)
     for level in (Level.GROUP, Level.SUB_GROUP):  # A group's detours may hold sub-group collectives.
         if add_detours(kernel.body, plan, level):
-            plan = LockstepPlan(kernel, head, levels, place)
+            plan = LockstepPlan(kernel, head, sub_groups, place)
     body = Emitter(kernel, plan, facts).body(head, kernel.body[len(head) :])
     return dataclasses.replace(kernel, body=body, extents=_whole_groups(kernel), padded=False)
 
@@ -84,13 +81,13 @@ PASSES = [
 def _may_lanes_part(kernel: ir.Kernel) -> bool:
     """Whether only some lanes might reach a sub-group collective, or they might wait for one that failed."""
     nodes = list(ir.walk(kernel.body))
-    if not any(type(node) in _SUB_GROUP for node in nodes):
+    if not any(node.effects.waits_for_sub_group for node in nodes):
         return False
-    loops = [node for node in nodes if isinstance(node, ir.Loop) and _holds_lanes_alone(node)]
-    if loops and any(isinstance(node, ir.Check | ir.Index) for node in nodes):
+    loops = [node for node in nodes if node.effects.may_hang and _holds_lanes_alone(node)]
+    if loops and any(node.effects.fails for node in nodes):
         steady = analyse(kernel, trust_memory=False)
         for loop in loops:
-            if steady.diverges(loop, Level.SUB_GROUP) or ir.Return in map(type, ir.walk([loop])):
+            if steady.diverges(loop, Level.SUB_GROUP) or ir.summarise([loop]).effects.returns:
                 return True
     uniformity = analyse(kernel)
     return any(uniformity.diverges(node, Level.SUB_GROUP) and _holds_lanes_alone(node) for node in nodes)
@@ -98,8 +95,9 @@ def _may_lanes_part(kernel: ir.Kernel) -> bool:
 
 def _holds_lanes_alone(construct: ir.Node) -> bool:
     """Votes and shuffles beside a collective of the group do not count: absent lanes miss that one too."""
-    kinds = set(map(type, ir.walk([construct])))
-    return ir.SubGroupBarrier in kinds or (kinds.isdisjoint(_GROUP) and not kinds.isdisjoint(_SUB_GROUP))
+    kinds = {node.effects for node in ir.walk([construct])}
+    is_alone = not any(kind.waits_for_group for kind in kinds)
+    return any(kind.waits_for_sub_group and (kind.orders or is_alone) for kind in kinds)
 
 
 def _whole_groups(kernel: ir.Kernel) -> tuple[ir.Value, ...]:

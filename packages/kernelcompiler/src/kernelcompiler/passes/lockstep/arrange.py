@@ -1,6 +1,6 @@
 """Arranging the code around collectives so that few values cross them."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Sequence
 
 from ... import ir
 from ...analysis.intervals import least
@@ -18,18 +18,14 @@ class Arranger(ir.Rewriter):
     Otherwise a total that a loop carries would cross each barrier as a value, beside its variable.
     """
 
-    def __init__(self, kinds: Container[type]) -> None:
+    def __init__(self, is_collective: Callable[[ir.Node], object]) -> None:
         super().__init__()
-        self.kinds = kinds
+        self.is_collective = is_collective
         self.splits_indices = True
         """Whether each `Index` goes through `split_index`."""
 
     def waits(self, top: ir.Node) -> bool:
-        return (
-            any(type(node) in self.kinds for node in ir.walk([top]))
-            if top.blocks
-            else type(top) in self.kinds
-        )
+        return any(map(self.is_collective, ir.walk([top]))) if top.blocks else bool(self.is_collective(top))
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if self.splits_indices and isinstance(node, ir.Index):

@@ -14,7 +14,7 @@ from ...analysis.liveness import Liveness
 from ...analysis.trip_counts import Trips
 from ...analysis.uniformity import Level
 from .arrange import split_index
-from .nodes import Detour, missed_earlier, missed_here
+from .errors import missed_earlier, missed_here
 from .plan import LockstepPlan
 
 _Path = Sequence[tuple[ir.Block, ir.Node]]
@@ -37,7 +37,7 @@ def _detours(
     for node in block:
         if node in plan.missable and plan.collectives[node] is level and not is_gathered:
             rest = _Rest(plan, node, path)
-            is_ordering = not isinstance(node, ir.Ballot | ir.Shuffle)
+            is_ordering = node.effects.observable or node.effects.reads
             if (is_ordering and rest.acts_and_dies()) or _may_wait_forever(path, plan):
                 is_gathered = True
                 yield block, node, rest.detour()
@@ -59,9 +59,7 @@ def _may_wait_forever(path: _Path, plan: LockstepPlan) -> bool:
 
 def _is_shared(node: ir.Node) -> bool:
     """Whether other items can affect `node`, or tell that it has run."""
-    if isinstance(node, ir.Load | ir.Store | ir.Atomic):
-        return node.buffer.space is not ir.Space.PRIVATE
-    return isinstance(node, ir.SubGroupCollective)
+    return node.effects.convergent or any(b.space is not ir.Space.PRIVATE for b in node.buffers_used)
 
 
 class _Rest(ir.Rewriter):
@@ -88,7 +86,7 @@ class _Rest(ir.Rewriter):
         for node in ir.walk(self.builder.block):
             nodes = ir.walk([node]) if isinstance(node, ir.Loop | ir.For) else [node]
             has_acted = has_acted or any(map(_is_shared, nodes))
-            if has_acted and isinstance(node, ir.Check | ir.Return) and node not in self.verdicts:
+            if has_acted and node.effects.stops and node not in self.verdicts:
                 return True
         return False
 
@@ -98,7 +96,7 @@ class _Rest(ir.Rewriter):
         liveness = Liveness([rest])
         needed = set(liveness.variables(liveness.entering[rest][0]))
         condition = builder.op("ne", builder.read(self.plan.place), 0)
-        with builder.inside(builder.emit(Detour(condition, [], self.collective)).blocks[0]):
+        with builder.inside(builder.emit(ir.Detour(condition, [], self.collective)).blocks[0]):
             for old, new in self.variables.items():
                 if new in needed:
                     builder.assign(new, builder.read(old))
@@ -135,7 +133,7 @@ class _Rest(ir.Rewriter):
 
     def node(self, node: ir.Node) -> ir.Node | None:
         builder = self.builder
-        if isinstance(node, Detour):  # Its collective comes next, and ends the copy.
+        if isinstance(node, ir.Detour):  # Its collective comes next, and ends the copy.
             return None
         if self.plan.collectives.get(node, Level.VARYING) <= self.level:
             self._verdict(missed_earlier(self.level, node, [self.collective]), ir.const(ir.I32, 1))

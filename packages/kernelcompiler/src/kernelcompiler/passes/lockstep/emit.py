@@ -8,7 +8,7 @@ from ...analysis.trip_counts import Trips
 from ...analysis.uniformity import Level
 from ...signature import Facts
 from ..collectives import linear_local_id
-from .nodes import Detour, missed_earlier, missed_here
+from .errors import missed_earlier, missed_here
 from .plan import LockstepPlan
 from .predication import Predicator
 
@@ -70,7 +70,7 @@ class Emitter(Predicator):
                 before_waiting = None
             if isinstance(node, ir.Leave):
                 self.builder.emit(ir.Leave(self.targets[node.target]))
-            elif isinstance(node, Detour):
+            elif isinstance(node, ir.Detour):
                 self._detour(node)
             elif node.blocks:
                 self._construct(node)
@@ -144,7 +144,7 @@ class Emitter(Predicator):
             through = builder.op("or", through, active)
         builder.assign(self.active, self.if_live(through))
 
-    def _detour(self, node: Detour) -> None:
+    def _detour(self, node: ir.Detour) -> None:
         builder, is_in_step, some_active = self.builder, self.is_in_step, self.some_active
         active, absent = self.is_active(), self._is_absent(self.plan.waits[node])
         self.park(active, self.plan.at_end(node))
@@ -154,7 +154,7 @@ class Emitter(Predicator):
         builder.assign(self.active, self.if_live(active))
         self.is_in_step, self.is_just_synchronised = is_in_step, False
         # A sub-group collective in it gives the active lanes a detour of their own, to an error.
-        is_kept = not any(isinstance(inner, Detour) for inner in ir.walk(node.blocks[0]))
+        is_kept = not any(isinstance(inner, ir.Detour) for inner in ir.walk(node.blocks[0]))
         self.some_active = some_active if is_kept else frozenset()
 
     def _loop(self, node: ir.Node) -> None:
@@ -290,8 +290,19 @@ class Emitter(Predicator):
             args = (builder.op("and", args[0], self.is_active()),)
         elif isinstance(node, ir.Shuffle) and not isinstance(args[1], ir.Const):
             args = args[0], builder.select(self.is_active(), args[1], ir.const(ir.I32, 0))
+        elif not isinstance(node, ir.Shuffle) and not self._is_safe_for_all(node):
+            ir.refuse(node, "lockstep, where some items may be inactive,")
         self.copy(node, args)
+        self.is_just_synchronised &= not node.effects.accesses
         self.unguarded.add(node)
+
+    def _is_safe_for_all(self, collective: ir.Node) -> bool:
+        """Whether every item can run it as it stands. An inactive one would have arbitrary operands."""
+        effects = collective.effects
+        only_waits = not (
+            collective.args or isinstance(collective, ir.Value) or effects.accesses or effects.reports
+        )
+        return (only_waits or self.all_active) and not effects.fails
 
     def _is_absent(self, level: Level) -> ir.Value:
         """Whether the item is live and elsewhere, while others are here."""

@@ -6,30 +6,34 @@ operations but load nothing.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 from ... import ir
 from ...analysis import trip_counts
 from ...analysis.trip_counts import Trips
 from ...analysis.uniformity import Level, analyse
 from ...signature import Facts
-from .nodes import Detour
+
+
+def level_of(node: ir.Node, sub_groups: bool) -> Level | None:
+    """Who takes part in a collective, if it is one that must be made safe."""
+    if node.effects.waits_for_group:
+        return Level.GROUP
+    return Level.SUB_GROUP if sub_groups and node.effects.waits_for_sub_group else None
 
 
 class LockstepPlan:
-    def __init__(
-        self, kernel: ir.Kernel, head: ir.Block, levels: Mapping[type, Level], place: ir.Var
-    ) -> None:
-        """`head` is the body up to its last collective, and `levels` says who takes part in each kind."""
+    def __init__(self, kernel: ir.Kernel, head: ir.Block, sub_groups: bool, place: ir.Var) -> None:
+        """`head` is the body up to its last collective."""
         self.place = place
         """Where an inactive item waits, as `at_end` or `at_branch` of an enclosing construct."""
         self._parent: dict[ir.Node, ir.Node | None] = {}
         self._assignments: dict[ir.Var, list[ir.Assign]] = defaultdict(list)
         self._leaves: dict[ir.Node, list[ir.Leave]] = defaultdict(list)
         self._index(head, None)
-        self.collectives = {node: levels[type(node)] for node in self._parent if type(node) in levels}
+        self.collectives = {node: level for node in self._parent if (level := level_of(node, sub_groups))}
         self._narrowest = max(self.collectives.values())
-        self.detours = [node for node in self._parent if isinstance(node, Detour)]
+        self.detours = [node for node in self._parent if isinstance(node, ir.Detour)]
         self.waits = dict(self.collectives)
         """The collectives and the constructs around them, with the widest set of items that they wait for."""
         for collective, level in self.collectives.items():
@@ -53,14 +57,14 @@ class LockstepPlan:
             leave for target in self.skeleton for leave in self._leaves[target] if leave not in self.skeleton
         }
         """The `Leave`s that only clear the item's flag until the skeleton gets to the end of their target."""
-        self.quits = self._holding(ir.Return)
+        self.quits = self._holding(lambda effects: effects.returns)
         """The nodes that an item can enter active and come out of inactive, with no error."""
         self.missable = self._missable(kernel)
         """The collectives that some live items may reach without the others, and that have no detour."""
         self.hold_missable = {outer for node in self.missable for outer in self._around(node)}
         self.watched = set(self._watched(head))
         """The loops that might wait forever for an item that has failed."""
-        self.stops = self._holding(ir.Check, ir.Return)
+        self.stops = self._holding(lambda effects: effects.stops)
         """The nodes that an item can enter active and come out of inactive."""
         self.stops.update(outer for loop in self.watched for outer in (loop, *self._around(loop)))
 
@@ -216,11 +220,11 @@ class LockstepPlan:
     def _is_run_by_all(self, node: ir.Node) -> bool:
         return all(outer in self.skeleton and not self.is_voted(outer) for outer in self._around(node))
 
-    def _holding(self, *kinds: type) -> set[ir.Node]:
-        """The nodes of these kinds, the soft `Leave`s, and the constructs that they get out of."""
+    def _holding(self, has: Callable[[ir.Effects], bool]) -> set[ir.Node]:
+        """The nodes with such effects, the soft `Leave`s, and the constructs that they get out of."""
         found: set[ir.Node] = set()
         for node in self._parent:
-            if isinstance(node, kinds) or node in self.soft:
+            if has(node.effects) or node in self.soft:
                 found.update((node, *self._around(node, getattr(node, "target", None))))
         return found
 
@@ -228,7 +232,7 @@ class LockstepPlan:
         may_fail = False
         for top in head:
             nodes = list(ir.walk([top]))
-            may_fail |= any(isinstance(node, ir.Check) or node in self.missable for node in nodes)
+            may_fail |= any(node.effects.fails or node in self.missable for node in nodes)
             for node in nodes if may_fail else ():
                 if node in self.waits and self._is_steered(node):
                     yield node

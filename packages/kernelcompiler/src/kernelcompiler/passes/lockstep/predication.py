@@ -115,8 +115,10 @@ class Predicator(ir.Rewriter):
             builder.assign(self.left[node.target], True)
             builder.assign(self.active, False)
             self.park(ir.TRUE, self.plan.at_end(node.target))
-        else:
+        elif isinstance(node, ir.Return):
             self.die()
+        else:
+            ir.refuse(node, "lockstep")
         return builder.emit(ir.Leave(self._scope))
 
     @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """Judging and reshaping control flow: early exits, branches worth a select, loops worth unrolling."""
 
 from ... import ir
-from .effects import Effects
 from .sroa import MAX_PROMOTED
 
 _MAX_NESTING = 12
@@ -39,17 +38,16 @@ def is_cheap_and_pure(nodes: ir.Block) -> bool:
     """Whether running `nodes` regardless is better than branching around them. They may assign variables."""
     cost = 0
     for node in nodes:
-        if isinstance(node, ir.Op):
-            cost += _COSTS.get(node.op, 1)
-        elif not isinstance(node, ir.Read | ir.Assign):
+        if not node.effects.in_registers:
             return False
+        cost += _COSTS.get(node.op, 1) if isinstance(node, ir.Op) else node.effects.pure
     return cost <= _MAX_SPECULATED
 
 
-def is_worth_unrolling(loop: ir.Node, trips: int, effects: Effects) -> bool:
+def is_worth_unrolling(loop: ir.Node, trips: int, summaries: ir.Summaries) -> bool:
     if trips <= 1:
         return True
-    if trips > _INDEXING_LOOP[0] or effects.of(loop).waits:
+    if trips > _INDEXING_LOOP[0] or summaries.of(loop).effects.waits_for_group:
         return False
     size = trips * _unrolled_size(loop.blocks[0])
     is_short = trips <= _SHORT_LOOP[0] and size <= _SHORT_LOOP[1]

@@ -6,15 +6,13 @@ from collections import defaultdict
 from ... import ir
 from ...analysis.liveness import Liveness
 
-_REMOVABLE = (ir.Op, ir.Read, ir.Load, ir.If, ir.Scope, ir.For)
-
 
 def remove_dead_code(kernel: ir.Kernel) -> ir.Kernel:
     """Checks, collectives and `Loop`s, which may never end, are effects. Writing a private buffer is not."""
-    return dataclasses.replace(kernel, body=_sweep(kernel.body, _Marker(kernel.body).needed(), {}))
+    return dataclasses.replace(kernel, body=_sweep(kernel.body, _LiveMarker(kernel.body).needed(), {}))
 
 
-class _Marker:
+class _LiveMarker:
     def __init__(self, body: ir.Block) -> None:
         self.liveness = Liveness(body)
         self.parent: dict[ir.Node, ir.Node | None] = {}
@@ -29,7 +27,8 @@ class _Marker:
         for node in block:
             for nested in node.blocks:
                 self.scan(nested, node)
-            if isinstance(node, _REMOVABLE):
+            effects = node.effects
+            if effects.only_reads or (effects.nests and not effects.may_hang):
                 continue
             if isinstance(node, ir.Assign):
                 if liveness.after[node] & liveness.bits[node.var]:
@@ -54,8 +53,9 @@ class _Marker:
                 pending.append(parent)
             if isinstance(node, ir.Read):
                 pending += writers.pop(node.var, ())
-            elif isinstance(node, ir.Load):
-                pending += writers.pop(node.buffer, ())
+            elif node.effects.reads:
+                for buffer in node.buffers_read:
+                    pending += writers.pop(buffer, ())
             elif node.blocks:
                 pending += writers.pop(node, ())
         return needed

@@ -8,18 +8,17 @@ from collections.abc import Iterator
 
 from ... import ir
 from ...analysis.uniformity import analyse
-from .effects import Effects
 
 _MAX_LOADS, _MAX_TERMS = 16, 64
 
 
 def hoist_loads(kernel: ir.Kernel) -> ir.Kernel:
     """Run it after `licm`, which puts the offsets outside their loops."""
-    effects = Effects()
-    written = effects.of_nodes(kernel.body).written
+    summaries = ir.Summaries()
+    written = summaries.of_nodes(kernel.body).written
     found: dict[ir.Node, dict[ir.Load, bool]] = {}
     for node in ir.walk(kernel.body):
-        if isinstance(node, ir.Loop | ir.For) and not (summary := effects.of(node)).synchronises:
+        if node.effects.repeats and not (summary := summaries.of(node)).effects.synchronises:
             if kernel.distinct or all(b.space is not ir.Space.GLOBAL for b in summary.written):
                 found[node] = dict(_invariant_loads(node, summary.written, written))
     if not any(found.values()):
@@ -32,8 +31,7 @@ def hoist_loads(kernel: ir.Kernel) -> ir.Kernel:
 
 def sure_nodes(loop: ir.Node) -> set[ir.Node]:
     """Those that the first trip is sure to get to."""
-    exits = ir.Check | ir.Index | ir.Leave | ir.Return
-    before = itertools.takewhile(lambda node: not isinstance(node, exits), ir.walk(loop.blocks[0]))
+    before = itertools.takewhile(lambda node: not node.effects.exits, ir.walk(loop.blocks[0]))
     return set(loop.blocks[0]).intersection(before)
 
 

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from ... import ir
 from .available import Place, place
 
-_MAY_NOT_GO_ON = ir.Check | ir.Index | ir.Leave | ir.Return | ir.Loop | ir.Collective | ir.SubGroupCollective
-
 
 def anticipate_loads(kernel: ir.Kernel) -> ir.Kernel:
     """It only adds the early loads: store forwarding replaces the later ones, if no write comes between."""
@@ -24,7 +22,8 @@ def _survey(block: ir.Block, early: dict[ir.Node, list[ir.Load]]) -> bool:
     ahead: set[tuple[Place, ir.Type]] = set()
     for node in reversed(block):
         passable = [_survey(nested, early) for nested in node.blocks]
-        if isinstance(node, _MAY_NOT_GO_ON) or not all(passable):
+        effects = node.effects
+        if effects.exits or effects.may_hang or effects.convergent or not all(passable):
             goes_on = False
             ahead.clear()
         elif isinstance(node, ir.Load) and node.buffer.space is not ir.Space.PRIVATE:

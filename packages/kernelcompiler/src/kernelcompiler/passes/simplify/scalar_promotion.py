@@ -12,22 +12,21 @@ from ... import ir
 from ...analysis.offsets import Offsets, at_trip
 from ...analysis.polynomials import Polynomial
 from ..alias_versioning import has_no_aliases
-from .effects import Effects
 from .load_licm import EarlyLoader, sure_nodes
 
 _MAX_ELEMENTS = 16
 _MAX_FLUSHES = 48
-_Access = ir.Load | ir.Store
+_Plain = ir.Load | ir.Store
 
 
 def promote_scalars(kernel: ir.Kernel) -> ir.Kernel:
     """Run it after `licm`, which puts the offsets outside their loops."""
-    effects = Effects()
+    summaries = ir.Summaries()
     loops = {
-        node
+        node: summary.opaque
         for node in ir.walk(kernel.body)
-        if isinstance(node, ir.Loop | ir.For)
-        if not (summary := effects.of(node)).synchronises and any(b.source for b in summary.written)
+        if node.effects.repeats
+        if not (summary := summaries.of(node)).effects.synchronises and any(b.source for b in summary.written)
         if has_no_aliases(kernel, node.blocks[0])
     }
     return _ScalarPromoter(loops).kernel(kernel) if loops else kernel
@@ -45,9 +44,10 @@ class _Promoted(NamedTuple):
 
 
 class _ScalarPromoter(EarlyLoader):
-    def __init__(self, loops: set[ir.Loop | ir.For]) -> None:
+    def __init__(self, loops: dict[ir.Node, set[ir.Buffer]]) -> None:
         super().__init__()
-        self.loops, self.offsets = loops, Offsets()
+        self.offsets, self.loops = Offsets(), loops
+        """Each loop, with the buffers that must stay in memory there."""
         self.elements: dict[ir.Node, _Promoted] = {}
         self.recurrences: dict[ir.Node, ir.Var] = {}
         """For a store and the next trip's load of the same element, the variable between them."""
@@ -88,7 +88,7 @@ class _ScalarPromoter(EarlyLoader):
         nodes = list(ir.walk(loop.blocks[0]))
         inside, sure, elements = {loop, *nodes}, sure_nodes(loop), list[_Promoted]()
         room = min(_MAX_FLUSHES // max(sum(_exits(node, inside) for node in nodes), 1), _MAX_ELEMENTS)
-        for places in self._places(nodes):
+        for places in self._places(nodes, self.loops[loop]):
             if all(node.args[0] not in inside for accesses in places.values() for node in accesses):
                 if len(elements) + len(places) <= room:
                     elements += self._hold(loop, list(places.values()), sure)
@@ -100,24 +100,24 @@ class _ScalarPromoter(EarlyLoader):
         self.open.pop()
         self._flush(elements)
 
-    def _places(self, nodes: list[ir.Node]) -> list[dict[Polynomial, list[_Access]]]:
+    def _places(self, nodes: list[ir.Node], opaque: set[ir.Buffer]) -> list[dict[Polynomial, list[_Plain]]]:
         """The accesses by offset, for each written array in which all offsets differ only by constants."""
-        found: defaultdict[ir.Buffer, defaultdict[Polynomial, list[_Access]]] = defaultdict(
+        found: defaultdict[ir.Buffer, defaultdict[Polynomial, list[_Plain]]] = defaultdict(
             lambda: defaultdict(list)
         )
         for node in nodes:
-            if isinstance(node, _Access) and node.buffer.source and node not in self.elements:
+            if isinstance(node, _Plain) and node.buffer.source and node not in self.elements:
                 found[node.buffer][self.offsets[node.args[0]]].append(node)
         return [
             places
             for buffer, places in found.items()
-            if len({offset.varying for offset in places}) == 1
+            if buffer not in opaque and len({offset.varying for offset in places}) == 1
             if (accesses := [node for nodes in places.values() for node in nodes])
             if any(isinstance(node, ir.Store) for node in accesses)
             if all(node.type is buffer.element for node in accesses)
         ]
 
-    def _hold(self, loop: ir.Node, places: list[list[_Access]], sure: set[ir.Node]) -> Iterator[_Promoted]:
+    def _hold(self, loop: ir.Node, places: list[list[_Plain]], sure: set[ir.Node]) -> Iterator[_Promoted]:
         """Elements that are always stored together share a flag, so that they are flushed together too."""
         runs = _runs(loop.blocks[0])
         flags: dict[frozenset[object], ir.Var] = {}
@@ -135,7 +135,7 @@ class _ScalarPromoter(EarlyLoader):
             yield element
 
     def _forward(
-        self, loop: ir.For, places: dict[Polynomial, list[_Access]], inside: set[ir.Node], sure: set[ir.Node]
+        self, loop: ir.For, places: dict[Polynomial, list[_Plain]], inside: set[ir.Node], sure: set[ir.Node]
     ) -> None:
         """Give a load the value that the trip before has stored."""
         body = loop.blocks[0]
@@ -181,7 +181,7 @@ def _runs(block: ir.Block) -> dict[ir.Node, object]:
     """For each node, a token of the stretch with no branch or check that it stands in."""
     runs, run = dict[ir.Node, object](), object()
     for node in block:
-        runs[node] = run = object() if node.blocks or isinstance(node, ir.Check | ir.Index) else run
+        runs[node] = run = object() if node.blocks or node.effects.fails else run
         for nested in node.blocks:
             runs |= _runs(nested)
     return runs
@@ -191,4 +191,4 @@ def _exits(node: ir.Node, inside: set[ir.Node]) -> bool:
     """Whether an item can leave a loop here, and not by its end."""
     if isinstance(node, ir.Leave):
         return node.target not in inside
-    return isinstance(node, ir.Check | ir.Index | ir.Return)
+    return node.effects.stops

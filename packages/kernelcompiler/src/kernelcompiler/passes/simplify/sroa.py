@@ -11,10 +11,16 @@ _MAX_SELECTED = 8
 def replace_aggregates(kernel: ir.Kernel) -> ir.Kernel:
     """One variable per element, if all offsets are constant or the buffer is short enough to select from."""
     accesses: dict[ir.Buffer, list[ir.Load | ir.Store]] = defaultdict(list)
+    opaque: set[ir.Buffer] = set()
     for node in ir.walk(kernel.body):
-        if isinstance(node, (ir.Load, ir.Store)) and node.buffer.space is ir.Space.PRIVATE:
-            accesses[node.buffer].append(node)
-    elements = {buffer: _elements(buffer, nodes) for buffer, nodes in accesses.items()}
+        if isinstance(node, (ir.Load, ir.Store)):
+            if node.buffer.space is ir.Space.PRIVATE:
+                accesses[node.buffer].append(node)
+        elif node.effects.accesses and not isinstance(node, ir.Renew):
+            opaque.update(node.buffers_used)
+    elements = {
+        buffer: _elements(buffer, nodes) for buffer, nodes in accesses.items() if buffer not in opaque
+    }
     return _AggregateReplacer(elements).kernel(kernel) if any(elements.values()) else kernel
 
 
@@ -22,7 +28,7 @@ def _elements(buffer: ir.Buffer, accesses: list[ir.Load | ir.Store]) -> dict[int
     """The variable at each offset, or none if the buffer must stay in memory."""
     places: set[tuple[int, ir.Type]] = set()
     for node in accesses:
-        offset, type = node.args[0], (node if isinstance(node, ir.Load) else node.args[1]).type
+        offset, type = node.args[0], node.type
         if isinstance(offset, ir.Const):
             places.add((offset.value, type))
         elif type is buffer.element and buffer.length <= _MAX_SELECTED:
@@ -44,6 +50,10 @@ class _AggregateReplacer(ir.Rewriter):
         self.elements = elements
 
     def node(self, node: ir.Node) -> ir.Node | None:
+        if isinstance(node, ir.Renew) and self.elements.get(node.buffer):
+            for var in self.elements[node.buffer].values():
+                self.builder.assign(var, 0)
+            return None
         if not isinstance(node, (ir.Load, ir.Store)) or not self.elements.get(node.buffer):
             return self.copy(node)
         builder, elements, offset = self.builder, self.elements[node.buffer], self.value(node.args[0])

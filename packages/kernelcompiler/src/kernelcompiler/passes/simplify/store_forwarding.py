@@ -12,7 +12,6 @@ from ... import ir
 from ...analysis.float_intervals import FloatIntervals
 from . import control_flow
 from .available import AvailableElements
-from .effects import SYNCHRONISING, Effects, Summary
 from .floats import adds_needless_zero, decide
 
 # Unrolling may add this many nodes, and as many again for each that the kernel has.
@@ -27,7 +26,7 @@ def forward_stores(kernel: ir.Kernel) -> ir.Kernel:
 class _Forwarder(ir.Rewriter):
     def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__()
-        self.effects, self.memory = Effects(), AvailableElements(kernel.distinct)
+        self.summaries, self.memory = ir.Summaries(), AvailableElements(kernel.distinct)
         self.intervals = None if kernel.fastmath else FloatIntervals()
         self.known: dict[object, ir.Value | None] = {}
         """A variable's value, a condition's truth, or the result for a checked (index, length)."""
@@ -52,6 +51,7 @@ class _Forwarder(ir.Rewriter):
             ir.For: self._for,
             ir.Leave: self._leave,
             ir.Trace: lambda node: None,
+            ir.Node: self._other,
         }
 
     def _survey(self, kernel: ir.Kernel) -> None:
@@ -68,10 +68,13 @@ class _Forwarder(ir.Rewriter):
                 self.only_values[node.var] = self.value(value) if is_only else None
 
     def node(self, node: ir.Node) -> ir.Node | None:
-        if handler := self.handlers.get(type(node)):
-            return handler(node)
-        if isinstance(node, SYNCHRONISING):
-            self.memory.forget_shared()
+        handlers, kind = self.handlers, type(node)
+        return (handlers.get(kind) or next(filter(None, map(handlers.get, kind.__mro__))))(node)
+
+    def _other(self, node: ir.Node) -> ir.Node | None:
+        if node.blocks:
+            ir.refuse(node, "store forwarding")
+        self._forget(ir.summarise([node]))
         return self.copy(node)
 
     def value(self, value: ir.Value) -> ir.Value:
@@ -104,11 +107,11 @@ class _Forwarder(ir.Rewriter):
         while len(self.trail) > mark:
             key, self.known[key] = self.trail.pop()
 
-    def _forget(self, summary: Summary) -> None:
+    def _forget(self, summary: ir.Summary) -> None:
         for var in summary.assigned:
             self._learn(var, None)
         self.memory.forget(summary.written)
-        if summary.synchronises:
+        if summary.effects.synchronises:
             self.memory.forget_shared()
 
     # Straight-line code
@@ -193,7 +196,7 @@ class _Forwarder(ir.Rewriter):
             return result, [self.known.get(var) for var in watched]
 
     def _joining_if(self, node: ir.If, condition: ir.Value) -> None:
-        summary = self.effects.of(node)
+        summary = self.summaries.of(node)
         variables = tuple(summary.assigned)
         then, if_true = self._branch(node.blocks[0], condition, True, variables)
         otherwise, if_false = self._branch(node.blocks[1], condition, False, variables)
@@ -257,7 +260,7 @@ class _Forwarder(ir.Rewriter):
         ends_in_loop = bool(body) and isinstance(body[-1], ir.Loop)
         if ends_in_loop:  # Leaving the loop comes to the same.
             self.last_in[body[-1]] = node
-        if node not in self.effects.of_nodes(body[: len(body) - ends_in_loop]).left:
+        if node not in self.summaries.of_nodes(body[: len(body) - ends_in_loop]).left:
             self.block(body)
         else:
             with self._leavable(node):
@@ -272,10 +275,10 @@ class _Forwarder(ir.Rewriter):
             self.builder.emit(scope)
         else:
             self.builder.block.extend(scope.blocks[0])
-        self._forget(self.effects.of(node))
+        self._forget(self.summaries.of(node))
 
     def _loop(self, node: ir.Loop | ir.For) -> None:
-        self._forget(self.effects.of(node))
+        self._forget(self.summaries.of(node))
         loop = self.builder.emit(ir.clone(node, self.values(node.args)))
         self.mapped[node] = self.targets[node] = self.targets[self.last_in.get(node, node)] = loop
         with self._inside(loop.blocks[0]):
@@ -286,8 +289,10 @@ class _Forwarder(ir.Rewriter):
         if not (isinstance(start, ir.Const) and isinstance(stop, ir.Const)):
             self._loop(node)
             return
-        trips, summary = max(stop.value - start.value, 0), self.effects.of(node)
-        if trips * summary.size > self.room or not control_flow.is_worth_unrolling(node, trips, self.effects):
+        trips, summary = max(stop.value - start.value, 0), self.summaries.of(node)
+        if trips * summary.size > self.room or not control_flow.is_worth_unrolling(
+            node, trips, self.summaries
+        ):
             self._loop(node)
             return
         self.room -= trips * summary.size

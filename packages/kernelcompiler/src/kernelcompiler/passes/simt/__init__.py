@@ -10,19 +10,13 @@ A lowered kernel runs on every thread of the driver's launches, and guards itsel
 
 from ...lowered import Arguments, Binding, Device, Launch, Lowered, atomic_kinds
 from .lowering import lower
-from .nodes import Element, LoadVector, Rolled, StoreVector, Unlikely
 
 __all__ = [
     "Arguments",
     "Binding",
     "Device",
-    "Element",
     "Launch",
-    "LoadVector",
     "Lowered",
-    "Rolled",
-    "StoreVector",
-    "Unlikely",
     "atomic_kinds",
     "lower",
 ]

@@ -15,10 +15,10 @@ _SWAMPS_SUBNORMALS = 2.0**-100
 def lower_atomics(kernel: ir.Kernel, device: Device) -> ir.Kernel:
     if not any(isinstance(node, ir.Atomic) for node in ir.walk(kernel.body)):
         return kernel
-    return _Atomics(device).kernel(lower_unusual_atomics(kernel))
+    return _AtomicBuilder(device).kernel(lower_unusual_atomics(kernel))
 
 
-class _Atomics(ir.Rewriter):
+class _AtomicBuilder(ir.Rewriter):
     def __init__(self, device: Device) -> None:
         super().__init__()
         self.device = device

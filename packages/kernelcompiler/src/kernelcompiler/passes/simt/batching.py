@@ -6,7 +6,7 @@ the original loop, which also runs the iterations that are left over, fails as i
 """
 
 from ... import ir
-from .nodes import Rolled, unlikely
+from .nodes import unlikely
 
 _BATCH = 4
 _MAX_NODES = 80
@@ -28,7 +28,7 @@ def _is_worth_batching(node: ir.Node) -> bool:
     if not isinstance(node, ir.For) or len(body := node.blocks[0]) > _MAX_NODES:
         return False
     rest = [step for step in body if not _is_check(step)]
-    only_reads = all(isinstance(step, ir.Op | ir.Read | ir.Assign | ir.Load) for step in rest)
+    only_reads = all(step.effects.in_registers or isinstance(step, ir.Load) for step in rest)
     return only_reads and len(rest) < len(body) and any(isinstance(step, ir.Load) for step in rest)
 
 
@@ -53,7 +53,7 @@ class _Batcher(ir.Rewriter):
                 builder.emit(ir.Leave(batches))
             self._batch(node, first, batches)
             builder.assign(reached, builder.op("add", first, _BATCH))
-        rest = self.mapped[node] = builder.emit(Rolled(builder.read(reached), stop, []))
+        rest = self.mapped[node] = builder.emit(ir.Rolled(builder.read(reached), stop, []))
         with builder.inside(rest.blocks[0]):
             self.block(node.blocks[0])
         return None

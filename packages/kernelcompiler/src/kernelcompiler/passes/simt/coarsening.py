@@ -2,7 +2,7 @@
 
 A thread whose items all lie in the range takes the jammed path: each node for every item, then the next
 node, with whatever the items have in common done once. Any other thread, and one whose speculation fails
-(see `Sharing`), runs its items one at a time. So the jammed path holds no code that reports errors.
+(see `JamPlan`), runs its items one at a time. So the jammed path holds no code that reports errors.
 """
 
 import dataclasses
@@ -15,8 +15,8 @@ from typing import Any
 from ... import ir
 from ...analysis.offsets import Offsets
 from ...lowered.grid import Tiling
-from .nodes import Element, LoadVector, Rolled, StoreVector, Unlikely, unlikely
-from .sharing import Sharing
+from .jam_plan import JamPlan
+from .nodes import unlikely
 from .state import SimtState
 from .threads import ItemCopier, thread_id
 from .tuning import vector_length
@@ -53,7 +53,7 @@ def _position(
 
 
 def _one_at_a_time(builder: ir.Builder, kernel: ir.Kernel, tiling: Tiling) -> None:
-    loop = builder.emit(Rolled(ir.const(ir.I32, 0), ir.const(ir.I32, math.prod(tiling.items)), []))
+    loop = builder.emit(ir.Rolled(ir.const(ir.I32, 0), ir.const(ir.I32, math.prod(tiling.items)), []))
     with builder.inside(loop.blocks[0]):
         within, shift = [], 0
         for count in tiling.items:
@@ -74,7 +74,7 @@ class _JammedItem(ItemCopier):
 
     def variable(self, var: ir.Var) -> ir.Var:
         """Items that agree on the axes which it depends on have the same one."""
-        axes = self.jam.sharing.strides[var].axes
+        axes = self.jam.plan.strides[var].axes
         return self._own(var, tuple(step for axis, step in enumerate(self.at) if axes >> axis & 1))
 
     def _own(self, thing: Any, key: tuple[int, ...]) -> Any:
@@ -108,7 +108,7 @@ class _Jam:
         self.builder, self.tiling, self.attempt, self.done = builder, tiling, attempt, done
         self.vectors = vectors
         """The accesses that are adjacent and aligned, each with the axis along which."""
-        self.sharing = Sharing(kernel, tiling.axes)
+        self.plan = JamPlan(kernel, tiling.axes)
         self.copies: dict[tuple[object, tuple[int, ...]], Any] = {}
         steps = itertools.product(*map(range, tiling.items[::-1]))
         self.items = [_JammedItem(self, at[::-1]) for at in steps]
@@ -127,7 +127,7 @@ class _Jam:
         self.loaded.clear()
         for position, node in enumerate(block):
             self.builder.position = node.position or self.builder.position
-            if node in self.sharing.splits:
+            if node in self.plan.splits:
                 for item in self.items:
                     item.run(block[position:])
                 break
@@ -135,7 +135,7 @@ class _Jam:
         self.loaded.clear()
 
     def _node(self, node: ir.Node) -> None:
-        if node in self.sharing.serial:
+        if node in self.plan.serial:
             self._each(node)
             self.loaded.clear()
         elif node.blocks:
@@ -148,7 +148,7 @@ class _Jam:
             self._once_per(node, lambda item: item.variable(node.var))
         elif isinstance(node, ir.Load) and node.buffer.space is ir.Space.GLOBAL:
             self._load(node)
-        elif isinstance(node, ir.Op):
+        elif node.effects.pure:
             self._each(node)
         else:
             self._store(node) if node in self.vectors else self._each(node)
@@ -167,9 +167,9 @@ class _Jam:
 
     def _together(self, node: ir.Node) -> None:
         builder = self.builder
-        if node in self.sharing.bets:
+        if node in self.plan.speculated:
             conditions = [item.value(node.args[0]) for item in self.items]
-            if isinstance(node, Unlikely):
+            if isinstance(node, ir.Unlikely):
                 return self._give_up_if(conditions)
             self._give_up_if(builder.op("ne", other, conditions[0]) for other in conditions[1:])
         shared = self.targets[node] = builder.emit(ir.clone(node, self.items[0].values(node.args)))
@@ -202,15 +202,17 @@ class _Jam:
             address = node.buffer, node.type, len(run), offset.type, self.offsets[offset]
             if address not in self.loaded:
                 whole = len(run) > 1
-                load = LoadVector(node.buffer, offset, len(run)) if whole else ir.clone(node, (offset,))
+                load = ir.LoadVector(node.buffer, offset, len(run)) if whole else ir.clone(node, (offset,))
                 self.loaded[address] = builder.emit(load)
             value = self.loaded[address]
             for position, item in enumerate(run):
-                is_vector = isinstance(value, LoadVector)
-                item.mapped[node] = builder.emit(Element(value, position)) if is_vector else value  # type: ignore[arg-type]
+                is_vector = isinstance(value, ir.LoadVector)
+                item.mapped[node] = builder.emit(ir.Element(value, position)) if is_vector else value  # type: ignore[arg-type]
 
     def _store(self, node: ir.Node) -> None:
         assert isinstance(node, ir.Store)
         offset, value = node.args
         for run in self._runs(node, value.type):
-            self.builder.emit(StoreVector(node.buffer, run[0].value(offset), [i.value(value) for i in run]))
+            self.builder.emit(
+                ir.StoreVector(node.buffer, run[0].value(offset), [i.value(value) for i in run])
+            )

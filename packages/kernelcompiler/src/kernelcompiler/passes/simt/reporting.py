@@ -38,6 +38,8 @@ class _CheckBrancher(ir.Rewriter):
             return None
         if isinstance(node, ir.Report) and node.site.error is not None:
             return builder.emit(ir.Report(node.site, (*self.ids, *self.values(node.args))))
+        if node.effects.fails:
+            ir.refuse(node, "branch-on-checks")
         return self.copy(node)
 
 

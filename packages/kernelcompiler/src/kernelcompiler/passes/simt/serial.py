@@ -25,7 +25,7 @@ _GROUPS = {(axis, type): ir.Id(ir.IdKind.GROUP, axis, type) for axis in range(3)
 def is_serial(kernel: ir.Kernel, device: Device) -> bool:
     if not device.runs_groups:
         return kernel.group is not None
-    return not device.runs_barriers and ir.Barrier in map(type, ir.walk(kernel.body))
+    return not device.runs_barriers and ir.summarise(kernel.body).effects.waits_for_group
 
 
 def one_thread_each(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
@@ -120,8 +120,10 @@ class _Serialiser(ir.Rewriter):
 
     def _private(self, node: ir.Node) -> tuple[ir.Value, ...] | None:
         """The args of a private access. Where they can, neighbours get adjacent elements, for vectors."""
-        if not (isinstance(node, ir.Load | ir.Store) and node.buffer.space is ir.Space.PRIVATE):
+        if not any(buffer.space is ir.Space.PRIVATE for buffer in node.buffers_used):
             return None
+        if not isinstance(node, ir.Load | ir.Store):
+            ir.refuse(node, "serial-groups, in private memory,")
         builder, (offset, *rest) = self.builder, self.values(node.args)
         item: ir.Value = _ZERO
         for id, size in zip(self.local[::-1], self.layout.size[::-1]):

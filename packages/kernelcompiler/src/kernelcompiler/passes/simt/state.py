@@ -65,5 +65,4 @@ class SimtState:
     @property
     def _weight(self) -> int:
         """A guess at how many plain items' time one of this kernel's takes."""
-        loops = any(isinstance(node, ir.Loop | ir.For) for node in ir.walk(self.source.body))
-        return 32 if loops or self.source.group is not None else 1
+        return 32 if self.source.group or ir.summarise(self.source.body).effects.repeats else 1

@@ -16,8 +16,7 @@ from ...lowered.grid import WARP, Tiling
 from ...signature import Facts, Source, exact, fixed
 from ..division import exact_int
 from .geometry import EXTENTS, PADDED, total
-from .nodes import LoadVector, Unlikely
-from .sharing import Sharing
+from .jam_plan import JamPlan
 
 MAX_GROUP = 256
 _X, _Y, _Z = range(3)
@@ -53,8 +52,8 @@ class Tuner:
     def __init__(self, kernel: ir.Kernel, facts: Facts, device: Device) -> None:
         self.kernel, self.facts, self.device = kernel, facts, device
         self.rank = len(kernel.extents)
-        self.sharing, self.offsets = Sharing(kernel, AXES), Offsets()
-        self.strides = self.sharing.strides
+        self.plan, self.offsets = JamPlan(kernel, AXES), Offsets()
+        self.strides = self.plan.strides
         self.accesses = list(self._find_accesses(kernel.body, in_loop=False))
         self.unit_axes = {access.unit_axis for access in self.accesses} - {None}
 
@@ -63,7 +62,7 @@ class Tuner:
         most = self._most_items()
         for items, spacing in self._candidates() if most > 1 else ():
             tiling = Tiling(_shrink(items, most), spacing, self.gpu_group())
-            if not _runs_loops_alone(self.kernel.body, Sharing(self.kernel, tiling.axes)):
+            if not _runs_loops_alone(self.kernel.body, JamPlan(self.kernel, tiling.axes)):
                 return tiling, self._vectors(tiling)
         return None, {}
 
@@ -76,7 +75,7 @@ class Tuner:
         fits = fits and self.facts.at_least(EXTENTS[_Y], _SHORTEST[_Y])
         return (
             rows
-            if fits and not _runs_loops_alone(self.kernel.body, Sharing(self.kernel, rows.axes))
+            if fits and not _runs_loops_alone(self.kernel.body, JamPlan(self.kernel, rows.axes))
             else None
         )
 
@@ -90,13 +89,13 @@ class Tuner:
         hot = list(_hot_nodes(self.kernel.body))
         lanes = min(_LANES, 1 << (_MAX_NODES // len(hot)).bit_length() >> 1) if hot else 0
         tiling = Tiling(_along(_X, lanes), group=Dim3(64, 1, 1) if self.rank == 1 else Dim3(16, 4, 1))
-        sharing = Sharing(self.kernel, 1 << _X)
-        if lanes < _ROWS or self._is_serial(hot) or _runs_loops_alone(self.kernel.body, sharing):
+        plan = JamPlan(self.kernel, 1 << _X)
+        if lanes < _ROWS or self._is_serial(hot) or _runs_loops_alone(self.kernel.body, plan):
             return None
         if any(isinstance(node, ir.Loop | ir.For) for node in hot):
             return tiling
         streams = all(access.unit_axis == _X for access in self.accesses if access.axes & 1 << _X)
-        is_plain = streams and lanes == _LANES and not sharing.serial and not sharing.splits
+        is_plain = streams and lanes == _LANES and not plan.serial and not plan.splits
         return tiling if is_plain and self.rank > 1 and self.facts.at_least(PADDED, 1) else None
 
     def _find_accesses(self, block: ir.Block, in_loop: bool) -> Iterator[_GlobalAccess]:
@@ -141,7 +140,7 @@ class Tuner:
         if any(access.in_loop and access.unit_axis == _X for access in self.accesses):
             # Rows that load the same things should be in one group, and other rows should be long.
             return Dim3(16, MAX_GROUP // 16, 1) if self._rows_share() else Dim3(MAX_GROUP, 1, 1)
-        if _runs_loops_alone(self.kernel.body, self.sharing):
+        if _runs_loops_alone(self.kernel.body, self.plan):
             # The items of a compact warp leave their loops at closer times.
             return Dim3(8, MAX_GROUP // 8, 1)
         loaded = [access.node.buffer for access in self.accesses if isinstance(access.node, ir.Load)]
@@ -162,7 +161,9 @@ class Tuner:
         return min(_MAX_ITEMS, *(limit // max(each, 1) for limit, each in limits))
 
     def _is_serial(self, hot: list[ir.Node]) -> bool:
-        return not self.accesses or any(isinstance(node, ir.Report | ir.Fence) for node in hot)
+        # Only in a plain access can each item be given a private array of its own.
+        shares = any(buffer.space is ir.Space.PRIVATE for buffer in ir.summarise(self.kernel.body).opaque)
+        return shares or not self.accesses or any(node.effects.reports or node.effects.orders for node in hot)
 
     def _candidates(self) -> Iterator[tuple[Dim3, int]]:
         """The items and their spacing, best first."""
@@ -173,7 +174,7 @@ class Tuner:
         adjacent = has_x and self._adjacent_pays(count)
         x, spacing = (count, 1) if adjacent else (min(max(count, _ROWS), 8), WARP)
         if rows is not None:
-            branches_on_x = any(self.strides[bet.args[0]].axes & 1 for bet in self._index_branches())
+            branches_on_x = any(self.strides[branch.args[0]].axes & 1 for branch in self._index_branches())
             is_product = self._shares_loads(_X, rows) and self._shares_loads(rows, _X)
             both = is_product or (adjacent and rows in self.unit_axes)
             if has_x and both and not branches_on_x:
@@ -190,7 +191,7 @@ class Tuner:
         return next((axis for axis in axes if self.facts.at_least(EXTENTS[axis], _SHORTEST[axis])), None)
 
     def _index_branches(self) -> list[ir.Node]:
-        return [bet for bet in self.sharing.bets if not isinstance(bet, Unlikely)]
+        return [branch for branch in self.plan.speculated if not isinstance(branch, ir.Unlikely)]
 
     def _shares_loads(self, axis: int, other: int | None = None) -> bool:
         """Whether a loop loads something that is the same for neighbours along `axis`, but not `other`."""
@@ -217,7 +218,7 @@ class Tuner:
         return vectors
 
     def _aligned(self, accesses: list[_GlobalAccess], count: int) -> bool:
-        if LoadVector not in self.device.nodes:
+        if ir.LoadVector not in self.device.nodes:
             return False
         remainders: dict[Source, None] = {}
         for access in accesses:
@@ -260,18 +261,18 @@ def _shrink(items: Dim3, most: int) -> Dim3:
 def _hot_nodes(block: ir.Block) -> Iterator[ir.Node]:
     for node in block:
         yield node
-        for nested in () if isinstance(node, Unlikely) else node.blocks:
+        for nested in () if isinstance(node, ir.Unlikely) else node.blocks:
             yield from _hot_nodes(nested)
 
 
-def _runs_loops_alone(block: ir.Block, sharing: Sharing, alone: bool = False) -> bool:
+def _runs_loops_alone(block: ir.Block, plan: JamPlan, alone: bool = False) -> bool:
     """Whether items would take turns at a loop. One under a test of the data is taken to be rare."""
     for node in block:
-        alone = alone or node in sharing.splits
-        if isinstance(node, ir.Loop | ir.For) and (alone or node in sharing.serial):
+        alone = alone or node in plan.splits
+        if isinstance(node, ir.Loop | ir.For) and (alone or node in plan.serial):
             return True
-        rare = isinstance(node, ir.If) and not sharing.strides[node.args[0]].is_smooth
+        rare = isinstance(node, ir.If) and not plan.strides[node.args[0]].is_smooth
         for nested in () if rare else node.blocks:
-            if _runs_loops_alone(nested, sharing, alone or node in sharing.serial):
+            if _runs_loops_alone(nested, plan, alone or node in plan.serial):
                 return True
     return False

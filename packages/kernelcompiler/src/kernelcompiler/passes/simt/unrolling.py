@@ -8,14 +8,14 @@ _MAX_NODES = 2000
 def unroll_constant_loops(kernel: ir.Kernel) -> ir.Kernel:
     """Compilers do this for one such loop, but not for one inside another."""
     nested = any(_waits(loop) and any(map(_waits, ir.walk(loop.blocks[0]))) for loop in ir.walk(kernel.body))
-    return _Unroller().kernel(kernel) if nested else kernel
+    return _BarrierLoopUnroller().kernel(kernel) if nested else kernel
 
 
 def _waits(node: ir.Node) -> bool:
-    return isinstance(node, ir.Loop) and any(isinstance(inner, ir.Barrier) for inner in ir.walk([node]))
+    return isinstance(node, ir.Loop) and ir.summarise([node]).effects.waits_for_group
 
 
-class _Unroller(ir.Rewriter):
+class _BarrierLoopUnroller(ir.Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.known: dict[ir.Var, ir.Const] = {}
@@ -33,7 +33,7 @@ class _Unroller(ir.Rewriter):
                 self.known[node.var] = value
         if not node.blocks or (isinstance(node, ir.If) and isinstance(self.value(node.args[0]), ir.Const)):
             return self.copy(node)
-        assigned = {inner.var for inner in ir.walk([node]) if isinstance(inner, ir.Assign)}
+        assigned = ir.summarise([node]).assigned
         lasting = {var: value for var, value in self.known.items() if var not in assigned}
         if len(lasting) == len(self.known) or not _waits(node) or not self._unroll(node):
             result = self.mapped[node] = self.builder.emit(ir.clone(node, self.values(node.args)))

@@ -11,7 +11,7 @@ def hide_loops(kernel: ir.Kernel) -> ir.Kernel:
 
     PoCL 7 adds barriers of its own to each loop that it sees all threads run, and then miscompiles those.
     """
-    if not any(isinstance(node, ir.Loop | ir.For) for node in ir.walk(kernel.body)):
+    if not ir.summarise(kernel.body).effects.repeats:
         return kernel
     builder = ir.Builder()
     is_member = builder.op("lt", ir.Id(ir.IdKind.LOCAL, 0, ir.I64), ir.I32.max)

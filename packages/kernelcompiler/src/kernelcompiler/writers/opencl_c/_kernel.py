@@ -1,7 +1,7 @@
 """The kernel function: its declarations, statements and control flow."""
 
 from ... import ir
-from ...passes import simt
+from ...lowered import Lowered
 from ..interface import Order
 from ..names import Names, entry_point
 from . import _expressions
@@ -33,13 +33,13 @@ _FUNCTIONS = {
 }
 
 
-def write(lowered: simt.Lowered, order: Order) -> str:
+def write(lowered: Lowered, order: Order) -> str:
     """The source of a program with one kernel."""
     return _CWriter(lowered, order).program(lowered.sub_group_size)
 
 
 class _CWriter:
-    def __init__(self, lowered: simt.Lowered, order: Order) -> None:
+    def __init__(self, lowered: Lowered, order: Order) -> None:
         self.kernel = kernel = lowered.kernel
         self.order, self.exact = order, lowered.no_wrap
         self.names = Names()

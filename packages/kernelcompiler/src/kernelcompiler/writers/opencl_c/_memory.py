@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ... import ir
-from ...passes import simt
+from ...lowered import Lowered
 from ..interface import fields, read_only_handles
 from ..names import Names
 from ._expressions import TYPES, Expression, Precedence, call, constant
@@ -14,7 +14,7 @@ _ATOMICS = {"swap": "xchg", "store": "xchg", "cas": "cmpxchg", "load": "or"}
 class CMemory:
     """Spells the buffers of one kernel. `preamble` collects the declarations that this needs."""
 
-    def __init__(self, lowered: simt.Lowered, names: Names, preamble: dict[str, None]) -> None:
+    def __init__(self, lowered: Lowered, names: Names, preamble: dict[str, None]) -> None:
         self.lowered, self.names, self.preamble = lowered, names, preamble
         self.written: set[ir.Buffer] = set()
         self.accessed: dict[object, set[ir.Type]] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ... import ir
-from ...passes.simt import atomic_kinds
+from ...lowered import atomic_kinds
 from ..llvm import Function, Operand, apply, constant
 
 ATOMICS = (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ... import ir
 from ...analysis.ranges import LIMIT
-from ...passes import simt
+from ...lowered import Device, Lowered
 from ...passes.collectives import linear_local_id
 from ..llvm import Function, Module, Operand, apply, constant, type_name
 from ..names import entry_point
@@ -13,7 +13,7 @@ from . import _instructions
 from ._machine import TRIPLE
 from ._memory import PtxMemory, parameters
 
-DEVICE = simt.Device(
+DEVICE = Device(
     gpu=True,
     plain_buffers=False,
     bell=True,
@@ -26,7 +26,7 @@ _UNROLLED_NODES = 200
 _FULLY_UNROLLED_NODES = 512
 
 
-def write_llvm(lowered: simt.Lowered) -> str:
+def write_llvm(lowered: Lowered) -> str:
     """A module with one kernel, which `names.entry_point` names."""
     module = Module(f'target triple = "{TRIPLE}"')
     kernel = lowered.kernel
@@ -60,7 +60,7 @@ def _unrolled_size(body: ir.Block) -> float:
 
 
 class _PtxWriter:
-    def __init__(self, code: Function, lowered: simt.Lowered) -> None:
+    def __init__(self, code: Function, lowered: Lowered) -> None:
         self.code, self.kernel = code, lowered.kernel
         self.memory = PtxMemory(code, lowered)
         self.operands: dict[ir.Node, Operand] = {**self.memory.params}  # type: ignore[dict-item]

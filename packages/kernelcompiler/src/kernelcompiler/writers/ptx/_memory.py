@@ -1,7 +1,7 @@
 """Where arguments and buffers are, and the accesses to them."""
 
 from ... import ir
-from ...passes import simt
+from ...lowered import Lowered
 from ..interface import Field, fields
 from ..llvm import Function, Operand, apply, constant, type_name
 
@@ -29,14 +29,14 @@ def _bytes(buffer: ir.Buffer) -> int:
     return max(-(-buffer.length * buffer.element.size // 16), 1) * 16
 
 
-def parameters(lowered: simt.Lowered) -> str:
+def parameters(lowered: Lowered) -> str:
     """One for each field of the block, so that they lie as it does, or else the block's address."""
     if lowered.arguments.indirect:
         return f"{_GLOBAL} %block"
     return ", ".join(f"{_declared(field, lowered)} %at{field.offset}" for field in fields(lowered))
 
 
-def _declared(field: Field, lowered: simt.Lowered) -> str:
+def _declared(field: Field, lowered: Lowered) -> str:
     if not isinstance(field.thing, ir.Buffer):
         return type_name(field.type)
     read_only, aligned = field.thing in lowered.read_only, field.thing in lowered.aligned
@@ -46,7 +46,7 @@ def _declared(field: Field, lowered: simt.Lowered) -> str:
 class PtxMemory:
     """Emits, on entry, the params and the start of each buffer."""
 
-    def __init__(self, code: Function, lowered: simt.Lowered) -> None:
+    def __init__(self, code: Function, lowered: Lowered) -> None:
         self.code, self.lowered = code, lowered
         arguments = lowered.arguments
         self.params = {

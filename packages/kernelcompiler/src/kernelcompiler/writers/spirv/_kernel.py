@@ -3,7 +3,7 @@
 from collections.abc import Container
 
 from ... import ir
-from ...passes import simt
+from ...lowered import Lowered
 from ..interface import Order, fields, read_only_handles
 from ..names import Names, entry_point
 from . import _grammar
@@ -23,7 +23,7 @@ _BOTH_SPACES = _grammar.WORKGROUP_MEMORY | _grammar.CROSS_WORKGROUP_MEMORY
 _WIDEST_SCALAR = 8
 
 
-def write(lowered: simt.Lowered, version: tuple[int, int], order: Order) -> SpirvModule:
+def write(lowered: Lowered, version: tuple[int, int], order: Order) -> SpirvModule:
     """A module with one kernel."""
     exact = lowered.no_wrap if version >= (1, 4) else ()
     return _SpirvWriter(lowered, SpirvModule(version), order, exact).finish(lowered.sub_group_size)
@@ -31,7 +31,7 @@ def write(lowered: simt.Lowered, version: tuple[int, int], order: Order) -> Spir
 
 class _SpirvWriter:
     def __init__(
-        self, lowered: simt.Lowered, module: SpirvModule, order: Order, exact: Container[ir.Node]
+        self, lowered: Lowered, module: SpirvModule, order: Order, exact: Container[ir.Node]
     ) -> None:
         self.lowered, self.kernel, self.module, self.exact = lowered, lowered.kernel, module, exact
         self.semantics = _grammar.ORDERS[order] | _BOTH_SPACES

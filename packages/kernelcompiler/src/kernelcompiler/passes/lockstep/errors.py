@@ -1,4 +1,4 @@
-"""What the parts of `lockstep` add to the IR, and how they word a missed collective."""
+"""How `lockstep` words a missed collective."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,6 @@ from kernelinterface import BarrierError
 
 from ... import ir
 from ...analysis.uniformity import Level
-from ...ir import Detour as Detour
 
 _RULES = {
     Level.GROUP: "all live items of a group must reach the same barrier or group operation",

@@ -1,13 +1,12 @@
-"""What the items of one thread have in common, when it runs several side by side."""
+"""What the items of a coarsened thread do together, when it runs them side by side."""
 
 from typing import NamedTuple
 
 from ... import ir
 from ...analysis.strides import Strides
-from .nodes import Unlikely
 
 
-class _Place(NamedTuple):
+class _Nesting(NamedTuple):
     alone: frozenset[ir.Node] | None
     """Where each item runs by itself, the constructs that it has entered so. Else None."""
     split: ir.Node | None
@@ -18,11 +17,11 @@ class _Place(NamedTuple):
     """There, sooner or later, items would disagree on a comparison, with much work done."""
 
 
-class Sharing:
+class JamPlan:
     """Sorts a kernel's constructs, for items that differ along the `tiled` axes.
 
-    Until the first write, a thread can give up and start again with one item at a time. So it may bet
-    that its items pass their checks, and that they agree on a comparison of indices.
+    Until the first write, a thread can give up and start again with one item at a time. So it may
+    speculate that its items pass their checks, and that they agree on a comparison of indices.
     """
 
     def __init__(self, kernel: ir.Kernel, tiled: int) -> None:
@@ -33,23 +32,23 @@ class Sharing:
         """Constructs that the items run one after another."""
         self.splits: set[ir.Node] = set()
         """Nodes from which each item runs by itself to the end of the kernel."""
-        self.bets: set[ir.Node] = set()
+        self.speculated: set[ir.Node] = set()
         self._changed = True
         while self._changed:
             self._changed = self._written = False
-            self.bets.clear()
-            self._block(kernel.body, _Place(None, None))
+            self.speculated.clear()
+            self._block(kernel.body, _Nesting(None, None))
 
-    def _block(self, block: ir.Block, place: _Place) -> None:
+    def _block(self, block: ir.Block, place: _Nesting) -> None:
         for node in block:
             if node in self.splits and place.alone is None:
-                place = _Place(frozenset(), None, to_the_end=True)
-            if isinstance(node, ir.Op):
+                place = _Nesting(frozenset(), None, to_the_end=True)
+            if node.effects.pure:
                 continue
             continues = node is not block[-1] or isinstance(node, ir.Loop | ir.For) or node in self.serial
             self._node(node, place._replace(split=node) if continues and place.split is None else place)
 
-    def _node(self, node: ir.Node, place: _Place) -> None:
+    def _node(self, node: ir.Node, place: _Nesting) -> None:
         if isinstance(node, ir.Assign):
             self._changed |= place.alone is not None and self.strides.vary(node.var, self._tiled)
         elif node.blocks:
@@ -61,18 +60,18 @@ class Sharing:
                 self._add(self.serial, node.target)
         self._written |= _writes(node)
 
-    def _construct(self, node: ir.Node, place: _Place) -> None:
+    def _construct(self, node: ir.Node, place: _Nesting) -> None:
         if isinstance(node, ir.Loop | ir.For):
             place = place._replace(in_loop=True)
             self._written = self._written or any(map(_writes, ir.walk(node.blocks[0])))
         if place.alone is None and node not in self.serial:
-            may_bet = isinstance(node, ir.If) and not self._written
-            if may_bet and isinstance(node, Unlikely):
-                self.bets.add(node)
+            may_speculate = isinstance(node, ir.If) and not self._written
+            if may_speculate and isinstance(node, ir.Unlikely):
+                self.speculated.add(node)
                 return
             if any(self.strides[arg].axes & self._tiled for arg in node.args):
-                if may_bet and self.strides[node.args[0]].is_smooth and not place.in_loop:
-                    self.bets.add(node)
+                if may_speculate and self.strides[node.args[0]].is_smooth and not place.in_loop:
+                    self.speculated.add(node)
                 else:
                     self._add(self.serial, node)
                     return
@@ -92,6 +91,7 @@ class Sharing:
 
 
 def _writes(node: ir.Node) -> bool:
+    """Whether it would show if an item started again after it. Reporting an error twice does not."""
     if isinstance(node, ir.Store):
         return node.buffer.space is not ir.Space.PRIVATE
-    return isinstance(node, ir.Atomic) or (isinstance(node, ir.Report) and node.site.error is None)
+    return node.effects.observable and not (isinstance(node, ir.Report) and node.site.error)
