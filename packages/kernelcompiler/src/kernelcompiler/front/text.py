@@ -148,8 +148,8 @@ def trace(cx: Context, stop: bool = False) -> None:
         for name in sorted(frame.names)
         if (value := cx.env.get((frame, name)))
     }
-    draft = "variables", *_pairs(found, [_traced(cx, value) for value in found.values()])
-    draft, buffers = bind(draft, ir.Buffer, "buffer")
+    pairs = _pairs(found, [_traced(cx, value) for value in found.values()])
+    draft, buffers = bind(("variables", *pairs), ir.Buffer, "buffer")
     variables, numbers = bind(draft)
     cx.builder.emit(ir.Trace(numbers, variables, buffers, cx.frame.user_depth, stop))
 

@@ -103,11 +103,8 @@ class Update:
 
     def _has_effect(self, node: ir.Node) -> bool:
         """Other than storing an element of shared memory, or writing an array that the update has made."""
-        if (
-            node.effects.synchronises
-            or node.effects.reports
-            or (isinstance(node, ir.Scope) and node.is_update)
-        ):
+        is_update = isinstance(node, ir.Scope) and node.is_update
+        if is_update or node.effects.synchronises or node.effects.reports:
             return True
         return any(
             self.cx.births.get(buffer, 0) < self.start

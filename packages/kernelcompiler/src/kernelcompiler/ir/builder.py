@@ -44,9 +44,9 @@ class Builder:
                 self._visible.popitem()
 
     @contextlib.contextmanager
-    def when(self, condition: Value) -> Iterator[If]:
+    def when(self, condition: Value, kind: type[If] = If) -> Iterator[If]:
         """Append to the first block of a new `If`."""
-        branch = self.emit(If(condition, [], []))
+        branch = self.emit(kind(condition, [], []))
         with self.inside(branch.blocks[0]):
             yield branch
 

@@ -119,6 +119,6 @@ def fold(op: str, type: Type, args: Sequence[Const]) -> Const | None:
     for short in SHORT_FLOATS:
         if op == short.to_bits:
             return const(type, short.dtype.type(const(short, values[0]).value).view(type.dtype))
-        if op == short.from_bits and (number := fold("bitcast", short, args)):
-            return const(type, number.value)
+        if op == short.from_bits and (real := fold("bitcast", short, args)):
+            return const(type, real.value)
     return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from . import templates
 from .templates import Template
@@ -46,7 +46,8 @@ class Site:
     @property
     def error(self) -> type[BaseException] | None:
         """What to raise. None for a `print`."""
-        return self.raises and templates.evaluate(self.raises)  # type: ignore
+        raises: Any = self.raises
+        return None if raises is None else templates.evaluate(raises)
 
     def render(self, numbers: Sequence[Number]) -> str:
-        return templates.evaluate(self.message, numbers)  # type: ignore[no-any-return]
+        return templates.evaluate(self.message, numbers)

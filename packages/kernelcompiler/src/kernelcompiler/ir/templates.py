@@ -54,7 +54,7 @@ def constant(thing: Any) -> Template:
     """The template of an object. No float or bool stands for itself, since 1.0 and True equal 1."""
     cls = type(thing)
     if cls is str or (cls is int and thing.bit_length() <= 64):
-        return thing  # type: ignore[no-any-return]
+        return thing
     if thing is None:
         return ("none",)
     if cls is int:

@@ -33,7 +33,7 @@ class _Promoter(ir.Rewriter):
         if value.type in self.lacking and isinstance(value, ir.Const):
             return ir.const(F32, value.value)
         if value.type in self.lacking and isinstance(value, ir.Param):
-            return self.mapped.setdefault(value, ir.Param(F32, value.source))  # type: ignore[no-any-return]
+            return self.mapped.setdefault(value, ir.Param(F32, value.source))
         return super().value(value)
 
     def node(self, node: ir.Node) -> ir.Node | None:
@@ -51,7 +51,7 @@ class _Promoter(ir.Rewriter):
         for name in node.attributes:
             setattr(result, name, self._attribute(getattr(result, name)))
         if not isinstance(node, ir.Value) or node.type not in self.lacking:
-            return result  # type: ignore[no-any-return]
+            return result
         result.type = node.type.unsigned if holds_bits else F32
         return self.builder.op(node.type.from_bits, result) if holds_bits else result
 
