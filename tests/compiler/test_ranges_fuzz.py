@@ -1,4 +1,4 @@
-"""Random integer programs mean the same after assume, narrow and lower, on any launch that the guards admit.
+"""Random integer programs mean the same after the passes that use ranges, on any launch that guards admit.
 
 Set KA_FUZZ_PROGRAMS for a longer run.
 """
@@ -12,7 +12,7 @@ import pytest
 import kernelinterface as ki
 from kernelabstractions_debug import interpret
 from kernelcompiler import ir
-from kernelcompiler.passes.bounds_checks import assume
+from kernelcompiler.passes.bounds_checks import eliminate_checks
 from kernelcompiler.passes.lower import lower_integers
 from kernelcompiler.passes.narrow import narrow
 from kernelcompiler.runtime.matcher import make_matcher
@@ -210,7 +210,7 @@ def test_passes_keep_the_meaning(may_assume):
         program = Program(2 * seed + may_assume)
         first = program.launch()
         example = Example(*first)
-        result = assume(program.kernel, example, may_assume) if seed % 4 else program.kernel
+        result = eliminate_checks(program.kernel, example, may_assume) if seed % 4 else program.kernel
         result = lower_integers(narrow(result, example, may_assume), index=bool(seed % 2))
         ir.validate(result)
         assert may_assume or not example.guards

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from .. import ir
-from ..signature import Source
 
 Interval: TypeAlias = tuple[int, int]
 _N = TypeVar("_N", int, float)
@@ -83,24 +82,18 @@ def of_type(type: ir.Type) -> Interval:
     return type.min, type.max
 
 
-def of_source(source: Source) -> Interval:
-    """Of an integer that the host computes, for any launch."""
-    if source.kind == "fixed":
-        return (int(source.key.object),) * 2
-    if source.kind == "exact" and source.key in ("min", "max"):
-        return TRANSFER[source.key](*map(of_source, source.parents))
-    return (0, UNBOUNDED[1]) if source.kind == "extent" else UNBOUNDED
-
-
 def of_leaf(value: ir.Value) -> Interval:
-    """Of a `Const`, `Param` or `Id`, for any launch. Any other value gets that of its type."""
+    """Of a `Const`, `Param` or `Id`, for any launch. Any other value gets that of its type.
+
+    Of a source it sees only the kind, which is all that the keys of code caches hold.
+    """
     if isinstance(value, ir.Const):
         return value.value, value.value
     if isinstance(value, ir.Id):
         is_local = value.kind not in (ir.IdKind.GLOBAL, ir.IdKind.GROUP)
         return 0, min(_MAX_LOCAL_ID if is_local else MAX_EXTENT, value.type.max)
-    whole = of_type(value.type)
-    return clamp(of_source(value.source), *whole) if isinstance(value, ir.Param) else whole
+    is_extent = isinstance(value, ir.Param) and value.source.kind == "extent"
+    return 0 if is_extent else value.type.min, value.type.max
 
 
 def operands_of(node: ir.Value) -> tuple[ir.Value, ...]:

@@ -1,18 +1,20 @@
-"""Arguments may alias, and seldom do. Where it pays, a guard lets the code assume that they do not."""
+"""Alias versioning. Two arrays *alias* if they share memory, which arguments may, and seldom do.
+
+Where it pays, a guard lets one version of the code assume that they do not.
+"""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from .. import ir
 from ..signature import Facts
 
 MAX_ARRAYS = 48
-_Access = ir.Load | ir.Store
 
 
-def separate(kernel: ir.Kernel, facts: Facts, loops_only: bool) -> ir.Kernel:
+def assume_no_aliases(kernel: ir.Kernel, facts: Facts, loops_only: bool) -> ir.Kernel:
     """Set `Kernel.distinct` if aliasing would hold up an access, or with `loops_only` one in a loop."""
-    stretches = [node.blocks[0] * 2 for node in ir.walk(kernel.body) if isinstance(node, ir.Loop | ir.For)]
+    stretches = [node.blocks[0] * 2 for node in ir.walk(kernel.body) if node.effects.repeats]
     if any(map(_interleaves, stretches if loops_only else [kernel.body, *stretches])):
         return require_distinct(kernel, facts)
     return kernel
@@ -35,13 +37,13 @@ def guard_overlap(facts: Facts, count: int, buffers: Sequence[ir.Buffer]) -> boo
 
 def written_buffers(kernel: ir.Kernel) -> set[ir.Buffer]:
     """Those with an atomic count too: even a load must see what other queues write."""
-    accesses = (node for node in ir.walk(kernel.body) if hasattr(node, "buffer"))
-    return {n.buffer for n in accesses if isinstance(n, ir.Atomic) or not isinstance(n, ir.Value)}
+    accesses = (node for node in ir.walk(kernel.body) if node.effects.accesses)
+    return {b for n in accesses for b in (n.buffers_used if n.effects.atomic else n.buffers_written)}
 
 
 def has_no_aliases(kernel: ir.Kernel, block: ir.Block) -> bool:
     """Whether nothing that `block` writes can be reached in it through another buffer."""
-    used = {node.buffer for node in ir.walk(block) if hasattr(node, "buffer") and node.buffer.source}
+    used = {b for node in ir.walk(block) if node.effects.accesses for b in node.buffers_used if b.source}
     return kernel.distinct or len(used) <= 1
 
 
@@ -50,15 +52,13 @@ def _interleaves(block: ir.Block) -> bool:
     used: set[ir.Buffer] = set()
     stored: set[ir.Buffer] = set()
     interrupted: set[ir.Buffer] = set()
-    for node in _accesses(block):
-        if node.buffer in interrupted:
-            return True
-        interrupted |= (used if isinstance(node, ir.Store) else stored) - {node.buffer}
-        used.add(node.buffer)
-        if isinstance(node, ir.Store):
-            stored.add(node.buffer)
+    for node in ir.walk(block):
+        for buffer in node.buffers_used if node.effects.accesses and not node.effects.atomic else ():
+            if buffer in interrupted:
+                return True
+            if buffer.source:
+                is_store = buffer in node.buffers_written
+                interrupted |= (used if is_store else stored) - {buffer}
+                used.add(buffer)
+                stored.update([buffer] * is_store)
     return False
-
-
-def _accesses(block: ir.Block) -> Iterator[_Access]:
-    return (node for node in ir.walk(block) if isinstance(node, _Access) and node.buffer.source)

@@ -1,16 +1,16 @@
-"""Taking checks off the hot path."""
+"""Bounds-check elimination, and whatever else the ranges of integers settle: overflow tests and signs."""
 
 from typing import NamedTuple
 
 from .. import ir
-from ..analysis.ranges import Analysis, Assumptions, Proof, both, holds, source_of
+from ..analysis.ranges import Assumptions, Proof, RangeAnalysis, both, holds, source_of
 from ..signature import Facts, Source, exact
 from .division import at_least, host_value
 
 _IMMENSE = 1 << 52
 
 
-def assume(kernel: ir.Kernel, facts: Facts, may_assume: bool) -> ir.Kernel:
+def eliminate_checks(kernel: ir.Kernel, facts: Facts, may_assume: bool) -> ir.Kernel:
     """Remove the checks, and decide the comparisons, whose outcome the ranges of integers settle.
 
     With `may_assume`, what holds for this launch counts too, and becomes guards of `facts`.
@@ -51,7 +51,7 @@ class _Division(NamedTuple):
     """That it is below once, twice and three times the divisor, as a periodic index is."""
 
 
-class _Findings(Analysis):
+class _Findings(RangeAnalysis):
     def __init__(self, kernel: ir.Kernel, assumptions: Assumptions) -> None:
         super().__init__(kernel, assumptions)
         self.checks: dict[ir.Node, Proof] = {}

@@ -10,11 +10,11 @@ from collections import defaultdict
 from .. import ir
 from ..analysis.intervals import least
 from ..analysis.polynomials import RING
-from ..analysis.ranges import LIMIT, NOTHING, Analysis, Assumptions, Polynomial, Proof, both
+from ..analysis.ranges import LIMIT, NOTHING, Assumptions, Polynomial, Proof, RangeAnalysis, both
 from ..ir import I32, I64
 from ..signature import Facts, Source, exact
 from .division import at_least, exact_int
-from .simplify import remove_dead_code
+from .simplify.dce import remove_dead_code
 
 _MODULAR = frozenset(("add", "sub", "mul", "neg", "and", "or", "xor", "not", "select"))
 _WHOLE = frozenset(("floordiv", "mod", "min", "max", "abs", *ir.ops.COMPARISONS))
@@ -56,7 +56,7 @@ def _whole_operands(node: ir.Node) -> tuple[ir.Value, ...]:
     return node.args if isinstance(node, ir.Assign) else ()
 
 
-class _Widths(Analysis):
+class _Widths(RangeAnalysis):
     """Decides what is narrowed."""
 
     def __init__(self, kernel: ir.Kernel, assumptions: Assumptions) -> None:
@@ -186,7 +186,7 @@ class _Narrower(ir.Rewriter):
             self.whole[node] = self.builder.read(self.variables[node.var])
         elif isinstance(node, ir.Assign) and node.var in self.variables:
             self.builder.assign(self.variables[node.var], self.low(node.args[0]))
-        elif isinstance(node, ir.Load | ir.Store | ir.Atomic) and node.buffer in self.widths.narrowed:
+        elif isinstance(node, ir.Access) and node.buffer in self.widths.narrowed:
             return self.copy(node, (self.low(node.args[0]), *self.values(node.args[1:])))
         else:
             return self.copy(node)
@@ -238,13 +238,13 @@ def exact_ops(kernel: ir.Kernel, facts: Facts, may_assume: bool = True) -> set[i
     return result
 
 
-class _Overflows(Analysis):
+class _Overflows(RangeAnalysis):
     def __init__(self, kernel: ir.Kernel, assumptions: Assumptions) -> None:
         super().__init__(kernel, assumptions)
         self.proofs: dict[ir.Op, Proof] = {}
         self.wanted: set[ir.Node] = set()
         for node in reversed(list(ir.walk(kernel.body))):
-            if isinstance(node, ir.Load | ir.Store | ir.Atomic):
+            if isinstance(node, ir.Access):
                 self.wanted.add(node.args[0])
             elif node in self.wanted and isinstance(node, ir.Op):
                 self.wanted.update(node.args)

@@ -3,18 +3,17 @@
 import dataclasses
 import functools
 from collections import defaultdict
+from collections.abc import Callable
 
 from .. import ir
 from ..analysis.uniformity import Level, Uniformity, analyse
 from .simplify.sroa import MAX_PROMOTED
-from .watermark import Watermark
 
-_MAX_WATCHED_STORES = 8
-_ORDERING: dict[type[ir.Node], tuple[type[ir.Node], ...]] = {
-    ir.Barrier: (ir.Collective,),
-    ir.SubGroupBarrier: (ir.Collective, ir.SubGroupBarrier),
+_ORDERING: dict[type[ir.Node], Callable[[ir.Node], bool]] = {
+    ir.Barrier: lambda node: node.effects.orders and node.effects.waits_for_group,
+    ir.SubGroupBarrier: lambda node: node.effects.orders and node.effects.convergent,
 }
-"""Each kind of barrier, the wider first, with the nodes that order as much."""
+"""Each kind of barrier, the wider first, with the test for nodes that order as much."""
 
 
 def start_arrays(kernel: ir.Kernel, zero: bool) -> ir.Kernel:
@@ -36,7 +35,6 @@ class _Starts(ir.Rewriter):
         self.source, self.zero = source, zero
         self.first: dict[ir.Buffer, ir.Renew] = {}
         self.around: list[ir.Node] = []
-        self.marks: dict[ir.Buffer, Watermark] = {}
 
     @functools.cached_property
     def uniformity(self) -> Uniformity:
@@ -45,11 +43,9 @@ class _Starts(ir.Rewriter):
     @functools.cached_property
     def early(self) -> dict[type[ir.Node], set[ir.Node]]:
         """The `Renew`s that need each kind of barrier."""
-        return {kind: _Uses(self.source.body, kinds).early for kind, kinds in _ORDERING.items()}
+        return {kind: _Uses(self.source.body, orders).early for kind, orders in _ORDERING.items()}
 
     def node(self, node: ir.Node) -> ir.Node | None:
-        if isinstance(node, ir.Load | ir.Store) and (mark := self.marks.get(node.buffer)):
-            return (mark.load if isinstance(node, ir.Load) else mark.store)(*self.values(node.args))
         if not isinstance(node, ir.Renew):
             self.around.append(node)
             result = self.copy(node)
@@ -65,13 +61,13 @@ class _Starts(ir.Rewriter):
 
     def _order(self, node: ir.Renew) -> bool:
         """In a loop, wait for any item that may still use the last array. Gives whether all get here."""
-        loops: ir.Block = [outer for outer in self.around if isinstance(outer, ir.Loop | ir.For)]
+        loops: ir.Block = [outer for outer in self.around if outer.effects.repeats]
         if not loops:
             return False
         parting = [outer for outer in self.around if self.uniformity.diverges(outer, Level.GROUP)]
         nearby = list(ir.walk((parting or loops)[-1:]))
         # Items share the array only as widely as they meet in there, and a wider barrier may be invalid.
-        met = [kind for kind, kinds in _ORDERING.items() if any(isinstance(each, kinds) for each in nearby)]
+        met = [kind for kind, orders in _ORDERING.items() if any(map(orders, nearby))]
         if not parting and not (met and self.zero):  # A `Fill` would wait for the group by itself.
             met = [ir.Barrier]
         if met and node in self.early[met[0]]:
@@ -81,7 +77,7 @@ class _Starts(ir.Rewriter):
     def _meets(self, following: list[ir.Node]) -> bool:
         """Whether items get to a collective before any can leave. They must then be together already."""
         for node in following:
-            if isinstance(node, ir.Collective):
+            if node.effects.waits_for_group:
                 return True
             if isinstance(node, ir.Leave) and node.target in self.around:
                 break
@@ -94,23 +90,18 @@ class _Starts(ir.Rewriter):
             for offset in range(buffer.length):
                 builder.emit(ir.Store(buffer, ir.const(ir.I64, offset), zero))
             return
-        stores = sum(
-            isinstance(node, ir.Store) and node.buffer is buffer for node in ir.walk(self.source.body)
-        )
-        if stores <= _MAX_WATCHED_STORES:
-            return self.marks.setdefault(buffer, Watermark(builder, buffer)).start()
         loop = builder.emit(ir.For(ir.const(ir.I64, 0), ir.const(ir.I64, buffer.length), []))
         with builder.inside(loop.blocks[0]):
             builder.emit(ir.Store(buffer, loop, zero))
 
 
 class _Uses:
-    """Follows which local buffers may have been used since the last of the `barriers`."""
+    """Follows which local buffers may have been used since the last node that `orders`."""
 
-    def __init__(self, body: ir.Block, barriers: tuple[type[ir.Node], ...]) -> None:
+    def __init__(self, body: ir.Block, orders: Callable[[ir.Node], bool]) -> None:
         self.early: set[ir.Node] = set()
         """The `Renew`s of such a buffer."""
-        self._barriers = barriers
+        self._orders = orders
         self._at: dict[ir.Node, set[ir.Buffer]] = defaultdict(set)
         """At the start of each loop's block."""
         self._past: dict[ir.Node, set[ir.Buffer]] = defaultdict(set)
@@ -122,12 +113,12 @@ class _Uses:
 
     def _block(self, block: ir.Block, used: set[ir.Buffer]) -> set[ir.Buffer]:
         for node in block:
-            if isinstance(node, self._barriers):
+            if self._orders(node):
                 used = set()
-            elif isinstance(node, ir.Renew) and node.buffer in used:
-                self.early.add(node)
-            elif isinstance(node, ir.Load | ir.Store | ir.Atomic) and node.buffer.space is ir.Space.LOCAL:
-                used = used | {node.buffer}
+            if isinstance(node, ir.Renew):
+                self.early.update([node] * (node.buffer in used))
+            elif node.effects.accesses and not isinstance(node, ir.Fill):  # That ends with a barrier.
+                used = used | {buffer for buffer in node.buffers_used if buffer.space is ir.Space.LOCAL}
             elif isinstance(node, ir.Leave):
                 self._past[node.target] |= used
                 used = set()

@@ -13,6 +13,7 @@ from . import (
     bounds_checks,
     exponentials,
     integers,
+    lazy_zeroing,
     legalise,
     lengths,
     lower,
@@ -34,11 +35,14 @@ class SharedState(NamedTuple):
     library: lower.Library
     may_assume: bool
     """Whether to optimise for what holds in this launch, and to guard it."""
+    races: races.Races
 
 
 def _optimising(target: Target) -> bool:
     return target.optimize
 
+
+_SET_ASIDE = Pass("set-aside", races.set_aside)
 
 PASSES = [
     # What the kernel means
@@ -47,22 +51,31 @@ PASSES = [
         "exact-ints",
         lambda kernel, target: integers.make_exact(kernel, checked=target.trace or not kernel.inbounds),
     ),
+    Pass("lazy-zeroing", lazy_zeroing.zero_lazily, when=lambda target: not target.trace, optional=True),
     Pass("new-arrays", lambda kernel, target: renewal.start_arrays(kernel, zero=not target.trace)),
     Pass("require-types", supported.require_types),
-    Pass("races", races.settle_races),
+    _SET_ASIDE,
+    *simplify.PASSES,
+    Pass(
+        "atomic-updates",
+        races.protect_updates,
+        cleanup=[Pass("require-atomics", atomics.require_atomics), _SET_ASIDE, *simplify.PASSES],
+    ),
+    Pass("refuse-races", races.refuse_races),
+    Pass("as-written", lambda races: races.as_written, when=lambda target: not target.optimize),
     Pass(
         "unusual-atomics",
         lambda kernel, capabilities: atomics.lower_unusual_atomics(kernel, capabilities.host_arrays),
         when=lambda target: not target.any_atomics,
     ),
     # What the launch allows
-    Pass("bounds-checks", bounds_checks.assume, when=_optimising, optional=True),
+    Pass("bounds-checks", bounds_checks.eliminate_checks, when=_optimising, optional=True),
     Pass("overflow-tests", integers.expand),
     Pass("zero-local", zeroing.zero_local_arrays, when=lambda target: target.optimize or not target.trace),
     Pass(
         "alias-versioning",
         # Only the host's launcher tests for aliasing in next to no time.
-        lambda kernel, facts, capabilities: alias_versioning.separate(
+        lambda kernel, facts, capabilities: alias_versioning.assume_no_aliases(
             kernel, facts, not capabilities.host_arrays
         ),
         when=_optimising,
@@ -100,4 +113,5 @@ def prepare(
     library: lower.Library,
     may_assume: bool = True,
 ) -> ir.Kernel:
-    return pipeline.run(PASSES, kernel, SharedState(facts, target, capabilities, library, may_assume))
+    state = SharedState(facts, target, capabilities, library, may_assume, races.Races())
+    return pipeline.run(PASSES, kernel, state)

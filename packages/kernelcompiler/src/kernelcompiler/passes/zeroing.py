@@ -33,7 +33,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def zero_local_arrays(kernel: ir.Kernel) -> ir.Kernel:
-    """Turn each `Renew` that `start_arrays` left into a `Fill`, or drop it. It proves more after `assume`."""
+    """Turn each `Renew` that `start_arrays` left into a `Fill`, or drop it. Run it after `bounds_checks`."""
     if not any(isinstance(node, ir.Renew) for node in ir.walk(kernel.body)):
         return kernel
     return _Zero(_Proof(kernel).needed).kernel(kernel)
@@ -88,12 +88,13 @@ class _Proof:
                 self._left.add(node.target)
                 if uniformity.diverges(node, Level.GROUP):
                     self._stopping.update([*around[around.index(node.target) + 1 :], node])
-            elif isinstance(node, ir.Return | ir.Check | ir.Index):
+            elif node.effects.stops:
                 deciding = node.args[: 1 + isinstance(node, ir.Index)]
-                is_uniform = all(uniformity.is_uniform(arg, Level.GROUP) for arg in deciding)
+                is_known = isinstance(node, ir.Return | ir.Check | ir.Index)
+                is_uniform = is_known and all(uniformity.is_uniform(arg, Level.GROUP) for arg in deciding)
                 if not is_uniform or any(map(self._parts, around)):
                     self._stopping.update([*around, node])
-            elif hasattr(node, "buffer") and node.buffer.space is ir.Space.LOCAL:
+            if node.effects.accesses and any(buffer.space is ir.Space.LOCAL for buffer in node.buffers_used):
                 self._using.update([*around, node])
             for nested in node.blocks:
                 self._survey(nested, [*around, node])
@@ -133,19 +134,23 @@ class _Proof:
                 self._renewals[node.buffer] = self._renewals.get(node.buffer, 0) + 1
             elif isinstance(node, ir.Store):
                 point.stores |= self._store(node, point.items)
-            elif isinstance(node, ir.Load | ir.Atomic):
-                self._load(node, point.stores if point.before_parting is None else point.before_parting)
+            elif node.effects.reads:
+                stores = point.stores if point.before_parting is None else point.before_parting
+                for buffer in node.buffers_read:
+                    self._load(buffer, self._offsets(node), stores)
             elif node.blocks:
                 stores = self._if(node, point) if isinstance(node, ir.If) else self._region(node, point)
                 # Items that pass a collective by may load before the others have got beyond it.
-                if not (self._parts(node) and any(map(_is_collective, ir.walk([node])))):
+                if not (self._parts(node) and ir.summarise([node]).effects.convergent):
                     point.stores = stores
             if node in self._stopping:
                 point.items = self._nobody
         return point.stores
 
-    def _offsets(self, node: ir.Load | ir.Store | ir.Atomic) -> _Items:
-        return self._value(node.args[0]) if node.type.size == node.buffer.element.size else None
+    def _offsets(self, node: ir.Node) -> _Items:
+        """None if it may touch any element."""
+        is_plain = isinstance(node, ir.Access) and node.type.size == node.buffer.element.size
+        return self._value(node.args[0]) if is_plain else None
 
     def _store(self, node: ir.Store, items: _Items) -> _Stores:
         buffer, offsets = node.buffer, self._offsets(node)
@@ -154,8 +159,7 @@ class _Proof:
         offsets = np.where(items & (offsets >= 0) & (offsets < buffer.length), offsets, -1).astype(np.int64)
         return frozenset([(buffer, self._renewals[buffer], offsets.tobytes())])
 
-    def _load(self, node: ir.Load | ir.Atomic, stores: _Stores) -> None:
-        buffer, offsets = node.buffer, self._offsets(node)
+    def _load(self, buffer: ir.Buffer, offsets: _Items, stores: _Stores) -> None:
         if buffer not in self._renewals or buffer in self.needed:
             return
         key = buffer, self._renewals[buffer], stores
@@ -204,7 +208,3 @@ class _Proof:
         self._known[node] = None
         self._block(body, inside)
         return point.stores
-
-
-def _is_collective(node: ir.Node) -> bool:
-    return isinstance(node, ir.Collective | ir.SubGroupCollective)

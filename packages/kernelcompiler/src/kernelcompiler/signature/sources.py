@@ -29,6 +29,7 @@ EXACT: dict[str, Callable[..., int]] = {
     "min": min,
     "max": max,
     "and": operator.and_,
+    "shl": operator.lshift,
     "int": int,  # of a NumPy integer or bool
 }
 

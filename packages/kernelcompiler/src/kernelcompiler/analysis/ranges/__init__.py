@@ -8,7 +8,17 @@ facts, `values` says what each operation means, `flow` walks the kernel, `induct
 
 from ..polynomials import Polynomial
 from .assumptions import NOTHING, Assumptions, Proof, both, holds, source_of
-from .flow import Analysis
+from .flow import RangeAnalysis
 from .induction import LIMIT
 
-__all__ = ["LIMIT", "NOTHING", "Analysis", "Assumptions", "Polynomial", "Proof", "both", "holds", "source_of"]
+__all__ = [
+    "LIMIT",
+    "NOTHING",
+    "RangeAnalysis",
+    "Assumptions",
+    "Polynomial",
+    "Proof",
+    "both",
+    "holds",
+    "source_of",
+]

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from ... import ir
 from ...signature import Facts, Source, exact
-from ..intervals import UNBOUNDED, Interval, clamp, of_source, of_type
+from ..intervals import TRANSFER, UNBOUNDED, Interval, clamp, of_type
 from ..polynomials import Atom, Polynomial
 
 # Most needs only rule out overflow. One range per number covers them all, for any ordinary launch.
@@ -83,7 +83,7 @@ class Assumptions:
     def atom(self, param: ir.Param) -> Atom:
         source = self.facts.as_int(param.source)
         if source not in self._atoms:
-            interval = clamp(of_source(source), *of_type(param.type))
+            interval = clamp(_of_source(source), *of_type(param.type))
             self._atoms[source] = Atom(*clamp(interval, *self.facts.bounds(source) or UNBOUNDED), source)
         return self._atoms[source]
 
@@ -200,6 +200,15 @@ class Assumptions:
             assert isinstance(source, Source)
             low, high = (-claim.constant, ir.I64.max) if rising else (ir.I64.min, claim.constant)
             self.facts.require(source, *clamp((low, high), *of_type(ir.I64)))
+
+
+def _of_source(source: Source) -> Interval:
+    """For any launch."""
+    if source.kind == "fixed":
+        return (int(source.key.object),) * 2
+    if source.kind == "exact" and source.key in ("min", "max"):
+        return TRANSFER[source.key](*map(_of_source, source.parents))
+    return (0, UNBOUNDED[1]) if source.kind == "extent" else UNBOUNDED
 
 
 def _lone_atom(varying: Polynomial) -> Atom | None:

@@ -38,7 +38,7 @@ class IndexProofs(NamedTuple):
     not_negative: Proof = None
 
 
-class Analysis(Values):
+class RangeAnalysis(Values):
     """Calls `visit` ahead of each node, when it can ask for proofs about the node's operands.
 
     A loop's body is walked until its invariants stand, so only the last visit to a node counts. Proofs

@@ -118,7 +118,7 @@ class _Exact(ir.Rewriter):
         if must_fit := self.bounds.must_fit(var, value):
             self._require(value)
         if has_high and (must_fit or self.bounds[value].fits):
-            # Its sign, as a test that `assume` finds worth a guard: seeds are seldom negative.
+            # Its sign, as a test that `bounds_checks` finds worth a guard: seeds are seldom negative.
             is_natural = builder.op("add_fits", self.value(value), I64.min)
             builder.assign(self.high_vars[var], builder.select(is_natural, ZERO, ir.const(I64, -1)))
         elif has_high:
@@ -183,7 +183,9 @@ class _Exact(ir.Rewriter):
         for value in (a, b):
             bound = self.bounds[value]
             low, high = self.value(value), words.high(value)
-            if bound.is_pair and not bound.is_word and not bound.large:  # `assume` may prove that it fits.
+            if (
+                bound.is_pair and not bound.is_word and not bound.large
+            ):  # A later pass may prove that it fits.
                 high = builder.select(words.fits(value), words.sign(low), high)
             negative = builder.op("lt", high, 0) if bound.low < 0 else ir.FALSE
             sides.append((negative, builder.cast(high, U64), builder.cast(low, U64)))
@@ -288,7 +290,7 @@ class _Exact(ir.Rewriter):
             beyond = builder.op("or", shifted[1], builder.op("shr", shifted[0], WORD - 1))
             is_known = bound.is_pair or short or demand.need >= HighBits.WIDE
             words.flags[node] = builder.op("or", fits, builder.op("eq", beyond, 0)) if is_known else fits
-        return builder.select(fits, plain(self.value(value)), low)  # `assume` may prove that it fits.
+        return builder.select(fits, plain(self.value(value)), low)  # A later pass may prove that it fits.
 
     def _divide(self, node: ir.Op) -> ir.Value:
         builder, words, bounds = self.builder, self.words, self.bounds
@@ -308,7 +310,7 @@ class _Exact(ir.Rewriter):
         size = builder.select(b_negative, builder.op("neg", b), b)
         if reduces:
             reduced = words.congruent(left, size, self._require)
-            # `assume` may prove that it fits.
+            # A later pass may prove that it fits.
             a = reduced if bounds[left].large else builder.select(words.fits(left), a, reduced)
             if not bounds[right].large:
                 return builder.op(op, a, b)

@@ -10,7 +10,7 @@ from ..simplify.control_flow import is_cheap_and_pure
 
 
 def expand(kernel: ir.Kernel, library: Library) -> ir.Kernel:
-    """Remove `ir.ops.OVERFLOW_TESTS` and `congruent`. Run it after `assume`, which knows them."""
+    """Remove `ir.ops.OVERFLOW_TESTS` and `congruent`. Run it after `bounds_checks`, which knows them."""
     used = {node.op for node in ir.walk(kernel.body) if isinstance(node, ir.Op)}
     if not used.isdisjoint(ir.ops.OVERFLOW_TESTS):
         kernel = _Tests().kernel(kernel)
@@ -38,9 +38,8 @@ class _Tests(ir.Rewriter):
         nodes, testing = [node for block in branch.blocks for node in block], set[ir.Node]()
         for node in nodes:
             if getattr(node, "op", None) in ir.ops.OVERFLOW_TESTS or not testing.isdisjoint(node.args):
-                testing.update(
-                    [node] * (isinstance(node, ir.Check) or getattr(node, "type", None) is ir.BOOL)
-                )
+                is_test = isinstance(node, ir.Op) and node.type is ir.BOOL
+                testing.update([node] * (is_test or isinstance(node, ir.Check)))
         reads_late = any(
             isinstance(a, ir.Assign) and isinstance(b, ir.Read)
             for block in branch.blocks

@@ -1,42 +1,52 @@
 """What happens where items meet at an element: updates take effect, and certain races are refused.
 
-- Which accesses can meet: `conflicts`, over `dependence`, `solver`, `other`, `accesses`, `phases`, `aliases`
+- Dependence testing: `conflicts`, over `dependence`, `solver`, `other`, `accesses`, `phases`, `aliases`
 - Making updates atomic, and checking other stores: `protect`, over `updates`, `elements`, `tolerance`
 - Showing that one item reads what another changes: `witness`, over `item`, `unknowns`
 
-Only buffers that `may_race` are looked at.
+Only buffers that `may_race` are looked at. Proofs need simplified code, but updates are marked only in the
+code as it was written. So the pipeline keeps that aside in a `Races` while it simplifies.
 """
-
-from kernelinterface import Capabilities
 
 from ... import ir
 from ...signature import Facts
 from ...target import Target
-from ..atomics import require_atomics
-from ..simplify import simplify
 from .conflicts import Conflicts
 from .protect import protect
 from .tolerance import tolerates_equal_stores
 from .witness import refuse_stale_reads
 
-__all__ = ["settle_races"]
+
+class Races:
+    """What these passes hand on to each other."""
+
+    as_written: ir.Kernel
+    _conflicts: Conflicts | None = None
+
+    def conflicts(self, kernel: ir.Kernel, facts: Facts) -> Conflicts:
+        if self._conflicts is None or self._conflicts.kernel is not kernel:
+            self._conflicts = Conflicts(kernel, facts)
+        return self._conflicts
 
 
-def settle_races(kernel: ir.Kernel, facts: Facts, target: Target, capabilities: Capabilities) -> ir.Kernel:
-    """Give the kernel with its updates made safe, and simplified if the target optimises.
+def set_aside(kernel: ir.Kernel, races: Races) -> None:
+    races.as_written = kernel
 
-    Where guards prove that items never meet, the code stays as it is. It may raise `RaceError`.
-    """
-    simple = simplify(kernel)
-    conflicts = Conflicts(simple, facts)
-    if contested := conflicts.contested():
-        conflicts.add_guards()
-        tolerant = {buffer for buffer in contested if tolerates_equal_stores(simple, buffer)}
-        aliases = {buffer for buffer, _ in conflicts.distances}
-        kernel = protect(kernel, contested, tolerant, aliases, checks=not target.trace)
-        require_atomics(kernel, capabilities)
-        simple = simplify(kernel)
-        conflicts = Conflicts(simple, facts)
+
+def protect_updates(kernel: ir.Kernel, races: Races, facts: Facts, target: Target) -> ir.Kernel:
+    """Unless guards prove that items never meet, give the kernel as written, with its updates made safe."""
+    conflicts = races.conflicts(kernel, facts)
+    contested = conflicts.contested()
+    if not contested:
+        return kernel
+    conflicts.add_guards()
+    tolerant = {buffer for buffer in contested if tolerates_equal_stores(kernel, buffer)}
+    aliases = {buffer for buffer, _ in conflicts.distances}
+    return protect(races.as_written, contested, tolerant, aliases, checks=not target.trace)
+
+
+def refuse_races(kernel: ir.Kernel, races: Races, facts: Facts) -> None:
+    """Raise `RaceError` if one item is sure to read what another changes. It adds the proofs' guards."""
+    conflicts = races.conflicts(kernel, facts)
     refuse_stale_reads(conflicts)
     conflicts.add_guards()
-    return simple if target.optimize else kernel

@@ -5,12 +5,12 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from enum import IntEnum
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ... import ir
 from ...analysis.intervals import UNBOUNDED
 from ...analysis.polynomials import RING, Atom
-from ...analysis.ranges import Analysis, Assumptions, Polynomial, Proof, both, holds
+from ...analysis.ranges import Assumptions, Polynomial, Proof, RangeAnalysis, both, holds
 from ...analysis.ranges.flow import State
 from ...analysis.ranges.induction import Invariant
 from ...analysis.ranges.prover import Case, Fact
@@ -20,12 +20,15 @@ from ..alias_versioning import written_buffers
 from .bits import as_arithmetic
 from .phases import Phases
 
-AccessNode: TypeAlias = ir.Load | ir.Store | ir.Atomic
-
 _MAX_UNMERGED = 6
 
 
-class Sharing(IntEnum):
+def is_own_access(node: ir.Node) -> bool:
+    """Whether an item touches memory here by itself, and not as a whole group starts or fills an array."""
+    return bool(node.effects.accesses) and not isinstance(node, ir.Renew | ir.Fill)
+
+
+class SharedBy(IntEnum):
     """Which items have the same value of an atom."""
 
     LAUNCH = 0
@@ -34,8 +37,8 @@ class Sharing(IntEnum):
     NONE = 3
 
 
-class Access(NamedTuple):
-    """It stands for one or more nodes: each has some such offset, where all of `facts` hold."""
+class Reference(NamedTuple):
+    """An array reference, for one or more nodes: each has some such offset, where all of `facts` hold."""
 
     buffer: ir.Buffer
     phase: int
@@ -43,19 +46,19 @@ class Access(NamedTuple):
     facts: tuple[Fact, ...]
 
 
-class Accesses(Analysis):
+class Accesses(RangeAnalysis):
     def __init__(
         self, kernel: ir.Kernel, assumptions: Assumptions, uniformity: Uniformity, phases: Phases
     ) -> None:
         super().__init__(kernel, assumptions)
         self.uniformity, self.phases = uniformity, phases
-        self.sharing: dict[Atom, Sharing] = {}
+        self.sharing: dict[Atom, SharedBy] = {}
         self.definitions: dict[Atom, Case] = {}
         """What an atom is, in terms of those that it was made from."""
         self.xors: list[tuple[Form, ...]] = []
         """Each of the three is the xor of the other two."""
         self._written = written_buffers(kernel)
-        self._accesses: dict[ir.Node, Access] = {}
+        self._accesses: dict[ir.Node, Reference] = {}
         self._counters: dict[tuple[ir.Var, ir.Value], tuple[Atom, Form, Atom]] = {}
         """By a loop's only assignment to a variable: its atom, its value on entry, and the loop's mark."""
         self._limits: dict[ir.Node, list[Form]] = {}
@@ -65,15 +68,15 @@ class Accesses(Analysis):
         self.forget(0)
         for (kind, _), id in self.ids.items():
             for atom in id.atoms if kind is not ir.IdKind.GLOBAL or not kernel.group else ():
-                self.sharing[atom] = Sharing.GROUP if kind is ir.IdKind.GROUP else Sharing.NONE
-        self._explain(kernel.body, Sharing.LAUNCH)
+                self.sharing[atom] = SharedBy.GROUP if kind is ir.IdKind.GROUP else SharedBy.NONE
+        self._explain(kernel.body, SharedBy.LAUNCH)
 
-    def of(self, nodes: Collection[AccessNode]) -> list[Access]:
+    def of(self, nodes: Collection[ir.Access]) -> list[Reference]:
         """A few accesses that cover the nodes."""
         accesses = [
             self._accesses[node] for node in nodes if node in self._accesses
         ]  # Some are never reached.
-        families: defaultdict[object, list[Access]] = defaultdict(list)
+        families: defaultdict[object, list[Reference]] = defaultdict(list)
         for access in accesses:
             offset = access.offset.polynomial
             key = _varying_part(offset) if len(accesses) > _MAX_UNMERGED else (offset, access.facts)
@@ -84,20 +87,20 @@ class Accesses(Analysis):
         self._effort = steps
         return self.prove(claim)
 
-    def sharing_of(self, polynomial: Polynomial) -> Sharing:
-        levels = (self.sharing.get(atom, Sharing.NONE) for atom in polynomial.atoms if not atom.source)
-        return max(levels, default=Sharing.LAUNCH)
+    def sharing_of(self, polynomial: Polynomial) -> SharedBy:
+        levels = (self.sharing.get(atom, SharedBy.NONE) for atom in polynomial.atoms if not atom.source)
+        return max(levels, default=SharedBy.LAUNCH)
 
     # During the walk
 
     def visit(self, node: ir.Node) -> None:
-        if isinstance(node, AccessNode) and node.buffer.may_race:
+        if isinstance(node, ir.Access) and node.buffer.may_race:
             # An offset is a sum of checked indices times strides, so it has not wrapped.
             offset = self.form(node.args[0])
-            self._accesses[node] = Access(node.buffer, self.phases.of[node], offset, tuple(self.facts))
+            self._accesses[node] = Reference(node.buffer, self.phases.of[node], offset, tuple(self.facts))
         elif isinstance(node, ir.Read) and isinstance(held := self._state.get(node.var), Form):
             self._state[node.var] = self._decided(held)
-        elif isinstance(node, ir.Loop | ir.For):
+        elif node.effects.repeats:
             self._marks[node], self._limits[node] = Atom(0, 0), [*map(self.exact, node.args)]
         elif isinstance(node, ir.Assign) and (counter := self._counters.pop((node.var, node.args[0]), None)):
             self._explain_counter(self.exact(node.args[0]), *counter)
@@ -150,12 +153,12 @@ class Accesses(Analysis):
     def _is_fixed(self, buffer: ir.Buffer) -> bool:
         return buffer.source is not None and buffer not in self._written
 
-    def _explain(self, block: ir.Block, limit: Sharing) -> None:
+    def _explain(self, block: ir.Block, limit: SharedBy) -> None:
         """`limit` is the most that the loops around the block let items share."""
         for node in block:
             inner = limit
-            if isinstance(node, ir.Loop | ir.For):
-                inner = max(limit, Sharing.TRIP if node in self.phases.holders else Sharing.NONE)
+            if node.effects.repeats:
+                inner = max(limit, SharedBy.TRIP if node in self.phases.holders else SharedBy.NONE)
             if isinstance(node, ir.Value) and node in self.forms:
                 atoms = self.forms[node].polynomial.atoms
                 is_lone = len(atoms) == 1 and self.forms[node].polynomial == Polynomial.of(atoms[0])
@@ -164,9 +167,9 @@ class Accesses(Analysis):
             for nested in node.blocks:
                 self._explain(nested, inner)
 
-    def _explain_atom(self, atom: Atom, node: ir.Value, limit: Sharing) -> None:
-        levels = {Level.LAUNCH: Sharing.LAUNCH, Level.GROUP: Sharing.GROUP}
-        sharing = levels.get(self.uniformity.level(node), Sharing.NONE)
+    def _explain_atom(self, atom: Atom, node: ir.Value, limit: SharedBy) -> None:
+        levels = {Level.LAUNCH: SharedBy.LAUNCH, Level.GROUP: SharedBy.GROUP}
+        sharing = levels.get(self.uniformity.level(node), SharedBy.NONE)
         args = [self.form(arg) for arg in node.args[: 2 if isinstance(node, ir.Index) else None]]
         is_function = isinstance(node, ir.Op | ir.Index) or (
             isinstance(node, ir.Load) and self._is_fixed(node.buffer)
@@ -206,7 +209,7 @@ def _varying_part(polynomial: Polynomial) -> Polynomial:
     return Polynomial({key: n for key, n in polynomial.terms.items() if key and not key[-1].source})
 
 
-def _covering(family: list[Access]) -> Access:
+def _covering(family: list[Reference]) -> Reference:
     """Where the offsets differ in the factor of a term, a new atom ranges over those factors."""
     offsets = [access.offset.polynomial for access in family]
     total = _varying_part(offsets[0])

@@ -1,12 +1,11 @@
 """Masks and shifts as the arithmetic that they stand for, since butterflies compute their indices so."""
 
-import operator
 from collections import Counter
 
 from ... import ir
 from ...analysis.ranges import NOTHING, Polynomial, Proof, both, holds, source_of
 from ...analysis.ranges.values import Form, Values
-from ...signature import Source, exact, fixed
+from ...signature import exact
 
 _MAX_COUNT = 40
 
@@ -85,8 +84,6 @@ def _power(values: Values, count: Form) -> Form | None:
     if proof is None or not holds(proof) or not 0 <= extra < 8:
         return None
     # Clamped, because the host also computes it for launches that fail the guard on the count.
-    source: Source = fixed(1).through(
-        operator.lshift, exact("min", exact("max", source_of(varying), 0), _MAX_COUNT)
-    )
+    source = exact("shl", 1, exact("min", exact("max", source_of(varying), 0), _MAX_COUNT))
     atom = values.assumptions.atom(ir.Param(ir.I64, source))
     return Form(Polynomial.of(atom) * (1 << extra), count.needs | proof)

@@ -9,7 +9,7 @@ from ... import ir
 from ...analysis.ranges import NOTHING, Assumptions, Polynomial, Proof, both
 from ...analysis.uniformity import Uniformity, analyse
 from ...signature import Facts
-from .accesses import Accesses, AccessNode
+from .accesses import Accesses, is_own_access
 from .aliases import are_alike, find_aliases, in_elements
 from .dependence import Dependence
 from .phases import Phases
@@ -18,20 +18,18 @@ from .phases import Phases
 _MAX_TESTS = 256
 
 
-def writes(node: ir.Node) -> bool:
-    return isinstance(node, ir.Store) or (isinstance(node, ir.Atomic) and node.op != "load")
-
-
 class Conflicts:
     """For simplified code. What its answers need from the launch becomes guards, in `add_guards`."""
 
     def __init__(self, kernel: ir.Kernel, facts: Facts) -> None:
         self.kernel, self.facts = kernel, facts
-        self.nodes: defaultdict[ir.Buffer, list[AccessNode]] = defaultdict(list)
+        self.nodes: defaultdict[ir.Buffer, list[ir.Node]] = defaultdict(list)
+        """Those that are no `ir.Access` may meet anything."""
         for node in ir.walk(kernel.body):
-            if isinstance(node, AccessNode) and node.buffer.may_race:
-                self.nodes[node.buffer].append(node)
-        self.written = [buffer for buffer, nodes in self.nodes.items() if any(map(writes, nodes))]
+            for buffer in node.buffers_used if is_own_access(node) else ():
+                if buffer.may_race:
+                    self.nodes[buffer].append(node)
+        self.written = [b for b, nodes in self.nodes.items() if any(b in n.buffers_written for n in nodes)]
         arrays = [buffer for buffer in self.nodes if buffer.source]
         self.distances = find_aliases(
             [b for b in arrays if b in self.written], [b for b in arrays if b not in self.written], facts
@@ -43,20 +41,20 @@ class Conflicts:
     def contested(self) -> set[ir.Buffer]:
         """The buffers in which an item stores an element after a load, while another may update it."""
         updates = {buffer: self._updates(buffer) for buffer in self.written}
-        rivals = {b: [*updates[b], *(n for n in self.nodes[b] if isinstance(n, ir.Atomic))] for b in updates}
+        rivals = {b: [*updates[b], *(n for n in self.nodes[b] if n.effects.atomic)] for b in updates}
         return {
             buffer
             for buffer, nodes in updates.items()
             if not self._are_apart(nodes, [rivals[other] for other in self._aliases(buffer)])
         }
 
-    def stale_reads(self, loads: Iterable[ir.Load], stores: Iterable[AccessNode]) -> bool:
+    def stale_reads(self, loads: Iterable[ir.Load], stores: Iterable[ir.Access]) -> bool:
         """Whether one item may load an element that another stores, with nothing to order them."""
-        by_buffer: defaultdict[ir.Buffer, tuple[list[AccessNode], list[AccessNode]]] = defaultdict(
+        by_buffer: defaultdict[ir.Buffer, tuple[list[ir.Access], list[ir.Access]]] = defaultdict(
             lambda: ([], [])
         )
         for node in (*loads, *stores):
-            by_buffer[node.buffer][writes(node)].append(node)
+            by_buffer[node.buffer][bool(node.effects.writes)].append(node)
         return not all(
             self._are_apart(by_buffer[buffer][0], [by_buffer[other][1] for other in self._aliases(buffer)])
             for buffer in self.nodes
@@ -68,15 +66,15 @@ class Conflicts:
     def _aliases(self, buffer: ir.Buffer) -> list[ir.Buffer]:
         return [other for other in self.written if other is buffer or (buffer, other) in self.distances]
 
-    def _updates(self, buffer: ir.Buffer) -> list[AccessNode]:
-        loads = [node for node in self.nodes[buffer] if isinstance(node, ir.Load)]
-        stores: list[AccessNode] = [node for node in self.nodes[buffer] if isinstance(node, ir.Store)]
+    def _updates(self, buffer: ir.Buffer) -> list[ir.Access]:
+        loads = [node for node in self.nodes[buffer] if node.effects.reads and not node.effects.atomic]
+        stores: list[ir.Access] = [node for node in self.nodes[buffer] if isinstance(node, ir.Store)]
         phases = {self._phases.of[node] for node in loads}
         return [
             node for node in stores if any(self._phases.overlap(self._phases.of[node], p) for p in phases)
         ]
 
-    def _are_apart(self, nodes: Sequence[AccessNode], others: Iterable[Sequence[AccessNode]]) -> bool:
+    def _are_apart(self, nodes: Sequence[ir.Access], others: Iterable[Sequence[ir.Node]]) -> bool:
         proof: Proof = NOTHING
         tests = itertools.chain.from_iterable(self._tests(nodes, rivals) for rivals in others)
         for count, test in enumerate(tests):
@@ -84,8 +82,11 @@ class Conflicts:
                 return False
         return self._assumptions.accept(proof)
 
-    def _tests(self, nodes: Sequence[AccessNode], others: Sequence[AccessNode]) -> Iterator[Proof]:
+    def _tests(self, nodes: Sequence[ir.Access], rivals: Sequence[ir.Node]) -> Iterator[Proof]:
         """Each of the two lists is of one buffer."""
+        others = [node for node in rivals if isinstance(node, ir.Access)]
+        if nodes and len(others) < len(rivals):
+            yield None
         if not nodes or not others:
             return
         buffer, other, phases = nodes[0].buffer, others[0].buffer, self._phases
@@ -115,8 +116,8 @@ class Conflicts:
         # Items that load one element can get different values, if they update it.
         varying = set[ir.Node]()
         for nodes in self.nodes.values():
-            stored = {node.args[0] for node in nodes if writes(node)}
-            varying.update(node for node in nodes if node.args[0] in stored)
+            stored = {n.args[0] if isinstance(n, ir.Access) else None for n in nodes if n.effects.writes}
+            varying.update(node for node in nodes if None in stored or not stored.isdisjoint(node.args[:1]))
         return analyse(self.kernel, varying=varying)
 
     @functools.cached_property

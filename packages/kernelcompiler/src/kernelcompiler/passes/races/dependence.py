@@ -3,7 +3,7 @@
 from ... import ir
 from ...analysis.ranges import NOTHING, Polynomial, Proof, both
 from ...analysis.ranges.values import Form
-from .accesses import Access, Accesses, Sharing
+from .accesses import Accesses, Reference, SharedBy
 from .other import OtherItem
 from .solver import Solver
 
@@ -11,24 +11,29 @@ from .solver import Solver
 class Dependence:
     def __init__(self, accesses: Accesses) -> None:
         self.accesses = accesses
-        self._others = {level: OtherItem(accesses, level) for level in Sharing}
+        self._others = {level: OtherItem(accesses, level) for level in SharedBy}
 
-    def never_meet(self, a: Access, b: Access, shift: Polynomial) -> Proof:
+    def never_meet(self, a: Reference, b: Reference, shift: Polynomial) -> Proof:
         """A proof that holds, or None. `b`'s buffer starts `shift` elements after `a`'s."""
         accesses, phases = self.accesses, self.accesses.phases
         kinds = ir.IdKind
         if accesses.kernel.group is None:
-            return self._implies(a, b, shift, Sharing.LAUNCH, [kinds.GLOBAL])
+            return self._implies(a, b, shift, SharedBy.LAUNCH, [kinds.GLOBAL])
         proof: Proof = NOTHING
         if a.buffer.space is ir.Space.GLOBAL:
-            proof = self._implies(a, b, shift, Sharing.LAUNCH, [kinds.GROUP])
+            proof = self._implies(a, b, shift, SharedBy.LAUNCH, [kinds.GROUP])
         if proof is None or not phases.overlap(a.phase, b.phase):
             return proof
-        level = Sharing.TRIP if phases.in_one_trip(a.phase, b.phase) else Sharing.GROUP
+        level = SharedBy.TRIP if phases.in_one_trip(a.phase, b.phase) else SharedBy.GROUP
         return both(proof, self._implies(a, b, shift, level, [kinds.LOCAL], [kinds.SUB_GROUP, kinds.LANE]))
 
     def _implies(
-        self, a: Access, b: Access, shift: Polynomial, level: Sharing, *goals: list[ir.IdKind]
+        self,
+        a: Reference,
+        b: Reference,
+        shift: Polynomial,
+        level: SharedBy,
+        *goals: list[ir.IdKind],
     ) -> Proof:
         """That one element implies equal ids, for all the kinds of one goal."""
         accesses, other = self.accesses, self._others[level]

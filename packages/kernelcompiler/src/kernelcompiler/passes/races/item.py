@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 from kernelinterface import Dim3
 
 from ... import ir
+from .accesses import is_own_access
 from .unknowns import ANYTHING, Number, Unknown, operate, totals_in, unknown
 
 _MAX_TRIPS = 3
@@ -17,7 +18,7 @@ Address: TypeAlias = tuple[object, int]
 
 
 class Event(NamedTuple):
-    node: ir.Load | ir.Store | ir.Atomic
+    node: ir.Access
     offset: int
     address: Address
     barriers: int
@@ -97,20 +98,33 @@ class ItemRun:
                 if not -length <= index < length:
                     raise _Stop
                 return ir.const(node.type, index % length)
+            case ir.Index(), _:
+                pass
             case ir.Load() | ir.Store() | ir.Atomic(), _:
                 return self._access(node, args)
             case ir.Leave(), _:
                 raise _Left(node.target)
-            case (ir.Check(), [ir.Const(value=False), *_]) | (ir.Return() | ir.SubGroupBarrier(), _):
-                raise _Stop
-            case ir.Collective(), _:
-                self._barriers += 1
+            case ir.Check(), [holds, *_] if not isinstance(holds, ir.Const) or holds.value:
+                pass
+            case _:
+                self._pass_over(node)
+                self._barriers += node.effects.waits_for_group
         return ANYTHING
 
-    def _memory(self, buffer: ir.Buffer) -> Address:
-        return self._starts.get(buffer, (buffer, 0)) if buffer.source else ((buffer, self.group), 0)
+    def _pass_over(self, node: ir.Node) -> None:
+        """Allow for a node that is not run."""
+        effects = node.effects
+        if effects.stops or (effects.orders and not effects.waits_for_group):
+            raise _Stop
+        for buffer in node.buffers_written if is_own_access(node) else ():
+            self._written.add(self._memory(buffer)[0])
+            self._staged = {place: value for place, value in self._staged.items() if place[0] is not buffer}
 
-    def _access(self, node: ir.Load | ir.Store | ir.Atomic, args: list[Number]) -> Number:
+    def _memory(self, buffer: ir.Buffer) -> Address:
+        is_global = buffer.space is ir.Space.GLOBAL
+        return self._starts.get(buffer, (buffer, 0)) if is_global else ((buffer, self.group), 0)
+
+    def _access(self, node: ir.Access, args: list[Number]) -> Number:
         offset, (memory, start) = args[0], self._memory(node.buffer)
         if node.buffer.space is ir.Space.PRIVATE:  # Overlapping copies are staged there.
             if isinstance(node, ir.Store) and isinstance(offset, ir.Const):
@@ -159,12 +173,9 @@ class ItemRun:
         nodes = list(ir.walk([construct]))
         inside, totals = set(nodes), totals_in(nodes)
         for node in nodes:
-            is_exit = isinstance(node, ir.Return) or (
-                isinstance(node, ir.Leave) and node.target not in inside
-            )
-            if is_exit or isinstance(node, ir.Collective | ir.SubGroupBarrier):
+            if node.effects.waits_for_group or (isinstance(node, ir.Leave) and node.target not in inside):
                 raise _Stop
             if isinstance(node, ir.Assign):
                 self._values[node.var] = unknown(self._value(node.var)) if node.var in totals else ANYTHING
-            elif isinstance(node, ir.Store | ir.Atomic):
-                self._written.add(self._memory(node.buffer)[0])
+            elif not isinstance(node, ir.Check | ir.Index):
+                self._pass_over(node)

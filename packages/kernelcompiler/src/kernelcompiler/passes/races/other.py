@@ -6,20 +6,20 @@ from ...analysis.polynomials import Atom
 from ...analysis.ranges import Polynomial
 from ...analysis.ranges.prover import Case, Fact
 from ...analysis.ranges.values import Form
-from .accesses import Accesses, Sharing
+from .accesses import Accesses, SharedBy
 
 _LATER = 1 << 48  # Added to a copy's rank, so that copies keep their order.
 
 
 class OtherItem:
-    def __init__(self, accesses: Accesses, level: Sharing) -> None:
+    def __init__(self, accesses: Accesses, level: SharedBy) -> None:
         self.accesses, self.level = accesses, level
         self.originals: dict[Atom, Atom] = {}
         self._atoms: dict[Atom, Atom] = {}
         self._facts: dict[Fact, Fact] = {}
 
     def is_shared(self, atom: Atom) -> bool:
-        return atom.source is not None or self.accesses.sharing.get(atom, Sharing.NONE) <= self.level
+        return atom.source is not None or self.accesses.sharing.get(atom, SharedBy.NONE) <= self.level
 
     def atom(self, atom: Atom) -> Atom:
         if self.is_shared(atom):

@@ -17,7 +17,8 @@ class Phases:
         self.holders: set[ir.Node] = set()
         """The barriers, and the constructs that hold them, which a group goes through in step."""
         for node in reversed(list(ir.walk(kernel.body))) if kernel.group else ():
-            if isinstance(node, ir.Collective) or any(not self.holders.isdisjoint(b) for b in node.blocks):
+            is_barrier = node.effects.waits_for_group and node.effects.orders
+            if is_barrier or any(not self.holders.isdisjoint(b) for b in node.blocks):
                 self.holders.add(node)
         if any(uniformity.diverges(node, Level.GROUP) for node in self.holders):
             self.holders.clear()
@@ -62,7 +63,7 @@ class Phases:
         return open
 
     def _holder(self, node: ir.Node, open: _Open) -> _Open:
-        if not isinstance(node, ir.Loop | ir.For):
+        if not node.effects.repeats:
             ends = [self._block(block, open) for block in node.blocks]
             return self._exits[node].union(*ends)
         while not (again := {(phase, True) for phase, _ in self._block(node.blocks[0], open)}) <= open:

@@ -16,8 +16,6 @@ from ..atomics import differ
 from . import updates
 from .elements import Slot, number_elements
 
-_ORDERING = ir.Collective | ir.SubGroupBarrier | ir.Fence
-
 
 def protect(
     kernel: ir.Kernel,
@@ -95,10 +93,11 @@ class _Protector(ir.Rewriter):
         if isinstance(node, ir.Store):
             self._store(node)
             return None
-        if isinstance(node, _ORDERING):  # Others may now have changed the elements in good order.
+        if node.effects.orders:  # Others may now have changed the elements in good order.
             self._clear(self.slots)
-        elif isinstance(node, ir.Atomic):
-            self._clear({node.buffer, *(self.aliases if node.buffer in self.aliases else ())})
+        elif node.effects.writes or node.effects.atomic:
+            used = set(node.buffers_used)
+            self._clear(used | self.aliases if used & self.aliases else used)
         return self.copy(node)
 
     def _clear(self, buffers: Container[ir.Buffer]) -> None:

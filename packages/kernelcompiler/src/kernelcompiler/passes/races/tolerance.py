@@ -21,7 +21,12 @@ class _Influence:
         self.left: set[ir.Node | None] = set()
         """The constructs that an item may have left because of the load. None stands for the kernel."""
         self.sources = set(_sources(load.args[0]))
-        self.loaded = {(n.buffer, n.args[0]) for n in ir.walk(kernel.body) if isinstance(n, ir.Load)}
+        self.loaded = {
+            (buffer, node.args[0] if isinstance(node, ir.Load) else None)
+            for node in ir.walk(kernel.body)
+            for buffer in (node.buffers_read if node.effects.reads and not node.effects.atomic else ())
+        }
+        """Each with its offset. None stands for any."""
         self.load, self.is_harmless, count = load, True, 0
         while self.is_harmless and count < len(self.tainted):
             count = len(self.tainted)
@@ -30,34 +35,35 @@ class _Influence:
 
     def _block(self, block: ir.Block, is_decided: bool) -> None:
         for node in block:
-            storage = getattr(node, "var", None) or getattr(node, "buffer", None)
-            is_fed = not self.tainted.isdisjoint((*node.args, storage))
+            storage = [node.var] if isinstance(node, ir.Read | ir.Assign) else node.buffers_used
+            is_fed = not self.tainted.isdisjoint((*node.args, *storage))
             depends = is_fed or is_decided or bool(self.left)
             if node.blocks:
                 self._construct(node, is_decided or is_fed)
-            elif isinstance(node, ir.Op | ir.Read | ir.Load | ir.Index | ir.Check):
+            elif node.effects.only_reads or isinstance(node, ir.Index | ir.Check):
                 self.tainted.update([node] * is_fed)
             elif not depends:
                 continue
-            elif isinstance(node, ir.Leave | ir.Return):
+            elif node.effects.terminates:
                 self.left.add(getattr(node, "target", None))
             elif isinstance(node, ir.Assign) or (
                 isinstance(node, ir.Store) and node not in stores_in([node])
             ):
-                self.tainted.add(storage)
+                self.tainted.update(storage)
             else:
                 self.is_harmless &= isinstance(node, ir.Store) and not is_fed and self._is_repeatable(node)
 
     def _construct(self, node: ir.Node, is_decided: bool) -> None:
         for block in node.blocks:
             self._block(block, is_decided)
-        if self.left and isinstance(node, ir.Loop | ir.For):  # The later trips depend on it too.
+        if self.left and node.effects.repeats:  # The later trips depend on it too.
             self._block(node.blocks[0], True)
         self.left.discard(node)
 
     def _is_repeatable(self, store: ir.Store) -> bool:
         place = store.buffer, store.args[0]
         is_other_update = place in self.loaded and place != (self.load.buffer, self.load.args[0])
+        is_other_update |= (store.buffer, None) in self.loaded
         return not is_other_update and self.sources.issuperset(_sources(store.args[0]))
 
 

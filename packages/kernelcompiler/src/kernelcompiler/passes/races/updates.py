@@ -4,7 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 from ... import ir
-from ..simplify import remove_dead_code
+from ..simplify.dce import remove_dead_code
 from ..simplify.store_forwarding import forward_stores
 
 _BITWISE = ("and", "or", "xor")
@@ -47,7 +47,7 @@ def most_stores(block: ir.Block) -> int:
         if isinstance(node, ir.If):
             count += max(map(most_stores, node.blocks))
         else:
-            count += len(stores_in([node])) * (2 if isinstance(node, ir.Loop | ir.For) else 1)
+            count += len(stores_in([node])) * (2 if node.effects.repeats else 1)
     return count
 
 
@@ -80,19 +80,17 @@ def _dependents(block: ir.Block, seeds: set[ir.Node]) -> ir.Block:
 
 def _taints(unit: ir.Node, tainted: set[object]) -> bool:
     nodes = list(ir.walk([unit]))
-    if all(tainted.isdisjoint((node, *node.args, _storage(node))) for node in nodes):
+    if all(tainted.isdisjoint((node, *node.args, *_storage(node))) for node in nodes):
         return False
     tainted.update(nodes)
-    tainted.update(
-        _storage(node) for node in nodes if isinstance(node, ir.Assign | ir.Store) and _storage(node)
-    )
+    tainted.update(held for node in nodes if not node.effects.only_reads for held in _storage(node))
     return True
 
 
-def _storage(node: ir.Node) -> ir.Var | ir.Buffer | None:
-    if isinstance(node, ir.Load | ir.Store) and node.buffer.space is ir.Space.PRIVATE:
-        return node.buffer
-    return node.var if isinstance(node, ir.Read | ir.Assign) else None
+def _storage(node: ir.Node) -> list[ir.Var | ir.Buffer]:
+    if isinstance(node, ir.Read | ir.Assign):
+        return [node.var]
+    return [buffer for buffer in node.buffers_used if buffer.space is ir.Space.PRIVATE]
 
 
 class Operation(NamedTuple):

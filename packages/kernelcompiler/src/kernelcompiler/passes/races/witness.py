@@ -3,46 +3,65 @@
 The proof is a pair of such items. They are looked for by running a few on the host.
 """
 
+import functools
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import kernelinterface as ki
 
 from ... import ir
 from ...diagnostics import element_name, race_text
-from ...signature import Facts
-from .accesses import AccessNode
-from .conflicts import Conflicts, writes
+from ...signature import Facts, fixed
+from .conflicts import Conflicts
 from .item import Address, Event, ItemRun
 
 _MAX_GUESSES = 6
 _MAX_ROUNDS = 3
-_MAX_REMEMBERED = 1024
+_MAX_REMEMBERED, _MAX_REVIVED = 1024, 256
 # A search takes milliseconds. Launches whose numbers keep changing get this many, and then ever fewer.
 _FREE_SEARCHES = 16
 _REPAYING_ITEMS = 1 << 24
+
+_SearchData: TypeAlias = tuple[str, tuple[int, ...], tuple[tuple[int, int], ...]]
+"""A kernel's text, and positions among its params and among its buffers."""
 
 
 def refuse_stale_reads(conflicts: Conflicts) -> None:
     """Raise `RaceError` for this launch. A guard sends other launches that have such a pair back here."""
     kernel, facts = conflicts.kernel, conflicts.facts
-    nodes = [node for nodes in conflicts.nodes.values() for node in nodes]
-    if not conflicts.written or any(isinstance(node, ir.Fence) for node in ir.walk(kernel.body)):
+    nodes = [node for nodes in conflicts.nodes.values() for node in nodes if isinstance(node, ir.Access)]
+    fences = (node for node in ir.walk(kernel.body) if node.effects.orders and not node.effects.convergent)
+    if not conflicts.written or any(fences):
         return
     inputs = _Inputs(kernel)
     loads = [node for node in nodes if isinstance(node, ir.Load) and inputs.is_plain(node)]
-    stores = [node for node in nodes if writes(node) and inputs.is_plain(node)]
+    stores = [node for node in nodes if node.effects.writes and inputs.is_plain(node)]
     if not conflicts.stale_reads(loads, stores):
         return
     search = _Search(kernel, inputs.params([*loads, *stores]), [*conflicts.distances])
     sources = [*(param.source for param in search.params), *conflicts.distances.values()]
-    if race := search.find(*(facts.peek(source) for source in sources)):
+    numbers = tuple(int(facts.peek(source)) for source in sources)
+    if race := search.find(*numbers):
         raise ki.RaceError(_message(race, facts))
     if sources:
-        facts.require(sources[0].through(search, *sources[1:]), 0, 0)
+        facts.require(fixed(search.as_data()).through(has_race, fixed(numbers), *sources), 0, 0)
+
+
+def has_race(search: _SearchData, known: tuple[int, ...], *numbers: Any) -> int:
+    """For a guard: 1 if the search finds a race with these numbers. It has found none with the `known`."""
+    return 0 if numbers == known else _revived(search, known)(*numbers)
+
+
+@functools.lru_cache(maxsize=_MAX_REVIVED)
+def _revived(search: _SearchData, known: tuple[int, ...]) -> "_Search":
+    """`known` keeps the searches of a kernel's versions apart."""
+    text, used, pairs = search
+    kernel = ir.parse(text)
+    params, buffers = ir.params(kernel), ir.buffers(kernel)
+    return _Search(kernel, [params[k] for k in used], [(buffers[a], buffers[b]) for a, b in pairs])
 
 
 class _Inputs:
@@ -57,10 +76,10 @@ class _Inputs:
             self.around.update((inner, node) for block in node.blocks for inner in block)
             if isinstance(node, ir.Assign):
                 self.assigned[node.var].append(node)
-            if isinstance(node, ir.Load | ir.Atomic) or not self.loaded.isdisjoint(node.args):
+            if node.effects.reads or not self.loaded.isdisjoint(node.args):
                 self.loaded.add(node)
 
-    def is_plain(self, access: AccessNode) -> bool:
+    def is_plain(self, access: ir.Access) -> bool:
         """False if memory has a say."""
         node: ir.Node | None = access.args[0]
         if node not in self.loaded:
@@ -69,7 +88,7 @@ class _Inputs:
                 node = self.around.get(node)
         return node is None
 
-    def params(self, accesses: list[AccessNode]) -> list[ir.Param]:
+    def params(self, accesses: list[ir.Access]) -> list[ir.Param]:
         tests = (node for node in ir.walk(self.kernel.body) if node.blocks and node not in self.loaded)
         pending: list[ir.Node] = [*self.kernel.extents, *(access.args[0] for access in accesses), *tests]
         seen: dict[ir.Node, None] = {}
@@ -100,6 +119,11 @@ class _Search:
         self._verdicts: dict[tuple[Any, ...], int] = {}
         self._misses = 0
 
+    def as_data(self) -> _SearchData:
+        params, buffers = ir.params(self.kernel), ir.buffers(self.kernel)
+        pairs = tuple((buffers.index(a), buffers.index(b)) for a, b in self.pairs)
+        return ir.to_text(self.kernel, bare=True), tuple(map(params.index, self.params)), pairs
+
     def __call__(self, *numbers: Any) -> int:
         """1 if there is a race."""
         if (verdict := self._verdicts.get(numbers)) is not None:
@@ -108,7 +132,10 @@ class _Search:
         is_due = self._misses <= _FREE_SEARCHES or self._misses.bit_count() == 1
         if not is_due and math.prod(self._extents(dict(zip(self.params, numbers)))) < _REPAYING_ITEMS:
             return 0
-        return int(self.find(*numbers) is not None)
+        if len(self._verdicts) >= _MAX_REMEMBERED:
+            self._verdicts.clear()
+        verdict = self._verdicts[numbers] = int(self.find(*numbers) is not None)
+        return verdict
 
     def find(self, *numbers: Any) -> _Race | None:
         values = {param: ir.const(param.type, number) for param, number in zip(self.params, numbers)}
@@ -133,9 +160,6 @@ class _Search:
         if race is None:
             guesses = (id for base in (middle, first) for id in _writers(base, runs) if id not in runs)
             race = run([*itertools.islice(guesses, _MAX_GUESSES)])
-        if len(self._verdicts) >= _MAX_REMEMBERED:
-            self._verdicts.clear()
-        self._verdicts[numbers] = int(race is not None)
         return race
 
     def _extents(self, numbers: dict[Any, Any]) -> ki.Dim3:
