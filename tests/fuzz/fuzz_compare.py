@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 import sys
+import tempfile
 import traceback
 import warnings
 from pathlib import Path
@@ -80,7 +81,8 @@ def running_passes(replacement):
         if vars(module).get("run") is pipeline.run
     ]
     with contextlib.ExitStack() as patches:
-        patches.enter_context(mock.patch.dict(os.environ, KA_CACHE_DIR="", KA_VERIFY="1"))
+        cache = patches.enter_context(tempfile.TemporaryDirectory())
+        patches.enter_context(mock.patch.dict(os.environ, KA_CACHE_DIR=cache, KA_VERIFY="1"))
         for module in holders:
             patches.enter_context(mock.patch.object(module, "run", replacement))
         yield

@@ -60,48 +60,58 @@ def exchange(nodes, kinds):
 
 
 @contextlib.contextmanager
-def on_trial(seed, kinds=tuple(TRIALS), only=None):
-    """Meanwhile, trial nodes replace half of those of the `kinds`, in every pass or `only` in that one.
+def on_trial(is_chosen, only=None):
+    """Meanwhile, trial nodes replace the chosen ones, in every pass or `only` in that one.
 
-    A pass may refuse them, and then gets the real ones. Gives the names of those that have not, and have.
+    A pass may refuse them, and then gets the real ones.
     """
-    run, stream, passed, refused = pipeline.run, random.Random(seed), [], []
+    trial = _Trial(is_chosen, only)
+    with fuzz_compare.running_passes(trial.run):
+        yield trial
 
-    def run_each(passes, kernel, state=None):
-        hidden = []
 
-        def hide():
-            hidden.extend(
-                node for node in ir.walk(kernel.body) if type(node) in kinds and stream.random() < 0.5
-            )
-            exchange(hidden, TRIALS)
+class _Trial:
+    def __init__(self, is_chosen, only):
+        self.is_chosen, self.only, self.plain_run = is_chosen, only, pipeline.run
+        self.hidden, self.is_running = [], False
+        self.passed, self.refused = set(), set()
+        """The names of the passes that have changed a kernel with trial nodes, and that have refused one."""
 
-        def reveal():
-            exchange([*hidden, *ir.walk(kernel.body)], _ORIGINALS)
-            hidden.clear()
-
-        with fuzz_compare.running_passes(run):
+    def run(self, passes, kernel, state=None):
+        if self.is_running:  # A pass's own list.
+            return self.plain_run(passes, kernel, state)
+        self.is_running = True
+        try:
             for each in passes:
-                if not hidden and only in (None, each.name):
-                    hide()
-                try:
-                    kernel = run([each], kernel, state)
-                    passed.append(each.name)
-                except ir.InternalError as error:
-                    if "cannot handle Trial" not in str(error):
-                        raise
-                    refused.append(each.name)
-                    reveal()
-                    kernel = run([each], kernel, state)
-                if only:
-                    reveal()
-        reveal()
-        return kernel
+                kernel = self.run_one(each, kernel, state)
+            return kernel
+        finally:
+            self.is_running = False
+            self.reveal(kernel)
 
-    with fuzz_compare.running_passes(run_each):
-        yield passed, refused
+    def run_one(self, each, kernel, state):
+        if not self.hidden and self.only in (None, each.name):
+            self.hidden = [n for n in ir.walk(kernel.body) if type(n) in TRIALS and self.is_chosen(n)]
+            exchange(self.hidden, TRIALS)
+        try:
+            result = self.plain_run([each], kernel, state)
+        except ir.InternalError as error:
+            if "cannot handle Trial" not in str(error):
+                raise
+            self.refused.add(each.name)
+            self.reveal(kernel)
+            return self.plain_run([each], kernel, state)
+        self.passed.update([each.name] * (bool(self.hidden) and result is not kernel))
+        if self.only:
+            self.reveal(result)
+        return result
+
+    def reveal(self, kernel):
+        exchange([*self.hidden, *ir.walk(kernel.body)], _ORIGINALS)
+        self.hidden = []
 
 
 def compare(text, backends, compare=fuzz_compare.compare):
-    with on_trial(text):
+    stream = random.Random(text)
+    with on_trial(lambda node: stream.random() < 0.3):
         return compare(text, backends)

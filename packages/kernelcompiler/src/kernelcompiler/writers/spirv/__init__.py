@@ -8,5 +8,3 @@ from ._kernel import write
 from ._module import SpirvModule
 
 __all__ = ["SpirvModule", "write"]
-
-Module = SpirvModule
