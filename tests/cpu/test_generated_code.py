@@ -8,9 +8,7 @@ import llvmlite.binding as llvm
 import pytest
 from simd_kernels import CASES
 
-from kernelabstractions_cpu import CpuBackend
-from kernelcompiler import Dispatcher, ir
-from kernelcompiler.writers import simd
+from kernelcompiler import offline
 
 
 class Processor(NamedTuple):
@@ -34,32 +32,9 @@ PROCESSORS = {
 }
 
 
-class Written(NamedTuple):
-    """A program that can be read and not run."""
-
-    kernel: ir.Kernel
-    text: str
-
-    def inspect(self, stage):
-        return self.text
-
-
-class Writer(CpuBackend):
-    name = "cpu"
-    dispatcher = Dispatcher
-
-    def __init__(self, features):
-        super().__init__()
-        self._use(simd.Machine.with_features(features, threads=4))
-
-    def build(self, kernel, example):
-        prepared = simd.prepare(kernel, example)
-        return Written(prepared.kernel, simd.write(prepared, self.machine))
-
-
 @functools.cache
 def written(processor, name):
-    case, backend = CASES[name], Writer(PROCESSORS[processor].features)
+    case, backend = CASES[name], offline.llvm(PROCESSORS[processor].features, threads=4)
     return case.kernel(backend, case.group).inspect(*case.args, ndrange=case.ndrange, stage="llvm")
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import kernelabstractions as ka
 from kernelabstractions_cpu import CpuBackend
-from kernelcompiler.writers import simd
+from kernelcompiler.passes import simd
 
 PROGRAMS = int(os.environ.get("KA_TEST_PROGRAMS", 24))
 

@@ -15,7 +15,8 @@ import kernelinterface as ki
 from kernelabstractions_cpu import CpuBackend, _jit
 from kernelabstractions_cpu._executable import Executable
 from kernelabstractions_debug import with_passes
-from kernelcompiler.writers import simd
+from kernelcompiler.passes import simd
+from kernelcompiler.writers.simd import write
 
 _PROCESSORS = {"avx2": "x86-64-v3", "sse2": "x86-64"}
 
@@ -31,12 +32,12 @@ class Variant(CpuBackend):
         self._use(simd.Machine.with_features([feature]))
 
     def build(self, kernel, example):
-        prepared = simd.prepare(kernel, example)
-        text = simd.write(prepared, self.machine)
+        scheduled = simd.lower(kernel, example, self.machine)
+        text = write(scheduled)
         if self.feature in _PROCESSORS:
             target = f'"target-cpu"="{_PROCESSORS[self.feature]}" "target-features"="+sse2" "prefer'
             text = text.replace('"prefer', target)
-        return Executable(prepared.kernel, lambda: text, [text])
+        return Executable(scheduled.kernel, lambda: text, [text])
 
 
 @functools.cache

@@ -45,7 +45,7 @@ def open_backend(name):
     `simulated` is the same for a GPU's passes, and `simulated@serial` for those of a driver with no barriers.
     """
     if name.startswith("cpu@"):
-        from kernelcompiler.writers import simd
+        from kernelcompiler.passes import simd
 
         backend = type(ka.backend("cpu"))()
         backend._use(simd.Machine.with_features([name.removeprefix("cpu@")]))

@@ -7,9 +7,10 @@ import numpy as np
 
 import kernelinterface as ki
 from kernelcompiler import CompilingBackend, Example, Target, ir
+from kernelcompiler.passes import simd
 from kernelcompiler.runtime import tensors
 from kernelcompiler.runtime.adoption import Adoptions
-from kernelcompiler.writers import simd
+from kernelcompiler.writers.simd import write
 
 from . import _cores, _jit, _loans
 from ._dispatch import NativeDispatcher
@@ -53,8 +54,8 @@ class CpuBackend(CompilingBackend[Executable]):
         )
 
     def build(self, kernel: ir.Kernel, example: Example) -> Executable:
-        prepared, machine = simd.prepare(kernel, example), self.machine
-        parts = prepared.kernel, lambda: simd.write(prepared, machine), [*prepared.key, machine]
+        scheduled = simd.lower(kernel, example, self.machine)
+        parts = scheduled.kernel, lambda: write(scheduled), [scheduled.schedule]
         calls = _loans.announcements(example.guards.values())
         return _loans.AnnouncingExecutable(calls, *parts) if calls else Executable(*parts)
 

@@ -28,7 +28,7 @@ _direct_cycles = 4_000_000
 class Executable:
     """A `kernelcompiler.Program`.
 
-    `write` returns LLVM text that keeps to `kernelcompiler.runtime.chunks`. It is not called if the disk
+    `write` returns LLVM text that keeps to `kernelcompiler.writers.chunks`. It is not called if the disk
     cache has the code, so `key` must hold whatever the text depends on, beyond the kernel and the host.
     """
 

@@ -12,13 +12,13 @@ import numpy as np
 import kernelinterface as ki
 
 from . import ir
-from .passes import simt
+from .passes import simd, simt
 from .runtime import khronos
 from .runtime.compiling import CompilingBackend
 from .signature import Example
 from .target import Target
 from .writers import ptx as ptx_writer
-from .writers import simd
+from .writers import simd as simd_writer
 
 __all__ = ["llvm", "opencl_c", "ptx", "spirv"]
 
@@ -106,8 +106,8 @@ def llvm(features: Collection[str], threads: int = 8) -> OfflineBackend:
     machine = simd.Machine.with_features(features, threads)
 
     def write(kernel: ir.Kernel, example: Example) -> Listing:
-        prepared = simd.prepare(kernel, example)
-        return Listing(prepared.kernel, lambda _: simd.write(prepared, machine))
+        scheduled = simd.lower(kernel, example, machine)
+        return Listing(scheduled.kernel, lambda _: simd_writer.write(scheduled))
 
     capabilities = ki.Capabilities(
         types=ki.ALL_TYPES,

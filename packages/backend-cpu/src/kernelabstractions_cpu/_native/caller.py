@@ -4,7 +4,7 @@ It starts alone and holding the GIL, which is quickest for a short one. Once it 
 estimate or by the clock, it releases the GIL and shares the remaining chunks with `workers`.
 """
 
-from kernelcompiler.runtime.chunks import SCRATCH_ALIGNMENT
+from kernelcompiler.writers.chunks import SCRATCH_ALIGNMENT
 
 from . import system
 from .language import WORD, Words, address, atomic_load, atomic_replace, atomic_swap, call, pause, stack

@@ -38,7 +38,7 @@ class Pool(Record):
 
 
 class Program(Record):
-    plan: int  # See `kernelcompiler.runtime.chunks`.
+    plan: int  # See `kernelcompiler.writers.chunks`.
     run: int
     on_print: int  # Python functions of a report's bytes and the geometry.
     on_failure: int

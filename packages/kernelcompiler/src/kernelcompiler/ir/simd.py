@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .core import Buffer, Kernel, Node, Space, Value
+from .core import Block, Buffer, Node, Space, Value
 from .effects import Effects
-from .nodes import Load, Store
+from .nodes import Param
 
 if TYPE_CHECKING:
     from .validate import Rules
@@ -14,16 +14,18 @@ if TYPE_CHECKING:
 class Region(Node):
     """Stands, in the code that runs once for a group, for a stretch that each of its items runs.
 
-    args: the bounds of `limits`. The stretch's `kernel` has variables of its own, but may use the values
-    that are visible here. It is no block of this node: walks do not enter it, and rewriters do not copy it.
+    args: the bounds of `limits`. blocks: the stretch, then nothing or a speculative copy of it, which runs
+    instead where it can. A check that fails there before any effect hands the items back to the first block.
+    The blocks may use the values that are visible here, but their variables are the item's own.
     """
 
-    __slots__ = ("kernel", "margins")
-    effects = Effects(atomic=True, orders=True, reports=True)
+    __slots__ = ("margins",)
+    effects = Effects(nests=True)
+    block_count = 2
 
-    def __init__(self, kernel: Kernel, limits: Sequence[tuple[Value, int]]) -> None:
-        super().__init__(tuple(bound for bound, _ in limits))
-        self.kernel, self.margins = kernel, tuple(margin for _, margin in limits)
+    def __init__(self, body: Block, limits: Sequence[tuple[Value, int]] = ()) -> None:
+        super().__init__(tuple(bound for bound, _ in limits), (body, []))
+        self.margins = tuple(margin for _, margin in limits)
 
     @property
     def limits(self) -> list[tuple[Value, int]]:
@@ -46,9 +48,9 @@ class Transfer(Node):
 
     __slots__ = ("buffer", "is_back", "rows")
 
-    def __init__(self, buffer: Buffer, access: Load | Store, offset: Value, count: Value) -> None:
+    def __init__(self, buffer: Buffer, rows: Buffer, is_back: bool, offset: Value, count: Value) -> None:
         super().__init__((offset, count))
-        self.buffer, self.rows, self.is_back = buffer, access.buffer, isinstance(access, Store)
+        self.buffer, self.rows, self.is_back = buffer, rows, is_back
 
     @property
     def effects(self) -> Effects:
@@ -61,11 +63,20 @@ class Transfer(Node):
         rules.access(self.rows.element, self.args[-1].type)
 
 
-class Geometries(Node):
-    """Makes the extents and strides of the global buffers, its args, arguments of the kernel."""
+class Declare(Node):
+    """Stands first, and fixes the kernel's arguments and their order, whatever later passes do to their uses.
 
-    __slots__ = ()
+    args: the `Param`s. `buffers` are the global ones.
+    """
+
+    __slots__ = ("buffers",)
     effects = Effects(marks=True)
 
+    def __init__(self, params: Sequence[Value], buffers: Sequence[Buffer]) -> None:
+        super().__init__(tuple(params))
+        self.buffers = tuple(buffers)
+
     def check(self, rules: "Rules") -> None:
-        rules.require(all(arg.type.is_int for arg in self.args), "extents and strides are integers")
+        rules.require(self is rules.kernel.body[0], "it must stand first")
+        rules.require(all(isinstance(arg, Param) for arg in self.args), "its operands must be Params")
+        rules.require(all(buffer.space is Space.GLOBAL for buffer in self.buffers), "it needs global buffers")

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from . import nodes, ops
 from .core import NODES, Block, Buffer, Kernel, Node, Space, Value, Var
 from .effects import Effects
+from .simd import Region
 from .sites import MAX_SITE_VALUES, Site
 from .types import BOOL, I32, I64, Type
 from .walk import is_leaf
@@ -13,7 +14,7 @@ from .walk import is_leaf
 # Dataflow analyses follow variables and control flow by class. To add to these is to teach each of them.
 _STRUCTURAL = (
     nodes.Read | nodes.Assign | nodes.If | nodes.Scope | nodes.Loop | nodes.For | nodes.Leave | nodes.Return
-)
+) | Region
 _SOUND: set[tuple[type, Effects]] = set()
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from .builder import Builder
 from .core import Block, Buffer, Kernel, Node, Value
 from .nodes import Const, Id, If, Leave, Op, Param
+from .simd import Declare
 from .sites import Site
 
 _N = TypeVar("_N", bound=Node)
@@ -35,15 +36,17 @@ def ends(block: Block) -> bool:
 
 
 def params(kernel: Kernel) -> list[Param]:
-    """The parameters in use, those of the extents first."""
-    used = [*kernel.extents, *(arg for node in walk(kernel.body) for arg in node.args)]
+    """The parameters in use, those of the extents first, unless a `Declare` gives the order."""
+    declared = (arg for node in kernel.body[:1] if isinstance(node, Declare) for arg in node.args)
+    used = [*declared, *kernel.extents, *(arg for node in walk(kernel.body) for arg in node.args)]
     return list(dict.fromkeys(value for value in used if isinstance(value, Param)))
 
 
 def buffers(kernel: Kernel) -> list[Buffer]:
     """The buffers in use, of every space."""
-    accessing = (node for node in walk(kernel.body) if node.effects.accesses)
-    return list(dict.fromkeys(buffer for node in accessing for buffer in node.buffers_used))
+    declared = (buffer for node in kernel.body[:1] if isinstance(node, Declare) for buffer in node.buffers)
+    used = (buffer for node in walk(kernel.body) if node.effects.accesses for buffer in node.buffers_used)
+    return list(dict.fromkeys([*declared, *used]))
 
 
 def sites(kernel: Kernel) -> list[Site]:

@@ -1,12 +1,10 @@
 """Loop fission at barriers, after `lockstep`: what runs once for a group, and regions that each item runs."""
 
-import dataclasses
 from collections.abc import Iterator
 
 from .. import ir
 from ..analysis.liveness import Liveness
 from ..analysis.uniformity import Level, analyse
-from ..ir import Region as Region
 
 _MAX_RECOMPUTED = 24
 """Up to this many operations on ids are done again in each region, which keeps their results linear."""
@@ -20,7 +18,7 @@ def split(kernel: ir.Kernel) -> ir.Block:
         if not isinstance(node, ir.Barrier):
             ir.refuse(node, "loop fission")
     if not waiting:
-        return [Region(kernel, [])]
+        return [ir.Region(kernel.body)]
     splitter = _Splitter(kernel)
     splitter.block(kernel.body)
     return _Carrier(kernel, splitter).block(splitter.builder.block)
@@ -194,7 +192,7 @@ class _Carrier:
             item.emit(ir.Store(place, _ZERO, item.cast(item.read(var), place.element)))
         results = [var for var in leaving if var in self.shared]
         limits = [] if results else list(_limits(body, set(ir.walk(body))))
-        group.emit(Region(dataclasses.replace(self.kernel, body=item.block), limits))
+        group.emit(ir.Region(item.block, limits))
         for var in results:
             group.assign(var, self._load(group, var))
 

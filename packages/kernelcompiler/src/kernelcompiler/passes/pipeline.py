@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from .. import ir, settings
 from ..diagnostics import suggest
 
-_PIPELINES = ("shared", "simplify", "lockstep", "simt.lowering")
+_PIPELINES = ("shared", "simplify", "lockstep", "simt.lowering", "simd.lowering")
 
 
 class Pass(NamedTuple):

@@ -14,7 +14,7 @@ from ... import ir
 from ...analysis.liveness import Liveness
 from ...lowered import Device
 from ..atomics import combine
-from ..fission import Region, split
+from ..fission import split
 from .state import SimtState
 from .threads import as_thread
 
@@ -88,7 +88,7 @@ class _Serialiser(ir.Rewriter):
         return builder.op("add", first, local)
 
     def node(self, node: ir.Node) -> ir.Node | None:
-        if isinstance(node, Region):
+        if isinstance(node, ir.Region):
             self._region(node)
             return None
         if isinstance(node, ir.Return):
@@ -102,7 +102,7 @@ class _Serialiser(ir.Rewriter):
             result.buffer = self.layout.for_all(result.buffer)
         return result
 
-    def _region(self, region: Region) -> None:
+    def _region(self, region: ir.Region) -> None:
         builder, local = self.builder, list(self.local)
         stops: list[ir.Value] = [ir.const(ir.I32, size) for size in self.layout.size]
         for bound, extra in region.limits:
@@ -116,7 +116,7 @@ class _Serialiser(ir.Rewriter):
             item = _Serialiser(builder, self.layout, local)
             item.outer = self
             with builder.inside(builder.emit(item.scope).blocks[0]):
-                item.block(region.kernel.body)
+                item.block(region.blocks[0])
 
     def _private(self, node: ir.Node) -> tuple[ir.Value, ...] | None:
         """The args of a private access. Where they can, neighbours get adjacent elements, for vectors."""

@@ -1,24 +1,20 @@
-"""LLVM IR for CPUs, vectorised across work-items. It keeps to `runtime.chunks`.
+"""LLVM IR for CPUs, from what `passes.simd` has scheduled. It keeps to `writers.chunks`.
 
-`tiles` and `groups` loop over the items in blocks, which `tuning` shapes. `body` writes one block's code,
-from the `values` that `arithmetic`, `memory` and `atomics` make.
+`tiles` and `groups` loop over the items in blocks. `body` writes one block's code, from the `values` that
+`arithmetic`, `memory` and `atomics` make.
 """
 
-from .machine import Machine
-from .specialise import Prepared, prepare
+from ...passes.simd import Scheduled
 
-__all__ = ["Machine", "Prepared", "prepare", "write"]
+__all__ = ["write"]
 
 
-def write(prepared: Prepared, machine: Machine) -> str:
+def write(scheduled: Scheduled) -> str:
     # Here, because code that comes from the disk cache needs none of these.
     from ..llvm import Module
     from .groups import write_groups
     from .tiles import write_tiles
 
     module = Module()
-    if prepared.kernel.group is None:
-        write_tiles(module, prepared.kernel, prepared.order, machine)
-    else:
-        write_groups(module, prepared.kernel, machine)
+    (write_tiles if scheduled.kernel.group is None else write_groups)(module, *scheduled)
     return str(module)

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ... import ir
+from ...passes.simd import VectorLayout
 from ..llvm import Operand
-from .code import Code
+from .code import VectorCode
 from .division import divide, divide_all
 from .ramps import Ramps, as_ramp
 from .roots import has_estimate, square_root
-from .values import Layout, Part, Ramp, Value, operand, ramp_operand
+from .values import Part, Ramp, Value, operand, ramp_operand
 
 _MAX_DEPTH = 16
 """Each use of a wrong guess works through the whole chain again, so chains must end."""
@@ -17,9 +18,9 @@ _MAX_DEPTH = 16
 
 class Arithmetic:
     def __init__(
-        self, code: Code, layout: Layout, fastmath: bool = False, spares_divider: bool = False
+        self, code: VectorCode, layout: VectorLayout, fastmath: bool = False, estimates_roots: bool = False
     ) -> None:
-        self.code, self.layout, self.fastmath, self.spares_divider = code, layout, fastmath, spares_divider
+        self.code, self.layout, self.fastmath, self.estimates_roots = code, layout, fastmath, estimates_roots
         self.ramps = Ramps(code)
 
     def uniform(self, scalar: Operand) -> Value:
@@ -87,6 +88,6 @@ class Arithmetic:
             return divide(self.code, op, args[0], args[1], lows)
         if op == "within":
             return args[0]
-        if op == "sqrt" and self.spares_divider and has_estimate(args[0]):
+        if op == "sqrt" and self.estimates_roots and has_estimate(args[0]):
             return square_root(self.code, args[0])
         return self.code.op(op, *args, type=type, fastmath=self.fastmath)

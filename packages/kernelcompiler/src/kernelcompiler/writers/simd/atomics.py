@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from ... import ir
 from ...passes import atomics
 from ...passes.atomics import COMBINABLE
-from ..llvm import Operand, constant
-from .code import Code
-from .gathers import Access
+from ..llvm import Operand, constant, type_name
+from .code import VectorCode
+from .gathers import VectorAccess
 from .masks import Mask, is_full
-from .memory import Memory
+from .memory import VectorMemory
 from .values import Value, is_uniform, operand
 
 
@@ -18,18 +18,18 @@ def identity(op: str, type: ir.Type) -> Operand:
     return constant(type, atomics.identity(op, type).value)
 
 
-def combine(code: Code, op: str, old: Operand, value: Operand) -> Operand:
+def combine(code: VectorCode, op: str, old: Operand, value: Operand) -> Operand:
     """What one of `COMBINABLE` leaves in memory."""
     if op in ("min", "max") and old.type.is_float:
         return code.op("select", _improves(code, op, old, value), value, old)
     return code.op(op, old, value)
 
 
-def _improves(code: Code, op: str, old: Operand, value: Operand) -> Operand:
+def _improves(code: VectorCode, op: str, old: Operand, value: Operand) -> Operand:
     return code.op("lt", value, old) if op == "min" else code.op("lt", old, value)
 
 
-def fold_lanes(code: Code, op: str, vector: Operand) -> Operand:
+def fold_lanes(code: VectorCode, op: str, vector: Operand) -> Operand:
     while (half := vector.lanes // 2) > 0:
         low, high = (code.shuffle(vector, None, range(first, first + half)) for first in (0, half))
         vector = combine(code, op, low, high)
@@ -37,14 +37,14 @@ def fold_lanes(code: Code, op: str, vector: Operand) -> Operand:
 
 
 def single(
-    code: Code, op: str, type: ir.Type, address: str, args: Sequence[Operand], is_shared: bool
+    code: VectorCode, op: str, type: ir.Type, address: str, args: Sequence[Operand], is_shared: bool
 ) -> Operand:
     """One item's operation. `is_shared` says whether other threads can reach the memory."""
     if not is_shared:
         return _plain(code, op, type, address, args)
     order = f"monotonic, align {type.size}"
     if op == "load":
-        return code.value(type, 0, f"load atomic {constant(type, 0).type_name}, ptr {address} {order}")
+        return Operand(type, 0, code.assign(f"load atomic {type_name(type)}, ptr {address} {order}"))
     if op == "store":
         code.emit(f"store atomic {args[0]}, ptr {address} {order}")
         return constant(type, 0)
@@ -53,14 +53,14 @@ def single(
     if op in ("min", "max", "mul"):
         return _retry(code, op, address, args[0])
     name = "xchg" if op == "swap" else "fadd" if type.is_float else op
-    return code.value(type, 0, f"atomicrmw {name} ptr {address}, {args[0]} {order}")
+    return Operand(type, 0, code.assign(f"atomicrmw {name} ptr {address}, {args[0]} {order}"))
 
 
-def bits_of(code: Code, value: Operand) -> Operand:
+def bits_of(code: VectorCode, value: Operand) -> Operand:
     return code.op("bitcast", value, type=value.type.signed) if value.type.is_float else value
 
 
-def _plain(code: Code, op: str, type: ir.Type, address: str, args: Sequence[Operand]) -> Operand:
+def _plain(code: VectorCode, op: str, type: ir.Type, address: str, args: Sequence[Operand]) -> Operand:
     old = constant(type, 0) if op == "store" else code.load(type, 0, address)
     if op == "cas":
         matches = code.op("eq", bits_of(code, old), bits_of(code, args[0]))
@@ -70,7 +70,7 @@ def _plain(code: Code, op: str, type: ir.Type, address: str, args: Sequence[Oper
     return old
 
 
-def _exchange(code: Code, address: str, expected: Operand, new: Operand) -> tuple[Operand, Operand]:
+def _exchange(code: VectorCode, address: str, expected: Operand, new: Operand) -> tuple[Operand, Operand]:
     """The old value, and whether it was the expected one."""
     type, wanted = new.type, bits_of(code, expected)
     pair = code.assign(f"cmpxchg ptr {address}, {wanted}, {bits_of(code, new)} monotonic monotonic")
@@ -79,7 +79,7 @@ def _exchange(code: Code, address: str, expected: Operand, new: Operand) -> tupl
     return code.op("bitcast", old, type=type) if type.is_float else old, code.value(ir.BOOL, 0, f"{take}, 1")
 
 
-def _retry(code: Code, op: str, address: str, value: Operand) -> Operand:
+def _retry(code: VectorCode, op: str, address: str, value: Operand) -> Operand:
     top, after = code.new_label("retry"), code.new_label("after")
     code.start(top)
     old = single(code, "load", value.type, address, (), is_shared=True)
@@ -94,11 +94,11 @@ def _retry(code: Code, op: str, address: str, value: Operand) -> Operand:
 
 
 class Atomics:
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: VectorMemory) -> None:
         self.memory, self.masks, self.code, self.lanes = memory, memory.masks, memory.code, memory.lanes
 
     def apply(
-        self, op: str, access: Access, args: Sequence[Value], mask: Mask, is_shared: bool, is_used: bool
+        self, op: str, access: VectorAccess, args: Sequence[Value], mask: Mask, is_shared: bool, is_used: bool
     ) -> Value:
         code, type = self.code, access.type
         if is_uniform(access.offset):
@@ -136,7 +136,7 @@ class Atomics:
         return tuple(code.op("add", part, old) for part in before)
 
     def _one_by_one(
-        self, op: str, access: Access, args: Sequence[Value], mask: Mask, is_shared: bool, is_used: bool
+        self, op: str, access: VectorAccess, args: Sequence[Value], mask: Mask, is_shared: bool, is_used: bool
     ) -> Value:
         code, memory, type = self.code, self.memory, access.type
         offsets, result = memory.spill_offsets(access), memory.spill(1, type)

@@ -1,17 +1,16 @@
 """Control flow. It is scalar where a block's items agree, and masked where they do not."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ... import ir
-from ...passes.fission import Region
+from ...passes.simd.cost_model import MAX_UNROLLED, polled_work, size_of, trips
 from ..llvm import constant
 from .checks import Checks
-from .code import Slot
+from .code import StackSlot
 from .masks import Mask, MaskSlot
-from .rows import Transfer
-from .survey import MAX_UNROLLED, polled_work, size_of, trips
 
 _MAX_UNBRANCHED = 16
 """Up to this many cheap operations cost less than a branch around them."""
@@ -25,7 +24,7 @@ class _Target(NamedTuple):
 
 
 class Body(Checks):
-    run_region: Callable[[Region], None]
+    run_region: Callable[[ir.Region], None]
 
     def run(self, body: ir.Block, restart: str = "") -> None:
         self.empty = end = self.code.new_label("done")
@@ -38,10 +37,12 @@ class Body(Checks):
     def block(self, block: ir.Block) -> None:
         stores: list[ir.Store] = []
         for node in block:
-            if stores and not isinstance(node, ir.Op | ir.Read | ir.Assign) and not _is_like(node, stores[0]):
+            if stores and not node.effects.in_registers and not _is_like(node, stores[0]):
                 self._flush(stores)
-            if isinstance(node, ir.Store):
+            if type(node) is ir.Store:
                 stores.append(node)
+            elif type(node) not in _HANDLERS:
+                ir.refuse(node, "the writer for CPUs")
             elif (value := _HANDLERS[type(node)](self, node)) is not None:
                 self.define(node, value)  # type: ignore[arg-type]
         self._flush(stores)
@@ -159,7 +160,7 @@ class Body(Checks):
         self.code.start(top := self.code.new_label("loop"))
         if slot:
             self.mask = slot.get()
-        if work := polled_work(node):
+        if work := polled_work(node, math.prod(self.frame.kernel.group or ())):
             self.frame.poll(work)
         yield top
         if slot:
@@ -172,9 +173,9 @@ class Body(Checks):
             self.code.jump(top)
 
     def _for(self, node: ir.For) -> None:
-        count = trips(node)
+        count = trips(node) if self.schedule.unrolls else None
         if count is not None and count * size_of(node.blocks[0]) * self.layout.parts <= MAX_UNROLLED:
-            if not any(isinstance(inner, Region) for inner in ir.walk(node.blocks[0])):
+            if not any(isinstance(inner, ir.Region) for inner in ir.walk(node.blocks[0])):
                 self._unrolled_for(node, count)
                 return
         is_even = all(self.flow.stride(bound) == 0 for bound in node.args)
@@ -191,7 +192,7 @@ class Body(Checks):
     def _even_for(self, node: ir.For) -> None:
         code = self.code
         start, stop = map(self.scalar, node.args)
-        counter = Slot(code, start)
+        counter = StackSlot(code, start)
         before, done = self.mask, code.new_label("ended")
         with self._leavable(node):
             last = MaskSlot(self.masks, before) if node in self.flow.narrows else None
@@ -213,7 +214,7 @@ class Body(Checks):
         """Items take their first trips together, so a linear start gives a linear counter."""
         code, arithmetic, type = self.code, self.arithmetic, node.type
         start, stop = map(self.get, node.args)
-        counter = Slot(code, constant(type, 0))
+        counter = StackSlot(code, constant(type, 0))
         with self._leavable(node):
             with self._repeating(node) as top:
                 trip = counter.get()
@@ -236,7 +237,7 @@ def _is_like(node: ir.Node, store: ir.Store) -> bool:
 def _is_cheap(block: ir.Block) -> bool:
     """Whether `block` may run, and is better run, with no active item."""
     return len(block) <= _MAX_UNBRANCHED and all(
-        isinstance(node, ir.Read | ir.Assign) or (isinstance(node, ir.Op) and node.op not in _DEAR)
+        node.effects.in_registers and not (isinstance(node, ir.Op) and node.op in _DEAR)
         for node in (block[:-1] if ir.ends(block) else block)
     )
 
@@ -258,7 +259,7 @@ _HANDLERS: dict[type, Callable[[Body, Any], Any]] = {
     ir.Read: Body.read,
     ir.Assign: Body.assign,
     ir.Load: Body.load,
-    Transfer: Body.transfer,
+    ir.Transfer: Body.transfer,
     ir.Atomic: Body.atomic,
     ir.Check: Body.check,
     ir.Index: Body.index,
@@ -273,5 +274,6 @@ _HANDLERS: dict[type, Callable[[Body, Any], Any]] = {
     ir.Report: lambda body, node: body.report(node.site, node.args, body.mask),
     ir.Fence: lambda body, node: body.code.emit("fence seq_cst"),
     ir.SubGroupBarrier: lambda body, node: None,  # The lanes are always in step.
-    Region: lambda body, node: body.run_region(node),
+    ir.Declare: lambda body, node: None,
+    ir.Region: lambda body, node: body.run_region(node),
 }

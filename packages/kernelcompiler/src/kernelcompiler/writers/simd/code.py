@@ -1,4 +1,4 @@
-"""An LLVM function that folds constants and shares repeated instructions as they are written."""
+"""An LLVM function that folds constants and shares repeated pure instructions as they are written."""
 
 import contextlib
 import functools
@@ -11,7 +11,6 @@ from ..llvm import Function, Module, Operand, apply, constant, type_name
 
 TRUE, FALSE = constant(ir.BOOL, True), constant(ir.BOOL, False)
 
-_EFFECTS = ("load", "phi", "atomicrmw", "cmpxchg")
 _NEUTRAL = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "quot": 1}
 
 
@@ -19,7 +18,7 @@ def int64(number: int) -> Operand:
     return constant(ir.I64, number)
 
 
-class Code(Function):
+class VectorCode(Function):
     """Whoever writes a block that later code can be reached without must do so inside `scope`."""
 
     def __init__(self, module: Module, head: str) -> None:
@@ -32,13 +31,10 @@ class Code(Function):
         self.sums: dict[Operand, tuple[Operand, int]] = {}
         """The signed scalars that are another plus a constant."""
 
-    def assign(self, instruction: str) -> str:
-        name = self.known.get(instruction)
-        if name is None:
-            name = super().assign(instruction)
-            if not (instruction.startswith(_EFFECTS) or (instruction[:4] == "call" and "ptr" in instruction)):
-                self.known[instruction] = name
-        return name
+    def compute(self, instruction: str) -> str:
+        if instruction not in self.known:
+            self.known[instruction] = self.assign(instruction)
+        return self.known[instruction]
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -102,7 +98,7 @@ class Code(Function):
         offset = int64(offset) if isinstance(offset, int) else offset
         if offset.number == 0 and not offset.lanes:
             return base
-        return self.assign(f"getelementptr [{size} x i8], ptr {base}, {offset}")
+        return self.compute(f"getelementptr [{size} x i8], ptr {base}, {offset}")
 
     def prefetch(self, address: str, ahead: int) -> None:
         self.call(
@@ -175,7 +171,7 @@ class Code(Function):
             if start.number + step >= stop.number:
                 yield start
                 return
-        counter, top, after = Slot(self, start), self.new_label("count"), self.new_label("counted")
+        counter, top, after = StackSlot(self, start), self.new_label("count"), self.new_label("counted")
         self.start(top)
         with self.scope():
             position = counter.get()
@@ -185,10 +181,10 @@ class Code(Function):
         self.start(after)
 
 
-class Slot:
+class StackSlot:
     """A mutable register."""
 
-    def __init__(self, code: Code, first: Operand) -> None:
+    def __init__(self, code: VectorCode, first: Operand) -> None:
         self.code, self.type, self.lanes = code, first.type, first.lanes
         self.address = code.slot(first.type_name)
         self.set(first)

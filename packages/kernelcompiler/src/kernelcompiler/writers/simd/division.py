@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from ... import ir
 from ...passes.division import Division
 from ..llvm import Operand, constant
-from .code import FALSE, Code
+from .code import FALSE, VectorCode
 from .masks import every_lane
 
 _LIMIT = 1 << 49
@@ -15,13 +15,13 @@ _SHIFT = ir.const(ir.F64, 3 << 51)
 _SHIFT_BITS = 0x4338 << 48
 
 
-def divide(code: Code, op: str, a: Operand, b: Operand, lows: tuple[int, int]) -> Operand:
+def divide(code: VectorCode, op: str, a: Operand, b: Operand, lows: tuple[int, int]) -> Operand:
     """`floordiv` or `mod`, given lower bounds on the operands."""
     return divide_all(code, op, [(a, b)], lows)[0]
 
 
 def divide_all(
-    code: Code, op: str, pairs: Sequence[tuple[Operand, Operand]], lows: tuple[int, int]
+    code: VectorCode, op: str, pairs: Sequence[tuple[Operand, Operand]], lows: tuple[int, int]
 ) -> Sequence[Operand]:
     """Several divisions of one type, which share their branches."""
     each = functools.partial(_each, code, op, pairs)
@@ -37,7 +37,7 @@ def divide_all(
 
 
 def _in_general(
-    code: Code, op: str, pairs: Sequence[tuple[Operand, Operand]], lows: tuple[int, int]
+    code: VectorCode, op: str, pairs: Sequence[tuple[Operand, Operand]], lows: tuple[int, int]
 ) -> Sequence[Operand]:
     each = functools.partial(_each, code, op, pairs)
     if pairs[0][0].type.size < 8:
@@ -49,7 +49,7 @@ def _in_general(
 
 
 def _each(
-    code: Code,
+    code: VectorCode,
     op: str,
     pairs: Sequence[tuple[Operand, Operand]],
     method: Callable[..., Operand],
@@ -58,14 +58,14 @@ def _each(
     return lambda: [method(code, op, a, b, *extra) for a, b in pairs]
 
 
-def _with_bits(code: Code, op: str, a: Operand, b: Operand) -> Operand:
+def _with_bits(code: VectorCode, op: str, a: Operand, b: Operand) -> Operand:
     """For a power of two."""
     low_bits = code.op("sub", b, 1)
     return code.op("and", a, low_bits) if op == "mod" else code.op("shr", a, code.op("popcount", low_bits))
 
 
 def divide_small(
-    code: Code, op: str, dividends: Sequence[Operand], divisor: int, low: int, high: int
+    code: VectorCode, op: str, dividends: Sequence[Operand], divisor: int, low: int, high: int
 ) -> tuple[Operand, ...] | None:
     """With one multiplication of 32 bits, if the bounds on the dividends leave room for it."""
     whole = min(low // divisor, 0)  # Taking off so many divisors leaves no dividend negative.
@@ -94,7 +94,7 @@ def _recipe(op: str, type: ir.Type, divisor: int | None, lows: tuple[int, int]) 
     return builder.block, Division(builder, magic=False).emit(op, a, by, lows)
 
 
-def _with_integers(code: Code, op: str, a: Operand, b: Operand, lows: tuple[int, int]) -> Operand:
+def _with_integers(code: VectorCode, op: str, a: Operand, b: Operand, lows: tuple[int, int]) -> Operand:
     block, result = _recipe(op, a.type, b.number, (max(min(lows[0], 0), -1), max(min(lows[1], 0), -1)))
     values = {block[0]: a, block[1]: b}
 
@@ -107,20 +107,20 @@ def _with_integers(code: Code, op: str, a: Operand, b: Operand, lows: tuple[int,
     return code.splat(get(result), a.lanes or b.lanes)
 
 
-def _is_small(code: Code, value: Operand) -> Operand:
+def _is_small(code: VectorCode, value: Operand) -> Operand:
     bits = code.cast(value, ir.U64)
     if not value.type.is_signed:
         return every_lane(code, code.op("lt", bits, _LIMIT))
     return every_lane(code, code.op("lt", code.op("add", bits, _LIMIT), 2 * _LIMIT))
 
 
-def _to_float(code: Code, value: Operand) -> Operand:
+def _to_float(code: VectorCode, value: Operand) -> Operand:
     if value.type.size < 8 or not value.lanes:
         return code.cast(value, ir.F64)
     return code.op("sub", code.op("bitcast", code.op("add", value, _SHIFT_BITS), type=ir.F64), _SHIFT.value)
 
 
-def _with_floats(code: Code, op: str, a: Operand, b: Operand) -> Operand:
+def _with_floats(code: VectorCode, op: str, a: Operand, b: Operand) -> Operand:
     # Flooring is rounding what is a half less. Half a unit more keeps that further from a tie than any error.
     divisor = _to_float(code, b)
     bias = code.op("sub", code.op("copysign", 0.5, divisor), code.op("mul", divisor, 0.5))
@@ -134,7 +134,7 @@ def _with_floats(code: Code, op: str, a: Operand, b: Operand) -> Operand:
     return quotient if op == "floordiv" else code.op("sub", a, code.op("mul", quotient, b))
 
 
-def _in_two_steps(code: Code, op: str, a: Operand, b: Operand) -> Operand:
+def _in_two_steps(code: VectorCode, op: str, a: Operand, b: Operand) -> Operand:
     """For any 64-bit dividend and a small divisor. An estimate that is a little short leaves a small rest."""
     inverse = code.op("div", 1 - 2**-48, code.cast(b, ir.F64))
     estimate = code.cast(code.op("mul", code.cast(a, ir.F64), inverse), a.type)

@@ -5,24 +5,22 @@ from collections.abc import Mapping, Sequence
 from ... import ir
 from ...analysis.intervals import bounds, least
 from ...analysis.offsets import Offsets
+from ...passes.simd.flow import Flow
+from ...passes.simd.schedule import MAX_ITEMS
 from ..llvm import Operand, constant
 from .arithmetic import Arithmetic
 from .atomics import Atomics
-from .code import Slot
+from .butterflies import Butterfly
+from .code import StackSlot
 from .division import divide_small
-from .flow import Flow
-from .frame import Frame
-from .gathers import Access
-from .geometries import table_length
-from .items import Items
+from .frame import RunFunction
+from .gathers import VectorAccess
+from .items import ItemBox
 from .masks import Mask, Masks, every_lane, is_full
-from .memory import Memory
-from .rows import Transfer
+from .memory import VectorMemory
 from .shuffles import permute
-from .tables import LANES
 from .transposes import Strip, load_columns
-from .twists import Twist, looks_twisted
-from .values import MAX_ITEMS, Part, Ramp, Value, is_scalar, is_uniform, operand, ramp_operand
+from .values import Part, Ramp, Value, is_scalar, is_uniform, linear, operand, ramp_operand, steps_of
 
 _PREFETCH_BYTES, _PREFETCH_BYTES_IN_LOOPS = 2048, 512
 
@@ -31,13 +29,15 @@ class Expressions:
     """`outer` holds the scalars that were computed once for the whole group."""
 
     def __init__(
-        self, frame: Frame, kernel: ir.Kernel, items: Items, flow: Flow, outer: Mapping[ir.Node, Value]
+        self, frame: RunFunction, items: ItemBox, flow: Flow, outer: Mapping[ir.Node, Value]
     ) -> None:
         self.frame, self.code, self.items, self.flow, self.outer = frame, frame.code, items, flow, outer
-        self.layout = items.layout
+        self.layout, self.schedule = items.layout, frame.schedule
         self.masks = Masks(self.code, self.layout)
-        self.arithmetic = Arithmetic(self.code, self.layout, kernel.fastmath, frame.spares_divider)
-        self.memory = Memory(frame, self.masks)
+        self.arithmetic = Arithmetic(
+            self.code, self.layout, frame.kernel.fastmath, self.schedule.estimates_roots
+        )
+        self.memory = VectorMemory(frame, self.masks)
         self.atomics = Atomics(self.memory)
         self.values: dict[ir.Node, Value] = {}
         self.mask = items.mask
@@ -46,9 +46,10 @@ class Expressions:
         """The variables that inactive items still need."""
         self.spare: tuple[Mask, set[ir.Var]] | None = None
         """More items than `mask`, which need no variable but those of the set. Using it saves a mask."""
-        self.prefetches = True
+        self.prefetches = self.schedule.prefetches
+        self._guessed = flow.addressing if self.schedule.guesses_strides else set()
         self.streams: Mapping[ir.Buffer, Operand] = {}
-        """For each buffer whose stores may bypass the cache, the `streams` of `Memory.store`."""
+        """For each buffer whose stores may bypass the cache, the `streams` of `VectorMemory.store`."""
         self._slots = {var: self._new_slots(var) for var in flow.variables}
 
     def get(self, value: ir.Value) -> Value:
@@ -79,7 +80,7 @@ class Expressions:
             return quick
         lows = (least(node.args[0]), least(node.args[1])) if node.op in ("floordiv", "mod") else (-1, -1)
         args = map(self.get, _widened(node))
-        return self.arithmetic.apply(node.op, node.type, *args, guess=node in self.flow.addressing, lows=lows)
+        return self.arithmetic.apply(node.op, node.type, *args, guess=node in self._guessed, lows=lows)
 
     def _divide_small(self, node: ir.Op) -> Value | None:
         dividend, divisor = self.get(node.args[0]), node.args[1]
@@ -92,21 +93,23 @@ class Expressions:
 
     # Variables. One that is linear is kept as the first item's value alone.
 
-    def _new_slots(self, var: ir.Var) -> list[Slot]:
+    def _new_slots(self, var: ir.Var) -> list[StackSlot]:
         if self.flow.stride(var) is not None:
-            return [Slot(self.code, constant(var.type, 0))]
-        return [Slot(self.code, constant(var.type, 0, self.layout.lanes)) for _ in range(self.layout.parts)]
+            return [StackSlot(self.code, constant(var.type, 0))]
+        return [
+            StackSlot(self.code, constant(var.type, 0, self.layout.lanes)) for _ in range(self.layout.parts)
+        ]
 
     def read(self, node: ir.Read) -> Value:
         parts, stride = tuple(slot.get() for slot in self._slots[node.var]), self.flow.stride(node.var)
         if stride is not None:
             return (
-                self.layout.ramp(self.code, parts[0], (stride, 0, 0), False)
+                linear(self.code, self.layout, parts[0], (stride, 0, 0), False)
                 if stride
                 else parts * len(self.mask)
             )
-        if node in self.flow.addressing and node.var in self.frame.hints and self.items.is_boxed:
-            steps = self.layout.steps((self.frame.hints[node.var], 0, 0))
+        if node in self._guessed and node.var in self.frame.hints and not self.layout.spans_rows:
+            steps = steps_of(self.layout, (self.frame.hints[node.var], 0, 0))
             return tuple(map(self._guess_linear, parts, steps, self.mask))
         return parts
 
@@ -131,19 +134,19 @@ class Expressions:
 
     # Memory
 
-    def _access(self, node: ir.Load | ir.Store | ir.Atomic, type: ir.Type) -> Access:
+    def _access(self, node: ir.Access, type: ir.Type) -> VectorAccess:
         buffer, offset = node.buffer, self.get(node.args[0])
         if buffer.space is ir.Space.PRIVATE:
             offset = self._private_offset(buffer, offset)
         pointer = self._pointer(buffer)
         ahead = self._ahead(node) if self.prefetches and buffer.space is ir.Space.GLOBAL else 0
         alignment, is_local = type.size if buffer.aligned else 1, buffer.space is ir.Space.LOCAL
-        return Access(pointer, buffer.element.size, type, alignment, offset, ahead, is_local)
+        return VectorAccess(pointer, buffer.element.size, type, alignment, offset, ahead, is_local)
 
     def _ahead(self, node: ir.Node) -> int:
         if node in self.flow.once:
             return _PREFETCH_BYTES
-        return _PREFETCH_BYTES_IN_LOOPS if node in self.flow.streamed else 0
+        return _PREFETCH_BYTES_IN_LOOPS if node in self.frame.prefetched_in_loops else 0
 
     def _pointer(self, buffer: ir.Buffer) -> str:
         return self.frame.pointer(buffer, MAX_ITEMS if buffer in self.flow.strips else self.items.sharers)
@@ -164,30 +167,20 @@ class Expressions:
 
     def load(self, node: ir.Load) -> Value:
         access = self._access(node, node.type)
-        if node.buffer.space is not ir.Space.PRIVATE and self._is_transposed(node.args[0], access):
+        transposes = self.schedule.transposes and node.buffer.space is not ir.Space.PRIVATE
+        if transposes and self._is_transposed(node.args[0], access):
             return load_columns(self.memory, access)
-        if twist := self._twist(node, access):
-            return twist.load(lambda: self.memory.gather(access, self.mask, is_rare=True))
-        if (length := table_length(node)) and self._can_permute(node.buffer):
+        if butterfly := self._butterfly(node, access):
+            return butterfly.load(lambda: self.memory.gather(access, self.mask, is_rare=True))
+        if length := self.frame.lookups.get(node):
             access = access._replace(table=(length, self.frame.span(node.buffer)[1]))
         return self.memory.load(access, self.mask, self.flow.neighbourhoods.get(node, (0, 0)))
 
-    def _twist(self, node: ir.Load | ir.Store, access: Access) -> Twist | None:
-        machine, buffer, size = self.frame.machine, node.buffer, access.type.size
-        fits = (
-            machine.gathers
-            and size == access.unit >= 4
-            and 0 < self.layout.lanes * size <= machine.register_bytes
-        )
-        if fits and access.is_local and not is_uniform(access.offset) and looks_twisted(node.args[0]):
-            return Twist(self.memory, access, buffer.length)
-        return None
+    def _butterfly(self, node: ir.Load | ir.Store, access: VectorAccess) -> Butterfly | None:
+        is_shuffled = node in self.frame.butterflies and not is_uniform(access.offset)
+        return Butterfly(self.memory, access, node.buffer.length) if is_shuffled else None
 
-    def _can_permute(self, buffer: ir.Buffer) -> bool:
-        is_measured = buffer.space is ir.Space.LOCAL or self.frame.has_geometries
-        return is_measured and self.layout.lanes == LANES and self.frame.machine.mask_registers
-
-    def _is_transposed(self, offset: ir.Value, access: Access) -> bool:
+    def _is_transposed(self, offset: ir.Value, access: VectorAccess) -> bool:
         """Whether the parts are rows, and each lane's elements in them are next to each other."""
         lanes, (width, rows, _), first = self.layout.lanes, self.layout.shape, access.offset[0]
         if not (
@@ -217,9 +210,9 @@ class Expressions:
         access, value = self._access(node, node.type), self.get(node.args[1])
         if node.buffer.space is ir.Space.PRIVATE and is_uniform(self.get(node.args[0])):
             self.memory.merge(access, value, self.mask)
-        elif twist := self._twist(node, access):
+        elif butterfly := self._butterfly(node, access):
             vectors = [self.code.splat(operand(self.code, part), self.layout.lanes) for part in value]
-            twist.store(
+            butterfly.store(
                 vectors, self.mask, lambda: self.memory.scatter(access, vectors, self.mask, is_rare=True)
             )
         else:
@@ -239,21 +232,21 @@ class Expressions:
     def _streams(self, node: ir.Store) -> Operand | None:
         return self.streams.get(node.buffer) if node in self.flow.once else None
 
-    def transfer(self, node: Transfer) -> None:
+    def transfer(self, node: ir.Transfer) -> None:
         (offset, count), type = map(self.get, node.args), node.buffer.element
-        rows = Access(self._pointer(node.rows), type.size, type, type.size, offset)
+        rows = VectorAccess(self._pointer(node.rows), type.size, type, type.size, offset)
         strip = Strip(self.memory, rows, count, self.mask, node.buffer.length, self._pointer(node.buffer))
-        strip.prefetches = not isinstance(node.args[1], ir.Const)
+        strip.prefetches = self.schedule.prefetches and not isinstance(node.args[1], ir.Const)
         (strip.store if node.is_back else strip.load)()
 
     def atomic(self, node: ir.Atomic) -> Value:
         access, args = self._access(node, node.type), [self.get(arg) for arg in node.args[1:]]
         is_global, is_used = node.buffer.space is ir.Space.GLOBAL, node in self.flow.used
-        if node.buffer not in self.frame.tallies:
+        if node.buffer not in self.frame.privatised:
             return self.atomics.apply(node.op, access, args, self.mask, is_global, is_used)
-        is_copied, copy = self.frame.tallies[node.buffer]
+        is_copied, copy = self.frame.privatised[node.buffer]
 
-        def apply(target: Access) -> None:
+        def apply(target: VectorAccess) -> None:
             self.atomics.apply(node.op, target, args, self.mask, target is access, is_used)
 
         self.code.either(is_copied, lambda: apply(access._replace(pointer=copy)), lambda: apply(access))

@@ -4,13 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from ... import ir
-from ...runtime import chunks
+from ...passes.simd.schedule import MAX_ITEMS, Schedule
+from .. import chunks
 from ..llvm import Module, Operand, constant, to_word
-from .code import TRUE, Code, Slot, int64
-from .geometries import Geometries
+from .code import TRUE, StackSlot, VectorCode, int64
 from .items import unravel
-from .machine import Machine
-from .values import MAX_ITEMS
 
 _WORD = 8
 _SHORT_TRIP = 64
@@ -18,12 +16,13 @@ _ROOM = _WORD * MAX_ITEMS
 """The bytes that any value of a block fits in."""
 
 
-class Function:
+class EntryPoint:
     """A function whose first parameter holds the kernel's arguments."""
 
-    def __init__(self, module: Module, head: str, kernel: ir.Kernel) -> None:
-        self.code = code = Code(module, head)
-        arrays = [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.GLOBAL]
+    def __init__(self, module: Module, head: str, kernel: ir.Kernel, schedule: Schedule) -> None:
+        self.code = code = VectorCode(module, head)
+        self.kernel, self.schedule, self.nodes = kernel, schedule, list(ir.walk(kernel.body))
+        self.arrays = arrays = [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.GLOBAL]
         self.pointers = {
             buffer: code.assign(f"load ptr, ptr {code.address('%arguments', slot, _WORD)}")
             for slot, buffer in enumerate(arrays)
@@ -37,60 +36,59 @@ class Function:
         """A `Const` or a `Param`."""
         return constant(leaf.type, leaf.value) if isinstance(leaf, ir.Const) else self.params[leaf]  # type: ignore[index]
 
-    def extents(self, kernel: ir.Kernel) -> list[Operand]:
+    def extents(self) -> list[Operand]:
         """One for each of the three axes."""
-        given = [self.code.cast(self.scalar(extent), ir.I64) for extent in kernel.extents]
+        given = [self.code.cast(self.scalar(extent), ir.I64) for extent in self.kernel.extents]
         return [*given, int64(1), int64(1)][:3]
 
 
-class Planner(Function):
+class PlanFunction(EntryPoint):
     """`@plan`."""
 
-    def __init__(self, module: Module, kernel: ir.Kernel) -> None:
-        super().__init__(module, "void @plan(ptr %arguments, ptr %plan) nounwind", kernel)
+    def __init__(self, module: Module, kernel: ir.Kernel, schedule: Schedule) -> None:
+        super().__init__(module, "void @plan(ptr %arguments, ptr %plan) nounwind", kernel, schedule)
 
-    def finish(
-        self, counts: Sequence[Operand], vectors: Operand, cycles: float, scratch: int, is_guess: bool
-    ) -> None:
-        """`counts` are of chunks along each axis. Each has so many `vectors`, which take `cycles` each."""
-        cost = self.code.op("mul", vectors, int(min(2 + cycles, 1e12)))
-        for slot, word in enumerate((self.code.product(counts), cost, int64(scratch), int64(is_guess))):
+    def finish(self, counts: Sequence[Operand], vectors: Operand, scratch: int) -> None:
+        """`counts` are of chunks along each axis. Each has so many `vectors`."""
+        cost = self.code.op("mul", vectors, int(min(2 + self.schedule.cycles, 1e12)))
+        words = self.code.product(counts), cost, int64(scratch), int64(self.schedule.is_guess)
+        for slot, word in enumerate(words):
             self.code.store(word, self.code.address("%plan", slot, _WORD))
         self.code.terminate("ret void")
 
 
-class Frame(Function):
+class RunFunction(EntryPoint):
     """`@run`. All local and private memory is in the scratch area, since a thread's stack may be small."""
 
     first, stop = Operand(ir.I64, 0, "%first"), Operand(ir.I64, 0, "%stop")
 
-    def __init__(self, module: Module, kernel: ir.Kernel, machine: Machine) -> None:
+    def __init__(self, module: Module, kernel: ir.Kernel, schedule: Schedule) -> None:
+        self.machine = machine = schedule.machine
         head = (
             "void @run(ptr noalias %arguments, i64 %first, i64 %stop, ptr noalias %scratch, ptr %thread) "
             f'nounwind "prefer-vector-width"="{8 * machine.register_bytes}"'
         )
-        super().__init__(module, head, kernel)
-        self.machine = machine
+        super().__init__(module, head, kernel, schedule)
         self.code.mask_bytes = 0 if machine.mask_registers else machine.register_bytes
         self.sites = {site: number for number, site in enumerate(ir.sites(kernel))}
         self.punned = {
             node.buffer
-            for node in ir.walk(kernel.body)
+            for node in self.nodes
             if isinstance(node, ir.Load | ir.Store) and node.type.size != node.buffer.element.size
         }
         """The buffers that are accessed in other sizes than their elements'."""
-        self.axes: tuple[int, ...] = (0, 1, 2)
-        """Which axis of the code is each of the kernel's."""
-        self.has_geometries = any(isinstance(node, Geometries) for node in kernel.body)
+        self.lookups = {self.nodes[number]: length for number, length in schedule.lookups.items()}
+        self.butterflies = {self.nodes[number] for number in schedule.butterflies}
+        self.prefetched_in_loops = {self.nodes[number] for number in schedule.prefetched_in_loops}
         self.scratch_bytes = 0
-        self.has_streamed = self.spares_divider = False
-        self.tallies: dict[ir.Buffer, tuple[Operand, str]] = {}
+        self.has_streamed = False
+        self.privatised: dict[ir.Buffer, tuple[Operand, str]] = {}
         """Whether atomic operations on a buffer go to a copy instead, and where its offset 0 is."""
         self.at_exit: list[Callable[[], None]] = []
         self.hints: dict[ir.Var, int] = {}
         """What each variable has been seen to add from one item to the next along x."""
         self._places: dict[object, int] = {}
-        self._countdown = Slot(self.code, constant(ir.I32, chunks.POLL_INTERVAL))
+        self._countdown = StackSlot(self.code, constant(ir.I32, chunks.POLL_INTERVAL))
         self._exit = self.code.new_label("exit")
         # They are declared with their attributes.
         module.lines.append(chunks.DECLARATIONS)
@@ -108,7 +106,7 @@ class Frame(Function):
     def each_chunk(self, counts: Sequence[Operand]) -> Iterator[list[Operand]]:
         """A loop over the batch. It gives each chunk's position along the axes, the fastest first."""
         code = self.code
-        slots = [Slot(code, at) for at in unravel(code, self.first, counts)]
+        slots = [StackSlot(code, at) for at in unravel(code, self.first, counts)]
         with code.count(self.first, self.stop):
             position = [int64(0) if count.number == 1 else slot.get() for slot, count in zip(slots, counts)]
             yield position
@@ -134,7 +132,7 @@ class Frame(Function):
         return self.scratch(buffer, buffer.length * buffer.element.size * copies + _ROOM)
 
     def span(self, buffer: ir.Buffer) -> tuple[Operand, Operand]:
-        """The least offset into a buffer, and one more than the greatest. A global one needs `Geometries`."""
+        """The least offset into a buffer whose geometry is declared, and one more than the greatest."""
         code, low, stop = self.code, int64(0), int64(buffer.length or 1)
         for extent, stride in buffer.geometry:
             reach = code.op("mul", code.op("sub", self.scalar(extent), 1), self.scalar(stride))
@@ -171,7 +169,9 @@ class Frame(Function):
         code, words = self.code, self.scratch("report", _WORD * ir.MAX_SITE_VALUES)
         for slot, value in enumerate(values):
             code.store(to_word(code, value), code.address(words, slot, _WORD))
-        name, item = ("ka_fail", [item[axis] for axis in self.axes]) if site.error else ("ka_print", ())
+        name, item = (
+            ("ka_fail", [item[axis] for axis in self.schedule.axes]) if site.error else ("ka_print", ())
+        )
         code.call(
             "void", name, "ptr %thread", int64(self.sites[site]), f"ptr {words}", int64(len(values)), *item
         )

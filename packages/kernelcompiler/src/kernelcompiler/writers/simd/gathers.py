@@ -7,13 +7,13 @@ from typing import NamedTuple
 from ... import ir
 from ..llvm import Operand, constant, suffix
 from .code import int64
-from .frame import Frame
+from .frame import RunFunction
+from .lookups import element_of, load_table, look_up
 from .masks import Mask, Masks, Spill, is_full
-from .tables import element_of, load_table, look_up
 from .values import MAX_OFFSET, Part, Value, is_scalar, operand
 
 
-class Access(NamedTuple):
+class VectorAccess(NamedTuple):
     """Elements of one type, at offsets from `pointer` that count in steps of `unit` bytes."""
 
     pointer: str
@@ -29,7 +29,7 @@ class Access(NamedTuple):
 
 
 class Gathers:
-    def __init__(self, frame: Frame, masks: Masks) -> None:
+    def __init__(self, frame: RunFunction, masks: Masks) -> None:
         self.frame, self.masks = frame, masks
         self.code, self.machine, self.lanes = frame.code, frame.machine, masks.layout.lanes
 
@@ -37,7 +37,7 @@ class Gathers:
         """Room for a value. Those that are in use together need different numbers."""
         return Spill(self.code, self.masks.layout, self.frame.scratch(("spill", number)), type)
 
-    def address(self, access: Access, offset: Operand) -> str:
+    def address(self, access: VectorAccess, offset: Operand) -> str:
         code = self.code
         # Offsets keep clear of the limits of their type, so a small term can be added after widening.
         base, term = code.sums.get(offset, (offset, 0))
@@ -46,7 +46,7 @@ class Gathers:
             code.address(access.pointer, code.cast(base, ir.I64), access.unit), term, access.unit
         )
 
-    def gather(self, access: Access, mask: Mask, is_rare: bool) -> tuple[Operand, ...]:
+    def gather(self, access: VectorAccess, mask: Mask, is_rare: bool) -> tuple[Operand, ...]:
         code, type = self.code, access.type
         if access.table:
             return self._look_up(access, mask, *access.table)
@@ -65,7 +65,9 @@ class Gathers:
             result.set(position, code.load(type, 0, address, f", align {access.alignment}"))
         return result.value()
 
-    def _look_up(self, access: Access, mask: Mask, length: int, available: Operand) -> tuple[Operand, ...]:
+    def _look_up(
+        self, access: VectorAccess, mask: Mask, length: int, available: Operand
+    ) -> tuple[Operand, ...]:
         code = self.code
 
         def permute() -> list[Operand]:
@@ -76,31 +78,31 @@ class Gathers:
         gather = functools.partial(self.gather, access._replace(table=None), mask, is_rare=True)
         return tuple(code.either(code.op("le", length, available), permute, gather, likely=True))
 
-    def spill_offsets(self, access: Access) -> Spill:
+    def spill_offsets(self, access: VectorAccess) -> Spill:
         return self.spill(0, access.offset[0].type).fill(access.offset)
 
-    def _pointers(self, access: Access, offsets: Operand) -> str:
+    def _pointers(self, access: VectorAccess, offsets: Operand) -> str:
         pointers = self.code.address(access.pointer, self.code.splat(offsets, self.lanes), access.unit)
         return f"<{self.lanes} x ptr> align {access.alignment} {pointers}"
 
-    def _gather_part(self, access: Access, offsets: Operand, active: Operand) -> Operand:
+    def _gather_part(self, access: VectorAccess, offsets: Operand, active: Operand) -> Operand:
         zero = constant(access.type, 0, self.lanes)
         name = f"llvm.masked.gather.{suffix(access.type, self.lanes)}.v{self.lanes}p0"
         result = self.code.call(zero.type_name, name, self._pointers(access, offsets), active, zero)
         return Operand(access.type, self.lanes, result)
 
-    def _gather_in_words(self, access: Access, part: Part, active: Operand) -> Operand:
+    def _gather_in_words(self, access: VectorAccess, part: Part, active: Operand) -> Operand:
         """Gathers fetch 32 bits or more. The aligned word around an element is on the element's page."""
         code, type = self.code, access.type
         slack = code.op("and", code.position(access.pointer), 3)
-        words = Access(code.address(access.pointer, code.op("neg", slack)), 4, ir.U32, 4, ())
+        words = VectorAccess(code.address(access.pointer, code.op("neg", slack)), 4, ir.U32, 4, ())
         offsets = code.op(
             "add", operand(code, part), code.cast(code.op("shr", slack, type.size - 1), part.type)
         )
         loaded = self._gather_part(words, code.op("shr", offsets, 3 - type.size), active)
         return element_of(code, loaded, type, offsets)
 
-    def scatter(self, access: Access, vectors: Sequence[Operand], mask: Mask, is_rare: bool) -> None:
+    def scatter(self, access: VectorAccess, vectors: Sequence[Operand], mask: Mask, is_rare: bool) -> None:
         code, type = self.code, access.type
         is_native = self.machine.scatters and type.size >= 4 and not any(map(is_scalar, access.offset))
         if is_native:
@@ -115,7 +117,7 @@ class Gathers:
             for position in (code.op("add", first, lane) for lane in range(unrolled)):
                 code.store(values.get(position), address(position), f", align {access.alignment}")
 
-    def _addresses(self, access: Access, mask: Mask) -> Callable[[Operand], str]:
+    def _addresses(self, access: VectorAccess, mask: Mask) -> Callable[[Operand], str]:
         """Each position's address. Idle items get a spare one: a branch would often be mispredicted."""
         code, spare = self.code, self.frame.scratch("spare")
         if is_full(mask):

@@ -3,90 +3,49 @@
 import math
 
 from ... import ir
-from ...passes.fission import Region, split
+from ...passes.simd import Schedule, VectorLayout
+from ...passes.simd.flow import Flow
+from ...passes.simd.regions import laid_out
 from ..llvm import Module, Operand
 from .body import Body
-from .bundles import in_bundles, sink_stores
 from .code import TRUE, int64
-from .flow import Flow
-from .frame import Frame, Function, Planner
-from .geometries import without_geometries
-from .items import Items, Line
-from .machine import Machine
+from .frame import EntryPoint, PlanFunction, RunFunction
+from .items import ItemBox, ItemLine
 from .masks import Masks
-from .rows import in_strips
-from .survey import Survey
-from .tallies import start_tallies
-from .tuning import group_layout, lanes_for, strains_divider
-from .values import Layout
+from .privatisation import start_copies
 
 
-def write_groups(module: Module, kernel: ir.Kernel, machine: Machine) -> None:
+def write_groups(module: Module, kernel: ir.Kernel, schedule: Schedule) -> None:
     assert kernel.group is not None
-    frame = Frame(module, kernel, machine)
-    counts, survey = _counts(frame, kernel), Survey(kernel.body)
-    frame.spares_divider = strains_divider(survey, machine)
-    batch = frame.code.op("sub", frame.stop, frame.first)
-    start_tallies(frame, kernel, frame.code.op("mul", batch, math.prod(kernel.group) * survey.updates))
+    frame = RunFunction(module, kernel, schedule)
+    counts, batch = _counts(frame, kernel.group), frame.code.op("sub", frame.stop, frame.first)
+    start_copies(frame, frame.code.op("mul", batch, math.prod(kernel.group) * schedule.updates))
     with frame.each_chunk(counts) as ids:
-        _Group(frame, without_geometries(kernel), ids).run()
+        _GroupLoops(frame, kernel.group, ids).scalars.run(kernel.body)
     frame.finish()
-    planner = Planner(module, kernel)
-    vectors = -(-math.prod(kernel.group) // max(lanes_for(survey, machine), 1))
-    planner.finish(
-        _counts(planner, kernel), int64(vectors), survey.cycles, frame.scratch_bytes, survey.is_guess
-    )
+    planner = PlanFunction(module, kernel, schedule)
+    planner.finish(_counts(planner, kernel.group), int64(schedule.group_vectors), frame.scratch_bytes)
 
 
-def _counts(function: Function, kernel: ir.Kernel) -> list[Operand]:
-    assert kernel.group is not None
-    return list(map(function.code.ceiling_quotient, function.extents(kernel), kernel.group))
+def _counts(function: EntryPoint, size: tuple[int, ...]) -> list[Operand]:
+    return list(map(function.code.ceiling_quotient, function.extents(), size))
 
 
-def _uses_sub_groups(body: ir.Block) -> bool:
-    kinds = ir.IdKind.SUB_GROUP, ir.IdKind.LANE
-    return any(
-        isinstance(node, ir.SubGroupCollective)
-        or any(getattr(arg, "kind", None) in kinds for arg in node.args)
-        for node in ir.walk(body)
-    )
-
-
-class _Group:
-    def __init__(self, frame: Frame, kernel: ir.Kernel, ids: list[Operand]) -> None:
-        assert kernel.group is not None
-        self.frame, self.code, self.kernel, self.ids = frame, frame.code, kernel, ids
-        self.size, self.count = tuple(kernel.group), math.prod(kernel.group)
-        self.origin = [self.code.op("mul", at, size) for at, size in zip(ids, self.size)]
-        self.once = ir.Kernel("", split(kernel), kernel.extents, fastmath=kernel.fastmath)
-        self.is_split = any(isinstance(node, ir.Barrier) for node in ir.walk(kernel.body))
-        items = Items(self.code, Layout(), [int64(0)] * 3, self.origin)
+class _GroupLoops:
+    def __init__(self, frame: RunFunction, size: tuple[int, ...], ids: list[Operand]) -> None:
+        self.frame, self.code, self.ids = frame, frame.code, ids
+        self.size, self.count = size, math.prod(size)
+        self.origin = [self.code.op("mul", at, side) for at, side in zip(ids, size)]
+        self.layouts = dict(laid_out(frame.kernel, frame.schedule))
+        items = ItemBox(self.code, VectorLayout(), [int64(0)] * 3, self.origin)
         items.group = ids
-        self.scalars = Body(frame, self.once, items, Flow(self.once, None), {})
+        self.scalars = Body(frame, items, Flow(frame.kernel, frame.kernel.body, None), {})
         self.scalars.run_region = self._region
 
-    def run(self) -> None:
-        self.scalars.run(self.once.body)
+    def _region(self, region: ir.Region) -> None:
+        (self._lines if self.layouts[region].spans_rows else self._boxes)(region, self.layouts[region])
 
-    def _region(self, region: Region) -> None:
-        machine, body = self.frame.machine, region.kernel.body
-        if _uses_sub_groups(body) and machine.register_bytes:
-            lanes = machine.sub_group_size
-            is_ragged = self.size[0] % lanes and self.size[0] < self.count
-            layout = None if is_ragged else Layout(lanes, (lanes, 1, 1))
-        else:
-            survey = Survey(body)
-            lanes = lanes_for(survey, machine)
-            layout = group_layout(survey, machine, self.size, bool(region.limits))
-            lanes = lanes if layout is None else layout.lanes
-            stripped = in_strips(region.kernel, survey, machine, lanes)
-            region.kernel = in_bundles(sink_stores(stripped, may_restart=False), machine, lanes)
-        if layout is None:
-            self._lines(region, lanes)
-        else:
-            self._boxes(region, layout)
-
-    def _boxes(self, region: Region, layout: Layout) -> None:
+    def _boxes(self, region: ir.Region, layout: VectorLayout) -> None:
         code, (width, height, depth) = self.code, self.size
         needed = int64(width)
         for bound, extra in region.limits:
@@ -98,29 +57,28 @@ class _Group:
             code.count(int64(0), int64(height), layout.shape[1]) as y,
             code.count(int64(0), needed, layout.shape[0]) as x,
         ):
-            items = Items(code, layout, [x, y, z], self.origin)
+            items = ItemBox(code, layout, [x, y, z], self.origin)
             if width % layout.shape[0]:
                 items.cut(0, int64(width))
             row = code.op("add", y, code.op("mul", z, height))
             self._block(region, items, code.op("add", x, code.op("mul", row, width)))
 
-    def _lines(self, region: Region, lanes: int) -> None:
-        with self.code.count(int64(0), int64(self.count), lanes) as start:
-            items = Line(self.code, lanes, start, self.origin, self.size)
-            if self.count % lanes:
+    def _lines(self, region: ir.Region, layout: VectorLayout) -> None:
+        with self.code.count(int64(0), int64(self.count), layout.lanes) as start:
+            items = ItemLine(self.code, layout, start, self.origin, self.size)
+            if self.count % layout.lanes:
                 slowest = max(axis for axis in range(3) if self.size[axis] > 1)
                 items.cut(slowest, int64(self.size[slowest]))
             self._block(region, items, start)
 
-    def _block(self, region: Region, items: Items, first: Operand) -> None:
+    def _block(self, region: ir.Region, items: ItemBox, first: Operand) -> None:
         """`first` is the linear local id of the block's first item."""
-        code, frame, kernel = self.code, self.frame, region.kernel
+        code, frame, kernel, body = self.code, self.frame, self.frame.kernel, region.blocks[0]
         items.group, items.sub_group = self.ids, code.quotient(first, frame.machine.sub_group_size)
-        if self.is_split:  # Private arrays must last from region to region.
+        if frame.schedule.has_barriers:
             items.sharers, items.first, items.width = self.count, first, self.size[0]
-        for axis, extent in enumerate(frame.extents(kernel) if kernel.padded else ()):
+        for axis, extent in enumerate(frame.extents() if kernel.padded else ()):
             if self.size[axis] > 1:
                 items.cut(axis, code.op("sub", extent, self.origin[axis]))
         with code.when(Masks(code, items.layout).any(items.mask) if kernel.padded else TRUE):
-            flow = Flow(kernel, items.varying(kernel.body))
-            Body(frame, kernel, items, flow, self.scalars.values).run(kernel.body)
+            Body(frame, items, Flow(kernel, body, items.varying(body)), self.scalars.values).run(body)

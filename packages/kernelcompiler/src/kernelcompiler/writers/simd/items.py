@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from ... import ir
+from ...passes.simd import VectorLayout
 from ..llvm import Operand, constant
-from .code import Code, int64
-from .values import AXES, Layout, Value, operand
+from .code import VectorCode, int64
+from .values import AXES, Value, linear, operand
 
 _ZEROS = (int64(0),) * 3
 
 
-def unravel(code: Code, number: Operand, counts: Sequence[Operand | int]) -> list[Operand]:
+def unravel(code: VectorCode, number: Operand, counts: Sequence[Operand | int]) -> list[Operand]:
     """The position along each axis, the fastest first."""
     position: list[Operand] = []
     for axis, count in enumerate(counts):
@@ -21,13 +22,15 @@ def unravel(code: Code, number: Operand, counts: Sequence[Operand | int]) -> lis
     return position
 
 
-class Items:
+class ItemBox:
     """A box of items. Its first has the local id `corner`, and the global id `origin` plus that."""
 
-    is_boxed = True
-
     def __init__(
-        self, code: Code, layout: Layout, corner: Sequence[Operand], origin: Sequence[Operand] = _ZEROS
+        self,
+        code: VectorCode,
+        layout: VectorLayout,
+        corner: Sequence[Operand],
+        origin: Sequence[Operand] = _ZEROS,
     ) -> None:
         self.code, self.layout, self.corner, self.origin = code, layout, corner, origin
         self.mask = (constant(ir.BOOL, True, layout.lanes),) * layout.parts
@@ -47,21 +50,21 @@ class Items:
             case ir.IdKind.SUB_GROUP:
                 return (code.cast(self.sub_group, node.type),)
             case ir.IdKind.LANE:
-                return layout.ramp(code, constant(node.type, 0), AXES[0])
+                return linear(code, layout, constant(node.type, 0), AXES[0])
         origin = self.origin if node.kind is ir.IdKind.GLOBAL else _ZEROS
         return self._along(node.axis, origin[node.axis], node.type)
 
     def _along(self, axis: int, origin: Operand, type: ir.Type) -> Value:
         base = self.code.op("add", self.code.cast(origin, type), self.code.cast(self.corner[axis], type))
-        return self.layout.ramp(self.code, base, AXES[axis])
+        return linear(self.code, self.layout, base, AXES[axis])
 
     def place(self, type: ir.Type) -> Value:
         """Each item's number among the `sharers`."""
-        return self.layout.ramp(self.code, self.code.cast(self.first, type), (1, self.width, 0))
+        return linear(self.code, self.layout, self.code.cast(self.first, type), (1, self.width, 0))
 
     def position(self, type: ir.Type) -> Value:
         """Each item's position in the block."""
-        return self.layout.ramp(self.code, constant(type, 0), (1, self.layout.shape[0], 0))
+        return linear(self.code, self.layout, constant(type, 0), (1, self.layout.shape[0], 0))
 
     def locate(self, position: Operand) -> list[Operand]:
         """The global id of the item at a position in the block."""
@@ -79,13 +82,15 @@ class Items:
 
     def _steps(self, axis: int) -> Value:
         """How far each item is from `corner`."""
-        return self.layout.ramp(self.code, constant(ir.I32, 0), AXES[axis])
+        return linear(self.code, self.layout, constant(ir.I32, 0), AXES[axis])
 
     def varying(self, body: ir.Block) -> set[ir.Node] | None:
         """The `varying` of a `Flow`."""
         if not self.layout.lanes:
             return None
-        axes = {axis for axis in (1, 2) if self.layout.shape[axis] > 1} if self.is_boxed else {0, 1, 2}
+        axes = (
+            {0, 1, 2} if self.layout.spans_rows else {axis for axis in (1, 2) if self.layout.shape[axis] > 1}
+        )
         return {
             arg
             for node in ir.walk(body)
@@ -94,21 +99,24 @@ class Items:
         }
 
 
-class Line(Items):
+class ItemLine(ItemBox):
     """One register of a group's items, from the linear local id `start` on, through the ends of rows."""
 
-    is_boxed = False
-
     def __init__(
-        self, code: Code, lanes: int, start: Operand, origin: Sequence[Operand], size: Sequence[int]
+        self,
+        code: VectorCode,
+        layout: VectorLayout,
+        start: Operand,
+        origin: Sequence[Operand],
+        size: Sequence[int],
     ) -> None:
-        super().__init__(code, Layout(lanes, (lanes, 1, 1)), _ZEROS, origin)
+        super().__init__(code, layout, _ZEROS, origin)
         self.start, self.size = start, size
 
     def _steps(self, axis: int) -> Value:
         code = self.code
-        linear = operand(code, self.layout.ramp(code, code.cast(self.start, ir.I32), AXES[0])[0])
-        return (unravel(code, linear, self.size)[axis],)
+        ids = operand(code, linear(code, self.layout, code.cast(self.start, ir.I32), AXES[0])[0])
+        return (unravel(code, ids, self.size)[axis],)
 
     def _along(self, axis: int, origin: Operand, type: ir.Type) -> Value:
         code = self.code

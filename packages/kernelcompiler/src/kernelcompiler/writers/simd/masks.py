@@ -6,25 +6,26 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from ... import ir
+from ...passes.simd import VectorLayout
 from ..llvm import Operand, constant, type_name
-from .code import FALSE, Code, Slot
-from .values import Layout, Value, is_uniform, operand
+from .code import FALSE, StackSlot, VectorCode
+from .values import Value, is_uniform, operand
 
 Mask: TypeAlias = tuple[Operand, ...]
 """A vector of bools for each part. A constant one says that the part is known to be full, or empty."""
 
 
-def _as_integer(code: Code, part: Operand) -> str:
-    return code.assign(f"bitcast {part} to i{part.lanes}")
+def _as_integer(code: VectorCode, part: Operand) -> str:
+    return code.compute(f"bitcast {part} to i{part.lanes}")
 
 
-def any_lane(code: Code, part: Operand) -> Operand:
+def any_lane(code: VectorCode, part: Operand) -> Operand:
     if part.number is not None or not part.lanes:
         return code.extract(part, 0)
     return code.value(ir.BOOL, 0, f"icmp ne i{part.lanes} {_as_integer(code, part)}, 0")
 
 
-def every_lane(code: Code, part: Operand) -> Operand:
+def every_lane(code: VectorCode, part: Operand) -> Operand:
     if part.number is not None or not part.lanes:
         return code.extract(part, 0)
     return code.value(ir.BOOL, 0, f"icmp eq i{part.lanes} {_as_integer(code, part)}, -1")
@@ -37,7 +38,7 @@ def is_full(mask: Mask) -> bool:
 class Masks:
     """Operations on the masks of one layout."""
 
-    def __init__(self, code: Code, layout: Layout) -> None:
+    def __init__(self, code: VectorCode, layout: VectorLayout) -> None:
         self.code, self.layout = code, layout
         self.full: Mask = (constant(ir.BOOL, True, layout.lanes),) * layout.parts
         self.empty: Mask = (constant(ir.BOOL, False, layout.lanes),) * layout.parts
@@ -93,7 +94,7 @@ class Masks:
         if not self.layout.lanes:
             yield constant(ir.I64, 0)
             return
-        left, top, after = Slot(code, self.bits(mask)), code.new_label("lanes"), code.new_label("laned")
+        left, top, after = StackSlot(code, self.bits(mask)), code.new_label("lanes"), code.new_label("laned")
         code.start(top)
         with code.scope():
             bits = left.get()
@@ -109,7 +110,7 @@ class MaskSlot:
 
     def __init__(self, masks: Masks, first: Mask) -> None:
         self.code, self.masks = masks.code, masks
-        self.slots = [Slot(self.code, self.code.widened(part)) for part in first]
+        self.slots = [StackSlot(self.code, self.code.widened(part)) for part in first]
 
     def get(self) -> Mask:
         return tuple(self.code.narrowed(slot.get()) for slot in self.slots)
@@ -125,7 +126,7 @@ class MaskSlot:
 class Spill:
     """A value laid out in memory, so that a lane can be picked at run time."""
 
-    def __init__(self, code: Code, layout: Layout, address: str, type: ir.Type) -> None:
+    def __init__(self, code: VectorCode, layout: VectorLayout, address: str, type: ir.Type) -> None:
         self.code, self.layout, self.address = code, layout, address
         self.type = ir.U8 if type is ir.BOOL else type
         self.uniform: Operand | None = None
@@ -145,7 +146,7 @@ class Spill:
             return self.uniform
         # Volatile, or LLVM would pull each lane out of the vector instead, which is slower.
         address = self.code.address(self.address, position, self.type.size)
-        return self.code.value(self.type, 0, f"load volatile {type_name(self.type)}, ptr {address}")
+        return Operand(self.type, 0, self.code.assign(f"load volatile {type_name(self.type)}, ptr {address}"))
 
     def set(self, position: Operand, scalar: Operand) -> None:
         self.code.store(scalar, self.code.address(self.address, position, self.type.size))

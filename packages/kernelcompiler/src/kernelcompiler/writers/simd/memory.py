@@ -4,14 +4,15 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...passes.simd.cost_model import NEAR
+from ...passes.simd.schedule import LINE
 from ..llvm import Operand
 from .code import FALSE, TRUE
-from .gathers import Access, Gathers, each_once
+from .gathers import Gathers, VectorAccess, each_once
 from .masks import Mask, any_lane, is_full
 from .ramps import as_ramp
-from .shuffles import Span, assemble, load_some, spread, store_some
-from .survey import NEAR
-from .values import LINE, Part, Ramp, Value, is_uniform, operand
+from .shuffles import LaneSpan, assemble, load_some, spread, store_some
+from .values import Part, Ramp, Value, is_uniform, operand
 
 
 class _Run(NamedTuple):
@@ -25,8 +26,8 @@ class _Run(NamedTuple):
         return self.steps == tuple(range(len(self.steps)))
 
 
-class Memory(Gathers):
-    def load(self, access: Access, mask: Mask, around: tuple[int, int] = (0, 0)) -> Value:
+class VectorMemory(Gathers):
+    def load(self, access: VectorAccess, mask: Mask, around: tuple[int, int] = (0, 0)) -> Value:
         """Each item is sure to load the elements that lie so far before and after its own, too."""
         code = self.code
         if is_uniform(access.offset):
@@ -49,7 +50,7 @@ class Memory(Gathers):
 
         return tuple(code.either(is_direct, direct, lambda: self.gather(access, mask, is_rare=True), likely))
 
-    def _prefetch(self, access: Access) -> None:
+    def _prefetch(self, access: VectorAccess) -> None:
         """Ask for what later blocks will load. Processors' own prefetchers stop at the end of each page."""
         code = self.code
         for part in access.offset if access.ahead else ():
@@ -65,7 +66,7 @@ class Memory(Gathers):
                     code.known[line] = None
                     code.prefetch(run.address, start + access.ahead)
 
-    def store(self, access: Access, value: Value, mask: Mask, streams: Operand | None = None) -> None:
+    def store(self, access: VectorAccess, value: Value, mask: Mask, streams: Operand | None = None) -> None:
         """Aligned vectors bypass the cache if `streams`, an I64, is 0 and not -1."""
         code = self.code
         if is_uniform(access.offset):
@@ -87,12 +88,12 @@ class Memory(Gathers):
                 self._store_pieces(access, pieces, self.masks.full if needs_all else mask, streams)
                 return
             for run, vector, active in zip(runs, vectors, self.masks.full if needs_all else mask):
-                Span(code, run.address, access.type, run.steps, access.alignment).store(vector, active)
+                LaneSpan(code, run.address, access.type, run.steps, access.alignment).store(vector, active)
 
         code.either(is_direct, direct, lambda: self.scatter(access, vectors, mask, is_rare=True), likely)
 
     def store_all(
-        self, accesses: Sequence[Access], values: Sequence[Value], mask: Mask, streams: Operand | None
+        self, accesses: Sequence[VectorAccess], values: Sequence[Value], mask: Mask, streams: Operand | None
     ) -> None:
         """Stores of one type to one buffer. The fields of neighbouring structs make whole vectors."""
         code, lanes, first = self.code, self.lanes, accesses[0]
@@ -123,7 +124,7 @@ class Memory(Gathers):
             FALSE if not is_possible else TRUE if has_masks else self.masks.all(mask), together, apart
         )
 
-    def merge(self, access: Access, value: Value, mask: Mask) -> None:
+    def merge(self, access: VectorAccess, value: Value, mask: Mask) -> None:
         """A store to scratch memory, where every lane may be read and written back."""
         code, full = self.code, self.masks.full[0]
         if (
@@ -140,11 +141,11 @@ class Memory(Gathers):
                 code, code.op("select", active, operand(code, part), old), run.address, access.alignment, full
             )
 
-    def _runs(self, access: Access) -> list[_Run] | None:
+    def _runs(self, access: VectorAccess) -> list[_Run] | None:
         runs = [self._run(access, part) for part in access.offset]
         return None if None in runs else runs  # type: ignore[return-value]
 
-    def _run(self, access: Access, part: Part) -> _Run | None:
+    def _run(self, access: VectorAccess, part: Part) -> _Run | None:
         if isinstance(part, Operand) and part.lanes:
             return None
         ramp, size = as_ramp(part, self.lanes), access.type.size
@@ -155,39 +156,39 @@ class Memory(Gathers):
         address = self.code.address(self.address(access, ramp.base), least, access.unit)
         return _Run(address, tuple(distance // size for distance in distances))
 
-    def _needs_all(self, access: Access, run: _Run) -> bool:
+    def _needs_all(self, access: VectorAccess, run: _Run) -> bool:
         return not (len(set(run.steps)) == self.lanes and self.machine.masks(access.type))
 
-    def _can_store(self, access: Access, run: _Run) -> bool:
+    def _can_store(self, access: VectorAccess, run: _Run) -> bool:
         has_gaps = max(run.steps) >= self.lanes
         return len(set(run.steps)) == self.lanes and (self.machine.masks(access.type) or not has_gaps)
 
-    def _condition(self, access: Access, mask: Mask, needs_all: bool) -> tuple[Operand, bool | None]:
+    def _condition(self, access: VectorAccess, mask: Mask, needs_all: bool) -> tuple[Operand, bool | None]:
         """Whether the runs can be used, and whether that is likely."""
         holds = self.code.all_of(*(as_ramp(part, 1).holds for part in access.offset))
         is_filled = self.masks.all(mask) if needs_all else TRUE
         return self.code.all_of(holds, is_filled), True if is_filled.number else None
 
     def _load_run(
-        self, access: Access, run: _Run, active: Operand, around: tuple[int, int] = (0, 0)
+        self, access: VectorAccess, run: _Run, active: Operand, around: tuple[int, int] = (0, 0)
     ) -> Operand:
         code, type = self.code, access.type
         if run.is_contiguous:
             return load_some(code, type, run.address, access.alignment, active)
         if any(run.steps):
             is_struct = active.number and sum(around) < max(run.steps) / (self.lanes - 1)
-            return Span(code, run.address, type, run.steps, access.alignment).load(
+            return LaneSpan(code, run.address, type, run.steps, access.alignment).load(
                 active, *(around if is_struct else ())
             )
         address = run.address
         if not active.number:
-            address = code.assign(
+            address = code.compute(
                 f"select {any_lane(code, active)}, ptr {address}, ptr {self.frame.scratch('spare')}"
             )
         return code.load(type, 0, address, f", align {access.alignment}")
 
     def _store_pieces(
-        self, access: Access, pieces: Sequence[tuple[str, Operand]], mask: Mask, streams: Operand | None
+        self, access: VectorAccess, pieces: Sequence[tuple[str, Operand]], mask: Mask, streams: Operand | None
     ) -> None:
         """Whole vectors, each with its address. One branch for all keeps the parts' work interleaved."""
         code, size = self.code, self.lanes * access.type.size

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ... import ir
 from ..llvm import Operand, constant
-from .code import FALSE, Code
+from .code import FALSE, VectorCode
 from .division import divide
 from .values import MAX_OFFSET, Part, Ramp, fits
 
@@ -21,12 +21,12 @@ def as_ramp(part: Part, lanes: int) -> Ramp:
     return part if isinstance(part, Ramp) else Ramp(part, (0,) * lanes, 0, 0, steady=True)
 
 
-def ends(code: Code, ramp: Ramp) -> tuple[Operand, Operand]:
+def ends(code: VectorCode, ramp: Ramp) -> tuple[Operand, Operand]:
     """The least and the greatest lane, if none wraps."""
     return code.op("add", ramp.base, ramp.low), code.op("add", ramp.base, ramp.high)
 
 
-def _and(code: Code, ramp: Ramp, *conditions: Operand) -> Ramp:
+def _and(code: VectorCode, ramp: Ramp, *conditions: Operand) -> Ramp:
     return replace(ramp, holds=code.all_of(ramp.holds, *conditions))
 
 
@@ -50,7 +50,7 @@ def _constant(ramp: Ramp) -> int | None:
 
 
 class Ramps:
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: VectorCode) -> None:
         self.code = code
 
     def apply(self, op: str, type: ir.Type, args: Sequence[Ramp], guess: bool) -> Ramp | None:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from ... import ir
 from ..llvm import Operand, constant, suffix, vector_of
-from .code import Code
+from .code import VectorCode
 
 
-def load_some(code: Code, type: ir.Type, address: str, alignment: int, active: Operand) -> Operand:
+def load_some(code: VectorCode, type: ir.Type, address: str, alignment: int, active: Operand) -> Operand:
     """The active lanes of a vector. The others are 0, and their elements are not touched."""
     if active.number:
         return code.load(type, active.lanes, address, f", align {alignment}")
@@ -17,7 +17,7 @@ def load_some(code: Code, type: ir.Type, address: str, alignment: int, active: O
     )
 
 
-def store_some(code: Code, vector: Operand, address: str, alignment: int, active: Operand) -> None:
+def store_some(code: VectorCode, vector: Operand, address: str, alignment: int, active: Operand) -> None:
     if active.number:
         code.store(vector, address, f", align {alignment}")
     else:
@@ -25,7 +25,7 @@ def store_some(code: Code, vector: Operand, address: str, alignment: int, active
         code.call("void", name, vector, f"ptr align {alignment} {address}", active)
 
 
-def assemble(code: Code, picks: Sequence[tuple[Operand, int]]) -> Operand:
+def assemble(code: VectorCode, picks: Sequence[tuple[Operand, int]]) -> Operand:
     """A vector of the given lanes of others. More than two others must be as long as the result."""
     result, *others = dict.fromkeys(source for source, _ in picks)
     lanes = [lane if source == result else 0 for source, lane in picks]
@@ -35,7 +35,7 @@ def assemble(code: Code, picks: Sequence[tuple[Operand, int]]) -> Operand:
     return result if others else code.shuffle(result, None, lanes)
 
 
-def permute(code: Code, source: Operand, choice: Operand) -> Operand:
+def permute(code: VectorCode, source: Operand, choice: Operand) -> Operand:
     """The lanes of `source` that the low bits of `choice` name. LLVM makes one instruction of this."""
     choice, result = code.op("and", choice, source.lanes - 1), Operand(source.type, source.lanes, "poison")
     for lane in range(source.lanes):
@@ -44,7 +44,7 @@ def permute(code: Code, source: Operand, choice: Operand) -> Operand:
     return result
 
 
-def spread(code: Code, active: Operand, lanes: Sequence[int | None]) -> Operand:
+def spread(code: VectorCode, active: Operand, lanes: Sequence[int | None]) -> Operand:
     """A mask that has the given lanes of another, and nothing where there is None."""
     if active.number:
         some = vector_of(ir.BOOL, [lane is not None for lane in lanes])
@@ -54,7 +54,7 @@ def spread(code: Code, active: Operand, lanes: Sequence[int | None]) -> Operand:
     return code.narrowed(code.shuffle(wide, constant(wide.type, 0, wide.lanes), picks))
 
 
-class Span:
+class LaneSpan:
     """The elements from `address` up to the last that a lane uses. Nothing outside them is touched.
 
     Lane `k` is `steps[k]` elements after `address`, and some lane is at 0. If some lanes are not `active`,
@@ -62,7 +62,7 @@ class Span:
     """
 
     def __init__(
-        self, code: Code, address: str, type: ir.Type, steps: tuple[int, ...], alignment: int
+        self, code: VectorCode, address: str, type: ir.Type, steps: tuple[int, ...], alignment: int
     ) -> None:
         self.code, self.address, self.type, self.steps, self.alignment = code, address, type, steps, alignment
 

@@ -1,84 +1,52 @@
 """Kernels that never look at their group. A chunk is a tile of blocks, swept row by row."""
 
 from ... import ir
+from ...passes.simd import Schedule, VectorLayout
+from ...passes.simd.flow import Flow
 from ..llvm import Module, Operand, constant
+from .alignment import AlignedStore
 from .body import Body
-from .bundles import in_bundles, sink_stores
-from .code import TRUE, Slot, int64
-from .flow import Flow
-from .frame import Frame, Function, Planner
-from .geometries import without_geometries
-from .items import Items
-from .machine import Machine
-from .outputs import Outputs
-from .rows import in_strips
-from .shorts import shorten
-from .survey import Survey, is_crossed
-from .tallies import start_tallies
-from .tuning import free_layout, prefers_rows, strains_divider
-from .values import Layout
+from .code import TRUE, StackSlot, int64
+from .frame import EntryPoint, PlanFunction, RunFunction
+from .items import ItemBox
+from .privatisation import start_copies
 
-_TILE_CYCLES = 2000
-"""The work in a tile that makes up for finding its corner."""
 _SQUARE, _STRIP = 128, 1024
 """The side of a square tile, and the height of one that is a cache line wide."""
-_MAX_TWICE = 500
-"""The size of the largest body, over all parts, that gets a second copy for blocks with no missing item."""
 _MIN_PEELED, _MIN_PEELED_TO_STREAM = 32, 8
 """In blocks: shorter rows are not worth aligning."""
 
 
-def write_tiles(module: Module, kernel: ir.Kernel, order: tuple[int, ...], machine: Machine) -> None:
-    """`order` names the kernel's axes, the one that lanes run along first."""
-    turned = _turned(without_geometries(kernel), order)
-    survey = Survey(turned.body)
-    extents = [extent.value if isinstance(extent, ir.Const) else None for extent in turned.extents]
-    layout = free_layout(survey, machine, extents)
-    frame = Frame(module, kernel, machine)
-    frame.axes = tuple(order.index(axis) if axis in order else axis for axis in range(3))
-    frame.spares_divider = strains_divider(survey, machine)
-    _Sweep(frame, turned, layout, survey, _Tiling(frame, turned, survey, layout, machine)).run()
+def write_tiles(module: Module, kernel: ir.Kernel, schedule: Schedule) -> None:
+    frame = RunFunction(module, kernel, schedule)
+    _Sweep(frame).run()
     frame.finish()
-    planner = Planner(module, kernel)
-    code, tiling = planner.code, _Tiling(planner, turned, survey, layout, machine)
+    planner = PlanFunction(module, kernel, schedule)
+    code, tiling, (layout,) = planner.code, _Tiling(planner), schedule.layouts
     sides = (code.op("min", size, extent) for size, extent in zip(tiling.size, tiling.extents))
     vectors = code.product([*map(code.ceiling_quotient, sides, layout.shape), int64(layout.parts)])
-    planner.finish(tiling.counts, vectors, survey.cycles, frame.scratch_bytes, survey.is_guess)
-
-
-def _turned(kernel: ir.Kernel, order: tuple[int, ...]) -> ir.Kernel:
-    if order == tuple(sorted(order)):
-        return kernel
-    rewriter = ir.Rewriter()
-    for node in ir.walk(kernel.body):
-        for arg in node.args:
-            if isinstance(arg, ir.Id) and arg.axis in order and arg not in rewriter.mapped:
-                rewriter.mapped[arg] = ir.Id(arg.kind, order.index(arg.axis), arg.type)
-    turned = rewriter.kernel(kernel)
-    turned.extents = tuple(kernel.extents[axis] for axis in order)
-    return turned
+    planner.finish(tiling.counts, vectors, frame.scratch_bytes)
 
 
 class _Tiling:
     """The size of a tile along x and y, and the number of tiles along each axis."""
 
-    def __init__(
-        self, function: Function, kernel: ir.Kernel, survey: Survey, layout: Layout, machine: Machine
-    ) -> None:
-        self.code, self.layout, self.outputs = function.code, layout, Outputs(function, survey)
-        self.extents = width, height, depth = function.extents(kernel)
+    def __init__(self, function: EntryPoint) -> None:
+        schedule = function.schedule
+        self.code, (self.layout,) = function.code, schedule.layouts
+        self.extents = width, height, depth = function.extents()
         self.shift = int64(0)
         """How far before x = 0 the first column of tiles starts."""
-        if len(kernel.extents) == 1:
-            self.size = self._share(machine.threads), int64(1)
-        elif any(map(is_crossed, survey.uses)) and not survey.is_guess:
-            self.size = self._crossed()
+        if len(function.kernel.extents) == 1:
+            self.size = self._share(schedule.machine.threads), int64(1)
+        elif schedule.tiles == "squares":
+            self.size = int64(_SQUARE), int64(_SQUARE)
+        elif schedule.tiles == "strips":
+            self.size = self._strips(AlignedStore(function))
         else:
-            self.size = self._rows(survey)
+            self.size = self._rows(schedule.tile_blocks, schedule.is_guess)
         spans = self.code.op("add", width, self.shift), height, depth
         self.counts = list(map(self.code.ceiling_quotient, spans, (*self.size, int64(1))))
-        self.is_downward = len(kernel.extents) > 1 and survey.is_guess and prefers_rows(survey)
-        """Whether tiles follow each other along y, since they load the same columns."""
 
     def _share(self, threads: int) -> Operand:
         """A block, or less of one if some thread would otherwise be left without."""
@@ -88,30 +56,21 @@ class _Tiling:
         each = code.ceiling_quotient(self.extents[0], threads * layout.lanes)
         return code.op("mul", code.op("min", each, layout.parts), layout.lanes)
 
-    def _crossed(self) -> tuple[Operand, Operand]:
-        """Tall strips read few rows at a time, but only pay if they can write whole lines."""
-        code, outputs, zero = self.code, self.outputs, int64(0)
-        if (
-            outputs.lead is None
-            or outputs.stores[outputs.lead] > 1
-            or outputs.per_line % self.layout.shape[0]
-        ):
-            return int64(_SQUARE), int64(_SQUARE)
-        past = outputs.past_line([zero, zero, zero])
-        is_regular = code.op("eq", past, outputs.past_line([zero, int64(1), zero]))
+    def _strips(self, store: AlignedStore) -> tuple[Operand, Operand]:
+        """Squares instead, unless all rows start at the same place in a cache line."""
+        code, zero = self.code, int64(0)
+        past = store.past_line([zero, zero, zero])
+        is_regular = code.op("eq", past, store.past_line([zero, int64(1), zero]))
         self.shift = code.op("select", is_regular, past, zero)
         width, height = (
-            code.op("select", is_regular, size, int64(_SQUARE)) for size in (outputs.per_line, _STRIP)
+            code.op("select", is_regular, size, int64(_SQUARE)) for size in (store.per_line, _STRIP)
         )
         return width, height
 
-    def _rows(self, survey: Survey) -> tuple[Operand, Operand]:
+    def _rows(self, blocks: int, is_guess: bool) -> tuple[Operand, Operand]:
         """Part of a long row, or several short ones."""
         code, (across, down, _), (width, height, _) = self.code, self.layout.shape, self.extents
-        blocks = max(int(_TILE_CYCLES / (2 + survey.cycles * self.layout.parts)), 1)
-        in_row = code.op(
-            "min", code.ceiling_quotient(width, across), blocks if survey.is_guess else 8 * blocks
-        )
+        in_row = code.op("min", code.ceiling_quotient(width, across), blocks if is_guess else 8 * blocks)
         rows = code.op(
             "min", code.ceiling_quotient(int64(blocks), in_row), code.ceiling_quotient(height, down)
         )
@@ -119,33 +78,30 @@ class _Tiling:
 
 
 class _Sweep:
-    def __init__(
-        self, frame: Frame, kernel: ir.Kernel, layout: Layout, survey: Survey, tiling: _Tiling
-    ) -> None:
-        self.frame, self.code, self.survey, self.layout = frame, frame.code, survey, layout
-        self.given = kernel
-        self.stripped = in_strips(kernel, survey, frame.machine, layout.lanes)
-        self.kernel = self._bundled(self.stripped, may_restart=False)
-        if self.kernel is not kernel:
-            self.survey = survey = Survey(self.kernel.body)
-        self.tiling = tiling
-        limit = _MAX_TWICE if frame.machine.mask_registers else 2 * _MAX_TWICE
-        self.is_twice = bool(layout.lanes) and survey.size * layout.parts <= limit
-        self.outputs = Outputs(frame, survey)
-        self.streams = self.outputs.streams(tiling.extents) if frame.machine.streams else {}
+    def __init__(self, frame: RunFunction) -> None:
+        self.frame, self.code, self.kernel, self.schedule = frame, frame.code, frame.kernel, frame.schedule
+        self.tiling, (self.layout,) = _Tiling(frame), frame.schedule.layouts
+        self.general, self.speculative = self.kernel.body[-1].blocks
+        self.streams = self._streams()
 
-    def _bundled(self, kernel: ir.Kernel, may_restart: bool) -> ir.Kernel:
-        return in_bundles(sink_stores(kernel, may_restart), self.frame.machine, self.layout.lanes)
+    def _streams(self) -> dict[ir.Buffer, Operand]:
+        """The `streams` of `VectorMemory.store`, for each buffer whose stores may bypass the cache."""
+        code, schedule = self.code, self.schedule
+        if not schedule.streamed:
+            return {}
+        is_large = code.op("le", schedule.streaming_items, code.product(self.tiling.extents))
+        streams = code.op("select", is_large, int64(0), int64(-1))
+        return {self.frame.arrays[number]: streams for number in schedule.streamed}
 
     def run(self) -> None:
         code, frame, tiling, zero = self.code, self.frame, self.tiling, int64(0)
         batch = code.op("sub", frame.stop, frame.first)
-        start_tallies(frame, self.given, code.product([batch, *tiling.size, int64(self.survey.updates)]))
+        start_copies(frame, code.product([batch, *tiling.size, int64(self.schedule.updates)]))
         if len(self.kernel.extents) == 1:
             start, stop = (code.op("mul", chunk, tiling.size[0]) for chunk in (frame.first, frame.stop))
             self._row([start, zero, zero], code.op("min", stop, tiling.extents[0]), int64(1))
             return
-        axes = (1, 0, 2) if tiling.is_downward else (0, 1, 2)
+        axes = (1, 0, 2) if self.schedule.is_downward else (0, 1, 2)
         with frame.each_chunk([tiling.counts[axis] for axis in axes]) as position:
             column, row, z = (position[axis] for axis in axes)
             left, right = self._bounds(
@@ -164,7 +120,7 @@ class _Sweep:
         code = self.code
         counted = ir.I32 if self.kernel.extents[0].type is ir.I32 else ir.I64
         start, stop = code.cast(corner[0], counted), code.cast(stop, counted)
-        if self.is_twice:
+        if self.schedule.remainder:
             self._row_in_stretches([start, *corner[1:]], stop, bottom)
             return
         with code.count(start, stop, self.layout.shape[0]) as x:
@@ -173,7 +129,7 @@ class _Sweep:
     def _row_in_stretches(self, corner: list[Operand], stop: Operand, bottom: Operand) -> None:
         """Whole blocks run with no mask. The masked copy takes the ends, and any block that fails a check."""
         code, (across, down, _), (start, y, z) = self.code, self.layout.shape, corner
-        position, end = Slot(code, start), Slot(code, self._first_end(corner, stop))
+        position, end = StackSlot(code, start), StackSlot(code, self._first_end(corner, stop))
         is_deep = code.op("le", code.op("add", y, down), bottom) if down > 1 else TRUE
         stretch, whole, partial, done = map(code.new_label, ("stretch", "whole", "partial", "swept"))
         code.start(stretch)
@@ -196,40 +152,38 @@ class _Sweep:
 
     def _first_end(self, corner: list[Operand], stop: Operand) -> Operand:
         """Where a first, partial block must end so that the others store to aligned addresses."""
-        code, layout, outputs = self.code, self.layout, self.outputs
-        if outputs.lead is None or layout.shape[0] < layout.lanes or self.survey.is_guess:
+        if not self.schedule.peels:
             return stop
-        is_streamed = code.op("eq", self.streams.get(outputs.lead.buffer, int64(-1)), 0)
+        code, layout, lead = self.code, self.layout, AlignedStore(self.frame)
+        is_streamed = code.op("eq", self.streams.get(lead.store.buffer, int64(-1)), 0)
         blocks = code.op("select", is_streamed, constant(stop.type, _MIN_PEELED_TO_STREAM), _MIN_PEELED)
         is_long = code.op("le", code.op("mul", blocks, layout.items), code.op("sub", stop, corner[0]))
 
         def aligned() -> list[Operand]:
-            head = code.op("and", code.cast(outputs.to_next_line(corner), stop.type), layout.lanes - 1)
+            head = code.op("and", code.cast(lead.to_next_line(corner), stop.type), layout.lanes - 1)
             return [code.op("select", code.op("eq", head, 0), stop, code.op("add", corner[0], head))]
 
         return code.either(is_long, aligned, lambda: [stop], likely=False)[0]
 
     def _masked(self, corner: list[Operand], right: Operand, bottom: Operand) -> None:
         code, layout, (x, y, z) = self.code, self.layout, corner
-        if self.survey.is_guess or layout.shape[0] < layout.lanes or layout.parts == 1:
+        if (remainder := self.schedule.remainder or layout) == layout:
             self._block(layout, corner, (right, bottom))
             return
-        # With no long loop to wait in, one register at a time is as quick, and much less to compile.
         bottom = code.op("min", bottom, code.op("add", y, layout.shape[1]))
         with code.count(y, bottom) as row, code.count(x, right, layout.lanes) as column:
-            self._block(Layout(layout.lanes, (layout.lanes, 1, 1)), [column, row, z], (right,))
+            self._block(remainder, [column, row, z], (right,))
 
     def _block(
-        self, layout: Layout, corner: list[Operand], edges: tuple[Operand, ...], restart: str = ""
+        self, layout: VectorLayout, corner: list[Operand], edges: tuple[Operand, ...], restart: str = ""
     ) -> None:
-        items = Items(self.code, layout, corner)
-        kernel = self._bundled(shorten(self.stripped), may_restart=True) if restart else self.kernel
+        items, block = ItemBox(self.code, layout, corner), self.speculative if restart else self.general
         items.sharers = self.layout.items
         for axis, edge in enumerate(edges):
             if layout.shape[axis] > 1:
                 items.cut(axis, edge)
-        body = Body(self.frame, kernel, items, Flow(kernel, items.varying(kernel.body), bool(restart)), {})
-        body.prefetches = bool(restart) or not self.is_twice
+        body = Body(self.frame, items, Flow(self.kernel, block, items.varying(block), bool(restart)), {})
+        body.prefetches &= bool(restart) or not self.schedule.remainder
         if restart:
             body.streams = self.streams
-        body.run(kernel.body, restart)
+        body.run(block, restart)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ... import ir
 from ..llvm import Operand, constant, vector_of
-from .code import Code, int64
-from .gathers import Access, Gathers
+from .code import VectorCode, int64
+from .gathers import Gathers, VectorAccess
 from .masks import Mask, is_full
 from .shuffles import load_some, store_some
 from .values import Value, is_uniform, operand
@@ -14,7 +14,7 @@ _PREFETCH_BYTES = 256
 """Processors follow fewer rows at once than a block walks along."""
 
 
-def load_columns(memory: Gathers, access: Access) -> Value:
+def load_columns(memory: Gathers, access: VectorAccess) -> Value:
     """For a full block in which each part's elements directly follow those of the part before."""
     starts = memory.spill(0, access.offset[0].type).fill(access.offset[:1])
     addresses = [memory.address(access, starts.get(int64(lane))) for lane in range(memory.lanes)]
@@ -29,7 +29,7 @@ class Strip:
     """
 
     def __init__(
-        self, memory: Gathers, access: Access, count: Value, mask: Mask, length: int, copy: str
+        self, memory: Gathers, access: VectorAccess, count: Value, mask: Mask, length: int, copy: str
     ) -> None:
         self.memory, self.code, self.lanes = memory, memory.code, memory.lanes
         self.access, self.length, self.copy = access, length, copy
@@ -76,7 +76,7 @@ class Strip:
         return [self.code.address(start, k * items, size) for k in range(self.length)]
 
 
-def _transposed(code: Code, columns: list[Operand]) -> tuple[Operand, ...]:
+def _transposed(code: VectorCode, columns: list[Operand]) -> tuple[Operand, ...]:
     """A vector of the columns' first lanes, one of their second, and so on. Rows are the longer way."""
     count, vectors = columns[0].lanes, columns
     while len(vectors) > count:

@@ -5,19 +5,15 @@ several independent chains of instructions in flight. A value has one `Part` for
 """
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from ... import ir
+from ...passes.simd import VectorLayout
 from ..llvm import Operand, vector_of
-from .code import TRUE, Code
+from .code import TRUE, VectorCode
 
-LINE = 64
-"""The bytes in a cache line."""
-MAX_ITEMS = 64
-"""In a block, so that a mask fits an integer."""
 MAX_OFFSET = 1 << 16
 """Of a lane from its ramp's base."""
 
@@ -59,7 +55,7 @@ def fits(type: ir.Type, low: int, high: int) -> bool:
     return max(-low, high) <= MAX_OFFSET and high - low < type.signed.max
 
 
-def operand(code: Code, part: Part) -> Operand:
+def operand(code: VectorCode, part: Part) -> Operand:
     """The part in a register. Ramps are only computed here, where they are needed."""
     if isinstance(part, Operand):
         return part
@@ -68,7 +64,7 @@ def operand(code: Code, part: Part) -> Operand:
     return code.known[part]
 
 
-def ramp_operand(code: Code, ramp: Ramp) -> Operand:
+def ramp_operand(code: VectorCode, ramp: Ramp) -> Operand:
     """What a ramp's lanes are if it holds."""
     if ramp.flat:
         return (
@@ -87,36 +83,16 @@ def is_uniform(value: Value) -> bool:
     return is_scalar(value[0]) and value.count(value[0]) == len(value)
 
 
-@dataclass(frozen=True)
-class Layout:
-    """A block's items fill the parts in order, x fastest."""
-
-    lanes: int = 0
-    """In a part. With 0, a block is one item and all code is scalar."""
-    shape: tuple[int, int, int] = (1, 1, 1)
-
-    @property
-    def items(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def parts(self) -> int:
-        return self.items // max(self.lanes, 1)
-
-    def steps(self, weights: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
-        """For each lane of each part, its position in the block along each axis, weighted and summed."""
-        return _steps(self, weights)
-
-    def ramp(self, code: Code, base: Operand, weights: tuple[int, ...], steady: bool = True) -> Value:
-        """The value that is `base` in the first item, and grows by a weight with each step along an axis."""
-        steps = self.steps(weights)
-        low, high = min(map(min, steps)), max(map(max, steps))
-        if not fits(base.type, low, high):
-            return tuple(code.op("add", base, vector_of(base.type, offsets)) for offsets in steps)
-        ramps = {offsets: Ramp(base, offsets, low, high, steady) for offsets in steps}
-        return tuple(
-            ramp_operand(code, ramp) if ramp.flat else ramp for ramp in map(ramps.__getitem__, steps)
-        )
+def linear(
+    code: VectorCode, layout: VectorLayout, base: Operand, weights: tuple[int, ...], steady: bool = True
+) -> Value:
+    """The value that is `base` in the first item, and grows by a weight with each step along an axis."""
+    steps = steps_of(layout, weights)
+    low, high = min(map(min, steps)), max(map(max, steps))
+    if not fits(base.type, low, high):
+        return tuple(code.op("add", base, vector_of(base.type, offsets)) for offsets in steps)
+    ramps = {offsets: Ramp(base, offsets, low, high, steady) for offsets in steps}
+    return tuple(ramp_operand(code, ramp) if ramp.flat else ramp for ramp in map(ramps.__getitem__, steps))
 
 
 AXES = (1, 0, 0), (0, 1, 0), (0, 0, 1)
@@ -124,7 +100,8 @@ AXES = (1, 0, 0), (0, 1, 0), (0, 0, 1)
 
 
 @functools.lru_cache(maxsize=256)
-def _steps(layout: Layout, weights: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+def steps_of(layout: VectorLayout, weights: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    """For each lane of each part, its position in the block along each axis, weighted and summed."""
     (width, height, depth), lanes = layout.shape, max(layout.lanes, 1)
     a, b, c = weights
     steps = [a * x + b * y + c * z for z in range(depth) for y in range(height) for x in range(width)]

@@ -1,12 +1,13 @@
-"""What must be known of a body before its vector code is written."""
+"""The analysis that the writer asks about one body: where its items diverge, and where it can restart."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from ... import ir
-from ...analysis.offsets import Offsets
 from ...analysis.uniformity import analyse
-from .bundles import neighbourhoods
-from .survey import Survey, has_effect, is_near
+from .interleaved_access import neighbourhoods
+from .regions import own_nodes
+from .speculation import prevents_restart
 
 _Exits = set[ir.Node | None]
 """Targets of `Leave`s. None stands for the end of the item."""
@@ -19,28 +20,30 @@ class Flow:
     """
 
     def __init__(
-        self, kernel: ir.Kernel, varying: Collection[ir.Node] | None, may_restart: bool = False
+        self,
+        kernel: ir.Kernel,
+        body: ir.Block,
+        varying: Collection[ir.Node] | None,
+        may_restart: bool = False,
     ) -> None:
-        nodes = list(ir.walk(kernel.body))
-        self._uniformity = None if varying is None else analyse(kernel, varying=varying)
+        nodes = list(own_nodes(body))
+        self._uniformity = None if varying is None else analyse(replace(kernel, body=body), varying=varying)
         self.variables = list(dict.fromkeys(n.var for n in nodes if isinstance(n, ir.Read | ir.Assign)))
         self.used = {arg for node in nodes for arg in node.args}
         self.addressing = _addressing(nodes)
         """The values and variables that addresses and checks depend on."""
-        loops = (node for node in nodes if isinstance(node, ir.Loop | ir.For))
+        loops = (node for node in nodes if node.effects.repeats)
         self.once = set(nodes).difference(*(ir.walk(loop.blocks[0]) for loop in loops))
         """The nodes that are in no loop."""
-        self.streamed = _streamed(kernel) if varying is not None and len(self.once) < len(nodes) else set()
-        """The loads in loops whose cache lines no other row of items, and no other trip, is likely to use."""
-        self.strips = {node.buffer for node in nodes if hasattr(node, "rows")}  # type: ignore[attr-defined]
-        """The private arrays of `rows.Transfer`s, which belong to the block."""
-        self.neighbourhoods = neighbourhoods(kernel.body) if varying is not None else {}
+        self.strips = {node.buffer for node in nodes if isinstance(node, ir.Transfer)}
+        """The private arrays of transfers, which belong to the block."""
+        self.neighbourhoods = neighbourhoods(body) if varying is not None else {}
         self.restarts: set[ir.Node] = set()
         """The checks that restart the block instead of failing."""
         self.narrows: set[ir.Node] = set()
         """The constructs whose end some of the items that enter may reach, while others do not."""
         self._may_restart = may_restart
-        self._block(kernel.body)
+        self._block(body)
 
     def diverges(self, node: ir.Node) -> bool:
         return self._uniformity is not None and self._uniformity.diverges(node)
@@ -73,17 +76,17 @@ class Flow:
                 else:
                     tested = node.args[: 1 if isinstance(node, ir.Check) else 2]
                     (whole if all(self.stride(arg) == 0 for arg in tested) else partial).add(None)
-            elif isinstance(node, ir.Leave | ir.Return):
+            elif node.effects.terminates:
                 whole.add(getattr(node, "target", None))
-            elif node.blocks:
+            elif node.blocks and not isinstance(node, ir.Region):
                 self._construct(node, whole, partial)
-            elif has_effect(node):
+            elif self._may_restart and prevents_restart([node]):
                 self._may_restart = False
         return whole, partial
 
     def _construct(self, node: ir.Node, whole: _Exits, partial: _Exits) -> None:
-        if self._may_restart and isinstance(node, ir.Loop | ir.For):
-            self._may_restart = not any(map(has_effect, ir.walk(node.blocks[0])))
+        if self._may_restart and node.effects.repeats:
+            self._may_restart = not prevents_restart([node])
         before = self._may_restart
         for block in node.blocks:
             after, self._may_restart = (
@@ -98,19 +101,6 @@ class Flow:
                 self.narrows.add(node)
             whole |= together
             partial |= apart
-
-
-def _streamed(kernel: ir.Kernel) -> set[ir.Node]:
-    axes, offsets = range(min(len(kernel.extents), 2)), Offsets()
-    return {
-        use.node
-        for use in Survey(kernel.body).uses
-        if isinstance(use.node, ir.Load) and use.is_repeated and all(use.slopes[axis] for axis in axes)
-        if not any(
-            isinstance(value, ir.For) and is_near(step)
-            for value, step in offsets.coefficients(use.node.args[0]).items()
-        )
-    }
 
 
 def _addressing(nodes: list[ir.Node]) -> set[ir.Node | ir.Var]:

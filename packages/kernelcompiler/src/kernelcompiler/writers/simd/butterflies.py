@@ -1,28 +1,18 @@
-"""Accesses at `lane ^ k`, as in sorting networks and FFTs: one vector, with its lanes swapped."""
+"""Butterfly shuffles: an access at `lane ^ k` is one vector, with its lanes swapped."""
 
 from collections.abc import Callable, Sequence
 
-from ... import ir
 from ..llvm import Operand, vector_of
-from .gathers import Access, Gathers
+from .gathers import Gathers, VectorAccess
 from .masks import Mask, every_lane
 from .shuffles import permute
 from .values import Value, operand
 
-_MAX_DEPTH = 4
 
-
-def looks_twisted(offset: ir.Value, depth: int = _MAX_DEPTH) -> bool:
-    op = offset.op if isinstance(offset, ir.Op) else None
-    if depth and (isinstance(offset, ir.Index) or op in ("add", "within", "cast")):
-        return any(looks_twisted(arg, depth - 1) for arg in offset.args[:2])
-    return op == "xor"
-
-
-class Twist:
+class Butterfly:
     """For a local buffer of `length` elements, where idle lanes may be read and written back."""
 
-    def __init__(self, memory: Gathers, access: Access, length: int) -> None:
+    def __init__(self, memory: Gathers, access: VectorAccess, length: int) -> None:
         self.code, self.access = memory.code, access
         code, lanes, type = memory.code, memory.lanes, access.offset[0].type
         self.offsets = [code.splat(operand(code, part), lanes) for part in access.offset]
@@ -47,13 +37,13 @@ class Twist:
     def store(self, vectors: Sequence[Operand], mask: Mask, otherwise: Callable[[], None]) -> None:
         code = self.code
 
-        def twisted() -> None:
+        def swapped() -> None:
             for address, offsets, vector, active in zip(self.addresses, self.offsets, vectors, mask):
                 merged = code.op("select", active, vector, self._load(address, offsets))
                 # Swapping twice is no change.
                 code.store(permute(code, merged, offsets), address, f", align {self.access.alignment}")
 
-        code.either(self.holds, twisted, otherwise, likely=True)
+        code.either(self.holds, swapped, otherwise, likely=True)
 
     def _load(self, address: str, offsets: Operand) -> Operand:
         loaded = self.code.load(self.access.type, offsets.lanes, address, f", align {self.access.alignment}")

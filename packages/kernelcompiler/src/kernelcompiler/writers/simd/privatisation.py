@@ -1,34 +1,33 @@
-"""Small arrays that a kernel only accumulates into, such as a total or a histogram's bins.
+"""Atomic privatisation, of small arrays that a kernel only accumulates into.
 
 Each batch of chunks accumulates into a copy of its own with plain operations, and passes that on at its
 end. No item can tell, as long as it cannot reach the array in another way.
 """
 
 from ... import ir
-from ...passes.atomics import tallied
 from ..llvm import Operand
 from .atomics import bits_of, identity, single
 from .code import int64
-from .frame import Frame
+from .frame import RunFunction
 
 _MAX_BYTES = 1 << 18
 
 
-def start_tallies(frame: Frame, kernel: ir.Kernel, updates: Operand) -> None:
+def start_copies(frame: RunFunction, updates: Operand) -> None:
     """`updates` is about how many atomic operations the batch will make."""
-    for buffer, op in tallied(kernel).items():
-        _start(frame, buffer, op, updates)
+    for number, op in frame.schedule.privatised.items():
+        _start(frame, frame.arrays[number], op, updates)
 
 
-def _start(frame: Frame, buffer: ir.Buffer, op: str, updates: Operand) -> None:
+def _start(frame: RunFunction, buffer: ir.Buffer, op: str, updates: Operand) -> None:
     code, type = frame.code, buffer.element
-    (low, stop), copy = frame.span(buffer), frame.scratch(("tally", buffer), _MAX_BYTES)
+    (low, stop), copy = frame.span(buffer), frame.scratch(("privatised", buffer), _MAX_BYTES)
     length, neutral = code.op("sub", stop, low), identity(op, type)
     is_worth_it = code.op("le", length, code.op("min", updates, _MAX_BYTES // type.size))
     is_used = code.all_of(code.op("lt", 0, length), is_worth_it, frame.is_alone(buffer))
     with code.when(is_used), code.count(int64(0), length) as position:
         code.store(neutral, code.address(copy, position, type.size))
-    frame.tallies[buffer] = is_used, code.address(copy, code.op("neg", low), type.size)
+    frame.privatised[buffer] = is_used, code.address(copy, code.op("neg", low), type.size)
 
     def pass_on() -> None:
         with code.when(is_used), code.count(int64(0), length) as position:

@@ -1,4 +1,4 @@
-"""What the writer needs to know about a processor."""
+"""What the passes and the writer need to know about a processor."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

@@ -1,15 +1,14 @@
-"""Looking up small tables with permutations, which are several times quicker than gathers. Needs AVX-512."""
+"""In-register lookup: reading small tables with permutations in place of gathers. Needs AVX-512."""
 
 from ... import ir
+from ...passes.simd.instructions import LOOKUP_LANES as LANES
+from ...passes.simd.schedule import LINE
 from ..llvm import Operand, constant, vector_of
-from .code import Code
+from .code import VectorCode
 from .shuffles import load_some
-from .values import LINE
-
-LANES = 16
 
 
-def load_table(code: Code, address: str, type: ir.Type, length: int) -> list[Operand]:
+def load_table(code: VectorCode, address: str, type: ir.Type, length: int) -> list[Operand]:
     """Registers of 32-bit words, a power of two of them and at least two."""
     each, registers = LINE // type.size, []
     for start in range(0, length, each):
@@ -21,14 +20,14 @@ def load_table(code: Code, address: str, type: ir.Type, length: int) -> list[Ope
     return registers + [constant(ir.U32, 0, LANES)] * (count - len(registers))
 
 
-def look_up(code: Code, registers: list[Operand], type: ir.Type, offsets: Operand) -> Operand:
+def look_up(code: VectorCode, registers: list[Operand], type: ir.Type, offsets: Operand) -> Operand:
     offsets = code.cast(offsets, ir.U32)
     words, name = (
         code.op("shr", offsets, (4 // type.size).bit_length() - 1),
         "llvm.x86.avx512.vpermi2var.d.512",
     )
     found = [
-        Operand(ir.U32, LANES, code.call(low.type_name, name, low, words, high))
+        Operand(ir.U32, LANES, code.call(low.type_name, name, low, words, high, pure=True))
         for low, high in zip(registers[::2], registers[1::2])
     ]
     bit = 2 * LANES
@@ -38,7 +37,7 @@ def look_up(code: Code, registers: list[Operand], type: ir.Type, offsets: Operan
     return element_of(code, found[0], type, offsets)
 
 
-def element_of(code: Code, words: Operand, type: ir.Type, offsets: Operand) -> Operand:
+def element_of(code: VectorCode, words: Operand, type: ir.Type, offsets: Operand) -> Operand:
     """The elements at `offsets`, from the aligned 32-bit words that hold them."""
     if type.size == 4:
         return code.op("bitcast", words, type=type) if type.is_float else code.cast(words, type)

@@ -1,0 +1,109 @@
+"""Where the writer should use another sequence of instructions than the plain one, and what that needs."""
+
+from dataclasses import replace
+
+from ... import ir
+from ...analysis.intervals import bounds
+from ..atomics import tallied
+from .cost_model import CostModels
+from .regions import laid_out, numbers
+from .schedule import Schedule
+
+LOOKUP_LANES = 16
+_MAX_TABLE_BYTES = 1024
+_MAX_UPDATES = 1024
+_MAX_DEPTH = 4
+
+
+def privatise_atomics(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
+    """Atomic privatisation, for arrays that the kernel only accumulates into, such as a histogram's bins."""
+    buffers = [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.GLOBAL]
+    schedule.privatised = {buffers.index(buffer): op for buffer, op in tallied(kernel).items()}
+    shared = (each for each in costs[kernel.body].accesses if each.node.buffer.space is ir.Space.GLOBAL)
+    schedule.updates = min(sum(each.weight for each in shared if each.node.effects.atomic), _MAX_UPDATES)
+
+
+def declare_arguments(kernel: ir.Kernel, schedule: Schedule) -> ir.Kernel:
+    """Fix what the host passes. Atomic privatisation and in-register lookup need the arrays' geometries."""
+    buffers = [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.GLOBAL]
+    loads = (node for node in ir.walk(kernel.body) if isinstance(node, ir.Load))
+    measures = schedule.privatised or any(load.buffer in buffers and _table_length(load) for load in loads)
+    geometries = [value for buffer in buffers if measures for axis in buffer.geometry for value in axis]
+    values = dict.fromkeys([*kernel.extents, *geometries, *ir.params(kernel)])
+    declaration = ir.Declare([value for value in values if isinstance(value, ir.Param)], buffers)
+    return replace(kernel, body=[declaration, *kernel.body])
+
+
+def look_up_in_registers(kernel: ir.Kernel, schedule: Schedule) -> None:
+    """In-register lookup: AVX-512 permutes a small table several times quicker than it gathers."""
+    if not schedule.machine.mask_registers:
+        return
+    number, declared = numbers(kernel), set(kernel.body[0].args)
+
+    def is_measured(buffer: ir.Buffer) -> bool:
+        return all(v in declared or isinstance(v, ir.Const) for axis in buffer.geometry for v in axis)
+
+    for region, layout in laid_out(kernel, schedule):
+        for node in ir.walk([region]) if layout.lanes == LOOKUP_LANES else ():
+            if isinstance(node, ir.Load) and (length := _table_length(node)) and is_measured(node.buffer):
+                schedule.lookups[number[node]] = length
+
+
+def _table_length(load: ir.Load) -> int | None:
+    """For a load that stays among the first few elements of its buffer, their number."""
+    buffer, size = load.buffer, load.type.size
+    if load.type is not buffer.element or size > 4 or not buffer.aligned or buffer.space is ir.Space.PRIVATE:
+        return None
+    length = _limit(load.args[0])
+    if buffer.space is ir.Space.LOCAL:
+        length = min(length or buffer.length, buffer.length)
+    return length if length and length * size <= _MAX_TABLE_BYTES else None
+
+
+def _limit(offset: ir.Value) -> int | None:
+    """One more than a bound on an offset that is not negative."""
+    while isinstance(offset, ir.Index) or (isinstance(offset, ir.Op) and _is_index_resized(offset)):
+        offset = offset.args[0]
+    low, high = bounds(offset)
+    return high + 1 if low >= 0 else None
+
+
+def _is_index_resized(value: ir.Op) -> bool:
+    return value.op == "cast" and value.type.size >= 4 and isinstance(value.args[0], ir.Index)
+
+
+def shuffle_butterflies(kernel: ir.Kernel, schedule: Schedule) -> None:
+    """Butterfly shuffles, for local accesses at `lane ^ k`, as in sorting networks and FFTs."""
+    if kernel.group is None or not schedule.machine.gathers:
+        return
+    number = numbers(kernel)
+    schedule.butterflies = tuple(
+        number[node]
+        for region, layout in laid_out(kernel, schedule)
+        for node in ir.walk([region])
+        if isinstance(node, ir.Load | ir.Store) and node.buffer.space is ir.Space.LOCAL
+        if node.type.size == node.buffer.element.size >= 4 and _has_xor(node.args[0], _MAX_DEPTH)
+        if 0 < layout.lanes * node.type.size <= schedule.machine.register_bytes
+    )
+
+
+def _has_xor(offset: ir.Value, depth: int) -> bool:
+    op = offset.op if isinstance(offset, ir.Op) else None
+    if depth and (isinstance(offset, ir.Index) or op in ("add", "within", "cast")):
+        return any(_has_xor(arg, depth - 1) for arg in offset.args[:2])
+    return op == "xor"
+
+
+def estimate_roots(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
+    """Refine estimates of square roots if the divider is busier than the other units, at two a cycle."""
+    ops = costs[kernel.body].ops
+    is_strained = 19 * ops["sqrt"] + 11 * ops["div"] > (ops.total() + 10 * ops["sqrt"]) / 2
+    schedule.estimates_roots = schedule.machine.slow_divider and is_strained
+
+
+def transpose_loads(schedule: Schedule) -> None:
+    schedule.transposes = True
+
+
+def unroll_short_loops(schedule: Schedule) -> None:
+    schedule.unrolls = True

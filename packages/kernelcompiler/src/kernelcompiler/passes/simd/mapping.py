@@ -1,0 +1,150 @@
+"""The mapping of each region's items to the lanes of registers: across items, or scalar."""
+
+import math
+
+from ... import ir
+from .cost_model import SHORT, CostModel, CostModels, is_near, size_of, trips
+from .machine import Machine
+from .regions import laid_out
+from .schedule import LINE, MAX_ITEMS, Schedule, VectorLayout
+
+_MAX_SIZE = 1600
+"""Of a body, in operations over all parts: compile time grows with it."""
+_SHORT_CHAIN = 24
+"""Past this many operations, the processor no longer overlaps one block with the next by itself."""
+_MAX_WIDENED, _MAX_LOOP = 96, 384
+"""In operations over all parts: of a body that gets more parts to fill a cache line, and of a loop."""
+
+
+def estimate_chunks(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
+    """The thread pool batches chunks by their cost, and wakes no other thread for a cheap launch."""
+    cost = costs[kernel.body]
+    schedule.cycles, schedule.is_guess = cost.cycles, cost.is_guess
+    schedule.group_vectors = -(-math.prod(kernel.group or ()) // max(_lanes(cost, schedule.machine), 1))
+
+
+def map_sub_groups(kernel: ir.Kernel, schedule: Schedule) -> None:
+    """A region that can tell which sub-group an item is in has no choice: each is one register."""
+    if kernel.group is None or not schedule.machine.register_bytes:
+        return
+    lanes, width = schedule.machine.sub_group_size, kernel.group.x
+    spans_rows = width % lanes != 0 and width < math.prod(kernel.group)
+    for number, (region, _) in enumerate(laid_out(kernel, schedule)):
+        if any(map(_sees_sub_group, ir.walk([region]))):
+            schedule.layouts[number] = VectorLayout(lanes, (lanes, 1, 1), spans_rows, is_sub_group=True)
+
+
+def _sees_sub_group(node: ir.Node) -> bool:
+    kinds = ir.IdKind.SUB_GROUP, ir.IdKind.LANE
+    has_id = any(isinstance(arg, ir.Id) and arg.kind in kinds for arg in node.args)
+    return has_id or node.effects.waits_for_sub_group
+
+
+def map_items_to_lanes(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
+    """Vectorise each region across its items, unless the cost model finds it serial."""
+    for number, (region, layout) in enumerate(laid_out(kernel, schedule)):
+        if layout.is_sub_group or not schedule.machine.register_bytes:
+            continue
+        if _is_serial(cost := costs[region.blocks[0]]):
+            continue
+        if kernel.group is None:
+            extents = [extent.value if isinstance(extent, ir.Const) else None for extent in kernel.extents]
+            schedule.layouts[number] = _free_layout(cost, schedule, extents)
+        else:
+            schedule.layouts[number] = _group_layout(cost, schedule.machine, kernel.group, bool(region.args))
+
+
+def _is_serial(cost: CostModel) -> bool:
+    """Whether most of the work is one lane at a time anyway, so that vectors would only get in the way."""
+    moving = [each for each in cost.accesses if each.strides[0]]
+    scattered = sum(each.weight for each in moving if each.node.effects.atomic)
+    gathered = sum(
+        each.weight for each in moving if isinstance(each.node, ir.Load) and not is_near(each.strides[0])
+    )
+    return scattered > 0 and 100 * scattered + 20 * gathered > 0.9 * cost.cycles and gathered >= scattered / 2
+
+
+def _free_layout(cost: CostModel, schedule: Schedule, extents: list[int | None]) -> VectorLayout:
+    """For a kernel whose items can be grouped at will. `extents` has those that are constants."""
+    lanes, width = _lanes(cost, schedule.machine), extents[0]
+    if all(extent == 1 for extent in extents):
+        return VectorLayout()
+    if len(extents) > 1 and width is not None and width <= SHORT:
+        if width.bit_count() == 1:
+            return VectorLayout(lanes, (min(width, lanes), max(lanes // width, 1), 1))
+        lanes = min(lanes, 16)
+        return VectorLayout(lanes, (width if width * cost.size <= _MAX_SIZE else 1, lanes, 1))
+    crosses = any(each.is_crossed and isinstance(each.node, ir.Load) for each in cost.accesses)
+    if schedule.transposes and crosses and not cost.loops:
+        lanes = min(lanes, 16)
+        if (rows := min(lanes, MAX_ITEMS // lanes)) * cost.size <= _MAX_SIZE // 4:
+            return VectorLayout(lanes, (lanes, rows, 1))
+    is_in_registers = bool(cost.loops) and not any(each.is_repeated for each in cost.accesses)
+    is_square = len(extents) > 1 and (is_in_registers or cost.shares_columns)
+    parts = _parts(cost, schedule.machine, lanes, is_square)
+    return VectorLayout(lanes, (lanes, parts, 1) if is_square else (lanes * parts, 1, 1))
+
+
+def _group_layout(
+    cost: CostModel, machine: Machine, group: tuple[int, ...], is_limited: bool
+) -> VectorLayout:
+    lanes, (width, height, _) = _lanes(cost, machine), group
+    if math.prod(group) == 1:
+        return VectorLayout()
+    if width < SHORT and width < math.prod(group):
+        return VectorLayout(lanes, (lanes, 1, 1), spans_rows=True)
+    lanes = min(lanes, 1 << (width - 1).bit_length())
+    parts = _parts(cost, machine, lanes)
+    if not cost.loops:  # Regions are short, so their own loop is a fair share of the work.
+        parts = max(parts, min(MAX_ITEMS // lanes, 4 if 4 * cost.size <= _MAX_WIDENED else 2))
+    across, down = math.gcd(1 if is_limited else parts, -(-width // lanes)), math.gcd(parts, height)
+    if down > across or (down == across and cost.shares_columns):
+        return VectorLayout(lanes, (lanes, down, 1))
+    return VectorLayout(lanes, (lanes * across, 1, 1))
+
+
+def _lanes(cost: CostModel, machine: Machine) -> int:
+    """The vectorisation factor: a register of the widest elements that a fair share of the work is on."""
+    gathers = not all(is_near(each.strides[0]) for each in cost.accesses)  # They are of 32 bits or more.
+    rest = cost.widths.total() / 3
+    for size in (8, 4, 2, 1):
+        rest -= cost.widths[size]
+        if rest < 0 or (size == 4 and gathers):
+            return machine.register_bytes // size
+    return machine.register_bytes // 4
+
+
+def _parts(cost: CostModel, machine: Machine, lanes: int, is_square: bool = False) -> int:
+    """The interleave count: how many registers of items run at once, to hide each other's latency."""
+    loops = [loop for loop in cost.loops if (trips(loop) or math.inf) > 8]
+    strides = [each.strides[0] for each in cost.accesses]
+    # Items that leave a loop at different times wait for the last of their block.
+    is_ragged = any(isinstance(loop, ir.Loop) or any(map(cost.varies, loop.args)) for loop in loops)
+    streams_only = all(stride in (0, 1) for stride in strides) and cost.ops.total() <= _SHORT_CHAIN
+    parts = 2 if is_ragged and not is_square else 4 if loops else 1 if streams_only else 2
+    if not loops:  # A block of narrow elements should fill a cache line.
+        sizes = (each.node.type.size * abs(each.strides[0]) for each in cost.accesses)
+        narrowest = min((size for size in sizes if size >= 1), default=LINE)
+        while parts < 4 and parts * lanes * narrowest < LINE and parts * cost.size <= _MAX_WIDENED:
+            parts *= 2
+    strays = [each.strides[0] for each in cost.accesses if each.is_repeated and not is_near(each.strides[0])]
+    if not all(map(math.isnan, strays)) and not is_square:  # Each lane is a stream of its own.
+        parts = min(parts, 1 + any(map(math.isnan, strays)))
+    carried = max((_carried(cost, loop) for loop in loops), default=0)
+    longest = max((size_of(loop.blocks[0]) for loop in loops), default=0)
+    while parts > 1 and (
+        parts * lanes > MAX_ITEMS
+        or parts * cost.size > _MAX_SIZE
+        or parts * carried > machine.registers * 3 // 4
+        or parts * longest > _MAX_LOOP
+    ):
+        parts //= 2
+    return parts
+
+
+def _carried(cost: CostModel, loop: ir.Node) -> int:
+    """The register pressure: about how many each part holds through a loop."""
+    inside = set(ir.walk(loop.blocks[0]))
+    held: set[ir.Var | ir.Value] = {node.var for node in inside if isinstance(node, ir.Assign)}
+    held.update(arg for node in inside for arg in node.args if arg not in inside)
+    return sum(map(cost.needs_vector, held))

@@ -1,0 +1,97 @@
+"""What the passes decide and the writer carries out. It is plain data, and holds no part of the IR."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ... import ir
+from .machine import Machine
+
+LINE = 64
+"""The bytes in a cache line."""
+MAX_ITEMS = 64
+"""In a block, so that a mask fits an integer."""
+
+
+class VectorLayout(NamedTuple):
+    """A *block* of items runs at once. They fill its *parts*, one register each, in order and x fastest."""
+
+    lanes: int = 0
+    """In a part. With 0, a block is one item and all code is scalar."""
+    shape: tuple[int, int, int] = (1, 1, 1)
+    spans_rows: bool = False
+    """Whether a block is no box, but runs on through the ends of a group's rows."""
+    is_sub_group: bool = False
+    """Whether a block must be one of the kernel's sub-groups."""
+
+    @property
+    def items(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def parts(self) -> int:
+        return self.items // max(self.lanes, 1)
+
+
+@dataclass
+class Schedule:
+    """The defaults give the plainest code. Nodes are numbered by `ir.walk`, and buffers by `ir.buffers`."""
+
+    machine: Machine
+    axes: tuple[int, ...] = (0, 1, 2)
+    """Which axis of the kernel each of the launch's has become."""
+    layouts: list[VectorLayout] = field(default_factory=list)
+    """One for each region."""
+    remainder: VectorLayout | None = None
+    """If the region has a speculative copy for whole blocks, the layout for the other blocks."""
+    has_barriers: bool = False
+    """Whether private arrays must last from region to region."""
+
+    # The estimates that the thread pool is given
+    cycles: float = 0
+    """For one vector of items."""
+    is_guess: bool = False
+    """Whether some loop's length is unknown."""
+    group_vectors: int = 1
+
+    # The tiles of a kernel with no group and several axes
+    tiles: Literal["rows", "squares", "strips"] = "rows"
+    tile_blocks: int = 1
+    """How many blocks "rows" aim for."""
+    is_downward: bool = False
+    """Whether tiles follow each other along y, since they load the same columns."""
+
+    # Caches
+    aligned_store: tuple[int, int] | None = None
+    """The store whose cache lines blocks and strips line up with, and its stride."""
+    peels: bool = False
+    """Whether a long row starts with a partial block, to that end."""
+    streamed: tuple[int, ...] = ()
+    """The buffers whose stores bypass the cache, in a launch of `streaming_items` or more."""
+    streaming_items: int = 0
+    prefetches: bool = False
+    prefetched_in_loops: tuple[int, ...] = ()
+    """Only these loads in loops are. All accesses outside loops are."""
+
+    # Instructions
+    privatised: dict[int, str] = field(default_factory=dict)
+    """The buffers that each batch may accumulate in a copy of, with their atomic operations."""
+    updates: int = 0
+    """About how many atomic operations on global memory an item makes."""
+    lookups: dict[int, int] = field(default_factory=dict)
+    """The loads from a table that is kept in registers, with its length."""
+    butterflies: tuple[int, ...] = ()
+    """The accesses that are likely to be at `lane ^ k`."""
+    transposes: bool = False
+    """Whether a load that is contiguous along y is made by columns, in a block of several rows."""
+    estimates_roots: bool = False
+    guesses_strides: bool = False
+    unrolls: bool = False
+
+
+class Scheduled(NamedTuple):
+    """All that the code depends on."""
+
+    kernel: ir.Kernel
+    """An `ir.Declare`, then code that runs once for a group, with the regions in it. With no group, one."""
+    schedule: Schedule

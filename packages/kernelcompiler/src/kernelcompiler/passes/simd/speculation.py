@@ -1,0 +1,166 @@
+"""Speculation: code for the usual case, in which a block is whole, its checks hold and its numbers are small.
+
+A check that fails in a region's speculative copy reports nothing, as long as the block has had no effect. The
+block restarts in the general copy instead.
+"""
+
+from typing import NamedTuple
+
+from ... import ir
+from .cost_model import CostModels
+from .regions import copied, laid_out, rewrite_regions, with_blocks
+from .schedule import Schedule, VectorLayout
+
+_MAX_COPIED = 500
+"""In operations over all parts. Twice that is allowed where masks are dear."""
+_SMALL = 1 << 28
+_LIMIT = 1 << 30
+_NO_LARGER = ("min", "max", "abs", "neg", "select", "floordiv", "mod")
+"""The operations whose result is no larger in size than some operand."""
+
+
+def prevents_restart(block: ir.Block) -> bool:
+    """Filling the private array of a `Transfer` does not, since that is simply done again."""
+    effectful = (node for node in ir.walk(block) if node.effects.observable)
+    return any(not isinstance(node, ir.Transfer) or node.is_back for node in effectful)
+
+
+def copy_for_whole_blocks(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> ir.Kernel:
+    """Give the region its speculative copy, which needs no mask."""
+    ((region, layout),) = laid_out(kernel, schedule)
+    body, lanes = region.blocks[0], layout.lanes
+    if not lanes or costs[body].size * layout.parts > _MAX_COPIED * (
+        1 if schedule.machine.mask_registers else 2
+    ):
+        return kernel
+    # With no long loop to wait in, one register at a time is as quick, and much less to compile.
+    is_kept = costs[body].is_guess or layout.shape[0] < lanes
+    schedule.remainder = layout if is_kept else VectorLayout(lanes, (lanes, 1, 1))
+    return with_blocks(kernel, {region: (body, copied(body, {}, {}))})
+
+
+def guess_strides(schedule: Schedule) -> None:
+    """Have the writer test whether an index such as `(i + 1) % n` is contiguous, before it gathers."""
+    schedule.guesses_strides = True
+
+
+def narrow_truncations(kernel: ir.Kernel, schedule: Schedule) -> ir.Kernel:
+    """Speculative narrowing: take `int(x)` to fit 32 bits. The general copy keeps all 64."""
+
+    def narrow(region: ir.Kernel, _: VectorLayout, is_speculative: bool) -> ir.Kernel:
+        floats, has_site = set[ir.Value](), False
+        for node in region.body if is_speculative else ():
+            if prevents_restart([node]):
+                break
+            has_site |= isinstance(node, ir.Check)
+            if _truncates(node) and has_site:
+                floats.add(node.args[0])
+        return _TruncationNarrower(floats).kernel(region) if floats else region
+
+    return rewrite_regions(kernel, schedule, narrow)
+
+
+def _truncates(node: ir.Node) -> bool:
+    return isinstance(node, ir.Op) and (node.op, node.type) == ("cast", ir.I64) and node.args[0].type.is_float
+
+
+class _Short(NamedTuple):
+    """An I32 that equals an I64, and a bound on its size."""
+
+    value: ir.Value
+    size: int
+
+
+class _TruncationNarrower(ir.Rewriter):
+    """Each wide value is still made, and goes unused unless something needs it."""
+
+    def __init__(self, floats: set[ir.Value]) -> None:
+        super().__init__()
+        self.floats, self.top = floats, self.builder.block
+        self.shorts: dict[ir.Value, _Short] = {}
+        self.assumed: set[ir.Value] = set()
+        self.site: ir.Site | None = None
+        """That of an earlier check. An assumption's check needs one, though it never reports."""
+        self.may_restart = True
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        builder = self.builder
+        self.may_restart = self.may_restart and not prevents_restart([node])
+        if isinstance(node, ir.Check) and self._can_speculate():
+            self.site = node.site
+            if (subject := self._tested_float(node.args[0])) is not None:
+                self._assume_small(self.value(subject))
+                return None
+        if _truncates(node) and node.args[0] in self.floats and self._can_speculate():
+            self._assume_small(number := self.value(node.args[0]))
+            return self._widen(node, _Short(builder.cast(number, ir.I32), _SMALL))
+        operands = node.args[:2] if isinstance(node, ir.Index) else node.args
+        if not isinstance(node, ir.Op | ir.Index) or self.shorts.keys().isdisjoint(operands):
+            return self.copy(node)
+        if isinstance(node, ir.Op) and node.op == "within" and node.args[0] in self.shorts:
+            return self._widen(node, self.shorts[node.args[0]])
+        shorts = [short for arg in operands if (short := self._short(arg))]
+        if len(shorts) < len(operands):
+            return self.copy(node)
+        args, sizes = zip(*shorts)
+        if isinstance(node, ir.Index):
+            index = builder.emit(ir.Index(args[0], args[1], node.site, self.values(node.args[2:])))
+            return self._widen(node, _Short(index, sizes[1]))
+        if node.op == "cast":
+            return builder.cast(args[0], node.type)
+        if node.op in ir.ops.COMPARISONS:
+            return builder.op(node.op, *args)
+        size = max(sizes) if node.op in _NO_LARGER else sum(sizes)
+        if node.op not in ("add", "sub", *_NO_LARGER) or size > _LIMIT:
+            return self.copy(node)
+        return self._widen(node, _Short(builder.op(node.op, *args), size))
+
+    def _can_speculate(self) -> bool:
+        return self.may_restart and self.builder.block is self.top
+
+    def _tested_float(self, condition: ir.Value) -> ir.Value | None:
+        """The float in a check that holds if it is small: that it is no NaN, or fits 64 bits."""
+        match condition:
+            case ir.Op(op="eq", args=(x, y)) if x is y and x in self.floats:
+                return x
+            case ir.Op(op="and", args=(ir.Op(op="le", args=(low, x)), ir.Op(op="lt", args=(y, high)))):
+                if isinstance(low, ir.Const) and isinstance(high, ir.Const) and x is y and x in self.floats:
+                    return x if low.value <= -_SMALL and high.value >= _SMALL else None
+        return None
+
+    def _assume_small(self, value: ir.Value) -> None:
+        builder = self.builder
+        assert self.site
+        if value not in self.assumed:
+            self.assumed.add(value)
+            if value.type.is_float:
+                is_small = builder.op("lt", builder.op("abs", value), _SMALL)
+            else:
+                is_small = builder.op(
+                    "lt", builder.cast(builder.op("add", value, _SMALL), ir.U64), 2 * _SMALL
+                )
+            builder.emit(ir.Check(is_small, self.site, ()))
+
+    def _short(self, value: ir.Value) -> _Short | None:
+        if value in self.shorts:
+            return self.shorts[value]
+        if value.type is ir.BOOL:
+            return _Short(self.value(value), 0)
+        if isinstance(value, ir.Const):
+            size = abs(value.value)
+            return _Short(ir.const(ir.I32, value.value), size) if size <= _LIMIT else None
+        if self._can_speculate() and _is_launch_wide(value):
+            self._assume_small(wide := self.value(value))
+            return _Short(self.builder.cast(wide, ir.I32), _SMALL)
+        return None
+
+    def _widen(self, node: ir.Node, short: _Short) -> ir.Value:
+        assert isinstance(node, ir.Value)
+        self.shorts[node] = short
+        return self.builder.cast(short.value, ir.I64)
+
+
+def _is_launch_wide(value: ir.Value, depth: int = 4) -> bool:
+    if isinstance(value, ir.Op):
+        return depth > 0 and all(_is_launch_wide(arg, depth - 1) for arg in value.args)
+    return isinstance(value, ir.Param | ir.Const)
