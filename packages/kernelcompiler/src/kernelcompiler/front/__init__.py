@@ -14,6 +14,5 @@ Every call is inlined, and Python's and NumPy's semantics are spelled out here o
 """
 
 from .entry import inline, result_of, translate
-from .host_arrays import Converter
 
-__all__ = ["Converter", "inline", "result_of", "translate"]
+__all__ = ["inline", "result_of", "translate"]

@@ -178,7 +178,7 @@ def _arguments(
             if default:
                 given[name] = default
     require_all(cx, definition.name, parameters, given)
-    for name, marker in markers.of(function).items():
+    for name, marker in markers.of(cx, function).items():
         if marker is ki.Static:
             given[name] = static.frozen(cx, given[name], f"the Static parameter `{name}`")
         else:

@@ -190,8 +190,8 @@ def is_subclass(cx: Context, cls: type, classes: Any, hook: str = "__subclassche
     if not is_fixed(type(classes)):
         refuse_hooks(cx, type(classes), f"test for {indefinite(classes)}", hook, "__subclasscheck__")
     _guard_bases(cx, cls)
-    if isinstance(classes, abc.ABCMeta) and not result and not (is_fixed(cls) and is_fixed(classes)):
-        cx.example.guard(
-            "is", fixed(cls).through(issubclass, fixed(classes)), Pinned(False)
-        )  # It may be registered.
+    if isinstance(classes, abc.ABCMeta):  # A class may be registered at any time, but never withdrawn.
+        test = fixed(cls).through(issubclass, fixed(classes))
+        if not cx.example.note(test) and not (is_fixed(cls) and is_fixed(classes)):
+            cx.example.guard("is", test, Pinned(False))
     return result

@@ -2,8 +2,7 @@
 
 import ast
 import contextlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
@@ -98,7 +97,12 @@ class Frame:
 
 class Context:
     def __init__(
-        self, example: Example, backend: Any, options: ki.Options, builder: ir.Builder | None = None
+        self,
+        example: Example,
+        backend: Any,
+        options: ki.Options,
+        builder: ir.Builder | None = None,
+        changing: Mapping[Source, int] = {},
     ) -> None:
         self.example, self.backend, self.options = example, backend, options
         self.capabilities: ki.Capabilities = backend.capabilities if backend else _ANY_DEVICE
@@ -109,7 +113,7 @@ class Context:
         self.env: Environment = {}
         self.frame: Frame = None  # type: ignore[assignment]
         self.exits: list[Exit] = []
-        self.changing: Counter[Source] = Counter()
+        self._changing = changing
         self.deciding: frozenset[Source] = frozenset()
         """A branch that depends on these alone is decided at compile time."""
         self.choosing = False
@@ -150,6 +154,11 @@ class Context:
     def checked(self) -> bool:
         """Whether to check indices and overflow here."""
         return self.frame.checked if self.frame else not self.options.inbounds
+
+    def has_changed(self, source: Source, times: int = 1) -> bool:
+        """Whether launches have so often had another value there than a version was compiled for."""
+        self.example.add_premise("changed", source, times)
+        return self._changing.get(source, 0) >= times
 
     def locate(self, node: ast.expr | ast.stmt) -> None:
         frame = self.frame

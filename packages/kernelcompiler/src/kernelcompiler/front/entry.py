@@ -58,8 +58,9 @@ def _attempts(
     tracing, choosing, deciding = False, False, frozenset[Source]()
     while True:
         example.guards.clear()
-        cx = Context(example, backend, options)
-        cx.changing, cx.tracing, cx.choosing, cx.deciding = changing, tracing, choosing, deciding
+        example.premises.clear()
+        cx = Context(example, backend, options, changing=changing)
+        cx.tracing, cx.choosing, cx.deciding = tracing, choosing, deciding
         try:
             return run(cx)
         except (NotStatic, ki.CompileError) as error:

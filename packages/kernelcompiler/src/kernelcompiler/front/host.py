@@ -182,7 +182,7 @@ def _identical(cx: Context, thing: Any, origin: Origin) -> Value:
 
 
 def _keeps_changing(cx: Context, path: Source) -> bool:
-    if path.kind in ("exact", "call") or path in cx.changing:
+    if path.kind in ("exact", "call") or cx.has_changed(path):
         return True
     return path.kind == "item" and _keeps_changing(cx, path.parents[0])
 
@@ -258,12 +258,15 @@ def _function(cx: Context, function: FunctionType, origin: Origin) -> Value:
     library = is_ours(module) and "__kernel_library__" in function.__globals__
     if not library and is_fixed_module(module):
         return _identical(cx, function, origin)
+    if not library:  # Whatever led to it has been patched, if that was trusted.
+        origin = origin._replace(trusted=False)
     if library and not function.__closure__:
         guard(cx, origin, "is", Pinned(function))
         origin = Origin(fixed(function), trusted=True)
     elif is_copy(function.__code__):  # One version serves every load of it, as in Dask's tasks.
         guard(cx, origin, "type", Pinned(FunctionType))
         guard(cx, origin.to(origin.source.through(_original)), "is", Pinned(_original(function)))
+        cx.example.add_premise("function", origin.source)
     else:
         guard(cx, origin, "function", Pinned(function.__code__))
     try:

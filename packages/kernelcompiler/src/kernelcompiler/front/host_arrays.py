@@ -1,7 +1,6 @@
 """Arrays that come from the host: which are accepted, and the global buffers behind them."""
 
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,38 +14,7 @@ from . import kinds
 from .context import Context
 from .values import Array, Origin, Place, Records, Value, i64
 
-MAX_TABLE_BYTES = 4096
-_MAX_TABLES = 256
 _PROTOCOLS = "__dlpack__", "__cuda_array_interface__"
-
-
-class Converter:
-    """Turns what a kernel is given into the backend's own arrays, at each launch."""
-
-    def __init__(self, backend: ki.Backend) -> None:
-        self._backend = backend
-        self._local = threading.local()  # Sharing tables would take a wait, which may raise in a guard.
-        # Sources compare these by identity, and each access to a method makes a new object.
-        self.table, self.record = self._table, self._record
-        self.adopt: Callable[[Any], Any] = backend.adopt
-        """A backend may put a quicker one here, whose result need last only for one launch."""
-
-    def _table(self, host: Any) -> ki.DeviceArray | None:
-        """A device's copy of a small host array, as it is now."""
-        if host.nbytes > MAX_TABLE_BYTES:
-            return None
-        key = host.dtype, host.shape, host.tobytes()
-        tables: dict[Any, ki.DeviceArray] = vars(self._local).setdefault("tables", {})
-        if key not in tables:
-            if len(tables) >= _MAX_TABLES:
-                tables.clear()
-            tables[key] = ki.asarray(self._backend, host)
-        return tables[key]
-
-    def _record(self, record: np.void) -> Any:
-        host = np.array(record)
-        host.flags.writeable = False
-        return host if self._backend.capabilities.host_arrays else self._table(host)
 
 
 def wrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
@@ -58,7 +26,7 @@ def wrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
         path = path.through(converter.record)
         cx.tables.add(path)
     elif isinstance(thing, np.ndarray) and not cx.capabilities.host_arrays:
-        if not origin.captured or thing.nbytes > MAX_TABLE_BYTES:
+        if not origin.captured or thing.nbytes > converter.max_table_bytes:
             raise _on_host(cx, path)
         path = path.through(converter.table)
         cx.tables.add(path)
@@ -90,7 +58,8 @@ def _has_protocol(thing: Any) -> bool:
 def _on_host(cx: Context, path: Source) -> TypeError:
     return TypeError(
         f"`{path}` is a host array, but the kernel runs on {cx.backend!r}: move it there with asarray. "
-        f"Only a captured table of up to {MAX_TABLE_BYTES} bytes that is never written can stay on the host"
+        f"Only a captured table of up to {cx.backend.converter.max_table_bytes} bytes that is never written "
+        "can stay on the host"
     )
 
 

@@ -1,61 +1,34 @@
-"""Recognising `Const` and `Static`, however they are spelled. Other annotations are never evaluated."""
+"""The parameters that are annotated `Const` or `Static`."""
 
 import ast
 import weakref
 from typing import Any
 
-import kernelinterface as ki
-
+from ..recovery.sources import is_ours
+from ..signature import Source, fixed
+from ..signature.markers import markers
+from .context import Context
 from .scopes import Definition
 from .values import Function
 
-_MARKERS = {"Const": ki.Const, "Static": ki.Static}
-_found: weakref.WeakKeyDictionary[Definition, dict[str, Any]] = weakref.WeakKeyDictionary()
+_written: weakref.WeakKeyDictionary[Definition, Source] = weakref.WeakKeyDictionary()
 
 
-def of(function: Function) -> dict[str, Any]:
-    """The parameters that are marked, with their markers."""
-    definition, thing = function.definition, function.host.function
-    if definition not in _found:
-        evaluated = {} if function.parent else thing.__annotations__
-        found = _found[definition] = {}
-        for argument in ast.walk(definition.node.args):
-            if isinstance(argument, ast.arg) and argument.annotation:
-                annotation = evaluated.get(argument.arg, argument.annotation)
-                if marker := _marker(annotation, thing.__globals__):
-                    found[argument.arg] = marker
-    return _found[definition]
+def of(cx: Context, function: Function) -> dict[str, Any]:
+    """Their markers, by their names."""
+    (thing, origin), written = function.host, _annotations(function.definition)
+    if not (annotations := written.key.object):
+        return {}
+    if is_ours(thing.__globals__.get("__name__")):
+        found = markers(thing, annotations, bool(function.parent))
+    else:
+        found = cx.example.note(origin.source.through(markers, written, fixed(bool(function.parent))))
+    return {name: marker for (name, _), marker in zip(annotations, found) if marker}
 
 
-def _marker(annotation: Any, namespace: dict[str, Any]) -> Any:
-    match annotation:
-        case str():
-            try:
-                return _marker(ast.parse(annotation.strip(), mode="eval").body, namespace)
-            except SyntaxError:
-                return None
-        case ast.Constant(value=inner) | ast.Subscript(value=inner):
-            return _marker(inner, namespace)
-        case ast.BinOp(left=left, right=right):
-            return _marker(left, namespace) or _marker(right, namespace)
-        case ast.Name(id=name) | ast.Attribute(attr=name):
-            # A name that was local to the enclosing function cannot be looked up any more.
-            resolved = _resolve(annotation, namespace)
-            return (
-                _MARKERS.get(name)
-                if resolved is None or isinstance(resolved, str)
-                else _marker(resolved, namespace)
-            )
-    parts = (annotation, *getattr(annotation, "__metadata__", ()))
-    if direct := next((part for part in parts if part is ki.Const or part is ki.Static), None):
-        return direct
-    options = getattr(annotation, "__args__", ())
-    return (
-        _marker(options[0], namespace) if isinstance(options, tuple) and type(None) in options[1:] else None
-    )
-
-
-def _resolve(node: ast.expr, namespace: dict[str, Any]) -> Any:
-    if isinstance(node, ast.Attribute):
-        return getattr(_resolve(node.value, namespace), node.attr, None)
-    return namespace.get(node.id) if isinstance(node, ast.Name) else None
+def _annotations(definition: Definition) -> Source:
+    if definition not in _written:
+        given = [node for node in ast.walk(definition.node.args) if isinstance(node, ast.arg)]
+        texts = tuple((arg.arg, ast.unparse(arg.annotation)) for arg in given if arg.annotation)
+        _written[definition] = fixed(texts)
+    return _written[definition]

@@ -58,7 +58,7 @@ def unrolled_or_looped(
     """Call one of two equivalent functions on the operands: the loop, unless they are small and steady."""
     shapes = [known for operand in operands if (known := _known_shape(cx, operand)) is not None]
     sources = (source for known in shapes for extent in known for source in extent.sources)
-    if len(shapes) < len(operands) or any(cx.changing[source] >= _MAX_CHANGES for source in sources):
+    if len(shapes) < len(operands) or any(cx.has_changed(source, _MAX_CHANGES) for source in sources):
         return looped(*operands)
     views = []
     is_whole: ir.Value = ir.TRUE

@@ -7,9 +7,10 @@ from types import CodeType
 from typing import Any
 
 from ..recovery import sources, syntax
+from ..signature.descriptions import text_of
 from .scopes import Definition, FunctionNode, own_nodes
 
-_definitions: dict[tuple[CodeType, str], Definition] = {}
+_definitions: dict[tuple[CodeType, str, object], Definition] = {}
 _MAX_DEFINITIONS = 4096
 
 # The fields that hold the name of a variable or an attribute. That of a call's keyword is never mangled.
@@ -23,7 +24,7 @@ class SourceError(Exception):
 def definition_of(function: Any, trusted: bool) -> Definition:
     """The text of a `trusted` function is not checked against its bytecode."""
     code, namespace = function.__code__, function.__globals__
-    key = code, code.co_filename
+    key = code, code.co_filename, None if trusted else text_of(function)  # Annotations are not in the code.
     if key not in _definitions:
         if len(_definitions) >= _MAX_DEFINITIONS:
             _definitions.clear()

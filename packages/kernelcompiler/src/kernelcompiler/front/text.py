@@ -7,6 +7,7 @@ import kernelinterface as ki
 
 from .. import ir
 from ..ir import templates
+from ..signature import fixed
 from . import choices, classes, control, convert, indexing, mixed, small, structs
 from .context import Context, Draft, NotStatic, bind
 from .values import (
@@ -120,7 +121,10 @@ def combine(cx: Context, form: str, *values: Value) -> Value:
         for name in ("__format__", "__str__", "__repr__"):  # The text is made only once.
             classes.member(cx, python_type(part), name)
     try:  # With ones for the numbers, so that a bad format is found now.
-        sample = templates.evaluate(template, [1] * len(numbers))
+        if numbers:
+            templates.evaluate(template, [1] * len(numbers))
+        else:  # It may come from a user's own methods, or depend on NumPy's print options.
+            sample = cx.example.note(fixed(template).through(templates.evaluate))
     except (TypeError, ValueError, LookupError) as error:
         raise cx.error(f"this cannot be formatted: {error}") from None
     return Text(template, numbers) if numbers else Constant(sample)

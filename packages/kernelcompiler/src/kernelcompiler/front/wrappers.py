@@ -7,6 +7,7 @@ from typing import Any
 from ..diagnostics import indefinite
 from ..recovery.sources import is_ours
 from ..signature import fixed
+from ..signature.descriptions import is_numba_function
 from ..signature.pins import is_fixed_module
 from . import calls, classes, host
 from .context import Context
@@ -26,7 +27,7 @@ def unwrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
         return None
     if cls is staticmethod or is_ours(cls.__module__):
         return host.attribute(cx, origin, "__wrapped__")
-    if (cls.__module__, cls.__name__) == ("numba.core.registry", "CPUDispatcher"):
+    if is_numba_function(cls):
         from . import jitted  # Few programs need it.
 
         return jitted.function(cx, thing, origin)

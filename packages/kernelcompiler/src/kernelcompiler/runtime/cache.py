@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import platformdirs
@@ -17,6 +17,7 @@ MAX_BYTES = 256 * 2**20
 # Entries are spread over folders by the first digit of their key, and each folder is trimmed on its own.
 _SHARDS = 16
 _BLOCK = 4096
+_CODE = ".py", ".pyc"
 _OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")
 # The compiler's modules were read a moment before this one.
 _IMPORTED = time.time() - 0.25
@@ -30,20 +31,36 @@ def fetch(parts: Iterable[object], build: Callable[[], bytes], *, packages: Iter
     of the compiler, and of the imported `packages` that are named, is part of the key too.
     A cache that is missing, damaged, full or read-only only costs time.
     """
-    if (top := folder()) is None:
+    packages = ("kernelcompiler", *packages)
+    if (key := key_of(parts, packages)) is None:
         return build()
-    names = ("kernelcompiler", *packages)
-    key = _digest([*map(_source_digest, names), *parts])
-    path = os.path.join(top, key.hex()[0], key.hex())
-    with contextlib.suppress(OSError):
-        if (payload := _read(path, key)) is not None:
-            return payload
-    payload = build()
-    with contextlib.suppress(OSError):
-        if not any(map(_edited_since_import, names)):
-            _write(path, _digest([key, payload]) + payload)
-            _trim(os.path.dirname(path))
+    if (payload := read(key)) is None:
+        write(key, payload := build(), packages)
     return payload
+
+
+def key_of(parts: Iterable[object], packages: Iterable[str]) -> bytes | None:
+    """None if the running code of a package, or of a lone module, cannot be told from its files."""
+    sources = [*map(_source_digest, packages)]
+    return None if None in sources else digest([*sources, *parts])
+
+
+def read(key: bytes) -> bytes | None:
+    with contextlib.suppress(OSError), open(path := _path(key), "rb", buffering=0) as file:
+        if _is_private(os.fstat(file.fileno())):
+            checksum, payload = file.read(len(key)), file.read()
+            if checksum == digest([key, payload]):
+                with contextlib.suppress(OSError):
+                    os.utime(path)
+                return payload
+    return None
+
+
+def write(key: bytes, payload: bytes, packages: Iterable[str]) -> None:
+    with contextlib.suppress(OSError):
+        if not any(map(_edited_since_import, packages)):
+            _write(path := _path(key), digest([key, payload]) + payload)
+            _trim(os.path.dirname(path))
 
 
 def folder() -> str | None:
@@ -57,31 +74,39 @@ def folder() -> str | None:
         return None
 
 
-def _digest(parts: Iterable[object]) -> bytes:
-    digest = hashlib.sha256()
+def _path(key: bytes) -> str:
+    if (top := folder()) is None:
+        raise FileNotFoundError
+    return os.path.join(top, key.hex()[0], key.hex())
+
+
+def digest(parts: Iterable[object]) -> bytes:
+    result = hashlib.sha256()
     for part in parts:
         data = b"b" + part if isinstance(part, bytes) else b"r" + repr(part).encode()
-        digest.update(len(data).to_bytes(8, "little") + data)
-    return digest.digest()
-
-
-def _sources(package: str) -> Iterator[str]:
-    for root in sys.modules[package].__path__:
-        for parent, folders, files in os.walk(root):
-            folders[:] = sorted(name for name in folders if name != "__pycache__")
-            yield from (
-                os.path.join(parent, name) for name in sorted(files) if name.endswith((".py", ".pyc"))
-            )
+        result.update(len(data).to_bytes(8, "little") + data)
+    return result.digest()
 
 
 @functools.cache
-def _source_digest(package: str) -> bytes:
+def _sources(package: str) -> list[str]:
+    module = sys.modules.get(package)
+    found = [] if hasattr(module, "__path__") else [getattr(module, "__file__", None) or ""]
+    for root in getattr(module, "__path__", ()):
+        for parent, folders, files in os.walk(root):
+            folders[:] = sorted(name for name in folders if name != "__pycache__")
+            found += (parent + os.sep + name for name in sorted(files) if name.endswith(_CODE))
+    return found
+
+
+@functools.cache
+def _source_digest(package: str) -> bytes | None:
     contents = []
     for path in _sources(package):
         with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
             contents.append(file.read())
-    # If these are not the sources that are running, or a zip file hides them, nothing may match.
-    return _digest(contents) if contents and not _edited_since_import(package) else os.urandom(32)
+    # These may not be the sources that are running, or a zip file may hide them.
+    return digest(contents) if contents and not _edited_since_import(package) else None
 
 
 def _edited_since_import(package: str) -> bool:
@@ -94,18 +119,6 @@ def _edited_since_import(package: str) -> bool:
     return any(
         _IMPORTED < status.st_mtime <= now or _IMPORTED < status.st_ctime <= now for status in statuses
     )
-
-
-def _read(path: str, key: bytes) -> bytes | None:
-    with open(path, "rb", buffering=0) as file:
-        if not _is_private(os.fstat(file.fileno())):
-            return None
-        checksum, payload = file.read(len(key)), file.read()
-    if checksum != _digest([key, payload]):
-        return None
-    with contextlib.suppress(OSError):
-        os.utime(path)
-    return payload
 
 
 def _is_private(status: os.stat_result) -> bool:

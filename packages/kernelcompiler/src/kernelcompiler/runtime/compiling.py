@@ -2,23 +2,27 @@
 
 import contextlib
 import functools
+import sys
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 import kernelinterface as ki
 
-from .. import front, ir
+from .. import ir
 from ..ir import templates
-from ..passes.shared import prepare
-from ..signature import ONE_ITEM, Example
+from ..signature import FUNCTION, ONE_ITEM, Example, Facts
 from ..signature.pins import watch
 from ..target import Target
+from . import cache
+from .converter import Converter
 from .dispatch import MAX_VERSIONS, Dispatcher, Program, Version, arguments_for
 from .history import History
-from .library import library_function
 from .lock import compile_lock, compiling
 from .matcher import Matcher, make_matcher
+from .stored import Lookup
 
 _P = TypeVar("_P", bound=Program)
 _MAX_FUNCTIONS = 512
@@ -40,21 +44,57 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         self._results_for: Callable[[Any], _Results] = functools.lru_cache(_MAX_FUNCTIONS)(
             lambda _: _Results()
         )
-        self.converter = front.Converter(self)
+        self.converter = Converter(self)
 
     @abstractmethod
     def build(self, kernel: ir.Kernel, example: Example) -> _P:
         """Turn what `passes.shared` gave into loaded code. It may add guards to `example`."""
 
+    def code_key(self) -> tuple[object, ...]:
+        """Plain data with all that stored code depends on, but for the source of the backend's package."""
+        return self.description, self.capabilities, self.target
+
     def make_version(
         self, example: Example, options: ki.Options, history: History
     ) -> tuple[Version[_P], bool, str | None]:
         """Also gives whether it assumes facts about the launch, and any warning about recompiling."""
+        # A `build` that is not the one of `StoringBackend` may do anything, so it is always called.
+        storing: Any = self if getattr(self.build, "__func__", None) is StoringBackend.build else None
+        lookup = self._lookup(example, history, options, bool(storing))
+        if found := lookup.find():
+            name, translation, code = found
+            program = storing.restore(code, example) if storing else self.build(code, example)
+        else:
+            name, translation, kernel = self._prepare(example, options, history)
+            program, code = storing.build_for_storing(kernel, example) if storing else (None, kernel)
+            lookup.add((name, translation, code))
+            program = program if storing else self.build(kernel, example)
+        may_assume = history.may_assume(translation)
+        history.translations[translation] += 1
+        return Version(program, list(example.guards.values())), may_assume, history.record(name, example)
+
+    def _lookup(self, example: Example, history: History, *parts: object) -> Lookup:
+        modules = [cls.__module__ for cls in type(self).__mro__ if issubclass(cls, ki.Backend)]
+        packages = {name.partition(".")[0] for name in modules} | sys.modules.keys() & {"kernelabstractions"}
+        versions = sys.version, sys.flags.optimize, np.__version__
+        parts += (type(self).__qualname__, versions, self.code_key())
+        return Lookup(self, example, history, parts, sorted(packages))
+
+    def _prepare(
+        self, example: Example, options: ki.Options, history: History
+    ) -> tuple[str, bytes, ir.Kernel]:
+        """The kernel's name, the digest of its translation, and what the shared passes make of that."""
+        # Here, because a process that finds its kernels on disk needs none of these.
+        from .. import front
+        from ..passes.shared import prepare
+        from .library import library_function
+
         kernel = front.translate(example, self, options, history.changing)
-        warning = history.record(kernel.name, example)
-        may_assume = history.may_assume(kernel)
-        kernel = prepare(kernel, example, self.target, self.capabilities, library_function, may_assume)
-        return Version(self.build(kernel, example), list(example.guards.values())), may_assume, warning
+        translation = cache.digest([ir.to_text(kernel)])
+        example.add_premise("assumed", FUNCTION, translation)
+        may_assume = history.may_assume(translation)
+        prepared = prepare(kernel, example, self.target, self.capabilities, library_function, may_assume)
+        return kernel.name, translation, prepared
 
     def launcher(self, function: Any, options: ki.Options) -> Dispatcher[_P]:
         return self._dispatcher_for(_code_of(function), options)
@@ -74,11 +114,38 @@ class CompilingBackend(ki.Backend, Generic[_P]):
                 return templates.evaluate(result)
         with compile_lock, contextlib.closing(Example(function, args, ONE_ITEM)) as example:
             known.history.note_changes(example)
-            result = compiling(lambda: front.result_of(example, self, known.history.changing))
+            result = compiling(lambda: self._result(example, known.history))
             known.history.record("", example)
             match = make_matcher(list(example.guards.values()), (), ())
             known.results = ((match, result), *known.results[: MAX_VERSIONS - 1])
         return templates.evaluate(result)
+
+    def _result(self, example: Example, history: History) -> ir.Template:
+        lookup = self._lookup(example, history, "result")
+        if not (found := lookup.find()):
+            from .. import front
+
+            lookup.add(found := [front.result_of(example, self, history.changing)])
+        return found[0]
+
+
+class StoringBackend(CompilingBackend[_P]):
+    """Builds in two steps, so that the disk cache can skip the first: its own passes and its writer."""
+
+    @abstractmethod
+    def generate(self, kernel: ir.Kernel, facts: Facts) -> Any:
+        """Plain data, from what `passes.shared` gave. It may depend only on those two and `code_key`."""
+
+    @abstractmethod
+    def restore(self, code: Any, example: Example) -> _P:
+        """Load what `generate` gave, perhaps in another process. All its guards are in `example`."""
+
+    def build_for_storing(self, kernel: ir.Kernel, example: Example) -> tuple[_P, Any]:
+        code = self.generate(kernel, example)
+        return self.restore(code, example), code
+
+    def build(self, kernel: ir.Kernel, example: Example) -> _P:
+        return self.build_for_storing(kernel, example)[0]
 
 
 def _code_of(function: Any) -> Any:

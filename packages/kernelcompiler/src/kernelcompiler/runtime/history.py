@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .. import ir
 from ..signature import ABSENT, Example, Source, same
 
 _WARN_AFTER = 10
@@ -16,9 +15,10 @@ class History:
     def __init__(self) -> None:
         self.changing: Counter[Source] = Counter()
         """How often each source has had another value than it was compiled for."""
+        self.translations: Counter[bytes] = Counter()
+        """How many versions have come from each IR, by the digest of its text."""
         self._pinned: dict[Source, Any] = {}
         self._values: defaultdict[Source, list[Any]] = defaultdict(list)
-        self._kernels: Counter[int] = Counter()
         self._warned = False
 
     def note_changes(self, example: Example) -> None:
@@ -49,8 +49,6 @@ class History:
                     )
         return None
 
-    def may_assume(self, kernel: ir.Kernel) -> bool:
-        """Whether to optimise for facts about this launch. Not if such facts keep failing."""
-        key = hash(ir.to_text(kernel))
-        self._kernels[key] += 1
-        return self._kernels[key] <= _MAX_ASSUMING
+    def may_assume(self, digest: bytes) -> bool:
+        """Whether to optimise this translation for facts about the launch. Not if such facts keep failing."""
+        return self.translations[digest] < _MAX_ASSUMING

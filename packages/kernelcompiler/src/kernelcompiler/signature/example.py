@@ -35,3 +35,8 @@ class Example(Facts):
         """Specialise on the value of a number, string or dtype, and return it."""
         self.guard("equals", source, Pinned(self[source]))
         return self[source]
+
+    def note(self, source: Source) -> Any:
+        """As `pin`, for plain data that is taken not to change in a process. It is a premise, not a guard."""
+        self.add_premise("equals", source)
+        return self[source]

@@ -45,6 +45,8 @@ class Facts:
     def __init__(self, args: tuple[Any, ...] = (), geometry: ki.Geometry = ONE_ITEM) -> None:
         self._values: dict[Source, Any] = {ARGS: args, GEOMETRY: geometry}
         self.guards: dict[tuple[GuardKind, Source], Guard] = {}
+        self.premises: dict[tuple[str, Source, Any], int] = {}
+        """Facts that no launch tests, but the disk cache does, each with the number of guards before it."""
 
     @staticmethod
     def of(*args: Any, geometry: ki.Geometry = ONE_ITEM) -> "Facts":
@@ -74,6 +76,17 @@ class Facts:
         number = self._value(source)
         assert isinstance(number, int | float | np.number | np.bool_), f"`{source}` is no number"
         return number
+
+    def prefers(self, source: Source, low: int = _LEAST, high: int = _MOST) -> bool:
+        """Whether an int is in this range, for a choice of code that is right either way.
+
+        A version on disk outlives many launches, so it is only taken where the answer is the same.
+        """
+        self.add_premise("between", source, (low, high))
+        return bool(low <= self.peek(source) <= high)
+
+    def add_premise(self, kind: str, source: Source, detail: Any = None) -> None:
+        self.premises.setdefault((kind, source, detail), len(self.guards))
 
     def peek_array(self, source: Source) -> ArraySpec:
         """The dtype and the number of axes may be relied on, since the front end has guarded them."""

@@ -84,6 +84,8 @@ class Printer:
         """The lines that a `Parser` must be given before what `write` has returned."""
         self.objects: list[Any] = []
         """The users' objects o1, o2 and so on."""
+        self.numbers: dict[int, int] = {}
+        """Their places in `objects`, by their ids."""
         self._known: dict[int, tuple[str, Any]] = {id(thing): (name, thing) for name, thing in names.items()}
         self._sources: dict[str, str] = {}
 
@@ -104,20 +106,25 @@ class Printer:
             return f"pin({self.write(thing.object)})"
         if name := name_of(thing):
             return self.name(name)
-        return self._value(thing) or self.foreign(thing)
+        return self.value(thing) or self._foreign(thing)
 
     def name(self, name: str) -> str:
         short = name.removeprefix("builtins:")
         return short if short.endswith("Error") and short.isidentifier() else f"named({name!r})"
 
-    def foreign(self, thing: Any) -> str:
-        """Number an object that is no plain data and has no name."""
+    def number(self, thing: Any) -> str:
+        self.numbers[id(thing)] = len(self.objects)
         self.objects.append(thing)
-        self._known[id(thing)] = (number := f"o{len(self.objects)}"), thing
-        self.definitions.append(f"{number} = host({self.describe(thing)})")
-        return number
+        self._known[id(thing)] = (name := f"o{len(self.objects)}"), thing
+        return name
+
+    def _foreign(self, thing: Any) -> str:
+        name = self.number(thing)
+        self.definitions.append(f"{name} = host({self.describe(thing)})")
+        return name
 
     def describe(self, thing: Any) -> str:
+        """Of an object that is no plain data and has no name."""
         if isinstance(thing, Unbound):
             return repr(thing.name)
         shown = thing if hasattr(thing, "__qualname__") else type(thing)
@@ -128,7 +135,8 @@ class Printer:
     def _each(self, things: Iterable[Any]) -> str:
         return ", ".join(map(self.write, things))
 
-    def _value(self, thing: Any) -> str | None:
+    def value(self, thing: Any) -> str | None:
+        """None if it is no plain data."""
         cls = type(thing)
         if cls is float:  # An infinity, or a NaN with its bits.
             return f"float({self.write(np.float64(thing) if math.isnan(thing) else repr(thing))})"
