@@ -7,24 +7,26 @@ import weakref
 from collections import deque
 from typing import Any
 
+import llvmlite
 import numpy as np
 from cuda.bindings import driver
 
 import kernelinterface as ki
-from kernelcompiler.lowered import reports
-from kernelcompiler.passes import simt
+from kernelcompiler import ir
+from kernelcompiler.lowered import Lowered, reports
 from kernelcompiler.runtime.adoption import Adoptions
 from kernelcompiler.runtime.backend import QueuedBackend
 from kernelcompiler.runtime.inbox import Buffer
 from kernelcompiler.runtime.memory import Borrowed, Memory
 from kernelcompiler.runtime.program import conclude
 from kernelcompiler.runtime.queue import Event, HostArray
+from kernelcompiler.signature import Facts
 from kernelcompiler.writers import ptx
 
 from . import _dlpack, _interop, _libraries
 from ._capture import Captures
 from ._driver import Context, checked, device_count, device_holding, version
-from ._program import CudaProgram
+from ._program import CudaProgram, assemble
 from ._stream import Stream
 
 _UNLOAD_AFTER = 64
@@ -97,12 +99,19 @@ class CudaBackend(QueuedBackend[Stream]):
         else:
             event.wait()
 
-    def load(self, lowered: simt.Lowered) -> CudaProgram:
+    def code_key(self) -> tuple[object, ...]:
+        return *super().code_key(), self.architecture, ptx.LLVM_VERSION, llvmlite.__version__
+
+    def generate(self, kernel: ir.Kernel, facts: Facts) -> tuple[Lowered, bytes]:
+        lowered = super().generate(kernel, facts)
+        return lowered, assemble(self, lowered)
+
+    def load(self, code: tuple[Lowered, bytes]) -> CudaProgram:  # type: ignore[override]
         if (count := len(self.unused_modules)) >= _UNLOAD_AFTER and not self.captures.stream():
             self.context.call(driver.cuCtxSynchronize)
             for _ in range(count):
                 self.context.call(driver.cuModuleUnload, self.unused_modules.popleft())
-        return CudaProgram(self, lowered)
+        return CudaProgram(self, *code)
 
     # Memory
 

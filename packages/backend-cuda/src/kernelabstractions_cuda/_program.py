@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cuda.bindings import driver
 
 import kernelinterface as ki
-from kernelcompiler.passes import simt
+from kernelcompiler.lowered import Launch, Lowered
 from kernelcompiler.runtime import cache
 from kernelcompiler.runtime.memory import Memory
 from kernelcompiler.runtime.program import QueuedProgram
@@ -25,22 +25,26 @@ if TYPE_CHECKING:
 _LOG_BYTES = 1 << 14
 
 
+def assemble(backend: "CudaBackend", lowered: Lowered) -> bytes:
+    """Its PTX."""
+    needed, limit = ptx.local_bytes(lowered.kernel), backend.capabilities.max_local_memory
+    if needed > limit:
+        raise ValueError(
+            f"kernel {lowered.kernel.name} needs {needed} bytes of local memory, but the limit is {limit}"
+        )
+    text = ptx.write_llvm(lowered)
+    return cache.fetch(
+        ("ptx", text, backend.architecture, ptx.LLVM_VERSION),
+        lambda: ptx.assemble(text, backend.architecture).encode(),
+    )
+
+
 class CudaProgram(QueuedProgram):
-    def __init__(self, backend: "CudaBackend", lowered: simt.Lowered) -> None:
+    def __init__(self, backend: "CudaBackend", lowered: Lowered, code: bytes) -> None:
         super().__init__(backend, lowered)
         self._captures, self.intervenes = backend.captures, backend.captures.intervene
-        kernel, context = lowered.kernel, backend.context
-        needed, limit = ptx.local_bytes(kernel), backend.capabilities.max_local_memory
-        if needed > limit:
-            raise ValueError(
-                f"kernel {kernel.name} needs {needed} bytes of local memory, but the limit is {limit}"
-            )
-        self._llvm = ptx.write_llvm(lowered)
-        self._ptx = cache.fetch(
-            ("ptx", self._llvm, backend.architecture, ptx.LLVM_VERSION),
-            lambda: ptx.assemble(self._llvm, backend.architecture).encode(),
-        )
-        module = _load(context, self._ptx)
+        self._ptx, kernel, context = code, lowered.kernel, backend.context
+        module = _load(context, code)
         weakref.finalize(self, backend.unused_modules.append, module)
         self._function = context.call(driver.cuModuleGetFunction, module, entry_point(kernel.name).encode())
         self._dynamic_bytes = ptx.dynamic_local_bytes(kernel)
@@ -58,7 +62,7 @@ class CudaProgram(QueuedProgram):
             self.backend.synchronize()  # A graph has failed.
         super().run(arrays, numbers, geometry)
 
-    def prepare(self, launch: simt.Launch) -> Calls:
+    def prepare(self, launch: Launch) -> Calls:
         arguments = self.lowered.arguments
         return Calls(self._function, launch, self._dynamic_bytes, 8 if arguments.indirect else arguments.size)
 
@@ -85,7 +89,7 @@ class CudaProgram(QueuedProgram):
             raise failure(driver.CUresult(status), f"the launch of kernel {self.kernel.name}")
 
     def inspect(self, stage: ki.Stage) -> str:
-        return self._llvm if stage == "llvm" else self._ptx.decode()
+        return ptx.write_llvm(self.lowered) if stage == "llvm" else self._ptx.decode()
 
 
 def _load(context: Context, code: bytes) -> Any:

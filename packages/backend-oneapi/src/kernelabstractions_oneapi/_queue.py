@@ -8,7 +8,7 @@ import dpctl.program
 import numpy as np
 
 import kernelinterface as ki
-from kernelcompiler.passes import simt
+from kernelcompiler.lowered import Launch
 from kernelcompiler.runtime.khronos import NEWEST_SPIRV, Code, KhronosProgram
 from kernelcompiler.runtime.memory import Memory
 from kernelcompiler.runtime.waiting import BlockingQueue
@@ -56,14 +56,14 @@ class SyclProgram(KhronosProgram):
     def __init__(self, backend: Any, code: Code) -> None:
         super().__init__(backend, code, NEWEST_SPIRV)
         try:
-            self._program = dpctl.program.create_program_from_spirv(backend.queue, code.spirv().binary())
+            self._program = dpctl.program.create_program_from_spirv(backend.queue, code.for_driver(NEWEST_SPIRV))
         except dpctl.program.SyclProgramCompilationError:
             raise ki.BackendError(
                 f"{backend!r} failed to build a kernel. Set DPCTL_VERBOSITY=error to see the driver's reason"
             ) from None
         self._handle = self._program.get_sycl_kernel(code.entry_point)
 
-    def prepare(self, launch: simt.Launch) -> Any:
+    def prepare(self, launch: Launch) -> Any:
         """SYCL lists x last."""
         return [list(sizes[::-1]) for sizes in super().prepare(launch)]
 

@@ -30,7 +30,7 @@ if not os.access(os.path.expanduser("~"), os.W_OK):
 class OpenCLProgram(KhronosProgram):
     def __init__(self, backend: "OpenCLBackend", code: Code) -> None:
         super().__init__(backend, code, backend.spirv)
-        given = code.spirv(backend.spirv).binary() if backend.spirv else code.opencl_c()
+        given = code.for_driver(backend.spirv)
         program = build(backend.context, backend.cl_device, given, self._options(backend.cl_device))
         self._handle: Any = cl.Kernel(program, code.entry_point)
         most: Any = self._handle.get_work_group_info(

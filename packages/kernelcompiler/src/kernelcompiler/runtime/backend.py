@@ -18,10 +18,10 @@ import kernelinterface as ki
 from kernelinterface import Access, MemoryKind
 
 from .. import ir
-from ..passes import simt
-from ..signature import Example
+from ..lowered import Device, Lowered
+from ..signature import Example, Facts
 from . import failures
-from .compiling import CompilingBackend
+from .compiling import StoringBackend
 from .inbox import Buffer, Inbox
 from .memory import Memory, Pool
 from .program import QueuedProgram, conclude
@@ -48,14 +48,14 @@ class _Threads(threading.local, Generic[_Q]):
         return queue
 
 
-class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
+class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
     """Implements all that `ki.Backend` requires, and events and priority, over four calls to a driver.
 
     A subclass sets `capabilities`, `target` and `traits`. It handles unified and pinned memory, if it
     has them, by overriding `allocate` to return `Borrowed` memory.
     """
 
-    traits: simt.Device
+    traits: Device
     dispatcher = ReplayingDispatcher
 
     def __init__(self, total_memory: int) -> None:
@@ -83,12 +83,21 @@ class QueuedBackend(CompilingBackend[QueuedProgram], Generic[_Q]):
         """Release memory that no work uses, if dropping the handle does not."""
 
     @abstractmethod
-    def load(self, lowered: simt.Lowered) -> QueuedProgram:
+    def load(self, lowered: Lowered) -> QueuedProgram:
         """Write the kernel's code, and hand it to the driver."""
 
-    def build(self, kernel: ir.Kernel, example: Example) -> QueuedProgram:
+    def code_key(self) -> tuple[object, ...]:
+        return *super().code_key(), self.traits
+
+    def generate(self, kernel: ir.Kernel, facts: Facts) -> Any:
+        """What `load` is given."""
+        from ..passes import simt
+
+        return simt.lower(kernel, facts, self.traits, self.capabilities)
+
+    def restore(self, code: Any, example: Example) -> QueuedProgram:
         self.require_own_process()
-        return self.with_room(self.load, simt.lower(kernel, example, self.traits, self.capabilities))
+        return self.with_room(self.load, code)
 
     # Memory
 

@@ -6,7 +6,7 @@ import os
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sized
-from typing import Any, NamedTuple, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -14,15 +14,16 @@ import kernelinterface as ki
 
 from .. import ir
 from ..lowered import Device, Launch, Lowered, atomic_kinds
-from ..passes import simt
 from ..signature import Example, Facts
 from ..target import Target
-from ..writers import opencl_c, spirv
-from ..writers.interface import Order
 from ..writers.names import entry_point
 from .backend import QueuedBackend
 from .program import QueuedProgram
 from .queue import Queue
+
+if TYPE_CHECKING:  # A process that finds its kernels on disk needs no pass or writer.
+    from ..writers.interface import Order
+    from ..writers.spirv import SpirvModule
 
 _Q = TypeVar("_Q", bound=Queue)
 
@@ -57,7 +58,7 @@ class Hardware(NamedTuple):
     max_launch: int | None = None
     """As in `simt.Device`."""
     device_fences: bool = True
-    order: Order = "seq_cst"
+    order: "Order" = "seq_cst"
     """The strongest that its fences and barriers have."""
 
     def capabilities(self) -> ki.Capabilities:
@@ -103,6 +104,8 @@ class Hardware(NamedTuple):
         return Target(math=frozenset(ir.ops.MATH) - {"hypot"}, fences=self.device_fences)
 
     def lower(self, kernel: ir.Kernel, facts: Facts) -> "Code":
+        from ..passes import simt
+
         lowered = simt.lower(kernel, facts, self.traits(), self.capabilities())
         if lowered.serial:  # One thread has the private arrays of all the items.
             _most_items(kernel, self)
@@ -120,12 +123,23 @@ class Code:
         self.lowered, self._hardware = lowered, hardware
         self.entry_point, self.sub_group_size = entry_point(lowered.kernel.name), lowered.sub_group_size
         self._most_items = _most_items(lowered.kernel, hardware)
+        self._written: dict[tuple[int, int] | None, str | bytes] = {}
 
     def opencl_c(self) -> str:
+        from ..writers import opencl_c
+
         return opencl_c.write(self.lowered, self._hardware.order)
 
-    def spirv(self, version: tuple[int, int] = NEWEST_SPIRV) -> spirv.SpirvModule:
+    def spirv(self, version: tuple[int, int] = NEWEST_SPIRV) -> "SpirvModule":
+        from ..writers import spirv
+
         return spirv.write(self.lowered, version, self._hardware.order)
+
+    def for_driver(self, spirv: tuple[int, int] | None) -> str | bytes:
+        """A binary of this version of SPIR-V, or else OpenCL C. It is kept, and so goes to the disk too."""
+        if spirv not in self._written:
+            self._written[spirv] = self.spirv(spirv).binary() if spirv else self.opencl_c()
+        return self._written[spirv]
 
     def sizes(self, launch: Launch) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The global and the local size, x first."""
@@ -205,16 +219,22 @@ class KhronosBackend(QueuedBackend[_Q]):
     def load(self, code: Code) -> KhronosProgram:  # type: ignore[override]
         """Hand the code to the driver."""
 
-    def build(self, kernel: ir.Kernel, example: Example) -> KhronosProgram:
-        self.require_own_process()
-        code = self.hardware.lower(kernel, example)
+    def code_key(self) -> tuple[object, ...]:
+        return *super().code_key(), self.hardware
+
+    def generate(self, kernel: ir.Kernel, facts: Facts) -> Code:
+        return self.hardware.lower(kernel, facts)
+
+    def build_for_storing(self, kernel: ir.Kernel, example: Example) -> tuple[QueuedProgram, Code]:
+        code = self.generate(kernel, example)
         try:
-            return self.with_room(self.load, code)
+            return self.restore(code, example), code
         except _GroupTooLarge as error:
             # One core runs a CPU's group anyway, but one thread would leave most of a GPU idle.
             if code.sub_group_size or not self.hardware.cpu:
                 raise ValueError(*error.args) from None
-        return self.load(self.hardware._replace(runs_groups=False).lower(kernel, example))
+        code = self.hardware._replace(runs_groups=False).lower(kernel, example)
+        return self.restore(code, example), code
 
 
 def is_position(wanted: object, choices: Sized) -> TypeGuard[int]:
