@@ -10,12 +10,22 @@ import pytest
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs_pass(*names): the test fails without each of these passes")
+    config.addinivalue_line("markers", "stores_versions: it patches, but still uses versions on disk")
     folder = tempfile.TemporaryDirectory(prefix="ka-cache-")
     environment = pytest.MonkeyPatch()
     environment.setenv("KA_CACHE_DIR", folder.name)
     environment.setenv("KA_VERIFY", "1")
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(environment.undo)
+
+
+@pytest.fixture(autouse=True)
+def stored_versions(request):
+    """A test that may patch the compiler must neither take versions from the disk, nor leave any there."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "monkeypatch" in request.fixturenames and not request.node.get_closest_marker("stores_versions"):
+            patch.setattr("kernelcompiler.runtime.stored.Lookup._root", lambda self, parts: None)
+        yield
 
 
 def pytest_generate_tests(metafunc):

@@ -1,6 +1,5 @@
 """A compiler library for backends. It reads in order: `front`, `ir`, `passes`, `writers`, `runtime`."""
 
-from .runtime import cache as cache  # Early, since it notes when the compiler was loaded.
 from .runtime.compiling import CompilingBackend, StoringBackend
 from .runtime.dispatch import Dispatcher, Program, Version
 from .signature import Example

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import platformdirs
 
+import kernelinterface as ki
+
 MAX_BYTES = 256 * 2**20
 
 # Entries are spread over folders by the first digit of their key, and each folder is trimmed on its own.
@@ -19,8 +21,8 @@ _SHARDS = 16
 _BLOCK = 4096
 _CODE = ".py", ".pyc"
 _OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")
-# The compiler's modules were read a moment before this one.
-_IMPORTED = time.time() - 0.25
+# Every package imports the interface first, whose own modules were read a moment before it noted the time.
+_IMPORTED = ki.__imported_at__ - 0.05
 
 
 def fetch(parts: Iterable[object], build: Callable[[], bytes], *, packages: Iterable[str] = ()) -> bytes:

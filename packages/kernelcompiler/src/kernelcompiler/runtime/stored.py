@@ -99,8 +99,6 @@ class Lookup:
             entry.dump(None)
             entry.dump(compiled)
         except Exception:  # Not only `Indescribable`: users' objects may raise anything.
-            if __import__("os").environ.get("WHY"):
-                __import__("traceback").print_exc(-2, open(__import__("os").environ["WHY"], "a"))
             return
         cache.write(self._key, file.getvalue(), self._packages)
 
