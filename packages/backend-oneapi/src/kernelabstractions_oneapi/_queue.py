@@ -56,7 +56,9 @@ class SyclProgram(KhronosProgram):
     def __init__(self, backend: Any, code: Code) -> None:
         super().__init__(backend, code, NEWEST_SPIRV)
         try:
-            self._program = dpctl.program.create_program_from_spirv(backend.queue, code.for_driver(NEWEST_SPIRV))
+            self._program = dpctl.program.create_program_from_spirv(
+                backend.queue, code.for_driver(NEWEST_SPIRV)
+            )
         except dpctl.program.SyclProgramCompilationError:
             raise ki.BackendError(
                 f"{backend!r} failed to build a kernel. Set DPCTL_VERBOSITY=error to see the driver's reason"

@@ -32,7 +32,7 @@ _CONSTANTS = enum.Enum, type, int, float, complex, str
 # These have run already, or are inlined, or make text, which is a premise.
 _HARMLESS = {
     *(f"__{name}__" for name in "new new_member init init_subclass post_init prepare set_name".split()),
-    *("__call__", "__str__", "__repr__", "__format__", "_generate_next_value_", "__annotate_func__"),
+    *("__call__", "__str__", "__format__", "_generate_next_value_", "__annotate_func__"),
 }
 
 
@@ -96,6 +96,10 @@ class Describer(Printer):
         members = [(name, member) for name, member in vars(cls).items() if name not in _VOLATILE]
         if issubclass(cls, _CONSTANTS) and any(map(_has_hooks, cls.__mro__)):
             raise Indescribable(cls)
+        if hasattr(cls, "_b_base_"):  # NumPy makes a dtype of a ctypes class, and of those nested in it.
+            raise Indescribable(cls)
+        if isinstance(dtype := getattr(cls, "dtype", None), np.dtype):
+            title += self.write(dtype)
         if issubclass(cls, enum.Enum):  # Any of them can be reached from the class, with no guard.
             title += self.write([(name, *_values(member)) for name, member in cls.__members__.items()])
         outlines = [(name, self._outline(member, _is_special(name))) for name, member in members]
