@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import enum
 import gc
+import sys
 import typing
 
 import numpy as np
@@ -113,3 +114,20 @@ def test_something_alike_stands_in_for_a_class_that_is_gone():
     assert pin.object is None
     assert site.render([7]) == "Point(x=7)Pair(a=7)Mode.ON"
     assert site.error.__name__ == "Refused" and issubclass(site.error, KeyError)
+
+
+def stops(unused, a, n):
+    half, either = a[0] * 2, a if a[0] > 5 else a[1:]  # noqa: F841
+    if n > 5:
+        unassigned = a  # noqa: F841
+    breakpoint()
+
+
+def test_a_debugger_sees_the_variables(monkeypatch):
+    backend, seen = ka.backend("debug"), {}
+    monkeypatch.setattr(sys, "breakpointhook", lambda: seen.update(sys._getframe(1).f_locals))
+    unused = ka.zeros(backend, 2, [("weight", "f2")])
+    ki.launch(backend, stops, unused, ka.asarray(backend, np.float16([1.5, 2, 3])), 2, numgroups=1)
+    ki.synchronize(backend)
+    assert repr(seen["half"]) == repr(np.float16(3)) and seen["either"].tolist() == [2, 3]
+    assert repr(seen["unused"]).startswith("<a 1-d array of") and "unassigned" not in seen

@@ -142,6 +142,8 @@ def _struct(cls: type, *fields: tuple[str, Any]) -> Any:
 
 
 def _records(dtype: np.dtype[Any], ndim: int, *fields: Any) -> Any:
+    if _Label in map(type, fields):  # A debugger has no view of an array that the kernel never uses.
+        return _Label(f"a {ndim}-d array of {dtype}")
     records = np.zeros(np.shape(fields[0])[:ndim], dtype)
     for name, field in zip(dtype.names or (), fields):
         records[name] = field
