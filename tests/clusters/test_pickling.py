@@ -284,7 +284,7 @@ def test_a_compiled_kernel_leaves_its_example_arguments_behind(module):
 AWKWARD = """
 import enum, functools
 class Planet(enum.Enum):
-    EARTH = 5, 6
+    EARTH = TERRA = 5, 6
     def __init__(self, mass, radius):
         self.mass = mass
 class Model:
@@ -297,7 +297,12 @@ class Model:
 @functools.cache
 def twice(x):
     return 2 * x
-model, DEFAULT = Model(), 7
+def counter(n=0):
+    def add():
+        nonlocal n
+        n += 10000
+    return add, lambda: n
+model, DEFAULT, (add, count) = Model(), 7, counter()
 @ka.kernel
 def fill(out):
     out[ka.index()] = Planet.EARTH.mass + twice(10) + model.scale
@@ -307,13 +312,15 @@ def task():
         value = DEFAULT
     out = np.zeros(1, int)
     fill(ka.backend("debug"))(on := ka.asarray(ka.backend("debug"), out), ndrange=1)
-    return on.item() + Local.value + Model().shift
+    add()
+    return on.item() + Local.value + Model().shift + count() + Planet.TERRA.mass
 """
 
 
 def test_what_cloudpickle_alone_would_lose_arrives(cell, python, tmp_path):
     (tmp_path / "task").write_bytes(pickle.dumps(cell(AWKWARD)["task"]))
-    assert python(tmp_path, "-c", "import pickle; print(pickle.load(open('task', 'rb'))())") == "1132\n"
+    twice = "import pickle; print(*(pickle.load(open('task', 'rb'))() for _ in range(2)))"
+    assert python(tmp_path, "-c", twice) == "11137 11137\n"
 
 
 def test_loading_in_the_sender_leaves_its_classes_alone(cell):

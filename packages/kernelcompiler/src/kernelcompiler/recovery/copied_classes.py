@@ -24,7 +24,7 @@ def find(module: str, qualname: str) -> Any:
 
 
 def reduce(cls: type, make: Callable[..., type], args: Any, state: Any, fill: Callable[..., Any]) -> Any:
-    """From the parts of cloudpickle's reduction, which also leaves out the attributes of enum members."""
+    """Wraps cloudpickle's reduction, which leaves out the attributes of an enum's members."""
     _is_copy.setdefault(cls, False)
     attributes = {
         name: {key: value for key, value in vars(choice).items() if not key[0] == key[-1] == "_"}
@@ -57,7 +57,8 @@ def _new(module: str, qualname: str, outline: dict[str, Any], make: Callable[...
     own = find(module, qualname)
     is_own = isinstance(own, type) and _outline(own) == outline
     cls = own if is_own else make(*args)
-    _is_copy.setdefault(cls, not is_own)
+    if _is_copy.setdefault(cls, not is_own):
+        cls.__qualname__ = qualname
     return cls
 
 

@@ -12,7 +12,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, CellType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -84,15 +84,18 @@ class _SourcePickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.provenances: list[Provenance] = []
+        self._cells: dict[int, CellType] = {}
 
     def dump(self, thing: Any) -> None:
         pickle.Pickler.dump(self, thing)  # With no frame of cloudpickle's, for `_asking_module`.
 
     def reducer_override(self, thing: Any) -> Any:
         match thing, super().reducer_override(thing):
-            case FunctionType(), (make, args, state, _, _, fill):
+            case FunctionType(), (make, (*args, cells), state, _, _, fill):
+                if cells:  # cloudpickle gives each closure its own, which would split a `nonlocal`.
+                    cells = tuple(map(self._cells.setdefault, map(id, thing.__closure__ or ()), cells))
                 self.provenances.append(provenance := provenance_of(thing))
-                return make, args, (fill, state, provenance), None, None, _fill_function
+                return make, (*args, cells), (fill, state, provenance), None, None, _fill_function
             case type(), (make, args, state, _, _, fill):
                 return copied_classes.reduce(thing, make, args, state, fill)
             case functools.cached_property(), _:  # It holds a lock.
