@@ -6,6 +6,7 @@
 
 from . import ops
 from .builder import Builder
+from .collectives import *
 from .core import NODES, Block, Buffer, Kernel, Node, Space, Value, Var
 from .effects import PURE, READS, WRITES, Effects
 from .fold import FALSE, TRUE, const

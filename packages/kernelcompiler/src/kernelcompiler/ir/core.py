@@ -4,12 +4,13 @@ Invariants, which `validate` checks:
 
 - A block is a list of nodes, and each node stands in one block, once. Leaves (`Const`, `Param`, `Id`)
   stand in none and can be used anywhere.
-- A `Value` is defined once, and is used only later in its own block or in blocks nested there. Whatever
-  must outlive a block goes through a `Var`.
-- Nothing follows a `Leave` or a `Return` in its block.
+- A `Value` is in SSA form, with no phi: it is defined once, and is used only later in its own block or in
+  blocks nested there. Whatever must outlive a block goes through a `Var`.
+- A terminator, `Leave` or `Return`, is the last node of its block.
 
 Every node keeps its operands in `args` and its nested blocks in `blocks`, so passes can be generic.
-Nodes compare by identity. `nodes` and `lowered` define the kinds.
+Nodes compare by identity. Their kinds are in `nodes` and `collectives`, and those that only some passes make
+in `lowered` and `simd`.
 """
 
 import re
@@ -19,6 +20,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 from kernelinterface import Dim3
 
+from . import ops
 from .effects import Effects
 from .sites import Position
 from .types import Type
@@ -72,6 +74,7 @@ class Var:
 
 NODES: "dict[str, type[Node]]" = {}
 """Every kind of node, by its opcode."""
+_RESERVED = {*ops.ARITY, *ops.UNBOUNDED, *"kernel else file position global local private var site".split()}
 
 
 class Node:
@@ -93,14 +96,17 @@ class Node:
         for name in ("__slots__", "effects", *["check"] * (base is None)):
             if name not in vars(cls):
                 raise TypeError(f"the node {cls.__name__} must define `{name}`")
+        if not isinstance(cls.__slots__, tuple):
+            raise TypeError(f"the `__slots__` of {cls.__name__} must be a tuple")
         if not isinstance(cls.effects, Effects | property):
             raise TypeError(f"the `effects` of {cls.__name__} must be an ir.Effects, or a property")
         if base and cls.effects != base.effects:
             raise TypeError(f"{cls.__name__} must have the effects of {base.__name__}, or not subclass it")
         cls.opcode = re.sub("(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
         cls.attributes = (*(base.attributes if base else ()), *cls.__slots__)
-        if NODES.setdefault(cls.opcode, cls) is not cls:
-            raise TypeError(f"there is already a node called {cls.__name__}")
+        if cls.opcode in _RESERVED or repr(NODES.get(cls.opcode, cls)) != repr(cls):
+            raise TypeError(f"the opcode `{cls.opcode}` is taken: give {cls.__name__} another name")
+        NODES[cls.opcode] = cls
 
     def __init__(self, args: "tuple[Value, ...]" = (), blocks: tuple[Block, ...] = ()) -> None:
         self.args = args

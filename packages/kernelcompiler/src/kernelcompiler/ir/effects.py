@@ -51,7 +51,7 @@ class Effects:
 
     @cached_property
     def pure(self) -> bool:
-        """Its result follows from its operands alone. It can be speculated, repeated, shared or dropped."""
+        """Its result follows from its operands alone. It is speculatable, and open to CSE and DCE."""
         return self._at_most()
 
     @cached_property

@@ -1,4 +1,4 @@
-"""The nodes that the front end makes and every backend may get. `core` has the rules for them all."""
+"""The nodes that any backend may get, but for the `collectives`. `core` has what holds for them all."""
 
 from collections.abc import Sequence
 from enum import Enum
@@ -9,7 +9,7 @@ from .core import Block, Buffer, Node, Space, Value, Var
 from .effects import PURE, READS, WRITES, Effects
 from .sites import Site
 from .templates import Template
-from .types import BOOL, I32, I64, U32, U64, Type
+from .types import BOOL, I32, I64, U32, Type
 
 if TYPE_CHECKING:
     from ..signature import Source
@@ -363,7 +363,7 @@ class Report(Node):
         self.site = site
 
     def check(self, rules: "Rules") -> None:
-        has_ids = self.site.error is not None and len(self.args) > len(self.site.types)
+        has_ids = self.site.raises is not None and len(self.args) > len(self.site.types)
         rules.operands(*[I64] * 3 * has_ids, *self.site.types)
 
 
@@ -391,98 +391,3 @@ class Trace(Node):
 
     def check(self, rules: "Rules") -> None:
         rules.require(self.depth >= 0, "its depth cannot be negative")
-
-
-# Collectives. They need `Kernel.group`.
-
-
-class Collective(Node, abstract=True):
-    """Something that all live items of a group must reach in the same iteration, or BarrierError."""
-
-    __slots__ = ()
-
-
-class Barrier(Collective):
-    """Waits for the live items, and orders local and global memory."""
-
-    __slots__ = ()
-    effects = Effects(waits_for_group=True, orders=True)
-
-    def check(self, rules: "Rules") -> None:
-        rules.operands()
-
-
-class Count(Value, Collective):
-    """A barrier that gives the I32 number of live items whose condition, the arg, holds."""
-
-    __slots__ = ()
-    effects = Barrier.effects
-
-    def __init__(self, condition: Value) -> None:
-        super().__init__(I32, (condition,))
-
-    def check(self, rules: "Rules") -> None:
-        rules.signature(I32, BOOL)
-
-
-class Fill(Collective):
-    """A barrier, then every element of a local buffer set to some live item's value, then a barrier.
-
-    args: a run of values of the buffer's type, which repeats along it.
-    """
-
-    __slots__ = ("buffer",)
-    effects = Barrier.effects | WRITES
-
-    def __init__(self, buffer: Buffer, values: Sequence[Value]) -> None:
-        super().__init__(tuple(values))
-        self.buffer = buffer
-
-    def check(self, rules: "Rules") -> None:
-        rules.require(self.buffer.space is Space.LOCAL, "it needs a local buffer")
-        rules.require(
-            self.args and self.buffer.length % len(self.args) == 0, "its values must tile the buffer"
-        )
-        rules.operands(*[self.buffer.element] * len(self.args))
-
-
-class SubGroupCollective(Node, abstract=True):
-    """Something that all live items of a sub-group must reach together."""
-
-    __slots__ = ()
-
-
-class SubGroupBarrier(SubGroupCollective):
-    __slots__ = ()
-    effects = Effects(waits_for_sub_group=True, orders=True)
-
-    def check(self, rules: "Rules") -> None:
-        rules.operands()
-
-
-class Ballot(Value, SubGroupCollective):
-    """A U64 with a bit for each live lane whose condition, the arg, holds."""
-
-    __slots__ = ()
-    effects = Effects(waits_for_sub_group=True)
-
-    def __init__(self, condition: Value) -> None:
-        super().__init__(U64, (condition,))
-
-    def check(self, rules: "Rules") -> None:
-        rules.signature(U64, BOOL)
-
-
-class Shuffle(Value, SubGroupCollective):
-    """args: a float or a 32- or 64-bit integer, and an I32 lane below the width. Arbitrary if not live."""
-
-    __slots__ = ()
-    effects = Effects(waits_for_sub_group=True)
-
-    def __init__(self, value: Value, lane: Value) -> None:
-        assert value.type is not BOOL
-        super().__init__(value.type, (value, lane))
-
-    def check(self, rules: "Rules") -> None:
-        rules.require(self.type.wide.bits in (32, 64), "it must have 32 or 64 bits")
-        rules.operands(self.type, I32)

@@ -109,9 +109,9 @@ class _Printer:
         opcode, operands, rest = node.opcode, [], []
         for name in node.attributes:
             value = getattr(node, name)
-            if name == "op":
+            if name == "op" and isinstance(value, str) and NAME.fullmatch(value):
                 opcode = value if isinstance(node, Op) else f"{opcode}.{value}"
-            elif name in SIGILS:
+            elif name in SIGILS and isinstance(value, _OWN):
                 operands.append(self.name(value))
             else:
                 rest += self.keyword(type(node), name, value)

@@ -110,9 +110,7 @@ class Rules:
         extents = self.kernel.extents
         self.require(1 <= len(extents) <= 3, "there must be 1 to 3 extents")
         for extent in extents:
-            self.require(
-                isinstance(extent, nodes.Const | nodes.Param), "an extent must be a Const or a Param"
-            )
+            self.require(isinstance(extent, nodes.Const | nodes.Param), "an extent is a Const or a Param")
             self.require(extent.type in (I32, I64), "an extent must be an i32 or an i64")
         self._block(self.kernel.body)
 
@@ -153,12 +151,10 @@ class Rules:
         self.require(self.has_group or not effects.convergent, "it needs Kernel.group")
         for buffer in node.buffers_used if effects.accesses else ():
             self.require(self.has_group or buffer.space is not Space.LOCAL, "local memory needs Kernel.group")
-            self.require(
-                buffer.space is Space.GLOBAL or not buffer.source, "only a global buffer has a source"
-            )
+            self.require(buffer.space is Space.GLOBAL or not buffer.source, "only an array has a source")
         if site := getattr(node, "site", None):
             self.require(len(site.types) <= MAX_SITE_VALUES, "its site has too many values")
-            self.require(site.error or not effects.fails, "its site must have an error")
+            self.require(site.raises or not effects.fails, "its site must have an error")
 
     def _declaration(self, node: Node, effects: Effects) -> None:
         """Catch effects that a node's attributes belie."""

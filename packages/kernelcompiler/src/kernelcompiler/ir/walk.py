@@ -31,7 +31,7 @@ def is_leaf(value: Node) -> bool:
 
 
 def ends(block: Block) -> bool:
-    """Whether the last node jumps away, so that nothing may be appended."""
+    """Whether the last node is a terminator, so that nothing may be appended."""
     return bool(block) and block[-1].effects.terminates
 
 
