@@ -142,17 +142,17 @@ def _fields(
 
 def check_access(cx: Context, body: ir.Block) -> None:
     """Refuse a kernel that writes what is read-only, or reads what is write-only, and guard the rest."""
-    for node in ir.walk(body):
-        path = node.buffer.source if isinstance(node, ir.Load | ir.Store | ir.Atomic) else None
-        if path is None:
+    accessing = (node for node in ir.walk(body) if node.effects.accesses)
+    for node, buffer in ((node, buffer) for node in accessing for buffer in node.buffers_used):
+        if (path := buffer.source) is None:
             continue
-        array, op = cx.example[path], getattr(node, "op", None)
+        array = cx.example[path]
         access = array.allocation.access if isinstance(array, ki.DeviceArray) else "readwrite"
         where = traceback_text(node.position) if access != "readwrite" else ""
-        if access == "write" and not isinstance(node, ir.Store) and op != "store":
+        if access == "write" and buffer in node.buffers_read:
             raise ValueError(f"the kernel reads `{path}`, which is write-only\n{where}")
         facts = cx.example.guards["array", path].expected
-        if isinstance(node, ir.Load) or op == "load" or facts.written:
+        if buffer not in node.buffers_written or facts.written:
             continue
         if path in cx.tables and isinstance(cx.example[path.parents[0]], np.ndarray):
             raise _on_host(cx, path)
