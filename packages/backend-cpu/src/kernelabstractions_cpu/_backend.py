@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 import kernelinterface as ki
-from kernelcompiler import CompilingBackend, Example, Target, ir
+from kernelcompiler import Example, StoringBackend, Target, ir
 from kernelcompiler.passes import simd
-from kernelcompiler.runtime import tensors
+from kernelcompiler.runtime import cache, tensors
 from kernelcompiler.runtime.adoption import Adoptions
+from kernelcompiler.signature import Facts
 from kernelcompiler.writers.simd import write
 
 from . import _cores, _jit, _loans
@@ -19,7 +20,7 @@ from ._executable import Executable
 _ALIGNMENT = 64
 
 
-class CpuBackend(CompilingBackend[Executable]):
+class CpuBackend(StoringBackend[Executable]):
     dlpack_device_types = _loans.DLPACK_HOST
     dispatcher = NativeDispatcher
     target = Target(any_atomics=True)
@@ -30,21 +31,7 @@ class CpuBackend(CompilingBackend[Executable]):
         self.converter.adopt = Adoptions(_loans.adopt, tensors.state_reader).get
 
     def _use(self, machine: simd.Machine) -> None:
-        self.machine = machine
-        self.capabilities = ki.Capabilities(
-            types=ki.ALL_TYPES,
-            atomics=ki.ALL_ATOMICS,
-            exact_float32=True,
-            sub_group_size=machine.sub_group_size,
-            ordered_sub_groups=True,
-            compiled=True,
-            host_arrays=True,
-            unified_memory=True,
-            max_group_size=1024,
-            max_local_memory=1 << 20,
-            compute_units=machine.threads,
-            serial_groups=True,
-        )
+        self.machine, self.capabilities = machine, machine.capabilities()
 
     @property
     def description(self) -> str:
@@ -53,9 +40,17 @@ class CpuBackend(CompilingBackend[Executable]):
             f"{platform.machine()}, {f'{bits}-bit' if bits else 'no'} vectors, {self.machine.threads} threads"
         )
 
-    def build(self, kernel: ir.Kernel, example: Example) -> Executable:
-        scheduled = simd.lower(kernel, example, self.machine)
-        parts = scheduled.kernel, lambda: write(scheduled), [scheduled.schedule]
+    def stored_key(self) -> tuple[object, ...]:
+        return *super().stored_key(), self.machine, _jit.host()
+
+    def build_stored(self, kernel: ir.Kernel, facts: Facts) -> tuple[simd.Scheduled, bytes]:
+        """With the key of its machine code, which kernels share that differ only in names and lines."""
+        scheduled = simd.lower(kernel, facts, self.machine)
+        return scheduled, cache.digest([ir.to_text(scheduled.kernel, bare=True), scheduled.schedule])
+
+    def load_stored(self, code: tuple[simd.Scheduled, bytes], example: Example) -> Executable:
+        scheduled, key = code
+        parts = scheduled.kernel, lambda: write(scheduled), [key]
         calls = _loans.announcements(example.guards.values())
         return _loans.AnnouncingExecutable(calls, *parts) if calls else Executable(*parts)
 

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import kernelinterface as ki
@@ -29,14 +29,14 @@ class Executable:
     """A `kernelcompiler.Program`.
 
     `write` returns LLVM text that keeps to `kernelcompiler.writers.chunks`. It is not called if the disk
-    cache has the code, so `key` must hold whatever the text depends on, beyond the kernel and the host.
+    cache has the code, so a `key` must hold whatever the text depends on. By default it is the text itself.
     """
 
-    def __init__(self, kernel: ir.Kernel, write: Callable[[], str], key: Iterable[object] = ()) -> None:
+    def __init__(self, kernel: ir.Kernel, write: Callable[[], str], key: Sequence[object] = ()) -> None:
         self.kernel, self._write = kernel, write
         self.types = [param.type for param in ir.params(kernel)]
         sites = ir.sites(kernel)
-        code = _jit.object_code([ir.to_text(kernel), [site.error is None for site in sites], *key], write)
+        code = _jit.object_code(key or [write()], write)
         self._calls_runtime = any(name.encode() in code for name in ("ka_poll", "ka_fail", "ka_print"))
         imports = _pool.caller_functions() if self._calls_runtime else {}
         self._library = _jit.Library(code, ("plan", "run"), imports)

@@ -91,14 +91,18 @@ def assembly(text: str) -> str:
     return _emit(text, 2, lambda machine, module: machine.emit_assembly(module))
 
 
+def host() -> tuple[object, ...]:
+    """What machine code depends on, beyond its text."""
+    return triple(), " ".join(sorted(features())), llvmlite.__version__, llvm.llvm_version_info
+
+
 def object_code(key: Iterable[object], write: Callable[[], str], level: int = 2) -> bytes:
     """Compile what `write` returns, unless the disk cache has it. `key` is all that the text depends on.
 
     `level` is 2 for the fastest code, 0 for the quickest compilation, or 1 in between.
     """
-    host = triple(), sorted(features()), llvmlite.__version__, llvm.llvm_version_info
     return cache.fetch(
-        [host, level, *key],
+        [host(), level, *key],
         lambda: _emit(write(), level, lambda machine, module: machine.emit_object(module)),
         packages=[__package__],
     )

@@ -99,11 +99,11 @@ class CudaBackend(QueuedBackend[Stream]):
         else:
             event.wait()
 
-    def code_key(self) -> tuple[object, ...]:
-        return *super().code_key(), self.architecture, ptx.LLVM_VERSION, llvmlite.__version__
+    def stored_key(self) -> tuple[object, ...]:
+        return *super().stored_key(), self.architecture, ptx.LLVM_VERSION, llvmlite.__version__
 
-    def generate(self, kernel: ir.Kernel, facts: Facts) -> tuple[Lowered, bytes]:
-        lowered = super().generate(kernel, facts)
+    def build_stored(self, kernel: ir.Kernel, facts: Facts) -> tuple[Lowered, bytes]:
+        lowered = super().build_stored(kernel, facts)
         return lowered, assemble(self, lowered)
 
     def load(self, code: tuple[Lowered, bytes]) -> CudaProgram:  # type: ignore[override]

@@ -5,7 +5,7 @@ Their arrays have a shape and a dtype, and no memory: make them with `allocate`,
 
 import dataclasses
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -26,7 +26,8 @@ GPU = khronos.Hardware(False, True, True, True, False, 16, 1024, (1024,) * 3, 1 
 """What `spirv` and `opencl_c` compile for, unless told otherwise."""
 
 
-class Listing(NamedTuple):
+@dataclasses.dataclass
+class Listing:
     """A `Program` that can only be read."""
 
     kernel: ir.Kernel
@@ -109,21 +110,7 @@ def llvm(features: Collection[str], threads: int = 8) -> OfflineBackend:
         scheduled = simd.lower(kernel, example, machine)
         return Listing(scheduled.kernel, lambda _: simd_writer.write(scheduled))
 
-    capabilities = ki.Capabilities(
-        types=ki.ALL_TYPES,
-        atomics=ki.ALL_ATOMICS,
-        exact_float32=True,
-        sub_group_size=machine.sub_group_size,
-        ordered_sub_groups=True,
-        compiled=True,
-        host_arrays=True,
-        unified_memory=True,
-        max_group_size=1024,
-        max_local_memory=1 << 20,
-        compute_units=threads,
-        serial_groups=True,
-    )
-    return OfflineBackend(Target(any_atomics=True), capabilities, write)
+    return OfflineBackend(Target(any_atomics=True), machine.capabilities(), write)
 
 
 def _refuse(what: str) -> NoReturn:

@@ -86,16 +86,16 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
     def load(self, lowered: Lowered) -> QueuedProgram:
         """Write the kernel's code, and hand it to the driver."""
 
-    def code_key(self) -> tuple[object, ...]:
-        return *super().code_key(), self.traits
+    def stored_key(self) -> tuple[object, ...]:
+        return *super().stored_key(), self.traits
 
-    def generate(self, kernel: ir.Kernel, facts: Facts) -> Any:
+    def build_stored(self, kernel: ir.Kernel, facts: Facts) -> Any:
         """What `load` is given."""
         from ..passes import simt
 
         return simt.lower(kernel, facts, self.traits, self.capabilities)
 
-    def restore(self, code: Any, example: Example) -> QueuedProgram:
+    def load_stored(self, code: Any, example: Example) -> QueuedProgram:
         self.require_own_process()
         return self.with_room(self.load, code)
 

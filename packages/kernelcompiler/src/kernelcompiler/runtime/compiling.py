@@ -50,7 +50,7 @@ class CompilingBackend(ki.Backend, Generic[_P]):
     def build(self, kernel: ir.Kernel, example: Example) -> _P:
         """Turn what `passes.shared` gave into loaded code. It may add guards to `example`."""
 
-    def code_key(self) -> tuple[object, ...]:
+    def stored_key(self) -> tuple[object, ...]:
         """Plain data with all that stored code depends on, but for the source of the backend's package."""
         return self.description, self.capabilities, self.target
 
@@ -60,41 +60,18 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         """Also gives whether it assumes facts about the launch, and any warning about recompiling."""
         # A `build` that is not the one of `StoringBackend` may do anything, so it is always called.
         storing: Any = self if getattr(self.build, "__func__", None) is StoringBackend.build else None
-        lookup = self._lookup(example, history, options, bool(storing))
+        lookup = _lookup(self, example, history, options, bool(storing))
         if found := lookup.find():
             name, translation, code = found
-            program = storing.restore(code, example) if storing else self.build(code, example)
+            program = storing.load_stored(code, example) if storing else self.build(code, example)
         else:
-            name, translation, kernel = self._prepare(example, options, history)
-            program, code = storing.build_for_storing(kernel, example) if storing else (None, kernel)
+            name, translation, kernel = _prepare(self, example, options, history)
+            program, code = storing.build_and_load(kernel, example) if storing else (None, kernel)
             lookup.add((name, translation, code))
             program = program if storing else self.build(kernel, example)
         may_assume = history.may_assume(translation)
         history.translations[translation] += 1
         return Version(program, list(example.guards.values())), may_assume, history.record(name, example)
-
-    def _lookup(self, example: Example, history: History, *parts: object) -> Lookup:
-        modules = [cls.__module__ for cls in type(self).__mro__ if issubclass(cls, ki.Backend)]
-        packages = {name.partition(".")[0] for name in modules} | sys.modules.keys() & {"kernelabstractions"}
-        versions = sys.version, sys.flags.optimize, np.__version__
-        parts += (type(self).__qualname__, versions, self.code_key())
-        return Lookup(self, example, history, parts, sorted(packages))
-
-    def _prepare(
-        self, example: Example, options: ki.Options, history: History
-    ) -> tuple[str, bytes, ir.Kernel]:
-        """The kernel's name, the digest of its translation, and what the shared passes make of that."""
-        # Here, because a process that finds its kernels on disk needs none of these.
-        from .. import front
-        from ..passes.shared import prepare
-        from .library import library_function
-
-        kernel = front.translate(example, self, options, history.changing)
-        translation = cache.digest([ir.to_text(kernel)])
-        example.add_premise("assumed", FUNCTION, translation)
-        may_assume = history.may_assume(translation)
-        prepared = prepare(kernel, example, self.target, self.capabilities, library_function, may_assume)
-        return kernel.name, translation, prepared
 
     def launcher(self, function: Any, options: ki.Options) -> Dispatcher[_P]:
         return self._dispatcher_for(_code_of(function), options)
@@ -114,38 +91,64 @@ class CompilingBackend(ki.Backend, Generic[_P]):
                 return templates.evaluate(result)
         with compile_lock, contextlib.closing(Example(function, args, ONE_ITEM)) as example:
             known.history.note_changes(example)
-            result = compiling(lambda: self._result(example, known.history))
+            result = compiling(lambda: _result(self, example, known.history))
             known.history.record("", example)
             match = make_matcher(list(example.guards.values()), (), ())
             known.results = ((match, result), *known.results[: MAX_VERSIONS - 1])
         return templates.evaluate(result)
-
-    def _result(self, example: Example, history: History) -> ir.Template:
-        lookup = self._lookup(example, history, "result")
-        if not (found := lookup.find()):
-            from .. import front
-
-            lookup.add(found := [front.result_of(example, self, history.changing)])
-        return found[0]
 
 
 class StoringBackend(CompilingBackend[_P]):
     """Builds in two steps, so that the disk cache can skip the first: its own passes and its writer."""
 
     @abstractmethod
-    def generate(self, kernel: ir.Kernel, facts: Facts) -> Any:
-        """Plain data, from what `passes.shared` gave. It may depend only on those two and `code_key`."""
+    def build_stored(self, kernel: ir.Kernel, facts: Facts) -> Any:
+        """Plain data, from what `passes.shared` gave. It may depend only on those two and `stored_key`."""
 
     @abstractmethod
-    def restore(self, code: Any, example: Example) -> _P:
-        """Load what `generate` gave, perhaps in another process. All its guards are in `example`."""
+    def load_stored(self, code: Any, example: Example) -> _P:
+        """Load what `build_stored` gave, perhaps in another process. All its guards are in `example`."""
 
-    def build_for_storing(self, kernel: ir.Kernel, example: Example) -> tuple[_P, Any]:
-        code = self.generate(kernel, example)
-        return self.restore(code, example), code
+    def build_and_load(self, kernel: ir.Kernel, example: Example) -> tuple[_P, Any]:
+        code = self.build_stored(kernel, example)
+        return self.load_stored(code, example), code
 
     def build(self, kernel: ir.Kernel, example: Example) -> _P:
-        return self.build_for_storing(kernel, example)[0]
+        return self.build_and_load(kernel, example)[0]
+
+
+def _lookup(backend: CompilingBackend[Any], example: Example, history: History, *parts: object) -> Lookup:
+    modules = [cls.__module__ for cls in type(backend).__mro__ if issubclass(cls, ki.Backend)]
+    packages = {name.partition(".")[0] for name in modules} | sys.modules.keys() & {"kernelabstractions"}
+    versions = sys.version, sys.flags.optimize, np.__version__
+    parts += (type(backend).__qualname__, versions, backend.stored_key())
+    return Lookup(backend, example, history, parts, sorted(packages))
+
+
+def _prepare(
+    backend, example: Example, options: ki.Options, history: History
+) -> tuple[str, bytes, ir.Kernel]:
+    """The kernel's name, the digest of its translation, and what the shared passes make of that."""
+    # Here, because a process that finds its kernels on disk needs none of these.
+    from .. import front
+    from ..passes.shared import prepare
+    from .library import library_function
+
+    kernel = front.translate(example, backend, options, history.changing)
+    translation = cache.digest([ir.to_text(kernel)])
+    example.add_premise("assumed", FUNCTION, translation)
+    may_assume = history.may_assume(translation)
+    prepared = prepare(kernel, example, backend.target, backend.capabilities, library_function, may_assume)
+    return kernel.name, translation, prepared
+
+
+def _result(backend: CompilingBackend[Any], example: Example, history: History) -> ir.Template:
+    lookup = _lookup(backend, example, history, "result")
+    if not (found := lookup.find()):
+        from .. import front
+
+        lookup.add(found := [front.result_of(example, backend, history.changing)])
+    return found[0]
 
 
 def _code_of(function: Any) -> Any:

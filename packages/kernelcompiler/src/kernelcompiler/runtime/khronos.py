@@ -219,22 +219,22 @@ class KhronosBackend(QueuedBackend[_Q]):
     def load(self, code: Code) -> KhronosProgram:  # type: ignore[override]
         """Hand the code to the driver."""
 
-    def code_key(self) -> tuple[object, ...]:
-        return *super().code_key(), self.hardware
+    def stored_key(self) -> tuple[object, ...]:
+        return *super().stored_key(), self.hardware
 
-    def generate(self, kernel: ir.Kernel, facts: Facts) -> Code:
+    def build_stored(self, kernel: ir.Kernel, facts: Facts) -> Code:
         return self.hardware.lower(kernel, facts)
 
-    def build_for_storing(self, kernel: ir.Kernel, example: Example) -> tuple[QueuedProgram, Code]:
-        code = self.generate(kernel, example)
+    def build_and_load(self, kernel: ir.Kernel, example: Example) -> tuple[QueuedProgram, Code]:
+        code = self.build_stored(kernel, example)
         try:
-            return self.restore(code, example), code
+            return self.load_stored(code, example), code
         except _GroupTooLarge as error:
             # One core runs a CPU's group anyway, but one thread would leave most of a GPU idle.
             if code.sub_group_size or not self.hardware.cpu:
                 raise ValueError(*error.args) from None
         code = self.hardware._replace(runs_groups=False).lower(kernel, example)
-        return self.restore(code, example), code
+        return self.load_stored(code, example), code
 
 
 def is_position(wanted: object, choices: Sized) -> TypeGuard[int]:

@@ -52,14 +52,14 @@ class Lookup:
         self._key = self._root(parts)
 
     def _root(self, parts: object) -> bytes | None:
-        chosen, function, describer = settings.read(), self._example[FUNCTION], Describer()
-        if chosen.dump:  # The passes must run to be seen.
-            return None
-        try:
+        chosen, function = settings.read(), self._example[FUNCTION]
+        printer, describer = Printer(), Describer()
+        with contextlib.suppress(Exception):
             start = describer.write(CodeOf(function) if type(function) is FunctionType else type(function))
-        except Exception:
-            return None
-        return cache.key_of([Printer().write((parts, chosen)), start, *describer.definitions], self._packages)
+            given = printer.write((parts, chosen))
+            if not (printer.objects or chosen.dump):  # To be dumped, the passes must run.
+                return cache.key_of([given, start, *describer.definitions], self._packages)
+        return None
 
     def find(self) -> Any:
         """What was stored for such a launch, with its guards now in the example. Otherwise None."""

@@ -12,6 +12,7 @@ Lines like the first four are *definitions*. They keep what is shared from being
 import ast
 import builtins
 import dataclasses
+import functools
 import keyword
 import math
 import re
@@ -40,9 +41,10 @@ def _structure(cls: type, itemsize: int, aligned: bool, *fields: Any) -> np.dtyp
 
 DEFINITION = re.compile(r"([so]\d+) = (.*)")
 _ROOTS = {root.kind: root for root in (FUNCTION, ARGS, GEOMETRY)}
+_dtype_name = functools.cache(str)
 _RESERVED = {"shape", *keyword.kwlist}
 _CONSTRUCTORS: dict[str, Any] = {
-    **{cls.__name__: cls for cls in (float, complex, frozenset, slice, range)},
+    **{cls.__name__: cls for cls in (float, complex, set, frozenset, slice, range)},
     "dtype": np.dtype,
     "structure": _structure,
     "host": Unbound,
@@ -146,8 +148,8 @@ class Printer:
             return f"{cls.__name__}({self._each((thing.start, thing.stop, thing.step))})"
         if cls is list:
             return f"[{self._each(thing)}]"
-        if cls is frozenset:
-            return f"frozenset([{', '.join(sorted(map(self.write, thing)))}])"
+        if cls in (set, frozenset):
+            return f"{cls.__name__}([{', '.join(sorted(map(self.write, thing)))}])"
         if isinstance(thing, np.dtype):
             return self._dtype(thing)
         if isinstance(thing, np.number | np.bool_) and is_fixed(cls):
@@ -164,7 +166,7 @@ class Printer:
     def _dtype(self, dtype: np.dtype[Any]) -> str:
         """Its repr can lose a structure's alignment."""
         if dtype.fields is None:
-            return f"dtype({self.write(dtype.subdtype or str(dtype))})"
+            return f"dtype({self.write(dtype.subdtype or _dtype_name(dtype))})"
         fields = tuple((name, *dtype.fields[name], None)[:4] for name in dtype.names or ())
         return f"structure({self._each((dtype.type, dtype.itemsize, dtype.isalignedstruct, *fields))})"
 

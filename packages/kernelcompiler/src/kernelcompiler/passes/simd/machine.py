@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import kernelinterface as ki
+
 from ... import ir
 
 
@@ -47,6 +49,22 @@ class Machine:
     @property
     def sub_group_size(self) -> int:
         return max(self.register_bytes // 4, 1)
+
+    def capabilities(self) -> ki.Capabilities:
+        return ki.Capabilities(
+            types=ki.ALL_TYPES,
+            atomics=ki.ALL_ATOMICS,
+            exact_float32=True,
+            sub_group_size=self.sub_group_size,
+            ordered_sub_groups=True,
+            compiled=True,
+            host_arrays=True,
+            unified_memory=True,
+            max_group_size=1024,
+            max_local_memory=1 << 20,
+            compute_units=self.threads,
+            serial_groups=True,
+        )
 
     def masks(self, type: ir.Type) -> bool:
         """Whether one instruction loads or stores some lanes of a vector of this type."""
