@@ -23,16 +23,7 @@ _T = TypeVar("_T")
 _TYPES = {str(type): type for type in Type}
 _ID_KINDS = {kind.value: kind for kind in IdKind}
 # In the order in which they can refer to each other.
-_DECLARATIONS = {
-    "file": 0,
-    "position": 0,
-    "param": 1,
-    "global": 2,
-    "local": 2,
-    "private": 2,
-    "var": 2,
-    "site": 2,
-}
+_DECLARATIONS = ("file", "position", "param", "global", "local", "private", "var", "site")
 _NESTS = re.compile(r"""['"(\[{]|#(?!\S)""")
 _PIECE = re.compile(r"""#(?!\S).*|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\s,]+|[^\s,'"()\[\]{}]+|.""")
 
@@ -86,12 +77,12 @@ class _Parser:
             stripped = line.lstrip()
             first = stripped.partition(" ")[0]
             if first in _DECLARATIONS:
-                declarations.append((_DECLARATIONS[first], at, words := _words(stripped)))
+                declarations.append((_DECLARATIONS.index(first), at, words := _words(stripped)))
                 self.arguments += [at] * (first in ("param", "global") and "=" not in words)
             elif notation.DEFINITION.match(stripped):
                 self.literals.define(stripped.rstrip())
             elif stripped and first[0] != "#":
-                code.append((self.at, len(line) - len(stripped), stripped))
+                code.append((at, len(line) - len(stripped), stripped))
         for _, self.at, words in sorted(declarations):
             self.declare(*words)
         self.at = head = code[0][0] if code else 0
@@ -122,6 +113,8 @@ class _Parser:
     def new_value(self, word: str) -> Any:
         if word[:1] in "%@$#!":
             raise ValueError(f"{word} is not defined" if word else "a value is missing")
+        if word.isdecimal():  # Most are, and this is far quicker than the general way.
+            return int(word)
         if word[0] == "[" and word[-1] == "]":
             return tuple(map(self.value, _words(word[1:-1])))
         text, _, type = word.partition(":")
@@ -175,20 +168,20 @@ class _Parser:
         label = match[0] if (match := NAME.match(name, 1)) else ""
         if kind == "var":
             return self.define(name, "$", self.make(Var, words, type=type, name=label))
-        source: Any = self.source(words, label) if kind in ("param", "global") else None
+        source: Any = self.source(words, label, kind == "global") if kind in ("param", "global") else None
         if kind == "param":
             return self.define(name, "%", self.make(Param, words, type=type, source=source))
         buffer = self.make(Buffer, words, name=label, space=Space(kind), element=type, source=source)
         buffer.geometry = tuple((_leaf(extent), _leaf(stride)) for extent, stride in buffer.geometry)
         self.define(name, "@", buffer)
 
-    def source(self, words: list[str], label: str) -> Any:
+    def source(self, words: list[str], label: str, is_optional: bool) -> Any:
         """Take it from the end of `words`."""
         if "=" not in words:
             return ARGS.item(self.arguments.index(self.at), label)
         at = words.index("=")
         source, words[at:] = self.literals.read(" ".join(words[at + 1 :])), []
-        if source is not None and not isinstance(source, Source | str):
+        if not (isinstance(source, Source | str) or (is_optional and source is None)):
             raise ValueError("expected a source after =")
         return Source(source) if isinstance(source, str) else source  # type: ignore[arg-type]
 
@@ -257,17 +250,16 @@ class _Parser:
                     args[k] = _constant(word, I64 if hasattr(node, "buffer") and not k else usual)
         node.args = tuple(args)
         if isinstance(node, Value):
-            node.type = type or (
-                Builder().op(node.op, *args).type if isinstance(node, Op) and args else usual
-            )
+            if type is None and isinstance(node, Op) and args:
+                usual = Builder().op(node.op, *args).type
+            node.type = type or usual
         elif type:
             raise ValueError(f"`{node.opcode}` has no result")
 
     def operand(self, word: str) -> Any:
         """None for a number with no type."""
-        return (
-            self.value(word) if word[0] in "%@$#!" or ":" in word or word[-2:] in (".x", ".y", ".z") else None
-        )
+        is_typed = word[0] in "%@$#!" or ":" in word or word[-2:] in (".x", ".y", ".z")
+        return self.value(word) if is_typed else None
 
     def set_attributes(self, node: Node, given: dict[str, Any]) -> None:
         usual = defaults(node.__class__)  # type: ignore[arg-type]

@@ -94,16 +94,13 @@ class _Printer:
     def block(self, block: Block, indent: str) -> None:
         for node in block:
             if isinstance(node, Value):
-                self.lines.append(f"{indent}{self.name(node)}: {node.type} = {self.node(node)}")
+                self.lines.append(f"{indent}{self.name(node)}: {self.name(node.type)} = {self.node(node)}")
             else:
                 self.unnamed[node] = len(self.lines), indent
                 self.lines.append(indent + self.node(node))
-            last = (
-                max((k for k, nested in enumerate(node.blocks) if nested), default=-1) if node.blocks else -1
-            )
-            for k in range(last + 1):
-                self.lines += [indent + "else"] * (k > 0)
-                self.block(node.blocks[k], indent + "  ")
+            for k, nested in enumerate(node.blocks):
+                self.lines += [indent + "else"] * (k > 0 and any(node.blocks[k:]))
+                self.block(nested, indent + "  ")
 
     def node(self, node: Node) -> str:
         opcode, operands, rest = node.opcode, [], []
