@@ -44,7 +44,7 @@ class _Runner:
         self.reply: Any = None
 
 
-class Launch:
+class Execution:
     """One run of a kernel, which goes on as `steps` is consumed. It leaves its first fault in `error`."""
 
     def __init__(
@@ -235,3 +235,6 @@ def _members(id: Any, size: ki.Dim3, extents: Any, places: list[tuple[Any, int, 
                 sub_groups[number] = Team(number)
             members.append(Item(at, local, group, sub_groups[number], lane))
     return members
+
+
+Launch = Execution

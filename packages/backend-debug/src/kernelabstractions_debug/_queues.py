@@ -48,7 +48,7 @@ class Use(NamedTuple):
             return False
 
 
-class Queue(Host):
+class DebugQueue(Host):
     def __init__(self) -> None:
         super().__init__()
         self.thread = threading.current_thread().name
@@ -56,7 +56,7 @@ class Queue(Host):
         self.is_foreign = failures.on_foreign_thread()
         self.finished = 0
         """How many of its launches some thread has waited for."""
-        self.after: dict[Queue, int] = {self: 0}
+        self.after: dict[DebugQueue, int] = {self: 0}
         """How many launches of each queue come before this one's next work."""
         self.uses: dict[object, tuple[int, Use]] = {}
 
@@ -69,7 +69,7 @@ class Queue(Host):
         super().print(site, numbers)
 
 
-_printing: set[Queue] = set()
+_printing: set[DebugQueue] = set()
 """Those with text to show, which may outlive their threads."""
 
 
@@ -82,8 +82,8 @@ def _finish_printing() -> None:
 failures.last_calls.append(_finish_printing)
 
 
-class Event:
-    def __init__(self, queue: Queue) -> None:
+class DebugEvent:
+    def __init__(self, queue: DebugQueue) -> None:
         self.after = dict(queue.after)
 
     def wait(self) -> None:
@@ -94,19 +94,19 @@ class Event:
 class Queues:
     def __init__(self) -> None:
         self._local = threading.local()
-        self._busy: set[Queue] = set()
-        self._foreign: list[Queue] = []
+        self._busy: set[DebugQueue] = set()
+        self._foreign: list[DebugQueue] = []
         self._lock = threading.Lock()
 
     @property
-    def current(self) -> Queue:
+    def current(self) -> DebugQueue:
         if not hasattr(self._local, "queue"):
-            self._local.queue = Queue()
+            self._local.queue = DebugQueue()
             if self._local.queue.is_foreign:
                 self._foreign.append(self._local.queue)
         return self._local.queue
 
-    def follow(self, event: Event) -> None:
+    def follow(self, event: DebugEvent) -> None:
         mine = self.current
         for queue, count in event.after.items():
             if count > queue.finished:
@@ -116,7 +116,7 @@ class Queues:
         mine = self.current
         queues = [mine, *(() if mine.is_foreign else self._foreign)]
         for queue in queues:
-            Event(queue).wait()
+            DebugEvent(queue).wait()
             queue.flush()
         with self._lock:
             mine.after = {mine: mine.after[mine]}
@@ -124,16 +124,16 @@ class Queues:
             self._busy.discard(mine)
         self.deliver(queues)
 
-    def deliver(self, owners: Sequence[Queue], uses: Sequence[Use] = ()) -> None:
+    def deliver(self, owners: Sequence[DebugQueue], uses: Sequence[Use] = ()) -> None:
         """Raise the first error of these queues, or of work that wrote what is used. That is a wait."""
         if failure := failures.take(owners, [id(use.memory()) for use in uses]):
-            assert isinstance(failure.owner, Queue)
-            Event(failure.owner).wait()
+            assert isinstance(failure.owner, DebugQueue)
+            DebugEvent(failure.owner).wait()
             failure.owner.flush()
             raise failure.error
 
     @contextmanager
-    def working(self, uses: Sequence[Use], is_launch: bool) -> Iterator[Queue]:
+    def working(self, uses: Sequence[Use], is_launch: bool) -> Iterator[DebugQueue]:
         """Do work on this thread's queue, unless an earlier error is raised in its place."""
         mine = self.current
         if is_launch or self._is_spoilt_by_another(mine, uses):
@@ -146,11 +146,11 @@ class Queues:
             if error is not None and not failures.find([mine]):
                 failures.add(error, mine, _written(uses))
 
-    def _is_spoilt_by_another(self, mine: Queue, uses: Sequence[Use]) -> bool:
+    def _is_spoilt_by_another(self, mine: DebugQueue, uses: Sequence[Use]) -> bool:
         failure = failures.find((), [id(use.memory()) for use in uses])
         return failure is not None and failure.owner is not mine
 
-    def _start(self, mine: Queue, uses: Sequence[Use], lasting: bool) -> None:
+    def _start(self, mine: DebugQueue, uses: Sequence[Use], lasting: bool) -> None:
         """Check work against other threads' launches. A `lasting` one is remembered in its turn."""
         with self._lock:
             mine.after[mine] += lasting
@@ -160,7 +160,7 @@ class Queues:
                 if lasting:
                     self._remember(mine, use)
 
-    def _remember(self, mine: Queue, use: Use) -> None:
+    def _remember(self, mine: DebugQueue, use: Use) -> None:
         key = id(use.memory()), use.view, use.written
         mine.uses.pop(key, None)
         mine.uses[key] = mine.after[mine], use
@@ -168,7 +168,7 @@ class Queues:
             del mine.uses[next(iter(mine.uses))]
         self._busy.add(mine)
 
-    def _race(self, mine: Queue, use: Use) -> ki.RaceError | None:
+    def _race(self, mine: DebugQueue, use: Use) -> ki.RaceError | None:
         for queue in self._busy - {mine}:
             done = max(queue.finished, mine.after.get(queue, 0))
             for count, other in queue.uses.values():
@@ -192,3 +192,6 @@ def _written(uses: Sequence[Use]) -> set[int]:
 
 def _phrase(use: Use) -> str:
     return f"{use.name} is {'written' if use.written else 'read'}"
+
+
+Event = DebugEvent

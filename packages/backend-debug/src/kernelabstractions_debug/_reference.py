@@ -27,11 +27,11 @@ def with_passes(*passes: Pass, target: Target = _OPTIMIZING, **capabilities: Any
 def interpret(kernel: ir.Kernel, arguments: Mapping[Any, Any], **capabilities: Any) -> None:
     """Run IR as it stands. `arguments` has an array for each global buffer and a number for each param."""
     one = ki.Dim3(1, 1, 1)
-    program = _Program(kernel, dataclasses.replace(CAPABILITIES, **capabilities))
+    program = _ReferenceProgram(kernel, dataclasses.replace(CAPABILITIES, **capabilities))
     program.run_now(arguments, ki.Geometry(one, one, len(kernel.extents)))
 
 
-class _Program(Interpreter):
+class _ReferenceProgram(Interpreter):
     def run(
         self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
     ) -> None:
@@ -43,17 +43,17 @@ class _Program(Interpreter):
         host.deliver()
 
 
-class _Reference(CompilingBackend[_Program]):
+class _Reference(CompilingBackend[_ReferenceProgram]):
     name = "reference"
 
     def __init__(self, passes: tuple[Pass, ...], target: Target, capabilities: ki.Capabilities) -> None:
         self.passes, self.target, self.capabilities = passes, target, capabilities
         super().__init__()
 
-    def build(self, kernel: ir.Kernel, example: Example) -> _Program:
+    def build(self, kernel: ir.Kernel, example: Example) -> _ReferenceProgram:
         for apply in self.passes:
             kernel = apply(kernel, example)
-        return _Program(kernel, self.capabilities)
+        return _ReferenceProgram(kernel, self.capabilities)
 
     def allocate(self, nbytes: int, memory: ki.MemoryKind, access: ki.Access) -> Any:
         return np.empty(nbytes, np.uint8)
