@@ -14,7 +14,7 @@ from kernelcompiler import ir
 from kernelcompiler.ir import templates
 
 from ._frames import StandIns, chain
-from ._launch import Launch
+from ._launch import Execution
 from ._ordering import Item
 
 _Command: TypeAlias = tuple[int, Callable[[], object]] | None
@@ -41,7 +41,7 @@ def _call_at(position: ir.Position) -> _Call:
 class Director:
     sys = sys
 
-    def __init__(self, launch: Launch, function: object, flush: Callable[[], None]) -> None:
+    def __init__(self, launch: Execution, function: object, flush: Callable[[], None]) -> None:
         self.launch, self.flush = launch, flush
         self.stand_ins = StandIns(launch.kernel, function, self)
         self.tracer: Any = None
