@@ -17,12 +17,10 @@ _LONG = 16
 def fix_small_strides(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
     """Make constants of the strides that then give shuffles for gathers, and of the extents of short rows."""
     rows = kernel.extents[:-1] if kernel.group is None else ()
-    small = [
-        param
-        for param in ir.params(kernel)
-        if param.source.kind == "stride" or param in rows
-        if abs(facts.peek(param.source)) <= (SHORT if param in rows else NEAR)
-    ]
+    limits = {
+        p: SHORT if p in rows else NEAR for p in ir.params(kernel) if p in rows or p.source.kind == "stride"
+    }
+    small = [param for param, limit in limits.items() if facts.prefers(param.source, -limit, limit)]
     if not small or not _repays_version(kernel, facts):
         return kernel
     rewriter = ir.Rewriter()
@@ -34,12 +32,11 @@ def interchange_axes(kernel: ir.Kernel, facts: Facts, schedule: Schedule, costs:
     """Make x the axis along which the accesses are densest, since lanes run along x."""
     if len(extents := _extents(kernel)) == 1:
         return kernel
-    lengths = [facts.peek(extent) for extent in extents]
-    order = _best_order(costs[kernel.body], lengths)
+    order = _best_order(costs[kernel.body], facts, extents)
     if order == sorted(order) or not _repays_version(kernel, facts):
         return kernel
     for place, axis in enumerate(order[:2]):
-        if axis != place and lengths[axis] >= _LONG:
+        if axis != place and facts.peek(extents[axis]) >= _LONG:
             facts.require(extents[axis], _LONG)
     schedule.axes = axes = tuple(order.index(axis) if axis in order else axis for axis in range(3))
     ids = {arg for node in ir.walk(kernel.body) for arg in node.args if isinstance(arg, ir.Id)}
@@ -60,11 +57,14 @@ def _repays_version(kernel: ir.Kernel, facts: Facts) -> bool:
     return not is_small
 
 
-def _best_order(cost: CostModel, lengths: list[int]) -> list[int]:
-    axes = list(range(len(lengths)))
-    long = [axis for axis in axes if lengths[axis] >= _LONG]
-    if lengths[0] <= SHORT:  # Lanes run on into the next axis.
-        return [0, 2, 1] if long == [2] else axes
+def _best_order(cost: CostModel, facts: Facts, extents: list[Source]) -> list[int]:
+    axes = list(range(len(extents)))
+
+    def is_long(axis: int) -> bool:
+        return axis in axes and facts.prefers(extents[axis], _LONG)
+
+    if facts.prefers(extents[0], high=SHORT):  # Lanes run on into the next axis.
+        return [0, 2, 1] if is_long(2) and not is_long(1) else axes
 
     def penalty(axis: int) -> float:
         return sum(
@@ -73,5 +73,6 @@ def _best_order(cost: CostModel, lengths: list[int]) -> list[int]:
             if abs(each.strides[axis]) not in (0, 1)
         )
 
-    best = min([0, *long], key=penalty)
+    better = [axis for axis in axes if penalty(axis) < penalty(0) and is_long(axis)]
+    best = min(better, key=penalty, default=0)
     return [best, *sorted((axis for axis in axes if axis != best), key=penalty if best else None)]
