@@ -15,7 +15,7 @@ from kernelcompiler import ir
 from kernelcompiler.passes.bounds_checks import eliminate_checks
 from kernelcompiler.passes.lower import lower_integers
 from kernelcompiler.passes.narrow import narrow
-from kernelcompiler.runtime.matcher import make_matcher
+from kernelcompiler.runtime.plans import Matcher
 from kernelcompiler.signature import ARGS, Example, geometry_field
 
 PROGRAMS = int(os.environ.get("KA_FUZZ_PROGRAMS", 24))
@@ -214,7 +214,7 @@ def test_passes_keep_the_meaning(may_assume):
         result = lower_integers(narrow(result, example, may_assume), index=bool(seed % 2))
         ir.validate(result)
         assert may_assume or not example.guards
-        matches = make_matcher(list(example.guards.values()), [], [])
+        matches = Matcher(example.guards.values()).match
         assert matches(*first)
         others = [launch for launch in (program.launch(first) for _ in range(30)) if matches(*launch)]
         for launch in [first, *others[:3]]:

@@ -16,7 +16,7 @@ import numpy as np
 
 import kernelinterface as ki
 from kernelabstractions_cpu import _jit
-from kernelabstractions_cpu._executable import Executable
+from kernelabstractions_cpu._executable import CpuProgram
 from kernelabstractions_cpu._native import system
 from kernelabstractions_cpu._native.language import CInt, address, atomic_add, atomic_load, external
 from kernelabstractions_cpu._native.translate import translate
@@ -78,7 +78,7 @@ def build():
     numbers = [ir.Param(ir.I64, signature.ARGS.item(k)) for k in range(5)]
     kernel = ir.Kernel("chunks", [ir.Report(printed, numbers), ir.Report(failed, [])], ())
     text = translate([plan, run], _jit.triple())
-    return Executable(kernel, lambda: text, [text])
+    return CpuProgram(kernel, lambda: text, [text])
 
 
 def launch(chunks, mode=COUNT, cost=1000, guessed=False, scratch=16, flag=None):

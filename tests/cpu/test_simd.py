@@ -13,7 +13,7 @@ from simd_kernels import CASES
 import kernelabstractions as ka
 import kernelinterface as ki
 from kernelabstractions_cpu import CpuBackend, _jit
-from kernelabstractions_cpu._executable import Executable
+from kernelabstractions_cpu._executable import CpuProgram
 from kernelabstractions_debug import with_passes
 from kernelcompiler.passes import simd
 from kernelcompiler.writers.simd import write
@@ -37,7 +37,7 @@ class Variant(CpuBackend):
         if self.feature in _PROCESSORS:
             target = f'"target-cpu"="{_PROCESSORS[self.feature]}" "target-features"="+sse2" "prefer'
             text = text.replace('"prefer', target)
-        return Executable(scheduled.kernel, lambda: text, [text])
+        return CpuProgram(scheduled.kernel, lambda: text, [text])
 
 
 @functools.cache

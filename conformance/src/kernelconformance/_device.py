@@ -88,8 +88,7 @@ class Device:
         """Run exactly `items`, x first, and wait. Unlike under `ki.launch`, padding is skipped."""
         group = group and ki.sizes(group, "group", 1)
         geometry = ki.make_geometry(self.backend, ki.sizes(items, "items", 0), group, run_padding=False)
-        launcher = ki.launcher_for(self.backend, function, ki.Options(padding="skip", **options))
-        launcher.run(function, args, geometry)
+        ki.CompiledKernel(self.backend, function, ki.Options(padding="skip", **options)).run(args, geometry)
         ki.synchronize(self.backend)
 
     @contextmanager

@@ -168,7 +168,7 @@ def test_the_geometry_carries_a_context_and_further_padding(device):
     for scale in (3, -5):
         out = device.zeros(9)
         geometry = plain._replace(context=(scale, device.put(table)), is_padding=is_odd, padded=True)
-        ki.launch_call(backend, ki.Call(read_context, (out,), geometry, ki.Options()), {})
+        ki.CompiledKernel(backend, read_context, ki.Options()).run((out,), geometry)
         device.expect(out, (scale * table + backend.capabilities.max_group_size) * (np.arange(9) % 2 == 0))
 
 

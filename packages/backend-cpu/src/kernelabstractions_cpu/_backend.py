@@ -15,12 +15,12 @@ from kernelcompiler.writers.simd import write
 
 from . import _cores, _jit, _loans
 from ._dispatch import NativeDispatcher
-from ._executable import Executable
+from ._executable import CpuProgram
 
 _ALIGNMENT = 64
 
 
-class CpuBackend(StoringBackend[Executable]):
+class CpuBackend(StoringBackend[CpuProgram]):
     dlpack_device_types = _loans.DLPACK_HOST
     dispatcher = NativeDispatcher
     target = Target(any_atomics=True)
@@ -48,11 +48,11 @@ class CpuBackend(StoringBackend[Executable]):
         scheduled = simd.lower(kernel, facts, self.machine)
         return scheduled, cache.digest([ir.to_text(scheduled.kernel, bare=True), scheduled.schedule])
 
-    def load_stored(self, code: tuple[simd.Scheduled, bytes], example: Example) -> Executable:
+    def load_stored(self, code: tuple[simd.Scheduled, bytes], example: Example) -> CpuProgram:
         scheduled, key = code
         parts = scheduled.kernel, lambda: write(scheduled), [key]
         calls = _loans.announcements(example.guards.values())
-        return _loans.AnnouncingExecutable(calls, *parts) if calls else Executable(*parts)
+        return _loans.AnnouncingProgram(calls, *parts) if calls else CpuProgram(*parts)
 
     def allocate(self, nbytes: int, memory: ki.MemoryKind, access: ki.Access) -> Any:
         try:

@@ -1,68 +1,118 @@
-"""Hands the versions that are launched often to the native launcher."""
+"""Hands the versions that are launched often to the native executor, behind builtin functions."""
 
+import ctypes
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import kernelinterface as ki
 from kernelcompiler import CompilingBackend, Dispatcher, Version
-from kernelinterface.shortcuts import KnownCalls, Shortcuts
+from kernelcompiler.runtime.lock import compile_lock
 
-from ._executable import Executable
+from . import _runtime
+from ._executable import CpuProgram
 
-if TYPE_CHECKING:
-    from ._launcher import NativeLauncher
-    from ._table import Table
-
-# How many launches from Python justify a table for their version, and loading the launcher at all.
+# How many launches from Python justify a table for their version, and loading the executor at all.
 LAUNCHES_PER_TABLE = 12
 LAUNCHES_BEFORE_LOADING = 50
 
 _MAX_TABLES = 16
+_FASTCALL, _VARARGS_AND_KEYWORDS = 0x80, 0x03
+_CONVENTIONS = {
+    "run": _FASTCALL,
+    **dict.fromkeys(("lookup_shortcut", "launch_shortcut"), _VARARGS_AND_KEYWORDS),
+}
 
 _launches = itertools.count(1)
 
 
-class NativeDispatcher(Dispatcher[Executable], Shortcuts):
+class NativeDispatcher(Dispatcher[CpuProgram]):
     """`run` is `dispatch` at first, and then a builtin that calls `dispatch` when no table fits."""
 
-    def __init__(self, backend: CompilingBackend[Executable], options: ki.Options) -> None:
+    def __init__(self, backend: CompilingBackend[CpuProgram], options: ki.Options) -> None:
         super().__init__(backend, options)
-        self._counts: Counter[Version[Executable]] = Counter()
-        self._tables: dict[Version[Executable], Table | None] = {}
-        self._native: NativeLauncher | None = None
+        self._counts: Counter[Version[CpuProgram]] = Counter()
+        self._tables: dict[Version[CpuProgram], Any] = {}
+        """Replaced and never changed, as other threads read it. None is for a version with no table."""
 
-    def dispatch(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> None:
-        version = self.find(function, args, geometry)
-        self.backend.launch(version, ki.Call(function, args, geometry, self.options))
-        if version not in self._tables:
-            self._count(version)
-
-    def _count(self, version: Version[Executable]) -> None:
+    def launched(self, version: Version[CpuProgram], *roots: Any) -> None:
+        if version in self._tables or self.run is not self.own_run:
+            return
         if len(self._counts) > len(self.versions):  # Do not keep dropped versions alive.
             self._counts = Counter()
         self._counts[version] += 1
         if next(_launches) >= LAUNCHES_BEFORE_LOADING and self._counts[version] >= LAUNCHES_PER_TABLE:
-            self._promote(version)
+            with compile_lock:
+                self._promote(version)
 
-    def _promote(self, version: Version[Executable]) -> None:
-        from ._launcher import NativeLauncher, table_for
-
-        # The dispatcher's order is kept, and the versions ahead come along: a later one may fit their
-        # launches too, and be slower. `_tables` is replaced and never changed, as other threads read it.
+    def _promote(self, version: Version[CpuProgram]) -> None:
+        # The versions ahead come along: a later one may fit their launches too, and be slower.
         versions, old = self.versions, self._tables
         ahead = itertools.takewhile(lambda other: other is not version, versions)
         chosen = list(dict.fromkeys([version, *old, *ahead]))[:_MAX_TABLES]
-        new = self._tables = {each: old[each] if each in old else table_for(each) for each in chosen}
-        self._counts = Counter()
-        if tables := [table for each in versions if (table := new.get(each))]:
-            native = self._native or NativeLauncher()
-            native.use(tables)
-            self._native, self.run = native, native.run(self.dispatch)
+        new = {each: old[each] if each in old else _table_for(each) for each in chosen}
+        self._tables, self._counts = {each: new[each] for each in versions if each in new}, Counter()
+        if any(new.values()):
+            run = self._builtin("run", self.dispatch, (), (), None)
+            if self.run is self.own_run:
+                self.run = self.own_run = run
 
-    def lookup_shortcut(self, known: KnownCalls) -> Callable[..., Any] | None:
-        return self._native.lookup(known) if self._native else None
+    def shortcut(
+        self, fallback: Callable[..., Any], names: Any, known: Any, function: Any = None
+    ) -> Callable[..., Any] | None:
+        if not any(self._tables.values()):
+            return None
+        entry = "lookup_shortcut" if function is None else "launch_shortcut"
+        return self._builtin(entry, fallback, tuple(names), tuple(map(tuple, known)), function)
 
-    def launch_shortcut(self, known: KnownCalls, function: Any) -> Callable[..., None] | None:
-        return self._native.launch(known, function) if self._native else None
+    def _builtin(self, entry: str, fallback: Any, names: Any, known: Any, function: Any) -> Any:
+        from ._native.entries import MOST_NAMES
+
+        if len(names) > MOST_NAMES or any(len(values) != len(names) + 1 for values in known):
+            raise ValueError(f"known calls need one value for each of at most {MOST_NAMES} names")
+        run = None if function is None else self.own_run
+        tables = tuple(filter(None, self._tables.values()))
+        state = (
+            fallback,
+            names,
+            known,
+            function,
+            self,
+            "run",
+            run,
+            self.interceptors,
+            tables,
+        )  # `BuiltinState`
+        return _new_function(_definitions()[entry], (*state, None, 0, range, ki.Geometry), None)
+
+
+_new_function = _runtime.python_function(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)
+
+
+def _table_for(version: Version[CpuProgram]) -> tuple[int, object] | None:
+    """None if the version has to be launched from Python."""
+    from ._native import objects
+    from ._table import Unsupported, encode
+
+    try:
+        return encode(version) if objects.are_as_described() else None
+    except Unsupported:
+        return None
+
+
+@functools.cache
+def _definitions() -> dict[str, int]:
+    """The address of each function's `PyMethodDef`."""
+    from ._native import entries
+
+    addresses, definitions = _runtime.load(*(getattr(entries, name) for name in _CONVENTIONS), level=1), {}
+    for name, convention in _CONVENTIONS.items():
+        text = ctypes.create_string_buffer(name.encode())
+        words = (ctypes.c_int64 * 4)(ctypes.addressof(text), addresses[name], convention, 0)
+        definitions[name] = ctypes.addressof(words)
+        _runtime.forever((text, words))
+    return definitions

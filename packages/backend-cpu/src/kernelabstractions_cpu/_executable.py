@@ -12,7 +12,7 @@ from kernelcompiler.runtime import reports
 
 from . import _jit, _pool
 from ._native.language import WORD, position
-from ._native.records import Program, Report
+from ._native.records import Routines, SiteReport
 
 _Launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.py_object)
 _Plan = ctypes.PYFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)
@@ -25,12 +25,15 @@ _direct_cycles = 4_000_000
 """How much more work may be done without the runtime."""
 
 
-class Executable:
+class CpuProgram:
     """A `kernelcompiler.Program`.
 
     `write` returns LLVM text that keeps to `kernelcompiler.writers.chunks`. It is not called if the disk
     cache has the code, so a `key` must hold whatever the text depends on. By default it is the text itself.
     """
+
+    announcements: Sequence[Callable[[Any], None] | None] = ()
+    """For each array, what to call with it before a launch."""
 
     def __init__(self, kernel: ir.Kernel, write: Callable[[], str], key: Sequence[object] = ()) -> None:
         self.kernel, self._write = kernel, write
@@ -41,14 +44,14 @@ class Executable:
         imports = _pool.caller_functions() if self._calls_runtime else {}
         self._library = _jit.Library(code, ("plan", "run"), imports)
         self._handlers = functools.partial(_print, sites), functools.partial(_fail, sites)
-        self._record = Program.create(
+        self._record = Routines.create(
             **self._library.addresses,
             on_print=id(self._handlers[0]),
             on_failure=id(self._handlers[1]),
             pool=_pool.ADDRESS,
         )
         self.address = ctypes.addressof(self._record)
-        """Of the `Program` record, which is valid while this object lives."""
+        """Of the `Routines` record, which is valid while this object lives."""
 
     def run(
         self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
@@ -88,7 +91,7 @@ def _decode(sites: list[ir.Site], report: bytes) -> tuple[ir.Site, list[ir.Numbe
     words = memoryview(report).cast("q")
     site = sites[words[position("site")]]
     item = ki.Dim3(*(words[position(axis)] for axis in "xyz"))
-    return site, reports.decode(site, words[Report.SIZE // WORD :]), item
+    return site, reports.decode(site, words[SiteReport.SIZE // WORD :]), item
 
 
 def _print(sites: list[ir.Site], report: bytes, geometry: ki.Geometry) -> None:

@@ -13,7 +13,7 @@ from kernelcompiler.runtime import tensors
 from kernelcompiler.runtime.adoption import without_memory
 from kernelcompiler.signature import Guard, Source
 
-from ._executable import Executable
+from ._executable import CpuProgram
 
 DLPACK_HOST = 1, 3  # kDLCPU, and kDLCUDAHost for pinned memory
 
@@ -54,17 +54,17 @@ def announcements(guards: Iterable[Guard]) -> dict[Source, Callable[[Any], None]
     return {guard.source: functools.partial(announce, guard.expected.written) for guard in facts}
 
 
-class AnnouncingExecutable(Executable):
-    """For a kernel with lent arrays, when it is launched from Python."""
+class AnnouncingProgram(CpuProgram):
+    """For a kernel with lent arrays."""
 
     def __init__(self, calls: dict[Source, Callable[[Any], None]], *parts: Any) -> None:
         super().__init__(*parts)
-        self._calls = [calls.get(buffer.source) for buffer in ir.buffers(self.kernel) if buffer.source]
+        self.announcements = [calls.get(buffer.source) for buffer in ir.buffers(self.kernel) if buffer.source]
 
     def run(
         self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
     ) -> None:
-        for call, array in zip(self._calls, arrays):
+        for call, array in zip(self.announcements, arrays):
             if call:
                 call(array)
         super().run(arrays, numbers, geometry, **options)

@@ -9,7 +9,7 @@ from . import _runtime
 from ._cores import thread_count, unbound
 from ._native import caller
 from ._native.language import position
-from ._native.records import SEAT_SPACING, Pool, Seat
+from ._native.records import SEAT_SPACING, Seat, WorkerPool
 
 _FORK_MESSAGE = "a signal handler forked during this launch, which can finish only in the parent process"
 
@@ -75,7 +75,7 @@ printing = threading.RLock()
 """Held around a kernel's `print`, since text files are not safe to share between threads."""
 
 _pool = _runtime.forever(
-    Pool.create(
+    WorkerPool.create(
         start=id(_runtime.forever(_start)),
         fork_error=id(RuntimeError),
         fork_message=id(_runtime.forever(_FORK_MESSAGE)),

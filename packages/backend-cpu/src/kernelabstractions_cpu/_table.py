@@ -1,343 +1,184 @@
-"""Turns a version's guards and sources into the steps that `_native.match` interprets."""
+"""Encodes a launch plan for `_native.executor`."""
 
 import ctypes
-import gc
-import operator
-import weakref
+import itertools
 from collections.abc import Sequence
-from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-import kernelinterface as ki
 from kernelcompiler import Version, ir
-from kernelcompiler.signature import (
-    ABSENT,
-    ARGS,
-    FUNCTION,
-    GEOMETRY,
-    ArrayFacts,
-    Guard,
-    Source,
-    geometry_field,
-    overlap,
-    same,
-)
-from kernelcompiler.signature.pins import Pinned, Watched
+from kernelcompiler.runtime.plans import MISSES, ROOTS, LaunchPlan, Step
+from kernelcompiler.signature import EXACT, same
+from kernelinterface.layouts import Layout, alignment
 
-from ._executable import Executable
-from ._loans import announcements
-from ._native import match
-from ._native.match import Op
+from . import _pool
+from ._executable import CpuProgram
+from ._native.executor import Instruction, LayoutTest, Opcode, PlanTable
+from ._native.language import position
 
-_EXTENTS = geometry_field("extents")
-_ROOTS = {FUNCTION: 0, ARGS: 1, GEOMETRY: 2}
-_NEVER: list[Any] = [Op.IS, _ROOTS[ARGS], 0]
+_INDEXED = {"element", "cell", "extent", "stride"}
+_GIVES_OBJECT = {"type", "element", "globals"} | {op.name.lower() for op in Opcode if op >= Opcode.CODE}
+_MISSES = *MISSES, TypeError
+_CODE_NAME = "__code__"
+_LOW, _HIGH = position("low"), position("high")
 
 
 class Unsupported(Exception):
-    """The version needs something that a table cannot express."""
+    """The plan needs something that a table cannot express."""
 
 
-class Table:
-    """A `match.Table`, and all that it points to."""
-
-    def __init__(self, version: Version[Executable]) -> None:
-        writer, program = _Writer(), version.program
-        of_classes = _of_classes(version)
-        for guard in version.guards:
-            if guard not in of_classes:
-                writer.guard(guard)
-        for axis in range(len(program.kernel.extents)):  # An empty launch is left to Python.
-            writer.between(writer.integer(_EXTENTS.item(axis)), 1, ir.I64.max)
-        picks = [*map(writer.data, version.arrays), *map(writer.number, version.numbers, program.types)]
-        for source, announce in announcements(version.guards).items():
-            writer.call(announce, writer.object(source))
-        writer.class_guards(of_classes)
-        words = [word for step in writer.steps for word in step]
-        steps = (ctypes.c_int64 * len(words))(*words)
-        self._record = match.Table.create(
-            steps=ctypes.addressof(steps),
-            step_count=len(writer.steps),
-            constants=writer.words(writer.constants[::-1]),
-            constant_count=len(writer.constants),
-            picks=writer.words(picks),
-            pick_count=len(picks),
-            target=program.address,
-        )
-
-        def retire(_: Any) -> None:
-            """Another object may come to have the address of one that is gone, so the first step fails."""
-            steps[: len(_NEVER)] = _NEVER
-
-        self._kept = program, steps, writer.kept, [weakref.ref(thing, retire) for thing in writer.watched]
-        self.address = ctypes.addressof(self._record)
-        self.frame_words = len(writer.constants) + match.ROOTS + 2 * len(writer.steps) + len(picks)
+def encode(version: Version[CpuProgram]) -> tuple[int, object]:
+    """The address of a `PlanTable`, and all that it points to."""
+    plan, program = version.plan, version.program
+    encoder, class_start = _Encoder(plan), len(plan.steps) - plan.class_steps
+    encoder.add(range(class_start))
+    picks = [*map(encoder.address, plan.arrays), *map(encoder.number, plan.numbers, program.types)]
+    for announce, array in zip(program.announcements, plan.arrays):
+        if announce:
+            encoder.emit(Opcode.CALL, encoder.constant(announce), encoder.object(array))
+    classes, class_start = [*map(encoder.object, plan.classes)], len(encoder.instructions)
+    encoder.add(range(len(plan.steps) - plan.class_steps, len(plan.steps)))
+    instructions, constants = encoder.instructions, encoder.constants
+    gathered = max(len(picks), 2, *(2 * len(step.operands) for step in plan.steps))
+    table = PlanTable.create(
+        instructions=encoder.words([word for instruction in instructions for word in instruction]),
+        instruction_count=len(instructions),
+        constants=encoder.words([*reversed(constants)]),
+        constant_count=len(constants),
+        picks=encoder.words(picks),
+        pick_count=len(picks),
+        frame_words=len(constants) + len(ROOTS) + 2 * len(instructions) + gathered,
+        classes=encoder.words(classes),
+        class_count=len(classes),
+        class_start=class_start,
+        target=program.address,
+        launch=_pool.caller_functions()["launch"],
+        misses=id(_MISSES),
+        same=id(same),
+        code_name=id(_CODE_NAME),
+    )
+    return ctypes.addressof(table), (table, program, encoder.kept)
 
 
-def _of_classes(version: Version[Executable]) -> dict[Guard, Pinned]:
-    """The guards that nothing but a change to a class can fail, and that no other step relies on."""
-    used = {parent for guard in version.guards for parent in guard.source.parents}
-    used |= {*version.arrays, *version.numbers}
-    used |= {guard.source for guard in version.guards if guard.kind not in ("is", "type", "length")}
-    found = {}
-    for guard in version.guards:
-        source = guard.source
-        namespace = source.parents[0] if source.kind == "entry" else source
-        owner = namespace.parents[0] if (namespace.kind, namespace.key) == ("attribute", "__dict__") else ARGS
-        if owner.kind == "fixed" and isinstance(owner.key.object, type) and source not in used:
-            found[guard] = owner.key
-    return found
+class _Encoder:
+    """A register of the plan can have two of the table: one for it as an object, and one as an integer."""
 
-
-def _namespace_of(source: Source) -> dict[str, Any] | None:
-    """The dictionary of a fixed module or class, which lives as long as that does."""
-    owner = source.key.object if source.kind == "fixed" else None
-    if isinstance(owner, type):
-        return gc.get_referents(vars(owner))[0]  # A class shows only a proxy of it.
-    return vars(owner) if isinstance(owner, ModuleType) else None
-
-
-class _Writer:
-    """Its methods return the number of a register. A source can have one as an object and one as an int."""
-
-    def __init__(self) -> None:
-        self.steps: list[list[int]] = []
-        self.constants: list[int] = []
+    def __init__(self, plan: LaunchPlan) -> None:
+        self.plan = plan
+        self.instructions: list[Any] = []
+        self.constants: dict[int, int] = {}
         self.kept: list[Any] = []
-        self.watched: list[Any] = []
-        self.objects: dict[Source, int] = dict(_ROOTS)
-        self.integers: dict[Source, int] = {}
-        self.addresses: dict[Source, int] = {}
-        self.item_sizes: dict[Source, int] = {}
-        self.types: dict[Source, type] = {
-            **dict.fromkeys((ARGS, GEOMETRY), tuple),
-            **dict.fromkeys((_EXTENTS, geometry_field("group")), ki.Dim3),
-        }
-        """What the steps so far have established. Structs are read only where this allows it."""
-
-    def step(self, op: Op, register: int, b: int = 0, c: int = 0) -> int:
-        self.steps.append([op, register, b, c])
-        return match.ROOTS + len(self.steps) - 1
-
-    def constant(self, word: int) -> int:
-        if not ir.I64.min <= word <= ir.I64.max:
-            raise Unsupported
-        self.constants.append(word)
-        return -len(self.constants)
-
-    def keep(self, thing: Any) -> int:
-        """The address of an object, which now lives as long as the table."""
-        self.kept.append(thing)
-        return id(thing)
-
-    def pinned(self, pin: Pinned) -> int:
-        """The address of an object, which the table keeps alive only if the pin does."""
-        thing = pin.object
-        if not isinstance(pin, Watched):
-            return self.keep(thing)
-        if thing is None:
-            raise Unsupported
-        self.watched.append(pin.owner())
-        return id(thing)
+        self._objects: dict[int, int] = {root: root for root in ROOTS}
+        self._integers: dict[int, int] = {}
+        self._layouts: dict[int, tuple[int, int]] = {}
+        """For each array that has been tested: the register of its address, and the size of its elements."""
 
     def words(self, words: Sequence[int]) -> int:
         self.kept.append((ctypes.c_int64 * len(words))(*words))
         return ctypes.addressof(self.kept[-1])
 
-    def call(self, function: Any, *registers: int) -> int:
-        if len(registers) > match.MOST_CALL_ARGUMENTS:
+    def word(self, word: int) -> int:
+        if not ir.I64.min <= word <= ir.I64.max:
             raise Unsupported
-        return self.step(Op.CALL, self.constant(self.keep(function)), self.words(registers), len(registers))
+        return self.constants.setdefault(word, ~len(self.constants))
 
-    # Sources
+    def constant(self, thing: Any) -> int:
+        self.kept.append(thing)
+        return self.word(id(thing))
 
-    def type_of(self, source: Source) -> type:
-        return type(source.key.object) if source.kind == "fixed" else self.types.get(source, object)
-
-    def behaves_as(self, source: Source, base: type, *names: str) -> bool:
-        """Whether a source is known to be a `base` that overrides none of these attributes."""
-        known = self.type_of(source)
-        return issubclass(known, base) and all(getattr(known, n) is getattr(base, n) for n in names)
-
-    def is_array(self, source: Source) -> bool:
-        return self.behaves_as(
-            source, np.ndarray, "shape", "strides", "dtype", "flags", "__array_interface__"
+    def emit(self, op: Opcode, first: int, *rest: int) -> int:
+        many = (
+            {"rest": self.words(rest), "rest_count": len(rest)} if op in (Opcode.CALL, Opcode.OVERLAP) else {}
         )
+        second = rest[0] if rest else first
+        self.instructions.append(
+            Instruction.create(op=op, first=first, second=second, low=ir.I64.min, high=ir.I64.max, **many)
+        )
+        return len(ROOTS) + len(self.instructions) - 1
 
-    def is_computed(self, source: Source) -> bool:
-        """Whether a source is made as an int, not as an object."""
-        if source.kind == "call" and source.key.object is ki.byte_distance:
-            return all(map(self.item_sizes.get, source.parents))
-        return source.kind in ("extent", "stride", "exact")
+    def object(self, register: int) -> int:
+        if register < 0:
+            return self.constant(self.plan.constants[register])
+        if register not in self._objects:
+            self._objects[register] = self.emit(Opcode.BOX, self._integers[register])
+        return self._objects[register]
 
-    def object(self, source: Source) -> int:
-        if source not in self.objects:
-            self.objects[source] = self._object(source)
-        return self.objects[source]
+    def integer(self, register: int) -> int:
+        if register < 0:
+            return self.word(int(self.plan.constants[register]))
+        if register not in self._integers:
+            self._integers[register] = self.emit(Opcode.UNBOX, self._objects[register])
+        return self._integers[register]
 
-    def _object(self, source: Source) -> int:
-        key = source.key
-        if source.kind == "fixed":
-            return self.constant(self.pinned(key))
-        if self.is_computed(source):
-            return self.step(Op.BOX, self.integer(source))
-        parents = list(map(self.object, source.parents))
-        match source.kind:
-            case "item" if self.behaves_as(source.parents[0], tuple, "__getitem__") and key >= 0:
-                return self.step(Op.TUPLE_ITEM, parents[0], key)
-            case "item":
-                return self.step(Op.ITEM, parents[0], self.keep(key))
-            case "attribute" if key == "__globals__" and self.type_of(source.parents[0]) is FunctionType:
-                return self.step(Op.GLOBALS, parents[0])
-            case "attribute" if (
-                key == "__dict__" and (namespace := _namespace_of(source.parents[0])) is not None
-            ):
-                return self.constant(id(namespace))
-            case "attribute":
-                return self.step(Op.ATTRIBUTE, parents[0], self.keep(key))
-            case "entry":
-                return self.step(Op.ENTRY, parents[0], self.keep(key), id(ABSENT))
-            case "cell":
-                return self.step(Op.CELL, parents[0], key)
-            case "call":
-                return self.call(key.object, *parents)
+    def address(self, array: int) -> int:
+        if array in self._layouts:
+            return self._layouts[array][0]
+        if array < 0 and type(self.plan.constants[array]) is np.ndarray:  # It has no guards.
+            return self.emit(Opcode.ADDRESS, self.object(array))
         raise Unsupported
 
-    def integer(self, source: Source) -> int:
-        if source not in self.integers:
-            self.integers[source] = self._integer(source)
-        return self.integers[source]
-
-    def _integer(self, source: Source) -> int:
-        key = source.key
-        match source.kind:
-            case "fixed":
-                return self.constant(int(key.object))
-            case "extent" if key >= 0:
-                return self.step(Op.EXTENT, self.array(source.parents[0]), key)
-            case "stride" if key[0] >= 0 and key[1] > 0:
-                return self.step(Op.STRIDE, self.array(source.parents[0]), *key)
-            case "call" if key.object is overlap and all(map(self.item_sizes.get, source.parents[1:])):
-                count, *arrays = source.parents
-                if len(arrays) > match.MOST_OVERLAP_ARRAYS:
-                    raise Unsupported
-                words = [word for array in arrays for word in (self.array(array), self.item_sizes[array])]
-                return self.step(Op.OVERLAP, self.integer(count), self.words(words), len(arrays))
-            case "call" if key.object is ki.byte_distance and self.is_computed(source):
-                return self.step(Op.SUB, *map(self.data, reversed(source.parents)))
-            case "exact" if key == "int":
-                return self.integer(source.parents[0])
-            case "exact" if key.upper() in Op.__members__ and len(source.parents) == 2:
-                return self.step(Op[key.upper()], *map(self.integer, source.parents))
-        if self.is_computed(source):
-            raise Unsupported
-        return self.step(Op.UNBOX, self.indexable(source))
-
-    def indexable(self, source: Source) -> int:
-        register = self.object(source)
-        return self.step(Op.INT, register) if self.type_of(source) is np.bool_ else register
-
-    def array(self, source: Source) -> int:
-        register = self.object(source)
-        if self.type_of(source) is object:
-            self.require_type(source, Pinned(np.ndarray))
-        if not self.is_array(source):
-            raise Unsupported
-        return register
-
-    def data(self, source: Source) -> int:
-        return self.addresses.get(source) or self.step(Op.DATA, self.array(source))
-
-    def number(self, source: Source, type: ir.Type) -> int:
+    def number(self, register: int, type: ir.Type) -> int:
         if type.is_float:
-            return self.step(Op.FLOAT, self.object(source), type.size)
-        if type is ir.U64 and not self.is_computed(source):
-            return self.step(Op.UNBOX_WRAPPING, self.indexable(source))
-        return self.integer(source)
+            return self.emit(Opcode.FLOAT, self.object(register), self.word(type.size))
+        if type is ir.U64 and (register < 0 or register in self._objects):
+            return self.emit(Opcode.UNBOX_WRAPPING, self.object(register))
+        return self.integer(register)
 
-    # Guards
+    def add(self, positions: range) -> None:
+        for index in positions:
+            step = self.plan.steps[index]
+            if not self._fold(step):
+                self._encode(len(ROOTS) + index, step)
 
-    def guard(self, guard: Guard) -> None:
-        source, expected = guard.source, guard.expected
-        match guard.kind:
-            case "between":
-                self.between(self.integer(source), *expected)
-            case "is" | "equals" if self.is_computed(source):
-                self.between(self.integer(source), expected.object, expected.object)
-            case "equals" if source.key == "__code__" and self.type_of(source.parents[0]) is FunctionType:
-                self.step(Op.FUNCTION, self.object(source.parents[0]), self.pinned(expected), True)
-            case "equals" if type(expected.object) is int and abs(expected.object) <= ir.I64.max:
-                self.require_type(source, Pinned(int))
-                self.between(self.integer(source), expected.object, expected.object)
-            case "equals" if expected.object is not None and type(expected.object) is not bool:
-                verdict = self.step(Op.SAME, self.object(source), *map(self.keep, (expected.object, same)))
-                self.step(Op.IS, verdict, id(True))
-            case "is" if source.kind == "entry" and source not in self.objects and type(expected) is Pinned:
-                self.objects[source] = self.constant(address := self.pinned(expected))
-                namespace = self.object(source.parents[0])
-                self.step(Op.HAS, namespace, self.keep(source.key), 0 if address == id(ABSENT) else address)
-            case "is" | "equals":
-                self.step(Op.IS, self.object(source), self.pinned(expected))
-                self.types[source] = type(expected.object)
-            case "shares":
-                if source != expected:
-                    self.step(Op.SHARES, self.object(source), self.object(expected))
-            case "type":
-                self.require_type(source, expected)
-            case "length" if self.behaves_as(source, tuple, "__len__"):
-                self.step(Op.LENGTH, self.object(source), expected)
-            case "length":
-                self.between(self.step(Op.SIZE, self.object(source)), expected, expected)
-            case "function":
-                self.require_type(source, Pinned(FunctionType))
-                self.step(Op.FUNCTION, self.object(source), self.pinned(expected))
-            case "array" if expected.kind is None:
-                self.addresses[source] = self.step(Op.ARRAY, self.array(source), self.layout(expected))
-                self.item_sizes[source] = expected.layout.dtype.itemsize
-            case _:
-                raise Unsupported
-
-    def class_guards(self, guards: dict[Guard, Pinned]) -> None:
-        """They come last, and are checked again only when one of their classes has been changed."""
-        if classes := dict.fromkeys(guards.values()):
-            versions = self.words([word for cls in classes for word in (self.pinned(cls), 0)])
-            self.step(Op.SETTLED, _ROOTS[ARGS], versions, len(classes))
-            for guard in guards:
-                self.guard(guard)
-            self.step(Op.SETTLE, _ROOTS[ARGS], versions, len(classes))
-
-    def between(self, register: int, low: int, high: int) -> None:
-        low, high = max(operator.index(low), ir.I64.min), min(operator.index(high), ir.I64.max)
-        if low > high:
+    def _encode(self, register: int, step: Step) -> None:
+        op, operands, expects = step
+        if op == "layout":
+            return self._test_layout(operands[0], *map(self.plan.constants.__getitem__, operands[1:]))
+        if op.upper() not in Opcode.__members__ or (expects is not None and op in _GIVES_OBJECT):
             raise Unsupported
-        if (low, high) != (ir.I64.min, ir.I64.max):
-            self.step(Op.BETWEEN, register, low, high)
-
-    def require_type(self, source: Source, expected: Pinned) -> None:
-        register = self.object(source)
-        if self.types.get(source) is expected.object:
-            return
-        if (
-            register == match.ROOTS + len(self.steps) - 1
-            and self.steps
-            and self.steps[-1][0] is Op.TUPLE_ITEM
-        ):
-            self.steps[-1][::3] = Op.TYPED_ITEM, self.pinned(expected)
+        if op == "overlap":
+            pairs = ((self.object(array), self.word(self._layouts[array][1])) for array in operands[1:])
+            given = [self.integer(operands[0]), *itertools.chain(*pairs)]
         else:
-            self.step(Op.TYPE, register, self.pinned(expected))
-        self.types[source] = expected.object
+            first = self.integer if op in EXACT and op != "int" else self.object
+            given = [first(operands[0]), *map(self.integer if op in _INDEXED else first, operands[1:])]
+        result = self.emit(Opcode[op.upper()], *given)
+        (self._objects if op in _GIVES_OBJECT else self._integers)[register] = result
+        if expects is not None:
+            self._bound(result, int(expects), int(expects))
 
-    def layout(self, facts: ArrayFacts) -> int:
-        dtype, rank, unit_axis, aligned = facts.layout
-        record = match.Layout.create(
-            element=self.keep(dtype),
+    def _test_layout(self, array: int, layout: Layout, written: bool) -> None:
+        dtype, rank, unit_axis, aligned = layout
+        self.kept.append(dtype)
+        test = LayoutTest.create(
+            element=id(dtype),
             item_size=dtype.itemsize,
             rank=rank,
             unit_axis=-1 if unit_axis is None else unit_axis,
-            alignment_mask=ki.alignment(dtype) - 1,
+            alignment_mask=alignment(dtype) - 1,
             aligned=aligned,
-            writes=facts.written,
+            written=written,
         )
-        return self.words(record[:])
+        address = self.emit(Opcode.LAYOUT, self.object(array), self.word(self.words(test[:])))
+        self._layouts[array] = address, dtype.itemsize
+
+    def _fold(self, step: Step) -> bool:
+        """Leave a comparison with constants to the instruction that gives the value, if that can be done."""
+        op, operands, expects = step
+        if not expects or op not in ("is", "eq", "between") or operands[0] < len(ROOTS) or operands[-1] >= 0:
+            return False
+        low, high = self.plan.constants[operands[1]], self.plan.constants[operands[-1]]
+        if op == "is":
+            self.kept.append(low)
+            self._bound(self.object(operands[0]), id(low), id(low))
+        else:
+            self._bound(self.integer(operands[0]), low, high)
+        return True
+
+    def _bound(self, register: int, low: int, high: int) -> None:
+        instruction = self.instructions[register - len(ROOTS)]
+        low, high = max(low, instruction[_LOW]), min(high, instruction[_HIGH])
+        if low > high:
+            raise Unsupported
+        instruction[_LOW], instruction[_HIGH] = low, high

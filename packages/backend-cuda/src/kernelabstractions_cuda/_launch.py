@@ -18,29 +18,27 @@ _END, _BUFFER_POINTER, _BUFFER_SIZE = range(3)  # CU_LAUNCH_PARAM_*
 
 
 @functools.cache
-def _launch_kernel() -> Any:
+def launch_kernel() -> Callable[..., int]:
     address = checked(driver.cuGetProcAddress, b"cuLaunchKernelEx", OLDEST_VERSION, 0)
     return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
 
-class Calls(dict[int, tuple[memoryview, Callable[[], int], object]]):
-    """For each stream: where to put the kernel's arguments, the call that queues it, and their size."""
+class Calls:
+    """One launch's calls of `launch_kernel`."""
 
-    def __init__(self, function: Any, launch: simt.Launch, dynamic_bytes: int, argument_bytes: int) -> None:
-        self._function, self._argument_bytes = int(function), argument_bytes
+    def __init__(self, function: Any, launch: simt.Launch, dynamic_bytes: int, block_bytes: int) -> None:
+        self._function, self._size = int(function), ctypes.c_size_t(block_bytes)
         self._shape = *launch.groups, *launch.group, dynamic_bytes
+        self.by_stream: dict[int, tuple[Any, tuple[Any, ...]]] = {}
+        """Where to put the kernel's arguments, and the driver's own, which ctypes need not convert."""
 
-    def __missing__(self, stream: int) -> tuple[memoryview, Callable[[], int], object]:
-        arguments, size = (
-            ctypes.create_string_buffer(self._argument_bytes),
-            ctypes.c_size_t(self._argument_bytes),
+    def add(self, stream: int) -> tuple[Any, tuple[Any, ...]]:
+        block = ctypes.create_string_buffer(self._size.value)
+        extra = _BUFFER_POINTER, ctypes.addressof(block), _BUFFER_SIZE, ctypes.addressof(self._size), _END
+        configuration = ctypes.create_string_buffer(_CONFIGURATION.pack(*self._shape, stream, 0, 0))
+        function, options = ctypes.c_void_p.from_param(self._function), (ctypes.c_size_t * 5)(*extra)
+        self.by_stream[stream] = call = (
+            block,
+            (ctypes.byref(configuration), function, None, ctypes.byref(options)),
         )
-        extra = struct.pack(
-            "5P", _BUFFER_POINTER, ctypes.addressof(arguments), _BUFFER_SIZE, ctypes.addressof(size), _END
-        )
-        configuration = _CONFIGURATION.pack(*self._shape, stream, 0, 0)
-        call = functools.partial(
-            _launch_kernel(), configuration, ctypes.c_void_p(self._function), None, extra
-        )
-        self[stream] = memoryview(arguments).cast("B"), call, size
-        return self[stream]
+        return call

@@ -1,6 +1,6 @@
 """A kernel's code on the device, and its launch."""
 
-import struct
+import functools
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from kernelcompiler.writers import ptx
 from kernelcompiler.writers.names import entry_point
 
 from ._driver import Context, failure
-from ._launch import Calls
+from ._launch import Calls, launch_kernel
 from ._stream import Stream
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class CudaProgram(QueuedProgram):
         super().__init__(backend, lowered)
         self._captures, self.intervenes = backend.captures, backend.captures.intervene
         self._ptx, kernel, context = code, lowered.kernel, backend.context
+        self._launch_kernel = launch_kernel()
         module = _load(context, code)
         weakref.finalize(self, backend.unused_modules.append, module)
         self._function = context.call(driver.cuModuleGetFunction, module, entry_point(kernel.name).encode())
@@ -67,17 +68,13 @@ class CudaProgram(QueuedProgram):
         return Calls(self._function, launch, self._dynamic_bytes, 8 if arguments.indirect else arguments.size)
 
     def enqueue(self, queue: Stream, launch: Calls, memories: list[Memory], block: Any) -> None:
-        arguments, call, _ = launch[queue.handle]
-        arguments[:] = block if type(block) is bytes else block.address.to_bytes(8, "little")
-        if call():
-            self._try_again(queue, call)
-
-    def replay_code(
-        self, launch: Calls, fields: str, memories: list[str], constant: Callable[[object], str]
-    ) -> tuple[list[str], list[str]]:
-        pack_into = constant(struct.Struct(self.lowered.arguments.format).pack_into)
-        packing = [f"place, call, _ = {constant(launch)}[queue.handle]", f"{pack_into}(place, 0, {fields})"]
-        return packing, [f"if call(): {constant(self._try_again)}(queue, call)"]
+        try:
+            place, arguments = launch.by_stream[queue.handle]
+        except KeyError:
+            place, arguments = launch.add(queue.handle)
+        place.raw = block if type(block) is bytes else block.address.to_bytes(8, "little")
+        if self._launch_kernel(*arguments):
+            self._try_again(queue, functools.partial(self._launch_kernel, *arguments))
 
     def _try_again(self, queue: Stream, call: Callable[[], int]) -> None:
         """Nearly always the context is current, and it is cheaper to try than to ask."""

@@ -1,7 +1,7 @@
 """Memory that another library has too, and the order of work on it."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,9 +62,9 @@ class Shared(Borrowed):
         return _join(queue, (*streams.values(), *filter(None, [self.stream])), False)
 
     @staticmethod
-    def resume(queue: Any) -> Callable[[Any], object] | None:
+    def resume(queue: Any, memories: Any, writes: Any) -> Callable[[Any], object] | None:
         queue.is_sharing = True
-        if queue.orphans or _is_unusual(queue.context):
+        if queue.orphans or not _announce_if_usual(queue.context, memories, writes):
             return None
         return id  # There is nothing to do afterwards.
 
@@ -97,8 +97,8 @@ class Pooled(Shared):
         return _join(queue, tuple(streams.values()), current is None)
 
     @staticmethod
-    def resume(queue: Any) -> Callable[[Any], object] | None:
-        if _is_unusual(queue.context):
+    def resume(queue: Any, memories: Any, writes: Any) -> Callable[[Any], object] | None:
+        if not _announce_if_usual(queue.context, memories, writes):
             return None
         _take_default_turn(queue)
         return _take_default_turn
@@ -107,8 +107,15 @@ class Pooled(Shared):
         pass
 
 
-def _is_unusual(context: Context) -> object:
-    return context.graph_alarm[0] or _libraries.current_streams(context.ordinal)
+def _announce_if_usual(context: Context, memories: Iterable[Shared], writes: Iterable[bool]) -> bool:
+    if context.graph_alarm[0] or _libraries.current_streams(context.ordinal):
+        return False
+    is_first = True
+    for memory, written in zip(memories, writes):
+        if loan := memory.loan:
+            loan.announce(written, is_first)
+            is_first = False
+    return True
 
 
 _turn_lock = threading.Lock()

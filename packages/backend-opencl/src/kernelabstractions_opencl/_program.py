@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
@@ -65,23 +64,6 @@ class OpenCLProgram(KhronosProgram):
                 enqueue_nd_range_kernel(queue.handle, self._handle, launch[0], launch[1])
             except cl.Error as error:
                 raise translate(error) from None
-
-    def replay_code(
-        self, launch: Any, fields: str, memories: list[str], constant: Callable[[object], str]
-    ) -> tuple[list[str], list[str]]:
-        packing, _ = super().replay_code(launch, fields, memories, constant)
-        program, enqueue, handle = map(constant, (self, enqueue_nd_range_kernel, self._handle))
-        serials = ", ".join(f"{memory}.serial" for memory in memories)
-        return packing, [
-            f"serials = [{serials}]",
-            f"with {constant(self._lock)}:",
-            "    try:",
-            f"        if serials != {program}._serials or block != {program}._block:",
-            f"            {program}._set_arguments([{', '.join(memories)}], serials, block)",
-            f"        {enqueue}(queue.handle, {handle}, {launch[0]}, {launch[1]})",
-            f"    except {constant(cl.Error)} as error:",
-            f"        raise {constant(translate)}(error) from None",
-        ]
 
     def _set_arguments(self, memories: list[Memory], serials: list[int], block: bytes | None) -> None:
         """pyopencl's public calls would take longer than all the rest: 20 µs to recognise bytes."""

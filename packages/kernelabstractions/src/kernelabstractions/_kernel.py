@@ -1,4 +1,4 @@
-"""`@kernel`, and the one launch path of every backend."""
+"""`@kernel`: binding a function to a backend, and launching it over an N-d range."""
 
 import functools
 from collections.abc import Callable
@@ -6,25 +6,37 @@ from typing import Any, Literal, overload
 
 import kernelinterface as ki
 from kernelinterface import is_plain
-from kernelinterface.shortcuts import KnownCalls, Shortcuts
 
 from . import _space
 from ._transport import keep_source
 
 _MAX_REMEMBERED = 256
 _CALLS_PER_SHORTCUT = 16
+_MAX_KNOWN = 8
 _USAGE = "a kernel is bound to a backend and then launched: kernel(backend)(*args, ndrange=...)"
 
 
-class Kernel:
+class _Callable:
+    """Its `__call__` is a slot, so that a backend's shortcut can take the place of the method."""
+
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+    _known: tuple[tuple[Any, ...], ...] = ()
+    _calls = 0
+
+    def _seek_shortcut(
+        self, launcher: ki.Launcher, method: Any, values: dict[str, Any], outcome: Any, function: Any = None
+    ) -> None:
+        self._known = (*values.values(), outcome), *self._known[: _MAX_KNOWN - 1]
+        self.__call__ = launcher.shortcut(method, tuple(values), self._known, function) or self.__call__
+
+
+class Kernel(_Callable):
     """A function that runs once per index.
 
     `kernel(backend, workgroupsize=None, ndrange=None)` binds it, and gives something to launch. Sizes given
     there are compile-time constants.
     """
-
-    # Here and in BoundKernel `__call__` is a slot, so that a backend's shortcut can take its place.
-    __slots__ = ("__call__", "__dict__", "__weakref__")
 
     def __init__(
         self, function: Callable[..., None], options: ki.Options, sub_group_size: int | None = None
@@ -36,7 +48,6 @@ class Kernel:
         self.function, self.options, self.sub_group_size = function, options, sub_group_size
         self._bound: dict[Any, BoundKernel] = {}
         self.__call__: Callable[..., BoundKernel] = self._bind
-        self._known, self._calls = KnownCalls(self._bind, ("backend", "workgroupsize", "ndrange")), 0
 
     def _bind(
         self, backend: Any = None, *sizes: Any, workgroupsize: Any = None, ndrange: Any = None
@@ -60,9 +71,9 @@ class Kernel:
         if bound is None:
             bound = _remember(self._bound, key, BoundKernel(self, backend, workgroupsize, ndrange))
         self._calls += 1
-        if not self._calls % _CALLS_PER_SHORTCUT and isinstance(bound._launcher, Shortcuts):
-            self._known = self._known.adding(backend, workgroupsize, ndrange, bound)
-            self.__call__ = bound._launcher.lookup_shortcut(self._known) or self.__call__
+        if not self._calls % _CALLS_PER_SHORTCUT:
+            values = {"backend": backend, "workgroupsize": workgroupsize, "ndrange": ndrange}
+            self._seek_shortcut(bound._launcher, self._bind, values, bound)
         return bound
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -72,23 +83,19 @@ class Kernel:
         return f"<kernel {getattr(self, '__qualname__', self.function)}>"
 
 
-class BoundKernel:
+class BoundKernel(_Callable):
     """A kernel on one backend.
 
     `bound(*args, ndrange=None, workgroupsize=None)` launches it. `wait_on=` takes events; other options are
     the backend's own.
     """
 
-    __slots__ = ("__call__", "__dict__", "__weakref__")
-
     def __init__(self, kernel: Kernel, backend: ki.Backend, workgroupsize: Any, ndrange: Any) -> None:
-        self._launcher = ki.launcher_for(backend, kernel.function, kernel.options)
-        ki.require_sub_group_size(backend, kernel.sub_group_size)
-        self.kernel, self.backend, self._function = kernel, backend, kernel.function
+        self._compiled = ki.CompiledKernel(backend, kernel.function, kernel.options, kernel.sub_group_size)
+        self.kernel, self.backend, self._launcher = kernel, backend, self._compiled.launcher
         self.workgroupsize, self.ndrange = _plain(workgroupsize, ndrange)
         self._geometries: dict[Any, ki.Geometry] = {}
         self.__call__: Callable[..., None] = self._launch
-        self._known, self._calls = KnownCalls(self._launch, ("ndrange", "workgroupsize")), 0
 
     def _launch(self, *args: Any, ndrange: Any = None, workgroupsize: Any = None, **options: Any) -> None:
         if workgroupsize is None and (type(ndrange) is int or is_plain(ndrange)):
@@ -100,49 +107,39 @@ class BoundKernel:
             return self._launch(*args, ndrange=ndrange, workgroupsize=workgroupsize, **options)
         geometry = self._geometries.get(key)
         try:
-            if geometry is None or options:
-                return self._first_launch(args, ndrange, workgroupsize, options, key)
-            self._launcher.run(self._function, args, geometry)
-        except ki.PaddingError:
-            if geometry is None or options or not geometry.automatic:
+            if geometry is not None:
+                self._compiled.run(args, geometry, options)
+        except ki.PaddingError:  # These arguments lead to other code than the first did.
+            if not geometry.automatic:
                 raise
-            return self._first_launch(args, ndrange, workgroupsize, options, key)
-        except ki.CompileError as error:  # Its message has the frames that matter.
-            raise error.with_traceback(None) from None
+            geometry = None
+        if geometry is None:
+            run = functools.partial(self._compiled.run, args, launch_options=options)
+            _remember(self._geometries, key, self._attempt(ndrange, workgroupsize, run)[1])
+            return
         self._calls += 1
-        if not self._calls % _CALLS_PER_SHORTCUT and isinstance(self._launcher, Shortcuts):
-            self._known = self._known.adding(ndrange, workgroupsize, geometry)
-            self.__call__ = self._launcher.launch_shortcut(self._known, self._function) or self.__call__
+        if not self._calls % _CALLS_PER_SHORTCUT and not options:
+            values = {"ndrange": ndrange, "workgroupsize": workgroupsize}
+            self._seek_shortcut(self._launcher, self._launch, values, geometry, self.kernel.function)
 
     def inspect(
         self, *args: Any, ndrange: Any = None, workgroupsize: Any = None, stage: ki.Stage = "native"
     ) -> str:
         """The generated code for such a launch, as text: "ir", "llvm" or "native"."""
-        return self._attempt(
-            args, ndrange, workgroupsize, lambda call: ki.inspect_call(self.backend, call, stage)
-        )[0]
-
-    def _first_launch(self, args: Any, ndrange: Any, workgroupsize: Any, options: Any, key: Any) -> None:
-        def launch(call: ki.Call) -> None:
-            if options:
-                ki.launch_call(self.backend, call, options)
-            else:
-                self._launcher.run(call.function, call.args, call.geometry)
-
-        _, geometry = self._attempt(args, ndrange, workgroupsize, launch)
-        _remember(self._geometries, key, geometry)
+        inspect = functools.partial(self._compiled.inspect_at, args, stage=stage)
+        return self._attempt(ndrange, workgroupsize, inspect)[0]
 
     def _attempt(
-        self, args: Any, ndrange: Any, workgroupsize: Any, action: Callable[[ki.Call], Any]
+        self, ndrange: Any, workgroupsize: Any, action: Callable[[ki.Geometry], Any]
     ) -> tuple[Any, ki.Geometry]:
-        """Act on the call. If the group is ours to choose and padding is refused, choose one with none."""
+        """Act on a geometry. If the group is ours to choose and padding is refused, choose one with none."""
         ranges, group = self._sizes(ndrange, workgroupsize)
         options = self.kernel.options
 
         def act(group: tuple[int, ...] | None) -> tuple[Any, ki.Geometry]:
             run_padding, static = options.padding == "run", self.ndrange is not None
             geometry = _space.plan(self.backend, ranges, group, run_padding, static)
-            return action(ki.Call(self._function, args, geometry, options)), geometry
+            return action(geometry), geometry
 
         try:
             return act(group)

@@ -35,11 +35,8 @@ from ._info import versioninfo as versioninfo
 from ._intrinsics import *  # noqa: F403
 from ._launch import CompiledKernel as CompiledKernel
 from ._launch import compile as compile
-from ._launch import inspect_call as inspect_call
+from ._launch import intercept as intercept
 from ._launch import launch as launch
-from ._launch import launch_call as launch_call
-from ._launch import launcher_for as launcher_for
-from ._launch import require_sub_group_size as require_sub_group_size
 from ._memory import allocate as allocate
 from ._memory import asarray as asarray
 from ._memory import copyto as copyto

@@ -39,14 +39,28 @@ class Executable(Protocol):
 class Launcher:
     """Runs one function's code, with one set of options, for any arguments and geometry.
 
-    `run(function, args, geometry)` is called on every launch, so a backend may replace it, at any
-    time, with a faster callable. `function` may be any closure over the code first given.
+    `run(function, args, geometry)` is called on every launch that has no option of the backend's own. So a
+    backend may replace it, at any time, with a faster callable, and anyone may wrap it. `function` may be any
+    closure over the code first given.
     """
 
     __slots__ = ("run",)
+    interceptors: ClassVar[list[Any]] = []
+    """Those that `intercept` has installed."""
 
     def __init__(self, run: Callable[[Any, tuple[Any, ...], Geometry], None]) -> None:
         self.run = run
+
+    def shortcut(
+        self, fallback: Callable[..., Any], names: tuple[str, ...], known: Any, function: Any = None
+    ) -> Callable[..., Any] | None:
+        """Optional: a quicker callable in place of `fallback`, to which it passes what it does not answer.
+
+        Each of `known`, the latest first, is a tuple of plain values for the parameters `names`, and then
+        their outcome, which is the answer. With a `function`, the outcome is the geometry at which to launch
+        that on the positional arguments: but never while there are `interceptors`, or `run` is wrapped.
+        """
+        return None
 
 
 class Backend(ABC):

@@ -1,7 +1,8 @@
 """Launching plain functions, with hardware ids and nothing masked."""
 
+import contextlib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, get_args
 
 from ._backend import Backend, Call, Executable, Launcher, Stage
@@ -11,19 +12,26 @@ from ._options import Options
 from ._pickling import reduce_with_source
 
 _GEOMETRY_OPTIONS = ("global_size", "local_size")
+_interceptors = Launcher.interceptors
 
 
 class CompiledKernel:
     """A function bound to a backend. Other argument types or captured values compile other versions."""
 
+    # What `compile` made. Its arguments are not kept: they would never be freed.
+    _example: tuple[Executable, Geometry] | None = None
+
     def __init__(
         self, backend: Backend, function: Any, options: Options, sub_group_size: int | None = None
     ) -> None:
+        require_backend(backend)
+        if not callable(function):
+            raise TypeError(f"a kernel must be a function, not {type(function).__name__}")
+        if sub_group_size is not None and sub_group_size != (width := backend.capabilities.sub_group_size):
+            has = "no sub-groups" if width is None else f"sub-groups of {width} items"
+            raise ValueError(f"sub_group_size={sub_group_size!r} was asked for, but {backend!r} has {has}")
         self.backend, self.function, self.options = backend, function, options
-        self._launcher, self._sub_group_size = launcher_for(backend, function, options), sub_group_size
-        require_sub_group_size(backend, sub_group_size)
-        # What `compile` made. Its arguments are not kept: they would never be freed.
-        self._example: tuple[Executable, Geometry] | None = None
+        self.launcher, self._sub_group_size = backend.launcher(function, options), sub_group_size
 
     def __call__(
         self,
@@ -34,14 +42,29 @@ class CompiledKernel:
         **launch_options: Any,
     ) -> None:
         """Launch `ndrange` items, rounded up to whole groups, or `numgroups` groups. Sizes are x first."""
-        geometry = _geometry(self.backend, ndrange, numgroups, workgroupsize)
+        self.run(args, _geometry(self.backend, ndrange, numgroups, workgroupsize), launch_options)
+
+    def run(self, args: tuple[Any, ...], geometry: Geometry, launch_options: Any = None) -> None:
+        """Launch at a validated geometry. Every layer launches through here, or through a shortcut of it."""
         try:
-            if launch_options:
-                launch_call(self.backend, Call(self.function, args, geometry, self.options), launch_options)
-            else:
-                self._launcher.run(self.function, args, geometry)
+            if not (launch_options or _interceptors):
+                return self.launcher.run(self.function, args, geometry)
+            call = Call(self.function, args, geometry, self.options)
+            proceed = functools.partial(self._launch, call, *_split(self.backend, launch_options))
+            for interceptor in _interceptors[::-1]:
+                proceed = functools.partial(interceptor, proceed, self.backend, call)
+            proceed()
         except CompileError as error:  # Its message has the frames that matter.
             raise error.with_traceback(None) from None
+
+    def _launch(self, call: Call, events: list[Any], own: dict[str, Any]) -> None:
+        executable = self.backend.compile(call) if events or own else None
+        for event in events:
+            self.backend.wait_event(event)
+        if own:
+            self.backend.launch(executable, call, **own)
+        else:
+            self.launcher.run(call.function, call.args, call.geometry)
 
     def inspect(
         self,
@@ -58,7 +81,13 @@ class CompiledKernel:
                 return executable.inspect(_checked(stage))
         else:
             geometry = _example_geometry(self.backend, ndrange, numgroups, workgroupsize)
-        return inspect_call(self.backend, Call(self.function, args, geometry, self.options), stage)
+        return self.inspect_at(args, geometry, stage)
+
+    def inspect_at(self, args: tuple[Any, ...], geometry: Geometry, stage: Stage) -> str:
+        """The code that `run` would launch."""
+        return self.backend.compile(Call(self.function, args, geometry, self.options)).inspect(
+            _checked(stage)
+        )
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         parts = self.backend, self.function, self.options, self._sub_group_size
@@ -104,31 +133,30 @@ def launch(
     **launch_options: Any,
 ) -> None:
     """Compile `function` if need be, and launch it. The options are those of `compile` and of its kernel."""
-    options = _options(inbounds, fastmath, disjoint)
-    launcher = launcher_for(backend, function, options)
-    if sub_group_size is not None:
-        require_sub_group_size(backend, sub_group_size)
-    geometry = _geometry(backend, ndrange, numgroups, workgroupsize)
+    kernel = CompiledKernel(backend, function, _options(inbounds, fastmath, disjoint), sub_group_size)
+    kernel.run(args, _geometry(backend, ndrange, numgroups, workgroupsize), launch_options)
+
+
+@contextlib.contextmanager
+def intercept(interceptor: Callable[[Callable[[], None], Backend, Call], None]) -> Iterator[None]:
+    """Within this, every launch of any thread calls `interceptor(proceed, backend, call)` in its place.
+
+    `proceed()` compiles if need be, and launches. The interceptor that was installed first is the outermost.
+    """
+    if not callable(interceptor):
+        raise TypeError(f"intercept takes a function, not {type(interceptor).__name__}")
+    _interceptors.append(interceptor)
     try:
-        if launch_options:
-            launch_call(backend, Call(function, args, geometry, options), launch_options)
-        else:
-            launcher.run(function, args, geometry)
-    except CompileError as error:
-        raise error.with_traceback(None) from None
+        yield
+    finally:
+        _interceptors.remove(interceptor)
 
 
-def launcher_for(backend: Backend, function: Any, options: Options) -> Launcher:
-    """`backend.launcher`, with its arguments checked."""
-    require_backend(backend)
-    if not callable(function):
-        raise TypeError(f"a kernel must be a function, not {type(function).__name__}")
-    return backend.launcher(function, options)
-
-
-def launch_call(backend: Backend, call: Call, options: Mapping[str, Any]) -> None:
-    """Launch with `wait_on` and the backend's own options."""
-    own = dict(options)
+def _split(backend: Backend, launch_options: Any) -> tuple[list[Any], dict[str, Any]]:
+    """The events of `wait_on`, and the backend's own options."""
+    if not launch_options:
+        return [], {}
+    own = dict(launch_options)
     events = events_of(own.pop("wait_on", None))
     for name in own:
         if name in _GEOMETRY_OPTIONS:
@@ -139,15 +167,7 @@ def launch_call(backend: Backend, call: Call, options: Mapping[str, Any]) -> Non
                 f"unknown launch option {name!r}; the {backend.name} backend takes: {known}. "
                 "A kernel's own arguments are positional"
             )
-    executable = backend.compile(call)
-    for event in events:
-        backend.wait_event(event)
-    backend.launch(executable, call, **own)
-
-
-def inspect_call(backend: Backend, call: Call, stage: Stage) -> str:
-    """The code that would run `call`."""
-    return backend.compile(call).inspect(_checked(stage))
+    return events, own
 
 
 def _checked(stage: Stage) -> Stage:
@@ -159,14 +179,6 @@ def _checked(stage: Stage) -> Stage:
 def require_backend(backend: Any) -> None:
     if not isinstance(backend, Backend):
         raise TypeError(f'expected a backend, such as backend("cpu"), not {type(backend).__name__}')
-
-
-def require_sub_group_size(backend: Backend, width: int | None) -> None:
-    """Raise unless `width` is None or the device's own."""
-    actual = backend.capabilities.sub_group_size
-    if width is not None and width != actual:
-        has = "no sub-groups" if actual is None else f"sub-groups of {actual} items"
-        raise ValueError(f"sub_group_size={width!r} was asked for, but {backend!r} has {has}")
 
 
 def events_of(wait_on: Any) -> list[Any]:

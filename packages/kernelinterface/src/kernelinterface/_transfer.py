@@ -9,6 +9,7 @@ from . import _array, layouts
 from ._backend import Access, Backend, HostArray, MemoryKind
 from ._geometry import make_geometry
 from ._intrinsics import get_global_id
+from ._launch import CompiledKernel
 from ._options import Options
 
 __kernel_library__ = True
@@ -137,7 +138,7 @@ def _copy_staged(dst: "_array.DeviceArray", src: "_array.DeviceArray") -> None:
 def _launch(kernel: Any, args: tuple[Any, ...], extents: layouts.Shape) -> None:
     backend = args[0].backend
     geometry = make_geometry(backend, extents, None, run_padding=False)
-    backend.launcher(kernel, _OPTIONS).run(kernel, args, geometry)
+    CompiledKernel(backend, kernel, _OPTIONS).run(args, geometry)
 
 
 def _copy_3d(dst: Any, src: Any) -> None:

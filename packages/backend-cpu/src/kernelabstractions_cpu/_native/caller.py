@@ -8,7 +8,7 @@ from kernelcompiler.writers.chunks import SCRATCH_ALIGNMENT
 
 from . import system
 from .language import WORD, Words, address, atomic_load, atomic_replace, atomic_swap, call, pause, stack
-from .records import FAILURE_OFFSET, JOB_BYTES, REPORT_BYTES, Job, Program, Report, Thread
+from .records import FAILURE_OFFSET, JOB_BYTES, REPORT_BYTES, Job, Routines, SiteReport, Thread
 
 # In the kernel's estimate of cycles
 _FIRST_BATCH = 6_000
@@ -26,7 +26,7 @@ _BETWEEN_SIGNAL_CHECKS = 40_000_000
 _HUGE = 1 << 30
 
 
-def launch(program: Program, arguments: Words, geometry: int) -> int:
+def launch(program: Routines, arguments: Words, geometry: int) -> int:
     """Run a kernel. Called with the GIL; returns 0 if it has set a Python exception."""
     # Not on the stack: at exit a daemon thread can be ended while the workers go on.
     job = Job(system.malloc(JOB_BYTES))
@@ -208,12 +208,12 @@ def ka_fail(thread: Thread, site: int, values: int, count: int, x: int, y: int, 
         pause()
     if not job.failed or job.failed > thread.batch + 1:
         atomic_swap(job.failed, thread.batch + 1)
-        report = Report(job + FAILURE_OFFSET)
+        report = SiteReport(job + FAILURE_OFFSET)
         report.site = site
         report.x = x
         report.y = y
         report.z = z
-        system.memcpy(report + Report.SIZE, values, count * WORD)
+        system.memcpy(report + SiteReport.SIZE, values, count * WORD)
     atomic_swap(job.failure_lock, 0)
 
 
@@ -221,11 +221,11 @@ def ka_print(thread: Thread, site: int, values: int, count: int) -> None:
     job = thread.job
     if atomic_load(job.stopped):
         return
-    report = Report(stack(REPORT_BYTES))
+    report = SiteReport(stack(REPORT_BYTES))
     report.site = site
-    system.memcpy(report + Report.SIZE, values, count * WORD)
+    system.memcpy(report + SiteReport.SIZE, values, count * WORD)
     state = system.PyGILState_Ensure()
-    _settle(job, _deliver(job, job.program.on_print, report, Report.SIZE + count * WORD))
+    _settle(job, _deliver(job, job.program.on_print, report, SiteReport.SIZE + count * WORD))
     system.PyGILState_Release(state)
     if not thread.number:
         attend(job)

@@ -1,69 +1,92 @@
-"""The builtin functions that Python calls. The `self` of each is a tuple that holds a `Context`."""
+"""The builtin functions that Python calls. The `self` of each is a tuple that holds a `BuiltinState`."""
 
 from . import system
+from .executor import ROOTS, attempt
 from .language import WORD, Record, Words, stack
-from .match import ROOTS, Launcher, launch_first_fit
-from .objects import TUPLE_ITEMS, Object, Tuple
+from .objects import TUPLE_ITEMS, PyObject, PyVarObject
 
 MOST_NAMES = 4
 
 
-class Context(Record):
+class BuiltinState(Record):
     """Python objects."""
 
-    fallback: int  # These three are a `kernelinterface.shortcuts.KnownCalls`.
-    names: Tuple
-    entries: Tuple
+    fallback: int  # These four are the arguments of `Launcher.shortcut`.
+    names: PyVarObject
+    known: PyVarObject
     function: int
-    current: int  # A list of one tuple, which starts with the address of a `Launcher` and keeps that alive.
-    default: int  # None
-    int_type: int
+    launcher: int
+    run_name: int
+    own_run: int  # The launcher's, when this was made.
+    interceptors: PyVarObject
+    tables: PyVarObject  # Each is a tuple that starts with the address of a `PlanTable`.
+    none: int
+    zero: int
     range_type: int
-    tuple_type: int
+    geometry_type: int
 
 
 def run(self: int, args: Words, count: int) -> int:
     """`Launcher.run`, as METH_FASTCALL."""
-    context = Context(self + TUPLE_ITEMS)
-    result = _launch(context, args) if count == ROOTS else 0
+    state = BuiltinState(self + TUPLE_ITEMS)
+    is_usual = count == ROOTS and PyObject(args[1]).type == PyObject(self).type
+    result = _launch(state, args) if is_usual else 0
     if result or system.PyErr_Occurred():
         return result
-    return system.PyObject_Vectorcall(context.fallback, args, count, 0)
+    return system.PyObject_Vectorcall(state.fallback, args, count, 0)
 
 
-def lookup_shortcut(self: int, args: Tuple, keywords: int) -> int:
+def lookup_shortcut(self: int, args: PyVarObject, keywords: int) -> int:
     """Like the next, METH_VARARGS with METH_KEYWORDS: an object's `__call__` is given a tuple and a dict."""
-    context = Context(self + TUPLE_ITEMS)
-    outcome = _outcome(context, Words(args + TUPLE_ITEMS), args.length, keywords)
+    state = BuiltinState(self + TUPLE_ITEMS)
+    outcome = _outcome(state, _items(args), args.length, keywords)
     if not outcome:
-        return system.PyObject_Call(context.fallback, args, keywords)
+        return system.PyObject_Call(state.fallback, args, keywords)
     system.Py_IncRef(outcome)
     return outcome
 
 
-def launch_shortcut(self: int, args: Tuple, keywords: int) -> int:
-    context = Context(self + TUPLE_ITEMS)
+def launch_shortcut(self: int, args: PyVarObject, keywords: int) -> int:
+    state = BuiltinState(self + TUPLE_ITEMS)
+    run = system.PyObject_GetAttr(state.launcher, state.run_name)
+    if not run:
+        return 0
+    system.Py_DecRef(run)
     roots = Words(stack(ROOTS * WORD))
-    roots[0] = context.function
+    roots[0] = state.function
     roots[1] = args
-    roots[2] = _outcome(context, Words(0), 0, keywords)
-    result = _launch(context, roots) if roots[2] else 0
+    roots[2] = _outcome(state, Words(0), 0, keywords)
+    result = (
+        _launch(state, roots) if roots[2] and run == state.own_run and not state.interceptors.length else 0
+    )
     if result or system.PyErr_Occurred():
         return result
-    return system.PyObject_Call(context.fallback, args, keywords)
+    return system.PyObject_Call(state.fallback, args, keywords)
 
 
-def _launch(context: Context, roots: Words) -> int:
-    current = system.PyList_GetItem(context.current, 0)
-    system.Py_IncRef(current)
-    result = launch_first_fit(Launcher(system.PyLong_AsLongLong(Words(current + TUPLE_ITEMS)[0])), roots)
-    system.Py_DecRef(current)
-    return result
+def _items(items: int) -> Words:
+    return Words(items + TUPLE_ITEMS)
 
 
-def _outcome(context: Context, given: Words, given_count: int, keywords: int) -> int:
-    """That of the first entry that fits a call, or 0."""
-    count = context.names.length
+def _launch(state: BuiltinState, roots: Words) -> int:
+    """Gives None if a table took the launch. An empty one is left to Python."""
+    if PyObject(roots[2]).type != state.geometry_type:
+        return 0
+    extents = _items(_items(roots[2])[0])
+    if extents[0] == state.zero or extents[1] == state.zero or extents[2] == state.zero:
+        return 0
+    for index in range(state.tables.length):
+        if attempt(system.PyLong_AsLongLong(_items(_items(state.tables)[index])[0]), roots):
+            system.Py_IncRef(state.none)
+            return state.none
+        if system.PyErr_Occurred():
+            break
+    return 0
+
+
+def _outcome(state: BuiltinState, given: Words, given_count: int, keywords: int) -> int:
+    """That of the first known call that fits this one, or 0. No other thread has a call's keywords."""
+    count = state.names.length
     values = Words(stack(MOST_NAMES * WORD))
     unused = system.PyDict_Size(keywords) if keywords else 0
     for index in range(count):
@@ -71,30 +94,30 @@ def _outcome(context: Context, given: Words, given_count: int, keywords: int) ->
         if index < given_count:
             value = given[index]
         elif unused:
-            value = system.PyDict_GetItem(keywords, Words(context.names + TUPLE_ITEMS)[index])
+            value = system.PyDict_GetItem(keywords, _items(state.names)[index])
             unused -= value != 0
-        values[index] = value if value else context.default
+        values[index] = value if value else state.none
     if unused or given_count > count:
         return 0
-    for index in range(context.entries.length):
-        entry = Words(Words(context.entries + TUPLE_ITEMS)[index] + TUPLE_ITEMS)
-        if _all_fit(context, values, entry, count):
+    for index in range(state.known.length):
+        entry = _items(_items(state.known)[index])
+        if _all_fit(state, values, entry, count):
             return entry[count]
     return 0
 
 
-def _all_fit(context: Context, given: Words, known: Words, count: int) -> int:
+def _all_fit(state: BuiltinState, given: Words, known: Words, count: int) -> int:
     for index in range(count):
-        if given[index] != known[index] and not _fits(context, given[index], known[index]):
+        if given[index] != known[index] and not _fits(state, given[index], known[index]):
             return 0
     return 1
 
 
-def _fits(context: Context, given: Object, known: Object) -> int:
+def _fits(state: BuiltinState, given: PyVarObject, known: PyVarObject) -> int:
     if given.type != known.type:
         return 0
-    if known.type == context.int_type or known.type == context.range_type:
+    if known.type == PyObject(state.zero).type or known.type == state.range_type:
         return system.PyObject_RichCompareBool(given, known, system.EQUAL) == 1
-    if known.type != context.tuple_type or Tuple(given).length != Tuple(known).length:
+    if known.type != state.names.type or given.length != known.length:
         return 0
-    return _all_fit(context, Words(given + TUPLE_ITEMS), Words(known + TUPLE_ITEMS), Tuple(known).length)
+    return _all_fit(state, _items(given), _items(known), known.length)

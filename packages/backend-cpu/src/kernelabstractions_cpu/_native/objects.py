@@ -1,30 +1,36 @@
-"""CPython's and NumPy's structs, as far as `match` reads them."""
+"""CPython's and NumPy's structs, as far as `executor` reads them."""
 
 import ctypes
-import sysconfig
+import functools
 
 import numpy as np
 
 from .language import WORD, Record, Words, position
 
 
-class Object(Record):
-    references: int
+class _Header(Record):
+    """The counts of an object's references, which take more room without the GIL."""
+
+
+_Header.SIZE = object.__basicsize__ - WORD
+
+
+class PyObject(_Header):
     type: int
 
 
-class Tuple(Object):
+class PyVarObject(PyObject):
     length: int
 
 
 TUPLE_ITEMS = tuple.__basicsize__
 
 
-CLASS_VERSION = 48
+CLASS_VERSION = PyObject.SIZE // WORD + 46
 """The word of a class that starts with `tp_version_tag`. A change to the class makes it 0, and then new."""
 
 
-class Array(Object):
+class NumPyArray(PyObject):
     data: int
     ndim: int  # A C int, like `flags`.
     shape: Words
@@ -37,19 +43,20 @@ class Array(Object):
 WRITEABLE = 0x400
 
 
+@functools.cache
 def are_as_described() -> bool:
     """Whether known objects of this interpreter hold what the records say, where they say."""
-    if WORD != ctypes.sizeof(ctypes.c_void_p) or sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if WORD != ctypes.sizeof(ctypes.c_void_p):
         return False
     whole = np.zeros((3, 5, 7), np.int16)
     view = whole[1:, ::2]
     view.flags.writeable = False
     items = whole, view, None
     return (
-        _words(id(items), 3)[1:] == [id(tuple), len(items)]
+        _words(id(items) + _Header.SIZE, 2) == [id(tuple), len(items)]
         and _words(id(items) + TUPLE_ITEMS, len(items)) == list(map(id, items))
         and _class_is_as_described()
-        and np.ndarray.__basicsize__ >= Array.SIZE
+        and np.ndarray.__basicsize__ >= NumPyArray.SIZE
         and all(map(_array_is_as_described, (whole, view)))
     )
 
@@ -64,8 +71,8 @@ def _class_is_as_described() -> bool:
 
 
 def _array_is_as_described(array: "np.typing.NDArray[np.int16]") -> bool:
-    words = _words(id(array), Array.SIZE // WORD)
-    field = {name: words[position(name)] for name in ("type", *Array.__annotations__)}
+    words = _words(id(array), NumPyArray.SIZE // WORD)
+    field = {name: words[position(name)] for name in ("type", *NumPyArray.__annotations__)}
     # The pointers are followed only once all around them has proved right.
     return (
         (field["type"], field["data"], field["dtype"]) == (id(np.ndarray), array.ctypes.data, id(array.dtype))

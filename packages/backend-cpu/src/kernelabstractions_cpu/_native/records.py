@@ -13,13 +13,13 @@ class Seat(Record):
     invited: int
     asleep: int
     bell: int  # A lock that is held, except from a waking until the sleeper takes it again.
-    owner: "Pool"
+    owner: "WorkerPool"
 
 
 SEAT_SPACING = 128  # Two cache lines, which are fetched together.
 
 
-class Pool(Record):
+class WorkerPool(Record):
     """There is one. The fields from `size` on are 0 until it starts, and again after a fork."""
 
     start: int  # A Python function that fills them in.
@@ -37,15 +37,15 @@ class Pool(Record):
     gate: int  # 1 while workers may join that launch, plus 2 for each that has.
 
 
-class Program(Record):
+class Routines(Record):
     plan: int  # See `kernelcompiler.writers.chunks`.
     run: int
     on_print: int  # Python functions of a report's bytes and the geometry.
     on_failure: int
-    pool: Pool
+    pool: WorkerPool
 
 
-class Report(Record):
+class SiteReport(Record):
     """What a kernel passed to `ka_fail` or `ka_print`. The values follow."""
 
     site: int
@@ -54,18 +54,18 @@ class Report(Record):
     z: int
 
 
-REPORT_BYTES = Report.SIZE + MAX_SITE_VALUES * WORD
+REPORT_BYTES = SiteReport.SIZE + MAX_SITE_VALUES * WORD
 ENVIRONMENT_BYTES = 128  # Room for a `fenv_t`.
 
 
 class Job(Record):
-    """One launch. A floating-point environment and the `Report` of its failure follow."""
+    """One launch. A floating-point environment and the `SiteReport` of its failure follow."""
 
     chunks: int  # `plan` fills in these four.
     cost: int
     scratch_bytes: int
     guessed: int
-    program: Program
+    program: Routines
     arguments: Words
     geometry: int
     members: int  # How many threads share it. 0 while the caller is alone.

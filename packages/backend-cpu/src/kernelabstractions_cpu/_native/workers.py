@@ -7,7 +7,7 @@ it takes from the others'. The caller waits only for workers that have joined, n
 from . import system
 from .caller import attend, prepare, run_batch
 from .language import atomic_add, atomic_load, atomic_replace, atomic_swap, pause, stack
-from .records import ENVIRONMENT_OFFSET, SEAT_SPACING, Job, Pool, Seat, Thread
+from .records import ENVIRONMENT_OFFSET, SEAT_SPACING, Job, Seat, Thread, WorkerPool
 
 _SPIN_NANOSECONDS = 150_000
 _CALLER_NAP_MICROSECONDS = 20_000
@@ -69,11 +69,11 @@ def serve(seat: Seat) -> None:
             _wake(_seat(pool, 0))
 
 
-def _seat(pool: Pool, number: int) -> Seat:
+def _seat(pool: WorkerPool, number: int) -> Seat:
     return Seat(pool.seats + number * SEAT_SPACING)
 
 
-def _join(pool: Pool) -> int:
+def _join(pool: WorkerPool) -> int:
     while True:
         gate = atomic_load(pool.gate)
         if not gate & 1:

@@ -24,9 +24,9 @@ from . import failures
 from .compiling import StoringBackend
 from .inbox import Buffer, Inbox
 from .memory import Memory, Pool
+from .plans.stubs import StubDispatcher
 from .program import QueuedProgram, conclude
 from .queue import Event, HostArray, Queue
-from .replay import ReplayingDispatcher
 
 _Q = TypeVar("_Q", bound=Queue)
 _T = TypeVar("_T")
@@ -56,7 +56,7 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
     """
 
     traits: Device
-    dispatcher = ReplayingDispatcher
+    dispatcher = StubDispatcher
 
     def __init__(self, total_memory: int) -> None:
         super().__init__()

@@ -21,7 +21,7 @@ from .converter import Converter
 from .dispatch import MAX_VERSIONS, Dispatcher, Program, Version, arguments_for
 from .history import History
 from .lock import compile_lock, compiling
-from .matcher import Matcher, make_matcher
+from .plans import Matcher
 from .stored import Lookup
 
 _P = TypeVar("_P", bound=Program)
@@ -86,15 +86,14 @@ class CompilingBackend(ki.Backend, Generic[_P]):
 
     def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
         known = self._results_for(_code_of(function))
-        for match, result in known.results:
-            if match(function, args, ONE_ITEM):
+        for matcher, result in known.results:
+            if matcher.match(function, args, ONE_ITEM):
                 return templates.evaluate(result)
         with compile_lock, contextlib.closing(Example(function, args, ONE_ITEM)) as example:
             known.history.note_changes(example)
             result = compiling(lambda: _result(self, example, known.history))
             known.history.record("", example)
-            match = make_matcher(list(example.guards.values()), (), ())
-            known.results = ((match, result), *known.results[: MAX_VERSIONS - 1])
+            known.results = ((Matcher(example.guards.values()), result), *known.results[: MAX_VERSIONS - 1])
         return templates.evaluate(result)
 
 

@@ -10,7 +10,7 @@ from .. import ir
 from ..signature import Example, Guard
 from .history import History
 from .lock import compile_lock, compiling
-from .matcher import Arguments, Matcher, make_matcher
+from .plans import Arguments, Matcher
 
 if TYPE_CHECKING:
     from .compiling import CompilingBackend
@@ -42,14 +42,13 @@ class Program(Protocol):
 _P = TypeVar("_P", bound=Program)
 
 
-class Version(Generic[_P]):
+class Version(Matcher, Generic[_P]):
     """One specialisation of a function: a program, and the guards under which it is valid."""
 
     def __init__(self, program: _P, guards: list[Guard]) -> None:
+        arrays = [buffer.source for buffer in ir.buffers(program.kernel) if buffer.source]
+        super().__init__(guards, arrays, [param.source for param in ir.params(program.kernel)])
         self.program, self.guards = program, guards
-        self.arrays = [buffer.source for buffer in ir.buffers(program.kernel) if buffer.source]
-        self.numbers = [param.source for param in ir.params(program.kernel)]
-        self.match: Matcher = make_matcher(guards, self.arrays, self.numbers)
 
     def inspect(self, stage: ki.Stage) -> str:
         if stage == "ir":
@@ -62,6 +61,8 @@ class Dispatcher(ki.Launcher, Generic[_P]):
 
     def __init__(self, backend: "CompilingBackend[_P]", options: ki.Options) -> None:
         super().__init__(self.dispatch)
+        self.own_run = self.run
+        """While `run` is anything else, someone has wrapped it, and no launch may pass it by."""
         self.backend, self.options = backend, options
         self.versions: tuple[Version[_P], ...] = ()
         self.history = History()
@@ -75,6 +76,10 @@ class Dispatcher(ki.Launcher, Generic[_P]):
             arguments = arguments_for(version, function, args, geometry)
         if 0 not in geometry[0]:
             version.program.run(arguments[0], arguments[1], geometry)
+            self.launched(version, function, args, geometry)
+
+    def launched(self, version: Version[_P], *roots: Any) -> None:
+        """For a subclass that makes frequent launches quicker. It gets `dispatch`'s arguments."""
 
     def find(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> Version[_P]:
         """The version for this launch, compiled if need be."""

@@ -17,10 +17,10 @@ from .memory import Memory
 from .queue import Queue
 
 if TYPE_CHECKING:
-    from .program import Plan
+    from .program import PreparedLaunch
 
 Sender: TypeAlias = tuple[Any, ...]
-"""Launches that need not be told apart: a `Plan`, then the `identity` of each memory that it writes."""
+"""Launches that need not be told apart: a `PreparedLaunch`, and the `identity` of each written memory."""
 Buffer: TypeAlias = tuple[Memory, memoryview | None]
 """A report buffer and its bell: one word that the host can read at any time, and that a failure sets."""
 
@@ -147,8 +147,8 @@ class Inbox:
             senders = list(self.tickets)
             if failed > self._has_failed:
                 origin, x, y, z, *values = self._read(reader, layout.ERROR, layout.BELL).tolist()
-                site, plan = _origin(origin, senders)
-                error = reports.failure(site, reports.decode(site, values), ki.Dim3(x, y, z), plan.geometry)
+                site, launch = _origin(origin, senders)
+                error = reports.failure(site, reports.decode(site, values), ki.Dim3(x, y, z), launch.geometry)
                 # Later launches may have failed too, or read what this one left.
                 written = {each for sender in senders[(origin >> 32) - 1 :] for each in sender[1:]}
                 failures.add(error, self.owner, written)
@@ -206,9 +206,9 @@ class _Poll:
         return False
 
 
-def _origin(word: int, senders: list[Sender]) -> "tuple[ir.Site, Plan]":
-    plan = senders[(word >> 32) - 1][0]
-    return plan.sites[word & ir.U32.max], plan
+def _origin(word: int, senders: list[Sender]) -> "tuple[ir.Site, PreparedLaunch]":
+    launch = senders[(word >> 32) - 1][0]
+    return launch.sites[word & ir.U32.max], launch
 
 
 def _print(log: list[int], senders: list[Sender]) -> None:

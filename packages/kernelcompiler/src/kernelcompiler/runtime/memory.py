@@ -36,8 +36,9 @@ class Memory:
     resume: ClassVar[Any] = None
     """Optional, for a subclass that leaves `queue` None and notes its last user in `sharer`.
 
-    A static method that does, for all such memory at once, what `enter` would for that user. It returns what
-    to call with the queue once the work is on it, or None if only `enter` will do.
+    A static method of a queue, memories and whether each is written. It does at once what `announce` and
+    `enter` would for that user, and returns what to call with the queue once the work is on it, or None if
+    only `enter` will do. The `address` of such memory must tell which others it overlaps.
     """
 
     def __init__(self, handle: Any, address: int, size: int) -> None:

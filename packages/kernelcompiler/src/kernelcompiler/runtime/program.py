@@ -19,11 +19,11 @@ from .staging import stage
 if TYPE_CHECKING:
     from .backend import QueuedBackend
 
-_MAX_PLANS = 256
+_MAX_PREPARED = 256
 
 
 @dataclass(eq=False, slots=True)
-class Plan:
+class PreparedLaunch:
     """How one program is launched over one geometry."""
 
     geometry: ki.Geometry
@@ -37,7 +37,7 @@ class QueuedProgram(ABC):
     """A `Program` over `passes.simt`. A backend loads the code, and implements `enqueue` and `inspect`."""
 
     intervenes: Callable[[], object] | None = None
-    """For a subclass that overrides `run`: whether a replay must leave the launch to that.
+    """For a subclass that overrides `run`: whether a launch stub must leave the launch to that.
 
     Where the launch has memory with a `resume`, that is asked instead.
     """
@@ -45,12 +45,12 @@ class QueuedProgram(ABC):
     def __init__(self, backend: "QueuedBackend[Any]", lowered: simt.Lowered) -> None:
         self.backend, self.lowered, self.kernel = backend, lowered, lowered.kernel
         arguments = lowered.arguments
-        self._pack = struct.Struct(arguments.format).pack
+        self.pack = struct.Struct(arguments.format).pack
         written = written_buffers(self.kernel)
         self.writes = [buffer in written for buffer in ir.buffers(self.kernel) if buffer.source]
         """For each array, whether the kernel may change it."""
         self._unusual = arguments.indirect or 0 < arguments.handles < len(arguments.buffers)
-        self._plans: dict[int, Plan] = {}
+        self._prepared: dict[int, PreparedLaunch] = {}
 
     @abstractmethod
     def enqueue(self, queue: Any, launch: Any, memories: list[Memory], block: Any) -> None:
@@ -88,8 +88,8 @@ class QueuedProgram(ABC):
         self, queue: Any, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry
     ) -> None:
         """Queue a launch on arrays that are ready for it."""
-        plan = self._plans.get(id(geometry)) or self.plan(geometry)
-        memories, places, sender = [], [], [plan]
+        prepared = self._prepared.get(id(geometry)) or self.prepared(geometry)
+        memories, places, sender = [], [], [prepared]
         for array, written in zip(arrays, self.writes):
             memory = array.allocation.memory
             memories.append(memory)
@@ -97,51 +97,41 @@ class QueuedProgram(ABC):
             if written:
                 sender.append(memory.identity)
         reports = ticket = 0
-        if plan.sites:
+        if prepared.sites:
             inbox, key = queue.inbox, tuple(sender)
             ticket = inbox.tickets.get(key) or inbox.expect(key)
             reports = inbox.memory.address
             memories.insert(0, inbox.memory)
         copy_back = stage(self, queue, arrays, memories, places) if self._unusual else None
-        for origin, launch in plan.launches:
+        for origin, launch in prepared.launches:
             try:
-                block: Any = self._pack(*origin, reports, ticket, *places, *numbers)
+                block: Any = self.pack(*origin, reports, ticket, *places, *numbers)
             except (struct.error, OverflowError, TypeError):
-                block = self._pack(*origin, reports, ticket, *places, *self._converted(numbers))
+                block = self.pack(*origin, reports, ticket, *places, *self._converted(numbers))
             if self._unusual and self.lowered.arguments.indirect:
                 block = self.backend.upload(block)
             self.enqueue(queue, launch, memories, block)
         if copy_back:
             copy_back()
 
-    def replay_code(
-        self, launch: Any, fields: str, memories: list[str], constant: Callable[[object], str]
-    ) -> tuple[list[str], list[str]]:
-        """Python's lines that pack the block from `fields`, and those that then `enqueue` it on `queue`.
-
-        A backend may write quicker ones. `constant` gives a name for an object.
-        """
-        enqueue = f"{constant(self.enqueue)}(queue, {constant(launch)}, [{', '.join(memories)}], block)"
-        return [f"block = {constant(self._pack)}({fields})"], [enqueue]
-
-    def can_replay(self, arrays: Sequence[Any]) -> bool:
+    def is_routine(self, arrays: Sequence[Any]) -> bool:
         """Whether `run`, called again, would do no more than pack one block and `enqueue` it."""
         queue = self.backend.threads.queue
         plain = not (self._unusual or self.lowered.split)
         memories = (array.memory for array in arrays)
         return plain and all(m.queue is queue or (m.resume and m.sharer is queue) for m in memories)
 
-    def plan(self, geometry: ki.Geometry) -> Plan:
-        """The plan holds the geometry, so that its id stays its own."""
+    def prepared(self, geometry: ki.Geometry) -> PreparedLaunch:
+        """The result holds the geometry, so that its id stays its own."""
         lowered = self.lowered
         launches = [
             (one.origin[: 3 * lowered.split], self.prepare(one)) for one in lowered.launches(geometry)
         ]
-        if len(self._plans) >= _MAX_PLANS:
-            self._plans.clear()
-        plan = Plan(geometry, lowered.sites, any(site.error is None for site in lowered.sites), launches)
-        self._plans[id(geometry)] = plan
-        return plan
+        if len(self._prepared) >= _MAX_PREPARED:
+            self._prepared.clear()
+        prints = any(site.error is None for site in lowered.sites)
+        self._prepared[id(geometry)] = prepared = PreparedLaunch(geometry, lowered.sites, prints, launches)
+        return prepared
 
     def _converted(self, numbers: tuple[Any, ...]) -> list[ir.Number]:
         """For what `struct` refuses: a NumPy bool, or a float that rounds to infinity."""

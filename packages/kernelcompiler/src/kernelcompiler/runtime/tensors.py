@@ -77,8 +77,10 @@ class TensorLoan(Loan):
         vars(loan).update(vars(self), _alias=alias, tensor=lambda: alias)
         return loan
 
-    def announce(self, written: bool) -> None:
-        self._require_eager()
+    def announce(self, written: bool, is_first: bool = True) -> None:
+        """The first of a launch's tensors asks about tracing for them all."""
+        if is_first:
+            self._require_eager()
         if self._alias is not None and self._alias.data_ptr() != self.view.address:
             raise BufferError(
                 "this array's tensor has moved to other memory, as by resize_: call asarray again"

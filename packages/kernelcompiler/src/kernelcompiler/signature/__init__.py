@@ -1,15 +1,16 @@
 """When compiled code is valid, and where its arguments come from.
 
 A `Source` is a path from a launch's function, arguments or geometry to some object. A `Guard` is a fact
-about a source that the code relies on. Both are plain data, so that launchers can be generated from them.
+about a source that the code relies on. Both are plain data, and `runtime.plans` lowers them for launches.
 The front end finds guards in an `Example`, and passes in the narrower `Facts`.
 """
 
 from .example import Example
 from .facts import ONE_ITEM, ArraySpec, Facts
-from .guards import ArrayFacts, Guard, GuardKind, same
+from .guards import ArrayFacts, Guard, GuardKind
+from .operations import ABSENT, EXACT, overlap, same
 from .pins import Pinned
-from .sources import ABSENT, ARGS, EXACT, FUNCTION, GEOMETRY, Source, exact, fixed, geometry_field, overlap
+from .sources import ARGS, FUNCTION, GEOMETRY, Source, exact, fixed, geometry_field
 
 __all__ = [
     "ABSENT",

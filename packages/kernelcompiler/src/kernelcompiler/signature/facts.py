@@ -10,7 +10,8 @@ import numpy as np
 import kernelinterface as ki
 
 from .guards import Guard, GuardKind
-from .sources import ARGS, GEOMETRY, Source, evaluate, exact, fixed, overlap
+from .operations import overlap
+from .sources import ARGS, GEOMETRY, Source, evaluate, exact, fixed
 
 ONE_ITEM = ki.Geometry(ki.Dim3(1, 1, 1), ki.Dim3(1, 1, 1), 1)
 _LEAST, _MOST = -(2**63), 2**63 - 1

@@ -1,9 +1,6 @@
 """Facts about sources that compiled code relies on, and that each launch must therefore test."""
 
-import struct
 from typing import Any, Literal, NamedTuple, TypeAlias
-
-import numpy as np
 
 import kernelinterface as ki
 
@@ -33,16 +30,3 @@ class Guard(NamedTuple):
     kind: GuardKind
     source: Source
     expected: Any
-
-
-def same(a: Any, b: Any) -> bool:
-    """Whether two constants compile alike: 0.0 is not -0.0, 1 is not True, and a NaN is itself."""
-    if a is b:
-        return True
-    if type(a) is not type(b):
-        return False
-    if type(a) is tuple:
-        return len(a) == len(b) and all(map(same, a, b))
-    if type(a) in (float, complex):
-        return struct.pack("2d", a.real, a.imag) == struct.pack("2d", b.real, b.imag)
-    return a.tobytes() == b.tobytes() if isinstance(a, np.generic) else bool(a == b)

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from . import sources
+from . import operations
 from .pins import is_fixed, is_fixed_module
 
 _UFUNC_HOMES = "numpy", "scipy.special"  # Not every ufunc says where it is from.
 _SINGLETONS = {
-    id(sources.ABSENT): f"{sources.__name__}:ABSENT",
+    id(operations.ABSENT): f"{operations.__name__}:ABSENT",
     id(sys.float_info): "sys:float_info",
     id(NotImplemented): "builtins:NotImplemented",
     id(...): "builtins:Ellipsis",

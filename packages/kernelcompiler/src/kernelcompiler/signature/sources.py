@@ -1,12 +1,12 @@
 """Paths from a launch's function, arguments or geometry to the objects that compiled code depends on."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import kernelinterface as ki
 
+from .operations import EXACT, OPERATIONS
 from .pins import Pinned, pin
 
 SourceKind: TypeAlias = Literal[
@@ -20,22 +20,9 @@ SourceKind: TypeAlias = Literal[
     "cell",  # parent.__closure__[key].cell_contents, of a function whose code is guarded
     "extent",  # parent.shape[key]
     "stride",  # parent.strides[key[0]] // key[1]
-    "exact",  # EXACT[key](*parents), on unbounded ints; a launcher that overflows may treat it as a miss
+    "exact",  # EXACT[key](*parents), on unbounded ints
     "call",  # key.object(*parents); it has no side effects that matter
 ]
-
-EXACT: dict[str, Callable[..., int]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "le")},
-    "min": min,
-    "max": max,
-    "and": operator.and_,
-    "shl": operator.lshift,
-    "int": int,  # of a NumPy integer or bool
-}
-
-
-ABSENT = object()
-"""What an "entry" is if its key is missing."""
 
 
 @dataclass(frozen=True)
@@ -90,32 +77,15 @@ def geometry_field(name: str) -> Source:
     return GEOMETRY.item(ki.Geometry._fields.index(name), name)
 
 
-def overlap(count: int, *arrays: Any) -> int:
-    """1 if one of the first `count` arrays may overlap another array, else 0."""
-    for position in range(count):
-        for other in arrays[position + 1 :]:
-            if ki.layouts.may_overlap(arrays[position], other):
-                return 1
-    return 0
-
-
 def evaluate(source: Source, *parents: Any) -> Any:
     key = source.key
     match source.kind:
         case "fixed":
             return key.object
-        case "item":
-            return parents[0][key]
-        case "attribute":
-            return getattr(parents[0], key)
-        case "entry":
-            return parents[0].get(key, ABSENT)
-        case "cell":
-            return parents[0].__closure__[key].cell_contents
-        case "extent":
-            return parents[0].shape[key]
-        case "stride":
-            return parents[0].strides[key[0]] // key[1]
+        case "call":
+            return key.object(*parents)
         case "exact":
             return EXACT[key](*parents)
-    return key.object(*parents)
+        case "stride":
+            return OPERATIONS["stride"](*parents, key[0]) // key[1]
+    return OPERATIONS[source.kind](*parents, key)

@@ -1,10 +1,18 @@
-"""A launch that has become a replay still notices whatever changes."""
+"""A launch that has got a stub still notices whatever changes."""
+
+import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import kernelabstractions as ka
 import kernelinterface as ki
+from kernelcompiler.runtime.memory import Borrowed
+from kernelcompiler.runtime.plans import Matcher
+from kernelcompiler.runtime.plans.executor import generate, interpret
+from kernelcompiler.runtime.plans.stubs import _Specialiser
+from kernelcompiler.signature import ARGS, ONE_ITEM, Example, Source
 
 OFFSET = 1
 
@@ -27,7 +35,7 @@ def warm(gpu):
     return bound, out, a
 
 
-def test_a_replay_takes_other_arrays_and_numbers(gpu, warm, monkeypatch):
+def test_a_stub_takes_other_arrays_and_numbers(gpu, warm, monkeypatch):
     bound, out, _ = warm
     other = ka.asarray(gpu, np.arange(9, dtype=np.float32))[5:]
     monkeypatch.setattr("kernelcompiler.runtime.program.QueuedProgram.run", None)
@@ -67,7 +75,7 @@ def test_mistakes_are_still_refused(gpu, warm):
         bound(out, a, 2.0, ndrange=4)
 
 
-def test_an_error_in_a_replay_is_reported(gpu):
+def test_an_error_in_a_stub_is_reported(gpu):
     @ka.kernel
     def poke(out, where):
         out[where[0]] = 1
@@ -82,7 +90,7 @@ def test_an_error_in_a_replay_is_reported(gpu):
         ka.synchronize(gpu)
 
 
-def test_a_replay_notices_arrays_that_overlap(gpu):
+def test_a_stub_notices_arrays_that_overlap(gpu):
     @ka.kernel
     def accumulate(total, a):
         for k in range(len(a)):
@@ -100,7 +108,7 @@ def test_the_shortcut_follows_the_launches_that_are_made_now(gpu, warm, monkeypa
     for source in (a[::-1], a):
         for _ in range(100):
             bound(out, source, 2.0, ndrange=4)
-    monkeypatch.setattr(bound._launcher, "run", None)
+    monkeypatch.setattr(ki.CompiledKernel, "run", None)
     bound(out, a, 3.0, ndrange=4)
     assert ka.to_numpy(out).tolist() == [4, 7, 10, 13]
 
@@ -113,13 +121,13 @@ def bump(*arrays):
 
 @pytest.mark.parametrize("count", [2, 8])
 @pytest.mark.parametrize("are_rows", [False, True], ids=["own memory", "rows of one array"])
-def test_a_replay_notices_when_arrays_start_to_overlap(gpu, monkeypatch, count, are_rows):
+def test_a_stub_notices_when_arrays_start_to_overlap(gpu, monkeypatch, count, are_rows):
     whole, bound = ka.zeros(gpu, 4 * count, np.int32), ka.kernel(bump)(gpu)
     arrays = [whole[4 * k : 4 * k + 4] if are_rows else ka.zeros(gpu, 4, np.int32) for k in range(count)]
     for _ in range(40):
         bound(*arrays, ndrange=4)
     with monkeypatch.context() as patch:
-        patch.setattr(ki, "may_overlap", None)
+        patch.setattr("kernelcompiler.runtime.program.QueuedProgram.run", None)
         bound(*arrays[::-1], ndrange=4)
     assert ka.to_numpy(arrays[0]).tolist() == [41] * 4
     whole.fill(0)
@@ -127,10 +135,62 @@ def test_a_replay_notices_when_arrays_start_to_overlap(gpu, monkeypatch, count, 
     assert ka.to_numpy(whole)[:8].tolist() == [1, 1, 1, 2, 1, 1, 1, 0]
 
 
-def test_a_replay_in_place_notices_a_shift(gpu):
+def test_a_stub_in_place_notices_a_shift(gpu):
     a, bound = ka.zeros(gpu, 5, np.float32), ka.kernel(shift)(gpu)
     for _ in range(40):
         bound(a[:4], a[:4], 1.0, ndrange=4)
     with pytest.raises(ka.RaceError):
         bound(a[1:], a[:4], 1.0, ndrange=4)
     assert ka.to_numpy(a).tolist() == [40, 40, 40, 40, 0]
+
+
+class Shared(Borrowed):
+    resume = staticmethod(lambda queue, memories, writes: id)
+
+
+@pytest.mark.parametrize("count", [3, 12])
+@pytest.mark.parametrize("is_shared", [False, True], ids=["own", "shared"])
+def test_a_stub_takes_only_launches_that_its_plan_takes_and_packs_the_same(
+    gpu, monkeypatch, count, is_shared
+):
+    queue, pick, blocks, taken = gpu.threads.queue, random.Random(count), [], 0
+    memories = [Shared(None, 1024 * k, 2048) if is_shared else gpu.scratch(2048) for k in range(count)]
+    if is_shared:
+        monkeypatch.setattr(gpu, "distance", lambda first, second: second.address - first.address)
+        for memory in memories:
+            memory.sharer = queue
+    program = SimpleNamespace(
+        backend=gpu,
+        writes=[True] * count,
+        intervenes=None,
+        pack=lambda *fields: fields,
+        enqueue=lambda queue, launch, memories, block: blocks.append(block),
+        prepared=lambda geometry: SimpleNamespace(sites=[], launches=[((), None)]),
+    )
+    sources = [ARGS.item(k) for k in range(count)]
+
+    def view(memory, places):
+        shape, strides = (pick.choice([0, 4, 4, 4, 4, 4]),), (pick.choice([1, 1, 1, 1, 1, -2]),)
+        offset = 8 + pick.randrange(places)
+        return ki.DeviceArray(gpu, ki.Allocation(memory), shape, np.dtype("u1"), strides, offset)
+
+    for _ in range(40):
+        choices, places = memories[: pick.choice([1, 2, count])], pick.choice([12, 200, 2000])
+        is_apart = pick.random() < 0.2
+        arrays = [view(memories[k] if is_apart else pick.choice(choices), places) for k in range(count)]
+        example, numbers = Example(None, tuple(arrays), ONE_ITEM), [Source("extent", (sources[0],), 0)]
+        example.overlap(pick.choice([1, count - 1, count]), sources)
+        if example.overlap(1, sources[:2]):
+            numbers.append(sources[0].through(ki.layouts.byte_distance, sources[1]))
+        plan = Matcher(example.guards.values(), sources, numbers).plan
+        values = interpret(plan, None, tuple(arrays), ONE_ITEM)
+        stub = generate(_Specialiser(program, plan, values).finish())
+        assert stub(None, tuple(arrays), ONE_ITEM)
+        for _ in range(15):
+            args, changed = arrays.copy(), pick.randrange(count)
+            args[changed] = view(pick.choice([args[changed].memory, pick.choice(choices)]), places)
+            if stub(None, tuple(args), ONE_ITEM):
+                values, taken = interpret(plan, None, tuple(args), ONE_ITEM), taken + 1
+                starts = [array.memory.address + array.offset for array in args]
+                assert blocks[-1] == (0, 0, *starts, *(values[number] for number in plan.numbers))
+    assert taken > 100

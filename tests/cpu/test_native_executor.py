@@ -1,9 +1,10 @@
-"""The native launcher must accept what the Python matcher does, and pack the same arguments."""
+"""The executors of a launch plan must accept the same launches, and pack the same arguments."""
 
 import ctypes
 import functools
 import gc
 import itertools
+import random
 import sys
 import weakref
 from collections import namedtuple
@@ -13,26 +14,28 @@ import numpy as np
 import pytest
 
 import kernelinterface as ki
-from kernelabstractions_cpu._executable import Executable
-from kernelabstractions_cpu._launcher import NativeLauncher
+from kernelabstractions_cpu._dispatch import NativeDispatcher
+from kernelabstractions_cpu._executable import CpuProgram
 from kernelabstractions_cpu._native import objects
-from kernelabstractions_cpu._table import Table, Unsupported
+from kernelabstractions_cpu._table import Unsupported, encode
 from kernelcompiler import Version, ir
+from kernelcompiler.runtime.plans.executor import generate
 from kernelcompiler.signature import (
     ABSENT,
     ARGS,
     EXACT,
     FUNCTION,
     ArrayFacts,
+    Example,
     Guard,
     Pinned,
     Source,
     exact,
     fixed,
     geometry_field,
+    same,
 )
 from kernelcompiler.signature.pins import Watched
-from kernelinterface.shortcuts import KnownCalls
 
 GEOMETRY = ki.Geometry(ki.Dim3(5, 1, 1), ki.Dim3(1, 1, 1), 1)
 X, Y = ARGS.item(0), ARGS.item(1)
@@ -60,31 +63,33 @@ def version_of(guards=(), arrays=(), numbers=()):
     body += [ir.Op("neg", type, (ir.Param(type, source),)) for type, source in numbers]
     kernel = ir.Kernel("echo", body, (ir.Param(ir.I64, geometry_field("extents").item(0)),))
     text = ECHO.format(count=len(body) + 1)
-    return Version(Executable(kernel, lambda: text), [Guard(*guard) for guard in guards])
+    return Version(CpuProgram(kernel, lambda: text), [Guard(*guard) for guard in guards])
 
 
 class Both:
-    """One version, launched natively and from Python. A miss gives None."""
+    """One version, launched natively, by generated Python and by the interpreter. A miss gives None."""
 
     def __init__(self, *args, **options):
         self.version = version_of(*args, **options)
-        self.launcher = NativeLauncher()
-        self.launcher.use([Table(self.version)])
-        self.run = self.launcher.run(lambda *args: "missed")
+        self.generated = generate(self.version.plan)
+        self.launcher = NativeDispatcher(None, None)
+        self.launcher._tables = {self.version: encode(self.version)}
+        self.run = self.launcher._builtin("run", lambda *args: "missed", (), (), None)
 
     def native(self, *args, function=None, geometry=GEOMETRY):
         SEEN.fill(0)
         return None if self.run(function, args, geometry) else SEEN.tolist()
 
-    def python(self, *args, function=None):
+    def python(self, match, args, function=None):
         SEEN.fill(0)
-        if arguments := self.version.match(function, args, GEOMETRY):
+        if arguments := match(function, args, GEOMETRY):
             self.version.program.run(*arguments, GEOMETRY)
         return arguments and SEEN.tolist()
 
     def fits(self, *args, **options):
         result = self.native(*args, **options)
-        assert result == self.python(*args, **options), args
+        for match in (self.generated, functools.partial(Version.match, self.version)):
+            assert result == self.python(match, args, **options), args
         return result is not None
 
 
@@ -95,7 +100,7 @@ def type_is(source, type):
 def test_this_interpreters_objects_are_as_described(monkeypatch):
     assert objects.are_as_described()
     monkeypatch.setattr(objects, "TUPLE_ITEMS", objects.TUPLE_ITEMS - 8)
-    assert not objects.are_as_described()
+    assert not objects.are_as_described.__wrapped__()
 
 
 def arrays():
@@ -113,7 +118,7 @@ def arrays():
 @pytest.mark.parametrize("written", [False, True])
 def test_array_guards_extents_and_strides(written):
     for example in arrays():
-        facts = ArrayFacts(ki.layout_of(example), written, None)
+        facts = ArrayFacts(ki.layouts.layout_of(example), written, None)
         axes = range(example.ndim)
         sources = [Source("extent", (X,), k) for k in axes] + [Source("stride", (X,), (k, 4)) for k in axes]
         both = Both([type_is(X, np.ndarray), ("array", X, facts)], [X], [(ir.I64, s) for s in sources])
@@ -126,7 +131,11 @@ def test_array_guards_extents_and_strides(written):
 def test_exact_arithmetic_is_right_or_a_miss(op):
     both = Both([type_is(X, int), type_is(Y, int)], numbers=[(ir.I64, exact(op, X, Y))])
     for a, b in itertools.product(EDGES, EDGES):
-        if (op == "floordiv" and not b) or not ir.I64.min <= EXACT[op](a, b) <= ir.I64.max:
+        if (
+            (op == "floordiv" and not b)
+            or (op == "shl" and not 0 <= b <= 62)
+            or not ir.I64.min <= EXACT[op](a, b) <= ir.I64.max
+        ):
             assert both.native(a, b) is None
         else:
             assert both.fits(a, b)
@@ -198,7 +207,7 @@ def test_functions_cells_and_globals():
     assert not fits()
 
 
-def test_a_table_is_retired_when_an_object_that_it_watches_is_gone():
+def test_a_plan_misses_once_an_object_that_it_watches_is_gone():
     cls = type("Short", (), {"size": 3})
     size = fixed(cls).attribute("__dict__").entry("size")
     both = Both([("type", X, Watched(cls))], numbers=[(ir.I64, size)])
@@ -226,13 +235,14 @@ def test_what_a_table_cannot_do_is_left_to_python():
     assert Both().native(geometry=GEOMETRY._replace(extents=ki.Dim3(0, 1, 1))) is None
     assert Both().run() == "missed"
     with pytest.raises(Unsupported):
-        Table(version_of(numbers=[(ir.I64, exact("min", X, 2**80))]))
+        encode(version_of(numbers=[(ir.I64, exact("min", X, 2**80))]))
 
 
 def test_reference_counts_are_exact():
     holder, number = SimpleNamespace(array=np.zeros(3), size=10**12), 2.5
     array = X.attribute("array")
-    guards = [type_is(array, np.ndarray), ("equals", Y, Pinned(number))]
+    facts = ArrayFacts(ki.layouts.layout_of(holder.array), True, None)
+    guards = [type_is(array, np.ndarray), ("array", array, facts), ("equals", Y, Pinned(number))]
     both = Both(guards, [array], [(ir.F64, exact("add", X.attribute("size"), 1))])
     watched = holder, holder.array, holder.size, number, GEOMETRY, None, True
 
@@ -253,12 +263,150 @@ def test_an_array_lives_until_its_launch_ends():
         made.append(weakref.ref(array := np.zeros(3)))
         return array
 
-    both = Both(arrays=[X.through(make)])
+    array, facts = X.through(make), ArrayFacts(ki.layouts.layout_of(np.zeros(3)), True, None)
+    both = Both([type_is(array, np.ndarray), ("array", array, facts)], [array])
     spy = ctypes.CFUNCTYPE(None)(lambda: alive.append(made[0]() is not None))
     both.version.program._record[1] = ctypes.cast(spy, ctypes.c_void_p).value
     both.native(0)
     assert alive == [True]
     assert made[0]() is None
+
+
+class World:
+    """A seeded launch, whose arguments, globals, closure and class can all be changed."""
+
+    def __init__(self, seed):
+        self.random, self.block = random.Random(seed), np.zeros((6, 6), np.float32)
+        self.cls, self.globals = type("Holder", (), {}), {}
+        exec("def make(cell): return lambda: cell", self.globals)
+        self.function, self.args = self.globals["make"](0), [None] * 7
+        for place in range(11):
+            self.change(place)
+
+    def number(self):
+        return self.random.choice([0, 1, 2, 3, -5, 1000, 2**20])
+
+    def thing(self):
+        others = [None, True, 0.0, -0.0, float("1"), "".join("ab"), np.int16(3), (1, 2.0), [1], len]
+        return self.random.choice([*others, self.number(), (self.number(), self.number())])
+
+    def array(self):
+        rows, columns = (
+            slice(self.random.randrange(7), None, self.random.choice([1, 1, 2, -1])) for _ in "ij"
+        )
+        view = self.block[rows, columns][: self.random.randrange(1, 4)]
+        return self.random.choice([view, view, view.T, view.copy(), np.broadcast_to(view, view.shape)])
+
+    def change(self, place):
+        if place < 7:
+            self.args[place] = [*[self.array] * 3, self.number, self.number, self.thing, self.cls][place]()
+        elif place == 7:
+            self.function.__closure__[0].cell_contents = self.thing()
+        elif place == 8:
+            self.cls.member = self.thing()
+        else:
+            self.globals[name := "ab"[place - 9]] = self.thing()
+            if self.random.random() < 0.3:
+                del self.globals[name]
+
+    def guards(self):
+        """Some that hold now, and the sources of the kernel's arrays and numbers."""
+        example, pick = Example(self.function, tuple(self.args), GEOMETRY), self.random.choice
+        arrays, ints = [ARGS.item(k) for k in range(3)], [ARGS.item(3), ARGS.item(4)]
+        example.guard("length", ARGS, 7)
+        example.guard("function", FUNCTION, Pinned(self.function.__code__))
+        for source in (*arrays, *ints, ARGS.item(6)):
+            example.guard("type", source, Pinned(type(example[source])))
+        for source in arrays:
+            written = example[source].flags.writeable and pick([False, True])
+            example.guard("array", source, ArrayFacts(ki.layouts.layout_of(example[source]), written, None))
+            ints += Source("extent", (source,), pick([0, 1])), Source("stride", (source,), (pick([0, 1]), 4))
+        example.overlap(pick([1, 2, 3]), arrays)
+        ints.append(arrays[0].through(ki.layouts.byte_distance, arrays[1]))
+        for op in self.random.choices(["add", "sub", "min", "max", "and", "le", "floordiv", "mul"], k=6):
+            ints.append(exact(op, pick(ints), pick([7, -3] if op in ("floordiv", "mul") else ints)))
+        for source in self.random.sample(ints, 3):
+            example.require(source, example[source] - pick([0, 2, 2**62]), example[source] + pick([0, 2**62]))
+        names, member = (
+            FUNCTION.attribute("__globals__"),
+            fixed(self.cls).attribute("__dict__").entry("member"),
+        )
+        things = [ARGS.item(5), Source("cell", (FUNCTION,), 0), names.entry("a"), names.entry("b"), member]
+        for source in things:
+            value = example[source]
+            kinds = (
+                ["is"]
+                if value is ABSENT
+                else ["type", "equals" if type(value) is int else pick(["is", "equals"])]
+            )
+            example.guard(kind := pick(kinds), source, Pinned(type(value) if kind == "type" else value))
+            if kind == "type" and type(value) in (tuple, list):
+                example.guard("length", source, len(value))
+                example.pin(source.item(0))
+        return list(example.guards.values()), arrays, [(ir.I64, s) for s in self.random.sample(ints, 5)]
+
+    def satisfies(self, guards):
+        """By the definitions in `GuardKind`."""
+        example = Example(self.function, tuple(self.args), GEOMETRY)
+        meanings = {
+            "is": lambda value, pin: value is pin.object,
+            "type": lambda value, pin: type(value) is pin.object,
+            "equals": lambda value, pin: same(value, pin.object),
+            "function": lambda value, pin: value.__code__ is pin.object,
+            "length": lambda value, length: len(value) == length,
+            "between": lambda value, ends: ends[0] <= value <= ends[1],
+            "array": lambda a, facts: (
+                ki.layouts.layout_of(a) == facts.layout and a.flags.writeable >= facts.written
+            ),
+        }
+        return all(meanings[kind](example[source], expected) for kind, source, expected in guards)
+
+
+def test_all_executors_agree_with_the_guards_on_random_launches():
+    outcomes = []
+    for seed in range(150):
+        world = World(seed)
+        guards, *results = world.guards()
+        both = Both(guards, *results)
+        assert both.fits(*world.args, function=world.function), seed
+        for _ in range(20):
+            saved = world.args.copy(), world.globals.copy(), world.cls.member, world.function()
+            world.change(world.random.randrange(11))
+            outcomes.append(both.fits(*world.args, function=world.function))
+            assert outcomes[-1] == world.satisfies(guards), seed
+            if not outcomes[-1]:
+                world.globals.clear()
+                world.args, names, world.cls.member, world.function.__closure__[0].cell_contents = saved
+                world.globals.update(names)
+    assert 0.2 < np.mean(outcomes) < 0.8
+
+
+def test_a_change_to_a_class_is_noticed_however_often_it_was_unchanged():
+    base, other = type("Base", (), {}), type("Other", (), {})
+    cls = type("Derived", (base,), {})
+    members, bases = (fixed(cls).attribute(name) for name in ("__dict__", "__mro__"))
+    guards = [("is", members.entry("x"), Pinned(ABSENT)), ("is", bases.item(1), Watched(base))]
+    both = Both([("type", X, Watched(cls)), *guards])
+    assert both.version.plan.class_steps
+
+    def fits():
+        getattr(cls, "x", None)  # This gives it a version.
+        return {both.fits(cls()) for _ in range(3)}
+
+    assert fits() == {True}
+    cls.x = 1
+    assert fits() == {False}
+    del cls.x
+    assert fits() == {True}
+    cls.__bases__ = (other,)
+    assert fits() == {False}
+
+
+def test_a_plan_may_be_long_and_deep():
+    total = X
+    for _ in range(200):
+        total = exact("max", exact("add", total, 1), Y)
+    assert Both(numbers=[(ir.I64, total)]).fits(0, 50) and SEEN[2] == 249
 
 
 def missed(*args, **keywords):
@@ -267,8 +415,8 @@ def missed(*args, **keywords):
 
 def test_a_lookup_answers_only_calls_that_are_alike():
     key, size = object(), (range(1, 10**9), 10**9)
-    known = KnownCalls(missed, ("key", "size")).adding(key, None, "bare").adding(key, size, "sized")
-    lookup = NativeLauncher().lookup(known.adding(key, 1, "one"))
+    known = (key, 1, "one"), (key, size, "sized"), (key, None, "bare")
+    lookup = Both().launcher.shortcut(missed, ("key", "size"), known)
     assert [lookup(key), lookup(key=key), lookup(key, None), lookup(key, size=1)] == ["bare"] * 3 + ["one"]
     assert lookup(key, size) == lookup(key, (range(1, int(1e9)), int(1e9))) == "sized"
     unlike = [2, True, 1.0, np.int64(1), (1,), list(size), Pair(*size), size[:1], (*size, 1), (size[0], 1e9)]
@@ -281,8 +429,8 @@ def test_a_lookup_answers_only_calls_that_are_alike():
 def test_a_launch_shortcut_takes_its_geometry_from_the_known_calls():
     both, size = Both([type_is(X, int)], numbers=[(ir.I64, X)]), 10**9
     wide = GEOMETRY._replace(extents=ki.Dim3(9, 1, 1))
-    known = KnownCalls(missed, ("size",)).adding(size, wide).adding(None, GEOMETRY)
-    launch = both.launcher.launch(known, None)
+    known = (None, GEOMETRY), (size, wide)
+    launch = both.launcher.shortcut(missed, ("size",), known, missed)
     before = [sys.getrefcount(thing) for thing in (size, wide, known, missed)]
     assert (launch(3), SEEN[1:3].tolist()) == (None, [5, 3])
     assert (launch(4, size=size), SEEN[1:3].tolist()) == (None, [9, 4])

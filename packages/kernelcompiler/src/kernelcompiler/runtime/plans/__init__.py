@@ -1,0 +1,10 @@
+"""Launch plans: what a launch must check and gather, as a flat list of primitive steps.
+
+`lowering` makes one from a version's guards, once. `stubs` specialises it on one launch of a queued backend.
+Executors only map the steps: `executor` to Python, and the cpu backend to native code.
+"""
+
+from .executor import MISSES, Arguments, Matcher
+from .plan import ROOTS, LaunchPlan, Step
+
+__all__ = ["MISSES", "ROOTS", "Arguments", "LaunchPlan", "Matcher", "Step"]

@@ -1,0 +1,149 @@
+"""The Python executor. It interprets a plan, or for speed turns its steps into a function's statements."""
+
+import ast
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import kernelinterface as ki
+
+from ...signature import Guard, Source, operations
+from ...signature.operations import OPERATIONS
+from .lowering import lower
+from .plan import ROOTS, LaunchPlan
+
+Arguments: TypeAlias = tuple[tuple[Any, ...], tuple[Any, ...]]
+Match: TypeAlias = Callable[[Any, tuple[Any, ...], ki.Geometry], Arguments | None]
+
+MISSES: tuple[type[Exception], ...] = LookupError, AttributeError, ValueError, ArithmeticError
+"""A name that has since been deleted is only a miss: compiling again explains it."""
+
+_INTERPRETED_CALLS = 24  # They take about as long as generating the function.
+_DEEPEST = 16
+_TABLE = operations.__loader__.get_source(operations.__name__)  # type: ignore[attr-defined]
+
+
+class Matcher:
+    """Checks launches against guards, and gathers the values of some sources."""
+
+    def __init__(
+        self, guards: Iterable[Guard], arrays: Sequence[Source] = (), numbers: Sequence[Source] = ()
+    ) -> None:
+        self.plan, self._calls = lower(guards, arrays, numbers), 0
+
+    def match(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> Arguments | None:
+        """The arrays and the numbers, or None for a miss."""
+        plan = self.plan
+        self._calls = calls = self._calls + 1
+        if calls == _INTERPRETED_CALLS:
+            self.match = generate(plan)  # type: ignore[method-assign, assignment]
+        if (values := interpret(plan, function, args, geometry)) is None:
+            return None
+        return tuple(map(values.__getitem__, plan.arrays)), tuple(map(values.__getitem__, plan.numbers))
+
+
+def interpret(plan: LaunchPlan, *roots: Any) -> list[Any] | None:
+    """The value of every register, or None for a miss. It takes no action."""
+    values = plan.registers(roots)
+    try:
+        for register, (op, operands, expects) in enumerate(plan.steps, len(ROOTS)):
+            values[register] = value = OPERATIONS[op](*map(values.__getitem__, operands))
+            if expects is not None and bool(value) is not expects:
+                return None
+    except MISSES:
+        return None
+    return values
+
+
+def generate(plan: LaunchPlan, misses: tuple[type[Exception], ...] = MISSES) -> Match:
+    """A value that is used once is worked out where it is used. Users' objects enter only as globals."""
+    namespace = {**vars(operations), "misses": misses}
+    trees = plan.registers(map(_variable, ROOTS))
+    identities = {operand for step in plan.steps if step.op == "is" for operand in step.operands}
+    for register in range(-len(plan.constants), 0):
+        namespace[f"r{register}"] = constant = trees[register]
+        trees[register] = (
+            ast.Constant(constant)
+            if type(constant) is int and register not in identities
+            else _variable(register)
+        )
+    uses, depths = _uses(plan), Counter[int]()
+    miss: list[ast.stmt] = [ast.Return(ast.Constant(None))]
+    body: list[ast.stmt] = [ast.Pass()]
+    for register, (op, operands, expects) in enumerate(plan.steps, len(ROOTS)):
+        if expects is None and not uses[register]:
+            continue
+        given = [trees[operand] for operand in operands]
+        if op == "attribute":
+            tree = ast.Attribute(given[0], plan.constants[operands[1]], ast.Load())
+        else:
+            tree = _inline(op, given, namespace)
+        depth = 1 + max(map(depths.__getitem__, operands), default=0)
+        if uses[register] + (expects is not None) > 1 or (uses[register] and depth > _DEEPEST):
+            body.append(ast.Assign([ast.Name(f"r{register}", ast.Store())], tree))
+            tree, depth = _variable(register), 0
+        if expects is not None:
+            body.append(ast.If(ast.UnaryOp(ast.Not(), tree) if expects else tree, miss, []))
+        trees[register], depths[register] = tree, depth
+
+    def gather(op: str, registers: Sequence[int]) -> Any:
+        return _inline(op, [trees[register] for register in registers], namespace)
+
+    results = [gather("tuple", registers) for registers in (plan.arrays, plan.numbers)]
+    module: Any = ast.parse("def match(r0, r1, r2): pass")
+    module.body[0].body = [
+        ast.Try(body, [ast.ExceptHandler(ast.Name("misses", ast.Load()), None, miss)], [], []),
+        *(ast.Expr(gather("call", action)) for action in plan.actions),
+        ast.Return(_inline("tuple", results, namespace)),
+    ]
+    exec(compile(ast.fix_missing_locations(module), "<launch plan>", "exec"), namespace)
+    return namespace.pop("match")
+
+
+def _variable(register: int) -> ast.expr:
+    return ast.Name(f"r{register}", ast.Load())
+
+
+def _uses(plan: LaunchPlan) -> Counter[int]:
+    """How often the code names each register. Results count double, so that they are ready in time."""
+    uses = Counter(2 * (*plan.arrays, *plan.numbers, *(each for action in plan.actions for each in action)))
+    for register, (op, operands, expects) in reversed([*enumerate(plan.steps, len(ROOTS))]):
+        if expects is not None or uses[register]:
+            uses.update(operands * (2 if op in _lambdas() and _repeats_a_name(op) else 1))
+    return uses
+
+
+@functools.cache
+def _lambdas() -> dict[str, ast.Lambda]:
+    tables = (node for node in ast.walk(ast.parse(_TABLE)) if isinstance(node, ast.Dict))
+    entries = (entry for table in tables for entry in zip(table.keys, table.values))
+    return {ast.literal_eval(key): value for key, value in entries if key and isinstance(value, ast.Lambda)}
+
+
+@functools.cache
+def _repeats_a_name(op: str) -> bool:
+    names = [node.id for node in ast.walk(_lambdas()[op].body) if isinstance(node, ast.Name)]
+    return len(set(names)) < len(names)
+
+
+def _inline(op: str, operands: list[Any], namespace: dict[str, Any]) -> Any:
+    """The body of an operation's lambda, with these trees for its parameters; or else a call of it."""
+    if (function := _lambdas().get(op)) is None:
+        namespace[op] = OPERATIONS[op]
+        return ast.Call(ast.Name(op, ast.Load()), operands, [])
+    named = {parameter.arg: operand for parameter, operand in zip(function.args.args, operands)}
+
+    def copy(node: Any) -> Any:
+        match node:
+            case ast.Name(name) if name in named:
+                return named[name]
+            case [*nodes, ast.Starred()]:
+                return [*copy(nodes), *operands[len(named) :]]
+            case [*nodes]:
+                return [*map(copy, nodes)]
+            case ast.AST():
+                return type(node)(*(copy(getattr(node, field)) for field in node._fields))
+        return node
+
+    return copy(function.body)

@@ -1,0 +1,251 @@
+"""Launch stubs: plans that do all of a launch on a queued backend, for one geometry and set of shapes.
+
+Device arrays and geometries never change. So once a plan has tested which geometry it has, and the arrays'
+shapes and strides, most of its other tests and of its numbers are constants.
+"""
+
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import kernelinterface as ki
+from kernelinterface import is_plain
+
+from ...signature import overlap
+from ..dispatch import Dispatcher, Version
+from ..program import QueuedProgram
+from .executor import MISSES, Match, generate, interpret
+from .plan import ARGS, FUNCTION, GEOMETRY, ROOTS, LaunchPlan, PlanBuilder, Register
+
+_FIRST_AFTER = 8
+_MAX_STUBS = 4
+_FEW_PAIRS = 48
+
+
+class StubDispatcher(Dispatcher[QueuedProgram]):
+    """Launches that no stub takes are counted, and ever more seldom one of them gets a stub."""
+
+    _stubs: tuple[Match, ...] = ()
+    _latest: Match | None = None
+    _misses, _next = 0, _FIRST_AFTER
+
+    def dispatch(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> None:
+        for stub in self._stubs:
+            if stub(function, args, geometry):
+                self._latest = stub
+                return
+        self._latest = None
+        Dispatcher.dispatch(self, function, args, geometry)
+
+    def launched(self, version: Version[QueuedProgram], *roots: Any) -> None:
+        self._misses += 1
+        if self._misses >= self._next:
+            self._next = 2 * self._misses + 1
+            values, program = interpret(version.plan, *roots), version.program
+            # Only where `run` would do no more than pack one block and queue it.
+            if values and program.is_routine([values[array] for array in version.plan.arrays]):
+                plan = _Specialiser(program, version.plan, values).finish()
+                stub = generate(plan, (*MISSES, struct.error, TypeError))
+                self._stubs = stub, *self._stubs[: _MAX_STUBS - 1]
+
+    def shortcut(
+        self, fallback: Callable[..., Any], names: Any, known: Any, function: Any = None
+    ) -> Callable[..., Any] | None:
+        """For the latest launch alone. It missed the last shortcut, so it is of the kind that is made now."""
+        stub, own_run, interceptors = self._latest, self.own_run, self.interceptors
+        if stub is None or names != ("ndrange", "workgroupsize"):
+            return None
+        size, group, geometry = known[0]
+
+        def launch(*args: Any, ndrange: Any = None, workgroupsize: Any = None, **options: Any) -> None:
+            if not (
+                (ndrange is size or ((type(ndrange) is int or is_plain(ndrange)) and ndrange == size))
+                and (workgroupsize is group or (is_plain(workgroupsize) and workgroupsize == group))
+                and not (options or interceptors)
+                and self.run is own_run
+                and stub(function, args, geometry)
+            ):
+                fallback(*args, ndrange=ndrange, workgroupsize=workgroupsize, **options)
+
+        return launch
+
+
+def _are_distinct(written: tuple[Any, ...], others: tuple[Any, ...]) -> bool:
+    return len(memories := set(written)) == len(written) and memories.isdisjoint(others)
+
+
+def _meet(count: int, *bounds: int) -> bool:
+    """Of intervals, each a start and an end: whether one of the first `count` meets another."""
+    reach = reach_of_first = 0
+    for start, end, position in sorted(zip(bounds[::2], bounds[1::2], itertools.count())):
+        if start < end:
+            if start < (reach if position < count else reach_of_first):
+                return True
+            if end > reach:
+                reach = end
+            if end > reach_of_first and position < count:
+                reach_of_first = end
+    return False
+
+
+class _Specialiser(PlanBuilder):
+    """Copies a plan, with tests that a launch is like the example, whose registers held `values`."""
+
+    def __init__(self, program: QueuedProgram, plan: LaunchPlan, values: list[Any]) -> None:
+        super().__init__()
+        self._program, self._geometry = program, values[GEOMETRY]
+        self._distances: dict[int, tuple[int, int]] = {}
+        """For arrays at a fixed distance from another: that one, and the distance."""
+        self.test("is", GEOMETRY, self._geometry)
+        new = [*map(self.register, plan.registers((FUNCTION, ARGS, self._geometry)))]
+        self._examples = {new[array]: values[array] for array in plan.arrays if array < 0}
+        """The arrays that the kernel is given."""
+        for register, (op, old, expects) in enumerate(plan.steps, len(ROOTS)):
+            operands, given = [new[each] for each in old], [values[each] for each in old]
+            are_arrays = [each in self._examples for each in operands]
+            result: Any
+            if op == "type" and are_arrays[0] and values[register] is ki.DeviceArray:
+                result = ki.DeviceArray  # Nothing else has its `kind`.
+            elif op == "attribute" and are_arrays[0] and given[1] in ("shape", "strides"):
+                result = self._fix(operands[0], given[1])
+            elif op == "call" and given[0] is ki.layouts.byte_distance and all(are_arrays[1:]):
+                result = self._distance(*operands[1:])
+            elif op == "call" and given[0] is overlap and all(are_arrays[2:]):
+                result = self._overlap(given[1], operands[2:], bool(values[register]))
+            else:
+                result = self.step(op, *operands, expects=expects)
+            new[register] = self.register(result)
+            if register in plan.arrays:
+                self._examples[new[register]] = values[register]
+        self._arrays = [new[array] for array in plan.arrays]
+        self._numbers = [new[number] for number in plan.numbers]
+
+    def finish(self) -> LaunchPlan:
+        """Add what `QueuedProgram.run` does."""
+        program, prepared = self._program, self._program.prepared(self._geometry)
+        queue = self.attribute(program.backend, "threads", "queue")
+        inbox = self.attribute(queue, "inbox")
+        self.test("item", self.attribute(inbox, "alarm"), 0, expects=False)
+        afterwards = self._enter(queue)
+        memories, head = [*map(self._memory, self._arrays)], [0, 0]
+        if prepared.sites:
+            written = (
+                self.attribute(memory, "identity") for memory in itertools.compress(memories, program.writes)
+            )
+            sender = self.step("tuple", prepared, *written)
+            ticket = self.test(
+                "memo", self.attribute(inbox, "tickets"), sender, self.attribute(inbox, "expect")
+            )
+            memories.insert(0, self.attribute(inbox, "memory"))
+            head = [self.attribute(memories[0], "address"), ticket]
+        block = self.step("call", program.pack, *head, *map(self._place, self._arrays), *self._numbers)
+        enqueue = program.enqueue, queue, prepared.launches[0][1], self.step("list", *memories), block
+        calls = enqueue, *((action, queue) for action in afterwards)
+        return self.plan(actions=tuple(tuple(map(self.register, call)) for call in calls))
+
+    def _enter(self, queue: Register) -> list[Register]:
+        """Test that the memory is ready for the queue. Gives what to call with that afterwards."""
+        shared: dict[Any, list[tuple[Register, bool]]] = {}
+        for array, written in zip(self._arrays, self._program.writes):
+            memory, kind = self._memory(array), type(self._examples[array].memory)
+            if kind.resume:
+                self.test("is", self.step("type", memory), kind)
+                shared.setdefault(kind.resume, []).append((memory, written))
+            self.test("is", self.attribute(memory, "sharer" if kind.resume else "queue"), queue)
+        if self._program.intervenes and not shared:
+            self.test("call", self._program.intervenes, expects=False)
+        return [
+            self.test("call", resume, queue, *(self.step("tuple", *column) for column in zip(*uses)))
+            for resume, uses in shared.items()
+        ]
+
+    # Where arrays lie
+
+    def _fix(self, array: Register, name: str) -> tuple[int, ...]:
+        self.test("equal", self.attribute(array, name), value := getattr(self._examples[array], name))
+        return value
+
+    def _memory(self, array: Register) -> Register:
+        return self.attribute(array, "allocation", "memory")
+
+    def _place(self, array: Register) -> Register:
+        return self.step(
+            "add", self.attribute(self._memory(array), "address"), self.attribute(array, "offset")
+        )
+
+    def _is_own(self, array: Register) -> bool:
+        """Whether no other memory overlaps its own. If another does, addresses tell."""
+        return not self._examples[array].memory.resume
+
+    def _span(self, array: Register) -> tuple[int, int]:
+        shape, strides, example = (
+            self._fix(array, "shape"),
+            self._fix(array, "strides"),
+            self._examples[array],
+        )
+        return ki.layouts.byte_span(shape, strides, example.itemsize) if example.size else (0, 0)
+
+    def _distance(self, a: Register, b: Register) -> Any:
+        (a_anchor, a_at), (b_anchor, b_at) = (self._distances.get(each, (each, 0)) for each in (a, b))
+        if a_anchor == b_anchor:
+            return b_at - a_at
+        if not (self._is_own(a) and self._is_own(b)):
+            return self.step("sub", self._place(b), self._place(a))
+        self.test("is", self._memory(a), self._memory(b))
+        return self.step("sub", self.attribute(b, "offset"), self.attribute(a, "offset"))
+
+    def _overlap(self, count: int, arrays: Sequence[Register], holds: bool) -> int:
+        """Test that `overlap` gives what it gave for the example. Other launches get a stub of their own."""
+        pairs = [(a, b) for position, a in enumerate(arrays[:count]) for b in arrays[position + 1 :]]
+        examples = self._examples
+        if holds:
+            if len(pairs) > _FEW_PAIRS:  # Each pair has guards too, which then fold.
+                self._fix_distances(arrays)
+            self._test_pair(
+                *next(pair for pair in pairs if ki.layouts.may_overlap(*map(examples.get, pair))), True
+            )
+        elif len(pairs) <= _FEW_PAIRS:
+            for a, b in pairs:
+                self._test_pair(a, b, False)
+        else:
+            self._test_all_apart(count, arrays)
+        return int(holds)
+
+    def _test_pair(self, a: Register, b: Register, overlaps: bool) -> None:
+        first, second = self._examples[a], self._examples[b]
+        if self._is_own(a) and self._is_own(b) and first.memory is not second.memory:
+            self.test("is", self._memory(a), self._memory(b), expects=False)
+            return
+        (a_low, a_high), (b_low, b_high) = self._span(a), self._span(b)
+        if first.size and second.size:
+            self.test(
+                "between", self._distance(a, b), a_low - b_high + 1, a_high - b_low - 1, expects=overlaps
+            )
+
+    def _test_all_apart(self, count: int, arrays: Sequence[Register]) -> None:
+        are_own, memories = all(map(self._is_own, arrays)), [*map(self._memory, arrays)]
+        examples = tuple(self._examples[array].memory for array in arrays)
+        if are_own and _are_distinct(examples[:count], examples[count:]):
+            self.test(
+                "call",
+                _are_distinct,
+                *(self.step("tuple", *part) for part in (memories[:count], memories[count:])),
+            )
+            return
+        bounds = []
+        for array, memory in zip(arrays, memories):
+            place = self._place(array)
+            if are_own:  # Their addresses may all be 0.
+                place = self.step("add", place, self.step("shl", self.attribute(memory, "serial"), 64))
+            bounds += (self.step("add", place, reach) for reach in self._span(array))
+        self.test("call", _meet, count, *bounds, expects=False)
+
+    def _fix_distances(self, arrays: Sequence[Register]) -> None:
+        anchors: dict[int, Register] = {}
+        for array in arrays:
+            anchor = anchors.setdefault(self._examples[array].memory.identity, array)
+            first, second = (self._examples[each] for each in (anchor, array))
+            distance = second.memory.address + second.offset - first.memory.address - first.offset
+            self.test("eq", self._distance(anchor, array), distance)
+            self._distances[array] = anchor, distance
