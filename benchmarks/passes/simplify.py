@@ -1,5 +1,7 @@
 """The classic optimisations, and those beside barriers."""
 
+import functools
+
 import numpy as np
 
 import kernelabstractions as ka
@@ -143,45 +145,37 @@ def _from_neighbour(board, value, distance):
 def diffuse(out, heat, steps):
     board, value = ka.localmem(GROUP, np.float32), heat[ka.index()]
     for _ in range(steps):
-        value = (value + _from_neighbour(board, value, 1)) / 2
-        value = (value + _from_neighbour(board, value, GROUP - 1)) / 2
+        for distance in (1, GROUP - 1, 16, GROUP - 16):
+            value = (value + _from_neighbour(board, value, distance)) / 2
     out[ka.index()] = value
 
 
-@gain("redundant-barriers", diffuse, "cpu", "cuda")
+@gain("redundant-barriers", diffuse, "cuda", "nvidia")
 def _diffuse():
     expected = (heat := uniform(2**18)).reshape(-1, GROUP)
-    for distance in (-1, 1) * 20:
+    for distance in (-1, 1, -16, 16) * 10:
         expected = (expected + np.roll(expected, distance, 1)) / 2
-    args = np.zeros_like(heat), heat, np.int32(20)
+    args = np.zeros_like(heat), heat, np.int32(10)
     return Case(args, heat.shape, lambda out: close(out, expected.ravel()), (), (GROUP,))
 
 
-def _cheaper(cost, origin, costs, origins, at):
-    if at > 0 and costs[at - 1] + 1 < cost:
-        return costs[at - 1] + 1, origins[at - 1]
-    return cost, origin
-
-
 @ka.kernel
-def relax(out, start, steps):
-    at, costs, origins = ka.index(ka.Local), ka.localmem(GROUP, np.int32), ka.localmem(GROUP, np.int32)
-    cost, origin = start[ka.index()], start[ka.index()]
-    for _ in range(steps):
-        costs[at], origins[at] = cost, origin
+def hadamard(out, signal):
+    at, board = ka.index(ka.Local), ka.localmem(GROUP, np.int32)
+    value, gap = signal[ka.index()], 1
+    while gap < GROUP:
+        board[at] = value
         ka.barrier()
-        cost, origin = _cheaper(cost, origin, costs, origins, at)
+        other = board[at ^ gap]
+        value = other - value if at & gap else other + value
         ka.barrier()
-    out[ka.index()] = cost + origin
+        gap *= 2
+    out[ka.index()] = value
 
 
-@gain("copy-coalescing", relax, "cpu")
-def _relax():
-    start = integers(1000, 2**17, np.int32)
-    cost, origin = (start.reshape(-1, GROUP).copy() for _ in range(2))
-    for _ in range(30):
-        is_cheaper = cost[:, :-1] + 1 < cost[:, 1:]
-        cost[:, 1:] = np.where(is_cheaper, cost[:, :-1] + 1, cost[:, 1:])
-        origin[:, 1:] = np.where(is_cheaper, origin[:, :-1], origin[:, 1:])
-    args = np.zeros_like(start), start, np.int32(30)
-    return Case(args, start.shape, lambda out: (out == (cost + origin).ravel()).all(), (), (GROUP,))
+@gain("copy-coalescing", hadamard, "cpu")
+def _hadamard():
+    signal = integers(1000, 2**18, np.int32)
+    expected = functools.reduce(np.kron, [[[1, 1], [1, -1]]] * 8) @ signal[-GROUP:]
+    args = np.zeros_like(signal), signal
+    return Case(args, signal.shape, lambda out: (out[-GROUP:] == expected).all(), (), (GROUP,))

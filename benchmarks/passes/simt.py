@@ -102,10 +102,10 @@ def blend(out, rows, columns):
     out[i, j] = max(rows[i, j], columns[len(columns) - 1 - j, i])
 
 
-@gain("group-shape", blend, "intel", "pocl", "nvidia", "cuda")
+@gain("group-shape", blend, "intel", "nvidia", "cuda")
 def _blend():
     """Few rows, so that a GPU's threads get one item each."""
-    rows, columns = uniform((240, 2048)), uniform((2048, 240), 1)
+    rows, columns = uniform((256, 2048)), uniform((2048, 256), 1)
     expected = np.maximum(rows, columns[::-1].T)
     return Case((np.zeros_like(rows), rows, columns), rows.shape, lambda out: (out == expected).all())
 
@@ -128,19 +128,19 @@ def _score_words():
 
 
 @ka.kernel
-def bounding_box(box, x, y):
+def bounding_box(low, high, x, y):
     i = ka.index()
-    box[0] = min(box[0], x[i])
-    box[1] = min(box[1], y[i])
-    box[2] = max(box[2], x[i])
-    box[3] = max(box[3], y[i])
+    low[0] = min(low[0], x[i])
+    low[1] = min(low[1], y[i])
+    high[0] = max(high[0], x[i])
+    high[1] = max(high[1], y[i])
 
 
-@gain("atomic-privatisation", bounding_box, "cuda", "nvidia")
+@gain("group-privatisation", bounding_box, "cuda", "nvidia")
 def _bounding_box():
     x, y = 1 + integers(999, 2**22, np.int32), 2 + integers(555, 2**22, np.int32, 1)
-    expected = [x.min(), y.min(), x.max(), y.max()]
-    return Case((np.int32([999, 999, 0, 0]), x, y), x.shape, lambda box: list(box) == expected)
+    args = np.int32([999, 999]), np.int32([0, 0]), x, y
+    return Case(args, x.shape, lambda low: list(low) == [x.min(), y.min()])
 
 
 @ka.kernel

@@ -27,7 +27,7 @@ def lockstep(
 
     - Every item of every group runs the body: `padded` is off, and the extents are whole groups.
     - All items of a group take the same way through the control flow around a `Barrier`, `Count` or `Fill`,
-      and all lanes of a sub-group through that around a `SubGroupCollective`. Any item's values will do for
+      and all lanes of a sub-group through that around a sub-group's collective. Any item's values will do for
       a `Fill`. Without `sub_groups`, those collectives are left to a writer that has lane masks, unless
       the lanes of a sub-group might not reach one together.
     - `Check`, `Index` and `Return` stand only after the last collective. Before it, an item that stops being

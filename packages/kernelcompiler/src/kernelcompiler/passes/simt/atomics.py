@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from ... import ir
 from ...lowered.device import Device
 from ..atomics import combine, lower_unusual_atomics, retry
-from .nodes import unlikely
 
 _MOVES = ("swap", "cas", "load", "store")
 # Added to this or more, a subnormal is lost in the rounding, and no sum is subnormal.
@@ -60,7 +59,9 @@ class _AtomicBuilder(ir.Rewriter):
 
     def _add_keeping_subnormals(self, buffer: ir.Buffer, offset: ir.Value, operand: ir.Value) -> ir.Value:
         builder, result = self.builder, ir.Var(operand.type, "old")
-        with unlikely(builder, builder.op("lt", builder.op("abs", operand), _SWAMPS_SUBNORMALS)) as tiny:
+        with builder.when(
+            builder.op("lt", builder.op("abs", operand), _SWAMPS_SUBNORMALS), ir.Unlikely
+        ) as tiny:
             builder.assign(result, self._retry("add", buffer, offset, operand))
         with builder.inside(tiny.blocks[1]):
             builder.assign(result, builder.emit(ir.Atomic("add", buffer, offset, [operand], operand.type)))

@@ -6,7 +6,6 @@ the original loop, which also runs the iterations that are left over, fails as i
 """
 
 from ... import ir
-from .nodes import unlikely
 
 _BATCH = 4
 _MAX_NODES = 80
@@ -70,7 +69,7 @@ class _Batcher(ir.Rewriter):
         for step in range(_BATCH):
             self.mapped[loop] = builder.op("add", first, step)
             passed = builder.op("and", passed, self._iteration(body, carried, passed))
-        with unlikely(builder, builder.op("not", passed)):
+        with builder.when(builder.op("not", passed), ir.Unlikely):
             for var, value in saved.items():
                 builder.assign(var, value)
             builder.emit(ir.Leave(batches))

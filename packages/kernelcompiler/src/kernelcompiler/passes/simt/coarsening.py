@@ -16,7 +16,6 @@ from ... import ir
 from ...analysis.offsets import Offsets
 from ...lowered.grid import Tiling
 from .jam_plan import JamPlan
-from .nodes import unlikely
 from .state import SimtState
 from .threads import ItemCopier, thread_id
 from .tuning import vector_length
@@ -182,7 +181,7 @@ class _Jam:
 
     def _give_up_if(self, conditions: Iterable[ir.Value]) -> None:
         lost = functools.reduce(functools.partial(self.builder.op, "or"), dict.fromkeys(conditions))
-        with unlikely(self.builder, lost):
+        with self.builder.when(lost, ir.Unlikely):
             self.builder.emit(ir.Leave(self.attempt))
 
     # Memory

@@ -68,7 +68,7 @@ PASSES = [
         when=lambda state: _repays(state) and not state.tiling.axes,
         optional=True,
     ),
-    Pass("atomic-privatisation", privatise_atomics, when=_repays, optional=True),
+    Pass("group-privatisation", privatise_atomics, when=_repays, optional=True),
     Pass("split-launches", split_launches),
     Pass("write-reports", write_reports),
     Pass("lower-sub-groups", lower_sub_groups),

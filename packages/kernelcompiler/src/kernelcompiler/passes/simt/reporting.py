@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from ... import ir
 from ...lowered import Device, reports
 from ...lowered.arguments import REPORTS, TICKET
-from .nodes import unlikely
 from .state import SimtState
 
 
@@ -32,7 +31,7 @@ class _CheckBrancher(ir.Rewriter):
         builder = self.builder
         if isinstance(node, ir.Check):
             condition, *values = self.values(node.args)
-            with unlikely(builder, builder.op("not", condition)):
+            with builder.when(builder.op("not", condition), ir.Unlikely):
                 builder.emit(ir.Report(node.site, (*self.ids, *values)))
                 builder.emit(ir.Return())
             return None
@@ -58,7 +57,7 @@ class _ReportWriter(ir.Rewriter):
 
     def _error(self, site: int, values: Sequence[ir.Value]) -> None:
         builder = self.builder
-        with unlikely(builder, builder.op("eq", self._atomic("swap", reports.FAILED, 1), 0)):
+        with builder.when(builder.op("eq", self._atomic("swap", reports.FAILED, 1), 0), ir.Unlikely):
             if self.bell:
                 bell = builder.emit(ir.Load(REPORTS, ir.const(ir.I32, 2 * reports.BELL), ir.I64))
                 builder.emit(ir.Store(REPORTS, bell, ir.const(ir.U32, 1)))

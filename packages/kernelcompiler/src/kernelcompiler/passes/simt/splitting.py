@@ -35,7 +35,7 @@ def _needs_split(kernel: ir.Kernel, facts: Facts, device: Device) -> bool:
     sizes = kernel.group or (1, 1, 1)
     limits = [min(most * size, device.max_threads - _SLACK) for most, size in zip(device.max_groups, sizes)]
     axes = list(zip(EXTENTS, limits))[: len(kernel.extents)]
-    if any(facts.peek(extent) > limit for extent, limit in axes):
+    if not all(facts.prefers(extent, high=limit) for extent, limit in axes):
         return True
     for extent, limit in axes:
         facts.require(extent, 0, limit)
