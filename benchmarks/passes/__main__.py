@@ -51,7 +51,7 @@ def measure(gain: Gain) -> list[str]:
         [harness.best_time(run, seconds=0.03, runs=2) / _LAUNCHES for run in runs] for _ in range(_ROUNDS)
     ]
     on, off = map(min, zip(*rounds))
-    ratio = "same code" if codes[0] == codes[1] else harness.figure(off / on)
+    ratio = "same code, " * (codes[0] == codes[1]) + harness.figure(off / on)
     return [gain.name, gain.kernel.function.__name__, gain.on, f"{on * 1e3:.3f}", f"{off * 1e3:.3f}", ratio]
 
 
