@@ -115,7 +115,7 @@ def test_a_device_with_no_bell_is_asked_by_a_later_launch(gpu, monkeypatch):
     def poke(out, k):
         out[k] = 1
 
-    monkeypatch.setattr("kernelcompiler.runtime.inbox._POLL_INTERVAL", 0)
+    monkeypatch.setattr("kernelcompiler.runtime.report_buffer._POLL_INTERVAL", 0)
     out = used(gpu, 4)
     for k in [0] * 40 + [4]:
         ki.launch(gpu, poke, out, k, numgroups=1)

@@ -16,10 +16,10 @@ from kernelcompiler import ir
 from kernelcompiler.lowered import Lowered, reports
 from kernelcompiler.runtime.adoption import Adoptions
 from kernelcompiler.runtime.backend import QueuedBackend
-from kernelcompiler.runtime.inbox import Buffer
 from kernelcompiler.runtime.memory import Borrowed, Memory
 from kernelcompiler.runtime.program import conclude
 from kernelcompiler.runtime.queue import Event, HostArray
+from kernelcompiler.runtime.report_buffer import ReportMemory
 from kernelcompiler.signature import Facts
 from kernelcompiler.writers import ptx
 
@@ -149,10 +149,10 @@ class CudaBackend(QueuedBackend[Stream]):
         weakref.finalize(host, self.release, self.context.call, free, address).atexit = False
         return Borrowed(host, address, nbytes)
 
-    def report_buffer(self, nbytes: int) -> Buffer:
+    def report_buffer(self, nbytes: int) -> ReportMemory:
         return self.with_bell(self.scratch(nbytes), self.threads.queue)
 
-    def with_bell(self, buffer: Memory, queue: Stream) -> Buffer:
+    def with_bell(self, buffer: Memory, queue: Stream) -> ReportMemory:
         """Tell the kernels that report to `buffer` where to ring: with no bell, its own first word."""
         bell = self._addressable(4, "pinned") if self.capabilities.pinned_memory else None
         place = np.array([((bell or buffer).address - buffer.address) // 4], np.int64)

@@ -8,9 +8,9 @@ from cuda.bindings import driver
 
 import kernelinterface as ki
 from kernelcompiler.lowered import reports as layout
-from kernelcompiler.runtime.inbox import Inbox, Sender
 from kernelcompiler.runtime.memory import Memory
 from kernelcompiler.runtime.queue import Queue
+from kernelcompiler.runtime.report_buffer import ReportBuffer, Sender
 
 from . import _libraries
 from ._driver import checked
@@ -27,7 +27,7 @@ class Captures:
 
     def __init__(self, backend: "CudaBackend") -> None:
         self._backend, self._context, self._device = backend, backend.context, backend.device
-        self._inbox: _GraphInbox | None = None
+        self._reports: _GraphReports | None = None
         self._programs: set[CudaProgram] = set()  # Graphs have their code, so it is never unloaded.
         self._lock = threading.Lock()
 
@@ -66,27 +66,27 @@ class Captures:
             self._programs.add(program)
             queue = Stream(self._context, stream)
             if program.lowered.sites:
-                self._inbox = queue.inbox = self._inbox or self._open_inbox()
+                self._reports = queue.reports = self._reports or self._open_reports()
             program.submit(queue, arrays, *rest)
 
-    def _open_inbox(self) -> "_GraphInbox":
+    def _open_reports(self) -> "_GraphReports":
         backend, exchange = self._backend, driver.cuThreadExchangeStreamCaptureMode
         mode = checked(exchange, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         try:
             queue = Stream(backend.context)
-            inbox = _GraphInbox(
+            reports = _GraphReports(
                 queue, lambda nbytes: backend.with_bell(Memory(*backend.create_memory(nbytes), nbytes), queue)
             )
-            inbox.open(layout.WORDS)
+            reports.open(layout.WORDS)
             queue.finish()
         finally:
             checked(exchange, mode)
-        inbox.owner, self._context.graph_alarm = backend, inbox.alarm
-        backend.add_inbox(inbox)
-        return inbox
+        reports.owner, self._context.graph_alarm = backend, reports.alarm
+        backend.add_report_buffer(reports)
+        return reports
 
 
-class _GraphInbox(Inbox):
+class _GraphReports(ReportBuffer):
     """Any thread may replay a graph at any time, on any stream. So its tickets stay valid."""
 
     queue: Stream

@@ -157,7 +157,7 @@ def _lend(backend: "CudaBackend", array: ki.DeviceArray, may_be_torch: bool) -> 
         array.allocation.memory = Shared(memory.handle, memory.address, memory.size, memory)
         array.memory.identity = memory.identity
     # Libraries swallow errors from these attributes, so one of another thread waits for this one's next call.
-    queue.inbox.watch(memory.identity, backend.inboxes)
+    queue.reports.watch(memory.identity, backend.report_buffers)
     conclude([array.memory.enter(queue)])
     return View(memory.address + array.offset, array.shape, strides, array.dtype, array.writeable)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from kernelcompiler.passes import simt
+from kernelcompiler.lowered import Launch
 
 from ._driver import OLDEST_VERSION, checked
 
@@ -26,7 +26,7 @@ def launch_kernel() -> Callable[..., int]:
 class Calls:
     """One launch's calls of `launch_kernel`."""
 
-    def __init__(self, function: Any, launch: simt.Launch, dynamic_bytes: int, block_bytes: int) -> None:
+    def __init__(self, function: Any, launch: Launch, dynamic_bytes: int, block_bytes: int) -> None:
         self._function, self._size = int(function), ctypes.c_size_t(block_bytes)
         self._shape = *launch.groups, *launch.group, dynamic_bytes
         self.by_stream: dict[int, tuple[Any, tuple[Any, ...]]] = {}

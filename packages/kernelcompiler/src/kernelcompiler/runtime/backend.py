@@ -22,11 +22,11 @@ from ..lowered import Device, Lowered
 from ..signature import Example, Facts
 from . import failures
 from .compiling import StoringBackend
-from .inbox import Buffer, Inbox
 from .memory import Memory, Pool
 from .plans.stubs import StubDispatcher
 from .program import QueuedProgram, conclude
 from .queue import Event, HostArray, Queue
+from .report_buffer import ReportBuffer, ReportMemory
 
 _Q = TypeVar("_Q", bound=Queue)
 _T = TypeVar("_T")
@@ -63,7 +63,7 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
         if not isinstance(type(self).target, property):  # `simt.lower` builds atomics that a writer lacks.
             self.target = dataclasses.replace(self.target, any_atomics=True)
         self.pool = Pool(self.create_memory, self.destroy_memory, self.make_room, total_memory // 4)
-        self.inboxes: tuple[Inbox, ...] = ()
+        self.report_buffers: tuple[ReportBuffer, ...] = ()
         """Those whose `owner` is the backend have no thread that waits, so others wait for them."""
         self._lock = threading.Lock()
         self._retired: deque[_Q] = deque()
@@ -138,7 +138,7 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
         queue.hold((host, queue.write(memory, 0, host)))
         return memory
 
-    def report_buffer(self, nbytes: int) -> Buffer:
+    def report_buffer(self, nbytes: int) -> ReportMemory:
         """Where this thread's kernels report. If that is the host's memory, its first word is the bell."""
         if self.traits.gpu or not self.capabilities.pinned_memory:
             return self.scratch(nbytes), None
@@ -150,8 +150,8 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
         queue, memory = self.threads.queue, array.memory
         if memory.queue is queue:
             return None
-        if len(self.inboxes) > 1 and queue.inbox.watch(memory.identity, self.inboxes):
-            queue.inbox.deliver()
+        if len(self.report_buffers) > 1 and queue.reports.watch(memory.identity, self.report_buffers):
+            queue.reports.deliver()
         memory.announce(written)
         return memory.enter(queue)
 
@@ -181,17 +181,17 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
 
     def synchronize(self) -> None:
         queue = self.threads.queue
-        queue.inbox.collect()
+        queue.reports.collect()
         queue.let_go()
-        for inbox in self.inboxes if queue.inbox.owner is not self else ():
-            if inbox.owner is self and inbox.tickets:
-                inbox.settle()
-                inbox.gather(queue)
+        for reports in self.report_buffers if queue.reports.owner is not self else ():
+            if reports.owner is self and reports.tickets:
+                reports.settle()
+                reports.gather(queue)
         if self._retired:
             self._tidy_retired(may_wait=False)
         if self.pool.returned or self.pool.spare_bytes > self.pool.limit:
             self.pool.trim()
-        queue.inbox.deliver(self)
+        queue.reports.deliver(self)
 
     def record_event(self) -> Event:
         queue = self.threads.queue
@@ -208,25 +208,25 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
 
     # Threads
 
-    def add_inbox(self, inbox: Inbox) -> None:
+    def add_report_buffer(self, reports: ReportBuffer) -> None:
         with self._lock:
-            self.inboxes += (inbox,)
+            self.report_buffers += (reports,)
 
     def _take_queue(self) -> _Q:
         self.require_own_process()
         failures.watch_for_exit()
         for queue in self._each_retired():
             if queue.idle():
-                queue.inbox.collect()
-                if not failures.find((queue.inbox.owner,)):  # That would not be the new thread's error.
+                queue.reports.collect()
+                if not failures.find((queue.reports.owner,)):  # That would not be the new thread's error.
                     queue.set_priority("normal")
                     break
             self._retired.append(queue)
         else:
             queue = self.open_queue()
-            queue.inbox = Inbox(queue, self.report_buffer)
-            self.add_inbox(queue.inbox)
-        queue.inbox.owner = self if failures.on_foreign_thread() else queue.inbox
+            queue.reports = ReportBuffer(queue, self.report_buffer)
+            self.add_report_buffer(queue.reports)
+        queue.reports.owner = self if failures.on_foreign_thread() else queue.reports
         return queue
 
     def _each_retired(self) -> Iterator[_Q]:
@@ -242,8 +242,8 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
         """Take in the last reports of threads that have ended, and drop what was kept for their work."""
         for queue in self._each_retired():
             try:
-                if (queue.inbox.tickets or queue.is_holding()) and (may_wait or queue.settles()):
-                    queue.inbox.collect()
+                if (queue.reports.tickets or queue.is_holding()) and (may_wait or queue.settles()):
+                    queue.reports.collect()
                     queue.let_go()
             finally:
                 self._retired.append(queue)
@@ -281,18 +281,18 @@ _inherited: list[object] = []
 def _after_fork() -> None:
     for backend in _backends:
         # Releasing the parent's objects would call the driver.
-        _inherited.append((backend.threads, backend.inboxes))
+        _inherited.append((backend.threads, backend.report_buffers))
         backend.threads = _Threads(backend._take_queue, _inherited.append)
 
 
 def _gather_last_reports() -> None:
     """A script may end with a launch that prints or fails. After an exception, it may be one that hangs."""
     for backend in tuple(_backends):
-        for inbox in backend.inboxes if backend._process == os.getpid() else ():
+        for reports in backend.report_buffers if backend._process == os.getpid() else ():
             try:
-                if inbox.tickets and (not hasattr(sys, "last_value") or inbox.queue.settles(_LAST_WAIT)):
-                    inbox.settle()
-                    inbox.gather(inbox.queue)
+                if reports.tickets and (not hasattr(sys, "last_value") or reports.queue.settles(_LAST_WAIT)):
+                    reports.settle()
+                    reports.gather(reports.queue)
             except ki.BackendError as error:
                 failures.add(error, backend, set())
                 break

@@ -11,7 +11,7 @@ import numpy as np
 import kernelinterface as ki
 
 from .. import ir
-from ..passes import simt
+from ..lowered import Launch, Lowered
 from ..passes.alias_versioning import written_buffers
 from .memory import Memory
 from .staging import stage
@@ -42,7 +42,7 @@ class QueuedProgram(ABC):
     Where the launch has memory with a `resume`, that is asked instead.
     """
 
-    def __init__(self, backend: "QueuedBackend[Any]", lowered: simt.Lowered) -> None:
+    def __init__(self, backend: "QueuedBackend[Any]", lowered: Lowered) -> None:
         self.backend, self.lowered, self.kernel = backend, lowered, lowered.kernel
         arguments = lowered.arguments
         self.pack = struct.Struct(arguments.format).pack
@@ -64,7 +64,7 @@ class QueuedProgram(ABC):
     def inspect(self, stage: ki.Stage) -> str:
         """The "llvm" or "native" code."""
 
-    def prepare(self, launch: simt.Launch) -> Any:
+    def prepare(self, launch: Launch) -> Any:
         """The launch in the form that suits `enqueue` best. It is kept for the geometry's next launch."""
         return launch
 
@@ -72,10 +72,10 @@ class QueuedProgram(ABC):
         self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
     ) -> None:
         queue, afterwards = self.backend.threads.queue, []
-        inbox = queue.inbox
-        if inbox.alarm[0]:
-            inbox.collect()
-            inbox.deliver()
+        reports = queue.reports
+        if reports.alarm[0]:
+            reports.collect()
+            reports.deliver()
         for array, written in zip(arrays, self.writes):
             memory = array.allocation.memory
             if memory is None or memory.queue is not queue:
@@ -96,18 +96,18 @@ class QueuedProgram(ABC):
             places.append(memory.address + array.offset)
             if written:
                 sender.append(memory.identity)
-        reports = ticket = 0
+        address = ticket = 0
         if prepared.sites:
-            inbox, key = queue.inbox, tuple(sender)
-            ticket = inbox.tickets.get(key) or inbox.expect(key)
-            reports = inbox.memory.address
-            memories.insert(0, inbox.memory)
+            reports, key = queue.reports, tuple(sender)
+            ticket = reports.tickets.get(key) or reports.expect(key)
+            address = reports.memory.address
+            memories.insert(0, reports.memory)
         copy_back = stage(self, queue, arrays, memories, places) if self._unusual else None
         for origin, launch in prepared.launches:
             try:
-                block: Any = self.pack(*origin, reports, ticket, *places, *numbers)
+                block: Any = self.pack(*origin, address, ticket, *places, *numbers)
             except (struct.error, OverflowError, TypeError):
-                block = self.pack(*origin, reports, ticket, *places, *self._converted(numbers))
+                block = self.pack(*origin, address, ticket, *places, *self._converted(numbers))
             if self._unusual and self.lowered.arguments.indirect:
                 block = self.backend.upload(block)
             self.enqueue(queue, launch, memories, block)

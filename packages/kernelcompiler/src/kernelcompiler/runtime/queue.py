@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 if TYPE_CHECKING:
-    from .inbox import Inbox
     from .memory import Memory
+    from .report_buffer import ReportBuffer
 
 HostArray: TypeAlias = np.ndarray[Any, Any]
 
@@ -27,7 +27,7 @@ class Queue(ABC):
 
     spin = 0.0
     """For how many seconds a wait polls before it starts to sleep."""
-    inbox: "Inbox"
+    reports: "ReportBuffer"
     """Where this queue's kernels report. `QueuedBackend` sets it."""
     spawned = False
     """Whether its thread is one of `ki.spawn`. `QueuedBackend` sets it."""
@@ -109,7 +109,7 @@ class Event:
 
     def wait(self) -> None:
         self.queue.wait(self.marker)
-        self.queue.inbox.look_soon()
+        self.queue.reports.look_soon()
 
 
 def wait_until(done: Callable[[], bool], spin: float = 0.0) -> None:

@@ -125,8 +125,8 @@ class _Specialiser(PlanBuilder):
         """Add what `QueuedProgram.run` does."""
         program, prepared = self._program, self._program.prepared(self._geometry)
         queue = self.attribute(program.backend, "threads", "queue")
-        inbox = self.attribute(queue, "inbox")
-        self.test("item", self.attribute(inbox, "alarm"), 0, expects=False)
+        reports = self.attribute(queue, "reports")
+        self.test("item", self.attribute(reports, "alarm"), 0, expects=False)
         afterwards = self._enter(queue)
         memories, head = [*map(self._memory, self._arrays)], [0, 0]
         if prepared.sites:
@@ -135,9 +135,9 @@ class _Specialiser(PlanBuilder):
             )
             sender = self.step("tuple", prepared, *written)
             ticket = self.test(
-                "memo", self.attribute(inbox, "tickets"), sender, self.attribute(inbox, "expect")
+                "memo", self.attribute(reports, "tickets"), sender, self.attribute(reports, "expect")
             )
-            memories.insert(0, self.attribute(inbox, "memory"))
+            memories.insert(0, self.attribute(reports, "memory"))
             head = [self.attribute(memories[0], "address"), ticket]
         block = self.step("call", program.pack, *head, *map(self._place, self._arrays), *self._numbers)
         enqueue = program.enqueue, queue, prepared.launches[0][1], self.step("list", *memories), block

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 Sender: TypeAlias = tuple[Any, ...]
 """Launches that need not be told apart: a `PreparedLaunch`, and the `identity` of each written memory."""
-Buffer: TypeAlias = tuple[Memory, memoryview | None]
+ReportMemory: TypeAlias = tuple[Memory, memoryview | None]
 """A report buffer and its bell: one word that the host can read at any time, and that a failure sets."""
 
 _MAX_SENDERS = 4096
@@ -29,10 +29,10 @@ _POLL_INTERVAL = 0.01
 _SILENT, _RINGING = (0,), (1,)
 
 
-class Inbox:
+class ReportBuffer:
     """Its queue's thread calls its methods. Other threads call only `gather`, `settle` and `look_soon`."""
 
-    def __init__(self, queue: Queue, open_buffer: Callable[[int], Buffer]) -> None:
+    def __init__(self, queue: Queue, open_buffer: Callable[[int], ReportMemory]) -> None:
         self.queue, self._open_buffer = queue, open_buffer
         self.owner: object = self
         """Whose its failures are."""
@@ -48,7 +48,7 @@ class Inbox:
         self._cleared: Any = None
         self._expects_text = self._has_failed = self._has_lost = False
         self._printed = 0
-        self._watched: set[Inbox] = set()
+        self._watched: set[ReportBuffer] = set()
         self._used: set[int] = set()
         self._lock = threading.RLock()
 
@@ -77,9 +77,9 @@ class Inbox:
             self._clear()
         self._set_alarm()
 
-    def watch(self, identity: int, inboxes: "tuple[Inbox, ...]") -> bool:
+    def watch(self, identity: int, report_buffers: "tuple[ReportBuffer, ...]") -> bool:
         """Note a use of memory, and say whether another thread's launch that wrote it has failed."""
-        writers = [other for other in inboxes if other is not self and identity in other.written]
+        writers = [other for other in report_buffers if other is not self and identity in other.written]
         for other in writers:
             if other._bell is not None and other._bell[0]:
                 other.gather(self.queue)
@@ -194,13 +194,13 @@ class Inbox:
 class _Poll:
     """In place of a bell. Asking the device takes as long as several launches, so few of them do."""
 
-    def __init__(self, inbox: Inbox) -> None:
-        self._inbox, self.due = inbox, 0.0
+    def __init__(self, buffer: ReportBuffer) -> None:
+        self._buffer, self.due = buffer, 0.0
 
     def __getitem__(self, _: int) -> bool:
         if time.perf_counter() < self.due:
             return False
-        if self._inbox.ask():
+        if self._buffer.ask():
             return True
         self.due = time.perf_counter() + _POLL_INTERVAL
         return False
