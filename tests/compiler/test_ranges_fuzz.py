@@ -1,5 +1,6 @@
 """Random integer programs mean the same after the passes that use ranges, on any launch that guards admit.
 
+The intervals and polynomials of their values are checked as they run.
 Set KA_FUZZ_PROGRAMS for a longer run.
 """
 
@@ -12,6 +13,8 @@ import pytest
 import kernelinterface as ki
 from kernelabstractions_debug import interpret
 from kernelcompiler import ir
+from kernelcompiler.analysis.intervals import bounds
+from kernelcompiler.analysis.offsets import Offsets
 from kernelcompiler.passes.bounds_checks import eliminate_checks
 from kernelcompiler.passes.lower import lower_integers
 from kernelcompiler.passes.narrow import narrow
@@ -221,3 +224,47 @@ def test_passes_keep_the_meaning(may_assume):
             assert program.run(result, launch) == program.run(program.kernel, launch), (seed, launch)
             compared += 1
     assert compared > PROGRAMS // 2
+
+
+class Auditor(ir.Rewriter):
+    """Checks each integer against its interval and its polynomial."""
+
+    def __init__(self):
+        super().__init__()
+        self.offsets, self.narrower, self.expanded = Offsets(), 0, 0
+
+    def node(self, node):
+        result = self.copy(node)
+        if isinstance(node, ir.For):
+            with self.builder.inside([]) as checks:
+                self.audit(node, result)
+            result.blocks[0][:0] = checks
+        elif isinstance(node, ir.Value) and node.type.is_int:
+            self.audit(node, result)
+        return result
+
+    def audit(self, old, new):
+        b, (low, high), total = self.builder, bounds(old), ir.const(old.type, 0)
+        for monomial, factor in self.offsets[old].terms.items():
+            term = ir.const(old.type, factor)
+            for atom in monomial:
+                value = self.offsets.values[atom]
+                term = b.op("mul", term, new if value is old else self.value(value))
+            total = b.op("add", total, term)
+        for holds in (b.op("le", low, new), b.op("le", new, high), b.op("eq", new, total)):
+            b.emit(ir.Check(holds, ir.Site(AssertionError), ()))
+        self.narrower += high - low < old.type.max - old.type.min
+        self.expanded += len(self.offsets[old].terms) > 1
+
+
+def test_intervals_and_polynomials_hold():
+    narrower = expanded = 0
+    for seed in range(PROGRAMS):
+        program, auditor = Program(seed), Auditor()
+        launch = program.launch()
+        kernel, example = program.kernel, Example(*launch)
+        if seed % 2:  # These spell out what they know.
+            kernel = narrow(eliminate_checks(kernel, example, True), example)
+        assert program.run(auditor.kernel(kernel), launch) == program.run(kernel, launch), seed
+        narrower, expanded = narrower + auditor.narrower, expanded + auditor.expanded
+    assert min(narrower, expanded) > PROGRAMS

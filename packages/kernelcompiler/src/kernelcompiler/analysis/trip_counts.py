@@ -127,9 +127,10 @@ def _is_within(value: ir.Value, low: int, high: int, facts: Facts | None) -> boo
         return False
     source = facts.as_int(value.source)
     low, high = max(low, value.type.min), min(high, value.type.max, ir.I64.max)
-    if holds := bool(low <= facts.peek(source) <= high):
-        facts.require(source, low, high)
-    return holds
+    if not low <= facts.peek(source) <= high:
+        return facts.prefers(source, low, high)
+    facts.require(source, low, high)
+    return True
 
 
 class _Counters:

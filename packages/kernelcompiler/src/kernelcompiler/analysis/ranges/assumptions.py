@@ -140,17 +140,22 @@ class Assumptions:
             self._require(claim)
         return True
 
-    def insist(self, proof: Proof) -> bool:
-        """Like `accept`. If this launch falls short, keep this version from launches that would not."""
+    def insist(self, proof: Proof, guard: bool = True) -> bool:
+        """Like `accept`. If this launch falls short, keep this version from launches that would not.
+
+        That takes a guard. Without, or after a few, only later processes look for a better version.
+        """
         if self.accept(proof):
             return True
         unmet = [need.polynomial for need in proof or () if not need.holds and need.polynomial]
-        if unmet and self._refusals < _MAX_REFUSALS:
-            opposite = -min(unmet, key=self._value) - 1
-            # A need for an immense array is no near miss.
-            if opposite.constant <= _MODEST and not self._is_implied(opposite):
+        opposite = -min(unmet, key=self._value) - 1 if unmet else None
+        # A need for an immense array is no near miss.
+        if opposite and opposite.constant <= _MODEST and not self._is_implied(opposite):
+            if guard and self._refusals < _MAX_REFUSALS:
                 self._refusals += 1
                 self._require(opposite)
+            else:
+                self.facts.prefers(*_as_range(opposite))
         return False
 
     def implies(self, proof: Proof) -> bool:
@@ -193,13 +198,17 @@ class Assumptions:
 
     def add_guards(self) -> None:
         for claim in self._essential():
-            varying = claim.varying
-            # One sign for a polynomial and its negation, so that both bounds share a guard.
-            rising = varying.terms[max(varying.terms, key=lambda key: [atom.rank for atom in key])] > 0
-            source = source_of(varying if rising else -varying)
-            assert isinstance(source, Source)
-            low, high = (-claim.constant, ir.I64.max) if rising else (ir.I64.min, claim.constant)
-            self.facts.require(source, *clamp((low, high), *of_type(ir.I64)))
+            self.facts.require(*_as_range(claim))
+
+
+def _as_range(claim: Polynomial) -> tuple[Source, int, int]:
+    varying = claim.varying
+    # One sign for a polynomial and its negation, so that both bounds share a guard.
+    rising = varying.terms[max(varying.terms, key=lambda key: [atom.rank for atom in key])] > 0
+    source = source_of(varying if rising else -varying)
+    assert isinstance(source, Source)
+    low, high = (-claim.constant, ir.I64.max) if rising else (ir.I64.min, claim.constant)
+    return source, *clamp((low, high), *of_type(ir.I64))
 
 
 def _of_source(source: Source) -> Interval:

@@ -14,6 +14,7 @@ from ...target import Target
 from .conflicts import Conflicts
 from .protect import protect
 from .tolerance import tolerates_equal_stores
+from .updates import refuse_opaque_updates
 from .witness import refuse_stale_reads
 
 
@@ -36,6 +37,8 @@ def set_aside(kernel: ir.Kernel, races: Races) -> None:
 def protect_updates(kernel: ir.Kernel, races: Races, facts: Facts, target: Target) -> ir.Kernel:
     """Unless guards prove that items never meet, give the kernel as written, with its updates made safe."""
     conflicts = races.conflicts(kernel, facts)
+    if conflicts.opaque:
+        refuse_opaque_updates(races.as_written.body)
     contested = conflicts.contested()
     if not contested:
         return kernel

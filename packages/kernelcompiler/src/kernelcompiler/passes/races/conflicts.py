@@ -29,6 +29,7 @@ class Conflicts:
             for buffer in node.buffers_used if is_own_access(node) else ():
                 if buffer.may_race:
                     self.nodes[buffer].append(node)
+        self.opaque = any(not isinstance(node, ir.Access) for nodes in self.nodes.values() for node in nodes)
         self.written = [b for b, nodes in self.nodes.items() if any(b in n.buffers_written for n in nodes)]
         arrays = [buffer for buffer in self.nodes if buffer.source]
         self.distances = find_aliases(

@@ -33,6 +33,14 @@ class _Tidier(ir.Rewriter):
         return self.builder.emit(ir.Scope(body, is_update=True))
 
 
+def refuse_opaque_updates(body: ir.Block) -> None:
+    """Only an update of single elements can be proved safe, or made atomic."""
+    for update in ir.walk(body):
+        for node in ir.walk([update]) if isinstance(update, ir.Scope) and update.is_update else ():
+            if not isinstance(node, ir.Access) and any(buffer.may_race for buffer in node.buffers_used):
+                ir.refuse(node, "atomic-updates")
+
+
 def stores_in(block: ir.Block) -> list[ir.Store]:
     nodes = ir.walk(block)
     return [
