@@ -54,7 +54,7 @@ def fenced(array, at_end):
     """A copy with the same strides, against a page that it is fatal to touch."""
     if not isinstance(array, np.ndarray):
         return array
-    low, high = ki.byte_span(array.shape, array.strides, array.itemsize)
+    low, high = ki.layouts.byte_span(array.shape, array.strides, array.itemsize)
     room = -(-(high - low) // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = mmap.mmap(-1, room + 2 * mmap.PAGESIZE)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))

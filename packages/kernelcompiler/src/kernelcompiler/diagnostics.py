@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from kernelinterface import CompileError, c_strides
+from kernelinterface import CompileError
+from kernelinterface.layouts import c_strides
 
 from .ir import Atomic, Buffer, Load, Position, Store
 

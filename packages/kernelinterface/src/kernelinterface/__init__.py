@@ -60,13 +60,6 @@ from ._queues import set_priority as set_priority
 from ._queues import spawn as spawn
 from ._queues import synchronize as synchronize
 from ._queues import wait_event as wait_event
-from .layouts import Layout as Layout
-from .layouts import alignment as alignment
-from .layouts import byte_distance as byte_distance
-from .layouts import byte_span as byte_span
-from .layouts import c_strides as c_strides
-from .layouts import layout_of as layout_of
-from .layouts import may_overlap as may_overlap
 
 __imported_at__ = _time.time()
 """For caches of compiled code: a file of these packages that changed later may not be what is running."""

@@ -39,7 +39,7 @@ def allocate(
     require_room(cx, space, buffer.length * buffer.element.size, cx.builder.position)
     if space is ir.Space.PRIVATE:
         cx.births[buffer] = now()
-    place = Place(buffer, i64(0), tuple(map(i64, ki.c_strides(shape, kind.width))))
+    place = Place(buffer, i64(0), tuple(map(i64, ki.layouts.c_strides(shape, kind.width))))
     return Array(name, kind, tuple(map(i64, shape)), (place,))
 
 

@@ -193,7 +193,7 @@ def may_overlap(cx: Context, a: ir.Buffer, b: ir.Buffer) -> bool:
     """A guard keeps the answer true."""
     if a is b or a.source is None or b.source is None:
         return a is b
-    overlap = a.source.through(ki.may_overlap, b.source)
+    overlap = a.source.through(ki.layouts.may_overlap, b.source)
     cx.example.guard("is", overlap, Pinned(cx.example[overlap]))
     return bool(cx.example[overlap])
 
@@ -202,7 +202,7 @@ def _is_harmless(cx: Context, dst: Array, to: Place, src: Array, origin: Place) 
     """Whether two views are apart, or the very same."""
     shift = i64(0)
     if to.buffer is not origin.buffer and to.buffer.source and origin.buffer.source:
-        shift = cx.param(to.buffer.source.through(ki.byte_distance, origin.buffer.source), ir.I64)
+        shift = cx.param(to.buffer.source.through(ki.layouts.byte_distance, origin.buffer.source), ir.I64)
     mine, theirs = _in_bytes(cx, to, i64(0)), _in_bytes(cx, origin, shift)
     (low, high), (other_low, other_high) = _span(cx, dst, mine), _span(cx, src, theirs)
     apart = cx.op("or", cx.op("le", high, other_low), cx.op("le", other_high, low))

@@ -83,7 +83,7 @@ def _require_supported(cx: Context, path: Source, dtype: np.dtype[Any]) -> None:
 
 
 def _view(cx: Context, path: Source, array: Any, const: str | None) -> Value:
-    layout = ki.layout_of(array)
+    layout = ki.layouts.layout_of(array)
     if path not in cx.global_buffers:
         cx.example.guard("array", path, ArrayFacts(layout, False, getattr(array, "kind", None)))
         cx.global_buffers[path] = _buffer(cx, path, layout)
@@ -93,7 +93,7 @@ def _view(cx: Context, path: Source, array: Any, const: str | None) -> Value:
     return _fields(str(path), layout.dtype, shape, Place(buffer, i64(0), strides), 0, const)
 
 
-def _buffer(cx: Context, path: Source, layout: ki.Layout) -> ir.Buffer:
+def _buffer(cx: Context, path: Source, layout: ki.layouts.Layout) -> ir.Buffer:
     parts = [(kinds.strong(leaf).stored, offset) for leaf, offset in _leaves(layout.dtype)]
     aligned = layout.aligned and all(offset % type.size == 0 for type, offset in parts)
     element = min((type for type, _ in parts), key=lambda type: type.size) if aligned else ir.U8
@@ -126,7 +126,9 @@ def _fields(
 ) -> Array | Records:
     unit = place.buffer.element.size
     if dtype.subdtype:
-        inner = tuple(i64(stride // unit) for stride in ki.c_strides(dtype.shape, dtype.base.itemsize))
+        inner = tuple(
+            i64(stride // unit) for stride in ki.layouts.c_strides(dtype.shape, dtype.base.itemsize)
+        )
         place = place._replace(strides=place.strides + inner)
         return _fields(name, dtype.base, shape + tuple(map(i64, dtype.shape)), place, offset, const)
     if dtype.fields is None:

@@ -142,6 +142,6 @@ class Relocation:
 
 def _is_as_made(array: Array, place: Place) -> bool:
     """Whether it has its buffer's own layout. Others would need addresses that are chosen at run time."""
-    expected = (0, *ki.c_strides(place.buffer.shape, array.kind.width))
+    expected = (0, *ki.layouts.c_strides(place.buffer.shape, array.kind.width))
     actual = tuple(getattr(value, "value", None) for value in (place.offset, *place.strides))
     return actual == expected and place.buffer.element is array.kind.stored

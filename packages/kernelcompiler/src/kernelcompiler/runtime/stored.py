@@ -138,7 +138,7 @@ def _observe(kind: str, thing: Any, detail: Any, example: Example, backend: Any)
         case "between":
             return bool(detail[0] <= thing <= detail[1]), detail
         case "array":
-            facts = ArrayFacts(ki.layout_of(thing), detail, getattr(thing, "kind", None))
+            facts = ArrayFacts(ki.layouts.layout_of(thing), detail, getattr(thing, "kind", None))
             if not isinstance(thing, ki.DeviceArray):
                 return (facts.layout, not detail or thing.flags.writeable), facts
             access = thing.allocation.access

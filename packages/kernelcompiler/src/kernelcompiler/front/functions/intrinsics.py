@@ -4,10 +4,10 @@ import functools
 from typing import Any
 
 import kernelinterface as ki
-from kernelinterface.sources import is_ours
 
 from ... import ir
 from ...library import primitives
+from ...recovery.sources import is_ours
 from .. import (
     arrays,
     cases,

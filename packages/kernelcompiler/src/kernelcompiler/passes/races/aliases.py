@@ -22,7 +22,7 @@ def find_aliases(written: Sequence[ir.Buffer], read: Sequence[ir.Buffer], facts:
     distances: Distances = {}
     for a, b in pairs:
         assert a.source and b.source
-        distance = a.source.through(ki.byte_distance, b.source)
+        distance = a.source.through(ki.layouts.byte_distance, b.source)
         if guard_overlap(facts, 1, (a, b)) and not _interleave(a.source, b.source, distance, facts):
             distances[a, b], distances[b, a] = distance, exact("sub", 0, distance)
     return distances
