@@ -30,18 +30,18 @@ def stored_versions(request):
 
 def pytest_generate_tests(metafunc):
     if names := [name for mark in metafunc.definition.iter_markers("needs_pass") for name in mark.args]:
-        metafunc.fixturenames.insert(0, "without_pass")
         ids = ["passes", *(f"fails-without-{name}" for name in names)]
         metafunc.parametrize("without_pass", [None, *names], indirect=True, ids=ids)
 
 
-@pytest.fixture
-def without_pass(request, monkeypatch):
-    if request.param:
-        monkeypatch.setenv("KA_DISABLE", request.param)
-        # Users may disable only the optional ones.
-        monkeypatch.setattr("kernelcompiler.passes.pipeline.check_names", lambda _: None)
-    return request.param
+@pytest.fixture(autouse=True)
+def without_pass(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if name := getattr(request, "param", None):
+            patch.setenv("KA_DISABLE", name)
+            # Users may disable only the optional ones.
+            patch.setattr("kernelcompiler.passes.pipeline.check_names", lambda _: None)
+        yield name
 
 
 @pytest.hookimpl(wrapper=True)

@@ -2,7 +2,8 @@
 
 A pass is a function of a kernel. Its further parameters, unless they have defaults, are filled in by name
 from the attributes of the pipeline's state, so its signature says all that it may look at. One that is
-called `state` gets the state itself, where a pass may leave what it has decided.
+called `state` gets the state itself, where a pass may leave what it has decided. A dump shows the state's
+`decisions`, a dict, if it has them.
 """
 
 import functools
@@ -44,7 +45,8 @@ def run(passes: Sequence[Pass], kernel: ir.Kernel, state: object = None) -> ir.K
         before, kernel = kernel, each.run(**_arguments(each.run, kernel, state)) or kernel
         if each.name in chosen.dump or "all" in chosen.dump:
             text = "unchanged\n" if kernel is before and each.name not in chosen.dump else ir.to_text(kernel)
-            sys.stderr.write(f"# after {each.name}\n{text}")
+            decided = (f"# {name} = {value}\n" for name, value in getattr(state, "decisions", {}).items())
+            sys.stderr.write(f"# after {each.name}\n{''.join(decided)}{text}")
         if chosen.verify and kernel is not before:
             try:
                 ir.validate(kernel, unbounded=each.unbounded)

@@ -32,6 +32,19 @@ class SimtState:
 
     _tuner: Tuner | None = None
 
+    @property
+    def decisions(self) -> dict[str, object]:
+        """For a dump."""
+        buffers = {"read_only": self.read_only, "aligned": self.aligned}
+        found = {name: sorted(buffer.name for buffer in chosen) for name, chosen in buffers.items()}
+        others = {
+            "tiling": self.tiling.group and self.tiling,
+            "no_wrap": len(self.no_wrap),
+            "serial": self.serial,
+            "split": self.split,
+        }
+        return {name: value for name, value in (found | others).items() if value}
+
     def tuner(self, kernel: ir.Kernel) -> Tuner:
         """Passes that leave the kernel as it is share one."""
         if self._tuner is None or self._tuner.kernel is not kernel:
