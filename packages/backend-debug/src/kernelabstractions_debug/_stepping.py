@@ -19,22 +19,22 @@ from ._ordering import Item
 
 _Command: TypeAlias = tuple[int, Callable[[], object]] | None
 """For the innermost frame: an action to run on a line, or None to return."""
-_Call: TypeAlias = tuple[str, str, ir.Position | None]
+_CallKey: TypeAlias = tuple[str, str, ir.Position | None]
 
 
-class _Frame(NamedTuple):
-    call: _Call
+class _ShownFrame(NamedTuple):
+    call: _CallKey
     variables: dict[str, Any]
 
 
-class _Unknown:
+class _Untraced:
     """A helper's result, which is not traced. A debugger would show None as if it were the value."""
 
     def __repr__(self) -> str:
         return "..."
 
 
-def _call_at(position: ir.Position) -> _Call:
+def _call_at(position: ir.Position) -> _CallKey:
     return position.file, position.function, position.caller
 
 
@@ -47,8 +47,8 @@ class Director:
         self.tracer: Any = None
         self.followed: Item | None = None
         self.position: ir.Position | None = None
-        self.frames: list[_Frame] = []
-        self.statements: dict[Item, dict[_Call, tuple[ir.Trace, Any]]] = {}
+        self.frames: list[_ShownFrame] = []
+        self.statements: dict[Item, dict[_CallKey, tuple[ir.Trace, Any]]] = {}
         """The latest statement of each running item in each of its calls."""
         self.commands = self._commands()
         self.line = 0
@@ -132,7 +132,7 @@ class Director:
 
     def _enter(self, item: Item, position: ir.Position) -> Iterator[_Command]:
         code, namespace = self.stand_ins[position]
-        self.frames.append(_Frame(_call_at(position), {}))
+        self.frames.append(_ShownFrame(_call_at(position), {}))
         self._refresh(item, self.frames[-1])
         self.position = position
         line = position.caller.line if position.caller else 0
@@ -143,7 +143,7 @@ class Director:
     def _return(self) -> Iterator[_Command]:
         assert self.position is not None
         if self.stepping:
-            yield self.position.line, self._event("return", _Unknown() if self.position.caller else None)
+            yield self.position.line, self._event("return", _Untraced() if self.position.caller else None)
         self.frames.pop()
         self.position = self.position.caller or self.position
         yield None
@@ -158,7 +158,7 @@ class Director:
             self.debugger.set_next(self.stand_ins.host)
         self.followed = None
 
-    def _refresh(self, item: Item, frame: _Frame) -> None:
+    def _refresh(self, item: Item, frame: _ShownFrame) -> None:
         if statement := self.statements[item].get(frame.call):
             trace, numbers = statement
             views = [functools.partial(self.launch.view(item), buffer) for buffer in trace.buffers]

@@ -13,7 +13,7 @@ from ..signature import exact, fixed
 from . import calls, comparisons, convert, host, ints, kinds, powers
 from .context import Context
 from .kinds import Kind
-from .values import Captured, Constant, Number, Origin, Tuple, Value, describe, kind_of, tuple_of
+from .values import Captured, Constant, Number, Origin, PyValue, Tuple, describe, kind_of, tuple_of
 
 _SIGNS_HINT = "NumPy would make a float of them. Cast one, as with np.int64(x) or np.uint64(y)."
 _COMMON = {"add": "add", "subtract": "sub", "multiply": "mul", "negative": "neg", "absolute": "abs"}
@@ -54,7 +54,7 @@ _PYTHON: dict[str, Callable[..., Any]] = {
 }
 
 
-def fold(cx: Context, function: Callable[..., Any], args: Sequence[Value]) -> Value | None:
+def fold(cx: Context, function: Callable[..., Any], args: Sequence[PyValue]) -> PyValue | None:
     """Python's own answer, if all the arguments are constants and it has one."""
     known = [arg for arg in args if isinstance(arg, Constant | Captured)]
     if len(known) < len(args):
@@ -78,7 +78,7 @@ def fold(cx: Context, function: Callable[..., Any], args: Sequence[Value]) -> Va
     return host.wrap(cx, Origin(path, captured=True))
 
 
-def operate(cx: Context, name: str, *args: Value) -> Value:
+def operate(cx: Context, name: str, *args: PyValue) -> PyValue:
     """A Python operator, on numbers."""
     found = [convert.require_kind(cx, arg, "this operator") for arg in args]
     if not all(kind.weak for kind in found):
@@ -102,7 +102,7 @@ def operate(cx: Context, name: str, *args: Value) -> Value:
     return weaken(_apply(cx, name, operands, args))
 
 
-def weaken(value: Value) -> Value:
+def weaken(value: PyValue) -> PyValue:
     """A 64-bit or bool result as Python's own type."""
     if isinstance(value, Tuple):
         return tuple_of(map(weaken, value.items))
@@ -111,7 +111,7 @@ def weaken(value: Value) -> Value:
     return value
 
 
-def _python_kind(cx: Context, name: str, found: list[Kind], args: Sequence[Value]) -> Kind:
+def _python_kind(cx: Context, name: str, found: list[Kind], args: Sequence[PyValue]) -> Kind:
     kind = functools.reduce(kinds.promote, found)
     integers_only = name in _BITWISE or name.endswith("shift")
     if (integers_only and kind.sort in "fc") or (
@@ -124,14 +124,14 @@ def _python_kind(cx: Context, name: str, found: list[Kind], args: Sequence[Value
     return kinds.promote(kind, kinds.FLOAT if to_float else kinds.INT)
 
 
-def _is_negative_constant(cx: Context, value: Value) -> bool:
+def _is_negative_constant(cx: Context, value: PyValue) -> bool:
     if kind_of(value) is not kinds.INT or not isinstance(value, Constant | Captured):
         return False
     negative = operate(cx, "less", value, Constant(0))
     return isinstance(negative, Constant) and negative.value
 
 
-def ufunc(cx: Context, function: np.ufunc, *args: Value) -> Value:
+def ufunc(cx: Context, function: np.ufunc, *args: PyValue) -> PyValue:
     """A NumPy ufunc, on numbers."""
     cx.step(_UFUNC_STEPS)
     name, args = function.__name__, tuple(_as_numpy_sees(cx, arg) for arg in args)
@@ -155,7 +155,7 @@ def ufunc(cx: Context, function: np.ufunc, *args: Value) -> Value:
     return convert.cast(cx, result, loop[-1])
 
 
-def _as_numpy_sees(cx: Context, value: Value) -> Value:
+def _as_numpy_sees(cx: Context, value: PyValue) -> PyValue:
     """Only Python's own numbers are weak, and not those of a subclass such as an IntEnum."""
     if isinstance(value, Constant) and (kind := kind_of(value)) and type(value.value) is not kind.python_type:
         return convert.promote(cx, value, kinds.strong(kind.dtype))
@@ -175,12 +175,12 @@ def resolve(function: np.ufunc, found: tuple[Kind, ...]) -> tuple[Kind, ...] | N
         return None
 
 
-def _unsupported(cx: Context, name: str, args: Sequence[Value]) -> Exception:
+def _unsupported(cx: Context, name: str, args: Sequence[PyValue]) -> Exception:
     hint = "Convert to a type that has it, as with int(x), or take a complex number's .real."
     return cx.error(f"{name.replace('_', ' ')} is not defined for {' and '.join(map(describe, args))}", hint)
 
 
-def _apply(cx: Context, name: str, operands: list[Number], args: Sequence[Value]) -> Value:
+def _apply(cx: Context, name: str, operands: list[Number], args: Sequence[PyValue]) -> PyValue:
     kind, values = operands[0].kind, [operand.value for operand in operands]
     if name == "positive" or (name == "absolute" and kind.dtype.kind in "bu"):
         return operands[0]

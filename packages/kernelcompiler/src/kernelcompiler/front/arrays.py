@@ -14,7 +14,7 @@ from .. import ir
 from ..diagnostics import traceback_text
 from . import convert, kinds, namespaces
 from .context import Context
-from .values import Array, Number, Place, Records, Value, i64, now
+from .values import Array, Number, Place, PyValue, Records, i64, now
 
 Indices: TypeAlias = Sequence[ir.Value]
 
@@ -149,12 +149,12 @@ def load(cx: Context, array: Array, indices: Indices) -> Number:
     return convert.make(cx, kind, *(cx.builder.cast(part, kind.type) for part in parts))
 
 
-def stored_parts(cx: Context, value: Value, kind: kinds.Kind) -> list[ir.Value]:
+def stored_parts(cx: Context, value: PyValue, kind: kinds.Kind) -> list[ir.Value]:
     """What memory holds once `value` is stored in an array of this kind."""
     return [cx.builder.cast(part, kind.stored) for part in convert.for_store(cx, value, kind).parts]
 
 
-def store(cx: Context, array: Array, indices: Indices, value: Value) -> None:
+def store(cx: Context, array: Array, indices: Indices, value: PyValue) -> None:
     require_writeable(cx, array)
     parts = stored_parts(cx, value, array.kind)
 

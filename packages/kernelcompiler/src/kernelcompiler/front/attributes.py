@@ -35,18 +35,18 @@ from .values import (
     Choice,
     Constant,
     Flat,
-    Function,
     Maybe,
     Native,
     Number,
     Partial,
     Place,
+    PyFunction,
+    PyValue,
     Records,
     Span,
     Struct,
     Super,
     Tuple,
-    Value,
     describe,
     i64,
     integer,
@@ -59,7 +59,7 @@ _GROWING = ("append", "extend", "insert", "pop", "remove", "clear", "sort", "rev
 _FIELD = type(vars(collections.namedtuple("Any", "field"))["field"])
 
 
-def get(cx: Context, value: Value, name: str) -> Value:
+def get(cx: Context, value: PyValue, name: str) -> PyValue:
     value = value if hasattr(int, name) else choices.of_enum(cx, value)
     if isinstance(value, Choice):
         fits = lambda option: has(cx, option, name) or structs.user_method(cx, option, "__getattr__")  # noqa: E731
@@ -81,14 +81,14 @@ def get(cx: Context, value: Value, name: str) -> Value:
     raise cx.error(f"{describe(value)} has no attribute `{name}`", suggest(name, _names_in(cx, value)))
 
 
-def has(cx: Context, value: Value, name: str) -> bool:
+def has(cx: Context, value: PyValue, name: str) -> bool:
     is_field = isinstance(value, Struct) and name in structs.field_names(cx, value)
     if is_field or hasattr(python_type(value), name):
         return True
     return not isinstance(value, Struct) and find(cx, value, name) is not None
 
 
-def exists(cx: Context, value: Value, name: str) -> ir.Value:
+def exists(cx: Context, value: PyValue, name: str) -> ir.Value:
     """`hasattr(value, name)`."""
     if isinstance(value, Struct) and value.origin:
         path = value.origin.source.through(hasattr, fixed(name))
@@ -112,7 +112,7 @@ def exists(cx: Context, value: Value, name: str) -> ir.Value:
     )
 
 
-def _require_known(cx: Context, value: Value, name: str) -> None:
+def _require_known(cx: Context, value: PyValue, name: str) -> None:
     """Before an attribute is said to be missing: some values stand for objects that may have more."""
     for cls in classes.array_classes(cx, value):
         if not hasattr(np.ndarray, name) and (cls.__dictoffset__ or hasattr(cls, name)):
@@ -123,13 +123,13 @@ def _require_known(cx: Context, value: Value, name: str) -> None:
         raise cx.error(f"`{name}` of {describe(value)} cannot be read in a kernel", "Pass it by itself.")
 
 
-def _names_in(cx: Context, value: Value) -> list[str]:
+def _names_in(cx: Context, value: PyValue) -> list[str]:
     if isinstance(value, Struct):
         return [*structs.field_names(cx, value), *dir(value.cls)]
     return dir(value.value if isinstance(value, Constant) else python_type(value))
 
 
-def find(cx: Context, value: Value, name: str) -> Value | None:
+def find(cx: Context, value: PyValue, name: str) -> PyValue | None:
     if name == "__class__":
         return Constant(classes.type_of(cx, value))
     match value:
@@ -147,17 +147,17 @@ def find(cx: Context, value: Value, name: str) -> Value | None:
             return structs.class_member(cx, value.receiver, name, value.cls)
         case Span() if name in ("start", "stop", "step"):
             return value.items[("start", "stop", "step").index(name)]
-        case Function(parent=None, host=(_, origin)):
+        case PyFunction(parent=None, host=(_, origin)):
             if name == "__name__" or not namespaces.lacks(cx, origin.source.attribute("__dict__"), name):
                 return host.attribute(cx, origin, name)
-        case Function() if name == "__name__":
+        case PyFunction() if name == "__name__":
             return Constant(value.definition.name)
         case Constant():
             return _of_constant(cx, value.value, name)
     return None
 
 
-def put(cx: Context, target: Value, name: str, value: Value) -> None:
+def put(cx: Context, target: PyValue, name: str, value: PyValue) -> None:
     if isinstance(target, Choice):
         choices.apply(cx, lambda option: put(cx, option, name, value) or NONE, target)  # type: ignore[func-returns-value]
     elif isinstance(target, Struct):
@@ -173,11 +173,11 @@ def put(cx: Context, target: Value, name: str, value: Value) -> None:
         raise cx.error(f"cannot assign to `{name}` of {describe(target)}", hint)
 
 
-def _method(value: Value, name: str, handler: Any) -> Value:
+def _method(value: PyValue, name: str, handler: Any) -> PyValue:
     return Partial(Native(name, handler), (value,))
 
 
-def _of_struct(cx: Context, struct: Struct, name: str) -> Value | None:
+def _of_struct(cx: Context, struct: Struct, name: str) -> PyValue | None:
     # Each launch reads the fields of the host's objects with `getattr`, whatever their classes then hold.
     is_property = type(classes.peek(struct.cls, name)) is property
     if struct.origin and not is_property and (found := structs.field(cx, struct, name)):
@@ -191,7 +191,7 @@ def _of_struct(cx: Context, struct: Struct, name: str) -> Value | None:
     return structs.class_member(cx, struct, name)
 
 
-def _of_constant(cx: Context, thing: Any, name: str) -> Value | None:
+def _of_constant(cx: Context, thing: Any, name: str) -> PyValue | None:
     if isinstance(thing, str) and not isinstance(thing, enum.Enum) and hasattr(str, name):
         return _method(
             Constant(thing), name, lambda cx, *args, **keywords: _string_method(cx, name, args, keywords)
@@ -216,7 +216,9 @@ def _is_overridden(cx: Context, cls: type, name: str) -> bool:
     return classes.is_written(getattr(member, "__func__", member))
 
 
-def _string_method(cx: Context, name: str, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
+def _string_method(
+    cx: Context, name: str, args: tuple[PyValue, ...], keywords: dict[str, PyValue]
+) -> PyValue:
     if name not in ("format", "join") and not all(isinstance(arg, Constant) for arg in args):
         raise cx.error(f"str.{name} needs compile-time arguments")
     names = tuple_of(map(Constant, keywords))
@@ -224,14 +226,14 @@ def _string_method(cx: Context, name: str, args: tuple[Value, ...], keywords: di
     return host.lift(cx, result.value) if isinstance(result, Constant) else result
 
 
-def _force_field(cx: Context, struct: Value, name: Value, value: Value) -> Value:
+def _force_field(cx: Context, struct: PyValue, name: PyValue, value: PyValue) -> PyValue:
     if not (isinstance(struct, Struct) and isinstance(name, Constant)):
         raise cx.error("object.__setattr__ needs a dataclass and a name")
     structs.set_field(cx, struct, name.value, value, despite_frozen=True)
     return Constant(None)
 
 
-def _of_number(cx: Context, value: Value, name: str) -> Value | None:
+def _of_number(cx: Context, value: PyValue, name: str) -> PyValue | None:
     kind = convert.require_kind(cx, value)
     if not hasattr(kind.python_type, name):
         return None
@@ -250,7 +252,7 @@ def _of_number(cx: Context, value: Value, name: str) -> Value | None:
     return handler and _method(value, name, handler)
 
 
-def _of_tuple(cx: Context, value: Tuple, name: str) -> Value | None:
+def _of_tuple(cx: Context, value: Tuple, name: str) -> PyValue | None:
     member = classes.member(cx, value.cls, name)
     if type(member) is _FIELD:
         return value.items[member.__reduce__()[1][0]]
@@ -264,7 +266,7 @@ def _of_tuple(cx: Context, value: Tuple, name: str) -> Value | None:
     )
 
 
-def _of_array(cx: Context, array: Array | Records, name: str) -> Value | None:
+def _of_array(cx: Context, array: Array | Records, name: str) -> PyValue | None:
     is_record = isinstance(array, Records) and name in (array.dtype.names or ())
     if is_record and not (array.shape and hasattr(np.ndarray, name)):
         return indexing.get(cx, array, Constant(name))

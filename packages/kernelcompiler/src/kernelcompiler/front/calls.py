@@ -10,17 +10,17 @@ import kernelinterface as ki
 from .. import ir
 from ..signature.pins import is_fixed
 from . import choices, control, functions, host, markers, namespaces, statements, static, structs, wrappers
-from .context import Context, Ended, Environment, Exit, Frame, NotStatic
+from .context import Context, Ended, Environment, Frame, NotStatic, ScopeEnd
 from .values import (
     NONE,
     Choice,
     Constant,
-    Function,
     Keywords,
     Native,
     Partial,
+    PyFunction,
+    PyValue,
     Struct,
-    Value,
     descendants,
     describe,
     is_none,
@@ -34,9 +34,11 @@ _INSPECTING = ("isinstance", "type", "callable", "getattr", "hasattr")
 _LIBRARY = __name__.replace("front.calls", "library")
 
 
-def call(cx: Context, function: Value, args: Sequence[Value], keywords: Mapping[str, Value] = {}) -> Value:
+def call(
+    cx: Context, function: PyValue, args: Sequence[PyValue], keywords: Mapping[str, PyValue] = {}
+) -> PyValue:
     match control.usable(cx, function):
-        case Function() as callee:
+        case PyFunction() as callee:
             return _inline(cx, callee, args, keywords)
         case Partial() as partial:
             return call(cx, partial.function, [*partial.args, *args], {**partial.keywords, **keywords})
@@ -55,19 +57,21 @@ def call(cx: Context, function: Value, args: Sequence[Value], keywords: Mapping[
     )
 
 
-def library(cx: Context, module: str, name: str) -> Value | None:
+def library(cx: Context, module: str, name: str) -> PyValue | None:
     """A function of `kernelcompiler.library`, if it has it."""
     function = getattr(importlib.import_module(f"{_LIBRARY}.{module}"), name, None)
     return function and host.lift(cx, function)
 
 
-def call_library(cx: Context, module: str, name: str, *args: Value, **keywords: Value) -> Value:
+def call_library(cx: Context, module: str, name: str, *args: PyValue, **keywords: PyValue) -> PyValue:
     function = library(cx, module, name)
     assert function is not None, name
     return call(cx, function, args, keywords)
 
 
-def _call_constant(cx: Context, thing: Any, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+def _call_constant(
+    cx: Context, thing: Any, args: Sequence[PyValue], keywords: Mapping[str, PyValue]
+) -> PyValue:
     if isinstance(thing, type) and (tuple in thing.__mro__[1:] or not is_fixed(thing)):
         return structs.construct(cx, thing, list(args), dict(keywords))
     if handler := functions.handler_for(thing):
@@ -76,11 +80,11 @@ def _call_constant(cx: Context, thing: Any, args: Sequence[Value], keywords: Map
 
 
 def _run_handler(
-    cx: Context, name: str, handler: Any, args: Sequence[Value], keywords: Mapping[str, Value]
-) -> Value:
+    cx: Context, name: str, handler: Any, args: Sequence[PyValue], keywords: Mapping[str, PyValue]
+) -> PyValue:
     values = [control.usable(cx, value) for value in (*args, *keywords.values())]
 
-    def run(*given: Value) -> Value:
+    def run(*given: PyValue) -> PyValue:
         return _handle(cx, name, handler, given[: len(args)], dict(zip(keywords, given[len(args) :])))
 
     if name in _INSPECTING:
@@ -93,8 +97,8 @@ def _run_handler(
 
 
 def _handle(
-    cx: Context, name: str, handler: Any, args: Sequence[Value], keywords: Mapping[str, Value]
-) -> Value:
+    cx: Context, name: str, handler: Any, args: Sequence[PyValue], keywords: Mapping[str, PyValue]
+) -> PyValue:
     try:
         return handler(cx, *args, **keywords)
     except TypeError:
@@ -112,10 +116,10 @@ def bind(
     name: str,
     positional: Sequence[str],
     keyword_only: Sequence[str],
-    args: Sequence[Value],
-    keywords: Mapping[str, Value],
+    args: Sequence[PyValue],
+    keywords: Mapping[str, PyValue],
     variadic: str | None = None,
-) -> dict[str, Value]:
+) -> dict[str, PyValue]:
     """The parameters that a call gives."""
     given = dict(zip(positional, args))
     if variadic:
@@ -134,7 +138,7 @@ def bind(
     return given
 
 
-def require_all(cx: Context, name: str, parameters: Sequence[str], given: Mapping[str, Value]) -> None:
+def require_all(cx: Context, name: str, parameters: Sequence[str], given: Mapping[str, PyValue]) -> None:
     if missing := [parameter for parameter in parameters if parameter not in given]:
         plural = "s" * (len(missing) > 1)
         raise _bad_call(
@@ -144,7 +148,7 @@ def require_all(cx: Context, name: str, parameters: Sequence[str], given: Mappin
         )
 
 
-def require_count(cx: Context, name: str, count: int, args: Sequence[Value]) -> None:
+def require_count(cx: Context, name: str, count: int, args: Sequence[PyValue]) -> None:
     if len(args) != count:
         raise cx.error(f"{name}() takes {count} argument{'s' * (count > 1)}, not {len(args)}")
 
@@ -154,8 +158,8 @@ def _bad_call(cx: Context, message: str, parameters: Sequence[str]) -> Exception
 
 
 def _arguments(
-    cx: Context, function: Function, args: Sequence[Value], keywords: Mapping[str, Value]
-) -> dict[str, Value]:
+    cx: Context, function: PyFunction, args: Sequence[PyValue], keywords: Mapping[str, PyValue]
+) -> dict[str, PyValue]:
     definition = function.definition
     parameters = (*definition.positional, *definition.keyword_only)
     named = {
@@ -186,7 +190,7 @@ def _arguments(
     return given
 
 
-def new_frame(cx: Context, function: Function, names: frozenset[str]) -> Frame:
+def new_frame(cx: Context, function: PyFunction, names: frozenset[str]) -> Frame:
     outer, library = cx.frame, bool(function.host.function.__globals__.get("__kernel_library__"))
     depth = outer.depth + 1 if outer else 0
     if depth >= MAX_DEPTH:
@@ -209,7 +213,9 @@ def new_frame(cx: Context, function: Function, names: frozenset[str]) -> Frame:
     )
 
 
-def _inline(cx: Context, function: Function, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+def _inline(
+    cx: Context, function: PyFunction, args: Sequence[PyValue], keywords: Mapping[str, PyValue]
+) -> PyValue:
     cx.step()
     given = _arguments(cx, function, args, keywords)
     if converting := getattr(function.definition, "call", None):  # See `jitted`.
@@ -217,12 +223,12 @@ def _inline(cx: Context, function: Function, args: Sequence[Value], keywords: Ma
     return _run(cx, function, given)
 
 
-def _run(cx: Context, function: Function, given: Mapping[str, Value]) -> Value:
+def _run(cx: Context, function: PyFunction, given: Mapping[str, PyValue]) -> PyValue:
     definition = function.definition
     frame = new_frame(cx, function, definition.names)
     cx.env.update(((frame, name), value) for name, value in given.items())
 
-    def run(exit: Exit | None) -> None:
+    def run(exit: ScopeEnd | None) -> None:
         frame.exit = exit
         statements.block(cx, definition.body)
         cx.env.setdefault((frame, RESULT), NONE)
@@ -241,7 +247,7 @@ def _run(cx: Context, function: Function, given: Mapping[str, Value]) -> Value:
     return result
 
 
-def close(cx: Context, frame: Frame, result: Value, cells: frozenset[str]) -> None:
+def close(cx: Context, frame: Frame, result: PyValue, cells: frozenset[str]) -> None:
     """Forget a finished frame's variables, but for those that a closure may still use."""
     kept = cells if cells and (cx.closures_escape or structs.holds_closure(cx, result)) else ()
     for name in frame.names.difference(kept):
@@ -252,7 +258,7 @@ def is_kernel(cx: Context) -> bool:
     return cx.is_kernel and cx.frame.depth == 0
 
 
-def finish(cx: Context, value: Value) -> None:
+def finish(cx: Context, value: PyValue) -> None:
     """A `return`."""
     frame = cx.frame
     if is_kernel(cx):

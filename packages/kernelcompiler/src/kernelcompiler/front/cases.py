@@ -17,31 +17,31 @@ from . import choices, control, convert, joins, kinds, mixed, small
 from .context import Context, NotStatic
 from .kinds import Kind
 from .literals import name_of
-from .values import Captured, Constant, Maybe, Mixed, Number, Value, describe, kind_of
+from .values import Captured, Constant, Maybe, Mixed, Number, PyValue, describe, kind_of
 
-Run: TypeAlias = Callable[..., Value]
+Run: TypeAlias = Callable[..., PyValue]
 Loop: TypeAlias = tuple[Kind | None, ...]
 """The kinds that the operands are converted to. Where there is none, the merged value will do."""
 
 _CASE_STEPS = 0.25
 
 
-class _Case(NamedTuple):
+class _Combination(NamedTuple):
     options: tuple[Maybe, ...]
     assigned: ir.Value
-    result: Value | None = None
+    result: PyValue | None = None
     """For constants: their result, if the code of their group gives that number too."""
 
     @property
-    def values(self) -> list[Value]:
+    def values(self) -> list[PyValue]:
         return [option.value for option in self.options]
 
 
-_Group: TypeAlias = tuple[Loop | None, list[_Case]]
+_Group: TypeAlias = tuple[Loop | None, list[_Combination]]
 """One with no loop is a single case, of constants."""
 
 
-def each(cx: Context, run: Run, *operands: Value) -> Value:
+def each(cx: Context, run: Run, *operands: PyValue) -> PyValue:
     """`run(*operands)`, for a function without effects that knows nothing of `Mixed` numbers."""
     return Dispatch(cx, run, operands).emit()
 
@@ -50,8 +50,8 @@ def by_type(handler: Run) -> Run:
     """Lets a handler of numbers take `Mixed` ones."""
 
     @functools.wraps(handler)
-    def dispatch(cx: Context, *args: Value, **keywords: Value) -> Value:
-        def run(*given: Value) -> Value:
+    def dispatch(cx: Context, *args: PyValue, **keywords: PyValue) -> PyValue:
+        def run(*given: PyValue) -> PyValue:
             return handler(cx, *given[: len(args)], **dict(zip(keywords, given[len(args) :])))
 
         return each(cx, run, *args, *keywords.values())
@@ -60,18 +60,18 @@ def by_type(handler: Run) -> Run:
 
 
 class Dispatch:
-    def __init__(self, cx: Context, run: Run, operands: Sequence[Value]) -> None:
+    def __init__(self, cx: Context, run: Run, operands: Sequence[PyValue]) -> None:
         self.cx, self.run, self.operands = cx, run, operands
 
-    def loop(self, values: Sequence[Value]) -> Loop:
+    def loop(self, values: Sequence[PyValue]) -> Loop:
         """Cases with the same one share their code."""
         return tuple(map(kind_of, values))
 
-    def typed(self, result: Number, values: Sequence[Value]) -> Value:
+    def typed(self, result: Number, values: Sequence[PyValue]) -> PyValue:
         """What shared code has given, in the type that one case has."""
         return result
 
-    def emit(self) -> Value:
+    def emit(self) -> PyValue:
         cx = self.cx
         if not any(isinstance(operand, Mixed) for operand in self.operands):
             return self.run(*self.operands)
@@ -79,14 +79,14 @@ class Dispatch:
             return choices.or_else(cx, self._for_the_device, self._in_one_type, NotStatic)
         return self._for_the_device()
 
-    def _for_the_device(self) -> Value:
+    def _for_the_device(self) -> PyValue:
         cx = self.cx
         if cx.has_float64 or any(
             isinstance(operand, Mixed) and operand.kind.type is ir.F64 for operand in self.operands
         ):
             return self._branches()
 
-        def without_float64() -> Value:
+        def without_float64() -> PyValue:
             result = self._branches()
             if any(isinstance(node, ir.Op) and node.type is ir.F64 for node in ir.walk(cx.builder.block)):
                 raise cx.error("this needs float64")
@@ -94,17 +94,17 @@ class Dispatch:
 
         return choices.or_else(cx, without_float64, self._in_one_type)
 
-    def _in_one_type(self) -> Value:
+    def _in_one_type(self) -> PyValue:
         return self.run(*(mixed.in_one_type(self.cx, operand) for operand in self.operands))
 
-    def _branches(self) -> Value:
+    def _branches(self) -> PyValue:
         cx, groups = self.cx, self._groups()
         if len(groups) == 1:
             return self._compute(*groups[0])
         narrow = self._narrow_kind()
 
-        def take(loop: Loop | None, cases: list[_Case]) -> Value:
-            def refuse() -> Value:
+        def take(loop: Loop | None, cases: list[_Combination]) -> PyValue:
+            def refuse() -> PyValue:
                 control.dry_run(cx, self._in_one_type)  # What the merged type lacks too is refused at once.
                 cx.fail(TypeError, f"this is not defined for {' and '.join(map(describe, cases[0].values))}")
 
@@ -114,7 +114,7 @@ class Dispatch:
                     return mixed.make(convert.cast(cx, result, narrow), mixed.options(result))
             return result
 
-        def dispatch(first: _Group, *rest: _Group) -> Value:
+        def dispatch(first: _Group, *rest: _Group) -> PyValue:
             if not rest:
                 return take(*first)
             taken = joins.any_of(cx, [case.assigned for case in first[1]])
@@ -129,7 +129,7 @@ class Dispatch:
         result = control.dry_run(self.cx, self._in_one_type)
         return result.kind if isinstance(result, Number) and result.kind.is_narrow_float else None
 
-    def _cases(self) -> list[_Case]:
+    def _cases(self) -> list[_Combination]:
         """Operands that come from one join have the same flags, and so take the same option."""
         found = [mixed.options(operand) for operand in self.operands]
         flags = [{option.assigned for option in options} - {ir.TRUE} for options in found]
@@ -138,11 +138,13 @@ class Dispatch:
             self.cx.step(_CASE_STEPS)
             taken = dict.fromkeys(option.assigned for option in options)
             if all(len(own.intersection(taken)) < 2 for own in flags):
-                cases.append(_Case(options, functools.reduce(functools.partial(self.cx.op, "and"), taken)))
+                cases.append(
+                    _Combination(options, functools.reduce(functools.partial(self.cx.op, "and"), taken))
+                )
         return cases
 
     def _groups(self) -> list[_Group]:
-        groups: dict[Loop, list[_Case]] = {}
+        groups: dict[Loop, list[_Combination]] = {}
         constants = []
         for case in self._cases():
             if all(isinstance(value, Constant | Captured) for value in case.values):
@@ -159,11 +161,11 @@ class Dispatch:
                 apart.append((None, [case]))
         return [*apart, *groups.items()]
 
-    def _agreed(self, case: _Case, loop: Loop) -> Value | None:
+    def _agreed(self, case: _Combination, loop: Loop) -> PyValue | None:
         """The result for some constants, if the code of `loop` gives that number too."""
         cx, found = self.cx, []
 
-        def compare() -> Value:
+        def compare() -> PyValue:
             own, shared = self.run(*case.values), self.run(*self._converted([case], loop))
             exact, rounded = _known(own), _known(shared)
             if exact is None or rounded is None:
@@ -182,8 +184,8 @@ class Dispatch:
             return None
         return next(iter(found), None)
 
-    def _converted(self, cases: list[_Case], loop: Loop) -> list[Value]:
-        def operand(whole: Value, options: tuple[Maybe, ...], kind: Kind | None) -> Value:
+    def _converted(self, cases: list[_Combination], loop: Loop) -> list[PyValue]:
+        def operand(whole: PyValue, options: tuple[Maybe, ...], kind: Kind | None) -> PyValue:
             if not isinstance(whole, Mixed):
                 return whole
             if kind is None:
@@ -196,7 +198,7 @@ class Dispatch:
         taken = [tuple(dict.fromkeys(options)) for options in zip(*(case.options for case in cases))]
         return [*map(operand, self.operands, taken, loop)]
 
-    def _compute(self, loop: Loop | None, cases: list[_Case]) -> Value:
+    def _compute(self, loop: Loop | None, cases: list[_Combination]) -> PyValue:
         cx = self.cx
         if loop is None:
             return self.run(*cases[0].values)
@@ -223,7 +225,7 @@ class Dispatch:
         return mixed.make(number, [option(*key, alike) for key, alike in found.items()])
 
 
-def _known(value: Value) -> ir.Number | None:
+def _known(value: PyValue) -> ir.Number | None:
     """The value of a real number that has been folded."""
     kind = kind_of(value)
     inner = value.value if isinstance(value, Number) else value

@@ -17,9 +17,9 @@ from .values import (
     Maybe,
     Mixed,
     Number,
+    PyValue,
     Span,
     Tuple,
-    Value,
     descendants,
     describe,
     is_none,
@@ -28,15 +28,15 @@ from .values import (
 )
 
 
-def among(*values: Value) -> bool:
+def among(*values: PyValue) -> bool:
     return Choice in map(type, values)
 
 
-def _of(options: Sequence[Maybe]) -> Value:
+def _of(options: Sequence[Maybe]) -> PyValue:
     return Choice(tuple(options)) if options[1:] else options[0].value
 
 
-def of_enum(cx: Context, value: Value) -> Value:
+def of_enum(cx: Context, value: PyValue) -> PyValue:
     """A joined number as what it is on each path, for uses that look at its type or its enum."""
     if isinstance(value, Mixed):
         return Choice(value.options)
@@ -50,11 +50,11 @@ def of_enum(cx: Context, value: Value) -> Value:
     return _of([Maybe(member, cx.op("eq", value.value, int(key))) for key, member in members.items()])
 
 
-def _holds_array(value: Value) -> bool:
+def _holds_array(value: PyValue) -> bool:
     return isinstance(value, Choice) and any(isinstance(option.value, Array) for option in value.options)
 
 
-def assuming(cx: Context, value: Value, condition: ir.Value, holds: bool) -> Value:
+def assuming(cx: Context, value: PyValue, condition: ir.Value, holds: bool) -> PyValue:
     """`value` with only the options that the outcome of a test such as `x is None` allows."""
     if not isinstance(value, Choice | Mixed):
         return value
@@ -70,8 +70,8 @@ def assuming(cx: Context, value: Value, condition: ir.Value, holds: bool) -> Val
 
 
 def narrow(
-    cx: Context, value: Choice, fits: Callable[[Value], object], error: type[Exception], complaint: str
-) -> Value:
+    cx: Context, value: Choice, fits: Callable[[PyValue], object], error: type[Exception], complaint: str
+) -> PyValue:
     """The options that fit; the others make the item fail. If none fits, their use is to be refused."""
     kept = [option for option in value.options if fits(option.value)]
     for option in value.options if kept else ():
@@ -80,7 +80,7 @@ def narrow(
     return control.usable(cx, _of(kept)) if 0 < len(kept) < len(value.options) else value
 
 
-def present(cx: Context, value: Value, deep: bool = False, arrays: bool = False) -> Value:
+def present(cx: Context, value: PyValue, deep: bool = False, arrays: bool = False) -> PyValue:
     """`value`, where None will not do. With `arrays`, nor will a number that stands in for an array."""
     if deep and isinstance(value, Tuple | Span):
         items = tuple(present(cx, item, deep, arrays) for item in value.items)
@@ -93,7 +93,7 @@ def present(cx: Context, value: Value, deep: bool = False, arrays: bool = False)
     return present(cx, value, deep) if isinstance(value, Tuple | Span) else value
 
 
-def each(cx: Context, run: Callable[..., Value], *values: Value) -> Value:
+def each(cx: Context, run: Callable[..., PyValue], *values: PyValue) -> PyValue:
     """`run(*values)`, in a branch for each option."""
     choice = next((value for value in values if isinstance(value, Choice)), None)
     if choice is None:
@@ -101,13 +101,13 @@ def each(cx: Context, run: Callable[..., Value], *values: Value) -> Value:
     cx.step()
     verdicts: dict[ir.Value, bool] = {}
 
-    def take(option: Maybe) -> Value:
+    def take(option: Maybe) -> PyValue:
         result = each(cx, run, *(control.usable(cx, option.value) if v is choice else v for v in values))
         if isinstance(result, Constant) and isinstance(result.value, bool):
             verdicts[option.assigned] = result.value
         return result
 
-    def dispatch(first: Maybe, *rest: Maybe) -> Value:
+    def dispatch(first: Maybe, *rest: Maybe) -> PyValue:
         if not rest:
             return take(first)
         return control.branch_value(cx, first.assigned, lambda: take(first), lambda: dispatch(*rest))
@@ -118,10 +118,10 @@ def each(cx: Context, run: Callable[..., Value], *values: Value) -> Value:
     return result
 
 
-def apply(cx: Context, run: Callable[..., Value], *values: Value, deep: bool = False) -> Value:
+def apply(cx: Context, run: Callable[..., PyValue], *values: PyValue, deep: bool = False) -> PyValue:
     """As `each`, for an operation that None lacks, and that the 0 which starts a sum of arrays may lack."""
 
-    def attempt(arrays: bool) -> Callable[[], Value]:
+    def attempt(arrays: bool) -> Callable[[], PyValue]:
         return lambda: each(cx, run, *(present(cx, value, deep, arrays) for value in values))
 
     if not any(_holds_array(part) for value in values for part in descendants(value)):
@@ -130,8 +130,8 @@ def apply(cx: Context, run: Callable[..., Value], *values: Value, deep: bool = F
 
 
 def or_else(
-    cx: Context, first: Callable[[], Value], second: Callable[[], Value], errors: Any = ki.CompileError
-) -> Value:
+    cx: Context, first: Callable[[], PyValue], second: Callable[[], PyValue], errors: Any = ki.CompileError
+) -> PyValue:
     """`first()`, unless it cannot be compiled."""
     undo, position, parent = control.checkpoint(cx), cx.builder.position, cx.builder.block
     try:

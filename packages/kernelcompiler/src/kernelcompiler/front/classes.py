@@ -15,7 +15,7 @@ from ..recovery.sources import is_copy
 from ..signature import ABSENT, Source, fixed
 from ..signature.pins import Pinned, is_fixed, is_fixed_module
 from .context import Context
-from .values import Array, Records, Value, python_type
+from .values import Array, PyValue, Records, python_type
 
 SLOTS = WrapperDescriptorType, MethodDescriptorType
 """The types of methods that are written in C."""
@@ -152,7 +152,7 @@ def require_plain_array(cx: Context, cls: type, path: Source) -> None:
         )
 
 
-def array_classes(cx: Context, value: Value) -> list[type]:
+def array_classes(cx: Context, value: PyValue) -> list[type]:
     """The subclasses of ndarray that an array may be of: views and results do not keep track."""
     if not isinstance(value, Array | Records) or cx.frame.library:
         return []
@@ -167,14 +167,14 @@ def unknown_class(cx: Context, cls: type) -> Exception:
     )
 
 
-def type_of(cx: Context, value: Value) -> type:
+def type_of(cx: Context, value: PyValue) -> type:
     """`type(value)`."""
     for cls in array_classes(cx, value):
         raise unknown_class(cx, cls)
     return python_type(value)
 
 
-def is_instance(cx: Context, value: Value, classes: Any) -> bool:
+def is_instance(cx: Context, value: PyValue, classes: Any) -> bool:
     result = is_subclass(cx, python_type(value), classes, "__instancecheck__")
     for cls in array_classes(cx, value):
         if is_subclass(cx, cls, classes) != result:

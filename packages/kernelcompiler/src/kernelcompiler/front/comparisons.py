@@ -8,7 +8,7 @@ from typing import Any
 from .. import ir
 from . import arithmetic, convert, kinds, literals
 from .context import Context
-from .values import Captured, Constant, Number, Value, kind_of
+from .values import Captured, Constant, Number, PyValue, kind_of
 
 PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     "equal": operator.eq,
@@ -22,7 +22,7 @@ _OPS = {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
 _MAX_FLOAT = int(sys.float_info.max)
 
 
-def compare(cx: Context, name: str, left: Value, right: Value) -> ir.Value:
+def compare(cx: Context, name: str, left: PyValue, right: PyValue) -> ir.Value:
     if name.startswith("greater"):
         return compare(cx, name.replace("greater", "less"), right, left)
     a, b = (convert.require_kind(cx, value, "a comparison") for value in (left, right))
@@ -44,7 +44,7 @@ def compare(cx: Context, name: str, left: Value, right: Value) -> ir.Value:
     return cx.op(op, x.value, y.value)
 
 
-def _int_with_float(cx: Context, name: str, left: Value, right: Value) -> ir.Value:
+def _int_with_float(cx: Context, name: str, left: PyValue, right: PyValue) -> ir.Value:
     """Python compares them exactly, which matters where the int rounds to the float."""
     order = 1 if kind_of(left) is kinds.INT else -1
     whole, real = (
@@ -68,7 +68,7 @@ def _int_with_float(cx: Context, name: str, left: Value, right: Value) -> ir.Val
     return cx.builder.select(cx.op("eq", x, y), tied, rounded)
 
 
-def _integers(cx: Context, name: str, left: Value, right: Value) -> ir.Value:
+def _integers(cx: Context, name: str, left: PyValue, right: PyValue) -> ir.Value:
     if folded := arithmetic.fold(cx, PYTHON[name], [left, right]):
         return convert.cast(cx, folded, kinds.BOOL).value
     found = [convert.require_kind(cx, value) for value in (left, right)]

@@ -11,7 +11,7 @@ import kernelinterface as ki
 from .. import ir
 from ..diagnostics import compile_error
 from ..signature import Example, Source
-from .values import Host, Origin, Value, now
+from .values import HostFunction, Origin, PyValue, now
 
 if TYPE_CHECKING:
     from .scopes import Definition
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Key: TypeAlias = tuple[Any, str]
 """A variable of a frame, or a field of a struct."""
-Environment: TypeAlias = dict[Key, Value]
+Environment: TypeAlias = dict[Key, PyValue]
 
 Draft: TypeAlias = ir.Template | ir.Value
 """A template with run-time numbers standing in it, where it will have slots."""
@@ -57,7 +57,7 @@ class Edge:
 
 
 @dataclass(eq=False)
-class Exit:
+class ScopeEnd:
     """The end of a scope, and the paths that jump there."""
 
     edges: list[Edge] = field(default_factory=list)
@@ -73,7 +73,7 @@ class Frame:
     """One inlined call, or one comprehension."""
 
     definition: "Definition"
-    host: Host
+    host: HostFunction
     names: frozenset[str]
     parent: "Frame | None"
     caller: ir.Position | None
@@ -83,8 +83,8 @@ class Frame:
     library: bool
     """Errors inside it are shown at the user's call."""
     checked: bool
-    exit: Exit | None = None
-    loops: list[tuple[Exit | None, Exit | None]] = field(default_factory=list)
+    exit: ScopeEnd | None = None
+    loops: list[tuple[ScopeEnd | None, ScopeEnd | None]] = field(default_factory=list)
     """The targets of `break` and `continue`."""
     birth: int = field(default_factory=now)
 
@@ -112,7 +112,7 @@ class Context:
         """Runs before the body, so what it defines can be used anywhere."""
         self.env: Environment = {}
         self.frame: Frame = None  # type: ignore[assignment]
-        self.exits: list[Exit] = []
+        self.exits: list[ScopeEnd] = []
         self._changing = changing
         self.deciding: frozenset[Source] = frozenset()
         """A branch that depends on these alone is decided at compile time."""
@@ -128,12 +128,12 @@ class Context:
         self.is_kernel = False
         """Whether the outermost function is a kernel, whose `return` ends the item."""
 
-        self.wrapped: dict[Origin, Value] = {}
+        self.wrapped: dict[Origin, PyValue] = {}
         self.params: dict[tuple[Source, ir.Type], ir.Param] = {}
         self.ids: dict[tuple[ir.IdKind, int], ir.Id] = {}
         self.global_buffers: dict[Source, ir.Buffer] = {}
         self.tables: set[Source] = set()
-        self.scratch: dict[Any, Value] = {}
+        self.scratch: dict[Any, PyValue] = {}
         self.group: ki.Dim3 | None = None
         self.localmem_at: list[ir.Position | None] = []
 

@@ -6,14 +6,25 @@ from typing import Any, NoReturn
 from .. import ir
 from ..signature import Source
 from . import choices, joins, static
-from .context import Context, Edge, Ended, Environment, Exit, Key, LoopFacts, NeedsDecision, NotStatic, Prune
+from .context import (
+    Context,
+    Edge,
+    Ended,
+    Environment,
+    Key,
+    LoopFacts,
+    NeedsDecision,
+    NotStatic,
+    Prune,
+    ScopeEnd,
+)
 from .merge import Merge, Storage
-from .values import Invalid, Maybe, Tuple, Value, now
+from .values import Invalid, Maybe, PyValue, Tuple, now
 
 _MAX_ATTEMPTS = 16
 
 
-def usable(cx: Context, value: Value) -> Value:
+def usable(cx: Context, value: PyValue) -> PyValue:
     if isinstance(value, Maybe):
         cx.check(value.assigned, AttributeError, "this field has not been assigned")
         value = value.value
@@ -40,7 +51,7 @@ def _decided(cx: Context, condition: ir.Value) -> ir.Value:
     return ir.const(ir.BOOL, static.pin(cx, known)) if known and known.sources <= cx.deciding else condition
 
 
-def leave(cx: Context, exit: Exit) -> NoReturn:
+def leave(cx: Context, exit: ScopeEnd) -> NoReturn:
     exit.edges.append(Edge(cx.builder.block, cx.env, cx.builder.position))
     raise Ended
 
@@ -97,13 +108,13 @@ def branch(
 
 
 def branch_value(
-    cx: Context, condition: ir.Value, then: Callable[[], Value], otherwise: Callable[[], Value]
-) -> Value:
+    cx: Context, condition: ir.Value, then: Callable[[], PyValue], otherwise: Callable[[], PyValue]
+) -> PyValue:
     if isinstance(condition, ir.Const):
         return (then if condition.value else otherwise)()
     key = hidden_key()
 
-    def setter(compute: Callable[[], Value]) -> Callable[[], None]:
+    def setter(compute: Callable[[], PyValue]) -> Callable[[], None]:
         def run() -> None:
             value = compute()
             cx.env[key] = value
@@ -116,10 +127,10 @@ def branch_value(
 
 def hidden_key() -> Key:
     """A variable that has no name."""
-    return Value(), "<value>"
+    return PyValue(), "<value>"
 
 
-def choose(cx: Context, condition: ir.Value, then: Value, otherwise: Value) -> Value:
+def choose(cx: Context, condition: ir.Value, then: PyValue, otherwise: PyValue) -> PyValue:
     """One of two values that both exist already, with no branch if they are numbers."""
     if isinstance(condition, ir.Const):
         return then if condition.value else otherwise
@@ -132,8 +143,8 @@ def choose(cx: Context, condition: ir.Value, then: Value, otherwise: Value) -> V
     return number or branch_value(cx, condition, lambda: then, lambda: otherwise)
 
 
-def scope(cx: Context, run: Callable[[Exit], Any], prune: Prune | None = None) -> None:
-    start, exit = now(), Exit()
+def scope(cx: Context, run: Callable[[ScopeEnd], Any], prune: Prune | None = None) -> None:
+    start, exit = now(), ScopeEnd()
     parent, node = cx.builder.block, cx.builder.emit(ir.Scope([]))
     cx.exits.append(exit)
     try:
@@ -160,7 +171,7 @@ def checkpoint(cx: Context) -> Callable[[], None]:
     return undo
 
 
-def dry_run(cx: Context, run: Callable[[], Value]) -> Value | None:
+def dry_run(cx: Context, run: Callable[[], PyValue]) -> PyValue | None:
     """The value that `run` would give, good only for its type. None if it always fails."""
     undo = checkpoint(cx)
     with cx.builder.inside([]):

@@ -10,10 +10,10 @@ from ..ir.fold import MAX_BITS, is_oversized, unbounded
 from . import kinds, literals, mixed
 from .context import Context
 from .kinds import Kind
-from .values import Array, Captured, Constant, Mixed, Number, Value, describe, kind_of
+from .values import Array, Captured, Constant, Mixed, Number, PyValue, describe, kind_of
 
 
-def require_kind(cx: Context, value: Value, what: str = "this") -> Kind:
+def require_kind(cx: Context, value: PyValue, what: str = "this") -> Kind:
     kind = kind_of(value)
     if kind is None:
         hint = "Take one element, or use NumPy's function, which works on each." * isinstance(value, Array)
@@ -34,7 +34,7 @@ def make(cx: Context, kind: Kind, *parts: ir.Value) -> Number:
     return Number(kind, parts)
 
 
-def promote(cx: Context, value: Value, kind: Kind) -> Number:
+def promote(cx: Context, value: PyValue, kind: Kind) -> Number:
     """As arithmetic converts an operand: a Python int must fit an integer type."""
     if isinstance(value, Mixed):
         return mixed.converted(cx, promote, value, kind)
@@ -45,7 +45,7 @@ def promote(cx: Context, value: Value, kind: Kind) -> Number:
     return cast(cx, value, kind)
 
 
-def for_store(cx: Context, value: Value, kind: Kind) -> Number:
+def for_store(cx: Context, value: PyValue, kind: Kind) -> Number:
     """As storing into an array converts: a float is truncated, and must fit, as must an integer."""
     if isinstance(value, Mixed):
         return mixed.converted(cx, for_store, value, kind)
@@ -67,7 +67,7 @@ def for_store(cx: Context, value: Value, kind: Kind) -> Number:
     return make(cx, kind, cx.builder.cast(real, kind.type))
 
 
-def cast(cx: Context, value: Value, kind: Kind) -> Number:
+def cast(cx: Context, value: PyValue, kind: Kind) -> Number:
     """Integers wrap; floats truncate and saturate, and NaN gives 0. A Python int must fit in a word."""
     if isinstance(value, Mixed):
         return mixed.converted(cx, cast, value, kind)
@@ -92,7 +92,7 @@ def cast(cx: Context, value: Value, kind: Kind) -> Number:
     return make(cx, kind, *parts, *[ir.const(kind.type, 0)] * (kind.width - len(parts)))
 
 
-def explicit(cx: Context, value: Value, kind: Kind) -> Number:
+def explicit(cx: Context, value: PyValue, kind: Kind) -> Number:
     """As `np.int64(x)` converts. It never fails."""
     if isinstance(value, Mixed):
         return mixed.converted(cx, explicit, value, kind)
@@ -128,7 +128,7 @@ def is_nonzero(cx: Context, number: Number) -> ir.Value:
     return tests[0] if len(tests) == 1 else cx.op("or", *tests)
 
 
-def index(cx: Context, value: Value, what: str = "an index") -> ir.Value:
+def index(cx: Context, value: PyValue, what: str = "an index") -> ir.Value:
     """An integer as an I64. A constant or a uint64 that is too large saturates, out of any range."""
     if isinstance(value, Mixed):
         value = mixed.merged(value)
@@ -140,13 +140,13 @@ def index(cx: Context, value: Value, what: str = "an index") -> ir.Value:
     return cast(cx, value, kinds.INT).value
 
 
-def exact_int(cx: Context, value: Value, what: str) -> Number:
+def exact_int(cx: Context, value: PyValue, what: str) -> Number:
     """An integer as a Python int."""
     _integer_kind(cx, value, what)
     return cast(cx, value, kinds.INT)
 
 
-def _integer_kind(cx: Context, value: Value, what: str) -> Kind:
+def _integer_kind(cx: Context, value: PyValue, what: str) -> Kind:
     kind = kind_of(value)
     if kind is None or kind.sort != "i" and kind is not kinds.BOOL:
         hint = "Convert it with int(), or divide with //." if kind and kind.sort == "f" else ""
@@ -177,7 +177,7 @@ def _saturate(cx: Context, real: ir.Value, type: ir.Type) -> ir.Value:
     return select(above, select(below, cx.builder.cast(real, type), ir.const(type, type.max)), low)
 
 
-def _check_fits(cx: Context, value: Value, kind: Kind) -> None:
+def _check_fits(cx: Context, value: PyValue, kind: Kind) -> None:
     type, source = kind.type, kind_of(value)
     assert source is not None
     noun = "Python integer" if source.weak else str(source.dtype)
@@ -197,7 +197,7 @@ def _check_fits(cx: Context, value: Value, kind: Kind) -> None:
         cx.check(cx.op("and", low, high), OverflowError, *message)
 
 
-def _pass_captured(cx: Context, value: Captured, source: Kind, kind: Kind) -> Value:
+def _pass_captured(cx: Context, value: Captured, source: Kind, kind: Kind) -> PyValue:
     path = value.source
     if source is kinds.INT:
         for carrier in (kinds.INT, kinds.UINT64):

@@ -13,15 +13,15 @@ from ..signature import Pinned, exact
 from . import arrays, control, small, static, updates
 from .context import Context
 from .relocate import SMALL
-from .values import Array, Place, Records, Tuple, Value, describe, i64, kind_of
+from .values import Array, Place, PyValue, Records, Tuple, describe, i64, kind_of
 
-Combine: TypeAlias = Callable[[Value, Value], Value]
+Combine: TypeAlias = Callable[[PyValue, PyValue], PyValue]
 """Gives an element's new value, from its old one and the operand's."""
 
 _MAX_STAGED_BYTES = 16 * 1024
 
 
-def assign(cx: Context, dst: Array | Records, value: Value) -> None:
+def assign(cx: Context, dst: Array | Records, value: PyValue) -> None:
     if isinstance(dst, Records):
         return _assign_records(cx, dst, value)
     arrays.require_writeable(cx, dst)
@@ -39,14 +39,14 @@ def assign(cx: Context, dst: Array | Records, value: Value) -> None:
     _copy(cx, dst, value, None)
 
 
-def update(cx: Context, dst: Array, operand: Value, combine: Combine) -> None:
+def update(cx: Context, dst: Array, operand: PyValue, combine: Combine) -> None:
     """`dst op= operand`, with loops. The operand is a number or an array."""
     if isinstance(operand, Array):
         return _copy(cx, dst, operand, combine)
     arrays.visit_all(cx, dst.shape, lambda indices: _put(cx, dst, indices, operand, combine))
 
 
-def _put(cx: Context, dst: Array, indices: "arrays.Indices", value: Value, combine: Combine | None) -> None:
+def _put(cx: Context, dst: Array, indices: "arrays.Indices", value: PyValue, combine: Combine | None) -> None:
     if combine is None:
         return arrays.store(cx, dst, indices, value)
     with updates.whole(cx):
@@ -58,14 +58,14 @@ def _is_constant(shape: Sequence[ir.Value]) -> bool:
     return len(sizes) == len(shape) and math.prod(sizes) <= SMALL
 
 
-def _fill(cx: Context, dst: Array, value: Value) -> None:
+def _fill(cx: Context, dst: Array, value: PyValue) -> None:
     if not _is_constant(dst.shape):
         return arrays.visit_all(cx, dst.shape, lambda indices: arrays.store(cx, dst, indices, value))
     for index in np.ndindex(*small.shape_of(cx, dst)):
         arrays.store(cx, dst, [*map(i64, index)], value)
 
 
-def _assign_records(cx: Context, dst: Records, value: Value) -> None:
+def _assign_records(cx: Context, dst: Records, value: PyValue) -> None:
     if isinstance(value, Records | Tuple) and len(value.items) != len(dst.items):
         raise cx.error(f"cannot store {len(value.items)} fields in a record of {len(dst.items)}")
     if isinstance(value, Tuple) and value.cls is list:

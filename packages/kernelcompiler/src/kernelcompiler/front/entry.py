@@ -12,7 +12,7 @@ from ..signature import ARGS, FUNCTION, ONE_ITEM, Example, Source
 from . import arrays, calls, control, convert, host, host_arrays, kinds, launch, text
 from .context import Context, Ended, NeedsDecision, NeedsTrace, NotStatic, bind
 from .relocate import SMALL
-from .values import Choice, Function, Number, Origin, Partial, Tuple, Value, descendants, describe
+from .values import Choice, Number, Origin, Partial, PyFunction, PyValue, Tuple, descendants, describe
 
 _T = TypeVar("_T")
 
@@ -86,17 +86,17 @@ def inline(builder: ir.Builder, function: Any, args: Sequence[ir.Value], fastmat
     return _plain(cx, calls.call(cx, host.lift(cx, function), values))
 
 
-def _plain(cx: Context, value: Value) -> Any:
+def _plain(cx: Context, value: PyValue) -> Any:
     if isinstance(value, Tuple):
         return tuple(_plain(cx, item) for item in value.items)
     return convert.cast(cx, value, convert.require_kind(cx, value)).value
 
 
-def _callee_and_arguments(cx: Context) -> tuple[Value, list[Value]]:
+def _callee_and_arguments(cx: Context) -> tuple[PyValue, list[PyValue]]:
     callee = control.usable(cx, host.wrap(cx, Origin(FUNCTION, captured=True)))
     count = len(cx.example[ARGS])
     cx.example.guard("length", ARGS, count)
-    labels = callee.definition.positional if isinstance(callee, Function) else []
+    labels = callee.definition.positional if isinstance(callee, PyFunction) else []
     sources = [ARGS.item(k, labels[k] if k < len(labels) else f"argument {k}") for k in range(count)]
     values = [host.wrap(cx, Origin(source)) for source in sources]
     for value in values:
@@ -104,10 +104,10 @@ def _callee_and_arguments(cx: Context) -> tuple[Value, list[Value]]:
     return callee, values
 
 
-def _name(callee: Value) -> str:
+def _name(callee: PyValue) -> str:
     while isinstance(callee, Partial):
         callee = callee.function
-    return callee.definition.name if isinstance(callee, Function) else "kernel"
+    return callee.definition.name if isinstance(callee, PyFunction) else "kernel"
 
 
 def _kernel(cx: Context) -> ir.Kernel:

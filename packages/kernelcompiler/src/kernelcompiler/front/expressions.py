@@ -28,15 +28,15 @@ from .values import (
     NONE,
     Choice,
     Constant,
-    Function,
-    Generator,
+    GenExpr,
     Keywords,
     Mixed,
     Native,
     Partial,
+    PyFunction,
+    PyValue,
     Span,
     Tuple,
-    Value,
     kind_of,
     python_type,
     tuple_of,
@@ -56,7 +56,7 @@ _REFUSED: dict[type, tuple[str, str]] = {
 }
 
 
-def evaluate(cx: Context, node: ast.expr) -> Value:
+def evaluate(cx: Context, node: ast.expr) -> PyValue:
     position = cx.builder.position
     cx.locate(node)
     handler = _HANDLERS.get(type(node))
@@ -82,9 +82,9 @@ def condition(cx: Context, node: ast.expr) -> ir.Value:
     return result
 
 
-def spread(cx: Context, nodes: Sequence[ast.expr]) -> list[Value]:
+def spread(cx: Context, nodes: Sequence[ast.expr]) -> list[PyValue]:
     """The values of a list of expressions, some of them starred."""
-    values: list[Value] = []
+    values: list[PyValue] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
             values += sequences.items(cx, evaluate(cx, node.value))
@@ -93,7 +93,7 @@ def spread(cx: Context, nodes: Sequence[ast.expr]) -> list[Value]:
     return values
 
 
-def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Value) -> Value:
+def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: PyValue, right: PyValue) -> PyValue:
     if choices.among(left, right):
         return choices.apply(cx, lambda a, b: binary(cx, node, a, b), left, right)
     name, side = OPERATORS[type(node.op)], cx.frame.definition.totals.get(node)
@@ -104,7 +104,7 @@ def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Val
     )
 
 
-def function(cx: Context, node: FunctionNode) -> Value:
+def function(cx: Context, node: FunctionNode) -> PyValue:
     definition, arguments = cx.frame.definition.inner(node), node.args
     pairs = [
         *zip(
@@ -113,16 +113,16 @@ def function(cx: Context, node: FunctionNode) -> Value:
         *zip(definition.keyword_only, arguments.kw_defaults),
     ]
     defaults = {name: evaluate(cx, default) for name, default in pairs if default}
-    return Function(definition, cx.frame.host, cx.frame, defaults)
+    return PyFunction(definition, cx.frame.host, cx.frame, defaults)
 
 
-def _short_circuit(cx: Context, is_and: bool, operands: Sequence[Callable[[], Value]]) -> Value:
+def _short_circuit(cx: Context, is_and: bool, operands: Sequence[Callable[[], PyValue]]) -> PyValue:
     first = operands[0]()
     if len(operands) == 1:
         return first
-    rest: list[Value] = []
+    rest: list[PyValue] = []
 
-    def go_on() -> Value:
+    def go_on() -> PyValue:
         rest.append(_short_circuit(cx, is_and, operands[1:]))
         return rest[0]
 
@@ -138,23 +138,23 @@ def _short_circuit(cx: Context, is_and: bool, operands: Sequence[Callable[[], Va
     return result
 
 
-def _is_known(value: Value, truth: bool) -> bool:
+def _is_known(value: PyValue, truth: bool) -> bool:
     known = getattr(value, "value", None)
     return known is truth or known is ir.const(ir.BOOL, truth)
 
 
-def _bool_op(cx: Context, node: ast.BoolOp) -> Value:
+def _bool_op(cx: Context, node: ast.BoolOp) -> PyValue:
     operands = [lambda part=part: evaluate(cx, part) for part in node.values]
     return _short_circuit(cx, isinstance(node.op, ast.And), operands)
 
 
-def _compare(cx: Context, node: ast.Compare) -> Value:
+def _compare(cx: Context, node: ast.Compare) -> PyValue:
     values = [evaluate(cx, node.left)]
 
-    def link(position: int) -> Value:
+    def link(position: int) -> PyValue:
         op, operand = node.ops[position], node.comparators[position]
         if isinstance(operand, ast.Set) and isinstance(op, ast.In | ast.NotIn):
-            right: Value = tuple_of(spread(cx, operand.elts))
+            right: PyValue = tuple_of(spread(cx, operand.elts))
         else:
             right = evaluate(cx, operand)
         left = values[position]
@@ -174,20 +174,20 @@ def _compare(cx: Context, node: ast.Compare) -> Value:
     return _short_circuit(cx, True, [lambda k=k: link(k) for k in range(len(node.ops))])
 
 
-def _unary(cx: Context, node: ast.UnaryOp) -> Value:
+def _unary(cx: Context, node: ast.UnaryOp) -> PyValue:
     if isinstance(node.op, ast.Not):
         return operators.boolean(condition(cx, node))
     return operators.unary(cx, OPERATORS[type(node.op)], evaluate(cx, node.operand))
 
 
-def _conditional(cx: Context, node: ast.IfExp) -> Value:
+def _conditional(cx: Context, node: ast.IfExp) -> PyValue:
     test = condition(cx, node.test)
     return control.branch_value(cx, test, lambda: evaluate(cx, node.body), lambda: evaluate(cx, node.orelse))
 
 
-def arguments(cx: Context, node: ast.Call) -> tuple[list[Value], dict[str, Value]]:
+def arguments(cx: Context, node: ast.Call) -> tuple[list[PyValue], dict[str, PyValue]]:
     args = spread(cx, node.args)
-    keywords: dict[str, Value] = {}
+    keywords: dict[str, PyValue] = {}
     for keyword in node.keywords:
         value = evaluate(cx, keyword.value)
         given = {keyword.arg: value} if keyword.arg else value.given if isinstance(value, Keywords) else None
@@ -199,7 +199,7 @@ def arguments(cx: Context, node: ast.Call) -> tuple[list[Value], dict[str, Value
     return args, keywords
 
 
-def _attribute(cx: Context, node: ast.Attribute) -> Value:
+def _attribute(cx: Context, node: ast.Attribute) -> PyValue:
     value, name = evaluate(cx, node.value), node.attr
     if not isinstance(value, Mixed):
         return attributes.get(cx, value, name)
@@ -212,13 +212,13 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
     return choices.each(cx, lambda option: attributes.get(cx, option, name), Choice(having))
 
 
-def _named(cx: Context, node: ast.NamedExpr) -> Value:
+def _named(cx: Context, node: ast.NamedExpr) -> PyValue:
     value = evaluate(cx, node.value)
     names.store(cx, node.target.id, value)
     return value
 
 
-def _formatted(cx: Context, node: ast.FormattedValue) -> Value:
+def _formatted(cx: Context, node: ast.FormattedValue) -> PyValue:
     conversion = Constant("" if node.conversion == -1 else chr(node.conversion))
     value = evaluate(cx, node.value)
     if node.format_spec and node.conversion == -1:
@@ -227,20 +227,20 @@ def _formatted(cx: Context, node: ast.FormattedValue) -> Value:
     return text.combine(cx, "field", conversion, value, spec)
 
 
-def _comprehension(cx: Context, node: ast.GeneratorExp | ast.ListComp) -> Value:
+def _comprehension(cx: Context, node: ast.GeneratorExp | ast.ListComp) -> PyValue:
     first = evaluate(cx, node.generators[0].iter)
     if isinstance(node, ast.GeneratorExp):
-        return Generator(node, cx.frame, first)
+        return GenExpr(node, cx.frame, first)
     return tuple_of(sequences.comprehend(cx, node, cx.frame, first), list)
 
 
-def _slice(cx: Context, node: ast.Slice) -> Value:
+def _slice(cx: Context, node: ast.Slice) -> PyValue:
     return Span(
         slice, tuple(evaluate(cx, part) if part else NONE for part in (node.lower, node.upper, node.step))
     )
 
 
-_HANDLERS: dict[type, Callable[[Context, Any], Value]] = {
+_HANDLERS: dict[type, Callable[[Context, Any], PyValue]] = {
     ast.Attribute: _attribute,
     ast.BinOp: lambda cx, node: binary(cx, node, evaluate(cx, node.left), evaluate(cx, node.right)),
     ast.BoolOp: _bool_op,

@@ -23,16 +23,16 @@ from .context import Context
 from .values import (
     Captured,
     Constant,
-    Function,
-    Host,
+    HostFunction,
     Invalid,
     Number,
     Origin,
     Partial,
+    PyFunction,
+    PyValue,
     Span,
     Struct,
     Tuple,
-    Value,
     tuple_of,
 )
 
@@ -65,17 +65,17 @@ GETTERS: dict[type, Any] = {
 attribute_getter = functools.cache(operator.attrgetter)
 
 
-def lift(cx: Context, thing: Any) -> Value:
+def lift(cx: Context, thing: Any) -> PyValue:
     """An object that no launch can replace, such as a literal."""
     if type(thing) in (int, float, bool, str, complex) or thing is None:
         return Constant(thing)
-    if isinstance(thing, Value):
+    if isinstance(thing, PyValue):
         return thing
     steady = is_fixed(type(thing)) and type(thing) is not FunctionType
     return _wrap(cx, thing, Origin(fixed(thing), captured=True, static=steady, trusted=steady))
 
 
-def wrap(cx: Context, origin: Origin) -> Value:
+def wrap(cx: Context, origin: Origin) -> PyValue:
     """The object at a source. One that kernels cannot use is `Invalid`."""
     if origin not in cx.wrapped:
         value = cx.wrapped[origin] = _wrap(cx, cx.example[origin.source], origin)
@@ -88,7 +88,7 @@ def guard(cx: Context, origin: Origin, kind: Any, expected: Any) -> None:
         cx.example.guard(kind, origin.source, expected)
 
 
-def _wrap(cx: Context, thing: Any, origin: Origin) -> Value:
+def _wrap(cx: Context, thing: Any, origin: Origin) -> PyValue:
     if isinstance(thing, int | float | complex | str | np.generic) and not is_fixed(type(thing)):
         return _of_subclass(cx, thing, origin)
     if isinstance(thing, _BY_IDENTITY):
@@ -137,11 +137,11 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> Value:
     )
 
 
-def attribute(cx: Context, origin: Origin, name: str) -> Value:
+def attribute(cx: Context, origin: Origin, name: str) -> PyValue:
     return wrap(cx, origin.to(origin.source.attribute(name)))
 
 
-def as_getter(cx: Context, cls: type, keys: Value) -> Value:
+def as_getter(cx: Context, cls: type, keys: PyValue) -> PyValue:
     return Partial(lift(cx, GETTERS[cls]), (keys,))
 
 
@@ -149,7 +149,7 @@ def _keys_of(getter: Any) -> Any:
     return getter.__reduce__()[1]
 
 
-def _of_subclass(cx: Context, thing: Any, origin: Origin) -> Value:
+def _of_subclass(cx: Context, thing: Any, origin: Origin) -> PyValue:
     """A number or string of a user's class. It is a constant, since a run-time value has no class."""
     cls, path = type(thing), origin.source
     base: Any = next((each for each in (int, float, complex, str) if each in cls.__mro__), None)
@@ -176,7 +176,7 @@ def _is_fixed_callable(thing: Any) -> bool:
     return not has_parts and is_fixed_module(getattr(thing, "__module__", None))
 
 
-def _identical(cx: Context, thing: Any, origin: Origin) -> Value:
+def _identical(cx: Context, thing: Any, origin: Origin) -> PyValue:
     guard(cx, origin, "is", Pinned(thing))
     return Constant(thing)
 
@@ -187,7 +187,7 @@ def _keeps_changing(cx: Context, path: Source) -> bool:
     return path.kind == "item" and _keeps_changing(cx, path.parents[0])
 
 
-def _number(cx: Context, thing: Any, kind: kinds.Kind, origin: Origin) -> Value:
+def _number(cx: Context, thing: Any, kind: kinds.Kind, origin: Origin) -> PyValue:
     path = origin.source
     if origin.captured and kind.weak and not origin.static:
         if kind is not kinds.BOOL and _keeps_changing(cx, path):
@@ -206,7 +206,7 @@ def _number(cx: Context, thing: Any, kind: kinds.Kind, origin: Origin) -> Value:
     return Number(kind, tuple(ir.const(kind.type, part) for part in parts))
 
 
-def _parameter(cx: Context, thing: Any, kind: kinds.Kind, origin: Origin) -> Value:
+def _parameter(cx: Context, thing: Any, kind: kinds.Kind, origin: Origin) -> PyValue:
     path = origin.source
     guard(cx, origin, "type", Pinned(type(thing)))
     if kind is kinds.INT:
@@ -226,7 +226,7 @@ def _is_literal(thing: Any) -> bool:
     return type(thing) in (int, float, bool, complex, str)
 
 
-def _tuple(cx: Context, thing: Any, origin: Origin) -> Value:
+def _tuple(cx: Context, thing: Any, origin: Origin) -> PyValue:
     cls, whole = type(thing), origin.source
     if classes.is_written(classes.member(cx, cls, "__getattribute__")):
         return Invalid(
@@ -253,7 +253,7 @@ def _tuple(cx: Context, thing: Any, origin: Origin) -> Value:
     return Tuple(tuple(wrap(cx, origin.to(path)) for path in paths), cls)
 
 
-def _function(cx: Context, function: FunctionType, origin: Origin) -> Value:
+def _function(cx: Context, function: FunctionType, origin: Origin) -> PyValue:
     module = function.__globals__.get("__name__")
     library = is_ours(module) and "__kernel_library__" in function.__globals__
     if not library and is_fixed_module(module):
@@ -273,7 +273,9 @@ def _function(cx: Context, function: FunctionType, origin: Origin) -> Value:
         definition = source.definition_of(function, library)
     except source.SourceError as error:
         return Invalid(*error.args)
-    return Function(definition, Host(function, origin._replace(captured=True, static=origin.trusted)))
+    return PyFunction(
+        definition, HostFunction(function, origin._replace(captured=True, static=origin.trusted))
+    )
 
 
 def _original(function: FunctionType) -> Any:
@@ -286,7 +288,7 @@ def _first(among_equals: Any) -> Any:
     return among_equals
 
 
-def _partial(cx: Context, thing: Any, origin: Origin) -> Value:
+def _partial(cx: Context, thing: Any, origin: Origin) -> PyValue:
     args, keywords = attribute(cx, origin, "args"), origin.source.attribute("keywords")
     assert isinstance(args, Tuple)
     guard(cx, origin.to(keywords), "type", Pinned(dict))
@@ -295,7 +297,7 @@ def _partial(cx: Context, thing: Any, origin: Origin) -> Value:
     return Partial(attribute(cx, origin, "func"), args.items, given)
 
 
-def reject_unsupported(value: Value) -> None:
+def reject_unsupported(value: PyValue) -> None:
     """Raise for an argument that is, or is a tuple that holds, something that kernels cannot use."""
     if isinstance(value, Invalid):
         error = TypeError if value.hint.endswith(_SUPPORTED) else ki.CompileError

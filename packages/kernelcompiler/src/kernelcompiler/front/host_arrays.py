@@ -12,12 +12,12 @@ from ..diagnostics import traceback_text
 from ..signature import ArrayFacts, Pinned, Source
 from . import kinds
 from .context import Context
-from .values import Array, Origin, Place, Records, Value, i64
+from .values import Array, Origin, Place, PyValue, Records, i64
 
 _PROTOCOLS = "__dlpack__", "__cuda_array_interface__"
 
 
-def wrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
+def wrap(cx: Context, thing: Any, origin: Origin) -> PyValue | None:
     """The array at a source whose type is guarded, or None if it is no array."""
     path, converter = origin.source, cx.backend and cx.backend.converter
     if isinstance(thing, np.ndarray | np.void):
@@ -82,7 +82,7 @@ def _require_supported(cx: Context, path: Source, dtype: np.dtype[Any]) -> None:
             raise TypeError(f"`{path}` holds {leaf}, which kernels cannot use{fix}")
 
 
-def _view(cx: Context, path: Source, array: Any, const: str | None) -> Value:
+def _view(cx: Context, path: Source, array: Any, const: str | None) -> PyValue:
     layout = ki.layouts.layout_of(array)
     if path not in cx.global_buffers:
         cx.example.guard("array", path, ArrayFacts(layout, False, getattr(array, "kind", None)))

@@ -13,10 +13,10 @@ from .values import (
     Constant,
     Flat,
     Place,
+    PyValue,
     Records,
     Span,
     Tuple,
-    Value,
     describe,
     i64,
     integer,
@@ -35,22 +35,22 @@ class _Axis(NamedTuple):
     step: ir.Value = i64(1)
 
 
-def get(cx: Context, array: Array | Records | Flat, key: Value) -> Value:
+def get(cx: Context, array: Array | Records | Flat, key: PyValue) -> PyValue:
     if isinstance(array, Array) and any(map(_is_list_of_indices, _entries(key))):
         return _gather(cx, array, _entries(key))
     selected, is_element = select(cx, array, key)
     return arrays.load(cx, selected, ()) if is_element and isinstance(selected, Array) else selected
 
 
-def _entries(key: Value) -> list[Value]:
+def _entries(key: PyValue) -> list[PyValue]:
     return list(key.items) if isinstance(key, Tuple) and key.cls is not list else [key]
 
 
-def _is_list_of_indices(entry: Value) -> bool:
+def _is_list_of_indices(entry: PyValue) -> bool:
     return isinstance(entry, Array | Tuple)
 
 
-def _gather(cx: Context, array: Array, entries: list[Value]) -> Value:
+def _gather(cx: Context, array: Array, entries: list[PyValue]) -> PyValue:
     """NumPy's indexing by arrays of integers, which copies. They, and any ints, must come first."""
     count = max(k for k, entry in enumerate(entries, 1) if _is_list_of_indices(entry) or kind_of(entry))
     leading, rest = entries[:count], entries[count:]
@@ -66,11 +66,11 @@ def _gather(cx: Context, array: Array, entries: list[Value]) -> Value:
     return small.new(cx, grid, array.kind) if grid.shape else grid[()]
 
 
-def put(cx: Context, array: Array | Records | Flat, key: Value, value: Value) -> None:
+def put(cx: Context, array: Array | Records | Flat, key: PyValue, value: PyValue) -> None:
     copying.assign(cx, select(cx, array, key)[0], value)
 
 
-def select(cx: Context, array: Array | Records | Flat, key: Value) -> tuple[Array | Records, bool]:
+def select(cx: Context, array: Array | Records | Flat, key: PyValue) -> tuple[Array | Records, bool]:
     """The view that `key` picks, and whether NumPy would give it as a scalar."""
     if isinstance(array, Flat):
         return _flat(cx, array.array, key), True
@@ -89,13 +89,13 @@ def at(cx: Context, array: Array | Records, indices: Sequence[ir.Value]) -> Arra
     return arrays.each_field(array, len(array.shape) - len(axes), lambda plain: _apply(cx, plain, axes))
 
 
-def element(cx: Context, array: Array | Records, indices: Sequence[ir.Value]) -> Value:
+def element(cx: Context, array: Array | Records, indices: Sequence[ir.Value]) -> PyValue:
     if isinstance(array, Array) and len(indices) == len(array.shape):
         return arrays.load(cx, array, indices)
     return at(cx, array, indices)
 
 
-def _field(cx: Context, array: Records, key: Value) -> Array | Records | None:
+def _field(cx: Context, array: Records, key: PyValue) -> Array | Records | None:
     names = array.dtype.names or ()
     if isinstance(key, Constant) and isinstance(key.value, str):
         if key.value not in names:
@@ -111,11 +111,11 @@ def _field(cx: Context, array: Records, key: Value) -> Array | Records | None:
     return None
 
 
-def _is_ellipsis(value: Value) -> bool:
+def _is_ellipsis(value: PyValue) -> bool:
     return isinstance(value, Constant) and value.value is ...
 
 
-def _axes(cx: Context, array: Array | Records, entries: list[Value]) -> list[_Axis]:
+def _axes(cx: Context, array: Array | Records, entries: list[PyValue]) -> list[_Axis]:
     shape = array.shape
     used = sum(not is_none(entry) and not _is_ellipsis(entry) for entry in entries)
     if used > len(shape):
@@ -160,7 +160,7 @@ def _apply(cx: Context, array: Array, axes: list[_Axis]) -> Array:
     )
 
 
-def _position(cx: Context, array: Array | Records, axis: int, entry: Value) -> ir.Value:
+def _position(cx: Context, array: Array | Records, axis: int, entry: PyValue) -> ir.Value:
     if kind_of(entry) in (kinds.BOOL, kinds.NP_BOOL):
         hint = "Use np.where or a loop for a mask; int() makes an index of a bool."
         raise cx.error("an array cannot be indexed with bools in a kernel", hint)
@@ -237,7 +237,7 @@ def _terms(value: ir.Value, depth: int) -> list[tuple[int, tuple[ir.Value, ...]]
     return left + [(factor if op == "add" else -factor, product) for factor, product in right]
 
 
-def _flat(cx: Context, array: Array | Records, key: Value) -> Array | Records:
+def _flat(cx: Context, array: Array | Records, key: PyValue) -> Array | Records:
     index = convert.index(cx, key)
     message = _out_of_bounds(index, f"`{array.name}.flat`", array.shape)
     return flat_view(cx, array, checked_index(cx, index, arrays.size_of(cx, array.shape), *message))

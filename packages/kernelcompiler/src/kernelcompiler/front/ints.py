@@ -7,7 +7,7 @@ from .. import ir
 from ..ir.fold import is_oversized, unbounded
 from . import calls, convert, kinds, powers
 from .context import Context
-from .values import Constant, Number, Tuple, Value, i64, integer
+from .values import Constant, Number, PyValue, Tuple, i64, integer
 
 _OPS = {
     **{"add": "add", "subtract": "sub", "multiply": "mul", "absolute": "abs"},
@@ -18,7 +18,7 @@ _MAX_SCALE = 512
 _MAX_MASK = 128
 
 
-def operate(cx: Context, name: str, *args: Value) -> Value:
+def operate(cx: Context, name: str, *args: PyValue) -> PyValue:
     """By the name of its ufunc, an operator that makes an int of ints or bools."""
     numbers = [convert.cast(cx, arg, kinds.INT) for arg in args]
     if name == "divmod":
@@ -55,7 +55,7 @@ def in_word(cx: Context, op: str, *values: ir.Value) -> ir.Value:
     return convert.promote(cx, Number(kinds.INT, (exact(cx, op, *values),)), kinds.INT64).value
 
 
-def add_to_total(cx: Context, op: str, side: int, *sides: Value) -> Value | None:
+def add_to_total(cx: Context, op: str, side: int, *sides: PyValue) -> PyValue | None:
     """A total that is an int64 only by the manual's rule, and not by NumPy's, does not wrap."""
     total, addend = (convert.require_kind(cx, sides[k]) for k in (side, 1 - side))
     if total is not kinds.INT64 or addend.sort != "i" or addend.type.size == 8:
@@ -115,7 +115,7 @@ def _require_word(cx: Context, value: ir.Value) -> None:
         )
 
 
-def _power(cx: Context, base: Number, exponent: Number) -> Value:
+def _power(cx: Context, base: Number, exponent: Number) -> PyValue:
     if result := powers.constant_power(cx, base, exponent):
         return result
     cx.check(
@@ -126,7 +126,7 @@ def _power(cx: Context, base: Number, exponent: Number) -> Value:
     return calls.call_library(cx, "python_ints", "power", base, exponent)
 
 
-def divide(cx: Context, left: Value, right: Value) -> Value:
+def divide(cx: Context, left: PyValue, right: PyValue) -> PyValue:
     """`/`. It rounds once, unless a constant needs more than a word beside its powers of two."""
     values, scale = [convert.cast(cx, arg, kinds.INT).value for arg in (left, right)], 1.0
     for side, value in enumerate(values):

@@ -20,12 +20,12 @@ from .scopes import Definition, stored_names
 from .values import (
     Array,
     Constant,
-    Function,
     Invalid,
     Native,
     Origin,
+    PyFunction,
+    PyValue,
     Tuple,
-    Value,
     describe,
     is_none,
     kind_of,
@@ -35,15 +35,15 @@ from .values import (
 _types: Any = sys.modules["numba.core.types"]
 
 
-def function(cx: Context, dispatcher: Any, origin: Origin) -> Value:
+def function(cx: Context, dispatcher: Any, origin: Origin) -> PyValue:
     host.guard(cx, origin, "is", Pinned(dispatcher))
     host.attribute(cx, origin._replace(static=True), "_can_compile")
     plain = host.attribute(cx, origin, "py_func")
-    if not isinstance(plain, Function):
+    if not isinstance(plain, PyFunction):
         return plain
     if dispatcher.targetoptions.get("forceobj"):
         return Invalid(f"`{origin.source}` is in Numba's object mode", f"Use {origin.source}.py_func.")
-    return Function(Jitted(plain.definition, dispatcher), plain.host)
+    return PyFunction(Jitted(plain.definition, dispatcher), plain.host)
 
 
 class Jitted(Definition):
@@ -53,7 +53,7 @@ class Jitted(Definition):
         dispatcher.typingctx.refresh()
         super().__init__(_Typed(dispatcher).visit(copy.deepcopy(plain.node)), plain.file)
 
-    def call(self, cx: Context, given: dict[str, Value], run: Any) -> Value:
+    def call(self, cx: Context, given: dict[str, PyValue], run: Any) -> PyValue:
         """`run(given)`, with the conversions on the way in and out."""
         signature = None if self.dispatcher._can_compile else self._signature(cx, given)
         declared = dict(zip(self._parameters, signature.args)) if signature else {}
@@ -66,7 +66,7 @@ class Jitted(Definition):
     def _parameters(self) -> list[str]:
         return [*self.positional, *filter(None, [self.variadic]), *self.keyword_only]
 
-    def _signature(self, cx: Context, given: dict[str, Value]) -> Any:
+    def _signature(self, cx: Context, given: dict[str, PyValue]) -> Any:
         values = [given[name] for name in self._parameters]
         known = self.dispatcher.nopython_signatures
         for layout in "CF":  # A kernel's views are not known to have either.
@@ -88,7 +88,7 @@ def _is_jitted(frame: Frame | None) -> bool:
     return frame is not None and (isinstance(frame.definition, Jitted) or _is_jitted(frame.parent))
 
 
-def _type_of(value: Value, layout: str = "A") -> Any:
+def _type_of(value: PyValue, layout: str = "A") -> Any:
     if kind := kind_of(value):
         is_large = isinstance(value, Constant) and kind is kinds.INT and value.value >= 2**63
         return getattr(_types, "uint64" if is_large else kind.dtype.name.replace("bool", "boolean"))
@@ -101,14 +101,14 @@ def _type_of(value: Value, layout: str = "A") -> Any:
     return _types.none if is_none(value) else None
 
 
-def _cast(cx: Context, value: Value, type: Any) -> Value:
+def _cast(cx: Context, value: PyValue, type: Any) -> PyValue:
     dtype = np.dtype(str(type))
     if isinstance(value, Array) and value.dtype == dtype:
         return value
     return calls.call(cx, Constant(dtype.type), [value])
 
 
-def _convert(cx: Context, value: Value, type: Any = None) -> Value:
+def _convert(cx: Context, value: PyValue, type: Any = None) -> PyValue:
     """Its numbers as that type has them, or by default with the machine types that Numba gives them."""
     if choices.among(value):
         return choices.each(cx, lambda option: _convert(cx, option, type), value)
@@ -127,7 +127,7 @@ def _convert(cx: Context, value: Value, type: Any = None) -> Value:
     return _cast(cx, value, _type_of(value)) if is_plain else value
 
 
-def _boxed(cx: Context, value: Value) -> Value:
+def _boxed(cx: Context, value: PyValue) -> PyValue:
     if choices.among(value):
         return choices.each(cx, functools.partial(_boxed, cx), value)
     if isinstance(value, Tuple):
@@ -140,7 +140,7 @@ def _boxed(cx: Context, value: Value) -> Value:
     )
 
 
-def _operate(context: Any, name: str, in_place: bool, cx: Context, *operands: Value) -> Value:
+def _operate(context: Any, name: str, in_place: bool, cx: Context, *operands: PyValue) -> PyValue:
     types, signature = [_type_of(operand) for operand in operands], None
     if all(isinstance(type, _types.Number | _types.Boolean | _types.Array) for type in types):
         signature = context.resolve_function_type(getattr(operator, f"__{name}__"), types, {})

@@ -11,7 +11,7 @@ from . import arithmetic, control, convert, kinds, mixed, single
 from .context import Context
 from .kinds import Kind
 from .literals import Literals, common_kind, constants_of, fits, name_of
-from .values import Constant, Maybe, Number, Value, kind_of
+from .values import Constant, Maybe, Number, PyValue, kind_of
 
 Path: TypeAlias = tuple[Any, ...]
 """A variable's `Key`, and then the way to a part of its value."""
@@ -63,7 +63,7 @@ class _Select:
         return len(constants)
 
 
-def select(cx: Context, is_below: Callable[[int], ir.Value], values: Sequence[Value]) -> Number | None:
+def select(cx: Context, is_below: Callable[[int], ir.Value], values: Sequence[PyValue]) -> Number | None:
     """One of some numbers, unless they have no common kind. `is_below(k)` tests for one of the first k."""
     kind = all(map(kind_of, values)) and common_kind(cx, values)
     if not kind:
@@ -71,7 +71,7 @@ def select(cx: Context, is_below: Callable[[int], ir.Value], values: Sequence[Va
     return plan(_Select(cx, is_below), (), dict(enumerate(values)), kind, cx.frame.has_one_type)()
 
 
-def pick(cx: Context, options: Sequence[Maybe]) -> Value:
+def pick(cx: Context, options: Sequence[Maybe]) -> PyValue:
     """Whichever is assigned, of some options that have one kind."""
     result = options[-1].value
     for option in options[:-1]:
@@ -85,7 +85,7 @@ def any_of(cx: Context, flags: Sequence[ir.Value]) -> ir.Value:
 
 
 def plan(
-    join: Join, path: Path, incoming: dict[int, Value], kind: Kind, one_type: bool
+    join: Join, path: Path, incoming: dict[int, PyValue], kind: Kind, one_type: bool
 ) -> Callable[[], Number]:
     """Gives the function that reads the result. `kind` is the numbers' common one."""
     cx = join.cx
@@ -125,7 +125,7 @@ def plan(
 
 
 def _plain(
-    join: Join, path: Path, incoming: dict[int, Value], kind: Kind, conversion: Any = None
+    join: Join, path: Path, incoming: dict[int, PyValue], kind: Kind, conversion: Any = None
 ) -> Callable[[], Number]:
     """A join in one type."""
     cx, values = join.cx, list(incoming.values())
@@ -133,7 +133,7 @@ def _plain(
     if literals:
         join.literals[path] = literals
 
-    def part(value: Value, which: int) -> ir.Value:
+    def part(value: PyValue, which: int) -> ir.Value:
         return (conversion or convert.cast)(cx, value, kind).parts[which]
 
     reads = [
@@ -152,7 +152,7 @@ def _plain(
     return read
 
 
-def _fits_int64(cx: Context, value: Value) -> bool:
+def _fits_int64(cx: Context, value: PyValue) -> bool:
     if kind_of(value) is not kinds.INT:
         return kind_of(value) is not kinds.UINT64
     found = constants_of(value)
@@ -160,7 +160,7 @@ def _fits_int64(cx: Context, value: Value) -> bool:
 
 
 def _sorted_out(
-    join: Join, path: Path, incoming: dict[int, Value], kind: Kind
+    join: Join, path: Path, incoming: dict[int, PyValue], kind: Kind
 ) -> dict[tuple[Kind, Hashable], dict[int, list[Maybe]]]:
     """The options of the result, by their kinds and names, each with what it is on some paths."""
     cx = join.cx
@@ -182,7 +182,7 @@ def _sorted_out(
     return found
 
 
-def _as_constant(value: Value) -> Value:
+def _as_constant(value: PyValue) -> PyValue:
     """The constant that a Python number is known to be, or else itself."""
     if not isinstance(value, Number) or not value.kind.weak or value.kind is kinds.BOOL:
         return value
@@ -192,7 +192,7 @@ def _as_constant(value: Value) -> Value:
     return found[0] if len(set(map(name_of, found))) == 1 and kind_of(found[0]) is value.kind else value
 
 
-def merges_into(cx: Context, value: Value, kind: Kind) -> bool:
+def merges_into(cx: Context, value: PyValue, kind: Kind) -> bool:
     """Whether a Python float takes the type of a narrower one: if it is exact there, or the device's is."""
     own = convert.require_kind(cx, value)
     if own is kinds.SINGLE:

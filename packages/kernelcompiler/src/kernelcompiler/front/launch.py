@@ -7,7 +7,7 @@ from ..diagnostics import traceback_text
 from ..signature import geometry_field
 from . import calls, control, host, operators
 from .context import Context, Ended
-from .values import Origin, Value, i64, is_none
+from .values import Origin, PyValue, i64, is_none
 
 _EXTENTS, _GROUP = geometry_field("extents"), geometry_field("group")
 
@@ -40,7 +40,7 @@ def id_of(cx: Context, kind: ir.IdKind, axis: int = 0) -> ir.Value:
     return cx.ids.setdefault((kind, axis), ir.Id(kind, axis))
 
 
-def context(cx: Context) -> Value:
+def context(cx: Context) -> PyValue:
     return control.usable(cx, host.wrap(cx, Origin(geometry_field("context"), static=_is_static(cx))))
 
 

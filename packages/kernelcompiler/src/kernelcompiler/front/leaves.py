@@ -12,18 +12,18 @@ from .values import (
     Choice,
     Constant,
     Mixed,
+    PyValue,
     Records,
     Span,
     Struct,
     Tuple,
-    Value,
     describe,
     kind_of,
     now,
 )
 
 
-def flatten(cx: Context, value: Value) -> list[Value]:
+def flatten(cx: Context, value: PyValue) -> list[PyValue]:
     if isinstance(value, Mixed):
         return [mixed.in_one_type(cx, value)]
     if _is_number(value):
@@ -37,13 +37,13 @@ def flatten(cx: Context, value: Value) -> list[Value]:
     return [leaf for item in items for leaf in flatten(cx, item)]
 
 
-def rebuild(cx: Context, like: Value, numbers: Iterator[Value], keep_kinds: bool = False) -> Value:
+def rebuild(cx: Context, like: PyValue, numbers: Iterator[PyValue], keep_kinds: bool = False) -> PyValue:
     """A value with the structure of `like`. The numbers take the kinds that it has, unless `keep_kinds`."""
 
-    def take(kind: Kind) -> Value:
+    def take(kind: Kind) -> PyValue:
         return next(numbers) if keep_kinds else convert.cast(cx, next(numbers), kind)
 
-    def visit(part: Value) -> Value:
+    def visit(part: PyValue) -> PyValue:
         match part:
             case Array():
                 return small.new(cx, small.build(small.shape_of(cx, part), lambda _: take(part.kind)))
@@ -58,7 +58,7 @@ def rebuild(cx: Context, like: Value, numbers: Iterator[Value], keep_kinds: bool
     return visit(like)
 
 
-def _is_number(value: Value) -> bool:
+def _is_number(value: PyValue) -> bool:
     return kind_of(value) is not None and not (
         isinstance(value, Constant) and isinstance(value.value, enum.Enum)
     )

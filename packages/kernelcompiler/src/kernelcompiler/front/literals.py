@@ -7,13 +7,13 @@ from .. import ir
 from . import kinds
 from .context import Context
 from .kinds import Kind
-from .values import FALSE, TRUE, Captured, Constant, Number, Value, kind_of
+from .values import FALSE, TRUE, Captured, Constant, Number, PyValue, kind_of
 
 
 class Literals:
     """The values that flow into a joined Python number. A loop adds those of its back edge afterwards."""
 
-    def __init__(self, values: Sequence[Value]) -> None:
+    def __init__(self, values: Sequence[PyValue]) -> None:
         self.values = list(values)
         self.consulted = False
 
@@ -41,7 +41,7 @@ class Literals:
         return None if constants is None else frozenset(map(name_of, constants))
 
 
-def name_of(value: Value) -> Hashable:
+def name_of(value: PyValue) -> Hashable:
     """What tells one constant from another. None for any other number, and for a bool."""
     if not isinstance(value, Constant | Captured) or type(value.value) is bool:
         return None
@@ -50,7 +50,7 @@ def name_of(value: Value) -> Hashable:
     return type(value.value).__qualname__, value.value if isinstance(value.value, int) else repr(value.value)
 
 
-def constants_of(*values: Value) -> list[Constant | Captured] | None:
+def constants_of(*values: PyValue) -> list[Constant | Captured] | None:
     """All that these may be, or None. A loop is compiled again if that turns out to be more."""
     return Literals(values).constants(consult=True)
 
@@ -67,7 +67,7 @@ def fits(cx: Context, constant: Constant | Captured, type: ir.Type) -> bool:
     return result
 
 
-def common_kind(cx: Context, values: Sequence[Value]) -> Kind | None:
+def common_kind(cx: Context, values: Sequence[PyValue]) -> Kind | None:
     """The one type that these numbers take, or None if there is none."""
     found = list(dict.fromkeys(kind for value in values if (kind := kind_of(value))))
     if any(kinds.mixes_signs(a, b) for a in found for b in found):

@@ -9,12 +9,12 @@ from ..signature import Source, fixed
 from ..signature.markers import markers
 from .context import Context
 from .scopes import Definition
-from .values import Function
+from .values import PyFunction
 
 _written: weakref.WeakKeyDictionary[Definition, Source] = weakref.WeakKeyDictionary()
 
 
-def of(cx: Context, function: Function) -> dict[str, Any]:
+def of(cx: Context, function: PyFunction) -> dict[str, Any]:
     """Their markers, by their names."""
     (thing, origin), written = function.host, _annotations(function.definition)
     if not (annotations := written.key.object):

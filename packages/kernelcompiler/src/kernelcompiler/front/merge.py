@@ -20,18 +20,18 @@ from .values import (
     Choice,
     Constant,
     Flat,
-    Function,
+    Formatted,
     Invalid,
     Maybe,
     Number,
     Partial,
     Place,
+    PyFunction,
+    PyValue,
     Records,
     Span,
     Struct,
-    Text,
     Tuple,
-    Value,
     descendants,
     describe,
     is_none,
@@ -40,7 +40,7 @@ from .values import (
 )
 
 _T = TypeVar("_T", bound=Hashable)
-Reader: TypeAlias = Callable[[], Value]
+Reader: TypeAlias = Callable[[], PyValue]
 Incoming: TypeAlias = dict[int, Any]
 """What each edge brings, by its number. An edge on which the variable is unassigned is left out."""
 
@@ -93,7 +93,7 @@ class Merge:
         self.literals: dict[Path, Literals] = {}
         self._assignments: list[list[tuple[ir.Var, Callable[[], ir.Value]]]] = [[] for _ in edges]
         self._shared: dict[Hashable, tuple[Path, Reader]] = {}
-        self._made: dict[Path, Value] = {}
+        self._made: dict[Path, PyValue] = {}
         self._arrays: dict[Path, dict[int, Array]] = {}
         self._array_readers: dict[Path, Reader] = {}
         self._definition: Sequence[ir.Node] | None = None
@@ -161,7 +161,7 @@ class Merge:
         identical = all(_equivalent(value, first) for value in values)
         if identical and not (widen and self._widens(first)):
             lasting = first.birth < self.start or isinstance(first, Constant | Captured)
-            if lasting or isinstance(first, Function) and not first.defaults:
+            if lasting or isinstance(first, PyFunction) and not first.defaults:
                 # Each attempt at a loop makes its lambdas anew.
                 return self._keep(path, first, None if lasting else _sort(first))
         if invalid := next((value for value in values if isinstance(value, Invalid)), None):
@@ -197,10 +197,10 @@ class Merge:
         reads: list[Any] = [self._optional((*path, sort), found[sort], widen) for sort in order]
         return lambda: Choice(tuple(read() for read in reads))
 
-    def _widens(self, value: Value) -> bool:
+    def _widens(self, value: PyValue) -> bool:
         return isinstance(value, Tuple) or (kind_of(value) is not None and not _is_enum(value))
 
-    def _keep(self, path: Path, value: Value, signature: Hashable = None) -> Reader:
+    def _keep(self, path: Path, value: PyValue, signature: Hashable = None) -> Reader:
         self.signature[path] = signature or (repr(value.value) if isinstance(value, Constant) else value)
         return lambda: value
 
@@ -213,7 +213,7 @@ class Merge:
         subject = f"`{name}`" if is_users else "this value"
         return self._keep(path, Invalid(f"{subject} {what}", hint, self.node), "invalid")
 
-    def _mismatch(self, path: Path, values: Sequence[Value]) -> Reader:
+    def _mismatch(self, path: Path, values: Sequence[PyValue]) -> Reader:
         found = list(dict.fromkeys(map(describe, values)))
         what = (
             f"is {found[0]} on one path and {found[1]} on another" if found[1:] else "differs between paths"
@@ -355,7 +355,7 @@ class Merge:
         return self.variable(path, ir.I64, {n: lambda value=value: value for n, (_, value) in found.items()})
 
 
-def _sort(value: Value) -> Any:
+def _sort(value: PyValue) -> Any:
     """What a `Choice` has one option for."""
     match value:
         case Maybe():
@@ -366,10 +366,10 @@ def _sort(value: Value) -> Any:
             return Number
         case Constant():
             return value.value if type(value.value) is str else Pinned(value.value)
-        case Function():
+        case PyFunction():
             return value.definition, value.parent, value.host.origin
-        case Text():
-            return Text, value.template
+        case Formatted():
+            return Formatted, value.template
         case Tuple() | Struct() | Span():
             return value.cls
     return type(value)
@@ -381,21 +381,21 @@ def _can_alternate(sorts: set[Hashable]) -> bool:
     return len(sorts) == 1 or sorts == {Number, Array} or not sorts & {Number, Array, Records, tuple, list}
 
 
-def _way_out(values: Sequence[Value]) -> str:
+def _way_out(values: Sequence[PyValue]) -> str:
     """What to write in place of a variable that holds all these."""
     if any(isinstance(value, Array) for value in values):
         return "Give it one dtype and rank on all paths, as by starting from np.zeros(shape, dtype)."
     return "Give it one type on all paths, or use it within each."
 
 
-def _is_enum(value: Value) -> bool:
+def _is_enum(value: PyValue) -> bool:
     return isinstance(value, Constant) and type(value.value) not in (bool, int, float, complex)
 
 
-def _equivalent(a: Value, b: Value) -> bool:
+def _equivalent(a: PyValue, b: PyValue) -> bool:
     if isinstance(a, Constant) and isinstance(b, Constant):
         return same(a.value, b.value)
-    if isinstance(a, Function) and isinstance(b, Function) and not (a.defaults or b.defaults):
+    if isinstance(a, PyFunction) and isinstance(b, PyFunction) and not (a.defaults or b.defaults):
         return (a.definition, a.parent, a.host.origin) == (b.definition, b.parent, b.host.origin)
     return a is b
 
@@ -411,14 +411,14 @@ def _renumber(cx: Context, array: Array, order: list[ir.Buffer]) -> ir.Value:
     return result
 
 
-def _take_apart(cx: Context, value: Value, env: Environment) -> tuple[Hashable, Sequence[Value]] | None:
+def _take_apart(cx: Context, value: PyValue, env: Environment) -> tuple[Hashable, Sequence[PyValue]] | None:
     """A tag that is equal for values of one structure, and the values inside."""
     match value:
         case Tuple() | Span():
             return (value.cls, len(value.items)), value.items
         case Records():
             return (value.dtype, value.ndim), value.items
-        case Text():
+        case Formatted():
             return _sort(value), [Number(kinds.strong(part.type.dtype), (part,)) for part in value.values]
         case Flat():
             return Flat, (value.array,)
@@ -431,24 +431,24 @@ def _take_apart(cx: Context, value: Value, env: Environment) -> tuple[Hashable, 
                 *value.args,
                 *value.keywords.values(),
             )
-        case Function():
+        case PyFunction():
             return (value.definition, value.parent, value.host.origin), tuple(value.defaults.values())
     return None
 
 
-def _put_together(template: Value, tag: Any, items: list[Any]) -> Value:
+def _put_together(template: PyValue, tag: Any, items: list[Any]) -> PyValue:
     match template:
         case Struct():
             return Struct(template.cls, dict(zip(tag[1], items)), frozen=template.frozen)
-        case Text():
-            return Text(template.template, tuple(item.value for item in items))
+        case Formatted():
+            return Formatted(template.template, tuple(item.value for item in items))
         case Flat():
             return Flat(items[0])
         case Partial():
             count = len(template.args) + 1
             return Partial(items[0], tuple(items[1:count]), dict(zip(template.keywords, items[count:])))
-        case Function():
-            return Function(
+        case PyFunction():
+            return PyFunction(
                 template.definition, template.host, template.parent, dict(zip(template.defaults, items))
             )
     if isinstance(template, Records) and (

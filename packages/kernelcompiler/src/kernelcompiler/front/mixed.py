@@ -15,19 +15,19 @@ from ..library.constants import is_exact
 from . import choices, convert, kinds, literals
 from .context import Context
 from .kinds import Kind
-from .values import Choice, Constant, Maybe, Mixed, Number, Value, kind_of
+from .values import Choice, Constant, Maybe, Mixed, Number, PyValue, kind_of
 
 
-def options(value: Value) -> Sequence[Maybe]:
+def options(value: PyValue) -> Sequence[Maybe]:
     return value.options if isinstance(value, Mixed) else (Maybe(value, ir.TRUE),)
 
 
-def kinds_of(value: Value) -> list[Kind]:
+def kinds_of(value: PyValue) -> list[Kind]:
     found = [option.value for option in value.options] if isinstance(value, Mixed) else [value]
     return [kind for each in found if (kind := kind_of(each))]
 
 
-def merged(value: Value) -> Value:
+def merged(value: PyValue) -> PyValue:
     return Number(value.kind, value.parts, value.literals) if isinstance(value, Mixed) else value
 
 
@@ -37,7 +37,7 @@ def one_kind(value: Mixed) -> Kind:
     return kinds.INT64 if is_int64 else value.kind
 
 
-def in_one_type(cx: Context, value: Value) -> Value:
+def in_one_type(cx: Context, value: PyValue) -> PyValue:
     return convert.promote(cx, value, one_kind(value)) if isinstance(value, Mixed) else value
 
 
@@ -53,10 +53,10 @@ def is_held(option: Kind, kind: Kind) -> bool:
     return kind.sort in "bi" or option.dtype == kind.dtype
 
 
-def with_merged(cx: Context, value: Value, number: Number) -> Number:
+def with_merged(cx: Context, value: PyValue, number: Number) -> Number:
     """An integer or a bool, given a better way to compute its merged value."""
 
-    def renew(option: Value) -> Value:
+    def renew(option: PyValue) -> PyValue:
         return convert.cast(cx, number, option.kind) if isinstance(option, Number) else option
 
     found = value.options if isinstance(value, Mixed) else ()
@@ -64,11 +64,11 @@ def with_merged(cx: Context, value: Value, number: Number) -> Number:
 
 
 def converted(
-    cx: Context, function: Callable[[Context, Value, Kind], Number], value: Mixed, kind: Kind
+    cx: Context, function: Callable[[Context, PyValue, Kind], Number], value: Mixed, kind: Kind
 ) -> Number:
     """One of the conversions of `convert`, of whichever option is taken."""
 
-    def agrees(option: Value) -> bool:
+    def agrees(option: PyValue) -> bool:
         own = convert.require_kind(cx, option)
         if own.sort == "i" and kind.sort == "i":  # Floats do not wrap.
             if not (isinstance(option, Constant) and literals.fits(cx, option, kind.type)):

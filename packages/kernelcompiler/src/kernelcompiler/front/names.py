@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ..diagnostics import suggest
 from . import arrays, control, namespaces, structs
 from .context import Context, Environment, Frame, Key, Prune
-from .values import Array, Maybe, Records, Value, descendants
+from .values import Array, Maybe, PyValue, Records, descendants
 
 
 def key_of(cx: Context, name: str) -> Key | None:
@@ -17,7 +17,7 @@ def key_of(cx: Context, name: str) -> Key | None:
     return (frame, name) if frame else None
 
 
-def load(cx: Context, name: str) -> Value:
+def load(cx: Context, name: str) -> PyValue:
     key = key_of(cx, name)
     if key is None:
         found = namespaces.free_variable(cx, cx.frame.host, name)
@@ -35,7 +35,7 @@ def load(cx: Context, name: str) -> Value:
     return control.usable(cx, value)
 
 
-def store(cx: Context, name: str, value: Value) -> None:
+def store(cx: Context, name: str, value: PyValue) -> None:
     key = key_of(cx, name)
     if key is None:
         raise cx.error(
@@ -68,7 +68,7 @@ def pruner(cx: Context, live: frozenset[str]) -> Prune:
     return prune
 
 
-def _holds_private(cx: Context, value: Value) -> bool:
+def _holds_private(cx: Context, value: PyValue) -> bool:
     return any(
         p.buffer in cx.births for part in descendants(value) if isinstance(part, Array) for p in part.places
     )

@@ -12,7 +12,7 @@ from ..signature import ABSENT, Source, fixed
 from ..signature.pins import Pinned, is_fixed
 from . import host
 from .context import Context
-from .values import Host, Origin, Value
+from .values import HostFunction, Origin, PyValue
 
 _BOUND = BuiltinFunctionType, MethodWrapperType
 
@@ -42,7 +42,7 @@ def lacks(cx: Context, namespace: Source, name: str) -> bool:
     return is_absent
 
 
-def free_variable(cx: Context, owner: Host, name: str) -> Value | None:
+def free_variable(cx: Context, owner: HostFunction, name: str) -> PyValue | None:
     """A closure variable, global or builtin, or None if there is none."""
     function, origin = owner
     cells, namespace = function.__code__.co_freevars, function.__globals__
@@ -61,7 +61,7 @@ def free_variable(cx: Context, owner: Host, name: str) -> Value | None:
     return None if found is ABSENT else host.wrap(cx, origin.to(path))
 
 
-def _global(cx: Context, owner: Host, name: str) -> Source:
+def _global(cx: Context, owner: HostFunction, name: str) -> Source:
     function, path = owner.function, owner.origin.source
     namespace = _shared(cx, path.attribute("__globals__"))
     if type(function.__globals__) is not dict:  # It may have a `__getitem__` or `__missing__` of its own.
@@ -81,12 +81,12 @@ def _subscript(namespace: Any, name: str) -> Any:
         return ABSENT
 
 
-def is_marked(cx: Context, owner: Host, marker: str) -> bool:
+def is_marked(cx: Context, owner: HostFunction, marker: str) -> bool:
     """Whether a function's module has set a marker such as `__kernel_inbounds__`."""
     return bool(owner.function.__globals__.get(marker)) and bool(free_variable(cx, owner, marker))
 
 
-def default(cx: Context, owner: Host, name: str) -> Value | None:
+def default(cx: Context, owner: HostFunction, name: str) -> PyValue | None:
     """The default of a host function's parameter, which belongs to the function and not to its code."""
     function, origin = owner
     code, defaults = function.__code__, function.__defaults__ or ()
@@ -114,7 +114,7 @@ def _never_changes(cx: Context, owner: Any) -> bool:
     return is_fixed(owner) or not callable(owner) or isinstance(owner, np.ufunc | BuiltinFunctionType)
 
 
-def member(cx: Context, owner: Any, name: str) -> Value | None:
+def member(cx: Context, owner: Any, name: str) -> PyValue | None:
     """An attribute of a module, class or other constant, or None if it has none."""
     label = f"{getattr(owner, '__name__', owner)}.{name}"
     trusted = _never_changes(cx, owner)

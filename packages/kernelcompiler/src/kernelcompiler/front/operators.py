@@ -37,17 +37,17 @@ from .values import (
     Choice,
     Constant,
     Flat,
-    Function,
+    Formatted,
     Keywords,
     Number,
     Origin,
     Partial,
+    PyFunction,
+    PyValue,
     Records,
     Span,
     Struct,
-    Text,
     Tuple,
-    Value,
     describe,
     integer,
     kind_of,
@@ -82,11 +82,11 @@ UNARY = {"neg": "negative", "pos": "positive", "invert": "invert", "abs": "absol
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 
 
-def boolean(condition: ir.Value) -> Value:
+def boolean(condition: ir.Value) -> PyValue:
     return Constant(condition.value) if isinstance(condition, ir.Const) else Number(kinds.BOOL, (condition,))
 
 
-def unary(cx: Context, name: str, value: Value) -> Value:
+def unary(cx: Context, name: str, value: PyValue) -> PyValue:
     if kind_of(value) or isinstance(value, Array):
         return small.elementwise(cx, functools.partial(ufuncs.operate, cx, UNARY[name]), value)
     if method := structs.user_method(cx, value, f"__{name}__"):
@@ -96,7 +96,7 @@ def unary(cx: Context, name: str, value: Value) -> Value:
     raise cx.error(f"{UNARY[name]} is not defined for {describe(value)}")
 
 
-def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
+def binary(cx: Context, name: str, left: PyValue, right: PyValue) -> PyValue:
     ufunc, symbol = BINARY[name]
     if kind_of(left) and kind_of(right) and name != "matmul":
         return ufuncs.operate(cx, ufunc, left, right)
@@ -122,7 +122,7 @@ def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
     raise cx.error(f"{symbol} is not defined for {describe(left)} and {describe(right)}", hint)
 
 
-def _is_numpys(name: str, *operands: Value) -> bool:
+def _is_numpys(name: str, *operands: PyValue) -> bool:
     """Whether NumPy takes the operator: its scalars make arrays of sequences too, but leave `*` to them."""
     found = [kind_of(operand) for operand in operands]
     if not all(kind or small.is_array_like(operand) for kind, operand in zip(found, operands)):
@@ -131,7 +131,7 @@ def _is_numpys(name: str, *operands: Value) -> bool:
     return any(isinstance(operand, Array) for operand in operands) or (has_scalar and name != "mul")
 
 
-def _special_method(cx: Context, name: str, left: Value, right: Value) -> Value | None:
+def _special_method(cx: Context, name: str, left: PyValue, right: PyValue) -> PyValue | None:
     reflected = f"__{_MIRRORED.get(name, f'r{name}')}__"
     attempts = [(left, f"__{name}__", right), (right, reflected, left)]
     base, derived = python_type(left), python_type(right)
@@ -148,13 +148,13 @@ def _special_method(cx: Context, name: str, left: Value, right: Value) -> Value 
     return None
 
 
-def _implemented(cx: Context, receiver: Value, name: str, other: Value) -> Value | None:
+def _implemented(cx: Context, receiver: PyValue, name: str, other: PyValue) -> PyValue | None:
     method = structs.user_method(cx, receiver, name)
     result = method and calls.call(cx, method, [other])
     return None if isinstance(result, Constant) and result.value is NotImplemented else result
 
 
-def _combine(cx: Context, name: str, left: Value, right: Value) -> Value | None:
+def _combine(cx: Context, name: str, left: PyValue, right: PyValue) -> PyValue | None:
     """Operators on sequences, strings and other constants."""
     if name == "add" and isinstance(left, Tuple) and isinstance(right, Tuple):
         return _repeated(cx, left.cls, left.items + right.items, 1)
@@ -167,13 +167,13 @@ def _combine(cx: Context, name: str, left: Value, right: Value) -> Value | None:
     return _on_constants(cx, name, left, right)
 
 
-def _repeated(cx: Context, cls: type, items: tuple[Value, ...], count: int) -> Value:
+def _repeated(cx: Context, cls: type, items: tuple[PyValue, ...], count: int) -> PyValue:
     if count * len(items) > sequences.MAX_UNROLL:
         raise cx.error(f"a tuple has at most {sequences.MAX_UNROLL} items", "Use ka.private(shape, dtype).")
     return Tuple(items and items * max(count, 0), list if cls is list else tuple)
 
 
-def _on_constants(cx: Context, name: str, left: Value, right: Value) -> Value | None:
+def _on_constants(cx: Context, name: str, left: PyValue, right: PyValue) -> PyValue | None:
     if isinstance(left, Constant) and isinstance(right, Constant):
         try:
             result = getattr(operator, f"__{name}__")(left.value, right.value)
@@ -183,8 +183,8 @@ def _on_constants(cx: Context, name: str, left: Value, right: Value) -> Value | 
     return None
 
 
-def _compare(cx: Context, name: str, left: Value, right: Value) -> Value | None:
-    if {Text, Array, Records} & {type(left), type(right)}:
+def _compare(cx: Context, name: str, left: PyValue, right: PyValue) -> PyValue | None:
+    if {Formatted, Array, Records} & {type(left), type(right)}:
         return None
     same_class = type(left) is type(right) and getattr(left, "cls", None) is getattr(right, "cls", None)
     if isinstance(left, Struct) and same_class:
@@ -204,7 +204,9 @@ def _compare(cx: Context, name: str, left: Value, right: Value) -> Value | None:
     return Constant(is_same(cx, left, right) == (name == "eq"))
 
 
-def _compare_sequences(cx: Context, name: str, left: tuple[Value, ...], right: tuple[Value, ...]) -> Value:
+def _compare_sequences(
+    cx: Context, name: str, left: tuple[PyValue, ...], right: tuple[PyValue, ...]
+) -> PyValue:
     """The first pair that differs decides."""
     result: ir.Value = ir.const(ir.BOOL, getattr(operator, name)(len(left), len(right)))
     if name in ("eq", "ne") and len(left) != len(right):
@@ -218,20 +220,20 @@ def _compare_sequences(cx: Context, name: str, left: tuple[Value, ...], right: t
     return boolean(result)
 
 
-def _identity(cx: Context, value: Value) -> Any:
+def _identity(cx: Context, value: PyValue) -> Any:
     """The host object, where `is` can be decided from it."""
-    if isinstance(value, Function) and not value.parent:
+    if isinstance(value, PyFunction) and not value.parent:
         return static.to_object(cx, value, "a function")
     return value.value if isinstance(value, Constant) else value
 
 
-def is_same(cx: Context, left: Value, right: Value) -> bool:
+def is_same(cx: Context, left: PyValue, right: PyValue) -> bool:
     if isinstance(left, Constant) != isinstance(right, Constant) and not (kind_of(left) and kind_of(right)):
         return False
     return _identity(cx, left) is _identity(cx, right)
 
 
-def identical(cx: Context, left: Value, right: Value) -> Value:
+def identical(cx: Context, left: PyValue, right: PyValue) -> PyValue:
     if kind_of(left) and kind_of(right):
         left, right = choices.of_enum(cx, left), choices.of_enum(cx, right)
     if choices.among(left, right):
@@ -247,7 +249,7 @@ def identical(cx: Context, left: Value, right: Value) -> Value:
     return Constant(is_same(cx, left, right))
 
 
-def _one_object(cx: Context, test: Any, left: Value, right: Value) -> Value:
+def _one_object(cx: Context, test: Any, left: PyValue, right: PyValue) -> PyValue:
     """Two values may stand for one object: the host can tell for its own, but a join makes copies."""
     if left is right:
         return Constant(True)
@@ -270,11 +272,11 @@ def _are_apart(a: Array, b: Array) -> bool:
     return not any(p is q or (p.source and q.source) for p, q in pairs)
 
 
-def _source_of(cx: Context, value: Value) -> Any:
+def _source_of(cx: Context, value: PyValue) -> Any:
     return next((origin.source for origin, wrapped in cx.wrapped.items() if wrapped is value), None)
 
 
-def contains(cx: Context, container: Value, item: Value) -> Value:
+def contains(cx: Context, container: PyValue, item: PyValue) -> PyValue:
     if choices.among(container, item) and not isinstance(container, Tuple):
         return choices.each(cx, functools.partial(contains, cx), choices.present(cx, container), item)
     if method := structs.user_method(cx, container, "__contains__"):
@@ -305,7 +307,7 @@ def contains(cx: Context, container: Value, item: Value) -> Value:
     )
 
 
-def in_place(cx: Context, name: str, left: Value, right: Value) -> Value:
+def in_place(cx: Context, name: str, left: PyValue, right: PyValue) -> PyValue:
     """`left op= right`. An array changes, and so do its aliases."""
     if choices.among(left, right):
         return choices.apply(cx, functools.partial(in_place, cx, name), left, right)
@@ -317,13 +319,13 @@ def in_place(cx: Context, name: str, left: Value, right: Value) -> Value:
         return binary(cx, name, left, right)
     arrays.require_writeable(cx, left)
 
-    def combine(old: Value, operand: Value) -> Value:
+    def combine(old: PyValue, operand: PyValue) -> PyValue:
         return same_kind(cx, binary(cx, name, old, operand), left)
 
-    def unrolled(target: Array, operand: Value = right) -> Value:
+    def unrolled(target: Array, operand: PyValue = right) -> PyValue:
         return updates.of_array(cx, target, lambda one: copying.assign(cx, one, combine(one, operand)))
 
-    def looped(target: Array, operand: Value = right) -> Value:
+    def looped(target: Array, operand: PyValue = right) -> PyValue:
         copying.update(cx, target, operand, combine)
         return NONE
 
@@ -334,7 +336,7 @@ def in_place(cx: Context, name: str, left: Value, right: Value) -> Value:
     return left
 
 
-def same_kind(cx: Context, result: Value, out: Array) -> Value:
+def same_kind(cx: Context, result: PyValue, out: Array) -> PyValue:
     """A ufunc's result as it goes into an output array: NumPy narrows it, but only within a sort."""
     dtype = small.kind_of_array(cx, result).dtype
     if not np.can_cast(dtype, out.dtype, "same_kind"):
@@ -348,7 +350,7 @@ def same_kind(cx: Context, result: Value, out: Array) -> Value:
     )
 
 
-def truth(cx: Context, value: Value) -> ir.Value:
+def truth(cx: Context, value: PyValue) -> ir.Value:
     match value:
         case Number():
             return convert.cast(cx, value, kinds.BOOL).value
@@ -366,7 +368,7 @@ def truth(cx: Context, value: Value) -> ir.Value:
             return truth(cx, choices.each(cx, lambda option: boolean(truth(cx, option)), value))
         case Keywords():
             return ir.const(ir.BOOL, bool(value.given))
-        case Text():
+        case Formatted():
             raise cx.error("a formatted string can only be printed or raised", "Test the numbers themselves.")
     if method := structs.user_method(cx, value, "__bool__"):
         return truth(cx, calls.call(cx, method, []))
@@ -379,7 +381,7 @@ def truth(cx: Context, value: Value) -> ir.Value:
     return ir.TRUE
 
 
-def length(cx: Context, value: Value) -> Value:
+def length(cx: Context, value: PyValue) -> PyValue:
     if method := structs.user_method(cx, value, "__len__"):
         return calls.call(cx, method, [])
     if isinstance(value, Tuple):

@@ -3,13 +3,13 @@
 from .. import ir
 from . import arithmetic, calls, convert
 from .context import Context
-from .values import Constant, Number, Value
+from .values import Constant, Number, PyValue
 
 # Past it, the multiplications gain little on `pow`.
 _MAX_FLOAT_EXPONENT = 16
 
 
-def constant_power(cx: Context, base: Number, exponent: Number) -> Value | None:
+def constant_power(cx: Context, base: Number, exponent: Number) -> PyValue | None:
     """`base ** exponent`, of one kind, or None if it needs the general function."""
     parts = [part.value for part in exponent.parts if isinstance(part, ir.Const)]
     if len(parts) < len(exponent.parts) or any(parts[1:]):
@@ -25,7 +25,7 @@ def constant_power(cx: Context, base: Number, exponent: Number) -> Value | None:
     return power if n >= 0 else arithmetic.operate(cx, "divide", Constant(1), power)
 
 
-def _product(cx: Context, base: Value, n: int) -> Value:
+def _product(cx: Context, base: PyValue, n: int) -> PyValue:
     if n < 2:
         return base if n else convert.cast(cx, Constant(1), convert.require_kind(cx, base))
     half = _product(cx, base, n // 2)

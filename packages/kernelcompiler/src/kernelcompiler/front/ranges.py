@@ -4,18 +4,18 @@ from .. import ir
 from ..ir.fold import is_oversized
 from . import convert, ints
 from .context import Context
-from .values import Items, Span, Value, i64, integer
+from .values import Items, PyValue, Span, i64, integer
 
 _SHORT_STEP = 2**16
 
 
-def make(cx: Context, *bounds: Value) -> Span:
+def make(cx: Context, *bounds: PyValue) -> Span:
     values = [_exact(cx, bound) for bound in bounds]
     cx.check(cx.op("ne", values[2], 0), ValueError, "range() arg 3 must not be zero")
     return Span(range, tuple(map(integer, values)))
 
 
-def _exact(cx: Context, bound: Value) -> ir.Value:
+def _exact(cx: Context, bound: PyValue) -> ir.Value:
     return convert.exact_int(cx, bound, "a bound of range()").value
 
 
@@ -37,7 +37,7 @@ def items(cx: Context, span: Span, for_loop: bool = False) -> Items:
     """With `for_loop`, a length that outlasts any launch need not be exact."""
     start, stop, step = bounds_of_loop(cx, span) if for_loop else (_exact(cx, item) for item in span.items)
 
-    def get(position: Value) -> Value:
+    def get(position: PyValue) -> PyValue:
         value = cx.op("add", cx.op("mul", convert.index(cx, position), step), start)
         if isinstance(step, ir.Const) and not isinstance(value, ir.Const):
             bounds = (start, cx.op("sub", stop, 1)) if step.value > 0 else (cx.op("add", stop, 1), start)

@@ -49,8 +49,8 @@ class Definition:
         return self._inner[node]
 
     @functools.cached_property
-    def liveness(self) -> "Liveness":
-        return Liveness(self.body)
+    def liveness(self) -> "LiveNames":
+        return LiveNames(self.body)
 
     @functools.cached_property
     def totals(self) -> dict[ast.AST, int]:
@@ -138,7 +138,7 @@ def _additions(name: str, node: ast.AST) -> dict[ast.AST, int]:
     return chain if isinstance(node, ast.Name) else {}
 
 
-class Liveness:
+class LiveNames:
     """Which variables may still be read after each compound statement, and at the head of each loop."""
 
     def __init__(self, body: list[ast.stmt]) -> None:

@@ -34,12 +34,12 @@ from .values import (
     Array,
     Constant,
     Flat,
-    Generator,
+    GenExpr,
     Items,
+    PyValue,
     Records,
     Span,
     Tuple,
-    Value,
     describe,
     i64,
     integer,
@@ -47,7 +47,7 @@ from .values import (
     tuple_of,
 )
 
-Body: TypeAlias = Callable[[Value], None]
+Body: TypeAlias = Callable[[PyValue], None]
 Comprehension: TypeAlias = ast.GeneratorExp | ast.ListComp
 _Route: TypeAlias = tuple[int, ...]
 """The position of an item in each clause of a comprehension."""
@@ -59,7 +59,7 @@ _MAX_GENERATOR_UNROLL = 8
 _LAZY = "A loop may have any length, and so may a generator in sum, min, max, any or all: drop the [ ]."
 
 
-def indexed(cx: Context, value: Value) -> Items:
+def indexed(cx: Context, value: PyValue) -> Items:
     """Any iterable, as a length and a way to get each item."""
     match value := choices.present(cx, value, arrays=True):
         case Items():
@@ -79,9 +79,9 @@ def indexed(cx: Context, value: Value) -> Items:
             return _unrolled(cx, Tuple(value.items))  # Iteration does not call a subclass's `__getitem__`.
         case Records():
             return _unrolled(cx, tuple_of(indexing.element(cx, item, []) for item in value.items))
-        case Generator(node=ast.GeneratorExp(generators=[ast.comprehension(ifs=[])])):
+        case GenExpr(node=ast.GeneratorExp(generators=[ast.comprehension(ifs=[])])):
             return _lazy(cx, value)
-        case Generator():
+        case GenExpr():
             return _filtered(cx, value)
         case Constant(value=str() | frozenset() | enum.EnumType() as thing):
             with _unrolling(cx, len(thing)):
@@ -95,20 +95,20 @@ def _unrolled(cx: Context, value: Tuple) -> Items:
     return Items(i64(len(value.items)), lambda k: subscripts.get(cx, value, k), (value,), len(value.items))
 
 
-def _lazy(cx: Context, generator: Generator) -> Items:
+def _lazy(cx: Context, generator: GenExpr) -> Items:
     """Each item is computed when its turn comes, and so sees what the loop has done by then."""
     _consume(cx, generator)
     inner = indexed(cx, generator.first)
     if (known := static.peek(cx, inner.length)) and known.const.value <= _MAX_RETRY_UNROLL:
         inner = unroll(cx, inner)
 
-    def get(position: Value) -> Value:
+    def get(position: PyValue) -> PyValue:
         return comprehend(cx, generator.node, generator.frame, Tuple((inner.get(position),)))[0]
 
     return Items(inner.length, get, (generator,), inner.unrolled, once=True)
 
 
-def _consume(cx: Context, iterator: Items | Generator) -> None:
+def _consume(cx: Context, iterator: Items | GenExpr) -> None:
     """A loop that uses it again sees the mark on its second attempt."""
     if (iterator, "<used>") in cx.env:
         raise cx.error("this iterator has been used already", "Make a tuple of it first, and index that.")
@@ -133,11 +133,11 @@ def unroll(cx: Context, sequence: Items) -> Items:
     return dataclasses.replace(sequence, length=i64(count), unrolled=count, once=False, birth=now())
 
 
-def items(cx: Context, value: Value) -> Sequence[Value]:
+def items(cx: Context, value: PyValue) -> Sequence[PyValue]:
     """All the items, of which there must be a number known at launch."""
     if isinstance(value, Tuple) and not structs.user_method(cx, value, "__iter__"):
         return value.items
-    if isinstance(value, Generator):
+    if isinstance(value, GenExpr):
         _consume(cx, value)
         return comprehend(cx, value.node, value.frame, value.first)
     sequence = unroll(cx, indexed(cx, value))
@@ -145,7 +145,7 @@ def items(cx: Context, value: Value) -> Sequence[Value]:
         return [sequence.get(Constant(k)) for k in range(sequence.unrolled or 0)]
 
 
-def exactly(cx: Context, value: Value, count: int) -> Sequence[Value]:
+def exactly(cx: Context, value: PyValue, count: int) -> Sequence[PyValue]:
     """The items of something that is unpacked into `count` targets. A run-time length is checked then."""
     if not isinstance(value, Array | Records) or not value.shape:
         return items(cx, value)
@@ -164,7 +164,7 @@ def _comprehension_frame(cx: Context, node: Comprehension, parent: Frame) -> Fra
     )
 
 
-def comprehend(cx: Context, node: Comprehension, parent: Frame, first: Value) -> list[Value]:
+def comprehend(cx: Context, node: Comprehension, parent: Frame, first: PyValue) -> list[PyValue]:
     frame, results = _comprehension_frame(cx, node, parent), []
     with cx.entering(frame):
         _clauses(cx, node, first, lambda _: results.append(expressions.evaluate(cx, node.elt)))
@@ -173,7 +173,7 @@ def comprehend(cx: Context, node: Comprehension, parent: Frame, first: Value) ->
 
 
 def _clauses(
-    cx: Context, node: Comprehension, iterable: Value, visit: Callable[[_Route], None], route: _Route = ()
+    cx: Context, node: Comprehension, iterable: PyValue, visit: Callable[[_Route], None], route: _Route = ()
 ) -> None:
     """Assign the targets of each item in turn, and visit those that pass."""
     clause, *inner = node.generators[len(route) :]
@@ -188,14 +188,14 @@ def _clauses(
                 visit((*route, position))
 
 
-def _passes(cx: Context, clause: ast.comprehension, item: Value) -> bool:
+def _passes(cx: Context, clause: ast.comprehension, item: PyValue) -> bool:
     cx.step()
     statements.assign(cx, clause.target, item)
     tests = (expressions.condition(cx, test) for test in clause.ifs)
     return all(static.constant(cx, test, "a comprehension's condition", _LAZY) for test in tests)
 
 
-def _filtered(cx: Context, generator: Generator) -> Items:
+def _filtered(cx: Context, generator: GenExpr) -> Items:
     """As `_lazy`, with an `if` or a second `for`. A dry run finds which items there are."""
     _consume(cx, generator)
     node, outer = generator.node, unroll(cx, indexed(cx, generator.first))
@@ -204,11 +204,11 @@ def _filtered(cx: Context, generator: Generator) -> Items:
     deciding += [clause.iter for clause in node.generators[1:]]
     last: _Route = ()
 
-    def survey() -> Value:
+    def survey() -> PyValue:
         _clauses(cx, node, outer, routes.append)
         return NONE
 
-    def get(position: Value) -> Value:
+    def get(position: PyValue) -> PyValue:
         nonlocal last
         route = routes[static.to_int(cx, position, "the position in a generator")]
         if changed := [key[1] for key, value in before.items() if cx.env.get(key) is not value]:
@@ -231,9 +231,9 @@ def _filtered(cx: Context, generator: Generator) -> Items:
     return Items(i64(len(routes)), get, (generator,), len(routes), once=True)
 
 
-def for_each(cx: Context, iterable: Value, body: Body, facts: LoopFacts, unroll_up_to: int = 0) -> None:
+def for_each(cx: Context, iterable: PyValue, body: Body, facts: LoopFacts, unroll_up_to: int = 0) -> None:
     """Run `body` on each item."""
-    if isinstance(iterable, Generator):
+    if isinstance(iterable, GenExpr):
         return _generate(cx, iterable, body, facts)
     if isinstance(iterable, Span) and iterable.cls is range:
         start, stop, step = ranges.bounds_of_loop(cx, iterable)
@@ -280,16 +280,16 @@ def _run_unrolled(cx: Context, sequence: Items, positions: range, body: Body, fa
             control.branch(cx, cx.op("lt", i64(position), sequence.length), run, lambda: None)
 
 
-def _generate(cx: Context, generator: Generator, body: Body, facts: LoopFacts) -> None:
+def _generate(cx: Context, generator: GenExpr, body: Body, facts: LoopFacts) -> None:
     """The generator's loops, around the consumer's body."""
     _consume(cx, generator)
     node, consumer, position = generator.node, cx.frame, cx.builder.position
     frame = _comprehension_frame(cx, node, generator.frame)
 
-    def clause(level: int, iterable: Value) -> None:
+    def clause(level: int, iterable: PyValue) -> None:
         targets = stored_names(node.generators[level].target)
 
-        def visit(item: Value) -> None:
+        def visit(item: PyValue) -> None:
             statements.assign(cx, node.generators[level].target, item)
             passes(level, node.generators[level].ifs)
             for name in targets:

@@ -11,10 +11,10 @@ from .. import ir
 from . import arithmetic, convert, kinds, mixed
 from .context import Context
 from .literals import constants_of
-from .values import Maybe, Mixed, Number, Tuple, Value, descendants, kind_of
+from .values import Maybe, Mixed, Number, PyValue, Tuple, descendants, kind_of
 
 
-def carry(cx: Context, value: Value) -> None:
+def carry(cx: Context, value: PyValue) -> None:
     """Note that a loop has carried the Python floats in `value`."""
     for part in descendants(value):
         for option in mixed.options(part):
@@ -22,12 +22,12 @@ def carry(cx: Context, value: Value) -> None:
                 cx.carried.add(number.value)
 
 
-def is_carried(cx: Context, value: Value) -> bool:
+def is_carried(cx: Context, value: PyValue) -> bool:
     numbers = (option.value for option in mixed.options(value))
     return any(isinstance(x, Number) and x.kind.is_pythons and x.value in cx.carried for x in numbers)
 
 
-def needs_double(cx: Context, value: Value, is_compared: bool = False) -> bool:
+def needs_double(cx: Context, value: PyValue, is_compared: bool = False) -> bool:
     """Whether an operation on it and on a `SINGLE` is float64."""
     if not cx.has_float64 or cx.frame.has_one_type:
         return False
@@ -36,7 +36,7 @@ def needs_double(cx: Context, value: Value, is_compared: bool = False) -> bool:
     return any(_is_from_data(option.value) for option in mixed.options(value))
 
 
-def _is_from_data(value: Value) -> bool:
+def _is_from_data(value: PyValue) -> bool:
     if not isinstance(value, Number) or value.kind is not kinds.FLOAT or constants_of(value):
         return False
     stack, seen = [value.value], {value.value}
@@ -49,7 +49,7 @@ def _is_from_data(value: Value) -> bool:
     return False
 
 
-def prepared(cx: Context, operands: Sequence[Value], compares: bool) -> Sequence[Value]:
+def prepared(cx: Context, operands: Sequence[PyValue], compares: bool) -> Sequence[PyValue]:
     """The operands of one operation, in float64 if one of them calls for it."""
     if not any(kinds.SINGLE in mixed.kinds_of(operand) for operand in operands):
         return operands
@@ -59,7 +59,7 @@ def prepared(cx: Context, operands: Sequence[Value], compares: bool) -> Sequence
     return operands
 
 
-def _widened(cx: Context, value: Value) -> Value:
+def _widened(cx: Context, value: PyValue) -> PyValue:
     if not isinstance(value, Number) or kinds.SINGLE not in mixed.kinds_of(value):
         return value
     number = convert.cast(cx, value, kinds.FLOAT if value.kind is kinds.SINGLE else value.kind)
@@ -67,7 +67,7 @@ def _widened(cx: Context, value: Value) -> Value:
     return mixed.make(number, [Maybe(_widened(cx, option.value), option.assigned) for option in found])
 
 
-def marked(value: Value) -> Value:
+def marked(value: PyValue) -> PyValue:
     """A float32 result that Python holds as a double."""
     if isinstance(value, Tuple):
         return Tuple(tuple(map(marked, value.items)))
@@ -78,14 +78,14 @@ def marked(value: Value) -> Value:
     )
 
 
-def result(value: Value, found: Sequence[kinds.Kind], is_operator: bool) -> Value:
+def result(value: PyValue, found: Sequence[kinds.Kind], is_operator: bool) -> PyValue:
     """What NumPy's loop has given for operands of these kinds, in the type that Python has."""
     if kinds.SINGLE in found and not any(kind.rank > 1 and not kind.is_pythons for kind in found):
         value = marked(value)
     return arithmetic.weaken(value) if is_operator and all(kind.is_pythons for kind in found) else value
 
 
-def compute(cx: Context, run: Callable[..., Value], is_operator: bool, *operands: Value) -> Value:
+def compute(cx: Context, run: Callable[..., PyValue], is_operator: bool, *operands: PyValue) -> PyValue:
     """`run(*operands)`, none of which is `Mixed`."""
     found = [convert.require_kind(cx, operand) for operand in operands]
     if kinds.SINGLE not in found or cx.frame.has_one_type:

@@ -12,7 +12,7 @@ from . import arrays, classes, control, convert, kinds, sequences, static
 from .context import Context, NotStatic
 from .kinds import Kind
 from .relocate import SMALL
-from .values import Array, Constant, Records, Span, Tuple, Value, describe, i64, kind_of, tuple_of
+from .values import Array, Constant, PyValue, Records, Span, Tuple, describe, i64, kind_of, tuple_of
 
 Grid: TypeAlias = Any
 
@@ -20,7 +20,7 @@ _LOOP_HINT = "Write a loop over its elements."
 _MAX_CHANGES = 3  # Of a shape, after which a loop serves all shapes, where one will do.
 
 
-def is_array_like(value: Value) -> bool:
+def is_array_like(value: PyValue) -> bool:
     return isinstance(value, Array | Tuple) or (isinstance(value, Span) and value.cls is range)
 
 
@@ -53,8 +53,8 @@ def try_shape(cx: Context, array: Array | Records) -> tuple[int, ...] | None:
 
 
 def unrolled_or_looped(
-    cx: Context, operands: Sequence[Array], unrolled: Callable[..., Value], looped: Callable[..., Value]
-) -> Value:
+    cx: Context, operands: Sequence[Array], unrolled: Callable[..., PyValue], looped: Callable[..., PyValue]
+) -> PyValue:
     """Call one of two equivalent functions on the operands: the loop, unless they are small and steady."""
     shapes = [known for operand in operands if (known := _known_shape(cx, operand)) is not None]
     sources = (source for known in shapes for extent in known for source in extent.sources)
@@ -107,14 +107,14 @@ def require_small(cx: Context, shape: Sequence[int]) -> None:
         )
 
 
-def build(shape: tuple[int, ...], element: Callable[[tuple[int, ...]], Value]) -> Grid:
+def build(shape: tuple[int, ...], element: Callable[[tuple[int, ...]], PyValue]) -> Grid:
     grid = np.empty(shape, object)
     for index in np.ndindex(*shape):
         grid[index] = element(index)
     return grid
 
 
-def grid_of(cx: Context, value: Value) -> Grid:
+def grid_of(cx: Context, value: PyValue) -> Grid:
     """The elements of an array, a number, or nested sequences of them, as they are."""
     if isinstance(value, Array):
         return build(shape_of(cx, value), lambda index: arrays.load(cx, value, [*map(i64, index)]))
@@ -132,7 +132,7 @@ def grid_of(cx: Context, value: Value) -> Grid:
     return np.stack(rows) if rows else np.empty(0, object)
 
 
-def kind_of_array(cx: Context, value: Value) -> Kind:
+def kind_of_array(cx: Context, value: PyValue) -> Kind:
     """The kind of `np.array(value)`."""
     if isinstance(value, Array):
         return value.kind
@@ -148,7 +148,7 @@ def kind_of_array(cx: Context, value: Value) -> Kind:
     )
 
 
-def typed_grid(cx: Context, value: Value) -> Grid:
+def typed_grid(cx: Context, value: PyValue) -> Grid:
     """The grid of `np.asarray(value)`; but a number stays as it is, and may be weak."""
     grid = grid_of(cx, value)
     if isinstance(value, Array) or not grid.shape:
@@ -171,7 +171,7 @@ def new(cx: Context, grid: Grid, kind: Kind | None = None) -> Array:
     return array
 
 
-def result(cx: Context, grid: Grid) -> Value:
+def result(cx: Context, grid: Grid) -> PyValue:
     """As NumPy gives a result: with no axes, it is a scalar."""
     return new(cx, grid) if grid.shape else grid[()]
 
@@ -188,7 +188,7 @@ def broadcast(cx: Context, *grids: Grid) -> Sequence[Grid]:
     return np.broadcast_arrays(*grids)
 
 
-def elementwise(cx: Context, function: Callable[..., Value], *args: Value) -> Value:
+def elementwise(cx: Context, function: Callable[..., PyValue], *args: PyValue) -> PyValue:
     if not any(map(is_array_like, args)):
         return function(*args)
     grids = broadcast(cx, *(typed_grid(cx, arg) for arg in args))
@@ -201,7 +201,9 @@ def elementwise(cx: Context, function: Callable[..., Value], *args: Value) -> Va
     return tuple_of(result(cx, np.array(column, object).reshape(results.shape)) for column in columns)
 
 
-def _empty_result(cx: Context, function: Callable[..., Value], args: Sequence[Value], grid: Grid) -> Value:
+def _empty_result(
+    cx: Context, function: Callable[..., PyValue], args: Sequence[PyValue], grid: Grid
+) -> PyValue:
     """It has the type that the function gives for ones. That code is thrown away."""
     with cx.builder.inside([]):
         sample = function(

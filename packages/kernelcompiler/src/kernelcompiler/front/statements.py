@@ -20,9 +20,9 @@ from . import (
     text,
     updates,
 )
-from .context import Context, Exit, LoopFacts
+from .context import Context, LoopFacts, ScopeEnd
 from .scopes import LoopNode, jumps, stored_names
-from .values import NONE, Array, Constant, Records, Tuple, Value, describe, tuple_of
+from .values import NONE, Array, Constant, PyValue, Records, Tuple, describe, tuple_of
 
 _REFUSED: dict[type, tuple[str, str]] = {
     **dict.fromkeys(
@@ -54,7 +54,7 @@ def _trace(cx: Context, node: ast.stmt) -> None:
         text.trace(cx)
 
 
-def assign(cx: Context, target: ast.expr, value: Value) -> None:
+def assign(cx: Context, target: ast.expr, value: PyValue) -> None:
     position = cx.builder.position
     cx.locate(target)
     match target:
@@ -74,7 +74,7 @@ def assign(cx: Context, target: ast.expr, value: Value) -> None:
     cx.builder.position = position
 
 
-def _unpack(cx: Context, targets: list[ast.expr], items: Sequence[Value]) -> None:
+def _unpack(cx: Context, targets: list[ast.expr], items: Sequence[PyValue]) -> None:
     stars = [k for k, target in enumerate(targets) if isinstance(target, ast.Starred)]
     if len(items) < len(targets) - 1 if stars else len(items) != len(targets):
         raise cx.error(
@@ -122,7 +122,7 @@ def _way_to(target: ast.expr, node: ast.expr) -> set[ast.expr]:
     return {node} if any(ast.dump(owner) == ast.dump(target) for owner in reads) else set()
 
 
-def _evaluate_along(cx: Context, node: ast.expr, way: set[ast.expr], update: "updates.Update") -> Value:
+def _evaluate_along(cx: Context, node: ast.expr, way: set[ast.expr], update: "updates.Update") -> PyValue:
     if node not in way:
         return expressions.evaluate(cx, node)
     values, position = (
@@ -156,7 +156,7 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
     _update(cx, node, subscripts, owner, key)
 
 
-def _update(cx: Context, node: ast.AugAssign, access: ModuleType, owner: Value, key: Value | str) -> None:
+def _update(cx: Context, node: ast.AugAssign, access: ModuleType, owner: PyValue, key: PyValue | str) -> None:
     """`access` has the `get` and `put` that take such a key."""
     with updates.marking(cx) as update:
         with update.part():
@@ -181,10 +181,10 @@ def _facts(cx: Context, node: LoopNode) -> LoopFacts:
     return LoopFacts(names.keys(cx, assigned), names.pruner(cx, cx.frame.definition.liveness.head[node]))
 
 
-def _loop_body(cx: Context, node: LoopNode, end: Exit | None, facts: LoopFacts) -> None:
+def _loop_body(cx: Context, node: LoopNode, end: ScopeEnd | None, facts: LoopFacts) -> None:
     loops = cx.frame.loops
 
-    def run(again: Exit | None) -> None:
+    def run(again: ScopeEnd | None) -> None:
         loops.append((end, again))
         try:
             block(cx, node.body)
@@ -207,8 +207,8 @@ def _breakable(cx: Context, node: LoopNode, run: Callable[[Any], None], always: 
 def _for(cx: Context, node: ast.For) -> None:
     iterable, facts = expressions.evaluate(cx, node.iter), _facts(cx, node)
 
-    def run(end: Exit | None) -> None:
-        def body(item: Value) -> None:
+    def run(end: ScopeEnd | None) -> None:
+        def body(item: PyValue) -> None:
             assign(cx, node.target, item)
             _loop_body(cx, node, end, facts)
             _trace(cx, node)
@@ -222,7 +222,7 @@ def _for(cx: Context, node: ast.For) -> None:
 def _while(cx: Context, node: ast.While) -> None:
     facts = _facts(cx, node)
 
-    def repeat(end: Exit, done: Exit) -> None:
+    def repeat(end: ScopeEnd, done: ScopeEnd) -> None:
         def body() -> None:
             _trace(cx, node)
             control.branch(
@@ -235,7 +235,7 @@ def _while(cx: Context, node: ast.While) -> None:
 
         control.loop(cx, ir.Loop([]), body, facts)
 
-    def with_else(end: Exit) -> None:
+    def with_else(end: ScopeEnd) -> None:
         live = cx.frame.definition.liveness.head[node] | stored_names(node.test)
         control.scope(cx, lambda done: repeat(end, done), names.pruner(cx, live))
         block(cx, node.orelse)

@@ -11,7 +11,7 @@ from ..ir.fold import fold
 from ..signature import Pinned, Source
 from . import convert, host, structs
 from .context import Context, NotStatic
-from .values import Captured, Constant, Function, Mixed, Number, Span, Struct, Tuple, Value, describe
+from .values import Captured, Constant, Mixed, Number, PyFunction, PyValue, Span, Struct, Tuple, describe
 
 _MAX_STEPS = 20_000
 _NUMPY_NAMES = {
@@ -70,7 +70,7 @@ def constant(cx: Context, value: ir.Value, what: str, hint: str = "") -> Any:
     return pin(cx, known)
 
 
-def frozen(cx: Context, value: Value, what: str) -> Value:
+def frozen(cx: Context, value: PyValue, what: str) -> PyValue:
     """`value` with every number in it made a constant."""
     match value:
         case Captured():
@@ -89,7 +89,7 @@ def frozen(cx: Context, value: Value, what: str) -> Value:
     return value
 
 
-def to_object(cx: Context, value: Value, what: str) -> Any:
+def to_object(cx: Context, value: PyValue, what: str) -> Any:
     """The host's object for a value that must be known to compile."""
     match value:
         case Constant():
@@ -107,25 +107,25 @@ def to_object(cx: Context, value: Value, what: str) -> Any:
             return items if value.cls is list else tuple.__new__(value.cls, items)
         case Span():
             return value.cls(*(to_object(cx, item, what) for item in value.items))
-        case Function() if value.parent is None:
+        case PyFunction() if value.parent is None:
             function, origin = value.host
             host.guard(cx, origin, "is", Pinned(function))
             return function
     raise cx.error(f"{what} must be a compile-time value, not {describe(value)}")
 
 
-def to_int(cx: Context, value: Value, what: str) -> int:
+def to_int(cx: Context, value: PyValue, what: str) -> int:
     result = to_object(cx, value, what)
     if not isinstance(result, int | np.integer):
         raise cx.error(f"{what} must be an integer, not {describe(value)}")
     return int(result)
 
 
-def to_shape(cx: Context, value: Value, what: str) -> tuple[int, ...]:
+def to_shape(cx: Context, value: PyValue, what: str) -> tuple[int, ...]:
     return tuple(to_int(cx, item, what) for item in (value.items if isinstance(value, Tuple) else (value,)))
 
 
-def to_dtype(cx: Context, value: Value) -> np.dtype[Any]:
+def to_dtype(cx: Context, value: PyValue) -> np.dtype[Any]:
     thing = to_object(cx, value, "a dtype")
     try:
         dtype = np.dtype(thing)
@@ -136,7 +136,7 @@ def to_dtype(cx: Context, value: Value) -> np.dtype[Any]:
     return dtype
 
 
-class _Unknown(Exception):
+class _NotKnown(Exception):
     pass
 
 
@@ -165,7 +165,7 @@ class _Evaluator:
         if isinstance(value, ir.Read) and value in self.cx.definitions:
             try:
                 self._block(self.cx.definitions[value])
-            except _Unknown:
+            except _NotKnown:
                 return None
             return self.vars.get(value.var)
         return None
@@ -191,7 +191,7 @@ class _Evaluator:
         for node in block:
             self.steps += 1
             if self.steps > _MAX_STEPS:
-                raise _Unknown
+                raise _NotKnown
             if isinstance(node, ir.Leave):
                 return node.target
             if isinstance(node, ir.Assign):
@@ -220,14 +220,14 @@ class _Evaluator:
             if target := self._block(node.blocks[0]):
                 return target
             if self.steps > _MAX_STEPS:
-                raise _Unknown
+                raise _NotKnown
         return None
 
     def _forget(self, node: ir.Node) -> None:
         inside = set(ir.walk([node]))
         for inner in inside:
             if isinstance(inner, ir.Leave) and inner.target not in inside:
-                raise _Unknown
+                raise _NotKnown
             if isinstance(inner, ir.Assign):
                 self.vars[inner.var] = None
 

@@ -18,25 +18,25 @@ from .values import (
     Choice,
     Constant,
     Flat,
-    Function,
-    Generator,
-    Host,
+    GenExpr,
+    HostFunction,
     Items,
     Maybe,
     Number,
     Origin,
     Partial,
+    PyFunction,
+    PyValue,
     Records,
     Struct,
     Tuple,
-    Value,
     children,
     descendants,
     describe,
 )
 
 
-def field(cx: Context, struct: Struct, name: str, env: Environment | None = None) -> Value | None:
+def field(cx: Context, struct: Struct, name: str, env: Environment | None = None) -> PyValue | None:
     if struct.viewed:
         seen = field(cx, struct.viewed, name, env)
         return seen and as_const(cx, seen, str(struct.frozen))
@@ -65,7 +65,7 @@ def field_names(cx: Context, struct: Struct, env: Environment | None = None) -> 
     return [*names, *struct.fields, *assigned]
 
 
-def fields(cx: Context, struct: Struct, env: Environment | None = None) -> dict[str, Value]:
+def fields(cx: Context, struct: Struct, env: Environment | None = None) -> dict[str, PyValue]:
     return {name: value for name in field_names(cx, struct, env) if (value := field(cx, struct, name, env))}
 
 
@@ -80,7 +80,7 @@ def guard_absence(cx: Context, struct: Struct, name: str) -> None:
             namespaces.lacks(cx, path.attribute("__dict__"), name)
 
 
-def set_by_class(cx: Context, struct: Struct, name: str, value: Value) -> bool:
+def set_by_class(cx: Context, struct: Struct, name: str, value: PyValue) -> bool:
     """Assign through a property, if the class has one of that name."""
     member, path = classes.locate(cx, struct.cls, name)
     if isinstance(member, MemberDescriptorType) or not hasattr(type(member), "__set__"):
@@ -93,7 +93,9 @@ def set_by_class(cx: Context, struct: Struct, name: str, value: Value) -> bool:
     return True
 
 
-def set_field(cx: Context, struct: Struct, name: str, value: Value, *, despite_frozen: bool = False) -> None:
+def set_field(
+    cx: Context, struct: Struct, name: str, value: PyValue, *, despite_frozen: bool = False
+) -> None:
     reason = struct.frozen
     if not despite_frozen and _is_frozen(struct.cls):
         reason = "the dataclass is frozen"
@@ -111,26 +113,26 @@ def freeze(struct: Struct, reason: str) -> None:
         each.frozen = each.frozen or reason
 
 
-def holds_closure(cx: Context, value: Value) -> bool:
+def holds_closure(cx: Context, value: PyValue) -> bool:
     return any(
-        isinstance(part, Generator | Items) or (isinstance(part, Function) and part.parent)
+        isinstance(part, GenExpr | Items) or (isinstance(part, PyFunction) and part.parent)
         for part in descendants(value)
     )
 
 
-def note_escape(cx: Context, value: Value) -> None:
+def note_escape(cx: Context, value: PyValue) -> None:
     """A closure that is stored outside its frame needs that frame's variables for good."""
     cx.closures_escape |= holds_closure(cx, value)
 
 
-def _of_class(cx: Context, path: Source, part: str | None = None) -> Value:
+def _of_class(cx: Context, path: Source, part: str | None = None) -> PyValue:
     """A member that `classes.locate` found, or one of its attributes."""
     trusted = path.kind == "fixed"
     path = path.attribute(part, str(path)) if part else path
     return host.wrap(cx, Origin(path, captured=True, static=trusted, trusted=trusted))
 
 
-def user_method(cx: Context, value: Value, name: str) -> Value | None:
+def user_method(cx: Context, value: PyValue, name: str) -> PyValue | None:
     """A special method that the value's class defines in Python, bound."""
     if isinstance(value, Struct | Tuple):
         cls = value.cls
@@ -149,7 +151,7 @@ def user_method(cx: Context, value: Value, name: str) -> Value | None:
     )
 
 
-def _is_usual(value: Value, name: str, member: Any) -> bool:
+def _is_usual(value: PyValue, name: str, member: Any) -> bool:
     """Whether a special method does what the compiler takes such a value to do."""
     if getattr(member, "__name__", None) != name:
         return isinstance(value, Constant) and type(member) is FunctionType  # As `Flag.__ror__` is `__or__`.
@@ -171,7 +173,7 @@ def compared_fields(cx: Context, cls: type, comparison: str) -> list[str] | None
     return [f.name for f in dataclasses.fields(owner) if f.compare]
 
 
-def class_member(cx: Context, value: Struct | Tuple, name: str, after: type | None = None) -> Value | None:
+def class_member(cx: Context, value: Struct | Tuple, name: str, after: type | None = None) -> PyValue | None:
     """What the class gives for `value.name`: a method, a property's value or a class variable."""
     member, path = classes.locate(cx, value.cls, name, after)
     if member is ABSENT or isinstance(member, MemberDescriptorType):
@@ -199,7 +201,7 @@ def _is_frozen(cls: type) -> bool:
     return getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
 
 
-def construct(cx: Context, cls: type, args: list[Value], keywords: dict[str, Value]) -> Value:
+def construct(cx: Context, cls: type, args: list[PyValue], keywords: dict[str, PyValue]) -> PyValue:
     doing = f"make {indefinite(cls)}"
     classes.refuse_hooks(cx, type(cls), doing, "__call__")
     if issubclass(cls, enum.Enum):
@@ -222,7 +224,7 @@ def construct(cx: Context, cls: type, args: list[Value], keywords: dict[str, Val
     return struct
 
 
-def _initialise(cx: Context, struct: Struct, args: list[Value], keywords: dict[str, Value]) -> None:
+def _initialise(cx: Context, struct: Struct, args: list[PyValue], keywords: dict[str, PyValue]) -> None:
     """What a generated `__init__` does. It may be a base's, which knows only that base's fields and hook."""
     cls = struct.cls
     owner: Any = classes.owner_of(cls, "__init__")
@@ -233,7 +235,7 @@ def _initialise(cx: Context, struct: Struct, args: list[Value], keywords: dict[s
     keyword_only = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
     stored = {f.name for f in dataclasses.fields(owner)}
     given = calls.bind(cx, cls.__name__, positional, keyword_only, args, keywords)
-    maker = Host(function, Origin(path, captured=True))
+    maker = HostFunction(function, Origin(path, captured=True))
     values = {
         f.name: value
         for f in owner.__dataclass_fields__.values()
@@ -248,10 +250,12 @@ def _initialise(cx: Context, struct: Struct, args: list[Value], keywords: dict[s
         calls.call(cx, finish, [value for name, value in values.items() if name not in stored])
 
 
-def _default(cx: Context, struct: Struct, maker: Host, declared: dataclasses.Field[Any]) -> Value | None:
+def _default(
+    cx: Context, struct: Struct, maker: HostFunction, declared: dataclasses.Field[Any]
+) -> PyValue | None:
     missing = type(dataclasses.MISSING)  # cloudpickle makes others of its kind.
 
-    def part(name: str) -> Value:
+    def part(name: str) -> PyValue:
         owner: Any = classes.owner_of(struct.cls, "__init__")
         path = classes.locate(cx, owner, "__dataclass_fields__")[1].entry(declared.name)
         return host.wrap(cx, Origin(path.attribute(name, declared.name), captured=True))
@@ -265,7 +269,7 @@ def _default(cx: Context, struct: Struct, maker: Host, declared: dataclasses.Fie
     return class_member(cx, struct, declared.name) or part("default")
 
 
-def _enum_member(cx: Context, cls: type[enum.Enum], value: Value) -> Value:
+def _enum_member(cx: Context, cls: type[enum.Enum], value: PyValue) -> PyValue:
     if isinstance(value, Number) and not static.peek(cx, value.value):
         hint = "Use the number itself: it compares equal to the members of an IntEnum."
         raise NotStatic(cx.error(f"{indefinite(cls)} is a compile-time value, and this number is not", hint))
@@ -281,14 +285,16 @@ def _enum_member(cx: Context, cls: type[enum.Enum], value: Value) -> Value:
     )  # By `_missing_`.
 
 
-def _construct_tuple(cx: Context, cls: type, args: list[Value], keywords: dict[str, Value]) -> Value:
+def _construct_tuple(cx: Context, cls: type, args: list[PyValue], keywords: dict[str, PyValue]) -> PyValue:
     new, path = classes.locate(cx, cls, "__new__")
     if not classes.is_generated(function := getattr(new, "__func__", None)):
         given = calls.bind(cx, cls.__name__, ["iterable"], [], args, keywords)
         return Tuple(tuple(sequences.items(cx, given["iterable"])) if given else (), cls)
     names: tuple[str, ...] = cls._fields  # type: ignore[attr-defined]
     given = calls.bind(cx, cls.__name__, names, [], args, keywords)
-    maker = Host(function, Origin(path.attribute("__func__"), captured=True, trusted=path.kind == "fixed"))
+    maker = HostFunction(
+        function, Origin(path.attribute("__func__"), captured=True, trusted=path.kind == "fixed")
+    )
     values = {
         name: found for name in names if (found := given.get(name) or namespaces.default(cx, maker, name))
     }
@@ -296,7 +302,7 @@ def _construct_tuple(cx: Context, cls: type, args: list[Value], keywords: dict[s
     return Tuple(tuple(values.values()), cls)
 
 
-def replace(cx: Context, value: Value, /, **changes: Value) -> Value:
+def replace(cx: Context, value: PyValue, /, **changes: PyValue) -> PyValue:
     if isinstance(value, Tuple) and hasattr(value.cls, "_fields"):
         return construct(cx, value.cls, [], dict(zip(value.cls._fields, value.items)) | changes)
     if not isinstance(value, Struct) or not dataclasses.is_dataclass(value.cls):
@@ -307,7 +313,7 @@ def replace(cx: Context, value: Value, /, **changes: Value) -> Value:
     return construct(cx, value.cls, [], kept | changes)
 
 
-def as_const(cx: Context, value: Value, reason: str) -> Value:
+def as_const(cx: Context, value: PyValue, reason: str) -> PyValue:
     """`value`, with every array in it closed to writes."""
     match value:
         case Array() | Records():

@@ -15,11 +15,11 @@ from .values import (
     Constant,
     Flat,
     Invalid,
+    PyValue,
     Records,
     Span,
     Struct,
     Tuple,
-    Value,
     descendants,
     describe,
     i64,
@@ -28,7 +28,7 @@ from .values import (
 )
 
 
-def get(cx: Context, value: Value, key: Value) -> Value:
+def get(cx: Context, value: PyValue, key: PyValue) -> PyValue:
     if isinstance(value, Choice):
         return choices.apply(cx, lambda option: get(cx, option, key), value)
     if cx.choosing and not isinstance(value, Struct):
@@ -62,7 +62,7 @@ def get(cx: Context, value: Value, key: Value) -> Value:
     raise cx.error(f"{describe(value)} cannot be subscripted", hint)
 
 
-def _tuple_item(cx: Context, value: Tuple, key: Value) -> Value:
+def _tuple_item(cx: Context, value: Tuple, key: PyValue) -> PyValue:
     count, name = len(value.items), value.cls.__name__
     index, complaint = convert.index(cx, key), f" is out of range for a {name} of {count}"
     if not count:
@@ -84,7 +84,7 @@ def _tuple_item(cx: Context, value: Tuple, key: Value) -> Value:
     return number or _pick(cx, index, value.items, 0)
 
 
-def _has_one_type(cx: Context, items: tuple[Value, ...]) -> bool:
+def _has_one_type(cx: Context, items: tuple[PyValue, ...]) -> bool:
     if all(map(kind_of, items)):
         return common_kind(cx, items) is not None
     try:
@@ -94,7 +94,7 @@ def _has_one_type(cx: Context, items: tuple[Value, ...]) -> bool:
     return picked is None or not any(isinstance(part, Invalid | Choice) for part in descendants(picked))
 
 
-def _pick(cx: Context, index: ir.Value, items: tuple[Value, ...], first: int) -> Value:
+def _pick(cx: Context, index: ir.Value, items: tuple[PyValue, ...], first: int) -> PyValue:
     if len(items) == 1:
         return items[0]
     half = len(items) // 2
@@ -102,7 +102,7 @@ def _pick(cx: Context, index: ir.Value, items: tuple[Value, ...], first: int) ->
     return control.choose(cx, cx.op("lt", index, first + half), low, high)
 
 
-def put(cx: Context, target: Value, key: Value, value: Value) -> None:
+def put(cx: Context, target: PyValue, key: PyValue, value: PyValue) -> None:
     if cx.choosing and isinstance(target, Array | Records | Flat):
         key, value = (choices.present(cx, part, deep=True) for part in (key, value))
     if choices.among(target, value) and not isinstance(target, Struct):

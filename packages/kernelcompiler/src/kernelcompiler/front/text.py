@@ -15,17 +15,17 @@ from .values import (
     Captured,
     Choice,
     Constant,
-    Function,
+    Formatted,
     Invalid,
     Maybe,
     Mixed,
     Number,
+    PyFunction,
+    PyValue,
     Records,
     Span,
     Struct,
-    Text,
     Tuple,
-    Value,
     descendants,
     describe,
     i64,
@@ -33,18 +33,18 @@ from .values import (
 )
 
 
-def is_text(value: Value) -> bool:
-    return isinstance(value, Text) or (isinstance(value, Constant) and isinstance(value.value, str))
+def is_text(value: PyValue) -> bool:
+    return isinstance(value, Formatted) or (isinstance(value, Constant) and isinstance(value.value, str))
 
 
 def _raw(value: ir.Value) -> Draft:
     return templates.constant(value.value) if isinstance(value, ir.Const) else value
 
 
-def snapshot(cx: Context, value: Value, views: bool = False) -> Draft:
+def snapshot(cx: Context, value: PyValue, views: bool = False) -> Draft:
     """With `views`, arrays are described by their addresses; otherwise their elements are loaded."""
 
-    def each(items: Iterable[Value]) -> list[Draft]:
+    def each(items: Iterable[PyValue]) -> list[Draft]:
         return [snapshot(cx, item, views) for item in items]
 
     match value:
@@ -64,7 +64,7 @@ def snapshot(cx: Context, value: Value, views: bool = False) -> Draft:
             return "instance", templates.structure_class(value.cls), ("tuple", *each(value.items))
         case Tuple() | Span():
             return value.cls.__name__, *each(value.items)
-        case Text():
+        case Formatted():
             return templates.fill(value.template, value.values)
         case Struct() if dataclasses.is_dataclass(value.cls):
             fields = structs.fields(cx, value)
@@ -87,7 +87,7 @@ def snapshot(cx: Context, value: Value, views: bool = False) -> Draft:
             return "records", templates.constant(value.dtype), value.ndim, *each(items)
         case Invalid() if value.join and not views:
             control.usable(cx, value)
-        case Function() if not value.parent:
+        case PyFunction() if not value.parent:
             return templates.constant(value.host.function)
     return "label", value.message if isinstance(value, Invalid) else describe(value)
 
@@ -96,7 +96,7 @@ def _pairs(names: Iterable[str], items: Iterable[Draft]) -> list[Draft]:
     return [("tuple", *pair) for pair in zip(names, items)]
 
 
-def _may_lack_array(value: Value) -> bool:
+def _may_lack_array(value: PyValue) -> bool:
     """The elements of an array that is absent must not be loaded."""
     return isinstance(value, Choice) and any(isinstance(part, Array) for part in descendants(value))
 
@@ -110,7 +110,7 @@ def _view(array: Array) -> Draft:
     return "view", describe(array), templates.constant(array.dtype), selector, shape, *places
 
 
-def combine(cx: Context, form: str, *values: Value) -> Value:
+def combine(cx: Context, form: str, *values: PyValue) -> PyValue:
     """The string that a form of `templates` makes of the values on the host."""
     if choice := next(filter(_may_lack_array, values), None):
         return choices.each(
@@ -127,15 +127,15 @@ def combine(cx: Context, form: str, *values: Value) -> Value:
             sample = cx.example.note(fixed(template).through(templates.evaluate))
     except (TypeError, ValueError, LookupError) as error:
         raise cx.error(f"this cannot be formatted: {error}") from None
-    return Text(template, numbers) if numbers else Constant(sample)
+    return Formatted(template, numbers) if numbers else Constant(sample)
 
 
-def message(cx: Context, value: Value) -> Draft:
+def message(cx: Context, value: PyValue) -> Draft:
     """`str(value)`, for a site."""
     return snapshot(cx, combine(cx, "str", value))
 
 
-def exception(cx: Context, cls: type, args: Sequence[Value], keywords: dict[str, Value]) -> Draft:
+def exception(cx: Context, cls: type, args: Sequence[PyValue], keywords: dict[str, PyValue]) -> Draft:
     """As `message`, for `cls(*args, **keywords)`. The host calls the class once an item has failed."""
     given = (snapshot(cx, value) for value in (*args, *keywords.values()))
     return "exception", templates.constant(cls), ("tuple", *keywords), *given
@@ -158,7 +158,7 @@ def trace(cx: Context, stop: bool = False) -> None:
     cx.builder.emit(ir.Trace(numbers, variables, buffers, cx.frame.user_depth, stop))
 
 
-def _traced(cx: Context, value: Value) -> Draft:
+def _traced(cx: Context, value: PyValue) -> Draft:
     try:
         return snapshot(cx, value, views=True)
     except (ki.CompileError, TypeError):  # A field that the kernel never uses may be of any type.

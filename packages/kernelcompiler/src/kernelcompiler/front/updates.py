@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from .. import ir
 from . import control, copying
 from .context import Context, Environment, Key
-from .values import NONE, Array, Value, now
+from .values import NONE, Array, PyValue, now
 
 
 @contextlib.contextmanager
@@ -29,7 +29,7 @@ def whole(cx: Context) -> Iterator[None]:
         yield
 
 
-def of_array(cx: Context, array: Array, update: Callable[[Array], object]) -> Value:
+def of_array(cx: Context, array: Array, update: Callable[[Array], object]) -> PyValue:
     """Update all elements. An array that is chosen at run time gets an update for each choice."""
 
     def at(choice: int) -> None:

@@ -33,7 +33,9 @@ now = itertools.count(1).__next__
 
 
 @_value
-class Value:
+class PyValue:
+    """An abstract value: what is known of a Python object, and the `ir.Value`s that hold the rest."""
+
     birth: int = field(default_factory=now, kw_only=True, repr=False)
 
 
@@ -54,14 +56,14 @@ class Origin(NamedTuple):
 
 
 @_value
-class Constant(Value):
+class Constant(PyValue):
     """A compile-time object: a Python number, None, a string, a dtype, a class, a module, a builtin."""
 
     value: Any
 
 
 @_value
-class Captured(Value):
+class Captured(PyValue):
     """A captured Python number that keeps changing. It acts as a constant, but the host supplies it."""
 
     value: Any
@@ -69,7 +71,7 @@ class Captured(Value):
 
 
 @_value
-class Number(Value):
+class Number(PyValue):
     kind: Kind
     parts: tuple[ir.Value, ...]
     """One, or the real and imaginary parts."""
@@ -89,28 +91,28 @@ class Mixed(Number):
 
 
 @_value
-class Tuple(Value):
+class Tuple(PyValue):
     """A tuple, an instance of a subclass of it, or a list, which then cannot change."""
 
-    items: tuple[Value, ...]
+    items: tuple[PyValue, ...]
     cls: type = tuple
 
 
 @_value
-class Span(Value):
+class Span(PyValue):
     """A range or a slice."""
 
     cls: type
-    items: tuple[Value, ...]
+    items: tuple[PyValue, ...]
     """Start, stop and step."""
 
 
 @_value
-class Struct(Value):
+class Struct(PyValue):
     """An object. Fields assigned after its creation are in the environment; a host object's load lazily."""
 
     cls: type
-    fields: dict[str, Value]
+    fields: dict[str, PyValue]
     origin: Origin | None = None
     frozen: str | None = None
     """Why its fields cannot be assigned."""
@@ -127,7 +129,7 @@ class Place(NamedTuple):
 
 
 @_value
-class Array(Value):
+class Array(PyValue):
     """A view of numbers. If it depends on the path taken, `selector` says which of `places` it is in."""
 
     name: str
@@ -143,7 +145,7 @@ class Array(Value):
 
 
 @_value
-class Records(Value):
+class Records(PyValue):
     """A structured array, or with no axes one record of it. Each field's leading axes are its own."""
 
     dtype: np.dtype[Any]
@@ -160,13 +162,13 @@ class Records(Value):
 
 
 @_value
-class Flat(Value):
+class Flat(PyValue):
     """`array.flat`."""
 
     array: Array | Records
 
 
-class Host(NamedTuple):
+class HostFunction(NamedTuple):
     """A function object, through which globals, cells and defaults are read."""
 
     function: Any
@@ -174,32 +176,32 @@ class Host(NamedTuple):
 
 
 @_value
-class Function(Value):
+class PyFunction(PyValue):
     definition: "Definition"
-    host: Host
+    host: HostFunction
     parent: "Frame | None" = None
     """The frame that defined it, if a kernel did. `host` is then that frame's."""
-    defaults: dict[str, Value] = field(default_factory=dict)
+    defaults: dict[str, PyValue] = field(default_factory=dict)
 
 
 @_value
-class Partial(Value):
+class Partial(PyValue):
     """A bound method or a `functools.partial`."""
 
-    function: Value
-    args: tuple[Value, ...]
-    keywords: dict[str, Value] = field(default_factory=dict)
+    function: PyValue
+    args: tuple[PyValue, ...]
+    keywords: dict[str, PyValue] = field(default_factory=dict)
 
 
 @_value
-class Keywords(Value):
+class Keywords(PyValue):
     """A `**keywords` parameter, which can only be passed on."""
 
-    given: dict[str, Value]
+    given: dict[str, PyValue]
 
 
 @_value
-class Super(Value):
+class Super(PyValue):
     """`super()`: the members of `receiver` that come after `cls` in its order of classes."""
 
     cls: type
@@ -207,34 +209,34 @@ class Super(Value):
 
 
 @_value
-class Native(Value):
+class Native(PyValue):
     """A function of the compiler's: `handler(context, *args, **keywords)`."""
 
     name: str
-    handler: Callable[..., Value]
+    handler: Callable[..., PyValue]
 
 
 @_value
-class Items(Value):
+class Items(PyValue):
     """An iterable with a length: what `zip`, `enumerate`, `reversed` and `unroll` give."""
 
     length: ir.Value
-    get: Callable[[Value], Value]
-    holds: tuple[Value, ...]
+    get: Callable[[PyValue], PyValue]
+    holds: tuple[PyValue, ...]
     unrolled: int | None = None
     """If set, a loop is unrolled this many times; `length` may still stop it sooner."""
     once: bool = False
 
 
 @_value
-class Generator(Value):
+class GenExpr(PyValue):
     node: Any
     frame: "Frame"
-    first: Value
+    first: PyValue
 
 
 @_value
-class Text(Value):
+class Formatted(PyValue):
     """A string that the host formats from run-time numbers."""
 
     template: ir.Template
@@ -242,22 +244,22 @@ class Text(Value):
 
 
 @_value
-class Maybe(Value):
+class Maybe(PyValue):
     """A variable that only some paths have assigned."""
 
-    value: Value
+    value: PyValue
     assigned: ir.Value
 
 
 @_value
-class Choice(Value):
+class Choice(PyValue):
     """One of several values that have no common type. Exactly one option is assigned. See `choices`."""
 
     options: tuple[Maybe, ...]
 
 
 @_value
-class Invalid(Value):
+class Invalid(PyValue):
     """Something that is an error only if it is used."""
 
     message: str
@@ -271,7 +273,7 @@ NONE, FALSE, TRUE, MINUS_ONE, ZERO, ONE = (
 )
 
 
-def integer(value: ir.Value) -> Value:
+def integer(value: ir.Value) -> PyValue:
     """An I64 as a Python int."""
     return Constant(value.value) if isinstance(value, ir.Const) else Number(kinds.INT, (value,))
 
@@ -280,28 +282,28 @@ def i64(value: int) -> ir.Value:
     return ir.const(ir.I64, value)
 
 
-def tuple_of(items: Iterable[Value], cls: type = tuple) -> Tuple:
+def tuple_of(items: Iterable[PyValue], cls: type = tuple) -> Tuple:
     return Tuple(tuple(items), cls)
 
 
-def is_none(value: Value) -> bool:
+def is_none(value: PyValue) -> bool:
     return isinstance(value, Constant) and value.value is None
 
 
-def kind_of(value: Value) -> Kind | None:
+def kind_of(value: PyValue) -> Kind | None:
     if isinstance(value, Number):
         return value.kind
     return kinds.of_object(value.value) if isinstance(value, Constant | Captured) else None
 
 
-def children(value: Value) -> Sequence[Value]:
+def children(value: PyValue) -> Sequence[PyValue]:
     """The values that `value` keeps alive."""
     match value:
         case Tuple() | Span() | Records():
             return value.items
         case Struct():
             return (value.viewed,) if value.viewed else tuple(value.fields.values())
-        case Function():
+        case PyFunction():
             return tuple(value.defaults.values())
         case Partial():
             return (value.function, *value.args, *value.keywords.values())
@@ -311,18 +313,18 @@ def children(value: Value) -> Sequence[Value]:
             return value.holds
         case Choice():
             return value.options
-        case Generator(first=child) | Flat(array=child) | Maybe(value=child):
+        case GenExpr(first=child) | Flat(array=child) | Maybe(value=child):
             return (child,)
     return ()
 
 
-def descendants(value: Value) -> Iterator[Value]:
+def descendants(value: PyValue) -> Iterator[PyValue]:
     yield value
     for child in children(value):
         yield from descendants(child)
 
 
-def python_type(value: Value) -> type:
+def python_type(value: PyValue) -> type:
     """What `type(value)` is in Python."""
     match value:
         case Constant() | Captured():
@@ -339,14 +341,14 @@ def python_type(value: Value) -> type:
             return np.flatiter
         case Keywords():
             return dict
-        case Text():
+        case Formatted():
             return str
-        case Function() | Partial() | Native():
+        case PyFunction() | Partial() | Native():
             return FunctionType
     return GeneratorType
 
 
-def describe(value: Value) -> str:
+def describe(value: PyValue) -> str:
     """A value's type, for messages."""
     match value:
         case Records(ndim=0):
@@ -359,7 +361,7 @@ def describe(value: Value) -> str:
             return f"this ({value.message})"
         case Choice():
             return " or ".join(describe(option.value) for option in value.options)
-        case Function():
+        case PyFunction():
             return f"the function {value.definition.name}"
         case Constant() if kind_of(value) is None:
             return getattr(value.value, "__name__", None) or repr(value.value)

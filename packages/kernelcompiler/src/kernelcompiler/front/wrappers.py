@@ -11,12 +11,12 @@ from ..signature.descriptions import is_numba_function
 from ..signature.pins import is_fixed_module
 from . import calls, classes, host
 from .context import Context
-from .values import Constant, Invalid, Origin, Struct, Value
+from .values import Constant, Invalid, Origin, PyValue, Struct
 
 CACHE = type(functools.cache(len))
 
 
-def unwrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
+def unwrap(cx: Context, thing: Any, origin: Origin) -> PyValue | None:
     """What calling it does, if it is such an object. One that is not known may do anything, so is refused."""
     cls = type(thing)
     if (
@@ -42,7 +42,9 @@ def unwrap(cx: Context, thing: Any, origin: Origin) -> Value | None:
     )
 
 
-def call_cached(cx: Context, cache: Struct, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+def call_cached(
+    cx: Context, cache: Struct, args: Sequence[PyValue], keywords: Mapping[str, PyValue]
+) -> PyValue:
     """For constants, the cache itself answers at each launch: what it holds may have been changed."""
     assert cache.origin
     given = [value.value for value in (*args, *keywords.values()) if isinstance(value, Constant)]

@@ -26,7 +26,7 @@ def failure(
     assert cls is not None
     where = f"in work-item {geometry.item_name(item)}\n{traceback_text(site.position)}".rstrip()
     message = site.render(numbers)
-    text = _Text(f"{message}, {where}" if message else where)
+    text = _Verbatim(f"{message}, {where}" if message else where)
     # Not a call of the class: a user's exception may have a constructor of its own.
     error = cls.__new__(cls)
     error.args = (text if issubclass(cls, KeyError) else str(text),)
@@ -36,7 +36,7 @@ def failure(
     return error
 
 
-class _Text(str):
+class _Verbatim(str):
     """KeyError shows the repr of its message."""
 
     __repr__ = str.__str__

@@ -6,12 +6,12 @@ from ... import ir
 from ...signature import fixed, overlap
 from .. import arrays, calls, control, sequences
 from ..context import Context
-from ..values import FALSE, Array, Constant, Records, Value, describe
+from ..values import FALSE, Array, Constant, PyValue, Records, describe
 from . import implements
 
 
 @implements(ki.touches)
-def _touches(cx: Context, function: Value, candidates: Value) -> Value:
+def _touches(cx: Context, function: PyValue, candidates: PyValue) -> PyValue:
     given = []
     for array in sequences.items(cx, candidates):
         if not isinstance(array, Array | Records):
@@ -19,7 +19,7 @@ def _touches(cx: Context, function: Value, candidates: Value) -> Value:
         given += [place.buffer for place in arrays.plain_arrays(array)[0].places]
     code: ir.Block = []
 
-    def run() -> Value:
+    def run() -> PyValue:
         with cx.builder.inside(code):
             return calls.call(cx, function, [])
 

@@ -10,7 +10,7 @@ from ... import ir
 from ...library import primitives
 from .. import arrays, calls, control, convert, kinds, launch, leaves, operators, static
 from ..context import Context
-from ..values import NONE, Constant, Number, Value, describe, tuple_of
+from ..values import NONE, Constant, Number, PyValue, describe, tuple_of
 from . import from_library, implements
 from .intrinsics import fill_local
 
@@ -28,7 +28,7 @@ def _width(cx: Context) -> int:
     return width
 
 
-def _id(kind: ir.IdKind, cx: Context) -> Value:
+def _id(kind: ir.IdKind, cx: Context) -> PyValue:
     _width(cx)
     return Number(kinds.INT, (launch.id_of(cx, kind),))
 
@@ -47,20 +47,20 @@ for _name in (
 
 
 @implements(ki.sub_group_barrier)
-def _barrier(cx: Context) -> Value:
+def _barrier(cx: Context) -> PyValue:
     _width(cx)
     cx.builder.emit(ir.SubGroupBarrier())
     return NONE
 
 
 @implements(ki.sub_group_ballot)
-def _ballot(cx: Context, predicate: Value) -> Value:
+def _ballot(cx: Context, predicate: PyValue) -> PyValue:
     _width(cx)
     return Number(kinds.UINT64, (cx.builder.emit(ir.Ballot(operators.truth(cx, predicate))),))
 
 
 @implements(primitives.shuffle)
-def _shuffle(cx: Context, value: Value, lane: Value) -> Value:
+def _shuffle(cx: Context, value: PyValue, lane: PyValue) -> PyValue:
     builder = cx.builder
     source = builder.cast(convert.index(cx, lane, "a lane"), ir.I32)
 
@@ -73,7 +73,7 @@ def _shuffle(cx: Context, value: Value, lane: Value) -> Value:
 
 
 @implements(primitives.settle)
-def _settle(cx: Context, op: Value, value: Value) -> Value:
+def _settle(cx: Context, op: PyValue, value: PyValue) -> PyValue:
     for _ in range(_MAX_WIDENINGS):
         numbers = [
             convert.cast(cx, leaf, convert.require_kind(cx, leaf)) for leaf in leaves.flatten(cx, value)
@@ -90,18 +90,20 @@ def _settle(cx: Context, op: Value, value: Value) -> Value:
     return value
 
 
-def _unknown(cx: Context, like: Value) -> Value:
+def _unknown(cx: Context, like: PyValue) -> PyValue:
     """A value of this type, for code that is only compiled to be looked at."""
     found = (convert.require_kind(cx, leaf) for leaf in leaves.flatten(cx, like))
     numbers = [Number(k, tuple(cx.builder.read(ir.Var(k.type)) for _ in range(k.width))) for k in found]
     return leaves.rebuild(cx, like, iter(numbers))
 
 
-def _probe(cx: Context, op: Value, like: Value, numbers: list[Number]) -> tuple[Value, list[kinds.Kind]]:
+def _probe(
+    cx: Context, op: PyValue, like: PyValue, numbers: list[Number]
+) -> tuple[PyValue, list[kinds.Kind]]:
     """What `op` gives for two values of this type, and the kinds of its numbers."""
     found = [number.kind for number in numbers]
 
-    def run() -> Value:
+    def run() -> PyValue:
         result = calls.call(cx, op, [_unknown(cx, like), _unknown(cx, like)])
         found[:] = [convert.require_kind(cx, leaf) for leaf in leaves.flatten(cx, result)]
         return result
@@ -110,8 +112,8 @@ def _probe(cx: Context, op: Value, like: Value, numbers: list[Number]) -> tuple[
 
 
 @implements(ki.commutes)
-def _commutes(cx: Context, op: Value, like: Value) -> Value:
-    def run() -> Value:
+def _commutes(cx: Context, op: PyValue, like: PyValue) -> PyValue:
+    def run() -> PyValue:
         a, b = _unknown(cx, like), _unknown(cx, like)
         with cx.builder.inside([]) as code:
             one, other = (leaves.flatten(cx, calls.call(cx, op, pair)) for pair in ([a, b], [b, a]))
@@ -132,7 +134,7 @@ def _commutes(cx: Context, op: Value, like: Value) -> Value:
     return control.dry_run(cx, run) or Constant(False)
 
 
-def _scratch_array(cx: Context, key: Any, count: int, kind: kinds.Kind) -> Value:
+def _scratch_array(cx: Context, key: Any, count: int, kind: kinds.Kind) -> PyValue:
     key = key, count, kind.dtype
     if key not in cx.scratch:
         cx.scratch[key] = arrays.allocate(cx, ir.Space.LOCAL, (count,), kind.dtype, "group operation")
@@ -140,7 +142,7 @@ def _scratch_array(cx: Context, key: Any, count: int, kind: kinds.Kind) -> Value
 
 
 @implements(primitives.scratch)
-def _scratch(cx: Context, purpose: Constant, like: Value, count: Value) -> Value:
+def _scratch(cx: Context, purpose: Constant, like: PyValue, count: PyValue) -> PyValue:
     length = static.to_int(cx, count, "the length")
     with cx.builder.inside([]):
         found = [convert.require_kind(cx, leaf) for leaf in leaves.flatten(cx, like)]
@@ -148,7 +150,7 @@ def _scratch(cx: Context, purpose: Constant, like: Value, count: Value) -> Value
 
 
 @implements(primitives.cleared_flags)
-def _cleared_flags(cx: Context, count: Value) -> Value:
+def _cleared_flags(cx: Context, count: PyValue) -> PyValue:
     launch.group(cx)
     flags: Any = _scratch_array(cx, "flags", static.to_int(cx, count, "the length"), kinds.strong("i4"))
     fill_local(cx, flags, Constant(0), once=False)

@@ -28,9 +28,9 @@ from ..values import (
     Array,
     Constant,
     Number,
+    PyValue,
     Records,
     Tuple,
-    Value,
     describe,
     i64,
     is_none,
@@ -40,11 +40,11 @@ from ..values import (
 from . import implements
 
 
-def _dim3(values: Any) -> Value:
+def _dim3(values: Any) -> PyValue:
     return tuple_of((Number(kinds.INT, (value,)) for value in values), ki.Dim3)
 
 
-def _ids(kind: ir.IdKind, cx: Context) -> Value:
+def _ids(kind: ir.IdKind, cx: Context) -> PyValue:
     return _dim3(launch.id_of(cx, kind, axis) for axis in range(3))
 
 
@@ -61,28 +61,28 @@ def _extents(cx: Context) -> tuple[ir.Value, ...]:
 
 
 @implements(ki.get_global_size)
-def _global_size(cx: Context) -> Value:
+def _global_size(cx: Context) -> PyValue:
     return _dim3(_extents(cx))
 
 
 @implements(ki.get_local_size)
-def _local_size(cx: Context) -> Value:
+def _local_size(cx: Context) -> PyValue:
     return tuple_of(map(Constant, launch.group(cx)), ki.Dim3)
 
 
 @implements(ki.get_num_groups)
-def _num_groups(cx: Context) -> Value:
+def _num_groups(cx: Context) -> PyValue:
     pairs = zip(_extents(cx), launch.group(cx))
     return _dim3(cx.op("floordiv", cx.op("add", extent, size - 1), size) for extent, size in pairs)
 
 
-def _allocate(cx: Context, space: ir.Space, shape: Value, dtype: Value) -> Array | Records:
+def _allocate(cx: Context, space: ir.Space, shape: PyValue, dtype: PyValue) -> Array | Records:
     sizes = static.to_shape(cx, shape, f"the shape of a {space.value} array")
     return arrays.allocate(cx, space, sizes, static.to_dtype(cx, dtype), f"<{space.value} array>")
 
 
 @implements(ki.private)
-def _private(cx: Context, shape: Value, dtype: Value, fill: Value = NONE) -> Value:
+def _private(cx: Context, shape: PyValue, dtype: PyValue, fill: PyValue = NONE) -> PyValue:
     array = _allocate(cx, ir.Space.PRIVATE, shape, dtype)
     if is_none(fill):
         leave_unwritten(cx, array)
@@ -92,7 +92,7 @@ def _private(cx: Context, shape: Value, dtype: Value, fill: Value = NONE) -> Val
 
 
 @implements(ki.localmem)
-def _localmem(cx: Context, shape: Value, dtype: Value, fill: Value = NONE) -> Value:
+def _localmem(cx: Context, shape: PyValue, dtype: PyValue, fill: PyValue = NONE) -> PyValue:
     launch.group(cx)
     array = _allocate(cx, ir.Space.LOCAL, shape, dtype)
     cx.localmem_at.append(cx.builder.position)
@@ -109,7 +109,7 @@ def leave_unwritten(cx: Context, array: Array | Records) -> None:
         cx.builder.emit(ir.Renew(part.places[0].buffer))
 
 
-def fill_local(cx: Context, array: Array | Records, fill: Value, once: bool) -> None:
+def fill_local(cx: Context, array: Array | Records, fill: PyValue, once: bool) -> None:
     """With `once`, a constant fill moves to the kernel's start, where every item is sure to be."""
     if isinstance(array, Records):
         for position, field in enumerate(array.items):
@@ -125,14 +125,14 @@ def fill_local(cx: Context, array: Array | Records, fill: Value, once: bool) -> 
 
 
 @implements(ki.barrier)
-def _barrier(cx: Context) -> Value:
+def _barrier(cx: Context) -> PyValue:
     launch.group(cx)
     cx.builder.emit(ir.Barrier())
     return NONE
 
 
 @implements(ki.fence)
-def _fence(cx: Context) -> Value:
+def _fence(cx: Context) -> PyValue:
     if cx.backend and not cx.backend.target.fences:
         raise cx.error(
             "this device has no fence that reaches beyond a group",
@@ -142,7 +142,7 @@ def _fence(cx: Context) -> Value:
     return NONE
 
 
-def _atomic(cx: Context, name: str, array: Value, index: Value, *operands: Value) -> Value:
+def _atomic(cx: Context, name: str, array: PyValue, index: PyValue, *operands: PyValue) -> PyValue:
     if not isinstance(array, Array):
         raise cx.error(
             f"atomic_{name} needs an array, an index and a value, but got {describe(array)} for the array"
@@ -185,7 +185,7 @@ def _atomic(cx: Context, name: str, array: Value, index: Value, *operands: Value
     return NONE if name == "store" else Number(kind, (old,))
 
 
-def _update(name: str, cx: Context, array: Value, index: Value, value: Value) -> Value:
+def _update(name: str, cx: Context, array: PyValue, index: PyValue, value: PyValue) -> PyValue:
     return _atomic(cx, name, array, index, value)
 
 
@@ -198,13 +198,13 @@ implements(ki.atomic_cas)(
 
 
 @implements(ki.unroll)
-def _unroll(cx: Context, iterable: Value) -> Value:
+def _unroll(cx: Context, iterable: PyValue) -> PyValue:
     return sequences.unroll(cx, sequences.indexed(cx, iterable))
 
 
 @implements(ki.fma)
-def fma(cx: Context, a: Value, b: Value, c: Value) -> Value:
-    def fused(*args: Value) -> Value:
+def fma(cx: Context, a: PyValue, b: PyValue, c: PyValue) -> PyValue:
+    def fused(*args: PyValue) -> PyValue:
         kind = functools.reduce(
             kinds.promote, sorted((convert.require_kind(cx, x, "fma") for x in args), key=lambda k: k.weak)
         )
@@ -218,7 +218,7 @@ def fma(cx: Context, a: Value, b: Value, c: Value) -> Value:
 
 
 @implements(ki.static)
-def _static(cx: Context, value: Value) -> Value:
+def _static(cx: Context, value: PyValue) -> PyValue:
     return static.frozen(cx, value, "this value")
 
 
@@ -226,7 +226,7 @@ implements(ki.leaves)(lambda cx, value: tuple_of(leaves.flatten(cx, value)))
 
 
 @implements(ki.rebuild)
-def _rebuild(cx: Context, like: Value, numbers: Value) -> Value:
+def _rebuild(cx: Context, like: PyValue, numbers: PyValue) -> PyValue:
     given = sequences.items(cx, numbers)
     with cx.builder.inside([]):
         expected = len(leaves.flatten(cx, like))
@@ -236,7 +236,7 @@ def _rebuild(cx: Context, like: Value, numbers: Value) -> Value:
 
 
 @implements(primitives.op)
-def _op(cx: Context, name: Constant, *operands: Value) -> Value:
+def _op(cx: Context, name: Constant, *operands: PyValue) -> PyValue:
     kind = next(
         kind for operand in operands[name.value == "select" :] if (kind := kind_of(operand)) and not kind.weak
     )
@@ -251,13 +251,13 @@ def _op(cx: Context, name: Constant, *operands: Value) -> Value:
 
 
 @implements(primitives.truncate)
-def _truncate(cx: Context, x: Number, dtype: Value) -> Value:
+def _truncate(cx: Context, x: Number, dtype: PyValue) -> PyValue:
     kind = kinds.strong(static.to_dtype(cx, dtype))
     return Number(kind, (cx.builder.cast(x.value, kind.type),))
 
 
 @implements(primitives.make_complex)
-def _make_complex(cx: Context, real: Value, imag: Value) -> Value:
+def _make_complex(cx: Context, real: PyValue, imag: PyValue) -> PyValue:
     part = kinds.promote(convert.require_kind(cx, real), convert.require_kind(cx, imag)).wide
     return Number(
         kinds.promote(part, kinds.COMPLEX), tuple(convert.cast(cx, x, part).value for x in (real, imag))

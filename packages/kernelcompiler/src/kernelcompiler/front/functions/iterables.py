@@ -9,7 +9,7 @@ from ... import ir
 from ...diagnostics import indefinite
 from .. import calls, classes, convert, ints, ranges, sequences, static, structs
 from ..context import Context
-from ..values import ONE, ZERO, Items, Span, Struct, Tuple, Value, i64, integer, tuple_of
+from ..values import ONE, ZERO, Items, PyValue, Span, Struct, Tuple, i64, integer, tuple_of
 from . import implements
 
 _MAX_FACTORS = 32
@@ -17,22 +17,22 @@ _MAX_UNROLLED_PRODUCT = 27
 
 
 @implements(range)
-def _range(cx: Context, first: Value, stop: Value | None = None, step: Value = ONE, /) -> Value:
+def _range(cx: Context, first: PyValue, stop: PyValue | None = None, step: PyValue = ONE, /) -> PyValue:
     return ranges.make(cx, *((ZERO, first, step) if stop is None else (first, stop, step)))
 
 
 @implements(enumerate)
-def _enumerate(cx: Context, iterable: Value, start: Value = ZERO) -> Value:
+def _enumerate(cx: Context, iterable: PyValue, start: PyValue = ZERO) -> PyValue:
     inner, first = sequences.indexed(cx, iterable), convert.exact_int(cx, start, "the start of enumerate()")
 
-    def get(k: Value) -> Value:
+    def get(k: PyValue) -> PyValue:
         return Tuple((ints.operate(cx, "add", k, first), inner.get(k)))
 
     return Items(inner.length, get, inner.holds, inner.unrolled, once=True)
 
 
 @implements(zip)
-def _zip(cx: Context, *iterables: Value, strict: Value = ZERO) -> Value:
+def _zip(cx: Context, *iterables: PyValue, strict: PyValue = ZERO) -> PyValue:
     parts = [sequences.indexed(cx, iterable) for iterable in iterables]
     if not parts:
         return Tuple(())
@@ -48,17 +48,17 @@ def _zip(cx: Context, *iterables: Value, strict: Value = ZERO) -> Value:
 
 
 @implements(map)
-def _map(cx: Context, function: Value, *iterables: Value) -> Value:
+def _map(cx: Context, function: PyValue, *iterables: PyValue) -> PyValue:
     inner = sequences.indexed(cx, _zip(cx, *iterables))
 
-    def get(k: Value) -> Value:
+    def get(k: PyValue) -> PyValue:
         return calls.call(cx, function, sequences.items(cx, inner.get(k)))
 
     return Items(inner.length, get, (function, *inner.holds), inner.unrolled, once=True)
 
 
 @implements(reversed)
-def _reversed(cx: Context, sequence: Value, /) -> Value:
+def _reversed(cx: Context, sequence: PyValue, /) -> PyValue:
     if method := structs.user_method(cx, sequence, "__reversed__"):
         return calls.call(cx, method, [])
     if isinstance(sequence, Struct):
@@ -75,13 +75,13 @@ def _reversed(cx: Context, sequence: Value, /) -> Value:
 
 
 @implements(iter)
-def _iter(cx: Context, iterable: Value, /) -> Value:
+def _iter(cx: Context, iterable: PyValue, /) -> PyValue:
     inner = sequences.indexed(cx, iterable)
     return Items(inner.length, inner.get, inner.holds, inner.unrolled, once=True)
 
 
 @implements(itertools.product)
-def _product(cx: Context, *iterables: Value, repeat: Value = ONE) -> Value:
+def _product(cx: Context, *iterables: PyValue, repeat: PyValue = ONE) -> PyValue:
     count = static.to_int(cx, repeat, "repeat")
     if not 0 <= count * len(iterables) <= _MAX_FACTORS:
         raise cx.error(f"a product has from 0 to {_MAX_FACTORS} factors")
@@ -89,7 +89,7 @@ def _product(cx: Context, *iterables: Value, repeat: Value = ONE) -> Value:
     listed = (it if isinstance(it, Span) else tuple_of(sequences.items(cx, it)) for it in iterables)
     parts = [sequences.indexed(cx, iterable) for iterable in listed] * count
 
-    def get(position: Value) -> Value:
+    def get(position: PyValue) -> PyValue:
         rest, items = convert.index(cx, position), []
         for part in reversed(parts):
             length = cx.op("max", part.length, 1)
@@ -104,6 +104,6 @@ def _product(cx: Context, *iterables: Value, repeat: Value = ONE) -> Value:
 
 
 @implements(np.ndindex)
-def _ndindex(cx: Context, *shape: Value) -> Value:
+def _ndindex(cx: Context, *shape: PyValue) -> PyValue:
     sizes = shape[0].items if len(shape) == 1 and isinstance(shape[0], Tuple) else shape
     return _product(cx, *(_range(cx, size) for size in sizes))

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import arithmetic, calls, cases, convert, kinds, mixed, single
 from ..context import Context
-from ..values import ZERO, Captured, Constant, Number, Tuple, Value, kind_of, tuple_of
+from ..values import ZERO, Captured, Constant, Number, PyValue, Tuple, kind_of, tuple_of
 from . import from_library, implements
 from .intrinsics import fma
 from .python import to_int
@@ -37,7 +37,7 @@ def _kind(cx: Context, args: Any, sort: str = "f") -> kinds.Kind:
     return kinds.strong("c16" if sort == "c" else "f4" if is_single else "f8")
 
 
-def _like_python(cx: Context, value: Value) -> Value:
+def _like_python(cx: Context, value: PyValue) -> PyValue:
     if isinstance(value, Tuple):
         return tuple_of(_like_python(cx, item) for item in value.items)
     if isinstance(value, Number) and value.kind.sort == "i":
@@ -45,20 +45,20 @@ def _like_python(cx: Context, value: Value) -> Value:
     return arithmetic.weaken(value if cx.frame.has_one_type else single.marked(value))
 
 
-class _Call(cases.Dispatch):
-    def __init__(self, cx: Context, run: cases.Run, operands: Sequence[Value], sort: str) -> None:
+class _MathCall(cases.Dispatch):
+    def __init__(self, cx: Context, run: cases.Run, operands: Sequence[PyValue], sort: str) -> None:
         super().__init__(cx, run, operands)
         self.sort = sort
 
-    def loop(self, values: Sequence[Value]) -> cases.Loop:
+    def loop(self, values: Sequence[PyValue]) -> cases.Loop:
         return (_kind(self.cx, values, self.sort),) * len(values)
 
 
 def _define(function: Any, compute: Any, arity: int | None, sort: str = "f") -> None:
     """`compute` gets NumPy numbers of one kind."""
 
-    def handler(cx: Context, *args: Value, **keywords: Value) -> Value:
-        def run(*given: Value) -> Value:
+    def handler(cx: Context, *args: PyValue, **keywords: PyValue) -> PyValue:
+        def run(*given: PyValue) -> PyValue:
             if not keywords and (folded := arithmetic.fold(cx, function, given)):
                 return folded
             kind = _kind(cx, given, sort)
@@ -70,16 +70,16 @@ def _define(function: Any, compute: Any, arity: int | None, sort: str = "f") -> 
             return run(
                 *(convert.cast(cx, x, _kind(cx, [ZERO] if cx.has_float64 else args, sort)) for x in args)
             )
-        return _Call(cx, run, args, sort).emit()
+        return _MathCall(cx, run, args, sort).emit()
 
     implements(function)(handler)
 
 
-def _op(op: str, cx: Context, *args: Number) -> Value:
+def _op(op: str, cx: Context, *args: Number) -> PyValue:
     return Number(args[0].kind, (cx.op(op, *(arg.value for arg in args)),))
 
 
-def _ufunc(ufunc: np.ufunc, cx: Context, *args: Number) -> Value:
+def _ufunc(ufunc: np.ufunc, cx: Context, *args: Number) -> PyValue:
     return arithmetic.ufunc(cx, ufunc, *args)
 
 
@@ -103,7 +103,7 @@ for _name in ("log", "isclose", "phase", "polar"):
     _define(getattr(cmath, _name), from_library("maths_extras", _name), None, "c")
 
 
-def _classify(name: str, cx: Context, x: Value, /) -> Value:
+def _classify(name: str, cx: Context, x: PyValue, /) -> PyValue:
     """In the number's own type, so that a device needs no wider one."""
     if folded := arithmetic.fold(cx, getattr(math, name), [x]):
         return folded
@@ -116,7 +116,7 @@ for _name in ("isnan", "isinf", "isfinite"):
 
 
 @implements(cmath.rect)
-def _rect(cx: Context, r: Value, phi: Value, /) -> Value:
+def _rect(cx: Context, r: PyValue, phi: PyValue, /) -> PyValue:
     args = (convert.for_store(cx, arg, kinds.FLOAT64) for arg in (r, phi))
     return arithmetic.fold(cx, cmath.rect, [r, phi]) or arithmetic.weaken(
         calls.call_library(cx, "maths_extras", "rect", *args)
@@ -125,14 +125,14 @@ def _rect(cx: Context, r: Value, phi: Value, /) -> Value:
 
 @implements(math.ldexp)
 @cases.by_type
-def _ldexp(cx: Context, x: Value, i: Value, /) -> Value:
+def _ldexp(cx: Context, x: PyValue, i: PyValue, /) -> PyValue:
     if folded := arithmetic.fold(cx, math.ldexp, [x, i]):
         return folded
     exponent = Number(kinds.INT64, (convert.index(cx, i, "the exponent"),))
     return _like_python(cx, arithmetic.ufunc(cx, np.ldexp, convert.cast(cx, x, _kind(cx, [x])), exponent))
 
 
-def _rounding(function: Any, cx: Context, x: Value, /) -> Value:
+def _rounding(function: Any, cx: Context, x: PyValue, /) -> PyValue:
     if folded := arithmetic.fold(cx, function, [x]):
         return folded
     kind = convert.require_kind(cx, x, f"{function.__name__}()")
@@ -143,7 +143,7 @@ for _function in (math.floor, math.ceil, math.trunc):
     implements(_function)(cases.by_type(functools.partial(_rounding, _function)))
 
 
-def _on_integers(function: Any, cx: Context, *args: Value) -> Value:
+def _on_integers(function: Any, cx: Context, *args: PyValue) -> PyValue:
     grows = function in (math.factorial, math.comb, math.perm)
     slow = grows and any(
         isinstance(arg, Constant | Captured) and abs(arg.value) >= 1000 for arg in filter(kind_of, args)

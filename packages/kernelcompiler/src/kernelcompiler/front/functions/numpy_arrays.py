@@ -19,9 +19,9 @@ from ..values import (
     Array,
     Constant,
     Place,
+    PyValue,
     Records,
     Tuple,
-    Value,
     describe,
     i64,
     is_none,
@@ -34,11 +34,11 @@ from .intrinsics import leave_unwritten
 _ANYTHING = Constant(0, birth=0)
 
 
-def _dtype(cx: Context, dtype: Value, default: Any) -> np.dtype[Any]:
+def _dtype(cx: Context, dtype: PyValue, default: Any) -> np.dtype[Any]:
     return np.dtype(default) if is_none(dtype) else static.to_dtype(cx, dtype)
 
 
-def _filled(cx: Context, shape: tuple[int, ...], dtype: np.dtype[Any], value: Value) -> Array | Records:
+def _filled(cx: Context, shape: tuple[int, ...], dtype: np.dtype[Any], value: PyValue) -> Array | Records:
     small.require_small(cx, shape)
     array = arrays.allocate(cx, ir.Space.PRIVATE, shape, dtype, "<array>")
     if value is _ANYTHING:
@@ -49,15 +49,15 @@ def _filled(cx: Context, shape: tuple[int, ...], dtype: np.dtype[Any], value: Va
 
 
 @implements(np.full)
-def _full(cx: Context, shape: Value, fill_value: Value, dtype: Value = NONE) -> Value:
+def _full(cx: Context, shape: PyValue, fill_value: PyValue, dtype: PyValue = NONE) -> PyValue:
     chosen = _dtype(cx, dtype, small.kind_of_array(cx, fill_value).dtype)
     return _filled(cx, static.to_shape(cx, shape, "the shape of a small array"), chosen, fill_value)
 
 
 @implements(np.full_like)
 def _full_like(
-    cx: Context, a: Value, fill_value: Value, dtype: Value = NONE, *, shape: Value = NONE
-) -> Value:
+    cx: Context, a: PyValue, fill_value: PyValue, dtype: PyValue = NONE, *, shape: PyValue = NONE
+) -> PyValue:
     array = as_array(cx, a)
     sizes = (
         small.shape_of(cx, array)
@@ -67,11 +67,13 @@ def _full_like(
     return _filled(cx, sizes, _dtype(cx, dtype, array.dtype), fill_value)
 
 
-def _uniform(value: Value, cx: Context, shape: Value, dtype: Value = NONE) -> Value:
+def _uniform(value: PyValue, cx: Context, shape: PyValue, dtype: PyValue = NONE) -> PyValue:
     return _full(cx, shape, value, Constant(np.float64) if is_none(dtype) else dtype)
 
 
-def _uniform_like(value: Value, cx: Context, a: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
+def _uniform_like(
+    value: PyValue, cx: Context, a: PyValue, dtype: PyValue = NONE, *, shape: PyValue = NONE
+) -> PyValue:
     return _full_like(cx, a, value, dtype, shape=shape)
 
 
@@ -84,7 +86,7 @@ implements(np.ones_like)(functools.partial(_uniform_like, ONE))
 
 
 @implements(np.array)
-def _array(cx: Context, object: Value, dtype: Value = NONE) -> Array | Records:
+def _array(cx: Context, object: PyValue, dtype: PyValue = NONE) -> Array | Records:
     if isinstance(object, Records):
         return _filled(cx, small.shape_of(cx, object), object.dtype, object)
     chosen = small.kind_of_array(cx, object).dtype if is_none(dtype) else static.to_dtype(cx, dtype)
@@ -97,40 +99,40 @@ def _array(cx: Context, object: Value, dtype: Value = NONE) -> Array | Records:
 
 
 @implements(np.asarray)
-def as_array(cx: Context, a: Value, dtype: Value = NONE) -> Array | Records:
+def as_array(cx: Context, a: PyValue, dtype: PyValue = NONE) -> Array | Records:
     if isinstance(a, Array | Records) and _dtype(cx, dtype, a.dtype) == a.dtype:
         return a
     return _array(cx, a, dtype)
 
 
 @implements(np.copy, method="copy")
-def _copy(cx: Context, a: Value) -> Value:
+def _copy(cx: Context, a: PyValue) -> PyValue:
     return a if kind_of(a) else _array(cx, a)
 
 
 @implements(method="fill")
-def _fill(cx: Context, array: Value, value: Value) -> Value:
+def _fill(cx: Context, array: PyValue, value: PyValue) -> PyValue:
     convert.require_kind(cx, value, "fill()")
     copying.assign(cx, as_array(cx, array), value)
     return NONE
 
 
 @implements(np.copyto)
-def _copyto(cx: Context, dst: Value, src: Value) -> Value:
+def _copyto(cx: Context, dst: PyValue, src: PyValue) -> PyValue:
     copying.assign(cx, as_array(cx, dst), src)
     return NONE
 
 
 @implements(method="tolist")
-def _tolist(cx: Context, a: Value) -> Value:
+def _tolist(cx: Context, a: PyValue) -> PyValue:
     if kind := kind_of(a):
         return convert.cast(cx, a, kinds.WEAK[kind.sort])
     return tuple_of((_tolist(cx, item) for item in sequences.items(cx, a)), list)
 
 
 def _constant_array(
-    function: Any, cx: Context, *args: Value, dtype: Value = NONE, **keywords: Value
-) -> Value:
+    function: Any, cx: Context, *args: PyValue, dtype: PyValue = NONE, **keywords: PyValue
+) -> PyValue:
     """An array that NumPy itself can make from compile-time arguments."""
     values = [
         static.to_object(cx, arg, f"an argument of np.{function.__name__}")
@@ -159,7 +161,7 @@ for _function in (np.arange, np.eye, np.identity, np.linspace):
     implements(_function)(functools.partial(_constant_array, _function))
 
 
-def _joined(function: Any, cx: Context, arrays: Value, *args: Value, **keywords: Value) -> Value:
+def _joined(function: Any, cx: Context, arrays: PyValue, *args: PyValue, **keywords: PyValue) -> PyValue:
     parts = sequences.items(cx, arrays)
     grid = _rearranged(cx, function, [small.grid_of(cx, part) for part in parts], args, keywords)
     return small.new(cx, grid, small.kind_of_array(cx, tuple_of(parts)))
@@ -170,13 +172,13 @@ for _name in ("stack", "concatenate", "hstack", "vstack", "column_stack"):
 
 
 @implements(np.roll)
-def _roll(cx: Context, a: Value, shift: Value, axis: Value = NONE) -> Value:
+def _roll(cx: Context, a: PyValue, shift: PyValue, axis: PyValue = NONE) -> PyValue:
     grid = _rearranged(cx, np.roll, small.grid_of(cx, a), [shift, axis], {})
     return small.new(cx, grid, small.kind_of_array(cx, a))
 
 
 def _rearranged(
-    cx: Context, function: Any, grids: Any, args: Sequence[Value], keywords: dict[str, Value]
+    cx: Context, function: Any, grids: Any, args: Sequence[PyValue], keywords: dict[str, PyValue]
 ) -> Any:
     """NumPy itself moves the elements, as its compile-time arguments say."""
     what = f"an argument of np.{function.__name__}"
@@ -191,19 +193,19 @@ def _rearranged(
         raise cx.error(f"np.{function.__name__}: {error}") from None
 
 
-def axes_of(cx: Context, axes: Value, ndim: int) -> tuple[int, ...]:
+def axes_of(cx: Context, axes: PyValue, ndim: int) -> tuple[int, ...]:
     try:
         return tuple(normalize_axis_tuple(static.to_shape(cx, axes, "the axis"), ndim))
     except ValueError as error:
         raise cx.error(str(error)) from None
 
 
-def _sizes(args: tuple[Value, ...]) -> Value:
+def _sizes(args: tuple[PyValue, ...]) -> PyValue:
     return args[0] if len(args) == 1 and isinstance(args[0], Tuple) else Tuple(args)
 
 
 @implements(np.transpose, method="transpose")
-def _transpose(cx: Context, a: Value, *axes: Value) -> Value:
+def _transpose(cx: Context, a: PyValue, *axes: PyValue) -> PyValue:
     array = as_array(cx, a)
     ndim = len(array.shape)
     order = axes_of(cx, _sizes(axes), ndim) if axes else tuple(range(ndim))[::-1]
@@ -222,7 +224,7 @@ def _transpose(cx: Context, a: Value, *axes: Value) -> Value:
 
 
 @implements(np.reshape, method="reshape")
-def _reshape(cx: Context, a: Value, *shape: Value) -> Value:
+def _reshape(cx: Context, a: PyValue, *shape: PyValue) -> PyValue:
     array = as_array(cx, a)
     if isinstance(array, Records):
         raise cx.error("a structured array cannot be reshaped in a kernel", "Reshape its fields.")

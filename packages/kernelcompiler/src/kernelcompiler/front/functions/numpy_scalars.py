@@ -30,8 +30,8 @@ from ..values import (
     Array,
     Constant,
     Number,
+    PyValue,
     Records,
-    Value,
     describe,
     is_none,
     kind_of,
@@ -49,7 +49,9 @@ def handler_for(thing: Any) -> Handler | None:
 _UFUNCS = {thing for thing in vars(np).values() if isinstance(thing, np.ufunc)}
 
 
-def _ufunc(ufunc: np.ufunc, cx: Context, *args: Value, out: Value = NONE, dtype: Value = NONE) -> Value:
+def _ufunc(
+    ufunc: np.ufunc, cx: Context, *args: PyValue, out: PyValue = NONE, dtype: PyValue = NONE
+) -> PyValue:
     if len(args) == ufunc.nin + 1 and is_none(out):
         args, out = args[:-1], args[-1]
     calls.require_count(cx, f"np.{ufunc.__name__}", ufunc.nin, args)
@@ -64,7 +66,7 @@ def _ufunc(ufunc: np.ufunc, cx: Context, *args: Value, out: Value = NONE, dtype:
     return out
 
 
-def _construct(scalar_type: type, cx: Context, x: Value = ZERO, imag: Value | None = None, /) -> Value:
+def _construct(scalar_type: type, cx: Context, x: PyValue = ZERO, imag: PyValue | None = None, /) -> PyValue:
     kind = kinds.strong(scalar_type)
     if imag is not None and kind.sort == "c":
         return Number(kind, tuple(convert.for_store(cx, part, kind.part).value for part in (x, imag)))
@@ -74,7 +76,7 @@ def _construct(scalar_type: type, cx: Context, x: Value = ZERO, imag: Value | No
 
 
 @implements(np.astype, method="astype")
-def astype(cx: Context, x: Value, dtype: Value, *, copy: Value = TRUE) -> Value:
+def astype(cx: Context, x: PyValue, dtype: PyValue, *, copy: PyValue = TRUE) -> PyValue:
     target = static.to_dtype(cx, dtype)
     if target.names:
         raise cx.error(
@@ -87,7 +89,7 @@ def astype(cx: Context, x: Value, dtype: Value, *, copy: Value = TRUE) -> Value:
     return small.new(cx, converted, kinds.strong(target)) if grid.shape else converted[()]
 
 
-def _as_type(cx: Context, value: Value) -> Any:
+def _as_type(cx: Context, value: PyValue) -> Any:
     """What stands for a value in NumPy's functions of dtypes."""
     if isinstance(value, Array | Records):
         return value.dtype
@@ -96,7 +98,7 @@ def _as_type(cx: Context, value: Value) -> Any:
     return static.to_object(cx, value, "a dtype")
 
 
-def _on_types(function: Any, cx: Context, *args: Value, **keywords: Value) -> Value:
+def _on_types(function: Any, cx: Context, *args: PyValue, **keywords: PyValue) -> PyValue:
     options = {key: static.to_object(cx, value, key) for key, value in keywords.items()}
     try:
         return host.lift(cx, function(*(_as_type(cx, arg) for arg in args), **options))
@@ -118,7 +120,7 @@ for _function in (
 implements(np.isscalar)(lambda cx, x: Constant(kind_of(x) is not None or text.is_text(x)))
 
 
-def _attribute(name: str, cx: Context, x: Value) -> Value:
+def _attribute(name: str, cx: Context, x: PyValue) -> PyValue:
     if small.is_array_like(x) or name not in ("real", "imag"):
         x = calls.call(cx, Constant(np.asarray), [x])
     return attributes.get(cx, x, name)
@@ -131,8 +133,8 @@ for _name in ("real", "imag", "shape", "ndim", "size"):
 def _elementwise(name: str, count: int) -> Handler:
     """A library function of NumPy numbers, whose first `count` arguments may be small arrays."""
 
-    def handler(cx: Context, *args: Value, **keywords: Value) -> Value:
-        def compute(*scalars: Value) -> Value:
+    def handler(cx: Context, *args: PyValue, **keywords: PyValue) -> PyValue:
+        def compute(*scalars: PyValue) -> PyValue:
             if all(kind.weak for scalar in scalars if (kind := kind_of(scalar))):
                 scalars = (convert.promote(cx, scalars[0], small.kind_of_array(cx, scalars[0])), *scalars[1:])
             return calls.call_library(cx, "numpy_extras", name, *scalars, *args[count:], **keywords)
@@ -155,8 +157,8 @@ implements(np.allclose)(from_library("numpy_extras", "allclose"))
 
 
 @implements(np.where)
-def _where(cx: Context, condition: Value, x: Value, y: Value, /) -> Value:
-    def pick(test: Value, a: Value, b: Value) -> Value:
+def _where(cx: Context, condition: PyValue, x: PyValue, y: PyValue, /) -> PyValue:
+    def pick(test: PyValue, a: PyValue, b: PyValue) -> PyValue:
         kind = kinds.strong(kinds.promote(convert.require_kind(cx, a), convert.require_kind(cx, b)).dtype)
         return control.choose(
             cx, operators.truth(cx, test), convert.cast(cx, a, kind), convert.cast(cx, b, kind)
@@ -170,7 +172,7 @@ def _where(cx: Context, condition: Value, x: Value, y: Value, /) -> Value:
 @implements(method="conjugate")
 @implements(method="conj")
 @cases.by_type
-def _conjugate(cx: Context, x: Value) -> Value:
+def _conjugate(cx: Context, x: PyValue) -> PyValue:
     kind = kind_of(x)
     if kind and kind.weak:
         return (
@@ -183,14 +185,14 @@ def _conjugate(cx: Context, x: Value) -> Value:
 
 @implements(method="item")
 @cases.by_type
-def _item(cx: Context, x: Value, *index: Value) -> Value:
+def _item(cx: Context, x: PyValue, *index: PyValue) -> PyValue:
     if isinstance(x, Array):
         x = calls.call_library(cx, "numpy_extras", "item", x, *index)
     return convert.cast(cx, x, kinds.WEAK[convert.require_kind(cx, x).sort])
 
 
 @implements(method="view")
-def _view(cx: Context, x: Value, dtype: Value) -> Value:
+def _view(cx: Context, x: PyValue, dtype: PyValue) -> PyValue:
     kind = kinds.strong(static.to_dtype(cx, dtype))
     if (
         not isinstance(x, Number)
@@ -204,7 +206,7 @@ def _view(cx: Context, x: Value, dtype: Value) -> Value:
     return convert.make(cx, kind, cx.builder.cast(stored, kind.type))
 
 
-def _magnitude(cx: Context, x: Value) -> ir.Value:
+def _magnitude(cx: Context, x: PyValue) -> ir.Value:
     kind = convert.require_kind(cx, x)
     if kind.weak:
         return convert.promote(cx, operators.unary(cx, "abs", x), kinds.UINT64).value
@@ -214,7 +216,7 @@ def _magnitude(cx: Context, x: Value) -> ir.Value:
 
 @implements(method="bit_count")
 @cases.by_type
-def _bit_count(cx: Context, x: Value) -> Value:
+def _bit_count(cx: Context, x: PyValue) -> PyValue:
     return arithmetic.fold(cx, int.bit_count, [x]) or Number(
         kinds.INT, (cx.builder.cast(cx.op("popcount", _magnitude(cx, x)), ir.I64),)
     )
@@ -222,7 +224,7 @@ def _bit_count(cx: Context, x: Value) -> Value:
 
 @implements(method="bit_length")
 @cases.by_type
-def _bit_length(cx: Context, x: Value) -> Value:
+def _bit_length(cx: Context, x: PyValue) -> PyValue:
     return arithmetic.fold(cx, int.bit_length, [x]) or Number(
         kinds.INT, (cx.op("sub", 64, cx.builder.cast(cx.op("clz", _magnitude(cx, x)), ir.I64)),)
     )

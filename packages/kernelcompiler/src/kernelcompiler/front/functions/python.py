@@ -36,16 +36,16 @@ from ..values import (
     ZERO,
     Array,
     Constant,
-    Function,
     Mixed,
     Native,
     Number,
     Partial,
+    PyFunction,
+    PyValue,
     Span,
     Struct,
     Super,
     Tuple,
-    Value,
     describe,
     is_none,
     kind_of,
@@ -54,7 +54,7 @@ from ..values import (
 from . import from_library, implements
 
 
-def _operator(operate: Any, name: str, cx: Context, a: Value, b: Value, /) -> Value:
+def _operator(operate: Any, name: str, cx: Context, a: PyValue, b: PyValue, /) -> PyValue:
     with ints.for_the_user(cx):
         return operate(cx, name, a, b)
 
@@ -93,11 +93,11 @@ implements(all)(from_library("sequences", "every"))
 
 
 @implements(bool, operator.truth)
-def _bool(cx: Context, x: Value = ZERO, /) -> Value:
+def _bool(cx: Context, x: PyValue = ZERO, /) -> PyValue:
     return operators.boolean(operators.truth(cx, x))
 
 
-def _as_number(cx: Context, x: Value, special: str) -> Value:
+def _as_number(cx: Context, x: PyValue, special: str) -> PyValue:
     if method := structs.user_method(cx, x, special):
         return calls.call(cx, method, [])
     return small.grid_of(cx, x)[()] if isinstance(x, Array) and not x.shape else x
@@ -105,7 +105,7 @@ def _as_number(cx: Context, x: Value, special: str) -> Value:
 
 @implements(int)
 @cases.by_type
-def to_int(cx: Context, x: Value = ZERO, /) -> Value:
+def to_int(cx: Context, x: PyValue = ZERO, /) -> PyValue:
     x = _as_number(cx, x, "__int__")
     if folded := arithmetic.fold(cx, int, [x]):
         return folded
@@ -114,20 +114,20 @@ def to_int(cx: Context, x: Value = ZERO, /) -> Value:
 
 
 @implements(operator.index)
-def _index(cx: Context, x: Value, /) -> Value:
+def _index(cx: Context, x: PyValue, /) -> PyValue:
     convert.index(cx, x, "the argument")
     return to_int(cx, x)
 
 
 @implements(float)
-def _float(cx: Context, x: Value = ZERO, /) -> Value:
+def _float(cx: Context, x: PyValue = ZERO, /) -> PyValue:
     x = _as_number(cx, x, "__float__")
     return arithmetic.fold(cx, float, [x]) or convert.for_store(cx, x, kinds.FLOAT)
 
 
 @implements(complex)
 @cases.by_type
-def _complex(cx: Context, real: Value = ZERO, imag: Value | None = None) -> Value:
+def _complex(cx: Context, real: PyValue = ZERO, imag: PyValue | None = None) -> PyValue:
     if folded := arithmetic.fold(cx, complex, [real, imag] if imag else [real]):
         return folded
     if imag is None:
@@ -141,7 +141,7 @@ def _complex(cx: Context, real: Value = ZERO, imag: Value | None = None) -> Valu
 
 
 @implements(ord)
-def _ord(cx: Context, character: Value, /) -> Value:
+def _ord(cx: Context, character: PyValue, /) -> PyValue:
     found = static.to_object(cx, character, "the argument of ord()")
     if not isinstance(found, str) or len(found) != 1:
         raise cx.error(f"ord() needs one character, not {describe(character)}")
@@ -149,30 +149,30 @@ def _ord(cx: Context, character: Value, /) -> Value:
 
 
 @implements(tuple)
-def _tuple(cx: Context, iterable: Value | None = None, /) -> Value:
+def _tuple(cx: Context, iterable: PyValue | None = None, /) -> PyValue:
     return tuple_of(sequences.items(cx, iterable) if iterable else ())
 
 
 @implements(list)
-def _list(cx: Context, iterable: Value | None = None, /) -> Value:
+def _list(cx: Context, iterable: PyValue | None = None, /) -> PyValue:
     return tuple_of(sequences.items(cx, iterable) if iterable else (), list)
 
 
 @implements(slice)
-def _slice(cx: Context, first: Value, stop: Value | None = None, step: Value = NONE, /) -> Value:
+def _slice(cx: Context, first: PyValue, stop: PyValue | None = None, step: PyValue = NONE, /) -> PyValue:
     return Span(slice, (NONE, first, step) if stop is None else (first, stop, step))
 
 
 @implements(functools.reduce)
-def _reduce(cx: Context, function: Value, iterable: Value, initial: Value | None = None, /) -> Value:
+def _reduce(cx: Context, function: PyValue, iterable: PyValue, initial: PyValue | None = None, /) -> PyValue:
     if initial is not None:
         return calls.call_library(cx, "sequences", "fold_from", function, iterable, initial)
     return _fold_items(cx, function, iterable, "reduce() of an empty sequence with no initial value")
 
 
 def _fold_items(
-    cx: Context, function: Value, iterable: Value, if_empty: str, default: Value | None = None
-) -> Value:
+    cx: Context, function: PyValue, iterable: PyValue, if_empty: str, default: PyValue | None = None
+) -> PyValue:
     """Fold with no initial value. The loop is the library's, unless the items can be listed."""
     if isinstance(iterable, Tuple):
         iterable = tuple_of(sequences.items(cx, iterable))
@@ -183,7 +183,7 @@ def _fold_items(
     return calls.call_library(cx, "sequences", "fold", function, iterable, Constant(if_empty), *given)
 
 
-def _better(name: str, cx: Context, best: Value, candidate: Value) -> Value:
+def _better(name: str, cx: Context, best: PyValue, candidate: PyValue) -> PyValue:
     """Python keeps the first of equals, and whichever came first beside a NaN."""
     pair = [best, candidate]
     if folded := arithmetic.fold(cx, min if name == "lt" else max, pair):
@@ -201,14 +201,20 @@ def _better(name: str, cx: Context, best: Value, candidate: Value) -> Value:
     return mixed.with_merged(cx, chosen or number, number)
 
 
-def _better_key(name: str, cx: Context, best: Tuple, candidate: Tuple) -> Value:
+def _better_key(name: str, cx: Context, best: Tuple, candidate: Tuple) -> PyValue:
     wins = operators.binary(cx, name, candidate.items[0], best.items[0])
     return control.choose(cx, operators.truth(cx, wins), candidate, best)
 
 
 def _extreme(
-    name: str, cx: Context, first: Value, /, *others: Value, key: Value = NONE, default: Value | None = None
-) -> Value:
+    name: str,
+    cx: Context,
+    first: PyValue,
+    /,
+    *others: PyValue,
+    key: PyValue = NONE,
+    default: PyValue | None = None,
+) -> PyValue:
     function = Native(
         "min" if name == "lt" else "max", functools.partial(_better if is_none(key) else _better_key, name)
     )
@@ -227,14 +233,14 @@ implements(max)(functools.partial(_extreme, "gt"))
 
 
 @implements(pow)
-def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
+def _pow(cx: Context, base: PyValue, exp: PyValue, mod: PyValue = NONE) -> PyValue:
     if is_none(mod):
         return operators.binary(cx, "pow", base, exp)
     return _modular_power(cx, base, exp, mod)
 
 
 @cases.by_type
-def _modular_power(cx: Context, *args: Value) -> Value:
+def _modular_power(cx: Context, *args: PyValue) -> PyValue:
     return arithmetic.fold(cx, pow, args) or calls.call_library(
         cx,
         "python_ints",
@@ -245,7 +251,7 @@ def _modular_power(cx: Context, *args: Value) -> Value:
 
 @implements(round)
 @cases.by_type
-def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
+def _round(cx: Context, number: PyValue, ndigits: PyValue = NONE) -> PyValue:
     if method := structs.user_method(cx, number, "__round__"):
         return calls.call(cx, method, [] if is_none(ndigits) else [ndigits])
     kind = convert.require_kind(cx, number, "round()")
@@ -261,18 +267,18 @@ def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
 
 
 @implements(isinstance)
-def _isinstance(cx: Context, value: Value, wanted: Value, /) -> Value:
+def _isinstance(cx: Context, value: PyValue, wanted: PyValue, /) -> PyValue:
     return _test_class(cx, functools.partial(classes.is_instance, cx, value), wanted)
 
 
 @implements(issubclass)
-def _issubclass(cx: Context, cls: Value, wanted: Value, /) -> Value:
+def _issubclass(cx: Context, cls: PyValue, wanted: PyValue, /) -> PyValue:
     return _test_class(
         cx, functools.partial(classes.is_subclass, cx, static.to_object(cx, cls, "a class")), wanted
     )
 
 
-def _test_class(cx: Context, test: Any, wanted: Value) -> Value:
+def _test_class(cx: Context, test: Any, wanted: PyValue) -> PyValue:
     try:
         return Constant(test(static.to_object(cx, wanted, "a class")))
     except TypeError:
@@ -280,7 +286,7 @@ def _test_class(cx: Context, test: Any, wanted: Value) -> Value:
 
 
 @implements(super)
-def _super(cx: Context, cls: Value | None = None, receiver: Value | None = None, /) -> Value:
+def _super(cx: Context, cls: PyValue | None = None, receiver: PyValue | None = None, /) -> PyValue:
     if cls is None and cx.frame.definition.positional:
         cls, receiver = names.load(cx, "__class__"), names.load(cx, cx.frame.definition.positional[0])
     if not (
@@ -293,18 +299,18 @@ def _super(cx: Context, cls: Value | None = None, receiver: Value | None = None,
 
 
 @implements(callable)
-def _callable(cx: Context, value: Value, /) -> Value:
+def _callable(cx: Context, value: PyValue, /) -> PyValue:
     if isinstance(value, Struct | Tuple):
         return Constant(classes.member(cx, value.cls, "__call__") is not ABSENT)
     return Constant(
-        isinstance(value, Function | Partial | Native)
+        isinstance(value, PyFunction | Partial | Native)
         or isinstance(value, Constant)
         and callable(value.value)
     )
 
 
 @implements(getattr)
-def _getattr(cx: Context, value: Value, name: Value, default: Value | None = None, /) -> Value:
+def _getattr(cx: Context, value: PyValue, name: PyValue, default: PyValue | None = None, /) -> PyValue:
     attribute = str(static.to_object(cx, name, "an attribute's name"))
     is_there = ir.TRUE if default is None else operators.truth(cx, _hasattr(cx, value, name))
     return control.branch_value(
@@ -313,20 +319,22 @@ def _getattr(cx: Context, value: Value, name: Value, default: Value | None = Non
 
 
 @implements(hasattr)
-def _hasattr(cx: Context, value: Value, name: Value, /) -> Value:
+def _hasattr(cx: Context, value: PyValue, name: PyValue, /) -> PyValue:
     attribute = str(static.to_object(cx, name, "an attribute's name"))
     return operators.boolean(attributes.exists(cx, value, attribute))
 
 
 @implements(print)
-def _print(cx: Context, *args: Value, sep: Value = NONE, end: Value = NONE, flush: Value = NONE) -> Value:
+def _print(
+    cx: Context, *args: PyValue, sep: PyValue = NONE, end: PyValue = NONE, flush: PyValue = NONE
+) -> PyValue:
     line = text.message(cx, text.combine(cx, "line", sep, end, *args))
     cx.builder.emit(ir.Report(*cx.site(None, line)))
     return NONE
 
 
 @implements(breakpoint)
-def _breakpoint(cx: Context) -> Value:
+def _breakpoint(cx: Context) -> PyValue:
     if not cx.debugging:
         raise cx.error("breakpoint() needs a backend that can stop", 'Run the kernel on ka.backend("debug").')
     if not cx.tracing:

@@ -8,19 +8,19 @@ import numpy as np
 from ...library import primitives
 from .. import arithmetic, calls, cases, convert, copying, kinds, operators, sequences, small, static
 from ..context import Context
-from ..values import FALSE, MINUS_ONE, NONE, ZERO, Array, Constant, Flat, Native, Value, describe, is_none
+from ..values import FALSE, MINUS_ONE, NONE, ZERO, Array, Constant, Flat, Native, PyValue, describe, is_none
 from . import from_library, implements
 from .numpy_arrays import as_array, axes_of
 
 
-def _plain(cx: Context, value: Value) -> Array:
+def _plain(cx: Context, value: PyValue) -> Array:
     array = as_array(cx, value)
     if not isinstance(array, Array):
         raise cx.error(f"cannot compute with {describe(array)}", "Take one of its fields.")
     return array
 
 
-def _pairwise(add: Callable[[Value, Value], Value], items: Sequence[Value]) -> Value:
+def _pairwise(add: Callable[[PyValue, PyValue], PyValue], items: Sequence[PyValue]) -> PyValue:
     """In NumPy's order, for its bits."""
     if len(items) < 8:
         return functools.reduce(add, items)
@@ -31,7 +31,7 @@ def _pairwise(add: Callable[[Value, Value], Value], items: Sequence[Value]) -> V
     return functools.reduce(add, items[whole:], partial[0])
 
 
-def _from_zero(cx: Context, total: Value) -> Value:
+def _from_zero(cx: Context, total: PyValue) -> PyValue:
     """NumPy's sums start from 0.0, so none is -0.0."""
     is_inexact = convert.require_kind(cx, total).sort in "fc"
     return operators.binary(cx, "add", total, ZERO) if is_inexact and not cx.options.fastmath else total
@@ -40,12 +40,12 @@ def _from_zero(cx: Context, total: Value) -> Value:
 def _reduce(
     ufunc: np.ufunc,
     cx: Context,
-    a: Value,
-    axis: Value = NONE,
-    dtype: Value = NONE,
+    a: PyValue,
+    axis: PyValue = NONE,
+    dtype: PyValue = NONE,
     *,
-    keepdims: Value = FALSE,
-) -> Value:
+    keepdims: PyValue = FALSE,
+) -> PyValue:
     array = _plain(cx, a)
     try:
         natural = ufunc.reduce(np.ones(1, array.dtype)).dtype
@@ -57,10 +57,10 @@ def _reduce(
     keep = static.to_object(cx, keepdims, "keepdims")
     axes = tuple(range(len(array.shape))) if is_none(axis) else axes_of(cx, axis, len(array.shape))
 
-    def combine(x: Value, y: Value) -> Value:
+    def combine(x: PyValue, y: PyValue) -> PyValue:
         return arithmetic.ufunc(cx, ufunc, convert.cast(cx, x, wide), convert.cast(cx, y, wide))
 
-    def looped(array: Array) -> Value:
+    def looped(array: Array) -> PyValue:
         if ufunc is np.add and wide.sort in "fc":
             total = calls.call_library(cx, "sums", "total", Flat(array), *identity)
         else:
@@ -68,7 +68,7 @@ def _reduce(
             total = calls.call(cx, Constant(functools.reduce), [step, Flat(array), *identity])
         return convert.cast(cx, total, kind)
 
-    def fold(grid: small.Grid) -> Value:
+    def fold(grid: small.Grid) -> PyValue:
         items = [*identity * (grid.size < 2), *grid.flat]
         if not items:
             cx.fail(
@@ -78,7 +78,7 @@ def _reduce(
         total = _pairwise(combine, items) if along_rows else functools.reduce(combine, items)
         return convert.cast(cx, _from_zero(cx, total) if ufunc is np.add else total, kind)
 
-    def unrolled(array: Array) -> Value:
+    def unrolled(array: Array) -> PyValue:
         results = _along(small.grid_of(cx, array), axes, fold)
         return small.result(cx, np.expand_dims(results, axes) if keep else results)
 
@@ -87,14 +87,14 @@ def _reduce(
     return small.unrolled_or_looped(cx, [array], unrolled, looped)
 
 
-def _along(grid: small.Grid, axes: tuple[int, ...], fold: Callable[[small.Grid], Value]) -> small.Grid:
+def _along(grid: small.Grid, axes: tuple[int, ...], fold: Callable[[small.Grid], PyValue]) -> small.Grid:
     kept = grid.ndim - len(axes)
     moved = np.moveaxis(grid, axes, range(kept, grid.ndim))
     return small.build(moved.shape[:kept], lambda index: fold(moved[(*index, ...)]))
 
 
 @implements(primitives.by_size)
-def _by_size(cx: Context, unrolled: Value, looped: Value, *arrays: Value) -> Value:
+def _by_size(cx: Context, unrolled: PyValue, looped: PyValue, *arrays: PyValue) -> PyValue:
     return small.unrolled_or_looped(
         cx,
         [_plain(cx, array) for array in arrays],
@@ -107,12 +107,12 @@ def _by_size(cx: Context, unrolled: Value, looped: Value, *arrays: Value) -> Val
 def _ufunc_reduce(
     cx: Context,
     ufunc: Constant,
-    array: Value,
-    axis: Value = ZERO,
-    dtype: Value = NONE,
+    array: PyValue,
+    axis: PyValue = ZERO,
+    dtype: PyValue = NONE,
     *,
-    keepdims: Value = FALSE,
-) -> Value:
+    keepdims: PyValue = FALSE,
+) -> PyValue:
     return _reduce(ufunc.value, cx, array, axis, dtype, keepdims=keepdims)
 
 
@@ -151,7 +151,7 @@ def _exchanges(count: int) -> Iterator[tuple[int, int]]:
 
 
 @implements(np.sort)
-def _sort(cx: Context, a: Value, axis: Value = MINUS_ONE) -> Value:
+def _sort(cx: Context, a: PyValue, axis: PyValue = MINUS_ONE) -> PyValue:
     array = _plain(cx, a)
     grid = small.grid_of(cx, array).ravel() if is_none(axis) else small.grid_of(cx, array)
     (along,) = axes_of(cx, Constant(0 if is_none(axis) else static.to_int(cx, axis, "the axis")), grid.ndim)
@@ -164,13 +164,13 @@ def _sort(cx: Context, a: Value, axis: Value = MINUS_ONE) -> Value:
 
 
 @implements(method="sort")
-def _sort_in_place(cx: Context, a: Value, axis: Value = MINUS_ONE) -> Value:
+def _sort_in_place(cx: Context, a: PyValue, axis: PyValue = MINUS_ONE) -> PyValue:
     copying.assign(cx, _plain(cx, a), _sort(cx, a, axis))
     return NONE
 
 
 @implements(np.matmul)
-def _matmul(cx: Context, a: Value, b: Value, /) -> Value:
+def _matmul(cx: Context, a: PyValue, b: PyValue, /) -> PyValue:
     left, right = _plain(cx, a), _plain(cx, b)
     ranks = len(left.shape), len(right.shape)
     if not set(ranks) <= {1, 2}:
@@ -181,16 +181,16 @@ def _matmul(cx: Context, a: Value, b: Value, /) -> Value:
     kind = kinds.promote(left.kind, right.kind)
     wide = kind.wide
 
-    def looped(left: Array, right: Array) -> Value:
+    def looped(left: Array, right: Array) -> PyValue:
         zero = convert.cast(cx, ZERO, wide)
         return convert.cast(cx, calls.call_library(cx, "sums", "dot", left, right, zero), kind)
 
-    def inner(row: small.Grid, column: small.Grid) -> Value:
+    def inner(row: small.Grid, column: small.Grid) -> PyValue:
         terms = [operators.binary(cx, "mul", convert.cast(cx, p, wide), q) for p, q in zip(row, column)]
         total = functools.reduce(functools.partial(operators.binary, cx, "add"), terms or [ZERO])
         return convert.cast(cx, _from_zero(cx, convert.cast(cx, total, wide)), kind)
 
-    def unrolled(left: Array, right: Array) -> Value:
+    def unrolled(left: Array, right: Array) -> PyValue:
         x, y = small.grid_of(cx, left), small.grid_of(cx, right)
         if x.shape[-1] != y.shape[0]:
             cx.fail(ValueError, f"matmul: the shapes {x.shape} and {y.shape} do not match")
@@ -206,7 +206,7 @@ def _matmul(cx: Context, a: Value, b: Value, /) -> Value:
 
 
 @implements(np.dot, method="dot")
-def _dot(cx: Context, a: Value, b: Value) -> Value:
+def _dot(cx: Context, a: PyValue, b: PyValue) -> PyValue:
     if all(small.is_array_like(x) and getattr(x, "shape", True) for x in (a, b)):
         return _matmul(cx, a, b)
     return calls.call(cx, Constant(np.multiply), [a, b])
