@@ -8,7 +8,7 @@ import kernelinterface as ki
 from kernelabstractions_debug import with_passes
 from kernelcompiler import Target, ir
 from kernelcompiler.passes import races, shared
-from kernelcompiler.passes.alias_versioning import has_no_aliases, written_buffers
+from kernelcompiler.passes.alias_versioning import has_no_aliases
 from kernelcompiler.passes.races.witness import has_race
 from kernelcompiler.signature import Facts, notation
 
@@ -148,7 +148,7 @@ def test_any_node_s_accesses_count_as_writes_and_aliases():
           %pair: f32 = load_vector @x, 0 count=2
           store_vector @out, 0, 1:f32, 2:f32
     """)
-    assert [buffer.name for buffer in written_buffers(kernel)] == ["out"]
+    assert [buffer.name for buffer in ir.written_buffers(kernel)] == ["out"]
     assert not has_no_aliases(kernel, kernel.body)
 
 

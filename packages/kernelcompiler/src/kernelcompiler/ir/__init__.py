@@ -20,4 +20,4 @@ from .templates import Template
 from .text import to_text
 from .types import BOOL, F16, F32, F64, I8, I16, I32, I64, SHORT_FLOATS, U8, U16, U32, U64, Type
 from .validate import InternalError, Rules, refuse, validate
-from .walk import Rewriter, buffers, clone, ends, is_leaf, params, sites, walk
+from .walk import Rewriter, buffers, clone, ends, is_leaf, params, sites, walk, written_buffers

@@ -49,6 +49,12 @@ def buffers(kernel: Kernel) -> list[Buffer]:
     return list(dict.fromkeys([*declared, *used]))
 
 
+def written_buffers(kernel: Kernel) -> set[Buffer]:
+    """Those with an atomic count too: even a load must see what other queues write."""
+    accesses = (node for node in walk(kernel.body) if node.effects.accesses)
+    return {b for n in accesses for b in (n.buffers_used if n.effects.atomic else n.buffers_written)}
+
+
 def sites(kernel: Kernel) -> list[Site]:
     """The sites in use. A site's number is its position here."""
     return list(dict.fromkeys(node.site for node in walk(kernel.body) if hasattr(node, "site")))

@@ -22,7 +22,7 @@ def assume_no_aliases(kernel: ir.Kernel, facts: Facts, loops_only: bool) -> ir.K
 
 def require_distinct(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
     """Set `Kernel.distinct` if it is true of this launch."""
-    arrays, changed = [buffer for buffer in ir.buffers(kernel) if buffer.source], written_buffers(kernel)
+    arrays, changed = [buffer for buffer in ir.buffers(kernel) if buffer.source], ir.written_buffers(kernel)
     if kernel.distinct or len(arrays) > MAX_ARRAYS:
         return kernel
     arrays.sort(key=lambda buffer: buffer not in changed)
@@ -33,12 +33,6 @@ def require_distinct(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
 def guard_overlap(facts: Facts, count: int, buffers: Sequence[ir.Buffer]) -> bool:
     """Whether one of the first `count` global buffers may overlap another. A guard keeps the answer true."""
     return facts.overlap(count, [buffer.source for buffer in buffers if buffer.source])
-
-
-def written_buffers(kernel: ir.Kernel) -> set[ir.Buffer]:
-    """Those with an atomic count too: even a load must see what other queues write."""
-    accesses = (node for node in ir.walk(kernel.body) if node.effects.accesses)
-    return {b for n in accesses for b in (n.buffers_used if n.effects.atomic else n.buffers_written)}
 
 
 def has_no_aliases(kernel: ir.Kernel, block: ir.Block) -> bool:

@@ -12,7 +12,6 @@ import kernelinterface as ki
 
 from .. import ir
 from ..lowered import Launch, Lowered
-from ..passes.alias_versioning import written_buffers
 from .memory import Memory
 from .staging import stage
 
@@ -46,7 +45,7 @@ class QueuedProgram(ABC):
         self.backend, self.lowered, self.kernel = backend, lowered, lowered.kernel
         arguments = lowered.arguments
         self.pack = struct.Struct(arguments.format).pack
-        written = written_buffers(self.kernel)
+        written = ir.written_buffers(self.kernel)
         self.writes = [buffer in written for buffer in ir.buffers(self.kernel) if buffer.source]
         """For each array, whether the kernel may change it."""
         self._unusual = arguments.indirect or 0 < arguments.handles < len(arguments.buffers)

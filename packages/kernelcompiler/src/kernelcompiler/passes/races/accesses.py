@@ -16,7 +16,6 @@ from ...analysis.ranges.induction import Invariant
 from ...analysis.ranges.prover import Case, Fact
 from ...analysis.ranges.values import Form
 from ...analysis.uniformity import Level, Uniformity
-from ..alias_versioning import written_buffers
 from .bits import as_arithmetic
 from .phases import Phases
 
@@ -57,7 +56,7 @@ class Accesses(RangeAnalysis):
         """What an atom is, in terms of those that it was made from."""
         self.xors: list[tuple[Form, ...]] = []
         """Each of the three is the xor of the other two."""
-        self._written = written_buffers(kernel)
+        self._written = ir.written_buffers(kernel)
         self._accesses: dict[ir.Node, Reference] = {}
         self._counters: dict[tuple[ir.Var, ir.Value], tuple[Atom, Form, Atom]] = {}
         """By a loop's only assignment to a variable: its atom, its value on entry, and the loop's mark."""

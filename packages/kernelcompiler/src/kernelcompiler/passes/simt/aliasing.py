@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from ... import ir
 from ...signature import exact
-from ..alias_versioning import require_distinct, written_buffers
+from ..alias_versioning import require_distinct
 from .geometry import total
 from .state import SimtState
 
 
 def infer_read_only(kernel: ir.Kernel, state: SimtState) -> None:
     """All that are only loaded from, if a guard shows that none overlaps one that is written."""
-    read = frozenset(buffer for buffer in ir.buffers(kernel) if buffer.source) - written_buffers(kernel)
+    read = frozenset(buffer for buffer in ir.buffers(kernel) if buffer.source) - ir.written_buffers(kernel)
     if read and require_distinct(kernel, state.facts).distinct:
         state.read_only = read
 
