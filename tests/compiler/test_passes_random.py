@@ -11,9 +11,9 @@ import kernelinterface as ki
 from kernelabstractions_debug import interpret
 from kernelcompiler import ir, signature
 from kernelcompiler.analysis.uniformity import Level, analyse
+from kernelcompiler.passes import pipeline, simplify
 from kernelcompiler.passes.collectives import lower_counts, lower_fills
 from kernelcompiler.passes.lockstep import lockstep
-from kernelcompiler.passes.simplify import hoist_invariants, simplify
 
 GROUP, WIDTH = 4, 2
 SEEDS = range(*map(int, os.environ.get("PASSES_SEEDS", "0:100").split(":")))
@@ -238,7 +238,8 @@ class Parting(Program):
 
 
 def optimised(kernel):
-    return hoist_invariants(simplify(simplify(kernel)))
+    passes = [simplify.PRE, *simplify.PASSES, simplify.LICM, simplify.LOAD_LICM, simplify.SCALAR_PROMOTION]
+    return pipeline.run(passes, simplify.simplify(kernel))
 
 
 @pytest.mark.parametrize("collectives", [False, True])

@@ -25,7 +25,3 @@ PASSES = [STORE_FORWARDING, DCE, SROA]
 def simplify(kernel: ir.Kernel) -> ir.Kernel:
     """For a pass that must analyse a kernel in its plainest form."""
     return pipeline.run(PASSES, kernel)
-
-
-def hoist_invariants(kernel: ir.Kernel) -> ir.Kernel:
-    return pipeline.run([LICM, LOAD_LICM, SCALAR_PROMOTION], kernel)
