@@ -1,4 +1,4 @@
-"""The classic optimisations, and the two small ones beside them, on IR text."""
+"""The classic optimisations, and the small shared passes, on IR text."""
 
 import pytest
 
@@ -294,3 +294,17 @@ def test_a_sum_with_zero_is_done_on_the_bits_for_an_inexact_device(rewrites):
     """
     rewrites("signed-zeros", before, after, capabilities=Capabilities(exact_float32=False))
     rewrites("signed-zeros", before, before, capabilities=Capabilities(exact_float32=True))
+
+
+@pytest.mark.needs_pass("unusual-atomics")
+def test_an_atomic_on_a_byte_changes_its_whole_word(run_passes):
+    text = """
+    kernel extents=[8] group=(8,)
+      local @t: u8 length=5
+      store @t, 4, 0
+      %old = atomic.add @t, local.x, 1
+    """
+    kernel = run_passes(shared.PASSES, "unusual-atomics", text, capabilities=Capabilities())
+    atomics = [node for node in ir.walk(kernel.body) if isinstance(node, ir.Atomic)]
+    assert [(node.op, node.type) for node in atomics] == [("load", ir.U32), ("cas", ir.U32)]
+    assert [buffer.length for buffer in ir.buffers(kernel)] == [8]
