@@ -12,7 +12,7 @@ from kernelcompiler.signature import FUNCTION
 from ._arithmetic import JUNK_BYTE
 from ._memory import Array
 from ._program import CAPABILITIES, Interpreter
-from ._queues import Event, Queues, Use
+from ._queues import DebugEvent, Queues, Use
 
 # Junk in more than this would commit pages that a kernel may never touch.
 _MAX_JUNK = 1 << 24
@@ -73,11 +73,11 @@ class DebugBackend(CompilingBackend[_Program]):
     def synchronize(self) -> None:
         self.queues.synchronize()
 
-    def record_event(self) -> Event:
-        return Event(self.queues.current)
+    def record_event(self) -> DebugEvent:
+        return DebugEvent(self.queues.current)
 
     def wait_event(self, event: Any) -> None:
-        if isinstance(event, Event):
+        if isinstance(event, DebugEvent):
             self.queues.follow(event)
         else:
             event.wait()

@@ -8,7 +8,7 @@ import kernelinterface as ki
 from kernelcompiler import ir
 from kernelcompiler.signature.pins import watch
 
-from ._launch import Launch
+from ._launch import Execution
 from ._memory import Usage
 from ._source import Script
 
@@ -55,7 +55,7 @@ class Interpreter:
 
     def execute(self, arguments: Mapping[Any, Any], geometry: ki.Geometry, host: Host) -> None:
         """Run a launch on NumPy arrays to its end."""
-        launch = Launch(
+        launch = Execution(
             self.kernel, self.script, self.usage, arguments, geometry, self.capabilities, host.print
         )
         if self.script.stops:
