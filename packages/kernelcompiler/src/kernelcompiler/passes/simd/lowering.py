@@ -26,6 +26,11 @@ class SimdState:
     def __init__(self, facts: Facts, machine: Machine) -> None:
         self.facts, self.machine, self.schedule, self.costs = facts, machine, Schedule(machine), CostModels()
 
+    @property
+    def decisions(self) -> dict[str, object]:
+        plain = vars(Schedule(self.machine))
+        return {name: value for name, value in vars(self.schedule).items() if value != plain[name]}
+
 
 def _is_free(kernel: ir.Kernel) -> bool:
     """Whether the items may be grouped and ordered at will."""
