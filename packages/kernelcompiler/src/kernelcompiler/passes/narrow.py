@@ -15,7 +15,8 @@ from ..analysis.ranges import LIMIT, NOTHING, Assumptions, Polynomial, Proof, Ra
 from ..ir import I32, I64
 from ..signature import Facts, Source, exact
 from .division import at_least, exact_int
-from .simplify.dce import remove_dead_code
+from .pipeline import Pass
+from .simplify import DCE
 
 _MODULAR = frozenset(("add", "sub", "mul", "neg", "and", "or", "xor", "not", "select"))
 _WHOLE = frozenset(("floordiv", "mod", "min", "max", "abs", *ir.ops.COMPARISONS))
@@ -33,7 +34,10 @@ def narrow(kernel: ir.Kernel, facts: Facts, may_assume: bool = True) -> ir.Kerne
     widths.settle()
     result = _Narrower(widths).kernel(kernel)
     assumptions.add_guards()
-    return remove_dead_code(result)
+    return result
+
+
+NARROW = Pass("narrow", narrow, optional=True, cleanup=[DCE])
 
 
 def _is_shift(node: ir.Op, op: str) -> bool:

@@ -4,7 +4,7 @@ from ... import ir
 from ...signature import Facts
 from .. import collectives, simplify
 from ..lockstep import lockstep
-from ..narrow import narrow
+from ..narrow import NARROW
 from ..pipeline import Pass
 from . import (
     instructions,
@@ -40,7 +40,7 @@ def _is_free(kernel: ir.Kernel) -> bool:
 PASSES = [
     # One item's code
     Pass("stride-versioning", versioning.fix_small_strides, optional=True, cleanup=simplify.PASSES),
-    Pass("narrow", narrow, optional=True),
+    NARROW,
     Pass("store-sinking", store_sinking.sink_stores, optional=True),
     Pass("lockstep", lambda kernel, facts: lockstep(kernel, facts, sub_groups=False)),
     collectives.LOWER_FILLS,

@@ -11,7 +11,7 @@ from ...signature import Facts
 from ..collectives import LOWER_COUNTS, LOWER_FILLS
 from ..lockstep import lockstep
 from ..lower import lower_integers
-from ..narrow import narrow
+from ..narrow import NARROW
 from ..pipeline import Pass, only, run
 from ..simplify import DCE
 from .aliasing import infer_alignment, infer_read_only
@@ -41,7 +41,7 @@ _LOWER_ATOMICS = Pass("lower-atomics", lower_atomics)
 
 PASSES = [
     # One item's code
-    Pass("narrow", narrow, optional=True),
+    NARROW,
     Pass("lockstep", lambda kernel, facts: lockstep(kernel, facts)),
     LOWER_FILLS,
     *only(lambda device: ir.Count not in device.nodes, LOWER_COUNTS),
