@@ -1,14 +1,12 @@
 """float16 is a type of the IR, which writers get only if they ask for it."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 import kernelinterface as ki
 from kernelabstractions_debug import with_passes
 from kernelcompiler import Target, ir
-from kernelcompiler.passes import pipeline, shared
+from kernelcompiler.passes import shared
 
 BEFORE = """
 kernel 'k' extents=[1:i64]
@@ -33,23 +31,20 @@ kernel 'k' extents=[1:i64]
 """
 
 
-def legalised(text, **traits):
-    passes = [each for each in shared.PASSES if each.name == "legalise-floats"]
-    return ir.to_text(pipeline.run(passes, ir.parse(text), SimpleNamespace(target=Target(**traits))))
-
-
 @pytest.mark.needs_pass("legalise-floats")
-def test_f16_becomes_f32_in_registers_and_bits_in_memory():
-    assert legalised(BEFORE) == ir.to_text(ir.parse(AFTER))
+def test_f16_becomes_f32_in_registers_and_bits_in_memory(run_passes, assert_ir):
+    assert_ir(run_passes(shared.PASSES, "legalise-floats", BEFORE), AFTER)
 
 
-def test_a_target_that_has_f16_keeps_it():
-    assert legalised(BEFORE, short_floats=ir.SHORT_FLOATS) == ir.to_text(ir.parse(BEFORE))
+def test_a_target_that_has_f16_keeps_it(run_passes, assert_ir):
+    target = Target(short_floats=ir.SHORT_FLOATS)
+    assert_ir(run_passes(shared.PASSES, "legalise-floats", BEFORE, target=target), BEFORE)
 
 
-def test_an_access_that_computes_is_refused():
+def test_an_access_that_computes_is_refused(run_passes):
+    text = "kernel extents=[1:i64]\n  global @a: f16\n  %0: f16 = atomic.add @a, 0:i64, 1.0:f16\n"
     with pytest.raises(ir.InternalError, match="cannot handle Atomic add"):
-        legalised("kernel 'k' extents=[1:i64]\n  global @a: f16\n  %0: f16 = atomic.add @a, 0:i64, 1.0:f16\n")
+        run_passes(shared.PASSES, "legalise-floats", text)
 
 
 def everything(out, counts, a, scale):
