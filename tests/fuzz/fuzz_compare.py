@@ -1,6 +1,7 @@
 """Runs a case on backends and in CPython, and says where they disagree."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib.util
 import os
@@ -59,15 +60,21 @@ def open_backend(name):
             lambda kernel, example: lower.lower_integers(lockstep.lockstep(kernel), index=True),
         )
     if name.startswith("simulated"):
-        spec = importlib.util.spec_from_file_location(
-            "simulated", Path(__file__).parents[1] / "simt/conftest.py"
-        )
-        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-        return module.SimulatedGPU(
-            **{"gpu": False, "runs_barriers": False} if name.endswith("@serial") else {}
-        )
+        return _simulated(name.endswith("@serial"))
     name, *options = name.split(":")
     return ka.backend(name, **dict(option.split("=") for option in options))
+
+
+def _simulated(is_serial):
+    spec = importlib.util.spec_from_file_location("simulated", Path(__file__).parents[1] / "simt/conftest.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    if not is_serial:
+        return module.SimulatedGPU()
+    backend = module.SimulatedGPU(gpu=False, runs_barriers=False)
+    backend.capabilities = dataclasses.replace(
+        backend.capabilities, sub_group_size=None, ordered_sub_groups=False
+    )
+    return backend
 
 
 @contextlib.contextmanager

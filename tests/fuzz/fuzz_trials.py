@@ -4,6 +4,7 @@ Passes know only what these declare. So if the case then runs differently, one h
 """
 
 import contextlib
+import dataclasses
 import random
 
 import fuzz_compare
@@ -100,7 +101,8 @@ class _Trial:
                 raise
             self.refused.add(each.name)
             self.reveal(kernel)
-            return self.plain_run([each], kernel, state)
+            return self.plain_run([each], dataclasses.replace(kernel), state)  # Analyses go by identity.
+        self.hidden += (node for node in ir.walk(result.body) if type(node) in _ORIGINALS)
         self.passed.update([each.name] * (bool(self.hidden) and result is not kernel))
         if self.only:
             self.reveal(result)
