@@ -6,21 +6,22 @@ from typing import Any
 import numpy as np
 
 import kernelinterface as ki
-from kernelcompiler import CompilingBackend, Example, Target, ir
-from kernelcompiler.signature import FUNCTION
+from kernelcompiler import Example, StoringBackend, Target, ir
+from kernelcompiler.signature import FUNCTION, Facts
 
 from ._arithmetic import JUNK_BYTE
 from ._memory import Array
 from ._program import CAPABILITIES, Interpreter
 from ._queues import DebugEvent, Queues, Use
+from ._source import write
 
 # Junk in more than this would commit pages that a kernel may never touch.
 _MAX_JUNK = 1 << 24
 
 
 class _Program(Interpreter):
-    def __init__(self, kernel: ir.Kernel, backend: "DebugBackend", function: object) -> None:
-        super().__init__(kernel, backend.capabilities, function)
+    def __init__(self, kernel: ir.Kernel, backend: "DebugBackend", function: object, written: Any) -> None:
+        super().__init__(kernel, backend.capabilities, function, written)
         self.queues = backend.queues
         self.roles = [
             (buffer in self.usage.written, f"{buffer.name} of the kernel {kernel.name}")
@@ -36,7 +37,7 @@ class _Program(Interpreter):
             self.execute(arguments, geometry, queue)
 
 
-class DebugBackend(CompilingBackend[_Program]):
+class DebugBackend(StoringBackend[_Program]):
     name = "debug"
     capabilities = CAPABILITIES
     target = Target(optimize=False, trace=True, math=frozenset(ir.ops.MATH), any_atomics=True)
@@ -49,8 +50,11 @@ class DebugBackend(CompilingBackend[_Program]):
     def description(self) -> str:
         return "kernels interpreted in Python, with race detection"
 
-    def build(self, kernel: ir.Kernel, example: Example) -> _Program:
-        return _Program(kernel, self, example[FUNCTION])
+    def build_stored(self, kernel: ir.Kernel, facts: Facts) -> tuple[ir.Kernel, Any]:
+        return kernel, write(kernel)
+
+    def load_stored(self, code: tuple[ir.Kernel, Any], example: Example) -> _Program:
+        return _Program(code[0], self, example[FUNCTION], code[1])
 
     def allocate(self, nbytes: int, memory: ki.MemoryKind, access: ki.Access) -> Array:
         block = np.empty(nbytes, np.uint8)

@@ -10,7 +10,7 @@ from kernelcompiler.signature.pins import watch
 
 from ._launch import Execution
 from ._memory import Usage
-from ._source import Script
+from ._source import Script, write
 
 CAPABILITIES = ki.Capabilities(
     types=ki.ALL_TYPES,
@@ -46,9 +46,11 @@ class Host:
 
 
 class Interpreter:
-    def __init__(self, kernel: ir.Kernel, capabilities: ki.Capabilities, function: object = None) -> None:
+    def __init__(
+        self, kernel: ir.Kernel, capabilities: ki.Capabilities, function: object = None, written: Any = None
+    ) -> None:
         self.kernel, self.capabilities = kernel, capabilities
-        self.script, self.usage = Script(kernel), Usage(kernel)
+        self.script, self.usage = Script(written or write(kernel)), Usage(kernel)
         self.function = watch(function if self.script.stops else None)
         """Its globals are shown in the debugger."""
         self.parameters = [*(buffer for buffer in ir.buffers(kernel) if buffer.source), *ir.params(kernel)]

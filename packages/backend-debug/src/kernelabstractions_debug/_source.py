@@ -1,6 +1,7 @@
 """Writes a kernel as a Python generator function, which runs one item and yields where it must wait."""
 
 import contextlib
+import marshal
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -29,19 +30,24 @@ class Script:
     iterations of the loops around it, and its args; it is sent the result.
     """
 
-    def __init__(self, kernel: ir.Kernel) -> None:
-        self.stops = any(isinstance(node, ir.Trace) and node.stop for node in ir.walk(kernel.body))
-        writer = _PythonWriter(self.stops)
-        self.text = writer.kernel(kernel)
-        self.inputs = writer.inputs
-        exec(compile(self.text, "<kernel>", "exec"), writer.namespace)
-        self.bind = writer.namespace["bind"]
+    def __init__(self, written: tuple[Any, ...]) -> None:
+        self.stops, self.text, self.inputs, constants, code = written
+        exec(marshal.loads(code), namespace := _arithmetic.FUNCTIONS | constants)
+        self.bind = namespace["bind"]
+
+
+def write(kernel: ir.Kernel) -> tuple[Any, ...]:
+    """Plain data, from which a `Script` is made."""
+    stops = any(isinstance(node, ir.Trace) and node.stop for node in ir.walk(kernel.body))
+    writer = _PythonWriter(stops)
+    text = writer.kernel(kernel)
+    return stops, text, writer.inputs, writer.namespace, marshal.dumps(compile(text, "<kernel>", "exec"))
 
 
 class _PythonWriter:
     def __init__(self, traces: bool) -> None:
         self.traces = traces
-        self.namespace: dict[str, Any] = dict(_arithmetic.FUNCTIONS)
+        self.namespace: dict[str, Any] = {}
         self.inputs: dict[ir.Node, str] = {}
         self.names: dict[object, str] = {}
         self.prologue: list[str] = []
