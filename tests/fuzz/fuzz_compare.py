@@ -19,6 +19,7 @@ from fuzz_case import NAMES, Case, materialise
 from fuzz_python import Array, Python, Undecided
 
 import kernelabstractions as ka
+from kernelcompiler import ir
 from kernelcompiler.passes import pipeline
 
 _KERNEL_ERRORS = ArithmeticError, IndexError, ValueError, AssertionError, UnboundLocalError, ka.BarrierError
@@ -69,7 +70,7 @@ def _simulated(is_serial):
     spec = importlib.util.spec_from_file_location("simulated", Path(__file__).parents[1] / "simt/conftest.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     if not is_serial:
-        return module.SimulatedGPU()
+        return module.SimulatedGPU(nodes=frozenset([ir.LoadVector, ir.Ballot, ir.Shuffle]))
     backend = module.SimulatedGPU(gpu=False, runs_barriers=False)
     backend.capabilities = dataclasses.replace(
         backend.capabilities, sub_group_size=None, ordered_sub_groups=False

@@ -31,6 +31,16 @@ class TrialLoad(ir.Value):
         rules.access(self.type)
 
 
+class TrialAtomic(ir.Value):
+    """args: those of an `Atomic`, backwards."""
+
+    __slots__ = ("buffer", "op")
+    effects = ir.Effects(reads=("buffer",), writes=("buffer",), atomic=True)
+
+    def check(self, rules):
+        rules.require(self.args[-1].type.is_int, "it ends with an offset")
+
+
 class TrialBarrier(ir.Node):
     __slots__ = ()
     effects = ir.Effects(waits_for_group=True, orders=True)
@@ -49,7 +59,13 @@ class TrialCheck(ir.Node):
         rules.operands(*self.site.types[::-1], ir.BOOL)
 
 
-TRIALS = {ir.Store: TrialStore, ir.Load: TrialLoad, ir.Barrier: TrialBarrier, ir.Check: TrialCheck}
+TRIALS = {
+    ir.Store: TrialStore,
+    ir.Load: TrialLoad,
+    ir.Atomic: TrialAtomic,
+    ir.Barrier: TrialBarrier,
+    ir.Check: TrialCheck,
+}
 _ORIGINALS = {trial: kind for kind, trial in TRIALS.items()}
 
 

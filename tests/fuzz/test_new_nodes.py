@@ -204,6 +204,7 @@ def test_no_writer_skips_a_new_node(make, kind, monkeypatch):
         assert a[0] > 0
         ka.barrier()
         out[ka.index()] = a[1]
+        ka.atomic_add(b, 0, 1)
 
     def build(kernel, example):
         nodes = [node for node in ir.walk(kernel.body) if type(node) is kind]

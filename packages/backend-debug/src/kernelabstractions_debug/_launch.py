@@ -235,6 +235,3 @@ def _members(id: Any, size: ki.Dim3, extents: Any, places: list[tuple[Any, int, 
                 sub_groups[number] = Team(number)
             members.append(Item(at, local, group, sub_groups[number], lane))
     return members
-
-
-Launch = Execution

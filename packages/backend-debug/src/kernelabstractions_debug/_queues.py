@@ -192,6 +192,3 @@ def _written(uses: Sequence[Use]) -> set[int]:
 
 def _phrase(use: Use) -> str:
     return f"{use.name} is {'written' if use.written else 'read'}"
-
-
-Event = DebugEvent
