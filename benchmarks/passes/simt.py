@@ -11,28 +11,29 @@ GROUP = 256
 
 
 @ka.kernel
-def dilate(out, signal):
-    """The sum of the maxima over windows of 2, 4, 8, 16 and 32 items."""
+def multigrid(out, signal):
+    """Cycles of smoothing, each from a coarser level down to the finest."""
     at, board = ka.index(ka.Local), ka.localmem(GROUP, np.float32)
-    total, width = np.float32(0), 2
-    while width <= 32:
-        value, reach = signal[ka.index()], 1
-        while reach < width:
+    value, coarsest = signal[ka.index()], 1
+    while coarsest < GROUP:
+        spacing = coarsest
+        while spacing > 0:
             board[at] = value
             ka.barrier()
-            value = max(value, board[(at + reach) % GROUP])
+            left, right = board[(at - spacing) % GROUP], board[(at + spacing) % GROUP]
+            value += (left + right - 2 * value) / np.float32(4 * spacing)
             ka.barrier()
-            reach *= 2
-        total += value
-        width *= 2
-    out[ka.index()] = total
+            spacing //= 2
+        coarsest *= 2
+    out[ka.index()] = value
 
 
-@gain("unroll-barrier-loops", dilate, "cuda", "nvidia")
-def _dilate():
-    signal = uniform(2**24)
-    shifted = [np.roll(signal[-GROUP:], -k) for k in range(32)]
-    expected = sum(np.max(shifted[:width], axis=0) for width in (2, 4, 8, 16, 32))
+@gain("unroll-barrier-loops", multigrid, "cuda", "nvidia")
+def _multigrid():
+    expected = (signal := uniform(2**22))[-GROUP:]
+    for spacing in (1 << level for top in range(8) for level in range(top, -1, -1)):
+        bend = np.roll(expected, spacing) + np.roll(expected, -spacing) - 2 * expected
+        expected = expected + bend / (4 * spacing)
     args = np.zeros_like(signal), signal
     return Case(args, signal.shape, lambda out: close(out[-GROUP:], expected), (), (GROUP,))
 

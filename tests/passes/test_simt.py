@@ -182,6 +182,10 @@ def test_a_check_becomes_an_unlikely_branch_to_the_report_buffer():
     assert ir.summarise(nodes(lowered, ir.Unlikely)[0].blocks[0]).written == {REPORTS}
 
 
+def test_a_kernel_whose_checks_all_fold_away_has_no_sites():
+    assert not lower(CHECKED.replace("check %is_good", "check true")).sites
+
+
 def test_a_failing_item_rings_the_bell_only_where_there_is_one():
     for bell in (False, True):
         loads = [load for load in nodes(lower(CHECKED, bell=bell), ir.Load) if load.buffer is REPORTS]

@@ -46,7 +46,7 @@ def test_launches_cover_any_range_with_groups_that_fit():
     groups = [ki.Dim3(256, 1, 1), ki.Dim3(8, 32, 1), ki.Dim3(4, 1, 32)]
     for *extents, best in itertools.product((1, 3, 767, 2**33), (1, 100_000), (1, 70), groups):
         geometry = ki.Geometry(ki.Dim3(*extents), best, 3, automatic=True)
-        launches = grid.plan(geometry, grid.Tiling(group=best), simt.Device(), limits)
+        launches = grid.plan(geometry, grid.ThreadTiling(group=best), simt.Device(), limits)
         assert math.prod(launches[0].group) <= math.prod(best) and launches[0].group.z <= limits.z
         for axis, extent in enumerate(extents):
             pieces = sorted({(launch.origin[axis], launch.threads[axis]) for launch in launches})

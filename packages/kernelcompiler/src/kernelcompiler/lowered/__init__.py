@@ -11,9 +11,9 @@ from kernelinterface import Dim3, Geometry
 from .. import ir
 from .arguments import Arguments, Binding
 from .device import Device, atomic_kinds
-from .grid import Launch, Tiling, plan
+from .grid import Launch, ThreadTiling, plan
 
-__all__ = ["Arguments", "Binding", "Device", "Launch", "Lowered", "Tiling", "atomic_kinds"]
+__all__ = ["Arguments", "Binding", "Device", "Launch", "Lowered", "ThreadTiling", "atomic_kinds"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Lowered:
     """Whether a geometry may take several of the driver's launches."""
     serial: bool
     """Whether one thread runs all the items of a group."""
-    tiling: Tiling
+    tiling: ThreadTiling
     device: Device
     group_limits: Dim3
 

@@ -24,7 +24,7 @@ class Launch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tiling:
+class ThreadTiling:
     """The items that one thread runs, and the groups that suit them."""
 
     items: Dim3 = Dim3(1, 1, 1)
@@ -45,7 +45,7 @@ class Tiling:
         )
 
 
-def plan(geometry: Geometry, tiling: Tiling, device: Device, limits: Dim3) -> list[Launch]:
+def plan(geometry: Geometry, tiling: ThreadTiling, device: Device, limits: Dim3) -> list[Launch]:
     """The launches that cover a geometry. `limits` bounds a group along each axis."""
     threads = tiling.threads(geometry.extents)
     group = _fit(tiling.group, threads, limits) if tiling.group and geometry.automatic else geometry.group

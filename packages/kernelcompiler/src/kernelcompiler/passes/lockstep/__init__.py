@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from types import SimpleNamespace
 
 from ... import ir, signature
 from ...analysis.uniformity import Level, analyse
@@ -44,12 +44,7 @@ def lockstep(
     sub_groups = sub_groups or _may_lanes_part(kernel)
     if not any(level_of(node, sub_groups) for node in ir.walk(kernel.body)):
         return kernel
-    return run(PASSES, kernel, _LockstepState(sub_groups, facts))
-
-
-class _LockstepState(NamedTuple):
-    sub_groups: bool
-    facts: signature.Facts | None
+    return run(PASSES, kernel, SimpleNamespace(sub_groups=sub_groups, facts=facts))
 
 
 def _predicate(kernel: ir.Kernel, sub_groups: bool, facts: signature.Facts | None) -> ir.Kernel:

@@ -8,15 +8,7 @@ A lowered kernel runs on every thread of the driver's launches, and guards itsel
 - `Const`, `Param`, and `Id`, which is the hardware's own id in one launch, converted to its type.
 """
 
-from ...lowered import Arguments, Binding, Device, Launch, Lowered, atomic_kinds
+from ...lowered import Device, Lowered, atomic_kinds
 from .lowering import lower
 
-__all__ = [
-    "Arguments",
-    "Binding",
-    "Device",
-    "Launch",
-    "Lowered",
-    "atomic_kinds",
-    "lower",
-]
+__all__ = ["Device", "Lowered", "atomic_kinds", "lower"]

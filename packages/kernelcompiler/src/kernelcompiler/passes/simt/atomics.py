@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ... import ir
 from ...lowered.device import Device
-from ..atomics import combine, lower_unusual_atomics, retry
+from ..atomics import combine, retry
 
 _MOVES = ("swap", "cas", "load", "store")
 # Added to this or more, a subnormal is lost in the rounding, and no sum is subnormal.
@@ -12,9 +12,10 @@ _SWAMPS_SUBNORMALS = 2.0**-100
 
 
 def lower_atomics(kernel: ir.Kernel, device: Device) -> ir.Kernel:
+    """Run it after `lower_unusual_atomics`."""
     if not any(isinstance(node, ir.Atomic) for node in ir.walk(kernel.body)):
         return kernel
-    return _AtomicBuilder(device).kernel(lower_unusual_atomics(kernel))
+    return _AtomicBuilder(device).kernel(kernel)
 
 
 class _AtomicBuilder(ir.Rewriter):

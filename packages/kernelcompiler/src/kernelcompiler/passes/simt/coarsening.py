@@ -14,7 +14,7 @@ from typing import Any
 
 from ... import ir
 from ...analysis.offsets import Offsets
-from ...lowered.grid import Tiling
+from ...lowered.grid import ThreadTiling
 from .jam_plan import JamPlan
 from .state import SimtState
 from .threads import ItemCopier, thread_id
@@ -40,7 +40,7 @@ def coarsen_threads(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
 
 
 def _position(
-    builder: ir.Builder, tiling: Tiling, within: Sequence[ir.Value], axis: int, type: ir.Type
+    builder: ir.Builder, tiling: ThreadTiling, within: Sequence[ir.Value], axis: int, type: ir.Type
 ) -> ir.Value:
     thread, count = thread_id(axis, type), tiling.items[axis]
     if count == 1:
@@ -51,7 +51,7 @@ def _position(
     return builder.op("add", first, builder.op("mul", builder.cast(within[axis], type), spacing))
 
 
-def _one_at_a_time(builder: ir.Builder, kernel: ir.Kernel, tiling: Tiling) -> None:
+def _one_at_a_time(builder: ir.Builder, kernel: ir.Kernel, tiling: ThreadTiling) -> None:
     loop = builder.emit(ir.Rolled(ir.const(ir.I32, 0), ir.const(ir.I32, math.prod(tiling.items)), []))
     with builder.inside(loop.blocks[0]):
         within, shift = [], 0
@@ -99,7 +99,7 @@ class _Jam:
         self,
         builder: ir.Builder,
         kernel: ir.Kernel,
-        tiling: Tiling,
+        tiling: ThreadTiling,
         vectors: dict[ir.Node, int],
         attempt: ir.Scope,
         done: ir.Scope,

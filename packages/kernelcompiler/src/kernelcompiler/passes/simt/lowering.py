@@ -6,8 +6,9 @@ from kernelinterface import Capabilities, Dim3
 
 from ... import ir
 from ...lowered import Device, Lowered
-from ...lowered.arguments import lay_out
+from ...lowered.arguments import REPORTS, lay_out
 from ...signature import Facts
+from ..atomics import lower_unusual_atomics
 from ..collectives import LOWER_COUNTS, LOWER_FILLS
 from ..lockstep import lockstep
 from ..lower import lower_integers
@@ -37,7 +38,7 @@ def _repays(state: SimtState) -> bool:
     return state.repays_guards
 
 
-_LOWER_ATOMICS = Pass("lower-atomics", lower_atomics)
+_LOWER_ATOMICS = [Pass("unusual-atomics", lower_unusual_atomics), Pass("lower-atomics", lower_atomics)]
 
 PASSES = [
     # One item's code
@@ -51,7 +52,7 @@ PASSES = [
     Pass("read-only", infer_read_only, when=_repays, optional=True),
     Pass("alignment", infer_alignment, when=_repays, optional=True),
     # Giving the items to threads: a whole group to each, several, or one
-    *only(is_serial, _LOWER_ATOMICS),
+    *only(is_serial, *_LOWER_ATOMICS),
     Pass("serial-groups", one_thread_each, when=is_serial),
     Pass("thread-coarsening", coarsen_threads, when=lambda is_tunable: is_tunable, optional=True),
     Pass(
@@ -72,7 +73,7 @@ PASSES = [
     Pass("split-launches", split_launches),
     Pass("write-reports", write_reports),
     Pass("lower-sub-groups", lower_sub_groups),
-    _LOWER_ATOMICS,
+    *_LOWER_ATOMICS,
     # What drivers need
     Pass("hide-loops", hide_loops, when=lambda device: not device.runs_barriers),
     Pass(
@@ -102,7 +103,7 @@ def lower(kernel: ir.Kernel, facts: Facts, device: Device, capabilities: Capabil
         no_wrap=state.no_wrap and state.no_wrap.intersection(ir.walk(kernel.body)),
         max_group_size=_largest_group(kernel, state) if device.gpu else None,
         sub_group_size=state.sub_group_size,
-        sites=state.sites,
+        sites=state.sites if REPORTS in ir.buffers(kernel) else [],  # All its checks may have been folded.
         split=state.split,
         serial=state.serial,
         tiling=state.tiling,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from kernelinterface import Capabilities
 
 from ... import ir
-from ...lowered import Device, Tiling
+from ...lowered import Device, ThreadTiling
 from ...signature import Facts
 from .geometry import AUTOMATIC, LONG, product
 from .tuning import Tuner
@@ -25,7 +25,7 @@ class SimtState:
     read_only: frozenset[ir.Buffer] = frozenset()
     aligned: frozenset[ir.Buffer] = frozenset()
     no_wrap: frozenset[ir.Node] = frozenset()
-    tiling: Tiling = Tiling()
+    tiling: ThreadTiling = ThreadTiling()
     sub_group_size: int | None = None
     serial: bool = False
     split: bool = False

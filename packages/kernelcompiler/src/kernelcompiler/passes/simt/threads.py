@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from kernelinterface import Dim3
 
 from ... import ir
-from ...lowered import Tiling
+from ...lowered import ThreadTiling
 from ...signature import exact
 from .geometry import LONG, PADDED, product
 from .state import SimtState
@@ -60,7 +60,7 @@ def thread_id(axis: int, type: ir.Type) -> ir.Value:
 def shape_groups(kernel: ir.Kernel, state: SimtState) -> None:
     """Choose the groups that suit the accesses, in place of the geometry's."""
     tuner = state.tuner(kernel)
-    state.tiling = Tiling(group=tuner.gpu_group() if state.device.gpu else tuner.cpu_group())
+    state.tiling = ThreadTiling(group=tuner.gpu_group() if state.device.gpu else tuner.cpu_group())
 
 
 def one_item_each(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:

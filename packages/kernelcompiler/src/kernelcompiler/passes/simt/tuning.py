@@ -12,7 +12,7 @@ from ...analysis.offsets import Offsets
 from ...analysis.polynomials import Polynomial
 from ...analysis.strides import AXES
 from ...lowered.device import Device
-from ...lowered.grid import WARP, Tiling
+from ...lowered.grid import WARP, ThreadTiling
 from ...signature import Facts, Source, exact, fixed
 from ..division import exact_int
 from .geometry import EXTENTS, PADDED, total
@@ -57,20 +57,20 @@ class Tuner:
         self.accesses = list(self._find_accesses(kernel.body, in_loop=False))
         self.unit_axes = {access.unit_axis for access in self.accesses} - {None}
 
-    def for_gpu(self) -> tuple[Tiling | None, dict[ir.Node, int]]:
+    def for_gpu(self) -> tuple[ThreadTiling | None, dict[ir.Node, int]]:
         """For a launch with items to spare. Also gives the accesses to make vectors, with their axes."""
         most = self._most_items()
         for items, spacing in self._candidates() if most > 1 else ():
-            tiling = Tiling(_shrink(items, most), spacing, self.gpu_group())
+            tiling = ThreadTiling(_shrink(items, most), spacing, self.gpu_group())
             if not _runs_loops_alone(self.kernel.body, JamPlan(self.kernel, tiling.axes)):
                 return tiling, self._vectors(tiling)
         return None, {}
 
-    def for_caches(self) -> Tiling | None:
+    def for_caches(self) -> ThreadTiling | None:
         """For a CPU, whose driver makes vectors along x: several rows, where they load the same things."""
         if self.rank == 1 or self.unit_axes - {_X} or not self._rows_share():
             return None
-        rows = Tiling(_along(_Y, _ROWS), group=Dim3(WARP, 8, 1))
+        rows = ThreadTiling(_along(_Y, _ROWS), group=Dim3(WARP, 8, 1))
         fits = self.device.vectorises_loops and self._most_items() >= _ROWS
         fits = fits and self.facts.at_least(EXTENTS[_Y], _SHORTEST[_Y])
         return (
@@ -79,7 +79,7 @@ class Tuner:
             else None
         )
 
-    def for_vectors(self) -> Tiling | None:
+    def for_vectors(self) -> ThreadTiling | None:
         """For a CPU whose driver makes no vectors across a loop, and poor ones under a guard.
 
         Its LLVM does make them of the same operation on a thread's adjacent items.
@@ -88,7 +88,7 @@ class Tuner:
             return None
         hot = list(_hot_nodes(self.kernel.body))
         lanes = min(_LANES, 1 << (_MAX_NODES // len(hot)).bit_length() >> 1) if hot else 0
-        tiling = Tiling(_along(_X, lanes), group=Dim3(64, 1, 1) if self.rank == 1 else Dim3(16, 4, 1))
+        tiling = ThreadTiling(_along(_X, lanes), group=Dim3(64, 1, 1) if self.rank == 1 else Dim3(16, 4, 1))
         plan = JamPlan(self.kernel, 1 << _X)
         if lanes < _ROWS or self._is_serial(hot) or _runs_loops_alone(self.kernel.body, plan):
             return None
@@ -209,7 +209,7 @@ class Tuner:
         streams = [access for access in regular if access.unit_axis in (_X, None)]
         return bool(streams) and all(a.unit_axis == _X for a in streams) and self._aligned(streams, count)
 
-    def _vectors(self, tiling: Tiling) -> dict[ir.Node, int]:
+    def _vectors(self, tiling: ThreadTiling) -> dict[ir.Node, int]:
         vectors: dict[ir.Node, int] = {}
         for axis, count in enumerate(tiling.items):
             along = [access for access in self.accesses if access.unit_axis == axis]
