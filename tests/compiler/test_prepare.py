@@ -9,7 +9,7 @@ import kernelabstractions as ka
 import kernelinterface as ki
 from kernelabstractions_debug import with_passes
 from kernelcompiler import Target, ir
-from kernelcompiler.analysis.uniformity import Lanes, Level, analyse
+from kernelcompiler.analysis.uniformity import Level, analyse
 from kernelcompiler.analysis.variation import RUN_TIME
 from kernelcompiler.passes.signed_zeros import spell_out_sums
 
@@ -191,7 +191,6 @@ def test_ids_and_their_arithmetic_are_classed():
     uniform, varying = (Level.VECTOR, 0), (Level.VARYING, None)
     linear = [(Level.VARYING, 3), (Level.VARYING, RUN_TIME)]
     assert stored(kernel) == [(Level.LAUNCH, 0), (Level.GROUP, 0), uniform, *linear, uniform, varying]
-    assert stored(kernel, lanes=Lanes.GROUP)[2:] == [varying] * 5
 
 
 def test_a_counter_is_uniform_until_it_escapes_a_divergent_loop():

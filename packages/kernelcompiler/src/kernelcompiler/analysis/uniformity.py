@@ -6,13 +6,13 @@ uniform `Var` can be one scalar, assigned whatever the mask is, as long as some 
 Items that return or fail a check never come back, and make nothing diverge. A construct is *divergent* if
 items that enter it together may take different ways through it. `variation` defines strides.
 
-A *vector* is a run of items that a writer executes together. It lies within one group, and within one
-sub-group if the kernel uses any.
+A *vector* is a run of items that a writer executes together. They are consecutive along x, within one
+group, and within one sub-group if the kernel uses any.
 """
 
 from collections import defaultdict
 from collections.abc import Collection
-from enum import Enum, IntEnum
+from enum import IntEnum
 from typing import TypeAlias
 
 from .. import ir
@@ -30,13 +30,6 @@ class Level(IntEnum):
     VARYING = 4
 
 
-class Lanes(Enum):
-    """How the items of a vector lie."""
-
-    ROW = "row"  # consecutive along x, with one y and one z
-    GROUP = "group"  # consecutive in the linear local id, so that a vector may span rows
-
-
 _MAX_LANES = 1024
 
 _Fact: TypeAlias = tuple[Level, Stride]
@@ -45,11 +38,7 @@ _VARYING = _UNIFORM[Level.VARYING]
 
 
 def analyse(
-    kernel: ir.Kernel,
-    lanes: Lanes = Lanes.ROW,
-    *,
-    trust_memory: bool = True,
-    varying: Collection[ir.Var | ir.Node] = (),
+    kernel: ir.Kernel, *, trust_memory: bool = True, varying: Collection[ir.Var | ir.Node] = ()
 ) -> "Uniformity":
     """Classify everything in `kernel`, in time about linear in its size.
 
@@ -57,18 +46,16 @@ def analyse(
     kernel with no races. Without, whatever comes from memory or from another lane varies. `varying` names
     variables, values and constructs to take as varying or divergent regardless.
     """
-    return Uniformity(kernel, lanes, trust_memory, varying)
+    return Uniformity(kernel, trust_memory, varying)
 
 
 class Uniformity(Propagation[_Fact]):
     """The result of `analyse`."""
 
-    def __init__(
-        self, kernel: ir.Kernel, lanes: Lanes, trust_memory: bool, varying: Collection[ir.Var | ir.Node]
-    ) -> None:
+    def __init__(self, kernel: ir.Kernel, trust_memory: bool, varying: Collection[ir.Var | ir.Node]) -> None:
         super().__init__()
         self.liveness = Liveness(kernel.body)
-        self._kernel, self._lanes, self._trust_memory, self._forced = kernel, lanes, trust_memory, varying
+        self._kernel, self._trust_memory, self._forced = kernel, trust_memory, varying
         self._facts.update((v, _VARYING) for v in varying if isinstance(v, ir.Var | ir.Id))
         self._divergence: dict[ir.Node, Level] = {}
         self._crossing: dict[ir.Node, list[ir.Leave]] = defaultdict(list)
@@ -184,10 +171,7 @@ class Uniformity(Propagation[_Fact]):
             return _UNIFORM[Level.LAUNCH]
         if kind is ir.IdKind.GROUP or (group and group[axis] == 1):
             return _UNIFORM[Level.LAUNCH if kind is ir.IdKind.LOCAL else Level.GROUP]
-        if self._lanes is Lanes.ROW:
-            return (Level.VARYING, 1) if axis == 0 else _UNIFORM[Level.VECTOR]
-        only_axis = group is not None and group[axis] == group.x * group.y * group.z
-        return (Level.VARYING, 1) if only_axis else _VARYING
+        return (Level.VARYING, 1) if axis == 0 else _UNIFORM[Level.VECTOR]
 
 
 _SHARED_BY = {ir.Space.GLOBAL: Level.LAUNCH, ir.Space.LOCAL: Level.GROUP, ir.Space.PRIVATE: Level.VARYING}

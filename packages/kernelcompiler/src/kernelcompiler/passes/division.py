@@ -42,17 +42,16 @@ class Division:
     """Emits `floordiv` and `mod` into a builder. Use one for a whole kernel: it shares the multipliers.
 
     With `magic`, dividing by a `Param` multiplies by a new `Param` instead, which the host computes.
-    Operands may be `within` operations: their bounds are used, and the result does not refer to them.
+    Operands may be `within` operations: the result does not refer to them.
     """
 
     def __init__(self, builder: ir.Builder, *, magic: bool = True) -> None:
         self.builder, self.magic = builder, magic
         self._multipliers: dict[tuple[Source, ir.Type], ir.Param] = {}
 
-    def emit(self, op: str, a: ir.Value, b: ir.Value, lows: tuple[int, int] | None = None) -> ir.Value:
-        """`a // b` or `a % b`. `lows` are lower bounds on both, if better ones than `least` are known."""
+    def emit(self, op: str, a: ir.Value, b: ir.Value, lows: tuple[int, int]) -> ir.Value:
+        """`a // b` or `a % b`. `lows` are lower bounds on both."""
         builder, type = self.builder, a.type
-        lows = lows or (least(a), least(b))
         a, b = _bare(a), _bare(b)
         if isinstance(b, ir.Const) and b.value > 0 and b.value.bit_count() == 1:
             if op == "mod":

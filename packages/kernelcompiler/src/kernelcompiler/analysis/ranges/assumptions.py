@@ -75,6 +75,7 @@ class Assumptions:
         self.facts, self.allowed = facts, allowed
         self._atoms: dict[Source, Atom] = {}
         self._needs: dict[Polynomial, Need] = {}
+        self._supposed: dict[Polynomial, Proof] = {}
         self._least: dict[Polynomial, int] = {}
         """For polynomials with no constant term, the least value that the guards will let through."""
         self._intervals: dict[Atom, Interval] = {}
@@ -104,8 +105,11 @@ class Assumptions:
 
     def suppose(self, claim: Polynomial) -> Proof:
         """What it takes for a uniform polynomial not to be negative."""
-        if not self.allowed:
-            return None
+        if self.allowed and claim not in self._supposed:
+            self._supposed[claim] = self._suppose(claim)
+        return self._supposed.get(claim)
+
+    def _suppose(self, claim: Polynomial) -> Proof:
         if claim.constant > 2 * _MODEST and (len(claim.terms) > 2 or len(claim.atoms) > 1):
             if (needs := self._modest(claim)) is not None:
                 return needs

@@ -17,7 +17,7 @@ Address: TypeAlias = tuple[object, int]
 """Some memory, and a byte in it."""
 
 
-class Event(NamedTuple):
+class SureAccess(NamedTuple):
     node: ir.Access
     offset: int
     address: Address
@@ -54,8 +54,8 @@ class ItemRun:
             ir.IdKind.GROUP: self.group,
             ir.IdKind.LOCAL: Dim3(*(at % length for at, length in zip(id, size))),
         }
-        self.reads: set[Event] = set()
-        self.changes: list[Event] = []
+        self.reads: set[SureAccess] = set()
+        self.changes: list[SureAccess] = []
         self.gaps: list[int] = []
         """Between the integers that it has compared."""
         self._starts = starts
@@ -136,7 +136,7 @@ class ItemRun:
             self._written.update([memory] * (not isinstance(node, ir.Load)))
             return Unknown(offset.loads, None)
         address = memory, start + offset.value * node.buffer.element.size
-        event = Event(node, offset.value, address, self._barriers, self.steps)
+        event = SureAccess(node, offset.value, address, self._barriers, self.steps)
         if isinstance(node, ir.Load):
             # What it has written itself, others may write too.
             is_own = not self._written.isdisjoint((memory, event.address)) or not node.buffer.may_race

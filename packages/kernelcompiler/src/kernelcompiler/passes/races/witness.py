@@ -16,7 +16,7 @@ from ... import ir
 from ...diagnostics import element_name, race_text
 from ...signature import Facts, fixed
 from .conflicts import Conflicts
-from .item import Address, Event, ItemRun
+from .item import Address, ItemRun, SureAccess
 
 _MAX_GUESSES = 6
 _MAX_ROUNDS = 3
@@ -101,9 +101,9 @@ class _Inputs:
 
 class _Race(NamedTuple):
     reader: ki.Dim3
-    read: Event
+    read: SureAccess
     writer: ki.Dim3
-    write: Event
+    write: SureAccess
 
     def moment(self) -> tuple[tuple[int, ...], int]:
         return max((self.reader[::-1], self.read.step), (self.writer[::-1], self.write.step))
