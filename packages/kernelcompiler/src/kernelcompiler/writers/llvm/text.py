@@ -1,6 +1,7 @@
 """Modules, functions and typed operands. Text is many times quicker to make than `llvmlite.ir` objects."""
 
 import contextlib
+import functools
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -48,9 +49,15 @@ def _literal(type: ir.Type, number: ir.Number) -> str:
 
 def constant(type: ir.Type, number: ir.Number, lanes: int = 0) -> Operand:
     """The same number in every lane. Integers wrap."""
-    number = type.wrap(int(number)) if type.is_int else number
+    return _integer(type, type.wrap(int(number)), lanes) if type.is_int else _constant(type, number, lanes)
+
+
+def _constant(type: ir.Type, number: ir.Number, lanes: int) -> Operand:
     text = _literal(type, number)
     return Operand(type, lanes, f"splat ({_NAMES[type]} {text})" if lanes else text, number)
+
+
+_integer = functools.lru_cache(1024)(_constant)  # Not for floats, since -0.0 equals 0.0.
 
 
 def vector_of(type: ir.Type, numbers: Sequence[ir.Number]) -> Operand:
