@@ -13,6 +13,7 @@ from kernelcompiler.runtime.lock import compile_lock
 
 from . import _runtime
 from ._executable import CpuProgram
+from ._native.records import MOST_NAMES
 
 # How many launches from Python justify a table for their version, and loading the executor at all.
 LAUNCHES_PER_TABLE = 12
@@ -68,9 +69,7 @@ class NativeDispatcher(Dispatcher[CpuProgram]):
         return self._builtin(entry, fallback, tuple(names), tuple(map(tuple, known)), function)
 
     def _builtin(self, entry: str, fallback: Any, names: Any, known: Any, function: Any) -> Any:
-        from ._native.entries import MOST_NAMES
-
-        if len(names) > MOST_NAMES or any(len(values) != len(names) + 1 for values in known):
+        if len(names) > MOST_NAMES or {*map(len, known)} - {len(names) + 1}:
             raise ValueError(f"known calls need one value for each of at most {MOST_NAMES} names")
         run = None if function is None else self.own_run
         tables = tuple(filter(None, self._tables.values()))

@@ -18,10 +18,10 @@ from ._native.executor import Instruction, LayoutTest, Opcode, PlanTable
 from ._native.language import position
 
 _INDEXED = {"element", "cell", "extent", "stride"}
-_GIVES_OBJECT = {"type", "element", "globals"} | {op.name.lower() for op in Opcode if op >= Opcode.CODE}
+_GIVES_OBJECT = {"element", "globals"} | {op.name.lower() for op in Opcode if op >= Opcode.CODE}
 _MISSES = *MISSES, TypeError
 _CODE_NAME = "__code__"
-_LOW, _HIGH = position("low"), position("high")
+_OP, _LOW, _HIGH, _ELEMENT_TYPE = map(position, ("op", "low", "high", "element_type"))
 
 
 class Unsupported(Exception):
@@ -166,15 +166,20 @@ class _Encoder:
     def _fold(self, step: Step) -> bool:
         """Leave a comparison with constants to the instruction that gives the value, if that can be done."""
         op, operands, expects = step
-        if not expects or op not in ("is", "eq", "between") or operands[0] < len(ROOTS) or operands[-1] >= 0:
+        if not expects or operands[0] < len(ROOTS) or operands[-1] >= 0:
             return False
-        low, high = self.plan.constants[operands[1]], self.plan.constants[operands[-1]]
-        if op == "is":
-            self.kept.append(low)
-            self._bound(self.object(operands[0]), id(low), id(low))
-        else:
-            self._bound(self.integer(operands[0]), low, high)
-        return True
+        constants = [self.plan.constants[operand] for operand in operands[1:] if operand < 0]
+        self.kept += constants
+        if op in ("eq", "between"):
+            self._bound(self.integer(operands[0]), constants[0], constants[-1])
+        elif op == "is":
+            self._bound(self.object(operands[0]), id(constants[0]), id(constants[0]))
+        elif op == "has_type":
+            producer = self.instructions[self.object(operands[0]) - len(ROOTS)]
+            if producer[_OP] != Opcode.ELEMENT or producer[_ELEMENT_TYPE]:
+                return False
+            producer[_ELEMENT_TYPE] = id(constants[0])
+        return op in ("eq", "between", "is", "has_type")
 
     def _bound(self, register: int, low: int, high: int) -> None:
         instruction = self.instructions[register - len(ROOTS)]

@@ -29,16 +29,20 @@ class Calls:
     def __init__(self, function: Any, launch: Launch, dynamic_bytes: int, block_bytes: int) -> None:
         self._function, self._size = int(function), ctypes.c_size_t(block_bytes)
         self._shape = *launch.groups, *launch.group, dynamic_bytes
-        self.by_stream: dict[int, tuple[Any, tuple[Any, ...]]] = {}
-        """Where to put the kernel's arguments, and the driver's own, which ctypes need not convert."""
+        self.by_stream: dict[int, tuple[Any, ...]] = {}
+        """Where to put the kernel's arguments, and then the driver's own, which ctypes need not convert."""
 
-    def add(self, stream: int) -> tuple[Any, tuple[Any, ...]]:
+    def add(self, stream: int) -> tuple[Any, ...]:
         block = ctypes.create_string_buffer(self._size.value)
         extra = _BUFFER_POINTER, ctypes.addressof(block), _BUFFER_SIZE, ctypes.addressof(self._size), _END
         configuration = ctypes.create_string_buffer(_CONFIGURATION.pack(*self._shape, stream, 0, 0))
         function, options = ctypes.c_void_p.from_param(self._function), (ctypes.c_size_t * 5)(*extra)
+        place = memoryview(block).cast("B")
         self.by_stream[stream] = call = (
-            block,
-            (ctypes.byref(configuration), function, None, ctypes.byref(options)),
+            place,
+            ctypes.byref(configuration),
+            function,
+            None,
+            ctypes.byref(options),
         )
         return call

@@ -1,8 +1,8 @@
 """A kernel's code on the device, and its launch."""
 
-import functools
+import struct
 import weakref
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
@@ -11,6 +11,7 @@ import kernelinterface as ki
 from kernelcompiler.lowered import Launch, Lowered
 from kernelcompiler.runtime import cache
 from kernelcompiler.runtime.memory import Memory
+from kernelcompiler.runtime.plans import PlanBuilder
 from kernelcompiler.runtime.program import QueuedProgram
 from kernelcompiler.writers import ptx
 from kernelcompiler.writers.names import entry_point
@@ -44,7 +45,6 @@ class CudaProgram(QueuedProgram):
         super().__init__(backend, lowered)
         self._captures, self.intervenes = backend.captures, backend.captures.intervene
         self._ptx, kernel, context = code, lowered.kernel, backend.context
-        self._launch_kernel = launch_kernel()
         module = _load(context, code)
         weakref.finalize(self, backend.unused_modules.append, module)
         self._function = context.call(driver.cuModuleGetFunction, module, entry_point(kernel.name).encode())
@@ -68,20 +68,27 @@ class CudaProgram(QueuedProgram):
         return Calls(self._function, launch, self._dynamic_bytes, 8 if arguments.indirect else arguments.size)
 
     def enqueue(self, queue: Stream, launch: Calls, memories: list[Memory], block: Any) -> None:
-        try:
-            place, arguments = launch.by_stream[queue.handle]
-        except KeyError:
-            place, arguments = launch.add(queue.handle)
-        place.raw = block if type(block) is bytes else block.address.to_bytes(8, "little")
-        if self._launch_kernel(*arguments):
-            self._try_again(queue, functools.partial(self._launch_kernel, *arguments))
+        call = launch.by_stream.get(queue.handle) or launch.add(queue.handle)
+        call[0][:] = block if type(block) is bytes else block.address.to_bytes(8, "little")
+        if launch_kernel()(*call[1:]):
+            self._try_again(queue, call)
 
-    def _try_again(self, queue: Stream, call: Callable[[], int]) -> None:
+    def plan_enqueue(
+        self, plan: PlanBuilder, queue: int, launch: Calls, memories: list[Any], fields: list[Any]
+    ) -> None:
+        call = plan.step("item", launch.by_stream, plan.attribute(queue, "handle"))
+        place, *arguments = (plan.step("element", call, position) for position in range(5))
+        pack_into = struct.Struct(self.lowered.arguments.format).pack_into
+        plan.test("call", pack_into, place, 0, *fields, expects=False)
+        plan.commit()
+        plan.step("call_if", plan.step("call", launch_kernel(), *arguments), self._try_again, queue, call)
+
+    def _try_again(self, queue: Stream, call: Sequence[Any]) -> None:
         """Nearly always the context is current, and it is cheaper to try than to ask."""
-        status = queue.context.attempt(call)
+        status = queue.context.attempt(launch_kernel(), *call[1:])
         if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY and not self._captures.stream():
             self.backend.make_room()  # For its private arrays.
-            status = queue.context.attempt(call)
+            status = queue.context.attempt(launch_kernel(), *call[1:])
         if status:
             raise failure(driver.CUresult(status), f"the launch of kernel {self.kernel.name}")
 

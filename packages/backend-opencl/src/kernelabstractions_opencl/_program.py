@@ -14,6 +14,7 @@ from kernelcompiler import ir
 from kernelcompiler.runtime import cache
 from kernelcompiler.runtime.khronos import Code, KhronosProgram
 from kernelcompiler.runtime.memory import Memory
+from kernelcompiler.runtime.plans import PlanBuilder
 
 from ._devices import is_nvidia, is_pocl, newer_c
 from ._queue import OpenCLQueue, translate
@@ -58,9 +59,23 @@ class OpenCLProgram(KhronosProgram):
     def enqueue(self, queue: OpenCLQueue, launch: Any, memories: list[Memory], block: Any) -> None:
         if type(block) is not bytes:
             memories, block = [*memories, block], None
+        self._enqueue(queue, launch, memories, [memory.serial for memory in memories], block)
+
+    def plan_enqueue(
+        self, plan: PlanBuilder, queue: int, launch: Any, memories: list[Any], fields: list[Any]
+    ) -> None:
+        block = plan.step("call", self._pack, *fields)
+        serials = plan.step("list", *(plan.attribute(memory, "serial") for memory in memories))
+        plan.commit()
+        plan.step("call", self._enqueue, queue, launch, plan.step("tuple", *memories), serials, block)
+
+    def _enqueue(
+        self, queue: OpenCLQueue, launch: Any, memories: Any, serials: list[int], block: Any
+    ) -> None:
         with self._lock:
             try:
-                self._set_arguments(memories, [memory.serial for memory in memories], block)
+                if serials != self._serials or block != self._block:
+                    self._set_arguments(memories, serials, block)
                 enqueue_nd_range_kernel(queue.handle, self._handle, launch[0], launch[1])
             except cl.Error as error:
                 raise translate(error) from None

@@ -11,7 +11,7 @@ from . import _space
 from ._transport import keep_source
 
 _MAX_REMEMBERED = 256
-_CALLS_PER_SHORTCUT = 16
+_CALLS_PER_SHORTCUT = 32
 _MAX_KNOWN = 8
 _USAGE = "a kernel is bound to a backend and then launched: kernel(backend)(*args, ndrange=...)"
 

@@ -12,6 +12,7 @@ from ._options import Options
 from ._pickling import reduce_with_source
 
 _GEOMETRY_OPTIONS = ("global_size", "local_size")
+_USUAL = Options(padding="run")
 _interceptors = Launcher.interceptors
 
 
@@ -24,8 +25,8 @@ class CompiledKernel:
     def __init__(
         self, backend: Backend, function: Any, options: Options, sub_group_size: int | None = None
     ) -> None:
-        require_backend(backend)
-        if not callable(function):
+        if Backend not in type(backend).__mro__ or not callable(function):  # An ABC's isinstance is slow.
+            require_backend(backend)
             raise TypeError(f"a kernel must be a function, not {type(function).__name__}")
         if sub_group_size is not None and sub_group_size != (width := backend.capabilities.sub_group_size):
             has = "no sub-groups" if width is None else f"sub-groups of {width} items"
@@ -133,7 +134,8 @@ def launch(
     **launch_options: Any,
 ) -> None:
     """Compile `function` if need be, and launch it. The options are those of `compile` and of its kernel."""
-    kernel = CompiledKernel(backend, function, _options(inbounds, fastmath, disjoint), sub_group_size)
+    options = _USUAL if inbounds is fastmath is disjoint is False else _options(inbounds, fastmath, disjoint)
+    kernel = CompiledKernel(backend, function, options, sub_group_size)
     kernel.run(args, _geometry(backend, ndrange, numgroups, workgroupsize), launch_options)
 
 
@@ -177,7 +179,7 @@ def _checked(stage: Stage) -> Stage:
 
 
 def require_backend(backend: Any) -> None:
-    if Backend not in type(backend).__mro__:  # A quarter of the time that an ABC's isinstance takes.
+    if Backend not in type(backend).__mro__:
         raise TypeError(f'expected a backend, such as backend("cpu"), not {type(backend).__name__}')
 
 

@@ -4,8 +4,7 @@ from . import system
 from .executor import ROOTS, attempt
 from .language import WORD, Record, Words, stack
 from .objects import TUPLE_ITEMS, PyObject, PyVarObject
-
-MOST_NAMES = 4
+from .records import MOST_NAMES
 
 
 class BuiltinState(Record):
@@ -39,7 +38,7 @@ def run(self: int, args: Words, count: int) -> int:
 def lookup_shortcut(self: int, args: PyVarObject, keywords: int) -> int:
     """Like the next, METH_VARARGS with METH_KEYWORDS: an object's `__call__` is given a tuple and a dict."""
     state = BuiltinState(self + TUPLE_ITEMS)
-    outcome = _outcome(state, _items(args), args.length, keywords)
+    outcome = _outcome(state, Words(args + TUPLE_ITEMS), args.length, keywords)
     if not outcome:
         return system.PyObject_Call(state.fallback, args, keywords)
     system.Py_IncRef(outcome)
@@ -64,19 +63,17 @@ def launch_shortcut(self: int, args: PyVarObject, keywords: int) -> int:
     return system.PyObject_Call(state.fallback, args, keywords)
 
 
-def _items(items: int) -> Words:
-    return Words(items + TUPLE_ITEMS)
-
-
 def _launch(state: BuiltinState, roots: Words) -> int:
     """Gives None if a table took the launch. An empty one is left to Python."""
     if PyObject(roots[2]).type != state.geometry_type:
         return 0
-    extents = _items(_items(roots[2])[0])
+    extents = Words(Words(roots[2] + TUPLE_ITEMS)[0] + TUPLE_ITEMS)
     if extents[0] == state.zero or extents[1] == state.zero or extents[2] == state.zero:
         return 0
     for index in range(state.tables.length):
-        if attempt(system.PyLong_AsLongLong(_items(_items(state.tables)[index])[0]), roots):
+        if attempt(
+            system.PyLong_AsLongLong(Words(Words(state.tables + TUPLE_ITEMS)[index] + TUPLE_ITEMS)[0]), roots
+        ):
             system.Py_IncRef(state.none)
             return state.none
         if system.PyErr_Occurred():
@@ -94,13 +91,13 @@ def _outcome(state: BuiltinState, given: Words, given_count: int, keywords: int)
         if index < given_count:
             value = given[index]
         elif unused:
-            value = system.PyDict_GetItem(keywords, _items(state.names)[index])
+            value = system.PyDict_GetItemWithError(keywords, Words(state.names + TUPLE_ITEMS)[index])
             unused -= value != 0
         values[index] = value if value else state.none
     if unused or given_count > count:
         return 0
     for index in range(state.known.length):
-        entry = _items(_items(state.known)[index])
+        entry = Words(Words(state.known + TUPLE_ITEMS)[index] + TUPLE_ITEMS)
         if _all_fit(state, values, entry, count):
             return entry[count]
     return 0
@@ -120,4 +117,4 @@ def _fits(state: BuiltinState, given: PyVarObject, known: PyVarObject) -> int:
         return system.PyObject_RichCompareBool(given, known, system.EQUAL) == 1
     if known.type != state.names.type or given.length != known.length:
         return 0
-    return _all_fit(state, _items(given), _items(known), known.length)
+    return _all_fit(state, Words(given + TUPLE_ITEMS), Words(known + TUPLE_ITEMS), known.length)

@@ -24,8 +24,8 @@ class Opcode(IntEnum):
     IS = auto()
     EQUAL = auto()
     SAME = auto()
-    TYPE = auto()  # Only to be compared.
-    ELEMENT = auto()
+    HAS_TYPE = auto()
+    ELEMENT = auto()  # With an `element_type`, it tests that too.
     COUNT = auto()
     LENGTH = auto()
     CONTAINS = auto()
@@ -67,6 +67,7 @@ class Instruction(Record):
     high: int
     rest: Words  # The registers after the first, for one that takes any number.
     rest_count: int
+    element_type: int
 
 
 class LayoutTest(Record):
@@ -124,7 +125,7 @@ def attempt(table: PlanTable, roots: Words) -> int:
     frame.owned_count = 0
     frame.gathered = Words(frame.owned + table.instruction_count * WORD)
     launched = 0
-    if _interpret(frame, 0, table.class_start) and _classes_fit(frame):
+    if _interpret(frame, 0, table.class_start) and (not table.class_count or _classes_fit(frame)):
         launched = call(table.launch, table.target, _gather(frame, table.picks, table.pick_count), roots[2])
     elif system.PyErr_Occurred() and system.PyErr_ExceptionMatches(table.misses):
         system.PyErr_Clear()
@@ -162,12 +163,14 @@ def _interpret(frame: PlanFrame, start: int, stop: int) -> int:
         match step.op:
             case Opcode.IS | Opcode.EQ:
                 a = a == b
-            case Opcode.TYPE:
-                a = PyObject(a).type
+            case Opcode.HAS_TYPE:
+                a = PyObject(a).type == b
             case Opcode.ELEMENT:
                 if b >= PyVarObject(a).length:
                     return 0
                 a = Words(a + TUPLE_ITEMS)[b]
+                if step.element_type and PyObject(a).type != step.element_type:
+                    return 0
             case Opcode.COUNT:
                 a = PyVarObject(a).length
             case Opcode.GLOBALS:

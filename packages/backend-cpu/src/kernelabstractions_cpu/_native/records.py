@@ -4,6 +4,9 @@ from kernelcompiler.ir import MAX_SITE_VALUES
 
 from .language import WORD, Record, Words
 
+MOST_NAMES = 4
+"""Of the parameters by which a shortcut knows a call."""
+
 
 class Seat(Record):
     """A thread's place in the pool. Seat 0 is for whichever thread is launching."""

@@ -13,6 +13,7 @@ import kernelinterface as ki
 from .. import ir
 from ..lowered import Launch, Lowered
 from .memory import Memory
+from .plans import PlanBuilder
 from .staging import stage
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class QueuedProgram(ABC):
     def __init__(self, backend: "QueuedBackend[Any]", lowered: Lowered) -> None:
         self.backend, self.lowered, self.kernel = backend, lowered, lowered.kernel
         arguments = lowered.arguments
-        self.pack = struct.Struct(arguments.format).pack
+        self._pack = struct.Struct(arguments.format).pack
         written = ir.written_buffers(self.kernel)
         self.writes = [buffer in written for buffer in ir.buffers(self.kernel) if buffer.source]
         """For each array, whether the kernel may change it."""
@@ -104,14 +105,25 @@ class QueuedProgram(ABC):
         copy_back = stage(self, queue, arrays, memories, places) if self._unusual else None
         for origin, launch in prepared.launches:
             try:
-                block: Any = self.pack(*origin, address, ticket, *places, *numbers)
+                block: Any = self._pack(*origin, address, ticket, *places, *numbers)
             except (struct.error, OverflowError, TypeError):
-                block = self.pack(*origin, address, ticket, *places, *self._converted(numbers))
+                block = self._pack(*origin, address, ticket, *places, *self._converted(numbers))
             if self._unusual and self.lowered.arguments.indirect:
                 block = self.backend.upload(block)
             self.enqueue(queue, launch, memories, block)
         if copy_back:
             copy_back()
+
+    def plan_enqueue(
+        self, plan: PlanBuilder, queue: int, launch: Any, memories: list[Any], fields: list[Any]
+    ) -> None:
+        """End a launch stub: pack the block from the registers `fields`, `commit`, and `enqueue` it.
+
+        A backend may add quicker steps.
+        """
+        block = plan.step("call", self._pack, *fields)
+        plan.commit()
+        plan.step("call", self.enqueue, queue, launch, plan.step("list", *memories), block)
 
     def is_routine(self, arrays: Sequence[Any]) -> bool:
         """Whether `run`, called again, would do no more than pack one block and `enqueue` it."""

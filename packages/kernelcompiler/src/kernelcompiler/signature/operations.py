@@ -57,7 +57,7 @@ PURE: dict[str, Callable[..., Any]] = {  # Of the same operands, these always gi
     "is": lambda a, b: a is b,
     "equal": lambda a, b: a == b,
     "same": lambda a, b: a is b or same(a, b),
-    "type": lambda a: type(a),
+    "has_type": lambda a, cls: type(a) is cls,
     "tuple": lambda *items: (*items,),
     "element": lambda items, position: items[position],  # These two are for what behaves as a plain tuple.
     "count": lambda items: len(items),
@@ -66,8 +66,10 @@ PURE: dict[str, Callable[..., Any]] = {  # Of the same operands, these always gi
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **PURE,
     "call": lambda function, *args: function(*args),
+    "call_if": lambda condition, function, *args: condition and function(*args),
     "attribute": lambda a, name: getattr(a, name),
     "list": lambda *items: [*items],
+    "set": lambda *items: {*items},
     # Of a container
     "item": lambda a, key: a[key],
     "length": lambda a: len(a),

@@ -5,6 +5,6 @@ Executors only map the steps: `executor` to Python, and the cpu backend to nativ
 """
 
 from .executor import MISSES, Arguments, Matcher
-from .plan import ROOTS, LaunchPlan, Step
+from .plan import ROOTS, LaunchPlan, PlanBuilder, Step
 
-__all__ = ["MISSES", "ROOTS", "Arguments", "LaunchPlan", "Matcher", "Step"]
+__all__ = ["MISSES", "ROOTS", "Arguments", "LaunchPlan", "Matcher", "PlanBuilder", "Step"]

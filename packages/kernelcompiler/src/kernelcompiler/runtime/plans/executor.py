@@ -44,7 +44,7 @@ class Matcher:
 
 
 def interpret(plan: LaunchPlan, *roots: Any) -> list[Any] | None:
-    """The value of every register, or None for a miss. It takes no action."""
+    """The value of every register, or None for a miss."""
     values = plan.registers(roots)
     try:
         for register, (op, operands, expects) in enumerate(plan.steps, len(ROOTS)):
@@ -70,35 +70,40 @@ def generate(plan: LaunchPlan, misses: tuple[type[Exception], ...] = MISSES) -> 
         )
     uses, depths = _uses(plan), Counter[int]()
     miss: list[ast.stmt] = [ast.Return(ast.Constant(None))]
-    body: list[ast.stmt] = [ast.Pass()]
+    checks: list[ast.stmt] = [ast.Pass()]
+    actions: list[ast.stmt] = []
     for register, (op, operands, expects) in enumerate(plan.steps, len(ROOTS)):
-        if expects is None and not uses[register]:
+        body = actions if register >= _first_action(plan) else checks
+        if expects is None and not uses[register] and body is checks:
             continue
         given = [trees[operand] for operand in operands]
+        tree: ast.expr
         if op == "attribute":
             tree = ast.Attribute(given[0], plan.constants[operands[1]], ast.Load())
         else:
             tree = _inline(op, given, namespace)
         depth = 1 + max(map(depths.__getitem__, operands), default=0)
-        if uses[register] + (expects is not None) > 1 or (uses[register] and depth > _DEEPEST):
+        if uses[register] + (expects is not None) > 1 or body is actions or depth > _DEEPEST:
             body.append(ast.Assign([ast.Name(f"r{register}", ast.Store())], tree))
             tree, depth = _variable(register), 0
         if expects is not None:
             body.append(ast.If(ast.UnaryOp(ast.Not(), tree) if expects else tree, miss, []))
         trees[register], depths[register] = tree, depth
-
-    def gather(op: str, registers: Sequence[int]) -> Any:
-        return _inline(op, [trees[register] for register in registers], namespace)
-
-    results = [gather("tuple", registers) for registers in (plan.arrays, plan.numbers)]
+    results = [
+        _inline("tuple", [*map(trees.__getitem__, part)], namespace) for part in (plan.arrays, plan.numbers)
+    ]
     module: Any = ast.parse("def match(r0, r1, r2): pass")
     module.body[0].body = [
-        ast.Try(body, [ast.ExceptHandler(ast.Name("misses", ast.Load()), None, miss)], [], []),
-        *(ast.Expr(gather("call", action)) for action in plan.actions),
+        ast.Try(checks, [ast.ExceptHandler(ast.Name("misses", ast.Load()), None, miss)], [], []),
+        *actions,
         ast.Return(_inline("tuple", results, namespace)),
     ]
     exec(compile(ast.fix_missing_locations(module), "<launch plan>", "exec"), namespace)
     return namespace.pop("match")
+
+
+def _first_action(plan: LaunchPlan) -> int:
+    return len(ROOTS) + len(plan.steps) - plan.actions
 
 
 def _variable(register: int) -> ast.expr:
@@ -106,11 +111,13 @@ def _variable(register: int) -> ast.expr:
 
 
 def _uses(plan: LaunchPlan) -> Counter[int]:
-    """How often the code names each register. Results count double, so that they are ready in time."""
-    uses = Counter(2 * (*plan.arrays, *plan.numbers, *(each for action in plan.actions for each in action)))
+    """How often the code names each register. What must be ready before the actions counts double."""
+    uses = Counter(2 * (*plan.arrays, *plan.numbers))
     for register, (op, operands, expects) in reversed([*enumerate(plan.steps, len(ROOTS))]):
-        if expects is not None or uses[register]:
-            uses.update(operands * (2 if op in _lambdas() and _repeats_a_name(op) else 1))
+        if register >= _first_action(plan):
+            uses.update(2 * operands)
+        elif expects is not None or uses[register]:
+            uses.update((*operands, *(operands[position] for position in _repeated(op))))
     return uses
 
 
@@ -122,9 +129,12 @@ def _lambdas() -> dict[str, ast.Lambda]:
 
 
 @functools.cache
-def _repeats_a_name(op: str) -> bool:
-    names = [node.id for node in ast.walk(_lambdas()[op].body) if isinstance(node, ast.Name)]
-    return len(set(names)) < len(names)
+def _repeated(op: str) -> list[int]:
+    """The positions of the operands that its lambda names more than once."""
+    if (function := _lambdas().get(op)) is None:
+        return []
+    names = Counter(node.id for node in ast.walk(function.body) if isinstance(node, ast.Name))
+    return [position for position, parameter in enumerate(function.args.args) if names[parameter.arg] > 1]
 
 
 def _inline(op: str, operands: list[Any], namespace: dict[str, Any]) -> Any:

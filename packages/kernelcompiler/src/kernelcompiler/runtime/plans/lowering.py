@@ -193,7 +193,7 @@ class _Lowering(PlanBuilder):
 
     def _require_type(self, register: Register, expected: Pinned) -> None:
         if self._types.get(register) is not expected.object:
-            self.test("is", self.step("type", register), self.pinned(expected))
+            self.test("has_type", register, self.pinned(expected))
             self._types[register] = expected.object
 
     def _require_facts(self, array: Register, facts: ArrayFacts) -> None:

@@ -23,7 +23,7 @@ class Step(NamedTuple):
 
 
 class LaunchPlan(NamedTuple):
-    """A step relies on the tests before it. An executor may drop one that is no test, or put it off."""
+    """A step relies on the tests before it. One that is no test or action may be dropped or put off."""
 
     steps: tuple[Step, ...]
     constants: tuple[Any, ...]
@@ -31,8 +31,8 @@ class LaunchPlan(NamedTuple):
     arrays: tuple[int, ...] = ()
     numbers: tuple[int, ...] = ()
     """The registers of the kernel's arguments."""
-    actions: tuple[tuple[int, ...], ...] = ()
-    """Calls to make once no miss is possible: the registers of a function and of its arguments."""
+    actions: int = 0
+    """So many of the last steps have effects, and cannot miss. They run in order."""
     classes: tuple[int, ...] = ()
     class_steps: int = 0
     """So many of the last steps can fail only after a change to one of `classes`, and give no argument."""
@@ -48,6 +48,7 @@ class PlanBuilder:
     def __init__(self) -> None:
         self.steps: dict[Step, Register] = {}
         self.constants: dict[int, Any] = {}
+        self._committed: int | None = None
         self._registers: dict[int, Register] = {}
 
     def register(self, operand: Any) -> Register:
@@ -74,5 +75,12 @@ class PlanBuilder:
             owner = self.step("attribute", owner, name)
         return owner
 
+    def commit(self) -> None:
+        """The steps that follow are actions."""
+        self._committed = len(self.steps)
+
     def plan(self, **rest: Any) -> LaunchPlan:
-        return LaunchPlan(tuple(self.steps), tuple(reversed(self.constants.values())), **rest)
+        actions = 0 if self._committed is None else len(self.steps) - self._committed
+        return LaunchPlan(
+            tuple(self.steps), tuple(reversed(self.constants.values())), actions=actions, **rest
+        )

@@ -71,10 +71,6 @@ class StubDispatcher(Dispatcher[QueuedProgram]):
         return launch
 
 
-def _are_distinct(written: tuple[Any, ...], others: tuple[Any, ...]) -> bool:
-    return len(memories := set(written)) == len(written) and memories.isdisjoint(others)
-
-
 def _meet(count: int, *bounds: int) -> bool:
     """Of intervals, each a start and an end: whether one of the first `count` meets another."""
     reach = reach_of_first = 0
@@ -105,8 +101,8 @@ class _Specialiser(PlanBuilder):
             operands, given = [new[each] for each in old], [values[each] for each in old]
             are_arrays = [each in self._examples for each in operands]
             result: Any
-            if op == "type" and are_arrays[0] and values[register] is ki.DeviceArray:
-                result = ki.DeviceArray  # Nothing else has its `kind`.
+            if op == "has_type" and are_arrays[0] and given[1] is ki.DeviceArray:
+                result = True  # Nothing else has its `kind`.
             elif op == "attribute" and are_arrays[0] and given[1] in ("shape", "strides"):
                 result = self._fix(operands[0], given[1])
             elif op == "call" and given[0] is ki.layouts.byte_distance and all(are_arrays[1:]):
@@ -128,7 +124,7 @@ class _Specialiser(PlanBuilder):
         reports = self.attribute(queue, "reports")
         self.test("item", self.attribute(reports, "alarm"), 0, expects=False)
         afterwards = self._enter(queue)
-        memories, head = [*map(self._memory, self._arrays)], [0, 0]
+        memories, head = [*map(self._memory, self._arrays)], [self.register(0)] * 2
         if prepared.sites:
             written = (
                 self.attribute(memory, "identity") for memory in itertools.compress(memories, program.writes)
@@ -139,10 +135,11 @@ class _Specialiser(PlanBuilder):
             )
             memories.insert(0, self.attribute(reports, "memory"))
             head = [self.attribute(memories[0], "address"), ticket]
-        block = self.step("call", program.pack, *head, *map(self._place, self._arrays), *self._numbers)
-        enqueue = program.enqueue, queue, prepared.launches[0][1], self.step("list", *memories), block
-        calls = enqueue, *((action, queue) for action in afterwards)
-        return self.plan(actions=tuple(tuple(map(self.register, call)) for call in calls))
+        fields = [*head, *map(self._place, self._arrays), *self._numbers]
+        program.plan_enqueue(self, queue, prepared.launches[0][1], memories, fields)
+        for action in afterwards:
+            self.step("call", action, queue)
+        return self.plan()
 
     def _enter(self, queue: Register) -> list[Register]:
         """Test that the memory is ready for the queue. Gives what to call with that afterwards."""
@@ -150,7 +147,7 @@ class _Specialiser(PlanBuilder):
         for array, written in zip(self._arrays, self._program.writes):
             memory, kind = self._memory(array), type(self._examples[array].memory)
             if kind.resume:
-                self.test("is", self.step("type", memory), kind)
+                self.test("has_type", memory, kind)
                 shared.setdefault(kind.resume, []).append((memory, written))
             self.test("is", self.attribute(memory, "sharer" if kind.resume else "queue"), queue)
         if self._program.intervenes and not shared:
@@ -225,13 +222,14 @@ class _Specialiser(PlanBuilder):
 
     def _test_all_apart(self, count: int, arrays: Sequence[Register]) -> None:
         are_own, memories = all(map(self._is_own, arrays)), [*map(self._memory, arrays)]
-        examples = tuple(self._examples[array].memory for array in arrays)
-        if are_own and _are_distinct(examples[:count], examples[count:]):
-            self.test(
-                "call",
-                _are_distinct,
-                *(self.step("tuple", *part) for part in (memories[:count], memories[count:])),
-            )
+        examples = [self._examples[array].memory for array in arrays]
+        if are_own and all(examples.count(memory) == 1 for memory in examples[:count]):
+            written = self.step("set", *memories[:count])
+            self.test("eq", self.step("length", written), count)
+            if memories[count:]:
+                self.test(
+                    "call", self.attribute(written, "isdisjoint"), self.step("tuple", *memories[count:])
+                )
             return
         bounds = []
         for array, memory in zip(arrays, memories):
