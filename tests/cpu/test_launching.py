@@ -1,4 +1,4 @@
-"""The pool, the native launcher and the disk cache, as a user meets them."""
+"""The pool, the native executor and the disk cache, as a user meets them."""
 
 import gc
 import os
@@ -8,6 +8,7 @@ import sys
 import threading
 import tracemalloc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from types import BuiltinFunctionType
 
 import numpy as np
@@ -169,6 +170,73 @@ def test_threads_share_a_kernel_while_it_compiles_and_turns_hot(cpu):
     for method in (threading.Thread.start, threading.Thread.join):
         list(map(method, threads))
     assert all((a == HOT).all() for a in arrays)
+
+
+REBOUND = """
+import dataclasses, kernelabstractions as ka
+
+@dataclasses.dataclass
+class Holder:
+    values: object
+
+    def get(self, i):
+        return self.values[i]
+
+def make():
+    cell = None
+
+    def rebind(value):
+        nonlocal cell
+        cell = value
+
+    @ka.kernel
+    def total(out):
+        i = ka.index()
+        out[i] = TABLE[i] + cell[i] + HOLDER.get(i) + helper(i)
+
+    return total, rebind
+
+def make_helper(values):
+    return lambda i: values[i]
+"""
+
+
+def test_threads_launch_while_others_rebind_all_that_the_kernel_captures(cpu, tmp_path):
+    """It bites hardest without the GIL. An array that is freed too soon is poisoned, and spoils a sum."""
+    (path := tmp_path / "rebound.py").write_text(REBOUND)
+    exec(compile(REBOUND, path, "exec"), names := {"__name__": __name__})
+    (total, rebind), holder, done = names["make"](), names["Holder"], threading.Event()
+
+    def ones():
+        weakref.finalize(view := (whole := np.ones(64))[:], whole.fill, np.nan)
+        return view
+
+    def mutate():
+        names.update(TABLE=ones(), HOLDER=holder(ones()), helper=names["make_helper"](ones()))
+        names["HOLDER"].values = ones()
+        holder.unused = object()
+        rebind(ones())
+
+    def keep_mutating():
+        while not done.wait(1e-5):
+            mutate()
+
+    def work(_):
+        out = np.zeros(64)
+        for _ in range(3000):
+            total(cpu)(out, ndrange=64)
+            assert out.sum() == 4 * 64
+
+    mutate()
+    work(0)
+    assert is_native(total(cpu))
+    with ThreadPoolExecutor(6) as pool:
+        mutators = [pool.submit(keep_mutating) for _ in range(2)]
+        try:
+            list(pool.map(work, range(4)))
+        finally:
+            done.set()
+        assert [mutator.result() for mutator in mutators] == [None] * 2
 
 
 PROGRAM = """

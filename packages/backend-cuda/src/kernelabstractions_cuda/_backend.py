@@ -25,7 +25,7 @@ from kernelcompiler.writers import ptx
 
 from . import _dlpack, _interop, _libraries
 from ._capture import Captures
-from ._driver import Context, checked, device_count, device_holding, version
+from ._driver import DeviceContext, checked, device_count, device_holding, version
 from ._program import CudaProgram, assemble
 from ._stream import Stream
 
@@ -44,7 +44,7 @@ class CudaBackend(QueuedBackend[Stream]):
                 f"there is no CUDA device {device!r}: the driver has {count}, counted from 0"
             )
         self.device = int(device)
-        self.context = context = Context(self.device)
+        self.context = context = DeviceContext(self.device)
         self._card = checked(driver.cuDeviceGetName, 256, context.device).partition(b"\0")[0].decode()
         self._level = 10 * context.attribute("COMPUTE_CAPABILITY_MAJOR") + context.attribute(
             "COMPUTE_CAPABILITY_MINOR"
@@ -210,7 +210,7 @@ class CudaBackend(QueuedBackend[Stream]):
         return super().export(array, protocol)
 
 
-def _capabilities(context: Context) -> ki.Capabilities:
+def _capabilities(context: DeviceContext) -> ki.Capabilities:
     x, y, z = (context.attribute(f"MAX_BLOCK_DIM_{axis}") for axis in "XYZ")
     return dataclasses.replace(
         ptx.CAPABILITIES,

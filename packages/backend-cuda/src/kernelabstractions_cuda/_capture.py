@@ -1,7 +1,7 @@
 """Launches that PyTorch or CuPy captures into a CUDA graph, and the errors of its replays."""
 
-import sys
 import threading
+from sys import modules
 from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
@@ -41,7 +41,7 @@ class Captures:
 
     def intervene(self) -> bool:
         """Whether a launch needs more than queueing."""
-        if "torch" not in sys.modules and "cupy" not in sys.modules:
+        if "torch" not in modules and "cupy" not in modules:
             return False
         if self._context.graph_alarm[0]:
             return True

@@ -55,7 +55,7 @@ def device_holding(address: int) -> int | None:
     return None if status else int(device)
 
 
-class Context:
+class DeviceContext:
     """The primary context, which PyTorch, CuPy and JAX use too."""
 
     def __init__(self, ordinal: int) -> None:

@@ -18,31 +18,27 @@ _END, _BUFFER_POINTER, _BUFFER_SIZE = range(3)  # CU_LAUNCH_PARAM_*
 
 
 @functools.cache
-def launch_kernel() -> Callable[..., int]:
+def _launch_kernel() -> Callable[..., int]:
     address = checked(driver.cuGetProcAddress, b"cuLaunchKernelEx", OLDEST_VERSION, 0)
     return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
 
 class Calls:
-    """One launch's calls of `launch_kernel`."""
+    """One of the driver's launches. Its calls point into it, so they are valid only while it lives."""
 
     def __init__(self, function: Any, launch: Launch, dynamic_bytes: int, block_bytes: int) -> None:
-        self._function, self._size = int(function), ctypes.c_size_t(block_bytes)
+        self._function, self._size = ctypes.c_void_p.from_param(int(function)), ctypes.c_size_t(block_bytes)
         self._shape = *launch.groups, *launch.group, dynamic_bytes
-        self.by_stream: dict[int, tuple[Any, ...]] = {}
-        """Where to put the kernel's arguments, and then the driver's own, which ctypes need not convert."""
+        self.by_stream: dict[int, tuple[memoryview, Callable[[], int]]] = {}
+        """Where to put the kernel's arguments, and the call that queues it."""
 
-    def add(self, stream: int) -> tuple[Any, ...]:
+    def add(self, stream: int) -> tuple[memoryview, Callable[[], int]]:
         block = ctypes.create_string_buffer(self._size.value)
-        extra = _BUFFER_POINTER, ctypes.addressof(block), _BUFFER_SIZE, ctypes.addressof(self._size), _END
-        configuration = ctypes.create_string_buffer(_CONFIGURATION.pack(*self._shape, stream, 0, 0))
-        function, options = ctypes.c_void_p.from_param(self._function), (ctypes.c_size_t * 5)(*extra)
-        place = memoryview(block).cast("B")
-        self.by_stream[stream] = call = (
-            place,
-            ctypes.byref(configuration),
-            function,
-            None,
-            ctypes.byref(options),
+        words = _BUFFER_POINTER, ctypes.addressof(block), _BUFFER_SIZE, ctypes.addressof(self._size), _END
+        configuration, extra = (
+            ctypes.byref(ctypes.create_string_buffer(packed))  # What ctypes passes with no conversion.
+            for packed in (_CONFIGURATION.pack(*self._shape, stream, 0, 0), struct.pack("5P", *words))
         )
-        return call
+        call = functools.partial(_launch_kernel(), configuration, self._function, None, extra)
+        self.by_stream[stream] = memoryview(block).cast("B"), call
+        return self.by_stream[stream]

@@ -2,7 +2,7 @@
 
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
@@ -16,8 +16,8 @@ from kernelcompiler.runtime.program import QueuedProgram
 from kernelcompiler.writers import ptx
 from kernelcompiler.writers.names import entry_point
 
-from ._driver import Context, failure
-from ._launch import Calls, launch_kernel
+from ._driver import DeviceContext, failure
+from ._launch import Calls
 from ._stream import Stream
 
 if TYPE_CHECKING:
@@ -68,27 +68,27 @@ class CudaProgram(QueuedProgram):
         return Calls(self._function, launch, self._dynamic_bytes, 8 if arguments.indirect else arguments.size)
 
     def enqueue(self, queue: Stream, launch: Calls, memories: list[Memory], block: Any) -> None:
-        call = launch.by_stream.get(queue.handle) or launch.add(queue.handle)
-        call[0][:] = block if type(block) is bytes else block.address.to_bytes(8, "little")
-        if launch_kernel()(*call[1:]):
+        place, call = launch.by_stream.get(queue.handle) or launch.add(queue.handle)
+        place[:] = block if type(block) is bytes else block.address.to_bytes(8, "little")
+        if call():
             self._try_again(queue, call)
 
     def plan_enqueue(
         self, plan: PlanBuilder, queue: int, launch: Calls, memories: list[Any], fields: list[Any]
     ) -> None:
-        call = plan.step("item", launch.by_stream, plan.attribute(queue, "handle"))
-        place, *arguments = (plan.step("element", call, position) for position in range(5))
+        both = plan.step("item", plan.attribute(launch, "by_stream"), plan.attribute(queue, "handle"))
+        place, call = (plan.step("element", both, position) for position in range(2))
         pack_into = struct.Struct(self.lowered.arguments.format).pack_into
         plan.test("call", pack_into, place, 0, *fields, expects=False)
         plan.commit()
-        plan.step("call_if", plan.step("call", launch_kernel(), *arguments), self._try_again, queue, call)
+        plan.step("call_if", plan.step("call", call), self._try_again, queue, call)
 
-    def _try_again(self, queue: Stream, call: Sequence[Any]) -> None:
+    def _try_again(self, queue: Stream, call: Callable[[], int]) -> None:
         """Nearly always the context is current, and it is cheaper to try than to ask."""
-        status = queue.context.attempt(launch_kernel(), *call[1:])
+        status = queue.context.attempt(call)
         if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY and not self._captures.stream():
             self.backend.make_room()  # For its private arrays.
-            status = queue.context.attempt(launch_kernel(), *call[1:])
+            status = queue.context.attempt(call)
         if status:
             raise failure(driver.CUresult(status), f"the launch of kernel {self.kernel.name}")
 
@@ -96,7 +96,7 @@ class CudaProgram(QueuedProgram):
         return ptx.write_llvm(self.lowered) if stage == "llvm" else self._ptx.decode()
 
 
-def _load(context: Context, code: bytes) -> Any:
+def _load(context: DeviceContext, code: bytes) -> Any:
     """The driver compiles PTX for the card, and keeps the result in a disk cache of its own."""
     log = bytearray(_LOG_BYTES)
     options = [

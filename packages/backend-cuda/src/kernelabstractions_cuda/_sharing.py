@@ -12,7 +12,7 @@ from kernelcompiler.runtime.queue import Queue, wait_until
 from kernelcompiler.runtime.tensors import TensorLoan
 
 from . import _libraries
-from ._driver import Context, checked
+from ._driver import DeviceContext, checked
 from ._stream import Marker, Stream
 
 _CONTEXT_EVENTS_SINCE = 12050
@@ -107,7 +107,7 @@ class Pooled(Shared):
         pass
 
 
-def _announce_if_usual(context: Context, memories: Iterable[Shared], writes: Iterable[bool]) -> bool:
+def _announce_if_usual(context: DeviceContext, memories: Iterable[Shared], writes: Iterable[bool]) -> bool:
     if context.graph_alarm[0] or _libraries.current_streams(context.ordinal):
         return False
     is_first = True

@@ -8,7 +8,7 @@ from cuda.bindings import driver
 from kernelcompiler.runtime.memory import Memory
 from kernelcompiler.runtime.queue import HostArray, Queue
 
-from ._driver import Context, checked
+from ._driver import DeviceContext, checked
 
 _LARGE = 1 << 22
 
@@ -30,7 +30,7 @@ class Stream(Queue):
 
     spin = 0.005
 
-    def __init__(self, context: Context, handle: int | None = None) -> None:
+    def __init__(self, context: DeviceContext, handle: int | None = None) -> None:
         """`handle` is another library's stream, in place of a new one."""
         super().__init__()
         self.context = context

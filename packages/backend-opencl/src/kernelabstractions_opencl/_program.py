@@ -1,7 +1,8 @@
 """Building a kernel's program, and queueing its launches."""
 
+import functools
 import os
-import threading
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
@@ -17,7 +18,7 @@ from kernelcompiler.runtime.memory import Memory
 from kernelcompiler.runtime.plans import PlanBuilder
 
 from ._devices import is_nvidia, is_pocl, newer_c
-from ._queue import OpenCLQueue, translate
+from ._queue import OpenCLQueue, driver_call, translate
 
 if TYPE_CHECKING:
     from ._backend import OpenCLBackend
@@ -32,19 +33,18 @@ class OpenCLProgram(KhronosProgram):
         super().__init__(backend, code, backend.spirv)
         given = code.for_driver(backend.spirv)
         program = build(backend.context, backend.cl_device, given, self._options(backend.cl_device))
-        self._handle: Any = cl.Kernel(program, code.entry_point)
-        most: Any = self._handle.get_work_group_info(
+        arguments = code.lowered.arguments
+        count = arguments.handles + arguments.indirect
+        # Each queue has one of its own, so that a launch takes no lock.
+        self._objects: defaultdict[object, _KernelObject] = defaultdict(
+            functools.partial(_KernelObject, program, code.entry_point, count)
+        )
+        most: Any = self._objects[backend.threads.queue].handle.get_work_group_info(
             cl.kernel_work_group_info.WORK_GROUP_SIZE, backend.cl_device
         )
         # NVIDIA's driver says 256 of every kernel, but fits one with a fixed group to that.
         if not (self.kernel.group and is_nvidia(backend.cl_device)):
             code.limit_groups(most)
-        # A kernel object keeps its arguments, so only those that change are set.
-        self._lock = threading.Lock()
-        self._serials: list[int] | None = None
-        self._block: object = None
-        arguments = code.lowered.arguments
-        self._positions = [slot // 2 for slot in range(2 * (arguments.handles + arguments.indirect))]
 
     def _options(self, device: cl.Device) -> str:
         has_fence = ir.Fence in map(type, ir.walk(self.kernel.body)) and not is_nvidia(device)
@@ -59,39 +59,43 @@ class OpenCLProgram(KhronosProgram):
     def enqueue(self, queue: OpenCLQueue, launch: Any, memories: list[Memory], block: Any) -> None:
         if type(block) is not bytes:
             memories, block = [*memories, block], None
-        self._enqueue(queue, launch, memories, [memory.serial for memory in memories], block)
+        self._objects[queue].enqueue(queue, launch, memories, [memory.serial for memory in memories], block)
 
     def plan_enqueue(
         self, plan: PlanBuilder, queue: int, launch: Any, memories: list[Any], fields: list[Any]
     ) -> None:
-        block = plan.step("call", self._pack, *fields)
         serials = plan.step("list", *(plan.attribute(memory, "serial") for memory in memories))
+        parts = queue, launch, plan.step("tuple", *memories), serials, plan.step("call", self._pack, *fields)
         plan.commit()
-        plan.step("call", self._enqueue, queue, launch, plan.step("tuple", *memories), serials, block)
+        plan.step("call", _KernelObject.enqueue, plan.step("item", self._objects, queue), *parts)
 
-    def _enqueue(
-        self, queue: OpenCLQueue, launch: Any, memories: Any, serials: list[int], block: Any
-    ) -> None:
-        with self._lock:
-            try:
-                if serials != self._serials or block != self._block:
-                    self._set_arguments(memories, serials, block)
-                enqueue_nd_range_kernel(queue.handle, self._handle, launch[0], launch[1])
-            except cl.Error as error:
-                raise translate(error) from None
 
-    def _set_arguments(self, memories: list[Memory], serials: list[int], block: bytes | None) -> None:
+class _KernelObject:
+    """It keeps its arguments, so only those that change are set."""
+
+    @driver_call
+    def __init__(self, program: _Program, name: str, count: int) -> None:
+        self.handle: Any = cl.Kernel(program, name)
+        self._positions = [slot // 2 for slot in range(2 * count)]
+        self._serials: list[int] | None = None
+        self._block: object = None
+
+    def enqueue(self, queue: OpenCLQueue, launch: Any, memories: Any, serials: list[int], block: Any) -> None:
         """pyopencl's public calls would take longer than all the rest: 20 µs to recognise bytes."""
-        if serials != self._serials:
-            self._serials = None
-            numbered: list[Any] = self._positions.copy()
-            numbered[1::2] = [memory.handle for memory in memories]
-            self._handle._set_arg_multi(tuple(numbered))
-            self._serials = serials
-        if block != self._block:
-            self._block = None
-            self._handle._set_arg_buf(len(memories), block)
-            self._block = block
+        try:
+            if serials != self._serials:
+                self._serials = None
+                numbered: list[Any] = self._positions.copy()
+                numbered[1::2] = [memory.handle for memory in memories]
+                self.handle._set_arg_multi(tuple(numbered))
+                self._serials = serials
+            if block != self._block:
+                self._block = None
+                self.handle._set_arg_buf(len(memories), block)
+                self._block = block
+            enqueue_nd_range_kernel(queue.handle, self.handle, launch[0], launch[1])
+        except cl.Error as error:
+            raise translate(error) from None
 
 
 def build(context: cl.Context, device: cl.Device, code: str | bytes, options: str) -> _Program:

@@ -64,6 +64,7 @@ class TensorLoan(Loan):
 
     def __init__(self, tensor: Any) -> None:
         self._torch: Any = sys.modules["torch"]
+        self._increment_version = self._torch.autograd.graph.increment_version
         self._alias: Any = None
         self._require_eager()
         self.view = _view_of(self._torch, tensor)
@@ -86,7 +87,7 @@ class TensorLoan(Loan):
                 "this array's tensor has moved to other memory, as by resize_: call asarray again"
             )
         if written:  # Autograd then refuses a gradient that needs the old values.
-            self._torch.autograd.graph.increment_version(self.tensor())
+            self._increment_version(self.tensor())
 
     def _require_eager(self) -> None:
         """A trace records only PyTorch's own operators, so it would leave out our work without a word."""
