@@ -195,7 +195,7 @@ def private_sort(out, a):
 
 
 @case(ints(9, 20), ints(9, 2), ints(20, N), ndrange=N)
-def tallies(bins, extremes, a):
+def totals(bins, extremes, a):
     i = ka.index()
     ka.atomic_add(bins, a[i], 2)
     if a[i] < 17:

@@ -1,4 +1,4 @@
-"""Random loops over each item's own rows, whose loads and stores the compiler forwards, sinks and bundles."""
+"""Random loops over each item's own rows, whose loads and stores the compiler forwards, sinks and joins."""
 
 import os
 import random

@@ -30,6 +30,14 @@ def trips(node: ir.Node) -> int | None:
     return None
 
 
+def is_computed_from(value: ir.Value, leaves: tuple[type, ...], depth: int) -> bool:
+    """Whether at most so many levels of operations make it of such leaves, so that any place can have it."""
+    level = {value}
+    for _ in range(depth):
+        level = {arg for node in level for arg in (node.args if isinstance(node, ir.Op) else (node,))}
+    return all(isinstance(node, leaves) for node in level)
+
+
 def size_of(block: ir.Block) -> int:
     """The number of operations, with short loops unrolled."""
     total = 0

@@ -1,6 +1,5 @@
 """The analysis that the writer asks about one body: where its items diverge, and where it can restart."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from ... import ir
@@ -20,11 +19,7 @@ class Flow:
     """
 
     def __init__(
-        self,
-        kernel: ir.Kernel,
-        body: ir.Block,
-        varying: Collection[ir.Node] | None,
-        may_restart: bool = False,
+        self, kernel: ir.Kernel, body: ir.Block, varying: set[ir.Node] | None, may_restart: bool = False
     ) -> None:
         nodes = list(own_nodes(body))
         self._uniformity = None if varying is None else analyse(replace(kernel, body=body), varying=varying)
@@ -89,10 +84,8 @@ class Flow:
             self._may_restart = not prevents_restart([node])
         before = self._may_restart
         for block in node.blocks:
-            after, self._may_restart = (
-                self._may_restart,
-                before and (self._may_restart or not self.diverges(node)),
-            )
+            after = self._may_restart
+            self._may_restart = before and (after or not self.diverges(node))
             together, apart = (exits - {node} for exits in self._block(block))
             self._may_restart &= after
             if self.diverges(node):

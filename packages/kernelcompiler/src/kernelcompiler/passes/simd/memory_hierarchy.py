@@ -4,7 +4,7 @@ from collections import Counter
 
 from ... import ir
 from ...analysis.offsets import Offsets
-from .cost_model import AccessCost, CostModel, CostModels, is_near
+from .cost_model import AccessCost, CostModel, CostModels, is_computed_from, is_near
 from .regions import laid_out, numbers, regions
 from .schedule import LINE, Schedule
 
@@ -13,7 +13,8 @@ _TILE_CYCLES = 2000
 _STREAM_BYTES = 16 << 20
 """Outputs of this size would be out of the cache before anything read them."""
 _MAX_LOADS = 4
-_MAX_DEPTH = 16
+_LEAVES = ir.Const, ir.Param, ir.Id
+_MAX_DEPTH = 15
 
 
 def choose_tiles(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
@@ -35,7 +36,7 @@ def align_stores(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> No
     def rank(each: AccessCost) -> tuple[float, int]:
         return each.strides[0], offsets[each.node.args[0]].constant if each.strides[0] > 1 else 0
 
-    known = [each for each in _outputs(cost) if _is_pure(each.node.args[0])]
+    known = [each for each in _outputs(cost) if is_computed_from(each.node.args[0], _LEAVES, _MAX_DEPTH)]
     if not (lead := min(known, key=rank, default=None)):
         return
     schedule.aligned_store = numbers(kernel)[lead.node], int(lead.strides[0])
@@ -88,13 +89,3 @@ def _outputs(cost: CostModel) -> list[AccessCost]:
         if isinstance(each.node, ir.Store) and each.node.buffer.space is ir.Space.GLOBAL
         if each.strides[0] in (1, 2, 3, 4) and not each.is_repeated and each.node.buffer.aligned
     ]
-
-
-def _is_pure(value: ir.Value) -> bool:
-    """Whether a few operations compute `value` from leaves."""
-    level = {value}
-    for _ in range(_MAX_DEPTH):
-        if not all(isinstance(node, ir.Op) or ir.is_leaf(node) for node in level):
-            return False
-        level = {arg for node in level for arg in node.args}
-    return not level

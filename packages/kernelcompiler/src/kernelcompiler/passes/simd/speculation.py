@@ -7,7 +7,7 @@ block restarts in the general copy instead.
 from typing import NamedTuple
 
 from ... import ir
-from .cost_model import CostModels
+from .cost_model import CostModels, is_computed_from
 from .regions import copied, laid_out, rewrite_regions, with_blocks
 from .schedule import Schedule, VectorLayout
 
@@ -15,6 +15,7 @@ _MAX_COPIED = 500
 """In operations over all parts. Twice that is allowed where masks are dear."""
 _SMALL = 1 << 28
 _LIMIT = 1 << 30
+_MAX_DEPTH = 4
 _NO_LARGER = ("min", "max", "abs", "neg", "select", "floordiv", "mod")
 """The operations whose result is no larger in size than some operand."""
 
@@ -29,9 +30,8 @@ def copy_for_whole_blocks(kernel: ir.Kernel, schedule: Schedule, costs: CostMode
     """Give the region its speculative copy, which needs no mask."""
     ((region, layout),) = laid_out(kernel, schedule)
     body, lanes = region.blocks[0], layout.lanes
-    if not lanes or costs[body].size * layout.parts > _MAX_COPIED * (
-        1 if schedule.machine.mask_registers else 2
-    ):
+    limit = _MAX_COPIED if schedule.machine.mask_registers else 2 * _MAX_COPIED
+    if not lanes or costs[body].size * layout.parts > limit:
         return kernel
     # With no long loop to wait in, one register at a time is as quick, and much less to compile.
     is_kept = costs[body].is_guess or layout.shape[0] < lanes
@@ -64,7 +64,7 @@ def _truncates(node: ir.Node) -> bool:
     return isinstance(node, ir.Op) and (node.op, node.type) == ("cast", ir.I64) and node.args[0].type.is_float
 
 
-class _Short(NamedTuple):
+class _Narrowed(NamedTuple):
     """An I32 that equals an I64, and a bound on its size."""
 
     value: ir.Value
@@ -77,7 +77,7 @@ class _TruncationNarrower(ir.Rewriter):
     def __init__(self, floats: set[ir.Value]) -> None:
         super().__init__()
         self.floats, self.top = floats, self.builder.block
-        self.shorts: dict[ir.Value, _Short] = {}
+        self.narrowed: dict[ir.Value, _Narrowed] = {}
         self.assumed: set[ir.Value] = set()
         self.site: ir.Site | None = None
         """That of an earlier check. An assumption's check needs one, though it never reports."""
@@ -93,19 +93,19 @@ class _TruncationNarrower(ir.Rewriter):
                 return None
         if _truncates(node) and node.args[0] in self.floats and self._can_speculate():
             self._assume_small(number := self.value(node.args[0]))
-            return self._widen(node, _Short(builder.cast(number, ir.I32), _SMALL))
+            return self._widen(node, _Narrowed(builder.cast(number, ir.I32), _SMALL))
         operands = node.args[:2] if isinstance(node, ir.Index) else node.args
-        if not isinstance(node, ir.Op | ir.Index) or self.shorts.keys().isdisjoint(operands):
+        if not isinstance(node, ir.Op | ir.Index) or self.narrowed.keys().isdisjoint(operands):
             return self.copy(node)
-        if isinstance(node, ir.Op) and node.op == "within" and node.args[0] in self.shorts:
-            return self._widen(node, self.shorts[node.args[0]])
-        shorts = [short for arg in operands if (short := self._short(arg))]
-        if len(shorts) < len(operands):
+        if isinstance(node, ir.Op) and node.op == "within" and node.args[0] in self.narrowed:
+            return self._widen(node, self.narrowed[node.args[0]])
+        narrow = [small for arg in operands if (small := self._narrow(arg))]
+        if len(narrow) < len(operands):
             return self.copy(node)
-        args, sizes = zip(*shorts)
+        args, sizes = zip(*narrow)
         if isinstance(node, ir.Index):
             index = builder.emit(ir.Index(args[0], args[1], node.site, self.values(node.args[2:])))
-            return self._widen(node, _Short(index, sizes[1]))
+            return self._widen(node, _Narrowed(index, sizes[1]))
         if node.op == "cast":
             return builder.cast(args[0], node.type)
         if node.op in ir.ops.COMPARISONS:
@@ -113,7 +113,7 @@ class _TruncationNarrower(ir.Rewriter):
         size = max(sizes) if node.op in _NO_LARGER else sum(sizes)
         if node.op not in ("add", "sub", *_NO_LARGER) or size > _LIMIT:
             return self.copy(node)
-        return self._widen(node, _Short(builder.op(node.op, *args), size))
+        return self._widen(node, _Narrowed(builder.op(node.op, *args), size))
 
     def _can_speculate(self) -> bool:
         return self.may_restart and self.builder.block is self.top
@@ -141,26 +141,20 @@ class _TruncationNarrower(ir.Rewriter):
                 )
             builder.emit(ir.Check(is_small, self.site, ()))
 
-    def _short(self, value: ir.Value) -> _Short | None:
-        if value in self.shorts:
-            return self.shorts[value]
+    def _narrow(self, value: ir.Value) -> _Narrowed | None:
+        if value in self.narrowed:
+            return self.narrowed[value]
         if value.type is ir.BOOL:
-            return _Short(self.value(value), 0)
+            return _Narrowed(self.value(value), 0)
         if isinstance(value, ir.Const):
             size = abs(value.value)
-            return _Short(ir.const(ir.I32, value.value), size) if size <= _LIMIT else None
-        if self._can_speculate() and _is_launch_wide(value):
+            return _Narrowed(ir.const(ir.I32, value.value), size) if size <= _LIMIT else None
+        if self._can_speculate() and is_computed_from(value, (ir.Param, ir.Const), _MAX_DEPTH):
             self._assume_small(wide := self.value(value))
-            return _Short(self.builder.cast(wide, ir.I32), _SMALL)
+            return _Narrowed(self.builder.cast(wide, ir.I32), _SMALL)
         return None
 
-    def _widen(self, node: ir.Node, short: _Short) -> ir.Value:
+    def _widen(self, node: ir.Node, small: _Narrowed) -> ir.Value:
         assert isinstance(node, ir.Value)
-        self.shorts[node] = short
-        return self.builder.cast(short.value, ir.I64)
-
-
-def _is_launch_wide(value: ir.Value, depth: int = 4) -> bool:
-    if isinstance(value, ir.Op):
-        return depth > 0 and all(_is_launch_wide(arg, depth - 1) for arg in value.args)
-    return isinstance(value, ir.Param | ir.Const)
+        self.narrowed[node] = small
+        return self.builder.cast(small.value, ir.I64)

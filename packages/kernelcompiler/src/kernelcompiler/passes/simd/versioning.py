@@ -17,10 +17,12 @@ _LONG = 16
 def fix_small_strides(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
     """Make constants of the strides that then give shuffles for gathers, and of the extents of short rows."""
     rows = kernel.extents[:-1] if kernel.group is None else ()
-    limits = {
-        p: SHORT if p in rows else NEAR for p in ir.params(kernel) if p in rows or p.source.kind == "stride"
-    }
-    small = [param for param, limit in limits.items() if facts.prefers(param.source, -limit, limit)]
+    small = [
+        param
+        for param in ir.params(kernel)
+        if param in rows or param.source.kind == "stride"
+        if facts.prefers(param.source, -NEAR, SHORT if param in rows else NEAR)
+    ]
     if not small or not _repays_version(kernel, facts):
         return kernel
     rewriter = ir.Rewriter()

@@ -102,12 +102,10 @@ class Expressions:
 
     def read(self, node: ir.Read) -> Value:
         parts, stride = tuple(slot.get() for slot in self._slots[node.var]), self.flow.stride(node.var)
+        if stride == 0:
+            return parts * len(self.mask)
         if stride is not None:
-            return (
-                linear(self.code, self.layout, parts[0], (stride, 0, 0), False)
-                if stride
-                else parts * len(self.mask)
-            )
+            return linear(self.code, self.layout, parts[0], (stride, 0, 0), False)
         if node in self._guessed and node.var in self.frame.hints and not self.layout.spans_rows:
             steps = steps_of(self.layout, (self.frame.hints[node.var], 0, 0))
             return tuple(map(self._guess_linear, parts, steps, self.mask))
@@ -134,8 +132,8 @@ class Expressions:
 
     # Memory
 
-    def _access(self, node: ir.Access, type: ir.Type) -> VectorAccess:
-        buffer, offset = node.buffer, self.get(node.args[0])
+    def _access(self, node: ir.Access) -> VectorAccess:
+        buffer, type, offset = node.buffer, node.type, self.get(node.args[0])
         if buffer.space is ir.Space.PRIVATE:
             offset = self._private_offset(buffer, offset)
         pointer = self._pointer(buffer)
@@ -166,7 +164,7 @@ class Expressions:
         return self.arithmetic.apply("mul", type, value, self.arithmetic.uniform(constant(type, factor)))
 
     def load(self, node: ir.Load) -> Value:
-        access = self._access(node, node.type)
+        access = self._access(node)
         transposes = self.schedule.transposes and node.buffer.space is not ir.Space.PRIVATE
         if transposes and self._is_transposed(node.args[0], access):
             return load_columns(self.memory, access)
@@ -183,11 +181,8 @@ class Expressions:
     def _is_transposed(self, offset: ir.Value, access: VectorAccess) -> bool:
         """Whether the parts are rows, and each lane's elements in them are next to each other."""
         lanes, (width, rows, _), first = self.layout.lanes, self.layout.shape, access.offset[0]
-        if not (
-            width == lanes >= rows > 1 and is_full(self.mask) and isinstance(first, Operand) and first.lanes
-        ):
-            return False
-        step = self._step_down(offset, 8)
+        fits = width == lanes >= rows > 1 and is_full(self.mask)
+        step = self._step_down(offset, 8) if fits and isinstance(first, Operand) and first.lanes else None
         return step is not None and step * access.unit == access.type.size
 
     def _step_down(self, value: ir.Value, depth: int) -> int | None:
@@ -207,7 +202,7 @@ class Expressions:
         return first if value.op == "within" else None
 
     def store(self, node: ir.Store) -> None:
-        access, value = self._access(node, node.type), self.get(node.args[1])
+        access, value = self._access(node), self.get(node.args[1])
         if node.buffer.space is ir.Space.PRIVATE and is_uniform(self.get(node.args[0])):
             self.memory.merge(access, value, self.mask)
         elif butterfly := self._butterfly(node, access):
@@ -225,7 +220,7 @@ class Expressions:
             for node in nodes:
                 self.store(node)
             return
-        accesses = [self._access(node, node.type) for node in nodes]
+        accesses = [self._access(node) for node in nodes]
         values = [self.get(node.args[1]) for node in nodes]
         self.memory.store_all(accesses, values, self.mask, self._streams(nodes[0]))
 
@@ -240,7 +235,7 @@ class Expressions:
         (strip.store if node.is_back else strip.load)()
 
     def atomic(self, node: ir.Atomic) -> Value:
-        access, args = self._access(node, node.type), [self.get(arg) for arg in node.args[1:]]
+        access, args = self._access(node), [self.get(arg) for arg in node.args[1:]]
         is_global, is_used = node.buffer.space is ir.Space.GLOBAL, node in self.flow.used
         if node.buffer not in self.frame.privatised:
             return self.atomics.apply(node.op, access, args, self.mask, is_global, is_used)

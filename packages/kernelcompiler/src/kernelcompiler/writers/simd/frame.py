@@ -136,10 +136,8 @@ class RunFunction(EntryPoint):
         code, low, stop = self.code, int64(0), int64(buffer.length or 1)
         for extent, stride in buffer.geometry:
             reach = code.op("mul", code.op("sub", self.scalar(extent), 1), self.scalar(stride))
-            low, stop = (
-                code.op("add", low, code.op("min", reach, 0)),
-                code.op("add", stop, code.op("max", reach, 0)),
-            )
+            low = code.op("add", low, code.op("min", reach, 0))
+            stop = code.op("add", stop, code.op("max", reach, 0))
         return low, stop
 
     def is_alone(self, buffer: ir.Buffer) -> Operand:
@@ -169,9 +167,6 @@ class RunFunction(EntryPoint):
         code, words = self.code, self.scratch("report", _WORD * ir.MAX_SITE_VALUES)
         for slot, value in enumerate(values):
             code.store(to_word(code, value), code.address(words, slot, _WORD))
-        name, item = (
-            ("ka_fail", [item[axis] for axis in self.schedule.axes]) if site.error else ("ka_print", ())
-        )
-        code.call(
-            "void", name, "ptr %thread", int64(self.sites[site]), f"ptr {words}", int64(len(values)), *item
-        )
+        head = "ptr %thread", int64(self.sites[site]), f"ptr {words}", int64(len(values))
+        ids = [item[axis] for axis in self.schedule.axes] if site.error else ()
+        code.call("void", "ka_fail" if site.error else "ka_print", *head, *ids)
