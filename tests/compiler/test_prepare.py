@@ -211,6 +211,7 @@ def test_a_counter_is_uniform_until_it_escapes_a_divergent_loop():
 # Types
 
 
+@pytest.mark.needs_pass("require-types")
 @both_ways
 def test_float64_is_refused_only_where_it_is_needed(options):
     @ka.kernel

@@ -74,7 +74,9 @@ class _Forwarder(ir.Rewriter):
     def _other(self, node: ir.Node) -> ir.Node | None:
         if node.blocks:
             ir.refuse(node, "store forwarding")
-        self._forget(ir.summarise([node]))
+        self.memory.forget(node.buffers_written)
+        if node.effects.synchronises:
+            self.memory.forget_shared()
         return self.copy(node)
 
     def value(self, value: ir.Value) -> ir.Value:
