@@ -144,8 +144,8 @@ def _fields(
 
 def check_access(cx: Context, body: ir.Block) -> None:
     """Refuse a kernel that writes what is read-only, or reads what is write-only, and guard the rest."""
-    accessing = (node for node in ir.walk(body) if node.effects.accesses)
-    for node, buffer in ((node, buffer) for node in accessing for buffer in node.buffers_used):
+    uses = [(node, buffer) for node in ir.walk(body) if node.effects.accesses for buffer in node.buffers_used]
+    for node, buffer in uses:
         if (path := buffer.source) is None:
             continue
         array = cx.example[path]

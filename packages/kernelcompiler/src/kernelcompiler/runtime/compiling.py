@@ -2,12 +2,9 @@
 
 import contextlib
 import functools
-import sys
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
-
-import numpy as np
 
 import kernelinterface as ki
 
@@ -60,7 +57,7 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         """Also gives whether it assumes facts about the launch, and any warning about recompiling."""
         # A `build` that is not the one of `StoringBackend` may do anything, so it is always called.
         storing: Any = self if getattr(self.build, "__func__", None) is StoringBackend.build else None
-        lookup = _lookup(self, example, history, options, bool(storing))
+        lookup = Lookup(self, example, history, options, bool(storing))
         if found := lookup.find():
             name, translation, code = found
             program = storing.load_stored(code, example) if storing else self.build(code, example)
@@ -116,16 +113,8 @@ class StoringBackend(CompilingBackend[_P]):
         return self.build_and_load(kernel, example)[0]
 
 
-def _lookup(backend: CompilingBackend[Any], example: Example, history: History, *parts: object) -> Lookup:
-    modules = [cls.__module__ for cls in type(backend).__mro__ if issubclass(cls, ki.Backend)]
-    packages = {name.partition(".")[0] for name in modules} | sys.modules.keys() & {"kernelabstractions"}
-    versions = sys.version, sys.flags.optimize, np.__version__
-    parts += (type(backend).__qualname__, versions, backend.stored_key())
-    return Lookup(backend, example, history, parts, sorted(packages))
-
-
 def _prepare(
-    backend, example: Example, options: ki.Options, history: History
+    backend: CompilingBackend[Any], example: Example, options: ki.Options, history: History
 ) -> tuple[str, bytes, ir.Kernel]:
     """The kernel's name, the digest of its translation, and what the shared passes make of that."""
     # Here, because a process that finds its kernels on disk needs none of these.
@@ -142,7 +131,7 @@ def _prepare(
 
 
 def _result(backend: CompilingBackend[Any], example: Example, history: History) -> ir.Template:
-    lookup = _lookup(backend, example, history, "result")
+    lookup = Lookup(backend, example, history, "result")
     if not (found := lookup.find()):
         from .. import front
 

@@ -14,7 +14,7 @@ import enum
 import io
 import operator
 import pickle
-from collections.abc import Iterable
+import sys
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -40,15 +40,15 @@ _VALUES = complex, slice, range, np.dtype, np.generic, operator.attrgetter
 class Lookup:
     """The search for one launch's version, and the place for it if there is none.
 
-    `parts` is plain data, and holds all that the version depends on beyond its questions and the source of
-    `packages`.
+    `parts` is plain data, with whatever the version depends on beyond the backend and its questions.
     """
 
-    def __init__(
-        self, backend: Any, example: Example, history: History, parts: object, packages: Iterable[str]
-    ) -> None:
+    def __init__(self, backend: Any, example: Example, history: History, *parts: object) -> None:
         self._backend, self._example, self._history = backend, example, history
-        self._packages = tuple(packages)
+        modules = [cls.__module__ for cls in type(backend).__mro__ if issubclass(cls, ki.Backend)]
+        packages = {module.partition(".")[0] for module in modules}
+        # The front end trusts the device code of the kernel layer, as it does its own.
+        self._packages = sorted(packages | sys.modules.keys() & {"kernelabstractions"})
         self._key = self._root(parts)
 
     def _root(self, parts: object) -> bytes | None:
@@ -56,7 +56,8 @@ class Lookup:
         printer, describer = Printer(), Describer()
         with contextlib.suppress(Exception):
             start = describer.write(CodeOf(function) if type(function) is FunctionType else type(function))
-            given = printer.write((parts, chosen))
+            backend = type(self._backend).__qualname__, self._backend.stored_key()
+            given = printer.write((parts, backend, chosen, sys.version, sys.flags.optimize, np.__version__))
             if not (printer.objects or chosen.dump):  # To be dumped, the passes must run.
                 return cache.key_of([given, start, *describer.definitions], self._packages)
         return None
@@ -146,7 +147,7 @@ def _observe(kind: str, thing: Any, detail: Any, example: Example, backend: Any)
     raise Indescribable(kind)
 
 
-def _questions(example: Example) -> list[tuple[bool, str, Source, Any]]:
+def _questions(example: Example) -> list[tuple[Any, ...]]:
     """Whether each is a guard, its kind, its source, and what else it takes to ask it."""
     questions = [(position, False, *premise) for premise, position in example.premises.items()]
     for position, (kind, source, expected) in enumerate(example.guards.values()):

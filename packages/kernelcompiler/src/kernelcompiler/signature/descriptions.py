@@ -43,7 +43,7 @@ class Indescribable(Exception):
 class CodeOf(NamedTuple):
     """What a "function" guard stands for: not the function itself, but all that comes with its code."""
 
-    function: FunctionType
+    function: Any
 
 
 class Describer(Printer):
@@ -135,7 +135,7 @@ def _parts(member: Any) -> Iterator[Any]:
 
 def _values(member: Any) -> tuple[Any, ...]:
     """An enum's member may also be a number or a string, other than its value."""
-    bases = (base for base in (int, float, complex, str) if isinstance(member, base))
+    bases: Any = (base for base in (int, float, complex, str) if isinstance(member, base))
     return member._value_, *(base.__getnewargs__(member) for base in bases)
 
 

@@ -40,7 +40,7 @@ def _structure(cls: type, itemsize: int, aligned: bool, *fields: Any) -> np.dtyp
 
 
 DEFINITION = re.compile(r"([so]\d+) = (.*)")
-_ROOTS = {root.kind: root for root in (FUNCTION, ARGS, GEOMETRY)}
+_ROOTS = {str(root): root for root in (FUNCTION, ARGS, GEOMETRY)}
 _dtype_name = functools.cache(str)
 _RESERVED = {"shape", *keyword.kwlist}
 _CONSTRUCTORS: dict[str, Any] = {
@@ -197,7 +197,8 @@ class Parser:
     """Reads what a `Printer` with the same `names` wrote. It runs no code but the making of plain data."""
 
     def __init__(self, names: Mapping[str, Any] = {}, objects: Sequence[Any] = ()) -> None:
-        self._names, self._objects = {**names, **_ROOTS}, objects
+        self._names: dict[str, Any] = {**names, **_ROOTS}
+        self._objects = objects
         self._pins: dict[str, Pinned] = {}
 
     def define(self, line: str) -> None:
@@ -235,7 +236,9 @@ class Parser:
                 return self._source(kind, *given)
             case ast.Call(func=callee, args=given, keywords=keywords):
                 make = self._constructor(callee)
-                return make(*map(self._evaluate, given), **{k.arg: self._evaluate(k.value) for k in keywords})
+                return make(
+                    *map(self._evaluate, given), **{str(k.arg): self._evaluate(k.value) for k in keywords}
+                )
         return ast.literal_eval(node)
 
     def _constructor(self, node: ast.expr) -> Any:
