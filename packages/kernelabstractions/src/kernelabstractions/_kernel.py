@@ -106,13 +106,13 @@ class BoundKernel(_Callable):
             workgroupsize, ndrange = _plain(workgroupsize, ndrange)
             return self._launch(*args, ndrange=ndrange, workgroupsize=workgroupsize, **options)
         geometry = self._geometries.get(key)
-        try:
-            if geometry is not None:
+        if geometry is not None:
+            try:
                 self._compiled.run(args, geometry, options)
-        except ki.PaddingError:  # These arguments lead to other code than the first did.
-            if not geometry.automatic:
-                raise
-            geometry = None
+            except ki.PaddingError:  # These arguments lead to other code than the first did.
+                if not geometry.automatic:
+                    raise
+                geometry = None
         if geometry is None:
             run = functools.partial(self._compiled.run, args, launch_options=options)
             _remember(self._geometries, key, self._attempt(ndrange, workgroupsize, run)[1])

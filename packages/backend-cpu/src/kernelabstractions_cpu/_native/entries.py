@@ -1,7 +1,7 @@
 """The builtin functions that Python calls. The `self` of each is a tuple that holds a `BuiltinState`."""
 
 from . import system
-from .executor import ROOTS, attempt
+from .executor import ROOTS, PlanTable, attempt
 from .language import WORD, Record, Words, stack
 from .objects import TUPLE_ITEMS, PyObject, PyVarObject
 from .records import MOST_NAMES
@@ -71,9 +71,10 @@ def _launch(state: BuiltinState, roots: Words) -> int:
     if extents[0] == state.zero or extents[1] == state.zero or extents[2] == state.zero:
         return 0
     for index in range(state.tables.length):
-        if attempt(
-            system.PyLong_AsLongLong(Words(Words(state.tables + TUPLE_ITEMS)[index] + TUPLE_ITEMS)[0]), roots
-        ):
+        table = PlanTable(
+            system.PyLong_AsLongLong(Words(Words(state.tables + TUPLE_ITEMS)[index] + TUPLE_ITEMS)[0])
+        )
+        if attempt(table, roots):
             system.Py_IncRef(state.none)
             return state.none
         if system.PyErr_Occurred():

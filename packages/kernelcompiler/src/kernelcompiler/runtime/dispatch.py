@@ -1,12 +1,14 @@
 """From a launch to the version of a function's code that fits it."""
 
 import contextlib
+import sys
 import warnings
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import kernelinterface as ki
 
 from .. import ir
+from ..recovery.sources import is_ours
 from ..signature import Example, Guard
 from .history import History
 from .lock import compile_lock, compiling
@@ -94,7 +96,7 @@ class Dispatcher(ki.Launcher, Generic[_P]):
                 self.history.note_changes(example)
                 version, warning = compiling(lambda: self._add_version(example))
         if warning:
-            warnings.warn(warning, ki.RecompileWarning, stacklevel=4)
+            warnings.warn(warning, ki.RecompileWarning, stacklevel=_users_level())
         return version
 
     def _add_version(self, example: Example) -> tuple[Version[_P], str | None]:
@@ -103,6 +105,14 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         kept = self.versions[: MAX_VERSIONS - 1]
         self.versions = (version, *kept) if may_assume else (*kept, version)
         return version, warning
+
+
+def _users_level() -> int:
+    """The caller's `stacklevel` for the line that made the launch."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and is_ours(frame.f_globals.get("__name__")):
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 def arguments_for(

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -21,7 +22,7 @@ MISSES: tuple[type[Exception], ...] = LookupError, AttributeError, ValueError, A
 
 _INTERPRETED_CALLS = 24  # They take about as long as generating the function.
 _DEEPEST = 16
-_TABLE = operations.__loader__.get_source(operations.__name__)  # type: ignore[attr-defined]
+_TABLE = inspect.getsource(operations)  # Now, while the file is still what was imported.
 
 
 class Matcher:

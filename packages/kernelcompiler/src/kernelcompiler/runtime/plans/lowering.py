@@ -22,7 +22,7 @@ _ARRAY_ATTRIBUTES = "shape", "strides", "dtype", "flags", "__array_interface__"
 
 def lower(guards: Iterable[Guard], arrays: Sequence[Source], numbers: Sequence[Source]) -> LaunchPlan:
     """Guards that only a change to a class can fail come last, unless another step relies on them."""
-    lowering, classes = _Lowering(), {}
+    lowering, classes = _Lowering(), dict[int, None]()
     for guard in guards:
         if guard.kind in ("is", "type", "length") and (pin := _class_of(guard.source)):
             classes[lowering.pinned(pin)] = None
@@ -138,7 +138,7 @@ class _Lowering(PlanBuilder):
         return self._call(key, *parents)
 
     def _along(self, op: str, name: str, array: Register, axis: int) -> Register:
-        if array in self._numpy_arrays:
+        if array in self._numpy_arrays and axis >= 0:
             return self._integer(op, array, axis)
         is_tuple = self._type_of(array) is ki.DeviceArray
         return self._integer("element" if is_tuple else "item", self.attribute(array, name), axis)

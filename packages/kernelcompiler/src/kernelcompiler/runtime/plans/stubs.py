@@ -231,7 +231,7 @@ class _Specialiser(PlanBuilder):
                     "call", self.attribute(written, "isdisjoint"), self.step("tuple", *memories[count:])
                 )
             return
-        bounds = []
+        bounds: list[Register] = []
         for array, memory in zip(arrays, memories):
             place = self._place(array)
             if are_own:  # Their addresses may all be 0.
