@@ -28,6 +28,10 @@ def double(out, a):
     out[ka.index()] = 2 * a[ka.index()]
 
 
+def accumulate(out, a):
+    out[ka.index()] += a[ka.index()]
+
+
 def transpose(out, a):
     i, j = ka.index()
     out[i, j] = a[j, i]
@@ -106,14 +110,11 @@ def test_a_transposition_goes_by_squares():
 
 @pytest.mark.needs_pass("store-alignment")
 def test_a_row_starts_by_the_address_of_its_output():
-    assert "ptrtoint" in written(double, ROW, ROW, features=["neon"])
+    assert "ptrtoint" in written(accumulate, ROW, ROW)
 
 
 @pytest.mark.needs_pass("streaming-stores")
 def test_an_output_may_bypass_the_cache_unless_it_is_read():
-    def accumulate(out, a):
-        out[ka.index()] += a[ka.index()]
-
     assert "nontemporal" in written(double, ROW, ROW)
     assert "nontemporal" not in written(accumulate, ROW, ROW)
 

@@ -18,6 +18,7 @@ _LIMIT = 1 << 30
 _MAX_DEPTH = 4
 _NO_LARGER = ("min", "max", "abs", "neg", "select", "floordiv", "mod")
 """The operations whose result is no larger in size than some operand."""
+_NEVER_REPORTED = ir.Site(AssertionError)
 
 
 def prevents_restart(block: ir.Block) -> bool:
@@ -48,12 +49,12 @@ def narrow_truncations(kernel: ir.Kernel, schedule: Schedule) -> ir.Kernel:
     """Speculative narrowing: take `int(x)` to fit 32 bits. The general copy keeps all 64."""
 
     def narrow(region: ir.Kernel, _: VectorLayout, is_speculative: bool) -> ir.Kernel:
-        floats, has_site = set[ir.Value](), False
+        floats, is_checked = set[ir.Value](), False
         for node in region.body if is_speculative else ():
             if prevents_restart([node]):
                 break
-            has_site |= isinstance(node, ir.Check)
-            if _truncates(node) and has_site:
+            is_checked |= isinstance(node, ir.Check)  # As `int(x)` is, unlike a cast to NumPy's int64.
+            if _truncates(node) and is_checked:
                 floats.add(node.args[0])
         return _TruncationNarrower(floats).kernel(region) if floats else region
 
@@ -79,15 +80,12 @@ class _TruncationNarrower(ir.Rewriter):
         self.floats, self.top = floats, self.builder.block
         self.narrowed: dict[ir.Value, _Narrowed] = {}
         self.assumed: set[ir.Value] = set()
-        self.site: ir.Site | None = None
-        """That of an earlier check. An assumption's check needs one, though it never reports."""
         self.may_restart = True
 
     def node(self, node: ir.Node) -> ir.Node | None:
         builder = self.builder
         self.may_restart = self.may_restart and not prevents_restart([node])
         if isinstance(node, ir.Check) and self._can_speculate():
-            self.site = node.site
             if (subject := self._tested_float(node.args[0])) is not None:
                 self._assume_small(self.value(subject))
                 return None
@@ -130,7 +128,6 @@ class _TruncationNarrower(ir.Rewriter):
 
     def _assume_small(self, value: ir.Value) -> None:
         builder = self.builder
-        assert self.site
         if value not in self.assumed:
             self.assumed.add(value)
             if value.type.is_float:
@@ -139,7 +136,7 @@ class _TruncationNarrower(ir.Rewriter):
                 is_small = builder.op(
                     "lt", builder.cast(builder.op("add", value, _SMALL), ir.U64), 2 * _SMALL
                 )
-            builder.emit(ir.Check(is_small, self.site, ()))
+            builder.emit(ir.Check(is_small, _NEVER_REPORTED, ()))
 
     def _narrow(self, value: ir.Value) -> _Narrowed | None:
         if value in self.narrowed:
