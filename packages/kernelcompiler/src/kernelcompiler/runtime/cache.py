@@ -1,4 +1,4 @@
-"""The disk cache of all compiled backends: bytes, keyed on everything that they were made from."""
+"""The disk cache: bytes, keyed on all that they were made from. `stored` keeps whole versions in it."""
 
 import contextlib
 import functools

@@ -3,6 +3,9 @@
 import functools
 import importlib
 import pickle
+import sys
+
+import numpy as np
 
 from .. import ir
 from ..passes.lower import Template
@@ -11,7 +14,7 @@ from . import cache
 
 @functools.cache
 def library_function(module: str, function: str, types: tuple[ir.Type, ...], fastmath: bool) -> Template:
-    parts = [module, function, repr(types), repr(fastmath)]
+    parts = [module, function, repr(types), repr(fastmath), sys.version, np.__version__]
     return pickle.loads(
         cache.fetch(parts, lambda: pickle.dumps(_translate(module, function, types, fastmath)))
     )

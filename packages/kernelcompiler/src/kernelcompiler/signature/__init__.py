@@ -3,6 +3,9 @@
 A `Source` is a path from a launch's function, arguments or geometry to some object. A `Guard` is a fact
 about a source that the code relies on. Both are plain data, and `runtime.plans` lowers them for launches.
 The front end finds guards in an `Example`, and passes in the narrower `Facts`.
+
+`notation` is their text form. Guards pin users' objects by identity (`pins`), which means nothing to another
+process: there `names` and `descriptions` take its place, with *premises* for what no launch needs to test.
 """
 
 from .example import Example

@@ -259,5 +259,7 @@ class Parser:
     def _source(self, kind: Any, key_node: ast.expr, *parent_nodes: ast.expr) -> Source:
         key, parents = self._evaluate(key_node), tuple(map(self._as_source, parent_nodes))
         if kind in ("fixed", "call"):  # Pins compare by identity, so equal texts must share one.
-            key = self._pins.setdefault(ast.dump(key_node), pin(key))
+            key = self._pins.setdefault(
+                kind + ast.dump(key_node), pin(key) if kind == "fixed" else Pinned(key)
+            )
         return Source(kind, parents, key, _usual_label(kind, key, parents))
