@@ -50,9 +50,9 @@ class CpuBackend(StoringBackend[CpuProgram]):
 
     def load_stored(self, code: tuple[simd.Scheduled, bytes], example: Example) -> CpuProgram:
         scheduled, key = code
-        parts = scheduled.kernel, lambda: write(scheduled), [key]
-        calls = _loans.announcements(example.guards.values())
-        return _loans.AnnouncingProgram(calls, *parts) if calls else CpuProgram(*parts)
+        program = CpuProgram(scheduled.kernel, lambda: write(scheduled), [key])
+        program.announcements = _loans.announcements(program.kernel, example.guards.values())
+        return program
 
     def allocate(self, nbytes: int, memory: ki.MemoryKind, access: ki.Access) -> Any:
         try:

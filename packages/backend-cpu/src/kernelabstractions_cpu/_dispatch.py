@@ -69,22 +69,13 @@ class NativeDispatcher(Dispatcher[CpuProgram]):
         return self._builtin(entry, fallback, tuple(names), tuple(map(tuple, known)), function)
 
     def _builtin(self, entry: str, fallback: Any, names: Any, known: Any, function: Any) -> Any:
+        """One of `_native.entries`, with a `BuiltinState`."""
         if len(names) > MOST_NAMES or {*map(len, known)} - {len(names) + 1}:
             raise ValueError(f"known calls need one value for each of at most {MOST_NAMES} names")
         run = None if function is None else self.own_run
         tables = tuple(filter(None, self._tables.values()))
-        state = (
-            fallback,
-            names,
-            known,
-            function,
-            self,
-            "run",
-            run,
-            self.interceptors,
-            tables,
-        )  # `BuiltinState`
-        return _new_function(_definitions()[entry], (*state, None, 0, range, ki.Geometry), None)
+        given, own = (fallback, names, known, function), (self, "run", run, self.interceptors, tables)
+        return _new_function(_definitions()[entry], (*given, *own, None, 0, range, ki.Geometry), None)
 
 
 _new_function = _runtime.python_function(

@@ -56,6 +56,9 @@ class CpuProgram:
     def run(
         self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
     ) -> None:
+        for announce, array in zip(self.announcements, arrays):
+            if announce:
+                announce(array)
         words = [array.__array_interface__["data"][0] for array in arrays]
         words += map(_word, self.types, numbers)
         arguments = struct.pack(f"{len(words)}Q", *words)

@@ -1,19 +1,16 @@
 """Other libraries' arrays as NumPy's, and the launches that must tell PyTorch of their use."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-import kernelinterface as ki
 from kernelcompiler import ir
 from kernelcompiler.lending import LentArray, announce, loan_of
 from kernelcompiler.runtime import tensors
 from kernelcompiler.runtime.adoption import without_memory
-from kernelcompiler.signature import Guard, Source
-
-from ._executable import CpuProgram
+from kernelcompiler.signature import Guard
 
 DLPACK_HOST = 1, 3  # kDLCPU, and kDLCUDAHost for pinned memory
 
@@ -46,25 +43,9 @@ def kept(array: Any) -> Any:
     return np.asarray(loan.kept()).view(LentArray) if isinstance(loan, tensors.TensorLoan) else array
 
 
-def announcements(guards: Iterable[Guard]) -> dict[Source, Callable[[Any], None]]:
-    """What to call with each lent array, once all the guards hold."""
-    guards = list(guards)
+def announcements(kernel: ir.Kernel, guards: Collection[Guard]) -> list[Callable[[Any], None] | None]:
+    """For each of the kernel's arrays that is lent, what to call with it once all the guards hold."""
     lent = {guard.source for guard in guards if guard.kind == "type" and guard.expected.object is LentArray}
     facts = (guard for guard in guards if guard.kind == "array" and guard.source in lent)
-    return {guard.source: functools.partial(announce, guard.expected.written) for guard in facts}
-
-
-class AnnouncingProgram(CpuProgram):
-    """For a kernel with lent arrays."""
-
-    def __init__(self, calls: dict[Source, Callable[[Any], None]], *parts: Any) -> None:
-        super().__init__(*parts)
-        self.announcements = [calls.get(buffer.source) for buffer in ir.buffers(self.kernel) if buffer.source]
-
-    def run(
-        self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
-    ) -> None:
-        for call, array in zip(self.announcements, arrays):
-            if call:
-                call(array)
-        super().run(arrays, numbers, geometry, **options)
+    calls = {guard.source: functools.partial(announce, guard.expected.written) for guard in facts}
+    return [calls.get(buffer.source) for buffer in ir.buffers(kernel) if buffer.source]

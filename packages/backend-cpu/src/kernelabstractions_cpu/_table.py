@@ -31,14 +31,14 @@ class Unsupported(Exception):
 def encode(version: Version[CpuProgram]) -> tuple[int, object]:
     """The address of a `PlanTable`, and all that it points to."""
     plan, program = version.plan, version.program
-    encoder, class_start = _Encoder(plan), len(plan.steps) - plan.class_steps
-    encoder.add(range(class_start))
+    encoder, count = _Encoder(plan), len(plan.steps) - plan.class_steps
+    encoder.add(range(count))
     picks = [*map(encoder.address, plan.arrays), *map(encoder.number, plan.numbers, program.types)]
     for announce, array in zip(program.announcements, plan.arrays):
         if announce:
             encoder.emit(Opcode.CALL, encoder.constant(announce), encoder.object(array))
     classes, class_start = [*map(encoder.object, plan.classes)], len(encoder.instructions)
-    encoder.add(range(len(plan.steps) - plan.class_steps, len(plan.steps)))
+    encoder.add(range(count, len(plan.steps)))
     instructions, constants = encoder.instructions, encoder.constants
     gathered = max(len(picks), 2, *(2 * len(step.operands) for step in plan.steps))
     table = PlanTable.create(
@@ -88,13 +88,10 @@ class _Encoder:
         return self.word(id(thing))
 
     def emit(self, op: Opcode, first: int, *rest: int) -> int:
-        many = (
-            {"rest": self.words(rest), "rest_count": len(rest)} if op in (Opcode.CALL, Opcode.OVERLAP) else {}
-        )
-        second = rest[0] if rest else first
-        self.instructions.append(
-            Instruction.create(op=op, first=first, second=second, low=ir.I64.min, high=ir.I64.max, **many)
-        )
+        fields = {"second": rest[0] if rest else first, "low": ir.I64.min, "high": ir.I64.max}
+        if op in (Opcode.CALL, Opcode.OVERLAP):
+            fields |= {"rest": self.words(rest), "rest_count": len(rest)}
+        self.instructions.append(Instruction.create(op=op, first=first, **fields))
         return len(ROOTS) + len(self.instructions) - 1
 
     def object(self, register: int) -> int:

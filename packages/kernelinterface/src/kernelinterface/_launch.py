@@ -86,9 +86,8 @@ class CompiledKernel:
 
     def inspect_at(self, args: tuple[Any, ...], geometry: Geometry, stage: Stage) -> str:
         """The code that `run` would launch."""
-        return self.backend.compile(Call(self.function, args, geometry, self.options)).inspect(
-            _checked(stage)
-        )
+        executable = self.backend.compile(Call(self.function, args, geometry, self.options))
+        return executable.inspect(_checked(stage))
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         parts = self.backend, self.function, self.options, self._sub_group_size
@@ -156,10 +155,8 @@ def intercept(interceptor: Callable[[Callable[[], None], Backend, Call], None]) 
 
 def _split(backend: Backend, launch_options: Any) -> tuple[list[Any], dict[str, Any]]:
     """The events of `wait_on`, and the backend's own options."""
-    if not launch_options:
-        return [], {}
-    own = dict(launch_options)
-    events = events_of(own.pop("wait_on", None))
+    own = dict(launch_options or ())
+    events = events_of(own.pop("wait_on")) if "wait_on" in own else []
     for name in own:
         if name in _GEOMETRY_OPTIONS:
             raise TypeError(f"{name}= would override the validated geometry: use ndrange= and workgroupsize=")

@@ -55,9 +55,8 @@ def launch_shortcut(self: int, args: PyVarObject, keywords: int) -> int:
     roots[0] = state.function
     roots[1] = args
     roots[2] = _outcome(state, Words(0), 0, keywords)
-    result = (
-        _launch(state, roots) if roots[2] and run == state.own_run and not state.interceptors.length else 0
-    )
+    is_open = run == state.own_run and not state.interceptors.length
+    result = _launch(state, roots) if roots[2] and is_open else 0
     if result or system.PyErr_Occurred():
         return result
     return system.PyObject_Call(state.fallback, args, keywords)
@@ -71,10 +70,8 @@ def _launch(state: BuiltinState, roots: Words) -> int:
     if extents[0] == state.zero or extents[1] == state.zero or extents[2] == state.zero:
         return 0
     for index in range(state.tables.length):
-        table = PlanTable(
-            system.PyLong_AsLongLong(Words(Words(state.tables + TUPLE_ITEMS)[index] + TUPLE_ITEMS)[0])
-        )
-        if attempt(table, roots):
+        entry = Words(Words(state.tables + TUPLE_ITEMS)[index] + TUPLE_ITEMS)
+        if attempt(PlanTable(system.PyLong_AsLongLong(entry[0])), roots):
             system.Py_IncRef(state.none)
             return state.none
         if system.PyErr_Occurred():

@@ -6,7 +6,7 @@ the launch: the table, a tuple, a function's globals. The frame owns all others,
 rebind them at any time, with or without the GIL.
 """
 
-from enum import IntEnum, auto
+from enum import IntEnum
 
 from . import system
 from .language import WORD, Record, Words, call, low_half, narrow_float, product_overflows, stack
@@ -16,47 +16,14 @@ from .records import Routines
 ROOTS = 3
 _SMALL_FRAME = 512
 
-
-class Opcode(IntEnum):
-    """The operations of `kernelcompiler.signature.operations`, and conversions. To overflow is to miss."""
-
-    # These give integers, or objects that are borrowed.
-    IS = auto()
-    EQUAL = auto()
-    SAME = auto()
-    HAS_TYPE = auto()
-    ELEMENT = auto()  # With an `element_type`, it tests that too.
-    COUNT = auto()
-    LENGTH = auto()
-    CONTAINS = auto()
-    GLOBALS = auto()
-    LAYOUT = auto()  # Gives the array's address. Its second operand is the address of a `LayoutTest`.
-    EXTENT = auto()
-    STRIDE = auto()
-    ADDRESS = auto()
-    OVERLAP = auto()  # After each array comes the size of its elements.
-    ADD = auto()
-    SUB = auto()
-    MUL = auto()
-    FLOORDIV = auto()
-    SHL = auto()
-    AND = auto()
-    MIN = auto()
-    MAX = auto()
-    LE = auto()
-    EQ = auto()
-    UNBOX = auto()
-    UNBOX_WRAPPING = auto()
-    FLOAT = auto()  # The bits of a number, as a float of so many bytes.
-    # These give new references.
-    CODE = auto()  # Unless it is the likely one.
-    ITEM = auto()
-    ATTRIBUTE = auto()
-    NAMESPACE = auto()
-    CELL = auto()
-    CALL = auto()
-    INT = auto()
-    BOX = auto()
+# The operations of `kernelcompiler.signature.operations`, and conversions. Those from CODE on give new
+# references. To overflow is to miss.
+Opcode = IntEnum(
+    "Opcode",
+    """IS EQUAL SAME HAS_TYPE ELEMENT COUNT LENGTH CONTAINS GLOBALS LAYOUT EXTENT STRIDE ADDRESS OVERLAP
+    ADD SUB MUL FLOORDIV SHL AND MIN MAX LE EQ UNBOX UNBOX_WRAPPING FLOAT
+    CODE ITEM ATTRIBUTE NAMESPACE CELL CALL INT BOX""",
+)
 
 
 class Instruction(Record):
@@ -67,7 +34,7 @@ class Instruction(Record):
     high: int
     rest: Words  # The registers after the first, for one that takes any number.
     rest_count: int
-    element_type: int
+    element_type: int  # For ELEMENT, the type that it must have, or 0.
 
 
 class LayoutTest(Record):
@@ -178,7 +145,7 @@ def _interpret(frame: PlanFrame, start: int, stop: int) -> int:
             case Opcode.LAYOUT:
                 if not _has_layout(a, b):
                     return 0
-                a = NumPyArray(a).data
+                a = NumPyArray(a).data  # It saves an ADDRESS.
             case Opcode.EXTENT:
                 if b >= low_half(NumPyArray(a).ndim):
                     return 0

@@ -64,11 +64,8 @@ def generate(plan: LaunchPlan, misses: tuple[type[Exception], ...] = MISSES) -> 
     identities = {operand for step in plan.steps if step.op == "is" for operand in step.operands}
     for register in range(-len(plan.constants), 0):
         namespace[f"r{register}"] = constant = trees[register]
-        trees[register] = (
-            ast.Constant(constant)
-            if type(constant) is int and register not in identities
-            else _variable(register)
-        )
+        is_literal = type(constant) is int and register not in identities
+        trees[register] = ast.Constant(constant) if is_literal else _variable(register)
     uses, depths = _uses(plan), Counter[int]()
     miss: list[ast.stmt] = [ast.Return(ast.Constant(None))]
     checks: list[ast.stmt] = [ast.Pass()]

@@ -192,7 +192,7 @@ class _Lowering(PlanBuilder):
                 self._require_facts(register, expected)
 
     def _require_type(self, register: Register, expected: Pinned) -> None:
-        if self._types.get(register) is not expected.object:
+        if register not in self._types or self._types[register] is not expected.object:
             self.test("has_type", register, self.pinned(expected))
             self._types[register] = expected.object
 

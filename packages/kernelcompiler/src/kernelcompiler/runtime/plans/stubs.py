@@ -126,13 +126,10 @@ class _Specialiser(PlanBuilder):
         afterwards = self._enter(queue)
         memories, head = [*map(self._memory, self._arrays)], [self.register(0)] * 2
         if prepared.sites:
-            written = (
-                self.attribute(memory, "identity") for memory in itertools.compress(memories, program.writes)
-            )
-            sender = self.step("tuple", prepared, *written)
-            ticket = self.test(
-                "memo", self.attribute(reports, "tickets"), sender, self.attribute(reports, "expect")
-            )
+            written = itertools.compress(memories, program.writes)
+            sender = self.step("tuple", prepared, *(self.attribute(memory, "identity") for memory in written))
+            tickets, expect = (self.attribute(reports, name) for name in ("tickets", "expect"))
+            ticket = self.test("memo", tickets, sender, expect)
             memories.insert(0, self.attribute(reports, "memory"))
             head = [self.attribute(memories[0], "address"), ticket]
         fields = [*head, *map(self._place, self._arrays), *self._numbers]
@@ -167,21 +164,16 @@ class _Specialiser(PlanBuilder):
         return self.attribute(array, "allocation", "memory")
 
     def _place(self, array: Register) -> Register:
-        return self.step(
-            "add", self.attribute(self._memory(array), "address"), self.attribute(array, "offset")
-        )
+        address = self.attribute(self._memory(array), "address")
+        return self.step("add", address, self.attribute(array, "offset"))
 
     def _is_own(self, array: Register) -> bool:
         """Whether no other memory overlaps its own. If another does, addresses tell."""
         return not self._examples[array].memory.resume
 
     def _span(self, array: Register) -> tuple[int, int]:
-        shape, strides, example = (
-            self._fix(array, "shape"),
-            self._fix(array, "strides"),
-            self._examples[array],
-        )
-        return ki.layouts.byte_span(shape, strides, example.itemsize) if example.size else (0, 0)
+        shape, strides = self._fix(array, "shape"), self._fix(array, "strides")
+        return ki.layouts.byte_span(shape, strides, self._examples[array].itemsize) if all(shape) else (0, 0)
 
     def _distance(self, a: Register, b: Register) -> Any:
         (a_anchor, a_at), (b_anchor, b_at) = (self._distances.get(each, (each, 0)) for each in (a, b))
@@ -199,9 +191,8 @@ class _Specialiser(PlanBuilder):
         if holds:
             if len(pairs) > _FEW_PAIRS:  # Each pair has guards too, which then fold.
                 self._fix_distances(arrays)
-            self._test_pair(
-                *next(pair for pair in pairs if ki.layouts.may_overlap(*map(examples.get, pair))), True
-            )
+            a, b = next((a, b) for a, b in pairs if ki.layouts.may_overlap(examples[a], examples[b]))
+            self._test_pair(a, b, True)
         elif len(pairs) <= _FEW_PAIRS:
             for a, b in pairs:
                 self._test_pair(a, b, False)
@@ -216,9 +207,8 @@ class _Specialiser(PlanBuilder):
             return
         (a_low, a_high), (b_low, b_high) = self._span(a), self._span(b)
         if first.size and second.size:
-            self.test(
-                "between", self._distance(a, b), a_low - b_high + 1, a_high - b_low - 1, expects=overlaps
-            )
+            low, high = a_low - b_high + 1, a_high - b_low - 1
+            self.test("between", self._distance(a, b), low, high, expects=overlaps)
 
     def _test_all_apart(self, count: int, arrays: Sequence[Register]) -> None:
         are_own, memories = all(map(self._is_own, arrays)), [*map(self._memory, arrays)]
@@ -226,10 +216,8 @@ class _Specialiser(PlanBuilder):
         if are_own and all(examples.count(memory) == 1 for memory in examples[:count]):
             written = self.step("set", *memories[:count])
             self.test("eq", self.step("length", written), count)
-            if memories[count:]:
-                self.test(
-                    "call", self.attribute(written, "isdisjoint"), self.step("tuple", *memories[count:])
-                )
+            if others := memories[count:]:
+                self.test("call", self.attribute(written, "isdisjoint"), self.step("tuple", *others))
             return
         bounds: list[Register] = []
         for array, memory in zip(arrays, memories):
