@@ -51,10 +51,12 @@ def programs(names: list[str]) -> Iterator[tuple[str, Callable[[ka.Backend], obj
 
 
 def record(program: Callable[[ka.Backend], object], backend: ka.Backend) -> str:
-    launched: dict[offline.Listing, None] = {}
-    with mock.patch.object(offline.Listing, "run", lambda listing, *_: launched.setdefault(listing)):
+    launched: dict[int, offline.Listing] = {}
+    with mock.patch.object(
+        offline.Listing, "run", lambda listing, *_: launched.setdefault(id(listing), listing)
+    ):
         program(backend)
-    return "\n".join(listing.inspect("llvm") for listing in launched)
+    return "\n".join(listing.inspect("llvm") for listing in launched.values())
 
 
 def main() -> None:
