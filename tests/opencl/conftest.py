@@ -12,9 +12,9 @@ import kernelinterface as ki
 def pytest_configure(config):
     if not shutil.which("spirv-val"):
         return
-    from kernelcompiler.writers.spirv import Module
+    from kernelcompiler.writers.spirv import SpirvModule
 
-    unchecked = Module.binary
+    unchecked = SpirvModule.binary
 
     def checked(module):
         binary, environment = unchecked(module), "spv{}.{}".format(*module.version)
@@ -25,7 +25,7 @@ def pytest_configure(config):
         return binary
 
     patch = pytest.MonkeyPatch()
-    patch.setattr(Module, "binary", checked)
+    patch.setattr(SpirvModule, "binary", checked)
     config.add_cleanup(patch.undo)
 
 
