@@ -176,18 +176,18 @@ def test_a_stub_takes_only_launches_that_its_plan_takes_and_packs_the_same(
         return ki.DeviceArray(gpu, ki.Allocation(memory), shape, np.dtype("u1"), strides, offset)
 
     for _ in range(40):
-        choices, places = memories[: pick.choice([1, 2, count])], pick.choice([12, 200, 2000])
+        choices, places = memories[: pick.choice([1, 2, count])], pick.choice([12, 200, 200, 2000])
         is_apart = pick.random() < 0.2
         arrays = [view(memories[k] if is_apart else pick.choice(choices), places) for k in range(count)]
         example, numbers = Example(None, tuple(arrays), ONE_ITEM), [Source("extent", (sources[0],), 0)]
-        example.overlap(pick.choice([1, count - 1, count]), sources)
+        example.overlap(pick.choice([1, count // 2, count // 2, count]), sources)
         if example.overlap(1, sources[:2]):
             numbers.append(sources[0].through(ki.layouts.byte_distance, sources[1]))
         plan = Matcher(example.guards.values(), sources, numbers).plan
         values = interpret(plan, None, tuple(arrays), ONE_ITEM)
         stub = generate(_Specialiser(program, plan, values).finish())
         assert stub(None, tuple(arrays), ONE_ITEM)
-        for _ in range(15):
+        for _ in range(60):
             args, changed = arrays.copy(), pick.randrange(count)
             args[changed] = view(pick.choice([args[changed].memory, pick.choice(choices)]), places)
             if stub(None, tuple(args), ONE_ITEM):

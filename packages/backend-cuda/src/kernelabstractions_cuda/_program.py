@@ -76,7 +76,7 @@ class CudaProgram(QueuedProgram):
     def plan_enqueue(
         self, plan: PlanBuilder, queue: int, launch: Calls, memories: list[Any], fields: list[Any]
     ) -> None:
-        both = plan.step("item", plan.attribute(launch, "by_stream"), plan.attribute(queue, "handle"))
+        both = plan.step("memo", launch.by_stream, plan.attribute(queue, "handle"), launch.add)
         place, call = (plan.step("element", both, position) for position in range(2))
         pack_into = struct.Struct(self.lowered.arguments.format).pack_into
         plan.test("call", pack_into, place, 0, *fields, expects=False)

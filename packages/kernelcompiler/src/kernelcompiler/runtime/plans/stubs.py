@@ -4,6 +4,7 @@ Device arrays and geometries never change. So once a plan has tested which geome
 shapes and strides, most of its other tests and of its numbers are constants.
 """
 
+import functools
 import itertools
 import struct
 from collections.abc import Callable, Sequence
@@ -71,17 +72,16 @@ class StubDispatcher(Dispatcher[QueuedProgram]):
         return launch
 
 
-def _meet(count: int, *bounds: int) -> bool:
-    """Of intervals, each a start and an end: whether one of the first `count` meets another."""
+def _meet(count: int, spans: list[tuple[int, int]], serials: tuple[int, ...], *places: int) -> bool:
+    """Whether one of the first `count` arrays meets another. Memories with other serials lie far apart."""
+    starts = [place + (serial << 64) for place, serial in itertools.zip_longest(places, serials, fillvalue=0)]
+    intervals = [(at + low, at + high, k < count) for k, (at, (low, high)) in enumerate(zip(starts, spans))]
     reach = reach_of_first = 0
-    for start, end, position in sorted(zip(bounds[::2], bounds[1::2], itertools.count())):
+    for start, end, is_first in sorted(intervals):
         if start < end:
-            if start < (reach if position < count else reach_of_first):
+            if start < (reach if is_first else reach_of_first):
                 return True
-            if end > reach:
-                reach = end
-            if end > reach_of_first and position < count:
-                reach_of_first = end
+            reach, reach_of_first = max(reach, end), max(reach_of_first, end * is_first)
     return False
 
 
@@ -219,13 +219,10 @@ class _Specialiser(PlanBuilder):
             if others := memories[count:]:
                 self.test("call", self.attribute(written, "isdisjoint"), self.step("tuple", *others))
             return
-        bounds: list[Register] = []
-        for array, memory in zip(arrays, memories):
-            place = self._place(array)
-            if are_own:  # Their addresses may all be 0.
-                place = self.step("add", place, self.step("shl", self.attribute(memory, "serial"), 64))
-            bounds += (self.step("add", place, reach) for reach in self._span(array))
-        self.test("call", _meet, count, *bounds, expects=False)
+        # The addresses of a backend's own memories may all be 0.
+        serials = self.step("tuple", *(self.attribute(memory, "serial") for memory in memories if are_own))
+        meet = functools.lru_cache(functools.partial(_meet, count, [*map(self._span, arrays)]))
+        self.test("call", meet, serials, *map(self._place, arrays), expects=False)
 
     def _fix_distances(self, arrays: Sequence[Register]) -> None:
         anchors: dict[int, Register] = {}
