@@ -14,7 +14,7 @@ from kernelinterface.layouts import Layout, alignment
 
 from . import _pool
 from ._executable import CpuProgram
-from ._native.executor import Instruction, LayoutTest, Opcode, PlanTable
+from ._native.executor import LayoutTest, Opcode, PlanInstruction, PlanTable
 from ._native.language import position
 
 _INDEXED = {"element", "cell", "extent", "stride"}
@@ -91,7 +91,7 @@ class _Encoder:
         fields = {"second": rest[0] if rest else first, "low": ir.I64.min, "high": ir.I64.max}
         if op in (Opcode.CALL, Opcode.OVERLAP):
             fields |= {"rest": self.words(rest), "rest_count": len(rest)}
-        self.instructions.append(Instruction.create(op=op, first=first, **fields))
+        self.instructions.append(PlanInstruction.create(op=op, first=first, **fields))
         return len(ROOTS) + len(self.instructions) - 1
 
     def object(self, register: int) -> int:

@@ -26,7 +26,7 @@ Opcode = IntEnum(
 )
 
 
-class Instruction(Record):
+class PlanInstruction(Record):
     op: int
     first: int  # Registers.
     second: int
@@ -124,7 +124,7 @@ def _interpret(frame: PlanFrame, start: int, stop: int) -> int:
     registers = frame.registers
     instructions = frame.table.instructions
     for index in range(start, stop):
-        step = Instruction(instructions + index * Instruction.SIZE)
+        step = PlanInstruction(instructions + index * PlanInstruction.SIZE)
         a = registers[step.first]
         b = registers[step.second]
         match step.op:
@@ -219,7 +219,7 @@ def _gather(frame: PlanFrame, registers: Words, count: int) -> Words:
     return frame.gathered
 
 
-def _new_reference(frame: PlanFrame, step: Instruction, a: int, b: int) -> int:
+def _new_reference(frame: PlanFrame, step: PlanInstruction, a: int, b: int) -> int:
     match step.op:
         case Opcode.ITEM:
             return system.PyObject_GetItem(a, b)
@@ -239,7 +239,7 @@ def _new_reference(frame: PlanFrame, step: Instruction, a: int, b: int) -> int:
     return system.PyObject_Vectorcall(a, _gather(frame, step.rest, step.rest_count), step.rest_count, 0)
 
 
-def _compare(frame: PlanFrame, step: Instruction, a: int, b: int) -> int:
+def _compare(frame: PlanFrame, step: PlanInstruction, a: int, b: int) -> int:
     """Gives -1 on an error, as the next does."""
     if step.op == Opcode.EQUAL:
         return system.PyObject_RichCompareBool(a, b, system.EQUAL)
@@ -249,7 +249,7 @@ def _compare(frame: PlanFrame, step: Instruction, a: int, b: int) -> int:
     return system.PyObject_IsTrue(verdict) if verdict else -1
 
 
-def _integer(step: Instruction, a: int, b: int) -> int:
+def _integer(step: PlanInstruction, a: int, b: int) -> int:
     match step.op:
         case Opcode.UNBOX:
             return system.PyLong_AsLongLong(a)
