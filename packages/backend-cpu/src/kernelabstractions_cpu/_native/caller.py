@@ -7,7 +7,7 @@ estimate or by the clock, it releases the GIL and shares the remaining chunks wi
 from kernelcompiler.writers.chunks import SCRATCH_ALIGNMENT
 
 from . import system
-from .language import WORD, Words, address, atomic_load, atomic_replace, atomic_swap, call, pause, stack
+from .language import WORD, Pointer, address, atomic_load, atomic_replace, atomic_swap, call, pause, stack
 from .records import FAILURE_OFFSET, JOB_BYTES, REPORT_BYTES, Job, Routines, SiteReport, Thread
 
 # In the kernel's estimate of cycles
@@ -26,7 +26,7 @@ _BETWEEN_SIGNAL_CHECKS = 40_000_000
 _HUGE = 1 << 30
 
 
-def launch(program: Routines, arguments: Words, geometry: int) -> int:
+def launch(program: Routines, arguments: Pointer, geometry: int) -> int:
     """Run a kernel. Called with the GIL; returns 0 if it has set a Python exception."""
     # Not on the stack: at exit a daemon thread can be ended while the workers go on.
     job = Job(system.malloc(JOB_BYTES))
@@ -181,7 +181,7 @@ def _conclude(job: Job) -> int:
 
 
 def _deliver(job: Job, function: int, report: int, size: int) -> int:
-    args = Words(stack(16))
+    args = Pointer(stack(16))
     args[0] = system.PyBytes_FromStringAndSize(report, size)
     args[1] = job.geometry
     result = system.PyObject_Vectorcall(function, args, 2, 0) if args[0] else 0

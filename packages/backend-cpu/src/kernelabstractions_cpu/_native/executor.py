@@ -9,7 +9,7 @@ rebind them at any time, with or without the GIL.
 from enum import IntEnum
 
 from . import system
-from .language import WORD, Record, Words, call, low_half, narrow_float, product_overflows, stack
+from .language import WORD, Pointer, Record, call, low_half, narrow_float, product_overflows, stack
 from .objects import CLASS_VERSION, TUPLE_ITEMS, WRITEABLE, NumPyArray, PyObject, PyVarObject
 from .records import Routines
 
@@ -32,7 +32,7 @@ class PlanInstruction(Record):
     second: int
     low: int  # It misses unless its result is within these.
     high: int
-    rest: Words  # The registers after the first, for one that takes any number.
+    rest: Pointer  # The registers after the first, for one that takes any number.
     rest_count: int
     element_type: int  # For ELEMENT, the type that it must have, or 0.
 
@@ -50,12 +50,12 @@ class LayoutTest(Record):
 class PlanTable(Record):
     instructions: int
     instruction_count: int
-    constants: Words
+    constants: Pointer
     constant_count: int
-    picks: Words  # The register of each of the kernel's arguments.
+    picks: Pointer  # The register of each of the kernel's arguments.
     pick_count: int
     frame_words: int
-    classes: Words
+    classes: Pointer
     class_count: int
     class_start: int  # The instructions from here on are left out while the classes have `stamp`.
     stamp: int
@@ -68,29 +68,29 @@ class PlanTable(Record):
 
 class PlanFrame(Record):
     table: PlanTable
-    registers: Words
-    owned: Words
+    registers: Pointer
+    owned: Pointer
     owned_count: int
-    gathered: Words  # Room for the operands of an instruction, and then for the kernel's arguments.
+    gathered: Pointer  # Room for the operands of an instruction, and then for the kernel's arguments.
 
 
-def attempt(table: PlanTable, roots: Words) -> int:
+def attempt(table: PlanTable, roots: Pointer) -> int:
     """Whether it launched. If not, that is a miss unless an exception is set."""
     small = stack(_SMALL_FRAME * WORD)
     memory = small if table.frame_words <= _SMALL_FRAME else system.malloc(table.frame_words * WORD)
     if not memory:
         return 0
     system.memcpy(memory, table.constants, table.constant_count * WORD)
-    registers = Words(memory + table.constant_count * WORD)
+    registers = Pointer(memory + table.constant_count * WORD)
     registers[0] = roots[0]
     registers[1] = roots[1]
     registers[2] = roots[2]
     frame = PlanFrame(stack(PlanFrame.SIZE))
     frame.table = table
     frame.registers = registers
-    frame.owned = Words(registers + (ROOTS + table.instruction_count) * WORD)
+    frame.owned = Pointer(registers + (ROOTS + table.instruction_count) * WORD)
     frame.owned_count = 0
-    frame.gathered = Words(frame.owned + table.instruction_count * WORD)
+    frame.gathered = Pointer(frame.owned + table.instruction_count * WORD)
     launched = 0
     if _interpret(frame, 0, table.class_start) and (not table.class_count or _classes_fit(frame)):
         launched = call(table.launch, table.target, _gather(frame, table.picks, table.pick_count), roots[2])
@@ -108,7 +108,7 @@ def _classes_fit(frame: PlanFrame) -> int:
     table = frame.table
     stamp = 0
     for index in range(table.class_count):
-        version = low_half(Words(frame.registers[table.classes[index]])[CLASS_VERSION])
+        version = low_half(Pointer(frame.registers[table.classes[index]])[CLASS_VERSION])
         if not version:
             return _interpret(frame, table.class_start, table.instruction_count)
         stamp += version
@@ -135,7 +135,7 @@ def _interpret(frame: PlanFrame, start: int, stop: int) -> int:
             case Opcode.ELEMENT:
                 if b >= PyVarObject(a).length:
                     return 0
-                a = Words(a + TUPLE_ITEMS)[b]
+                a = Pointer(a + TUPLE_ITEMS)[b]
                 if step.element_type and PyObject(a).type != step.element_type:
                     return 0
             case Opcode.COUNT:
@@ -213,7 +213,7 @@ def _own(frame: PlanFrame, reference: int) -> int:
     return reference
 
 
-def _gather(frame: PlanFrame, registers: Words, count: int) -> Words:
+def _gather(frame: PlanFrame, registers: Pointer, count: int) -> Pointer:
     for index in range(count):
         frame.gathered[index] = frame.registers[registers[index]]
     return frame.gathered
@@ -231,7 +231,7 @@ def _new_reference(frame: PlanFrame, step: PlanInstruction, a: int, b: int) -> i
             return system.PyObject_GenericGetDict(a, 0)
         case Opcode.CELL:
             cells = PyVarObject(system.PyFunction_GetClosure(a))
-            return system.PyCell_Get(Words(cells + TUPLE_ITEMS)[b]) if cells and b < cells.length else 0
+            return system.PyCell_Get(Pointer(cells + TUPLE_ITEMS)[b]) if cells and b < cells.length else 0
         case Opcode.INT:
             return system.PyNumber_Long(a)
         case Opcode.BOX:
@@ -259,7 +259,7 @@ def _integer(step: PlanInstruction, a: int, b: int) -> int:
             return system.PyObject_Size(a)
         case Opcode.CONTAINS:
             return system.PySequence_Contains(a, b)
-    bits = Words(system.PyFloat_AsDouble(a))
+    bits = Pointer(system.PyFloat_AsDouble(a))
     if system.PyErr_Occurred():
         return -1
     return bits if b == WORD else narrow_float(bits)
@@ -286,7 +286,7 @@ def _has_layout(array: NumPyArray, layout: LayoutTest) -> int:
     )
 
 
-def _overlap(first_count: int, pairs: Words, count: int) -> int:
+def _overlap(first_count: int, pairs: Pointer, count: int) -> int:
     """Each array and size is replaced by the start and the end of the array's bytes."""
     for index in range(count):
         array = NumPyArray(pairs[2 * index])

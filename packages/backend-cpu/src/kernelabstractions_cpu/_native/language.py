@@ -2,7 +2,7 @@
 
 Every value is a signed 64-bit word, addresses included. `//` and `%` truncate, and `and` and `or` give 0 or
 1. There are `if`, `while`, `for` over a `range`, `match` on constants, `min`, `max`, and positional calls.
-A global name is a constant, a function, a `Record` or `Words` (to call one is a cast), or an intrinsic below.
+A global name is a constant, a function, a `Record` or `Pointer` (a call casts), or an intrinsic below.
 """
 
 import ctypes
@@ -43,7 +43,7 @@ def position(field: str) -> int:
     return Record.OFFSETS[field] // WORD
 
 
-class Words(int):
+class Pointer(int):
     """The address of an array of words."""
 
     def __getitem__(self, index: int) -> Any: ...

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from .language import WORD, Record, Words, position
+from .language import WORD, Pointer, Record, position
 
 
 class _Header(Record):
@@ -33,8 +33,8 @@ CLASS_VERSION = PyObject.SIZE // WORD + 46
 class NumPyArray(PyObject):
     data: int
     ndim: int  # A C int, like `flags`.
-    shape: Words
-    strides: Words
+    shape: Pointer
+    strides: Pointer
     base: int
     dtype: int
     flags: int

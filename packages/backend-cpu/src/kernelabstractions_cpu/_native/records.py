@@ -2,7 +2,7 @@
 
 from kernelcompiler.ir import MAX_SITE_VALUES
 
-from .language import WORD, Record, Words
+from .language import WORD, Pointer, Record
 
 MOST_NAMES = 4
 """Of the parameters by which a shortcut knows a call."""
@@ -69,7 +69,7 @@ class Job(Record):
     scratch_bytes: int
     guessed: int
     program: Routines
-    arguments: Words
+    arguments: Pointer
     geometry: int
     members: int  # How many threads share it. 0 while the caller is alone.
     least_batch: int

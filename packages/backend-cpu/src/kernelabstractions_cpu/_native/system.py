@@ -4,7 +4,7 @@
 
 import sys
 
-from .language import WORD, CInt, Words, external, stack
+from .language import WORD, CInt, Pointer, external, stack
 
 EQUAL = 2  # Py_EQ
 
@@ -14,7 +14,7 @@ _HAS_PUBLIC_CLOCK = sys.version_info >= (3, 13)
 def nanoseconds() -> int:
     """A monotonic clock that needs no GIL."""
     if _HAS_PUBLIC_CLOCK:
-        now = Words(stack(WORD))
+        now = Pointer(stack(WORD))
         PyTime_MonotonicRaw(now)
         return now[0]
     else:
