@@ -141,33 +141,15 @@ def _energies():
 
 
 @ka.kernel
-def low_pass(out, signals):
+def clip_codes(out, codes, limits):
     i = ka.index()
-    level = np.float32(0)
-    for k in range(signals.shape[1]):
-        level += np.float32(0.25) * (signals[i, k] - level)
-        out[i, k] = level
+    out[i] = min(codes[i], limits[i]) ^ codes[i + 1]
 
 
-@gain("strip-mining", low_pass, "cpu")
-def _low_pass():
-    signals = uniform((1000, 300))
-    levels = [np.zeros(len(signals), np.float32)]
-    for column in signals.T:
-        levels.append(levels[-1] + (column - levels[-1]) / 4)
-    return _case(np.stack(levels[1:], 1), signals, ndrange=(len(signals),))
-
-
-@ka.kernel
-def differences(out, samples):
-    i = ka.index()
-    out[i] = samples[i + 1] - samples[i]
-
-
-@gain("speculation", differences, "cpu")
-def _differences():
-    samples = integers(999, 8 * _CACHED, np.int16)
-    return _case(np.diff(samples), samples)
+@gain("speculation", clip_codes, "cpu")
+def _clip_codes():
+    codes, limits = integers(256, 16 * _CACHED + 1, np.uint8), integers(256, 16 * _CACHED, np.uint8, 1)
+    return _case(np.minimum(codes[:-1], limits) ^ codes[1:], codes, limits)
 
 
 @ka.kernel
@@ -209,18 +191,6 @@ def horner(out, coefficients, which, x):
 def _horner():
     coefficients, which, x = uniform((500, 8)), integers(500, _CACHED, np.int32), uniform(_CACHED, 1)
     return _case(np.polyval(coefficients[which].T, x), coefficients, which, x)
-
-
-@ka.kernel
-def ramps(out, slopes):
-    i, j = ka.index()
-    out[i, j] = slopes[i] * np.float32(j)
-
-
-@gain("store-alignment", ramps, "cpu")
-def _ramps():
-    slopes = uniform(48)
-    return _case(slopes[:, None] * np.arange(8001, dtype=np.float32), slopes)
 
 
 @ka.kernel
