@@ -26,7 +26,7 @@ GPU = khronos.Hardware(False, True, True, True, False, 16, 1024, (1024,) * 3, 1 
 """What `spirv` and `opencl_c` compile for, unless told otherwise."""
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Listing:
     """A `Program` that can only be read."""
 
