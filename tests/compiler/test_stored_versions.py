@@ -215,6 +215,29 @@ def test_what_cannot_be_described_is_not_stored(processes, library, expression):
     assert not processes.entries()
 
 
+def test_a_list_that_grows_while_it_is_compiled_for_leaves_no_entry(processes):
+    class Growing(DebugBackend):
+        def build_stored(self, kernel, facts):
+            module.L.append(2)
+            return super().build_stored(kernel, facts)
+
+    module, backend = processes.load("L = [1]\n@ka.kernel\ndef k(a): a[0] = sum(L)"), Growing()
+    with pytest.raises(RuntimeError, match="changed while it was being compiled"):
+        module.k(backend)(ka.zeros(backend, 1, np.int32), ndrange=1)
+    assert not processes.entries()
+
+
+def test_a_deeply_nested_kernel_is_stored(processes):
+    library = "def f(x):\n" + "".join(
+        f"    {'el' * (n > 0)}if x == {n + 1}: return {n}\n" for n in range(150)
+    )
+    library += "    return 7"
+    assert [processes.run(library, "lib.f(out[0])", DebugBackend()) for _ in range(2)] == [
+        (7, False),
+        (7, True),
+    ]
+
+
 def test_a_function_patched_into_a_library_does_not_reach_other_processes(processes):
     expression = "ka._space.unfold(9, (4, 4), (1, 1))[0]"
     with pytest.MonkeyPatch.context() as patch:

@@ -28,7 +28,7 @@ def definition_of(function: Any, trusted: bool) -> Definition:
     if key not in _definitions:
         if len(_definitions) >= _MAX_DEFINITIONS:
             _definitions.clear()
-        top = trusted and code.co_qualname == code.co_name and _top_level(code, namespace)
+        top = trusted and code.co_qualname == code.co_name and _top_level(function)
         _definitions[key] = Definition(top, code.co_filename) if top else _checked(code, namespace)
     return _definitions[key]
 
@@ -99,15 +99,11 @@ class _AsCompiled(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
-def _top_level(code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:
+def _top_level(function: Any) -> FunctionNode | None:
     """Parse one function of a library, which is quicker than parsing its whole file. None if it has moved."""
-    lines = sources.lines(code.co_filename, namespace)[code.co_firstlineno - 1 :]
-    last = max(line or 0 for part in syntax.nested(code) for _, line, _, _ in part.co_positions())
-    length = last - code.co_firstlineno + 1
-    while length < len(lines) and lines[length][0] in " \n)":
-        length += 1
+    code, (_, text) = function.__code__, text_of(function) or ("", "")
     try:
-        (node,) = ast.parse("\n" * (code.co_firstlineno - 1) + "".join(lines[:length])).body
+        (node,) = ast.parse("\n" * (code.co_firstlineno - 1) + text).body
     except (SyntaxError, ValueError):
         return None
     return node if isinstance(node, ast.FunctionDef) and node.name == code.co_name else None

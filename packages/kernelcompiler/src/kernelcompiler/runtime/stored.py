@@ -24,14 +24,14 @@ import kernelinterface as ki
 
 from .. import ir, settings
 from ..ir.fold import is_oversized
-from ..recovery.sources import is_ours
-from ..signature import FUNCTION, ArrayFacts, Example, Guard, Pinned, Source
+from ..signature import FUNCTION, ArrayFacts, Example, Pinned, Source
 from ..signature.descriptions import CodeOf, Describer, Indescribable
 from ..signature.names import name_of, named
-from ..signature.notation import Printer
+from ..signature.notation import Printer, is_record
 from ..signature.pins import Watched, is_fixed, watch
 from . import cache
 from .history import History
+from .lock import compiling
 
 _MAX_DEPTH = 32
 _VALUES = complex, slice, range, np.dtype, np.generic, operator.attrgetter
@@ -68,17 +68,16 @@ class Lookup:
             for left in reversed(range(_MAX_DEPTH)):
                 if self._key is None or (data := cache.read(self._key)) is None:
                     break
-                describer, guards = self._describer(), []
-                entry = _Unpickler(data, describer)
-                for position, (is_guard, *question) in enumerate(iter(entry.load, None)):
+                entry, guards = _Unpickler(data, describer := self._describer()), []
+                for position, (kind, source, detail, is_guard) in enumerate(iter(entry.load, None)):
                     try:
-                        answer, guard = self._answer(describer, *question)
+                        answer, expected = self._answer(describer, kind, source, detail)
                     except Exception:  # This launch has no such source, or none that can be described.
-                        answer = b""
+                        answer, expected = b"", None
                     if answer != entry.load():
                         self._key = cache.digest([self._key, position, answer]) if left else self._key
                         break
-                    guards += [guard] * is_guard
+                    guards += [(kind, source, expected)] * is_guard
                 else:
                     compiled = entry.load()
                     for guard in guards:
@@ -88,20 +87,24 @@ class Lookup:
 
     def add(self, compiled: object) -> None:
         """Store plain data under the example's guards and premises, if another process could follow them."""
-        if self._key is None:
-            return
-        describer, file = self._describer(), io.BytesIO()
-        entry = _Pickler(file, describer)
-        try:
-            for is_guard, *question in _questions(self._example):
-                # In this order, since a question may hold only the objects that earlier answers led to.
-                entry.dump((is_guard, *question))
-                entry.dump(self._answer(describer, *question)[0])
-            entry.dump(None)
-            entry.dump(compiled)
-        except Exception:  # Not only `Indescribable`: users' objects may raise anything.
-            return
-        cache.write(self._key, file.getvalue(), self._packages)
+        if self._key is not None:
+            with contextlib.suppress(
+                Exception
+            ):  # Not only `Indescribable`: users' objects may raise anything.
+                cache.write(self._key, compiling(lambda: self._entry(compiled)), self._packages)
+
+    def _entry(self, compiled: object) -> bytes:
+        entry = _Pickler(file := io.BytesIO(), describer := self._describer())
+        for kind, source, detail, guard in _questions(self._example):
+            # In this order, since a question may hold only the objects that earlier answers led to.
+            entry.dump((kind, source, detail, guard is not None))
+            answer, expected = self._answer(describer, kind, source, detail)
+            entry.dump(answer)
+            if guard and kind != "equals" and expected != guard.expected:  # Another thread has changed it.
+                raise Indescribable(source)
+        entry.dump(None)
+        entry.dump(compiled)
+        return file.getvalue()
 
     def _describer(self) -> Describer:
         describer, converter = Describer(), self._backend.converter
@@ -109,19 +112,16 @@ class Lookup:
             describer.number(function)
         return describer
 
-    def _answer(self, describer: Describer, kind: Any, source: Source, detail: Any) -> tuple[bytes, Guard]:
-        """The digest of what this launch has at the source, and the guard that would expect just that."""
-        example, expected = self._example, detail
+    def _answer(self, describer: Describer, kind: str, source: Source, detail: Any) -> tuple[bytes, Any]:
+        """The digest of what this launch has at the source, and what a guard for it would expect."""
+        count, expected = len(describer.definitions), None
         if kind == "changed":
-            seen: Any = self._history.changing[source] >= detail
+            seen = self._history.changing[source] >= detail
         elif kind == "assumed":
             seen = self._history.may_assume(detail)
         else:
-            seen, expected = _observe(kind, example[source], detail, example, self._backend)
-        count = len(describer.definitions)
-        return cache.digest([[describer.write(seen), *describer.definitions[count:]]]), Guard(
-            kind, source, expected
-        )
+            seen, expected = _observe(kind, self._example[source], detail, self._example, self._backend)
+        return cache.digest([[describer.write(seen), *describer.definitions[count:]]]), expected
 
 
 def _observe(kind: str, thing: Any, detail: Any, example: Example, backend: Any) -> tuple[Any, Any]:
@@ -135,9 +135,9 @@ def _observe(kind: str, thing: Any, detail: Any, example: Example, backend: Any)
         case "length":
             return len(thing), len(thing)
         case "shares":
-            return thing is example[detail], detail
+            return (holds := thing is example[detail]), holds and detail
         case "between":
-            return bool(detail[0] <= thing <= detail[1]), detail
+            return (holds := bool(detail[0] <= thing <= detail[1])), holds and detail
         case "array":
             facts = ArrayFacts(ki.layouts.layout_of(thing), detail, getattr(thing, "kind", None))
             if not isinstance(thing, ki.DeviceArray):
@@ -148,12 +148,13 @@ def _observe(kind: str, thing: Any, detail: Any, example: Example, backend: Any)
 
 
 def _questions(example: Example) -> list[tuple[Any, ...]]:
-    """Whether each is a guard, its kind, its source, and what else it takes to ask it."""
-    questions = [(position, False, *premise) for premise, position in example.premises.items()]
-    for position, (kind, source, expected) in enumerate(example.guards.values()):
+    """Each one's kind, its source, what else it takes to ask it, and the guard that it stands for, if any."""
+    questions: list[tuple[Any, ...]] = [(at, *premise, None) for premise, at in example.premises.items()]
+    for at, guard in enumerate(example.guards.values()):
+        kind, source, expected = guard
         detail = expected.written if kind == "array" else expected if kind in ("shares", "between") else None
-        questions.append((position, True, kind, source, detail))
-    return [question[1:] for question in sorted(questions, key=lambda question: question[:2])]
+        questions.append((at, kind, source, detail, guard))
+    return [question[1:] for question in sorted(questions, key=operator.itemgetter(0))]
 
 
 class _Objects:
@@ -187,7 +188,8 @@ class _Pickler(pickle.Pickler):
             is_global = isinstance(thing, type | FunctionType | BuiltinFunctionType)
             return NotImplemented if is_global else (named, (name,))
         if not isinstance(thing, enum.Enum):  # A member is found through its class.
-            if not (is_fixed(cls) and (issubclass(cls, _VALUES) or is_ours(cls.__module__))):
+            is_own = cls.__module__.partition(".")[0] == "kernelcompiler"
+            if not (is_fixed(cls) and (is_own or is_record(cls) or issubclass(cls, _VALUES))):
                 raise Indescribable(cls)
             self._plain.add(cls)
         return NotImplemented

@@ -54,7 +54,7 @@ _CONSTRUCTORS: dict[str, Any] = {
 }
 
 
-def _is_record(cls: Any) -> bool:
+def is_record(cls: Any) -> bool:
     """Whether it is a NamedTuple or a dataclass that every process has."""
     return (
         isinstance(cls, type) and (hasattr(cls, "_fields") or dataclasses.is_dataclass(cls)) and is_fixed(cls)
@@ -154,7 +154,7 @@ class Printer:
             return self._dtype(thing)
         if isinstance(thing, np.number | np.bool_) and is_fixed(cls):
             return f"scalar({thing.dtype.name!r}, {thing.tobytes().hex()!r})"
-        if cls is Unbound or not _is_record(cls):
+        if cls is Unbound or not is_record(cls):
             return None
         if isinstance(thing, tuple):
             return f"{self.write(cls)}({self._each(thing)})"
@@ -244,7 +244,7 @@ class Parser:
     def _constructor(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Name) and (make := _CONSTRUCTORS.get(node.id)):
             return make
-        if not _is_record(cls := self._evaluate(node)):
+        if not is_record(cls := self._evaluate(node)):
             raise ValueError(f"`{ast.unparse(node)}` is no class of plain data")
         return cls
 
