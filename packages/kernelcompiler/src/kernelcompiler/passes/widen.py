@@ -19,27 +19,27 @@ class _Widen(ir.Rewriter):
     def __init__(self, exact: Set[ir.Node]) -> None:
         super().__init__()
         self.exact = exact
-        self.linear: set[ir.Value] = set()
+        self.affine: set[ir.Value] = set()
         self.made: set[ir.Node] = set()
         self.ids: dict[ir.IdKind, ir.Id] = {}
 
     def node(self, node: ir.Node) -> ir.Node | None:
-        if isinstance(node, ir.Op) and any(map(self._is_linear, node.args)):
+        if isinstance(node, ir.Op) and any(map(self._is_affine, node.args)):
             if node in self.exact:
-                self.linear.add(node)
+                self.affine.add(node)
             elif node.op == "cast" and node.type is ir.I64:
                 return self._wide(node.args[0])
-        if isinstance(node, ir.Load | ir.Store) and self._is_linear(node.args[0]):
+        if isinstance(node, ir.Load | ir.Store) and self._is_affine(node.args[0]):
             return self.copy(node, (self._wide(node.args[0]), *self.values(node.args[1:])))
         return self.copy(node)
 
-    def _is_linear(self, value: ir.Value) -> bool:
+    def _is_affine(self, value: ir.Value) -> bool:
         if isinstance(value, ir.Id):
             return value.type is ir.I32 and value.axis == 0 and value.kind is not ir.IdKind.GROUP
-        return value in self.linear
+        return value in self.affine
 
     def _wide(self, value: ir.Value) -> ir.Value:
-        if not self._is_linear(value):
+        if not self._is_affine(value):
             return self.builder.cast(self.value(value), ir.I64)
         if isinstance(value, ir.Id):
             return self.ids.setdefault(value.kind, ir.Id(value.kind))
