@@ -301,10 +301,11 @@ class Plugin(DebugBackend):
 def test_a_plugins_build_is_always_called_and_its_source_counts(processes, monkeypatch):
     for release, hits in [(1, False), (1, True), (2, False)]:
         monkeypatch.setitem(sys.modules, "plugin", processes.load(PLUGIN.format(release), "plugin"))
-        cache._source_digest.cache_clear(), cache._sources.cache_clear()
+        cache._source_digest.cache_clear()
         backend = sys.modules["plugin"].Plugin()
         assert processes.run("", "1", backend) == (1, hits)
         assert backend.built == ("k", release)
+    cache._source_digest.cache_clear()
 
 
 SCALE = """

@@ -90,11 +90,16 @@ def digest(parts: Iterable[object]) -> bytes:
     return result.digest()
 
 
-@functools.cache
 def _sources(package: str) -> list[str]:
     module = sys.modules.get(package)
-    found = [] if hasattr(module, "__path__") else [getattr(module, "__file__", None) or ""]
-    for root in getattr(module, "__path__", ()):
+    roots = getattr(module, "__path__", None)
+    return [getattr(module, "__file__", None) or ""] if roots is None else _files_under(*roots)
+
+
+@functools.cache
+def _files_under(*roots: str) -> list[str]:
+    found: list[str] = []
+    for root in roots:
         for parent, folders, files in os.walk(root):
             folders[:] = sorted(name for name in folders if name != "__pycache__")
             found += (parent + os.sep + name for name in sorted(files) if name.endswith(_CODE))
