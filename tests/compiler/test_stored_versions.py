@@ -8,6 +8,7 @@ import gc
 import linecache
 import math
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -522,3 +523,24 @@ def test_real_processes(tmp_path, name, together):
     *warm, loaded = start(3).communicate()[0].splitlines()
     assert warm[0] == "128.0" and "index 64 is out of bounds" in warm[1]
     assert [lines[:-1] for lines in cold] == [warm] * together and loaded == "[]"
+
+
+def test_a_version_for_long_rows_is_not_taken_where_a_compile_would_specialise(processes):
+    text, cpu = "@ka.kernel\ndef k(a): a[ka.index()] = 1", type(ka.backend("cpu"))
+    seen = []
+    for shape in [(64, 64), (80, 100), (2000, 3)]:
+        a = np.zeros((shape[0], 200))[:, : shape[1]]
+        code = processes.load(text).k(cpu()).inspect(a, ndrange=shape, stage="ir")
+        seen.append((code, not processes.translations))
+    assert seen[1] == (seen[0][0], True) and seen[2][0] != seen[0][0]
+
+
+def test_a_copy_from_a_pickle_hits_and_its_modules_promise_counts(processes):
+    text, hits = "def k(a): a[ka.index()] = 1\nkernel = ka.kernel(k)", []
+    for inbounds in (False, False, True):
+        copy = pickle.loads(pickle.dumps(processes.load(text).kernel))
+        copy.function.__globals__["__kernel_inbounds__"] = inbounds
+        wrapper = processes.load("@ka.kernel\ndef k(a, f): f(a)", "wrapper").k
+        wrapper(with_passes())(np.zeros(1), copy.function, ndrange=1)
+        hits.append(not processes.translations)
+    assert hits == [False, True, False]
