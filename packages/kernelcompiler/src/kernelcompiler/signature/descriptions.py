@@ -53,8 +53,6 @@ class Describer(Printer):
         return f"{name} {_release(name.partition(':')[0])}"
 
     def describe(self, thing: Any) -> str:
-        if isinstance(thing, CodeType):
-            return _digest(thing)
         if isinstance(thing, type):
             return self._class(thing)
         if isinstance(thing, enum.Enum):
@@ -75,6 +73,8 @@ class Describer(Printer):
         raise Indescribable(type(thing))
 
     def value(self, thing: Any) -> str | None:
+        if type(thing) is CodeType:  # No kernel can tell equal ones apart.
+            return _digest(thing)
         if type(thing) is CodeOf:
             return self._function(thing.function)
         if type(thing) is frozenset:  # A kernel may loop over it, in this process's order.
