@@ -5,6 +5,7 @@ import math
 import operator
 import re
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -53,6 +54,7 @@ POINT = np.dtype([("x y", "f4", (2,)), ("n", ">i2")], align=True)
         *(None, True, -7, -0.0, 0.1, -math.inf, ODD_NAN, complex(-0.0, math.nan), "a\n'\"\ud800", b"\0"),
         pytest.param(-(7**9000), id="huge"),
         *((), (1,), (1, (1.0, True)), [1], frozenset("ab"), slice(None, 2), range(1, 9, 2), ...),
+        *(np.longlong(1), np.dtype("q"), np.dtype("l"), np.dtype("U3"), np.dtype("M8[s]")),
         *(np.float16(0.1), np.uint64(2**64 - 1), np.True_, np.complex64(1j), np.dtype("f4")),
         *(POINT, np.dtype((np.record, POINT)), np.dtype({"names": ["a"], "formats": ["i4"], "offsets": [4]})),
         *(ki.Dim3(1, 2, 3), Target(math=frozenset(["sin"])), ir.F32, IndexError, KeyboardInterrupt),
@@ -92,6 +94,12 @@ def test_a_source_keeps_its_path_and_its_labels(source):
     for again in (parsed(lines, objects), parsed(lines)):
         assert labels(again) == labels(source)
         assert printed(again)[0] == lines
+
+
+def test_a_class_has_a_name_before_numpy_has_imported_its_module(monkeypatch):
+    assert np.rec.recarray is np.recarray
+    monkeypatch.delitem(sys.modules, "numpy.rec")
+    assert printed(np.recarray) == ([f"named('{np.recarray.__module__}:recarray')"], [])
 
 
 def test_what_is_shared_is_written_once():

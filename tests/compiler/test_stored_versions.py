@@ -399,6 +399,13 @@ def test_hits_make_the_history_that_compiles_made(processes, text, launch, versi
     assert not processes.translations
 
 
+def test_a_number_is_a_constant_until_it_has_changed_in_this_process(processes):
+    text = "@ka.kernel\ndef k(a): a[0] = T"
+    (changing, _), _ = versions_and_warnings(processes, text, rebind, 2)
+    (steady,), _ = versions_and_warnings(processes, text, lambda *given: rebind(*given[:2], 1), 1)
+    assert "entry('T'" in changing and "entry('T'" not in steady
+
+
 def test_a_version_that_assumes_nothing_is_only_taken_once_assumptions_have_kept_failing(
     processes, monkeypatch
 ):

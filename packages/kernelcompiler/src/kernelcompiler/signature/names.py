@@ -2,7 +2,6 @@
 
 import builtins
 import enum
-import functools
 import importlib
 import sys
 from types import ModuleType
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import operations
-from .pins import is_fixed, is_fixed_module
+from .pins import find, is_fixed, is_fixed_module
 
 _UFUNC_HOMES = "numpy", "scipy.special"  # Not every ufunc says where it is from.
 _SINGLETONS = {
@@ -41,7 +40,7 @@ def name_of(thing: Any) -> str | None:
     else:
         return None
     for home in filter(is_fixed_module, homes):
-        if _within(sys.modules.get(str(home)), path) is thing:
+        if find(str(home), path) is thing:
             return f"{home}:{path}"
     return None
 
@@ -49,12 +48,6 @@ def name_of(thing: Any) -> str | None:
 def named(name: str) -> Any:
     """What `name_of` gave this name. It imports the module."""
     home, _, path = name.partition(":")
-    if not is_fixed_module(home) or (thing := _within(importlib.import_module(home), path)) is None:
+    if not is_fixed_module(home) or (thing := find(importlib.import_module(home).__name__, path)) is None:
         raise ValueError(f"{name!r} names nothing in Python, NumPy, SciPy or this project")
     return thing
-
-
-def _within(module: Any, path: str) -> Any:
-    return functools.reduce(
-        lambda owner, name: getattr(owner, name, None), filter(None, path.split(".")), module
-    )

@@ -41,7 +41,6 @@ def _structure(cls: type, itemsize: int, aligned: bool, *fields: Any) -> np.dtyp
 
 DEFINITION = re.compile(r"([so]\d+) = (.*)")
 _ROOTS = {str(root): root for root in (FUNCTION, ARGS, GEOMETRY)}
-_dtype_name = functools.cache(str)
 _RESERVED = {"shape", *keyword.kwlist}
 _CONSTRUCTORS: dict[str, Any] = {
     **{cls.__name__: cls for cls in (float, complex, set, frozenset, slice, range)},
@@ -52,6 +51,12 @@ _CONSTRUCTORS: dict[str, Any] = {
     "named": named,
     "pin": pin,
 }
+
+
+@functools.lru_cache(maxsize=None, typed=True)
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    """Two of C's types may share a name, as `long` and `long long` do."""
+    return str(dtype) if dtype.kind not in "iu" or np.dtype(dtype.name).type is dtype.type else dtype.char
 
 
 def is_record(cls: Any) -> bool:
@@ -153,7 +158,7 @@ class Printer:
         if isinstance(thing, np.dtype):
             return self._dtype(thing)
         if isinstance(thing, np.number | np.bool_) and is_fixed(cls):
-            return f"scalar({thing.dtype.name!r}, {thing.tobytes().hex()!r})"
+            return f"scalar({_dtype_name(thing.dtype)!r}, {thing.tobytes().hex()!r})"
         if cls is Unbound or not is_record(cls):
             return None
         if isinstance(thing, tuple):

@@ -91,8 +91,13 @@ def is_fixed(thing: Any) -> bool:
         return True
     if not callable(thing) or not is_fixed_module(module := str(getattr(thing, "__module__", None))):
         return False
-    names = str(getattr(thing, "__qualname__", "")).split(".")
-    return (
-        functools.reduce(lambda owner, name: getattr(owner, name, None), names, sys.modules.get(module))
-        is thing
-    )
+    return find(module, str(getattr(thing, "__qualname__", ""))) is thing
+
+
+def find(module: str, path: str) -> Any:
+    """What a module has at a dotted path, or None. NumPy imports some of its own only on first use."""
+    if module not in sys.modules:
+        module, _, inner = module.partition(".")
+        path = f"{inner}.{path}"
+    names = filter(None, path.split("."))
+    return functools.reduce(lambda owner, name: getattr(owner, name, None), names, sys.modules.get(module))
