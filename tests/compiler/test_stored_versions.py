@@ -105,6 +105,12 @@ EDITS = {
     "object": ("class C: pass\nc = C()\nc.n = $", "lib.c.n", "1", "2"),
     "property": ("class C:\n    @property\n    def n(self): return $\nc = C()", "lib.c.n", "1", "2"),
     "member added": ("class C: pass\n$", "hasattr(lib.C, 'n')", "pass", "C.n = 1"),
+    "metaclass": (
+        "class M(type):\n    def __instancecheck__(cls, x): return False\nclass C(metaclass=M):\n    n = $",
+        "lib.C.n",
+        "1",
+        "2",
+    ),
     "class name": ("C = type('$', (), {})", "len(lib.C.__name__)", "A", "Bb"),
     "base": ("class A: pass\nclass B: pass\nclass C($): pass", "issubclass(lib.C, lib.A)", "A", "B"),
     "registered": ("class A(abc.ABC): pass\n$", "isinstance(1.0, lib.A)", "A.register(float)", "pass"),

@@ -29,10 +29,14 @@ _PLAIN = type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype
 _VOLATILE = "__doc__", "__slotnames__", "__annotations__", "__annotations_cache__", "_value2member_map_"
 # The front end computes on the host with instances of these, which would call their special methods.
 _CONSTANTS = enum.Enum, type, int, float, complex, str
-# These have run already, or are inlined, or make text, which is a premise.
 _HARMLESS = {
+    # These have run already.
     *(f"__{name}__" for name in "new new_member init init_subclass post_init prepare set_name".split()),
-    *("__call__", "__str__", "__format__", "_generate_next_value_", "__annotate_func__"),
+    *("_generate_next_value_", "__annotate_func__"),
+    # The front end inlines or refuses these.
+    *("__call__", "__instancecheck__", "__subclasscheck__"),
+    # Their text is a premise.
+    *("__str__", "__format__"),
 }
 
 
