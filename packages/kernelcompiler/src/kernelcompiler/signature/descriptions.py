@@ -85,7 +85,7 @@ class Describer(Printer):
             return f"frozenset({self.write([*thing])})"
         return super().value(thing)
 
-    def _function(self, function: FunctionType) -> str:
+    def _function(self, function: Any) -> str:
         code, namespace = function.__code__, function.__globals__
         if _is_ours(function):  # The package's source is in the key.
             return self.write((code, namespace["__name__"]))
