@@ -85,20 +85,15 @@ def _hits():
 
 
 @ka.kernel
-def nested_radical(out, x):
+def froude_numbers(out, depth, flow):
     i = ka.index()
-    root = x[i]
-    for _ in range(4):
-        root = np.sqrt(x[i] + root)
-    out[i] = root
+    out[i] = abs(flow[i]) / np.sqrt(np.float32(9.81) * depth[i])
 
 
-@gain("root-estimates", nested_radical, "cpu")
-def _nested_radical():
-    root = x = uniform(4 * _CACHED) + 1
-    for _ in range(4):
-        root = np.sqrt(x + root)
-    return _case(root, x)
+@gain("root-estimates", froude_numbers, "cpu")
+def _froude_numbers():
+    depth, flow = uniform(2 * _CACHED, 1) + 1, uniform(2 * _CACHED, 2)
+    return _case(flow / np.sqrt(9.81 * depth), depth, flow)
 
 
 @ka.kernel
