@@ -33,7 +33,7 @@ _FUNCTIONS = {
 }
 
 
-def write(lowered: Lowered, order: Order) -> str:
+def write(lowered: Lowered, order: Order = "seq_cst") -> str:
     """The source of a program with one kernel."""
     return _CWriter(lowered, order).program(lowered.sub_group_size)
 

@@ -23,7 +23,7 @@ _BOTH_SPACES = _grammar.WORKGROUP_MEMORY | _grammar.CROSS_WORKGROUP_MEMORY
 _WIDEST_SCALAR = 8
 
 
-def write(lowered: Lowered, version: tuple[int, int], order: Order) -> SpirvModule:
+def write(lowered: Lowered, version: tuple[int, int], order: Order = "seq_cst") -> SpirvModule:
     """A module with one kernel."""
     exact = lowered.no_wrap if version >= (1, 4) else ()
     return _SpirvWriter(lowered, SpirvModule(version), order, exact).finish(lowered.sub_group_size)
