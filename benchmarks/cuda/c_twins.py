@@ -44,8 +44,8 @@ for _axis, _name in enumerate("xyz"):
     _DIALECT[rf"get_group_id\({_axis}\)"] = f"blockIdx.{_name}"
 
 
-def source(workload):
-    text = workload.opencl(guarded=True)
+def as_cuda(text):
+    """From OpenCL C."""
     for pattern, replacement in _DIALECT.items():
         text = re.sub(pattern, replacement, text)
     return _PRELUDE + text
@@ -59,6 +59,6 @@ def shapes(case):
 
 def launchers(workload, case, args):
     """Contraction is off, as it is for us without `fastmath`."""
-    kernel = cupy.RawKernel(source(workload), workload.name, options=("--fmad=false",))
+    kernel = cupy.RawKernel(as_cuda(workload.opencl(guarded=True)), workload.name, options=("--fmad=false",))
     args = (*args, *map(np.int32, case.lengths))
     return [lambda shape=shape: kernel(*shape, args) for shape in shapes(case)]

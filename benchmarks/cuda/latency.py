@@ -19,12 +19,12 @@ def launch_times():
     """Seconds on the host for the triad's launch, which has three arrays."""
     import cupy
 
-    from .c_twins import source
+    from .c_twins import as_cuda
 
     backend, triad = ka.backend("cuda"), STANDARD["triad"]
     names = {
         "ours": triad.kernel(backend),
-        "raw": cupy.RawKernel(source(triad), "triad"),
+        "raw": cupy.RawKernel(as_cuda(triad.opencl(guarded=True)), "triad"),
         "n": np.int32(_ITEMS),
     }
     names |= {name: ka.ones(backend, _ITEMS, np.float32) for name in "abc"}

@@ -1,0 +1,39 @@
+"""Races whole applications, with default settings, against Numba, CUDA C or OpenCL C.
+
+python -m benchmarks.applications [--on cpu|cuda|intel|pocl|nvidia] [--size SIZE] [--publish] [NAME ...]
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+
+from .. import harness
+from . import ALL
+from .race import PEERS, open_backend, race, report
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--on", default="cpu", choices=list(PEERS))
+    parser.add_argument("--size", choices=["tiny", "cpu", "gpu"])
+    parser.add_argument("--seconds", type=float, default=1, help="to spend timing each application")
+    parser.add_argument("--publish", action="store_true", help="write the table into docs/performance.md")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:  # So that every side compiles.
+        os.environ.update(KA_CACHE_DIR=folder, CUPY_CACHE_DIR=folder, CUDA_CACHE_DISABLE="1")
+        backend = open_backend(options.on)
+        size = options.size or ("cpu" if backend.capabilities.serial_groups else "gpu")
+        results = {}
+        for name in options.names or ALL:
+            results[name] = race(ALL[name], backend, PEERS[options.on][1], size, options.seconds)
+            print(name, f"{results[name].ratio:.2f}", file=sys.stderr)
+    hardware = f"{harness.processor()}, " * backend.capabilities.serial_groups + backend.description
+    print(text := f"On {hardware}.\n\n{report(results, PEERS[options.on][0])}")
+    if options.publish:
+        harness.publish(f"applications-{options.on}", text)
+
+
+if __name__ == "__main__":
+    main()
