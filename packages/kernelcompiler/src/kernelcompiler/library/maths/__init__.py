@@ -7,43 +7,12 @@ Errors are about 2 ulp at most; 3 for tan and erf, and 6 for erfc and the gamma 
 rougher under fastmath. `sin` and `cos` are the two results of `sincos`.
 """
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 from ._exact import fmod, from_half, ldexp, remainder, to_half
 from ._exponentials import cosh, exp, exp2, expm1, sinh, tanh
 from ._logarithms import acosh, asinh, atanh, log, log1p, log2, log10
 from ._powers import cbrt, hypot, pow
 from ._special import erf, erfc, lgamma, tgamma
 from ._trigonometry import acos, asin, atan, atan2, sincos, tan
-
-__all__ = [
-    "acos",
-    "acosh",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "cbrt",
-    "cosh",
-    "erf",
-    "erfc",
-    "exp",
-    "exp2",
-    "expm1",
-    "fmod",
-    "from_half",
-    "hypot",
-    "ldexp",
-    "lgamma",
-    "log",
-    "log10",
-    "log1p",
-    "log2",
-    "pow",
-    "remainder",
-    "sincos",
-    "sinh",
-    "tan",
-    "tanh",
-    "tgamma",
-    "to_half",
-]

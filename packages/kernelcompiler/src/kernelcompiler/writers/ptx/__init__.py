@@ -1,23 +1,14 @@
 """PTX for NVIDIA's GPUs, from what `passes.simt` gives, through LLVM's NVPTX target."""
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 import kernelinterface as ki
 
 from ...target import Target
 from ._kernel import DEVICE, write_llvm
 from ._machine import ARCHITECTURES, LLVM_VERSION, assemble
 from ._memory import dynamic_local_bytes, local_bytes
-
-__all__ = [
-    "ARCHITECTURES",
-    "CAPABILITIES",
-    "DEVICE",
-    "LLVM_VERSION",
-    "TARGET",
-    "assemble",
-    "dynamic_local_bytes",
-    "local_bytes",
-    "write_llvm",
-]
 
 TARGET = Target(math=frozenset(("from_half", "to_half", "exp", "exp2")), hardware_exp2=True, any_atomics=True)
 CAPABILITIES = ki.Capabilities(
