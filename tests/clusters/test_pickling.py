@@ -313,7 +313,7 @@ def task():
     out = np.zeros(1, int)
     fill(ka.backend("debug"))(on := ka.asarray(ka.backend("debug"), out), ndrange=1)
     add()
-    return on.item() + Local.value + Model().shift + count() + Planet.TERRA.mass
+    return on.item() + Local.value + Model().shift + count() + Planet["TERRA"].mass
 """
 
 

@@ -24,11 +24,14 @@ def find(module: str, qualname: str) -> Any:
 
 
 def reduce(cls: type, make: Callable[..., type], args: Any, state: Any, fill: Callable[..., Any]) -> Any:
-    """Wraps cloudpickle's reduction, which leaves out the attributes of an enum's members."""
+    """Wraps cloudpickle's reduction, which leaves out an enum's aliases and the attributes of its members."""
     _is_copy.setdefault(cls, False)
+    if choices := _choices(cls):  # The fourth argument has the members, and the state has other attributes.
+        args = *args[:3], {name: choice.value for name, choice in choices.items()}, *args[4:]
+        state = {name: value for name, value in state[0].items() if name not in choices}, *state[1:]
     attributes = {
         name: {key: value for key, value in vars(choice).items() if not key[0] == key[-1] == "_"}
-        for name, choice in _choices(cls).items()
+        for name, choice in choices.items()
     }
     identity = cls.__module__, cls.__qualname__, _outline(cls)
     return _new, (*identity, make, args), (fill, state, attributes), None, None, _fill
