@@ -21,7 +21,9 @@ def with_passes(*passes: Pass, target: Target = _OPTIMIZING, **capabilities: Any
 
     The keywords replace fields of the debug backend's capabilities.
     """
-    return _Reference(passes, target, dataclasses.replace(CAPABILITIES, host_arrays=True, **capabilities))
+    return _ReferenceBackend(
+        passes, target, dataclasses.replace(CAPABILITIES, host_arrays=True, **capabilities)
+    )
 
 
 def interpret(kernel: ir.Kernel, arguments: Mapping[Any, Any], **capabilities: Any) -> None:
@@ -43,7 +45,7 @@ class _ReferenceProgram(Interpreter):
         host.deliver()
 
 
-class _Reference(CompilingBackend[_ReferenceProgram]):
+class _ReferenceBackend(CompilingBackend[_ReferenceProgram]):
     name = "reference"
 
     def __init__(self, passes: tuple[Pass, ...], target: Target, capabilities: ki.Capabilities) -> None:

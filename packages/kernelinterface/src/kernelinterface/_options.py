@@ -36,13 +36,13 @@ if TYPE_CHECKING:
 else:
     _T = TypeVar("_T")
 
-    class _Marker:
+    class _Annotation:
         def __class_getitem__(cls, item: Any) -> Any:
             # `Annotated[item, cls]` would keep `item` in typing's cache, and so its module's globals.
             return Annotated[Any, cls].copy_with((item,))
 
-    class Const(_Marker):
+    class Const(_Annotation):
         """Annotates a parameter whose arrays the function must not write. It says nothing of aliasing."""
 
-    class Static(_Marker):
+    class Static(_Annotation):
         """Annotates a parameter that is a compile-time constant: one version is compiled per value."""

@@ -34,7 +34,7 @@ class Join(Protocol):
     def on(self, number: int) -> contextlib.AbstractContextManager[Any]:
         """Where code for one path goes."""
 
-    def tally(self, path: Path, constants: set[Hashable]) -> int:
+    def count(self, path: Path, constants: set[Hashable]) -> int:
         """How many constants have come here, in all attempts at a loop."""
 
 
@@ -59,7 +59,7 @@ class _Select:
     def on(self, number: int) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
 
-    def tally(self, path: Path, constants: set[Hashable]) -> int:
+    def count(self, path: Path, constants: set[Hashable]) -> int:
         return len(constants)
 
 
@@ -175,7 +175,7 @@ def _sorted_out(
     found: dict[tuple[Kind, Hashable], dict[int, list[Maybe]]] = {}
     for own, entries in by_kind.items():
         names = [name_of(option.value) for _, option in entries]
-        if None in names or join.tally((*path, own), set(names)) > _MAX_CONSTANTS:
+        if None in names or join.count((*path, own), set(names)) > _MAX_CONSTANTS:
             names = [None] * len(names)
         for name, (number, option) in zip(names, entries):
             found.setdefault((own, name), {}).setdefault(number, []).append(option)

@@ -58,9 +58,9 @@ class Storage:
 
     def stays(self, path: Path, constant: ir.Const) -> bool:
         """Whether no attempt has had another constant there, as one that reverses an array does."""
-        return self.tally(path, {constant}) == 1
+        return self.count(path, {constant}) == 1
 
-    def tally(self, path: Path, constants: set[Hashable]) -> int:
+    def count(self, path: Path, constants: set[Hashable]) -> int:
         self.constants[path] |= constants
         return len(self.constants[path])
 
@@ -245,8 +245,8 @@ class Merge:
     def on(self, number: int) -> contextlib.AbstractContextManager[Any]:
         return self.cx.builder.inside(self.edges[number].block)
 
-    def tally(self, path: Path, constants: set[Hashable]) -> int:
-        return self.storage.tally(path, constants)
+    def count(self, path: Path, constants: set[Hashable]) -> int:
+        return self.storage.count(path, constants)
 
     def _compound(self, path: Path, incoming: Incoming, widen: bool, identical: bool) -> Reader:
         values = list(incoming.values())

@@ -204,7 +204,7 @@ def _filtered(cx: Context, generator: GenExpr) -> Items:
     deciding += [clause.iter for clause in node.generators[1:]]
     last: _Route = ()
 
-    def survey() -> PyValue:
+    def find_routes() -> PyValue:
         _clauses(cx, node, outer, routes.append)
         return NONE
 
@@ -226,8 +226,8 @@ def _filtered(cx: Context, generator: GenExpr) -> Items:
     with cx.entering(frame):
         used = loaded_names(*deciding) - frame.names - stored_names(*deciding)
         before = {key: cx.env.get(key) for key in names.keys(cx, used)}
-        if not control.dry_run(cx, survey):
-            survey()  # It fails.
+        if not control.dry_run(cx, find_routes):
+            find_routes()  # It fails.
     return Items(i64(len(routes)), get, (generator,), len(routes), once=True)
 
 

@@ -34,7 +34,7 @@ class ParseError(ValueError):
 
 def parse(text: str, parser: notation.Parser | None = None, *, validate: bool = True) -> Kernel:
     """The kernel that `to_text` has printed, or that was written by hand. `ParseError` names the line."""
-    reader = _Parser(parser or notation.Parser(), text.split("\n"))
+    reader = _KernelParser(parser or notation.Parser(), text.split("\n"))
     try:
         return reader.kernel(validate)
     except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RecursionError) as error:
@@ -59,7 +59,7 @@ def _words(text: str) -> list[str]:
     return [word for word in words if word]
 
 
-class _Parser:
+class _KernelParser:
     def __init__(self, literals: notation.Parser, lines: list[str]) -> None:
         self.literals, self.lines, self.at = literals, lines, 0
         self.known: dict[str, Any] = {"true": TRUE, "false": FALSE, **_TYPES}

@@ -58,7 +58,7 @@ def to_text(kernel: Kernel, printer: notation.Printer | None = None, *, bare: bo
 
     Those are positions, users' names, messages, classes of error, and all of a source but its kind.
     """
-    return _Printer(printer or notation.Printer(), bare).text(kernel)
+    return _KernelPrinter(printer or notation.Printer(), bare).text(kernel)
 
 
 @functools.cache
@@ -68,7 +68,7 @@ def defaults(cls: type) -> dict[str, Any]:
     return {each.name: each.default for each in parameters if each.default is not each.empty}
 
 
-class _Printer:
+class _KernelPrinter:
     def __init__(self, literals: notation.Printer, bare: bool) -> None:
         self.literals, self.bare = literals, bare
         self.names: dict[Any, str] = {}

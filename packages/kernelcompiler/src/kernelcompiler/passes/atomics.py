@@ -38,7 +38,7 @@ def identity(op: str, type: ir.Type) -> ir.Const:
     return ir.const(type, {"mul": 1, "min": type.max, "max": type.min, "and": -1}.get(op, 0))
 
 
-def tallied(kernel: ir.Kernel) -> dict[ir.Buffer, str]:
+def privatisable(kernel: ir.Kernel) -> dict[ir.Buffer, str]:
     """The global buffers whose only use is one atomic operation, whose old values go unused."""
     nodes = list(ir.walk(kernel.body))
     if any(node.effects.orders and not node.effects.convergent for node in nodes):

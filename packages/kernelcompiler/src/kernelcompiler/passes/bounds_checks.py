@@ -18,9 +18,9 @@ def eliminate_checks(kernel: ir.Kernel, facts: Facts, may_assume: bool) -> ir.Ke
     """
     kernel = _pin(kernel, facts)
     assumptions = Assumptions(facts, may_assume)
-    findings = _Findings(kernel, assumptions)
-    findings.run()
-    result = _Remover(findings).kernel(kernel)
+    prover = _CheckProver(kernel, assumptions)
+    prover.run()
+    result = _Remover(prover).kernel(kernel)
     assumptions.add_guards()
     return result
 
@@ -34,7 +34,7 @@ def _pin(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
     return rewriter.kernel(kernel) if rewriter.mapped else kernel
 
 
-class _Division(NamedTuple):
+class _DivisionProofs(NamedTuple):
     natural: Proof
     """That the dividend is not negative."""
     positive: Proof
@@ -51,11 +51,11 @@ class _Division(NamedTuple):
     """That it is below once, twice and three times the divisor, as a periodic index is."""
 
 
-class _Findings(RangeAnalysis):
+class _CheckProver(RangeAnalysis):
     def __init__(self, kernel: ir.Kernel, assumptions: Assumptions) -> None:
         super().__init__(kernel, assumptions)
         self.checks: dict[ir.Node, Proof] = {}
-        self.divisions: dict[ir.Node, _Division] = {}
+        self.divisions: dict[ir.Node, _DivisionProofs] = {}
         self.equals: dict[ir.Node, list[tuple[ir.Value, Proof]]] = {}
         """Simpler values that a node may be equal to."""
         self.factors: dict[ir.Node, tuple[ir.Value, Source, Proof]] = {}
@@ -87,7 +87,7 @@ class _Findings(RangeAnalysis):
         a, b = self.exact(small), self.exact(large)
         return both(self.prove(b.polynomial - a.polynomial - gap), a.needs | b.needs)
 
-    def _division(self, a: ir.Value, b: ir.Value) -> _Division:
+    def _division(self, a: ir.Value, b: ir.Value) -> _DivisionProofs:
         natural, positive = self.fits(a, 0, a.type.max), self.fits(b, 1, b.type.max)
         divisor, source = self.form(b).polynomial, None
         shifts = isinstance(b, ir.Const) and b.value.bit_count() == 1
@@ -103,37 +103,37 @@ class _Findings(RangeAnalysis):
                 x, y = self.exact(a), self.exact(b)
                 above = both(self.prove(x.polynomial + y.polynomial), x.needs | y.needs)
                 below = [self.prove(y.polynomial * k - x.polynomial - 1) for k in (1, 2, 3) if holds(above)]
-        return _Division(natural, positive, smaller, costly, source, both(above, positive), below)
+        return _DivisionProofs(natural, positive, smaller, costly, source, both(above, positive), below)
 
 
 class _Remover(ir.Rewriter):
-    def __init__(self, findings: _Findings) -> None:
+    def __init__(self, prover: _CheckProver) -> None:
         super().__init__()
-        self.findings, self.assumptions = findings, findings.assumptions
+        self.prover, self.assumptions = prover, prover.assumptions
         self.params: dict[tuple[ir.Type, Source], ir.Param] = {}
         # Checks are worth guards, so they go first. The rest mostly makes do with what those imply.
         insist = self.assumptions.insist
-        self.inside = {node for node, proofs in findings.indices.items() if insist(proofs.inside)}
-        self.from_end = {node for node, proofs in findings.indices.items() if insist(proofs.from_end)}
-        self.passing = {node for node, proof in findings.checks.items() if insist(proof)}
+        self.inside = {node for node, proofs in prover.indices.items() if insist(proofs.inside)}
+        self.from_end = {node for node, proofs in prover.indices.items() if insist(proofs.from_end)}
+        self.passing = {node for node, proof in prover.checks.items() if insist(proof)}
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if node in self.passing:
             return None
-        if isinstance(node, ir.Index) and node in self.findings.indices:
+        if isinstance(node, ir.Index) and node in self.prover.indices:
             return self._index(node)
         if isinstance(node, ir.Op):
-            if self.assumptions.accept(self.findings.overflow_tests.get(node)):
+            if self.assumptions.accept(self.prover.overflow_tests.get(node)):
                 return ir.TRUE
-            if (factor := self.findings.factors.get(node)) and self.assumptions.accept(factor[2]):
+            if (factor := self.prover.factors.get(node)) and self.assumptions.accept(factor[2]):
                 return self._product_fits(self.value(factor[0]), factor[1])
             # A test against an immense number guards code that hardly any launch needs.
             is_remote = any(isinstance(arg, ir.Const) and abs(arg.value) >= _IMMENSE for arg in node.args)
-            for simpler, proof in self.findings.equals.get(node, ()):
+            for simpler, proof in self.prover.equals.get(node, ()):
                 if (self.assumptions.accept if is_remote else self.assumptions.implies)(proof):
                     return self.value(simpler)
-            if node in self.findings.divisions:
-                return self._divide(node, self.findings.divisions[node])
+            if node in self.prover.divisions:
+                return self._divide(node, self.prover.divisions[node])
         return self.copy(node)
 
     def _param(self, type: ir.Type, source: Source) -> ir.Param:
@@ -150,12 +150,12 @@ class _Remover(ir.Rewriter):
         if node in self.from_end:
             return self.builder.op("add", index, length)
         if node not in self.inside:
-            if not self.assumptions.accept(self.findings.indices[node].not_negative):
+            if not self.assumptions.accept(self.prover.indices[node].not_negative):
                 return self.copy(node)
             self.builder.emit(ir.Check(self.builder.op("lt", index, length), node.site, values))
         return index
 
-    def _divide(self, node: ir.Op, division: _Division) -> ir.Value:
+    def _divide(self, node: ir.Op, division: _DivisionProofs) -> ir.Value:
         a, b = self.values(node.args)
         if self.assumptions.implies(division.smaller):
             return a if node.op == "mod" else ir.const(node.type, 0)

@@ -22,10 +22,10 @@ def zero_lazily(kernel: ir.Kernel) -> ir.Kernel:
         for buffer in {node.buffer for node in nodes if isinstance(node, ir.Renew)} - opaque
         if buffer.space is ir.Space.PRIVATE and buffer.length > MAX_PROMOTED and stores[buffer] <= _MAX_STORES
     }
-    return _Marker(marks).kernel(kernel) if marks else kernel
+    return _LazyZeroer(marks).kernel(kernel) if marks else kernel
 
 
-class _Marker(ir.Rewriter):
+class _LazyZeroer(ir.Rewriter):
     def __init__(self, marks: dict[ir.Buffer, ir.Var]) -> None:
         super().__init__()
         self.marks = marks

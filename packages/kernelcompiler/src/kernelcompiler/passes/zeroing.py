@@ -78,10 +78,10 @@ class _Proof:
         self._left: set[ir.Node] = set()
         self._using: set[ir.Node] = set()
         """The nodes that touch local memory."""
-        self._survey(kernel.body, [])
+        self._scan(kernel.body, [])
         self._block(kernel.body, _Point(self._nobody if kernel.padded else ~self._nobody, frozenset()))
 
-    def _survey(self, block: ir.Block, around: list[ir.Node]) -> None:
+    def _scan(self, block: ir.Block, around: list[ir.Node]) -> None:
         uniformity = self._uniformity
         for node in block:
             if isinstance(node, ir.Leave):
@@ -97,7 +97,7 @@ class _Proof:
             if node.effects.accesses and any(buffer.space is ir.Space.LOCAL for buffer in node.buffers_used):
                 self._using.update([*around, node])
             for nested in node.blocks:
-                self._survey(nested, [*around, node])
+                self._scan(nested, [*around, node])
 
     def _parts(self, construct: ir.Node) -> bool:
         return self._uniformity.diverges(construct, Level.GROUP)

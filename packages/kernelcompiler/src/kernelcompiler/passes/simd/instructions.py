@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ... import ir
 from ...analysis.intervals import bounds
-from ..atomics import tallied
+from ..atomics import privatisable
 from .cost_model import CostModels
 from .regions import laid_out, numbers
 from .schedule import Schedule
@@ -18,7 +18,7 @@ _MAX_DEPTH = 4
 def privatise_atomics(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
     """Atomic privatisation, for arrays that the kernel only accumulates into, such as a histogram's bins."""
     buffers = [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.GLOBAL]
-    schedule.privatised = {buffers.index(buffer): op for buffer, op in tallied(kernel).items()}
+    schedule.privatised = {buffers.index(buffer): op for buffer, op in privatisable(kernel).items()}
     shared = (each for each in costs[kernel.body].accesses if each.node.buffer.space is ir.Space.GLOBAL)
     schedule.updates = min(sum(each.weight for each in shared if each.node.effects.atomic), _MAX_UPDATES)
 

@@ -6,7 +6,7 @@ from ..pipeline import Pass
 from .dce import remove_dead_code
 from .licm import hoist_operations
 from .load_licm import hoist_loads
-from .pre import anticipate_loads
+from .pre import eliminate_partial_redundancies
 from .scalar_promotion import promote_scalars
 from .sroa import replace_aggregates
 from .store_forwarding import forward_stores
@@ -14,7 +14,7 @@ from .store_forwarding import forward_stores
 STORE_FORWARDING = Pass("store-forwarding", forward_stores, optional=True)
 DCE = Pass("dce", remove_dead_code, optional=True)
 SROA = Pass("sroa", replace_aggregates, optional=True, cleanup=[STORE_FORWARDING, DCE])
-PRE = Pass("pre", anticipate_loads, optional=True)
+PRE = Pass("pre", eliminate_partial_redundancies, optional=True)
 LICM = Pass("licm", hoist_operations, optional=True)
 LOAD_LICM = Pass("load-licm", hoist_loads, optional=True, cleanup=[LICM, DCE])
 SCALAR_PROMOTION = Pass("scalar-promotion", promote_scalars, optional=True, cleanup=[LICM, DCE])

@@ -9,19 +9,19 @@ from ... import ir
 from .available import Place, place
 
 
-def anticipate_loads(kernel: ir.Kernel) -> ir.Kernel:
+def eliminate_partial_redundancies(kernel: ir.Kernel) -> ir.Kernel:
     """It only adds the early loads: store forwarding replaces the later ones, if no write comes between."""
     early: dict[ir.Node, list[ir.Load]] = {}
-    _survey(kernel.body, early)
-    return _Anticipator(early).kernel(kernel) if early else kernel
+    _find(kernel.body, early)
+    return _LoadInserter(early).kernel(kernel) if early else kernel
 
 
-def _survey(block: ir.Block, early: dict[ir.Node, list[ir.Load]]) -> bool:
+def _find(block: ir.Block, early: dict[ir.Node, list[ir.Load]]) -> bool:
     """Whether an item that enters the block is sure to reach its end."""
     goes_on = True
     ahead: set[tuple[Place, ir.Type]] = set()
     for node in reversed(block):
-        passable = [_survey(nested, early) for nested in node.blocks]
+        passable = [_find(nested, early) for nested in node.blocks]
         effects = node.effects
         if effects.exits or effects.may_hang or effects.convergent or not all(passable):
             goes_on = False
@@ -41,7 +41,7 @@ def _loads(branch: ir.If) -> Iterator[ir.Load]:
     return (node for block in branch.blocks for node in block if isinstance(node, ir.Load))
 
 
-class _Anticipator(ir.Rewriter):
+class _LoadInserter(ir.Rewriter):
     def __init__(self, early: dict[ir.Node, list[ir.Load]]) -> None:
         super().__init__()
         self.early = early

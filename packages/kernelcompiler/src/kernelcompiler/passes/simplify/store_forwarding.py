@@ -36,7 +36,7 @@ class _Forwarder(ir.Rewriter):
         self.left: set[ir.Node] = set()
         self.only_values: dict[ir.Var, ir.Value | None] = {}
         self.room = _GROWTH
-        self._survey(kernel)
+        self._scan(kernel)
         self.handlers: dict[type, Callable[[Any], ir.Node | None]] = {
             ir.Op: self._op,
             ir.Read: lambda node: self._read(node.var),
@@ -54,7 +54,7 @@ class _Forwarder(ir.Rewriter):
             ir.Node: self._other,
         }
 
-    def _survey(self, kernel: ir.Kernel) -> None:
+    def _scan(self, kernel: ir.Kernel) -> None:
         """Give equal ids one object, and find the variables that only ever get one constant or parameter."""
         ids: dict[object, ir.Id] = {}
         for node in ir.walk(kernel.body):

@@ -1,8 +1,8 @@
 """Thread coarsening: several items in each thread, side by side, so that their loads are in flight together.
 
-A thread whose items all lie in the range takes the jammed path: each node for every item, then the next
+A thread whose items all lie in the range takes the coarse path: each node for every item, then the next
 node, with whatever the items have in common done once. Any other thread, and one whose speculation fails
-(see `JamPlan`), runs its items one at a time. So the jammed path holds no code that reports errors.
+(see `CoarseningPlan`), runs its items one at a time. So the coarse path holds no code that reports errors.
 """
 
 import dataclasses
@@ -15,7 +15,7 @@ from typing import Any
 from ... import ir
 from ...analysis.offsets import Offsets
 from ...lowered.grid import ThreadTiling
-from .jam_plan import JamPlan
+from .coarsening_plan import CoarseningPlan
 from .state import SimtState
 from .threads import ItemCopier, thread_id
 from .tuning import vector_length
@@ -34,7 +34,7 @@ def coarsen_threads(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     with builder.inside(done.blocks[0]):
         attempt = builder.emit(ir.Scope([]))
         with builder.inside(attempt.blocks[0]):
-            _Jam(builder, kernel, tiling, vectors, attempt, done).run(kernel)
+            _CoarseThread(builder, kernel, tiling, vectors, attempt, done).run(kernel)
         _one_at_a_time(builder, kernel, tiling)
     return dataclasses.replace(kernel, body=builder.block, threads=True)
 
@@ -63,23 +63,23 @@ def _one_at_a_time(builder: ir.Builder, kernel: ir.Kernel, tiling: ThreadTiling)
             item.run(kernel.body)
 
 
-class _JammedItem(ItemCopier):
+class _ThreadItem(ItemCopier):
     """One of a thread's items, with its own variables and private arrays."""
 
-    def __init__(self, jam: "_Jam", at: tuple[int, ...]) -> None:
+    def __init__(self, thread: "_CoarseThread", at: tuple[int, ...]) -> None:
         within = [ir.const(ir.I32, step) for step in at]
-        super().__init__(jam.builder, functools.partial(_position, jam.builder, jam.tiling, within))
-        self.jam, self.at = jam, at
+        super().__init__(thread.builder, functools.partial(_position, thread.builder, thread.tiling, within))
+        self.thread, self.at = thread, at
 
     def variable(self, var: ir.Var) -> ir.Var:
         """Items that agree on the axes which it depends on have the same one."""
-        axes = self.jam.plan.strides[var].axes
+        axes = self.thread.plan.strides[var].axes
         return self._own(var, tuple(step for axis, step in enumerate(self.at) if axes >> axis & 1))
 
     def _own(self, thing: Any, key: tuple[int, ...]) -> Any:
-        if (thing, key) not in self.jam.copies:
-            self.jam.copies[thing, key] = dataclasses.replace(thing)
-        return self.jam.copies[thing, key]
+        if (thing, key) not in self.thread.copies:
+            self.thread.copies[thing, key] = dataclasses.replace(thing)
+        return self.thread.copies[thing, key]
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if isinstance(node, ir.Leave) and node.target not in self.mapped:
@@ -94,7 +94,7 @@ class _JammedItem(ItemCopier):
         return result
 
 
-class _Jam:
+class _CoarseThread:
     def __init__(
         self,
         builder: ir.Builder,
@@ -107,10 +107,10 @@ class _Jam:
         self.builder, self.tiling, self.attempt, self.done = builder, tiling, attempt, done
         self.vectors = vectors
         """The accesses that are adjacent and aligned, each with the axis along which."""
-        self.plan = JamPlan(kernel, tiling.axes)
+        self.plan = CoarseningPlan(kernel, tiling.axes)
         self.copies: dict[tuple[object, tuple[int, ...]], Any] = {}
         steps = itertools.product(*map(range, tiling.items[::-1]))
-        self.items = [_JammedItem(self, at[::-1]) for at in steps]
+        self.items = [_ThreadItem(self, at[::-1]) for at in steps]
         self.targets: dict[ir.Node, Any] = {}
         self.offsets = Offsets()
         self.loaded: dict[Hashable, ir.Value] = {}
@@ -157,7 +157,7 @@ class _Jam:
         for item in self.items:
             item.block([node])
 
-    def _once_per(self, node: ir.Node, key: Callable[[_JammedItem], Hashable]) -> None:
+    def _once_per(self, node: ir.Node, key: Callable[[_ThreadItem], Hashable]) -> None:
         results: dict[Hashable, ir.Node | None] = {}
         for item in self.items:
             if (same := key(item)) not in results:
@@ -186,7 +186,7 @@ class _Jam:
 
     # Memory
 
-    def _runs(self, node: ir.Node, type: ir.Type) -> list[list[_JammedItem]]:
+    def _runs(self, node: ir.Node, type: ir.Type) -> list[list[_ThreadItem]]:
         """The items, in runs whose elements one access covers."""
         axis = self.vectors.get(node, 0)
         length = vector_length(self.tiling.items[axis], type) if node in self.vectors else 1

@@ -12,7 +12,7 @@ from ...analysis.uniformity import analyse
 from ...lowered.grid import WARP
 from ...signature import Facts
 from ..alias_versioning import require_distinct
-from ..atomics import combine, differ, identity, tallied
+from ..atomics import combine, differ, identity, privatisable
 
 _MAX_TOTALS = 12
 _ROWS = 4
@@ -21,7 +21,7 @@ _X, _Y, _Z = (ir.Id(ir.IdKind.LOCAL, axis, ir.I32) for axis in range(3))
 
 def privatise_atomics(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
     """Run it once the items have been given to threads, all of which then reach the kernel's end."""
-    if kernel.group is not None or not (buffers := tallied(kernel)):
+    if kernel.group is not None or not (buffers := privatisable(kernel)):
         return kernel
     uniformity = analyse(kernel)
     totals: dict[object, _Total] = {}

@@ -15,8 +15,8 @@ from ...lowered.device import Device
 from ...lowered.grid import WARP, ThreadTiling
 from ...signature import Facts, Source, exact, fixed
 from ..division import exact_int
+from .coarsening_plan import CoarseningPlan
 from .geometry import EXTENTS, PADDED, total
-from .jam_plan import JamPlan
 
 MAX_GROUP = 256
 _X, _Y, _Z = range(3)
@@ -52,7 +52,7 @@ class Tuner:
     def __init__(self, kernel: ir.Kernel, facts: Facts, device: Device) -> None:
         self.kernel, self.facts, self.device = kernel, facts, device
         self.rank = len(kernel.extents)
-        self.plan, self.offsets = JamPlan(kernel, AXES), Offsets()
+        self.plan, self.offsets = CoarseningPlan(kernel, AXES), Offsets()
         self.strides = self.plan.strides
         self.accesses = list(self._find_accesses(kernel.body, in_loop=False))
         self.unit_axes = {access.unit_axis for access in self.accesses} - {None}
@@ -62,7 +62,7 @@ class Tuner:
         most = self._most_items()
         for items, spacing in self._candidates() if most > 1 else ():
             tiling = ThreadTiling(_shrink(items, most), spacing, self.gpu_group())
-            if not _runs_loops_alone(self.kernel.body, JamPlan(self.kernel, tiling.axes)):
+            if not _runs_loops_alone(self.kernel.body, CoarseningPlan(self.kernel, tiling.axes)):
                 return tiling, self._vectors(tiling)
         return None, {}
 
@@ -75,7 +75,7 @@ class Tuner:
         fits = fits and self.facts.at_least(EXTENTS[_Y], _SHORTEST[_Y])
         return (
             rows
-            if fits and not _runs_loops_alone(self.kernel.body, JamPlan(self.kernel, rows.axes))
+            if fits and not _runs_loops_alone(self.kernel.body, CoarseningPlan(self.kernel, rows.axes))
             else None
         )
 
@@ -89,7 +89,7 @@ class Tuner:
         hot = list(_hot_nodes(self.kernel.body))
         lanes = min(_LANES, 1 << (_MAX_NODES // len(hot)).bit_length() >> 1) if hot else 0
         tiling = ThreadTiling(_along(_X, lanes), group=Dim3(64, 1, 1) if self.rank == 1 else Dim3(16, 4, 1))
-        plan = JamPlan(self.kernel, 1 << _X)
+        plan = CoarseningPlan(self.kernel, 1 << _X)
         if lanes < _ROWS or self._is_serial(hot) or _runs_loops_alone(self.kernel.body, plan):
             return None
         if any(isinstance(node, ir.Loop | ir.For) for node in hot):
@@ -265,7 +265,7 @@ def _hot_nodes(block: ir.Block) -> Iterator[ir.Node]:
             yield from _hot_nodes(nested)
 
 
-def _runs_loops_alone(block: ir.Block, plan: JamPlan, alone: bool = False) -> bool:
+def _runs_loops_alone(block: ir.Block, plan: CoarseningPlan, alone: bool = False) -> bool:
     """Whether items would take turns at a loop. One under a test of the data is taken to be rare."""
     for node in block:
         alone = alone or node in plan.splits

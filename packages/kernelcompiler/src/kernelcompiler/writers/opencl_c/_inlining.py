@@ -9,7 +9,7 @@ from ._expressions import repeats_operands
 _DEEPEST = 5
 
 
-class _Use(NamedTuple):
+class _LastUse(NamedTuple):
     """Where a value is last evaluated, in its own block."""
 
     position: int
@@ -32,7 +32,7 @@ class _Plan:
 
     def block(self, block: ir.Block) -> tuple[set[ir.Value], set[ir.Var]]:
         """Plan backwards. Returns the outer values that the block uses, and the variables it assigns."""
-        uses: dict[ir.Value, _Use] = {}
+        uses: dict[ir.Value, _LastUse] = {}
         nested_uses: set[ir.Value] = set()
         # The last position at which a value from here is still current.
         variables: dict[ir.Var, int] = {}
@@ -43,7 +43,7 @@ class _Plan:
             if use and self._fits(node, use, variables, memory, node in nested_uses):
                 self.inlined.add(node)
             else:
-                use = _Use(position)
+                use = _LastUse(position)
             for slot, arg in enumerate(node.args):
                 _note(uses, arg, _operand_use(node, slot, use))
             for inner in node.blocks:
@@ -51,7 +51,7 @@ class _Plan:
                 used |= set(node.args) if isinstance(node, ir.For) else set()  # The stop is read again.
                 nested_uses |= used
                 for value in used - {node}:
-                    _note(uses, value, _Use(position))
+                    _note(uses, value, _LastUse(position))
                 variables |= dict.fromkeys(assigned, position - 1)
             if isinstance(node, ir.Assign):
                 variables[node.var] = position
@@ -60,7 +60,7 @@ class _Plan:
         return set(uses), set(variables)
 
     def _fits(
-        self, node: ir.Node, use: _Use, variables: dict[ir.Var, int], memory: int, nested: bool
+        self, node: ir.Node, use: _LastUse, variables: dict[ir.Var, int], memory: int, nested: bool
     ) -> bool:
         if isinstance(node, ir.Read):
             return use.position <= variables.get(node.var, use.position)
@@ -69,13 +69,13 @@ class _Plan:
         return isinstance(node, ir.Op) or (use.position <= memory and not use.conditional)
 
 
-def _operand_use(node: ir.Node, slot: int, use: _Use) -> _Use:
+def _operand_use(node: ir.Node, slot: int, use: _LastUse) -> _LastUse:
     if repeats_operands(node):
         return use._replace(depth=_DEEPEST + 1)
     lazy = isinstance(node, ir.Op) and slot > 0 and (node.op == "select" or node.args[0].type is ir.BOOL)
-    return _Use(use.position, use.depth + 1, use.conditional or lazy)
+    return _LastUse(use.position, use.depth + 1, use.conditional or lazy)
 
 
-def _note(uses: dict[ir.Value, _Use], value: ir.Value, use: _Use) -> None:
+def _note(uses: dict[ir.Value, _LastUse], value: ir.Value, use: _LastUse) -> None:
     if value not in uses or uses[value].position < use.position:
         uses[value] = use

@@ -17,7 +17,7 @@ _MAX_UNBRANCHED = 16
 _DEAR = frozenset(("div", "sqrt", "floordiv", "mod", "quot", "rem"))
 
 
-class _Target(NamedTuple):
+class _LeaveTarget(NamedTuple):
     exit: str
     arrived: MaskSlot | None
     """The items that have got to the exit, unless all that enter will."""
@@ -29,7 +29,7 @@ class Body(Checks):
     def run(self, body: ir.Block, restart: str = "") -> None:
         self.empty = end = self.code.new_label("done")
         self.restart = restart
-        self._targets: dict[ir.Node, _Target] = {}
+        self._targets: dict[ir.Node, _LeaveTarget] = {}
         with self.code.scope():
             self.block(body)
         self.code.start(end)
@@ -136,7 +136,7 @@ class Body(Checks):
     def _leavable(self, node: ir.Node) -> Iterator[str]:
         before, diverges = self.mask, self.flow.diverges(node)
         arrived = MaskSlot(self.masks, self.masks.empty) if node in self.flow.narrows else None
-        target = self._targets[node] = _Target(self.code.new_label("left"), arrived)
+        target = self._targets[node] = _LeaveTarget(self.code.new_label("left"), arrived)
         with self._inside(node, target.exit if diverges else self.empty):
             yield target.exit
         self.code.start(target.exit)

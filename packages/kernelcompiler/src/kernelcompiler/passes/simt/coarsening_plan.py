@@ -17,7 +17,7 @@ class _Nesting(NamedTuple):
     """There, sooner or later, items would disagree on a comparison, with much work done."""
 
 
-class JamPlan:
+class CoarseningPlan:
     """Sorts a kernel's constructs, for items that differ along the `tiled` axes.
 
     Until the first write, a thread can give up and start again with one item at a time. So it may
