@@ -5,21 +5,21 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from .builder import Builder
-from .core import Block, Buffer, Kernel, Node, Value
-from .nodes import Const, Id, If, Leave, Op, Param
+from .core import Block, Buffer, Kernel, Node, Value, Var
+from .nodes import Assign, Const, Id, If, Leave, Op, Param, Read
 from .simd import Declare
 from .sites import Site
 
 _N = TypeVar("_N", bound=Node)
 
 
-def walk(block: Block) -> Iterator[Node]:
-    """Every node, outer ones first, in source order."""
+def walk(block: Block, closed: type[Node] | None = None) -> Iterator[Node]:
+    """Every node, outer ones first, in source order. It stays out of the blocks of a `closed` kind."""
     stack = [iter(block)]
     while stack:
         for node in stack[-1]:
             yield node
-            if node.blocks:
+            if node.blocks and not (closed and isinstance(node, closed)):
                 stack += (iter(nested) for nested in reversed(node.blocks))
                 break
         else:
@@ -79,8 +79,8 @@ class Rewriter:
 
     def __init__(self, builder: Builder | None = None) -> None:
         self.builder = builder or Builder()
-        self.mapped: dict[Node, Any] = {}
-        """What each old value, or old target of a `Leave`, has become. Leaves may be added."""
+        self.mapped: dict[Node | Var, Any] = {}
+        """What each old value, or old target of a `Leave`, has become. Leaves and variables may be added."""
 
     def kernel(self, kernel: Kernel) -> Kernel:
         self.block(kernel.body)
@@ -103,6 +103,9 @@ class Rewriter:
     def values(self, values: tuple[Value, ...]) -> tuple[Value, ...]:
         return tuple(map(self.value, values))
 
+    def variable(self, var: Var) -> Var:
+        return self.mapped.get(var, var)
+
     def node(self, node: Node) -> Node | None:
         """Emit whatever replaces `node`, and return what its users should now refer to."""
         return self.copy(node)
@@ -118,6 +121,8 @@ class Rewriter:
         result = self.builder.emit(clone(node, args))
         if isinstance(result, Leave):
             result.target = self.mapped.get(result.target, result.target)
+        elif isinstance(result, (Read, Assign)):
+            result.var = self.variable(result.var)
         self.mapped[node] = result
         for old, new in zip(node.blocks, result.blocks):
             with self.builder.inside(new):

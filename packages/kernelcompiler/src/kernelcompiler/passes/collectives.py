@@ -19,6 +19,14 @@ def linear_local_id(builder: ir.Builder, kernel: ir.Kernel) -> ir.Value:
     return result
 
 
+def sees_sub_groups(block: ir.Block) -> bool:
+    """Whether the code can tell which sub-group an item is in."""
+    nodes = list(ir.walk(block))
+    kinds = {arg.kind for node in nodes for arg in node.args if isinstance(arg, ir.Id)}
+    has_id = ir.IdKind.SUB_GROUP in kinds or ir.IdKind.LANE in kinds
+    return has_id or any(node.effects.waits_for_sub_group for node in nodes)
+
+
 def lower_fills(kernel: ir.Kernel) -> ir.Kernel:
     """After `lockstep`: turn each `Fill` into stores that the items share out, between two barriers."""
     return run([LOWER_FILLS], kernel)

@@ -111,7 +111,6 @@ class _Instance(_Math):
     def __init__(self, caller: _Math) -> None:
         super().__init__(caller.builder, caller.library, caller.module, caller.missing, caller.fastmath)
         self.position = caller.builder.position
-        self.variables: dict[ir.Var, ir.Var] = {}
 
     def value(self, value: ir.Value) -> ir.Value:
         # Those that come from the disk are not interned yet.
@@ -126,7 +125,7 @@ class _Instance(_Math):
                 if node.op == "mul":
                     return builder.op("fma", a, b, -0.0)
                 return builder.op("fma", b, 1.0 if node.op == "add" else -1.0, a)
-        result = super().node(node)
-        if isinstance(node, ir.Read | ir.Assign) and isinstance(result, ir.Read | ir.Assign):
-            result.var = self.variables.setdefault(node.var, ir.Var(node.var.type))
-        return result
+        return super().node(node)
+
+    def variable(self, var: ir.Var) -> ir.Var:
+        return self.mapped.setdefault(var, ir.Var(var.type))

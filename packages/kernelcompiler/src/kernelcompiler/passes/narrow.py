@@ -231,12 +231,12 @@ class _Narrower(ir.Rewriter):
         return None
 
 
-def exact_ops(kernel: ir.Kernel, facts: Facts, may_assume: bool = True) -> set[ir.Op]:
+def exact_ops(kernel: ir.Kernel, facts: Facts) -> set[ir.Op]:
     """The I32 sums and products in offsets that never overflow, for a live item.
 
     Drivers only see that such offsets are consecutive if they are told. It may add guards. Run it last.
     """
-    assumptions = Assumptions(facts, may_assume)
+    assumptions = Assumptions(facts, allowed=True)
     analysis = _Overflows(kernel, assumptions)
     analysis.run()
     result = {node for node, proof in analysis.proofs.items() if assumptions.accept(proof)}

@@ -6,19 +6,10 @@ facts, `values` says what each operation means, `flow` walks the kernel, `induct
 `assumptions` turns what the proofs needed into guards.
 """
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 from ..polynomials import Polynomial
 from .assumptions import NOTHING, Assumptions, Proof, both, holds, source_of
 from .flow import RangeAnalysis
 from .induction import LIMIT
-
-__all__ = [
-    "LIMIT",
-    "NOTHING",
-    "RangeAnalysis",
-    "Assumptions",
-    "Polynomial",
-    "Proof",
-    "both",
-    "holds",
-    "source_of",
-]

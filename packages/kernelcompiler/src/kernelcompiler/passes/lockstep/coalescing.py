@@ -8,8 +8,9 @@ from ...analysis.uniformity import analyse
 
 def coalesce(kernel: ir.Kernel) -> ir.Kernel:
     """Only varying variables are merged, so that no value becomes less uniform."""
-    names = _Merger(kernel).names()
-    return _Renamer(names).kernel(kernel) if names else kernel
+    renamer = ir.Rewriter()
+    renamer.mapped.update(_Merger(kernel).names().items())
+    return renamer.kernel(kernel) if renamer.mapped else kernel
 
 
 class _Merger:
@@ -58,15 +59,3 @@ class _Merger:
                 self.copies.append((node.var, value.var))
         self.clobbers[node.var] |= live
         self.versions[node.var] += 1
-
-
-class _Renamer(ir.Rewriter):
-    def __init__(self, names: dict[ir.Var, ir.Var]) -> None:
-        super().__init__()
-        self.names = names
-
-    def node(self, node: ir.Node) -> ir.Node | None:
-        result = self.copy(node)
-        if isinstance(node, ir.Read | ir.Assign) and isinstance(result, ir.Read | ir.Assign):
-            result.var = self.names.get(node.var, node.var)
-        return result

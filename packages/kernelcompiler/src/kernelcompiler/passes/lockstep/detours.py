@@ -143,10 +143,10 @@ class _Rest(ir.Rewriter):
         if isinstance(node, ir.Leave) and node.target in self.targets:
             self.left.add(node.target)
             return builder.emit(ir.Leave(self.targets[node.target]))
-        result = self.copy(node)
-        if isinstance(node, ir.Read | ir.Assign) and isinstance(result, ir.Read | ir.Assign):
-            result.var = self.variables.setdefault(node.var, ir.Var(node.var.type, node.var.name))
-        return result
+        return self.copy(node)
+
+    def variable(self, var: ir.Var) -> ir.Var:
+        return self.variables.setdefault(var, ir.Var(var.type, var.name))
 
     def _verdict(self, site: ir.Site, *values: ir.Value) -> None:
         self.verdicts.update(map(self.builder.emit, (ir.Check(ir.FALSE, site, values), ir.Return())))

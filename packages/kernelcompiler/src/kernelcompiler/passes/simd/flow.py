@@ -5,7 +5,6 @@ from dataclasses import replace
 from ... import ir
 from ...analysis.uniformity import analyse
 from .interleaved_access import neighbourhoods
-from .regions import own_nodes
 from .speculation import prevents_restart
 
 _Exits = set[ir.Node | None]
@@ -21,7 +20,7 @@ class Flow:
     def __init__(
         self, kernel: ir.Kernel, body: ir.Block, varying: set[ir.Node] | None, may_restart: bool = False
     ) -> None:
-        nodes = list(own_nodes(body))
+        nodes = list(ir.walk(body, closed=ir.Region))
         self._uniformity = None if varying is None else analyse(replace(kernel, body=body), varying=varying)
         self.variables = list(dict.fromkeys(n.var for n in nodes if isinstance(n, ir.Read | ir.Assign)))
         self.used = {arg for node in nodes for arg in node.args}

@@ -3,6 +3,7 @@
 import math
 
 from ... import ir
+from ..collectives import sees_sub_groups
 from .cost_model import SHORT, CostModel, CostModels, is_near, size_of, trips
 from .machine import Machine
 from .regions import laid_out
@@ -30,14 +31,8 @@ def map_sub_groups(kernel: ir.Kernel, schedule: Schedule) -> None:
     lanes, width = schedule.machine.sub_group_size, kernel.group.x
     spans_rows = width % lanes != 0 and width < math.prod(kernel.group)
     for number, (region, _) in enumerate(laid_out(kernel, schedule)):
-        if any(map(_sees_sub_group, ir.walk([region]))):
+        if sees_sub_groups([region]):
             schedule.layouts[number] = VectorLayout(lanes, (lanes, 1, 1), spans_rows, is_sub_group=True)
-
-
-def _sees_sub_group(node: ir.Node) -> bool:
-    kinds = ir.IdKind.SUB_GROUP, ir.IdKind.LANE
-    has_id = any(isinstance(arg, ir.Id) and arg.kind in kinds for arg in node.args)
-    return has_id or node.effects.waits_for_sub_group
 
 
 def map_items_to_lanes(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:

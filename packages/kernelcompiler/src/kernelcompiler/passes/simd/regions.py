@@ -19,15 +19,7 @@ def split_at_barriers(kernel: ir.Kernel, schedule: Schedule) -> ir.Kernel:
 
 
 def regions(kernel: ir.Kernel) -> list[ir.Region]:
-    return [node for node in own_nodes(kernel.body) if isinstance(node, ir.Region)]
-
-
-def own_nodes(block: ir.Block) -> Iterator[ir.Node]:
-    """Like `ir.walk`, but it stays out of regions."""
-    for node in block:
-        yield node
-        for nested in () if isinstance(node, ir.Region) else node.blocks:
-            yield from own_nodes(nested)
+    return [node for node in ir.walk(kernel.body, closed=ir.Region) if isinstance(node, ir.Region)]
 
 
 def laid_out(kernel: ir.Kernel, schedule: Schedule) -> Iterator[tuple[ir.Region, VectorLayout]]:
@@ -59,7 +51,8 @@ def with_blocks(kernel: ir.Kernel, changed: Mapping[ir.Node, tuple[ir.Block, ...
 
     def replaced(top: ir.Node) -> ir.Node:
         if top not in changed:
-            return top if changed.keys().isdisjoint(own_nodes([top])) else copied([top], changed, {})[0]
+            is_kept = changed.keys().isdisjoint(ir.walk([top], closed=ir.Region))
+            return top if is_kept else copied([top], changed, {})[0]
         region = ir.clone(top, top.args)
         region.blocks = changed[top]
         return region

@@ -86,11 +86,8 @@ class _ThreadItem(ItemCopier):
             # After a split, nothing follows the constructs that the items entered together.
             return super().node(ir.Return())
         result = super().node(node)
-        if isinstance(result, ir.Read | ir.Assign) and isinstance(node, ir.Read | ir.Assign):
-            result.var = self.variable(node.var)
-        elif isinstance(result, ir.Load | ir.Store) and isinstance(node, ir.Load | ir.Store):
-            if node.buffer.space is ir.Space.PRIVATE:
-                result.buffer = self._own(node.buffer, self.at)
+        if isinstance(result, ir.Load | ir.Store) and result.buffer.space is ir.Space.PRIVATE:
+            result.buffer = self._own(result.buffer, self.at)
         return result
 
 

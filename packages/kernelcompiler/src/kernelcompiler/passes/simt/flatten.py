@@ -6,18 +6,11 @@ import math
 from kernelinterface import Dim3
 
 from ... import ir
+from ..collectives import sees_sub_groups
 from .state import SimtState
 
 _LANE, _SUB_GROUP = ir.Id(ir.IdKind.LANE, 0, ir.U32), ir.Id(ir.IdKind.SUB_GROUP, 0, ir.U32)
 _GROUPS = tuple(ir.Id(ir.IdKind.GROUP, axis) for axis in range(3))
-
-
-def _uses_sub_groups(kernel: ir.Kernel) -> bool:
-    return any(
-        node.effects.waits_for_sub_group
-        or any(isinstance(arg, ir.Id) and arg.kind in (_LANE.kind, _SUB_GROUP.kind) for arg in node.args)
-        for node in ir.walk(kernel.body)
-    )
 
 
 def flatten_groups(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
@@ -27,11 +20,11 @@ def flatten_groups(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     The number of groups along each axis stays as it was.
     """
     width = state.capabilities.sub_group_size
-    if not (width and kernel.group and _uses_sub_groups(kernel)):
+    if not (width and kernel.group and sees_sub_groups(kernel.body)):
         return kernel
     rewriter = _Flatten(kernel.group, width)
     flat = dataclasses.replace(rewriter.kernel(kernel), group=Dim3(math.prod(kernel.group), 1, 1))
-    state.no_wrap = frozenset(rewriter.mapped[node] for node in state.no_wrap & rewriter.mapped.keys())
+    state.no_wrap = frozenset(rewriter.mapped[node] for node in state.no_wrap if node in rewriter.mapped)
     state.sub_group_size = width
     return flat
 

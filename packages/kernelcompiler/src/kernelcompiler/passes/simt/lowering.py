@@ -21,7 +21,7 @@ from .batching import batch_checked_loops
 from .coarsening import coarsen_threads
 from .flatten import flatten_groups
 from .geometry import product
-from .no_wrap import infer_no_wrap, widen
+from .no_wrap import infer_no_wrap, widen_offsets
 from .privatisation import privatise_atomics
 from .reporting import branch_on_checks, write_reports
 from .serial import is_serial, one_thread_each
@@ -84,7 +84,9 @@ PASSES = [
     DCE,
     # The extents bound the hardware's ids only in a launch that is not split.
     Pass("no-wrap", infer_no_wrap, when=lambda device, split: device.no_wrap and not split, optional=True),
-    Pass("widen-offsets", widen, when=lambda device: device.no_wrap and not device.gpu, optional=True),
+    Pass(
+        "widen-offsets", widen_offsets, when=lambda device: device.no_wrap and not device.gpu, optional=True
+    ),
     Pass("drop-extents", drop_extents),
     Pass("flatten-groups", flatten_groups, when=lambda device: device.flat_groups),
     *only(lambda device: device.no_wrap or device.flat_groups, DCE),

@@ -75,7 +75,9 @@ class _Serialiser(ir.Rewriter):
         self.layout, self.local = layout, local
         self.outer: _Serialiser | None = None
         self.scope = ir.Scope([])
-        self.variables: dict[ir.Var, ir.Var] = {}
+
+    def variable(self, var: ir.Var) -> ir.Var:
+        return self.mapped.setdefault(var, dataclasses.replace(var))
 
     def value(self, value: ir.Value) -> ir.Value:
         builder = self.builder
@@ -96,9 +98,7 @@ class _Serialiser(ir.Rewriter):
         if isinstance(node, ir.Atomic) and node.buffer.space is ir.Space.LOCAL:
             return self._update(node)
         result = self.copy(node, self._private(node))
-        if isinstance(result, ir.Read | ir.Assign) and isinstance(node, ir.Read | ir.Assign):
-            result.var = self.variables.setdefault(node.var, dataclasses.replace(node.var))
-        elif isinstance(result, ir.Load | ir.Store) and result.buffer.space is ir.Space.PRIVATE:
+        if isinstance(result, ir.Load | ir.Store) and result.buffer.space is ir.Space.PRIVATE:
             result.buffer = self.layout.for_all(result.buffer)
         return result
 

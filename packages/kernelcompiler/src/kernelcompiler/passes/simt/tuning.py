@@ -86,7 +86,7 @@ class Tuner:
         """
         if self.device.vectorises_loops or not self.facts.at_least(EXTENTS[_X], 2 * _LANES):
             return None
-        hot = list(_hot_nodes(self.kernel.body))
+        hot = list(ir.walk(self.kernel.body, closed=ir.Unlikely))
         lanes = min(_LANES, 1 << (_MAX_NODES // len(hot)).bit_length() >> 1) if hot else 0
         tiling = ThreadTiling(_along(_X, lanes), group=Dim3(64, 1, 1) if self.rank == 1 else Dim3(16, 4, 1))
         plan = CoarseningPlan(self.kernel, 1 << _X)
@@ -150,7 +150,7 @@ class Tuner:
     # Items
 
     def _most_items(self) -> int:
-        nodes = list(_hot_nodes(self.kernel.body))
+        nodes = list(ir.walk(self.kernel.body, closed=ir.Unlikely))
         if self._is_serial(nodes) or self._moves_structs():
             return 1
         loads = sum(isinstance(access.node, ir.Load) and access.axes != 0 for access in self.accesses)
@@ -256,13 +256,6 @@ def _shrink(items: Dim3, most: int) -> Dim3:
     while math.prod(counts) > most:
         counts[max((_Z, _Y, _X), key=counts.__getitem__)] //= 2
     return Dim3(*counts)
-
-
-def _hot_nodes(block: ir.Block) -> Iterator[ir.Node]:
-    for node in block:
-        yield node
-        for nested in () if isinstance(node, ir.Unlikely) else node.blocks:
-            yield from _hot_nodes(nested)
 
 
 def _runs_loops_alone(block: ir.Block, plan: CoarseningPlan, alone: bool = False) -> bool:

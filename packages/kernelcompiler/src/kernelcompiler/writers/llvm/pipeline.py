@@ -5,9 +5,9 @@ from typing import Any
 import llvmlite.binding as llvm
 
 
-def optimise(module: Any, machine: Any, level: int = 2) -> None:
+def optimise(module: Any, machine: Any) -> None:
     """The standard pipeline, less the vectorisers: the writers make their own vectors."""
-    options = llvm.create_pipeline_tuning_options(level)
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, options)
     run_passes(builder.getModulePassManager(), module, builder)
