@@ -3,12 +3,16 @@
 Most tests stand in for a process by loading their modules anew, for a new backend.
 """
 
+import ctypes
 import dataclasses
+import functools
 import gc
+import inspect
 import linecache
 import math
 import os
 import pickle
+import platform
 import subprocess
 import sys
 import textwrap
@@ -25,6 +29,7 @@ import kernelinterface as ki
 from kernelabstractions_debug import DebugBackend, with_passes
 from kernelcompiler import Target, front
 from kernelcompiler.runtime import cache, stored
+from kernelcompiler.signature import pins
 
 pytestmark = pytest.mark.stores_versions
 
@@ -93,6 +98,7 @@ EDITS = {
     "type of a global": ("N = $", "isinstance(lib.N, int)", "1", "1.0"),
     "table": ("T = (0, $)", "lib.T[ka.index() + 1]", "1", "2"),
     "dtype": ("T = np.dtype('$')", "lib.T.itemsize", "f4", "f8"),
+    "dtypes of one name": ("T = np.dtype('$')", "lib.T.char == 'q'", "l", "q"),
     "builtin hidden": ("$\ndef f(): return abs(-3)", "lib.f()", "pass", "abs = operator.pos"),
     "library function": ("f = math.$", "lib.f(1.5)", "floor", "ceil"),
     "default": ("N = $\ndef f(x=N): return x", "lib.f()", "1", "2"),
@@ -206,12 +212,16 @@ def test_what_a_kernel_does_not_depend_on_may_change(processes):
             "lib.E(7).value",
         ),
         (
+            "class E(enum.IntEnum):\n    A = 0\n    __add__ = functools.partialmethod(lambda _, n, b: n, $)",
+            "lib.E.A + 5",
+        ),
+        (
             "class A(ctypes.Structure):\n    _fields_ = [('x', ctypes.c_int8 * $)]\n"
             "class B(ctypes.Structure):\n    _fields_ = [('a', A)]",
             "np.dtype(lib.B).itemsize",
         ),
     ],
-    ids=["hook", "ctypes"],
+    ids=["hook", "hook that is no function", "ctypes"],
 )
 def test_what_cannot_be_described_is_not_stored(processes, library, expression):
     assert [processes.run(library.replace("$", n), expression) for n in "112"] == [
@@ -245,12 +255,48 @@ def test_a_deeply_nested_kernel_is_stored(processes):
     ]
 
 
-def test_a_function_patched_into_a_library_does_not_reach_other_processes(processes):
-    expression = "ka._space.unfold(9, (4, 4), (1, 1))[0]"
+@pytest.mark.parametrize("order", [(True, False), (False, True)])
+def test_a_patch_that_our_own_code_reads_holds_in_its_process_alone(processes, order):
+    for patched in order:
+        with pytest.MonkeyPatch.context() as patch:
+            if patched:
+                patch.setattr(math, "prod", processes.load("def prod(sizes): return 3", "patch").prod)
+            assert processes.run("", "ka._space.unfold(9, (4, 4), (1, 1))[0]") == (0 if patched else 2, False)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "expression"),
+    [(np, "sum", "np.sum((1, 2))"), (math, "sqrt", "math.sqrt(9)"), (ka, "index", "ka.index() + 3")],
+)
+@pytest.mark.parametrize("disguised", [False, True])
+def test_a_patched_library_function_misses(processes, module, name, expression, disguised):
+    library = f"def f(): return {expression}"
+    assert processes.run(library, "lib.f()") == (3, False)
+    replacement = processes.load("def f(*args): return -1", "patch").f
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(math, "prod", processes.load("def prod(sizes): return 3", "patch").prod)
-        assert processes.run("", expression) == (0, False)
-    assert processes.run("", expression) == (2, False)
+        patch.setattr(
+            module, name, functools.wraps(vars(module)[name])(replacement) if disguised else replacement
+        )
+        assert processes.run(library, "lib.f()") == (2 if module is ka else -1, False)
+    assert processes.run(library, "lib.f()") == (3, True)
+
+
+def test_an_extensions_class_may_be_built_anew(processes, monkeypatch):
+    # An abstract class now passes for one that is written in C.
+    monkeypatch.setattr(pins, "_IMMUTABLE_TYPE", pins._IMMUTABLE_TYPE | inspect.TPFLAGS_IS_ABSTRACT)
+    library = "class C(collections.abc.Sized):\n    n = {}"
+    assert [processes.run(library.format(n), "lib.C.n") for n in "112"] == [(1, False), (1, True), (2, False)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it uses the C library's constants")
+def test_constants_folded_in_another_rounding_mode_miss(processes):
+    libc, upward = ctypes.CDLL(None), 0x800 if platform.machine() == "x86_64" else 0x400000
+    libc.fesetround(upward)
+    try:
+        rounded_up, _ = processes.run("N = 3.0", "1 / lib.N")
+    finally:
+        libc.fesetround(0)
+    assert rounded_up > 1 / 3 and processes.run("N = 3.0", "1 / lib.N") == (1 / 3, False)
 
 
 SURROUNDINGS = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..recovery.sources import is_ours
 from ..signature import ABSENT, Source, fixed
-from ..signature.pins import Pinned, is_fixed
+from ..signature.pins import Pinned, is_fixed, is_fixed_module
 from . import host
 from .context import Context
 from .values import HostFunction, Origin, PyValue
@@ -111,6 +111,8 @@ def _never_changes(cx: Context, owner: Any) -> bool:
         return is_fixed(owner) and (is_ours(owner.__name__) or is_ours(user))
     if isinstance(owner, enum.Enum):
         return is_fixed(type(owner))
+    if isinstance(owner, type):  # An extension's class may be built anew for the next process.
+        return is_fixed(owner) and is_fixed_module(owner.__module__)
     return is_fixed(owner) or not callable(owner) or isinstance(owner, np.ufunc | BuiltinFunctionType)
 
 
@@ -130,6 +132,8 @@ def member(cx: Context, owner: Any, name: str) -> PyValue | None:
             cx.example.guard("is", fixed(owner).through(hasattr, fixed(name)), Pinned(False))
         return None
     found = getattr(owner, name)
+    if trusted and isinstance(owner, ModuleType) and not owner.__name__.startswith("kernelcompiler"):
+        cx.example.note(path)  # One process may have patched it, and another not.
     is_choice = isinstance(owner, enum.EnumType) and name in owner.__members__
     # A bound method in C is made anew each time, and kernels cannot call it.
     trusted = trusted or is_choice or (isinstance(found, _BOUND) and found is not getattr(owner, name))

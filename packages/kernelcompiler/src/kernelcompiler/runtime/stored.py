@@ -14,6 +14,7 @@ import enum
 import io
 import operator
 import pickle
+import struct
 import sys
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -57,7 +58,8 @@ class Lookup:
         with contextlib.suppress(Exception):
             start = describer.write(CodeOf(function) if type(function) is FunctionType else type(function))
             backend = type(self._backend).__qualname__, self._backend.stored_key()
-            given = printer.write((parts, backend, chosen, sys.version, sys.flags.optimize, np.__version__))
+            python = sys.version, sys.flags.optimize, np.__version__, _float_modes()
+            given = printer.write((parts, backend, chosen, python))
             if not (printer.objects or chosen.dump):  # To be dumped, the passes must run.
                 return cache.key_of([given, start, *describer.definitions], self._packages)
         return None
@@ -122,6 +124,12 @@ class Lookup:
         else:
             seen, expected = _observe(kind, self._example[source], detail, self._example, self._backend)
         return cache.digest([[describer.write(seen), *describer.definitions[count:]]]), expected
+
+
+def _float_modes() -> tuple[object, ...]:
+    """Constants are folded in this thread's modes for rounding and denormals, which libraries may set."""
+    denormal, almost_a_step = sys.float_info.min / 2, sys.float_info.epsilon * 0.75
+    return struct.pack("3d", denormal, 1 + almost_a_step, -1 - almost_a_step), denormal > 0
 
 
 def _observe(kind: str, thing: Any, detail: Any, example: Example, backend: Any) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ import enum
 import hashlib
 import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType, UnionType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, UnionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,8 +53,10 @@ class CodeOf(NamedTuple):
 class Describer(Printer):
     """Two that have written the same text hold `objects` that correspond, one to one."""
 
-    def name(self, name: str) -> str:
-        return f"{name} {_release(name.partition(':')[0])}"
+    def name(self, name: str, thing: Any) -> str:
+        """With what it really is: a patch made with `functools.wraps` takes the name of what it replaces."""
+        maker = _module_of(thing) if type(thing) is FunctionType else type(thing).__name__
+        return f"{name} {_release(name.partition(':')[0])} {maker}"
 
     def describe(self, thing: Any) -> str:
         if isinstance(thing, type):
@@ -83,6 +85,8 @@ class Describer(Printer):
             return self._function(thing.function)
         if type(thing) is frozenset:  # A kernel may loop over it, in this process's order.
             return f"frozenset({self.write([*thing])})"
+        if isinstance(thing, np.dtype):  # `long` and `long long` may have one name.
+            return f"{super().value(thing)} {thing.char}"
         return super().value(thing)
 
     def _function(self, function: Any) -> str:
@@ -96,7 +100,7 @@ class Describer(Printer):
     def _class(self, cls: type) -> str:
         title = f"{cls.__module__}.{cls.__qualname__} {cls.__name__} {_release(cls.__module__)}"
         if is_fixed(cls):  # It is written in C, and has no name to be found by.
-            return title
+            return f"{title} {self.write(cls.__mro__[1:])} {[*vars(cls)]}"
         members = [(name, member) for name, member in vars(cls).items() if name not in _VOLATILE]
         if issubclass(cls, _CONSTANTS) and any(map(_has_hooks, cls.__mro__)):
             raise Indescribable(cls)
@@ -148,10 +152,16 @@ def _is_special(name: str) -> bool:
 
 
 def _has_hooks(cls: type) -> bool:
-    """Whether it has a special method in a user's Python, which could depend on anything."""
+    """Whether it has a special method of a user's making, which could depend on anything."""
     hooks = (member for name, member in vars(cls).items() if _is_special(name) and name not in _HARMLESS)
-    functions = (getattr(hook, "__func__", hook) for hook in hooks)
-    return any(type(each) is FunctionType and not is_fixed_module(_module_of(each)) for each in functions)
+    return not is_fixed(cls) and any(_runs_users_code(getattr(hook, "__func__", hook)) for hook in hooks)
+
+
+def _runs_users_code(member: Any) -> bool:
+    if type(member) is FunctionType:
+        return not is_fixed_module(_module_of(member))
+    is_in_c = isinstance(member, BuiltinFunctionType) or hasattr(member, "__objclass__")
+    return (callable(member) or hasattr(member, "__get__")) and not (is_in_c or isinstance(member, type))
 
 
 def _module_of(function: FunctionType) -> str:

@@ -112,10 +112,10 @@ class Printer:
         if isinstance(thing, Pinned):
             return f"pin({self.write(thing.object)})"
         if name := name_of(thing):
-            return self.name(name)
+            return self.name(name, thing)
         return self.value(thing) or self._foreign(thing)
 
-    def name(self, name: str) -> str:
+    def name(self, name: str, thing: Any) -> str:
         short = name.removeprefix("builtins:")
         return short if short.endswith("Error") and short.isidentifier() else f"named({name!r})"
 
