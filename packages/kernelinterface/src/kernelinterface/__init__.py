@@ -49,11 +49,11 @@ from ._memory import zeros as zeros
 from ._options import Const as Const
 from ._options import Options as Options
 from ._options import Static as Static
-from ._pickling import reduce_with_source as reduce_with_source
 from ._plugins import Plugin as Plugin
 from ._plugins import backend as backend
 from ._plugins import backends as backends
 from ._plugins import hookimpl as hookimpl
+from ._plugins import reduce_with_source as reduce_with_source
 from ._queues import SpawnedThread as SpawnedThread
 from ._queues import record_event as record_event
 from ._queues import set_priority as set_priority

@@ -9,7 +9,7 @@ from ._backend import Backend, Call, Executable, Launcher, Stage
 from ._errors import CompileError
 from ._geometry import Geometry, is_plain, make_geometry, sizes
 from ._options import Options
-from ._pickling import reduce_with_source
+from ._plugins import reduce_with_source
 
 _GEOMETRY_OPTIONS = ("global_size", "local_size")
 _USUAL = Options(padding="run")

@@ -1,10 +1,10 @@
-"""Finding backends. A plugin is imported only when its name is asked for."""
+"""Finding backends, and what other packages supply. A plugin is imported only when its name is asked for."""
 
 import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import pluggy
@@ -89,6 +89,16 @@ def provider(service: str, needs: str) -> Any:
     for point in _entry_points(f"kernelinterface.{service}").values():
         return point.load()
     raise TypeError(f"{needs}: install it")
+
+
+def reduce_with_source(owner: Any, rebuild: Callable[..., Any], *args: Any) -> str | tuple[Any, ...]:
+    """What a kernel's `__reduce__` returns: its name if it can be imported, else `rebuild(*args)`.
+
+    The functions and classes that `args` reach go by value unless they can be imported, with their source.
+    Only a compiler knows what must travel with a function, so one supplies this.
+    """
+    pickling = provider("pickling", "pickling a kernel needs the kernelcompiler package")
+    return pickling.reduce_with_source(owner, rebuild, args)
 
 
 def _key(name: str, options: Any) -> tuple[str, Any]:

@@ -249,7 +249,7 @@ def _run(cx: Context, function: PyFunction, given: Mapping[str, PyValue]) -> PyV
 
 def close(cx: Context, frame: Frame, result: PyValue, cells: frozenset[str]) -> None:
     """Forget a finished frame's variables, but for those that a closure may still use."""
-    kept = cells if cells and (cx.closures_escape or structs.holds_closure(cx, result)) else ()
+    kept = cells if cells and (cx.closures_escape or structs.holds_closure(result)) else ()
     for name in frame.names.difference(kept):
         cx.env.pop((frame, name), None)
 

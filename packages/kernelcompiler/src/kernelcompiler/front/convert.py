@@ -73,7 +73,7 @@ def cast(cx: Context, value: PyValue, kind: Kind) -> Number:
         return mixed.converted(cx, cast, value, kind)
     source = require_kind(cx, value, f"a conversion to {kind}")
     if isinstance(value, Captured):
-        value = _pass_captured(cx, value, source, kind)
+        value = _pass_captured(cx, value, source)
     if isinstance(value, Constant):
         if source.sort == kind.sort == "i" and (kind.weak or not literals.fits(cx, value, ir.I64)):
             return cast(cx, Number(kinds.INT, (_exact_constant(cx, int(value.value)),)), kind)
@@ -197,7 +197,7 @@ def _check_fits(cx: Context, value: PyValue, kind: Kind) -> None:
         cx.check(cx.op("and", low, high), OverflowError, *message)
 
 
-def _pass_captured(cx: Context, value: Captured, source: Kind, kind: Kind) -> PyValue:
+def _pass_captured(cx: Context, value: Captured, source: Kind) -> PyValue:
     path = value.source
     if source is kinds.INT:
         for carrier in (kinds.INT, kinds.UINT64):

@@ -21,7 +21,7 @@ def wrap(cx: Context, thing: Any, origin: Origin) -> PyValue | None:
     """The array at a source whose type is guarded, or None if it is no array."""
     path, converter = origin.source, cx.backend and cx.backend.converter
     if isinstance(thing, np.ndarray | np.void):
-        _require_supported(cx, path, thing.dtype)
+        _require_supported(path, thing.dtype)
     if isinstance(thing, np.void):
         path = path.through(converter.record)
         cx.tables.add(path)
@@ -46,7 +46,7 @@ def wrap(cx: Context, thing: Any, origin: Origin) -> PyValue | None:
                 raise TypeError(f"`{path}` is not on {cx.backend!r}: move it there with asarray")
             return None
     array = cx.example[path]
-    _require_supported(cx, path, array.dtype)
+    _require_supported(path, array.dtype)
     cx.example.guard("type", path, Pinned(type(array)))
     return _view(cx, path, array, origin.const)
 
@@ -75,7 +75,7 @@ def _leaves(dtype: np.dtype[Any], offset: int = 0) -> Iterator[tuple[np.dtype[An
         yield dtype, offset
 
 
-def _require_supported(cx: Context, path: Source, dtype: np.dtype[Any]) -> None:
+def _require_supported(path: Source, dtype: np.dtype[Any]) -> None:
     for leaf, _ in _leaves(dtype):
         if not kinds.is_numeric(leaf):
             fix = ": convert it to the machine's byte order with astype" if not leaf.isnative else ""

@@ -113,7 +113,7 @@ def freeze(struct: Struct, reason: str) -> None:
         each.frozen = each.frozen or reason
 
 
-def holds_closure(cx: Context, value: PyValue) -> bool:
+def holds_closure(value: PyValue) -> bool:
     return any(
         isinstance(part, GenExpr | Items) or (isinstance(part, PyFunction) and part.parent)
         for part in descendants(value)
@@ -122,7 +122,7 @@ def holds_closure(cx: Context, value: PyValue) -> bool:
 
 def note_escape(cx: Context, value: PyValue) -> None:
     """A closure that is stored outside its frame needs that frame's variables for good."""
-    cx.closures_escape |= holds_closure(cx, value)
+    cx.closures_escape |= holds_closure(value)
 
 
 def _of_class(cx: Context, path: Source, part: str | None = None) -> PyValue:

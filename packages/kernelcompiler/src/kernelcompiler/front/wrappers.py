@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..diagnostics import indefinite
+from ..ir.templates import call_with
 from ..recovery.sources import is_ours
 from ..signature import fixed
 from ..signature.descriptions import is_numba_function
@@ -49,7 +50,7 @@ def call_cached(
     assert cache.origin
     given = [value.value for value in (*args, *keywords.values()) if isinstance(value, Constant)]
     if len(given) == len(args) + len(keywords):
-        path = cache.origin.source.through(_call, fixed(tuple(keywords)), *map(fixed, given))
+        path = cache.origin.source.through(call_with, fixed(tuple(keywords)), *map(fixed, given))
         try:
             cx.example[path]
         except Exception:  # It is device code, or is to fail in the items that call it.
@@ -57,8 +58,3 @@ def call_cached(
         else:
             return host.wrap(cx, Origin(path, captured=True))
     return calls.call(cx, host.attribute(cx, cache.origin, "__wrapped__"), args, keywords)
-
-
-def _call(function: Any, names: tuple[str, ...], *given: Any) -> Any:
-    count = len(given) - len(names)
-    return function(*given[:count], **dict(zip(names, given[count:])))

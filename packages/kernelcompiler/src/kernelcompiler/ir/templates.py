@@ -109,7 +109,7 @@ class _Described(str):
     fields: dict[str, Any]
 
 
-def _call(function: Callable[..., Any], names: Sequence[str], *given: Any) -> Any:
+def call_with(function: Callable[..., Any], names: Sequence[str], *given: Any) -> Any:
     """The last arguments go by these names."""
     count = len(given) - len(names)
     return function(*given[:count], **dict(zip(names, given[count:])))
@@ -117,7 +117,7 @@ def _call(function: Callable[..., Any], names: Sequence[str], *given: Any) -> An
 
 def _exception(cls: type[BaseException], names: Sequence[str], *given: Any) -> str:
     try:
-        error = _call(cls, names, *given)
+        error = call_with(cls, names, *given)
         text = _Described(error)
     except Exception as problem:  # The item's failure must still be reported.
         return f"{given} (making the exception raised {problem!r})"
@@ -183,7 +183,7 @@ _FORMS: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (str, repr, format, operator.add, operator.mod)},
     "text": lambda *parts: "".join(map(str, parts)),
     "field": _field,
-    "method": lambda name, names, string, *given: _call(getattr(string, name), names, *given),
+    "method": lambda name, names, string, *given: call_with(getattr(string, name), names, *given),
     "line": _line,
     "label": _Label,
     "exception": _exception,

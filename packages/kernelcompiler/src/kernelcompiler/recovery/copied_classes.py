@@ -6,21 +6,14 @@ where it does know the class, it would replace the methods with copies.
 """
 
 import enum
-import sys
 import weakref
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from . import sources
+
 _is_copy: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
-
-
-def find(module: str, qualname: str) -> Any:
-    """What has that name in this process, or None."""
-    found = sys.modules.get(module)
-    for name in qualname.split("."):
-        found = getattr(found, name, None)
-    return found
 
 
 def reduce(cls: type, make: Callable[..., type], args: Any, state: Any, fill: Callable[..., Any]) -> Any:
@@ -57,7 +50,7 @@ def _outline(cls: type) -> dict[str, Any]:
 
 
 def _new(module: str, qualname: str, outline: dict[str, Any], make: Callable[..., type], args: Any) -> type:
-    own = find(module, qualname)
+    own = sources.find(module, qualname)
     is_own = isinstance(own, type) and _outline(own) == outline
     cls = own if is_own else make(*args)
     if _is_copy.setdefault(cls, not is_own):

@@ -20,7 +20,7 @@ import numpy as np
 
 import kernelinterface as ki
 
-from . import copied_classes
+from . import copied_classes, sources
 from .provenance import Provenance, provenance_of
 
 _CHILDS_MAIN = "__mp_main__"
@@ -53,7 +53,7 @@ def _is_importable(thing: Any) -> bool:
     """cloudpickle's rule, which it applies only to functions and classes."""
     module = str(getattr(thing, "__module__", None))
     by_value = "__main__", _CHILDS_MAIN, *cloudpickle.list_registry_pickle_by_value()
-    found = copied_classes.find(module, str(getattr(thing, "__qualname__", "")))
+    found = sources.find(module, str(getattr(thing, "__qualname__", "")))
     return found is thing and not any(f"{module}.".startswith(f"{package}.") for package in by_value)
 
 

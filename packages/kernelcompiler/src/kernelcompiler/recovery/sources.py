@@ -37,6 +37,14 @@ def is_standard(module_name: Any) -> bool:
     return package in sys.stdlib_module_names and package != "__main__" and file.startswith(sys.base_prefix)
 
 
+def find(module_name: str, qualname: str) -> Any:
+    """What has that name in this process, or None. With no `qualname`, it is the module."""
+    found = sys.modules.get(module_name)
+    for name in filter(None, qualname.split(".")):
+        found = getattr(found, name, None)
+    return found
+
+
 def is_copy(code: CodeType) -> bool:
     """Whether its function was pickled by value. Each load of such a function has globals of its own."""
     return code.co_filename.startswith((_COPY, _CLOUDPICKLED))
