@@ -594,6 +594,18 @@ def test_a_version_for_long_rows_is_not_taken_where_a_compile_would_specialise(p
     assert seen[1] == (seen[0][0], True) and seen[2][0] != seen[0][0]
 
 
+def test_a_version_that_divides_is_not_taken_where_a_compile_would_not(processes):
+    text, cpu = (
+        "@ka.kernel\ndef k(a, b, n): a[ka.index()] = b[(ka.index() + n) % len(b)]",
+        type(ka.backend("cpu")),
+    )
+    far, near = (
+        processes.load(text).k(cpu()).inspect(np.zeros(9), np.zeros(9), n, ndrange=9, stage="ir")
+        for n in (100, 1)
+    )
+    assert " mod " in far and " mod " not in near
+
+
 def test_a_copy_from_a_pickle_hits_and_its_modules_promise_counts(processes):
     text, hits = "def k(a): a[ka.index()] = 1\nkernel = ka.kernel(k)", []
     for inbounds in (False, False, True):

@@ -132,7 +132,9 @@ def test_interceptors_nest_around_the_launch_and_may_withhold_it(device, backend
 
         return interceptor
 
-    with ki.intercept(around("outer")), ki.intercept(around("inner")):
+    with ki.intercept(outer := around("outer")), ki.intercept(around("inner")):
+        with ki.intercept(outer):
+            pass
         launch()
     assert events == [("outer", 0), ("inner", 0), ("inner", 1), ("outer", 1)]
     with pytest.raises(ZeroDivisionError), ki.intercept(lambda *_: 1 / 0):

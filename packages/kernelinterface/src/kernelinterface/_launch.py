@@ -146,11 +146,11 @@ def intercept(interceptor: Callable[[Callable[[], None], Backend, Call], None]) 
     """
     if not callable(interceptor):
         raise TypeError(f"intercept takes a function, not {type(interceptor).__name__}")
-    _interceptors.append(interceptor)
+    _interceptors.append(entry := functools.partial(interceptor))  # The same one may be installed twice.
     try:
         yield
     finally:
-        _interceptors.remove(interceptor)
+        _interceptors.remove(entry)
 
 
 def _split(backend: Backend, launch_options: Any) -> tuple[list[Any], dict[str, Any]]:

@@ -5,7 +5,6 @@ Only where a whole value matters, as in a comparison or an offset, must it be pr
 """
 
 import dataclasses
-import functools
 from collections import defaultdict
 
 from .. import ir
@@ -98,11 +97,10 @@ class _Widths(RangeAnalysis):
         for node, ((_, proof), *_) in self._fitting.items():
             if isinstance(node, ir.Assign):
                 assignments[node.var] = both(assignments[node.var], proof)
-        prefer = functools.partial(assumptions.insist, guard=False)
-        self.narrowed.update(var for var, proof in assignments.items() if prefer(proof))
+        self.narrowed.update(var for var, proof in assignments.items() if assumptions.accept(proof))
         # Work that is the same for all items is not worth a guard: its operands may be seeds.
         for node in sorted(self._fitting, key=self._uniform.__getitem__):
-            rely = assumptions.implies if self._uniform[node] else prefer
+            rely = assumptions.implies if self._uniform[node] else assumptions.accept
             if not isinstance(node, ir.Assign) and rely(self._all_fit(node)):
                 self.narrowed.add(node)
 

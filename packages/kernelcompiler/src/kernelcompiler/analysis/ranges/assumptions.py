@@ -137,19 +137,17 @@ class Assumptions:
         return self._needs[claim]
 
     def accept(self, proof: Proof) -> bool:
-        """Rely on a proof, if it holds for this launch."""
-        if proof is None or not holds(proof):
-            return False
-        for claim in _claims(proof):
-            self._require(claim)
-        return True
+        """Rely on a proof, if it holds for this launch. If not, later processes look for a better version."""
+        return self.insist(proof, guard=False)
 
     def insist(self, proof: Proof, guard: bool = True) -> bool:
         """Like `accept`. If this launch falls short, keep this version from launches that would not.
 
         That takes a guard. Without, or after a few, only later processes look for a better version.
         """
-        if self.accept(proof):
+        if proof is not None and holds(proof):
+            for claim in _claims(proof):
+                self._require(claim)
             return True
         unmet = [need.polynomial for need in proof or () if not need.holds and need.polynomial]
         opposite = -min(unmet, key=self._value) - 1 if unmet else None
