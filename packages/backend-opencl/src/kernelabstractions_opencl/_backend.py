@@ -27,7 +27,7 @@ _PATTERN_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 _FILL_LIMIT = 1 << 31  # NVIDIA's driver hangs or fails on a fill that reaches this far into a buffer.
 
 
-class _Shared(Borrowed):
+class _SvmMemory(Borrowed):
     """A buffer over fine-grained shared virtual memory, which `owner` holds as bytes."""
 
     __slots__ = ()
@@ -136,10 +136,10 @@ class OpenCLBackend(khronos.KhronosBackend[OpenCLQueue]):
         except cl.Error as error:
             raise self.no_room(nbytes, error) from None
         flags = _interop.ACCESS_FLAGS[access] | cl.mem_flags.USE_HOST_PTR
-        return _Shared(cl.Buffer(self.context, flags, hostbuf=host), 0, nbytes, host)
+        return _SvmMemory(cl.Buffer(self.context, flags, hostbuf=host), 0, nbytes, host)
 
     def host_view(self, array: ki.DeviceArray) -> np.ndarray:
-        if not isinstance(array.memory, _Shared):
+        if not isinstance(array.memory, _SvmMemory):
             return super().host_view(array)
         if afterwards := self.use(array, False):
             afterwards()
