@@ -19,7 +19,7 @@ from ._source import write
 _MAX_JUNK = 1 << 24
 
 
-class _Program(Interpreter):
+class _DebugProgram(Interpreter):
     def __init__(self, kernel: ir.Kernel, backend: "DebugBackend", function: object, written: Any) -> None:
         super().__init__(kernel, backend.capabilities, function, written)
         self.queues = backend.queues
@@ -37,7 +37,7 @@ class _Program(Interpreter):
             self.execute(arguments, geometry, queue)
 
 
-class DebugBackend(StoringBackend[_Program]):
+class DebugBackend(StoringBackend[_DebugProgram]):
     name = "debug"
     capabilities = CAPABILITIES
     target = Target(optimize=False, trace=True, math=frozenset(ir.ops.MATH), any_atomics=True)
@@ -53,8 +53,8 @@ class DebugBackend(StoringBackend[_Program]):
     def build_stored(self, kernel: ir.Kernel, facts: Facts) -> tuple[ir.Kernel, Any]:
         return kernel, write(kernel)
 
-    def load_stored(self, code: tuple[ir.Kernel, Any], example: Example) -> _Program:
-        return _Program(code[0], self, example[FUNCTION], code[1])
+    def load_stored(self, code: tuple[ir.Kernel, Any], example: Example) -> _DebugProgram:
+        return _DebugProgram(code[0], self, example[FUNCTION], code[1])
 
     def allocate(self, nbytes: int, memory: ki.MemoryKind, access: ki.Access) -> Array:
         block = np.empty(nbytes, np.uint8)

@@ -8,31 +8,12 @@ The front end finds guards in an `Example`, and passes in the narrower `Facts`.
 process: there `names` and `descriptions` take its place, with *premises* for what no launch needs to test.
 """
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 from .example import Example
 from .facts import ONE_ITEM, ArraySpec, Facts
 from .guards import ArrayFacts, Guard, GuardKind
 from .operations import ABSENT, EXACT, overlap, same
 from .pins import Pinned
 from .sources import ARGS, FUNCTION, GEOMETRY, Source, exact, fixed, geometry_field
-
-__all__ = [
-    "ABSENT",
-    "ARGS",
-    "ArrayFacts",
-    "ArraySpec",
-    "EXACT",
-    "Example",
-    "FUNCTION",
-    "Facts",
-    "GEOMETRY",
-    "Guard",
-    "GuardKind",
-    "ONE_ITEM",
-    "Pinned",
-    "Source",
-    "exact",
-    "fixed",
-    "geometry_field",
-    "overlap",
-    "same",
-]

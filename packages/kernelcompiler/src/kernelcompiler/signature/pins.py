@@ -99,5 +99,4 @@ def find(module: str, path: str) -> Any:
     if module not in sys.modules:
         module, _, inner = module.partition(".")
         path = f"{inner}.{path}"
-    names = filter(None, path.split("."))
-    return functools.reduce(lambda owner, name: getattr(owner, name, None), names, sys.modules.get(module))
+    return sources.find(module, path)
