@@ -26,7 +26,8 @@ class CpuBackend(StoringBackend[CpuProgram]):
     target = Target(any_atomics=True)
 
     def __init__(self, device: int = 0) -> None:
-        self._use(simd.Machine.with_features(_jit.features(), _cores.thread_count()))
+        threads = _cores.thread_count()
+        self._use(simd.Machine.with_features(_jit.features(), threads, **_cores.caches(threads)))
         super().__init__(device)
         self.converter.adopt = Adoptions(_loans.adopt, tensors.state_reader).get
 

@@ -1,10 +1,11 @@
-"""How many threads the pool has, and where they may run."""
+"""How many threads the pool has, where they may run, and what caches they have."""
 
 import contextlib
 import ctypes
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import kernelinterface as ki
@@ -12,6 +13,7 @@ import kernelinterface as ki
 MAX_THREADS = 1024
 
 _OPENMP_BINDINGS = "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 def thread_count() -> int:
@@ -35,6 +37,21 @@ def _usable_cores() -> int:
         except RuntimeError:  # Once the main thread has ended, Python refuses to import its executors.
             return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         return loky.cpu_count()
+
+
+def caches(threads: int) -> dict[str, int]:
+    """The sizes that Linux gives, as fields of a `Machine`. Those that it lacks keep their defaults."""
+    found = {}
+    for size in _CACHES.glob("index*/size"):
+        with contextlib.suppress(OSError, ValueError):
+            level, sharers = (size.with_name(name).read_text() for name in ("level", "shared_cpu_map"))
+            amount = int(size.read_text().strip().removesuffix("K")) << 10
+            if int(level) == 2:
+                found["core_cache_bytes"] = amount
+            elif int(level) == 3:
+                cores = max(int(sharers.replace(",", ""), 16).bit_count(), 1)
+                found["cache_bytes"] = amount * -(-threads // cores)
+    return {name: amount for name, amount in found.items() if amount}
 
 
 @contextlib.contextmanager

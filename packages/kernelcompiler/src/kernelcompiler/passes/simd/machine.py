@@ -1,7 +1,7 @@
 """What the passes and the writer need to know about a processor."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import kernelinterface as ki
 
@@ -23,28 +23,47 @@ class Machine:
     """Whether a square root takes as long as twenty other operations. AMD's, with SSE4a, do not."""
     streams: bool = False
     """Whether stores that bypass the cache are worth making."""
+    gather_cycles: float = 2.5
+    """For each lane."""
+    masked_store_cycles: float = 2
+    """For a register, if there are such stores. AMD's are microcode with AVX2."""
+    atomic_cycles: float = 20
+    """If no other thread wants the cache line."""
+    core_cache_bytes: int = 1 << 20
+    """The largest cache that a core has to itself."""
+    cache_bytes: int = 32 << 20
+    """The last level, over all the threads."""
     threads: int = 1
 
     @staticmethod
-    def with_features(features: Collection[str], threads: int = 1) -> "Machine":
-        """From LLVM's names for the processor's features."""
-        if all(name in features for name in ("avx512f", "avx512bw", "avx512dq", "avx512vl")):
-            return Machine(
-                register_bytes=64,
-                registers=32,
-                mask_registers=True,
-                smallest_masked=1,
-                gathers=True,
-                scatters=True,
-                slow_divider="sse4a" not in features,
-                streams=True,
-                threads=threads,
-            )
-        if "avx2" in features:
-            return Machine(register_bytes=32, smallest_masked=4, gathers=True, streams=True, threads=threads)
+    def with_features(features: Collection[str], threads: int = 1, **caches: int) -> "Machine":
+        """From LLVM's names for the processor's features.
+
+        A virtual machine may hide the model, so they tell the family too. Only AMD has SSE4a. Intel's cores
+        with `serialize` came after those whose gathers were slowed to stop a leak of data.
+        """
+        is_amd = "sse4a" in features
+        base = replace(Machine(threads=threads, atomic_cycles=8 if is_amd else 20), **caches)  # type: ignore[arg-type]
         if "neon" in features:
-            return Machine(register_bytes=16, registers=32, threads=threads)
-        return Machine(register_bytes=16 if "sse2" in features else 0, threads=threads)
+            return replace(base, register_bytes=16, registers=32)
+        is_wide = all(name in features for name in ("avx512f", "avx512bw", "avx512dq", "avx512vl"))
+        if not is_wide and "avx2" not in features:
+            return replace(base, register_bytes=16 if "sse2" in features else 0)
+        gather_cycles = 1.5 if is_amd else 0.75 if "serialize" in features else 3
+        base = replace(base, gathers=True, streams=True, gather_cycles=gather_cycles)
+        if not is_wide:
+            return replace(
+                base, register_bytes=32, smallest_masked=4, masked_store_cycles=12 if is_amd else 2
+            )
+        return replace(
+            base,
+            register_bytes=64,
+            registers=32,
+            mask_registers=True,
+            smallest_masked=1,
+            scatters=True,
+            slow_divider=not is_amd,
+        )
 
     @property
     def sub_group_size(self) -> int:

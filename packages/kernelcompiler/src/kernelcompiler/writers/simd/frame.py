@@ -64,9 +64,11 @@ class RunFunction(EntryPoint):
 
     def __init__(self, module: Module, kernel: ir.Kernel, schedule: Schedule) -> None:
         self.machine = machine = schedule.machine
+        # LLVM makes gather instructions only for the processors that it knows to be good at them.
+        tuning = ' "tune-cpu"="skylake"' * (machine.gather_cycles < 2 and not machine.mask_registers)
         head = (
             "void @run(ptr noalias %arguments, i64 %first, i64 %stop, ptr noalias %scratch, ptr %thread) "
-            f'nounwind "prefer-vector-width"="{8 * machine.register_bytes}"'
+            f'nounwind "prefer-vector-width"="{8 * machine.register_bytes}"{tuning}'
         )
         super().__init__(module, head, kernel, schedule)
         self.code.mask_bytes = 0 if machine.mask_registers else machine.register_bytes

@@ -197,6 +197,10 @@ class VectorMemory(Gathers):
             self.frame.has_streamed = True
             bits = functools.reduce(functools.partial(code.op, "or"), (code.position(at) for at, _ in pieces))
             low_bits = code.op("and", bits, code.op("or", streams, size - 1))
+            is_row = len(self.frame.kernel.extents) > 1 and self.masks.layout.shape[1] == 1
+            if is_row and size * len(pieces) % LINE == 0:
+                # A line that is partly streamed, as at the ends of rows, costs as much as fifty whole ones.
+                low_bits = code.op("or", low_bits, code.op("and", code.position(pieces[0][0]), LINE - 1))
             is_streamed = code.all_of(code.op("eq", low_bits, 0), self.masks.all(mask))
 
         def streamed() -> None:

@@ -160,7 +160,8 @@ class _Sweep:
         is_long = code.op("le", code.op("mul", blocks, layout.items), code.op("sub", stop, corner[0]))
 
         def aligned() -> list[Operand]:
-            head = code.op("and", code.cast(lead.to_next_line(corner), stop.type), layout.lanes - 1)
+            unit = code.op("select", is_streamed, constant(stop.type, lead.per_line - 1), layout.lanes - 1)
+            head = code.op("and", code.cast(lead.to_next_line(corner), stop.type), unit)
             return [code.op("select", code.op("eq", head, 0), stop, code.op("add", corner[0], head))]
 
         return code.either(is_long, aligned, lambda: [stop], likely=False)[0]
