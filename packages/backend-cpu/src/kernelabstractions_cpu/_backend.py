@@ -1,6 +1,10 @@
 """Memory and compilation. Launches return when they are done, so there is no queue."""
 
+import ctypes
+import functools
+import math
 import platform
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +22,7 @@ from ._dispatch import NativeDispatcher
 from ._executable import CpuProgram
 
 _ALIGNMENT = 64
+_WORTH_ALIGNING = 1 << 15
 
 
 class CpuBackend(StoringBackend[CpuProgram]):
@@ -60,8 +65,13 @@ class CpuBackend(StoringBackend[CpuProgram]):
             block = np.empty(nbytes + _ALIGNMENT - 1, np.uint8)
         except ValueError:  # NumPy's word for a size past its own limit.
             raise MemoryError(f"cannot allocate {nbytes} bytes") from None
-        start = -block.__array_interface__["data"][0] % _ALIGNMENT
+        start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % _ALIGNMENT
         return block[start : start + nbytes]
+
+    def allocator(self, shape: tuple[int, ...], dtype: Any) -> Callable[[], Any]:
+        if math.prod(shape) * dtype.itemsize < _WORTH_ALIGNING:
+            return functools.partial(np.empty, shape, dtype)
+        return super().allocator(shape, dtype)
 
     def copy(self, dst: Any, src: Any) -> None:
         dst.reshape(-1).view(np.uint8)[:] = src.reshape(-1).view(np.uint8)

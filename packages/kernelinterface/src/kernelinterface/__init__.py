@@ -14,6 +14,7 @@ from ._backend import Executable as Executable
 from ._backend import HostArray as HostArray
 from ._backend import Launcher as Launcher
 from ._backend import MemoryKind as MemoryKind
+from ._backend import Replay as Replay
 from ._backend import Stage as Stage
 from ._capabilities import ALL_ATOMICS as ALL_ATOMICS
 from ._capabilities import ALL_TYPES as ALL_TYPES
@@ -60,6 +61,7 @@ from ._queues import set_priority as set_priority
 from ._queues import spawn as spawn
 from ._queues import synchronize as synchronize
 from ._queues import wait_event as wait_event
+from ._replay import replayed as replayed
 
 __imported_at__ = _time.time()
 """For caches of compiled code: a file of these packages that changed later may not be what is running."""

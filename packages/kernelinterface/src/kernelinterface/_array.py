@@ -11,6 +11,7 @@ import numpy as np
 from . import _transfer, _views
 from ._backend import Access, Backend
 from ._operators import Operators, delegated
+from ._replay import HINTS, replayed
 from .layouts import Layout, Shape, c_strides, make_layout
 
 _MOST_ALIGNMENT = 16
@@ -87,9 +88,14 @@ class DeviceArray(Operators):
         if strides is None:
             strides = c_strides(shape, dtype.itemsize)
         traits = _traits(backend, dtype, strides, offset % _MOST_ALIGNMENT, allocation.access, writeable)
-        values = (backend, allocation, offset, shape, strides, dtype, writeable, *traits)
-        for set_slot, value in zip(_SETTERS, values):
-            set_slot(self, value)
+        _set(self, backend, allocation, offset, shape, strides, dtype, writeable, traits[0], traits[1])
+
+    def in_memory(self, memory: Any) -> "DeviceArray":
+        """For backends: an array just like this one, in other memory. It is the quickest way to make one."""
+        array, allocation = _new(DeviceArray), Allocation(memory, self.allocation.access)
+        place = self.offset, self.shape, self.strides
+        _set(array, self.backend, allocation, *place, self.dtype, self.writeable, self.layout, self.kind)
+        return array
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in ("real", "imag"):
@@ -144,8 +150,10 @@ class DeviceArray(Operators):
 
     def __getitem__(self, key: Any) -> "DeviceArray":
         view = self._select(key)
+        if view.shape:
+            return view
         entries = key if isinstance(key, tuple) else (key,)
-        if not view.shape and not any(entry is Ellipsis or isinstance(entry, str) for entry in entries):
+        if not any(entry is Ellipsis or isinstance(entry, str) for entry in entries):
             raise TypeError(
                 "scalar indexing of a device array on the host would be slow: "
                 "use to_numpy(a)[i], or a.item(i) for one element"
@@ -190,6 +198,7 @@ class DeviceArray(Operators):
     def fill(self, value: Any) -> None:
         _transfer.fill(self, value)
 
+    @replayed
     def copy(self) -> "DeviceArray":
         result = _transfer.empty(self.backend, self.shape, self.dtype)
         _transfer.copy(result, self)
@@ -205,6 +214,8 @@ class DeviceArray(Operators):
 
     def item(self, *index: Any) -> Any:
         """One element as a Python number, as in NumPy. It waits for the queue."""
+        if not (index or self.shape):
+            return _transfer.download(self).item()
         position = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
         position = tuple(map(operator.index, position))
         if not position and self.size != 1:
@@ -239,4 +250,17 @@ class DeviceArray(Operators):
         return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
 
 
-_SETTERS = [getattr(DeviceArray, name).__set__ for name in DeviceArray.__slots__]
+def _setter() -> Callable[..., None]:
+    """Sets an array's slots, in their order. A loop would take twice as long."""
+    a, b, c, d, e, f, g, h, i, _ = (getattr(DeviceArray, name).__set__ for name in DeviceArray.__slots__)
+
+    def set_all(array: DeviceArray, *values: Any) -> None:
+        r, s, t, u, v, w, x, y, z = values
+        a(array, r), b(array, s), c(array, t), d(array, u), e(array, v)
+        f(array, w), g(array, x), h(array, y), i(array, z)
+
+    return set_all
+
+
+_new, _set = object.__new__, _setter()
+HINTS[DeviceArray] = operator.attrgetter("kind", "shape")

@@ -18,6 +18,7 @@ MemoryKind: TypeAlias = Literal["device", "unified", "pinned"]
 Access: TypeAlias = Literal["readwrite", "read", "write"]
 Stage: TypeAlias = Literal["ir", "llvm", "native"]
 HostArray: TypeAlias = np.ndarray[Any, Any]
+Replay: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any] | None]
 
 
 class Call(NamedTuple):
@@ -78,6 +79,8 @@ class Backend(ABC):
     """The DLPack device types whose arrays `adopt` takes."""
     launch_options: ClassVar[tuple[str, ...]] = ()
     """The keywords that `launch` takes. The interface refuses any other, and handles `wait_on`."""
+    is_recording: ClassVar[bool] = False
+    """Whether it only holds the stand-ins of another's `record`. Those are always device arrays."""
     capabilities: Capabilities
     device: int = 0
 
@@ -160,6 +163,23 @@ class Backend(ABC):
         so it should reuse earlier work.
         """
         raise BackendError(f"the {self.name} backend does not implement result_of")
+
+    def record(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Replay | None:
+        """For `replayed`: a quicker way to call `function` on arguments like these. It must launch nothing.
+
+        The replay takes a call's arguments and keywords, and gives a tuple of its result. For a call that
+        would not do the same work it must give None, having done nothing. It must keep no argument alive,
+        and its launches must reach `intercept`.
+        """
+        return None
+
+    def on_host(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)`, which a replay calls again. There, its result can only be passed on.
+
+        Given arrays, it is called in its turn among the launches, may read them, and its result may be
+        returned. Given none, it must only turn numbers into a number, or raise.
+        """
+        return function(*args)
 
     def fill(self, dst: "DeviceArray", pattern: bytes) -> bool:
         """Repeat one element over a non-empty C-contiguous array, or return False to use a kernel."""

@@ -1,6 +1,7 @@
 """The host's functions for making and moving arrays."""
 
 import contextlib
+import functools
 import math
 import sys
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from ._geometry import sizes
 from ._launch import require_backend
 
 HOST_BACKEND = "cpu"
+_NATIVE = np.ndarray, DeviceArray
 _DLPACK_HOST = (1, 3)  # kDLCPU, and kDLCUDAHost for pinned memory
 
 
@@ -36,15 +38,16 @@ def allocate(
     require_backend(backend)
     if isinstance(shape, np.ndarray):
         shape = shape.tolist()
-    shape, dtype = sizes(shape, "shape", 0), _supported(np.dtype(dtype))
-    shape, dtype = shape + dtype.shape, dtype.base
-    if (memory, access) != ("device", "readwrite"):
+    shape = (shape,) if type(shape) is int and shape >= 0 else sizes(shape, "shape", 0)
+    if (dtype := np.dtype(dtype)) not in ALL_TYPES:
+        shape, dtype = shape + _supported(dtype).shape, dtype.base
+    if memory != "device" or access != "readwrite":
         _check_placement(backend, memory, access)
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes > sys.maxsize:
         raise MemoryError(f"an array of shape {shape} and dtype {dtype} needs {nbytes} bytes")
-    if backend.capabilities.host_arrays:
-        return np.ndarray(shape, dtype, backend.allocate(max(nbytes, 1), memory, access))
+    if backend.capabilities.host_arrays and not backend.is_recording:
+        return np.ndarray(shape, dtype, backend.allocate(nbytes or 1, memory, access))
     return _transfer.empty(backend, shape, dtype, memory, access)
 
 
@@ -68,6 +71,8 @@ def get_backend(x: Any) -> Backend:
     """The backend, with its device, that holds an array, or all the arrays in a tuple or dataclass."""
     if type(x) is DeviceArray:
         return x.backend
+    if type(x) is np.ndarray:
+        return _host_backend()
     found = {_backend_of(leaf) for leaf in structures.walk(x) if _is_array(leaf)}
     if len(found) > 1:
         names = " and ".join(sorted(map(repr, found)))
@@ -92,6 +97,8 @@ def asarray(backend: Backend, x: Any, copy: bool | None = None) -> Any:
 def to_numpy(x: Any, copy: bool | None = None) -> Any:
     """`x`, or the arrays inside it, on the host, after this thread's work. `copy` is as in `np.asarray`."""
     _check_copy(copy)
+    if type(x) is DeviceArray or type(x) is np.ndarray:
+        return _to_host(x, copy)
     if not (_is_movable(x) or isinstance(x, int | float | complex | np.generic)):
         raise _unmovable(x)
     return _move(x, lambda array: _to_host(array, copy))
@@ -178,7 +185,7 @@ def _unmovable(value: Any) -> TypeError:
 
 
 def _is_array(value: Any) -> bool:
-    if isinstance(value, np.ndarray | DeviceArray):
+    if isinstance(value, _NATIVE):
         return True
     if isinstance(value, type | np.generic):  # NumPy's scalars have strides and, of late, DLPack.
         return False
@@ -199,14 +206,19 @@ def _move(x: Any, move: Callable[[Any], Any]) -> Any:
     return structures.transform(x, once)
 
 
+@functools.cache
+def _host_backend() -> Backend:
+    return _plugins.backend(HOST_BACKEND)
+
+
 def _backend_of(array: Any) -> Backend:
     if isinstance(array, DeviceArray):
         return array.backend
     if isinstance(array, np.ndarray):
-        return _plugins.backend(HOST_BACKEND)
+        return _host_backend()
     place = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else None
     if place and place[0] in _DLPACK_HOST:
-        return _plugins.backend(HOST_BACKEND)
+        return _host_backend()
     advice = "name one that shares its device, in asarray(backend, x), or pass a NumPy array"
     if not place:  # A driver's own array, such as pyopencl's.
         for backend in _plugins.opened():
@@ -228,7 +240,7 @@ def _backend_of(array: Any) -> Backend:
 
 def _native(array: Any, preferred: Backend | None = None) -> Any:
     """Any library's array as a NumPy or device array, with no copy; if possible, of `preferred`."""
-    if isinstance(array, np.ndarray | DeviceArray):
+    if isinstance(array, _NATIVE):
         return array
     if not _is_array(array):
         raise TypeError(f"expected an array, not {type(array).__name__}")

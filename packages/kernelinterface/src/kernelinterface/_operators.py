@@ -11,11 +11,14 @@ from ._plugins import provider
 def delegated(name: str) -> Callable[..., Any]:
     """A method that the `kernelinterface.operations` module implements, as `member(name)`."""
 
+    member: Any = None
+
     def method(*args: Any, **options: Any) -> Any:
-        operations = provider(
-            "operations", "computing with device arrays needs the kernelabstractions package"
-        )
-        return operations.member(name)(*args, **options)
+        nonlocal member
+        if member is None:
+            needs = "computing with device arrays needs the kernelabstractions package"
+            member = provider("operations", needs).member(name)
+        return member(*args, **options)
 
     method.__name__ = method.__qualname__ = name
     return method
@@ -33,3 +36,8 @@ class Operators(NDArrayOperatorsMixin):
     cumsum, cumprod, argsort = map(delegated, ("cumsum", "cumprod", "argsort"))
     ravel, flatten, broadcast_to = map(delegated, ("ravel", "flatten", "broadcast_to"))
     real, imag = map(property, map(delegated, ("real", "imag")))
+
+
+for _name, _value in vars(NDArrayOperatorsMixin).items():
+    if callable(_value):  # The way through NumPy's ufunc takes as long as the rest of a small call.
+        setattr(Operators, _name, delegated(_name))

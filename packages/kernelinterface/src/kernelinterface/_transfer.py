@@ -11,6 +11,7 @@ from ._geometry import make_geometry
 from ._intrinsics import get_global_id
 from ._launch import CompiledKernel
 from ._options import Options
+from ._replay import replayed
 
 __kernel_library__ = True
 _OPTIONS = Options(inbounds=True, disjoint=True, padding="skip")
@@ -44,6 +45,7 @@ def download(array: "_array.DeviceArray") -> HostArray:
     return host
 
 
+@replayed
 def copy(dst: "_array.DeviceArray", src: "_array.DeviceArray") -> None:
     """Copy between arrays of one backend, shape and dtype."""
     require_writeable(dst)

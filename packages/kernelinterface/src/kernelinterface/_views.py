@@ -17,38 +17,49 @@ def hollow(shape: Any) -> Any:
 
 def is_c_contiguous(shape: Shape, strides: Shape, itemsize: int) -> bool:
     expected = c_strides(shape, itemsize)
+    if strides == expected:
+        return True
     return 0 in shape or all(n == 1 or s == e for n, s, e in zip(shape, strides, expected))
 
 
 def basic_index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
     """The shape, strides and byte offset that NumPy's basic indexing gives."""
-    entries = list(key) if isinstance(key, tuple) else [key]
-    used = sum(entry is not None and entry is not Ellipsis for entry in entries)
-    ellipses = [at for at, entry in enumerate(entries) if entry is Ellipsis]
+    entries = key if isinstance(key, tuple) else (key,)
+    used = ellipses = 0
+    for entry in entries:
+        if entry is Ellipsis:
+            ellipses += 1
+        elif entry is not None:
+            used += 1
     if used > len(shape):
         raise IndexError(f"too many indices: the array has {len(shape)} axes, but {used} were indexed")
-    if len(ellipses) > 1:
+    if ellipses > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
-    at = ellipses[0] if ellipses else len(entries)
-    entries[at : at + 1] = [slice(None)] * (len(shape) - used)
-    axes, offset, axis = [], 0, 0
+    new_shape: Shape = ()
+    new_strides: Shape = ()
+    offset = axis = 0
     for entry in entries:
-        if entry is None:
-            axes.append((1, 0))
-            continue
-        if isinstance(entry, slice):
-            picked = range(shape[axis])[entry]
-            axes.append((len(picked), strides[axis] * (picked.step if len(picked) > 1 else 1)))
-            offset += strides[axis] * picked.start if picked else 0
+        if type(entry) is slice:
+            start, stop, step = entry.indices(shape[axis])
+            length, stride = len(range(start, stop, step)), strides[axis]
+            new_shape += (length,)
+            new_strides += (stride * step if length > 1 else stride,)
+            offset += stride * start if length else 0
+            axis += 1
+        elif entry is None:
+            new_shape, new_strides = (*new_shape, 1), (*new_strides, 0)
+        elif entry is Ellipsis:
+            start, axis = axis, axis + len(shape) - used
+            new_shape, new_strides = new_shape + shape[start:axis], new_strides + strides[start:axis]
         else:
             offset += strides[axis] * position(entry, axis, shape[axis])
-        axis += 1
-    return tuple(extent for extent, _ in axes), tuple(stride for _, stride in axes), offset
+            axis += 1
+    return new_shape + shape[axis:], new_strides + strides[axis:], offset
 
 
 def position(entry: Any, axis: int, extent: int) -> int:
     """An index along one axis, checked and counted from the start."""
-    if isinstance(entry, bool) or not isinstance(entry, int | np.integer):
+    if type(entry) is not int and (isinstance(entry, bool) or not isinstance(entry, int | np.integer)):
         raise TypeError(
             f"a device array is indexed by ints, slices, None and ..., not {type(entry).__name__}; "
             "select by a mask with ka.compress"

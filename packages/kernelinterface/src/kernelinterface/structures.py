@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-__all__ = ["is_structure", "transform", "walk"]
+__all__ = ["fields", "is_structure", "transform", "walk"]
 
 
 def is_structure(value: Any) -> bool:
@@ -13,7 +13,8 @@ def is_structure(value: Any) -> bool:
     return isinstance(value, tuple) or (dataclasses.is_dataclass(value) and not isinstance(value, type))
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def fields(value: Any) -> dict[str, Any]:
+    """Those of a dataclass, declared or not."""
     declared = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if hasattr(value, f.name)}
     return declared | getattr(value, "__dict__", {})
 
@@ -33,7 +34,7 @@ def walk(value: Any, within: tuple[int, ...] = ()) -> Iterator[Any]:
             yield from walk(child, within)
     elif is_structure(value):
         within = _entering(value, within)
-        for child in _fields(value).values():
+        for child in fields(value).values():
             yield from walk(child, within)
     else:
         yield value
@@ -49,7 +50,7 @@ def transform(value: Any, change: Callable[[Any], Any], within: tuple[int, ...] 
     if not is_structure(value):
         return change(value)
     result, within = value, _entering(value, within)
-    for name, old in _fields(value).items():
+    for name, old in fields(value).items():
         new = transform(old, change, within)
         if new is not old:
             # Not dataclasses.replace: that would run __post_init__ again, on the moved arrays.

@@ -149,6 +149,17 @@ def allocate(backend: ki.Backend, shape: Shape, like: Any) -> Column:
     return Column(arrays, template_of(like))
 
 
+def fetched(backend: ki.Backend, column: Column) -> Any:
+    """Its arrays, or if they have no axes, their one value on the host. That waits for the queue."""
+    if any(ndim for _, ndim in column.arrays()):
+        return column.result()
+    return column._replace(parts=tuple(backend.on_host(to_scalar, part) for part in column.parts)).result()
+
+
+def to_scalar(array: Any) -> Any:
+    return (array if type(array) is np.ndarray else ki.to_numpy(array))[()]
+
+
 def prepare(*operands: Any) -> tuple[ki.Backend, list[Column], Shape]:
     """The operands' one backend, their columns, and the shape that they broadcast to."""
     backend = ki.get_backend(operands[0] if len(operands) == 1 else operands)

@@ -12,10 +12,12 @@ from .._kernel import kernel
 from .columns import (
     Column,
     Shape,
+    Template,
     allocate,
     arrange,
     broadcast_strides,
     columns_on,
+    fetched,
     memory_order,
     parts_of,
     prepare,
@@ -27,6 +29,7 @@ __kernel_library__ = True
 __kernel_disjoint__ = True
 
 
+@ki.replayed
 def map(f: Callable[..., Any], *arrays: Any, out: Any = None) -> Any:
     """`f` of the elements at each index, with NumPy's broadcasting. Numbers are passed as they are.
 
@@ -43,20 +46,13 @@ def map(f: Callable[..., Any], *arrays: Any, out: Any = None) -> Any:
 
 
 def _map_into(backend: ki.Backend, f: Any, columns: list[Column], out: Any) -> Any:
-    arrays = _writable_arrays(backend, out)
+    arrays = writable_arrays(backend, out)
     value, is_used = backend.result_of(_of_first_into, (_function(f), tuple(columns), arrays))
     like = stored_type(value)
-    parts = parts_of(like)
-    is_record = len(arrays) == 1 and arrays[0].dtype.names and isinstance(like, tuple)
-    if len(arrays) != len(parts) and not is_record:
-        raise ValueError(f"the function gives {len(parts)} values, but out holds {len(arrays)} arrays")
-    target = (
-        Column(arrays) if is_record or isinstance(like, np.generic) else Column(arrays, template_of(like))
-    )
-    shapes = {array.shape[:ndim] for array, ndim in target.arrays()}
-    shape = np.broadcast_shapes(*shapes, *(array.shape for c in columns for array, _ in c.arrays()))
-    if shapes != {shape}:
-        raise ValueError(f"the result has shape {shape}, but out has {' and '.join(str(s) for s in shapes)}")
+    target = _column_of(arrays, like)
+    outs = [array.shape[:ndim] for array, ndim in target.arrays()]
+    shape = np.broadcast_shapes(*outs, *(array.shape for c in columns for array, _ in c.arrays()))
+    _require_shape(target, shape)
     if is_used or any(
         _clashes(written, read, shape) for written in target.arrays() for c in columns for read in c.arrays()
     ):
@@ -67,7 +63,59 @@ def _map_into(backend: ki.Backend, f: Any, columns: list[Column], out: Any) -> A
     return out
 
 
-def _writable_arrays(backend: ki.Backend, out: Any) -> tuple[Any, ...]:
+def target_of(backend: ki.Backend, out: Any, like: Any, shape: Shape) -> Column:
+    """A user's `out`, for values like `like`. It may overlap anything, and have other dtypes."""
+    target = _column_of(writable_arrays(backend, out), like)
+    _require_shape(target, shape)
+    return target
+
+
+def room_for(
+    backend: ki.Backend, out: Any, like: Any, shape: Shape, f: Any, op: Any, columns: Sequence[Column]
+) -> Column:
+    """Where a fold by `op` of `f`'s values is to go: in `out`, if it fits there and is never read."""
+    if out is not None:
+        target = target_of(backend, out, like, shape)
+        outs, read = target.parts, [array for column in columns for array, _ in column.arrays()]
+        if (
+            [array.dtype for array in outs] == [part.dtype for part in parts_of(like)]
+            and not any(ki.layouts.may_overlap(a, b) for a in outs for b in read)
+            and (f is identity or not backend.result_of(_of_first_into, (f, tuple(columns), outs))[1])
+            and not backend.result_of(_fold_touches, (op, template_of(like), outs))
+        ):
+            return target
+    return allocate(backend, shape, like)
+
+
+def _fold_touches(op: Any, template: Template, outs: tuple[Any, ...]) -> bool:
+    return ki.touches(lambda: op(template()[0], template()[0]), outs)
+
+
+def delivered(backend: ki.Backend, out: Any, result: Column) -> Any:
+    """`out`, with a result that `room_for` may have put there already. With none, what `fetched` gives."""
+    if out is None:
+        return fetched(backend, result)
+    array, ndim = result.arrays()[0]
+    target = target_of(backend, out, result.example(), array.shape[:ndim])
+    if not ki.layouts.may_overlap(target.parts[0], array):
+        write(backend, target, identity, [result], array.shape[:ndim])
+    return out
+
+
+def _column_of(arrays: tuple[Any, ...], like: Any) -> Column:
+    parts = parts_of(like)
+    is_record = len(arrays) == 1 and arrays[0].dtype.names and isinstance(like, tuple)
+    if len(arrays) != len(parts) and not is_record:
+        raise ValueError(f"the function gives {len(parts)} values, but out holds {len(arrays)} arrays")
+    return Column(arrays) if is_record or isinstance(like, np.generic) else Column(arrays, template_of(like))
+
+
+def _require_shape(target: Column, shape: Shape) -> None:
+    if (shapes := {array.shape[:ndim] for array, ndim in target.arrays()}) != {shape}:
+        raise ValueError(f"the result has shape {shape}, but out has {' and '.join(str(s) for s in shapes)}")
+
+
+def writable_arrays(backend: ki.Backend, out: Any) -> tuple[Any, ...]:
     is_no_array = isinstance(out, int | float | complex | list)
     arrays = (out,) if is_no_array else parts_of(ki.asarray(backend, out, copy=False))
     for array in arrays:

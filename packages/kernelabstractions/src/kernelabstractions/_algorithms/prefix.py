@@ -26,6 +26,7 @@ _LONGEST_RUN = 15
 _LOCAL_BYTES = 20 * 1024
 
 
+@ki.replayed
 def scan(op: Callable[[Any, Any], Any], x: Any, axis: int | None = -1) -> Any:
     """The inclusive scan of `x` along an axis, with an associative `op`. With None, of `x` flattened.
 

@@ -23,7 +23,7 @@ from .columns import (
     stored_type,
     template_of,
 )
-from .elementwise import identity, result_of, result_type, write
+from .elementwise import delivered, identity, result_of, result_type, room_for, write
 from .folding import SYMMETRIC, associative, is_among, needs_identity, on_python_ints, widened
 from .lines import Lines, Runs, enough_items, lines_of
 from .whole import fold_whole, tree
@@ -39,31 +39,36 @@ _LANES, _SERIAL_LANES = 256, 32
 """Items that share a block. A core reads memory in order if it runs them all at once."""
 
 
-def reduce(op: Callable[[Any, Any], Any], x: Any, axis: Any = None, init: Any = None) -> Any:
+@ki.replayed
+def reduce(op: Callable[[Any, Any], Any], x: Any, axis: Any = None, init: Any = None, out: Any = None) -> Any:
     """Fold `x` along an axis, a tuple of them or all, in order, with an associative `op`.
 
     `init` comes first, once. A ufunc gives the type that its `reduce` does. With no axes left the result is
-    on the host, as NumPy scalars.
+    on the host, as NumPy scalars. With `out`, which is then a 0-d array, it does not wait.
     """
-    if axis is None and init is None and (total := fold_whole(op, x)) is not None:
+    if axis is None and init is None and out is None and (total := fold_whole(op, x)) is not None:
         return total
-    return mapreduce(identity, op, x, axis=axis, init=init)
+    return mapreduce(identity, op, x, axis=axis, init=init, out=out)
 
 
+@ki.replayed
 def mapreduce(
-    f: Callable[..., Any], op: Callable[[Any, Any], Any], *arrays: Any, axis: Any = None, init: Any = None
+    f: Callable[..., Any],
+    op: Callable[[Any, Any], Any],
+    *arrays: Any,
+    axis: Any = None,
+    init: Any = None,
+    out: Any = None,
 ) -> Any:
-    """`reduce(op, map(f, *arrays), axis, init)`, without the array in between."""
+    """`reduce(op, map(f, *arrays), axis, init, out)`, without the array in between."""
     backend, columns, shape = prepare(*arrays)
     given = result_of(backend, f, columns)
     like = _with_init(stored_type(given), init)
     final, wide = widened(associative(op, like), like)
     if type(given) is int and not isinstance(init, float | complex | np.generic):
         op = on_python_ints(op)
-    result = narrowed(backend, reduce_columns(backend, f, op, columns, shape, axis, init, wide), final, wide)
-    if any(ndim for _, ndim in result.arrays()):
-        return result.result()
-    return result._replace(parts=tuple(ki.to_numpy(part)[()] for part in result.parts)).result()
+    folded = reduce_columns(backend, f, op, columns, shape, axis, init, wide, out)
+    return delivered(backend, out, narrowed(backend, folded, final, wide))
 
 
 def narrowed(backend: ki.Backend, column: Column, final: Any, wide: Any) -> Column:
@@ -85,6 +90,7 @@ def reduce_columns(
     axis: Any,
     init: Any,
     like: Any = None,
+    out: Any = None,
 ) -> Column:
     """Values are converted to the type of `like`, by default that of `f`'s results, and `init` is too."""
     axes = sorted(normalize_axis_tuple(range(len(shape)) if axis is None else axis, len(shape)))
@@ -98,7 +104,7 @@ def reduce_columns(
     if init is None and is_empty:
         raise ValueError("cannot reduce an empty array without init")
     start = None if init is None else template_of(_converted(init, like))
-    result = allocate(backend, kept, like)
+    result = room_for(backend, out, like, kept, f, op, columns)
     if is_empty and start:
         write(backend, result, lambda: start()[0], [], kept)
     elif 0 not in kept:

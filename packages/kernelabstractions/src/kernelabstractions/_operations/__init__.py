@@ -7,6 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+import kernelinterface as ki
 
 from .functions import function
 from .ufuncs import assign, ufunc
@@ -14,7 +17,7 @@ from .ufuncs import assign, ufunc
 
 def member(name: str) -> Callable[..., Any]:
     """What a member of `DeviceArray` does, given the array first. Most are NumPy's function of that name."""
-    return _MEMBERS.get(name) or getattr(np, name)
+    return ki.replayed(_MEMBERS.get(name) or vars(NDArrayOperatorsMixin).get(name) or getattr(np, name))
 
 
 _MEMBERS: dict[str, Callable[..., Any]] = {

@@ -95,7 +95,7 @@ def _where(condition: Any, x: Any, y: Any, /) -> Any:
     condition, x, y = map(operand, (condition, x, y))
     dtype = np.result_type(*(getattr(value, "dtype", value) for value in (x, y)))
     # NumPy decides whether a Python int that does not fit wraps or raises: its versions differ.
-    x, y = (np.where(True, v, np.zeros((), dtype))[()] if type(v) is int else v for v in (x, y))
+    x, y = (np.where(True, v, np.zeros((), dtype))[()] if v.__class__ is int else v for v in (x, y))
     choose: Any = Cast(np.where, (None, dtype, dtype), (dtype,))
     return algorithms.map(choose, condition, x, y)
 
@@ -105,15 +105,15 @@ def _clip(
 ) -> Any:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if isinstance(a, ki.DeviceArray) and a.dtype.kind in "iu":  # A Python int past the type is no bound.
-        low = None if type(low) is int and low < np.iinfo(a.dtype).min else low
-        high = None if type(high) is int and high > np.iinfo(a.dtype).max else high
+        low = None if low.__class__ is int and low < np.iinfo(a.dtype).min else low
+        high = None if high.__class__ is int and high > np.iinfo(a.dtype).max else high
     if high is None:
         return np.maximum(a, a if low is None else low, out=out)
     return np.minimum(a if low is None else np.maximum(a, low), high, out=out)
 
 
 def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
-    if type(b) in (int, float) and isinstance(a, ki.DeviceArray) and a.dtype.kind == "f":
+    if b.__class__ in (int, float) and isinstance(a, ki.DeviceArray) and a.dtype.kind == "f":
         # Beside a Python number, the tolerance would be worked out in float64.
         b = float(b) if np.dtype(np.float64) in a.backend.capabilities.types else a.dtype.type(b)
     return algorithms.map(np.isclose, *map(operand, (a, b, rtol, atol, equal_nan)))

@@ -9,7 +9,7 @@ import kernelinterface as ki
 
 from .._algorithms import map
 from .._algorithms.columns import prepare
-from .._algorithms.elementwise import identity
+from .._algorithms.elementwise import delivered, identity
 from .._algorithms.folding import associative, ufunc_types
 from .._algorithms.prefix import scan_columns
 from .._algorithms.reduction import reduce_columns
@@ -99,9 +99,13 @@ def _call(
         for x, t in zip(args, loop)
     ]
     is_float_power = function is np.power and loop[0].kind in "fc"
-    if is_float_power and type(args[1]) in (int, float) and args[1] in _SIMPLE_POWERS:
+    if is_float_power and args[1].__class__ in (int, float) and args[1] in _SIMPLE_POWERS:
         function, args = _SIMPLE_POWERS[args[1]], args[:1]
-    args = [x if isinstance(x, ki.DeviceArray) or t is None else t.type(x) for x, t in zip(args, inputs)]
+    backend = next(x for x in (*args, *outs) if isinstance(x, ki.DeviceArray)).backend
+    args = [
+        x if isinstance(x, ki.DeviceArray) or t is None else backend.on_host(t.type, x)
+        for x, t in zip(args, inputs)
+    ]
     results = [t if target is None else target.dtype for t, target in zip(loop[-function.nout :], outs)]
     f: Any = Cast(function, tuple(inputs), tuple(results))
     if out is None:
@@ -149,6 +153,11 @@ def reduce(
         return total
     start = None if initial is None else wide.type(initial)
     backend, columns, shape = prepare(a)
+    out = out[0] if isinstance(out, tuple) else out
+    if isinstance(out, ki.DeviceArray) and out.dtype == wide and not keepdims:
+        _require_out(out, tuple(n for k, n in enumerate(shape) if k not in axes_of(a, axis)))
+        column = reduce_columns(backend, cast_to(wide), function, columns, shape, axis, start, None, out)
+        return delivered(backend, out, column)
     folded = reduce_columns(backend, cast_to(wide), function, columns, shape, axis, start).result()
     return finish(folded, result, a, axis, out, keepdims)
 
@@ -163,15 +172,25 @@ def finish(folded: Any, dtype: Any, a: Any, axis: Any, out: Any, keepdims: bool)
         folded = folded.reshape([1 if k in axes_of(a, axis) else extent for k, extent in enumerate(a.shape)])
     if out is not None:
         return _into(out, folded)
-    return folded.astype(dtype, copy=False) if folded.ndim else ki.to_numpy(folded).astype(dtype)[()]
+    if folded.ndim:
+        return folded.astype(dtype, copy=False)
+    return folded.backend.on_host(_scalar_of, folded, dtype)
+
+
+def _scalar_of(array: Any, dtype: Any) -> Any:
+    return ki.to_numpy(array).astype(dtype, copy=False)[()]
 
 
 def _into(out: Any, result: Any) -> Any:
     out = out[0] if isinstance(out, tuple) else out
-    if not isinstance(out, ki.DeviceArray) or out.shape != result.shape:
-        raise ValueError(f"out must be a device array of shape {result.shape}")
+    _require_out(out, result.shape)
     assign(out, result)
     return out
+
+
+def _require_out(out: Any, shape: tuple[int, ...]) -> None:
+    if not isinstance(out, ki.DeviceArray) or out.shape != shape:
+        raise ValueError(f"out must be a device array of shape {shape}")
 
 
 def accumulate(function: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:

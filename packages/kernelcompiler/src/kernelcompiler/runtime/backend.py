@@ -22,7 +22,7 @@ from ..lowered import Device, Lowered
 from ..signature import Example, Facts
 from . import failures
 from .compiling import StoringBackend
-from .memory import Memory, Pool
+from .memory import Memory, Pool, size_class
 from .plans.stubs import StubDispatcher
 from .program import QueuedProgram, conclude
 from .queue import Event, HostArray, Queue
@@ -107,6 +107,17 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
             return self.pool.take(nbytes, queue)
         except MemoryError as error:
             raise self.no_room(nbytes, error) from None
+
+    def allocator(self, shape: tuple[int, ...], dtype: Any) -> Callable[[], Any]:
+        like = ki.DeviceArray(self, ki.Allocation(None), shape, dtype)
+        nbytes, take_again = max(like.nbytes, 1), self.pool.take_again
+        size = size_class(nbytes)
+
+        def allocate() -> ki.DeviceArray:
+            memory = take_again(size, self.threads.queue) or self.allocate(nbytes, "device", "readwrite")
+            return like.in_memory(memory)
+
+        return allocate
 
     def make_room(self) -> None:
         """Give the driver back all the memory that no array has."""

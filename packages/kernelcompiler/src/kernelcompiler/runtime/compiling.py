@@ -81,17 +81,35 @@ class CompilingBackend(ki.Backend, Generic[_P]):
             arrays, numbers = arguments_for(executable, *call[:3])
             executable.program.run(arrays, numbers, call.geometry, **options)
 
+    def record(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> ki.Replay | None:
+        return self._recorder.replay_of(function, args, keywords)
+
+    @functools.cached_property
+    def _recorder(self) -> Any:
+        from .plans.recording import Recorder
+
+        return Recorder(self)
+
+    def allocator(self, shape: tuple[int, ...], dtype: Any) -> Callable[[], Any]:
+        """The quickest way to make many results of one shape."""
+        return functools.partial(ki.allocate, self, shape, dtype)
+
     def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
+        return self.find_result(function, args)[1]
+
+    def find_result(self, function: Any, args: tuple[Any, ...]) -> tuple[Matcher, Any]:
+        """`result_of`, after what tests that it holds."""
         known = self._results_for(_code_of(function))
         for matcher, result in known.results:
             if matcher.match(function, args, ONE_ITEM):
-                return templates.evaluate(result)
+                return matcher, templates.evaluate(result)
         with compile_lock, contextlib.closing(Example(function, args, ONE_ITEM)) as example:
             known.history.note_changes(example)
             result = compiling(lambda: _result(self, example, known.history))
             known.history.record("", example)
-            known.results = ((Matcher(example.guards.values()), result), *known.results[: MAX_VERSIONS - 1])
-        return templates.evaluate(result)
+            matcher = Matcher(example.guards.values())
+            known.results = ((matcher, result), *known.results[: MAX_VERSIONS - 1])
+        return matcher, templates.evaluate(result)
 
 
 class StoringBackend(CompilingBackend[_P]):

@@ -68,6 +68,13 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         self.backend, self.options = backend, options
         self.versions: tuple[Version[_P], ...] = ()
         self.history = History()
+        self._shared: Dispatcher[_P] | None = None
+
+    def private(self, version: Version[_P]) -> "Dispatcher[_P]":
+        """One for a caller that nearly always launches `version`, and so need not pass by all the others."""
+        private = type(self)(self.backend, self.options)
+        private.versions, private._shared = (version,), self
+        return private
 
     def dispatch(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> None:
         for version in self.versions:
@@ -89,6 +96,10 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         for version in seen:
             if version.match(function, args, geometry):
                 return version
+        if shared := self._shared:
+            version = shared.find(function, args, geometry)
+            self.versions = tuple(each for each in shared.versions if each is version or each in seen)
+            return version
         with compile_lock:
             if self.versions is not seen:
                 return self.find(function, args, geometry)

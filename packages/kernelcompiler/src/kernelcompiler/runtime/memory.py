@@ -10,6 +10,7 @@ from .queue import Queue
 
 _SMALLEST = 512
 _serials = itertools.count()
+_new = tuple.__new__  # A NamedTuple's own constructor takes twice as long.
 
 
 class Memory:
@@ -79,7 +80,7 @@ class Memory:
 
     def __del__(self) -> None:
         if self.pool is not None:
-            self.pool.returned.append(_Spare(self.handle, self.address, self.size, self.users))
+            self.pool.returned.append(_new(_Spare, (self.handle, self.address, self.size, self.users)))
 
 
 class Borrowed(Memory):
@@ -125,7 +126,9 @@ class Pool:
         self.spare_bytes = 0
 
     def take(self, nbytes: int, queue: Queue) -> Memory:
-        size = _size_class(nbytes)
+        size = size_class(nbytes)
+        if memory := self.take_again(size, queue):
+            return memory
         with self._lock:
             self._sort_returned()
             spare = self._reuse(size, queue)
@@ -134,6 +137,27 @@ class Pool:
             memory.earlier = memory.queue = queue
             memory.users.add(queue)
         memory.pool, memory.latest = self, None if queue.spawned else queue
+        return memory
+
+    def take_again(self, size: int, queue: Queue) -> Memory | None:
+        """The latest memory of a size class, if only this queue has used it. It never calls a driver."""
+        with self._lock:
+            returned = self.returned
+            if len(returned) != 1 or returned[0][2] != size:
+                self._sort_returned()
+                same = self._spare.get(size)
+                if not same or len(users := same[-1][3]) != 1 or queue not in users:
+                    return None
+                spare = self._remove(size, -1)
+            elif len(users := returned[0][3]) == 1 and queue in users:
+                spare = returned.popleft()
+            else:
+                return None
+        memory = Memory(spare[0], spare[1], size)
+        memory.users.add(queue)
+        memory.pool, memory.earlier, memory.queue = self, queue, queue
+        if not queue.spawned:
+            memory.latest = queue
         return memory
 
     def trim(self, limit: int | None = None) -> None:
@@ -199,7 +223,7 @@ def _all_idle(users: set[Queue], known: dict[Queue, bool]) -> bool:
     return all(known[user] for user in users)
 
 
-def _size_class(nbytes: int) -> int:
+def size_class(nbytes: int) -> int:
     """Sixteen sizes to each power of two, so that at most a sixteenth is wasted."""
     step = max(1 << max(nbytes.bit_length() - 5, 0), _SMALLEST)
     return -(-nbytes // step) * step

@@ -67,6 +67,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **PURE,
     "call": lambda function, *args: function(*args),
     "call_if": lambda condition, function, *args: condition and function(*args),
+    "choose": lambda condition, a, b: a if condition else b,
     "attribute": lambda a, name: getattr(a, name),
     "list": lambda *items: [*items],
     "set": lambda *items: {*items},

@@ -49,7 +49,10 @@ def interpret(plan: LaunchPlan, *roots: Any) -> list[Any] | None:
     values = plan.registers(roots)
     try:
         for register, (op, operands, expects) in enumerate(plan.steps, len(ROOTS)):
-            values[register] = value = OPERATIONS[op](*map(values.__getitem__, operands))
+            if len(operands) == 2:  # Most are, and this takes half the time.
+                values[register] = value = OPERATIONS[op](values[operands[0]], values[operands[1]])
+            else:
+                values[register] = value = OPERATIONS[op](*map(values.__getitem__, operands))
             if expects is not None and bool(value) is not expects:
                 return None
     except MISSES:
@@ -61,7 +64,7 @@ def generate(plan: LaunchPlan, misses: tuple[type[Exception], ...] = MISSES) -> 
     """A value that is used once is worked out where it is used. Users' objects enter only as globals."""
     namespace = {**vars(operations), "misses": misses}
     trees = plan.registers(map(_variable, ROOTS))
-    identities = {operand for step in plan.steps if step.op == "is" for operand in step.operands}
+    identities = {operand for step in plan.steps if step.op in ("is", "same") for operand in step.operands}
     for register in range(-len(plan.constants), 0):
         namespace[f"r{register}"] = constant = trees[register]
         is_literal = type(constant) is int and register not in identities
@@ -90,7 +93,8 @@ def generate(plan: LaunchPlan, misses: tuple[type[Exception], ...] = MISSES) -> 
     results = [
         _inline("tuple", [*map(trees.__getitem__, part)], namespace) for part in (plan.arrays, plan.numbers)
     ]
-    module: Any = ast.parse("def match(r0, r1, r2): pass")
+    results = results if plan.result is None else [trees[plan.result]]
+    module: Any = ast.parse("def match(r0, r1, r2=None): pass")
     module.body[0].body = [
         ast.Try(checks, [ast.ExceptHandler(ast.Name("misses", ast.Load()), None, miss)], [], []),
         *actions,
@@ -108,9 +112,9 @@ def _variable(register: int) -> ast.expr:
     return ast.Name(f"r{register}", ast.Load())
 
 
-def _uses(plan: LaunchPlan) -> Counter[int]:
+def _uses(plan: LaunchPlan) -> Counter[Any]:
     """How often the code names each register. What must be ready before the actions counts double."""
-    uses = Counter(2 * (*plan.arrays, *plan.numbers))
+    uses = Counter(2 * (*plan.arrays, *plan.numbers, *[plan.result] * (plan.result is not None)))
     for register, (op, operands, expects) in reversed([*enumerate(plan.steps, len(ROOTS))]):
         if register >= _first_action(plan):
             uses.update(2 * operands)

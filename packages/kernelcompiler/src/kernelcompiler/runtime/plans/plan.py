@@ -36,6 +36,8 @@ class LaunchPlan(NamedTuple):
     classes: tuple[int, ...] = ()
     class_steps: int = 0
     """So many of the last steps can fail only after a change to one of `classes`, and give no argument."""
+    result: int | None = None
+    """For a replay, which has no kernel of its own: the register of what it returns."""
 
     def registers(self, roots: Any) -> list[Any]:
         """Something for each root, None for each step, and the constants."""
@@ -46,7 +48,8 @@ class PlanBuilder:
     """It folds constants and merges equal steps (CSE). An operand that is no `Register` is a constant."""
 
     def __init__(self) -> None:
-        self.steps: dict[Step, Register] = {}
+        self.steps: list[Step] = []
+        self._known: dict[Step, Register] = {}
         self.constants: dict[int, Any] = {}
         self._committed: int | None = None
         self._registers: dict[int, Register] = {}
@@ -65,7 +68,17 @@ class PlanBuilder:
             value = PURE[op](*map(self.constants.__getitem__, registers))
             if expects in (None, bool(value)):
                 return self.register(value)
-        return self.steps.setdefault(Step(op, registers, expects), Register(len(ROOTS) + len(self.steps)))
+        if (step := Step(op, registers, expects)) not in self._known:
+            self._known[step] = self._append(step)
+        return self._known[step]
+
+    def effect(self, op: str, *operands: Any) -> Register:
+        """A step that is never merged with its like."""
+        return self._append(Step(op, tuple(map(self.register, operands))))
+
+    def _append(self, step: Step) -> Register:
+        self.steps.append(step)
+        return Register(len(ROOTS) + len(self.steps) - 1)
 
     def test(self, op: str, *operands: Any, expects: bool = True) -> Register:
         return self.step(op, *operands, expects=expects)

@@ -1,0 +1,134 @@
+"""`Backend.record`: a backend that does no work, but notes on a `Tape` what another is to do."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import kernelinterface as ki
+from kernelinterface import structures
+
+from ..dispatch import Dispatcher
+from ..lock import compile_lock
+from .executor import generate
+from .stand_ins import Block, Opaque, Unreplayable
+from .tape import Tape
+
+
+class Recorder(ki.Backend):
+    """There is one for each real backend, so that what is bound to it can be kept."""
+
+    is_recording = True
+    _tape: Tape
+
+    def __init__(self, real: Any) -> None:
+        self._real, self.name, self.device = real, real.name, real.device
+
+    def replay_of(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> ki.Replay | None:
+        """Numbers vary from call to call, but for those that the function turns out to read."""
+        fixed: set[int] | None = set()
+        with compile_lock:
+            while "_tape" not in vars(self):  # A finaliser or a signal's handler may come in between.
+                self.capabilities = self._real.capabilities
+                self._tape = tape = Tape(self._real, self, fixed)
+                try:
+                    args_stand_in, keywords_stand_in = tape.stand_ins(args, keywords)
+                    plan = tape.finish(function(*args_stand_in, **keywords_stand_in))
+                    return generate(plan, (Exception,))  # type: ignore[return-value]
+                except Exception as error:
+                    if fixed is None:
+                        break
+                    is_new = isinstance(error, Unreplayable) and not fixed.issuperset(error.args)
+                    fixed = {*fixed, *error.args} if is_new else None
+                finally:
+                    del self._tape
+                    tape.close()
+        return None
+
+    def _act(self, function: Callable[..., Any], *args: Any) -> None:
+        self._tape.act(function, *map(self._tape.build, args))
+
+    # Memory
+
+    def allocate(self, nbytes: int, memory: ki.MemoryKind, access: ki.Access) -> Block:
+        if (memory, access) != ("device", "readwrite"):
+            raise Unreplayable
+        return self._tape.allocate(nbytes)
+
+    def copy(self, dst: Any, src: Any) -> None:
+        if isinstance(dst, np.ndarray):
+            raise Unreplayable
+        self._tape.require_writeable(dst)
+        self._act(self._real.copy, dst, src.copy() if isinstance(src, np.ndarray) else src)
+
+    def fill(self, dst: ki.DeviceArray, pattern: bytes) -> bool:
+        self._tape.require_writeable(dst)
+        self._act(_fill, dst, pattern, np.frombuffer(pattern, dst.dtype)[0])
+        return True
+
+    def distance(self, first: Block, second: Block) -> int | None:
+        return self._tape.distance(first, second)
+
+    # Launches
+
+    def choose_group(self, extents: ki.Dim3) -> ki.Dim3:
+        return self._real.choose_group(extents)
+
+    def compile(self, call: ki.Call) -> Any:
+        function, args = self._tape.evaluate(*map(self._tape.build, call[:2]))
+        return self._real.compile(ki.Call(function, args, *call[2:]))
+
+    def launch(self, executable: Any, call: ki.Call, **options: Any) -> None:
+        """The launch makes its own tests, so it may still compile, and take any path that others do."""
+        tape, (function, args, geometry, _) = self._tape, call
+        operands = tape.build(function), tape.build(args), geometry
+        if options or tape.build(geometry.context) >= 0:
+            raise Unreplayable
+        shared = self._real.launcher(function, call.options)
+        own = shared.private(executable) if isinstance(shared, Dispatcher) else shared
+
+        def announced(function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> None:
+            ki.CompiledKernel(self._real, function, call_options).run(args, geometry)
+
+        call_options, run = call.options, tape.register(announced)
+        if own is not shared:
+            is_unwrapped = tape.step("is", *(tape.attribute(shared, name) for name in ("run", "own_run")))
+            run = tape.step("choose", is_unwrapped, tape.attribute(own, "run"), run)
+            run = tape.step("choose", shared.interceptors, announced, run)
+        tape.act(run, *operands)
+
+    def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
+        registers = self._tape.build(function), self._tape.build(args)
+        matcher, result = self._real.find_result(*self._tape.evaluate(*registers))
+        self._tape.require_result(matcher.plan, *registers)
+        return result
+
+    def on_host(self, function: Callable[..., Any], *args: Any) -> Any:
+        tape = self._tape
+        operands = [*map(tape.build, (function, *args))]
+        for leaf in structures.walk(args):
+            if type(leaf) is ki.DeviceArray or (
+                type(leaf) is Opaque and leaf.opaque_register in tape.actions
+            ):
+                return Opaque(tape.act(*operands))
+        if max(operands) < 0:
+            return function(*args)
+        (number,) = tape.evaluate(register := tape.step("call", *operands))
+        if not isinstance(number, int | float | complex | np.number | np.bool_):
+            raise Unreplayable
+        tape.test("has_type", register, type(number))
+        return Opaque(register, number)
+
+    def synchronize(self) -> None:
+        self._act(self._real.synchronize)
+
+    def record_event(self) -> Any:
+        raise Unreplayable
+
+    def wait_event(self, event: Any) -> None:
+        raise Unreplayable
+
+
+def _fill(dst: Any, pattern: bytes, value: Any) -> None:
+    if isinstance(dst, np.ndarray) or not dst.backend.fill(dst, pattern):
+        dst.fill(value)
