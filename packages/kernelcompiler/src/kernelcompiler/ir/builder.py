@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from . import ops
 from .core import Block, Node, Value, Var
@@ -16,6 +16,10 @@ _RESULTS = {
     **dict.fromkeys(ops.COMPARISONS | ops.OVERFLOW_TESTS, BOOL),
     **{op: result for op, (_, result) in ops.CONVERSIONS.items()},
 }
+_NEUTRAL = dict.fromkeys(("add", "sub", "or", "xor", "shl", "shr"), 0) | {"mul": 1, "floordiv": 1, "quot": 1}
+_ABSORBING = {"mul": 0, "and": 0, "mod": 1, "rem": 1}
+"""The second operands that make the result 0."""
+_HAVE_RULES = {*_NEUTRAL, *_ABSORBING, "ne"}
 
 
 class Builder:
@@ -31,17 +35,9 @@ class Builder:
         self.block.append(node)
         return node
 
-    @contextlib.contextmanager
-    def inside(self, block: Block) -> Iterator[Block]:
+    def inside(self, block: Block) -> "_Inside":
         """Append to `block` for a while. It must be, or become, nested at the current point."""
-        outer, count = self.block, len(self._visible)
-        self.block = block
-        try:
-            yield block
-        finally:
-            self.block = outer
-            while len(self._visible) > count:
-                self._visible.popitem()
+        return _Inside(self, block)
 
     @contextlib.contextmanager
     def when(self, condition: Value, kind: type[If] = If) -> Iterator[If]:
@@ -58,21 +54,31 @@ class Builder:
 
     def op(self, op: str, *operands: Value | Number, type: Type | None = None) -> Value:
         """An operation. A Python number takes the type of the last operand that is a value."""
-        common = next(operand.type for operand in reversed(operands) if isinstance(operand, Value))
-        args = tuple(
-            operand if isinstance(operand, Value) else const(common, operand) for operand in operands
-        )
-        result = type or _RESULTS.get(op) or args[op == "select"].type
-        if op in ops.COMMUTATIVE and isinstance(args[0], Const):
-            args = args[::-1]
-        if all(isinstance(arg, Const) for arg in args) and (folded := fold(op, result, args)):  # type: ignore[arg-type]
-            return folded
-        if simpler := self._simplify(op, result, args):
+        args: Any = operands
+        for operand in operands:
+            if not isinstance(operand, Value):
+                args = _as_values(operands)
+                break
+        return self.apply(op, type or _RESULTS.get(op) or args[op == "select"].type, args)
+
+    def apply(self, op: str, type: Type, args: tuple[Value, ...]) -> Value:
+        """`op`, with nothing left to infer. Every pass comes here for most nodes, so it must be quick."""
+        first, last = args[0], args[-1]
+        if isinstance(first, Const):
+            if op in ops.COMMUTATIVE:
+                args, first, last = args[::-1], last, first
+            if all(isinstance(arg, Const) for arg in args) and (folded := fold(op, type, args)):  # type: ignore[arg-type]
+                return folded
+        key = op, type, args
+        if found := self._visible.get(key):
+            return found
+        may_simplify = first is last or op == "select" or (isinstance(last, Const) and not last.type.is_float)
+        if may_simplify and (simpler := self._simplify(op, type, args)):
             return simpler
-        key = (op, result, *args)
-        if key not in self._visible:
-            self._visible[key] = self.emit(Op(op, result, args))
-        return self._visible[key]
+        node = self._visible[key] = Op(op, type, args)
+        node.position = self.position
+        self.block.append(node)
+        return node
 
     def cast(self, value: Value, type: Type) -> Value:
         if value.type is type:
@@ -122,14 +128,13 @@ class Builder:
         return self._simplify_with_constant(op, first, last.value)
 
     def _simplify_with_constant(self, op: str, value: Value, number: int) -> Value | None:
+        if op not in _HAVE_RULES:
+            return None
         ones = value.type.wrap(-1)
-        neutral = {"mul": 1, "floordiv": 1, "quot": 1, "and": ones}.get(op)
-        if number == (0 if op in ("add", "sub", "or", "xor", "shl", "shr") else neutral):
+        if number == (ones if op == "and" else _NEUTRAL.get(op)):
             return value
-        if (op, number) in (("mul", 0), ("and", 0), ("mod", 1), ("rem", 1)):
-            return const(value.type, 0)
-        if (op, number) == ("or", ones):
-            return const(value.type, ones)
+        if number == (ones if op == "or" else _ABSORBING.get(op)):
+            return const(value.type, ones if op == "or" else 0)
         if op == "sub":
             return self.op("add", value, -number)
         inner = value.args if isinstance(value, Op) else ()
@@ -169,3 +174,25 @@ class Builder:
             holds = middle is source.wide or (middle is F64 and source.size <= 4)
             exact = source is BOOL or (holds and type.is_float)
         return self.cast(value.args[0], type) if exact else None
+
+
+class _Inside:
+    def __init__(self, builder: Builder, block: Block) -> None:
+        self._builder, self._block = builder, block
+
+    def __enter__(self) -> Block:
+        builder = self._builder
+        self._outer, self._count, builder.block = builder.block, len(builder._visible), self._block
+        return self._block
+
+    def __exit__(self, *_: object) -> None:
+        self._builder.block, visible = self._outer, self._builder._visible
+        for _count in range(len(visible) - self._count):
+            visible.popitem()
+
+
+def _as_values(operands: tuple[Value | Number, ...]) -> tuple[Value, ...]:
+    for operand in operands:
+        if isinstance(operand, Value):
+            type = operand.type
+    return tuple([operand if isinstance(operand, Value) else const(type, operand) for operand in operands])

@@ -19,7 +19,8 @@ MAX_BITS = 4096
 def const(type: Type, value: Any) -> Const:
     """The constant nearest to `value`; integers wrap. Equal constants are usually one object."""
     if not type.is_float:
-        return _integer(type, bool(value) if type is BOOL else type.wrap(int(value)))
+        number = bool(value) if type is BOOL else int(value)
+        return _integer(type, number if type.min <= number <= type.max else type.wrap(number))
     if type is not F64:
         with np.errstate(over="ignore"):
             value = type.dtype.type(value)

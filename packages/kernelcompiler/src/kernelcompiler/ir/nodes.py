@@ -84,8 +84,7 @@ class Op(Value):
     effects = PURE
 
     def __init__(self, op: str, type: Type, args: tuple[Value, ...]) -> None:
-        super().__init__(type, args)
-        self.op = op
+        self.op, self.type, self.args, self.blocks, self.position = op, type, args, (), None
 
     def check(self, rules: "Rules") -> None:
         rules.op(self)

@@ -46,7 +46,7 @@ class Type(Enum):
         self.max: int = (1 << self.bits - self.is_signed) - 1
 
     def __repr__(self) -> str:
-        return self.name.lower()
+        return self._name_.lower()
 
     __str__ = __repr__
 
@@ -57,24 +57,29 @@ class Type(Enum):
 
     @staticmethod
     def of(dtype: Any) -> "Type":
-        return Type(np.dtype(dtype).name)
+        return _of_dtype(np.dtype(dtype))
 
-    @property
+    @functools.cached_property
     def wide(self) -> "Type":
         """The type that it is computed in."""
         return Type.F32 if self.is_short_float else self
 
-    @property
+    @functools.cached_property
     def unsigned(self) -> "Type":
         """The unsigned integer type of the same size."""
         return Type(f"uint{8 * self.size}")
 
-    @property
+    @functools.cached_property
     def signed(self) -> "Type":
         return Type(f"int{8 * self.size}")
 
     def wrap(self, value: int) -> int:
         return ((value - self.min) & (1 << self.bits) - 1) + self.min
+
+
+@functools.cache
+def _of_dtype(dtype: np.dtype[Any]) -> Type:
+    return Type(dtype.name)
 
 
 BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, F16, *_ = Type

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+from . import ops
 from .builder import Builder
 from .core import Block, Buffer, Kernel, Node, Value, Var
 from .nodes import Assign, Const, Id, If, Leave, Op, Param, Read
@@ -11,6 +12,7 @@ from .simd import Declare
 from .sites import Site
 
 _N = TypeVar("_N", bound=Node)
+_OWN_TYPE = {"cast", "bitcast", *ops.COMPARISONS, *ops.OVERFLOW_TESTS, *ops.CONVERSIONS}
 
 
 def walk(block: Block, closed: type[Node] | None = None) -> Iterator[Node]:
@@ -65,7 +67,8 @@ def clone(node: _N, args: tuple[Value, ...]) -> _N:
     result = object.__new__(type(node))
     for name in node.attributes:
         setattr(result, name, getattr(node, name))
-    result.args, result.blocks, result.position = args, tuple([[] for _ in node.blocks]), node.position
+    result.args, result.position = args, node.position
+    result.blocks = node.blocks and tuple([[] for _ in node.blocks])
     if isinstance(result, Value):
         result.type = node.type  # type: ignore[attr-defined]
     return result
@@ -90,7 +93,7 @@ class Rewriter:
         """Append the rewritten nodes of `block` at the builder's current point."""
         builder = self.builder
         for node in block:
-            if ends(builder.block):
+            if (written := builder.block) and written[-1].effects.terminates:
                 break
             builder.position = node.position or builder.position
             result = self.node(node)
@@ -101,7 +104,9 @@ class Rewriter:
         return self.mapped.get(value, value)
 
     def values(self, values: tuple[Value, ...]) -> tuple[Value, ...]:
-        return tuple(map(self.value, values))
+        if len(values) == 2:  # The usual cases, for speed.
+            return self.value(values[0]), self.value(values[1])
+        return (self.value(values[0]),) if len(values) == 1 else tuple(map(self.value, values))
 
     def variable(self, var: Var) -> Var:
         return self.mapped.get(var, var)
@@ -113,8 +118,10 @@ class Rewriter:
     def copy(self, node: Node, args: tuple[Value, ...] | None = None) -> Node | None:
         args = self.values(node.args) if args is None else args
         if isinstance(node, Op):
-            keeps_type = node.op in ("cast", "bitcast")
-            return self.builder.op(node.op, *args, type=node.type if keeps_type else None)
+            # A pass may have given the operands another type.
+            op = node.op
+            type = node.type if op in _OWN_TYPE else args[op == "select"].type
+            return self.builder.apply(op, type, args)
         if isinstance(node, If) and isinstance(args[0], Const):
             self.block(node.blocks[0 if args[0].value else 1])
             return None
