@@ -39,7 +39,7 @@ def test_updates_that_meet_become_atomic():
     assert (kinds(kernel), counts.tolist()) == (["load", "atomic"], [1, 2])
 
 
-@pytest.mark.needs_pass("require-atomics")
+@pytest.mark.needs_pass("atomic-updates")
 def test_an_atomic_that_the_device_lacks_is_refused():
     @ka.kernel
     def total(out):

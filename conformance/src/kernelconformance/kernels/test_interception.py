@@ -8,6 +8,8 @@ import pytest
 import kernelabstractions as ka
 import kernelinterface as ki
 
+from .._device import require
+
 WARM = 100
 
 
@@ -101,8 +103,7 @@ def test_cold_and_warm_launches_are_seen_once(device, backend, interface):
 
 
 def test_operators_and_strided_copies_are_seen(device, backend):
-    if backend.capabilities.host_arrays:
-        pytest.skip("its arrays are NumPy's own")
+    require(device.capabilities, "device_arrays")
     a = device.put(np.int32([1, 2, 3, 4]))
     for operation in (lambda: a + a, a[::2].copy):
         repeat(operation, 20)
@@ -144,13 +145,14 @@ def test_interceptors_nest_around_the_launch_and_may_withhold_it(device, backend
 
 
 @pytest.mark.parametrize("before", [0, WARM], ids=["cold", "warm"])
-def test_a_wrapper_on_the_launcher_sees_every_launch(device, backend, before):
+def test_a_wrapper_on_the_launcher_sees_every_launch(device, backend, before, monkeypatch):
     a, seen = device.zeros(1, np.int32), []
     kernel = ka.kernel(lambda a: increment(a), inbounds=bool(before))
     launcher = backend.launcher(kernel.function, kernel.options)
-    if launcher is not backend.launcher(kernel.function, kernel.options):
-        pytest.skip("it makes a launcher for each caller")
-    repeat(launch := lambda: kernel(backend)(a, ndrange=1), before)
+    with monkeypatch.context() as patch:  # A backend may make a launcher for each caller.
+        patch.setattr(backend, "launcher", lambda *_: launcher)
+        bound = kernel(backend)
+    repeat(launch := lambda: bound(a, ndrange=1), before)
     run = launcher.run
     launcher.run = lambda *args: (seen.append(args), run(*args))
     try:

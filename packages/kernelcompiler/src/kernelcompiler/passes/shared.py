@@ -59,7 +59,7 @@ PASSES = [
     Pass(
         "atomic-updates",
         races.protect_updates,
-        cleanup=[Pass("require-atomics", atomics.require_atomics), _SET_ASIDE, *simplify.PASSES],
+        cleanup=[_SET_ASIDE, *simplify.PASSES],
     ),
     Pass("refuse-races", races.refuse_races),
     Pass("as-written", lambda races: races.as_written, when=lambda target: not target.optimize),

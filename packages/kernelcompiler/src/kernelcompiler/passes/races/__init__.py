@@ -8,9 +8,12 @@ Only buffers that `may_race` are looked at. Proofs need simplified code, but upd
 code as it was written. So the pipeline keeps that aside in a `Races` while it simplifies.
 """
 
+from kernelinterface import Capabilities
+
 from ... import ir
 from ...signature import Facts
 from ...target import Target
+from ..atomics import require_atomics
 from .conflicts import Conflicts
 from .protect import protect
 from .tolerance import tolerates_equal_stores
@@ -34,7 +37,9 @@ def set_aside(kernel: ir.Kernel, races: Races) -> None:
     races.as_written = kernel
 
 
-def protect_updates(kernel: ir.Kernel, races: Races, facts: Facts, target: Target) -> ir.Kernel:
+def protect_updates(
+    kernel: ir.Kernel, races: Races, facts: Facts, target: Target, capabilities: Capabilities
+) -> ir.Kernel:
     """Unless guards prove that items never meet, give the kernel as written, with its updates made safe."""
     conflicts = races.conflicts(kernel, facts)
     if conflicts.opaque:
@@ -45,7 +50,9 @@ def protect_updates(kernel: ir.Kernel, races: Races, facts: Facts, target: Targe
     conflicts.add_guards()
     tolerant = {buffer for buffer in contested if tolerates_equal_stores(kernel, buffer)}
     aliases = {buffer for buffer, _ in conflicts.distances}
-    return protect(races.as_written, contested, tolerant, aliases, checks=not target.trace)
+    protected = protect(races.as_written, contested, tolerant, aliases, checks=not target.trace)
+    require_atomics(protected, capabilities)
+    return protected
 
 
 def refuse_races(kernel: ir.Kernel, races: Races, facts: Facts) -> None:
