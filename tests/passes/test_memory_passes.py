@@ -112,7 +112,7 @@ def test_an_update_of_unknown_extent_is_refused(run_passes):
             store_vector @a, 0, %old, %old
     """
     with pytest.raises(ir.InternalError, match="atomic-updates cannot handle StoreVector"):
-        run_passes(shared.PASSES, "set-aside atomic-updates", text, races=races.Races())
+        run_passes(shared.PASSES, "set-aside atomic-updates", text, races=races.Races(), capabilities=None)
 
 
 # Aliasing
