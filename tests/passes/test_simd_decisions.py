@@ -84,9 +84,8 @@ def test_a_total_is_gathered_in_a_copy_unless_an_item_sees_it():
     def running(total, a):
         a[ka.index()] = ka.atomic_add(total, 0, a[ka.index()])
 
-    copy = f"store i64 {1 << 18},"  # The bytes of scratch memory
-    assert copy in plan(written(add_up, ROW[:1], ROW, ndrange=2000))
-    assert copy not in plan(written(running, ROW[:1], ROW, ndrange=2000))
+    assert "@merge" in plan(written(add_up, ROW[:1], ROW, ndrange=2000))
+    assert "@merge" not in written(running, ROW[:1], ROW, ndrange=2000)
 
 
 @pytest.mark.needs_pass("root-estimates")

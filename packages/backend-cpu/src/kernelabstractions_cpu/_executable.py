@@ -70,11 +70,11 @@ class CpuProgram:
         global _direct_cycles
         if _direct_cycles <= 0:
             return False
-        plan, addresses = (ctypes.c_int64 * 4)(), self._library.addresses
+        plan, addresses = (ctypes.c_int64 * 7)(), self._library.addresses
         _Plan(addresses["plan"])(arguments, plan)
-        chunks, cost, scratch_bytes, guessed = plan
+        chunks, cost, scratch_bytes, guessed, has_atomics, *_ = plan
         _direct_cycles -= chunks * cost + _CYCLES_OF_A_CALL
-        if scratch_bytes or guessed or _direct_cycles < 0:
+        if scratch_bytes or guessed or has_atomics or _direct_cycles < 0:
             return False
         _Run(addresses["run"])(arguments, 0, chunks, None, None)
         return True

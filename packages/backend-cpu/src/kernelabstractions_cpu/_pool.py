@@ -46,8 +46,8 @@ def _start_workers(count: int) -> int:
     new_lock = _runtime.python_function("PyThread_allocate_lock", pointer)
     acquire = _runtime.python_function("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)
     start_thread = _runtime.python_function("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
-    memory = _runtime.forever(ctypes.create_string_buffer((count + 1) * SEAT_SPACING))
-    seats = -(-ctypes.addressof(memory) // SEAT_SPACING) * SEAT_SPACING
+    memory = _runtime.forever(ctypes.create_string_buffer((count + 2) * SEAT_SPACING))
+    seats = -(-ctypes.addressof(memory) // SEAT_SPACING) * SEAT_SPACING + SEAT_SPACING  # After the board.
     for name, value in {"seats": seats, "share": functions["share"], "finish": functions["finish"]}.items():
         _pool[position(name)] = value
     for number in range(count):

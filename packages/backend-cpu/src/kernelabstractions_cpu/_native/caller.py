@@ -1,24 +1,34 @@
 """A launch, on the thread that makes it.
 
-It starts alone and holding the GIL, which is quickest for a short one. Once it proves long, by the kernel's
-estimate or by the clock, it releases the GIL and shares the remaining chunks with `workers`.
+A short one runs there alone, holding the GIL. One that is long, by the kernel's last launches, its estimate
+or the clock, releases the GIL and shares its remaining chunks with `workers`.
 """
 
 from kernelcompiler.writers.chunks import SCRATCH_ALIGNMENT
 
-from . import system
-from .language import WORD, Pointer, address, atomic_load, atomic_replace, atomic_swap, call, pause, stack
-from .records import FAILURE_OFFSET, JOB_BYTES, REPORT_BYTES, Job, Routines, SiteReport, Thread
+from . import pacing, system
+from .language import (
+    WORD,
+    Pointer,
+    address,
+    atomic_add,
+    atomic_load,
+    atomic_replace,
+    atomic_swap,
+    call,
+    pause,
+    stack,
+)
+from .records import FAILURE_OFFSET, JOB_BYTES, REPORT_BYTES, Copy, Job, Routines, SiteReport, Thread
 
 # In the kernel's estimate of cycles
 _FIRST_BATCH = 6_000
-_CLEARLY_SHORT = 25_000
-_CLEARLY_LONG = 150_000
+_CLEARLY_SHORT = 8_000
 _LONGEST_BATCH = 4_000_000
 
 # In nanoseconds
 _MEASURABLE = 1_500
-_WORTH_A_THREAD = 3_000
+_SHORTEST_BATCH = 1_500
 _WORTH_STARTING_THE_POOL = 1_000_000
 _LONGEST_WITH_THE_GIL = 50_000
 _BETWEEN_SIGNAL_CHECKS = 40_000_000
@@ -35,12 +45,16 @@ def launch(program: Routines, arguments: Pointer, geometry: int) -> int:
         return 0
     system.memset(job, 0, Job.SIZE)
     job.program = program
+    job.run_chunks = program.run
     job.arguments = arguments
     job.geometry = geometry
     call(program.plan, arguments, job)
     thread = Thread(stack(Thread.SIZE))
     if prepare(thread, job, 0):
-        _run(thread)
+        if job.has_atomics:
+            _run_with_atomics(thread)
+        else:
+            _run(thread)
         if job.interpreter:
             system.PyEval_RestoreThread(job.interpreter)
         system.free(thread.scratch_memory)
@@ -54,6 +68,8 @@ def launch(program: Routines, arguments: Pointer, geometry: int) -> int:
 
 def prepare(thread: Thread, job: Job, number: int) -> int:
     """Returns whether there was memory for the thread's scratch."""
+    thread.alone = 0
+    thread.copy = Copy(0)
     thread.job = job
     thread.number = number
     thread.scratch_memory = system.malloc(job.scratch_bytes + SCRATCH_ALIGNMENT) if job.scratch_bytes else 0
@@ -63,67 +79,130 @@ def prepare(thread: Thread, job: Job, number: int) -> int:
 
 def run_batch(thread: Thread, first: int, stop: int) -> None:
     thread.batch = first
-    call(thread.job.program.run, thread.job.arguments, first, stop, thread.scratch, thread)
+    _go_on(thread)
+    call(thread.job.run_chunks, thread.job.arguments, first, stop, thread.scratch, thread)
+    _break_off(thread)
+
+
+# Atomics are plain updates on a thread that runs a launch alone, unless another launch has atomics too. That
+# one waits before it starts, so a claim is given up after each batch, and at each poll or `print`.
+
+
+def claim(job: Job) -> int:
+    job.claimed = atomic_replace(job.program.pool.updating, 2, 3)
+    return job.claimed
+
+
+def unclaim(job: Job) -> None:
+    atomic_add(job.program.pool.updating, -job.claimed)
+
+
+def _go_on(thread: Thread) -> None:
+    if thread.job.has_atomics and not thread.job.members:
+        thread.alone = claim(thread.job)
+
+
+def _break_off(thread: Thread) -> None:
+    if thread.alone:
+        thread.alone = 0
+        unclaim(thread.job)
+
+
+def _run_with_atomics(thread: Thread) -> None:
+    pool = thread.job.program.pool
+    forks = pool.forks
+    atomic_add(pool.updating, 2)
+    while atomic_load(pool.updating) & 1:
+        pause()
+    _run(thread)
+    if pool.forks == forks:
+        atomic_add(pool.updating, -2)
 
 
 def _run(thread: Thread) -> None:
     job = thread.job
-    cost = max(job.cost, 1)
-    estimate = min(job.chunks, _HUGE) * min(cost, _HUGE)
-    if estimate <= _CLEARLY_SHORT and (job.chunks == 1 or not job.guessed):
+    job.cost = max(job.cost, 1)
+    job.estimate = max(min(job.chunks, _HUGE) * min(job.cost, _HUGE), 1)
+    if job.estimate <= _CLEARLY_SHORT and (job.chunks == 1 or not job.guessed):
         job.next = job.chunks
         run_batch(thread, 0, job.chunks)
         return
-    job.least_batch = 1 if job.guessed else max(_FIRST_BATCH // cost, 1)
-    job.most_batch = max(_LONGEST_BATCH // cost, 1)
-    if job.guessed:  # Any chunk may be the slow one.
-        job.most_batch = min(job.most_batch, job.chunks // 64 + 1)
-    job.began = system.nanoseconds()
-    if estimate > _CLEARLY_LONG:
-        _seek_help(job, estimate // 4, _HUGE)
+    _begin(job)
+    expected = pacing.expected(job)
+    threads = pacing.team_size(job.program, expected)
+    if threads > 1 and job.has_atomics:
+        job.allowed = pacing.allowance(job)
+    _size_batches(job, expected)
+    if threads > 1 and not job.allowed:
+        _seek_help(thread, expected, threads)
+    if expected > _LONGEST_WITH_THE_GIL:
         _release_gil(job)
     while job.next < job.chunks and not job.members and not job.stopped:
-        first = job.next
-        job.next = min(first + min(max(3 * first, job.least_batch), job.most_batch), job.chunks)
-        run_batch(thread, first, job.next)
+        job.next = min(job.done + min(max(3 * job.done, job.least_batch), job.most_batch), job.chunks)
+        run_batch(thread, job.done, job.next)
+        job.done = job.next
         if job.next < job.chunks:
-            attend(job)
+            attend(thread)
     if job.members:
         call(job.program.pool.finish, thread)
+    if not job.stopped:
+        pacing.remember(job, system.nanoseconds() - job.began)
 
 
-def attend(job: Job) -> None:
+def _begin(job: Job) -> None:
+    job.began = system.nanoseconds()
+    job.signals_due = job.began + _BETWEEN_SIGNAL_CHECKS
+
+
+def _size_batches(job: Job, expected: int) -> None:
+    job.least_batch = 1 if job.guessed else max(_FIRST_BATCH // job.cost, 1)
+    job.most_batch = max(_LONGEST_BATCH // job.cost, 1)
+    if job.guessed or job.allowed:  # Any chunk may be the slow one.
+        job.most_batch = min(job.most_batch, job.chunks // 64 + 1)
+    if job.program.pace:
+        job.least_batch = min(job.chunks, _HUGE) * _SHORTEST_BATCH // (expected + 1) + 1
+        if job.guessed:
+            job.least_batch = min(job.least_batch, job.chunks // 12 + 1)
+            job.most_batch = max(job.most_batch, min(job.least_batch, _LONGEST_BATCH // job.cost))
+
+
+def attend(thread: Thread) -> None:
     """What the calling thread must do every so often."""
-    now = system.nanoseconds()
+    job = thread.job
     if not job.began:
-        job.began = now
+        _begin(job)
+    now = system.nanoseconds()
     elapsed = now - job.began
     if not job.members and elapsed > _MEASURABLE:
         pace = min(elapsed * 16 // job.next, _HUGE)
-        expected = min(job.chunks - job.next, _HUGE) * pace // 16
-        if expected > 2 * _WORTH_A_THREAD:
-            _seek_help(job, elapsed - job.sought, _HUGE if job.guessed else expected // _WORTH_A_THREAD)
+        left = min(job.chunks - job.next, _HUGE) * pace // 16
+        if left > 3 * pacing.WORTH_A_THREAD and (not job.allowed or pacing.is_behind(job, elapsed)):
+            _seek_help(thread, elapsed - job.sought, pacing.team_size(job.program, left))
             job.sought = elapsed
-        if elapsed + expected > _LONGEST_WITH_THE_GIL:
+        if elapsed + left > _LONGEST_WITH_THE_GIL:
             _release_gil(job)
-    if elapsed > job.signalled + _BETWEEN_SIGNAL_CHECKS:
+    if now > job.signals_due and not job.copies:
         _handle_signals(job)
-        job.signalled = system.nanoseconds() - job.began
+        job.signals_due = system.nanoseconds() + _BETWEEN_SIGNAL_CHECKS
 
 
-def _seek_help(job: Job, missed: int, threads: int) -> None:
+def _seek_help(thread: Thread, missed: int, threads: int) -> None:
     """Share the remaining chunks, if the workers are not busy with another thread's launch."""
+    job = thread.job
     pool = job.program.pool
     if job.chunks == 1 or job.stopped:
         return
     if not atomic_load(pool.size):
         pool.missed += missed
         if pool.missed > _WORTH_STARTING_THE_POOL:
+            job.began -= system.nanoseconds()  # That is no part of the kernel's time.
             _start_pool(job)
-    members = min(min(threads, atomic_load(pool.size)), job.chunks - job.next + (job.next != 0))
+            job.began += system.nanoseconds()
+    members = min(atomic_load(pool.size), job.chunks - job.next + (job.next != 0))
+    members = members if job.guessed else min(members, threads)
     if members > 1 and atomic_replace(pool.taken, 0, 1):
         _release_gil(job)
-        call(pool.share, job, members)
+        call(pool.share, thread, members)
 
 
 def _start_pool(job: Job) -> None:
@@ -194,7 +273,9 @@ def _deliver(job: Job, function: int, report: int, size: int) -> int:
 
 def ka_poll(thread: Thread) -> int:
     if not thread.number:
-        attend(thread.job)
+        _break_off(thread)
+        attend(thread)
+        _go_on(thread)
     return atomic_load(thread.job.stopped)
 
 
@@ -224,8 +305,8 @@ def ka_print(thread: Thread, site: int, values: int, count: int) -> None:
     report = SiteReport(stack(REPORT_BYTES))
     report.site = site
     system.memcpy(report + SiteReport.SIZE, values, count * WORD)
+    _break_off(thread)
     state = system.PyGILState_Ensure()
     _settle(job, _deliver(job, job.program.on_print, report, SiteReport.SIZE + count * WORD))
     system.PyGILState_Release(state)
-    if not thread.number:
-        attend(job)
+    ka_poll(thread)

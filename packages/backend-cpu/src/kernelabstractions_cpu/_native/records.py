@@ -8,18 +8,36 @@ MOST_NAMES = 4
 """Of the parameters by which a shortcut knows a call."""
 
 
+class Copy(Record):
+    """A thread's copy of some pages. See `kernelcompiler.writers.chunks`."""
+
+    free_page: int
+    last_page: int
+    other: "Copy"  # The next one to merge.
+
+
 class Seat(Record):
     """A thread's place in the pool. Seat 0 is for whichever thread is launching."""
 
     cursor: int  # The first chunk of this thread's range that nobody has taken.
     end: int
-    invited: int
-    asleep: int
-    bell: int  # A lock that is held, except from a waking until the sleeper takes it again.
+    present: int  # Whether the thread may be looking at the round's job.
+    busy: int  # The nanoseconds that it worked in this round.
+    own_copy: Copy
+    patience: int  # How long it spins before it sleeps.
     owner: "WorkerPool"
+    bell: int  # A lock that is held, except from a waking until the sleeper takes it again.
+    asleep: int  # On a cache line of its own, which seldom changes.
 
 
-SEAT_SPACING = 128  # Two cache lines, which are fetched together.
+SEAT_SPACING = 256  # Cache lines are fetched in pairs.
+
+
+class Board(Record):
+    """It stands before the seats."""
+
+    round: int  # A count of the rounds, and in its low bits the members of one that is open.
+    shared_job: "Job"
 
 
 class WorkerPool(Record):
@@ -36,8 +54,9 @@ class WorkerPool(Record):
     share: int  # The addresses of the functions of `workers`.
     finish: int
     taken: int  # Whether a launch is using the workers.
-    shared_job: "Job"
-    gate: int  # 1 while workers may join that launch, plus 2 for each that has.
+    updating: int  # 2 for each launch with atomics, plus 1 while the only one takes them for plain updates.
+    room: int  # The memory for the copies.
+    room_bytes: int
 
 
 class Routines(Record):
@@ -46,6 +65,12 @@ class Routines(Record):
     on_print: int  # Python functions of a report's bytes and the geometry.
     on_failure: int
     pool: WorkerPool
+    pace: int  # The rest is for `pacing`.
+    team: int
+    raced_size: int
+    races: int
+    alone_pace: int
+    shared_pace: int
 
 
 class SiteReport(Record):
@@ -64,14 +89,22 @@ ENVIRONMENT_BYTES = 128  # Room for a `fenv_t`.
 class Job(Record):
     """One launch. A floating-point environment and the `SiteReport` of its failure follow."""
 
-    chunks: int  # `plan` fills in these four.
+    chunks: int  # `plan` fills in these seven.
     cost: int
     scratch_bytes: int
     guessed: int
+    has_atomics: int
+    pages: int
+    merge: int
+    run_chunks: int  # The program's `run`, whose own cache line each launch changes.
     program: Routines
     arguments: Pointer
     geometry: int
     members: int  # How many threads share it. 0 while the caller is alone.
+    first_seat: int
+    copy_bytes: int
+    copies: Copy  # Those to merge, once the chunks have all run.
+    claimed: int  # Whether it has set the low bit of `pool.updating`.
     least_batch: int
     most_batch: int
     stopped: int
@@ -81,9 +114,13 @@ class Job(Record):
     failure_lock: int
     failed: int  # 1 more than the first chunk of the earliest batch that failed, or 0.
     next: int  # The rest is for the calling thread alone.
+    done: int
+    estimate: int  # In cycles. The next five are in nanoseconds.
     began: int
-    sought: int  # When it last looked for help, and handled signals, in nanoseconds since then.
-    signalled: int
+    sought: int  # When it last looked for help, since it began.
+    signals_due: int
+    allowed: int  # See `pacing.allowance`.
+    work: int  # Of all its members.
     interpreter: int  # Its state, while the GIL is released.
 
 
@@ -95,6 +132,8 @@ JOB_BYTES = FAILURE_OFFSET + REPORT_BYTES
 class Thread(Record):
     """One thread's part in one launch."""
 
+    alone: int  # Kernels read these two.
+    copy: Copy
     job: Job
     number: int  # Its seat.
     batch: int  # The first chunk that it is running.

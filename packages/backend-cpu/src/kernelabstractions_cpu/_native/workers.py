@@ -1,110 +1,210 @@
 """Sharing a launch between threads.
 
-Each member has a range of neighbouring chunks, which it takes in shrinking batches. When its own is empty
-it takes from the others'. The caller waits only for workers that have joined, never for one still waking.
+The caller opens a *round* on a board that all workers watch. Each member has a range of neighbouring chunks,
+which it takes in shrinking batches. When its own is empty it takes from the others'. The caller waits only
+for workers that have joined, never for one still waking. A second round merges the members' `copies`.
 """
 
-from . import system
-from .caller import attend, prepare, run_batch
-from .language import atomic_add, atomic_load, atomic_replace, atomic_swap, pause, stack
-from .records import ENVIRONMENT_OFFSET, SEAT_SPACING, Job, Seat, Thread, WorkerPool
+from . import copies, system
+from .caller import attend, claim, prepare, run_batch, unclaim
+from .language import Pointer, address, atomic_add, atomic_load, atomic_swap, call, pause, stack
+from .pacing import WORTH_A_THREAD
+from .records import ENVIRONMENT_OFFSET, SEAT_SPACING, Board, Copy, Job, Seat, Thread, WorkerPool
 
-_SPIN_NANOSECONDS = 150_000
-_CALLER_NAP_MICROSECONDS = 20_000
+# In nanoseconds
+_SHORTEST_SPIN = 150_000
+_LONGEST_SPIN = 1_000_000
+_JOINING = 300
+_MERGING_A_PAGE = 400
+
+# In microseconds
+_CALLER_NAP = 20_000
+_KEEPING_COPIES = 2_000_000
 _FOREVER = -1
+
 _WOKEN_BY_EACH = 4
+_ROUND = 1 << 11  # More than any number of members
+_LEAST_PAGES = 8
+_MOST_PAGES = 64
 
 
-def share(job: Job, members: int) -> None:
+def share(thread: Thread, members: int) -> None:
     """Open the chunks from `job.next` on to the workers. The caller has taken the pool."""
-    pool = job.program.pool
-    each = job.chunks // members
-    extra = job.chunks % members
+    job = thread.job
     job.members = members
-    job.least_batch = min(job.least_batch, each // 4 + 1)
+    job.least_batch = min(job.least_batch, job.chunks // members // (4 if job.guessed else 2) + 1)
     system.fegetenv(job + ENVIRONMENT_OFFSET)
-    # The same ranges in every launch, so that each thread finds its data in its own cache.
-    for number in range(members):
-        seat = _seat(pool, number)
-        seat.cursor = max(number * each + min(number, extra), job.next)
-        seat.end = (number + 1) * each + min(number + 1, extra)
-    pool.shared_job = job
-    atomic_swap(pool.gate, 1)
-    for number in range(1, members):
-        atomic_swap(_seat(pool, number).invited, 1)
-    _wake_followers(job, 0)
+    copies.reserve(job)
+    before = system.nanoseconds()
+    _open(job)
+    thread.copy = copies.start(job, 0)
+    job.work = before - job.began - system.nanoseconds()  # `finish` adds the time at which it ends.
 
 
 def finish(thread: Thread) -> None:
     """The calling thread's part, to the end of the launch."""
     job = thread.job
     pool = job.program.pool
-    _work(thread)
-    if job.members:
-        atomic_add(pool.gate, -1)
-    while job.members and atomic_load(pool.gate):
-        _wait(_seat(pool, 0), _CALLER_NAP_MICROSECONDS)
-        attend(job)
-    if job.members:
-        atomic_swap(pool.taken, 0)
+    job.work += _work(thread, system.nanoseconds())
+    _close(thread)
+    if not job.members:
+        return
+    _seat(pool, 0).own_copy = thread.copy
+    pages = 0
+    for number in range(job.members):
+        seat = _seat(pool, number)
+        job.work += seat.busy
+        if copies.pages_in(job, seat.own_copy):
+            pages += copies.pages_in(job, seat.own_copy)
+            seat.own_copy.other = job.copies
+            job.copies = seat.own_copy
+    if pages:
+        _merge(thread, pages)
+    atomic_swap(pool.taken, 0)
 
 
 def serve(seat: Seat) -> None:
     """A worker's whole life."""
     pool = seat.owner
-    number = (seat - pool.seats) // SEAT_SPACING
+    board = _board(pool)
+    caller = _seat(pool, 0)
     thread = Thread(stack(Thread.SIZE))
+    thread.number = (seat - caller) // SEAT_SPACING
+    joined = 0
     while True:
-        _wait(seat, _FOREVER)
-        if not _join(pool):
-            continue
-        job = pool.shared_job
-        if number < job.members and prepare(thread, job, number):
-            _wake_followers(job, number)
-            system.fesetenv(job + ENVIRONMENT_OFFSET)
-            _work(thread)
-            system.free(thread.scratch_memory)
-        if atomic_add(pool.gate, -2) == 2:
-            atomic_swap(_seat(pool, 0).invited, 1)
-            _wake(_seat(pool, 0))
+        joined = _await_round(seat, board, thread.number, joined)
+        atomic_swap(seat.present, 1)
+        if atomic_load(board.round) == joined:
+            _take_part(thread, seat, board.shared_job)
+        atomic_swap(seat.present, 0)
+        _wake(caller)
+
+
+def _take_part(thread: Thread, seat: Seat, job: Job) -> None:
+    _wake_followers(job, thread.number)
+    if prepare(thread, job, thread.number):
+        system.fesetenv(job + ENVIRONMENT_OFFSET)
+        if not job.copies:
+            thread.copy = copies.start(job, thread.number)
+            seat.own_copy = thread.copy
+        began = system.nanoseconds()
+        seat.busy = max(_work(thread, began) - began - _JOINING, 0)
+        system.free(thread.scratch_memory)
 
 
 def _seat(pool: WorkerPool, number: int) -> Seat:
     return Seat(pool.seats + number * SEAT_SPACING)
 
 
-def _join(pool: WorkerPool) -> int:
-    while True:
-        gate = atomic_load(pool.gate)
-        if not gate & 1:
-            return 0
-        if atomic_replace(pool.gate, gate, gate + 2):
-            return 1
+def _board(pool: WorkerPool) -> Board:
+    return Board(pool.seats - SEAT_SPACING)
 
 
-def _work(thread: Thread) -> None:
+def _open(job: Job) -> None:
+    pool = job.program.pool
+    job.first_seat = pool.seats
+    each = job.chunks // job.members
+    extra = job.chunks % job.members
+    # The same ranges in every launch, so that each thread finds its data in its own cache.
+    for number in range(job.members):
+        seat = _seat(pool, number)
+        seat.cursor = max(number * each + min(number, extra), job.next)
+        seat.end = (number + 1) * each + min(number + 1, extra)
+        seat.busy = 0
+        seat.own_copy = Copy(0)
+    _board(pool).shared_job = job
+    atomic_add(_board(pool).round, _ROUND + job.members)
+    _wake_followers(job, 0)
+
+
+def _close(thread: Thread) -> None:
+    """Wait for those who have joined. A signal handler that forks may leave the launch without members."""
+    job = thread.job
+    pool = job.program.pool
+    if job.members:
+        atomic_add(_board(pool).round, -job.members)
+    for number in range(1, job.members):
+        seat = Seat(job.first_seat + number * SEAT_SPACING)
+        while job.members and atomic_load(seat.present):
+            if not _spin(address(seat.present), 1, system.nanoseconds() + _SHORTEST_SPIN):
+                _sleep(_seat(pool, 0), address(seat.present), 1, _CALLER_NAP)
+                attend(thread)
+
+
+def _work(thread: Thread, ended: int) -> int:
+    """Run batches while there are any. Returns when the last of them ended."""
     job = thread.job
     members = job.members
     parts = min(4 * members, 16)
     for step in range(members):
-        seat = _seat(job.program.pool, (thread.number + step) % members)
-        while not atomic_load(job.stopped):
+        seat = Seat(job.first_seat + (thread.number + step) % members * SEAT_SPACING)
+        while job.members and (job.copies or not atomic_load(job.stopped)):
             left = seat.end - atomic_load(seat.cursor)
             if left <= 0:
                 break
             count = min(max(left // parts, job.least_batch), job.most_batch)
             first = atomic_add(seat.cursor, count)
             if first < seat.end:
-                run_batch(thread, first, min(first + count, seat.end))
-            if not thread.number:
-                attend(job)
+                _run(thread, first, min(first + count, seat.end))
+                ended = system.nanoseconds()
+            if not thread.number and ended > job.signals_due:
+                attend(thread)
+    return ended
+
+
+def _run(thread: Thread, first: int, stop: int) -> None:
+    job = thread.job
+    copy = job.copies
+    if not copy:
+        run_batch(thread, first, stop)
+    while copy:
+        call(job.merge, job.arguments, first, stop, copy, job.claimed)
+        copy = copy.other
+
+
+def _merge(thread: Thread, pages: int) -> None:
+    """Add the copies, which have so many pages in all, to their arrays. Nothing interrupts this."""
+    job = thread.job
+    claim(job)
+    if pages * _MERGING_A_PAGE < 4 * WORTH_A_THREAD:
+        _run(thread, 0, job.pages)
+    else:
+        job.chunks = job.pages
+        job.next = 0
+        job.least_batch = min(_LEAST_PAGES, job.pages // job.members // 2 + 1)
+        job.most_batch = _MOST_PAGES
+        job.scratch_bytes = 0
+        _open(job)
+        _work(thread, 0)
+        _close(thread)
+    unclaim(job)
+
+
+def _await_round(seat: Seat, board: Board, number: int, last: int) -> int:
+    """Wait for a round that has room for this seat. A short sleep makes the next spin longer."""
+    began = system.nanoseconds()
+    while True:
+        seen = atomic_load(board.round)
+        if seen != last and seen % _ROUND > number:
+            return seen
+        if _spin(address(board.round), seen, began + max(seat.patience, _SHORTEST_SPIN)):
+            continue
+        if number == 1 and seat.owner.room:
+            if not _sleep(seat, address(board.round), seen, _KEEPING_COPIES):
+                copies.release(seat.owner)
+        else:
+            _sleep(seat, address(board.round), seen, _FOREVER)
+        waited = system.nanoseconds() - began
+        seat.patience = min(2 * waited, _LONGEST_SPIN) if waited < _LONGEST_SPIN else seat.patience // 2
+        if atomic_load(board.round) != seen:
+            began += waited
 
 
 def _wake_followers(job: Job, number: int) -> None:
     """Waking takes a system call, so the threads share that work too, as a tree."""
     first = number * _WOKEN_BY_EACH + 1
     for follower in range(first, min(first + _WOKEN_BY_EACH, job.members)):
-        _wake(_seat(job.program.pool, follower))
+        _wake(Seat(job.first_seat + follower * SEAT_SPACING))
 
 
 def _wake(seat: Seat) -> None:
@@ -112,14 +212,22 @@ def _wake(seat: Seat) -> None:
         system.PyThread_release_lock(seat.bell)
 
 
-def _wait(seat: Seat, microseconds: int) -> None:
-    """Spin briefly, and then sleep, until the seat is invited or the time is up."""
-    deadline = system.nanoseconds() + _SPIN_NANOSECONDS
-    while not atomic_load(seat.invited) and system.nanoseconds() < deadline:
-        pause()
-    if not atomic_load(seat.invited):
-        atomic_swap(seat.asleep, 1)
-        if atomic_load(seat.invited) or not system.PyThread_acquire_lock_timed(seat.bell, microseconds, 0):
-            if not atomic_swap(seat.asleep, 0):  # Someone is ringing: take that, or it ends the next sleep.
-                system.PyThread_acquire_lock_timed(seat.bell, _FOREVER, 0)
-    atomic_swap(seat.invited, 0)
+def _spin(word: Pointer, value: int, deadline: int) -> int:
+    """Returns whether the word stopped holding the value before the deadline."""
+    while system.nanoseconds() < deadline:
+        for _ in range(8):
+            if atomic_load(word[0]) != value:
+                return 1
+            pause()
+    return 0
+
+
+def _sleep(seat: Seat, word: Pointer, value: int, microseconds: int) -> int:
+    """Wait for the seat's bell, if the word still holds the value. Returns 0 if the time ran out."""
+    atomic_swap(seat.asleep, 1)
+    has_changed = atomic_load(word[0]) != value
+    if not has_changed and system.PyThread_acquire_lock_timed(seat.bell, microseconds, 0):
+        return 1
+    if not atomic_swap(seat.asleep, 0):  # Someone is ringing: take that, or it ends the next sleep.
+        system.PyThread_acquire_lock_timed(seat.bell, _FOREVER, 0)
+    return has_changed

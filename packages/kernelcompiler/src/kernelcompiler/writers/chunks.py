@@ -10,9 +10,10 @@ A module defines two functions:
 `arguments` holds 8-byte slots: the address of each global buffer of `ir.buffers`, then each of
 `ir.params`, in its own type, at the slot's low end. No extent is 0.
 
-`plan` stores four i64: the number of chunks; a rough count of the cycles that one takes; the bytes of
-scratch memory that a thread needs; and 1 if that count is only a guess, because some loop's length is not
-known at launch, else 0.
+`plan` stores seven i64, of which it may leave out the last three if they are 0: the number of chunks; a rough
+count of the cycles that one takes; the bytes of scratch memory that a thread needs; 1 if that count is only a
+guess, because some loop's length is not known at launch; 1 if it changes global memory atomically; the number
+of pages that threads may make copies of; and the address of the function that merges those.
 
 `run` runs the chunks from `first` up to `stop` less 1. `scratch` is this thread's, aligned to
 `SCRATCH_ALIGNMENT`, with undefined contents. After streaming stores it must fence before it returns.
@@ -24,9 +25,22 @@ It may call the functions of `DECLARATIONS`, passing `thread` on:
 - `ka_poll` lets the host handle signals and share out the work. If it returns non-zero, `run` must return
   at once. Loops that can be long must call it about every `POLL_INTERVAL` iterations, which one countdown
   for the whole of `run` achieves. The loop over chunks need not.
+
+If it has such atomics, `run` may read two i64 at `thread`, which `ka_poll` and `ka_print` can change:
+
+- 1 if no other thread is making atomic changes, so that plain ones will do. Else 0.
+- The address of this thread's *copy*, or 0. That lasts for the launch. It starts with the address of its next
+  free `PAGE`, that of its last, and a word of the pool's. A word for each of the plan's pages follows, at
+  first 0.
+
+When all chunks have run, each copy that has taken a page is passed to this, for each range of the plan's
+pages. `alone` is like the first word at `thread`.
+
+    void @merge(ptr %arguments, i64 %first, i64 %stop, ptr %copy, i64 %alone)
 """
 
 SCRATCH_ALIGNMENT = 128
+PAGE = 4096
 POLL_INTERVAL = 1 << 14
 
 DECLARATIONS = """\

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from ... import ir
 from ...analysis.intervals import bounds
+from ...signature import Facts
+from ..alias_versioning import guard_overlap
 from ..atomics import privatisable
 from .cost_model import CostModels
 from .regions import laid_out, numbers
@@ -15,20 +17,31 @@ _MAX_UPDATES = 1024
 _MAX_DEPTH = 4
 
 
-def privatise_atomics(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
-    """Atomic privatisation, for arrays that the kernel only accumulates into, such as a histogram's bins."""
-    buffers = [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.GLOBAL]
-    schedule.privatised = {buffers.index(buffer): op for buffer, op in privatisable(kernel).items()}
-    shared = (each for each in costs[kernel.body].accesses if each.node.buffer.space is ir.Space.GLOBAL)
-    schedule.updates = min(sum(each.weight for each in shared if each.node.effects.atomic), _MAX_UPDATES)
+def privatise_atomics(kernel: ir.Kernel, facts: Facts, schedule: Schedule, costs: CostModels) -> None:
+    """Atomic privatisation, for arrays that the kernel only accumulates into, and reaches in no other way."""
+    buffers, ops = (
+        [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.GLOBAL],
+        privatisable(kernel),
+    )
+    others = [buffer for buffer in buffers if buffer not in ops]
+    if not ops or (not kernel.distinct and guard_overlap(facts, len(ops), [*ops, *others])):
+        return
+    for buffer, op in ops.items():
+        updates = sum(each.weight for each in costs[kernel.body].accesses if each.node.buffer is buffer)
+        schedule.privatised[buffers.index(buffer)] = op
+        schedule.updates[buffers.index(buffer)] = min(updates, _MAX_UPDATES)
 
 
 def declare_arguments(kernel: ir.Kernel, schedule: Schedule) -> ir.Kernel:
     """Fix what the host passes. Atomic privatisation and in-register lookup need the arrays' geometries."""
     buffers = [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.GLOBAL]
-    loads = (node for node in ir.walk(kernel.body) if isinstance(node, ir.Load))
-    measures = schedule.privatised or any(load.buffer in buffers and _table_length(load) for load in loads)
-    geometries = [value for buffer in buffers if measures for axis in buffer.geometry for value in axis]
+    tables = {
+        node.buffer for node in ir.walk(kernel.body) if isinstance(node, ir.Load) and _table_length(node)
+    }
+    measured = (
+        buffer for number, buffer in enumerate(buffers) if number in schedule.privatised or buffer in tables
+    )
+    geometries = [value for buffer in measured for axis in buffer.geometry for value in axis]
     values = dict.fromkeys([*kernel.extents, *geometries, *ir.params(kernel)])
     declaration = ir.Declare([value for value in values if isinstance(value, ir.Param)], buffers)
     return replace(kernel, body=[declaration, *kernel.body])

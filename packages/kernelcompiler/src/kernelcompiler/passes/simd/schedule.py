@@ -75,9 +75,9 @@ class Schedule:
 
     # Instructions
     privatised: dict[int, str] = field(default_factory=dict)
-    """The buffers that each batch may accumulate in a copy of, with their atomic operations."""
-    updates: int = 0
-    """About how many atomic operations on global memory an item makes."""
+    """The buffers that threads may accumulate in copies of, with their atomic operations."""
+    updates: dict[int, int] = field(default_factory=dict)
+    """About how many of those operations an item makes on each."""
     lookups: dict[int, int] = field(default_factory=dict)
     """The loads from a table that is kept in registers, with its length."""
     butterflies: tuple[int, ...] = ()

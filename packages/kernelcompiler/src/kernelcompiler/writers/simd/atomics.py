@@ -1,4 +1,4 @@
-"""Atomic operations. One thread runs a whole group, so those on local memory are plain ones."""
+"""Atomic operations. They are plain on local memory, and while no other thread makes any on global memory."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from ... import ir
 from ...passes import atomics
 from ...passes.atomics import COMBINABLE
 from ..llvm import Operand, constant, type_name
-from .code import VectorCode
+from .code import FALSE, VectorCode
 from .gathers import VectorAccess
 from .masks import Mask, is_full
 from .memory import VectorMemory
@@ -37,11 +37,14 @@ def fold_lanes(code: VectorCode, op: str, vector: Operand) -> Operand:
 
 
 def single(
-    code: VectorCode, op: str, type: ir.Type, address: str, args: Sequence[Operand], is_shared: bool
+    code: VectorCode, op: str, type: ir.Type, address: str, args: Sequence[Operand], is_alone: Operand = FALSE
 ) -> Operand:
-    """One item's operation. `is_shared` says whether other threads can reach the memory."""
-    if not is_shared:
-        return _plain(code, op, type, address, args)
+    """One item's operation. `is_alone` says that no other thread can come between."""
+    given = code, op, type, address, args
+    return code.either(is_alone, lambda: [_plain(*given)], lambda: [_shared(*given)])[0]
+
+
+def _shared(code: VectorCode, op: str, type: ir.Type, address: str, args: Sequence[Operand]) -> Operand:
     order = f"monotonic, align {type.size}"
     if op == "load":
         return Operand(type, 0, code.assign(f"load atomic {type_name(type)}, ptr {address} {order}"))
@@ -63,8 +66,8 @@ def bits_of(code: VectorCode, value: Operand) -> Operand:
 def _plain(code: VectorCode, op: str, type: ir.Type, address: str, args: Sequence[Operand]) -> Operand:
     old = constant(type, 0) if op == "store" else code.load(type, 0, address)
     if op == "cas":
-        matches = code.op("eq", bits_of(code, old), bits_of(code, args[0]))
-        code.store(code.op("select", matches, args[1], old), address)
+        with code.when(code.op("eq", bits_of(code, old), bits_of(code, args[0]))):
+            code.store(args[1], address)
     elif op != "load":
         code.store(combine(code, op, old, args[0]) if op in COMBINABLE else args[0], address)
     return old
@@ -82,7 +85,7 @@ def _exchange(code: VectorCode, address: str, expected: Operand, new: Operand) -
 def _retry(code: VectorCode, op: str, address: str, value: Operand) -> Operand:
     top, after = code.new_label("retry"), code.new_label("after")
     code.start(top)
-    old = single(code, "load", value.type, address, (), is_shared=True)
+    old = _shared(code, "load", value.type, address, ())
     with code.scope():
         if op == "mul":
             value = combine(code, op, old, value)
@@ -98,20 +101,26 @@ class Atomics:
         self.memory, self.masks, self.code, self.lanes = memory, memory.masks, memory.code, memory.lanes
 
     def apply(
-        self, op: str, access: VectorAccess, args: Sequence[Value], mask: Mask, is_shared: bool, is_used: bool
+        self,
+        op: str,
+        access: VectorAccess,
+        args: Sequence[Value],
+        mask: Mask,
+        is_alone: Operand,
+        is_used: bool,
     ) -> Value:
         code, type = self.code, access.type
         if is_uniform(access.offset):
             address = self.memory.address(access, operand(code, access.offset[0]))
             if not self.lanes or op == "load":
                 scalars = [operand(code, arg[0]) for arg in args]
-                return (single(code, op, type, address, scalars, is_shared),) * len(mask)
+                return (single(code, op, type, address, scalars, is_alone),) * len(mask)
             if op in COMBINABLE and not is_used:
                 total = fold_lanes(code, op, self.gathered(op, identity(op, type), args[0], mask))
-                return (single(code, op, type, address, [total], is_shared),) * len(mask)
+                return (single(code, op, type, address, [total], is_alone),) * len(mask)
             if op == "add" and type.is_int:
-                return self._count_off(address, args[0], mask, is_shared)
-        return self._one_by_one(op, access, args, mask, is_shared, is_used)
+                return self._count_off(address, args[0], mask, is_alone)
+        return self._one_by_one(op, access, args, mask, is_alone, is_used)
 
     def gathered(self, op: str, total: Operand, value: Value, mask: Mask) -> Operand:
         """`total`, with each part's active lanes combined into it."""
@@ -120,7 +129,7 @@ class Atomics:
             total = code.op("select", active, combine(code, op, total, operand(code, part)), total)
         return code.splat(total, self.lanes)
 
-    def _count_off(self, address: str, value: Value, mask: Mask, is_shared: bool) -> Value:
+    def _count_off(self, address: str, value: Value, mask: Mask, is_alone: Operand) -> Value:
         """One addition for all items, each of which gets what it would have seen in its turn."""
         code, lanes, type = self.code, self.lanes, value[0].type
         zero, total, before = constant(type, 0, lanes), constant(type, 0), []
@@ -132,11 +141,17 @@ class Atomics:
                 )
             before.append(code.op("add", code.op("sub", running, own), total))
             total = code.op("add", total, code.extract(running, lanes - 1))
-        old = single(code, "add", type, address, [total], is_shared)
+        old = single(code, "add", type, address, [total], is_alone)
         return tuple(code.op("add", part, old) for part in before)
 
     def _one_by_one(
-        self, op: str, access: VectorAccess, args: Sequence[Value], mask: Mask, is_shared: bool, is_used: bool
+        self,
+        op: str,
+        access: VectorAccess,
+        args: Sequence[Value],
+        mask: Mask,
+        is_alone: Operand,
+        is_used: bool,
     ) -> Value:
         code, memory, type = self.code, self.memory, access.type
         offsets, result = memory.spill_offsets(access), memory.spill(1, type)
@@ -144,14 +159,14 @@ class Atomics:
 
         def one(position: Operand) -> Operand:
             address = memory.address(access, offsets.get(position))
-            old = single(code, op, type, address, [spill.get(position) for spill in spills], is_shared)
+            old = single(code, op, type, address, [spill.get(position) for spill in spills], is_alone)
             if is_used and self.lanes:
                 result.set(position, old)
             return old
 
         if not self.lanes:
             return (one(constant(ir.I64, 0)),)
-        if is_full(mask) and not is_shared:
+        if is_full(mask) and is_alone.number:
             for position in range(self.masks.layout.items):
                 one(constant(ir.I64, position))
         else:

@@ -36,7 +36,16 @@ class Body(Checks):
 
     def block(self, block: ir.Block) -> None:
         stores: list[ir.Store] = []
+        updates: list[ir.Atomic] = []  # No other access can see these, so they can wait for their neighbours.
         for node in block:
+            if isinstance(node, ir.Atomic) and node.buffer in self.frame.privatised:
+                updates.append(node)
+                continue
+            if updates and not (
+                node.effects.only_reads or node.effects.in_registers or type(node) is ir.Store
+            ):
+                self.accumulate(updates)
+                updates = []
             if stores and not node.effects.in_registers and not _is_like(node, stores[0]):
                 self._flush(stores)
             if type(node) is ir.Store:
@@ -46,6 +55,7 @@ class Body(Checks):
             elif (value := _HANDLERS[type(node)](self, node)) is not None:
                 self.define(node, value)  # type: ignore[arg-type]
         self._flush(stores)
+        self.accumulate(updates)
 
     def _flush(self, stores: list[ir.Store]) -> None:
         if len(stores) > 1:

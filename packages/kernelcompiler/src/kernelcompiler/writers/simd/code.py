@@ -100,10 +100,9 @@ class VectorCode(Function):
             return base
         return self.compute(f"getelementptr [{size} x i8], ptr {base}, {offset}")
 
-    def prefetch(self, address: str, ahead: int) -> None:
-        self.call(
-            "void", "llvm.prefetch.p0", f"ptr {self.address(address, ahead)}", "i32 0", "i32 3", "i32 1"
-        )
+    def prefetch(self, address: str, ahead: int, for_writing: bool = False) -> None:
+        pointer = f"ptr {self.address(address, ahead)}"
+        self.call("void", "llvm.prefetch.p0", pointer, f"i32 {for_writing:d}", "i32 3", "i32 1")
 
     def position(self, address: str) -> Operand:
         """An address as a number."""

@@ -11,13 +11,14 @@ from ..llvm import Operand, constant
 from .arithmetic import Arithmetic
 from .atomics import Atomics
 from .butterflies import Butterfly
-from .code import StackSlot
+from .code import FALSE, TRUE, StackSlot
 from .division import divide_small
 from .frame import RunFunction
 from .gathers import VectorAccess
 from .items import ItemBox
 from .masks import Mask, Masks, every_lane, is_full
 from .memory import VectorMemory
+from .scatters import Scatter, rows_of
 from .shuffles import permute
 from .transposes import Strip, load_columns
 from .values import Part, Ramp, Value, is_scalar, is_uniform, linear, operand, ramp_operand, steps_of
@@ -236,16 +237,18 @@ class Expressions:
 
     def atomic(self, node: ir.Atomic) -> Value:
         access, args = self._access(node), [self.get(arg) for arg in node.args[1:]]
-        is_global, is_used = node.buffer.space is ir.Space.GLOBAL, node in self.flow.used
-        if node.buffer not in self.frame.privatised:
-            return self.atomics.apply(node.op, access, args, self.mask, is_global, is_used)
-        is_copied, copy = self.frame.privatised[node.buffer]
+        is_alone = TRUE if node.buffer.space is ir.Space.LOCAL else FALSE
+        if node.buffer.space is ir.Space.GLOBAL and node.op not in ("load", "store"):
+            is_alone = self.code.op("ne", self.frame.alone.get(), 0)
+        return self.atomics.apply(node.op, access, args, self.mask, is_alone, node in self.flow.used)
 
-        def apply(target: VectorAccess) -> None:
-            self.atomics.apply(node.op, target, args, self.mask, target is access, is_used)
-
-        self.code.either(is_copied, lambda: apply(access._replace(pointer=copy)), lambda: apply(access))
-        return self.arithmetic.uniform(constant(node.type, 0))
+    def accumulate(self, nodes: Sequence[ir.Atomic]) -> None:
+        """Updates of privatised buffers."""
+        for row in rows_of(nodes):
+            first, size = min(row, key=row.__getitem__), next(iter(row)).type.size
+            operands = [(size * (at - row[first]), self.get(node.args[1])) for node, at in row.items()]
+            tally = self.frame.privatised[first.buffer]
+            Scatter(self.atomics, tally, self._access(first), operands).apply(self.mask)
 
     # Sub-groups, each of which is a block of one part
 

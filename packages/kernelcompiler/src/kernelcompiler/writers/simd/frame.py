@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from ... import ir
 from ...passes.simd.schedule import MAX_ITEMS, Schedule
@@ -9,6 +10,9 @@ from .. import chunks
 from ..llvm import Module, Operand, constant, to_word
 from .code import TRUE, StackSlot, VectorCode, int64
 from .items import unravel
+
+if TYPE_CHECKING:
+    from .privatisation import Tally
 
 _WORD = 8
 _SHORT_TRIP = 64
@@ -23,6 +27,10 @@ class EntryPoint:
         self.code = code = VectorCode(module, head)
         self.kernel, self.schedule, self.nodes = kernel, schedule, list(ir.walk(kernel.body))
         self.arrays = arrays = [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.GLOBAL]
+        self.has_atomics = any(
+            isinstance(node, ir.Atomic) and node.op != "load" and node.buffer.space is ir.Space.GLOBAL
+            for node in self.nodes
+        )
         self.pointers = {
             buffer: code.assign(f"load ptr, ptr {code.address('%arguments', slot, _WORD)}")
             for slot, buffer in enumerate(arrays)
@@ -41,6 +49,15 @@ class EntryPoint:
         given = [self.code.cast(self.scalar(extent), ir.I64) for extent in self.kernel.extents]
         return [*given, int64(1), int64(1)][:3]
 
+    def span(self, buffer: ir.Buffer) -> tuple[Operand, Operand]:
+        """The least offset into a buffer whose geometry is declared, and one more than the greatest."""
+        code, low, stop = self.code, int64(0), int64(buffer.length or 1)
+        for extent, stride in buffer.geometry:
+            reach = code.op("mul", code.op("sub", self.scalar(extent), 1), self.scalar(stride))
+            low = code.op("add", low, code.op("min", reach, 0))
+            stop = code.op("add", stop, code.op("max", reach, 0))
+        return low, stop
+
 
 class PlanFunction(EntryPoint):
     """`@plan`."""
@@ -48,11 +65,13 @@ class PlanFunction(EntryPoint):
     def __init__(self, module: Module, kernel: ir.Kernel, schedule: Schedule) -> None:
         super().__init__(module, "void @plan(ptr %arguments, ptr %plan) nounwind", kernel, schedule)
 
-    def finish(self, counts: Sequence[Operand], vectors: Operand, scratch: int) -> None:
-        """`counts` are of chunks along each axis. Each has so many `vectors`."""
+    def finish(
+        self, counts: Sequence[Operand], vectors: Operand, scratch: int, copies: Sequence[Operand]
+    ) -> None:
+        """`counts` are of chunks along each axis. Each has so many `vectors`. `copies` are the last words."""
         cost = self.code.op("mul", vectors, int(min(2 + self.schedule.cycles, 1e12)))
         words = self.code.product(counts), cost, int64(scratch), int64(self.schedule.is_guess)
-        for slot, word in enumerate(words):
+        for slot, word in enumerate((*words, int64(self.has_atomics), *copies)):
             self.code.store(word, self.code.address("%plan", slot, _WORD))
         self.code.terminate("ret void")
 
@@ -84,8 +103,10 @@ class RunFunction(EntryPoint):
         self.prefetched_in_loops = {self.nodes[number] for number in schedule.prefetched_in_loops}
         self.scratch_bytes = 0
         self.has_streamed = False
-        self.privatised: dict[ir.Buffer, tuple[Operand, str]] = {}
-        """Whether atomic operations on a buffer go to a copy instead, and where its offset 0 is."""
+        self.privatised: dict[ir.Buffer, Tally] = {}
+        self.alone = StackSlot(self.code, int64(0))
+        """The first word at `%thread`."""
+        self._ask_if_alone()
         self.at_exit: list[Callable[[], None]] = []
         self.hints: dict[ir.Var, int] = {}
         """What each variable has been seen to add from one item to the next along x."""
@@ -95,6 +116,10 @@ class RunFunction(EntryPoint):
         # They are declared with their attributes.
         module.lines.append(chunks.DECLARATIONS)
         module.declarations.update(dict.fromkeys(("ka_fail", "ka_print", "ka_poll"), ""))
+
+    def _ask_if_alone(self) -> None:
+        if self.has_atomics:
+            self.alone.set(Operand(ir.I64, 0, self.code.assign("load volatile i64, ptr %thread")))
 
     def finish(self) -> None:
         self.code.start(self._exit)
@@ -133,27 +158,6 @@ class RunFunction(EntryPoint):
         # A last vector may be read and written back whole.
         return self.scratch(buffer, buffer.length * buffer.element.size * copies + _ROOM)
 
-    def span(self, buffer: ir.Buffer) -> tuple[Operand, Operand]:
-        """The least offset into a buffer whose geometry is declared, and one more than the greatest."""
-        code, low, stop = self.code, int64(0), int64(buffer.length or 1)
-        for extent, stride in buffer.geometry:
-            reach = code.op("mul", code.op("sub", self.scalar(extent), 1), self.scalar(stride))
-            low = code.op("add", low, code.op("min", reach, 0))
-            stop = code.op("add", stop, code.op("max", reach, 0))
-        return low, stop
-
-    def is_alone(self, buffer: ir.Buffer) -> Operand:
-        """Whether a global buffer overlaps no other."""
-        code = self.code
-        spans = {
-            other: [code.position(code.address(pointer, end, other.element.size)) for end in self.span(other)]
-            for other, pointer in self.pointers.items()
-        }
-        low, high = spans.pop(buffer)
-        return code.all_of(
-            *(code.op("or", code.op("le", high, a), code.op("le", b, low)) for a, b in spans.values())
-        )
-
     def poll(self, work: int) -> None:
         """Count a trip of so many operations, and now and then let the host end the launch."""
         code = self.code
@@ -162,6 +166,7 @@ class RunFunction(EntryPoint):
         with code.when(code.op("lt", left, 0), likely=False):
             self._countdown.set(constant(ir.I32, chunks.POLL_INTERVAL))
             verdict = Operand(ir.I64, 0, code.call("i64", "ka_poll", "ptr %thread"))
+            self._ask_if_alone()
             code.unless(code.op("eq", verdict, 0), self._exit)
 
     def report(self, site: ir.Site, values: Sequence[Operand], item: Sequence[Operand]) -> None:
@@ -172,3 +177,5 @@ class RunFunction(EntryPoint):
         head = "ptr %thread", int64(self.sites[site]), f"ptr {words}", int64(len(values))
         ids = [item[axis] for axis in self.schedule.axes] if site.error else ()
         code.call("void", "ka_fail" if site.error else "ka_print", *head, *ids)
+        if not site.error:
+            self._ask_if_alone()

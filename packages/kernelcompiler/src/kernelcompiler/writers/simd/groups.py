@@ -12,19 +12,24 @@ from .code import TRUE, int64
 from .frame import EntryPoint, PlanFunction, RunFunction
 from .items import ItemBox, ItemLine
 from .masks import Masks
-from .privatisation import start_copies
+from .privatisation import plan_copies, start_copies
 
 
 def write_groups(module: Module, kernel: ir.Kernel, schedule: Schedule) -> None:
     assert kernel.group is not None
     frame = RunFunction(module, kernel, schedule)
     counts, batch = _counts(frame, kernel.group), frame.code.op("sub", frame.stop, frame.first)
-    start_copies(frame, frame.code.op("mul", batch, math.prod(kernel.group) * schedule.updates))
+    start_copies(frame, frame.code.op("mul", batch, math.prod(kernel.group)))
     with frame.each_chunk(counts) as ids:
         _GroupLoops(frame, kernel.group, ids).scalars.run(kernel.body)
     frame.finish()
     planner = PlanFunction(module, kernel, schedule)
-    planner.finish(_counts(planner, kernel.group), int64(schedule.group_vectors), frame.scratch_bytes)
+    planner.finish(
+        _counts(planner, kernel.group),
+        int64(schedule.group_vectors),
+        frame.scratch_bytes,
+        plan_copies(planner),
+    )
 
 
 def _counts(function: EntryPoint, size: tuple[int, ...]) -> list[Operand]:

@@ -141,6 +141,13 @@ class VectorMemory(Gathers):
                 code, code.op("select", active, operand(code, part), old), run.address, access.alignment, full
             )
 
+    def contiguous(self, access: VectorAccess, mask: Mask) -> tuple[Operand, list[str]] | None:
+        """If each part may be a whole vector in memory: whether it is, and their addresses."""
+        runs = self._runs(access)
+        if runs is None or not all(run.is_contiguous for run in runs):
+            return None
+        return self._condition(access, mask, needs_all=True)[0], [run.address for run in runs]
+
     def _runs(self, access: VectorAccess) -> list[_Run] | None:
         runs = [self._run(access, part) for part in access.offset]
         return None if None in runs else runs  # type: ignore[return-value]

@@ -9,7 +9,7 @@ from .body import Body
 from .code import TRUE, StackSlot, int64
 from .frame import EntryPoint, PlanFunction, RunFunction
 from .items import ItemBox
-from .privatisation import start_copies
+from .privatisation import plan_copies, start_copies
 
 _SQUARE, _STRIP = 128, 1024
 """The side of a square tile, and the height of one that is a cache line wide."""
@@ -25,7 +25,7 @@ def write_tiles(module: Module, kernel: ir.Kernel, schedule: Schedule) -> None:
     code, tiling, (layout,) = planner.code, _Tiling(planner), schedule.layouts
     sides = (code.op("min", size, extent) for size, extent in zip(tiling.size, tiling.extents))
     vectors = code.product([*map(code.ceiling_quotient, sides, layout.shape), int64(layout.parts)])
-    planner.finish(tiling.counts, vectors, frame.scratch_bytes)
+    planner.finish(tiling.counts, vectors, frame.scratch_bytes, plan_copies(planner))
 
 
 class _Tiling:
@@ -96,7 +96,7 @@ class _Sweep:
     def run(self) -> None:
         code, frame, tiling, zero = self.code, self.frame, self.tiling, int64(0)
         batch = code.op("sub", frame.stop, frame.first)
-        start_copies(frame, code.product([batch, *tiling.size, int64(self.schedule.updates)]))
+        start_copies(frame, code.product([batch, *tiling.size]))
         if len(self.kernel.extents) == 1:
             start, stop = (code.op("mul", chunk, tiling.size[0]) for chunk in (frame.first, frame.stop))
             self._row([start, zero, zero], code.op("min", stop, tiling.extents[0]), int64(1))
