@@ -119,7 +119,7 @@ def score_words(out, words, lengths, bigrams):
     out[i] = score
 
 
-@gain("batch-checks", score_words, "cuda", "nvidia")
+@gain("loop-versioning", score_words, "cpu", "cuda", "intel", "nvidia")
 def _score_words():
     words, bigrams = integers(50, (256, 2**16), np.int32), uniform((50, 50))
     lengths = 128 + integers(128, 2**16, np.int32)

@@ -239,20 +239,6 @@ def test_threads_beyond_the_range_do_nothing():
 # One thread's code
 
 
-@pytest.mark.needs_pass("batch-checks")
-def test_a_checked_loop_loads_four_trips_before_it_branches():
-    text = """
-    kernel extents=[1000]
-      global @a: i32
-      %k = for 0, global.x
-        %x = load @a, %k
-        %is_good = lt 0, %x
-        check %is_good
-    """
-    [batches] = nodes(lower(text, atomics=simt.atomic_kinds(["swap"], (ir.U32,)), **GPU), ir.Loop)
-    assert sum(isinstance(node, ir.Load) for node in ir.walk([batches])) == 4
-
-
 @pytest.mark.needs_pass("group-privatisation")
 def test_a_total_is_gathered_in_local_memory():
     lowered = lower(COPY.replace("store @a, global.x, %x", "%old = atomic.add @a, 0, %x"), **GPU)

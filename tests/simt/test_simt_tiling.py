@@ -179,7 +179,7 @@ def test_each_item_has_its_own_private_array(gpu):
 
 
 @pytest.mark.parametrize("bad", [None, 2, 9, 12])
-def test_a_checked_loop_runs_in_batches_and_fails_where_it_should(gpu, bad):
+def test_a_speculative_loop_starts_again_and_fails_where_it_should(gpu, bad):
     @ka.kernel
     def chase(out, stops, where, links):
         i = ka.index()

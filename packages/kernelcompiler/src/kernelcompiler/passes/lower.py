@@ -31,9 +31,12 @@ def checked_index(
 ) -> ir.Value:
     """Emit what an `Index` with these `args` means. Without `wraps` the index must not be negative."""
     index, length, *values = args
-    if wraps:
+    type, unsigned = index.type, index.type.unsigned
+    if wraps and type.bits <= 32:  # Unsigned, the negative one of the two is the greater.
+        both = index, builder.op("add", index, length)
+        index = builder.cast(builder.op("min", *(builder.cast(each, unsigned) for each in both)), type)
+    elif wraps:  # Few machines have that `min` in 64 bits.
         index = builder.select(builder.op("lt", index, 0), builder.op("add", index, length), index)
-    unsigned = index.type.unsigned
     inside = builder.op("lt", builder.cast(index, unsigned), builder.cast(length, unsigned))
     if inside is not ir.TRUE:
         builder.emit(ir.Check(inside, site, values))

@@ -211,7 +211,7 @@ class _Narrower(ir.Rewriter):
         builder, count = self.builder, len(_whole_operands(node))
         args = [self.low(arg) for arg in node.args[:count]]
         if isinstance(node, ir.For):
-            loop = self.mapped[node] = self.whole[node] = builder.emit(ir.For(args[0], args[1], []))
+            loop = self.mapped[node] = self.whole[node] = builder.emit(type(node)(args[0], args[1], []))
             with builder.inside(loop.blocks[0]):
                 self.block(node.blocks[0])
             return None

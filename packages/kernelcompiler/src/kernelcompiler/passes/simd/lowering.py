@@ -4,6 +4,7 @@ from ... import ir
 from ...signature import Facts
 from .. import collectives, simplify
 from ..lockstep import lockstep
+from ..loop_versioning import loop_versioning
 from ..narrow import NARROW
 from ..pipeline import Pass
 from . import (
@@ -40,6 +41,7 @@ def _is_free(kernel: ir.Kernel) -> bool:
 PASSES = [
     # One item's code
     Pass("stride-versioning", versioning.fix_small_strides, optional=True, cleanup=simplify.PASSES),
+    loop_versioning(),
     NARROW,
     Pass("store-sinking", store_sinking.sink_stores, optional=True),
     Pass("lockstep", lambda kernel, facts: lockstep(kernel, facts, sub_groups=False)),

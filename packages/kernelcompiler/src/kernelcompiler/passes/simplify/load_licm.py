@@ -67,9 +67,9 @@ class EarlyLoader(ir.Rewriter):
         """Ahead of a loop, what a load in it gives, if it is reached. Its offset stands outside."""
         self.builder.position = load.position
         if is_sure:
-            return self.load_if(self.runs(loop), load, self.value(load.args[0]))
+            return load_if(self.builder, self.runs(loop), load, self.value(load.args[0]))
         offset = self._without_promises(load.args[0])
-        return self.load_if(self._is_in_span(load.buffer, offset), load, offset)
+        return load_if(self.builder, self._is_in_span(load.buffer, offset), load, offset)
 
     def runs(self, loop: ir.Node) -> ir.Value:
         return self.builder.op("lt", *self.values(loop.args)) if loop.args else ir.TRUE
@@ -83,23 +83,41 @@ class EarlyLoader(ir.Rewriter):
 
     def _is_in_span(self, buffer: ir.Buffer, offset: ir.Value) -> ir.Value:
         op, offset = self.builder.op, self.builder.cast(offset, ir.I64)
-        low: ir.Value = ir.const(ir.I64, 0)
-        high: ir.Value = low
-        has_elements: ir.Value = ir.TRUE
-        for extent, stride in buffer.geometry:
-            reach = op("mul", op("sub", extent, 1), stride)
-            low, high = op("add", low, op("min", reach, 0)), op("add", high, op("max", reach, 0))
-            has_elements = op("and", has_elements, op("lt", 0, extent))
-        return op("and", has_elements, op("and", op("le", low, offset), op("le", offset, high)))
+        low, high = span(self.builder, buffer)
+        is_between = op("and", op("le", low, offset), op("le", offset, high))
+        return op("and", has_elements(self.builder, buffer), is_between)
 
-    def load_if(self, condition: ir.Value, load: ir.Load, offset: ir.Value) -> ir.Value:
-        builder, copy = self.builder, ir.clone(load, (offset,))
-        if condition is ir.TRUE:
-            return builder.emit(copy)
-        builder.assign(var := ir.Var(load.type), 0)
-        with builder.when(condition):
-            builder.assign(var, builder.emit(copy))
-        return builder.read(var)
+
+def span(builder: ir.Builder, buffer: ir.Buffer) -> tuple[ir.Value, ir.Value]:
+    """The least and the greatest offset into a global buffer that has elements."""
+    op = builder.op
+    low: ir.Value = ir.const(ir.I64, 0)
+    high = low
+    for extent, stride in buffer.geometry:
+        reach = op("mul", op("sub", extent, 1), stride)
+        if isinstance(stride, ir.Const) and stride.value >= 0:
+            high = op("add", high, reach)
+        else:
+            low, high = op("add", low, op("min", reach, 0)), op("add", high, op("max", reach, 0))
+    return low, high
+
+
+def has_elements(builder: ir.Builder, buffer: ir.Buffer) -> ir.Value:
+    result: ir.Value = ir.TRUE
+    for extent, _ in buffer.geometry:
+        result = builder.op("and", result, builder.op("lt", 0, extent))
+    return result
+
+
+def load_if(builder: ir.Builder, condition: ir.Value, load: ir.Load, offset: ir.Value) -> ir.Value:
+    """A load at a new offset, or else 0."""
+    copy = ir.clone(load, (offset,))
+    if condition is ir.TRUE:
+        return builder.emit(copy)
+    builder.assign(var := ir.Var(load.type), 0)
+    with builder.when(condition):
+        builder.assign(var, builder.emit(copy))
+    return builder.read(var)
 
 
 class _LoadHoister(EarlyLoader):

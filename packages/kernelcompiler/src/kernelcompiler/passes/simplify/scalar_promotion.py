@@ -12,7 +12,7 @@ from ... import ir
 from ...analysis.offsets import Offsets, at_trip
 from ...analysis.polynomials import Polynomial
 from ..alias_versioning import has_no_aliases
-from .load_licm import EarlyLoader, sure_nodes
+from .load_licm import EarlyLoader, load_if, sure_nodes
 
 _MAX_ELEMENTS = 16
 _MAX_FLUSHES = 48
@@ -149,7 +149,7 @@ class _ScalarPromoter(EarlyLoader):
             if isinstance(load, ir.Load) and load in sure and body.index(load) < body.index(store):
                 var = self.recurrences[load] = self.recurrences[store] = ir.Var(load.type)
                 first = at_trip(self, load.args[0], loop, inside, self.value(loop.args[0]))
-                self.builder.assign(var, self.load_if(self.runs(loop), load, first))
+                self.builder.assign(var, load_if(self.builder, self.runs(loop), load, first))
 
     def _before_exit(self, node: ir.Node, elements: list[_Promoted]) -> None:
         builder, args = self.builder, self.values(node.args)

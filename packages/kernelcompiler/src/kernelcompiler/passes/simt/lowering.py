@@ -11,13 +11,13 @@ from ...signature import Facts
 from ..atomics import lower_unusual_atomics
 from ..collectives import LOWER_COUNTS, LOWER_FILLS
 from ..lockstep import lockstep
+from ..loop_versioning import loop_versioning
 from ..lower import lower_integers
 from ..narrow import NARROW
 from ..pipeline import Pass, only, run
 from ..simplify import DCE
 from .aliasing import infer_alignment, infer_read_only
 from .atomics import lower_atomics
-from .batching import batch_checked_loops
 from .coarsening import coarsen_threads
 from .flatten import flatten_groups
 from .geometry import product
@@ -42,6 +42,7 @@ _LOWER_ATOMICS = [Pass("unusual-atomics", lower_unusual_atomics), Pass("lower-at
 
 PASSES = [
     # One item's code
+    loop_versioning(),
     NARROW,
     Pass("lockstep", lambda kernel, facts: lockstep(kernel, facts)),
     LOWER_FILLS,
@@ -63,12 +64,6 @@ PASSES = [
     ),
     Pass("range-guard", one_item_each, when=lambda serial, tiling: not (serial or tiling.axes)),
     # One thread's code
-    Pass(
-        "batch-checks",
-        batch_checked_loops,
-        when=lambda state: _repays(state) and not state.tiling.axes,
-        optional=True,
-    ),
     Pass("group-privatisation", privatise_atomics, when=_repays, optional=True),
     Pass("split-launches", split_launches),
     Pass("write-reports", write_reports),
