@@ -14,6 +14,8 @@ MAX_THREADS = 1024
 
 _OPENMP_BINDINGS = "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+_MOST_SHARED = 32 << 20
+"""A larger cache serves many more cores, often of other virtual machines."""
 
 
 def thread_count() -> int:
@@ -50,7 +52,7 @@ def caches(threads: int) -> dict[str, int]:
                 found["core_cache_bytes"] = amount
             elif int(level) == 3:
                 cores = max(int(sharers.replace(",", ""), 16).bit_count(), 1)
-                found["cache_bytes"] = amount * -(-threads // cores)
+                found["cache_bytes"] = min(amount, _MOST_SHARED) * -(-threads // cores)
     return {name: amount for name, amount in found.items() if amount}
 
 

@@ -10,8 +10,6 @@ from .schedule import LINE, Schedule
 
 _TILE_CYCLES = 2000
 """The work in a tile that makes up for finding its corner."""
-_STREAM_BYTES = 16 << 20
-"""Outputs of this size would be out of the cache before anything read them."""
 _MAX_LOADS = 4
 _LEAVES = ir.Const, ir.Param, ir.Id
 _MAX_DEPTH = 15
@@ -56,9 +54,11 @@ def stream_stores(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> N
     gathers = not all(is_near(each.strides[0]) or each.is_crossed for each in cost.accesses)
     has_rows = not all(isinstance(height, ir.Const) and height.value == 1 for height in kernel.extents[1:2])
     is_stencil = has_rows and max(read.values(), default=0) > _MAX_LOADS
-    if schedule.machine.streams and stores and not gathers and not is_stencil:
+    if (machine := schedule.machine).streams and stores and not gathers and not is_stencil:
         schedule.streamed = tuple(dict.fromkeys(map(ir.buffers(kernel).index, (s.buffer for s in stores))))
-        schedule.streaming_items = _STREAM_BYTES // sum(store.type.size for store in stores)
+        # With its inputs, an output of this size would be out of the caches before anything read it.
+        least = (machine.cache_bytes + machine.threads * machine.core_cache_bytes) // 2
+        schedule.streaming_items = least // sum(store.type.size for store in stores)
 
 
 def prefetch(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:

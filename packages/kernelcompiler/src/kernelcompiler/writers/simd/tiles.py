@@ -6,7 +6,7 @@ from ...passes.simd.flow import Flow
 from ..llvm import Module, Operand, constant
 from .alignment import AlignedStore
 from .body import Body
-from .code import TRUE, StackSlot, int64
+from .code import FALSE, TRUE, StackSlot, int64
 from .frame import EntryPoint, PlanFunction, RunFunction
 from .items import ItemBox
 from .privatisation import plan_copies, start_copies
@@ -35,6 +35,8 @@ class _Tiling:
         schedule = function.schedule
         self.code, (self.layout,) = function.code, schedule.layouts
         self.extents = width, height, depth = function.extents()
+        is_large = self.code.op("le", schedule.streaming_items, self.code.product(self.extents))
+        self.is_streamed = is_large if schedule.streamed else FALSE
         self.shift = int64(0)
         """How far before x = 0 the first column of tiles starts."""
         if len(function.kernel.extents) == 1:
@@ -57,10 +59,11 @@ class _Tiling:
         return code.op("mul", code.op("min", each, layout.parts), layout.lanes)
 
     def _strips(self, store: AlignedStore) -> tuple[Operand, Operand]:
-        """Squares instead, unless all rows start at the same place in a cache line."""
+        """Squares instead, unless the stores bypass the cache and all rows start alike in a cache line."""
         code, zero = self.code, int64(0)
         past = store.past_line([zero, zero, zero])
         is_regular = code.op("eq", past, store.past_line([zero, int64(1), zero]))
+        is_regular = code.all_of(is_regular, self.is_streamed)
         self.shift = code.op("select", is_regular, past, zero)
         width, height = (
             code.op("select", is_regular, size, int64(_SQUARE)) for size in (store.per_line, _STRIP)
@@ -87,10 +90,7 @@ class _Sweep:
     def _streams(self) -> dict[ir.Buffer, Operand]:
         """The `streams` of `VectorMemory.store`, for each buffer whose stores may bypass the cache."""
         code, schedule = self.code, self.schedule
-        if not schedule.streamed:
-            return {}
-        is_large = code.op("le", schedule.streaming_items, code.product(self.tiling.extents))
-        streams = code.op("select", is_large, int64(0), int64(-1))
+        streams = code.op("select", self.tiling.is_streamed, int64(0), int64(-1))
         return {self.frame.arrays[number]: streams for number in schedule.streamed}
 
     def run(self) -> None:
