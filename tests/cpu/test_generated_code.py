@@ -1,8 +1,10 @@
 """The code that is written for named processors. None of it runs, so the host's processor plays no part."""
 
 import functools
+import os
 import re
 from typing import NamedTuple
+from unittest import mock
 
 import llvmlite.binding as llvm
 import pytest
@@ -26,16 +28,16 @@ PROCESSORS = {
     "avx512": Processor(_X86, "x86-64-v4", ["avx512f", "avx512bw", "avx512dq", "avx512vl"], r"%zmm\d", ()),
     # AVX2 cannot mask a load of bytes, so it gathers the words that hold them.
     "avx2": Processor(_X86, "x86-64-v3", ["avx2"], r"%ymm\d", ("pixels", "stores_in_both_arms")),
-    # Two lanes of float64 are loaded one by one, and not transposed.
-    "sse2": Processor(_X86, "x86-64", ["sse2"], r"%xmm\d", ("products_of_rows",)),
-    "neon": Processor(_ARM, "generic", ["neon"], r"\bv\d+\.(16b|8h|4s|2d)\b", ("products_of_rows",)),
+    "sse2": Processor(_X86, "x86-64", ["sse2"], r"%xmm\d", ()),
+    "neon": Processor(_ARM, "generic", ["neon"], r"\bv\d+\.(16b|8h|4s|2d)\b", ()),
 }
 
 
 @functools.cache
 def written(processor, name):
-    case, backend = CASES[name], offline.llvm(PROCESSORS[processor].features, threads=4)
-    return case.kernel(backend, case.group).inspect(*case.args, ndrange=case.ndrange, stage="llvm")
+    case, backend = CASES[name], offline.llvm([*PROCESSORS[processor].features, "serialize"], threads=4)
+    with mock.patch.dict(os.environ, KA_DISABLE="scalar-mapping"):
+        return case.kernel(backend, case.group).inspect(*case.args, ndrange=case.ndrange, stage="llvm")
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -26,7 +26,7 @@ def scheduled(name, monkeypatch):
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_writer_needs_only_text_and_data_and_rewrites_nothing(name, monkeypatch):
-    kernel, schedule = original = scheduled(name, monkeypatch)
+    kernel, schedule, _ = original = scheduled(name, monkeypatch)
     stored = simd.Scheduled(ir.parse(ir.to_text(kernel)), pickle.loads(pickle.dumps(schedule)))
     monkeypatch.delattr(ir.Rewriter, "block")
     assert write(stored) == write(original)

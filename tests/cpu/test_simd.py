@@ -3,8 +3,10 @@
 import ctypes
 import functools
 import mmap
+import os
 import signal
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,17 +24,19 @@ _PROCESSORS = {"avx2": "x86-64-v3", "sse2": "x86-64"}
 
 
 class Variant(CpuBackend):
-    """Compiles for a processor with one feature, or with none."""
+    """Compiles for this processor, or one with one feature or none. It uses vectors wherever it can."""
 
     name = "cpu"
 
     def __init__(self, feature):
         super().__init__()
         self.feature = feature
-        self._use(simd.Machine.with_features([feature]))
+        if feature != "host":
+            self._use(simd.Machine.with_features([feature]))
 
     def build(self, kernel, example):
-        scheduled = simd.lower(kernel, example, self.machine)
+        with mock.patch.dict(os.environ, KA_DISABLE=f"{os.environ.get('KA_DISABLE', '')} scalar-mapping"):
+            scheduled = simd.lower(kernel, example, self.machine)
         text = write(scheduled)
         if self.feature in _PROCESSORS:
             target = f'"target-cpu"="{_PROCESSORS[self.feature]}" "target-features"="+sse2" "prefer'
@@ -44,7 +48,7 @@ class Variant(CpuBackend):
 def variant(name):
     if name in _PROCESSORS and name not in _jit.features():
         pytest.skip(f"this processor has no {name}")
-    return ka.backend("cpu") if name == "host" else Variant(name)
+    return Variant(name)
 
 
 VECTORS = ["host", *_PROCESSORS]
@@ -304,11 +308,12 @@ def _forever(out, groups: ka.Static):
 
 
 @pytest.mark.parametrize("groups", [False, True])
-def test_an_endless_loop_can_be_interrupted(groups):
+@pytest.mark.parametrize("vectors", ["host", "none"])
+def test_an_endless_loop_can_be_interrupted(vectors, groups):
     def interrupt(number, frame):
         raise TimeoutError
 
-    bound, out = _forever(variant("host"), 256), np.zeros(257)
+    bound, out = _forever(variant(vectors), 256), np.zeros(257)
     bound(out + 1, groups, ndrange=256)
     previous = signal.signal(signal.SIGALRM, interrupt)
     try:

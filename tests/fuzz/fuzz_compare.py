@@ -39,13 +39,19 @@ class Finding(NamedTuple):
     detail: str
 
 
+_FORMS = {"cpu@vector": "scalar-mapping", "cpu@scalar": "vectorise"}
+
+
 @functools.cache
 def open_backend(name):
     """A backend, with options as in `opencl:program=c`.
 
     `cpu@avx2` is the cpu backend's code for another processor, and `passes` the shared passes interpreted.
+    `cpu@vector` and `cpu@scalar` take that form whatever it costs.
     `simulated` is the same for a GPU's passes, and `simulated@serial` for those of a driver with no barriers.
     """
+    if name in _FORMS:
+        return _without(_FORMS[name])
     if name.startswith("cpu@"):
         from kernelcompiler.passes import simd
 
@@ -64,6 +70,17 @@ def open_backend(name):
         return _simulated(name.endswith("@serial"))
     name, *options = name.split(":")
     return ka.backend(name, **dict(option.split("=") for option in options))
+
+
+def _without(disabled):
+    class Forced(type(ka.backend("cpu"))):
+        name = "cpu"
+
+        def make_version(self, *args):
+            with mock.patch.dict(os.environ, KA_DISABLE=f"{os.environ.get('KA_DISABLE', '')} {disabled}"):
+                return super().make_version(*args)
+
+    return Forced()
 
 
 def _simulated(is_serial):

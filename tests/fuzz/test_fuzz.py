@@ -52,7 +52,7 @@ def check(text, backends):
 @quick(50)
 @given(programs)
 def test_debug_and_cpu_agree_with_python(text):
-    check(text, ["debug", "cpu"])
+    check(text, ["debug", "cpu@vector", "cpu@scalar"])
 
 
 @quick(8)
@@ -65,7 +65,7 @@ def test_long_launches_agree_with_python(stream):
 @given(st.randoms(use_true_random=True).map(fuzz_layouts.generate))
 def test_ways_through_large_arrays_agree_with_numpy(text):
     note(text)
-    assert fuzz_layouts.compare(text, ["cpu"]) is None
+    assert fuzz_layouts.compare(text, ["cpu@vector", "cpu@scalar"]) is None
 
 
 @quick(25)

@@ -1,5 +1,6 @@
 """The passes for CPUs that decide, each by what the writer then makes of a kernel. None of the code runs."""
 
+import os
 import re
 
 import numpy as np
@@ -9,7 +10,7 @@ import kernelabstractions as ka
 import kernelinterface as ki
 from kernelcompiler import offline
 
-AVX2, AVX512 = ["avx2"], ["avx512f", "avx512bw", "avx512dq", "avx512vl"]
+AVX2, AVX512 = ["avx2", "serialize"], ["avx512f", "avx512bw", "avx512dq", "avx512vl", "serialize"]
 ROW, SQUARE = np.zeros(2000, np.float32), np.zeros((200, 200), np.float32)
 BYTES = np.zeros(2000, np.uint8)
 
@@ -43,11 +44,10 @@ def test_items_fill_a_register(features, lanes):
     assert f"fmul <{lanes} x float>" in written(double, ROW, ROW, features=features)
 
 
-def test_a_scatter_of_atomics_stays_scalar():
-    def deposit(out, cells, where):
-        ka.atomic_add(out, cells[where[ka.index()]], 1)
-
-    assert "<" not in written(deposit, ROW, BYTES, BYTES)
+@pytest.fixture(autouse=True)
+def _always_vectors(monkeypatch):
+    """test_simd_mapping.py has the choice."""
+    monkeypatch.setenv("KA_DISABLE", f"{os.environ.get('KA_DISABLE', '')} scalar-mapping")
 
 
 @pytest.mark.needs_pass("sub-group-vectors")

@@ -64,7 +64,7 @@ kernel extents=[{}, {}]
 
 @pytest.mark.needs_pass("loop-interchange")
 def test_the_dense_axis_becomes_x(lower, assert_ir):
-    kernel, schedule = lower("loop-interchange", TRANSPOSED.format(50, 100, "x", "y"), launch(50, 100))
+    kernel, schedule, _ = lower("loop-interchange", TRANSPOSED.format(50, 100, "x", "y"), launch(50, 100))
     assert_ir(kernel, TRANSPOSED.format(100, 50, "y", "x"))
     assert schedule.axes == (1, 0, 2)
 
@@ -80,7 +80,7 @@ def test_the_arguments_keep_their_order_whatever_later_passes_do(lower):
     text = TRANSPOSED.format("%m", "%n", "x", "y").replace(
         "  global", "  param %m: i32\n  param %n: i32\n  global", 1
     )
-    kernel, _ = lower("declare-arguments loop-interchange", text, launch(50, 100))
+    kernel, *_ = lower("declare-arguments loop-interchange", text, launch(50, 100))
     assert [param.source for param in ir.params(kernel)] == [e.source for e in ir.parse(text).extents]
     assert list(kernel.extents) == ir.params(kernel)[::-1]
 
@@ -107,7 +107,7 @@ def test_a_barrier_parts_two_regions_and_what_all_share_runs_once(lower, assert_
       region margins=()
         store @a, global.x, %first
     """
-    kernel, schedule = lower("declare-arguments fission", before)
+    kernel, schedule, _ = lower("declare-arguments fission", before)
     assert_ir(kernel, after)
     assert schedule.layouts == [simd.VectorLayout()] * 2 and schedule.has_barriers
 
@@ -153,7 +153,7 @@ def test_a_loop_along_each_items_row_runs_in_strips(lower, assert_ir):
 
 @pytest.mark.parametrize("obstacle", ["store @a, 7, %x", "fence", "check false", "leave %k"])
 def test_a_load_is_not_made_early_past_an_obstacle(lower, obstacle):
-    kernel, _ = lower(f"{IN_REGIONS} strip-mining", f"{ROWS}    {obstacle}\n")
+    kernel, *_ = lower(f"{IN_REGIONS} strip-mining", f"{ROWS}    {obstacle}\n")
     assert "transfer" not in ir.to_text(kernel)
 
 
@@ -226,7 +226,7 @@ def test_a_truncated_float_takes_32_bits_until_the_first_effect(lower):
     """
 
     def widths(text):
-        kernel, _ = lower(f"{IN_REGIONS} speculation speculative-narrowing", text)
+        kernel, *_ = lower(f"{IN_REGIONS} speculation speculative-narrowing", text)
         return [node.type for node in ir.walk(kernel.body) if isinstance(node, ir.Op) and node.op == "min"]
 
     assert widths(text) == [ir.I64, ir.I32]

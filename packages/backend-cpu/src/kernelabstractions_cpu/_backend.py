@@ -14,6 +14,7 @@ from kernelcompiler import Example, StoringBackend, Target, ir
 from kernelcompiler.passes import simd
 from kernelcompiler.runtime import cache, tensors
 from kernelcompiler.runtime.adoption import Adoptions
+from kernelcompiler.runtime.lock import compiling
 from kernelcompiler.signature import Facts
 from kernelcompiler.writers.simd import write
 
@@ -51,12 +52,12 @@ class CpuBackend(StoringBackend[CpuProgram]):
 
     def build_stored(self, kernel: ir.Kernel, facts: Facts) -> tuple[simd.Scheduled, bytes]:
         """With the key of its machine code, which kernels share that differ only in names and lines."""
-        scheduled = simd.lower(kernel, facts, self.machine)
-        return scheduled, cache.digest([ir.to_text(scheduled.kernel, bare=True), scheduled.schedule])
+        return _keyed(simd.lower(kernel, facts, self.machine))
 
     def load_stored(self, code: tuple[simd.Scheduled, bytes], example: Example) -> CpuProgram:
-        scheduled, key = code
-        program = CpuProgram(scheduled.kernel, lambda: write(scheduled), [key])
+        program = _load(*code)
+        if rivals := code[0].rivals:
+            program.race([functools.partial(_load_rival, rival) for rival in rivals])
         program.announcements = _loans.announcements(program.kernel, example.guards.values())
         return program
 
@@ -81,3 +82,15 @@ class CpuBackend(StoringBackend[CpuProgram]):
 
     def adopt(self, foreign: Any) -> Any:
         return _loans.kept(self.converter.adopt(foreign))
+
+
+def _keyed(scheduled: simd.Scheduled) -> tuple[simd.Scheduled, bytes]:
+    return scheduled, cache.digest([ir.to_text(scheduled.kernel, bare=True), scheduled.schedule])
+
+
+def _load(scheduled: simd.Scheduled, key: bytes) -> CpuProgram:
+    return CpuProgram(scheduled.kernel, lambda: write(scheduled), [key])
+
+
+def _load_rival(rival: simd.Scheduled) -> CpuProgram:
+    return compiling(lambda: _load(*_keyed(simd.finish(rival))))

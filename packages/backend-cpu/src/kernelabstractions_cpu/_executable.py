@@ -11,6 +11,7 @@ from kernelcompiler import ir
 from kernelcompiler.runtime import reports
 
 from . import _jit, _pool
+from ._contest import Contest
 from ._native.language import WORD, position
 from ._native.records import Routines, SiteReport
 
@@ -52,6 +53,10 @@ class CpuProgram:
         )
         self.address = ctypes.addressof(self._record)
         """Of the `Routines` record, which is valid while this object lives."""
+
+    def race(self, rivals: Sequence[Callable[[], "CpuProgram"]]) -> None:
+        """Once it has run for long enough, build these too, and go on with whichever is quickest."""
+        self._contest = Contest(self._record, rivals, sum(1 for _ in ir.walk(self.kernel.body)))
 
     def run(
         self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any

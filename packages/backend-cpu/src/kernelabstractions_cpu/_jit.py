@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 
 from kernelcompiler.runtime import cache
 from kernelcompiler.runtime.lock import compile_lock
+from kernelcompiler.writers.chunks import WHOLE_PIPELINE
 from kernelcompiler.writers.llvm import pipeline
 
 _library_numbers = itertools.count()
@@ -78,7 +79,9 @@ def _emit(text: str, level: int, output: Callable[[Any, Any], Any]) -> Any:
         machine = _machine(level)
         module.triple, module.data_layout = triple(), str(machine.target_data)
         module.verify()
-        if level:
+        if WHOLE_PIPELINE in text:
+            pipeline.optimise(module, machine, vectorise=True)
+        elif level:
             _optimise(module, machine)
         return output(machine, module)
 

@@ -45,10 +45,14 @@ def launch(program: Routines, arguments: Pointer, geometry: int) -> int:
         return 0
     system.memset(job, 0, Job.SIZE)
     job.program = program
-    job.run_chunks = program.run
+    started = 0
+    if program.on_timed:
+        job.program = program.form
+        started = system.nanoseconds()
+    job.run_chunks = job.program.run
     job.arguments = arguments
     job.geometry = geometry
-    call(program.plan, arguments, job)
+    call(job.program.plan, arguments, job)
     thread = Thread(stack(Thread.SIZE))
     if prepare(thread, job, 0):
         if job.has_atomics:
@@ -62,8 +66,24 @@ def launch(program: Routines, arguments: Pointer, geometry: int) -> int:
     else:
         system.PyErr_NoMemory()
         succeeded = 0
+    if succeeded and program.on_timed:
+        succeeded = _charge(program, job, system.nanoseconds() - started)
     system.free(job)
     return succeeded
+
+
+def _charge(program: Routines, job: Job, elapsed: int) -> int:
+    """Take a launch's time off the program's credit, and tell its contest when none is left."""
+    program.credit -= elapsed * max(job.members, 1) + 1
+    if program.credit >= 0:
+        return 1
+    report = Pointer(stack(3 * WORD))
+    report[0] = job.program
+    report[1] = elapsed
+    report[2] = max(job.members, 1)
+    result = _deliver(job, program.on_timed, report, 3 * WORD)
+    system.Py_DecRef(result)
+    return result != 0
 
 
 def prepare(thread: Thread, job: Job, number: int) -> int:

@@ -65,6 +65,9 @@ class Routines(Record):
     on_print: int  # Python functions of a report's bytes and the geometry.
     on_failure: int
     pool: WorkerPool
+    on_timed: int  # A `Contest`, or 0. It sets these two:
+    form: "Routines"  # What to run in place of this.
+    credit: int  # The nanoseconds, over all threads, until it is called again.
     pace: int  # The rest is for `pacing`.
     team: int
     raced_size: int

@@ -42,6 +42,8 @@ pages. `alone` is like the first word at `thread`.
 SCRATCH_ALIGNMENT = 128
 PAGE = 4096
 POLL_INTERVAL = 1 << 14
+WHOLE_PIPELINE = "; optimise and vectorise"
+"""A line by which a module asks for all of LLVM's passes. Other modules say just what they mean."""
 
 DECLARATIONS = """\
 declare void @ka_fail(ptr %thread, i64 %site, ptr %values, i64 %count, i64 %x, i64 %y, i64 %z) cold nounwind

@@ -15,7 +15,7 @@ NEAR = 8
 MAX_UNROLLED = 480
 """In operations, over all parts."""
 
-_GUESSED_TRIPS = 32
+GUESSED_TRIPS = 32
 _MAX_UNPOLLED = 1 << 16
 _CYCLES = {"div": 8, "sqrt": 10, "floordiv": 8, "mod": 8}
 
@@ -121,7 +121,7 @@ class CostModel:
                 count = trips(node)
                 self.is_guess |= count is None
                 self.loops.append(node)
-                self._count(node.blocks[0], weight * (_GUESSED_TRIPS if count is None else count), True)
+                self._count(node.blocks[0], weight * (GUESSED_TRIPS if count is None else count), True)
             else:
                 for nested in node.blocks:
                     self._count(nested, weight, is_repeated)
@@ -140,7 +140,7 @@ class CostModel:
         if node.buffer.space is ir.Space.PRIVATE:  # The items' copies of an element lie side by side.
             strides = (IRREGULAR if any(strides) else 1,) * 3
         self.accesses.append(AccessCost(node, strides, weight, is_repeated))
-        self.cycles += weight * (100 if node.effects.atomic else 3 if is_near(strides[0]) else 20)
+        self.cycles += weight * (32 if node.effects.atomic else 3 if is_near(strides[0]) else 20)
         if any(strides):
             self.widths[size] += weight
 

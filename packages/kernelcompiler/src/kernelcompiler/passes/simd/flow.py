@@ -29,6 +29,8 @@ class Flow:
         loops = (node for node in nodes if node.effects.repeats)
         self.once = set(nodes).difference(*(ir.walk(loop.blocks[0]) for loop in loops))
         """The nodes that are in no loop."""
+        self.left = {node.target for node in nodes if isinstance(node, ir.Leave)}
+        """The constructs that some `Leave` ends."""
         self.strips = {node.buffer for node in nodes if isinstance(node, ir.Transfer)}
         """The private arrays of transfers, which belong to the block."""
         self.neighbourhoods = neighbourhoods(body) if varying is not None else {}

@@ -25,12 +25,17 @@ def combine_accesses(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -
     def combine(region: ir.Kernel, layout: VectorLayout, _: bool) -> ir.Kernel:
         chosen: list[_Group] = []
         for group in _groups(region.body) if layout.lanes >= LEAST_LANES else ():
-            if can_transfer(first := next(iter(group)), schedule.machine):
+            if can_transfer(first := next(iter(group)), schedule.machine) and _runs_forward(first.buffer):
                 if not abs(costs[region.body].strides(first.args[0])[0]) <= _MAX_SHUFFLED:
                     chosen += _pieces(group, min(layout.lanes, MAX_TRANSFER))
         return _Combiner(chosen).kernel(region) if chosen else region
 
     return rewrite_regions(kernel, schedule, combine)
+
+
+def _runs_forward(buffer: ir.Buffer) -> bool:
+    """Whether a group that fits anywhere in the buffer fits at offset 0, where idle lanes load."""
+    return all(stride.value >= 0 for _, stride in buffer.geometry if isinstance(stride, ir.Const))
 
 
 def neighbourhoods(body: ir.Block) -> dict[ir.Node, tuple[int, int]]:
@@ -72,7 +77,7 @@ def _pieces(group: _Group, longest: int) -> Iterator[_Group]:
             at for k, at in enumerate(places[:longest]) if at - places[0] <= (k if is_store else longest - 1)
         ]
         places = places[len(near) :]
-        if len(near) >= max(2 if is_store else 3, (near[-1] - near[0] + 1) / 3):
+        if len(near) >= max(2, (near[-1] - near[0] + 1) / 3):
             yield {node: at - near[0] for node, at in group.items() if at in near}
 
 

@@ -20,12 +20,13 @@ from . import (
 )
 from .cost_model import CostModels
 from .machine import Machine
-from .schedule import Schedule
+from .schedule import Schedule, Scheduled
 
 
 class SimdState:
     def __init__(self, facts: Facts, machine: Machine) -> None:
         self.facts, self.machine, self.schedule, self.costs = facts, machine, Schedule(machine), CostModels()
+        self.rivals: list[Scheduled] = []
 
     @property
     def decisions(self) -> dict[str, object]:
@@ -58,6 +59,10 @@ PASSES = [
     Pass("fission", regions.split_at_barriers),
     Pass("sub-group-vectors", mapping.map_sub_groups),
     Pass("vectorise", mapping.map_items_to_lanes, optional=True),
+    Pass("scalar-mapping", mapping.keep_items_apart, optional=True),
+    Pass("timed-mapping", mapping.set_rivals_aside, optional=True),
+    # A rival starts here, long after the launch that it was compiled for. So no more facts can be asked.
+    Pass("loop-vectorise", mapping.map_loops_to_lanes, optional=True),
     Pass("loop-tiling", memory_hierarchy.choose_tiles, when=_is_free, optional=True),
     # Each region's code, for that layout
     Pass("strip-mining", strip_mining.strip_mine, optional=True),
@@ -74,3 +79,5 @@ PASSES = [
     Pass("stride-speculation", speculation.guess_strides, optional=True),
     Pass("vector-unrolling", instructions.unroll_short_loops, optional=True),
 ]
+
+FINISHING = PASSES[[each.name for each in PASSES].index("timed-mapping") + 1 :]

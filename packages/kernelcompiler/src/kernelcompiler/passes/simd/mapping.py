@@ -1,16 +1,23 @@
-"""The mapping of each region's items to the lanes of registers: across items, or scalar."""
+"""The mapping of each region's items to the lanes of registers: across items, along their loops, or none."""
 
+import copy
 import math
+from dataclasses import replace
 
 from ... import ir
 from ..collectives import sees_sub_groups
 from .cost_model import SHORT, CostModel, CostModels, is_near, size_of, trips
+from .estimates import Estimate
 from .machine import Machine
 from .regions import laid_out
-from .schedule import LINE, MAX_ITEMS, Schedule, VectorLayout
+from .schedule import LINE, MAX_ITEMS, Schedule, Scheduled, VectorLayout
 
 _MAX_SIZE = 1600
 """Of a body, in operations over all parts: compile time grows with it."""
+_MAX_OPTIMISED = 4000
+"""In nodes. The time of LLVM's optimisers grows faster than the code."""
+_LEAST_GAIN, _SURE_GAIN = 0.45, 3.5
+"""Between these estimates of what vectors gain, either form could be the quicker."""
 _SHORT_CHAIN = 24
 """Past this many operations, the processor no longer overlaps one block with the next by itself."""
 _MAX_WIDENED, _MAX_LOOP = 96, 384
@@ -36,12 +43,11 @@ def map_sub_groups(kernel: ir.Kernel, schedule: Schedule) -> None:
 
 
 def map_items_to_lanes(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
-    """Vectorise each region across its items, unless the cost model finds it serial."""
+    """Vectorise each region across its items."""
     for number, (region, layout) in enumerate(laid_out(kernel, schedule)):
         if layout.is_sub_group or not schedule.machine.register_bytes:
             continue
-        if _is_serial(cost := costs[region.blocks[0]]):
-            continue
+        cost = costs[region.blocks[0]]
         if kernel.group is None:
             extents = [extent.value if isinstance(extent, ir.Const) else None for extent in kernel.extents]
             schedule.layouts[number] = _free_layout(cost, schedule, extents)
@@ -49,14 +55,41 @@ def map_items_to_lanes(kernel: ir.Kernel, schedule: Schedule, costs: CostModels)
             schedule.layouts[number] = _group_layout(cost, schedule.machine, kernel.group, bool(region.args))
 
 
-def _is_serial(cost: CostModel) -> bool:
-    """Whether most of the work is one lane at a time anyway, so that vectors would only get in the way."""
-    moving = [each for each in cost.accesses if each.strides[0]]
-    scattered = sum(each.weight for each in moving if each.node.effects.atomic)
-    gathered = sum(
-        each.weight for each in moving if isinstance(each.node, ir.Load) and not is_near(each.strides[0])
-    )
-    return scattered > 0 and 100 * scattered + 20 * gathered > 0.9 * cost.cycles and gathered >= scattered / 2
+def keep_items_apart(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
+    """Go back to one item at a time in the regions where that seems quicker, and note the close calls."""
+    rival = list(schedule.layouts)
+    for number, (region, layout) in enumerate(laid_out(kernel, schedule)):
+        body = region.blocks[0]
+        if layout.is_sub_group or not layout.lanes or _is_plain(cost := costs[body]):
+            continue
+        estimate = Estimate(kernel, body, cost, schedule.machine, layout.lanes)
+        if estimate.is_regular:
+            continue
+        schedule.item_cycles = estimate.scalar if kernel.group is None else 0
+        is_scalar = estimate.scalar < estimate.vector
+        if is_scalar:
+            schedule.layouts[number] = VectorLayout()
+        is_close = _LEAST_GAIN < estimate.scalar / estimate.vector < _SURE_GAIN
+        rival[number] = layout if is_scalar == is_close else VectorLayout()
+    schedule.rivals = [rival] if rival != schedule.layouts else []
+
+
+def _is_plain(cost: CostModel) -> bool:
+    """A quick test for what vectors are sure to suit."""
+    is_dense = all(each.strides[0] in (0, 1) and each.node.type.size >= 4 for each in cost.accesses)
+    return is_dense and not cost.loops
+
+
+def set_rivals_aside(kernel: ir.Kernel, schedule: Schedule, rivals: list[Scheduled]) -> None:
+    """Keep the other layouts, for the backend to time. With fastmath they could round differently."""
+    for layouts in () if kernel.fastmath else schedule.rivals:
+        rivals.append(Scheduled(kernel, replace(copy.deepcopy(schedule), layouts=layouts, rivals=[])))
+
+
+def map_loops_to_lanes(kernel: ir.Kernel, schedule: Schedule) -> None:
+    """Where items run one at a time, the lanes are free for the trips of an item's own loops."""
+    is_scalar = not any(layout.lanes for layout in schedule.layouts)
+    schedule.vectorises_loops = is_scalar and sum(1 for _ in ir.walk(kernel.body)) <= _MAX_OPTIMISED
 
 
 def _free_layout(cost: CostModel, schedule: Schedule, extents: list[int | None]) -> VectorLayout:
@@ -102,6 +135,9 @@ def _lanes(cost: CostModel, machine: Machine) -> int:
     """The vectorisation factor: a register of the widest elements that a fair share of the work is on."""
     gathers = not all(is_near(each.strides[0]) for each in cost.accesses)  # They are of 32 bits or more.
     rest = cost.widths.total() / 3
+    strays = (each for each in cost.accesses if each.is_repeated and math.isnan(each.strides[0]))
+    if any(each.node.args[0].type is ir.I32 for each in strays):  # The offsets are most of the work.
+        return machine.register_bytes // 4
     for size in (8, 4, 2, 1):
         rest -= cost.widths[size]
         if rest < 0 or (size == 4 and gathers):

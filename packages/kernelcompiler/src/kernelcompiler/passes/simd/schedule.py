@@ -42,6 +42,8 @@ class Schedule:
     """Which axis of the kernel each of the launch's has become."""
     layouts: list[VectorLayout] = field(default_factory=list)
     """One for each region."""
+    rivals: list[list[VectorLayout]] = field(default_factory=list)
+    """Other such lists, which the cost model cannot rule out."""
     remainder: VectorLayout | None = None
     """If the region has a speculative copy for whole blocks, the layout for the other blocks."""
     has_barriers: bool = False
@@ -50,6 +52,8 @@ class Schedule:
     # The estimates that the thread pool is given
     cycles: float = 0
     """For one vector of items."""
+    item_cycles: float = 0
+    """For one item in scalar code, if the kernel has no group and that has been estimated."""
     is_guess: bool = False
     """Whether some loop's length is unknown."""
     group_vectors: int = 1
@@ -87,6 +91,8 @@ class Schedule:
     estimates_roots: bool = False
     guesses_strides: bool = False
     unrolls: bool = False
+    vectorises_loops: bool = False
+    """Whether LLVM is to optimise the code, which vectorises and unrolls along each item's own loops."""
 
 
 class Scheduled(NamedTuple):
@@ -95,3 +101,5 @@ class Scheduled(NamedTuple):
     kernel: ir.Kernel
     """An `ir.Declare`, then code that runs once for a group, with the regions in it. With no group, one."""
     schedule: Schedule
+    rivals: tuple["Scheduled", ...] = ()
+    """The same kernel with other layouts, for `finish`. All take the same arguments, and do the same."""

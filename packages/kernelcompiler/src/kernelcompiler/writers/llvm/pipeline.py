@@ -5,10 +5,10 @@ from typing import Any
 import llvmlite.binding as llvm
 
 
-def optimise(module: Any, machine: Any) -> None:
-    """The standard pipeline, less the vectorisers: the writers make their own vectors."""
+def optimise(module: Any, machine: Any, vectorise: bool = False) -> None:
+    """The standard pipeline. The writers mostly make their own vectors."""
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_vectorization = options.slp_vectorization = vectorise
     builder = llvm.create_pass_builder(machine, options)
     run_passes(builder.getModulePassManager(), module, builder)
 

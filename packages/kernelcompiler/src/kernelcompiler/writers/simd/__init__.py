@@ -16,5 +16,5 @@ def write(scheduled: Scheduled) -> str:
     from .tiles import write_tiles
 
     module = Module()
-    (write_tiles if scheduled.kernel.group is None else write_groups)(module, *scheduled)
+    (write_tiles if scheduled.kernel.group is None else write_groups)(module, *scheduled[:2])
     return str(module)

@@ -1,6 +1,7 @@
 """Control flow. It is scalar where a block's items agree, and masked where they do not."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,9 +9,11 @@ from typing import Any, NamedTuple
 from ... import ir
 from ...passes.simd.cost_model import MAX_UNROLLED, polled_work, size_of, trips
 from ..llvm import constant
+from .atomics import fold_lanes
 from .checks import Checks
 from .code import StackSlot
 from .masks import Mask, MaskSlot
+from .values import operand
 
 _MAX_UNBRANCHED = 16
 """Up to this many cheap operations cost less than a branch around them."""
@@ -52,10 +55,14 @@ class Body(Checks):
                 stores.append(node)
             elif type(node) not in _HANDLERS:
                 ir.refuse(node, "the writer for CPUs")
-            elif (value := _HANDLERS[type(node)](self, node)) is not None:
+            elif (value := self._write(node)) is not None:
                 self.define(node, value)  # type: ignore[arg-type]
         self._flush(stores)
         self.accumulate(updates)
+
+    def _write(self, node: ir.Node) -> Any:
+        handler = _HANDLERS[type(node)]
+        return getattr(self, handler)(node) if isinstance(handler, str) else handler(self, node)
 
     def _flush(self, stores: list[ir.Store]) -> None:
         if len(stores) > 1:
@@ -170,11 +177,14 @@ class Body(Checks):
         self.code.start(top := self.code.new_label("loop"))
         if slot:
             self.mask = slot.get()
-        if work := polled_work(node, math.prod(self.frame.kernel.group or ())):
-            self.frame.poll(work)
+        self._poll(node)
         yield top
         if slot:
             slot.set(self.mask)
+
+    def _poll(self, loop: ir.Node) -> None:
+        if work := polled_work(loop, math.prod(self.frame.kernel.group or ())):
+            self.frame.poll(work)
 
     def _loop(self, node: ir.Loop) -> None:
         with self._leavable(node):
@@ -189,7 +199,8 @@ class Body(Checks):
                 self._unrolled_for(node, count)
                 return
         is_even = all(self.flow.stride(bound) == 0 for bound in node.args)
-        (self._even_for if is_even else self._uneven_for)(node)
+        is_left = node in self.flow.narrows or node in self.flow.left
+        (self._even_for if is_even else self._uneven_for if is_left else self._counted_for)(node)
 
     def _unrolled_for(self, node: ir.For, count: int) -> None:
         start = self.scalar(node.args[0])
@@ -211,14 +222,35 @@ class Body(Checks):
                 with self._repeating(node) as top:
                     self.values[node] = self.arithmetic.uniform(position := counter.get())
                     self.block(node.blocks[0])
-                no_wrap = "nsw" if node.type.is_signed else "nuw"
-                counter.set(following := code.value(node.type, 0, f"add {no_wrap} {position}, 1"))
+                counter.set(following := code.increased(position, 1))
                 if last:
                     last.set(self.mask)
                 code.branch(code.op("lt", following, stop), top, done)
             code.start(done)
             self.mask = last.get() if last else before
             self._arrive(node)
+
+    def _counted_for(self, node: ir.For) -> None:
+        """An uneven loop that no item leaves early. Each trip's mask follows from its number alone."""
+        code, arithmetic, signed = self.code, self.arithmetic, node.type.signed
+        start, stop = map(self.get, node.args)
+        entering = self.masks.where(self.mask, arithmetic.apply("lt", ir.BOOL, start, stop))
+        lengths = (operand(code, part) for part in arithmetic.apply("sub", node.type, stop, start))
+        # Trips count from the least signed number, since x86 compares vectors only as signed.
+        ends = [
+            code.op("add", code.cast(code.op("select", active, length, 0), signed), signed.min)
+            for active, length in zip(entering, lengths)
+        ]
+        first = constant(signed, signed.min)
+        last = fold_lanes(code, "max", functools.reduce(functools.partial(code.op, "max"), ends))
+        with self._leavable(node) as done:
+            code.unless(code.op("lt", first, last), done)
+            with code.count(first, last) as trip:
+                self._poll(node)
+                self.mask = tuple(code.op("lt", trip, end) for end in ends)
+                steps = arithmetic.uniform(code.cast(code.op("sub", trip, first), node.type))
+                self.values[node] = arithmetic.apply("add", node.type, start, steps, guess=True)
+                self.block(node.blocks[0])
 
     def _uneven_for(self, node: ir.For) -> None:
         """Items take their first trips together, so a linear start gives a linear counter."""
@@ -264,24 +296,24 @@ def _expectation(node: ir.If) -> bool | None:
     return False if _is_failure(node.blocks[0]) else True if _is_failure(node.blocks[1]) else None
 
 
-_HANDLERS: dict[type, Callable[[Body, Any], Any]] = {
-    ir.Op: Body.op,
-    ir.Read: Body.read,
-    ir.Assign: Body.assign,
-    ir.Load: Body.load,
-    ir.Transfer: Body.transfer,
-    ir.Atomic: Body.atomic,
-    ir.Check: Body.check,
-    ir.Index: Body.index,
-    ir.Ballot: Body.ballot,
-    ir.Shuffle: Body.shuffle,
-    ir.If: Body._if,
-    ir.Unlikely: Body._if,
-    ir.Scope: Body._scope,
-    ir.Loop: Body._loop,
-    ir.For: Body._for,
-    ir.Rolled: Body._for,
-    ir.Leave: Body._leave,
+_HANDLERS: dict[type, str | Callable[[Body, Any], Any]] = {
+    ir.Op: "op",
+    ir.Read: "read",
+    ir.Assign: "assign",
+    ir.Load: "load",
+    ir.Transfer: "transfer",
+    ir.Atomic: "atomic",
+    ir.Check: "check",
+    ir.Index: "index",
+    ir.Ballot: "ballot",
+    ir.Shuffle: "shuffle",
+    ir.If: "_if",
+    ir.Unlikely: "_if",
+    ir.Scope: "_scope",
+    ir.Loop: "_loop",
+    ir.For: "_for",
+    ir.Rolled: "_for",
+    ir.Leave: "_leave",
     ir.Return: lambda body, node: body.code.jump(body.empty),
     ir.Report: lambda body, node: body.report(node.site, node.args, body.mask),
     ir.Fence: lambda body, node: body.code.emit("fence seq_cst"),

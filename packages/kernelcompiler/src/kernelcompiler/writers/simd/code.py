@@ -67,6 +67,13 @@ class VectorCode(Function):
             self.sums[result] = base, term + int(number)
         return result
 
+    def increased(self, counter: Operand, step: Operand | int) -> Operand:
+        """A sum that does not overflow."""
+        step = constant(counter.type, step) if isinstance(step, int) else step
+        return self.value(
+            counter.type, 0, f"add {'nsw' if counter.type.is_signed else 'nuw'} {counter}, {step.text}"
+        )
+
     def cast(self, value: Operand, type: ir.Type) -> Operand:
         return value if value.type is type else self.op("cast", value, type=type)
 
@@ -175,7 +182,7 @@ class VectorCode(Function):
         with self.scope():
             position = counter.get()
             yield position
-            counter.set(following := self.op("add", position, step))
+            counter.set(following := self.increased(position, step))
             self.branch(self.op("lt", following, stop), top, after)
         self.start(after)
 

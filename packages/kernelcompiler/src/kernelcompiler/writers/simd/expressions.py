@@ -18,6 +18,7 @@ from .gathers import VectorAccess
 from .items import ItemBox
 from .masks import Mask, Masks, every_lane, is_full
 from .memory import VectorMemory
+from .records import load_record
 from .scatters import Scatter, rows_of
 from .shuffles import permute
 from .transposes import Strip, load_columns
@@ -51,6 +52,8 @@ class Expressions:
         self._guessed = flow.addressing if self.schedule.guesses_strides else set()
         self.streams: Mapping[ir.Buffer, Operand] = {}
         """For each buffer whose stores may bypass the cache, the `streams` of `VectorMemory.store`."""
+        self._records: dict[ir.Buffer, list[Value]] = {}
+        """The private arrays of the transfers that stay in registers."""
         self._slots = {var: self._new_slots(var) for var in flow.variables}
 
     def get(self, value: ir.Value) -> Value:
@@ -165,6 +168,8 @@ class Expressions:
         return self.arithmetic.apply("mul", type, value, self.arithmetic.uniform(constant(type, factor)))
 
     def load(self, node: ir.Load) -> Value:
+        if node.buffer in self._records and isinstance(field := node.args[0], ir.Const):
+            return self._records[node.buffer][field.value]
         access = self._access(node)
         transposes = self.schedule.transposes and node.buffer.space is not ir.Space.PRIVATE
         if transposes and self._is_transposed(node.args[0], access):
@@ -231,6 +236,9 @@ class Expressions:
     def transfer(self, node: ir.Transfer) -> None:
         (offset, count), type = map(self.get, node.args), node.buffer.element
         rows = VectorAccess(self._pointer(node.rows), type.size, type, type.size, offset)
+        if not node.is_back and isinstance(length := node.args[1], ir.Const):
+            self._records[node.buffer] = load_record(self.memory, rows, length.value, self.mask)
+            return
         strip = Strip(self.memory, rows, count, self.mask, node.buffer.length, self._pointer(node.buffer))
         strip.prefetches = self.schedule.prefetches and not isinstance(node.args[1], ir.Const)
         (strip.store if node.is_back else strip.load)()

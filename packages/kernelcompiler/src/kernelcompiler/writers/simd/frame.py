@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _WORD = 8
 _SHORT_TRIP = 64
+_ONE = constant(ir.I32, 1)
 _ROOM = _WORD * MAX_ITEMS
 """The bytes that any value of a block fits in."""
 
@@ -69,7 +70,9 @@ class PlanFunction(EntryPoint):
         self, counts: Sequence[Operand], vectors: Operand, scratch: int, copies: Sequence[Operand]
     ) -> None:
         """`counts` are of chunks along each axis. Each has so many `vectors`. `copies` are the last words."""
-        cost = self.code.op("mul", vectors, int(min(2 + self.schedule.cycles, 1e12)))
+        is_scalar = self.schedule.item_cycles and not self.schedule.layouts[0].lanes
+        cycles = self.schedule.item_cycles if is_scalar else self.schedule.cycles
+        cost = self.code.op("mul", vectors, int(min(2 + cycles, 1e12)))
         words = self.code.product(counts), cost, int64(scratch), int64(self.schedule.is_guess)
         for slot, word in enumerate((*words, int64(self.has_atomics), *copies)):
             self.code.store(word, self.code.address("%plan", slot, _WORD))
@@ -110,11 +113,13 @@ class RunFunction(EntryPoint):
         self.at_exit: list[Callable[[], None]] = []
         self.hints: dict[ir.Var, int] = {}
         """What each variable has been seen to add from one item to the next along x."""
+        self.families: dict[ir.Buffer | None, int] = {}
+        """Numbers for the buffers that overlap no other, and under None one for all the rest."""
         self._places: dict[object, int] = {}
         self._countdown = StackSlot(self.code, constant(ir.I32, chunks.POLL_INTERVAL))
         self._exit = self.code.new_label("exit")
         # They are declared with their attributes.
-        module.lines.append(chunks.DECLARATIONS)
+        module.lines += [chunks.DECLARATIONS, *[chunks.WHOLE_PIPELINE] * schedule.vectorises_loops]
         module.declarations.update(dict.fromkeys(("ka_fail", "ka_print", "ka_poll"), ""))
 
     def _ask_if_alone(self) -> None:
@@ -158,10 +163,14 @@ class RunFunction(EntryPoint):
         # A last vector may be read and written back whole.
         return self.scratch(buffer, buffer.length * buffer.element.size * copies + _ROOM)
 
-    def poll(self, work: int) -> None:
-        """Count a trip of so many operations, and now and then let the host end the launch."""
+    def poll_weight(self, work: int) -> int:
+        """How many of the shortest trips one of so many operations counts for."""
+        return min(work // _SHORT_TRIP + 1, chunks.POLL_INTERVAL)
+
+    def poll(self, work: int, trips: Operand = _ONE) -> None:
+        """Count trips of so many operations, and now and then let the host end the launch."""
         code = self.code
-        weight = min(work // _SHORT_TRIP + 1, chunks.POLL_INTERVAL)
+        weight = code.op("mul", trips, self.poll_weight(work))
         self._countdown.set(left := code.op("sub", self._countdown.get(), weight))
         with code.when(code.op("lt", left, 0), likely=False):
             self._countdown.set(constant(ir.I32, chunks.POLL_INTERVAL))

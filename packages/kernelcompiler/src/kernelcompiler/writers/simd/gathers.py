@@ -10,7 +10,11 @@ from .code import int64
 from .frame import RunFunction
 from .lookups import element_of, load_table, look_up
 from .masks import Mask, Masks, Spill, is_full
-from .values import MAX_OFFSET, Part, Value, is_scalar, operand
+from .ramps import as_ramp
+from .values import MAX_OFFSET, Part, Ramp, Value, is_scalar, operand
+
+_LOAD_AND_INSERT = 2
+"""The cycles for each lane above which scalar loads beat a gather."""
 
 
 class VectorAccess(NamedTuple):
@@ -50,10 +54,12 @@ class Gathers:
         code, type = self.code, access.type
         if access.table:
             return self._look_up(access, mask, *access.table)
+        if self.machine.gather_cycles > _LOAD_AND_INSERT and not is_rare:
+            return tuple(self._load_lanes(access, part) for part in self.lane_addresses(access, mask))
         in_words = type.size < 4 and access.unit == access.alignment == type.size
         if self.machine.gathers and in_words:
             return each_once(lambda *part: self._gather_in_words(access, *part), access.offset, mask)
-        if (self.machine.gathers and type.size >= 4) or (is_full(mask) and not is_rare):
+        if self.machine.gathers and type.size >= 4:
             return each_once(
                 lambda part, active: self._gather_part(access, operand(code, part), active),
                 access.offset,
@@ -64,6 +70,29 @@ class Gathers:
             address = self.address(access, offsets.get(position))
             result.set(position, code.load(type, 0, address, f", align {access.alignment}"))
         return result.value()
+
+    def lane_addresses(self, access: VectorAccess, mask: Mask) -> list[list[str]]:
+        """For each lane of each part. Idle items get offset 0, since branches would be mispredicted."""
+        code, lanes = self.code, self.lanes
+        if is_full(mask) and all(isinstance(part, Ramp) and not part.exact for part in access.offset):
+            ramps = [as_ramp(part, lanes) for part in access.offset]
+            return [
+                [code.address(self.address(access, r.base), k, access.unit) for k in r.offsets] for r in ramps
+            ]
+        chosen = (code.op("select", active, operand(code, at), 0) for at, active in zip(access.offset, mask))
+        offsets = self.spill_offsets(access._replace(offset=tuple(chosen)))
+        return [
+            [self.address(access, offsets.get(int64(first + lane))) for lane in range(lanes)]
+            for first in range(0, len(mask) * lanes, lanes)
+        ]
+
+    def _load_lanes(self, access: VectorAccess, addresses: Sequence[str]) -> Operand:
+        code, type = self.code, access.type
+        result = Operand(type, self.lanes, "poison")
+        for lane, address in enumerate(addresses):
+            element = code.load(type, 0, address, f", align {access.alignment}")
+            result = code.value(type, self.lanes, f"insertelement {result}, {element}, i32 {lane}")
+        return result
 
     def _look_up(
         self, access: VectorAccess, mask: Mask, length: int, available: Operand

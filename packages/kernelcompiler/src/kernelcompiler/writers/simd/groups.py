@@ -13,6 +13,7 @@ from .frame import EntryPoint, PlanFunction, RunFunction
 from .items import ItemBox, ItemLine
 from .masks import Masks
 from .privatisation import plan_copies, start_copies
+from .scalars import ScalarBody
 
 
 def write_groups(module: Module, kernel: ir.Kernel, schedule: Schedule) -> None:
@@ -86,4 +87,5 @@ class _GroupLoops:
             if self.size[axis] > 1:
                 items.cut(axis, code.op("sub", extent, self.origin[axis]))
         with code.when(Masks(code, items.layout).any(items.mask) if kernel.padded else TRUE):
-            Body(frame, items, Flow(kernel, body, items.varying(body)), self.scalars.values).run(body)
+            flow = Flow(kernel, body, items.varying(body))
+            (Body if items.layout.lanes else ScalarBody)(frame, items, flow, self.scalars.values).run(body)

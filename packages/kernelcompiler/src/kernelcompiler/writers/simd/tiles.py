@@ -10,6 +10,7 @@ from .code import FALSE, TRUE, StackSlot, int64
 from .frame import EntryPoint, PlanFunction, RunFunction
 from .items import ItemBox
 from .privatisation import plan_copies, start_copies
+from .scalars import ScalarBody
 
 _SQUARE, _STRIP = 128, 1024
 """The side of a square tile, and the height of one that is a cache line wide."""
@@ -183,7 +184,8 @@ class _Sweep:
         for axis, edge in enumerate(edges):
             if layout.shape[axis] > 1:
                 items.cut(axis, edge)
-        body = Body(self.frame, items, Flow(self.kernel, block, items.varying(block), bool(restart)), {})
+        flow = Flow(self.kernel, block, items.varying(block), bool(restart))
+        body = (Body if layout.lanes else ScalarBody)(self.frame, items, flow, {})
         body.prefetches &= bool(restart) or not self.schedule.remainder
         if restart:
             body.streams = self.streams

@@ -1,0 +1,85 @@
+"""Whether items or their loops fill the lanes, and which other forms are kept for timing."""
+
+import re
+
+import numpy as np
+import pytest
+
+import kernelabstractions as ka
+from kernelcompiler import offline
+from kernelcompiler.passes import simd
+
+AVX2, AVX512 = ["avx2"], ["avx512f", "avx512bw", "avx512dq", "avx512vl", "serialize"]
+ROW, INTS, TABLE = np.zeros(2000), np.zeros(2001, np.int32), np.zeros((2000, 100), np.float32)
+
+
+@pytest.fixture
+def lower(monkeypatch):
+    made, real = [], simd.lower
+    monkeypatch.setattr(simd, "lower", lambda *args: made.append(real(*args)) or made[-1])
+
+    def run(function, out, *inputs, features=AVX2, **options):
+        bound = ka.kernel(function, **options)(offline.llvm(features))
+        bound.inspect(out.copy(), *inputs, ndrange=len(out), stage="ir")
+        return made[-1]
+
+    return run
+
+
+def is_scalar(scheduled):
+    return not scheduled.schedule.layouts[0].lanes
+
+
+def sparse(out, starts, columns, values, x):
+    i, total = ka.index(), 0.0
+    for k in range(starts[i], starts[i + 1]):
+        total += values[k] * x[columns[k]]
+    out[i] = total
+
+
+def bisect(out, table, keys):
+    low, high = 0, len(table)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if table[middle] < keys[ka.index()] else (low, middle)
+    out[ka.index()] = low
+
+
+def scale_rows(out, a):
+    for k in range(a.shape[1]):
+        out[ka.index(), k] = 2 * a[ka.index(), k]
+
+
+@pytest.mark.needs_pass("scalar-mapping")
+def test_gathers_in_uneven_loops_are_scalar_unless_each_waits_for_the_last(lower):
+    assert not is_scalar(lower(bisect, INTS, ROW, np.zeros(2001)))
+    assert is_scalar(lower(sparse, ROW, INTS, INTS, ROW, ROW))
+
+
+def test_the_choice_depends_on_what_the_processors_gathers_cost(lower):
+    def take(out, a, where):
+        out[ka.index()] = a[where[ka.index()]]
+
+    assert is_scalar(lower(take, ROW, ROW, INTS))
+    assert not is_scalar(lower(take, ROW, ROW, INTS, features=AVX512))
+
+
+@pytest.mark.needs_pass("timed-mapping")
+def test_a_close_call_keeps_the_other_form_unless_that_could_round_otherwise(lower):
+    assert not lower(sparse, ROW, INTS, INTS, ROW, ROW, features=AVX512, fastmath=True).rivals
+    first = lower(sparse, ROW, INTS, INTS, ROW, ROW, features=AVX512)
+    assert {is_scalar(first), *map(is_scalar, map(simd.finish, first.rivals))} == {False, True}
+
+
+def test_a_plain_kernel_has_no_rival(lower):
+    def double(out, a):
+        out[ka.index()] = 2 * a[ka.index()]
+
+    assert not lower(double, ROW, ROW).rivals
+
+
+@pytest.mark.needs_pass("loop-vectorise")
+def test_lanes_run_along_an_items_own_row():
+    backend = type(ka.backend("cpu"))()
+    text = ka.kernel(scale_rows)(backend).inspect(TABLE.copy(), TABLE, ndrange=len(TABLE), stage="llvm")
+    assert "vector.body" in text and re.search(r"store <\d+ x float>", text)
