@@ -30,6 +30,7 @@ from ._program import CudaProgram, assemble
 from ._stream import Stream
 
 _UNLOAD_AFTER = 64
+_SMALL_DOWNLOAD = 1 << 14
 
 
 class CudaBackend(QueuedBackend[Stream]):
@@ -173,7 +174,26 @@ class CudaBackend(QueuedBackend[Stream]):
 
     def copy(self, dst: ki.DeviceArray | HostArray, src: ki.DeviceArray | HostArray) -> None:
         self.captures.refuse("a copy")
+        if isinstance(dst, np.ndarray) and dst.nbytes <= _SMALL_DOWNLOAD and self.capabilities.pinned_memory:
+            return self._fetch(dst, src)
         super().copy(dst, src)
+
+    def _fetch(self, dst: HostArray, src: Any) -> None:
+        """The driver's copy to pageable memory blocks, so it must follow a wait. This one can precede it."""
+        queue = self.threads.queue
+        if not queue.landings:
+            memory = self.with_room(self._addressable, _SMALL_DOWNLOAD, "pinned")
+            queue.landings.append((memory, memoryview(memory.handle)))
+        landing = queue.landings.pop()
+        try:
+            afterwards = self.use(src, False)
+            queue.move(landing[0].address, src.memory.address + src.offset, dst.nbytes)
+            if afterwards:
+                afterwards()
+            super().synchronize()
+            dst[...] = np.ndarray(dst.shape, dst.dtype, landing[1])
+        finally:
+            queue.landings.append(landing)
 
     def fill(self, dst: ki.DeviceArray, pattern: bytes) -> bool:
         self.captures.refuse("a fill")

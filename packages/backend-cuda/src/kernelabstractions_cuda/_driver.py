@@ -87,10 +87,16 @@ class DeviceContext:
             driver.cuCtxPopCurrent()
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        return self.attempt(checked, function, *args)
+        if int(driver.cuCtxGetCurrent()[1] or 0) != self._address:
+            return self.attempt(checked, function, *args)
+        results = function(*args)  # The usual case, in half the time.
+        if results[0]:
+            raise failure(results[0], function.__name__)
+        return results[1] if len(results) > 1 else None
 
     def is_complete(self, query: Callable[[Any], Any], subject: Any) -> bool:
-        (status,) = self.attempt(query, subject)
+        is_current = int(driver.cuCtxGetCurrent()[1] or 0) == self._address
+        (status,) = query(subject) if is_current else self.attempt(query, subject)
         if status and status != driver.CUresult.CUDA_ERROR_NOT_READY:
             raise failure(status, "work on the GPU")
         return not status

@@ -23,22 +23,35 @@ def _launch_kernel() -> Callable[..., int]:
     return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
 
-class Calls:
-    """One of the driver's launches. Its calls point into it, so they are valid only while it lives."""
+class Blocks:
+    """For each stream, the memory from which the driver reads a kernel's arguments."""
 
-    def __init__(self, function: Any, launch: Launch, dynamic_bytes: int, block_bytes: int) -> None:
-        self._function, self._size = ctypes.c_void_p.from_param(int(function)), ctypes.c_size_t(block_bytes)
-        self._shape = *launch.groups, *launch.group, dynamic_bytes
+    def __init__(self, function: Any, block_bytes: int) -> None:
+        self.function, self._size = ctypes.c_void_p.from_param(int(function)), ctypes.c_size_t(block_bytes)
+        self._by_stream: dict[int, tuple[memoryview, bytes]] = {}
+
+    def of(self, stream: int) -> tuple[memoryview, bytes]:
+        """With the driver's list of extra parameters, which points to it."""
+        if stream not in self._by_stream:
+            block = ctypes.create_string_buffer(self._size.value)
+            words = _BUFFER_POINTER, ctypes.addressof(block), _BUFFER_SIZE, ctypes.addressof(self._size), _END
+            self._by_stream[stream] = memoryview(block).cast("B"), struct.pack("5P", *words)
+        return self._by_stream[stream]
+
+
+class Calls:
+    """One of the driver's launches. Its calls are valid only while it lives."""
+
+    def __init__(self, blocks: Blocks, launch: Launch, dynamic_bytes: int) -> None:
+        self._blocks, self._shape = blocks, (*launch.groups, *launch.group, dynamic_bytes)
         self.by_stream: dict[int, tuple[memoryview, Callable[[], int]]] = {}
         """Where to put the kernel's arguments, and the call that queues it."""
 
     def add(self, stream: int) -> tuple[memoryview, Callable[[], int]]:
-        block = ctypes.create_string_buffer(self._size.value)
-        words = _BUFFER_POINTER, ctypes.addressof(block), _BUFFER_SIZE, ctypes.addressof(self._size), _END
-        configuration, extra = (
-            ctypes.byref(ctypes.create_string_buffer(packed))  # What ctypes passes with no conversion.
-            for packed in (_CONFIGURATION.pack(*self._shape, stream, 0, 0), struct.pack("5P", *words))
+        (block, extra), configuration = (
+            self._blocks.of(stream),
+            _CONFIGURATION.pack(*self._shape, stream, 0, 0),
         )
-        call = functools.partial(_launch_kernel(), configuration, self._function, None, extra)
-        self.by_stream[stream] = memoryview(block).cast("B"), call
-        return self.by_stream[stream]
+        call = functools.partial(_launch_kernel(), configuration, self._blocks.function, None, extra)
+        self.by_stream[stream] = both = block, call
+        return both

@@ -17,7 +17,7 @@ from kernelcompiler.writers import ptx
 from kernelcompiler.writers.names import entry_point
 
 from ._driver import DeviceContext, failure
-from ._launch import Calls
+from ._launch import Blocks, Calls
 from ._stream import Stream
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ class CudaProgram(QueuedProgram):
         module = _load(context, code)
         weakref.finalize(self, backend.unused_modules.append, module)
         self._function = context.call(driver.cuModuleGetFunction, module, entry_point(kernel.name).encode())
+        self._blocks = Blocks(self._function, 8 if lowered.arguments.indirect else lowered.arguments.size)
         self._dynamic_bytes = ptx.dynamic_local_bytes(kernel)
         if self._dynamic_bytes:
             attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -64,8 +65,7 @@ class CudaProgram(QueuedProgram):
         super().run(arrays, numbers, geometry)
 
     def prepare(self, launch: Launch) -> Calls:
-        arguments = self.lowered.arguments
-        return Calls(self._function, launch, self._dynamic_bytes, 8 if arguments.indirect else arguments.size)
+        return Calls(self._blocks, launch, self._dynamic_bytes)
 
     def enqueue(self, queue: Stream, launch: Calls, memories: list[Memory], block: Any) -> None:
         place, call = launch.by_stream.get(queue.handle) or launch.add(queue.handle)

@@ -40,6 +40,8 @@ class Stream(Queue):
         self.orphans: deque[tuple[object, int]] = deque()
         """What keeps such memory alive once no array has it, and its size. It saves an event a launch."""
         self._large: deque[Marker] = deque()
+        self.landings: list[tuple[Memory, memoryview]] = []
+        """Spare pinned memory, through which small arrays come to the host."""
         self.handle = handle or int(context.call(driver.cuStreamCreate, 0))
         self._by_priority = {"normal": self.handle}
 
@@ -89,15 +91,15 @@ class Stream(Queue):
         self.context.call(driver.cuStreamWaitEvent, stream, marker.event, 0)
 
     def write(self, dst: Memory, offset: int, src: HostArray) -> None:
-        self._move(dst.address + offset, src.ctypes.data, src.nbytes)
+        self.move(dst.address + offset, src.ctypes.data, src.nbytes)
 
     def read(self, dst: HostArray, src: Memory, offset: int) -> None:
-        self._move(dst.ctypes.data, src.address + offset, dst.nbytes)
+        self.move(dst.ctypes.data, src.address + offset, dst.nbytes)
 
     def copy(self, dst: Memory, dst_offset: int, src: Memory, src_offset: int, nbytes: int) -> None:
-        self._move(dst.address + dst_offset, src.address + src_offset, nbytes)
+        self.move(dst.address + dst_offset, src.address + src_offset, nbytes)
 
-    def _move(self, dst: int, src: int, nbytes: int) -> None:
+    def move(self, dst: int, src: int, nbytes: int) -> None:
         self.context.call(driver.cuMemcpyAsync, dst, src, nbytes, self.handle)
 
     def fill(self, address: int, pattern: bytes, count: int) -> bool:

@@ -9,10 +9,10 @@ import kernelinterface as ki
 from ._indexing import index
 from ._kernel import Kernel
 
-__kernel_library__ = True
+__kernel_library__ = "foreach_index"
 
 
-def _visit(f: Callable[[Any], Any]) -> None:
+def _foreach_index(f: Callable[[Any], Any]) -> None:
     f(index())
 
 
@@ -34,11 +34,11 @@ def foreach_index(
         if not is_array:
             raise TypeError("foreach_index over an ndrange needs backend=")
         backend = ki.get_backend(array_or_ndrange)
-    elif not isinstance(backend, ki.Backend):
+    elif ki.Backend not in type(backend).__mro__:  # An ABC's isinstance is slow.
         raise TypeError(f'backend= takes a backend, such as backend("cpu"), not {type(backend).__name__}')
     _visitor(disjoint)(backend)(f, ndrange=tuple(array_or_ndrange.shape) if is_array else array_or_ndrange)
 
 
 @functools.lru_cache(typed=True)
 def _visitor(disjoint: bool) -> Kernel:
-    return Kernel(_visit, ki.Options(disjoint=disjoint))
+    return Kernel(_foreach_index, ki.Options(disjoint=disjoint))

@@ -149,6 +149,8 @@ class BoundKernel(_Callable):
         return act(_space.dividing_group(tuple(map(len, ranges)), self.backend.capabilities))
 
     def _sizes(self, ndrange: Any, workgroupsize: Any) -> tuple[tuple[range, ...], tuple[int, ...] | None]:
+        if self.ndrange is self.workgroupsize is workgroupsize is None and ndrange is not None:
+            return _space.ranges_of(ndrange), None
         ranges = _agree("ndrange", self.ndrange, ndrange, _space.ranges_of)
         if ranges is None:
             raise ValueError("the launch has no ndrange: pass ndrange= here or when binding the kernel")

@@ -8,7 +8,7 @@ import kernelinterface as ki
 
 __kernel_library__ = True
 
-_INT64 = range(-(2**63), 2**63)
+_new = tuple.__new__  # A launch of a new size would pay twice as much for a NamedTuple's own constructor.
 
 
 class IndexSpace(NamedTuple):
@@ -22,16 +22,25 @@ class IndexSpace(NamedTuple):
 
 
 def ranges_of(ndrange: Any) -> tuple[range, ...]:
-    entries = ndrange if isinstance(ndrange, tuple | list) else (ndrange,)
-    try:
-        ranges = tuple(e if isinstance(e, range) else range(*ki.sizes((e,), "", 0)) for e in entries)
-    except TypeError:
-        raise TypeError(f"ndrange must be an int, a range or a tuple of them, not {ndrange!r}") from None
-    except ValueError:
-        raise ValueError(f"ndrange must not be negative, but is {ndrange!r}") from None
-    if any(bound not in _INT64 for r in ranges for bound in (r.start, r.stop, r.step, r.stop - r.start)):
-        raise ValueError(f"ndrange must fit in 64 bits, but is {ndrange!r}")
-    return ranges
+    if type(ndrange) is int and 0 <= ndrange < 2**63:
+        return (range(ndrange),)
+    ranges = []
+    for entry in ndrange if isinstance(ndrange, (tuple, list)) else (ndrange,):
+        try:
+            r = (
+                entry
+                if type(entry) is range
+                else range(*ki.sizes(entry if type(entry) is int else (entry,), "", 0))
+            )
+        except TypeError:
+            raise TypeError(f"ndrange must be an int, a range or a tuple of them, not {ndrange!r}") from None
+        except ValueError:
+            raise ValueError(f"ndrange must not be negative, but is {ndrange!r}") from None
+        bounds = r.start, r.stop, r.step, r.stop - r.start
+        if min(bounds) < -(2**63) or max(bounds) >= 2**63:
+            raise ValueError(f"ndrange must fit in 64 bits, but is {ndrange!r}")
+        ranges.append(r)
+    return tuple(ranges)
 
 
 def group_of(workgroupsize: Any, rank: int) -> tuple[int, ...]:
@@ -58,15 +67,14 @@ def plan(
     else:
         folded = (1,) * (len(ranges) - 2) if group is None else group[:-2]
         geometry = _fold(backend, lengths, folded, group, run_padding)
-    space = IndexSpace(
-        tuple(r.start or None for r in ranges),
-        tuple(None if r.step == 1 else r.step for r in ranges),
-        lengths,
-        folded,
-    )
-    return geometry._replace(
-        static_extents=static, context=space, describe=functools.partial(_describe, space)
-    )
+    starts: tuple[int | None, ...] = ()
+    steps: tuple[int | None, ...] = ()
+    for r in ranges:
+        starts += (r.start or None,)
+        steps += (None if r.step == 1 else r.step,)
+    space = _new(IndexSpace, (starts, steps, lengths, folded))
+    describe = functools.partial(_describe, space)
+    return _new(ki.Geometry, (*geometry[:5], static, space, geometry.is_padding, describe))
 
 
 def _fold(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ._capabilities import Capabilities
 
 MAX_ITEMS = 2**62
+_new = tuple.__new__  # A NamedTuple's own constructor takes twice as long, which new sizes would pay.
 _PLAIN = frozenset((int, range, type(None)))
 
 
@@ -57,7 +58,9 @@ class Geometry(NamedTuple):
 
 def sizes(value: Any, name: str, minimum: int) -> tuple[int, ...]:
     """`value`, an int or a sequence of ints, as a tuple; `name` is the parameter, for errors."""
-    entries = value if isinstance(value, tuple | list) else (value,)
+    if type(value) is int and value >= minimum:
+        return (value,)
+    entries = value if isinstance(value, (tuple, list)) else (value,)
     try:
         result = tuple(map(operator.index, entries))
     except TypeError:
@@ -89,12 +92,13 @@ def make_geometry(
     exact = _fill(extents)
     chosen = backend.choose_group(exact) if group is None else _fill(group)
     _check_group(chosen, backend.capabilities)
-    whole = Dim3(*(-(-extent // size) * size for extent, size in zip(exact, chosen)))
+    (x, y, z), (width, height, depth) = exact, chosen
+    whole = x + -x % width, y + -y % height, z + -z % depth
     if math.prod(whole) > MAX_ITEMS:
         raise ValueError(f"a launch has at most 2**62 items, not {math.prod(whole)}")
     if run_padding:
-        return Geometry(whole, chosen, rank, group is None)
-    return Geometry(exact, chosen, rank, group is None, padded=whole != exact)
+        return Geometry(_new(Dim3, whole), chosen, rank, group is None)
+    return Geometry(exact, chosen, rank, group is None, whole != exact)
 
 
 def default_group(extents: Dim3, capabilities: Capabilities) -> Dim3:
@@ -102,15 +106,16 @@ def default_group(extents: Dim3, capabilities: Capabilities) -> Dim3:
     room = min(256, capabilities.max_group_size)
     group = []
     for extent, limit in zip(extents, capabilities.max_group_shape or (room,) * 3):
-        covering = 1 << max(extent - 1, 0).bit_length()
-        size = min(covering, 1 << (min(room, limit).bit_length() - 1))
+        size = 1
+        if extent > 1:
+            size = min(1 << (extent - 1).bit_length(), 1 << (min(room, limit).bit_length() - 1))
+            room //= size
         group.append(size)
-        room //= size
-    return Dim3(*group)
+    return _new(Dim3, group)
 
 
 def _fill(given: tuple[int, ...]) -> Dim3:
-    return Dim3(*given, *(1,) * (3 - len(given)))
+    return _new(Dim3, (*given, 1, 1, 1)[:3])
 
 
 def _check_group(group: Dim3, capabilities: Capabilities) -> None:

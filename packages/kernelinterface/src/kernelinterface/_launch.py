@@ -52,7 +52,7 @@ class CompiledKernel:
                 return self.launcher.run(self.function, args, geometry)
             call = Call(self.function, args, geometry, self.options)
             proceed = functools.partial(self._launch, call, *_split(self.backend, launch_options))
-            for interceptor in _interceptors[::-1]:
+            for interceptor in () if self.backend.is_recording else _interceptors[::-1]:
                 proceed = functools.partial(interceptor, proceed, self.backend, call)
             proceed()
         except CompileError as error:  # Its message has the frames that matter.

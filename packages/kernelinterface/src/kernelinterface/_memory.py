@@ -38,7 +38,7 @@ def allocate(
     require_backend(backend)
     if isinstance(shape, np.ndarray):
         shape = shape.tolist()
-    shape = (shape,) if type(shape) is int and shape >= 0 else sizes(shape, "shape", 0)
+    shape = sizes(shape, "shape", 0)
     if (dtype := np.dtype(dtype)) not in ALL_TYPES:
         shape, dtype = shape + _supported(dtype).shape, dtype.base
     if memory != "device" or access != "readwrite":

@@ -72,12 +72,23 @@ def convert(src: "_array.DeviceArray", dtype: np.dtype[Any]) -> "_array.DeviceAr
     return result
 
 
+@replayed
 def fill(dst: "_array.DeviceArray", value: Any) -> None:
     require_writeable(dst)
     element = np.zeros((), dst.dtype)
     element.fill(value)
-    if dst.nbytes and not (dst.is_contiguous and dst.backend.fill(dst, element.tobytes())):
+    if not dst.nbytes or (dst.is_contiguous and dst.backend.fill(dst, element.tobytes())):
+        return
+    if dst.dtype.kind in "biuf" and dst.layout.aligned and dst.ndim <= 3 and dst.allocation.access != "read":
+        _fill_words(dst, element.view(f"u{dst.itemsize}")[()])
+    else:
         copy(dst, upload(dst.backend, element).restride(dst.shape, (0,) * dst.ndim))
+
+
+@replayed
+def _fill_words(dst: "_array.DeviceArray", word: Any) -> None:
+    (words,) = _as_words(dst)
+    _launch(_fill_3d, (words, word), words.shape[::-1])
 
 
 def require_writeable(dst: "_array.DeviceArray") -> None:
@@ -146,6 +157,11 @@ def _launch(kernel: Any, args: tuple[Any, ...], extents: layouts.Shape) -> None:
 def _copy_3d(dst: Any, src: Any) -> None:
     x, y, z = get_global_id()
     dst[z, y, x] = src[z, y, x]
+
+
+def _fill_3d(dst: Any, word: Any) -> None:
+    x, y, z = get_global_id()
+    dst[z, y, x] = word
 
 
 def _convert(dst: Any, src: Any) -> None:

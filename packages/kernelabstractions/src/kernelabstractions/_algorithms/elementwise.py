@@ -25,7 +25,7 @@ from .columns import (
     template_of,
 )
 
-__kernel_library__ = True
+__kernel_library__ = "map"
 __kernel_disjoint__ = True
 
 
@@ -181,11 +181,11 @@ def write(backend: ki.Backend, target: Column, f: Any, columns: Sequence[Column]
     if 0 not in shape:
         order = memory_order(target, shape, range(len(shape)))
         (target, *columns), (extents,) = arrange([target, *columns], shape, order)
-        _apply(backend)(target, f, tuple(columns), ndrange=extents)
+        _map(backend)(target, f, tuple(columns), ndrange=extents)
 
 
 @kernel
-def _apply(target: Column, f: Any, columns: tuple[Column, ...]) -> None:
+def _map(target: Column, f: Any, columns: tuple[Column, ...]) -> None:
     at = index(Global, Cartesian)
     value = f(*[column.get(at) for column in columns])
     for array, part in zip(target.parts, target.split(value)):

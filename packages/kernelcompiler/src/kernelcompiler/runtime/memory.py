@@ -141,18 +141,19 @@ class Pool:
 
     def take_again(self, size: int, queue: Queue) -> Memory | None:
         """The latest memory of a size class, if only this queue has used it. It never calls a driver."""
-        with self._lock:
-            returned = self.returned
-            if len(returned) != 1 or returned[0][2] != size:
+        try:
+            spare: Any = self.returned.pop()  # Mostly the last call's result, and this takes no lock.
+        except IndexError:
+            spare = None
+        if spare is None or spare[2] != size or len(spare[3]) != 1 or queue not in spare[3]:
+            with self._lock:
+                if spare is not None:
+                    self.returned.append(spare)
                 self._sort_returned()
                 same = self._spare.get(size)
-                if not same or len(users := same[-1][3]) != 1 or queue not in users:
+                if not same or len(same[-1].users) != 1 or queue not in same[-1].users:
                     return None
                 spare = self._remove(size, -1)
-            elif len(users := returned[0][3]) == 1 and queue in users:
-                spare = returned.popleft()
-            else:
-                return None
         memory = Memory(spare[0], spare[1], size)
         memory.users.add(queue)
         memory.pool, memory.earlier, memory.queue = self, queue, queue
@@ -186,7 +187,10 @@ class Pool:
 
     def _sort_returned(self) -> None:
         while self.returned:
-            spare = self.returned.popleft()
+            try:
+                spare = self.returned.popleft()
+            except IndexError:  # `take_again` was quicker.
+                return
             self._spare[spare.size] = same = self._spare.pop(spare.size, [])
             same.append(spare)
             self.spare_bytes += spare.size

@@ -50,6 +50,7 @@ class QueuedProgram(ABC):
         self.writes = [buffer in written for buffer in ir.buffers(self.kernel) if buffer.source]
         """For each array, whether the kernel may change it."""
         self._unusual = arguments.indirect or 0 < arguments.handles < len(arguments.buffers)
+        self._prints = any(site.error is None for site in lowered.sites)
         self._prepared: dict[int, PreparedLaunch] = {}
 
     @abstractmethod
@@ -140,8 +141,9 @@ class QueuedProgram(ABC):
         ]
         if len(self._prepared) >= _MAX_PREPARED:
             self._prepared.clear()
-        prints = any(site.error is None for site in lowered.sites)
-        self._prepared[id(geometry)] = prepared = PreparedLaunch(geometry, lowered.sites, prints, launches)
+        self._prepared[id(geometry)] = prepared = PreparedLaunch(
+            geometry, lowered.sites, self._prints, launches
+        )
         return prepared
 
     def _converted(self, numbers: tuple[Any, ...]) -> list[ir.Number]:

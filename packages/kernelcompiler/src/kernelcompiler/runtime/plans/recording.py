@@ -35,7 +35,7 @@ class Recorder(ki.Backend):
                     args_stand_in, keywords_stand_in = tape.stand_ins(args, keywords)
                     plan = tape.finish(function(*args_stand_in, **keywords_stand_in))
                     return generate(plan, (Exception,))  # type: ignore[return-value]
-                except Exception as error:
+                except Exception as error:  # If the arguments are at fault, the call itself will say so.
                     if fixed is None:
                         break
                     is_new = isinstance(error, Unreplayable) and not fixed.issuperset(error.args)
@@ -62,6 +62,9 @@ class Recorder(ki.Backend):
         self._act(self._real.copy, dst, src.copy() if isinstance(src, np.ndarray) else src)
 
     def fill(self, dst: ki.DeviceArray, pattern: bytes) -> bool:
+        real = self._real
+        if not (real.capabilities.host_arrays or real.fill(ki.allocate(real, 1, dst.dtype), pattern)):
+            return False
         self._tape.require_writeable(dst)
         self._act(_fill, dst, pattern, np.frombuffer(pattern, dst.dtype)[0])
         return True

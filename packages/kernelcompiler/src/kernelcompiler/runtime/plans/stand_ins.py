@@ -9,8 +9,8 @@ from kernelinterface.layouts import Shape, c_strides
 
 from .plan import PlanBuilder, Register
 
-Form: TypeAlias = tuple[Shape, Shape, np.dtype[Any], int]
-"""An array's shape, strides, dtype and offset."""
+Form: TypeAlias = tuple[Shape, Shape, np.dtype[Any], int, bool]
+"""An array's shape, strides, dtype, offset, and whether it is writeable."""
 
 _OF_THE_TYPE = "dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes"
 
@@ -64,7 +64,7 @@ class Block:
         self.base: Register = base
         """A real array in this memory, from which all views are made."""
         self.form: Form = form
-        self.views: dict[tuple[Form, bool], Register] = {}
+        self.views: dict[Form, Register] = {}
 
     @property
     def offset(self) -> int:
@@ -73,7 +73,7 @@ class Block:
 
 def real_view(plan: PlanBuilder, block: Block, view: ki.DeviceArray, on_host: bool) -> Register:
     """The quickest step that makes `view` from the block's base."""
-    (shape, strides, dtype, _), base, offset = block.form, block.base, view.offset - block.offset
+    (shape, strides, dtype, *_), base, offset = block.form, block.base, view.offset - block.offset
     if not on_host:
         restride = plan.attribute(base, "restride")
         return plan.step("call", restride, view.shape, view.strides, offset, view.dtype, view.writeable)

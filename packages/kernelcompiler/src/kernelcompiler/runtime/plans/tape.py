@@ -8,7 +8,7 @@ import enum
 import functools
 import weakref
 from collections.abc import Collection
-from types import CellType, EllipsisType, FunctionType, ModuleType, NoneType
+from types import CellType, EllipsisType, FunctionType, MethodDescriptorType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,9 @@ from .plan import ROOTS, LaunchPlan, PlanBuilder, Register
 from .stand_ins import Block, Opaque, OpaqueFunction, Unreplayable, real_view
 
 _NUMBERS = int, float, complex
-_PLAIN = frozenset((*_NUMBERS, bool, str, bytes, range, NoneType, EllipsisType, np.ufunc))
+_PLAIN = frozenset(
+    (*_NUMBERS, bool, str, bytes, range, NoneType, EllipsisType, np.ufunc, MethodDescriptorType)
+)
 _SPARE_BYTES = 1 << 20
 _WRITEABLE = 0x400
 _PARTS, _OF_STRUCTURES = ("element", "item", "attribute", "cell"), ("has_type", "count", "length")
@@ -115,7 +117,7 @@ class Tape(PlanBuilder):
             self.test("equal", self.attribute(register, name), getattr(array, name))
         # All that later arrays' addresses are sure to have in common with this one's.
         offset = layouts.alignment(array.dtype) if layouts.layout_of(array).aligned else 1
-        block = Block(0, register, (array.shape, array.strides, array.dtype, offset))
+        block = Block(0, register, (array.shape, array.strides, array.dtype, offset, writeable))
         block.is_borrowed, block.is_plain = not is_native, type(array) is np.ndarray
         self._blocks.add(block)
         self._arrays.add(register)
@@ -229,22 +231,22 @@ class Tape(PlanBuilder):
         return register
 
     def _view(self, view: ki.DeviceArray) -> Register:
-        block, form = view.memory, (view.shape, view.strides, view.dtype, view.offset)
+        block, form = view.memory, (view.shape, view.strides, view.dtype, view.offset, view.writeable)
         # A borrowed result would not keep the other library's array alive.
         if block not in self._blocks or (self._in_result and block.is_borrowed):
             raise Unreplayable
         if block.form is None:  # Its first use decides the shape, which saves a view.
             strides = layouts.c_strides(view.shape, view.itemsize)
             is_whole = (view.strides, view.offset, view.nbytes) == (strides, 0, block.nbytes)
-            block.form = form if is_whole else ((block.nbytes,), (1,), np.dtype(np.uint8), 0)
+            block.form = (
+                (*form[:4], True) if is_whole else ((block.nbytes,), (1,), np.dtype(np.uint8), 0, True)
+            )
             block.base = self.effect("call", self.real.allocator(block.form[0], block.form[2]))
-        if (form, view.writeable) not in block.views:
-            is_base = form == block.form and (view.writeable or not self._in_result)
+        if form not in block.views:
             on_host = self.real.capabilities.host_arrays
-            register = block.base if is_base else real_view(self, block, view, on_host)
-            block.views[form, view.writeable] = register
-        self._arrays.add(register := block.views[form, view.writeable])
-        return register
+            block.views[form] = block.base if form == block.form else real_view(self, block, view, on_host)
+        self._arrays.add(block.views[form])
+        return block.views[form]
 
     def evaluate(self, *registers: Register) -> list[Any]:
         """Their values for the arguments at hand. Arrays that the function allocates are new each time."""
