@@ -43,7 +43,7 @@ class NativeDispatcher(Dispatcher[CpuProgram]):
             return
         if len(self._counts) > len(self.versions):  # Do not keep dropped versions alive.
             self._counts = Counter()
-        self._counts[version] += 1
+        self._counts[version] += LAUNCHES_PER_TABLE if self.shared else 1
         if next(_launches) >= LAUNCHES_BEFORE_LOADING and self._counts[version] >= LAUNCHES_PER_TABLE:
             with compile_lock:
                 self._promote(version)

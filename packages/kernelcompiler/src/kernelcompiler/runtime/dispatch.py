@@ -68,12 +68,13 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         self.backend, self.options = backend, options
         self.versions: tuple[Version[_P], ...] = ()
         self.history = History()
-        self._shared: Dispatcher[_P] | None = None
+        self.shared: Dispatcher[_P] | None = None
+        """That of which this is a `private` one. Its launches are then known to be frequent."""
 
     def private(self, version: Version[_P]) -> "Dispatcher[_P]":
         """One for a caller that nearly always launches `version`, and so need not pass by all the others."""
         private = type(self)(self.backend, self.options)
-        private.versions, private._shared = (version,), self
+        private.versions, private.shared = (version,), self
         return private
 
     def dispatch(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> None:
@@ -96,7 +97,7 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         for version in seen:
             if version.match(function, args, geometry):
                 return version
-        if shared := self._shared:
+        if shared := self.shared:
             version = shared.find(function, args, geometry)
             self.versions = tuple(each for each in shared.versions if each is version or each in seen)
             return version

@@ -5,6 +5,7 @@ import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
 import kernelinterface as ki
@@ -61,17 +62,22 @@ def interpret(plan: LaunchPlan, *roots: Any) -> list[Any] | None:
 
 
 def generate(plan: LaunchPlan, misses: tuple[type[Exception], ...] = MISSES) -> Match:
-    """A value that is used once is worked out where it is used. Users' objects enter only as globals."""
-    namespace = {**vars(operations), "misses": misses}
+    """Constants enter only as globals, so plans that differ in nothing else share the work."""
+    constants = dict(enumerate(plan.constants, -len(plan.constants)))
+    names = {step.operands[1] for step in plan.steps if step.op == "attribute"}
+    code = _code(plan._replace(constants=tuple(c if r in names else None for r, c in constants.items())))
+    namespace = {**vars(operations), "misses": misses, **{f"r{r}": c for r, c in constants.items()}}
+    return FunctionType(code.replace(), namespace, argdefs=(None,))  # Python specialises code on its globals.
+
+
+@functools.lru_cache(256)
+def _code(plan: LaunchPlan) -> CodeType:
+    """A value that is used once is worked out where it is used."""
     trees = plan.registers(map(_variable, ROOTS))
-    identities = {operand for step in plan.steps if step.op in ("is", "same") for operand in step.operands}
-    for register in range(-len(plan.constants), 0):
-        namespace[f"r{register}"] = constant = trees[register]
-        is_literal = type(constant) is int and register not in identities
-        trees[register] = ast.Constant(constant) if is_literal else _variable(register)
+    trees[len(trees) - len(plan.constants) :] = map(_variable, range(-len(plan.constants), 0))
     uses, depths = _uses(plan), Counter[int]()
-    miss: list[ast.stmt] = [ast.Return(ast.Constant(None))]
-    checks: list[ast.stmt] = [ast.Pass()]
+    miss: list[ast.stmt] = [_node(ast.Return, _node(ast.Constant, None))]
+    checks: list[ast.stmt] = [_node(ast.Pass)]
     actions: list[ast.stmt] = []
     for register, (op, operands, expects) in enumerate(plan.steps, len(ROOTS)):
         body = actions if register >= _first_action(plan) else checks
@@ -80,36 +86,36 @@ def generate(plan: LaunchPlan, misses: tuple[type[Exception], ...] = MISSES) -> 
         given = [trees[operand] for operand in operands]
         tree: ast.expr
         if op == "attribute":
-            tree = ast.Attribute(given[0], plan.constants[operands[1]], ast.Load())
+            tree = _node(ast.Attribute, given[0], plan.constants[operands[1]], ast.Load())
         else:
-            tree = _inline(op, given, namespace)
+            tree = _inline(op, given)
         depth = 1 + max(map(depths.__getitem__, operands), default=0)
         if uses[register] + (expects is not None) > 1 or body is actions or depth > _DEEPEST:
-            body.append(ast.Assign([ast.Name(f"r{register}", ast.Store())], tree))
+            body.append(_node(ast.Assign, [_node(ast.Name, f"r{register}", ast.Store())], tree))
             tree, depth = _variable(register), 0
         if expects is not None:
-            body.append(ast.If(ast.UnaryOp(ast.Not(), tree) if expects else tree, miss, []))
+            body.append(_node(ast.If, _node(ast.UnaryOp, ast.Not(), tree) if expects else tree, miss, []))
         trees[register], depths[register] = tree, depth
-    results = [
-        _inline("tuple", [*map(trees.__getitem__, part)], namespace) for part in (plan.arrays, plan.numbers)
-    ]
+    results = [_inline("tuple", [*map(trees.__getitem__, part)]) for part in (plan.arrays, plan.numbers)]
     results = results if plan.result is None else [trees[plan.result]]
-    module: Any = ast.parse("def match(r0, r1, r2=None): pass")
-    module.body[0].body = [
-        ast.Try(checks, [ast.ExceptHandler(ast.Name("misses", ast.Load()), None, miss)], [], []),
-        *actions,
-        ast.Return(_inline("tuple", results, namespace)),
-    ]
-    exec(compile(ast.fix_missing_locations(module), "<launch plan>", "exec"), namespace)
-    return namespace.pop("match")
+    module: Any = ast.parse("def match(r0, r1, r2): pass")
+    handler = _node(ast.ExceptHandler, _node(ast.Name, "misses", ast.Load()), None, miss)
+    tests, end = _node(ast.Try, checks, [handler], [], []), _node(ast.Return, _inline("tuple", results))
+    module.body[0].body = [tests, *actions, end]
+    return next(c for c in compile(module, "<launch plan>", "exec").co_consts if isinstance(c, CodeType))
 
 
 def _first_action(plan: LaunchPlan) -> int:
     return len(ROOTS) + len(plan.steps) - plan.actions
 
 
+def _node(cls: type, *fields: Any) -> Any:
+    """`ast.fix_missing_locations` would take as long as all the rest."""
+    return cls(*fields, lineno=1, col_offset=0)
+
+
 def _variable(register: int) -> ast.expr:
-    return ast.Name(f"r{register}", ast.Load())
+    return _node(ast.Name, f"r{register}", ast.Load())
 
 
 def _uses(plan: LaunchPlan) -> Counter[Any]:
@@ -139,11 +145,10 @@ def _repeated(op: str) -> list[int]:
     return [position for position, parameter in enumerate(function.args.args) if names[parameter.arg] > 1]
 
 
-def _inline(op: str, operands: list[Any], namespace: dict[str, Any]) -> Any:
+def _inline(op: str, operands: list[Any]) -> Any:
     """The body of an operation's lambda, with these trees for its parameters; or else a call of it."""
     if (function := _lambdas().get(op)) is None:
-        namespace[op] = OPERATIONS[op]
-        return ast.Call(ast.Name(op, ast.Load()), operands, [])
+        return _node(ast.Call, _node(ast.Name, OPERATIONS[op].__name__, ast.Load()), operands, [])
     named = {parameter.arg: operand for parameter, operand in zip(function.args.args, operands)}
 
     def copy(node: Any) -> Any:
@@ -154,8 +159,8 @@ def _inline(op: str, operands: list[Any], namespace: dict[str, Any]) -> Any:
                 return [*copy(nodes), *operands[len(named) :]]
             case [*nodes]:
                 return [*map(copy, nodes)]
-            case ast.AST():
-                return type(node)(*(copy(getattr(node, field)) for field in node._fields))
+            case ast.expr():
+                return _node(type(node), *[copy(getattr(node, field)) for field in node._fields])
         return node
 
     return copy(function.body)

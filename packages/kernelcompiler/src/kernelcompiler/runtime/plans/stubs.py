@@ -41,7 +41,7 @@ class StubDispatcher(Dispatcher[QueuedProgram]):
 
     def launched(self, version: Version[QueuedProgram], *roots: Any) -> None:
         self._misses += 1
-        if self._misses >= self._next:
+        if self._misses >= self._next or (self.shared and self._misses == 1):
             self._next = 2 * self._misses + 1
             values, program = interpret(version.plan, *roots), version.program
             # Only where `run` would do no more than pack one block and queue it.
