@@ -24,6 +24,16 @@ class Race(NamedTuple):
     tolerance: float = 0
 
 
+def offsets_of(size: int, is_even: bool) -> Any:
+    """No segment is empty, which `reduceat` would get wrong."""
+    rng = np.random.default_rng(0)
+    lengths = (
+        rng.integers(1, 32, size // 16) if is_even else np.minimum(rng.zipf(1.5, size // 256), size // 16)
+    )
+    ends = np.cumsum(lengths)
+    return np.concatenate([[0], ends[ends < size], [size]])
+
+
 def races(xp: Any, size: int, sort_size: int) -> dict[str, Race]:
     """The peer's own arrays go to both sides."""
     rng = xp.random.default_rng(0)
@@ -34,6 +44,19 @@ def races(xp: Any, size: int, sort_size: int) -> dict[str, Race]:
     table = xp.sort(x[: 1 << 16])
     square = x.reshape(-1, 4096)
     stable = {"kind": "stable"} if xp is np else {}
+    repeats = (keys * 10**6).astype(xp.int32)
+    even, uneven = (xp.asarray(offsets_of(size, is_even)) for is_even in (True, False))
+
+    def segmented(offsets: Any) -> Race:
+        return Race(
+            lambda: ka.segmented_reduce(np.add, steps, offsets),
+            lambda: xp.add.reduceat(steps, offsets[:-1]),
+            (steps, offsets),
+        )
+
+    def their_top() -> Any:
+        return xp.sort(xp.partition(keys, sort_size - 100)[-100:])[::-1]
+
     return {
         "reduce": Race(lambda: ka.reduce(operator.add, x), lambda: x.sum().item(), (x,), 1e-6),
         "reduce, by a lambda": Race(
@@ -41,6 +64,8 @@ def races(xp: Any, size: int, sort_size: int) -> dict[str, Race]:
         ),
         "reduce, axis 0": Race(lambda: ka.reduce(operator.add, square, 0), lambda: square.sum(0), (x,), 1e-4),
         "reduce, axis 1": Race(lambda: ka.reduce(operator.add, square, 1), lambda: square.sum(1), (x,), 1e-5),
+        "segmented_reduce, 1 to 31 each": segmented(even),
+        "segmented_reduce, Zipf lengths": segmented(uneven),
         "scan": Race(lambda: ka.scan(operator.add, steps), lambda: xp.cumsum(steps), (steps,)),
         "bincount": Race(lambda: ka.bincount(bins), lambda: xp.bincount(bins), (bins,)),
         "compress": Race(lambda: ka.compress(mask, x), lambda: x[mask], (mask, x)),
@@ -49,6 +74,12 @@ def races(xp: Any, size: int, sort_size: int) -> dict[str, Race]:
         ),
         "argsort, stable": Race(lambda: ka.argsort(keys), lambda: xp.argsort(keys, **stable), (keys,)),
         "sort": Race(lambda: ka.sort(keys), lambda: xp.sort(keys), (keys,)),
+        "topk, 100": Race(lambda: ka.topk(keys, 100).values, their_top, (keys,)),
+        "unique, with counts": Race(
+            lambda: ka.unique(repeats, return_counts=True)[1],
+            lambda: xp.unique(repeats, return_counts=True)[1],
+            (repeats,),
+        ),
     }
 
 

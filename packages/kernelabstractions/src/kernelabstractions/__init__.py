@@ -56,7 +56,10 @@ from ._algorithms import mapreduce as mapreduce
 from ._algorithms import reduce as reduce
 from ._algorithms import scan as scan
 from ._algorithms import searchsorted as searchsorted
+from ._algorithms import segmented_reduce as segmented_reduce
 from ._algorithms import sort as sort
+from ._algorithms import topk as topk
+from ._algorithms import unique as unique
 from ._foreach import foreach_index as foreach_index
 from ._index import Index as Index
 from ._indexing import Cartesian as Cartesian

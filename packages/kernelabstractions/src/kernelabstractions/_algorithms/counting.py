@@ -13,13 +13,15 @@ from .columns import prepare
 from .elementwise import map
 from .reduction import reduce_columns
 
-__kernel_library__ = True
+__kernel_library__ = "bincount"
 __kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 _GROUP = 256
+_FEW_VALUES, _FEW_BINS = 4096, 256
 
 
+@ki.replayed
 def bincount(x: Any, minlength: int = 0) -> Any:
     """How often each non-negative integer is in a 1-D array, as int64. It waits to learn the largest."""
     backend, (column,), shape = prepare(x)
@@ -30,14 +32,50 @@ def bincount(x: Any, minlength: int = 0) -> Any:
         raise ValueError(f"bincount needs one axis and a minlength of 0 or more, not {shape} and {minlength}")
     if not len(values):
         return ki.zeros(backend, minlength, np.int64)
+    capabilities = backend.capabilities
+    if len(values) > _FEW_VALUES or minlength > _FEW_BINS or np.dtype(np.int32) not in capabilities.atomics:
+        largest = reduce_columns(backend, _unsigned, max, [column], shape, None, None).parts[0]
+        return backend.on_host(_finish, values, largest, minlength, None)
+    counts, largest = ki.allocate(backend, _FEW_BINS, np.int64), ki.allocate(backend, (), np.uint64)
+    group = 1 if capabilities.serial_groups else min(_GROUP, capabilities.max_group_size)
+    _count_few(backend)(counts, largest, values, ndrange=group, workgroupsize=group)
+    return backend.on_host(_finish, values, largest, minlength, counts)
+
+
+def _finish(values: Any, largest: Any, minlength: int, first_counts: Any) -> Any:
+    used = largest.item() + 1
     # Seen as unsigned, a negative value is larger than all others.
-    largest = int(reduce_columns(backend, _unsigned, max, [column], shape, None, None).parts[0].item())
-    if values.dtype.kind == "i" and largest > np.iinfo(values.dtype).max:
+    if values.dtype.kind == "i" and used > 1 << 8 * values.itemsize - 1:
         raise ValueError("bincount needs values that are not negative")
+    if first_counts is not None and used <= _FEW_BINS:
+        return first_counts[: max(used, minlength)]
+    return _counted(values, used, minlength)
+
+
+@ki.replayed
+def _counted(values: Any, used: int, minlength: int) -> Any:
+    backend = ki.get_backend(values)
     wide = np.dtype(np.int64) in backend.capabilities.atomics or len(values) >= 2**31
-    counts = ki.zeros(backend, max(largest + 1, minlength), np.int64 if wide else np.int32)
-    _count(backend, counts, values, largest + 1)
+    counts = ki.zeros(backend, max(used, minlength), np.int64 if wide else np.int32)
+    _count(backend, counts, values, used)
     return counts if wide else map(np.int64, counts)
+
+
+@kernel(padding="run")
+def _count_few(counts: Any, largest: Any, values: Any) -> None:
+    """One group counts the small values, in the hope that there are no others."""
+    item, (group,) = index(Local), groupsize()
+    local, own = ki.localmem(_FEW_BINS, np.int32, fill=0), np.uint64(0)
+    for at in range(item, len(values), group):
+        value = np.uint64(_unsigned(values[at]))
+        own = np.maximum(own, value)
+        if value < _FEW_BINS:
+            ki.atomic_add(local, np.int32(value), 1)
+    own = ki.group_reduce(np.maximum, own)
+    for k in range(item, _FEW_BINS, group):
+        counts[k] = local[k]
+    if item == 0:
+        largest[()] = own
 
 
 def _unsigned(value: Any) -> Any:

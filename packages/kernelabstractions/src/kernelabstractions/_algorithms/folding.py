@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 import types
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,3 +87,8 @@ def needs_identity(op: Any, like: Any) -> bool:
     if not isinstance(like, np.number):
         return False
     return op is np.gcd or op is np.hypot or (op is np.add and isinstance(like, np.inexact))
+
+
+def tree(op: Callable[[Any, Any], Any], values: Sequence[Any]) -> Any:
+    half = len(values) // 2
+    return op(tree(op, values[:half]), tree(op, values[half:])) if half else values[0]

@@ -1,12 +1,25 @@
 """Sort keys as unsigned integers in the same order: NumPy's, with NaN last and -0.0 equal to 0.0."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import kernelinterface as ki
 
 __kernel_library__ = True
+__kernel_inbounds__ = True
+
+
+class KeyWords(NamedTuple):
+    key: Any
+
+    def __call__(self, value: Any) -> tuple[Any, ...]:
+        return ordered_bits(self.key(value))
+
+
+class ReversedWords(KeyWords):
+    def __call__(self, value: Any) -> tuple[Any, ...]:
+        return tuple(~word for word in ordered_bits(self.key(value)))
 
 
 def ordered_bits(key: Any) -> tuple[Any, ...]:
@@ -22,16 +35,17 @@ def _words(x: Any) -> tuple[Any, ...]:
     if x.dtype.kind != "f":
         return (unsigned(x) ^ sign if x.dtype.kind == "i" else unsigned(x),)
     bits = x.view(unsigned)
-    bits = unsigned(0) if bits == sign else bits  # Not by `x + 0`, which some drivers drop.
-    flip = unsigned(bits.view(f"i{x.itemsize}") >> 8 * x.itemsize - 1) | sign
-    return (bits ^ flip if x == x else ~unsigned(0),)
+    # The magnitude is added to the middle of the range, or taken from it, so the zeros meet there.
+    return ((-bits if bits >= sign else bits ^ sign) if x == x else ~unsigned(0),)
 
 
 def precedes(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
     return bool(a < b)
 
 
-def digit_of(words: tuple[Any, ...], word: int, shift: int) -> Any:
-    """Eight bits of one word."""
-    chosen = words[0] if len(words) == 1 else words[word]
-    return np.int32(chosen >> chosen.dtype.type(shift & 8 * chosen.itemsize - 1) & 255)
+def byte_of(words: tuple[Any, ...], number: int) -> Any:
+    """Bytes are counted from the least significant."""
+    word, size = words[-1], words[-1].itemsize
+    if len(words) > 1 and number >= size:
+        return byte_of(words[:-1], number - size)
+    return np.int32(word >> word.dtype.type(8 * (number & size - 1)) & 255)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import kernelinterface as ki
 
 from .._indexing import index
@@ -42,6 +44,10 @@ class Lines(NamedTuple):
     def fold(self, op: Any, a: Any, b: Any) -> Any:
         return convert(self.template, op(a, b))
 
+    def local(self, length: int) -> Column:
+        """Room in local memory for such values."""
+        return Column((), self.template).local(length)
+
     @property
     def length(self) -> int:
         return math.prod(self.along)
@@ -74,32 +80,31 @@ def lines_of(
 
 
 class Runs(NamedTuple):
-    """Each line is cut into `blocks`, and each block is shared by `lanes` items, or else belongs to one."""
+    """Each line is cut into `blocks`, and each block belongs to one item."""
 
     blocks: int
     size: int
     """The most values that an item takes."""
-    lanes: int | None = None
 
     def ndrange(self, lines: Lines) -> Shape:
         width, total = math.prod(lines.inner), lines.count * self.blocks
-        if self.lanes is not None:
-            return total, self.lanes
         return (total // width, width) if width >= _MIN_WIDTH else (total,)
 
-    def locate(self, lines: Lines) -> tuple[int, int, int, int]:
-        """This item's outer position, block, lane and inner position."""
-        at, lane, inner = index(), 0, 0
-        if self.lanes is not None:
-            at, lane = at
+    def locate(self, lines: Lines) -> tuple[int, int, int]:
+        """This item's outer position, block and inner position."""
+        at, inner = index(), 0
         if isinstance(at, tuple):
             at, inner = at
         elif lines.inner:
             at, inner = divmod(at, math.prod(lines.inner))
         outer, block = divmod(at, self.blocks) if lines.outer else (0, at)
-        return outer, block, lane, inner
+        return outer, block, inner
 
 
 def enough_items(backend: ki.Backend) -> int:
     """To fill a device. It ignores the number of cores, so that rounding does not depend on that."""
     return 1 << (12 if backend.capabilities.serial_groups else 18)
+
+
+def index_type(count: int) -> type[np.signedinteger[Any]]:
+    return np.int32 if count < 2**31 else np.int64

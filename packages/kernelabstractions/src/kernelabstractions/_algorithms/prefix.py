@@ -16,7 +16,7 @@ from .folding import associative, widened
 from .lines import Lines, Runs, enough_items, lines_of
 from .reduction import first_runs, fold_runs, folded_type, narrowed
 
-__kernel_library__ = True
+__kernel_library__ = "scan"
 __kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
@@ -24,6 +24,8 @@ _GROUP = 256
 _LONGEST_RUN = 15
 """Runs in a tile are odd, so that items reach different banks of local memory."""
 _LOCAL_BYTES = 20 * 1024
+_FEW = 4096
+"""One core scans so many values in less time than further launches take."""
 
 
 @ki.replayed
@@ -64,8 +66,11 @@ def scan_lines(backend: ki.Backend, op: Any, lines: Lines, target: Lines) -> Non
     """`target` may be `lines` itself."""
     if size := _run_in_tile(backend, lines, target.columns[0]):
         return _scan_tiles(backend, op, lines, target, size)
+    is_short = backend.capabilities.serial_groups and lines.count * lines.length <= _FEW
     runs = (
-        Runs(1, lines.length) if lines.count >= enough_items(backend) else first_runs(backend, lines, False)
+        Runs(1, lines.length)
+        if is_short or lines.count >= enough_items(backend)
+        else first_runs(backend, lines)
     )
     before = None
     if runs.blocks > 1:
@@ -76,7 +81,7 @@ def scan_lines(backend: ki.Backend, op: Any, lines: Lines, target: Lines) -> Non
 
 @kernel
 def _scan_run(target: Lines, op: Any, lines: Lines, runs: Runs, before: Lines | None) -> None:
-    outer, block, _, inner = runs.locate(lines)
+    outer, block, inner = runs.locate(lines)
     first = block * runs.size
     total = lines.get(outer, first, inner)
     if before is not None and block > 0:
@@ -93,7 +98,7 @@ def _run_in_tile(backend: ki.Backend, lines: Lines, column: Column) -> int:
     if (
         capabilities.serial_groups
         or lines.inner
-        or lines.length < _GROUP
+        or lines.length < (_GROUP if lines.count > capabilities.compute_units else _LONGEST_RUN)
         or capabilities.max_group_size < _GROUP
     ):
         return 0

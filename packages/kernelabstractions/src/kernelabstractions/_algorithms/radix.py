@@ -1,230 +1,231 @@
-"""The passes of a radix sort: count each tile's digits, scan the counts, then move each value stably."""
+"""The passes of a radix sort: count each tile's digits, scan the counts, then move each value stably.
+
+No group waits for another, as in a sort with look-back, since no backend promises that the other runs.
+"""
 
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import kernelinterface as ki
 
-from .._indexing import Group, Local, groupsize, index
+from .._indexing import Group, index, numgroups
 from .._kernel import kernel
+from . import ranking
 from .columns import Column, allocate
-from .keys import digit_of, ordered_bits
-from .lines import lines_of
-from .prefix import scan_lines
-from .selection import index_type
+from .lines import index_type
+from .ranking import DIGITS, item_in_group, own_digits, rank_tile
 
-__kernel_library__ = True
+__kernel_library__ = "sort"
 __kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
-_DIGITS = 256
-_SUB_GROUPS = 8
-_LONGEST_RUN = 16
-_SERIAL_TILES = 64
+_SERIAL_TILES = 16
+"""For each core."""
+_FEW_TILES = 16
+"""Each tile adds up so many counts itself, which saves a launch."""
 
 
-class KeyWords(NamedTuple):
-    key: Any
+class Tiling(NamedTuple):
+    size: int
+    counts: Any
+    """By row, digit and tile. A scan leaves the sum of those before each, and the total in one more place."""
 
-    def __call__(self, value: Any) -> tuple[Any, ...]:
-        return ordered_bits(self.key(value))
+    def own(self, length: int) -> tuple[int, int, int]:
+        """This group's row, where its tile starts, and its length."""
+        row, number = index(Group)
+        return row, number * self.size, min(length - number * self.size, self.size)
+
+    def before_and_total(self, digit: int) -> tuple[Any, Any]:
+        """How often a digit is in the tiles before this group's, and in all of its row."""
+        (row, number), tiles = index(Group), numgroups()[1]
+        counts = self.counts[row, digit]
+        if tiles > _FEW_TILES:
+            return counts[number], counts[tiles]
+        before = total = counts.dtype.type(0)
+        for other in range(tiles):
+            before = total if other == number else before
+            total += counts[other]
+        return before, total
+
+    def totals(self) -> Any:
+        """On the host, after a pass over one row of several tiles: how often each digit is in it."""
+        counts = ki.to_numpy(self.counts)[0]
+        return counts[:, -1] if counts.shape[1] - 1 > _FEW_TILES else counts[:, :-1].sum(1)
+
+
+class Origins(NamedTuple):
+    """For argsort: where the values first were. The last pass stores only these, in `result`."""
+
+    source: Any
+    target: Any
+    result: Any
+    is_first: bool
+    is_last: bool
+
+    def get(self, row: int, at: int) -> Any:
+        return self.source.dtype.type(at) if self.is_first else self.source[row, at]
 
 
 class RadixPass(NamedTuple):
     source: Column
     target: Column
-    words_of: KeyWords
-    word: int
-    shift: int
-    ends: Any
-    """By row, digit and tile: the number of such values, and after the scan, where they end."""
-    tile_size: int
-    positions: tuple[Any, Any] | None
-    """For argsort, the source and target of the values' first positions."""
-    is_first: bool
+    digit: Callable[[Any], Any]
+    origins: Origins | None = None
 
-    def digit(self, value: Any) -> Any:
-        return digit_of(self.words_of(value), self.word, self.shift)
+    @property
+    def length(self) -> int:
+        return self.source.parts[0].shape[1]
 
-    def tile(self) -> tuple[int, int, int, int]:
-        """This group's row and tile, where that starts, and its length."""
-        row, number = index(Group)
-        first = number * self.tile_size
-        return row, number, first, min(self.source.parts[0].shape[1] - first, self.tile_size)
+    def get(self, row: int, at: int) -> tuple[Any, Any]:
+        return self.source.get((row, at)), None if self.origins is None else self.origins.get(row, at)
 
-    def slot(self, digit: int, number: int) -> int:
-        return digit * (self.ends.shape[1] // _DIGITS) + number
-
-    def start(self, row: int, digit: int, number: int) -> Any:
-        slot = self.slot(digit, number)
-        return self.ends[row, slot - 1] if slot > 0 else 0
-
-    def origin(self, row: int, at: int) -> Any:
-        assert self.positions is not None
-        return at if self.is_first else self.positions[0][row, at]
+    def put(self, row: int, place: Any, value: Any, origin: Any) -> None:
+        if self.origins is not None and self.origins.is_last:
+            self.origins.result[row, place] = origin
+        else:
+            self.target.put((row, place), value)
+            if self.origins is not None:
+                self.origins.target[row, place] = origin
 
 
 def sort_rows(
     backend: ki.Backend,
     result: Column,
     source: Column,
-    words_of: KeyWords,
-    digits: list[tuple[int, int]],
-    indices: bool,
-    is_copy: bool,
-) -> None:
-    """A `source` that `is_copy` may be overwritten, once the first pass has read it."""
-    shape, like = source.parts[0].shape[:2], source.example()
-    spare = min(len(digits), 2)
+    digits: Sequence[Any],
+    indices: bool = False,
+    is_copy: bool = False,
+) -> Tiling:
+    """By each digit in turn. A `source` that `is_copy` may be overwritten after the first pass."""
+    (rows, length), like = source.parts[0].shape[:2], source.example()
+    position = np.dtype(index_type(length))
+    capabilities = backend.capabilities
+    capacity = ranking.capacity(capabilities, source.value_bytes() + position.itemsize * indices)
+    # Tiles with fewer values would take more memory for their counts than for their values.
+    capacity *= capacity * source.value_bytes() >= 2 * DIGITS
+    size = capacity or _serial_tile(capabilities, rows * length)
+    tiles, group = -(-length // size), ranking.group_size(capabilities) if capacity else 1
+    tiling = Tiling(size, ki.allocate(backend, (rows * (tiles > 1), DIGITS, tiles + 1), position))
+    sizes = {"ndrange": (rows, tiles * group), "workgroupsize": group}
+
+    # Passes go to and fro between two sides, and the last one lands on side 0. An unused side has no rows.
+    shapes = [(rows * (len(digits) > first), length) for first in (2, 1)]
     values = [] if indices else [result]
-    for side in range(len(values), spare):
-        values.append(source if is_copy and side == len(digits) % 2 else allocate(backend, shape, like))
-    positions = [
-        ki.allocate(backend, shape, np.int64) if k else result.parts[0] for k in range(spare * indices)
-    ]
-    moved_bytes = source.value_bytes() + 8 * indices
-    run = _run_of_sub_group(backend, moved_bytes)
-    group = _SUB_GROUPS * (backend.capabilities.sub_group_size or 0) if run else 1
-    tile_size = group * run or _serial_tile(backend, shape)
-    tiles = -(-shape[1] // tile_size)
-    is_small = moved_bytes <= 2 and shape[1] <= 16 * _DIGITS  # Wide counts would outweigh such rows.
-    ends = ki.allocate(backend, (shape[0], _DIGITS * tiles), np.int16 if is_small else index_type(shape[1]))
-    counts = lines_of([Column((ends,))], ends.shape, [1], ends.dtype.type(0))
-    sizes = {"ndrange": (shape[0], tiles * group), "workgroupsize": group}
-    for done, (word, shift) in enumerate(digits):
-        side = (len(digits) - 1 - done) % 2  # The last pass lands in the result.
-        moved = (positions[side - 1], positions[side]) if indices else None
-        step = RadixPass(source, values[side], words_of, word, shift, ends, tile_size, moved, not done)
-        _count(backend)(step, run, **sizes)
-        scan_lines(backend, operator.add, counts, counts)
-        if run:
-            _move_together(backend)(step, run, **sizes)
+    for side in range(len(values), 2):
+        is_free = is_copy and side == len(digits) % 2
+        values.append(source if is_free else allocate(backend, shapes[side], like))
+    if indices:
+        positions = [_narrowed(result.parts[0], position), ki.allocate(backend, shapes[1], position)]
+
+    for done, digit in enumerate(digits):
+        side, is_last, origins = (len(digits) - 1 - done) % 2, done == len(digits) - 1, None
+        if indices:  # What a pass leaves alone is empty, so that no two arguments overlap.
+            read, written = positions[side - 1][: rows * bool(done)], positions[side][: rows * (not is_last)]
+            origins = Origins(read, written, result.parts[0][: rows * is_last], not done, is_last)
+        if tiles > 1:
+            _count(backend)(tiling, source, digit, **sizes)
+        if tiles > _FEW_TILES:
+            items = min(capabilities.max_group_size, 512) if tiles > 16 * _FEW_TILES else 1
+            _scan_counts(backend)(tiling.counts, ndrange=(rows, DIGITS * items), workgroupsize=items)
+        step = RadixPass(source, values[side], digit, origins)
+        if capacity:
+            _move_together(backend)(tiling, step, capacity, **sizes)
         else:
-            _move_alone(backend)(step, **sizes)
+            _move_alone(backend)(tiling, step, **sizes)
         source = values[side]
+    return tiling
 
 
-def _run_of_sub_group(backend: ki.Backend, value_bytes: int) -> int:
-    """How many values each item holds, if sub-groups are to sort a tile together. Else 0."""
-    capabilities, width = backend.capabilities, backend.capabilities.sub_group_size or 0
-    group = _SUB_GROUPS * width
-    if capabilities.serial_groups or not 0 < group <= min(capabilities.max_group_size, _DIGITS):
-        return 0
-    if np.dtype(np.int32) not in capabilities.atomics:
-        return 0
-    room = min(capabilities.max_local_memory, 40 * 1024) - (_SUB_GROUPS + 5) * _DIGITS * 4
-    run = max(min(room // (group * value_bytes), _LONGEST_RUN), 0)
-    # Tiles with fewer values than this would take more memory for their counts than for their values.
-    return run if run * group * value_bytes >= _DIGITS * 2 else 0
+def _narrowed(array: Any, dtype: np.dtype[Any]) -> Any:
+    """An array of the same shape, in the first bytes of a contiguous one."""
+    if isinstance(array, ki.DeviceArray):
+        return array.restride(array.shape, ki.layouts.c_strides(array.shape, dtype.itemsize), 0, dtype)
+    return np.ndarray(array.shape, dtype, array)
 
 
-def _serial_tile(backend: ki.Backend, shape: tuple[int, ...]) -> int:
-    groups = (
-        _SERIAL_TILES
-        if backend.capabilities.serial_groups
-        else _SERIAL_TILES * backend.capabilities.compute_units
-    )
-    return min(max(-(-shape[0] * shape[1] // groups), 16 * _DIGITS), 1 << 30)
+def _serial_tile(capabilities: ki.Capabilities, size: int) -> int:
+    groups = capabilities.compute_units * _SERIAL_TILES * (1 if capabilities.serial_groups else 4)
+    return min(max(-(-size // groups), (64 if capabilities.serial_groups else 16) * DIGITS), 1 << 30)
 
 
 @kernel(padding="run")
-def _count(step: RadixPass, run: ki.Static[int]) -> None:
-    row, number, first, count = step.tile()
-    item, group = index(Local)[1], groupsize()[1]
-    counts = ki.localmem(_DIGITS, np.int32, fill=0)
-    if run:
-        digits = [
-            step.digit(step.source.get((row, first + min(k * group + item, count - 1)))) for k in range(run)
-        ]
-        for k, digit in enumerate(digits):
-            if k * group + item < count:
-                ki.atomic_add(counts, digit, 1)
-        ki.barrier()
-    else:
-        for at in range(first, first + count):
-            counts[step.digit(step.source.get((row, at)))] += 1
-    for digit in range(item, _DIGITS, group):
-        step.ends[row, step.slot(digit, number)] = counts[digit]
+def _count(tiling: Tiling, source: Column, digit_of: Any) -> None:
+    row, first, count = tiling.own(source.parts[0].shape[1])
+    item, group = item_in_group(), ki.get_local_size().x
+    counts = ki.localmem(DIGITS, np.int32, fill=0)
+    for at in range(first + item, first + count, group):
+        if group == 1:
+            counts[digit_of(source.get((row, at)))] += 1
+        else:
+            ki.atomic_add(counts, digit_of(source.get((row, at))), 1)
+    ki.barrier()
+    for digit in own_digits():
+        tiling.counts[row, digit, index(Group)[1]] = counts[digit]
 
 
 @kernel(padding="run")
-def _move_alone(step: RadixPass) -> None:
-    row, number, first, count = step.tile()
-    places = ki.localmem(_DIGITS, step.ends.dtype)
-    for digit in range(_DIGITS):
-        places[digit] = step.start(row, digit, number)
+def _scan_counts(all_counts: Any) -> None:
+    counts, item, group = all_counts[index(Group)], item_in_group(), ki.get_local_size().x
+    tiles, total = len(counts) - 1, counts.dtype.type(0)
+    share = (tiles + group - 1) // group
+    own = range(item * share, min((item + 1) * share, tiles))
+    if group > 1:
+        for number in own:
+            total += counts[number]
+        total = ki.group_scan(operator.add, total) - total
+    for number in own:
+        counts[number], total = total, total + counts[number]
+    if item == group - 1:
+        counts[tiles] = total
+
+
+@kernel(padding="run")
+def _move_alone(tiling: Tiling, step: RadixPass) -> None:
+    row, first, count = tiling.own(step.length)
+    places = ki.localmem(DIGITS, tiling.counts.dtype, fill=0)
+    is_whole, start = numgroups()[1] == 1, places.dtype.type(0)
+    if is_whole:
+        for at in range(count):
+            places[step.digit(step.source.get((row, at)))] += 1
+    for digit in range(DIGITS):
+        before, total = (start.dtype.type(0), places[digit]) if is_whole else tiling.before_and_total(digit)
+        places[digit], start = start + before, start + total
     for at in range(first, first + count):
-        value = step.source.get((row, at))
+        value, origin = step.get(row, at)
         digit = step.digit(value)
         place = places[digit]
         places[digit] = place + 1
-        step.target.put((row, place), value)
-        if step.positions is not None:
-            step.positions[1][row, place] = step.origin(row, at)
+        step.put(row, place, value, origin)
 
 
 @kernel(padding="run")
-def _move_together(step: RadixPass, run: ki.Static[int]) -> None:
+def _move_together(tiling: Tiling, step: RadixPass, capacity: ki.Static[int]) -> None:
     """Sorts the tile in local memory first, so that neighbours store to neighbouring places."""
-    row, number, first, count = step.tile()
-    item, group = index(Local)[1], groupsize()[1]
-    width, team = ki.get_sub_group_size(), ki.get_sub_group_id()
-    counts = ki.localmem((_SUB_GROUPS, _DIGITS), np.int32, fill=0)
-    offsets = ki.localmem(_DIGITS, step.ends.dtype)
-    tile, origins = (
-        step.target.local(group * run),
-        None if step.positions is None else ki.localmem(group * run, np.int64),
-    )
+    row, first, count = tiling.own(step.length)
+    position = tiling.counts.dtype.type
+    tile, shifts = step.target.local(capacity), ki.localmem(DIGITS, position)
+    origins = None if step.origins is None else ki.localmem(capacity, position)
 
-    # What lies past the end takes the last digit, and so stays past the end.
-    own = [(team * run + k) * width + ki.get_sub_group_local_id() for k in range(run)]
-    values = [step.source.get((row, first + min(at, count - 1))) for at in own]
-    digits = [step.digit(value) if at < count else _DIGITS - 1 for at, value in zip(own, values)]
-    ranks = [_rank(counts[team], digit) for digit in digits]
-    ki.barrier()
+    is_whole, total = numgroups()[1] == 1, position(0)
+    for digit in own_digits():
+        before, own = (position(0), position(0)) if is_whole else tiling.before_and_total(digit)
+        shifts[digit], total = total + before, total + own
+    earlier = ki.group_scan(operator.add, total) - total
 
-    share = range(item * (_DIGITS // group), (item + 1) * (_DIGITS // group))
-    mine = np.int32(0)
-    for digit in share:
-        for other in ki.unroll(range(_SUB_GROUPS)):
-            mine += counts[other, digit]
-    start = ki.group_scan(operator.add, mine) - mine
-    for digit in share:
-        offsets[digit] = step.start(row, digit, number) - start
-        for other in ki.unroll(range(_SUB_GROUPS)):
-            counts[other, digit], start = start, start + counts[other, digit]
-    ki.barrier()
+    def put(place: Any, moved: tuple[Any, Any]) -> None:
+        tile.put(place, moved[0])
+        if origins is not None:
+            origins[place] = moved[1]
 
-    for at, value, digit, rank in zip(own, values, digits, ranks):
-        place = counts[team, digit] + rank
-        tile.put(place, value)
-        if origins is not None and at < count:
-            origins[place] = step.origin(row, first + at)
-    ki.barrier()
+    def note(digit: int, place: Any) -> None:
+        if not is_whole:
+            shifts[digit] += earlier - place
 
-    for k in ki.unroll(range(run)):
-        if (at := k * group + item) < count:
-            value = tile.get(at)
-            place = offsets[step.digit(value)] + step.ends.dtype.type(at)
-            step.target.put((row, place), value)
-            if step.positions is not None and origins is not None:
-                step.positions[1][row, place] = origins[at]
-
-
-def _rank(counts: Any, digit: Any) -> Any:
-    """How many values with this digit the sub-group has met before this one. It updates `counts`."""
-    mask = np.uint32 if ki.get_sub_group_size() <= 32 else np.uint64
-    peers = mask((1 << ki.get_sub_group_size()) - 1)
-    for bit in ki.unroll(range(8)):
-        is_set = digit & 1 << bit != 0
-        voters = mask(ki.sub_group_ballot(is_set))
-        peers &= voters if is_set else ~voters
-    below = np.int32(np.bitwise_count(peers & (mask(1) << mask(ki.get_sub_group_local_id())) - 1))
-    before = counts[digit]
-    ki.sub_group_barrier()
-    if below == 0:
-        counts[digit] = before + np.bitwise_count(peers)
-    ki.sub_group_barrier()
-    return before + below
+    rank_tile(count, lambda at: step.get(row, first + at), lambda moved: step.digit(moved[0]), put, note)
+    for at in range(item_in_group(), count, ki.get_local_size().x):
+        value = tile.get(at)
+        place = shifts[step.digit(value)] + position(at)
+        step.put(row, place, value, None if origins is None else origins[at])

@@ -24,19 +24,17 @@ from .columns import (
     template_of,
 )
 from .elementwise import delivered, identity, result_of, result_type, room_for, write
-from .folding import SYMMETRIC, associative, is_among, needs_identity, on_python_ints, widened
+from .folding import SYMMETRIC, associative, is_among, needs_identity, on_python_ints, tree, widened
 from .lines import Lines, Runs, enough_items, lines_of
-from .whole import fold_whole, tree
+from .teams import teams_for
 
-__kernel_library__ = True
+__kernel_library__ = "reduce"
 __kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 _BATCH = 8
 """Values that an item loads together, and folds as a tree. Runs are one more than a multiple of this."""
 _LONGEST_RUN, _UPPER_RUN = 16 * _BATCH + 1, 4 * _BATCH + 1
-_LANES, _SERIAL_LANES = 256, 32
-"""Items that share a block. A core reads memory in order if it runs them all at once."""
 
 
 @ki.replayed
@@ -46,8 +44,6 @@ def reduce(op: Callable[[Any, Any], Any], x: Any, axis: Any = None, init: Any = 
     `init` comes first, once. A ufunc gives the type that its `reduce` does. With no axes left the result is
     on the host, as NumPy scalars. With `out`, which is then a 0-d array, it does not wait.
     """
-    if axis is None and init is None and out is None and (total := fold_whole(op, x)) is not None:
-        return total
     return mapreduce(identity, op, x, axis=axis, init=init, out=out)
 
 
@@ -63,7 +59,7 @@ def mapreduce(
     """`reduce(op, map(f, *arrays), axis, init, out)`, without the array in between."""
     backend, columns, shape = prepare(*arrays)
     given = result_of(backend, f, columns)
-    like = _with_init(stored_type(given), init)
+    like = with_init(stored_type(given), init)
     final, wide = widened(associative(op, like), like)
     if type(given) is int and not isinstance(init, float | complex | np.generic):
         op = on_python_ints(op)
@@ -99,11 +95,9 @@ def reduce_columns(
     like = result_type(backend, f, columns) if like is None else like
     op = associative(op, like)
     like, commutes = folded_type(backend, op, like)
-    if init is None and (is_empty or needs_identity(op, like)) and getattr(op, "identity", None) is not None:
-        init = np.asarray(op.identity).astype(like.dtype)[()]
-    if init is None and is_empty:
+    start = start_of(op, like, init, is_empty)
+    if start is None and is_empty:
         raise ValueError("cannot reduce an empty array without init")
-    start = None if init is None else template_of(_converted(init, like))
     result = room_for(backend, out, like, kept, f, op, columns)
     if is_empty and start:
         write(backend, result, lambda: start()[0], [], kept)
@@ -117,7 +111,7 @@ def reduce_columns(
     return result
 
 
-def _with_init(like: Any, init: Any) -> Any:
+def with_init(like: Any, init: Any) -> Any:
     """`like`, in the type that NumPy gives it beside `init`."""
     if init is None:
         return like
@@ -125,6 +119,13 @@ def _with_init(like: Any, init: Any) -> Any:
     return assemble(
         like, [a if a.dtype.names else np.zeros(a.shape, np.result_type(a, b))[()] for a, b in pairs]
     )
+
+
+def start_of(op: Any, like: Any, init: Any, is_empty: bool) -> Template | None:
+    """What a fold starts from, if not from its first value."""
+    if init is None and (is_empty or needs_identity(op, like)) and getattr(op, "identity", None) is not None:
+        init = np.asarray(op.identity).astype(like.dtype)[()]
+    return None if init is None else template_of(_converted(init, like))
 
 
 def _converted(init: Any, like: Any) -> Any:
@@ -167,57 +168,57 @@ def _fold_unknown(op: Any, template: Template, count: int) -> tuple[Any, bool]:
 def _fold_lines(
     backend: ki.Backend, op: Any, lines: Lines, target: Lines, start: Template | None, commutes: bool
 ) -> None:
-    runs = first_runs(backend, lines, commutes)
-    while runs.blocks > 1 or runs.lanes:
-        lines = fold_runs(backend, op, lines, runs)
-        runs = Runs(-(-lines.length // _UPPER_RUN), _UPPER_RUN)
-    _fold(backend)(target, op, lines, runs, start, ndrange=runs.ndrange(lines))
+    is_first = True
+    while True:
+        plan = teams_for(backend, lines, commutes) or (
+            first_runs(backend, lines) if is_first else Runs(-(-lines.length // _UPPER_RUN), _UPPER_RUN)
+        )
+        is_last = plan.blocks == 1
+        totals, first = (target, start) if is_last else (lines.scratch(backend, plan.blocks), None)
+        if isinstance(plan, Runs):
+            _fold(backend)(totals, op, lines, plan, first, ndrange=plan.ndrange(lines))
+        else:
+            plan.fold(backend, totals, op, lines, first)
+        if is_last:
+            return
+        lines, is_first = totals, False
 
 
-def first_runs(backend: ki.Backend, lines: Lines, commutes: bool) -> Runs:
+def first_runs(backend: ki.Backend, lines: Lines) -> Runs:
     length, side_by_side = lines.length, math.prod(lines.inner) >= 2 * _BATCH
     batches = max(lines.count * length // enough_items(backend) // _BATCH, 1)
     size = min(batches * _BATCH + 1, _LONGEST_RUN)
     # Totals that are far wider than the values need long runs, or they would outweigh the input.
     shortest = max(-(-lines.widening() // _BATCH), 1) * _BATCH + 1
     size = max(size, shortest)
-    if length <= max(_UPPER_RUN, shortest):
+    if length <= max(2 * _LONGEST_RUN if backend.capabilities.serial_groups else _UPPER_RUN, shortest):
         return Runs(1, length)
-    if side_by_side:
-        return Runs(-(-length // size), size)
-    is_serial = backend.capabilities.serial_groups
-    if commutes and length >= _LANES:
-        lanes = min(_SERIAL_LANES if is_serial else _LANES, 1 << (length // (shortest - 1)).bit_length() - 1)
-        return Runs(-(-length // (size * lanes)), size, lanes)
-    # Neighbouring items are a run apart in memory, which a GPU bears only if runs are short.
-    size = max(min(size, _UPPER_RUN), shortest) if is_serial else shortest
+    if (
+        not side_by_side
+    ):  # Neighbouring items are a run apart in memory, which a GPU bears only if runs are short.
+        size = max(min(size, _UPPER_RUN), shortest) if backend.capabilities.serial_groups else shortest
     return Runs(-(-length // size), size)
 
 
 def fold_runs(backend: ki.Backend, op: Any, lines: Lines, runs: Runs) -> Lines:
     """Shorter lines, of each item's total."""
-    lanes = runs.lanes or 1
-    in_last_block = lines.length - (runs.blocks - 1) * runs.size * lanes
-    totals = lines.scratch(backend, (runs.blocks - 1) * lanes + min(lanes, in_last_block))
+    totals = lines.scratch(backend, runs.blocks)
     _fold(backend)(totals, op, lines, runs, None, ndrange=runs.ndrange(lines))
     return totals
 
 
 @kernel
 def _fold(target: Lines, op: Any, lines: Lines, runs: Runs, start: Template | None) -> None:
-    outer, block, lane, inner = runs.locate(lines)
-    step = 1 if runs.lanes is None else runs.lanes
-    base = block * runs.size * step
-    room = min(lines.length - base, runs.size * step)
-    if lane >= room:
-        return
-    total, offset = lines.get(outer, base + lane, inner), step
-    while offset + _BATCH * step <= room:
-        batch = [lines.get(outer, base + offset + k * step + lane, inner) for k in range(_BATCH)]
+    outer, block, inner = runs.locate(lines)
+    base = block * runs.size
+    room = min(lines.length - base, runs.size)
+    total, offset = lines.get(outer, base, inner), 1
+    while offset + _BATCH <= room:
+        batch = [lines.get(outer, base + offset + k, inner) for k in range(_BATCH)]
         total = lines.fold(op, total, tree(lambda a, b: lines.fold(op, a, b), batch))
-        offset += _BATCH * step
-    while offset + lane < room:
-        total, offset = lines.fold(op, total, lines.get(outer, base + offset + lane, inner)), offset + step
+        offset += _BATCH
+    while offset < room:
+        total, offset = lines.fold(op, total, lines.get(outer, base + offset, inner)), offset + 1
     if start is not None:
         total = lines.fold(op, convert(start, start()[0]), total)
-    target.put(outer, block * step + lane, inner, total)
+    target.put(outer, block, inner, total)

@@ -180,6 +180,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.array_equal: _array_equal,
     np.sort: functools.partial(_sorting, algorithms.sort),
     np.argsort: functools.partial(_sorting, algorithms.argsort),
+    np.unique: algorithms.unique,
     np.searchsorted: lambda a, v, side="left": algorithms.searchsorted(a, operand(v), side),
     np.bincount: lambda x, /, *, minlength=0: algorithms.bincount(x, minlength),
     np.empty_like: functools.partial(_like, ki.allocate),

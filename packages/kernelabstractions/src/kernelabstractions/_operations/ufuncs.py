@@ -13,7 +13,6 @@ from .._algorithms.elementwise import delivered, identity
 from .._algorithms.folding import associative, ufunc_types
 from .._algorithms.prefix import scan_columns
 from .._algorithms.reduction import reduce_columns
-from .._algorithms.whole import fold_whole
 from .views import broadcast_to
 
 __kernel_library__ = True
@@ -148,9 +147,6 @@ def reduce(
     result, wide = _accumulator(function, a, dtype)
     if initial is None and function.identity is None and 0 in [a.shape[k] for k in axes_of(a, axis)]:
         raise ValueError(f"zero-size array to reduction operation {function.__name__} which has no identity")
-    is_plain = initial is None and out is None and dtype is None and not keepdims
-    if is_plain and len(axes_of(a, axis)) == a.ndim and (total := fold_whole(function, a)) is not None:
-        return total
     start = None if initial is None else wide.type(initial)
     backend, columns, shape = prepare(a)
     out = out[0] if isinstance(out, tuple) else out

@@ -1,0 +1,114 @@
+"""Sorting plain numbers in the host's memory. NumPy's vectorised quicksort does the pieces, on threads.
+
+It is about twice as fast as a radix sort whose stores are scalar. It is not stable, which shows only in
+zeros and NaNs, so those are put back in their order.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import kernelinterface as ki
+
+from . import radix
+from .columns import Column
+from .elementwise import identity
+from .keys import KeyWords
+
+__kernel_library__ = True
+__kernel_inbounds__ = True
+
+_BLOCK = 1 << 16
+"""So many values stay in the cache from their copy to their sort."""
+_SHARE = 1 << 17
+"""So many repay a thread."""
+_SAMPLES = 1 << 12
+_SIGNED = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
+
+
+def suits(backend: ki.Backend, source: Column, words_of: KeyWords) -> bool:
+    array = source.parts[0]
+    if not backend.capabilities.host_arrays or source.template or words_of.key is not identity:
+        return False
+    return array.dtype.kind in "iuf" and array.itemsize >= 4 and array.shape[1] > 8 and array.size > 0
+
+
+def sort_rows(backend: ki.Backend, result: Any, source: Any) -> None:
+    if source.size <= _BLOCK:
+        backend.on_host(_sort_copy, result, source)
+    else:
+        backend.on_host(_sort_on_threads, backend, result, source)
+
+
+def _sort_copy(result: Any, source: Any) -> None:
+    result[...] = source
+    _sort_in_place(result)
+
+
+def _sort_on_threads(backend: ki.Backend, result: Any, source: Any) -> None:
+    source, (rows, length) = np.asarray(source), source.shape
+    threads = max(min(backend.capabilities.compute_units, source.size // _SHARE), 1)
+    if 2 * rows <= threads:
+        for row in range(rows):
+            pieces = _partition(backend, result[row : row + 1], source[row : row + 1], threads)
+            _share_out(backend, _sort_in_place, sorted(pieces, key=np.size, reverse=True), threads)
+        return
+
+    def sort_block(first: int) -> None:
+        _sort_copy(result[first : first + step], source[first : first + step])
+
+    step = -(-_BLOCK // length)
+    _share_out(backend, sort_block, range(0, rows, step), threads)
+
+
+def _share_out(backend: ki.Backend, do: Callable[[Any], None], tasks: Sequence[Any], threads: int) -> None:
+    numbers = itertools.count()
+
+    def work() -> None:
+        while (number := next(numbers)) < len(tasks):
+            do(tasks[number])
+
+    helpers = [ki.spawn(backend, work) for _ in range(min(threads, len(tasks)) - 1)]
+    work()
+    for helper in helpers:
+        helper.result()
+
+
+def _sort_in_place(block: Any) -> None:
+    kinds = _kinds_to_restore(block) if block.dtype.kind == "f" and block.size else ()
+    kept = kinds and [block[is_such(block)] for is_such in kinds]
+    block.sort()
+    for is_such, values in zip(kinds, kept):
+        block[is_such(block)] = values
+
+
+def _kinds_to_restore(block: Any) -> tuple[Any, ...]:
+    bits = block.view(_SIGNED[block.itemsize])
+    has_negative_zero = bits.item(bits.argmin()) == -1 << 8 * block.itemsize - 1
+    return (np.logical_not,) * has_negative_zero + (np.isnan,) * math.isnan(block.item(block.argmax()))
+
+
+def _partition(backend: ki.Backend, result: Any, source: Any, threads: int) -> list[Any]:
+    """Moves one row into `result`, stably, in pieces of about equal size that need no merging."""
+    steps = min((threads - 1).bit_length() + (threads > 2), 8)
+    # A step that is no fraction of the length, so that the samples do not fall in with a pattern.
+    positions = (np.arange(_SAMPLES) * 0.6180339887498949 % 1 * source.size).astype(np.intp)
+    splitters = np.sort(source[0, positions])[:: _SAMPLES >> steps].copy()
+    piece_of = _Piece(splitters)
+    counts = radix.sort_rows(backend, Column((result,)), Column((source,)), [piece_of]).totals()
+    ends = np.cumsum(counts[: len(splitters)]).tolist()
+    return [result[:, start:stop] for start, stop in zip([0, *ends], ends)]
+
+
+class _Piece(NamedTuple):
+    splitters: Any
+    """The least value of each piece. Their number is a power of two."""
+
+    def __call__(self, value: Any) -> Any:
+        piece = 0
+        for step in ki.unroll(range(ki.static(len(self.splitters)).bit_length() - 2, -1, -1)):
+            piece += (not value < self.splitters[piece + (1 << step)]) << step
+        return piece
