@@ -39,10 +39,14 @@ class Atom:
 
 
 class Polynomial:
-    __slots__ = ("terms",)
+    """It never changes. Proofs make them by the thousand, so the methods are written for speed."""
+
+    __slots__ = ("_atoms", "_hash", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
+        self._hash: int | None = None
+        self._atoms: list[Atom] | None = None
 
     @staticmethod
     def of(thing: "Atom | int") -> "Polynomial":
@@ -54,7 +58,9 @@ class Polynomial:
         return isinstance(other, Polynomial) and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
 
     def plus(self, other: "Polynomial | int", times: int = 1) -> "Polynomial":
         terms = self.terms.copy()
@@ -74,13 +80,24 @@ class Polynomial:
         return self * -1
 
     def __mul__(self, other: "Polynomial | int") -> "Polynomial":
-        if isinstance(other, int):
-            return Polynomial({key: factor * other for key, factor in self.terms.items()} if other else {})
+        if not isinstance(other, int):
+            if not any(other.terms):
+                other = other.constant
+            elif not any(self.terms):
+                self, other = other, self.constant
+            else:
+                return self._times(other)
+        if other == 1:
+            return self
+        return Polynomial({key: factor * other for key, factor in self.terms.items()} if other else {})
+
+    def _times(self, other: "Polynomial") -> "Polynomial":
         terms: dict[Monomial, int] = {}
-        for (left, a), (right, b) in itertools.product(self.terms.items(), other.terms.items()):
-            monomial = tuple(sorted(left + right, key=_by_rank)) if left and right else left + right
-            terms[monomial] = terms.get(monomial, 0) + a * b
-        return Polynomial({monomial: factor for monomial, factor in terms.items() if factor})
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                monomial = tuple(sorted(left + right, key=_by_rank)) if left and right else left + right
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return Polynomial(terms if all(terms.values()) else {key: n for key, n in terms.items() if n})
 
     @property
     def constant(self) -> int:
@@ -97,20 +114,25 @@ class Polynomial:
 
     @property
     def is_uniform(self) -> bool:
-        return all(monomial[-1].source for monomial in self.terms if monomial)
+        for monomial in self.terms:
+            if monomial and not monomial[-1].source:
+                return False
+        return True
 
     @property
     def atoms(self) -> list[Atom]:
         """Highest rank first."""
-        return sorted({atom for monomial in self.terms for atom in monomial}, key=_by_rank, reverse=True)
+        if self._atoms is None:
+            self._atoms = sorted(set().union(*self.terms), key=_by_rank, reverse=True)
+        return self._atoms
 
     def is_small(self, terms: int, degree: int) -> bool:
-        return len(self.terms) <= terms and all(len(monomial) <= degree for monomial in self.terms)
+        return len(self.terms) <= terms and max(map(len, self.terms), default=0) <= degree
 
     def wrapped(self, type: ir.Type) -> "Polynomial":
         """The congruent one with factors nearest 0: adding the greatest unsigned integer subtracts 1."""
         signed = type.signed
-        if all(signed.min <= factor <= signed.max for factor in self.terms.values()):
+        if not self.terms or signed.min <= min(factors := self.terms.values()) and max(factors) <= signed.max:
             return self
         return Polynomial({key: part for key, factor in self.terms.items() if (part := signed.wrap(factor))})
 
@@ -127,7 +149,10 @@ class Polynomial:
 
     def reduced(self) -> "Polynomial":
         """The one with the smallest factors that is negative for the same integers."""
-        common = math.gcd(*(factor for monomial, factor in self.terms.items() if monomial))
+        common = 0
+        for monomial, factor in self.terms.items():
+            if monomial and (common := math.gcd(common, factor)) == 1:
+                break
         if common <= 1:
             return self
         return Polynomial({key: part for key, factor in self.terms.items() if (part := factor // common)})
@@ -140,6 +165,8 @@ class Polynomial:
                 a, b = narrower.get(atom, atom.interval) if narrower else atom.interval
                 if low == high:
                     low, high = (low * a, low * b) if low > 0 else (low * b, low * a)
+                elif a >= 0:
+                    low, high = low * (a if low > 0 else b), high * (b if high > 0 else a)
                 else:
                     low, high = corners(operator.mul, (low, high), (a, b))
             total_low += low

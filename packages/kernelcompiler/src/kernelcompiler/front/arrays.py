@@ -81,7 +81,8 @@ def each_field(array: Array | Records, ndim: int, change: Callable[[Array], Arra
 
 def view(array: Array, shape: Sequence[ir.Value], move: Callable[[Place], Place], **changes: Any) -> Array:
     places = tuple(map(move, array.places))
-    return dataclasses.replace(array, shape=tuple(shape), places=places, birth=now(), **changes)
+    result = Array(array.name, array.kind, tuple(shape), places, array.selector, array.const)
+    return dataclasses.replace(result, **changes) if changes else result
 
 
 def with_shape(array: Array, shape: Sequence[ir.Value], **changes: Any) -> Array:
@@ -101,7 +102,7 @@ def size_of(cx: Context, shape: Sequence[ir.Value]) -> ir.Value:
 
 def part_offsets(cx: Context, array: Array, place: Place, indices: Indices) -> list[ir.Value]:
     first, step = offset_of(cx, place, indices), array.kind.stored.size // place.buffer.element.size
-    return [cx.op("add", first, part * step) for part in range(array.kind.width)]
+    return [first] if array.kind.width == 1 else [first, cx.op("add", first, step)]
 
 
 def at_place(cx: Context, array: Array, access: Callable[[Place], Sequence[ir.Value]]) -> Sequence[ir.Value]:

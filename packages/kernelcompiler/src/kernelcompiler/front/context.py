@@ -108,6 +108,7 @@ class Context:
         self.capabilities: ki.Capabilities = backend.capabilities if backend else _ANY_DEVICE
         self.has_float64 = ir.F64.dtype in self.capabilities.types
         self.builder = builder or ir.Builder()
+        self.op = self.builder.op
         self.prologue = ir.Builder()
         """Runs before the body, so what it defines can be used anywhere."""
         self.env: Environment = {}
@@ -129,6 +130,7 @@ class Context:
         """Whether the outermost function is a kernel, whose `return` ends the item."""
 
         self.wrapped: dict[Origin, PyValue] = {}
+        self.free_variables: dict[tuple[HostFunction, str], PyValue] = {}
         self.params: dict[tuple[Source, ir.Type], ir.Param] = {}
         self.ids: dict[tuple[ir.IdKind, int], ir.Id] = {}
         self.global_buffers: dict[Source, ir.Buffer] = {}
@@ -165,9 +167,8 @@ class Context:
         if not frame.library:
             end = node.end_col_offset if node.end_lineno == node.lineno else None
             definition = frame.definition
-            self.builder.position = ir.Position(
-                definition.file, definition.name, node.lineno, node.col_offset, end, frame.caller
-            )
+            fields = definition.file, definition.name, node.lineno, node.col_offset, end, frame.caller
+            self.builder.position = tuple.__new__(ir.Position, fields)  # It is twice as quick.
 
     @contextlib.contextmanager
     def entering(self, frame: Frame) -> Iterator[None]:
@@ -194,9 +195,6 @@ class Context:
         if (source, type) not in self.params:
             self.params[source, type] = ir.Param(type, source)
         return self.params[source, type]
-
-    def op(self, op: str, *operands: ir.Value | ir.Number) -> ir.Value:
-        return self.builder.op(op, *operands)
 
     def error(self, message: str, hint: str = "") -> ki.CompileError:
         return compile_error(message, self.builder.position, hint)
@@ -231,7 +229,11 @@ def bind(draft: Draft, cls: type = ir.Value, form: str = "slot") -> tuple[ir.Tem
         if isinstance(part, cls):
             found.append(part)
             return form, len(found) - 1
-        return tuple(map(visit, part)) if isinstance(part, tuple) else part
+        return (
+            tuple([each if type(each) is str else visit(each) for each in part])
+            if isinstance(part, tuple)
+            else part
+        )
 
     return visit(draft), tuple(found)
 

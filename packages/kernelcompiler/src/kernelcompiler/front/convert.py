@@ -49,7 +49,7 @@ def for_store(cx: Context, value: PyValue, kind: Kind) -> Number:
     """As storing into an array converts: a float is truncated, and must fit, as must an integer."""
     if isinstance(value, Mixed):
         return mixed.converted(cx, for_store, value, kind)
-    source = require_kind(cx, value, f"an element of {kind.dtype}")
+    source = require_kind(cx, value, f"an element of {kind.dtype_name}")
     if source.sort == "c" and kind.sort in "if":
         raise cx.error(f"cannot convert a complex number to {kind}", "Take its .real, or its abs().")
     if kind.sort != "i" or source.sort == "b":
@@ -62,7 +62,7 @@ def for_store(cx: Context, value: PyValue, kind: Kind) -> Number:
     if cx.checked or (cx.debugging and kind is kinds.INT):
         cx.check(cx.op("eq", real, real), ValueError, "cannot convert float NaN to integer")
         above, below = _range_tests(cx, real, kind.type)
-        message = "cannot convert float ", real, f" to {kind.dtype}"
+        message = "cannot convert float ", real, f" to {kind.dtype_name}"
         cx.check(cx.op("and", above, below), OverflowError, *message)
     return make(cx, kind, cx.builder.cast(real, kind.type))
 
@@ -71,7 +71,9 @@ def cast(cx: Context, value: PyValue, kind: Kind) -> Number:
     """Integers wrap; floats truncate and saturate, and NaN gives 0. A Python int must fit in a word."""
     if isinstance(value, Mixed):
         return mixed.converted(cx, cast, value, kind)
-    source = require_kind(cx, value, f"a conversion to {kind}")
+    if isinstance(value, Number) and value.kind is kind:
+        return value
+    source = kind_of(value) or require_kind(cx, value, f"a conversion to {kind}")
     if isinstance(value, Captured):
         value = _pass_captured(cx, value, source)
     if isinstance(value, Constant):
@@ -180,7 +182,7 @@ def _saturate(cx: Context, real: ir.Value, type: ir.Type) -> ir.Value:
 def _check_fits(cx: Context, value: PyValue, kind: Kind) -> None:
     type, source = kind.type, kind_of(value)
     assert source is not None
-    noun = "Python integer" if source.weak else str(source.dtype)
+    noun = "Python integer" if source.weak else source.dtype_name
     if isinstance(value, Constant | Captured):
         if not literals.fits(cx, value, type):
             if isinstance(value, Captured):
@@ -193,7 +195,7 @@ def _check_fits(cx: Context, value: PyValue, kind: Kind) -> None:
             high = cx.op("le", value.value, unbounded(type.max))
         else:
             high = cx.op("le", value.value, type.max) if source.type.max > type.max else ir.TRUE
-        message = f"{noun} ", value.value, f" out of bounds for {kind.dtype}"
+        message = f"{noun} ", value.value, f" out of bounds for {kind.dtype_name}"
         cx.check(cx.op("and", low, high), OverflowError, *message)
 
 

@@ -36,8 +36,12 @@ class _Axis(NamedTuple):
 
 
 def get(cx: Context, array: Array | Records | Flat, key: PyValue) -> PyValue:
-    if isinstance(array, Array) and any(map(_is_list_of_indices, _entries(key))):
-        return _gather(cx, array, _entries(key))
+    if isinstance(array, Array):
+        entries = _entries(key)
+        if len(entries) == len(array.shape) and array.selector is None and all(map(kind_of, entries)):
+            return arrays.load(cx, array, [_position(cx, array, *each) for each in enumerate(entries)])
+        if any(map(_is_list_of_indices, entries)):
+            return _gather(cx, array, entries)
     selected, is_element = select(cx, array, key)
     return arrays.load(cx, selected, ()) if is_element and isinstance(selected, Array) else selected
 

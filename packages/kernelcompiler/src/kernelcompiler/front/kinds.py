@@ -16,6 +16,8 @@ class Kind:
     def __init__(self, dtype: Any, weak: bool) -> None:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.weak = weak
+        self.dtype_name = self.dtype.name
+        """NumPy is slow to give it."""
         is_complex = self.dtype.kind == "c"
         self.width = 2 if is_complex else 1
         self.type = ir.Type.of(f"f{self.dtype.itemsize // 2}" if is_complex else self.dtype)
@@ -27,7 +29,7 @@ class Kind:
         self.python_type: Any = _PYTHON_TYPES[self.sort] if weak else self.dtype.type
 
     def __str__(self) -> str:
-        return self.python_type.__name__ if self.weak else f"np.{self.dtype}"
+        return self.python_type.__name__ if self.weak else f"np.{self.dtype_name}"
 
     @property
     def is_narrow_float(self) -> bool:
@@ -50,6 +52,7 @@ class Kind:
 
 BOOL, INT, FLOAT, COMPLEX = (Kind(dtype, True) for dtype in ("?", "i8", "f8", "c16"))
 WEAK = {kind.sort: kind for kind in (BOOL, INT, FLOAT, COMPLEX)}
+_OF_PYTHON_TYPE = {kind.python_type: kind for kind in WEAK.values()}
 
 _NAMES = {*(type.value for type in ir.Type), "complex64", "complex128"}
 
@@ -76,11 +79,14 @@ SINGLE = Kind("f4", False)
 
 def of_object(thing: Any) -> Kind | None:
     """The kind of a host number. An IntEnum is an int."""
+    if kind := _OF_PYTHON_TYPE.get(type(thing)):
+        return kind
     if isinstance(thing, np.generic):
         return _find(thing.dtype)
     return next((kind for kind in WEAK.values() if isinstance(thing, kind.python_type)), None)
 
 
+@functools.cache
 def promote(a: Kind, b: Kind) -> Kind:
     """NumPy 2's rule, and Python's between two weak kinds."""
     if a is b:

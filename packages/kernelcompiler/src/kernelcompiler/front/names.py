@@ -6,7 +6,10 @@ from collections.abc import Iterable
 from ..diagnostics import suggest
 from . import arrays, control, namespaces, structs
 from .context import Context, Environment, Frame, Key, Prune
-from .values import Array, Maybe, PyValue, Records, descendants
+from .values import Array, Constant, Maybe, Number, PyValue, Records, descendants
+
+_PLAIN = {Number, Array, Constant}
+"""The usual values that are sure to be usable."""
 
 
 def key_of(cx: Context, name: str) -> Key | None:
@@ -26,6 +29,8 @@ def load(cx: Context, name: str) -> PyValue:
             raise cx.error(f"name `{name}` is not defined", suggest(name, known))
         return control.usable(cx, found)
     value = cx.env.get(key)
+    if type(value) in _PLAIN:
+        return value  # type: ignore[return-value]
     message = f"cannot access local variable `{name}` where it is not associated with a value"
     if value is None:
         cx.fail(UnboundLocalError, message)

@@ -44,6 +44,8 @@ def lacks(cx: Context, namespace: Source, name: str) -> bool:
 
 def free_variable(cx: Context, owner: HostFunction, name: str) -> PyValue | None:
     """A closure variable, global or builtin, or None if there is none."""
+    if known := cx.free_variables.get((owner, name)):
+        return known
     function, origin = owner
     cells, namespace = function.__code__.co_freevars, function.__globals__
     if name in cells:
@@ -58,7 +60,9 @@ def free_variable(cx: Context, owner: HostFunction, name: str) -> PyValue | None
         found = cx.example[path]
     except ValueError:  # The cell is empty.
         return None
-    return None if found is ABSENT else host.wrap(cx, origin.to(path))
+    if found is ABSENT:
+        return None
+    return cx.free_variables.setdefault((owner, name), host.wrap(cx, origin.to(path)))
 
 
 def _global(cx: Context, owner: HostFunction, name: str) -> Source:

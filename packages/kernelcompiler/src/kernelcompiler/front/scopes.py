@@ -5,11 +5,14 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
+from ..recovery.syntax import all_nodes, children
+
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 LoopNode: TypeAlias = ast.For | ast.While
 
 _CLOSURES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp)
-_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
+_ASSIGNMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.NamedExpr)
+_CLOSED = (ast.Name, ast.Constant, ast.FunctionDef, ast.Lambda, ast.ClassDef)
 
 
 class Definition:
@@ -26,7 +29,7 @@ class Definition:
         else:
             self.body = node.body
 
-        self._nodes = list(own_nodes(self.body))
+        self._nodes = own_nodes(self.body)
         self.globals = {name for n in self._nodes if isinstance(n, ast.Global) for name in n.names}
         outer = {name for n in self._nodes if isinstance(n, ast.Nonlocal) for name in n.names}
         parameters = {
@@ -36,7 +39,7 @@ class Definition:
         }
         self.names = frozenset(parameters | _stored(self._nodes)) - outer - self.globals
         closures = [n for n in self._nodes if isinstance(n, _CLOSURES)]
-        self.cells = self.names & {n.id for c in closures for n in ast.walk(c) if isinstance(n, ast.Name)}
+        self.cells = self.names & {n.id for c in closures for n in all_nodes(c) if isinstance(n, ast.Name)}
         """The variables that an inner function or generator may use at any later time."""
         if any(isinstance(n, ast.Name) and n.id == "super" for n in self._nodes):
             self.cells |= frozenset(self.positional[:1])
@@ -58,7 +61,7 @@ class Definition:
         sums: dict[str, dict[ast.AST, int]] = {}
         other: set[str] = set()
         for node in self._nodes:
-            for name, value in _updates(node):
+            for name, value in _updates(node) if isinstance(node, _ASSIGNMENTS) else ():
                 found = _additions(name, value)
                 if found:
                     sums.setdefault(name, {}).update(found)
@@ -67,16 +70,16 @@ class Definition:
         return {node: side for name in sums.keys() - other for node, side in sums[name].items()}
 
 
-def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+def own_nodes(roots: Iterable[ast.AST]) -> list[ast.AST]:
     """All nodes, but for the insides of nested functions and the targets of comprehensions."""
-    stack = list(roots)
+    stack, found = list(roots), []
     while stack:
-        node = stack.pop()
-        yield node
+        found.append(node := stack.pop())
         if isinstance(node, ast.comprehension):
             stack += (node.iter, *node.ifs)
-        elif not isinstance(node, (*_SCOPES, ast.Name, ast.Constant)):
-            stack += ast.iter_child_nodes(node)
+        elif not isinstance(node, _CLOSED):
+            stack += children(node)
+    return found
 
 
 def _stored(nodes: Iterable[ast.AST]) -> set[str]:
@@ -96,8 +99,7 @@ def stored_names(*roots: ast.AST) -> set[str]:
 
 
 def loaded_names(*roots: ast.AST) -> set[str]:
-    nodes = (node for root in roots for node in ast.walk(root))
-    return {n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Store)}
+    return {n.id for n in all_nodes(*roots) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Store)}
 
 
 def jumps(loop: LoopNode, kind: type[ast.stmt]) -> bool:
@@ -117,20 +119,25 @@ def _updates(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
     if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
         yield node.target.id, node
     elif isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and node.value:
-        for name in stored_names(*getattr(node, "targets", None) or [node.target]):  # type: ignore[union-attr]
-            if name in loaded_names(node.value):
-                yield name, node.value
+        targets = getattr(node, "targets", None) or [node.target]  # type: ignore[union-attr]
+        stored = stored_names(*targets)
+        for name in stored and stored & loaded_names(node.value):
+            yield name, node.value
 
 
 def _additions(name: str, node: ast.AST) -> dict[ast.AST, int]:
     """The chain of `+` and `-` from `node` down to the variable, or nothing if it is no such chain."""
+    if not isinstance(getattr(node, "op", None), ast.Add | ast.Sub):
+        return {}
+    users: set[ast.AST] = set()
+    for part in reversed(all_nodes(node)):  # Inner ones first.
+        is_load = isinstance(part, ast.Name) and part.id == name and not isinstance(part.ctx, ast.Store)
+        if is_load or not users.isdisjoint(children(part)):
+            users.add(part)
     chain: dict[ast.AST, int] = {}
     while isinstance(node, ast.AugAssign | ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
         sides = (node.target, node.value) if isinstance(node, ast.AugAssign) else (node.left, node.right)
-        uses = [
-            isinstance(node, ast.AugAssign) or name in loaded_names(sides[0]),
-            name in loaded_names(sides[1]),
-        ]
+        uses = [isinstance(node, ast.AugAssign) or sides[0] in users, sides[1] in users]
         if all(uses) or (uses[1] and isinstance(node.op, ast.Sub)):
             return {}
         chain[node] = uses.index(True)
@@ -145,6 +152,7 @@ class LiveNames:
         self.after: dict[ast.stmt, frozenset[str]] = {}
         self.head: dict[ast.stmt, frozenset[str]] = {}
         self._exposed: dict[ast.stmt, set[str]] = {}
+        self._loaded = functools.cache(loaded_names)
         self._block(body, set(), (frozenset(), frozenset()))
 
     def _block(self, body: list[ast.stmt], live: set[str], jumps: tuple[frozenset[str], ...]) -> set[str]:
@@ -152,7 +160,7 @@ class LiveNames:
             if isinstance(node, ast.If):
                 self.after[node] = frozenset(live)
                 live = self._block(node.body, set(live), jumps) | self._block(node.orelse, live, jumps)
-                live |= loaded_names(node.test)
+                live |= self._loaded(node.test)
             elif isinstance(node, ast.For | ast.While):
                 live = self._loop(node, live, jumps)
             elif isinstance(node, ast.Break | ast.Continue):
@@ -162,7 +170,7 @@ class LiveNames:
                     live -= stored_names(*node.targets)
                 elif isinstance(node, ast.AugAssign):
                     live |= stored_names(node.target)
-                live |= loaded_names(node)
+                live |= self._loaded(node)
         return live
 
     def _loop(self, node: LoopNode, live: set[str], outer: tuple[frozenset[str], ...]) -> set[str]:

@@ -41,7 +41,7 @@ def _checked(code: CodeType, namespace: dict[str, Any]) -> Definition:
         raise _missing(code, namespace)
     node: Any = found.node
     compiler = _AsCompiled((syntax.enclosing_class(code) or "").lstrip("_"), found.optimized)
-    if code.co_flags & inspect.CO_GENERATOR or any(map(compiler.changes, ast.walk(node))):
+    if code.co_flags & inspect.CO_GENERATOR or any(map(compiler.changes, syntax.all_nodes(node))):
         node = compiler.visit(copy.deepcopy(node))
     return Definition(node, found.source.file)
 

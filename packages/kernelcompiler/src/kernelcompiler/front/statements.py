@@ -6,6 +6,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from .. import ir
+from ..recovery.syntax import all_nodes
 from . import (
     attributes,
     calls,
@@ -118,8 +119,12 @@ def _way_to(target: ast.expr, node: ast.expr) -> set[ast.expr]:
         return inner and {node, *inner}
     while isinstance(target, ast.Subscript | ast.Attribute):
         target = target.value
-    reads = (part.value for part in ast.walk(node) if isinstance(part, ast.Subscript | ast.Attribute))
-    return {node} if any(ast.dump(owner) == ast.dump(target) for owner in reads) else set()
+    reads = (part.value for part in all_nodes(node) if isinstance(part, ast.Subscript | ast.Attribute))
+    return {node} if any(_are_alike(owner, target) for owner in reads) else set()
+
+
+def _are_alike(a: ast.expr, b: ast.expr) -> bool:
+    return type(a) is type(b) and (a.id == b.id if isinstance(a, ast.Name) else ast.dump(a) == ast.dump(b))  # type: ignore[attr-defined]
 
 
 def _evaluate_along(cx: Context, node: ast.expr, way: set[ast.expr], update: "updates.Update") -> PyValue:

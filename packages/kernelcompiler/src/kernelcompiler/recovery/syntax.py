@@ -14,7 +14,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
-from types import CodeType, SimpleNamespace
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 from . import sources
@@ -38,10 +38,11 @@ class Found(NamedTuple):
 
 def find(code: CodeType, namespace: dict[str, Any]) -> Found | None:
     """The source of a function with this code and these globals."""
+    modules = tuple(name for name in code.co_names if type(dict.get(namespace, name)) is ModuleType)
     for candidates in (_on_its_line, _moved):
         for source in sources.texts(code, namespace):
             for node, level in itertools.product(candidates(source.text, code), _levels(code)):
-                if _is_source_of(node, source.text, code, level):
+                if _is_source_of(node, source.text, code, level, modules):
                     return Found(node, source, level > 0)
     return None
 
@@ -55,6 +56,32 @@ def enclosing_class(code: CodeType) -> str | None:
 
 def first_line(node: FunctionNode) -> int:
     return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+
+
+def children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, but quicker, and without operators and contexts."""
+    found = []
+    for name in _fields_of(type(node)):
+        value = getattr(node, name, None)
+        if type(value) is list:
+            found += [each for each in value if isinstance(each, ast.AST)]
+        elif isinstance(value, ast.AST):
+            found.append(value)
+    return found
+
+
+@functools.cache
+def _fields_of(cls: type[ast.AST]) -> list[str]:
+    return [name for name in cls._fields if name not in ("ctx", "op", "ops", "id", "attr")]
+
+
+def all_nodes(*roots: ast.AST) -> list[ast.AST]:
+    """Outer ones first."""
+    found = list(roots)
+    for node in found:
+        if type(node) is not ast.Name:
+            found += children(node)
+    return found
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -90,7 +117,7 @@ def _functions(text: str) -> dict[int, list[FunctionNode]]:
         node = stack.pop()
         if isinstance(node, FunctionNode):
             result.setdefault(first_line(node), []).append(node)
-        stack += (child for child in ast.iter_child_nodes(node) if lambdas or not isinstance(child, ast.expr))
+        stack += (child for child in children(node) if lambdas or not isinstance(child, ast.expr))
     return result
 
 
@@ -130,8 +157,12 @@ def _names(code: CodeType) -> set[str]:
 
 
 @functools.lru_cache(maxsize=256)
-def _is_source_of(node: FunctionNode, text: str, code: CodeType, level: int) -> bool:
+def _is_source_of(
+    node: FunctionNode, text: str, code: CodeType, level: int, modules: tuple[str, ...]
+) -> bool:
     module, names = _alone(node, code), _names(code)
+    # With these it mostly compiles to the very same bytes.
+    module.body += ast.parse("".join(f"import {name}\n" for name in modules if name.isidentifier())).body
     with _quietly():
         if "@pytest_ar" in names and (pytest := sys.modules.get("_pytest.assertion.rewrite")):
             # It has rewritten the function's asserts, and with this setting also reports those that pass.
@@ -143,7 +174,7 @@ def _is_source_of(node: FunctionNode, text: str, code: CodeType, level: int) -> 
         except SyntaxError:
             return False
     twin = next(part for part in nested(compiled) if part.co_name in (_ALONE, "<lambda>"))
-    return _fingerprint(twin) == _fingerprint(code)
+    return _literally(twin) == _literally(code) or _fingerprint(twin) == _fingerprint(code)
 
 
 def _alone(node: FunctionNode, code: CodeType) -> ast.Module:
@@ -174,11 +205,20 @@ def _parameters(args: ast.arguments) -> ast.arguments:
     return ast.arguments(first, second, plain(args.vararg), last, [None] * len(last), plain(args.kwarg), [])
 
 
+def _signature(code: CodeType) -> list[Any]:
+    starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    return [code.co_varnames, code.co_argcount, code.co_kwonlyargcount, starred]
+
+
+def _literally(code: CodeType) -> list[Any]:
+    constants = [_literally(each) if isinstance(each, CodeType) else repr(each) for each in code.co_consts]
+    return [*_signature(code), code.co_code, code.co_names, code.co_freevars, code.co_cellvars, constants]
+
+
 def _fingerprint(code: CodeType) -> list[Any]:
     steps = [step for step in dis.get_instructions(code) if step.opname not in _NOISE]
     offsets = [step.offset for step in steps]
-    starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-    result: list[Any] = [code.co_varnames, code.co_argcount, code.co_kwonlyargcount, starred]
+    result = _signature(code)
     for step in steps:
         argument = code.co_consts[step.arg or 0] if step.opname == "KW_NAMES" else step.argval
         if isinstance(argument, CodeType):

@@ -1,6 +1,8 @@
 """Proving that a polynomial is not negative, by replacing one atom after another by its bounds."""
 
 import contextlib
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ ONE = Polynomial.of(1)
 
 # These keep each proof's time constant. Running out only ever loses a proof.
 _MAX_STEPS = 120
-_FEW_STEPS = 10
+_FEW_STEPS, _MANY_STEPS = 10, 60
 _MAX_DEPTH = 14
 _MAX_BOUNDS = 6
 MAX_CASE_FACTS = 24
@@ -61,12 +63,27 @@ class Case(NamedTuple):
     facts: Sequence[Fact]
 
 
+class _Context:
+    """One list of facts, with what has been proved from just those.
+
+    Whoever changes an atom's bounds or cases by hand must learn a fact for that time, if only 0 >= 0.
+    """
+
+    def __init__(self) -> None:
+        self.proofs: dict[tuple[Polynomial, int], Proof] = {}
+        self.further: defaultdict[Fact, _Context] = defaultdict(_Context)
+
+
 class Prover:
     def __init__(self, assumptions: Assumptions) -> None:
         self.assumptions = assumptions
         self.facts: list[Fact] = []
         """What holds at the current point, oldest first."""
         self._effort, self._steps = _MAX_STEPS, 0
+        self._contexts = [_Context()]
+        """One for each number of `facts`, as far as `prove` has needed them."""
+        self._hard: dict[Polynomial, tuple[Needs, int, _Context]] = {}
+        """The proofs that took long, each with its number of facts and its context."""
 
     def learn(self, facts: Iterable[Fact]) -> None:
         for fact in facts:
@@ -76,14 +93,27 @@ class Prover:
 
     def forget(self, count: int) -> None:
         """Keep only the first `count` facts."""
+        del self._contexts[count + 1 :]
         while len(self.facts) > count:
             for bound in self.facts.pop().bounds:
                 bound.atom.bounds[bound.upper].pop()
 
     def prove(self, claim: Polynomial) -> Proof:
         """The cheapest proof found that `claim` is not negative."""
-        self._steps = self._effort
-        return self._prove(claim, (), 0)
+        if claim.interval()[0] >= 0:
+            return NOTHING
+        contexts = self._contexts
+        for fact in self.facts[len(contexts) - 1 :]:
+            contexts.append(contexts[-1].further[fact])
+        if (key := (claim, self._effort)) not in (known := contexts[-1].proofs):
+            needs, count, context = self._hard.get(claim, (NOTHING, 0, None))
+            if context in contexts[count : count + 1]:
+                return needs
+            self._steps = self._effort
+            known[key] = proof = self._prove(claim, (), 0)
+            if proof is not None and self._steps < self._effort - _MANY_STEPS and holds(proof):
+                self._hard[claim] = proof, len(self.facts), contexts[-1]
+        return known[key]
 
     @contextlib.contextmanager
     def briefly(self) -> Iterator[None]:
@@ -104,10 +134,11 @@ class Prover:
         if high < 0 or depth > _MAX_DEPTH:
             return None
         self._steps -= 1
-        best = None
+        best, least = None, math.inf
         for proof in self._attempts(claim.reduced(), used, depth + 1):
-            best = cheaper(best, proof)
-            if self._steps <= 0 or (best is not None and not cost(best)):
+            if proof is not None and (price := cost(proof)) < least:
+                best, least = proof, price
+            if self._steps <= 0 or not least:
                 break
         return best
 
@@ -139,8 +170,8 @@ class Prover:
 
     def _sign(self, factor: Polynomial, used: tuple[Bound, ...], depth: int) -> tuple[bool, Proof]:
         """Whether `factor` is taken to be at most 0, rather than at least 0, and the proof of that."""
-        if factor.is_constant:
-            return factor.constant < 0, NOTHING
+        if not any(factor.terms):
+            return factor.terms.get((), 0) < 0, NOTHING
         positive = self._prove(factor, used, depth)
         if positive == NOTHING:
             return False, positive
@@ -172,7 +203,7 @@ def _shortlist(bounds: list[Bound]) -> list[Bound]:
 
 def _is_fresh(bound: Bound, used: tuple[Bound, ...]) -> bool:
     """An atom can come back through another's bound. Using a fact the other way round only undoes a step."""
-    earlier = [each for each in used if each.fact is bound.fact]
+    earlier = used and [each for each in used if each.fact is bound.fact]
     return not earlier or (len(earlier) == 1 and earlier[0] is bound)
 
 
@@ -181,4 +212,6 @@ def _combine(size: Polynomial, rest: Polynomial, bound: Bound) -> Polynomial:
     if size == bound.scale:
         return rest - bound.rest
     # An integer that is above -1 is not negative, which is worth scale - 1.
+    if bound.scale == ONE:
+        return rest - size * bound.rest
     return bound.scale * (rest + 1) - size * bound.rest - 1

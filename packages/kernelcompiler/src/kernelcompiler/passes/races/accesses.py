@@ -70,15 +70,15 @@ class Accesses(RangeAnalysis):
                 self.sharing[atom] = SharedBy.GROUP if kind is ir.IdKind.GROUP else SharedBy.NONE
         self._explain(kernel.body, SharedBy.LAUNCH)
 
-    def of(self, nodes: Collection[ir.Access]) -> list[Reference]:
+    def of(self, nodes: Collection[ir.Node], merged: bool = False) -> list[Reference]:
         """A few accesses that cover the nodes."""
-        accesses = [
-            self._accesses[node] for node in nodes if node in self._accesses
-        ]  # Some are never reached.
+        # Some are never reached.
+        accesses = [self._accesses[node] for node in nodes if node in self._accesses]
         families: defaultdict[object, list[Reference]] = defaultdict(list)
+        merged = merged or len(accesses) > _MAX_UNMERGED
         for access in accesses:
             offset = access.offset.polynomial
-            key = _varying_part(offset) if len(accesses) > _MAX_UNMERGED else (offset, access.facts)
+            key = _varying_part(offset) if merged else (offset, access.facts)
             families[access.buffer, access.phase, key].append(access)
         return [_covering(family) for family in families.values()]
 

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from ... import ir
-from ...analysis.ranges import NOTHING, Assumptions, Polynomial, Proof, both
+from ...analysis.ranges import NOTHING, Assumptions, Proof, both
+from ...analysis.ranges.induction import ZERO
 from ...analysis.uniformity import Uniformity, analyse
 from ...signature import Facts
 from .accesses import Accesses, is_own_access
@@ -94,7 +95,7 @@ class Conflicts:
         pairs = itertools.product(*({phases.of[node] for node in side} for side in (nodes, others)))
         if buffer.space is ir.Space.LOCAL and not any(itertools.starmap(phases.overlap, pairs)):
             return
-        accesses, shift = self._dependence.accesses, Polynomial.of(0)
+        accesses, shift = self._dependence.accesses, ZERO
         if buffer is not other:
             size = buffer.element.size
             is_plain = all(node.type.size == node.buffer.element.size == size for node in (*nodes, *others))
@@ -105,12 +106,28 @@ class Conflicts:
                 yield None
                 return
             shift = accesses.form(distance).polynomial
+        elif (proof := self._all_apart(buffer)) is not None:
+            yield proof
+            return
         for pair in itertools.product(accesses.of(nodes), accesses.of(others)):
             # The load and the store of an update have the same test, either way round.
             key = frozenset((each.buffer, each.phase, each.offset, each.facts) for each in pair)
             if key not in self._proofs:
                 self._proofs[key] = self._dependence.never_meet(*pair, shift)
+                # A launch that can do without atomics gets its own version.
+                for near_miss in self._dependence.near_misses[:1] if self._proofs[key] is None else ():
+                    self._assumptions.insist(near_miss)
             yield self._proofs[key]
+
+    def _all_apart(self, buffer: ir.Buffer) -> Proof:
+        """One test for all its accesses, if they differ only as those to an item's own row do."""
+        if buffer not in self._proofs:
+            dependence = self._dependence
+            found = [] if self.opaque else dependence.accesses.of(self.nodes[buffer], merged=True)
+            self._proofs[buffer] = (
+                dependence.never_meet(found[0], found[0], ZERO) if len(found) == 1 else None
+            )
+        return self._proofs[buffer]
 
     @functools.cached_property
     def _uniformity(self) -> Uniformity:

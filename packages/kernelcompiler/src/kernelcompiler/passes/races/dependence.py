@@ -12,6 +12,8 @@ class Dependence:
     def __init__(self, accesses: Accesses) -> None:
         self.accesses = accesses
         self._others = {level: OtherItem(accesses, level) for level in SharedBy}
+        self.near_misses: list[Proof] = []
+        """From the last test that failed: proofs of steps that another launch could take."""
 
     def never_meet(self, a: Reference, b: Reference, shift: Polynomial) -> Proof:
         """A proof that holds, or None. `b`'s buffer starts `shift` elements after `a`'s."""
@@ -48,6 +50,5 @@ class Dependence:
         solver = Solver(accesses, other, gaps, [a.facts, [*map(other.fact, b.facts)]])
         equation = a.offset.polynomial - other.polynomial(b.offset.polynomial) - shift
         proof = solver.solve(Form(equation, a.offset.needs | b.offset.needs))
-        if proof is None and solver.near_misses:  # A launch that can do without atomics gets its own version.
-            accesses.assumptions.insist(solver.near_misses[0])
+        self.near_misses = solver.near_misses
         return proof

@@ -15,6 +15,8 @@ class OtherItem:
     def __init__(self, accesses: Accesses, level: SharedBy) -> None:
         self.accesses, self.level = accesses, level
         self.originals: dict[Atom, Atom] = {}
+        self.own_ranges = Fact(Polynomial.of(0))
+        """It says nothing, but marks the proofs that were sought without the bounds between atoms."""
         self._atoms: dict[Atom, Atom] = {}
         self._facts: dict[Fact, Fact] = {}
 

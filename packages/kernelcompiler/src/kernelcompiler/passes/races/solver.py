@@ -92,7 +92,8 @@ class Solver:
         for atom, sides in saved.items():
             lower, upper = ([each for each in side if all(map(is_shared, each.rest.atoms))] for side in sides)
             atom.bounds = lower, upper
-        proof = self.accesses.prove_in(_STEPS, claim)
+        with self._knowing([self.other.own_ranges]):
+            proof = self.accesses.prove_in(_STEPS, claim)
         for atom, sides in saved.items():
             atom.bounds = sides
         return proof if holds(proof) else self._attempt(claim, _STEPS_FOR_DIGITS)
@@ -297,7 +298,9 @@ class Solver:
             if proof is None:
                 fork = system.fork()
                 fork.split, fork.possible, atom.cases = fork.split | {atom}, set(), (case,)
-                proof = self._assuming(fork, Form(Polynomial.of(atom) - case.value, case.needs), case.facts)
+                with self._knowing([Fact(ZERO)]):  # What is proved now holds in this case alone.
+                    equation = Form(Polynomial.of(atom) - case.value, case.needs)
+                    proof = self._assuming(fork, equation, case.facts)
                 atom.cases = cases
             if (total := both(total, proof)) is None:
                 break
