@@ -45,6 +45,18 @@ def _momenta():
 
 
 @ka.kernel
+def blend(out, a, b):
+    at = ka.index()
+    out[at] = np.float32(0.25) * a[at] + b[at]
+
+
+@gain("loop-collapsing", blend, "cpu")
+def _blend():
+    a, b = uniform((100, 100, 11)), uniform((100, 100, 11), 1)
+    return _case(a / 4 + b, a, b)
+
+
+@ka.kernel
 def outer_difference(out, a, b):
     i, j = ka.index()
     out[j, i] = abs(a[i] - b[j])

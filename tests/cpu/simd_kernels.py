@@ -271,3 +271,33 @@ for _group in ((4, 20), (8, 8), (11, 3)):
     CASES[f"mirror {_group}"] = Case(
         ka.kernel(_mirror, padding="skip"), (floats(13, 43), floats(13, 43)), (13, 43), _group, False
     )
+
+
+@case(floats(N, 3), floats(N, 4), ndrange=N)
+def rows_past_branches(out, a):
+    i = ka.index()
+    for k in range(out.shape[1]):
+        out[i, k] = a[i, k] / a[i, 3] if a[i, 3] > 0 else 0
+    out[i, 1] -= 1
+
+
+@case(floats(N, 5, dtype=np.float64), floats(N), ndrange=N)
+def rows_with_gaps(out, a):
+    i = ka.index()
+    out[i, 1] = a[i]
+    if a[i] > -1.5:
+        out[i, 0], out[i, 2], out[i, 4] = 1, a[i], 2
+
+
+@case(floats(N, 12), floats(N), ints(2, N), ndrange=N)
+def parts_of_wide_rows(out, a, wanted):
+    i = ka.index()
+    if wanted[i]:
+        for k in range(5, 12):
+            out[i, k] = a[i] * k
+
+
+@case(floats(11, 10, 12), floats(11, 10, 12)[::-1, ::-1, ::-1], floats(3))
+def collapsed(out, a, b):
+    at = ka.index()
+    out[at] += a[at] * b[1]

@@ -65,9 +65,10 @@ def in_python(source, arrays, count):
 
 @pytest.fixture(scope="module")
 def backends():
-    narrow = CpuBackend()
-    narrow._use(simd.Machine.with_features(["avx2"]))
-    return ka.backend("cpu"), ka.backend("cpu"), narrow
+    intel, amd = CpuBackend(), CpuBackend()
+    intel._use(simd.Machine.with_features(["avx2"]))
+    amd._use(simd.Machine.with_features(["avx2", "sse4a"]))
+    return ka.backend("cpu"), amd, intel
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))

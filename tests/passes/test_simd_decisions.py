@@ -64,6 +64,28 @@ def test_a_small_stride_needs_no_gather():
     assert "gather" in written(double, ROW, np.zeros(60000, np.float32)[::30])
 
 
+@pytest.mark.needs_pass("loop-collapsing")
+@pytest.mark.parametrize("order", "CF")
+def test_contiguous_arrays_are_one_row(order):
+    def rank(out, a):
+        text = ka.kernel(double)(offline.llvm(AVX2)).inspect(out, a, ndrange=out.shape, stage="ir")
+        return re.search(r"extents=\[(.*?)\]", text)[1].count("%")
+
+    out, wider = np.zeros((20, 30, 10), order=order), np.zeros((20, 31, 10), order=order)
+    assert (rank(out, out + 1), rank(out, wider), rank(out, wider[:, :30])) == (1, 3, 3)
+
+
+def test_a_row_is_stored_whole_past_branches():
+    def normalise(out, a):
+        i = ka.index()
+        for k in range(out.shape[1]):
+            out[i, k] = a[i, k] / a[i, 3] if a[i, 3] > 0 else 0
+        out[i, 1] -= 1
+
+    text = written(normalise, np.zeros((2000, 3)), np.zeros((2000, 4)), features=AVX512, ndrange=2000)
+    assert text.count("!nontemporal") % 3 == 0 and text.count("call void @llvm.masked.store") == 3
+
+
 @pytest.mark.needs_pass("chunk-cost")
 def test_the_pool_is_told_of_a_loop_whose_length_is_unknown():
     def halve(out):

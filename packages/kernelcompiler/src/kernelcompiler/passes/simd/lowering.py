@@ -8,6 +8,7 @@ from ..loop_versioning import loop_versioning
 from ..narrow import NARROW
 from ..pipeline import Pass
 from . import (
+    collapsing,
     instructions,
     interleaved_access,
     mapping,
@@ -42,6 +43,7 @@ def _is_free(kernel: ir.Kernel) -> bool:
 PASSES = [
     # One item's code
     Pass("stride-versioning", versioning.fix_small_strides, optional=True, cleanup=simplify.PASSES),
+    Pass("loop-collapsing", collapsing.collapse_axes, when=_is_free, optional=True),
     loop_versioning(),
     NARROW,
     Pass("store-sinking", store_sinking.sink_stores, optional=True),

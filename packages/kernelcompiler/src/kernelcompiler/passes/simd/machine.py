@@ -85,6 +85,11 @@ class Machine:
             serial_groups=True,
         )
 
+    @property
+    def slow_masked_stores(self) -> bool:
+        """Whether one costs more than storing each of its lanes."""
+        return self.masked_store_cycles >= self.sub_group_size
+
     def masks(self, type: ir.Type) -> bool:
         """Whether one instruction loads or stores some lanes of a vector of this type."""
         return self.smallest_masked is not None and type.size >= self.smallest_masked

@@ -106,6 +106,9 @@ class _Clusterer(ir.Rewriter):
         super().block([*order, *_by_buffer(waiting)])
 
     def _can_pass(self, waiting: list[ir.Store], node: ir.Node) -> bool:
+        if isinstance(node, ir.If):  # As in `out[i, k] = a[i, k] if wanted else 0`.
+            inside = (inner for block in node.blocks for inner in block)
+            return all(not isinstance(inner, ir.Store) and self._can_pass(waiting, inner) for inner in inside)
         if not isinstance(node, ir.Load | ir.Store):
             return node.effects.in_registers
         return len(waiting) < _MAX_WAITING and not any(self._may_conflict(store, node) for store in waiting)

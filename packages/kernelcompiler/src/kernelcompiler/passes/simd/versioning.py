@@ -16,14 +16,18 @@ _LONG = 16
 
 def fix_small_strides(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
     """Make constants of the strides that then give shuffles for gathers, and of the extents of short rows."""
-    rows = kernel.extents[:-1] if kernel.group is None else ()
+    rows = set(kernel.extents[:-1] if kernel.group is None else ())
+    widths = {extent for buffer in ir.buffers(kernel) for extent, _ in buffer.geometry[1:]}
+    rows.update(
+        node.args[1] for node in ir.walk(kernel.body) if isinstance(node, ir.For) and node.args[1] in widths
+    )
     small = [
         param
         for param in ir.params(kernel)
         if param in rows or param.source.kind == "stride"
         if facts.prefers(param.source, -NEAR, SHORT if param in rows else NEAR)
     ]
-    if not small or not _repays_version(kernel, facts):
+    if not small or not repays_version(kernel, facts):
         return kernel
     rewriter = ir.Rewriter()
     rewriter.mapped.update({param: ir.const(param.type, facts.fix(param.source)) for param in small})
@@ -35,7 +39,7 @@ def interchange_axes(kernel: ir.Kernel, facts: Facts, schedule: Schedule, costs:
     if len(extents := _extents(kernel)) == 1:
         return kernel
     order = _best_order(costs[kernel.body], facts, extents)
-    if order == sorted(order) or not _repays_version(kernel, facts):
+    if order == sorted(order) or not repays_version(kernel, facts):
         return kernel
     for place, axis in enumerate(order[:2]):
         if axis != place and facts.peek(extents[axis]) >= _LONG:
@@ -51,7 +55,7 @@ def _extents(kernel: ir.Kernel) -> list[Source]:
     return [geometry_field("extents").item(axis) for axis in range(len(kernel.extents))]
 
 
-def _repays_version(kernel: ir.Kernel, facts: Facts) -> bool:
+def repays_version(kernel: ir.Kernel, facts: Facts) -> bool:
     """The version for a large launch serves small ones too, but not the other way round."""
     items = functools.reduce(functools.partial(exact, "mul"), _extents(kernel))
     if is_small := facts.peek(items) < _MANY_ITEMS:

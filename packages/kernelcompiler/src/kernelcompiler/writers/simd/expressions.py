@@ -226,6 +226,8 @@ class Expressions:
             for node in nodes:
                 self.store(node)
             return
+        latest = {offsets[node.args[0]].constant: node for node in nodes}
+        nodes = [node for node in nodes if node in latest.values()]
         accesses = [self._access(node) for node in nodes]
         values = [self.get(node.args[1]) for node in nodes]
         self.memory.store_all(accesses, values, self.mask, self._streams(nodes[0]))

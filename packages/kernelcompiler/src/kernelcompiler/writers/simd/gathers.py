@@ -139,6 +139,15 @@ class Gathers:
             for part, vector, active in zip(access.offset, vectors, mask):
                 code.call("void", name, vector, self._pointers(access, operand(code, part)), active)
             return
+        if (
+            is_full(mask)
+            and not is_rare
+            and all(isinstance(part, Ramp) and not part.exact for part in access.offset)
+        ):
+            for vector, addresses in zip(vectors, self.lane_addresses(access, mask)):
+                for lane, at in enumerate(addresses):
+                    code.store(code.extract(vector, lane), at, f", align {access.alignment}")
+            return
         address, values = self._addresses(access, mask), self.spill(1, type).fill(tuple(vectors))
         items = self.masks.layout.items
         unrolled = 1 if is_rare else max(count for count in range(1, 17) if items % count == 0)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ... import ir
 from ...passes.simd.cost_model import NEAR
 from ...passes.simd.schedule import LINE
 from ..llvm import Operand
@@ -108,16 +109,19 @@ class VectorMemory(Gathers):
             for part, place in enumerate(places):
                 vectors = [code.splat(operand(code, value[part]), lanes) for value in values]
                 base = self.address(first, as_ramp(first.offset[part], lanes).base)
-                picks = [(vectors[field], lane) for _, (field, lane) in sorted(place.items())]
-                for start in range(0, len(picks), lanes):
-                    address = code.address(base, min(place) + start, first.unit)
-                    pieces.append((address, assemble(code, picks[start : start + lanes])))
-                    actives.append(
-                        spread(code, used[part], [lane for _, lane in picks[start : start + lanes]])
-                    )
+                for start in range(min(place), max(place) + 1, lanes):
+                    picks = [place.get(at) for at in range(start, start + lanes)]
+                    if filler := next(filter(None, picks), None):
+                        sources = [
+                            (vectors[field], lane) for field, lane in (pick or filler for pick in picks)
+                        ]
+                        pieces.append((code.address(base, start, first.unit), assemble(code, sources)))
+                        actives.append(spread(code, used[part], [pick and pick[1] for pick in picks]))
             self._store_pieces(first, pieces, tuple(actives), streams)
 
-        is_possible = all(places) and first.unit == first.type.size
+        widest = max(len(accesses), NEAR * self._masks_gaps(first.type))
+        is_dense = all(place and max(place) - min(place) < widest * lanes for place in places)
+        is_possible = is_dense and first.unit == first.type.size
         has_masks = self.machine.masks(first.type)
         used = mask if has_masks else self.masks.full
         code.either(
@@ -168,7 +172,10 @@ class VectorMemory(Gathers):
 
     def _can_store(self, access: VectorAccess, run: _Run) -> bool:
         has_gaps = max(run.steps) >= self.lanes
-        return len(set(run.steps)) == self.lanes and (self.machine.masks(access.type) or not has_gaps)
+        return len(set(run.steps)) == self.lanes and (self._masks_gaps(access.type) or not has_gaps)
+
+    def _masks_gaps(self, type: ir.Type) -> bool:
+        return self.machine.masks(type) and not self.machine.slow_masked_stores
 
     def _condition(self, access: VectorAccess, mask: Mask, needs_all: bool) -> tuple[Operand, bool | None]:
         """Whether the runs can be used, and whether that is likely."""
@@ -214,19 +221,22 @@ class VectorMemory(Gathers):
             for address, vector in pieces:
                 code.store(vector, address, f", align {size}, !nontemporal !{{i32 1}}")
 
-        def cached() -> None:
-            self._prefetch(access)
+        def cached(mask: Mask) -> None:
             for (address, vector), active in zip(pieces, mask):
                 store_some(code, vector, address, access.alignment, active)
 
-        code.either(is_streamed, streamed, cached)
+        def plain() -> None:
+            self._prefetch(access)
+            is_whole = self.masks.all(mask) if self.machine.slow_masked_stores else FALSE
+            code.either(is_whole, lambda: cached(self.masks.full[:1] * len(mask)), lambda: cached(mask))
+
+        code.either(is_streamed, streamed, plain)
 
 
 def _interleaving(parts: Sequence[Part]) -> dict[int, tuple[int, int]]:
-    """Which lane of which part is at each offset from a common base. Empty if they leave gaps, or overlap."""
+    """Which lane of which part is at each offset from a common base. Empty if they overlap."""
     ramps = [part for part in parts if isinstance(part, Ramp) and not part.exact]
     if len(ramps) < len(parts) or len({ramp.base for ramp in ramps}) > 1:
         return {}
     places = {at: (field, lane) for field, ramp in enumerate(ramps) for lane, at in enumerate(ramp.offsets)}
-    count = len(ramps) * len(ramps[0].offsets)
-    return places if len(places) == count == max(places) - min(places) + 1 else {}
+    return places if len(places) == len(ramps) * len(ramps[0].offsets) else {}

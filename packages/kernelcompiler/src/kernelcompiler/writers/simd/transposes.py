@@ -1,10 +1,10 @@
 """Accesses that are contiguous within each item rather than across the lanes, by way of transposition."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ... import ir
 from ..llvm import Operand, constant, vector_of
-from .code import VectorCode, int64
+from .code import FALSE, VectorCode, int64
 from .gathers import Gathers, VectorAccess
 from .masks import Mask, is_full
 from .shuffles import load_some, store_some
@@ -36,6 +36,8 @@ class Strip:
         self.prefetches = True
         code, none = self.code, constant(ir.I32, 0, self.lanes)
         counts = tuple(code.cast(operand(code, part), ir.I32) for part in count)
+        self.mask, self.count = mask, counts[0] if is_uniform(counts) else None
+        """That of all active items, if they have the same."""
         if not (is_uniform(counts) and is_full(mask)):
             counts = tuple(code.op("select", active, part, none) for part, active in zip(counts, mask))
         self.is_shared = len(set(zip(access.offset, counts))) == 1
@@ -45,30 +47,65 @@ class Strip:
     def load(self) -> None:
         code, type, items = self.code, self.access.type, self.memory.masks.layout.items
         with code.count(int64(0), int64(self.lanes if self.is_shared else items), self.lanes) as first:
-            rows = [load_some(code, type, at, type.size, active) for at, active in self._rows(first)]
+            rows = [
+                load_some(code, type, at, type.size, self._active(count)) for at, count in self._rows(first)
+            ]
             columns = _transposed(code, rows)
             for position in map(int64, range(0, items, self.lanes)) if self.is_shared else [first]:
                 for column, address in zip(columns, self._columns(position)):
                     code.store(column, address, f", align {type.size}")
 
     def store(self) -> None:
+        code, count = self.code, self.count
+        if count and (fixed := count.number):
+            self._store(lambda row, address, own: self._store_first(row, address, own, int(fixed)))
+            return
+        is_whole = FALSE
+        if self.memory.machine.slow_masked_stores and count:
+            is_whole = code.all_of(code.op("eq", count, self.length), self.memory.masks.all(self.mask))
+        code.either(
+            is_whole,
+            lambda: self._store(lambda row, address, _: self._store_first(row, address, None, self.length)),
+            lambda: self._store(self._store_masked),
+        )
+
+    def _store(self, store_row: Callable[[Operand, str, Operand], None]) -> None:
         code, type, length = self.code, self.access.type, self.length
         with code.count(int64(0), int64(self.memory.masks.layout.items), self.lanes) as first:
             rows = self._rows(first)
             for start in range(0, self.lanes, length):
                 places = self._columns(code.op("add", first, start))
                 columns = [code.load(type, length, address, f", align {type.size}") for address in places]
-                for row, (address, active) in zip(_transposed(code, columns), rows):
-                    store_some(code, row, address, type.size, active)
+                for row, (address, count) in zip(_transposed(code, columns), rows):
+                    store_row(row, address, count)
+
+    def _store_masked(self, row: Operand, address: str, count: Operand) -> None:
+        store_some(self.code, row, address, row.type.size, self._active(count))
+
+    def _store_first(self, row: Operand, address: str, own: Operand | None, count: int) -> None:
+        """In pieces that need no mask. An idle item, whose `own` count is 0, stores to a spare place."""
+        code, size = self.code, row.type.size
+        if own is not None and own.number is None:
+            spare = self.memory.frame.scratch("spare")
+            address = code.compute(f"select {code.op('ne', own, 0)}, ptr {address}, ptr {spare}")
+        start = 0
+        while start < count:
+            width = 1 << (count - start).bit_length() - 1
+            piece = code.shuffle(row, None, range(start, start + width))
+            code.store(piece, code.address(address, start, size), f", align {size}")
+            start += width
+
+    def _active(self, count: Operand) -> Operand:
+        return self.code.op("lt", vector_of(ir.I32, range(self.length)), count)
 
     def _rows(self, first: Operand) -> Iterator[tuple[str, Operand]]:
-        """The address and the mask of each item of the part that starts at `first`."""
-        code, steps = self.code, vector_of(ir.I32, range(self.length))
+        """The address and the count of each item of the part that starts at `first`."""
+        code = self.code
         for position in (code.op("add", first, lane) for lane in range(self.lanes)):
             address = self.memory.address(self.access, self.starts.get(position))
             if self.prefetches:
                 code.prefetch(address, _PREFETCH_BYTES)
-            yield address, code.op("lt", steps, self.counts.get(position))
+            yield address, self.counts.get(position)
 
     def _columns(self, position: Operand) -> list[str]:
         size, items = self.access.type.size, self.memory.masks.layout.items
