@@ -65,7 +65,7 @@ def _():
 @ka.kernel
 def reversed_digits(out, x):
     i, count = ka.index(), 0
-    rest, digits = x[i], ka.private(1024, np.int32)
+    rest, digits = x[i], ka.private(256, np.int32)
     while rest:
         digits[count] = rest % 7
         rest, count = rest // 7, count + 1
@@ -75,8 +75,25 @@ def reversed_digits(out, x):
     out[i] = total
 
 
-@gain("lazy-zeroing", reversed_digits, *_EVERYWHERE)
+@gain("skip-zeroing", reversed_digits, *_EVERYWHERE)
 def _():
     x = np.arange(1 << 17, dtype=np.int32) % 7**4
     table = np.array([int(np.base_repr(number, 7)[::-1], 7) for number in range(7**4)])
     return Case((np.zeros_like(x), x), x.shape, lambda out: np.array_equal(out, table[x]))
+
+
+@ka.kernel
+def nth_digit(out, x):
+    i, count = ka.index(), 0
+    rest, digits = x[i], ka.private(1024, np.int32)
+    while rest:
+        digits[count] = rest % 7
+        rest, count = rest // 7, count + 1
+    out[i] = digits[i % 5]
+
+
+@gain("lazy-zeroing", nth_digit, *_EVERYWHERE)
+def _():
+    x = np.arange(1 << 17, dtype=np.int32) % 7**4
+    expected = x // 7 ** (np.arange(len(x)) % 5) % 7
+    return Case((np.zeros_like(x), x), x.shape, lambda out: np.array_equal(out, expected))

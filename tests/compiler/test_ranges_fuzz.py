@@ -96,6 +96,7 @@ class Program:
 
     def statements(self, count, depth):
         kinds = [self.assign, self.assign, self.index, self.compare, self.compare, self.compute, self.check]
+        kinds += [self.mix]
         kinds += [self.branch, self.branch, self.counted, self.loop, self.scope] if depth else []
         visible = len(self.values)
         for _ in range(count):
@@ -119,9 +120,25 @@ class Program:
             self.record(self.condition(self.random.choice([0, 0, 1])))
 
     def index(self, depth):
-        length = self.b.op("max", self.random.choice([*self.params, self.extent]), self.random.choice([0, 9]))
-        self.values.append(self.b.emit(ir.Index(self.value(1), length, SITE, ())))
-        self.record(self.values[-1])
+        value = self.value(1)
+        for _ in range(self.random.choice([1, 2])):
+            size = self.random.choice([*self.params, self.extent])
+            length = size if size is self.extent else self.b.op("max", size, self.random.choice([0, 9]))
+            length = self.random.choice([length, length, ir.const(ir.I64, self.random.randint(2, 6))])
+            self.values.append(self.b.emit(ir.Index(value, length, SITE, ())))
+            self.record(self.values[-1])
+
+    def mix(self, depth):
+        """As a variable that is a Python int on one path and an int32 on another."""
+        b, var, step = self.b, self.random.choice(self.variables), self.random.choice([-5, -1, 1])
+        old = b.read(self.random.choice(self.variables))
+        wrapped = b.cast(b.op("add", b.cast(old, ir.I32), step), ir.I64)
+        new, other = (
+            b.select(b.read(self.flag), b.op("add", old, step), wrapped),
+            b.cast(self.value(0), ir.I32),
+        )
+        b.assign(var, b.op(self.random.choice(["min", "max"]), new, b.cast(other, ir.I64)))
+        self.record(b.read(var))
 
     def check(self, depth):
         self.b.emit(ir.Check(self.b.op("or", self.condition(), self.condition()), SITE, ()))

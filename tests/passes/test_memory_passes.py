@@ -165,11 +165,37 @@ PRIVATE = """
 """
 
 
-@pytest.mark.needs_pass("new-arrays")
+@pytest.mark.needs_pass("zero-private")
 def test_a_new_private_array_is_zeroed(run_passes, assert_ir):
     before = PRIVATE.format(length=2, load="%x = load @own, 1")
-    after = before.replace("renew @own", "store @own, 0, 0\n      store @own, 1, 0")
-    assert_ir(run_passes(shared.PASSES, "lazy-zeroing new-arrays", before), after)
+    after = before.replace("renew @own", "%k = for 0, 2\n        store @own, %k, 0")
+    assert_ir(run_passes(shared.PASSES, "skip-zeroing lazy-zeroing zero-private", before), after)
+
+
+@pytest.mark.needs_pass("skip-zeroing")
+@pytest.mark.parametrize(("last", "is_zeroed"), [(0, False), (1, True)])
+def test_a_stack_and_a_row_that_is_filled_first_are_not_zeroed(last, is_zeroed):
+    @ka.kernel
+    def walk(out, counts):
+        i, stack, row = ka.index(), ka.private(40, np.int32), ka.private(40, np.int32)
+        stack[0], depth = counts[i], 1
+        while depth > 0:
+            depth -= 1
+            if (top := stack[depth]) > 0:
+                stack[depth], stack[depth + 1] = top - 1, top - 2
+                depth += 2
+            out[i] += 1
+        for k in range(counts[i]):
+            row[k] = k
+        for k in range(counts[i] + last):
+            out[i] += 100 * row[k]
+
+    out = np.zeros(2, np.int64)
+    kernel, _ = compiled(walk, out, np.array([2, 3]), ndrange=2)
+    zeroed = [
+        n.buffer.name for n in ir.walk(kernel.body) if isinstance(n, ir.Store) and ir.is_leaf(n.args[1])
+    ]
+    assert (out.tolist(), zeroed) == ([105, 309], ["row"] * is_zeroed)
 
 
 @pytest.mark.needs_pass("lazy-zeroing")
@@ -217,6 +243,12 @@ LOCAL = """
       barrier
       {load}
 """
+
+
+@pytest.mark.needs_pass("new-arrays")
+def test_a_local_array_that_is_made_once_starts_with_the_kernel(run_passes, assert_ir):
+    before = LOCAL.format(start="", load="renew @tile")
+    assert_ir(run_passes(shared.PASSES, "new-arrays", before), LOCAL.format(start="renew @tile", load=""))
 
 
 @pytest.mark.needs_pass("zero-local")

@@ -96,6 +96,14 @@ def of_leaf(value: ir.Value) -> Interval:
     return 0 if is_extent else value.type.min, value.type.max
 
 
+def widens(value: ir.Value) -> bool:
+    """Whether it is a cast between integers that changes no number."""
+    if not (isinstance(value, ir.Op) and value.op == "cast" and value.type.is_int):
+        return False
+    source = value.args[0].type
+    return source.is_int and value.type.min <= source.min and source.max <= value.type.max
+
+
 def operands_of(node: ir.Value) -> tuple[ir.Value, ...]:
     """Those whose intervals `of_node` needs. There are none if it has no rule for the node."""
     has_rule = isinstance(node, ir.Op) and node.op in TRANSFER and not node.args[0].type.is_float

@@ -15,7 +15,7 @@ MAX_ARRAYS = 48
 def assume_no_aliases(kernel: ir.Kernel, facts: Facts, loops_only: bool) -> ir.Kernel:
     """Set `Kernel.distinct` if aliasing would hold up an access, or with `loops_only` one in a loop."""
     stretches = [node.blocks[0] * 2 for node in ir.walk(kernel.body) if node.effects.repeats]
-    if any(map(_interleaves, stretches if loops_only else [kernel.body, *stretches])):
+    if any(_interleaves(block, not loops_only) for block in [kernel.body] * (not loops_only) + stretches):
         return require_distinct(kernel, facts)
     return kernel
 
@@ -41,13 +41,15 @@ def has_no_aliases(kernel: ir.Kernel, block: ir.Block) -> bool:
     return kernel.distinct or len(used) <= 1
 
 
-def _interleaves(block: ir.Block) -> bool:
+def _interleaves(block: ir.Block, with_atomics: bool) -> bool:
     """Whether an array is used on both sides of an access to another, which it might conflict with."""
     used: set[ir.Buffer] = set()
     stored: set[ir.Buffer] = set()
     interrupted: set[ir.Buffer] = set()
     for node in ir.walk(block):
-        for buffer in node.buffers_used if node.effects.accesses and not node.effects.atomic else ():
+        for buffer in (
+            node.buffers_used if node.effects.accesses and (with_atomics or not node.effects.atomic) else ()
+        ):
             if buffer in interrupted:
                 return True
             if buffer.source:

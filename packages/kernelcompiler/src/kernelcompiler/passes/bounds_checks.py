@@ -1,13 +1,15 @@
 """Bounds-check elimination, and whatever else the ranges of integers settle: overflow tests and signs."""
 
+import itertools
 from typing import NamedTuple
 
 from .. import ir
-from ..analysis.ranges import Assumptions, Proof, RangeAnalysis, both, holds, source_of
+from ..analysis.ranges import Assumptions, Polynomial, Proof, RangeAnalysis, both, holds, source_of
 from ..signature import Facts, Source, exact
 from .division import at_least, host_value
 
 _IMMENSE = 1 << 52
+_MAX_COMPARED = 32
 
 
 def eliminate_checks(kernel: ir.Kernel, facts: Facts, may_assume: bool) -> ir.Kernel:
@@ -60,10 +62,18 @@ class _CheckProver(RangeAnalysis):
         """Simpler values that a node may be equal to."""
         self.factors: dict[ir.Node, tuple[ir.Value, Source, Proof]] = {}
         """Of a `mul_fits`: one operand, how the host computes the other, and that the other is positive."""
+        self.lengths: dict[ir.Node, Polynomial] = {}
+        """Of each `Index`, if the host knows it."""
 
     def visit(self, node: ir.Node) -> None:
         if isinstance(node, ir.Check):
             self.checks[node] = self.decide(node.args[0], True)
+        elif isinstance(node, ir.Index) and isinstance(node.args[1], ir.Param | ir.Const):
+            self.lengths[node] = self.form(node.args[1]).polynomial
+        elif isinstance(node, ir.Op) and node.op == "select" and node.type.is_int:
+            # A Python int and an int32 that meet have the same sums until the int32's wrap.
+            a, b = map(self.form, node.args[1:])
+            self.equals[node] = [(node.args[1], a.needs | b.needs)] * (a.polynomial == b.polynomial)
         elif isinstance(node, ir.Op) and node.args[0].type.is_int:
             if node.op in ("floordiv", "mod"):
                 self.divisions[node] = self._division(*node.args)
@@ -111,11 +121,19 @@ class _Remover(ir.Rewriter):
         super().__init__()
         self.prover, self.assumptions = prover, prover.assumptions
         self.params: dict[tuple[ir.Type, Source], ir.Param] = {}
+        self.checked: dict[tuple[ir.Value, Polynomial], ir.Value] = {}
+        """The result for each index and length that have been checked on the way here."""
         # Checks are worth guards, so they go first. The rest mostly makes do with what those imply.
         insist = self.assumptions.insist
         self.inside = {node for node, proofs in prover.indices.items() if insist(proofs.inside)}
         self.from_end = {node for node, proofs in prover.indices.items() if insist(proofs.from_end)}
         self.passing = {node for node, proof in prover.checks.items() if insist(proof)}
+
+    def block(self, block: ir.Block) -> None:
+        count = len(self.checked)
+        super().block(block)
+        while len(self.checked) > count:
+            self.checked.popitem()
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if node in self.passing:
@@ -149,11 +167,31 @@ class _Remover(ir.Rewriter):
         index, length, *values = self.values(node.args)
         if node in self.from_end:
             return self.builder.op("add", index, length)
-        if node not in self.inside:
-            if not self.assumptions.accept(self.prover.indices[node].not_negative):
-                return self.copy(node)
-            self.builder.emit(ir.Check(self.builder.op("lt", index, length), node.site, values))
-        return index
+        if node in self.inside:
+            return index
+        builder, proofs, size = self.builder, self.prover.indices[node], self.prover.lengths.get(node)
+        if size is not None and (earlier := self._as_earlier(index, size)):
+            return earlier
+        if self.assumptions.accept(proofs.either):
+            wrapped = builder.select(builder.op("lt", index, 0), builder.op("add", index, length), index)
+            result = at_least(builder, wrapped, 0)
+        elif self.assumptions.accept(proofs.not_negative):
+            builder.emit(ir.Check(builder.op("lt", index, length), node.site, values))
+            result = index
+        else:
+            result = builder.emit(ir.clone(node, (index, length, *values)))
+        if size is not None:
+            self.checked[index, size] = result
+        return result
+
+    def _as_earlier(self, index: ir.Value, size: Polynomial) -> ir.Value | None:
+        """Arrays that share an index mostly have one length, and then one check serves them all."""
+        suppose = self.assumptions.suppose
+        for (other, length), result in itertools.islice(reversed(self.checked.items()), _MAX_COMPARED):
+            if other is index and not (gap := length - size).is_constant:
+                if holds(equal := both(suppose(gap), suppose(-gap))) and self.assumptions.accept(equal):
+                    return result
+        return None
 
     def _divide(self, node: ir.Op, division: _DivisionProofs) -> ir.Value:
         a, b = self.values(node.args)

@@ -5,18 +5,13 @@ dead or masked-off items hold.
 """
 
 from .. import ir
-from ..analysis.intervals import least
+from ..analysis.intervals import least, widens
 from ..signature import Source, exact
 
 
 def at_least(builder: ir.Builder, value: ir.Value, low: int) -> ir.Value:
     """`value`, spelled so that `least` finds this bound."""
     return value if least(value) >= low else builder.op("within", value, low, value.type.max)
-
-
-def _widens(cast: ir.Op) -> bool:
-    source = cast.args[0].type
-    return source.is_int and cast.type.min <= source.min and source.max <= cast.type.max
 
 
 def _bare(value: ir.Value) -> ir.Value:
@@ -33,7 +28,7 @@ def exact_int(source: Source) -> Source:
 def host_value(value: ir.Value) -> Source | None:
     """The source of a value that is no more than a `Param`."""
     value = _bare(value)
-    if isinstance(value, ir.Op) and value.op == "cast" and _widens(value):
+    if widens(value):
         return host_value(value.args[0])
     return exact_int(value.source) if isinstance(value, ir.Param) else None
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from .. import ir
 from ..analysis.intervals import least
 from ..analysis.polynomials import RING
-from ..analysis.ranges import LIMIT, NOTHING, Assumptions, Polynomial, Proof, RangeAnalysis, both
+from ..analysis.ranges import LIMIT, NOTHING, Assumptions, Polynomial, Proof, RangeAnalysis, both, cost, holds
 from ..ir import I32, I64
 from ..signature import Facts, Source, exact
 from .division import at_least, exact_int
@@ -81,11 +81,12 @@ class _Widths(RangeAnalysis):
         # What was widened from 32 bits needs no margin.
         polynomial, needs, _ = self.form(operand)
         low, high = polynomial.interval()
-        return (
-            needs
-            if I32.min + _negates(node) <= low and high <= I32.max
-            else self.fits(operand, -LIMIT, LIMIT)
-        )
+        if I32.min + _negates(node) <= low and high <= I32.max:
+            return needs
+        if not holds(proof := self.fits(operand, -LIMIT, LIMIT)) and self.induction.mixes_int32:
+            whole = self.fits(operand, I32.min + _negates(node), I32.max)
+            return whole if whole is not None and not cost(whole) else proof
+        return proof
 
     def settle(self) -> None:
         assumptions = self.assumptions

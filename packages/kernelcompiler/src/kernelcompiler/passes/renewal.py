@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from .. import ir
 from ..analysis.uniformity import Level, Uniformity, analyse
-from .simplify.sroa import MAX_PROMOTED
 
 _ORDERING: dict[type[ir.Node], Callable[[ir.Node], bool]] = {
     ir.Barrier: lambda node: node.effects.orders and node.effects.waits_for_group,
@@ -20,13 +19,17 @@ def start_arrays(kernel: ir.Kernel, zero: bool) -> ir.Kernel:
     """Leave only the `Renew`s of local buffers that the whole group reaches, after any barrier they need.
 
     The others move to the kernel's start, as do those that run only once.
-    Those of private buffers become stores if `zero`, and else stay.
+    Those of private buffers stay. `zero` says whether the `Renew`s will become stores.
     """
-    if not any(isinstance(node, ir.Renew) for node in ir.walk(kernel.body)):
+    if not renews_local(kernel):
         return kernel
     starts = _Starts(kernel, zero)
     kernel = starts.kernel(kernel)
     return dataclasses.replace(kernel, body=[*starts.first.values(), *kernel.body])
+
+
+def renews_local(kernel: ir.Kernel) -> bool:
+    return any(isinstance(n, ir.Renew) and n.buffer.space is ir.Space.LOCAL for n in ir.walk(kernel.body))
 
 
 class _Starts(ir.Rewriter):
@@ -51,9 +54,7 @@ class _Starts(ir.Rewriter):
             result = self.copy(node)
             self.around.pop()
             return result
-        if node.buffer.space is ir.Space.PRIVATE and self.zero:
-            self._zero(node.buffer)
-        elif node.buffer.space is ir.Space.PRIVATE or self._order(node):
+        if node.buffer.space is ir.Space.PRIVATE or self._order(node):
             self.copy(node)
         else:
             self.first[node.buffer] = ir.clone(node, ())
@@ -82,17 +83,6 @@ class _Starts(ir.Rewriter):
             if isinstance(node, ir.Leave) and node.target in self.around:
                 break
         return False
-
-    def _zero(self, buffer: ir.Buffer) -> None:
-        """A loop would keep the buffer from becoming variables, whose needless zeros are then dropped."""
-        builder, zero = self.builder, ir.const(buffer.element, 0)
-        if buffer.length <= MAX_PROMOTED:
-            for offset in range(buffer.length):
-                builder.emit(ir.Store(buffer, ir.const(ir.I64, offset), zero))
-            return
-        loop = builder.emit(ir.For(ir.const(ir.I64, 0), ir.const(ir.I64, buffer.length), []))
-        with builder.inside(loop.blocks[0]):
-            builder.emit(ir.Store(buffer, loop, zero))
 
 
 class _Uses:

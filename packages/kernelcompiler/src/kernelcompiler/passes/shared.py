@@ -13,11 +13,11 @@ from . import (
     bounds_checks,
     exponentials,
     integers,
-    lazy_zeroing,
     legalise,
     lengths,
     lower,
     pipeline,
+    private_arrays,
     races,
     renewal,
     signed_zeros,
@@ -42,6 +42,10 @@ def _optimising(target: Target) -> bool:
     return target.optimize
 
 
+def _zeroes(target: Target) -> bool:
+    return target.optimize or not target.trace
+
+
 _SET_ASIDE = Pass("set-aside", races.set_aside)
 
 PASSES = [
@@ -51,7 +55,6 @@ PASSES = [
         "exact-ints",
         lambda kernel, target: integers.make_exact(kernel, checked=target.trace or not kernel.inbounds),
     ),
-    Pass("lazy-zeroing", lazy_zeroing.zero_lazily, when=lambda target: not target.trace, optional=True),
     Pass("new-arrays", lambda kernel, target: renewal.start_arrays(kernel, zero=not target.trace)),
     Pass("require-types", supported.require_types),
     _SET_ASIDE,
@@ -71,7 +74,7 @@ PASSES = [
     # What the launch allows
     Pass("bounds-checks", bounds_checks.eliminate_checks, when=_optimising, optional=True),
     Pass("overflow-tests", integers.expand),
-    Pass("zero-local", zeroing.zero_local_arrays, when=lambda target: target.optimize or not target.trace),
+    Pass("zero-local", zeroing.zero_local_arrays, when=_zeroes),
     Pass(
         "alias-versioning",
         # Only the host's launcher tests for aliasing in next to no time.
@@ -84,16 +87,11 @@ PASSES = [
     # Making it small
     Pass("compare-squares", lengths.compare_squares, when=_optimising, optional=True),
     Pass("expand-math", lower.expand_math, when=_optimising),
-    *pipeline.only(
-        _optimising,
-        simplify.PRE,
-        simplify.STORE_FORWARDING,
-        simplify.DCE,
-        simplify.SROA,
-        simplify.LICM,
-        simplify.LOAD_LICM,
-        simplify.SCALAR_PROMOTION,
-    ),
+    *pipeline.only(_optimising, simplify.PRE, simplify.STORE_FORWARDING, simplify.DCE, simplify.SROA),
+    Pass("skip-zeroing", private_arrays.skip_zeroing, when=_optimising, optional=True),
+    Pass("lazy-zeroing", private_arrays.zero_lazily, when=_optimising, optional=True),
+    Pass("zero-private", private_arrays.zero_eagerly, when=_zeroes),
+    *pipeline.only(_optimising, simplify.LICM, simplify.LOAD_LICM, simplify.SCALAR_PROMOTION),
     Pass(
         "signed-zeros",
         signed_zeros.spell_out_sums,

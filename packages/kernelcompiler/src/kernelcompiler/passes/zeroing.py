@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import ir
 from ..analysis.uniformity import Level, analyse
+from .renewal import renews_local
 
 _Items: TypeAlias = Any
 """An array with a number for each item."""
@@ -33,8 +34,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def zero_local_arrays(kernel: ir.Kernel) -> ir.Kernel:
-    """Turn each `Renew` that `start_arrays` left into a `Fill`, or drop it. Run it after `bounds_checks`."""
-    if not any(isinstance(node, ir.Renew) for node in ir.walk(kernel.body)):
+    """Turn each `Renew` of a local buffer into a `Fill`, or drop it. Run it after `bounds_checks`."""
+    if not renews_local(kernel):
         return kernel
     return _Zero(_Proof(kernel).needed).kernel(kernel)
 
@@ -45,7 +46,7 @@ class _Zero(ir.Rewriter):
         self.needed = needed
 
     def node(self, node: ir.Node) -> ir.Node | None:
-        if not isinstance(node, ir.Renew):
+        if not isinstance(node, ir.Renew) or node.buffer.space is not ir.Space.LOCAL:
             return self.copy(node)
         if node.buffer in self.needed:
             self.builder.emit(ir.Fill(node.buffer, [ir.const(node.buffer.element, 0)]))

@@ -10,6 +10,6 @@ facts, `values` says what each operation means, `flow` walks the kernel, `induct
 # mypy: implicit-reexport
 
 from ..polynomials import Polynomial
-from .assumptions import NOTHING, Assumptions, Proof, both, holds, source_of
+from .assumptions import NOTHING, Assumptions, Proof, both, cost, holds, source_of
 from .flow import RangeAnalysis
 from .induction import LIMIT

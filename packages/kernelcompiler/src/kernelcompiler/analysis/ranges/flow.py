@@ -36,6 +36,8 @@ class IndexProofs(NamedTuple):
     from_end: Proof = None
     """-n <= i < 0"""
     not_negative: Proof = None
+    either: Proof = None
+    """-n <= i < n"""
 
 
 class RangeAnalysis(Values):
@@ -53,7 +55,7 @@ class RangeAnalysis(Values):
         self._assigned: dict[ir.Node, dict[ir.Var, list[ir.Value]]] = {}
         self._starts: dict[ir.Node, int] = {}
         self._exits: dict[ir.Node, dict[ir.Node, Path]] = {}
-        self._induction = Induction(self)
+        self.induction = Induction(self, kernel)
 
     def visit(self, node: ir.Node) -> None:
         pass
@@ -161,10 +163,15 @@ class RangeAnalysis(Values):
         if holds(above) and (form := self.at_least(node.args[0], 0)):
             self.learn([Fact(n - 1 - form.polynomial, form.needs | length.needs)])
             return IndexProofs(inside, not_negative=form.needs), form
-        return IndexProofs(inside), self._somewhere(node, length)
+        with self.briefly():
+            either = both(self.prove(n - 1 - i), needs)
+            either = both(either, self.prove(i + n)) if holds(either) else None
+        return IndexProofs(inside, either=either), self._somewhere(node, length)
 
     def _somewhere(self, node: ir.Index, length: Form) -> Form:
-        atom = bounded(node, (self.form(node.args[0]), length))
+        index, n = self.exact(node.args[0]), length.polynomial
+        atom, needs = bounded(node, (index, length)), index.needs | length.needs
+        self.learn([Fact(n - 1 - index.polynomial, needs), Fact(n + index.polynomial, needs)])
         self.learn([Fact(length.polynomial - 1 - Polynomial.of(atom), length.needs, atom)])
         return Form(Polynomial.of(atom))
 
@@ -234,12 +241,12 @@ class RangeAnalysis(Values):
             self.learn(each.fact(trips) for each in invariants if not each.guess.rate.terms)
             if isinstance(node, ir.For):
                 finished = [self._path(node)]
-                finished[0].facts.extend(self._induction.at_end(invariants, *limits))
+                finished[0].facts.extend(self.induction.at_end(invariants, *limits))
                 trips = self._enter(node, *limits)
                 self.learn(each.fact(trips) for each in invariants if each.guess.rate.terms)
             repeats = self._block(node.blocks[0])
             kept = [
-                self._induction.is_kept(node, each, self._held(each.var), trips)
+                self.induction.is_kept(node, each, self._held(each.var), trips)
                 for each in invariants
                 if repeats
             ]
@@ -254,7 +261,7 @@ class RangeAnalysis(Values):
             if isinstance(entry, Form):
                 head = Atom(var.type.min, var.type.max)
                 self._state[var] = Form(Polynomial.of(head))
-                invariants += self._induction.guess(node, var, assigned, entry, head) if guess else ()
+                invariants += self.induction.guess(node, var, assigned, entry, head) if guess else ()
         return invariants
 
     def _held(self, var: ir.Var) -> Form:

@@ -1,10 +1,12 @@
 """Invariants of loops: bounds on their variables, which are guessed and then proved by induction."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ... import ir
+from ..intervals import widens
 from ..polynomials import Atom, Polynomial
 from .assumptions import Need, both, holds
 from .prover import ONE, Fact
@@ -33,6 +35,7 @@ class Guess(NamedTuple):
 _RISES, _FALLS = Guess(False), Guess(True)
 _NOT_NEGATIVE, _JUST_NEGATIVE = Guess(False, 0), Guess(False, -1)
 _SMALL_ABOVE, _SMALL_BELOW = Guess(True, LIMIT), Guess(False, -LIMIT)
+_INT32 = [Guess(True, ir.I32.max), Guess(False, ir.I32.min)]
 
 
 class Invariant(NamedTuple):
@@ -56,19 +59,27 @@ class Invariant(NamedTuple):
 class Induction:
     """Remembers each loop's guesses, so that walking an outer loop again does not repeat their failures."""
 
-    def __init__(self, values: Values) -> None:
-        self.values = values
+    def __init__(self, values: Values, kernel: ir.Kernel) -> None:
+        self.values, self._kernel = values, kernel
         self._guesses: dict[tuple[ir.Node, ir.Var], list[Guess]] = {}
         self._refuted: set[tuple[ir.Node, ir.Var, Guess]] = set()
         self._totals: defaultdict[Atom, dict[bool, Polynomial]] = defaultdict(dict)
         """How far a variable can have got when its loop ends, downward and upward."""
+
+    @functools.cached_property
+    def mixes_int32(self) -> bool:
+        """Whether Python's ints and int32s meet, as in `best = max(best, scores[k])`."""
+        choices = (
+            n for n in ir.walk(self._kernel.body) if getattr(n, "op", None) in ("min", "max", "select")
+        )
+        return any(widens(arg) and arg.args[0].type is ir.I32 for node in choices for arg in node.args)
 
     def guess(
         self, loop: ir.Node, var: ir.Var, assigned: list[ir.Value], entry: Form, head: Atom
     ) -> Iterator[Invariant]:
         """The guesses that hold on entry."""
         if (loop, var) not in self._guesses:
-            self._guesses[loop, var] = _likely(var, assigned)
+            self._guesses[loop, var] = _likely(var, assigned, var.type is ir.I64 and self.mixes_int32)
         for guess in self._guesses[loop, var]:
             base = entry.polynomial if guess.base is None else Polynomial.of(guess.base)
             invariant = Invariant(var, guess, head, base, Need())
@@ -158,7 +169,7 @@ class Induction:
         )
 
 
-def _likely(var: ir.Var, assigned: list[ir.Value]) -> list[Guess]:
+def _likely(var: ir.Var, assigned: list[ir.Value], may_be_int32: bool) -> list[Guess]:
     """The guesses worth a walk of the loop's body, weakest first."""
     steps = [_step(var, value) for value in assigned]
     if all(step > 0 for step in steps):
@@ -166,7 +177,7 @@ def _likely(var: ir.Var, assigned: list[ir.Value]) -> list[Guess]:
     elif all(step < 0 for step in steps):
         guesses = [_SMALL_BELOW, _JUST_NEGATIVE, _NOT_NEGATIVE, _FALLS]
     else:
-        guesses = [_SMALL_ABOVE, _SMALL_BELOW, _NOT_NEGATIVE, _RISES, _FALLS]
+        guesses = [*_INT32 * may_be_int32, _SMALL_ABOVE, _SMALL_BELOW, _NOT_NEGATIVE, _RISES, _FALLS]
     return [guess for guess in guesses if var.type is ir.I64 or guess not in (_SMALL_ABOVE, _SMALL_BELOW)]
 
 

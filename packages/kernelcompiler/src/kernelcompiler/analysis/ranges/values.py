@@ -351,7 +351,7 @@ def _within(values: Values, node: ir.Op) -> Form | None:
     inner, low, high = map(values.exact, node.args)
     atom = bounded(node, (inner, low, high))
     value = Polynomial.of(atom)
-    for limit, sign in ((low, 1), (high, -1), (inner, 1), (inner, -1)):
+    for limit, sign in ((inner, 1), (inner, -1), (low, 1), (high, -1)):  # Proofs try the newest first.
         if not limit.polynomial.is_constant or limit is inner:
             values.learn([Fact((value - limit.polynomial) * sign, limit.needs, atom)])
     return Form(value)

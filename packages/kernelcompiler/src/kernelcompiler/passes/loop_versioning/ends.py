@@ -3,7 +3,7 @@
 import itertools
 
 from ... import ir
-from ...analysis.intervals import bounds
+from ...analysis.intervals import bounds, widens
 from ..simplify.load_licm import load_if
 
 _MAX_DEPTH = 8
@@ -210,12 +210,7 @@ def _has_promise(value: ir.Value, depth: int) -> bool:
 
 
 def _unwidened(value: ir.Value) -> ir.Value:
-    """What a cast that changes no number was given."""
-    if isinstance(value, ir.Op) and value.op == "cast" and value.type.is_int:
-        operand = value.args[0]
-        if operand.type.is_int and value.type.min <= operand.type.min and operand.type.max <= value.type.max:
-            return operand
-    return value
+    return value.args[0] if widens(value) else value
 
 
 def _comparisons(condition: ir.Value) -> list[tuple[str, ir.Value, ir.Value]]:

@@ -51,7 +51,20 @@ def is_worth_unrolling(loop: ir.Node, trips: int, summaries: ir.Summaries) -> bo
         return False
     size = trips * _unrolled_size(loop.blocks[0])
     is_short = trips <= _SHORT_LOOP[0] and size <= _SHORT_LOOP[1]
+    # Beside a long inner loop its own trips cost little, and copies of that cost much to compile.
+    is_short = is_short and not any(map(_is_long, ir.walk(loop.blocks[0])))
     return is_short or (size <= _INDEXING_LOOP[1] and _indexes_private(loop))
+
+
+def _is_long(node: ir.Node) -> bool:
+    """Whether it is a loop whose length depends on data."""
+    return node.effects.may_hang or (isinstance(node, ir.For) and any(_is_data(arg, 4) for arg in node.args))
+
+
+def _is_data(value: ir.Value, depth: int) -> bool:
+    if isinstance(value, ir.Op):
+        return depth > 0 and any(_is_data(arg, depth - 1) for arg in value.args)
+    return isinstance(value, ir.Load)
 
 
 def _unrolled_size(block: ir.Block) -> int:

@@ -35,6 +35,7 @@ class _Forwarder(ir.Rewriter):
         self.last_in: dict[ir.Node, ir.Scope] = {}
         self.left: set[ir.Node] = set()
         self.only_values: dict[ir.Var, ir.Value | None] = {}
+        self.used: set[ir.Node] = set()
         self.room = _GROWTH
         self._scan(kernel)
         self.handlers: dict[type, Callable[[Any], ir.Node | None]] = {
@@ -59,6 +60,7 @@ class _Forwarder(ir.Rewriter):
         ids: dict[object, ir.Id] = {}
         for node in ir.walk(kernel.body):
             self.room += _GROWTH_PER_NODE
+            self.used.update(node.args)
             for arg in node.args:
                 if isinstance(arg, ir.Id):
                     self.mapped[arg] = ids.setdefault((arg.kind, arg.axis, arg.type), arg)
@@ -75,7 +77,8 @@ class _Forwarder(ir.Rewriter):
         if node.blocks:
             ir.refuse(node, "store forwarding")
         self.memory.forget(node.buffers_written)
-        if node.effects.synchronises:
+        # An atomic whose result goes unused tells the item nothing about other items' writes.
+        if node.effects.synchronises and (node in self.used or not isinstance(node, ir.Atomic)):
             self.memory.forget_shared()
         return self.copy(node)
 
