@@ -139,14 +139,8 @@ class Gathers:
             for part, vector, active in zip(access.offset, vectors, mask):
                 code.call("void", name, vector, self._pointers(access, operand(code, part)), active)
             return
-        if (
-            is_full(mask)
-            and not is_rare
-            and all(isinstance(part, Ramp) and not part.exact for part in access.offset)
-        ):
-            for vector, addresses in zip(vectors, self.lane_addresses(access, mask)):
-                for lane, at in enumerate(addresses):
-                    code.store(code.extract(vector, lane), at, f", align {access.alignment}")
+        if not is_rare and all(isinstance(part, Ramp) and not part.exact for part in access.offset):
+            self._store_lanes(access, vectors, mask)
             return
         address, values = self._addresses(access, mask), self.spill(1, type).fill(tuple(vectors))
         items = self.masks.layout.items
@@ -154,6 +148,16 @@ class Gathers:
         with code.count(int64(0), int64(items), unrolled) as first:
             for position in (code.op("add", first, lane) for lane in range(unrolled)):
                 code.store(values.get(position), address(position), f", align {access.alignment}")
+
+    def _store_lanes(self, access: VectorAccess, vectors: Sequence[Operand], mask: Mask) -> None:
+        """At constant distances. Idle items store to a spare place."""
+        code, bits, spare = self.code, self.masks.bits(mask), self.frame.scratch("spare")
+        for part, addresses in enumerate(self.lane_addresses(access, self.masks.full)):
+            for lane, address in enumerate(addresses):
+                is_active = code.op("ne", code.op("and", bits, 1 << part * self.lanes + lane), 0)
+                if not is_active.number:
+                    address = code.assign(f"select {is_active}, ptr {address}, ptr {spare}, !unpredictable !{{}}")
+                code.store(code.extract(vectors[part], lane), address, f", align {access.alignment}")
 
     def _addresses(self, access: VectorAccess, mask: Mask) -> Callable[[Operand], str]:
         """Each position's address. Idle items get a spare one: a branch would often be mispredicted."""
