@@ -157,3 +157,134 @@ def _gradient():
     height = uniform((1026, 1026))
     expected = (height[:-2, 2:] - height[:-2, :-2]) ** 2 + (height[2:, :-2] - height[:-2, :-2]) ** 2
     return Case((np.zeros_like(expected), height), expected.shape, lambda out: close(out, expected))
+
+
+@ka.kernel
+def run_queue(out, arrivals):
+    """The chance that a queue with room for 120 is empty, after steps at which one comes or goes."""
+    i, chances = ka.index(), ka.private(121, np.float32)
+    chances[0] = 1
+    for step in range(len(arrivals)):
+        comes, from_below = arrivals[step, i], chances[0] * (1 - arrivals[step, i])
+        for length in range(120):
+            here = chances[length]
+            chances[length], from_below = from_below + (1 - comes) * chances[length + 1], comes * here
+    out[i] = chances[0]
+
+
+@gain("register-arrays", run_queue, "cuda", "nvidia")
+def _run_queue():
+    arrivals, at = uniform((32, 2**18)), sample(2**18)
+    chances = np.eye(121, 1) * np.ones(len(at))
+    for comes in arrivals[:, at]:
+        chances[:120] = (
+            np.vstack([(1 - comes) * chances[0], comes * chances[:119]]) + (1 - comes) * chances[1:]
+        )
+    return Case((np.zeros(2**18, np.float32), arrivals), (2**18,), lambda out: close(out[at], chances[0]))
+
+
+@ka.kernel
+def centre(out, x):
+    i = ka.index()
+    out[i] = x[i] - ka.group_reduce(min, x[i])
+
+
+@gain("full-groups", centre, "cuda")
+def _centre():
+    rows = (x := uniform(2**24)).reshape(-1, GROUP)
+    expected = (rows - rows.min(1, keepdims=True)).ravel()
+    return Case((np.zeros_like(x), x), x.shape, lambda out: (out == expected).all(), (), (GROUP,))
+
+
+@ka.kernel
+def co_occurrence(counts, image):
+    i, j = ka.index()
+    counts[image[i, j] >> 3, image[i, j + 1] >> 3] += 1
+
+
+@gain("scatter-privatisation", co_occurrence, "cuda", "nvidia")
+def _co_occurrence():
+    levels = (image := integers(256, (4096, 4097), np.uint8)).astype(np.int16) >> 3
+    expected = np.bincount((32 * levels[:, :-1] + levels[:, 1:]).ravel())
+    return Case((np.zeros((32, 32), np.int32), image), (4096, 4096), lambda out: (out.flat == expected).all())
+
+
+@ka.kernel
+def vertex_normals(normals, faces, areas):
+    face = ka.index()
+    for corner in range(3):
+        normals[faces[face, corner]] += areas[face]
+
+
+@gain("warp-aggregation", vertex_normals, "cuda")
+def _vertex_normals():
+    faces, areas = integers(2**19, (2**21, 3), np.int32), uniform((2**21, 3))
+    expected = np.bincount(faces.ravel(), areas[:, 2].repeat(3))
+    args = np.zeros((2**19, 3), np.float32), faces, areas
+    return Case(args, (2**21,), lambda out: close(out[:, 2], expected))
+
+
+@ka.kernel
+def spending(totals, customers, amounts):
+    i = ka.index()
+    totals[customers[i]] += amounts[i]
+
+
+@gain("warp-aggregation", spending, "cuda")
+def _spending():
+    customers, amounts = np.sort(integers(2**18, 2**23, np.int32)), uniform(2**23)
+    expected = np.bincount(customers, amounts)
+    return Case((np.zeros(2**18, np.float32), customers, amounts), (2**23,), lambda out: close(out, expected))
+
+
+@ka.kernel
+def nearest_centre(out, points, centres):
+    """By the largest difference of a coordinate."""
+    i, least = ka.index(), np.float32(np.inf)
+    for k in range(len(centres)):
+        least = min(least, max([abs(points[axis, i] - centres[k, axis]) for axis in range(12)]))
+    out[i] = least
+
+
+@gain("hardware-extremes", nearest_centre, "cuda")
+def _nearest_centre():
+    points, centres, at = uniform((12, 2**20)), uniform((64, 12), 1), sample(2**20)
+    expected = abs(points[:, at] - centres[:, :, None]).max(1).min(0)
+    args = np.zeros(2**20, np.float32), points, centres
+    return Case(args, (2**20,), lambda out: (out[at] == expected).all())
+
+
+@ka.kernel
+def quietest(out, signal, skipped):
+    """The least of each window's peak, for the windows of one group's channel."""
+    channel, at = ka.index()
+    least = np.float32(np.inf)
+    for start in range(0, signal.shape[1], GROUP):
+        if (start ^ channel) == skipped:
+            return
+        least = min(least, ka.group_reduce(max, signal[channel, start + at]))
+    out[channel] = least
+
+
+@gain("group-exits", quietest, "cuda", "nvidia")
+def _quietest():
+    expected = (signal := uniform((2048, 32 * GROUP))).reshape(2048, -1, GROUP).max(2).min(1)
+    args = np.zeros(2048, np.float32), signal, 9000
+    return Case(args, (2048, GROUP), lambda out: (out == expected).all(), (), (1, GROUP))
+
+
+@ka.kernel
+def longest_visit(out, starts, pages, seconds):
+    user, longest = ka.index(), np.float32(0)
+    for click in range(starts[user], starts[user + 1]):
+        longest = max(longest, seconds[pages[click]])
+    out[user] = longest
+
+
+@gain("loop-sharing", longest_visit, "cuda")
+def _longest_visit():
+    starts = np.append(0, np.minimum(np.random.default_rng(0).zipf(2, 2**18), 20_000).cumsum())
+    pages, seconds = integers(2**16, starts[-1], np.int64), uniform(2**16)
+    expected = np.maximum.reduceat(seconds[pages], starts[:-1])
+    args = np.zeros(2**18, np.float32), starts, pages, seconds
+    return Case(args, (2**18,), lambda out: (out == expected).all())

@@ -136,7 +136,8 @@ def test_math_needs_no_library(assemble, dtype):
         out[ka.index()] = math.exp(x) + math.sin(x) / math.sqrt(x) + math.erf(x) ** x + x % 3
 
     text, _ = assemble(mixture, dtype, dtype, ndrange=100)
-    assert ".extern" not in text and "div.rn" in text and "sqrt.rn" in text and ".ftz" not in text
+    assert ".extern" not in text and "div.rn" in text and "sqrt.rn" in text
+    assert ".ftz" not in text.replace("ex2.approx.ftz", "")  # Its result is scaled down afterwards.
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.uint64, np.float32, np.float64])

@@ -87,7 +87,7 @@ def _simulated(is_serial):
     spec = importlib.util.spec_from_file_location("simulated", Path(__file__).parents[1] / "simt/conftest.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     if not is_serial:
-        return module.SimulatedGPU(nodes=frozenset([ir.LoadVector, ir.Ballot, ir.Shuffle]))
+        return module.SimulatedGPU(nodes=module.WARP_NODES)
     backend = module.SimulatedGPU(gpu=False, runs_barriers=False)
     backend.capabilities = dataclasses.replace(
         backend.capabilities, sub_group_size=None, ordered_sub_groups=False

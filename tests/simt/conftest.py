@@ -2,6 +2,7 @@
 
 import dataclasses
 import struct
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import kernelabstractions_debug
 import kernelinterface as ki
+from kernelabstractions_debug import _launch, _program
 from kernelcompiler import ir
 from kernelcompiler.passes import simt
 from kernelcompiler.runtime.backend import QueuedBackend
@@ -53,6 +55,8 @@ class Scalars(ir.Rewriter):
     def __init__(self, starts):
         super().__init__()
         self.starts = starts
+        self.musters = []
+        """The ballots that stand for `Converged`."""
 
     def offsets(self, node, count):
         builder, size = self.builder, node.buffer.element.size
@@ -65,8 +69,19 @@ class Scalars(ir.Rewriter):
         offset = builder.op("add", offset, builder.op("shl", excess, 40))
         return [builder.op("add", offset, k) for k in range(count)]
 
+    def extreme(self, op, a, b):
+        """Of two zeros it takes the one that Python would not."""
+        builder = self.builder
+        best = builder.select(builder.op("le", *((a, b) if op == "min" else (b, a))), a, b)
+        return builder.select(builder.op("ne", a, a), a, best)
+
     def node(self, node):
         emit = self.builder.emit
+        if isinstance(node, ir.Converged):
+            self.musters.append(emit(ir.Ballot(ir.TRUE)))
+            return self.builder.op("ne", self.musters[-1], 0)
+        if isinstance(node, ir.Extreme):
+            return self.extreme(node.op, *self.values(node.args))
         if isinstance(node, ir.LoadVector):
             return [emit(ir.Load(node.buffer, at, node.type)) for at in self.offsets(node, node.count)]
         if isinstance(node, ir.Element):
@@ -76,9 +91,28 @@ class Scalars(ir.Rewriter):
                 emit(ir.Store(node.buffer, at, value))
             return None
         result = self.copy(node)
-        if isinstance(result, ir.Unlikely | ir.Rolled):
+        if isinstance(result, ir.Unlikely | ir.Rolled | ir.Outlined):
             result.__class__ = type(result).__base__
         return result
+
+
+def mustering(musters):
+    """Lanes converge as a GPU's do: those that lag behind go first."""
+
+    class Execution(_launch.Execution):
+        def _release(self, live, members):
+            places = {}
+            for runner in live:
+                if runner.stop and runner.stop[0] in musters:
+                    place = musters.index(runner.stop[0]), runner.stop[1]
+                    places.setdefault(runner.item.sub_group, {}).setdefault(place, []).append(runner)
+            ready = [lanes[min(lanes)] for lanes in places.values()]
+            for lanes in ready:
+                for runner in lanes:
+                    runner.reply = int(len(lanes) == SUB_GROUPS["sub_group_size"])
+            return [runner for lanes in ready for runner in lanes] or super()._release(live, members)
+
+    return mock.patch.object(_program, "Execution", Execution)
 
 
 class SimulatedProgram(QueuedProgram):
@@ -95,13 +129,18 @@ class SimulatedProgram(QueuedProgram):
             assert buffer not in lowered.aligned or start % 16 == 0
             values[buffer] = as_strided(data[start:], (2, 2), (-start, len(data) - start - 1))
         extents = tuple(ir.const(ir.I64, n) for n in launch.threads)
-        kernel = dataclasses.replace(Scalars(starts).kernel(self.kernel), extents=extents, group=launch.group)
+        plain = Scalars(starts)
+        kernel = dataclasses.replace(plain.kernel(self.kernel), extents=extents, group=launch.group)
         ir.validate(kernel)
-        kernelabstractions_debug.interpret(kernel, values, **SUB_GROUPS)
+        with mustering(plain.musters):
+            kernelabstractions_debug.interpret(kernel, values, **SUB_GROUPS)
         self.backend.launched.append((lowered, launch))
 
     def inspect(self, stage):
         return ir.to_text(self.kernel)
+
+
+WARP_NODES = frozenset([ir.LoadVector, ir.Ballot, ir.Shuffle, ir.Converged, ir.Extreme])
 
 
 class SimulatedGPU(QueuedBackend):
@@ -147,3 +186,9 @@ def make_gpu():
 @pytest.fixture
 def gpu():
     return SimulatedGPU()
+
+
+@pytest.fixture
+def warps():
+    """One that has all that NVIDIA's have."""
+    return SimulatedGPU(nodes=WARP_NODES)

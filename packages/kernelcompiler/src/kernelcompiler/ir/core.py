@@ -62,6 +62,8 @@ class Buffer:
     """The user's shape of a local or private buffer, for reports."""
     may_race: bool = False
     """Whether items may meet in it: some access is not covered by the promise of `disjoint=True`."""
+    is_roll: bool = False
+    """Whether it is a local buffer of flags for who is live, which all read as 1 if every item is."""
 
 
 @dataclass(eq=False)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .core import Block, Buffer, Node, Value
-from .effects import PURE, READS, WRITES
+from .effects import PURE, READS, WRITES, Effects
 from .fold import const
-from .nodes import Const, For, If
-from .types import I32
+from .nodes import Const, For, If, Scope
+from .types import BOOL, F32, I32
 
 if TYPE_CHECKING:
     from .validate import Rules
@@ -39,6 +39,47 @@ class Rolled(For):
 
     __slots__ = ()
     effects = For.effects
+
+
+class Outlined(Scope):
+    """A `Scope` that has many like it, so that a writer may make one function of them.
+
+    No jump leaves it, it has variables of its own, and it accesses only global buffers.
+    """
+
+    __slots__ = ()
+    effects = Scope.effects
+
+
+class Converged(Value):
+    """A BOOL that holds only if all lanes of a whole sub-group are here together. It waits for none.
+
+    They may then use its collectives, wherever this stands.
+    """
+
+    __slots__ = ()
+    effects = Effects(waits_for_sub_group=True)
+
+    def __init__(self) -> None:
+        super().__init__(BOOL)
+
+    def check(self, rules: "Rules") -> None:
+        rules.signature(BOOL)
+
+
+class Extreme(Value):
+    """The "min" or "max" of two F32, the args. It is NaN if either is, and either zero if both are zeros."""
+
+    __slots__ = ("op",)
+    effects = PURE
+
+    def __init__(self, op: str, a: Value, b: Value) -> None:
+        super().__init__(F32, (a, b))
+        self.op = op
+
+    def check(self, rules: "Rules") -> None:
+        rules.require(self.op in ("min", "max"), "it is a min or a max")
+        rules.signature(F32, F32, F32)
 
 
 class LoadVector(Value):

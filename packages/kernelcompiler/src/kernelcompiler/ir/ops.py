@@ -59,7 +59,8 @@ FLOAT = {
     "trunc": 1,
     "rint": 1,  # ties to even
     "copysign": 2,
-    "hardware_exp2": 1,  # of an f32, within 2 ulp; made only for `Target.hardware_exp2`
+    "hardware_exp2": 1,  # of an f32, within 2 ulp or 0 if subnormal; only for `Target.hardware_exp2`
+    "hardware_saturate": 1,  # likewise: clamped to between 0 and 1, and 0 for NaN
 }
 # Between a short float's bits and f32, rounding ties to even: the operand's type and the result's.
 CONVERSIONS = {

@@ -25,6 +25,8 @@ class Lowered:
     """Global buffers whose memory nothing in the launch writes, under any name."""
     aligned: frozenset[ir.Buffer]
     """Global buffers that start on a multiple of 16 bytes, so that adjacent accesses can merge."""
+    multiples: dict[ir.Param, int]
+    """For some strides and lengths in the offsets of those, a power of two that divides them."""
     no_wrap: frozenset[ir.Node]
     """For `Device.no_wrap`, the signed operations in offsets that never overflow: LLVM's `nsw`."""
     max_group_size: int | None

@@ -56,4 +56,6 @@ class Device:
     bell: bool = False
     """Whether the first item to fail also tells the host, through one address space: see `reports.BELL`."""
     nodes: frozenset[type[ir.Node]] = frozenset()
-    """Which of `Count`, `Ballot`, `Shuffle` and `LoadVector` (with `Element`, `StoreVector`) it has."""
+    """Which it has of `Count`, `Ballot`, `Shuffle`, `Converged` (with those two, for at most 32 lanes),
+    `Extreme`, and `LoadVector` (with `Element` and `StoreVector`).
+    """

@@ -32,6 +32,8 @@ class ThreadTiling:
     """Between a thread's items along x: 1, or `WARP`, so that adjacent threads have adjacent items."""
     group: Dim3 | None = None
     """The best group of threads for a large range, in powers of two. None: the geometry's."""
+    rounds: Dim3 = Dim3(1, 1, 1)
+    """For how many adjacent groups each one stands, in turn."""
 
     @property
     def axes(self) -> int:
@@ -40,9 +42,13 @@ class ThreadTiling:
 
     def threads(self, extents: Dim3) -> Dim3:
         x, y, z = self.items
-        return Dim3(
-            _cover(extents.x, x * self.spacing) * self.spacing, _cover(extents.y, y), _cover(extents.z, z)
+        counts = (
+            _cover(extents.x, x * self.spacing) * self.spacing,
+            _cover(extents.y, y),
+            _cover(extents.z, z),
         )
+        axes = zip(counts, self.rounds, self.group or (1, 1, 1))
+        return Dim3(*(n if rounds == 1 else _cover(n, rounds * size) * size for n, rounds, size in axes))
 
 
 def plan(geometry: Geometry, tiling: ThreadTiling, device: Device, limits: Dim3) -> list[Launch]:

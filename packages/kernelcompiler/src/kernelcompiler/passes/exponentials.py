@@ -7,7 +7,11 @@ import numpy as np
 from .. import ir
 from . import lower
 
-_LN2_HIGH = float(np.float32(math.log(2)))
+_LOG2_E = math.log2(math.e)
+_LOG2_E_HIGH = float(np.float32(_LOG2_E))
+_BIAS, _LARGEST = 127, 126
+# A sum with this is rounded to a whole number, which stands in its low bits.
+_ROUNDER = 1.5 * 2**23
 
 
 def use_hardware_exp2(kernel: ir.Kernel, library: lower.Library) -> ir.Kernel:
@@ -28,12 +32,15 @@ class _Exponentials(ir.Rewriter):
         if not (isinstance(node, ir.Op) and node.op in ("exp", "exp2") and node.type is ir.F32):
             return self.copy(node)
         builder, x = self.builder, self.value(node.args[0])
-        power = x if node.op == "exp2" else builder.op("mul", x, math.log2(math.e))
-        rough = builder.op("hardware_exp2", power)
         if node.op == "exp2" or self.fastmath:
-            return rough
-        # exp(x) = 2**power * exp(rest), where the rest is what rounding the product lost.
-        rest = builder.op("fma", power, _LN2_HIGH - math.log(2), builder.op("fma", power, -_LN2_HIGH, x))
-        exact = builder.op("fma", rough, rest, rough)
-        # That is negative or NaN only where the rough result, 0 or infinity or NaN, is right already.
-        return builder.select(builder.op("lt", 0.0, exact), exact, rough)
+            power = x if node.op == "exp2" else builder.op("mul", x, _LOG2_E)
+            is_tiny = builder.op("lt", power, -_LARGEST)
+            root = builder.op("hardware_exp2", builder.select(is_tiny, builder.op("mul", power, 0.5), power))
+            return builder.select(is_tiny, builder.op("mul", root, root), root)
+        # exp(x) = 2**n * 2**rest, where n is the whole number nearest to x / ln 2 that a normal float allows.
+        share = builder.op("hardware_saturate", builder.op("fma", x, _LOG2_E / (2 * _LARGEST), 0.5))
+        biased = builder.op("fma", share, 2.0 * _LARGEST, _ROUNDER + _BIAS - _LARGEST)
+        scale = builder.bitcast(builder.op("shl", builder.bitcast(biased, ir.U32), 23), ir.F32)
+        rest = builder.op("fma", x, _LOG2_E_HIGH, builder.op("sub", _ROUNDER + _BIAS, biased))
+        rest = builder.op("fma", x, _LOG2_E - _LOG2_E_HIGH, rest)
+        return builder.op("mul", builder.op("hardware_exp2", rest), scale)

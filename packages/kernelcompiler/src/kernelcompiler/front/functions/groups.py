@@ -153,5 +153,6 @@ def _scratch(cx: Context, purpose: Constant, like: PyValue, count: PyValue) -> P
 def _cleared_flags(cx: Context, count: PyValue) -> PyValue:
     launch.group(cx)
     flags: Any = _scratch_array(cx, "flags", static.to_int(cx, count, "the length"), kinds.strong("i4"))
+    flags.places[0].buffer.is_roll = True
     fill_local(cx, flags, Constant(0), once=False)
     return flags

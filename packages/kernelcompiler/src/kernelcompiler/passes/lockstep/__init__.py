@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from types import SimpleNamespace
 
 from ... import ir, signature
 from ...analysis.uniformity import Level, analyse
@@ -13,13 +12,19 @@ from .arrange import Arranger
 from .coalescing import coalesce
 from .detours import add_detours
 from .emit import Emitter
+from .full_groups import assume_everyone, stops_as_one
 from .plan import LockstepPlan, level_of
 
 __all__ = ["lockstep"]
 
 
 def lockstep(
-    kernel: ir.Kernel, facts: signature.Facts | None = None, *, sub_groups: bool = True
+    kernel: ir.Kernel,
+    facts: signature.Facts | None = None,
+    *,
+    sub_groups: bool = True,
+    gpu: bool = False,
+    width: int | None = None,
 ) -> ir.Kernel:
     """Make every collective safe to run as the hardware's own. Run it after `narrow`.
 
@@ -38,16 +43,35 @@ def lockstep(
     A loop that might wait for a failed item is given up, some time after the failure.
     With `facts`, a loop that is short in that launch needs no vote, and this becomes a guard.
     Code is copied only for an item that may pass a collective by, and that the others must wait for.
+
+    With `gpu`, a stop of the whole group may stay ahead of a collective. With `width`, the group is made of
+    whole sub-groups of that many lanes.
     """
     if kernel.group is None:
         return kernel
     sub_groups = sub_groups or _may_lanes_part(kernel)
     if not any(level_of(node, sub_groups) for node in ir.walk(kernel.body)):
         return kernel
-    return run(PASSES, kernel, SimpleNamespace(sub_groups=sub_groups, facts=facts))
+    return run(PASSES, kernel, _State(facts, sub_groups, gpu, width))
 
 
-def _predicate(kernel: ir.Kernel, sub_groups: bool, facts: signature.Facts | None) -> ir.Kernel:
+@dataclasses.dataclass
+class _State:
+    facts: signature.Facts | None
+    sub_groups: bool
+    gpu: bool
+    width: int | None
+    is_full: bool = False
+    """Whether all items are known to be active at every collective."""
+
+
+def _let_groups_exit(kernel: ir.Kernel, state: _State) -> None:
+    state.is_full = stops_as_one(kernel)
+
+
+def _predicate(
+    kernel: ir.Kernel, sub_groups: bool, facts: signature.Facts | None, state: _State
+) -> ir.Kernel:
     arranger = Arranger(functools.partial(level_of, sub_groups=sub_groups))
     end = max((k + 1 for k, node in enumerate(kernel.body) if arranger.waits(node)), default=0)
     if not end:
@@ -62,14 +86,24 @@ def _predicate(kernel: ir.Kernel, sub_groups: bool, facts: signature.Facts | Non
     for level in (Level.GROUP, Level.SUB_GROUP):  # A group's detours may hold sub-group collectives.
         if add_detours(kernel.body, plan, level):
             plan = LockstepPlan(kernel, head, sub_groups, place)
-    body = Emitter(kernel, plan, facts).body(head, kernel.body[len(head) :])
+    emitter = Emitter(kernel, plan, facts)
+    body = emitter.body(head, kernel.body[len(head) :])
+    state.is_full = emitter.is_full
     return dataclasses.replace(kernel, body=body, extents=_whole_groups(kernel), padded=False)
 
 
 PASSES = [
     Pass("copy-coalescing", coalesce, optional=True, cleanup=simplify.PASSES),
     DROP_BARRIERS,
-    Pass("predication", _predicate, cleanup=[simplify.DCE]),
+    Pass("group-exits", _let_groups_exit, when=lambda gpu: gpu, optional=True),
+    Pass("predication", _predicate, when=lambda is_full: not is_full, cleanup=[simplify.DCE]),
+    Pass(
+        "full-groups",
+        assume_everyone,
+        when=lambda gpu, is_full: gpu and is_full,
+        optional=True,
+        cleanup=[simplify.DCE],
+    ),
 ]
 
 

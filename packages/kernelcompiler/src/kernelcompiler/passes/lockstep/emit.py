@@ -23,6 +23,8 @@ class Emitter(Predicator):
         self.source, self.facts = source, facts
         self.targets: dict[ir.Node, ir.Scope | ir.Loop | ir.For] = {}
         self.may_have_missed = False
+        self.is_full = True
+        """Whether all items are active at every collective so far."""
         self.unvoted = {level: ir.Var(ir.I32, "trips") for level in self.missed}
         """The trips since the last such vote. Nested loops count together."""
         self.unwatched = {level: ir.Var(ir.I32, "trips") for level in self.missed}
@@ -276,6 +278,7 @@ class Emitter(Predicator):
 
     def _collective(self, node: ir.Node) -> None:
         builder, level = self.builder, self.plan.collectives[node]
+        self.is_full &= self.all_active
         if self.may_have_missed:
             self._verdict(node, level)
         if node in self.plan.missable:

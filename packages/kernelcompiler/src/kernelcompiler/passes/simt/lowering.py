@@ -1,6 +1,7 @@
 """The pipeline for a GPU-style device, from what `passes.shared` gave to what a writer prints."""
 
 import math
+from collections.abc import Callable
 
 from kernelinterface import Capabilities, Dim3
 
@@ -15,16 +16,21 @@ from ..loop_versioning import loop_versioning
 from ..lower import lower_integers
 from ..narrow import NARROW
 from ..pipeline import Pass, only, run
-from ..simplify import DCE
+from ..simplify import DCE, SROA
+from .aggregation import aggregate_atomics
 from .aliasing import infer_alignment, infer_read_only
 from .atomics import lower_atomics
 from .coarsening import coarsen_threads
+from .extremes import use_hardware_extremes
 from .flatten import flatten_groups
 from .geometry import product
 from .no_wrap import infer_no_wrap, widen_offsets
 from .privatisation import privatise_atomics
+from .registers import unroll_for_registers
 from .reporting import branch_on_checks, write_reports
+from .scatters import privatise_scatters
 from .serial import is_serial, one_thread_each
+from .sharing import share_loops
 from .splitting import split_launches
 from .state import SimtState
 from .subgroups import lower_sub_groups
@@ -38,13 +44,26 @@ def _repays(state: SimtState) -> bool:
     return state.repays_guards
 
 
+def _repays_with(node: type[ir.Node]) -> Callable[[SimtState], bool]:
+    return lambda state: node in state.device.nodes and state.repays_guards
+
+
+def _lockstep(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
+    width, device = state.capabilities.sub_group_size, state.device
+    is_whole = width and state.capabilities.ordered_sub_groups and math.prod(kernel.group or ()) % width == 0
+    return lockstep(
+        kernel, state.facts, gpu=device.gpu and device.runs_barriers, width=width if is_whole else None
+    )
+
+
 _LOWER_ATOMICS = [Pass("unusual-atomics", lower_unusual_atomics), Pass("lower-atomics", lower_atomics)]
 
 PASSES = [
     # One item's code
     loop_versioning(),
     NARROW,
-    Pass("lockstep", lambda kernel, facts: lockstep(kernel, facts)),
+    Pass("register-arrays", unroll_for_registers, when=_repays, optional=True, cleanup=[SROA]),
+    Pass("lockstep", _lockstep),
     LOWER_FILLS,
     *only(lambda device: ir.Count not in device.nodes, LOWER_COUNTS),
     Pass("unroll-barrier-loops", unroll_constant_loops, when=lambda device: device.gpu, optional=True),
@@ -64,7 +83,23 @@ PASSES = [
     ),
     Pass("range-guard", one_item_each, when=lambda serial, tiling: not (serial or tiling.axes)),
     # One thread's code
+    Pass(
+        "loop-sharing",
+        share_loops,
+        when=lambda state: (
+            _repays_with(ir.Converged)(state) and not (state.tiling.axes or state.source.group)
+        ),
+        optional=True,
+    ),
+    Pass(
+        "scatter-privatisation",
+        privatise_scatters,
+        when=lambda state: _repays(state) and state.is_tunable,
+        optional=True,
+    ),
     Pass("group-privatisation", privatise_atomics, when=_repays, optional=True),
+    Pass("warp-aggregation", aggregate_atomics, when=_repays_with(ir.Converged), optional=True),
+    Pass("hardware-extremes", use_hardware_extremes, when=_repays_with(ir.Extreme), optional=True),
     Pass("split-launches", split_launches),
     Pass("write-reports", write_reports),
     Pass("lower-sub-groups", lower_sub_groups),
@@ -97,6 +132,7 @@ def lower(kernel: ir.Kernel, facts: Facts, device: Device, capabilities: Capabil
         arguments=lay_out(kernel, device, state.split),
         read_only=state.read_only,
         aligned=state.aligned,
+        multiples=state.multiples,
         no_wrap=state.no_wrap and state.no_wrap.intersection(ir.walk(kernel.body)),
         max_group_size=_largest_group(kernel, state) if device.gpu else None,
         sub_group_size=state.sub_group_size,

@@ -10,7 +10,9 @@ from .state import SimtState
 
 def infer_no_wrap(kernel: ir.Kernel, state: SimtState) -> None:
     """Later passes must say what these operations become, or they are forgotten."""
-    threads = dataclasses.replace(kernel, extents=state.source.extents, padded=False)
+    threads = dataclasses.replace(
+        kernel, extents=state.source.extents, group=state.source.group, padded=False
+    )
     state.no_wrap = frozenset(exact_ops(threads, state.facts))
 
 

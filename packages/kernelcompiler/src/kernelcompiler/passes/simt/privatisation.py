@@ -10,18 +10,18 @@ from ... import ir
 from ...analysis.offsets import Offsets
 from ...analysis.uniformity import analyse
 from ...lowered.grid import WARP
-from ...signature import Facts
 from ..alias_versioning import require_distinct
 from ..atomics import combine, differ, identity, privatisable
+from .state import SimtState
 
 _MAX_TOTALS = 12
 _ROWS = 4
 _X, _Y, _Z = (ir.Id(ir.IdKind.LOCAL, axis, ir.I32) for axis in range(3))
 
 
-def privatise_atomics(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
+def privatise_atomics(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     """Run it once the items have been given to threads, all of which then reach the kernel's end."""
-    if kernel.group is not None or not (buffers := privatisable(kernel)):
+    if state.source.group is not None or not (buffers := privatisable(kernel)):
         return kernel
     uniformity = analyse(kernel)
     totals: dict[object, _Total] = {}
@@ -33,8 +33,9 @@ def privatise_atomics(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
                 key = node.buffer, node.position, Offsets()[offset].constant  # The same for a thread's items.
                 if uniformity.is_uniform(offset) and (key in totals or len(totals) < _MAX_TOTALS):
                     members[node] = totals.setdefault(key, _Total(node))
-    if not members or not require_distinct(kernel, facts).distinct:
+    if not members or not require_distinct(kernel, state.facts).distinct:
         return kernel
+    state.gathered.update(total.first.buffer for total in totals.values())
     builder = ir.Builder()
     for total in totals.values():
         total.start(builder)

@@ -24,12 +24,15 @@ class SimtState:
     sites: list[ir.Site] = field(default_factory=list)
     read_only: frozenset[ir.Buffer] = frozenset()
     aligned: frozenset[ir.Buffer] = frozenset()
+    multiples: dict[ir.Param, int] = field(default_factory=dict)
     no_wrap: frozenset[ir.Node] = frozenset()
     tiling: ThreadTiling = ThreadTiling()
     sub_group_size: int | None = None
     serial: bool = False
     split: bool = False
 
+    gathered: set[ir.Buffer] = field(default_factory=set)
+    """The arrays whose atomic operations a pass has rearranged already."""
     _tuner: Tuner | None = None
 
     @property

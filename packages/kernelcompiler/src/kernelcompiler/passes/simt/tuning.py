@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kernelinterface import Dim3
 
 from ... import ir
+from ...analysis.liveness import Liveness
 from ...analysis.offsets import Offsets
 from ...analysis.polynomials import Polynomial
 from ...analysis.strides import AXES
@@ -24,6 +25,7 @@ _X, _Y, _Z = range(3)
 _MAX_NODES = 1600
 _MAX_LOADS = 64
 _MAX_PRIVATE_BYTES = 256
+_MAX_CARRIED_BYTES = 384
 _MAX_ITEMS = 16
 _VECTOR_BYTES = 16
 _STRUCT_BYTES = 32
@@ -157,7 +159,11 @@ class Tuner:
         private = sum(
             b.length * b.element.size for b in ir.buffers(self.kernel) if b.space is ir.Space.PRIVATE
         )
-        limits = (_MAX_NODES, len(nodes)), (_MAX_LOADS, loads), (_MAX_PRIVATE_BYTES, private)
+        limits = [(_MAX_NODES, len(nodes)), (_MAX_LOADS, loads), (_MAX_PRIVATE_BYTES, private)]
+        if self.device.gpu:
+            limits.append((_MAX_CARRIED_BYTES, _carried_bytes(self.kernel.body, nodes)))
+            # Nothing waits for an update, so an item with several keeps enough in flight.
+            limits.append((_MAX_ITEMS, sum(node.effects.atomic for node in nodes) ** 2))
         return min(_MAX_ITEMS, *(limit // max(each, 1) for limit, each in limits))
 
     def _is_serial(self, hot: list[ir.Node]) -> bool:
@@ -247,6 +253,14 @@ def _low_bits(value: ir.Value) -> Source | None:
     return exact_int(value.source) if isinstance(value, ir.Param) else None
 
 
+def _carried_bytes(body: ir.Block, nodes: list[ir.Node]) -> int:
+    """The most that variables hold as a trip of one of these loops starts."""
+    loops = [node for node in nodes if node.effects.repeats]
+    liveness = Liveness(body if loops else [])
+    held = (liveness.variables(liveness.entering[loop][0]) for loop in loops)
+    return max((sum(var.type.size for var in each) for each in held), default=0)
+
+
 def _along(axis: int, count: int) -> Dim3:
     return Dim3(*(count if other == axis else 1 for other in range(3)))
 
@@ -259,13 +273,21 @@ def _shrink(items: Dim3, most: int) -> Dim3:
 
 
 def _runs_loops_alone(block: ir.Block, plan: CoarseningPlan, alone: bool = False) -> bool:
-    """Whether items would take turns at a loop. One under a test of the data is taken to be rare."""
+    """Whether items would take turns at a loop. One that only computes, under a test of the data, is rare."""
     for node in block:
         alone = alone or node in plan.splits
         if isinstance(node, ir.Loop | ir.For) and (alone or node in plan.serial):
             return True
         rare = isinstance(node, ir.If) and not plan.strides[node.args[0]].is_smooth
+        rare = rare and (isinstance(node, ir.Unlikely) or not _loops_over_arrays(node))
         for nested in () if rare else node.blocks:
             if _runs_loops_alone(nested, plan, alone or node in plan.serial):
                 return True
     return False
+
+
+def _loops_over_arrays(construct: ir.Node) -> bool:
+    loops = (
+        ir.summarise([node]) for node in ir.walk([construct], closed=ir.Unlikely) if node.effects.repeats
+    )
+    return any(buffer.source for loop in loops for buffer in loop.read | loop.written)

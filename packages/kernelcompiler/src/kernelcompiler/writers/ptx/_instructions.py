@@ -24,10 +24,18 @@ def operation(code: Function, node: ir.Op, args: Sequence[Operand], fastmath: bo
     if node.op == "to_half":
         return _pure(code, "cvt.rn.f16.f32", ir.U16, *args)
     if node.op == "hardware_exp2":
-        return _pure(code, "ex2.approx.f32", ir.F32, *args)
+        return _pure(code, "ex2.approx.ftz.f32", ir.F32, *args)
+    if node.op == "hardware_saturate":
+        return _pure(code, "cvt.sat.f32.f32", ir.F32, *args)
     if fastmath and node.op == "sqrt" and node.type is ir.F32:
         return _pure(code, "sqrt.approx.f32", ir.F32, *args)
     return apply(code, node.op, node.type, args, fastmath)
+
+
+def hidden_zero(code: Function) -> Operand:
+    """LLVM only knows that it is a multiple of 16. The assembler knows the rest."""
+    zero = code.value(ir.I32, 0, f'call i32 asm "mov.b32 $0, 0;", "=r"() {_RETURNS} memory(none)')
+    return apply(code, "and", ir.I32, [zero, constant(ir.I32, -16)])
 
 
 def _pure(code: Function, instruction: str, type: ir.Type, *args: Operand) -> Operand:
@@ -67,6 +75,9 @@ def collective(code: Function, node: ir.Node, args: Sequence[Operand]) -> Operan
     if isinstance(node, ir.Ballot):
         bits = Operand(ir.U32, 0, code.call("i32", "llvm.nvvm.vote.ballot.sync", _WHOLE_WARP, *args))
         return apply(code, "cast", ir.U64, [bits])
+    if isinstance(node, ir.Converged):
+        lanes = Operand(ir.I32, 0, code.call("i32", "llvm.nvvm.activemask"))
+        return apply(code, "eq", ir.BOOL, [lanes, _WHOLE_WARP])
     if isinstance(node, ir.Shuffle):
         return _shuffle(code, *args)
     if isinstance(node, ir.SubGroupBarrier):

@@ -11,7 +11,7 @@ from ..llvm import Function, Module, Operand, apply, constant, type_name
 from ..names import entry_point
 from . import _instructions
 from ._machine import TRIPLE
-from ._memory import PtxMemory, parameters
+from ._memory import GLOBAL, PtxMemory, parameters
 
 DEVICE = Device(
     gpu=True,
@@ -20,10 +20,12 @@ DEVICE = Device(
     max_argument_bytes=4096,
     atomics=_instructions.ATOMICS,
     flushing_atomics=_instructions.FLUSHING_ATOMICS,
-    nodes=frozenset((ir.Count, ir.Ballot, ir.Shuffle, ir.LoadVector)),
+    nodes=frozenset((ir.Count, ir.Ballot, ir.Shuffle, ir.Converged, ir.Extreme, ir.LoadVector)),
 )
 _UNROLLED_NODES = 200
 _FULLY_UNROLLED_NODES = 512
+# Trips that are longer overlap only at the cost of registers.
+_ROLLED_NODES = 400
 
 
 def write_llvm(lowered: Lowered) -> str:
@@ -35,7 +37,8 @@ def write_llvm(lowered: Lowered) -> str:
     bound = f'"nvvm.{"reqntid" if kernel.group else "maxntid"}"="{threads}"'
     head = f"ptx_kernel void @{entry_point(kernel.name)}({parameters(lowered)})"
     code = module.function(f"{head} convergent nounwind {bound}")
-    _PtxWriter(code, lowered).block(kernel.body)
+    memory = PtxMemory(code, lowered)
+    _PtxWriter(memory, dict(memory.params.items()), {}).block(kernel.body)
     code.terminate("ret void")
     return str(module)
 
@@ -48,6 +51,8 @@ def _unrolling(loop: ir.For) -> str:
     if isinstance(start, ir.Const) and isinstance(stop, ir.Const):
         if (stop.value - start.value) * size <= _FULLY_UNROLLED_NODES:
             return '!"llvm.loop.unroll.full"'
+    if _ROLLED_NODES < size < math.inf:
+        return '!"llvm.loop.unroll.disable"'
     count = next((count for count in (8, 4, 2) if count * size <= _UNROLLED_NODES), 1)
     return f'!"llvm.loop.unroll.count", i32 {count}' if count > 1 else ""
 
@@ -60,10 +65,10 @@ def _unrolled_size(body: ir.Block) -> float:
 
 
 class _PtxWriter:
-    def __init__(self, code: Function, lowered: Lowered) -> None:
-        self.code, self.kernel = code, lowered.kernel
-        self.memory = PtxMemory(code, lowered)
-        self.operands: dict[ir.Node, Operand] = {**self.memory.params}  # type: ignore[dict-item]
+    def __init__(self, memory: PtxMemory, operands: dict[ir.Node, Operand], outlined: dict[str, str]) -> None:
+        self.memory, self.code, self.kernel = memory, memory.code, memory.lowered.kernel
+        self.operands, self.outlined = operands, outlined
+        """The latter has the name of each function so far, by its text."""
         self.slots: dict[ir.Var, str] = {}
         self.exits: dict[ir.Node, str] = {}
 
@@ -82,7 +87,9 @@ class _PtxWriter:
         code = self.code
         match node:
             case ir.Op():
-                return _instructions.operation(code, node, args, self.kernel.fastmath)
+                return self._operation(node, args)
+            case ir.Extreme():
+                return code.intrinsic(f"{node.op}imum", *args)
             case ir.Read():
                 return code.load(node.type, 0, self._slot(node.var))
             case ir.Assign():
@@ -97,9 +104,13 @@ class _PtxWriter:
                 self._branch(node, args[0])
             case ir.Leave():
                 code.jump(self.exits[node.target])
+            case ir.Outlined():
+                self._call(node.blocks[0])
             case ir.Scope() | ir.Loop() | ir.For():
                 self._construct(node, args)
-            case ir.Barrier() | ir.Count() | ir.SubGroupBarrier() | ir.Ballot() | ir.Shuffle():
+            case (
+                ir.Barrier() | ir.Count() | ir.SubGroupBarrier() | ir.Ballot() | ir.Shuffle() | ir.Converged()
+            ):
                 return _instructions.collective(code, node, args)
             case _:
                 ir.refuse(node, "the PTX writer")
@@ -119,8 +130,28 @@ class _PtxWriter:
         """
         if isinstance(offset, ir.Op) and offset.op == "add" and isinstance(step := offset.args[1], ir.Const):
             if abs(step.value) < ir.I32.max - LIMIT:
-                return self.memory.pointer(buffer, self._operand(offset.args[0]), step.value)
-        return self.memory.pointer(buffer, self._operand(offset))
+                return self.memory.pointer(buffer, self._offset(offset.args[0]), step.value)
+        return self.memory.pointer(buffer, self._offset(offset))
+
+    def _offset(self, offset: ir.Value) -> Operand:
+        """LLVM would widen a choice of 0 before it chooses, in five instructions for two."""
+        match offset:
+            case ir.Op(op="select", type=ir.I32, args=(passed, usual, ir.Const(value=0))):
+                choices = self._operand(usual), _instructions.hidden_zero(self.code)
+                return apply(self.code, "select", ir.I32, [self._operand(passed), *choices])
+        return self._operand(offset)
+
+    def _operation(self, node: ir.Op, args: list[Operand]) -> Operand:
+        match node.op, node.args:
+            case "and", (ir.Op(op="le", args=(ir.Const(value=0), a)), ir.Op(op="lt", args=(b, end))):
+                if a is b and a.type.is_int and a.type.is_signed:
+                    # One comparison, which LLVM only finds if it knows the end's sign.
+                    length = apply(self.code, "max", a.type, [self._operand(end), constant(a.type, 0)])
+                    sides = (
+                        apply(self.code, "cast", a.type.unsigned, [x]) for x in (self._operand(a), length)
+                    )
+                    return apply(self.code, "lt", ir.BOOL, [*sides])
+        return _instructions.operation(self.code, node, args, self.kernel.fastmath)
 
     def _access(self, node: ir.Node, buffer: ir.Buffer, pointer: str, args: list[Operand]) -> Operand | None:
         if isinstance(node, ir.Atomic):
@@ -148,6 +179,26 @@ class _PtxWriter:
             self.block(block)
             code.jump(after)
         code.start(after)
+
+    def _call(self, block: ir.Block) -> None:
+        nodes, module = dict.fromkeys(ir.walk(block)), self.code.module
+        used = dict.fromkeys(arg for node in nodes for arg in node.args if arg not in nodes)
+        given = {value: self.operands[value] for value in used if not isinstance(value, ir.Const | ir.Id)}
+        operands: dict[ir.Node, Operand] = {v: Operand(v.type, 0, f"%arg{k}") for k, v in enumerate(given)}
+        starts = {
+            buffer: f"%start{k}"
+            for k, buffer in enumerate(dict.fromkeys(b for n in nodes for b in n.buffers_used))
+        }
+        parameters = [*map(str, operands.values()), *(f"{GLOBAL} {start}" for start in starts.values())]
+        code = Function(module, f"internal void @NAME({', '.join(parameters)}) convergent noinline nounwind")
+        _PtxWriter(self.memory.inside(code, starts), operands, self.outlined).block(block)
+        code.terminate("ret void")
+        if (text := str(code)) not in self.outlined:
+            self.outlined[text] = f"@outlined{len(self.outlined)}"
+            code.head = code.head.replace("@NAME", self.outlined[text])
+            module.functions.append(code)
+        args = [*map(str, given.values()), *(f"{GLOBAL} {self.memory.starts[buffer]}" for buffer in starts)]
+        self.code.emit(f"call void {self.outlined[text]}({', '.join(args)})")
 
     def _construct(self, node: ir.Node, args: list[Operand]) -> None:
         code = self.code

@@ -1,5 +1,7 @@
 """Where arguments and buffers are, and the accesses to them."""
 
+import copy
+
 from ... import ir
 from ...lowered import Lowered
 from ..interface import Field, fields
@@ -7,7 +9,7 @@ from ..llvm import Function, Operand, apply, constant, type_name
 
 _STATIC_LOCAL_BYTES = 48 * 1024
 _POINTERS = {ir.Space.GLOBAL: "ptr addrspace(1)", ir.Space.LOCAL: "ptr addrspace(3)", ir.Space.PRIVATE: "ptr"}
-_GLOBAL = _POINTERS[ir.Space.GLOBAL]
+GLOBAL = _POINTERS[ir.Space.GLOBAL]
 _INVARIANT = ", !invariant.load !{}"
 
 
@@ -32,15 +34,25 @@ def _bytes(buffer: ir.Buffer) -> int:
 def parameters(lowered: Lowered) -> str:
     """One for each field of the block, so that they lie as it does, or else the block's address."""
     if lowered.arguments.indirect:
-        return f"{_GLOBAL} %block"
-    return ", ".join(f"{_declared(field, lowered)} %at{field.offset}" for field in fields(lowered))
+        return f"{GLOBAL} %block"
+    unshared = _unshared(lowered)
+    return ", ".join(f"{_declared(field, lowered, unshared)} %at{field.offset}" for field in fields(lowered))
 
 
-def _declared(field: Field, lowered: Lowered) -> str:
+def _unshared(lowered: Lowered) -> frozenset[ir.Buffer]:
+    """Those whose accesses may move past any other. No fence holds back an access that is `noalias`."""
+    kernel = lowered.kernel
+    if not kernel.distinct or ir.summarise(kernel.body).effects.orders:
+        return lowered.read_only
+    atomic = {buffer for node in ir.walk(kernel.body) if node.effects.atomic for buffer in node.buffers_used}
+    return frozenset(buffer for buffer in lowered.arguments.buffers if buffer.source) - atomic
+
+
+def _declared(field: Field, lowered: Lowered, unshared: frozenset[ir.Buffer]) -> str:
     if not isinstance(field.thing, ir.Buffer):
         return type_name(field.type)
     read_only, aligned = field.thing in lowered.read_only, field.thing in lowered.aligned
-    return _GLOBAL + " noalias readonly" * read_only + " align 16" * aligned
+    return GLOBAL + " noalias" * (field.thing in unshared) + " readonly" * read_only + " align 16" * aligned
 
 
 class PtxMemory:
@@ -53,7 +65,11 @@ class PtxMemory:
             param: Operand(param.type, 0, self._field(type_name(param.type), offset))
             for param, offset in arguments.params.items()
         }
-        self.starts = {buffer: self._field(_GLOBAL, at) for buffer, (_, at) in arguments.buffers.items()}
+        for param in (param for param in self.params if param in lowered.multiples):
+            # This changes nothing, but shows LLVM which accesses are aligned, and so can merge.
+            mask = constant(param.type, -lowered.multiples[param])
+            self.params[param] = apply(code, "and", param.type, [self.params[param], mask])
+        self.starts = {buffer: self._field(GLOBAL, at) for buffer, (_, at) in arguments.buffers.items()}
         self._declare_local()
         for buffer in ir.buffers(lowered.kernel):
             if buffer.space is ir.Space.PRIVATE:
@@ -61,11 +77,17 @@ class PtxMemory:
                     f"[{max(buffer.length, 1)} x {type_name(buffer.element)}]", 16
                 )
 
+    def inside(self, code: Function, starts: dict[ir.Buffer, str]) -> "PtxMemory":
+        """For another function, which is given these global buffers."""
+        memory = copy.copy(self)
+        memory.code, memory.starts = code, starts
+        return memory
+
     def _field(self, type: str, offset: int) -> str:
         if not self.lowered.arguments.indirect:
             return f"%at{offset}"
-        address = self.code.assign(f"getelementptr i8, {_GLOBAL} %block, i64 {offset}")
-        return self.code.assign(f"load {type}, {_GLOBAL} {address}{_INVARIANT}")
+        address = self.code.assign(f"getelementptr i8, {GLOBAL} %block, i64 {offset}")
+        return self.code.assign(f"load {type}, {GLOBAL} {address}{_INVARIANT}")
 
     def _declare_local(self) -> None:
         lines, kernel = self.code.module.lines, self.lowered.kernel
