@@ -46,6 +46,7 @@ def start(job: Job, number: int) -> Copy:
     system.memset(copy + Copy.SIZE, 0, job.pages * WORD)
     copy.free_page = copy + _table_bytes(job)
     copy.last_page = copy + job.copy_bytes - PAGE
+    copy.in_order = copy.free_page if job.copy_bytes == _table_bytes(job) + job.pages * PAGE else 0
     return copy
 
 

@@ -13,6 +13,7 @@ class Copy(Record):
 
     free_page: int
     last_page: int
+    in_order: int
     other: "Copy"  # The next one to merge.
 
 

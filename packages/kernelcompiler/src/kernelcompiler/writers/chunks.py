@@ -30,8 +30,8 @@ If it has such atomics, `run` may read two i64 at `thread`, which `ka_poll` and 
 
 - 1 if no other thread is making atomic changes, so that plain ones will do. Else 0.
 - The address of this thread's *copy*, or 0. That lasts for the launch. It starts with the address of its next
-  free `PAGE`, that of its last, and a word of the pool's. A word for each of the plan's pages follows, at
-  first 0.
+  free `PAGE`; that of its last; that of its first if it has room for all the plan's pages in order, else 0;
+  and a word of the pool's. A word for each of the plan's pages follows, at first 0.
 
 When all chunks have run, each copy that has taken a page is passed to this, for each range of the plan's
 pages. `alone` is like the first word at `thread`.

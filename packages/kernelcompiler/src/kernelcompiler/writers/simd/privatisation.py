@@ -13,15 +13,15 @@ copy's table, an even one is twice the number of the page's updates so far.
 """
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ... import ir
 from ...passes.simd import Schedule
 from ...passes.simd.schedule import LINE
 from ..chunks import PAGE
-from ..llvm import Module, Operand
+from ..llvm import Module, Operand, constant
 from .atomics import bits_of, combine, identity, single
-from .code import TRUE, VectorCode, int64
+from .code import TRUE, StackSlot, VectorCode, int64
 from .frame import EntryPoint, RunFunction
 from .masks import any_lane, every_lane
 from .shuffles import load_some, store_some
@@ -30,7 +30,7 @@ _MAX_SMALL = 1 << 18
 _UPDATES_FOR_EACH_ELEMENT, _UPDATES_FOR_A_PAGE = 16, 16
 _LOGGED = 32
 _WORD, _PAGE_BITS = 8, PAGE.bit_length() - 1
-_FREE_PAGE, _LAST_PAGE, _TABLE = 0, 1, 3
+_FREE_PAGE, _LAST_PAGE, _IN_ORDER, _TABLE = 0, 1, 2, 4
 """The words of a copy."""
 _PAGE_0, _LOW, _HIGH, _COUNT, _LOG = range(5)
 """The words of what the functions out of line know about an array."""
@@ -67,96 +67,108 @@ def plan_copies(planner: EntryPoint) -> list[Operand]:
 def start_copies(frame: RunFunction, items: Operand) -> None:
     """For a batch of so many items."""
     for (number, updates), pages in zip(frame.schedule.updates.items(), _all_pages(frame), strict=True):
-        tally = frame.privatised[pages.buffer] = Tally(frame, pages, f"tally{number}")
-        tally.copy_if_small(frame.code.op("mul", items, updates))
+        frame.privatised[pages.buffer] = Tally(
+            frame, pages, f"tally{number}", frame.code.op("mul", items, updates)
+        )
 
 
 class Tally:
-    """The updates of one array, in `@run`."""
+    """The updates of one array, in a batch that makes about so many."""
 
-    def __init__(self, frame: RunFunction, pages: _Pages, name: str) -> None:
+    def __init__(self, frame: RunFunction, pages: _Pages, name: str, updates: Operand) -> None:
         self.frame, self.code, self.pages, self.name = frame, frame.code, pages, name
-        self.op, self.type = pages.op, pages.buffer.element
-        code, self._small = frame.code, int64(0)
+        self.op, self.type, code = pages.op, pages.buffer.element, frame.code
         self._state = frame.scratch((name, "state"), _WORD * (_LOG + 2 * _LOGGED))
         for word, value in enumerate((pages.page_0, pages.low, pages.high, int64(0))):
             code.store(value, code.address(self._state, word, _WORD))
-        # With no copy, every address leads to one entry that is 0.
-        copy, none = _copy_of(code), frame.scratch("no table", _WORD)
-        has_copy, table = code.op("ne", copy, 0), _entry_address(code, copy, pages.page_0)
-        code.store(int64(0), none)
-        self._table = code.compute(f"select {has_copy}, ptr {table}, ptr {none}")
-        self._shift = code.op("select", has_copy, int64(_PAGE_BITS), 63)
+        # With no copy, a shift of 63 leads from any address to the word that says if the thread is alone.
+        has_copy, table = code.op("ne", copy := _copy_of(code), 0), _entry_address(code, copy, pages.page_0)
+        self._table = code.compute(f"select {has_copy}, ptr {table}, ptr %thread")
+        self._shift = code.op("select", has_copy, constant(ir.U64, _PAGE_BITS), 63)
+        self._lasting = code.either(has_copy, lambda: self._in_copy(copy), lambda: [int64(1), int64(0)])
+        self._small = self._copy_if_small(updates)
+        is_small, (usual, is_whole) = code.op("ne", self._small, 0), self._lasting
+        self.usual = code.op("select", is_small, self._small, usual)
+        """An odd entry. Updates that have it need not wait for the table: the processor predicts the test."""
+        self._is_whole = code.op("or", self._small, is_whole)
         _write_flush(code.module, name, self.op, self.type)
         _write_miss(code.module, name, self.op, self.type, _lanes(frame.schedule, self.type))
         frame.at_exit.append(self._finish)
 
-    def copy_if_small(self, updates: Operand) -> None:
-        code, pages, size = self.code, self.pages, self.type.size
-        length = code.op("sub", pages.high, pages.low)
-        most = code.op(
-            "min", code.quotient(code.op("mul", updates, size), _UPDATES_FOR_EACH_ELEMENT), _MAX_SMALL
-        )
-        is_used = code.op("le", length, most)
+    def _in_copy(self, copy: Operand) -> list[Operand]:
+        """The entry of pages that lie in order, and 1 if all the pages have it."""
+        code, words = self.code, _pointer(self.code, copy)
+        free, last, start = (_word(code, words, word) for word in (_FREE_PAGE, _LAST_PAGE, _IN_ORDER))
+        is_whole = code.all_of(code.op("lt", last, free), code.op("ne", start, 0))
+        distance = code.op("add", start, code.op("mul", self.pages.page_0, PAGE))
+        return [code.op("add", distance, 1), code.cast(is_whole, ir.I64)]
+
+    def _copy_if_small(self, updates: Operand) -> Operand:
+        """The entry of the batch's own copy, or 0."""
+        code, pages = self.code, self.pages
+        most = code.quotient(code.op("mul", updates, self.type.size), _UPDATES_FOR_EACH_ELEMENT)
+        is_used = code.op("le", code.op("sub", pages.high, pages.low), code.op("min", most, _MAX_SMALL))
         start = code.position(self.frame.scratch((self.name, "small"), _MAX_SMALL + 2 * LINE))
         distance = code.op("sub", start, code.op("and", pages.low, -LINE))
         with code.when(is_used):
             lanes = _lanes(self.frame.schedule, self.type)
             _fill(code, identity(self.op, self.type), lanes, pages.low, pages.high, distance)
-        self._small = code.op("select", is_used, code.op("add", distance, 1), 0)
+        return code.op("select", is_used, code.op("add", distance, 1), 0)
 
     def _finish(self) -> None:
-        code, pages, small, neutral = self.code, self.pages, self._small, identity(self.op, self.type)
-        self._small = int64(0)
-        with code.when(code.op("ne", small, 0)), code.count(pages.low, pages.high, self.type.size) as at:
-            total = code.load(self.type, 0, _place(code, at, small))
+        code, pages, neutral = self.code, self.pages, identity(self.op, self.type)
+        self.usual, self._is_whole = self._lasting
+        with (
+            code.when(code.op("ne", self._small, 0)),
+            code.count(pages.low, pages.high, self.type.size) as at,
+        ):
+            total = code.load(self.type, 0, moved(code, at, self._small))
             with code.when(code.op("ne", bits_of(code, total), bits_of(code, neutral))):
                 self.update(at, [(0, total)])
         code.emit(f"call void @{self.name}.flush(ptr {self._state})")
 
-    def common_entry(self) -> Operand:
-        """That of the whole array, or 0."""
-        return self.code.op("or", self._small, self.frame.alone.get())
+    def is_whole(self) -> Operand:
+        """Whether all of the array has the usual entry."""
+        return self.code.op("ne", self.code.op("or", self._is_whole, self.frame.alone.get()), 0)
 
-    def entry(self, first: Operand, span: int) -> Operand:
-        """By the table, for the elements from an address to so many bytes on. It is even if they differ."""
-        code, entries = self.code, []
-        for position in dict.fromkeys((first, code.op("add", first, span))):
-            page = code.op("shr", code.cast(position, ir.U64), code.cast(self._shift, ir.U64))
-            entries.append(code.load(ir.I64, 0, code.address(self._table, page, _WORD)))
-        return (
-            code.op("select", code.op("eq", entries[0], entries[-1]), entries[0], 0) if span else entries[0]
-        )
+    def entry(self, first: Operand, span: int, otherwise: Callable[[], None]) -> Operand:
+        """The odd one of the elements from an address to so many bytes on. With none, `otherwise` jumps."""
+        code, entry = self.code, StackSlot(self.code, self.usual)
+        with code.when(code.op("not", self.is_whole()), likely=False):
+            places = (code.cast(at, ir.U64) for at in dict.fromkeys((first, code.op("add", first, span))))
+            slots = [code.address(self._table, code.op("shr", at, self._shift), _WORD) for at in places]
+            ends = [code.load(ir.I64, 0, slot) for slot in slots]
+            both = code.op("select", code.op("eq", ends[0], ends[-1]), ends[0], 0) if span else ends[0]
+            with code.when(code.op("ne", both, self.usual), likely=False):
+                with code.when(code.op("not", _is_plain(code, both))):
+                    otherwise()
+                entry.set(both)
+        return entry.get()
 
     def update(self, position: Operand, operands: Sequence[tuple[int, Operand]]) -> None:
         """One item's updates, each with the bytes from `position` to its element. The least of those is 0."""
         code, done = self.code, self.code.new_label("updated")
 
-        def by_table() -> list[Operand]:
-            entry = self.entry(position, max(gap for gap, _ in operands))
-            with code.when(code.op("not", is_plain(code, entry)), likely=False):
-                for gap, value in operands:
-                    args = f"{code.op('add', position, gap)}, {value}, ptr {self._state}"
-                    code.emit(f"call void @{self.name}.miss({args}, ptr %thread)")
-                code.jump(done)
-            return [entry]
+        def miss() -> None:
+            for gap, value in operands:
+                args = f"{code.op('add', position, gap)}, {value}, ptr {self._state}, ptr %thread"
+                code.emit(f"call void @{self.name}.miss({args})")
+            code.jump(done)
 
         with code.scope():
-            common = self.common_entry()
-            self.update_at(
-                code.either(code.op("ne", common, 0), lambda: [common], by_table)[0], position, operands
-            )
+            entry = self.entry(position, max(gap for gap, _ in operands), miss)
+            self.update_at(moved(code, position, entry), operands)
         code.start(done)
 
-    def update_at(self, entry: Operand, position: Operand, operands: Sequence[tuple[int, Operand]]) -> None:
-        """With an odd entry. A vector is for neighbouring elements."""
-        code, place, aligned = self.code, _place(self.code, position, entry), f", align {self.type.size}"
+    def update_at(self, place: str, operands: Sequence[tuple[int, Operand]]) -> None:
+        """Plain updates. A vector is for neighbouring elements."""
+        code, aligned = self.code, f", align {self.type.size}"
         for gap, value in operands:
             old = code.load(self.type, value.lanes, address := code.address(place, gap), aligned)
             code.store(combine(code, self.op, old, value), address, aligned)
 
 
-def is_plain(code: VectorCode, entry: Operand) -> Operand:
+def _is_plain(code: VectorCode, entry: Operand) -> Operand:
     return code.op("ne", code.op("and", entry, 1), 0)
 
 
@@ -168,19 +180,21 @@ def _write_miss(module: Module, name: str, op: str, type: ir.Type, lanes: int) -
     with code.when(code.op("ne", copy := _copy_of(code), 0)):
         page = code.op("add", _word(code, "%state", _PAGE_0), _page_of(code, position))
         slot = _entry_address(code, copy, page)
-        with code.when(code.op("not", is_plain(code, entry := code.load(ir.I64, 0, slot)))):
+        with code.when(code.op("not", _is_plain(code, entry := code.load(ir.I64, 0, slot)))):
             code.store(code.op("add", entry, 2), slot)
             words = _pointer(code, copy)
             free = _word(code, words, _FREE_PAGE)
             has_room = code.op("le", free, _word(code, words, _LAST_PAGE))
             with code.when(code.all_of(code.op("le", 2 * _UPDATES_FOR_A_PAGE, entry), has_room)):
                 code.store(code.op("add", free, PAGE), words)
-                start = code.op("and", position, -PAGE)
+                start, in_order = code.op("and", position, -PAGE), _word(code, words, _IN_ORDER)
+                own = code.op("add", in_order, code.op("mul", page, PAGE))
+                free = code.op("select", code.op("ne", in_order, 0), own, free)
                 ends = _clipped(code, start, _word(code, "%state", _LOW), _word(code, "%state", _HIGH))
                 _fill(code, identity(op, type), lanes, *ends, distance := code.op("sub", free, start))
                 code.store(code.op("add", distance, 1), slot)
-        with code.when(is_plain(code, entry := code.load(ir.I64, 0, slot))):
-            single(code, op, type, _place(code, position, entry), [value], is_alone=TRUE)
+        with code.when(_is_plain(code, entry := code.load(ir.I64, 0, slot))):
+            single(code, op, type, moved(code, position, entry), [value], is_alone=TRUE)
             code.terminate("ret void")
     code.prefetch(_pointer(code, position), 0, for_writing=True)
     count = _word(code, "%state", _COUNT)
@@ -213,13 +227,13 @@ def _write_merge(module: Module, kernel: ir.Kernel, schedule: Schedule) -> None:
         ends = code.op("max", first, pages.first), code.op("min", stop, pages.stop)
         with code.when(code.op("lt", *ends)), code.count(*ends) as page:
             entry = code.load(ir.I64, 0, _entry_address(code, code.position("%copy"), page))
-            with code.when(is_plain(code, entry)):
+            with code.when(_is_plain(code, entry)):
                 start = code.op("mul", code.op("sub", page, pages.page_0), PAGE)
                 lanes = _lanes(schedule, pages.buffer.element)
                 with _vectors(
                     code, lanes * pages.buffer.element.size, *_clipped(code, start, pages.low, pages.high)
                 ) as at:
-                    total = code.load(pages.buffer.element, lanes, _place(code, at, entry))
+                    total = code.load(pages.buffer.element, lanes, moved(code, at, entry))
                     _pass_on(code, pages.op, total, _pointer(code, at), code.op("ne", alone, 0))
     code.terminate("ret void")
 
@@ -280,7 +294,7 @@ def _page_of(code: VectorCode, position: Operand) -> Operand:
     return code.quotient(position, PAGE)
 
 
-def _place(code: VectorCode, position: Operand, entry: Operand) -> str:
+def moved(code: VectorCode, position: Operand, entry: Operand) -> str:
     """Where an odd entry sends the updates of an element."""
     return code.address(_pointer(code, code.op("add", position, entry)), -1)
 

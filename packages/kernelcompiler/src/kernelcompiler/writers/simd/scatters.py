@@ -9,7 +9,7 @@ from .atomics import Atomics, fold_lanes, identity
 from .code import int64
 from .gathers import VectorAccess
 from .masks import Mask, is_full
-from .privatisation import Tally, is_plain
+from .privatisation import Tally, moved
 from .values import Value, is_uniform, operand
 
 _MAX_UNROLLED = 32
@@ -66,20 +66,20 @@ class Scatter:
         return fold_lanes(code, op, self.atomics.gathered(op, identity(op, self.tally.type), value, mask))
 
     def _as_vectors(self, holds: Operand, addresses: Sequence[str], mask: Mask) -> None:
-        code, tally, lanes, done = self.code, self.tally, self.memory.lanes, self.code.new_label("scattered")
+        code, tally, lanes = self.code, self.tally, self.memory.lanes
         span = max(gap for gap, _ in self.operands) + (lanes - 1) * tally.type.size
-        with code.when(holds):
-            common, positions = tally.common_entry(), [code.position(address) for address in addresses]
-            entries = code.either(
-                code.op("ne", common, 0),
-                lambda: [common] * len(positions),
-                lambda: [tally.entry(position, span) for position in positions],
-            )
-            with code.when(code.all_of(*(is_plain(code, entry) for entry in entries))):
-                for part, (entry, position) in enumerate(zip(entries, positions)):
-                    vectors = [(gap, code.splat(operand(code, v[part]), lanes)) for gap, v in self.operands]
-                    tally.update_at(entry, position, vectors)
-                code.jump(done)
+        apart, done = code.new_label("apart"), code.new_label("scattered")
+        with code.scope():
+            code.unless(holds, apart)
+            positions = [code.position(address) for address in addresses]
+            entries = [tally.entry(position, span, lambda: code.jump(apart)) for position in positions]
+            for part, (position, entry) in enumerate(zip(positions, entries)):
+                vectors = [
+                    (gap, code.splat(operand(code, value[part]), lanes)) for gap, value in self.operands
+                ]
+                tally.update_at(moved(code, position, entry), vectors)
+        code.jump(done)
+        code.start(apart)
         with code.scope():
             self._one_by_one(mask, is_rare=True)
         code.start(done)
@@ -92,18 +92,21 @@ class Scatter:
             for number, (gap, value) in enumerate(self.operands, 1)
         ]
 
-        def of(lane: Operand) -> tuple[Operand, list[tuple[int, Operand]]]:
-            return self._position(offsets.get(lane)), [(gap, spill.get(lane)) for gap, spill in spills]
+        def operands(lane: Operand) -> list[tuple[int, Operand]]:
+            return [(gap, spill.get(lane)) for gap, spill in spills]
 
         def unrolled() -> None:
-            for lane in range(items):
-                tally.update_at(common, *of(int64(lane)))
+            access = self.access._replace(
+                pointer=moved(code, code.position(self.access.pointer), tally.usual)
+            )
+            for lane in map(int64, range(items)):
+                tally.update_at(memory.address(access, offsets.get(lane)), operands(lane))
 
         def in_a_loop() -> None:
             with code.count(int64(0), int64(items)) if is_full(mask) else self.masks.each(mask) as lane:
-                tally.update(*of(lane))
+                tally.update(self._position(offsets.get(lane)), operands(lane))
 
         if is_rare or not is_full(mask) or items * len(spills) > _MAX_UNROLLED:
             in_a_loop()
         else:
-            code.either(code.op("ne", common := tally.common_entry(), 0), unrolled, in_a_loop)
+            code.either(tally.is_whole(), unrolled, in_a_loop, likely=True)
