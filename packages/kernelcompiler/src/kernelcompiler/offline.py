@@ -110,7 +110,7 @@ def llvm(features: Collection[str], threads: int = 8) -> OfflineBackend:
         scheduled = simd.lower(kernel, example, machine)
         return Listing(scheduled.kernel, lambda _: simd_writer.write(scheduled))
 
-    return OfflineBackend(Target(any_atomics=True), machine.capabilities(), write)
+    return OfflineBackend(Target(routines=True, any_atomics=True), machine.capabilities(), write)
 
 
 def _refuse(what: str) -> NoReturn:

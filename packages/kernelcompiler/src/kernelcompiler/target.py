@@ -11,6 +11,8 @@ class Target:
 
     math: frozenset[str] = frozenset()
     """The members of `ops.MATH` that the writer implements. `passes.lower` expands the others."""
+    routines: bool = False
+    """Whether the writer can call the members of `ops.MATH` that `Kernel.routines` defines."""
     hardware_exp2: bool = False
     """Whether the writer has that operation in place of `exp` and `exp2`, which `math` must then name."""
     short_floats: frozenset[ir.Type] = frozenset()

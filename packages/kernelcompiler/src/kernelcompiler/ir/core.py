@@ -175,5 +175,10 @@ class Kernel:
     position: Position | None = field(default=None, repr=False)
     distinct: bool = False
     """Whether a guard shows that no global buffer that is written overlaps another."""
+    routines: tuple[tuple[str, Type, str, int], ...] = ()
+    """For `Target.routines`: an operation, its first operand's type, the text of a kernel, and a number.
+
+    The kernel loads operand k from offset k. What it stores at that number is the operation's result.
+    """
     threads: bool = False
     """Whether the body is that of a hardware thread, which has a group even if `group` is None."""

@@ -73,9 +73,28 @@ def expand_math(kernel: ir.Kernel, target: Target, library: Library) -> ir.Kerne
     return expand_from_library(kernel, library, "maths", missing)
 
 
-def expand_from_library(kernel: ir.Kernel, library: Library, module: str, missing: Set[str]) -> ir.Kernel:
-    """Inline, for each of these operations, the function of its name in a module of `library`."""
-    return _Math(ir.Builder(), library, module, missing, kernel.fastmath).kernel(kernel)
+def expand_from_library(
+    kernel: ir.Kernel, library: Library, module: str, missing: Set[str], only: Set[ir.Node] | None = None
+) -> ir.Kernel:
+    """Inline, for each of these operations, the function of its name in a module of `library`.
+
+    Those that the kernel has routines for stay. With `only`, so do all other nodes than those.
+    """
+    expander = _Math(ir.Builder(), library, module, missing, kernel.fastmath)
+    expander.routines, expander.only = {routine[:2] for routine in kernel.routines}, only
+    return expander.kernel(kernel)
+
+
+def function_for(op: str) -> tuple[str, int]:
+    """The library's function that computes an operation, and which of its results that is."""
+    return _SHARED.get(op, (op, 0))
+
+
+def inline(
+    builder: ir.Builder, library: Library, function: str, args: Sequence[ir.Value], fastmath: bool
+) -> tuple[ir.Value, ...]:
+    """Emit a function of `library.maths`, with no member of `ops.MATH` left in it."""
+    return _Math(builder, library, "maths", ir.ops.MATH.keys(), fastmath).call(function, args)
 
 
 class _Math(ir.Rewriter):
@@ -85,6 +104,8 @@ class _Math(ir.Rewriter):
         super().__init__(builder)
         self.library, self.module, self.missing, self.fastmath = library, module, missing, fastmath
         self.visible: dict[tuple[object, ...], tuple[ir.Value, ...]] = {}
+        self.routines: Set[tuple[str, ir.Type]] = frozenset()
+        self.only: Set[ir.Node] | None = None
 
     def block(self, block: ir.Block) -> None:
         count = len(self.visible)
@@ -95,17 +116,20 @@ class _Math(ir.Rewriter):
     def node(self, node: ir.Node) -> ir.Node | None:
         if not isinstance(node, ir.Op) or node.op not in self.missing:
             return self.copy(node)
-        function, position = _SHARED.get(node.op, (node.op, 0))
+        if (node.op, node.args[0].type) in self.routines or (self.only is not None and node not in self.only):
+            return self.copy(node)
+        function, position = function_for(node.op)
         key = (function, *node.args)
         if key not in self.visible:
-            block, results = self.library(
-                self.module, function, tuple(arg.type for arg in node.args), self.fastmath
-            )
-            instance = _Instance(self)
-            instance.mapped.update(zip(block, self.values(node.args)))
-            instance.block(block[len(node.args) :])
-            self.visible[key] = instance.values(results)
+            self.visible[key] = self.call(function, self.values(node.args))
         return self.visible[key][position]
+
+    def call(self, function: str, args: Sequence[ir.Value]) -> tuple[ir.Value, ...]:
+        block, results = self.library(self.module, function, tuple(arg.type for arg in args), self.fastmath)
+        instance = _Instance(self)
+        instance.mapped.update(zip(block, args))
+        instance.block(block[len(args) :])
+        return instance.values(results)
 
 
 class _Instance(_Math):

@@ -16,6 +16,7 @@ from . import (
     legalise,
     lengths,
     lower,
+    outlining,
     pipeline,
     private_arrays,
     races,
@@ -86,6 +87,7 @@ PASSES = [
     ),
     # Making it small
     Pass("compare-squares", lengths.compare_squares, when=_optimising, optional=True),
+    Pass("outline-math", outlining.outline_math, when=lambda target: target.optimize and target.routines),
     Pass("expand-math", lower.expand_math, when=_optimising),
     *pipeline.only(_optimising, simplify.PRE, simplify.STORE_FORWARDING, simplify.DCE, simplify.SROA),
     Pass("skip-zeroing", private_arrays.skip_zeroing, when=_optimising, optional=True),

@@ -17,7 +17,7 @@ MAX_UNROLLED = 480
 
 GUESSED_TRIPS = 32
 _MAX_UNPOLLED = 1 << 16
-_CYCLES = {"div": 8, "sqrt": 10, "floordiv": 8, "mod": 8}
+_CYCLES = {"div": 8, "sqrt": 10, "floordiv": 8, "mod": 8} | dict.fromkeys(ir.ops.MATH, 30)
 
 
 def is_near(stride: Stride) -> bool:

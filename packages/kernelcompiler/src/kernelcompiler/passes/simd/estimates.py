@@ -14,7 +14,7 @@ from .cost_model import GUESSED_TRIPS, CostModel, is_near, trips
 from .interleaved_access import neighbourhoods
 from .machine import Machine
 
-_DIVIDER = {"div": 4.5, "sqrt": 8, "floordiv": 6, "mod": 6}
+_DIVIDER = {"div": 4.5, "sqrt": 8, "floordiv": 6, "mod": 6} | dict.fromkeys(ir.ops.MATH, 15)
 _LATENCIES = {"div": 13, "sqrt": 18, "floordiv": 14, "mod": 14, "mul": 3}
 _LOAD_LATENCY, _FLOAT_LATENCY = 5, 3
 _MISPREDICTION = 16

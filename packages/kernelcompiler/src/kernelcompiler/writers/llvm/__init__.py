@@ -4,4 +4,5 @@
 # mypy: implicit-reexport
 
 from .operations import apply, to_word
+from .routines import Routines
 from .text import Function, Module, Operand, constant, suffix, type_name, vector_of

@@ -16,7 +16,7 @@ _NO = constant(ir.BOOL, False)
 
 
 def apply(code: Function, op: str, type: ir.Type, args: Sequence[Operand], fastmath: bool = False) -> Operand:
-    """Emit any operation but those of `ops.MATH`, `floordiv` and `mod`. It never traps or gives poison.
+    """Emit any operation but `floordiv`, `mod`, and math with no routine. It never traps or gives poison.
 
     The operands all have the same lanes, except that the condition of a `select` may be a scalar.
     """
@@ -27,6 +27,8 @@ def apply(code: Function, op: str, type: ir.Type, args: Sequence[Operand], fastm
         return _cast(code, first, type)
     if op == "bitcast":
         return code.value(type, lanes, f"bitcast {first} to {type_name(type, lanes)}")
+    if op in ir.ops.MATH and code.module.routines:
+        return code.module.routines.call(code, op, type, args)
     if first.type.is_float:
         return _float(code, op, args, _FAST if fastmath else "")
     return _integer(code, op, args)

@@ -4,9 +4,12 @@ import contextlib
 import functools
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ... import ir
+
+if TYPE_CHECKING:
+    from .routines import Routines
 
 _NAMES = {type: f"i{type.bits}" for type in ir.Type} | {ir.F32: "float", ir.F64: "double"}
 
@@ -74,6 +77,7 @@ class Module:
         """Anything at the top level: the target, globals, attributes, metadata."""
         self.declarations: dict[str, str] = {}
         self.functions: list[Function] = []
+        self.routines: Routines | None = None
 
     def function(self, head: str) -> "Function":
         """Start a function. `head` is what stands between `define` and the brace."""

@@ -10,7 +10,12 @@ from ._kernel import DEVICE, write_llvm
 from ._machine import ARCHITECTURES, LLVM_VERSION, assemble
 from ._memory import dynamic_local_bytes, local_bytes
 
-TARGET = Target(math=frozenset(("from_half", "to_half", "exp", "exp2")), hardware_exp2=True, any_atomics=True)
+TARGET = Target(
+    math=frozenset(("from_half", "to_half", "exp", "exp2")),
+    routines=True,
+    hardware_exp2=True,
+    any_atomics=True,
+)
 CAPABILITIES = ki.Capabilities(
     types=ki.ALL_TYPES,
     atomics=ki.ALL_ATOMICS,

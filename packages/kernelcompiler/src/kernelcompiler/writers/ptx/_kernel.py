@@ -7,7 +7,7 @@ from ... import ir
 from ...analysis.ranges import LIMIT
 from ...lowered import Device, Lowered
 from ...passes.collectives import linear_local_id
-from ..llvm import Function, Module, Operand, apply, constant, type_name
+from ..llvm import Function, Module, Operand, Routines, apply, constant, type_name
 from ..names import entry_point
 from . import _instructions
 from ._machine import TRIPLE
@@ -31,7 +31,7 @@ _ROLLED_NODES = 400
 def write_llvm(lowered: Lowered) -> str:
     """A module with one kernel, which `names.entry_point` names."""
     module = Module(f'target triple = "{TRIPLE}"')
-    kernel = lowered.kernel
+    kernel, module.routines = lowered.kernel, Routines(module, lowered.kernel)
     # The bound keeps each thread's registers so few that a whole group fits.
     threads = ",".join(map(str, kernel.group or (lowered.max_group_size,)))
     bound = f'"nvvm.{"reqntid" if kernel.group else "maxntid"}"="{threads}"'

@@ -11,10 +11,11 @@ __all__ = ["write"]
 
 def write(scheduled: Scheduled) -> str:
     # Here, because code that comes from the disk cache needs none of these.
-    from ..llvm import Module
+    from ..llvm import Module, Routines
     from .groups import write_groups
     from .tiles import write_tiles
 
     module = Module()
+    module.routines = Routines(module, scheduled.kernel)
     (write_tiles if scheduled.kernel.group is None else write_groups)(module, *scheduled[:2])
     return str(module)

@@ -17,7 +17,7 @@ from .values import operand
 
 _MAX_UNBRANCHED = 16
 """Up to this many cheap operations cost less than a branch around them."""
-_DEAR = frozenset(("div", "sqrt", "floordiv", "mod", "quot", "rem"))
+_DEAR = frozenset(("div", "sqrt", "floordiv", "mod", "quot", "rem", *ir.ops.MATH))
 
 
 class _LeaveTarget(NamedTuple):
