@@ -13,9 +13,8 @@ import numpy as np
 
 import kernelinterface as ki
 
-from . import radix
-from .columns import Column
-from .elementwise import identity
+from . import elementwise, radix
+from .columns import Column, column_of
 from .keys import KeyWords
 
 __kernel_library__ = True
@@ -25,13 +24,14 @@ _BLOCK = 1 << 16
 """So many values stay in the cache from their copy to their sort."""
 _SHARE = 1 << 17
 """So many repay a thread."""
-_SAMPLES = 1 << 12
+_SAMPLES = 64
+"""For each piece."""
 _SIGNED = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
 
 
 def suits(backend: ki.Backend, source: Column, words_of: KeyWords) -> bool:
     array = source.parts[0]
-    if not backend.capabilities.host_arrays or source.template or words_of.key is not identity:
+    if not backend.capabilities.host_arrays or source.template or words_of.key is not elementwise.identity:
         return False
     return array.dtype.kind in "iuf" and array.itemsize >= 4 and array.shape[1] > 8 and array.size > 0
 
@@ -93,22 +93,28 @@ def _kinds_to_restore(block: Any) -> tuple[Any, ...]:
 
 def _partition(backend: ki.Backend, result: Any, source: Any, threads: int) -> list[Any]:
     """Moves one row into `result`, stably, in pieces of about equal size that need no merging."""
-    steps = min((threads - 1).bit_length() + (threads > 2), 8)
-    # A step that is no fraction of the length, so that the samples do not fall in with a pattern.
-    positions = (np.arange(_SAMPLES) * 0.6180339887498949 % 1 * source.size).astype(np.intp)
-    splitters = np.sort(source[0, positions])[:: _SAMPLES >> steps].copy()
-    piece_of = _Piece(splitters)
-    counts = radix.sort_rows(backend, Column((result,)), Column((source,)), [piece_of]).totals()
-    ends = np.cumsum(counts[: len(splitters)]).tolist()
+    pieces = min(max(4 * threads, 16), 128)
+    # The step is no fraction of the length, so that the samples do not fall in with a pattern.
+    positions = (np.arange(_SAMPLES * pieces) * 0.6180339887498949 % 1 * source.size).astype(np.intp)
+    splitters = np.sort(source[0, positions])[_SAMPLES::_SAMPLES]
+    piece_of: Any = _Piece(splitters[splitters == splitters])  # NaNs go to the last piece.
+    # The pieces are found ahead of the pass, whose loops are scalar. Its target has no place for them.
+    pairs = column_of((source, elementwise.map(piece_of, source)))
+    counts = radix.sort_rows(backend, pairs._replace(parts=(result,)), pairs, [_second]).totals()
+    ends = np.cumsum(counts[:pieces]).tolist()
     return [result[:, start:stop] for start, stop in zip([0, *ends], ends)]
 
 
 class _Piece(NamedTuple):
     splitters: Any
-    """The least value of each piece. Their number is a power of two."""
+    """The least value of each piece but the first."""
 
     def __call__(self, value: Any) -> Any:
-        piece = 0
-        for step in ki.unroll(range(ki.static(len(self.splitters)).bit_length() - 2, -1, -1)):
-            piece += (not value < self.splitters[piece + (1 << step)]) << step
-        return piece
+        piece = np.dtype(f"i{value.itemsize}").type(0)
+        for splitter in self.splitters:
+            piece += not value < splitter
+        return np.uint8(piece)
+
+
+def _second(pair: tuple[Any, Any]) -> Any:
+    return np.int32(pair[1])

@@ -26,6 +26,8 @@ _SERIAL_TILES = 16
 """For each core."""
 _FEW_TILES = 16
 """Each tile adds up so many counts itself, which saves a launch."""
+_BATCH = 4
+"""A core may hold a load back until it knows where earlier stores go, so it loads so many values first."""
 
 
 class Tiling(NamedTuple):
@@ -156,12 +158,13 @@ def _count(tiling: Tiling, source: Column, digit_of: Any) -> None:
     row, first, count = tiling.own(source.parts[0].shape[1])
     item, group = item_in_group(), ki.get_local_size().x
     counts = ki.localmem(DIGITS, np.int32, fill=0)
-    for at in range(first + item, first + count, group):
-        if group == 1:
+    if group == 1:
+        for at in range(first, first + count):
             counts[digit_of(source.get((row, at)))] += 1
-        else:
+    else:
+        for at in range(first + item, first + count, group):
             ki.atomic_add(counts, digit_of(source.get((row, at))), 1)
-    ki.barrier()
+        ki.barrier()
     for digit in own_digits():
         tiling.counts[row, digit, index(Group)[1]] = counts[digit]
 
@@ -193,12 +196,22 @@ def _move_alone(tiling: Tiling, step: RadixPass) -> None:
     for digit in range(DIGITS):
         before, total = (start.dtype.type(0), places[digit]) if is_whole else tiling.before_and_total(digit)
         places[digit], start = start + before, start + total
-    for at in range(first, first + count):
-        value, origin = step.get(row, at)
-        digit = step.digit(value)
+
+    def next_place(digit: Any) -> Any:
         place = places[digit]
         places[digit] = place + 1
-        step.put(row, place, value, origin)
+        return place
+
+    def move(positions: list[int]) -> None:
+        batch = [step.get(row, at) for at in positions]
+        targets = [next_place(digit) for digit in [step.digit(value) for value, _ in batch]]
+        for place, (value, origin) in ki.unroll(zip(targets, batch)):
+            step.put(row, place, value, origin)
+
+    for batch in range(count // _BATCH):
+        move([first + batch * _BATCH + k for k in range(_BATCH)])
+    for at in range(first + count // _BATCH * _BATCH, first + count):
+        move([at])
 
 
 @kernel(padding="run")

@@ -18,7 +18,7 @@ __kernel_inbounds__ = True
 _BATCH = 8
 """Values that an item loads together, and folds as a tree. A team's batches make a *chunk*."""
 _MOST_CHUNKS = 16
-"""In a block. Their totals are folded in a row, so this bounds the rounding error."""
+"""So many chunks' totals are folded in a row, which bounds the rounding error."""
 _GROUP, _SERIAL_GROUP = 256, 32
 _VECTOR_BYTES = 16
 
@@ -29,6 +29,8 @@ class Teams(NamedTuple):
     """The items in a team."""
     width: int
     """The neighbouring values that an item takes. A whole batch, in a block of one chunk, keeps order."""
+    streams: int
+    """A core draws more from memory if it reads at several places, so a batch is spread over its block."""
     size: int
     """The values in a block."""
     blocks: int
@@ -43,7 +45,7 @@ class Teams(NamedTuple):
 def teams_for(backend: ki.Backend, lines: Lines, commutes: bool) -> Teams | None:
     """None where each item does better with a run of its own."""
     capabilities, length = backend.capabilities, lines.length
-    group = _SERIAL_GROUP if capabilities.serial_groups else _GROUP
+    group, streams = _SERIAL_GROUP if capabilities.serial_groups else _GROUP, 1
     local_bytes = group * sum(part.nbytes for part in lines.template()[1])
     if group > capabilities.max_group_size or 2 * local_bytes > min(capabilities.max_local_memory, 1 << 15):
         return None
@@ -52,7 +54,8 @@ def teams_for(backend: ki.Backend, lines: Lines, commutes: bool) -> Teams | None
     if capabilities.serial_groups:
         if not commutes or length < group * _BATCH:
             return None
-        lanes, width, chunks = group, 1, _MOST_CHUNKS
+        lanes, width, chunks = group, 1, _MOST_CHUNKS * _BATCH
+        streams = 4 if length >= 1 << 14 else 2 if length >= 1 << 11 else 1
     elif commutes:
         # With lines enough to fill the device, an item takes several batches before its team's barriers.
         chunks = min(max(lines.count * length // (enough_items(backend) * _BATCH), 1), _MOST_CHUNKS)
@@ -66,7 +69,7 @@ def teams_for(backend: ki.Backend, lines: Lines, commutes: bool) -> Teams | None
     if not capabilities.serial_groups:
         group = min(max(lanes, 4 * (capabilities.sub_group_size or 32)), group)
     size = lanes * _BATCH * chunks
-    return Teams(group, lanes, width, size, -(-length // size))
+    return Teams(group, lanes, width, streams, size, -(-length // size))
 
 
 def _partial_tree(fold: Any, values: list[Any], offsets: list[int], stop: int) -> Any:
@@ -96,10 +99,15 @@ def _fold_together(target: Lines, op: Any, lines: Lines, teams: Teams, start: Te
     def fold(a: Any, b: Any) -> Any:
         return lines.fold(op, a, b)
 
-    total, whole = convert(lines.template, lines.template()[0]), room // chunk
-    for k in range(whole):
-        value = tree(fold, [lines.get(outer, first + k * chunk + offset, inner) for offset in offsets])
-        total = fold(total, value) if k else value
+    whole, streams = room // chunk, ki.static(teams.streams)
+    stride, spread = chunk // streams, [divmod(offset, chunk // streams) for offset in offsets]
+    total = part = convert(lines.template, lines.template()[0])
+    for base in range(0, whole, _MOST_CHUNKS) if ki.static(teams.size > chunk * _MOST_CHUNKS) else (0,):
+        for k in range(base, min(base + _MOST_CHUNKS, whole)):
+            places = [first + (stream * whole + k) * stride + offset for stream, offset in spread]
+            value = tree(fold, [lines.get(outer, place, inner) for place in places])
+            part = fold(part, value) if k > base else value
+        total = fold(total, part) if base else part
     if (rest := room - whole * chunk - lane * width) > 0:
         # Past the end, the last value again: without a branch, all the loads are in flight together.
         values = [
