@@ -1,4 +1,4 @@
-"""The passes for CPUs. In-register lookup needs AVX-512, and root estimates need Intel's."""
+"""The passes for CPUs. In-register lookup needs AVX-512, root estimates Intel's, and this prefetch AMD."""
 
 import numpy as np
 
@@ -116,7 +116,7 @@ def skew_part(out, a):
 
 @gain("transposed-loads", skew_part, "cpu")
 def _skew_part():
-    a = uniform((500, 500))
+    a = uniform((512, 512))
     return _case((a - a.T) / 2, a)
 
 
@@ -133,18 +133,17 @@ def _stamp():
 
 
 @ka.kernel
-def energies(out, signals):
+def running_peaks(out, signals):
     i = ka.index()
-    total = np.float32(0)
+    peak = np.float32(0)
     for k in range(signals.shape[1]):
-        total += signals[i, k] * signals[i, k]
-    out[i] = total
+        out[i, k] = peak = max(peak, signals[i, k])
 
 
-@gain("strip-mining", energies, "cpu")
-def _energies():
-    signals = uniform((1000, 300))
-    return _case((signals * signals).sum(1), signals)
+@gain("strip-mining", running_peaks, "cpu")
+def _running_peaks():
+    signals = uniform((1000, 512))
+    return _case(np.maximum.accumulate(signals, 1), signals, ndrange=(len(signals),))
 
 
 @ka.kernel

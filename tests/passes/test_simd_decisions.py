@@ -11,6 +11,7 @@ import kernelinterface as ki
 from kernelcompiler import offline
 
 AVX2, AVX512 = ["avx2", "serialize"], ["avx512f", "avx512bw", "avx512dq", "avx512vl", "serialize"]
+ZEN = ["avx2", "sse4a"]
 ROW, SQUARE = np.zeros(2000, np.float32), np.zeros((200, 200), np.float32)
 BYTES = np.zeros(2000, np.uint8)
 
@@ -121,7 +122,24 @@ def test_roots_leave_the_divider_only_where_it_is_slow():
 
 @pytest.mark.needs_pass("transposed-loads")
 def test_whole_blocks_load_columns_as_vectors():
-    assert written(transpose, SQUARE, SQUARE).count("= load <8 x float>") == 8
+    assert written(transpose, SQUARE, SQUARE, features=ZEN).count("= load <8 x float>") == 8
+
+
+def test_quick_gathers_load_columns_unless_the_rows_conflict_in_the_cache():
+    def loads(side):
+        square = np.zeros((side, side), np.float32)
+        return written(transpose, square, square, features=AVX512).count("= load <4 x float>")
+
+    assert (loads(200), loads(256)) == (0, 16)
+
+
+def test_slow_masked_stores_leave_no_gaps():
+    def column(out, a):
+        out[ka.index(), 1] = a[ka.index()]
+
+    rows = np.zeros((2000, 3), np.float32)
+    assert "masked.store" in written(column, rows, ROW, features=AVX512, ndrange=2000)
+    assert "masked.store" not in written(column, rows, ROW, features=ZEN, ndrange=2000)
 
 
 @pytest.mark.needs_pass("loop-tiling")
@@ -151,8 +169,9 @@ def test_loads_are_prefetched_in_a_loop_only_if_no_trip_reuses_their_lines():
             out[ka.index()] += a[k + ka.index()]
 
     in_loops = r"i64 512\n *call void @llvm.prefetch"
-    assert re.search(in_loops, written(columns, SQUARE[0], SQUARE))
-    assert not re.search(in_loops, written(window, SQUARE[0], ROW))
+    assert re.search(in_loops, written(columns, SQUARE[0], SQUARE, features=ZEN))
+    assert not re.search(in_loops, written(columns, SQUARE[0], SQUARE))
+    assert not re.search(in_loops, written(window, SQUARE[0], ROW, features=ZEN))
 
 
 @pytest.mark.needs_pass("in-register-lookup")

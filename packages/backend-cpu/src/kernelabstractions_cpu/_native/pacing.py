@@ -13,7 +13,8 @@ _MOST_CYCLES = 1 << 34
 _SLOWEST = 1 << 28
 _LONGEST = 1 << 46
 _CLEARLY_LONG = 150_000  # In cycles
-_LONGEST_WAIT_FOR_A_TURN = 256  # In launches
+_EARLY_TURNS = 2 + 8 + 32 + 128  # In launches
+_LONGEST_WAIT_FOR_A_TURN = 256
 
 WORTH_A_THREAD = 2_000  # In nanoseconds
 
@@ -46,7 +47,7 @@ def allowance(job: Job) -> int:
         program.races = 0
     program.races += 1
     pair = program.races & -2  # A turn lasts two launches, as the first may find the workers asleep.
-    is_turn = not pair & (pair - 1) or not pair % _LONGEST_WAIT_FOR_A_TURN
+    is_turn = (not pair & (pair - 1) and pair & _EARLY_TURNS) or not pair % _LONGEST_WAIT_FOR_A_TURN
     if program.alone_pace and program.alone_pace < program.shared_pace:
         return 0 if is_turn else _time(job, min(program.shared_pace, 2 * program.alone_pace))
     return _time(job, program.shared_pace) if is_turn else 0

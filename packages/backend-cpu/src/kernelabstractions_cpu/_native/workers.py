@@ -15,6 +15,7 @@ from .records import ENVIRONMENT_OFFSET, SEAT_SPACING, Board, Copy, Job, Seat, T
 _SHORTEST_SPIN = 150_000
 _LONGEST_SPIN = 1_000_000
 _JOINING = 300
+_LONGEST_GRACE = 20_000
 _MERGING_A_PAGE = 400
 
 # In microseconds
@@ -136,12 +137,17 @@ def _work(thread: Thread, ended: int) -> int:
     job = thread.job
     members = job.members
     parts = min(4 * members, 16)
+    began = ended
+    grace = 0
     for step in range(members):
         seat = Seat(job.first_seat + (thread.number + step) % members * SEAT_SPACING)
         while job.members and (job.copies or not atomic_load(job.stopped)):
             left = seat.end - atomic_load(seat.cursor)
             if left <= 0:
                 break
+            if ended < grace and system.nanoseconds() < grace:
+                _spin(address(seat.cursor), seat.end - left, grace)
+                continue
             count = min(max(left // parts, job.least_batch), job.most_batch)
             first = atomic_add(seat.cursor, count)
             if first < seat.end:
@@ -149,6 +155,9 @@ def _work(thread: Thread, ended: int) -> int:
                 ended = system.nanoseconds()
             if not thread.number and ended > job.signals_due:
                 attend(thread)
+        if not step:
+            # Others' data comes slowly from their caches, and is then missing there in the next launch.
+            grace = ended + min((ended - began) // 2, _LONGEST_GRACE)
     return ended
 
 
@@ -175,7 +184,7 @@ def _merge(thread: Thread, pages: int) -> None:
         job.most_batch = _MOST_PAGES
         job.scratch_bytes = 0
         _open(job)
-        _work(thread, 0)
+        _work(thread, system.nanoseconds())
         _close(thread)
     unclaim(job)
 

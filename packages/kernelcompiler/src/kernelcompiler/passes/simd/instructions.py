@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ... import ir
 from ...analysis.intervals import bounds
-from ...signature import Facts
+from ...signature import Facts, exact
 from ..alias_versioning import guard_overlap
 from ..atomics import privatisable
 from .cost_model import CostModels
@@ -15,6 +15,8 @@ LOOKUP_LANES = 16
 _MAX_TABLE_BYTES = 1024
 _MAX_UPDATES = 1024
 _MAX_DEPTH = 4
+_CONFLICTING_STRIDE = 512
+"""In bytes."""
 
 
 def privatise_atomics(kernel: ir.Kernel, facts: Facts, schedule: Schedule, costs: CostModels) -> None:
@@ -114,8 +116,22 @@ def estimate_roots(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> 
     schedule.estimates_roots = schedule.machine.slow_divider and is_strained
 
 
-def transpose_loads(schedule: Schedule) -> None:
-    schedule.transposes = True
+def transpose_loads(kernel: ir.Kernel, facts: Facts, schedule: Schedule, costs: CostModels) -> None:
+    """Quick gathers are better, unless the rows that they reach fall in the same few sets of the cache."""
+    loads = (
+        each for each in costs[kernel.body].accesses if isinstance(each.node, ir.Load) and each.is_crossed
+    )
+    slacks = [
+        exact("and", stride.source, _CONFLICTING_STRIDE // each.node.buffer.element.size - 1)
+        for each in loads
+        for _, stride in each.node.buffer.geometry
+        if isinstance(stride, ir.Param) and each.node.type.size >= 4
+    ]
+    if not (schedule.machine.quick_gathers and slacks and all(facts.prefers(slack, 1) for slack in slacks)):
+        schedule.transposes = True
+        return
+    for slack in slacks:
+        facts.require(slack, 1)
 
 
 def unroll_short_loops(schedule: Schedule) -> None:

@@ -29,6 +29,10 @@ class Machine:
     """For a register, if there are such stores. AMD's are microcode with AVX2."""
     atomic_cycles: float = 20
     """If no other thread wants the cache line."""
+    follows_columns: bool = True
+    """Whether its own prefetchers keep up with a loop down a column."""
+    follows_rows: bool = False
+    """Whether they keep up with a few long rows, so that asking for those only gets in the way."""
     core_cache_bytes: int = 1 << 20
     """The largest cache that a core has to itself."""
     cache_bytes: int = 32 << 20
@@ -43,7 +47,8 @@ class Machine:
         with `serialize` came after those whose gathers were slowed to stop a leak of data.
         """
         is_amd = "sse4a" in features
-        base = replace(Machine(threads=threads, atomic_cycles=8 if is_amd else 20), **caches)  # type: ignore[arg-type]
+        base = Machine(threads=threads, atomic_cycles=8 if is_amd else 20, follows_columns=not is_amd)
+        base = replace(base, **caches)  # type: ignore[arg-type]
         if "neon" in features:
             return replace(base, register_bytes=16, registers=32)
         is_wide = all(name in features for name in ("avx512f", "avx512bw", "avx512dq", "avx512vl"))
@@ -53,7 +58,11 @@ class Machine:
         base = replace(base, gathers=True, streams=True, gather_cycles=gather_cycles)
         if not is_wide:
             return replace(
-                base, register_bytes=32, smallest_masked=4, masked_store_cycles=12 if is_amd else 2
+                base,
+                register_bytes=32,
+                smallest_masked=4,
+                masked_store_cycles=12 if is_amd else 2,
+                follows_rows=is_amd,
             )
         return replace(
             base,
@@ -89,6 +98,11 @@ class Machine:
     def slow_masked_stores(self) -> bool:
         """Whether one costs more than storing each of its lanes."""
         return self.masked_store_cycles >= self.sub_group_size
+
+    @property
+    def quick_gathers(self) -> bool:
+        """Whether they beat loading rows and transposing those."""
+        return self.gather_cycles < 1
 
     def masks(self, type: ir.Type) -> bool:
         """Whether one instruction loads or stores some lanes of a vector of this type."""

@@ -63,7 +63,7 @@ def stream_stores(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> N
 
 def prefetch(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
     """In loops, only for the loads whose cache lines no other row of items, and no other trip, will use."""
-    axes, offsets = min(len(kernel.extents), 2), Offsets()
+    axes, offsets, machine = min(len(kernel.extents), 2), Offsets(), schedule.machine
 
     def is_reused(each: AccessCost) -> bool:
         steps = offsets.coefficients(each.node.args[0]).items()
@@ -73,11 +73,14 @@ def prefetch(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
         each.node
         for region, layout in laid_out(kernel, schedule)
         for body in region.blocks
-        if layout.lanes and any(node.effects.repeats for node in ir.walk(body))
+        if layout.lanes
+        and not machine.follows_columns
+        and any(node.effects.repeats for node in ir.walk(body))
         for each in costs[body].accesses
         if isinstance(each.node, ir.Load) and each.is_repeated and not is_reused(each)
     ]
-    schedule.prefetches = True
+    has_loops = any(node.effects.repeats for node in ir.walk(kernel.body))
+    schedule.prefetches = has_loops or axes > 1 or not machine.follows_rows
     schedule.prefetched_in_loops = tuple(map(numbers(kernel).__getitem__, loads)) if loads else ()
 
 

@@ -32,10 +32,16 @@ def strip_mine(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> ir.K
             for loop in cost.loops
             if isinstance(loop, ir.For) and _runs_through(loop)
         }
+        if schedule.machine.quick_gathers:
+            accesses = {loop: steps for loop, steps in accesses.items() if not all(map(_can_gather, steps))}
         length = min(layout.lanes, MAX_TRANSFER)
         return _Strips(accesses, length).kernel(region) if any(accesses.values()) else region
 
     return rewrite_regions(kernel, schedule, in_strips)
+
+
+def _can_gather(node: ir.Load | ir.Store) -> bool:
+    return isinstance(node, ir.Load) and node.type.size >= 4
 
 
 def _runs_through(loop: ir.For) -> bool:

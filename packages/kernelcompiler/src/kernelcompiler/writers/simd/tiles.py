@@ -65,6 +65,8 @@ class _Tiling:
         past = store.past_line([zero, zero, zero])
         is_regular = code.op("eq", past, store.past_line([zero, int64(1), zero]))
         is_regular = code.all_of(is_regular, self.is_streamed)
+        if self.layout.shape[1] > 1:  # In squares, such blocks would stream parts of lines.
+            self.is_streamed = is_regular
         self.shift = code.op("select", is_regular, past, zero)
         width, height = (
             code.op("select", is_regular, size, int64(_SQUARE)) for size in (store.per_line, _STRIP)
