@@ -32,6 +32,23 @@ def _():
 
 
 @ka.kernel
+def best_friend(out, starts, friends, scores):
+    i, best = ka.index(), np.float32(0)
+    for k in range(starts[i], starts[i + 1]):
+        best = max(best, scores[friends[k]])
+    out[i] = best
+
+
+@gain("scalar-items", best_friend, "intel")
+def _():
+    n, rng = 1 << 15, np.random.default_rng(0)
+    starts = np.append(0, rng.geometric(0.1, n).cumsum()).astype(np.int32)
+    friends, scores = rng.integers(0, n, starts[-1], np.int32), _random(n)
+    expected = np.maximum.reduceat(scores[friends], starts[:-1])
+    return Case((np.zeros_like(scores), starts, friends, scores), (n,), lambda out: (out == expected).all())
+
+
+@ka.kernel
 def power_sums(out, x, weights):
     i = ka.index()
     out[i] = 0

@@ -322,3 +322,57 @@ def test_offsets_that_cannot_overflow_are_found():
     found, a = set(), numbers(4, 5, 6)
     run = Compiled(stencil, narrow, mark)(a.copy(), a, ndrange=(range(1, 3), range(1, 4), range(1, 5)))
     assert {node.args[0] for node in run.nodes(ir.Load | ir.Store)} <= found
+
+
+def test_arrays_of_one_length_share_a_check_until_their_lengths_differ():
+    def pair(out, where, a, b):
+        out[ka.index()] = a[where[ka.index()]] + b[where[ka.index()]]
+
+    out, where = numbers(2), np.array([-1, 2])
+    compiled = Compiled(pair)(out, where, numbers(4), numbers(4), ndrange=2)
+    assert (out.tolist(), compiled.checks) == ([6, 4], 1)
+    compiled(out, where, numbers(4), numbers(3), ndrange=2)
+    assert (out.tolist(), compiled.checks) == ([5, 4], 2)
+
+
+def test_an_index_that_can_only_wrap_is_not_checked():
+    def previous(out, a):
+        out[ka.index()] = a[ka.index() - 2]
+
+    compiled = Compiled(previous)(out := numbers(4), numbers(4), ndrange=4)
+    assert (out.tolist(), compiled.checks) == ([2, 3, 0, 1], 0)
+    with pytest.raises(IndexError):
+        compiled(out, numbers(1), ndrange=1)
+
+
+def test_a_step_that_is_known_at_launch_leaves_no_check():
+    def strided(out, a, b):
+        for k in range(ka.index(), len(a), len(out)):
+            out[ka.index()] += a[k] * b[k]
+
+    assert Compiled(strided)(numbers(3), numbers(10), numbers(11), ndrange=3).checks == 0
+
+
+def test_scores_that_start_as_python_ints_stay_in_32_bits():
+    def peak(out, scores):
+        level = best = 0
+        for k in range(len(scores)):
+            level = max(level - 2, scores[k], 0)
+            best = max(best, level)
+        out[ka.index()] = best
+
+    out, scores = np.zeros(1, np.int32), np.int32([5, 2**31 - 1, -(2**31)])
+    compiled = Compiled(peak, narrow)(out, scores, ndrange=1)
+    assert (out[0], compiled.checks) == (2**31 - 1, 0)
+    assert {node.type for node in compiled.nodes(ir.Read)} == {ir.I32}
+
+
+def test_an_invariant_load_that_the_launch_shows_safe_is_made_with_no_test():
+    def spread(out, x, counts):
+        i, total = ka.index(), 0
+        for k in range(counts[i]):
+            total += x[k, 0] * x[i, 1]
+        out[i] = total
+
+    compiled = Compiled(spread)(out := numbers(3), numbers(3, 2), numbers(3), ndrange=3)
+    assert (out.tolist(), compiled.nodes(ir.If)) == ([0, 0, 10], [])

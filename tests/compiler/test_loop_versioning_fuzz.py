@@ -178,7 +178,7 @@ def test_versions_of_a_loop_agree(branches):
         example = Example(*first)
         result = eliminate_checks(simplify.simplify(program.kernel), example, True)
         result = pipeline.run([*simplify.PASSES, simplify.LICM, simplify.LOAD_LICM], result)
-        result = pipeline.run([loop_versioning(branches)], result)
+        result = pipeline.run([loop_versioning(lambda _: branches)], result)
         versioned += any(isinstance(node, ir.Unlikely) for node in ir.walk(result.body))
         result = lower_integers(narrow(result, example), index=bool(seed % 2))
         ir.validate(result)

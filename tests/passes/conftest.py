@@ -13,7 +13,9 @@ def _run_passes(passes, names, text, state=None, **given):
     """Run those of a list that have these names, separated by spaces. `given` makes a state, if none is."""
     chosen = [each for each in passes if each.name in names.split()]
     assert {each.name for each in chosen} == set(names.split())
-    state = state or types.SimpleNamespace(**{"target": Target(), "facts": Facts(), **given})
+    state = state or types.SimpleNamespace(
+        **{"target": Target(), "facts": Facts(), "may_assume": True, **given}
+    )
     return pipeline.run(chosen, ir.parse(text), state)
 
 

@@ -15,7 +15,7 @@ class Versioned:
     """A backend that interprets the versioned kernel, and keeps it."""
 
     def __init__(self, branches=False):
-        self.passes, self.backend = [loop_versioning(branches), NARROW], with_passes(self.apply)
+        self.passes, self.backend = [loop_versioning(lambda _: branches), NARROW], with_passes(self.apply)
 
     def apply(self, kernel, facts):
         self.facts = facts

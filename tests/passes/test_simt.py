@@ -236,6 +236,20 @@ def test_threads_beyond_the_range_do_nothing():
     assert (guard.args[0].op, guard.args[0].args[1].value) == ("lt", 1000)
 
 
+@pytest.mark.needs_pass("scalar-items")
+def test_a_driver_is_kept_from_vectorising_gathers_in_uneven_loops():
+    text = """
+    kernel extents=[1000]
+      global @a: i32
+      %k = for 0, {stop}
+        %at = mul %k, global.x
+        %x = load @a, %at
+        store @a, global.x, %x
+    """
+    lowered = [lower(text.format(stop=stop), vectorises_loops=True) for stop in ("global.x", 100)]
+    assert [each.device.vectorises_loops for each in lowered] == [False, True]
+
+
 # One thread's code
 
 

@@ -33,8 +33,8 @@ kernel void ka_gather(
     const long global_x_i64 = get_global_id(0);
     if ((uint)global_x < (uint)ndrange_6) {
         int t_11 = where_3[global_x_i64];
-        int t_12 = t_11 < 0 ? (int)((uint)t_11 + (uint)table_shape_7) : t_11;
-        if (!((uint)t_12 < (uint)table_shape_7)) {
+        uint t_12 = min((uint)t_11, (uint)(int)((uint)t_11 + (uint)table_shape_7));
+        if (!(t_12 < (uint)table_shape_7)) {
             uint t_13 = atomic_xchg(reports_0 + 0, 1u);
             if (t_13 == 0u) {
                 reports_0[4] = 0u;
@@ -47,7 +47,7 @@ kernel void ka_gather(
             }
             goto end_14;
         }
-        out_5[global_x_i64] = table_4[t_12];
+        out_5[global_x_i64] = table_4[(int)t_12];
     end_14:;
     }
 }

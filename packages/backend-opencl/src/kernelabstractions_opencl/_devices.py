@@ -198,6 +198,7 @@ def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardwa
         max_argument_bytes=device.max_parameter_size,
         compute_units=device.max_compute_units,
         vectorises_loops=not is_pocl(device),
+        vector_bytes=4 * device.native_vector_width_float,
         # Its own loops over a group's items can repeat a load past a barrier, and lose an item's id.
         runs_barriers=not pocl_cpu,
         group_stack=_thread_stack() // 2 if pocl_cpu else sys.maxsize,

@@ -26,6 +26,8 @@ class Device:
     """Whether to tune for a GPU: to shape groups, and to give each thread several items."""
     vectorises_loops: bool = False
     """For a CPU: whether the driver runs items side by side also in a kernel that has a loop."""
+    vector_bytes: int = 32
+    """For a CPU: the size of its vector registers."""
     runs_barriers: bool = True
     """Whether the driver can be trusted with them. If not, one thread runs each group that has any."""
     runs_groups: bool = True

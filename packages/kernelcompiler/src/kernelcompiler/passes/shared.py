@@ -5,6 +5,7 @@ from typing import NamedTuple
 from kernelinterface import Capabilities
 
 from .. import ir
+from ..analysis.ranges import Assumptions
 from ..signature import Facts
 from ..target import Target
 from . import (
@@ -27,6 +28,7 @@ from . import (
     zeroing,
 )
 from .pipeline import Pass
+from .simplify.load_licm import hoist_loads
 
 
 class SharedState(NamedTuple):
@@ -48,6 +50,9 @@ def _zeroes(target: Target) -> bool:
 
 
 _SET_ASIDE = Pass("set-aside", races.set_aside)
+_LOAD_LICM = simplify.LOAD_LICM._replace(
+    run=lambda kernel, facts, may_assume: hoist_loads(kernel, Assumptions(facts, may_assume))
+)
 
 PASSES = [
     # What the kernel means
@@ -93,7 +98,7 @@ PASSES = [
     Pass("skip-zeroing", private_arrays.skip_zeroing, when=_optimising, optional=True),
     Pass("lazy-zeroing", private_arrays.zero_lazily, when=_optimising, optional=True),
     Pass("zero-private", private_arrays.zero_eagerly, when=_zeroes),
-    *pipeline.only(_optimising, simplify.LICM, simplify.LOAD_LICM, simplify.SCALAR_PROMOTION),
+    *pipeline.only(_optimising, simplify.LICM, _LOAD_LICM, simplify.SCALAR_PROMOTION),
     Pass(
         "signed-zeros",
         signed_zeros.spell_out_sums,

@@ -52,7 +52,8 @@ class Hardware(NamedTuple):
     vectorises_loops: bool = True
     runs_barriers: bool = True
     runs_groups: bool = True
-    """These three are as in `simt.Device`."""
+    vector_bytes: int = Device.vector_bytes
+    """These four are as in `simt.Device`."""
     group_stack: int = sys.maxsize
     """The most bytes of private arrays in a whole group."""
     max_launch: int | None = None
@@ -90,6 +91,7 @@ class Hardware(NamedTuple):
             runs_barriers=self.runs_barriers,
             runs_groups=self.runs_groups,
             vectorises_loops=self.vectorises_loops,
+            vector_bytes=self.vector_bytes,
             max_argument_bytes=self.max_argument_bytes,
             max_groups=(2**31 - 1,) * 3 if self.cpu else Device.max_groups,
             max_launch=self.max_launch,
@@ -123,17 +125,18 @@ class Code:
         self.lowered, self._hardware = lowered, hardware
         self.entry_point, self.sub_group_size = entry_point(lowered.kernel.name), lowered.sub_group_size
         self._most_items = _most_items(lowered.kernel, hardware)
+        self._is_scalar = hardware.vectorises_loops and not lowered.device.vectorises_loops
         self._written: dict[tuple[int, int] | None, str | bytes] = {}
 
     def opencl_c(self) -> str:
         from ..writers import opencl_c
 
-        return opencl_c.write(self.lowered, self._hardware.order)
+        return opencl_c.write(self.lowered, self._hardware.order, self._is_scalar)
 
     def spirv(self, version: tuple[int, int] = NEWEST_SPIRV) -> "SpirvModule":
         from ..writers import spirv
 
-        return spirv.write(self.lowered, version, self._hardware.order)
+        return spirv.write(self.lowered, version, self._hardware.order, self._is_scalar)
 
     def for_driver(self, spirv: tuple[int, int] | None) -> str | bytes:
         """A binary of this version of SPIR-V, or else OpenCL C. It is kept, and so goes to the disk too."""

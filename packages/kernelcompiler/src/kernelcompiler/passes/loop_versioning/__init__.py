@@ -9,7 +9,8 @@ So the same errors are raised, after the same writes. `ends` moves the checks on
 ahead of the loop. A loop that only reads can start again, so `speculation` takes its other checks out too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ... import ir
 from ...analysis.liveness import Liveness
@@ -39,9 +40,14 @@ def version_loops(kernel: ir.Kernel, branches: bool = False) -> ir.Kernel:
     return result if versioner.changed else kernel
 
 
-def loop_versioning(branches: bool = False) -> Pass:
-    run = lambda kernel: version_loops(kernel, branches)  # noqa: E731
-    return Pass("loop-versioning", run, optional=True, cleanup=[LICM, LOAD_LICM])
+def loop_versioning(branches: Callable[[Any], bool] = lambda state: False) -> Pass:
+    """The pass, for a list whose state says whether to use `branches`."""
+    return Pass(
+        "loop-versioning",
+        lambda kernel, state: version_loops(kernel, branches(state)),
+        optional=True,
+        cleanup=[LICM, LOAD_LICM],
+    )
 
 
 def _inner_loops(block: ir.Block, depth: int, summaries: ir.Summaries) -> Iterator[tuple[int, ir.Node]]:

@@ -36,9 +36,8 @@ class EndTests:
         self._always: dict[ir.Value, None] = {}
         self._if_it_runs: dict[ir.Value, None] = {}
         # What an item may never get to can be out of range in any launch, and would keep it on the slow path.
-        self._sure = set(loop.blocks[0]).intersection(
-            itertools.takewhile(lambda node: not self._leaves(node), nodes)
-        )
+        before = itertools.takewhile(lambda node: not self._leaves(node), nodes)
+        self._sure = set(loop.blocks[0]).intersection(before)
         self.runs_out = isinstance(loop, ir.For) and not any(map(self._leaves, nodes))
         """Whether only its counter or a failure ends it."""
         self.left: list[ir.Node] = []

@@ -130,7 +130,8 @@ class Speculation(FastCopy):
         if isinstance(node, ir.Index):
             return self._index(node)
         if isinstance(node, ir.Check):
-            return self._check(node)
+            self._check(node)
+            return None
         if isinstance(node, ir.Load):
             return self._load(node)
         if isinstance(node, ir.Leave):

@@ -3,17 +3,22 @@
 Only loads that differ between items are worth it. On a CPU they are gathers, which LLVM leaves in place.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 
 from ... import ir
+from ...analysis.ranges import Assumptions, RangeAnalysis
 from ...analysis.uniformity import analyse
 
 _MAX_LOADS, _MAX_TERMS = 16, 64
 
 
-def hoist_loads(kernel: ir.Kernel) -> ir.Kernel:
-    """Run it after `licm`, which puts the offsets outside their loops."""
+def hoist_loads(kernel: ir.Kernel, assumptions: Assumptions | None = None) -> ir.Kernel:
+    """Run it after `licm`, which puts the offsets outside their loops.
+
+    With `assumptions`, a load that the launch shows to be safe in every item needs no test.
+    """
     summaries = ir.Summaries()
     written = summaries.of_nodes(kernel.body).written
     found: dict[ir.Node, dict[ir.Load, bool]] = {}
@@ -26,7 +31,29 @@ def hoist_loads(kernel: ir.Kernel) -> ir.Kernel:
     uniformity = analyse(kernel)
     for loop, loads in found.items():
         found[loop] = {load: is_sure for load, is_sure in loads.items() if not uniformity.is_uniform(load)}
-    return _LoadHoister(found).kernel(kernel) if any(found.values()) else kernel
+    if not any(found.values()):
+        return kernel
+    steady = [load for each in found.values() for load in each if load.buffer not in written]
+    return _LoadHoister(found, _safe_loads(kernel, steady, assumptions) if assumptions else set()).kernel(
+        kernel
+    )
+
+
+def _safe_loads(kernel: ir.Kernel, loads: list[ir.Load], assumptions: Assumptions) -> set[ir.Load]:
+    """Those whose offsets depend on ids and params alone, and are proved to lie in their buffers' spans."""
+    loader = EarlyLoader()
+    tests = {
+        load: loader.is_in_span(load.buffer, loader.without_promises(load.args[0]))
+        for load in loads
+        if _can_be_tested(load) and all(isinstance(x, ir.Op) or ir.is_leaf(x) for x in _terms(load.args[0]))
+    }
+    if not tests:
+        return set()
+    analysis = RangeAnalysis(dataclasses.replace(kernel, body=loader.builder.block), assumptions)
+    analysis.run()
+    safe = {load for load, test in tests.items() if assumptions.accept(analysis.decide(test, True))}
+    assumptions.add_guards()
+    return safe
 
 
 def sure_nodes(loop: ir.Node) -> set[ir.Node]:
@@ -68,20 +95,20 @@ class EarlyLoader(ir.Rewriter):
         self.builder.position = load.position
         if is_sure:
             return load_if(self.builder, self.runs(loop), load, self.value(load.args[0]))
-        offset = self._without_promises(load.args[0])
-        return load_if(self.builder, self._is_in_span(load.buffer, offset), load, offset)
+        offset = self.without_promises(load.args[0])
+        return load_if(self.builder, self.is_in_span(load.buffer, offset), load, offset)
 
     def runs(self, loop: ir.Node) -> ir.Value:
         return self.builder.op("lt", *self.values(loop.args)) if loop.args else ir.TRUE
 
-    def _without_promises(self, value: ir.Value) -> ir.Value:
+    def without_promises(self, value: ir.Value) -> ir.Value:
         """A promise may hold only where the load stood, and would let the comparison be folded away."""
         if not isinstance(value, ir.Op):
             return self.value(value)
-        args = [self._without_promises(arg) for arg in value.args]
+        args = [self.without_promises(arg) for arg in value.args]
         return args[0] if value.op == "within" else self.builder.op(value.op, *args, type=value.type)
 
-    def _is_in_span(self, buffer: ir.Buffer, offset: ir.Value) -> ir.Value:
+    def is_in_span(self, buffer: ir.Buffer, offset: ir.Value) -> ir.Value:
         op, offset = self.builder.op, self.builder.cast(offset, ir.I64)
         low, high = span(self.builder, buffer)
         is_between = op("and", op("le", low, offset), op("le", offset, high))
@@ -121,15 +148,19 @@ def load_if(builder: ir.Builder, condition: ir.Value, load: ir.Load, offset: ir.
 
 
 class _LoadHoister(EarlyLoader):
-    def __init__(self, found: dict[ir.Node, dict[ir.Load, bool]]) -> None:
+    def __init__(self, found: dict[ir.Node, dict[ir.Load, bool]], safe: set[ir.Load]) -> None:
         super().__init__()
-        self.found = found
+        self.found, self.safe = found, safe
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if isinstance(node, ir.Load) and node in self.mapped:
             return None
         loads = [load for load in self.found.get(node, ()) if load not in self.mapped]
         for load in loads[:_MAX_LOADS]:
-            self.mapped[load] = self.load_early(node, load, self.found[node][load])
+            if load in self.safe:
+                self.builder.position = load.position
+                self.mapped[load] = self.copy(load, (self.without_promises(load.args[0]),))
+            else:
+                self.mapped[load] = self.load_early(node, load, self.found[node][load])
             self.builder.position = node.position
         return self.copy(node)

@@ -28,6 +28,7 @@ from .no_wrap import infer_no_wrap, widen_offsets
 from .privatisation import privatise_atomics
 from .registers import unroll_for_registers
 from .reporting import branch_on_checks, write_reports
+from .scalar_items import keep_items_scalar
 from .scatters import privatise_scatters
 from .serial import is_serial, one_thread_each
 from .sharing import share_loops
@@ -60,7 +61,13 @@ _LOWER_ATOMICS = [Pass("unusual-atomics", lower_unusual_atomics), Pass("lower-at
 
 PASSES = [
     # One item's code
-    loop_versioning(),
+    Pass(
+        "scalar-items",
+        keep_items_scalar,
+        when=lambda kernel, device: device.vectorises_loops and not (device.gpu or kernel.group),
+        optional=True,
+    ),
+    loop_versioning(lambda state: not (state.device.gpu or state.device.vectorises_loops)),
     NARROW,
     Pass("register-arrays", unroll_for_registers, when=_repays, optional=True, cleanup=[SROA]),
     Pass("lockstep", _lockstep),
@@ -140,7 +147,7 @@ def lower(kernel: ir.Kernel, facts: Facts, device: Device, capabilities: Capabil
         split=state.split,
         serial=state.serial,
         tiling=state.tiling,
-        device=device,
+        device=state.device,
         group_limits=Dim3(*capabilities.max_group_shape or (capabilities.max_group_size,) * 3),
     )
 

@@ -33,9 +33,9 @@ _FUNCTIONS = {
 }
 
 
-def write(lowered: Lowered, order: Order = "seq_cst") -> str:
-    """The source of a program with one kernel."""
-    return _CWriter(lowered, order).program(lowered.sub_group_size)
+def write(lowered: Lowered, order: Order = "seq_cst", scalar: bool = False) -> str:
+    """The source of a program with one kernel. `scalar` asks a CPU's driver not to vectorise across items."""
+    return _CWriter(lowered, order).program(lowered.sub_group_size, scalar)
 
 
 class _CWriter:
@@ -54,8 +54,9 @@ class _CWriter:
         self.jumps: dict[ir.Node, str] = {}
         """The statement that leaves a node from here, where `break` or `continue` does."""
 
-    def program(self, sub_group_size: int | None) -> str:
-        head = self._head(sub_group_size)
+    def program(self, sub_group_size: int | None, scalar: bool) -> str:
+        # A driver leaves alone what its author is said to have vectorised.
+        head = ["__attribute__((vec_type_hint(float4)))"] * scalar + self._head(sub_group_size)
         self._block(self.kernel.body)
         if any(value.type is ir.F64 for value in self.used):
             self.preamble = {"#pragma OPENCL EXTENSION cl_khr_fp64 : enable": None, **self.preamble}

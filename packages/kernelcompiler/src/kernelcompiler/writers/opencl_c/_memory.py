@@ -68,7 +68,8 @@ class CMemory:
     def atomic(self, node: ir.Atomic, args: Sequence[Expression]) -> Expression:
         """OpenCL 1.2 has only integer read-modify-writes, and 64-bit ones under another prefix."""
         buffer, address = node.buffer, self._address(node.buffer, args[0])
-        if buffer not in self.written:  # It may be memory that kernels must not write.
+        # It may be memory that kernels must not write. And a CPU's loads are whole, and see all stores.
+        if buffer not in self.written or (node.op == "load" and not self.lowered.device.gpu):
             pointer = self._pointer(buffer, self._type(buffer, node.type))
             return Expression(f"*(volatile {pointer})({address})", Precedence.PREFIX)
         if node.type.size == 8:

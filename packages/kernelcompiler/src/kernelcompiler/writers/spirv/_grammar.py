@@ -42,9 +42,13 @@ KEYWORDS = {
     "Input": 1, "Workgroup": 4, "CrossWorkgroup": 5, "Function": 7, "None": 0, "Aligned": 2, "BuiltIn": 11,
     "Constant": 22, "Alignment": 44, "NoSignedWrap": 4469, "WorkgroupId": 26, "LocalInvocationId": 27,
     "GlobalInvocationId": 28, "SubgroupId": 40, "SubgroupLocalInvocationId": 41, "RTE": 0,
-    "FuncParamAttr": 38, "ByVal": 2, "NoAlias": 4, "NoWrite": 6, "OpenCL_CPP": 4,
+    "FuncParamAttr": 38, "ByVal": 2, "NoAlias": 4, "NoWrite": 6, "OpenCL_CPP": 4, "VecTypeHint": 30,
+    "Volatile": 1,
 }
 # fmt: on
+
+FLOAT4 = 4 << 16 | 5
+"""As `VecTypeHint` spells it."""
 
 # Scopes and memory semantics are passed as constants.
 DEVICE, WORKGROUP, SUBGROUP = 1, 2, 3

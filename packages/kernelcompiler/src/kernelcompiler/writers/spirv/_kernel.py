@@ -23,10 +23,12 @@ _BOTH_SPACES = _grammar.WORKGROUP_MEMORY | _grammar.CROSS_WORKGROUP_MEMORY
 _WIDEST_SCALAR = 8
 
 
-def write(lowered: Lowered, version: tuple[int, int], order: Order = "seq_cst") -> SpirvModule:
-    """A module with one kernel."""
+def write(
+    lowered: Lowered, version: tuple[int, int], order: Order = "seq_cst", scalar: bool = False
+) -> SpirvModule:
+    """A module with one kernel. `scalar` asks a CPU's driver not to vectorise across items."""
     exact = lowered.no_wrap if version >= (1, 4) else ()
-    return _SpirvWriter(lowered, SpirvModule(version), order, exact).finish(lowered.sub_group_size)
+    return _SpirvWriter(lowered, SpirvModule(version), order, exact).finish(lowered.sub_group_size, scalar)
 
 
 class _SpirvWriter:
@@ -44,7 +46,7 @@ class _SpirvWriter:
         self.targets: set[int] = set()
         self.reachable = True
 
-    def finish(self, sub_group_size: int | None) -> SpirvModule:
+    def finish(self, sub_group_size: int | None, scalar: bool) -> SpirvModule:
         module, kernel = self.module, self.kernel
         parameters = self._parameters()
         self._prologue()
@@ -60,10 +62,10 @@ class _SpirvWriter:
             *self.function.body,
             Instruction("FunctionEnd", None, None, ()),
         ]
-        self._describe(entry, sub_group_size)
+        self._describe(entry, sub_group_size, scalar)
         return module
 
-    def _describe(self, entry: int, sub_group_size: int | None) -> None:
+    def _describe(self, entry: int, sub_group_size: int | None, scalar: bool) -> None:
         def add(op: str, *operands: Operand) -> None:
             self.module.header.append(Instruction(op, None, None, operands))
 
@@ -75,6 +77,8 @@ class _SpirvWriter:
             add("ExecutionMode", entry, keyword("ContractionOff"))
         if self.kernel.group:
             add("ExecutionMode", entry, keyword("LocalSize"), *map(number, self.kernel.group))
+        if scalar:  # A driver leaves alone what its author is said to have vectorised.
+            add("ExecutionMode", entry, keyword("VecTypeHint"), number(_grammar.FLOAT4))
         if sub_group_size:
             self.module.require("SubgroupDispatch")
             add("ExecutionMode", entry, keyword("SubgroupSize"), number(sub_group_size))
@@ -190,6 +194,9 @@ class _SpirvWriter:
         self.function.effect("Store", address, *values, *_aligned(buffer, type.size * count))
 
     def _atomic(self, node: ir.Atomic, operands: list[int]) -> int:
+        if node.op == "load" and not self.lowered.device.gpu:  # A CPU's plain load is atomic, and quicker.
+            address = self._address(node.buffer, node.args[0], node.type)
+            return self.function.value("Load", node.type, address, keyword("Volatile"))
         if node.type.size == 8:
             self.module.require("Int64Atomics")
         name = _ATOMICS.get(node.op, node.op.capitalize())
