@@ -250,6 +250,18 @@ def check_a_capture_takes_their_arrays_with_errors_and_refuses_ours(gpu):
     ka.synchronize(gpu)
 
 
+def check_replayed_operators_heed_streams_and_captures(gpu):
+    ours = ka.ones(gpu, 8, np.float32)
+    theirs = CupyArray(ka.ones(gpu, 8, np.float32))
+    with cupy_stream(0):
+        for _ in range(160):
+            ka.map(np.negative, theirs), -ours, ours.sum()
+    with cupy_stream(55):
+        assert logged(lambda: ka.map(np.negative, theirs))[-1] == f"55 follows {gpu.stream}"
+        with setting("capturing", 55, ctypes.c_ssize_t), pytest.raises(ka.BackendError, match="captured"):
+            np.negative(-ours)
+
+
 def check_a_refused_module_shows_the_log(gpu):
     driver_variable(ctypes.c_int, "refuse_code").value = 1
     with pytest.raises(ka.BackendError, match="INVALID_PTX.*\nline 1: no such instruction$"):

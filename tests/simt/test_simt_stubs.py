@@ -195,3 +195,21 @@ def test_a_stub_takes_only_launches_that_its_plan_takes_and_packs_the_same(
                 starts = [array.memory.address + array.offset for array in args]
                 assert blocks[-1] == (0, 0, *starts, *(values[number] for number in plan.numbers))
     assert taken > 100
+
+
+def test_a_replay_has_its_first_stub_built_in_and_still_takes_any_launch(gpu, monkeypatch):
+    host = np.arange(24, dtype=np.int32).reshape(4, 2, 3)
+    rows, table = ka.asarray(gpu, host), ka.asarray(gpu, np.arange(20, dtype=np.int32) * 2)
+
+    def look_up(k):
+        return ka.map(lambda at, k: table[at] + k, rows[k], k)
+
+    for _ in range(160):
+        look_up(1)
+    with monkeypatch.context() as patch:
+        patch.setattr("kernelcompiler.runtime.dispatch.Dispatcher.dispatch", None)
+        assert ka.to_numpy(look_up(1)).tolist() == (2 * host[1] + 1).tolist()
+    for k in (0, 2):  # They are otherwise aligned.
+        assert ka.to_numpy(look_up(k)).tolist() == (2 * host[k] + k).tolist()
+    with pytest.raises(IndexError, match="index 20"):
+        ka.to_numpy(look_up(3))

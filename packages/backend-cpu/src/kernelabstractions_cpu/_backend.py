@@ -69,7 +69,7 @@ class CpuBackend(StoringBackend[CpuProgram]):
         start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % _ALIGNMENT
         return block[start : start + nbytes]
 
-    def allocator(self, shape: tuple[int, ...], dtype: Any) -> Callable[[], Any]:
+    def allocator(self, shape: tuple[int, ...], dtype: Any, near_host: bool = False) -> Callable[[], Any]:
         if math.prod(shape) * dtype.itemsize < _WORTH_ALIGNING:
             return functools.partial(np.empty, shape, dtype)
         return super().allocator(shape, dtype)

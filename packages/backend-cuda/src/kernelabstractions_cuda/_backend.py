@@ -16,7 +16,7 @@ from kernelcompiler import ir
 from kernelcompiler.lowered import Lowered, reports
 from kernelcompiler.runtime.adoption import Adoptions
 from kernelcompiler.runtime.backend import QueuedBackend
-from kernelcompiler.runtime.memory import Borrowed, Memory
+from kernelcompiler.runtime.memory import Borrowed, Memory, Pool
 from kernelcompiler.runtime.program import conclude
 from kernelcompiler.runtime.queue import Event, HostArray
 from kernelcompiler.runtime.report_buffer import ReportMemory
@@ -60,6 +60,8 @@ class CudaBackend(QueuedBackend[Stream]):
         self.captures = Captures(self)
         self.unused_modules: deque[Any] = deque()
         super().__init__(checked(driver.cuDeviceTotalMem, context.device))
+        if self.capabilities.pinned_memory:
+            self.host_pool = Pool(self._pinned, lambda handle: None, self.make_room, _SMALL_DOWNLOAD)
         # A launch orders its arrays itself, and needs them no longer than its caller has them.
         self.converter.adopt = Adoptions(functools.partial(_interop.adopt, self), _libraries.state_reader).get
 
@@ -174,26 +176,31 @@ class CudaBackend(QueuedBackend[Stream]):
 
     def copy(self, dst: ki.DeviceArray | HostArray, src: ki.DeviceArray | HostArray) -> None:
         self.captures.refuse("a copy")
-        if isinstance(dst, np.ndarray) and dst.nbytes <= _SMALL_DOWNLOAD and self.capabilities.pinned_memory:
+        if isinstance(dst, np.ndarray) and dst.nbytes <= _SMALL_DOWNLOAD and self.host_pool:
             return self._fetch(dst, src)
         super().copy(dst, src)
 
     def _fetch(self, dst: HostArray, src: Any) -> None:
         """The driver's copy to pageable memory blocks, so it must follow a wait. This one can precede it."""
-        queue = self.threads.queue
-        if not queue.landings:
-            memory = self.with_room(self._addressable, _SMALL_DOWNLOAD, "pinned")
-            queue.landings.append((memory, memoryview(memory.handle)))
-        landing = queue.landings.pop()
+        queue, memory = self.threads.queue, src.memory
+        if memory.pool is self.host_pool:
+            super().synchronize()
+            dst[...] = np.ndarray(dst.shape, dst.dtype, memory.handle, src.offset)
+            return
+        host, address = landing = queue.landings.pop() if queue.landings else self._pinned(_SMALL_DOWNLOAD)
         try:
             afterwards = self.use(src, False)
-            queue.move(landing[0].address, src.memory.address + src.offset, dst.nbytes)
+            queue.move(address, memory.address + src.offset, dst.nbytes)
             if afterwards:
                 afterwards()
             super().synchronize()
-            dst[...] = np.ndarray(dst.shape, dst.dtype, landing[1])
+            dst[...] = np.ndarray(dst.shape, dst.dtype, host)
         finally:
             queue.landings.append(landing)
+
+    def _pinned(self, nbytes: int) -> tuple[Any, int]:
+        memory = self.with_room(self._addressable, nbytes, "pinned")
+        return memory.handle, memory.address
 
     def fill(self, dst: ki.DeviceArray, pattern: bytes) -> bool:
         self.captures.refuse("a fill")

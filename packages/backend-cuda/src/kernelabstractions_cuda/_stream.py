@@ -6,7 +6,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from kernelcompiler.runtime.memory import Memory
-from kernelcompiler.runtime.queue import HostArray, Queue
+from kernelcompiler.runtime.queue import HostArray, Queue, wait_until
 
 from ._driver import DeviceContext, checked
 
@@ -40,7 +40,7 @@ class Stream(Queue):
         self.orphans: deque[tuple[object, int]] = deque()
         """What keeps such memory alive once no array has it, and its size. It saves an event a launch."""
         self._large: deque[Marker] = deque()
-        self.landings: list[tuple[Memory, memoryview]] = []
+        self.landings: list[tuple[Any, int]] = []
         """Spare pinned memory, through which small arrays come to the host."""
         self.handle = handle or int(context.call(driver.cuStreamCreate, 0))
         self._by_priority = {"normal": self.handle}
@@ -78,7 +78,10 @@ class Stream(Queue):
         return self.is_sharing or super().is_holding()
 
     def finish(self) -> None:
-        super().finish()
+        if self.is_sharing:  # An event also follows other libraries' work on the default stream.
+            super().finish()
+        else:
+            wait_until(self.idle, self.spin)
         self.is_sharing = False
         self.orphans.clear()
 

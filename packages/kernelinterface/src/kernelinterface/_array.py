@@ -15,6 +15,7 @@ from ._replay import HINTS, replayed
 from .layouts import Layout, Shape, c_strides, make_layout
 
 _MOST_ALIGNMENT = 16
+_NUMBERS = int, float, complex, np.generic
 _assign = delegated("assign")
 
 
@@ -90,11 +91,13 @@ class DeviceArray(Operators):
         traits = _traits(backend, dtype, strides, offset % _MOST_ALIGNMENT, allocation.access, writeable)
         _set(self, backend, allocation, offset, shape, strides, dtype, writeable, traits[0], traits[1])
 
-    def in_memory(self, memory: Any) -> "DeviceArray":
-        """For backends: an array just like this one, in other memory. It is the quickest way to make one."""
-        array, allocation = _new(DeviceArray), Allocation(memory, self.allocation.access)
-        place = self.offset, self.shape, self.strides
-        _set(array, self.backend, allocation, *place, self.dtype, self.writeable, self.layout, self.kind)
+    def moved(self, allocation: Allocation, offset: int) -> "DeviceArray":
+        """For backends, the quickest way to make an array: one like this, in a place as well aligned."""
+        array: Any = _Unfinished()
+        array.backend, array.allocation, array.offset = self.backend, allocation, offset
+        array.shape, array.strides, array.dtype = self.shape, self.strides, self.dtype
+        array.writeable, array.layout, array.kind = self.writeable, self.layout, self.kind
+        array.__class__ = DeviceArray
         return array
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -124,7 +127,7 @@ class DeviceArray(Operators):
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def is_contiguous(self) -> bool:
@@ -161,8 +164,8 @@ class DeviceArray(Operators):
         return view
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        view = self._select(key) if isinstance(key, str) else self[key]
-        if isinstance(value, int | float | complex | np.generic):
+        view = self if key is ... else self._select(key) if isinstance(key, str) else self[key]
+        if isinstance(value, _NUMBERS):
             view.fill(value)
         else:
             _assign(view, value)
@@ -185,7 +188,7 @@ class DeviceArray(Operators):
 
     @property
     def T(self) -> "DeviceArray":
-        return self.transpose()
+        return self.restride(self.shape[::-1], self.strides[::-1])
 
     def reshape(self, *shape: Any) -> "DeviceArray":
         """A view if the strides allow one, else a copy, as in NumPy."""
@@ -250,6 +253,11 @@ class DeviceArray(Operators):
         return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
 
 
+class _Unfinished(DeviceArray):
+    __slots__ = ()
+    __init__, __setattr__ = object.__init__, object.__setattr__
+
+
 def _setter() -> Callable[..., None]:
     """Sets an array's slots, in their order. A loop would take twice as long."""
     a, b, c, d, e, f, g, h, i, _ = (getattr(DeviceArray, name).__set__ for name in DeviceArray.__slots__)
@@ -262,5 +270,5 @@ def _setter() -> Callable[..., None]:
     return set_all
 
 
-_new, _set = object.__new__, _setter()
+_set = _setter()
 HINTS[DeviceArray] = operator.attrgetter("kind", "shape")

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
@@ -153,11 +154,12 @@ def fetched(backend: ki.Backend, column: Column) -> Any:
     """Its arrays, or if they have no axes, their one value on the host. That waits for the queue."""
     if any(ndim for _, ndim in column.arrays()):
         return column.result()
-    return column._replace(parts=tuple(backend.on_host(to_scalar, part) for part in column.parts)).result()
+    return column._replace(parts=tuple(scalar_of(backend, part) for part in column.parts)).result()
 
 
-def to_scalar(array: Any) -> Any:
-    return (array if type(array) is np.ndarray else ki.to_numpy(array))[()]
+def scalar_of(backend: ki.Backend, array: Any) -> Any:
+    on_host = array if backend.capabilities.host_arrays else backend.on_host(ki.to_numpy, array)
+    return backend.on_host(operator.getitem, on_host, ())
 
 
 def prepare(*operands: Any) -> tuple[ki.Backend, list[Column], Shape]:

@@ -9,7 +9,7 @@ import kernelinterface as ki
 
 from .._kernel import kernel
 from . import elementwise
-from .columns import Column, allocate, prepare, stored_type, to_scalar
+from .columns import Column, allocate, prepare, scalar_of, stored_type
 from .keys import ordered_bits, precedes
 from .lines import Lines, lines_of
 
@@ -37,7 +37,7 @@ def searchsorted(sorted: Any, x: Any, side: Literal["left", "right"] = "left") -
     if is_number:
         found = ki.allocate(backend, (), np.int64)
         elementwise.write(backend, Column((found,)), search, [Column((backend.on_host(_scalar_of, x),))], ())
-        return backend.on_host(to_scalar, found)
+        return scalar_of(backend, found)
     ki.get_backend((sorted, x))
     _, columns, shape = prepare(x)
     if not (levels := _cached_levels(backend, table, math.prod(shape))):

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -58,10 +59,13 @@ def _cumulative(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, ou
 
 def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     result = np.mean(np.ones(1, a.dtype), dtype=dtype).dtype
-    total = ufuncs.reduce(np.add, a, axis, np.promote_types(result, np.float32), keepdims=True)
-    axes = ufuncs.axes_of(a, axis)
+    wide, axes = np.promote_types(result, np.float32), ufuncs.axes_of(a, axis)
     count = math.prod(a.shape[k] for k in axes)
     kept = [extent for k, extent in enumerate(a.shape) if k not in axes]
+    if count and not (kept or keepdims) and out is None:  # The host has to fetch the sum anyway.
+        mean = a.backend.on_host(operator.truediv, ufuncs.reduce(np.add, a, axis, wide), count)
+        return a.backend.on_host(result.type, mean)
+    total = ufuncs.reduce(np.add, a, axis, wide, keepdims=True)
     return ufuncs.finish((total / count).reshape(kept), result, a, axis, out, keepdims)
 
 

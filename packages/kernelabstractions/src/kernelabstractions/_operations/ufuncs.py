@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 import kernelinterface as ki
 
 from .._algorithms import map
-from .._algorithms.columns import prepare
+from .._algorithms.columns import prepare, scalar_of
 from .._algorithms.elementwise import delivered, identity
 from .._algorithms.folding import associative, ufunc_types
 from .._algorithms.prefix import scan_columns
@@ -170,11 +170,8 @@ def finish(folded: Any, dtype: Any, a: Any, axis: Any, out: Any, keepdims: bool)
         return _into(out, folded)
     if folded.ndim:
         return folded.astype(dtype, copy=False)
-    return folded.backend.on_host(_scalar_of, folded, dtype)
-
-
-def _scalar_of(array: Any, dtype: Any) -> Any:
-    return ki.to_numpy(array).astype(dtype, copy=False)[()]
+    backend, total = folded.backend, scalar_of(folded.backend, folded)
+    return total if folded.dtype == dtype else backend.on_host(np.dtype(dtype).type, total)
 
 
 def _into(out: Any, result: Any) -> Any:

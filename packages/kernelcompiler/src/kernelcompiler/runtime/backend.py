@@ -57,6 +57,8 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
 
     traits: Device
     dispatcher = StubDispatcher
+    host_pool: Pool | None = None
+    """Optional: of memory that kernels can write, and that `copy` reads with no help from the device."""
 
     def __init__(self, total_memory: int) -> None:
         super().__init__()
@@ -108,14 +110,17 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
         except MemoryError as error:
             raise self.no_room(nbytes, error) from None
 
-    def allocator(self, shape: tuple[int, ...], dtype: Any) -> Callable[[], Any]:
-        like = ki.DeviceArray(self, ki.Allocation(None), shape, dtype)
-        nbytes, take_again = max(like.nbytes, 1), self.pool.take_again
-        size = size_class(nbytes)
+    def allocator(self, shape: tuple[int, ...], dtype: Any, near_host: bool = False) -> Callable[[], Any]:
+        like, pool = ki.DeviceArray(self, ki.Allocation(None), shape, dtype), near_host and self.host_pool
+        nbytes, moved, take_again = max(like.nbytes, 1), like.moved, (pool or self.pool).take_again
+        size, new_allocation = size_class(nbytes), ki.Allocation
 
         def allocate() -> ki.DeviceArray:
-            memory = take_again(size, self.threads.queue) or self.allocate(nbytes, "device", "readwrite")
-            return like.in_memory(memory)
+            queue = self.threads.queue
+            if not (memory := take_again(size, queue)):
+                memory = pool.take(nbytes, queue) if pool else self.allocate(nbytes, "device", "readwrite")
+                memory.enter(queue)
+            return moved(new_allocation(memory), 0)
 
         return allocate
 
@@ -168,6 +173,10 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
 
     def copy(self, dst: ki.DeviceArray | HostArray, src: ki.DeviceArray | HostArray) -> None:
         queue = self.threads.queue
+        if type(dst) is ki.DeviceArray and type(src) is ki.DeviceArray:
+            target, source = dst.memory, src.memory
+            if target.queue is queue and source.queue is queue:
+                return queue.copy(target, dst.offset, source, src.offset, dst.nbytes)
         afterwards = [
             self.use(array, array is dst) for array in (src, dst) if isinstance(array, ki.DeviceArray)
         ]

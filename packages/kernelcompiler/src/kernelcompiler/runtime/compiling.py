@@ -90,8 +90,8 @@ class CompilingBackend(ki.Backend, Generic[_P]):
 
         return Recorder(self)
 
-    def allocator(self, shape: tuple[int, ...], dtype: Any) -> Callable[[], Any]:
-        """The quickest way to make many results of one shape."""
+    def allocator(self, shape: tuple[int, ...], dtype: Any, near_host: bool = False) -> Callable[[], Any]:
+        """The quickest way to make many arrays of one shape. One that is only fetched may lie `near_host`."""
         return functools.partial(ki.allocate, self, shape, dtype)
 
     def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:

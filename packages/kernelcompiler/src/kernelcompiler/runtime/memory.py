@@ -155,10 +155,9 @@ class Pool:
                     return None
                 spare = self._remove(size, -1)
         memory = Memory(spare[0], spare[1], size)
-        memory.users.add(queue)
-        memory.pool, memory.earlier, memory.queue = self, queue, queue
-        if not queue.spawned:
-            memory.latest = queue
+        memory.pool, memory.users = self, spare[3]
+        memory.earlier = memory.queue = queue
+        memory.latest = None if queue.spawned else queue
         return memory
 
     def trim(self, limit: int | None = None) -> None:

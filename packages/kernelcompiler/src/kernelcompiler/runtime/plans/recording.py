@@ -8,10 +8,13 @@ import numpy as np
 import kernelinterface as ki
 from kernelinterface import structures
 
+from ...signature import ONE_ITEM
 from ..dispatch import Dispatcher
 from ..lock import compile_lock
 from .executor import generate
+from .plan import Register
 from .stand_ins import Block, Opaque, Unreplayable
+from .stubs import StubDispatcher
 from .tape import Tape
 
 
@@ -20,6 +23,8 @@ class Recorder(ki.Backend):
 
     is_recording = True
     _tape: Tape
+    _first: tuple[StubDispatcher, Any, Register, Register, ki.Geometry] | None
+    """The first action, if it is a launch that may have a stub."""
 
     def __init__(self, real: Any) -> None:
         self._real, self.name, self.device = real, real.name, real.device
@@ -31,10 +36,10 @@ class Recorder(ki.Backend):
             while "_tape" not in vars(self):  # A finaliser or a signal's handler may come in between.
                 self.capabilities = self._real.capabilities
                 self._tape = tape = Tape(self._real, self, fixed)
+                self._first = None
                 try:
                     args_stand_in, keywords_stand_in = tape.stand_ins(args, keywords)
-                    plan = tape.finish(function(*args_stand_in, **keywords_stand_in))
-                    return generate(plan, (Exception,))  # type: ignore[return-value]
+                    return self._replay(tape.conclude(function(*args_stand_in, **keywords_stand_in)))
                 except Exception as error:  # If the arguments are at fault, the call itself will say so.
                     if fixed is None:
                         break
@@ -44,6 +49,21 @@ class Recorder(ki.Backend):
                     del self._tape
                     tape.close()
         return None
+
+    def _replay(self, result: Register) -> Any:
+        """A first launch's stub can be part of the plan, as nothing has been done yet when it misses."""
+        tape = self._tape
+        general: Any = generate(tape.finish(result), (Exception,))
+        if self._first is None:
+            return general
+        launcher, version, function, args, geometry = self._first
+        if (stub := launcher.stub_plan(version, *tape.evaluate(function, args), geometry)) is None:
+            return general
+        tape.test("length", launcher.interceptors, expects=False)
+        tape.test("is", *(tape.attribute(launcher, name) for name in ("run", "own_run")))
+        actions = tape.inline(stub, function, args, tape.register(geometry))
+        quick: Any = generate(tape.finish(result, actions), (Exception,))
+        return lambda args, keywords: quick(args, keywords) or general(args, keywords)
 
     def _act(self, function: Callable[..., Any], *args: Any) -> None:
         self._tape.act(function, *map(self._tape.build, args))
@@ -98,17 +118,21 @@ class Recorder(ki.Backend):
             is_unwrapped = tape.step("is", *(tape.attribute(shared, name) for name in ("run", "own_run")))
             run = tape.step("choose", is_unwrapped, tape.attribute(own, "run"), run)
             run = tape.step("choose", shared.interceptors, announced, run)
+        if isinstance(shared, StubDispatcher) and geometry.items and not tape.actions:
+            self._first = shared, executable, *operands
         tape.act(run, *operands)
 
     def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
         registers = self._tape.build(function), self._tape.build(args)
         matcher, result = self._real.find_result(*self._tape.evaluate(*registers))
-        self._tape.require_result(matcher.plan, *registers)
+        self._tape.inline(matcher.plan, *registers, self._tape.build(ONE_ITEM), for_types=True)
         return result
 
     def on_host(self, function: Callable[..., Any], *args: Any) -> Any:
         tape = self._tape
         operands = [*map(tape.build, (function, *args))]
+        if function is ki.to_numpy and type(args[0]) is ki.DeviceArray:
+            tape.place_near_host(args[0].memory)
         for leaf in structures.walk(args):
             if type(leaf) is ki.DeviceArray or (
                 type(leaf) is Opaque and leaf.opaque_register in tape.actions

@@ -54,8 +54,8 @@ class OpaqueFunction(Opaque):
 class Block:
     """A stand-in array's memory: `nbytes` that the function allocated, or else an argument's."""
 
-    is_borrowed = False
-    """Whether its base is another library's array, as adopted for one call."""
+    may_be_returned = True
+    """Not if it is near the host, or another library's, which a view would not keep alive."""
     is_plain = True
     """On the host, whether its base is of no subclass."""
 
@@ -71,20 +71,13 @@ class Block:
         return self.form[3]
 
 
-def real_view(plan: PlanBuilder, block: Block, view: ki.DeviceArray, on_host: bool) -> Register:
-    """The quickest step that makes `view` from the block's base."""
+def host_view(plan: PlanBuilder, block: Block, view: ki.DeviceArray) -> Register:
+    """The quickest step that makes `view` from the block's base, a NumPy array."""
     (shape, strides, dtype, *_), base, offset = block.form, block.base, view.offset - block.offset
-    if not on_host:
-        restride = plan.attribute(base, "restride")
-        return plan.step("call", restride, view.shape, view.strides, offset, view.dtype, view.writeable)
     is_whole = (view.dtype, offset) == (dtype, 0)
-    is_dense = _is_in_c_order(shape, strides, dtype) or _is_in_c_order(shape[::-1], strides[::-1], dtype)
-    if (
-        is_whole
-        and _is_in_c_order(shape, strides, dtype)
-        and view.is_contiguous
-        and view.size == np.prod(shape)
-    ):
+    in_order = _is_in_c_order(shape, strides, dtype)
+    is_dense = in_order or _is_in_c_order(shape[::-1], strides[::-1], dtype)
+    if is_whole and in_order and view.is_contiguous and view.size == np.prod(shape):
         return plan.step("call", np.ndarray.reshape, base, view.shape)
     if is_dense and block.is_plain:
         return plan.step("call", np.ndarray, view.shape, view.dtype, base, offset, view.strides)

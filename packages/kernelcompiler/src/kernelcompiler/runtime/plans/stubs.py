@@ -41,14 +41,20 @@ class StubDispatcher(Dispatcher[QueuedProgram]):
 
     def launched(self, version: Version[QueuedProgram], *roots: Any) -> None:
         self._misses += 1
-        if self._misses >= self._next or (self.shared and self._misses == 1):
+        if self._misses >= self._next:
             self._next = 2 * self._misses + 1
-            values, program = interpret(version.plan, *roots), version.program
-            # Only where `run` would do no more than pack one block and queue it.
-            if values and program.is_routine([values[array] for array in version.plan.arrays]):
-                plan = _Specialiser(program, version.plan, values).finish()
+            if plan := self.stub_plan(version, *roots, if_ready=True):
                 stub = generate(plan, (*MISSES, struct.error, TypeError))
                 self._stubs = stub, *self._stubs[: _MAX_STUBS - 1]
+
+    def stub_plan(
+        self, version: Version[QueuedProgram], *roots: Any, if_ready: bool = False
+    ) -> LaunchPlan | None:
+        """Only where `run` would do no more than pack one block and queue it, once its arrays are ready."""
+        values, program = interpret(version.plan, *roots), version.program
+        if values and program.is_routine([values[array] for array in version.plan.arrays if if_ready]):
+            return _Specialiser(program, version.plan, values).finish()
+        return None
 
     def shortcut(
         self, fallback: Callable[..., Any], names: Any, known: Any, function: Any = None

@@ -7,7 +7,7 @@ on is built again from registers and constants. Tests come first, so a replay th
 import enum
 import functools
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from types import CellType, EllipsisType, FunctionType, MethodDescriptorType, ModuleType, NoneType
 from typing import Any
 
@@ -17,21 +17,20 @@ import kernelinterface as ki
 from kernelinterface import layouts, structures
 
 from ...recovery.sources import is_ours
-from ...signature import ONE_ITEM
 from ...signature.operations import OPERATIONS
 from ...signature.pins import Watched, is_fixed, watch
-from .executor import interpret
-from .plan import ROOTS, LaunchPlan, PlanBuilder, Register
-from .stand_ins import Block, Opaque, OpaqueFunction, Unreplayable, real_view
+from .plan import ROOTS, LaunchPlan, PlanBuilder, Register, Step
+from .stand_ins import Block, Opaque, OpaqueFunction, Unreplayable, host_view
 
 _NUMBERS = int, float, complex
 _PLAIN = frozenset(
     (*_NUMBERS, bool, str, bytes, range, NoneType, EllipsisType, np.ufunc, MethodDescriptorType)
 )
-_SPARE_BYTES = 1 << 20
+_FEW_BYTES, _SPARE_BYTES = 64, 1 << 20
+_BYTE = np.dtype(np.uint8)
 _WRITEABLE = 0x400
 _PARTS, _OF_STRUCTURES = ("element", "item", "attribute", "cell"), ("has_type", "count", "length")
-_OF_ARRAYS = "has_type", "layout", "extent", "stride", "shape", "strides", "dtype", "kind"
+_OF_ARRAYS = "has_type", "layout", "extent", "stride", "shape", "strides", "dtype"
 
 
 class Tape(PlanBuilder):
@@ -44,11 +43,12 @@ class Tape(PlanBuilder):
         self._given: dict[int, tuple[Any, Register]] = {}
         """By the id of a stand-in among the arguments: it, and the argument itself."""
         self._parts: dict[Register, dict[Any, Register]] = {}
-        """Of the structures that the plan builds."""
+        """Of the structures and views that the plan builds."""
         self._arrays: set[Register] = set()
         self._frozen: set[Register] = set()
         """Constants in which nothing can change."""
-        self.actions: set[Register] = set()
+        self.actions: list[Register] = []
+        self._allocations: list[Register] = []
         self._in_result = False
         self._blocks: weakref.WeakSet[Block] = weakref.WeakSet()
         self._total = self._peak = 0
@@ -118,7 +118,7 @@ class Tape(PlanBuilder):
         # All that later arrays' addresses are sure to have in common with this one's.
         offset = layouts.alignment(array.dtype) if layouts.layout_of(array).aligned else 1
         block = Block(0, register, (array.shape, array.strides, array.dtype, offset, writeable))
-        block.is_borrowed, block.is_plain = not is_native, type(array) is np.ndarray
+        block.may_be_returned, block.is_plain = is_native, type(array) is np.ndarray
         self._blocks.add(block)
         self._arrays.add(register)
         allocation = ki.Allocation(block)
@@ -232,85 +232,124 @@ class Tape(PlanBuilder):
 
     def _view(self, view: ki.DeviceArray) -> Register:
         block, form = view.memory, (view.shape, view.strides, view.dtype, view.offset, view.writeable)
-        # A borrowed result would not keep the other library's array alive.
-        if block not in self._blocks or (self._in_result and block.is_borrowed):
+        if block not in self._blocks or (self._in_result and not block.may_be_returned):
             raise Unreplayable
         if block.form is None:  # Its first use decides the shape, which saves a view.
-            strides = layouts.c_strides(view.shape, view.itemsize)
+            strides, flat = layouts.c_strides(view.shape, view.itemsize), ((block.nbytes,), (1,), _BYTE)
             is_whole = (view.strides, view.offset, view.nbytes) == (strides, 0, block.nbytes)
-            block.form = (
-                (*form[:4], True) if is_whole else ((block.nbytes,), (1,), np.dtype(np.uint8), 0, True)
-            )
+            block.form = *(form[:3] if is_whole else flat), 0, True
             block.base = self.effect("call", self.real.allocator(block.form[0], block.form[2]))
+            self._allocations.append(block.base)
         if form not in block.views:
-            on_host = self.real.capabilities.host_arrays
-            block.views[form] = block.base if form == block.form else real_view(self, block, view, on_host)
+            if self.real.capabilities.host_arrays:
+                block.views[form] = block.base if form == block.form else host_view(self, block, view)
+            else:
+                block.views[form] = self._device_view(block, view, form == block.form)
         self._arrays.add(block.views[form])
         return block.views[form]
 
-    def evaluate(self, *registers: Register) -> list[Any]:
-        """Their values for the arguments at hand. Arrays that the function allocates are new each time."""
-        values = {**self.constants, **dict(zip(ROOTS, self._roots))}
+    def _device_view(self, block: Block, view: ki.DeviceArray, is_base: bool) -> Register:
+        base, shift = block.base, view.offset - block.offset
+        if not is_base and block.offset % layouts.alignment(view.dtype):  # Its kind depends on the call.
+            restride = self.attribute(base, "restride")
+            return self.step("call", restride, view.shape, view.strides, shift, view.dtype, view.writeable)
+        form = view.shape, view.dtype, view.strides, view.offset, view.writeable
+        like, allocation = (
+            ki.DeviceArray(self.real, ki.Allocation(None), *form),
+            self.attribute(base, "allocation"),
+        )
+        offset = self.register(0) if block.nbytes else self.attribute(base, "offset")
+        offset = self.step("add", offset, shift) if shift else offset
+        register = base if is_base else self.step("call", like.moved, allocation, offset)
+        self._parts[register] = {"allocation": allocation, "offset": offset, "kind": self.register(like.kind)}
+        return register
 
-        def value_of(register: Any) -> Any:
+    def place_near_host(self, block: Block) -> None:
+        """For a few bytes that the function allocates only to fetch them."""
+        if 0 < block.nbytes <= _FEW_BYTES:
+            allocate = self.register(self.real.allocator(block.form[0], block.form[2], near_host=True))
+            self.steps[block.base - len(ROOTS)], block.may_be_returned = Step("call", (allocate,)), False
+
+    def evaluate(self, *registers: Register, known: dict[int, Any] | None = None) -> list[Any]:
+        """Their values for the arguments at hand. What the function allocates is new, unless `known`."""
+        known = {} if known is None else known
+        for register in registers:
             if register in self.actions:
                 raise Unreplayable
-            if register not in values:
+            if register < len(ROOTS):
+                known[register] = self.constants[register] if register < 0 else self._roots[register]
+            elif register not in known:
                 op, operands, _ = self.steps[register - len(ROOTS)]
-                values[register] = OPERATIONS[op](*map(value_of, operands))
-            return values[register]
-
-        try:
-            return [*map(value_of, registers)]
-        finally:
-            values.clear()  # `value_of` is in a cycle.
+                known[register] = OPERATIONS[op](*self.evaluate(*map(Register, operands), known=known))
+        return [known[register] for register in registers]
 
     # Tests and actions
 
-    def require_result(self, plan: LaunchPlan, function: Register, args: Register) -> None:
-        """Add the tests under which `result_of` gives what it did, less those that are sure to hold."""
-        if (values := interpret(plan, *self.evaluate(function, args), ONE_ITEM)) is None:
-            raise Unreplayable
-        new = [*map(self.register, plan.registers((function, args, self._constant(ONE_ITEM))))]
+    def inline(self, plan: LaunchPlan, *roots: Register, for_types: bool = False) -> list[Register]:
+        """Add another plan's steps, less those whose value is sure. Gives its actions.
+
+        `for_types` says that it only has to tell whether `result_of` gives what it did.
+        """
+        new, known = [*map(self.register, plan.registers(roots))], dict[int, Any]()
+        first_action = len(ROOTS) + len(plan.steps) - plan.actions
         for register, (op, old, expects) in enumerate(plan.steps, len(ROOTS)):
             operands = [new[each] for each in old]
-            subjects = operands[1:] if op == "call" else operands[:1]
-            if op in _PARTS and values[old[1]] in self._parts.get(operands[0], ()):
-                new[register] = self._parts[operands[0]][values[old[1]]]
-            elif (
-                (subjects and self._frozen.issuperset(subjects) and max(operands) < 0)
-                or (op in _OF_STRUCTURES and operands[0] in self._parts)
-                or (
-                    operands[0] in self._arrays
-                    and (values[old[1]] if op == "attribute" else op) in _OF_ARRAYS
+            key = self.constants.get(operands[1]) if op in _PARTS else None
+            if register >= first_action:
+                new[register] = self.effect(op, *operands)
+            elif key is not None and key in self._parts.get(operands[0], ()):
+                new[register] = self._parts[operands[0]][key]
+            elif operands and self._is_sure(op, operands, key, for_types):
+                new[register] = self._constant(
+                    value := OPERATIONS[op](*self.evaluate(*operands, known=known))
                 )
-            ):
-                new[register] = self._constant(values[register])
-            elif op == "layout":  # Of an array that the user's function captures. Its types need no more.
+                if expects is not None and bool(value) is not expects:
+                    raise Unreplayable
+            elif op == "layout" and for_types:  # Of an array that the user's function captures.
                 for name in ("dtype", "ndim"):
-                    self.test("equal", self.attribute(operands[0], name), getattr(values[old[1]], name))
+                    self.test(
+                        "equal", self.attribute(operands[0], name), getattr(plan.constants[old[1]], name)
+                    )
             else:
                 new[register] = self.step(op, *operands, expects=expects)
+        return new[first_action : len(ROOTS) + len(plan.steps)]
+
+    def _is_sure(self, op: str, operands: list[Register], key: Any, for_types: bool) -> bool:
+        if op == "call":  # It may give a thread's own copy of a table.
+            return for_types and operands[0] < 0 < len(operands) - 1 and self._frozen.issuperset(operands[1:])
+        if operands[0] in self._arrays:
+            return (key if op == "attribute" else op) in _OF_ARRAYS
+        is_frozen = operands[0] in self._frozen and max(operands) < 0
+        return is_frozen or (op in _OF_STRUCTURES and operands[0] in self._parts)
 
     def act(self, function: Any, *operands: Any) -> Register:
         """A call with effects. It is put off until all the tests are in, as is whatever uses its value."""
-        self.actions.add(register := self.effect("call", function, *operands))
+        self.actions.append(register := self.effect("call", function, *operands))
         return register
 
-    def finish(self, result: Any) -> LaunchPlan:
-        if self._total > self._peak + self._peak // 8 + _SPARE_BYTES:  # A replay holds all arrays to its end.
+    def conclude(self, result: Any) -> Register:
+        given = sum(array.nbytes for array, _ in self._given.values() if type(array) is ki.DeviceArray)
+        if self._total > self._peak + given // 4 + _SPARE_BYTES:  # A replay holds all arrays to its end.
             raise Unreplayable
         self.require_writeable(result)
         self._in_result = True
-        returned, late = self.build(result), set(self.actions)
+        return self.build(result)
+
+    def finish(self, result: Register, instead_of_first: Sequence[Register] = ()) -> LaunchPlan:
+        """The plan so far, perhaps with other steps in place of its first action."""
+        late = dict.fromkeys(self.actions, 2) | dict.fromkeys(instead_of_first, 1)
+        # Where a launch is given only an address, two arrays could otherwise come to share it.
+        late[self.step("list", *self._allocations)] = 2
         steps = dict(enumerate(self.steps, len(ROOTS)))
         for register, step in steps.items():
-            if not late.isdisjoint(step.operands):
-                late.add(Register(register))
-        order = sorted(steps, key=late.__contains__)
-        new = dict(zip(order, steps))
+            if not late.keys().isdisjoint(step.operands):
+                late.setdefault(Register(register), 2)
+        if instead_of_first:
+            del steps[self.actions[0]], late[self.actions[0]]
+        order = sorted(steps, key=lambda register: late.get(Register(register), 0))
+        new = {old: register for register, old in enumerate(order, len(ROOTS))}
         ordered = (steps[old]._replace(operands=tuple(new.get(r, r) for r in steps[old][1])) for old in order)
-        return self.plan(result=new.get(returned, returned))._replace(steps=tuple(ordered), actions=len(late))
+        return self.plan(result=new.get(result, result))._replace(steps=tuple(ordered), actions=len(late))
 
     def close(self) -> None:
         """Let go of the arguments, since this is in cycles."""
