@@ -1,5 +1,7 @@
 """The passes for GPU-style devices."""
 
+import functools
+
 import numpy as np
 
 import kernelabstractions as ka
@@ -288,3 +290,19 @@ def _longest_visit():
     expected = np.maximum.reduceat(seconds[pages], starts[:-1])
     args = np.zeros(2**18, np.float32), starts, pages, seconds
     return Case(args, (2**18,), lambda out: (out == expected).all())
+
+
+@ka.kernel
+def amortise(out, debts, rates):
+    """What is left to pay now, of payments that fall due over the years."""
+    i, worth = ka.index(), 0.0
+    for year in range(len(debts)):
+        worth = (worth + debts[year]) / (1 + rates[i])
+    out[i] = worth
+
+
+@gain("shared-reciprocals", amortise, "cuda", "nvidia")
+def _amortise():
+    debts, rates = uniform(100).astype(float), uniform(2**20, 1) / np.float64(10)
+    expected = functools.reduce(lambda worth, debt: (worth + debt) / (1 + rates[::64]), debts, 0)
+    return Case((np.zeros_like(rates), debts, rates), rates.shape, lambda out: (out[::64] == expected).all())

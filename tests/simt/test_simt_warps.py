@@ -231,3 +231,22 @@ def test_a_shared_loop_ends_at_the_trip_where_it_would_alone(warps, kernel, dtyp
             error = str(raised).splitlines()[0]
         outcomes.append((error, ka.to_numpy(args[0]).tolist()))
     assert outcomes[0] == outcomes[1]
+
+
+@pytest.mark.needs_pass("shared-reciprocals")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_shared_reciprocal_gives_the_exact_quotients(gpu, dtype):
+    @ka.kernel
+    def ratios(out, x):
+        i = ka.index()
+        out[i] = x[i, 0] / x[i, 2], x[i, 1] / x[i, 2], x[i, 0] / 7, x[i, 1] / 1e-30
+
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    edges = [0.0, -0.0, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal, 2 - info.eps, -1]
+    anywhere = np.ldexp(rng.uniform(-1, 1, (300, 3)), rng.integers(info.minexp - 20, info.maxexp, (300, 3)))
+    x = np.vstack([rng.choice(edges, (200, 3)), anywhere, rng.normal(size=(200, 3))]).astype(dtype)
+    with np.errstate(all="ignore"):
+        expected = np.column_stack([x[:, :2] / x[:, 2:], x[:, 0] / 7, x[:, 1] / 1e-30])
+    out = run(ratios, gpu, np.zeros_like(expected), x, ndrange=len(x))
+    assert list(map(repr, out.flat)) == list(map(repr, expected.flat))
+    assert any(node.op == "fma" for node in nodes(gpu, ir.Op))

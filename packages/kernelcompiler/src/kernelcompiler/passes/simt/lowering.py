@@ -26,6 +26,7 @@ from .flatten import flatten_groups
 from .geometry import product
 from .no_wrap import infer_no_wrap, widen_offsets
 from .privatisation import privatise_atomics
+from .reciprocals import share_reciprocals
 from .registers import unroll_for_registers
 from .reporting import branch_on_checks, write_reports
 from .scalar_items import keep_items_scalar
@@ -107,6 +108,12 @@ PASSES = [
     Pass("group-privatisation", privatise_atomics, when=_repays, optional=True),
     Pass("warp-aggregation", aggregate_atomics, when=_repays_with(ir.Converged), optional=True),
     Pass("hardware-extremes", use_hardware_extremes, when=_repays_with(ir.Extreme), optional=True),
+    Pass(
+        "shared-reciprocals",
+        share_reciprocals,
+        when=lambda state: _repays(state) and state.capabilities.exact_float32,
+        optional=True,
+    ),
     Pass("split-launches", split_launches),
     Pass("write-reports", write_reports),
     Pass("lower-sub-groups", lower_sub_groups),

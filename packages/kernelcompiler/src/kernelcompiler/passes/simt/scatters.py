@@ -22,12 +22,12 @@ from ..collectives import linear_local_id
 from ..division import host_value
 from .geometry import EXTENTS, total
 from .state import SimtState
-from .tuning import MAX_GROUP
+from .tuning import MAX_GROUP, work
 
 # Up to the first, a multiprocessor's groups all fit. Past it, a group must be as large as it can be.
 _SMALL_BYTES, _MAX_BYTES = 16 << 10, 128 << 10
 # A larger kernel may want more registers than such a group leaves.
-_LIGHT_NODES = 400
+_LIGHT_WORK = 400
 _OPERATIONS_PER_CELL = 8
 _GUESSED_TRIPS = 8
 _GROUPS_PER_UNIT = 3
@@ -43,9 +43,7 @@ class _Copy(NamedTuple):
 
 def privatise_scatters(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     """Run it once the items have been given to threads, all of which then reach the kernel's end."""
-    is_light = sum(1 for _ in ir.walk(kernel.body, closed=ir.Unlikely)) <= _LIGHT_NODES * math.prod(
-        state.tiling.items
-    )
+    is_light = work(kernel.body) <= _LIGHT_WORK * math.prod(state.tiling.items)
     room = min(_MAX_BYTES if is_light else _SMALL_BYTES, state.capabilities.max_local_memory * 3 // 4)
     ops, copies, chosen = privatisable(kernel), dict[ir.Buffer, _Copy](), None
     if not ops or not require_distinct(kernel, state.facts).distinct:

@@ -27,6 +27,9 @@ _MAX_LOADS = 64
 _MAX_PRIVATE_BYTES = 256
 _MAX_CARRIED_BYTES = 384
 _MAX_ITEMS = 16
+# An item that does more hides its own loads, and needs its registers.
+_LIGHT_WORK = 200
+_WORK = {"div": 12, "sqrt": 12, "unlikely": 4, "read": 0, "assign": 0, "element": 0}
 _VECTOR_BYTES = 16
 _STRUCT_BYTES = 32
 _ROWS = 4
@@ -189,8 +192,15 @@ class Tuner:
                 yield Dim3(_ROWS, 1, 1), 1
             if not adjacent or branches_on_x or self._shares_loads(rows):
                 yield _along(rows, max(min(count, 8), _ROWS)), 1
-        if has_x:
+        if has_x and (self._shares_loads(_X) or self._waits_for_memory(adjacent)):
             yield Dim3(x, 1, 1), spacing
+
+    def _waits_for_memory(self, adjacent: bool) -> bool:
+        """Whether more loads in flight, or wider ones, may repay a thread's further registers."""
+        loops = any(node.effects.repeats for node in ir.walk(self.kernel.body, closed=ir.If))
+        if loops and not any(access.in_loop for access in self.accesses):
+            return False
+        return adjacent or work(self.kernel.body) <= _LIGHT_WORK
 
     def _row_axis(self) -> int | None:
         axes = sorted(range(1, self.rank), key=lambda axis: axis not in self.unit_axes)
@@ -240,6 +250,11 @@ class Tuner:
                     term = functools.reduce(functools.partial(exact, "mul"), known, fixed(factor))
                     remainders[exact("and", term, length - 1)] = None
         return not self.facts.at_least(total(remainders), 1)
+
+
+def work(block: ir.Block) -> int:
+    """Roughly, the instructions on its usual way."""
+    return sum(_WORK.get(getattr(node, "op", node.opcode), 1) for node in ir.walk(block, closed=ir.Unlikely))
 
 
 def vector_length(items: int, type: ir.Type) -> int:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from ... import ir
 from ...analysis.ranges import LIMIT
 from ...lowered import Device, Lowered
+from ...lowered.arguments import REPORTS
 from ...passes.collectives import linear_local_id
+from ...passes.simt.tuning import work
 from ..llvm import Function, Module, Operand, Routines, apply, constant, type_name
 from ..names import entry_point
 from . import _instructions
@@ -24,8 +26,6 @@ DEVICE = Device(
 )
 _UNROLLED_NODES = 200
 _FULLY_UNROLLED_NODES = 512
-# Trips that are longer overlap only at the cost of registers.
-_ROLLED_NODES = 400
 
 
 def write_llvm(lowered: Lowered) -> str:
@@ -51,17 +51,19 @@ def _unrolling(loop: ir.For) -> str:
     if isinstance(start, ir.Const) and isinstance(stop, ir.Const):
         if (stop.value - start.value) * size <= _FULLY_UNROLLED_NODES:
             return '!"llvm.loop.unroll.full"'
-    if _ROLLED_NODES < size < math.inf:
-        return '!"llvm.loop.unroll.disable"'
     count = next((count for count in (8, 4, 2) if count * size <= _UNROLLED_NODES), 1)
-    return f'!"llvm.loop.unroll.count", i32 {count}' if count > 1 else ""
+    if count > 1:
+        return f'!"llvm.loop.unroll.count", i32 {count}'
+    # Longer trips overlap only at the cost of registers.
+    return '!"llvm.loop.unroll.disable"' if size < math.inf else ""
 
 
 def _unrolled_size(body: ir.Block) -> float:
     """Infinite if it holds a loop or a barrier, which leave little to gain."""
-    nodes = [node for node in ir.walk(body) if not isinstance(node, ir.Read | ir.Assign | ir.Element)]
-    nested = any(node.effects.repeats or node.effects.convergent for node in nodes)
-    return math.inf if nested else len(nodes)
+    nested = any(
+        node.effects.repeats or node.effects.convergent for node in ir.walk(body, closed=ir.Unlikely)
+    )
+    return math.inf if nested else work(body)
 
 
 class _PtxWriter:
@@ -71,6 +73,8 @@ class _PtxWriter:
         """The latter has the name of each function so far, by its text."""
         self.slots: dict[ir.Var, str] = {}
         self.exits: dict[ir.Node, str] = {}
+        self.is_cold = False
+        """Whether it is writing the report of an error."""
 
     def block(self, block: ir.Block) -> None:
         for node in block:
@@ -176,7 +180,10 @@ class _PtxWriter:
         code.branch(condition, then, otherwise, False if isinstance(node, ir.Unlikely) else None)
         for label, block in zip((then, otherwise), node.blocks):
             code.start(label)
+            was_cold = self.is_cold
+            self.is_cold |= isinstance(node, ir.Unlikely) and any(REPORTS in n.buffers_used for n in block)
             self.block(block)
+            self.is_cold = was_cold
             code.jump(after)
         code.start(after)
 
@@ -250,5 +257,9 @@ class _PtxWriter:
         return code.value(type, 0, f"add nuw nsw {first}, {local.text}")
 
     def _register(self, name: str, type: ir.Type) -> Operand:
-        value = Operand(ir.U32, 0, self.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}"))
+        if self.is_cold:  # Read again, so that the first reading holds no register until here.
+            text = self.code.assign(f'call i32 asm sideeffect "mov.u32 $0, %{name};", "=r"() nounwind')
+        else:
+            text = self.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}")
+        value = Operand(ir.U32, 0, text)
         return apply(self.code, "cast", type, [value])

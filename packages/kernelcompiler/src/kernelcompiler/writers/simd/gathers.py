@@ -156,7 +156,9 @@ class Gathers:
             for lane, address in enumerate(addresses):
                 is_active = code.op("ne", code.op("and", bits, 1 << part * self.lanes + lane), 0)
                 if not is_active.number:
-                    address = code.assign(f"select {is_active}, ptr {address}, ptr {spare}, !unpredictable !{{}}")
+                    address = code.assign(
+                        f"select {is_active}, ptr {address}, ptr {spare}, !unpredictable !{{}}"
+                    )
                 code.store(code.extract(vectors[part], lane), address, f", align {access.alignment}")
 
     def _addresses(self, access: VectorAccess, mask: Mask) -> Callable[[Operand], str]:
