@@ -22,6 +22,7 @@ import fuzz_layouts
 import fuzz_text
 import fuzz_trials
 import fuzz_updates
+import fuzz_warps
 from fuzz_compare import FailsAlike, compare
 from fuzz_programs import generate
 from fuzz_shrink import shrink
@@ -36,6 +37,7 @@ _KINDS = {
     "barriers": (fuzz_barriers.generate, compare),
     "integers": (fuzz_integers.generate, fuzz_integers.compare),
     "updates": (fuzz_updates.generate, fuzz_updates.compare),
+    "warps": (fuzz_warps.generate, fuzz_warps.compare),
 }
 _DETOURS = {"text": fuzz_text.compare, "trials": fuzz_trials.compare}
 

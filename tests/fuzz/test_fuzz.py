@@ -6,6 +6,7 @@ from pathlib import Path
 import fuzz_compare
 import fuzz_layouts
 import fuzz_updates
+import fuzz_warps
 import pytest
 from fuzz_compare import compare
 from fuzz_programs import generate
@@ -116,3 +117,10 @@ def test_a_faulty_compiler_is_caught_and_the_case_shrunk(fault, clue, monkeypatc
     text = next(text for text in texts if clue in text and (finding := compare(text, ["faulty"])))
     assert "Compile" not in finding.kind and "Internal" not in finding.kind
     assert len(shrink(text, fuzz_compare.FailsAlike(finding, ["faulty"]), 10)) < len(text)
+
+
+@quick(12)
+@given(st.randoms(use_true_random=True).map(fuzz_warps.generate))
+def test_what_a_warp_shares_out_agrees_with_the_interpreter(text):
+    note(text)
+    assert fuzz_warps.compare(text, ["debug", "simulated"]) is None

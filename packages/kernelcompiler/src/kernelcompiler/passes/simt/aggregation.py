@@ -14,6 +14,7 @@ from ... import ir
 from ...analysis.offsets import Offsets
 from ...analysis.strides import Strides
 from ...analysis.uniformity import analyse
+from .. import remarks
 from ..alias_versioning import require_distinct
 from ..atomics import combine, privatisable
 from .state import SimtState
@@ -98,6 +99,9 @@ class _Aggregator(ir.Rewriter):
     def node(self, node: ir.Node) -> ir.Node | None:
         if not isinstance(node, ir.Atomic) or node not in self.rows:
             return self.copy(node)
+        remarks.add(
+            node, "atomic", f"a warp's lanes combine their updates of `{node.buffer.name}` where they can"
+        )
         self.waiting.remove(node)
         if self.waiting.isdisjoint((row := self.rows[node]).nodes):
             # Through variables, so that nothing folds, and all rows have the same code.

@@ -10,6 +10,7 @@ from ... import ir
 from ...analysis.offsets import Offsets
 from ...analysis.uniformity import analyse
 from ...lowered.grid import WARP
+from .. import remarks
 from ..alias_versioning import require_distinct
 from ..atomics import combine, differ, identity, privatisable
 from .state import SimtState
@@ -129,5 +130,6 @@ class _Accumulator(ir.Rewriter):
     def node(self, node: ir.Node) -> ir.Node | None:
         if node not in self.members:
             return self.copy(node)
+        remarks.add(node, "atomic", "each group adds up its updates of this element, and passes on one")
         self.members[node].add(self.builder, *self.values(node.args))
         return None

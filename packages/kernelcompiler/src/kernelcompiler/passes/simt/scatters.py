@@ -16,6 +16,7 @@ from ... import ir
 from ...analysis.uniformity import analyse
 from ...lowered.grid import WARP
 from ...signature import Source, exact, fixed
+from .. import remarks
 from ..alias_versioning import require_distinct
 from ..atomics import combine, differ, identity, privatisable
 from ..collectives import linear_local_id
@@ -151,6 +152,7 @@ class _Privatiser(ir.Rewriter):
         if not isinstance(node, ir.Atomic) or node.buffer not in self.copies:
             return self.copy(node)
         builder, (cells, op, ways) = self.builder, self.copies[node.buffer]
+        remarks.add(node, "atomic", f"each group gathers its updates of `{node.buffer.name}` in local memory")
         offset, operand = self.values(node.args)
         first = builder.op("mul", builder.cast(offset, ir.I32), ways)
         cell = builder.op("add", first, builder.op("and", self.thread, ways - 1))

@@ -14,6 +14,7 @@ from ... import ir
 from ...analysis.liveness import Liveness
 from ...analysis.offsets import Offsets
 from ...analysis.strides import Strides
+from .. import remarks
 from ..atomics import privatisable
 from .state import SimtState
 from .trips import Trip, plan_trip
@@ -118,6 +119,9 @@ class _Sharer(ir.Rewriter):
         return None
 
     def _share(self, trip: Trip, start: ir.Value, stop: ir.Value) -> None:
+        remarks.add(
+            trip.loop, "mapping", "where this loop is long for few items, their warp shares its trips out"
+        )
         lent = {value: self.value(value) for value in trip.lent}
         done = _SharedLoop(self.builder, self.width, trip, lent).emit(start, stop)
         self.copy(trip.loop, (self.builder.op("add", start, self.builder.cast(done, start.type)), stop))
