@@ -47,16 +47,18 @@ def open_backend(name):
     """A backend, with options as in `opencl:program=c`.
 
     `cpu@avx2` is the cpu backend's code for another processor, and `passes` the shared passes interpreted.
-    `cpu@vector` and `cpu@scalar` take that form whatever it costs.
+    `cpu@vector` and `cpu@scalar` take that form whatever it costs, and `cpu@shared` uses every thread.
     `simulated` is the same for a GPU's passes, and `simulated@serial` for those of a driver with no barriers.
     """
     if name in _FORMS:
         return _without(_FORMS[name])
+    if name == "cpu@shared":
+        return _sharing()
     if name.startswith("cpu@"):
         from kernelcompiler.passes import simd
 
         backend = type(ka.backend("cpu"))()
-        backend._use(simd.Machine.with_features([name.removeprefix("cpu@")]))
+        backend._use(simd.Machine.with_features(name.removeprefix("cpu@").split("+")))
         return backend
     if name == "passes":
         from kernelabstractions_debug import with_passes
@@ -81,6 +83,29 @@ def _without(disabled):
                 return super().make_version(*args)
 
     return Forced()
+
+
+def _sharing():
+    from kernelabstractions_cpu._native.language import position
+    from kernelcompiler.writers.simd import privatisation
+
+    class Sharing(type(ka.backend("cpu"))):
+        name = "cpu"
+
+        def load_stored(self, code, example):
+            code[0].schedule.is_guess = True
+            with mock.patch.object(privatisation, "_UPDATES_FOR_A_PAGE", 1):
+                program = super().load_stored((code[0], b"shared" + code[1]), example)
+            run = program.run
+
+            def slow_so_far(*args, **options):
+                program._record[position("pace")], program._record[position("raced_size")] = 1 << 28, 0
+                run(*args, **options)
+
+            program.run = slow_so_far
+            return program
+
+    return Sharing()
 
 
 def _simulated(is_serial):
