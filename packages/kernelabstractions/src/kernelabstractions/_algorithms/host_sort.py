@@ -51,7 +51,7 @@ def _sort_copy(result: Any, source: Any) -> None:
 def _sort_on_threads(backend: ki.Backend, result: Any, source: Any) -> None:
     source, (rows, length) = np.asarray(source), source.shape
     threads = max(min(backend.capabilities.compute_units, source.size // _SHARE), 1)
-    if 2 * rows <= threads:
+    if 2 * rows <= threads and length >= 4 * _SHARE:
         for row in range(rows):
             pieces = _partition(backend, result[row : row + 1], source[row : row + 1], threads)
             _share_out(backend, _sort_in_place, sorted(pieces, key=np.size, reverse=True), threads)

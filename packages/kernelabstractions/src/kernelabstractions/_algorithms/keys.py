@@ -34,9 +34,10 @@ def _words(x: Any) -> tuple[Any, ...]:
     sign = unsigned(1 << 8 * x.itemsize - 1)
     if x.dtype.kind != "f":
         return (unsigned(x) ^ sign if x.dtype.kind == "i" else unsigned(x),)
-    bits = x.view(unsigned)
-    # The magnitude is added to the middle of the range, or taken from it, so the zeros meet there.
-    return ((-bits if bits >= sign else bits ^ sign) if x == x else ~unsigned(0),)
+    bits, margin = x.view(unsigned), unsigned(1 << np.finfo(x.dtype).nmant)
+    # The magnitude is added to the middle of the range, or taken from it, so the zeros meet there. NaNs then
+    # fill a margin at each end. The lower one is turned round to the top, and both become one value.
+    return (np.minimum((-bits if bits >= sign else bits ^ sign) - margin, unsigned(1) - margin - margin),)
 
 
 def precedes(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:

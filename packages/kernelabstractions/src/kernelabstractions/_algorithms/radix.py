@@ -24,16 +24,22 @@ __kernel_inbounds__ = True
 
 _SERIAL_TILES = 16
 """For each core."""
-_FEW_TILES = 16
-"""Each tile adds up so many counts itself, which saves a launch."""
+_FEW_SPANS = 32
+"""Each tile adds up the counts of so many itself, which saves a launch."""
+_AHEAD = 2
 _BATCH = 4
 """A core may hold a load back until it knows where earlier stores go, so it loads so many values first."""
 
 
 class Tiling(NamedTuple):
+    """One group moves a tile, and one counts a *span* of them, which leaves few counts to scan."""
+
     size: int
+    span: int
     counts: Any
-    """By row, digit and tile. A scan leaves the sum of those before each, and the total in one more place."""
+    """By row, span and digit. A scan leaves the sum of those before each, and the total in one more place."""
+    within: Any
+    """By row, tile and digit: the count in the span's earlier tiles. Unused if a span is one tile."""
 
     def own(self, length: int) -> tuple[int, int, int]:
         """This group's row, where its tile starts, and its length."""
@@ -42,20 +48,21 @@ class Tiling(NamedTuple):
 
     def before_and_total(self, digit: int) -> tuple[Any, Any]:
         """How often a digit is in the tiles before this group's, and in all of its row."""
-        (row, number), tiles = index(Group), numgroups()[1]
-        counts = self.counts[row, digit]
-        if tiles > _FEW_TILES:
-            return counts[number], counts[tiles]
+        (row, number), spans = index(Group), self.counts.shape[1] - 1
+        counts, own = self.counts[row, :, digit], number // self.span
         before = total = counts.dtype.type(0)
-        for other in range(tiles):
-            before = total if other == number else before
-            total += counts[other]
-        return before, total
+        if spans > _FEW_SPANS:
+            before, total = counts[own], counts[spans]
+        else:
+            for other in range(spans):
+                before = total if other == own else before
+                total += counts[other]
+        return before + self.within[row, number, digit] if self.span > 1 else before, total
 
     def totals(self) -> Any:
         """On the host, after a pass over one row of several tiles: how often each digit is in it."""
         counts = ki.to_numpy(self.counts)[0]
-        return counts[:, -1] if counts.shape[1] - 1 > _FEW_TILES else counts[:, :-1].sum(1)
+        return counts[-1] if len(counts) - 1 > _FEW_SPANS else counts[:-1].sum(0)
 
 
 class Origins(NamedTuple):
@@ -110,8 +117,13 @@ def sort_rows(
     capacity *= capacity * source.value_bytes() >= 2 * DIGITS
     size = capacity or _serial_tile(capabilities, rows * length)
     tiles, group = -(-length // size), ranking.group_size(capabilities) if capacity else 1
-    tiling = Tiling(size, ki.allocate(backend, (rows * (tiles > 1), DIGITS, tiles + 1), position))
-    sizes = {"ndrange": (rows, tiles * group), "workgroupsize": group}
+    span = min(-(-rows * tiles // (8 * capabilities.compute_units)), tiles, 1 << 16) if capacity else 1
+    spans = -(-tiles // span)
+    counts = ki.allocate(backend, (rows * (tiles > 1), spans + 1, DIGITS), position)
+    tiling = Tiling(size, span, counts, ki.allocate(backend, (rows * (span > 1), tiles, DIGITS), position))
+
+    def sizes(groups: int, items: int = group) -> dict[str, Any]:
+        return {"ndrange": (rows, groups * items), "workgroupsize": items}
 
     # Passes go to and fro between two sides, and the last one lands on side 0. An unused side has no rows.
     shapes = [(rows * (len(digits) > first), length) for first in (2, 1)]
@@ -128,15 +140,15 @@ def sort_rows(
             read, written = positions[side - 1][: rows * bool(done)], positions[side][: rows * (not is_last)]
             origins = Origins(read, written, result.parts[0][: rows * is_last], not done, is_last)
         if tiles > 1:
-            _count(backend)(tiling, source, digit, **sizes)
-        if tiles > _FEW_TILES:
-            items = min(capabilities.max_group_size, 512) if tiles > 16 * _FEW_TILES else 1
-            _scan_counts(backend)(tiling.counts, ndrange=(rows, DIGITS * items), workgroupsize=items)
+            _count(backend)(tiling, source, digit, **sizes(spans))
+        if spans > _FEW_SPANS:
+            items = 1 if capabilities.serial_groups else min(capabilities.max_group_size, DIGITS)
+            _scan_counts(backend)(counts, **sizes(DIGITS, items))
         step = RadixPass(source, values[side], digit, origins)
         if capacity:
-            _move_together(backend)(tiling, step, capacity, **sizes)
+            _move_together(backend)(tiling, step, capacity, _AHEAD, **sizes(tiles))
         else:
-            _move_alone(backend)(tiling, step, **sizes)
+            _move_alone(backend)(tiling, step, **sizes(tiles))
         source = values[side]
     return tiling
 
@@ -155,26 +167,31 @@ def _serial_tile(capabilities: ki.Capabilities, size: int) -> int:
 
 @kernel(padding="run")
 def _count(tiling: Tiling, source: Column, digit_of: Any) -> None:
-    row, first, count = tiling.own(source.parts[0].shape[1])
-    item, group = item_in_group(), ki.get_local_size().x
-    counts = ki.localmem(DIGITS, np.int32, fill=0)
+    (row, span), item, group = index(Group), item_in_group(), ki.get_local_size().x
+    counts, length = ki.localmem(DIGITS, np.int32, fill=0), source.parts[0].shape[1]
     if group == 1:
-        for at in range(first, first + count):
+        for at in range(span * tiling.size, min((span + 1) * tiling.size, length)):
             counts[digit_of(source.get((row, at)))] += 1
     else:
-        for at in range(first + item, first + count, group):
-            ki.atomic_add(counts, digit_of(source.get((row, at))), 1)
-        ki.barrier()
+        for number in range(span * tiling.span, min((span + 1) * tiling.span, tiling.within.shape[1])):
+            if tiling.span > 1:
+                for digit in own_digits():
+                    tiling.within[row, number, digit] = counts[digit]
+            ki.barrier()
+            for at in range(number * tiling.size + item, min((number + 1) * tiling.size, length), group):
+                ki.atomic_add(counts, digit_of(source.get((row, at))), 1)
+            ki.barrier()
     for digit in own_digits():
-        tiling.counts[row, digit, index(Group)[1]] = counts[digit]
+        tiling.counts[row, span, digit] = counts[digit]
 
 
 @kernel(padding="run")
 def _scan_counts(all_counts: Any) -> None:
-    counts, item, group = all_counts[index(Group)], item_in_group(), ki.get_local_size().x
-    tiles, total = len(counts) - 1, counts.dtype.type(0)
-    share = (tiles + group - 1) // group
-    own = range(item * share, min((item + 1) * share, tiles))
+    (row, digit), item, group = index(Group), item_in_group(), ki.get_local_size().x
+    counts = all_counts[row, :, digit]
+    spans, total = len(counts) - 1, counts.dtype.type(0)
+    share = (spans + group - 1) // group
+    own = range(item * share, min((item + 1) * share, spans))
     if group > 1:
         for number in own:
             total += counts[number]
@@ -182,7 +199,7 @@ def _scan_counts(all_counts: Any) -> None:
     for number in own:
         counts[number], total = total, total + counts[number]
     if item == group - 1:
-        counts[tiles] = total
+        counts[spans] = total
 
 
 @kernel(padding="run")
@@ -215,7 +232,7 @@ def _move_alone(tiling: Tiling, step: RadixPass) -> None:
 
 
 @kernel(padding="run")
-def _move_together(tiling: Tiling, step: RadixPass, capacity: ki.Static[int]) -> None:
+def _move_together(tiling: Tiling, step: RadixPass, capacity: ki.Static[int], ahead: ki.Static[int]) -> None:
     """Sorts the tile in local memory first, so that neighbours store to neighbouring places."""
     row, first, count = tiling.own(step.length)
     position = tiling.counts.dtype.type
@@ -237,7 +254,9 @@ def _move_together(tiling: Tiling, step: RadixPass, capacity: ki.Static[int]) ->
         if not is_whole:
             shifts[digit] += earlier - place
 
-    rank_tile(count, lambda at: step.get(row, first + at), lambda moved: step.digit(moved[0]), put, note)
+    rank_tile(
+        count, lambda at: step.get(row, first + at), lambda moved: step.digit(moved[0]), put, note, ahead
+    )
     for at in range(item_in_group(), count, ki.get_local_size().x):
         value = tile.get(at)
         place = shifts[step.digit(value)] + position(at)

@@ -54,14 +54,17 @@ def rank_tile(
     digit_of: Callable[[Any], Any],
     put: Callable[[Any, Any], None],
     note: Callable[[int, Any], None] | None = None,
+    ahead: int = 1,
 ) -> None:
-    """`get(position)` gives a value, which goes to `put(place, value)`.
+    """`get(position)` gives a value, which goes to `put(place, value)`. It ends with a barrier.
 
-    `note(digit, place)` learns where each of `own_digits` starts. It ends with a barrier.
+    `note(digit, place)` learns where each of `own_digits` starts. An item loads so many values `ahead`,
+    while it places others.
     """
     width, team = ki.get_sub_group_size(), ki.get_sub_group_id()
     counts = ki.localmem((TEAMS, DIGITS), np.int32, fill=0)
-    run = (count + TEAMS * width - 1) // (TEAMS * width)
+    batches = (count + TEAMS * width * ahead - 1) // (TEAMS * width * ahead)
+    run = batches * ahead
     first = team * run * width + ki.get_sub_group_local_id()
     for at in range(first, min((team + 1) * run * width, count), width):
         ki.atomic_add(counts, (team, digit_of(get(at))), 1)
@@ -79,13 +82,18 @@ def rank_tile(
             counts[other, digit], start = start, start + counts[other, digit]
     ki.barrier()
 
-    following = get(min(first, count - 1))
-    for k in range(run):
-        at = first + k * width
-        value, following = following, get(min(at + width, count - 1))  # It loads while this one is placed.
-        place = _next_place(counts[team], digit_of(value))  # Lanes past the end come after all that matter.
-        if at < count:
-            put(place, value)
+    def load(at: int) -> tuple[Any, ...]:
+        return tuple(get(min(at + k * width, count - 1)) for k in range(ahead))
+
+    following = load(first)
+    for batch in range(batches):
+        at = first + batch * ahead * width
+        values, following = following, load(at + ahead * width)
+        for k, value in enumerate(values):
+            # Lanes past the end come after all that matter.
+            place = _next_place(counts[team], digit_of(value))
+            if at + k * width < count:
+                put(place, value)
     ki.barrier()
 
 
@@ -100,10 +108,8 @@ def _next_place(places: Any, digit: Any) -> Any:
         for bit in ki.unroll(range(min(step, 8 - low))):
             spellers &= mask(ki.sub_group_ballot(digit & 1 << low + bit == 0)) ^ -mask(lane >> bit & 1)
         peers &= ki.shfl(spellers, digit >> low & width - 1)
-    own = mask(1) << mask(lane)
-    place = places[digit] + np.int32(np.bitwise_count(peers & own - 1))
+    first = places[digit]
     ki.sub_group_barrier()
-    if peers & -own == own:
-        places[digit] = place + 1
+    places[digit] = first + np.int32(np.bitwise_count(peers))  # Peers store the same.
     ki.sub_group_barrier()
-    return place
+    return first + np.int32(np.bitwise_count(peers & (mask(1) << mask(lane)) - 1))

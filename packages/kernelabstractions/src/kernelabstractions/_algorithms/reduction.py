@@ -33,7 +33,7 @@ __kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 _BATCH = 8
-"""Values that an item loads together, and folds as a tree. Runs are one more than a multiple of this."""
+"""Values that an item loads together, and folds as a tree. Odd runs spread over a cache's sets."""
 _LONGEST_RUN, _UPPER_RUN = 16 * _BATCH + 1, 4 * _BATCH + 1
 
 
@@ -210,15 +210,18 @@ def fold_runs(backend: ki.Backend, op: Any, lines: Lines, runs: Runs) -> Lines:
 @kernel
 def _fold(target: Lines, op: Any, lines: Lines, runs: Runs, start: Template | None) -> None:
     outer, block, inner = runs.locate(lines)
+    if ki.static(runs.blocks == 1):  # Rows are then seen to start aligned, and load as vectors.
+        block = 0
     base = block * runs.size
     room = min(lines.length - base, runs.size)
-    total, offset = lines.get(outer, base, inner), 1
-    while offset + _BATCH <= room:
-        batch = [lines.get(outer, base + offset + k, inner) for k in range(_BATCH)]
-        total = lines.fold(op, total, tree(lambda a, b: lines.fold(op, a, b), batch))
-        offset += _BATCH
-    while offset < room:
-        total, offset = lines.fold(op, total, lines.get(outer, base + offset, inner)), offset + 1
+    total = convert(lines.template, lines.template()[0])
+    for k in range(room // _BATCH):
+        batch = [lines.get(outer, base + k * _BATCH + offset, inner) for offset in range(_BATCH)]
+        value = tree(lambda a, b: lines.fold(op, a, b), batch)
+        total = lines.fold(op, total, value) if k else value
+    for offset in range(room // _BATCH * _BATCH, room):
+        value = lines.get(outer, base + offset, inner)
+        total = lines.fold(op, total, value) if offset else value
     if start is not None:
         total = lines.fold(op, convert(start, start()[0]), total)
     target.put(outer, block, inner, total)

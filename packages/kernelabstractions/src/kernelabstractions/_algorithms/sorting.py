@@ -26,7 +26,8 @@ __kernel_library__ = "sort"
 __kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
-_SHORT, _SHORT_BESIDE_TEAMS = 256, 32
+_SHORT, _SHORT_BESIDE_TEAMS, _FEW = 96, 32, 256
+"""Up to these lengths of a row, or number of values in all, counting beats a radix sort."""
 _LOCAL_TILE = 4096
 
 
@@ -140,7 +141,7 @@ def sorted_rows(
     capacity = min(ranking.capacity(backend.capabilities, 5), _LOCAL_TILE)
     if 0 in result.shape:
         pass
-    elif length <= (_SHORT_BESIDE_TEAMS if capacity else _SHORT):
+    elif length <= (_SHORT_BESIDE_TEAMS if capacity else _SHORT) or rows * length <= _FEW:
         _place(backend)(result, source, words_of, ndrange=shape)
     elif length <= capacity:
         together = min(capacity // length, -(-rows // backend.capabilities.compute_units))
@@ -148,13 +149,15 @@ def sorted_rows(
         sizes = {"ndrange": -(-rows // together) * group, "workgroupsize": group}
         _sort_locally(backend)(result, source, words_of, together, capacity, **sizes)
     else:
-        digits = [_Byte(words_of, number) for number in _bytes_that_differ(backend, source, words_of, words)]
-        if is_whole and not positions:
-            radix.sort_rows(backend, result.values, source, digits, False, is_copy)
-            return result
-        order = result.positions if is_whole else ki.allocate(backend, shape, np.int64)
-        radix.sort_rows(backend, Column((order,)), source, digits, True, is_copy and not values)
-        if values or not is_whole:
+        has_order = positions or not is_whole
+        order = ki.allocate(backend, shape, np.int64) if not is_whole else result.positions
+        job = Column((order,)) if has_order else result.values, source, words_of, has_order
+        job = *job, is_copy and not (has_order and values)
+        if (size := sum(word.itemsize for word in words)) <= 4:  # Not worth a pass and a wait.
+            _sort_by_bytes(*job, tuple(range(size)))
+        else:
+            backend.on_host(_sort_by_bytes_that_differ, job, _varying_bits(backend, source, words_of))
+        if has_order and (values or not is_whole):
             _take(backend)(
                 Sorted(result.values, None) if is_whole else result, source, order, ndrange=result.shape
             )
@@ -182,17 +185,32 @@ class _Byte(NamedTuple):
         return byte_of(self.words_of(value), self.number)
 
 
-def _bytes_that_differ(backend: ki.Backend, source: Column, words_of: KeyWords, words: Any) -> list[int]:
-    """The numbers of the bytes that need a pass."""
-    sizes = [word.itemsize for word in words]
-    if sum(sizes) <= 4:  # Not worth a pass and a wait.
-        return list(range(sum(sizes)))
+@ki.replayed
+def _sort_by_bytes(
+    result: Column, source: Column, words_of: KeyWords, indices: bool, is_copy: bool, numbers: tuple[int, ...]
+) -> None:
+    digits = [_Byte(words_of, number) for number in numbers]
+    radix.sort_rows(ki.get_backend(result.parts), result, source, digits, indices, is_copy)
+
+
+def _varying_bits(backend: ki.Backend, source: Column, words_of: KeyWords) -> Any:
+    """An array of the keys' bytes, from the least significant, each with the bits that differ among them."""
     found = reduce_columns(backend, _BothWays(words_of), _union, [source], source.parts[0].shape, None, None)
-    bits, varying = [int(part.item()) for part in found.parts], 0
-    for size, ones, zeros in zip(sizes, bits, bits[len(words) :]):
-        varying = varying << 8 * size | ones & zeros
+    varying = ki.allocate(backend, found.value_bytes() // 2, np.uint8)
+    _spell_out(backend)(varying, found, ndrange=len(varying))
+    return varying
+
+
+@kernel
+def _spell_out(varying: Any, found: Column) -> None:
+    both = found.get(())
+    words = tuple(map(operator.and_, both[: len(both) // 2], both[len(both) // 2 :]))
+    varying[index()] = byte_of(words, index())
+
+
+def _sort_by_bytes_that_differ(job: tuple[Any, ...], varying: Any) -> None:
     # With equal keys, one pass still has to fill the result.
-    return [number for number in range(sum(sizes)) if varying >> 8 * number & 255] or [0]
+    _sort_by_bytes(*job, tuple(np.flatnonzero(ki.to_numpy(varying)).tolist()) or (0,))
 
 
 class _BothWays(KeyWords):

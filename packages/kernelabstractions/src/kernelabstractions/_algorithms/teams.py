@@ -19,6 +19,8 @@ _BATCH = 8
 """Values that an item loads together, and folds as a tree. A team's batches make a *chunk*."""
 _MOST_CHUNKS = 16
 """So many chunks' totals are folded in a row, which bounds the rounding error."""
+_MOST_IN_ORDER = 4
+"""Longer runs would spread a load over more cache lines than a GPU bears."""
 _GROUP, _SERIAL_GROUP = 256, 32
 _VECTOR_BYTES = 16
 
@@ -27,8 +29,8 @@ class Teams(NamedTuple):
     group: int
     lanes: int
     """The items in a team."""
-    width: int
-    """The neighbouring values that an item takes. A whole batch, in a block of one chunk, keeps order."""
+    width: int | None
+    """The neighbouring values that an item takes. None keeps the order: each item has a run of the block."""
     streams: int
     """A core draws more from memory if it reads at several places, so a batch is spread over its block."""
     size: int
@@ -51,22 +53,21 @@ def teams_for(backend: ki.Backend, lines: Lines, commutes: bool) -> Teams | None
         return None
     if math.prod(lines.inner) >= 2 * _BATCH or length < max(4 * _BATCH, lines.widening()):
         return None
+    width: int | None
     if capabilities.serial_groups:
         if not commutes or length < group * _BATCH:
             return None
         lanes, width, chunks = group, 1, _MOST_CHUNKS * _BATCH
         streams = 4 if length >= 1 << 14 else 2 if length >= 1 << 11 else 1
-    elif commutes:
-        # With lines enough to fill the device, an item takes several batches before its team's barriers.
-        chunks = min(max(lines.count * length // (enough_items(backend) * _BATCH), 1), _MOST_CHUNKS)
-        lanes = next((n for n in (group, 32) if n * _BATCH * min(chunks, 2) <= length), 4)
-        itemsize = max(array.itemsize for column in lines.columns for array, _ in column.arrays())
-        width = min(1 << max(_VECTOR_BYTES // itemsize, 1).bit_length() - 1, _BATCH)
-        if length <= lanes * _BATCH * _MOST_CHUNKS and (lanes < group or length <= 4 * group * _BATCH):
-            chunks = _MOST_CHUNKS  # It saves a level.
     else:
-        lanes, width, chunks = next((n for n in (4, 32) if n * _BATCH >= length), group), _BATCH, 1
-    if not capabilities.serial_groups:
+        # With lines enough to fill the device, an item takes several batches before its team's barriers.
+        most = _MOST_CHUNKS if commutes else _MOST_IN_ORDER
+        chunks = min(max(lines.count * length // (enough_items(backend) * _BATCH), 1), most)
+        lanes = next((n for n in (group, 32) if n * _BATCH * min(chunks, 2) <= length), 4)
+        if length <= lanes * _BATCH * (most if lanes < group else 4):
+            chunks = -(-length // (lanes * _BATCH))  # It saves a level.
+        itemsize = max(array.itemsize for column in lines.columns for array, _ in column.arrays())
+        width = min(1 << max(_VECTOR_BYTES // itemsize, 1).bit_length() - 1, _BATCH) if commutes else None
         group = min(max(lanes, 4 * (capabilities.sub_group_size or 32)), group)
     size = lanes * _BATCH * chunks
     return Teams(group, lanes, width, streams, size, -(-length // size))
@@ -93,36 +94,47 @@ def _fold_together(target: Lines, op: Any, lines: Lines, teams: Teams, start: Te
     at, inner = divmod(team, math.prod(lines.inner)) if lines.inner else (team, 0)
     outer, block = divmod(at, teams.blocks) if lines.outer else (0, at)
     room = min(lines.length - block * teams.size, teams.size) if team < lines.count * teams.blocks else 0
-    first, chunk = block * teams.size + lane * width, lanes * _BATCH
-    offsets = [k // width * lanes * width + k % width for k in range(_BATCH)]
+    if width is None:
+        chunk, run = _BATCH, teams.size // (lanes * _BATCH) * _BATCH
+        offsets, mine = [*range(_BATCH)], max(min(room - lane * run, run), 0)
+        whole, rest = divmod(mine, chunk)
+    else:
+        chunk, run = lanes * _BATCH, width
+        offsets = [k // width * lanes * width + k % width for k in range(_BATCH)]
+        whole, rest = room // chunk, room % chunk - lane * width
+    first, streams = block * teams.size + lane * run, ki.static(teams.streams)
+    stride, spread = chunk // streams, [divmod(offset, chunk // streams) for offset in offsets]
 
     def fold(a: Any, b: Any) -> Any:
         return lines.fold(op, a, b)
 
-    whole, streams = room // chunk, ki.static(teams.streams)
-    stride, spread = chunk // streams, [divmod(offset, chunk // streams) for offset in offsets]
     total = part = convert(lines.template, lines.template()[0])
-    for base in range(0, whole, _MOST_CHUNKS) if ki.static(teams.size > chunk * _MOST_CHUNKS) else (0,):
+    for base in (
+        range(0, whole, _MOST_CHUNKS) if ki.static(teams.size > lanes * _BATCH * _MOST_CHUNKS) else (0,)
+    ):
         for k in range(base, min(base + _MOST_CHUNKS, whole)):
             places = [first + (stream * whole + k) * stride + offset for stream, offset in spread]
             value = tree(fold, [lines.get(outer, place, inner) for place in places])
             part = fold(part, value) if k > base else value
         total = fold(total, part) if base else part
-    if (rest := room - whole * chunk - lane * width) > 0:
+    if rest > 0:
         # Past the end, the last value again: without a branch, all the loads are in flight together.
-        values = [
-            lines.get(outer, first + whole * chunk + min(offset, rest - 1), inner) for offset in offsets
-        ]
-        value = _partial_tree(fold, values, offsets, rest)
+        places = [first + whole * chunk + min(offset, rest - 1) for offset in offsets]
+        value = _partial_tree(fold, [lines.get(outer, place, inner) for place in places], offsets, rest)
         total = fold(total, value) if whole else value
 
-    totals, present = lines.local(group), min((room + width - 1) // width, lanes)
+    totals = lines.local(group)
     for span in ki.unroll([_BATCH**k for k in range((lanes.bit_length() + 1) // 3)]):
         if lane % span == 0:
             totals.put(item, total)
         ki.barrier()
         if lane % (span * _BATCH) == 0:
             steps = [k * span for k in range(min(_BATCH, lanes // span))]
-            total = _partial_tree(fold, [totals.get(item + step) for step in steps], steps, present - lane)
+            total = _partial_tree(
+                fold,
+                [totals.get(item + step) for step in steps],
+                [step * run for step in steps],
+                room - lane * run,
+            )
     if lane == 0 and room:
         target.put(outer, block, inner, total if start is None else fold(convert(start, start()[0]), total))
