@@ -63,7 +63,7 @@ def _scalar_of(x: Any) -> Any:
 
 def _cached_levels(backend: ki.Backend, table: Column, count: int) -> int:
     """How many steps of each search a GPU takes in local memory, where scattered loads cost less."""
-    capabilities, length = backend.capabilities, len(table.parts[0])
+    capabilities, length = backend.capabilities, len(table.arrays()[0][0])
     if capabilities.serial_groups or capabilities.max_group_size < _GROUP:
         return 0
     if count < _SHARE * capabilities.compute_units or length < 64:

@@ -17,7 +17,7 @@ import kernelinterface as ki
 from .._indexing import Group, index
 from .._kernel import kernel
 from . import host_sort, radix, ranking
-from .columns import Column, Shape, allocate, arrange, prepare, stored_type
+from .columns import Column, Shape, allocate, arrange, is_array, prepare, stored_type
 from .elementwise import identity, result_type, write
 from .keys import KeyWords, byte_of, precedes
 from .reduction import reduce_columns
@@ -73,7 +73,7 @@ def as_rows(backend: ki.Backend, column: Column, shape: Shape, axis: int | None)
     if not rows * length:
         return allocate(backend, (rows, length), stored_type(column.example())), True
     (view,), groups = arrange([column], shape, *axes)
-    if is_copy := max(map(len, groups)) > 1:
+    if is_copy := max(map(len, groups)) > 1 or not all(map(is_array, column.parts)):
         extents = (*groups[0], *groups[1])
         copy = allocate(backend, extents, stored_type(column.example()))
         write(backend, copy, identity, [view], extents)

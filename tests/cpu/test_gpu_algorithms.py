@@ -1,0 +1,33 @@
+"""The methods that algorithms choose on a GPU, at sizes that the debug backend is too slow for."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import kernelabstractions as ka
+import kernelinterface as ki
+from kernelconformance._device import Device
+from kernelconformance.kernels import test_algorithm_sizes as sizes
+
+
+@pytest.mark.parametrize(
+    "check, kernels",
+    [
+        (sizes.test_sort_rows_of_each_length, {"_sort_locally", "_scan_counts", "_move_together"}),
+        (sizes.test_reduce_rows_of_each_length, {"_fold_together"}),
+        (sizes.test_search_for_many_values, {"_search_together"}),
+    ],
+)
+def test_the_cpu_backend_as_a_gpu(monkeypatch, check, kernels):
+    backend, launched = ka.backend("cpu"), set()
+    as_gpu = dataclasses.replace(backend.capabilities, serial_groups=False, compute_units=8)
+    monkeypatch.setattr(backend, "capabilities", as_gpu)
+
+    def note(proceed, backend, call):
+        launched.add(call.function.__name__)
+        proceed()
+
+    with ki.intercept(note):
+        check(Device(backend), np.random.default_rng(8))
+    assert launched >= kernels
