@@ -55,3 +55,51 @@ def _depths():
     is_deep = nodes % 16 == 15
     depth = np.where(is_deep, nodes // 16 % 8, 0)
     return _case(depth, np.where(depth > 0, nodes - 16, nodes))
+
+
+@ka.kernel
+def basket(out, starts, goods, prices):
+    i, total = ka.index(), 0
+    for k in range(starts[i], starts[i + 1]):
+        total ^= prices[goods[k]]
+    out[i] = total
+
+
+@gain("early-exits", basket, "cpu")
+def _basket():
+    starts, goods = np.arange(_ITEMS + 1) * 24, np.arange(24 * _ITEMS, dtype=np.int32) * 31 % 1000
+    prices = np.arange(1000) ** 2
+    return _case(np.bitwise_xor.reduceat(prices[goods], starts[:-1]), starts, goods, prices)
+
+
+@ka.kernel
+def payments(out, debts):
+    """How many it takes to clear a debt, if each is a little more than 1."""
+    left, count = debts[ka.index()], 0
+    while left > 0:
+        left, count = left - 1 - np.exp(-np.log(1 + left)) / 1000, count + 1
+    out[ka.index()] = count
+
+
+@gain("lane-refilling", payments, "cpu")
+def _payments():
+    counts = np.random.default_rng(0).geometric(0.05, _ITEMS // 4)
+    return _case(counts, counts - 0.5)
+
+
+@ka.kernel
+def tariff(out, ages, ends, items, weights):
+    """Customers come in order of age, and each decade has its own list of terms."""
+    i, total = ka.index(), np.float32(0)
+    decade = int(ages[i] / 10)
+    for k in range(ends[decade], ends[decade + 1]):
+        total += weights[items[k]] * ages[i]
+    out[i] = total
+
+
+@gain("waterfall", tariff, "cpu")
+def _tariff():
+    ages, ends, weights = np.sort(uniform(_ITEMS)) * 99, np.arange(11) * 40, uniform(500, 1)
+    items = np.arange(400) * 7 % 500
+    totals = np.add.reduceat(weights[items], ends[:-1])[(ages / 10).astype(int)]
+    return _case(totals * ages, ages, ends, items, weights)

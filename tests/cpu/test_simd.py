@@ -20,6 +20,7 @@ from kernelabstractions_debug import with_passes
 from kernelcompiler.passes import simd
 from kernelcompiler.writers.simd import write
 
+_CHOICES = "scalar-mapping lane-refilling waterfall"
 _PROCESSORS = {"avx2": "x86-64-v3", "sse2": "x86-64"}
 
 
@@ -35,7 +36,7 @@ class Variant(CpuBackend):
             self._use(simd.Machine.with_features([feature]))
 
     def build(self, kernel, example):
-        with mock.patch.dict(os.environ, KA_DISABLE=f"{os.environ.get('KA_DISABLE', '')} scalar-mapping"):
+        with mock.patch.dict(os.environ, KA_DISABLE=f"{os.environ.get('KA_DISABLE', '')} {_CHOICES}"):
             scheduled = simd.lower(kernel, example, self.machine)
         text = write(scheduled)
         if self.feature in _PROCESSORS:

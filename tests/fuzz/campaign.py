@@ -22,6 +22,7 @@ import fuzz_layouts
 import fuzz_text
 import fuzz_trials
 import fuzz_updates
+import fuzz_walks
 import fuzz_warps
 from fuzz_compare import FailsAlike, compare
 from fuzz_programs import generate
@@ -36,6 +37,7 @@ _KINDS = {
     "layouts": (fuzz_layouts.generate, fuzz_layouts.compare),
     "barriers": (fuzz_barriers.generate, compare),
     "integers": (fuzz_integers.generate, fuzz_integers.compare),
+    "walks": (fuzz_walks.generate, fuzz_walks.compare),
     "updates": (fuzz_updates.generate, fuzz_updates.compare),
     "warps": (fuzz_warps.generate, fuzz_warps.compare),
 }

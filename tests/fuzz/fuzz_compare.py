@@ -19,7 +19,6 @@ from fuzz_case import NAMES, Case, materialise
 from fuzz_python import Array, Python, Undecided
 
 import kernelabstractions as ka
-from kernelcompiler import ir
 from kernelcompiler.passes import pipeline
 
 _KERNEL_ERRORS = ArithmeticError, IndexError, ValueError, AssertionError, UnboundLocalError, ka.BarrierError
@@ -39,7 +38,7 @@ class Finding(NamedTuple):
     detail: str
 
 
-_FORMS = {"cpu@vector": "scalar-mapping", "cpu@scalar": "vectorise"}
+_FORMS = {"cpu@vector": "scalar-mapping lane-refilling waterfall", "cpu@scalar": "vectorise"}
 
 
 @functools.cache
@@ -47,13 +46,16 @@ def open_backend(name):
     """A backend, with options as in `opencl:program=c`.
 
     `cpu@avx2` is the cpu backend's code for another processor, and `passes` the shared passes interpreted.
-    `cpu@vector` and `cpu@scalar` take that form whatever it costs, and `cpu@shared` uses every thread.
+    `cpu@vector`, `cpu@scalar`, `cpu@refills` and `cpu@waterfall` take that form whatever it costs.
+    `cpu@shared` uses every thread.
     `simulated` is the same for a GPU's passes, and `simulated@serial` for those of a driver with no barriers.
     """
     if name in _FORMS:
         return _without(_FORMS[name])
     if name == "cpu@shared":
         return _sharing()
+    if name in ("cpu@refills", "cpu@waterfall"):
+        return _laid_out(name.removeprefix("cpu@"))
     if name.startswith("cpu@"):
         from kernelcompiler.passes import simd
 
@@ -106,6 +108,30 @@ def _sharing():
             return program
 
     return Sharing()
+
+
+def _laid_out(trait):
+    from kernelabstractions_cpu import CpuBackend, _backend
+    from kernelcompiler.passes import pipeline, simd
+    from kernelcompiler.passes.simd import lowering, refilling, regions
+
+    class Forced(CpuBackend):
+        name = "cpu"
+
+        def build(self, kernel, example):
+            state, names = lowering.SimdState(example, self.machine), [each.name for each in lowering.PASSES]
+            kernel = pipeline.run(lowering.PASSES[: names.index("scalar-mapping")], kernel, state)
+            for region, layout in regions.laid_out(kernel, state.schedule) if not kernel.group else ():
+                is_row = 0 < layout.lanes <= layout.shape[0]
+                if is_row and trait == "waterfall":
+                    state.schedule.layouts = [layout._replace(shape=(layout.lanes, 1, 1), waterfall=True)]
+                elif is_row and len(kernel.extents) == 1 and refilling._paths(region.blocks[0]):
+                    state.schedule.layouts = [layout._replace(refills=True)]
+            return self.load_stored(
+                _backend._keyed(simd.finish(simd.Scheduled(kernel, state.schedule))), example
+            )
+
+    return Forced()
 
 
 def _simulated(is_serial):

@@ -6,6 +6,7 @@ from pathlib import Path
 import fuzz_compare
 import fuzz_layouts
 import fuzz_updates
+import fuzz_walks
 import fuzz_warps
 import pytest
 from fuzz_compare import compare
@@ -54,6 +55,16 @@ def check(text, backends):
 @given(programs)
 def test_debug_and_cpu_agree_with_python(text):
     check(text, ["debug", "cpu@vector", "cpu@scalar"])
+
+
+@quick(12)
+@given(st.randoms(use_true_random=True).map(fuzz_walks.generate))
+def test_uneven_walks_agree_with_python_in_every_form(text):
+    note(text)
+    assert (
+        fuzz_walks.compare(text, [f"cpu@{form}" for form in ("vector", "scalar", "refills", "waterfall")])
+        is None
+    )
 
 
 @quick(8)

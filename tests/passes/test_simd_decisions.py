@@ -48,7 +48,7 @@ def test_items_fill_a_register(features, lanes):
 @pytest.fixture(autouse=True)
 def _always_vectors(monkeypatch):
     """test_simd_mapping.py has the choice."""
-    monkeypatch.setenv("KA_DISABLE", f"{os.environ.get('KA_DISABLE', '')} scalar-mapping")
+    monkeypatch.setenv("KA_DISABLE", f"{os.environ.get('KA_DISABLE', '')} scalar-mapping lane-refilling")
 
 
 @pytest.mark.needs_pass("sub-group-vectors")

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import kernelabstractions as ka
-from kernelcompiler import offline
+from kernelcompiler import ir, offline
 from kernelcompiler.passes import simd
+from kernelcompiler.passes.simd.cost_model import CostModel
 
 AVX2, AVX512 = ["avx2"], ["avx512f", "avx512bw", "avx512dq", "avx512vl", "serialize"]
 ROW, INTS, TABLE = np.zeros(2000), np.zeros(2001, np.int32), np.zeros((2000, 100), np.float32)
@@ -83,3 +84,65 @@ def test_lanes_run_along_an_items_own_row():
     backend = type(ka.backend("cpu"))()
     text = ka.kernel(scale_rows)(backend).inspect(TABLE.copy(), TABLE, ndrange=len(TABLE), stage="llvm")
     assert "vector.body" in text and re.search(r"store <\d+ x float>", text)
+
+
+def nodes(block, kind):
+    return [node for node in ir.walk(block) if isinstance(node, kind)]
+
+
+@pytest.mark.needs_pass("early-exits")
+def test_a_failed_test_ends_a_scalar_loop_and_restarts_a_block(lower):
+    first = lower(sparse, ROW, INTS, INTS[1:], ROW, ROW, features=[*AVX2, "sse4a"])
+    (fast,) = (loop for loop in nodes(first.kernel.body, ir.For) if type(loop) is ir.For)
+    assert nodes([fast], ir.Leave) and "select" not in [op.op for op in nodes([fast], ir.Op)]
+    general, speculative = simd.finish(first.rivals[-1]).kernel.body[-1].blocks
+    assert nodes(general, ir.Rolled) and not nodes(speculative, ir.Rolled)
+
+
+def decay(out, a):
+    x = a[ka.index()]
+    while x > 1:
+        x = np.log(x) + np.sin(x)
+    out[ka.index()] = x
+
+
+def climb(out, table):
+    i, k = ka.index(), 0
+    while np.log(table[k, i]) + np.sin(table[k, i]) > 1:
+        k += 1
+    out[i] = k
+
+
+@pytest.mark.needs_pass("lane-refilling")
+def test_lanes_are_refilled_at_once_in_a_heavy_loop_and_on_trial_if_that_makes_gathers(lower):
+    assert lower(decay, ROW, ROW).schedule.layouts[0].refills
+    first = lower(climb, ROW, np.zeros((9, 2000)))
+    assert not first.schedule.layouts[0].refills and first.rivals[0].schedule.layouts[0].refills
+
+
+@pytest.mark.needs_pass("refill-stages")
+def test_only_variables_pass_between_the_stages_of_refilling(lower):
+    stages = lower(decay, ROW, ROW).kernel.body[-1].blocks[0]
+    assert list(map(type, stages)) == [ir.Scope, ir.Loop, ir.Scope]
+    assert nodes(stages[:1], ir.Load) and nodes(stages[2:], ir.Store)
+
+
+def crowd(out, x, counts, members):
+    i, total = ka.index(), 0.0
+    cell = int(x[i])
+    for slot in range(counts[cell]):
+        total += abs(x[members[cell, slot]] - x[i])
+    out[i] = total
+
+
+@pytest.mark.needs_pass("waterfall")
+def test_items_of_one_cell_walk_it_together_but_those_with_rows_of_their_own_do_not(lower):
+    assert lower(crowd, ROW, ROW, INTS, np.zeros((50, 20), np.int32)).schedule.layouts[0].waterfall
+    rivals = lower(sparse, ROW, INTS, INTS, ROW, ROW).rivals
+    assert not any(rival.schedule.layouts[0].waterfall for rival in rivals)
+
+
+@pytest.mark.needs_pass("waterfall-loops")
+def test_a_waterfall_loop_gathers_nothing(lower):
+    first = lower(crowd, ROW, ROW, INTS, np.zeros((50, 20), np.int32))
+    assert not CostModel(first.kernel.body[-1].blocks[1]).gathers_in_loops

@@ -50,6 +50,7 @@ class CpuProgram:
             on_print=id(self._handlers[0]),
             on_failure=id(self._handlers[1]),
             pool=_pool.ADDRESS,
+            by_item=kernel.group is None and len(kernel.extents) == 1,
         )
         self.address = ctypes.addressof(self._record)
         """Of the `Routines` record, which is valid while this object lives."""

@@ -302,13 +302,14 @@ def ka_poll(thread: Thread) -> int:
 def ka_fail(thread: Thread, site: int, values: int, count: int, x: int, y: int, z: int) -> None:
     """Keeps the failure that one thread would have met first, so that every run reports the same."""
     job = thread.job
+    rank = 1 + (x if job.program.by_item else thread.batch)
     failed = atomic_load(job.failed)
-    if failed and failed <= thread.batch + 1:
+    if failed and failed <= rank:
         return
     while atomic_swap(job.failure_lock, 1):
         pause()
-    if not job.failed or job.failed > thread.batch + 1:
-        atomic_swap(job.failed, thread.batch + 1)
+    if not job.failed or job.failed > rank:
+        atomic_swap(job.failed, rank)
         report = SiteReport(job + FAILURE_OFFSET)
         report.site = site
         report.x = x

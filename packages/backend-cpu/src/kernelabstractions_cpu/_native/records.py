@@ -66,6 +66,7 @@ class Routines(Record):
     on_print: int  # Python functions of a report's bytes and the geometry.
     on_failure: int
     pool: WorkerPool
+    by_item: int  # Whether failures rank by their item's x id, and not by batch. Lanes may take any order.
     on_timed: int  # A `Contest`, or 0. It sets these two:
     form: "Routines"  # What to run in place of this.
     credit: int  # The nanoseconds, over all threads, until it is called again.
@@ -116,7 +117,7 @@ class Job(Record):
     error: int
     traceback: int
     failure_lock: int
-    failed: int  # 1 more than the first chunk of the earliest batch that failed, or 0.
+    failed: int  # 1 more than the earliest item that failed, or the first chunk of its batch. Else 0.
     next: int  # The rest is for the calling thread alone.
     done: int
     estimate: int  # In cycles. The next five are in nanoseconds.

@@ -68,7 +68,7 @@ class Strides(Propagation[Variation]):
     def _value(self, node: ir.Value) -> Variation:
         is_shared = isinstance(node, ir.Load) and node.buffer.space is not ir.Space.PRIVATE
         if not (is_shared or isinstance(node, ir.Op | ir.For | ir.Index)):
-            return _UNKNOWN
+            return _UNIFORM if isinstance(node, ir.Leader) else _UNKNOWN
         operands = [*map(self._fact, node.args)]
         if not (axes := [each.axes for each in operands if each.axes]):
             return _UNIFORM

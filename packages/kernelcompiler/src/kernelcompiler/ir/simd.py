@@ -63,6 +63,19 @@ class Transfer(Node):
         rules.access(self.rows.element, self.args[-1].type)
 
 
+class Leader(Value):
+    """The value that its operand has in the first of the items that run together here."""
+
+    __slots__ = ()
+    effects = Effects(marks=True)
+
+    def __init__(self, value: Value) -> None:
+        super().__init__(value.type, (value,))
+
+    def check(self, rules: "Rules") -> None:
+        rules.operands(self.type)
+
+
 class Declare(Node):
     """Stands first, and fixes the kernel's arguments and their order, whatever later passes do to their uses.
 

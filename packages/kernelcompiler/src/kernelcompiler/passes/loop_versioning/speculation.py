@@ -27,6 +27,10 @@ def can_restart(nodes: list[ir.Node]) -> bool:
     return all(node.effects.in_registers or isinstance(node, known) for node in nodes)
 
 
+class Usual(ir.Var):
+    """Whether a fast copy's tests have held. Once they have not, the rest of its loop may be skipped."""
+
+
 class FastCopy(ir.Rewriter):
     """The loop without the checks that are settled ahead of it."""
 
@@ -59,7 +63,7 @@ class Speculation(FastCopy):
     ) -> None:
         super().__init__(outer, ends)
         self.branches, self.written = branches, written
-        self.usual = ir.Var(ir.BOOL, "usual")
+        self.usual = Usual(ir.BOOL, "usual")
         self.passed: ir.Value = ir.TRUE
         """Whether this trip's tests have held so far."""
         self.noted: ir.Value = ir.TRUE

@@ -39,9 +39,11 @@ def is_computed_from(value: ir.Value, leaves: tuple[type, ...], depth: int) -> b
 
 
 def size_of(block: ir.Block) -> int:
-    """The number of operations, with short loops unrolled."""
+    """The number of operations, with short loops unrolled and without what seldom runs."""
     total = 0
     for node in block:
+        if isinstance(node, ir.Unlikely):
+            continue
         inner, count = sum(map(size_of, node.blocks)), trips(node) or 1
         total += not isinstance(node, ir.Read | ir.Assign)
         total += inner * count if inner * count <= MAX_UNROLLED else inner
@@ -111,6 +113,11 @@ class CostModel:
         repeated = (each for each in self.accesses if each.is_repeated and isinstance(each.node, ir.Load))
         return any(each.strides[0] and not each.strides[1] for each in repeated)
 
+    @property
+    def gathers_in_loops(self) -> list[ir.Access]:
+        """Those whose places the data decide, and the scatters."""
+        return [each.node for each in self.accesses if each.is_repeated and math.isnan(each.strides[0])]
+
     def _count(self, block: ir.Block, weight: int, is_repeated: bool) -> None:
         for node in block:
             if isinstance(node, ir.Op):
@@ -122,7 +129,7 @@ class CostModel:
                 self.is_guess |= count is None
                 self.loops.append(node)
                 self._count(node.blocks[0], weight * (GUESSED_TRIPS if count is None else count), True)
-            else:
+            elif not isinstance(node, ir.Unlikely):
                 for nested in node.blocks:
                     self._count(nested, weight, is_repeated)
 

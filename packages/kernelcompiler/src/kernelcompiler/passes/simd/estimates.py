@@ -3,6 +3,7 @@
 Data decide trip counts and branches, so these are guesses. Where the two are near, launches are timed.
 """
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -39,6 +40,8 @@ class Estimate:
     def _block(self, block: ir.Block, loop: ir.For | None, is_masked: bool) -> tuple[float, float]:
         """For one item, and for one register of them. `loop` is the innermost around, if it counts."""
         scalar = vector = 0.0
+        constructs = [node for node in block if node.blocks]
+        fast = {node for node, then in itertools.pairwise(constructs) if isinstance(then, ir.Unlikely)}
         for node in block:
             if isinstance(node, ir.Op):
                 one, whole = self._op(node)
@@ -46,7 +49,7 @@ class Estimate:
                 one, whole = self._access(node, loop, is_masked)
             elif node.effects.repeats:
                 one, whole = self._loop(node, is_masked)
-            elif isinstance(node, ir.If):
+            elif isinstance(node, ir.If) and (node not in fast or isinstance(node, ir.Unlikely)):
                 one, whole = self._branch(node, loop, is_masked)
             elif node.blocks:
                 one, whole = self._block(node.blocks[0], loop, is_masked)

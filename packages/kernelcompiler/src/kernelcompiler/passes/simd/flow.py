@@ -1,8 +1,11 @@
 """The analysis that the writer asks about one body: where its items diverge, and where it can restart."""
 
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
 from ... import ir
+from ...analysis.liveness import Liveness
 from ...analysis.uniformity import analyse
 from .interleaved_access import neighbourhoods
 from .speculation import prevents_restart
@@ -18,7 +21,11 @@ class Flow:
     """
 
     def __init__(
-        self, kernel: ir.Kernel, body: ir.Block, varying: set[ir.Node] | None, may_restart: bool = False
+        self,
+        kernel: ir.Kernel,
+        body: ir.Block,
+        varying: Collection[ir.Node | ir.Var] | None,
+        may_restart: bool = False,
     ) -> None:
         nodes = list(ir.walk(body, closed=ir.Region))
         self._uniformity = None if varying is None else analyse(replace(kernel, body=body), varying=varying)
@@ -38,8 +45,26 @@ class Flow:
         """The checks that restart the block instead of failing."""
         self.narrows: set[ir.Node] = set()
         """The constructs whose end some of the items that enter may reach, while others do not."""
+        self.carried: set[ir.Var] = set()
+        """The variables that items need from one stage to another."""
         self._may_restart = may_restart
         self._block(body)
+
+    @staticmethod
+    def of_stages(kernel: ir.Kernel, body: ir.Block) -> "Flow":
+        """For what `refilling` has made, whose lanes hold any items, each at a trip of its own."""
+        liveness, (_, loop, _) = Liveness(body), body
+        live, (changed,) = liveness.entering[loop][0] | liveness.after[loop], liveness.assigned[loop]
+        ids = {arg for node in ir.walk(body) for arg in node.args if isinstance(arg, ir.Id) and not arg.axis}
+        moving = liveness.variables(live & (changed | liveness.assigned[body[2]][0]))
+        # What the first stage assigns again is at its first value in a new item while others need the last.
+        early = [*ir.walk(body[:1])]
+        repeated = (inner for node in early if node.effects.repeats for inner in ir.walk([node]))
+        counts = Counter(node.var for node in (*early, *repeated) if isinstance(node, ir.Assign))
+        carried = set(liveness.variables(live))
+        flow = Flow(kernel, body, {loop, *ids, *moving, *(var for var in carried if counts[var] > 1)})
+        flow.carried = carried
+        return flow
 
     def diverges(self, node: ir.Node) -> bool:
         return self._uniformity is not None and self._uniformity.diverges(node)

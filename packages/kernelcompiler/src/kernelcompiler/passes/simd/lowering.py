@@ -9,15 +9,18 @@ from ..narrow import NARROW
 from ..pipeline import Pass
 from . import (
     collapsing,
+    early_exits,
     instructions,
     interleaved_access,
     mapping,
     memory_hierarchy,
+    refilling,
     regions,
     speculation,
     store_sinking,
     strip_mining,
     versioning,
+    waterfall,
 )
 from .cost_model import CostModels
 from .machine import Machine
@@ -62,13 +65,18 @@ PASSES = [
     Pass("sub-group-vectors", mapping.map_sub_groups),
     Pass("vectorise", mapping.map_items_to_lanes, optional=True),
     Pass("scalar-mapping", mapping.keep_items_apart, optional=True),
+    Pass("lane-refilling", mapping.refill_lanes, when=_is_free, optional=True),
+    Pass("waterfall", mapping.share_walks, when=_is_free, optional=True),
     Pass("timed-mapping", mapping.set_rivals_aside, optional=True),
     # A rival starts here, long after the launch that it was compiled for. So no more facts can be asked.
     Pass("loop-vectorise", mapping.map_loops_to_lanes, optional=True),
     Pass("loop-tiling", memory_hierarchy.choose_tiles, when=_is_free, optional=True),
     # Each region's code, for that layout
-    Pass("strip-mining", strip_mining.strip_mine, optional=True),
+    Pass("refill-stages", refilling.make_stages),
     Pass("speculation", speculation.copy_for_whole_blocks, when=_is_free, optional=True),
+    Pass("early-exits", early_exits.exit_early, optional=True),
+    Pass("waterfall-loops", waterfall.make_waterfalls),
+    Pass("strip-mining", strip_mining.strip_mine, optional=True),
     Pass("speculative-narrowing", speculation.narrow_truncations, optional=True),
     Pass("store-clustering", store_sinking.cluster_stores, optional=True),
     Pass("interleaved-access", interleaved_access.combine_accesses, optional=True),

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from ... import ir
 from ..collectives import sees_sub_groups
+from . import refilling, waterfall
 from .cost_model import SHORT, CostModel, CostModels, is_near, size_of, trips
 from .estimates import Estimate
 from .machine import Machine
-from .regions import laid_out
+from .regions import laid_out, regions
 from .schedule import LINE, MAX_ITEMS, Schedule, Scheduled, VectorLayout
 
 _MAX_SIZE = 1600
@@ -18,6 +19,10 @@ _MAX_OPTIMISED = 4000
 """In nodes. The time of LLVM's optimisers grows faster than the code."""
 _LEAST_GAIN, _SURE_GAIN = 0.45, 3.5
 """Between these estimates of what vectors gain, either form could be the quicker."""
+_HEAVY_TRIP = 64
+"""In operations."""
+_SHARING = 8
+"""The lanes of a waterfall loop."""
 _SHORT_CHAIN = 24
 """Past this many operations, the processor no longer overlaps one block with the next by itself."""
 _MAX_WIDENED, _MAX_LOOP = 96, 384
@@ -72,6 +77,43 @@ def keep_items_apart(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -
         is_close = _LEAST_GAIN < estimate.scalar / estimate.vector < _SURE_GAIN
         rival[number] = layout if is_scalar == is_close else VectorLayout()
     schedule.rivals = [rival] if rival != schedule.layouts else []
+
+
+def refill_lanes(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
+    """Only a heavy trip is sure to repay it, and only if it gains little from lanes that keep in step."""
+    forms, body = [schedule.layouts, *schedule.rivals], regions(kernel)[0].blocks[0]
+    plain = next((layout for (layout,) in forms if layout.lanes), None)
+    if not plain or not (loop := refilling.main_loop(kernel, body)):
+        return
+    is_heavy = size_of(loop.blocks[0]) >= _HEAVY_TRIP
+    has_exit = any(isinstance(node, ir.Leave) for node in ir.walk(loop.blocks[0]))
+    parts = 2 if costs[body].size <= _MAX_SIZE and 2 * plain.lanes <= MAX_ITEMS else 1
+    refilled = [VectorLayout(plain.lanes, (plain.lanes * parts, 1, 1), refills=True)]
+    if has_exit and is_heavy and not refilling.needs_step(kernel, body):
+        schedule.layouts, schedule.rivals = refilled, [form for form in forms if form != [plain]]
+    elif has_exit or is_heavy:
+        schedule.rivals.insert(0, refilled)
+
+
+def share_walks(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
+    """Waterfall loops, if they leave no gather. At worst each lane has a turn, much as in scalar code."""
+    forms, body = [schedule.layouts, *schedule.rivals], regions(kernel)[0].blocks[0]
+    is_vectorised = schedule.item_cycles or schedule.layouts[0].lanes
+    width = kernel.extents[0]
+    if not (is_vectorised and costs[body].gathers_in_loops) or (
+        isinstance(width, ir.Const) and width.value <= SHORT
+    ):
+        return
+    keys = [(key, loop) for loop, found in waterfall.find_keys(kernel, body).items() for key in found]
+    if not keys or any(waterfall.is_own(*pair) for pair in keys):
+        return
+    if not costs[waterfall.with_waterfalls(kernel, body).body].gathers_in_loops:
+        lanes = min(_lanes(costs[body], schedule.machine), _SHARING)
+        forms.insert(
+            not any(waterfall.is_cell(key) for key, _ in keys),
+            [VectorLayout(lanes, (lanes, 1, 1), waterfall=True)],
+        )
+        schedule.layouts, *schedule.rivals = forms
 
 
 def _is_plain(cost: CostModel) -> bool:
@@ -135,8 +177,9 @@ def _lanes(cost: CostModel, machine: Machine) -> int:
     """The vectorisation factor: a register of the widest elements that a fair share of the work is on."""
     gathers = not all(is_near(each.strides[0]) for each in cost.accesses)  # They are of 32 bits or more.
     rest = cost.widths.total() / 3
-    strays = (each for each in cost.accesses if each.is_repeated and math.isnan(each.strides[0]))
-    if any(each.node.args[0].type is ir.I32 for each in strays):  # The offsets are most of the work.
+    if any(
+        node.args[0].type is ir.I32 for node in cost.gathers_in_loops
+    ):  # The offsets are most of the work.
         return machine.register_bytes // 4
     for size in (8, 4, 2, 1):
         rest -= cost.widths[size]
@@ -161,6 +204,8 @@ def _parts(cost: CostModel, machine: Machine, lanes: int, is_square: bool = Fals
     strays = [each.strides[0] for each in cost.accesses if each.is_repeated and not is_near(each.strides[0])]
     if not all(map(math.isnan, strays)) and not is_square:  # Each lane is a stream of its own.
         parts = min(parts, 1 + any(map(math.isnan, strays)))
+    if cost.gathers_in_loops and is_ragged and not is_square:  # Waiting for those costs more than spills do.
+        return parts if parts * lanes <= MAX_ITEMS and parts * cost.size <= _MAX_SIZE else 1
     carried = max((_carried(cost, loop) for loop in loops), default=0)
     longest = max((size_of(loop.blocks[0]) for loop in loops), default=0)
     while parts > 1 and (

@@ -37,8 +37,9 @@ def rewrite_regions(
     """Apply `change(body, layout, is_speculative)` to each body of each region that is no sub-group."""
     changed: dict[ir.Node, tuple[ir.Block, ...]] = {}
     for region, layout in laid_out(kernel, schedule):
+        layouts = VectorLayout() if schedule.remainder == VectorLayout() else layout, layout
         blocks = tuple(
-            change(replace(kernel, body=block), layout, bool(place)).body if block else block
+            change(replace(kernel, body=block), layouts[place], bool(place)).body if block else block
             for place, block in enumerate(() if layout.is_sub_group else region.blocks)
         )
         if any(new is not old for new, old in zip(blocks, region.blocks)):

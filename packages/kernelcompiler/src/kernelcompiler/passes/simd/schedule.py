@@ -23,6 +23,10 @@ class VectorLayout(NamedTuple):
     """Whether a block is no box, but runs on through the ends of a group's rows."""
     is_sub_group: bool = False
     """Whether a block must be one of the kernel's sub-groups."""
+    refills: bool = False
+    """Whether a lane takes another item when its own has left the main loop."""
+    waterfall: bool = False
+    """Whether the lanes that would walk the same data in a loop take turns with the others."""
 
     @property
     def items(self) -> int:

@@ -18,13 +18,16 @@ _LIMIT = 1 << 30
 _MAX_DEPTH = 4
 _NO_LARGER = ("min", "max", "abs", "neg", "select", "floordiv", "mod")
 """The operations whose result is no larger in size than some operand."""
-_NEVER_REPORTED = ir.Site(AssertionError)
+NEVER_REPORTED = ir.Site(AssertionError)
 
 
 def prevents_restart(block: ir.Block) -> bool:
-    """Filling the private array of a `Transfer` does not, since that is simply done again."""
-    effectful = (node for node in ir.walk(block) if node.effects.observable)
-    return any(not isinstance(node, ir.Transfer) or node.is_back for node in effectful)
+    """Filling a private array does not, since that is simply done again."""
+    return any(
+        not isinstance(node, ir.Store | ir.Transfer) or node.buffers_written[0].space is not ir.Space.PRIVATE
+        for node in ir.walk(block)
+        if node.effects.observable
+    )
 
 
 def copy_for_whole_blocks(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> ir.Kernel:
@@ -32,10 +35,17 @@ def copy_for_whole_blocks(kernel: ir.Kernel, schedule: Schedule, costs: CostMode
     ((region, layout),) = laid_out(kernel, schedule)
     body, lanes = region.blocks[0], layout.lanes
     limit = _MAX_COPIED if schedule.machine.mask_registers else 2 * _MAX_COPIED
-    if not lanes or costs[body].size * layout.parts > limit:
+    if not lanes or layout.refills:
+        return kernel
+    cost = costs[body]
+    if len(kernel.extents) == 1 and cost.is_guess and cost.gathers_in_loops:
+        # Such items gain least from the last few lanes, and their masked copy takes longest to compile.
+        schedule.remainder = VectorLayout()
+        return with_blocks(kernel, {region: (body, copied(body, {}, {}))})
+    if cost.size * layout.parts > limit:
         return kernel
     # With no long loop to wait in, one register at a time is as quick, and much less to compile.
-    is_kept = costs[body].is_guess or layout.shape[0] < lanes
+    is_kept = cost.is_guess or layout.shape[0] < lanes
     schedule.remainder = layout if is_kept else VectorLayout(lanes, (lanes, 1, 1))
     return with_blocks(kernel, {region: (body, copied(body, {}, {}))})
 
@@ -136,7 +146,7 @@ class _TruncationNarrower(ir.Rewriter):
                 is_small = builder.op(
                     "lt", builder.cast(builder.op("add", value, _SMALL), ir.U64), 2 * _SMALL
                 )
-            builder.emit(ir.Check(is_small, _NEVER_REPORTED, ()))
+            builder.emit(ir.Check(is_small, NEVER_REPORTED, ()))
 
     def _narrow(self, value: ir.Value) -> _Narrowed | None:
         if value in self.narrowed:

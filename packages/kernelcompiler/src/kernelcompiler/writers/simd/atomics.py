@@ -10,6 +10,7 @@ from .code import FALSE, VectorCode
 from .gathers import VectorAccess
 from .masks import Mask, is_full
 from .memory import VectorMemory
+from .shuffles import count_off
 from .values import Value, is_uniform, operand
 
 
@@ -131,16 +132,10 @@ class Atomics:
 
     def _count_off(self, address: str, value: Value, mask: Mask, is_alone: Operand) -> Value:
         """One addition for all items, each of which gets what it would have seen in its turn."""
-        code, lanes, type = self.code, self.lanes, value[0].type
-        zero, total, before = constant(type, 0, lanes), constant(type, 0), []
-        for part, active in zip(value, mask):
-            own = running = code.op("select", active, operand(code, part), zero)
-            for distance in (1 << power for power in range(lanes.bit_length() - 1)):
-                running = code.op(
-                    "add", running, code.shuffle(zero, running, range(lanes - distance, 2 * lanes - distance))
-                )
-            before.append(code.op("add", code.op("sub", running, own), total))
-            total = code.op("add", total, code.extract(running, lanes - 1))
+        code, type = self.code, value[0].type
+        zero = constant(type, 0, self.lanes)
+        own = [code.op("select", active, operand(code, part), zero) for part, active in zip(value, mask)]
+        before, total = count_off(code, own)
         old = single(code, "add", type, address, [total], is_alone)
         return tuple(code.op("add", part, old) for part in before)
 

@@ -20,7 +20,7 @@ _MAX_UNBRANCHED = 16
 _DEAR = frozenset(("div", "sqrt", "floordiv", "mod", "quot", "rem", *ir.ops.MATH))
 
 
-class _LeaveTarget(NamedTuple):
+class LeaveTarget(NamedTuple):
     exit: str
     arrived: MaskSlot | None
     """The items that have got to the exit, unless all that enter will."""
@@ -29,10 +29,13 @@ class _LeaveTarget(NamedTuple):
 class Body(Checks):
     run_region: Callable[[ir.Region], None]
 
+    @functools.cached_property
+    def _targets(self) -> dict[ir.Node, LeaveTarget]:
+        return {}
+
     def run(self, body: ir.Block, restart: str = "") -> None:
         self.empty = end = self.code.new_label("done")
         self.restart = restart
-        self._targets: dict[ir.Node, _LeaveTarget] = {}
         with self.code.scope():
             self.block(body)
         self.code.start(end)
@@ -73,11 +76,12 @@ class Body(Checks):
 
     @contextlib.contextmanager
     def _inside(self, node: ir.Node, empty: str) -> Iterator[None]:
-        outer = self.kept, self.empty
+        outer = self.kept, self.empty, self.is_divergent
+        self.is_divergent |= self.flow.diverges(node)
         self.kept, self.empty = self.kept | self.flow.kept(node), empty
         with self.code.scope():
             yield
-        self.kept, self.empty = outer
+        self.kept, self.empty, self.is_divergent = outer
 
     def _go_on_with(self, mask: Mask) -> None:
         self.mask = self.masks.lasting(mask)
@@ -131,7 +135,13 @@ class Body(Checks):
             return masks.empty if ends else mask
         through = MaskSlot(masks, masks.empty) if node in self.flow.narrows and not ends else None
         self.mask, after = masks.lasting(mask), code.new_label("joined")
-        code.unless(masks.any(mask), after, likely=False if _is_failure(block) else None)
+        code.unless(
+            masks.any(mask),
+            after,
+            likely=False
+            if _is_failure(block) or (isinstance(node, ir.Unlikely) and block is node.blocks[0])
+            else None,
+        )
         with self._inside(node, after):
             self.block(block)
             if through:
@@ -153,7 +163,7 @@ class Body(Checks):
     def _leavable(self, node: ir.Node) -> Iterator[str]:
         before, diverges = self.mask, self.flow.diverges(node)
         arrived = MaskSlot(self.masks, self.masks.empty) if node in self.flow.narrows else None
-        target = self._targets[node] = _LeaveTarget(self.code.new_label("left"), arrived)
+        target = self._targets[node] = LeaveTarget(self.code.new_label("left"), arrived)
         with self._inside(node, target.exit if diverges else self.empty):
             yield target.exit
         self.code.start(target.exit)
@@ -193,7 +203,7 @@ class Body(Checks):
             self.code.jump(top)
 
     def _for(self, node: ir.For) -> None:
-        count = trips(node) if self.schedule.unrolls else None
+        count = trips(node) if self.schedule.unrolls and not isinstance(node, ir.Rolled) else None
         if count is not None and count * size_of(node.blocks[0]) * self.layout.parts <= MAX_UNROLLED:
             if not any(isinstance(inner, ir.Region) for inner in ir.walk(node.blocks[0])):
                 self._unrolled_for(node, count)
@@ -293,7 +303,13 @@ def _is_failure(block: ir.Block) -> bool:
 
 
 def _expectation(node: ir.If) -> bool | None:
-    return False if _is_failure(node.blocks[0]) else True if _is_failure(node.blocks[1]) else None
+    return (
+        False
+        if isinstance(node, ir.Unlikely) or _is_failure(node.blocks[0])
+        else True
+        if _is_failure(node.blocks[1])
+        else None
+    )
 
 
 _HANDLERS: dict[type, str | Callable[[Body, Any], Any]] = {
@@ -305,6 +321,7 @@ _HANDLERS: dict[type, str | Callable[[Body, Any], Any]] = {
     ir.Atomic: "atomic",
     ir.Check: "check",
     ir.Index: "index",
+    ir.Leader: "leader",
     ir.Ballot: "ballot",
     ir.Shuffle: "shuffle",
     ir.If: "_if",

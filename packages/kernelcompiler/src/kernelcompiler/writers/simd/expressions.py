@@ -46,6 +46,8 @@ class Expressions:
         """The active items. Code only runs while there is one, unless it has no effect."""
         self.kept: set[ir.Var] = set()
         """The variables that inactive items still need."""
+        self.is_divergent = False
+        """Whether some inactive items may be waiting to go on."""
         self.spare: tuple[Mask, set[ir.Var]] | None = None
         """More items than `mask`, which need no variable but those of the set. Using it saves a mask."""
         self.prefetches = self.schedule.prefetches
@@ -78,6 +80,10 @@ class Expressions:
         if not is_uniform(value) and self.flow.stride(node) == 0:
             value = self.arithmetic.uniform(self.first_lane(value))
         self.values[node] = value
+
+    def leader(self, node: ir.Leader) -> Value:
+        spill = self.memory.spill(0, node.type).fill(self.get(node.args[0]))
+        return self.arithmetic.uniform(self.code.cast(spill.get(self.masks.first(self.mask)), node.type))
 
     def op(self, node: ir.Op) -> Value:
         if node.op in ("floordiv", "mod") and (quick := self._divide_small(node)):
@@ -178,7 +184,13 @@ class Expressions:
             return butterfly.load(lambda: self.memory.gather(access, self.mask, is_rare=True))
         if length := self.frame.lookups.get(node):
             access = access._replace(table=(length, self.frame.span(node.buffer)[1]))
-        return self.memory.load(access, self.mask, self.flow.neighbourhoods.get(node, (0, 0)))
+        mask = self.masks.full if self._is_side_by_side(node) else self.mask
+        return self.memory.load(access, mask, self.flow.neighbourhoods.get(node, (0, 0)))
+
+    def _is_side_by_side(self, node: ir.Load | ir.Store) -> bool:
+        """Whether it is to one element of a private array, which idle lanes have room for too."""
+        is_private = node.buffer.space is ir.Space.PRIVATE and node.buffer not in self.frame.punned
+        return is_private and is_uniform(self.get(node.args[0]))
 
     def _butterfly(self, node: ir.Load | ir.Store, access: VectorAccess) -> Butterfly | None:
         is_shuffled = node in self.frame.butterflies and not is_uniform(access.offset)
@@ -210,7 +222,8 @@ class Expressions:
     def store(self, node: ir.Store) -> None:
         access, value = self._access(node), self.get(node.args[1])
         if node.buffer.space is ir.Space.PRIVATE and is_uniform(self.get(node.args[0])):
-            self.memory.merge(access, value, self.mask)
+            is_free = self._is_side_by_side(node) and not (self.is_divergent or self.schedule.has_barriers)
+            self.memory.merge(access, value, self.masks.full if is_free else self.mask)
         elif butterfly := self._butterfly(node, access):
             vectors = [self.code.splat(operand(self.code, part), self.layout.lanes) for part in value]
             butterfly.store(

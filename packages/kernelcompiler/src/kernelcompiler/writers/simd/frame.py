@@ -106,6 +106,8 @@ class RunFunction(EntryPoint):
         self.prefetched_in_loops = {self.nodes[number] for number in schedule.prefetched_in_loops}
         self.scratch_bytes = 0
         self.has_streamed = False
+        self.unpacked = 0
+        """How many lanes of gathers have become scalar loads."""
         self.privatised: dict[ir.Buffer, Tally] = {}
         self.alone = StackSlot(self.code, int64(0))
         """The first word at `%thread`."""

@@ -13,8 +13,10 @@ from .masks import Mask, Masks, Spill, is_full
 from .ramps import as_ramp
 from .values import MAX_OFFSET, Part, Ramp, Value, is_scalar, operand
 
-_LOAD_AND_INSERT = 2
+_LOAD_AND_INSERT = 1
 """The cycles for each lane above which scalar loads beat a gather."""
+_MAX_UNPACKED = 320
+"""In lanes, over a kernel. They take much longer to compile."""
 
 
 class VectorAccess(NamedTuple):
@@ -54,7 +56,9 @@ class Gathers:
         code, type = self.code, access.type
         if access.table:
             return self._look_up(access, mask, *access.table)
-        if self.machine.gather_cycles > _LOAD_AND_INSERT and not is_rare:
+        is_quicker = self.machine.gather_cycles > _LOAD_AND_INSERT and not is_rare
+        if is_quicker and (self.frame.unpacked < _MAX_UNPACKED or not self.machine.gathers):
+            self.frame.unpacked += self.masks.layout.items
             return tuple(self._load_lanes(access, part) for part in self.lane_addresses(access, mask))
         in_words = type.size < 4 and access.unit == access.alignment == type.size
         if self.machine.gathers and in_words:
@@ -80,11 +84,20 @@ class Gathers:
                 [code.address(self.address(access, r.base), k, access.unit) for k in r.offsets] for r in ramps
             ]
         chosen = (code.op("select", active, operand(code, at), 0) for at, active in zip(access.offset, mask))
-        offsets = self.spill_offsets(access._replace(offset=tuple(chosen)))
-        return [
-            [self.address(access, offsets.get(int64(first + lane))) for lane in range(lanes)]
-            for first in range(0, len(mask) * lanes, lanes)
+        return [[self.address(access, at) for at in self._scalars(code.splat(v, lanes))] for v in chosen]
+
+    def _scalars(self, offsets: Operand) -> list[Operand]:
+        """They leave the register two at a time, which takes less long than going through memory."""
+        code, lanes = self.code, self.lanes
+        if offsets.type is not ir.I32 or lanes == 1:
+            return [code.extract(offsets, lane) for lane in range(lanes)]
+        pairs = code.reinterpret(offsets, ir.I64, lanes // 2)
+        # Empty assembly keeps LLVM from undoing that. With `freeze`, LLVM 22 loses the truncation.
+        words = [
+            code.value(ir.I64, 0, f'call i64 asm "", "=r,0"({code.extract(pairs, k)})')
+            for k in range(lanes // 2)
         ]
+        return [half for word in words for half in (code.cast(word, ir.I32), code.op("shr", word, 32))]
 
     def _load_lanes(self, access: VectorAccess, addresses: Sequence[str]) -> Operand:
         code, type = self.code, access.type

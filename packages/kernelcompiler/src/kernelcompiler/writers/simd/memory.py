@@ -141,6 +141,8 @@ class VectorMemory(Gathers):
         # Part by part, because the spare lanes of one may lie on the next.
         for run, part, active in zip(runs, value, mask):
             old = self._load_run(access, run, full)
+            if not self.machine.mask_registers:  # Or LLVM makes a masked store of it, which is slower.
+                old = code.value(old.type, old.lanes, f"freeze {old}")
             store_some(
                 code, code.op("select", active, operand(code, part), old), run.address, access.alignment, full
             )

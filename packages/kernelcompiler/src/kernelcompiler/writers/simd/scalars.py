@@ -49,7 +49,11 @@ class ScalarBody(Body):
     def _for(self, node: ir.For) -> None:
         """An innermost loop polls between strips of trips, since LLVM leaves a loop with a call alone."""
         work, code = polled_work(node, 0), self.code
-        if not work or any(inner.effects.repeats for inner in ir.walk(node.blocks[0])):
+        if (
+            not work
+            or isinstance(node, ir.Rolled)
+            or any(inner.effects.repeats for inner in ir.walk(node.blocks[0]))
+        ):
             self._even_for(node)
             return
         start, stop = map(self.scalar, node.args)
@@ -62,7 +66,12 @@ class ScalarBody(Body):
             count = code.cast(code.op("min", left, constant(left.type, longest)), node.type)
             self.frame.poll(work, code.cast(count, ir.I32))
             position.set(end := code.increased(first, count))
-            with code.count(first, end) as counter:
-                self.values[node] = (counter,)
+            # Counting in the width of addresses saves LLVM a second counter.
+            wide = ir.I64 if node.type is ir.I32 else node.type
+            with code.count(code.cast(first, wide), code.cast(end, wide)) as counter:
+                is_narrow = wide is not node.type
+                self.values[node] = (
+                    code.value(ir.I32, 0, f"trunc nsw {counter} to i32") if is_narrow else counter,
+                )
                 self.block(node.blocks[0])
             code.branch(code.op("lt", end, stop), top, done, likely=False)

@@ -44,6 +44,20 @@ def permute(code: VectorCode, source: Operand, choice: Operand) -> Operand:
     return result
 
 
+def count_off(code: VectorCode, vectors: Sequence[Operand]) -> tuple[list[Operand], Operand]:
+    """For each lane the sum of the integers before it, through all the vectors, and then their total."""
+    type, lanes = vectors[0].type, vectors[0].lanes
+    zero, total, before = constant(type, 0, lanes), constant(type, 0), []
+    for own in vectors:
+        running = own
+        for distance in (1 << power for power in range(lanes.bit_length() - 1)):
+            moved = code.shuffle(zero, running, range(lanes - distance, 2 * lanes - distance))
+            running = code.op("add", running, moved)
+        before.append(code.op("add", code.op("sub", running, own), total))
+        total = code.op("add", total, code.extract(running, lanes - 1))
+    return before, total
+
+
 def spread(code: VectorCode, active: Operand, lanes: Sequence[int | None]) -> Operand:
     """A mask that has the given lanes of another, and nothing where there is None."""
     if active.number:

@@ -10,10 +10,13 @@ from .code import FALSE, TRUE, StackSlot, int64
 from .frame import EntryPoint, PlanFunction, RunFunction
 from .items import ItemBox
 from .privatisation import plan_copies, start_copies
+from .refills import run_refilling
 from .scalars import ScalarBody
 
 _SQUARE, _STRIP = 128, 1024
 """The side of a square tile, and the height of one that is a cache line wide."""
+_LEAST_CHUNKS, _MOST_REFILLS = 8, 32
+"""Where lanes are refilled: the chunks for each thread, and the blocks in a chunk."""
 _MIN_PEELED, _MIN_PEELED_TO_STREAM = 32, 8
 """In blocks: shorter rows are not worth aligning."""
 
@@ -35,6 +38,7 @@ class _Tiling:
     def __init__(self, function: EntryPoint) -> None:
         schedule = function.schedule
         self.code, (self.layout,) = function.code, schedule.layouts
+        self.remainder = schedule.remainder
         self.extents = width, height, depth = function.extents()
         is_large = self.code.op("le", schedule.streaming_items, self.code.product(self.extents))
         self.is_streamed = is_large if schedule.streamed else FALSE
@@ -54,7 +58,10 @@ class _Tiling:
     def _share(self, threads: int) -> Operand:
         """A block, or less of one if some thread would otherwise be left without."""
         code, layout = self.code, self.layout
-        if layout.parts == 1:
+        if layout.refills:  # Lanes are idle at the end of each batch.
+            each = code.ceiling_quotient(self.extents[0], threads * _LEAST_CHUNKS * layout.items)
+            return code.op("mul", code.op("min", each, _MOST_REFILLS), layout.items)
+        if layout.parts == 1 or self.remainder == VectorLayout():
             return int64(layout.items)
         each = code.ceiling_quotient(self.extents[0], threads * layout.lanes)
         return code.op("mul", code.op("min", each, layout.parts), layout.lanes)
@@ -123,6 +130,9 @@ class _Sweep:
         code = self.code
         counted = ir.I32 if self.kernel.extents[0].type is ir.I32 else ir.I64
         start, stop = code.cast(corner[0], counted), code.cast(stop, counted)
+        if self.layout.refills:
+            run_refilling(self.frame, self.layout, self.general, start, stop)
+            return
         if self.schedule.remainder:
             self._row_in_stretches([start, *corner[1:]], stop, bottom)
             return
@@ -175,7 +185,7 @@ class _Sweep:
             self._block(layout, corner, (right, bottom))
             return
         bottom = code.op("min", bottom, code.op("add", y, layout.shape[1]))
-        with code.count(y, bottom) as row, code.count(x, right, layout.lanes) as column:
+        with code.count(y, bottom) as row, code.count(x, right, remainder.shape[0]) as column:
             self._block(remainder, [column, row, z], (right,))
 
     def _block(
