@@ -1,11 +1,13 @@
 """Updates that meet, wherever they go. This file runs itself in a process that has five threads."""
 
+import mmap
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -168,6 +170,21 @@ def check_launches_from_several_threads_lose_nothing():
         list(map(method, threads))
     expected = np.bincount(at, w + 1, len(out)) + 7 * (np.arange(len(out)) % 7 == 0)
     assert np.array_equal(out, 24 * expected)
+
+
+def check_processes_that_share_an_array_lose_nothing():
+    out, at, w = case(70_000, 100_000)
+    launch(add_often, out[:2], 1, items=1)
+    out = np.frombuffer(mmap.mmap(-1, out.nbytes), out.dtype)
+    launch(add, out, at, w, items=len(at), times=1)
+    with warnings.catch_warnings(action="ignore"):
+        child = os.fork()
+    launch(add, out, at, w, items=len(at), times=10)
+    launch(add_often, out[:2], 10**7, items=1, times=1)
+    if not child:
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert np.array_equal(out, 21 * np.bincount(at, w, len(out)) + 10**7 * (np.arange(len(out)) < 2))
 
 
 def check_a_launch_that_is_shared_in_mid_item():

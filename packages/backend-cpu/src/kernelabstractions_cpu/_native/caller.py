@@ -34,6 +34,7 @@ _LONGEST_WITH_THE_GIL = 50_000
 _BETWEEN_SIGNAL_CHECKS = 40_000_000
 
 _HUGE = 1 << 30
+_IN_THIS_PROCESS = 1
 
 
 def launch(program: Routines, arguments: Pointer, geometry: int) -> int:
@@ -109,7 +110,7 @@ def run_batch(thread: Thread, first: int, stop: int) -> None:
 
 
 def claim(job: Job) -> int:
-    job.claimed = atomic_replace(job.program.pool.updating, 2, 3)
+    job.claimed = job.has_atomics == _IN_THIS_PROCESS and atomic_replace(job.program.pool.updating, 2, 3)
     return job.claimed
 
 

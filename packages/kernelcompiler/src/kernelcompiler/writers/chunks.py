@@ -10,10 +10,12 @@ A module defines two functions:
 `arguments` holds 8-byte slots: the address of each global buffer of `ir.buffers`, then each of
 `ir.params`, in its own type, at the slot's low end. No extent is 0.
 
-`plan` stores seven i64, of which it may leave out the last three if they are 0: the number of chunks; a rough
-count of the cycles that one takes; the bytes of scratch memory that a thread needs; 1 if that count is only a
-guess, because some loop's length is not known at launch; 1 if it changes global memory atomically; the number
-of pages that threads may make copies of; and the address of the function that merges those.
+`plan` stores seven i64, of which it may leave out the last three if they are 0:
+
+- The number of chunks, a rough count of the cycles that one takes, and a thread's bytes of scratch memory.
+- 1 if that count is only a guess, because some loop's length is not known at launch, else 0.
+- 1 if it changes global memory atomically, or 2 if other processes may share that memory, else 0.
+- The number of pages that threads may make copies of, and the address of the function that merges those.
 
 `run` runs the chunks from `first` up to `stop` less 1. `scratch` is this thread's, aligned to
 `SCRATCH_ALIGNMENT`, with undefined contents. After streaming stores it must fence before it returns.

@@ -1,10 +1,14 @@
 """Where the writer should use another sequence of instructions than the plain one, and what that needs."""
 
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from ... import ir
 from ...analysis.intervals import bounds
 from ...signature import Facts, exact
+from .. import remarks
 from ..alias_versioning import guard_overlap
 from ..atomics import privatisable
 from .cost_model import CostModels
@@ -28,8 +32,11 @@ def privatise_atomics(kernel: ir.Kernel, facts: Facts, schedule: Schedule, costs
     others = [buffer for buffer in buffers if buffer not in ops]
     if not ops or (not kernel.distinct and guard_overlap(facts, len(ops), [*ops, *others])):
         return
+    accesses = costs[kernel.body].accesses
     for buffer, op in ops.items():
-        updates = sum(each.weight for each in costs[kernel.body].accesses if each.node.buffer is buffer)
+        text = f"each thread updates its own copy of the busy parts of `{buffer.name}`, merged later"
+        remarks.add(next(each.node for each in accesses if each.node.buffer is buffer), "privatised", text)
+        updates = sum(each.weight for each in accesses if each.node.buffer is buffer)
         schedule.privatised[buffers.index(buffer)] = op
         schedule.updates[buffers.index(buffer)] = min(updates, _MAX_UPDATES)
 
@@ -45,8 +52,23 @@ def declare_arguments(kernel: ir.Kernel, schedule: Schedule) -> ir.Kernel:
     )
     geometries = [value for buffer in measured for axis in buffer.geometry for value in axis]
     values = dict.fromkeys([*kernel.extents, *geometries, *ir.params(kernel)])
-    declaration = ir.Declare([value for value in values if isinstance(value, ir.Param)], buffers)
+    params = [value for value in values if isinstance(value, ir.Param)]
+    atomics = (node for node in ir.walk(kernel.body) if isinstance(node, ir.Atomic) and node.op != "load")
+    if targets := [*dict.fromkeys(node.buffer.source for node in atomics if node.buffer.source)]:
+        schedule.atomic_scope = len(params)
+        params.append(ir.Param(ir.I64, targets[0].through(atomic_scope, *targets[1:])))
+    declaration = ir.Declare(params, buffers)
     return replace(kernel, body=[declaration, *kernel.body])
+
+
+def atomic_scope(*arrays: Any) -> int:
+    """1 if NumPy allocated all of them, or 2 if other processes may share one."""
+    for array in arrays:
+        while isinstance(array, np.ndarray):
+            array = array.base
+        if array is not None:
+            return 2
+    return 1
 
 
 def look_up_in_registers(kernel: ir.Kernel, schedule: Schedule) -> None:

@@ -86,6 +86,8 @@ class Schedule:
     """The buffers that threads may accumulate in copies of, with their atomic operations."""
     updates: dict[int, int] = field(default_factory=dict)
     """About how many of those operations an item makes on each."""
+    atomic_scope: int | None = None
+    """If the kernel changes global memory atomically, which parameter says who else may."""
     lookups: dict[int, int] = field(default_factory=dict)
     """The loads from a table that is kept in registers, with its length."""
     butterflies: tuple[int, ...] = ()

@@ -28,10 +28,6 @@ class EntryPoint:
         self.code = code = VectorCode(module, head)
         self.kernel, self.schedule, self.nodes = kernel, schedule, list(ir.walk(kernel.body))
         self.arrays = arrays = [buffer for buffer in ir.buffers(kernel) if buffer.space is ir.Space.GLOBAL]
-        self.has_atomics = any(
-            isinstance(node, ir.Atomic) and node.op != "load" and node.buffer.space is ir.Space.GLOBAL
-            for node in self.nodes
-        )
         self.pointers = {
             buffer: code.assign(f"load ptr, ptr {code.address('%arguments', slot, _WORD)}")
             for slot, buffer in enumerate(arrays)
@@ -74,7 +70,9 @@ class PlanFunction(EntryPoint):
         cycles = self.schedule.item_cycles if is_scalar else self.schedule.cycles
         cost = self.code.op("mul", vectors, int(min(2 + cycles, 1e12)))
         words = self.code.product(counts), cost, int64(scratch), int64(self.schedule.is_guess)
-        for slot, word in enumerate((*words, int64(self.has_atomics), *copies)):
+        number = self.schedule.atomic_scope
+        scope = int64(0) if number is None else [*self.params.values()][number]
+        for slot, word in enumerate((*words, scope, *copies)):
             self.code.store(word, self.code.address("%plan", slot, _WORD))
         self.code.terminate("ret void")
 
@@ -125,7 +123,7 @@ class RunFunction(EntryPoint):
         module.declarations.update(dict.fromkeys(("ka_fail", "ka_print", "ka_poll"), ""))
 
     def _ask_if_alone(self) -> None:
-        if self.has_atomics:
+        if self.schedule.atomic_scope is not None:
             self.alone.set(Operand(ir.I64, 0, self.code.assign("load volatile i64, ptr %thread")))
 
     def finish(self) -> None:

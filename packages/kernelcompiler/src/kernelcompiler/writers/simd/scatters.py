@@ -18,7 +18,7 @@ _LONGEST_ROW = 16
 
 def rows_of(updates: Iterable[ir.Atomic]) -> list[dict[ir.Atomic, int]]:
     """Those whose offsets differ by small constants, with the constants."""
-    offsets, rows = Offsets(), []
+    offsets, rows = Offsets(), list[dict[ir.Atomic, int]]()
     latest: dict[object, dict[ir.Atomic, int]] = {}
     for node in updates:
         offset = offsets[node.args[0]]
