@@ -99,10 +99,10 @@ def launches(backend: ka.Backend, n: int, wait: Any) -> list[tuple[str, float]]:
         "ki": ki,
         "n": n,
         "clear": clear,
-        "long": ka.zeros(backend, 2000),
-        "longer": ka.zeros(backend, 2001),
+        "long": ka.zeros(backend, 9000),
+        "longer": ka.zeros(backend, 9001),
     }
-    names |= {"few": itertools.cycle(range(1, 50)), "many": itertools.cycle(range(257, 2000))}
+    names |= {"few": itertools.cycle(range(1, 50)), "many": itertools.cycle(range(257, 9000))}
     return [(text, _times([(text, names)], wait)[0]) for text in LAUNCHES]
 
 

@@ -66,7 +66,7 @@ class CpuBackend(StoringBackend[CpuProgram]):
             block = np.empty(nbytes + _ALIGNMENT - 1, np.uint8)
         except ValueError:  # NumPy's word for a size past its own limit.
             raise MemoryError(f"cannot allocate {nbytes} bytes") from None
-        start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % _ALIGNMENT
+        start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % _ALIGNMENT
         return block[start : start + nbytes]
 
     def allocator(self, shape: tuple[int, ...], dtype: Any, near_host: bool = False) -> Callable[[], Any]:

@@ -10,7 +10,7 @@ from kernelinterface import is_plain
 from . import _space
 from ._transport import keep_source
 
-_MAX_REMEMBERED = 256
+_MAX_REMEMBERED = 2048
 _CALLS_PER_SHORTCUT = 32
 _MAX_KNOWN = 8
 _USAGE = "a kernel is bound to a backend and then launched: kernel(backend)(*args, ndrange=...)"
@@ -149,7 +149,7 @@ class BoundKernel(_Callable):
         return act(_space.dividing_group(tuple(map(len, ranges)), self.backend.capabilities))
 
     def _sizes(self, ndrange: Any, workgroupsize: Any) -> tuple[tuple[range, ...], tuple[int, ...] | None]:
-        if self.ndrange is self.workgroupsize is workgroupsize is None and ndrange is not None:
+        if self.ndrange is None and self.workgroupsize is workgroupsize is None and ndrange is not None:
             return _space.ranges_of(ndrange), None
         ranges = _agree("ndrange", self.ndrange, ndrange, _space.ranges_of)
         if ranges is None:

@@ -255,7 +255,7 @@ class DeviceArray(Operators):
 
 class _Unfinished(DeviceArray):
     __slots__ = ()
-    __init__, __setattr__ = object.__init__, object.__setattr__
+    __init__, __setattr__ = object.__init__, object.__setattr__  # type: ignore[assignment]
 
 
 def _setter() -> Callable[..., None]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from kernelinterface import Dim3, Geometry
 from .device import Device
 
 WARP = 32
+_START = Dim3(0, 0, 0)
 
 
 class Launch(NamedTuple):
@@ -55,6 +57,11 @@ def plan(geometry: Geometry, tiling: ThreadTiling, device: Device, limits: Dim3)
     """The launches that cover a geometry. `limits` bounds a group along each axis."""
     threads = tiling.threads(geometry.extents)
     group = _fit(tiling.group, threads, limits) if tiling.group and geometry.automatic else geometry.group
+    counts = Dim3(*map(_cover, threads, group))
+    whole = Dim3(*map(operator.mul, counts, group))
+    fits = max(whole) <= device.max_threads and all(map(operator.le, counts, device.max_groups))
+    if fits and 0 < math.prod(whole) <= (device.max_launch or math.inf):  # Each new size pays for this.
+        return [Launch(counts, group, whole, _START)]
     axes, most_groups = [], device.max_launch and device.max_launch // math.prod(group)
     for count, size, most in zip(threads, group, device.max_groups):
         most = min(most, device.max_threads // size, _cover(count, size) or 1)
@@ -85,7 +92,8 @@ def _fit(best: Dim3, threads: Dim3, limits: Dim3) -> Dim3:
     ):
         group[0] //= 2
         covering[0] = group[0]
+    room = math.prod(best) / math.prod(group)
     for axis in range(3):
-        while math.prod(group) < math.prod(best) and group[axis] * 2 <= covering[axis]:
-            group[axis] *= 2
+        while room > 1 and group[axis] * 2 <= covering[axis]:
+            group[axis], room = group[axis] * 2, room / 2
     return Dim3(*group)

@@ -19,7 +19,7 @@ from .staging import stage
 if TYPE_CHECKING:
     from .backend import QueuedBackend
 
-_MAX_PREPARED = 256
+_MAX_PREPARED = 2048
 
 
 @dataclass(eq=False, slots=True)
