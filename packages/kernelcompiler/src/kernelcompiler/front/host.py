@@ -193,6 +193,8 @@ def _number(cx: Context, thing: Any, kind: kinds.Kind, origin: Origin) -> PyValu
         if kind is not kinds.BOOL and _keeps_changing(cx, path):
             guard(cx, origin, "type", Pinned(type(thing)))
             return Captured(thing, path)
+    elif origin.captured and kind.sort == "f" and not origin.static and not _keeps_changing(cx, path):
+        pass  # NumPy's floats are how constants are written in float32 code.
     elif not origin.static and (kind is not kinds.INT or ir.I64.min <= thing <= ir.I64.max):
         return _parameter(cx, thing, kind, origin)
     elif not origin.static and 0 < thing <= ir.U64.max:  # Too large for a run-time int, as seeds are.

@@ -6,6 +6,7 @@ Only where a whole value matters, as in a comparison or an offset, must it be pr
 
 import dataclasses
 from collections import defaultdict
+from typing import TypeVar
 
 from .. import ir
 from ..analysis.intervals import least
@@ -17,6 +18,7 @@ from .division import at_least, exact_int
 from .pipeline import Pass
 from .simplify import DCE
 
+_Reporter = TypeVar("_Reporter", bound=ir.Check | ir.Index | ir.Report)
 _MODULAR = frozenset(("add", "sub", "mul", "neg", "and", "or", "xor", "not", "select"))
 _WHOLE = frozenset(("floordiv", "mod", "min", "max", "abs", *ir.ops.COMPARISONS))
 
@@ -41,6 +43,11 @@ NARROW = Pass("narrow", narrow, optional=True, cleanup=[DCE])
 
 def _is_shift(node: ir.Op, op: str) -> bool:
     return node.op == op and isinstance(node.args[1], ir.Const) and 0 <= node.args[1].value < I32.bits
+
+
+def _unwidened(value: ir.Value) -> ir.Value:
+    is_cast = isinstance(value, ir.Op) and value.op == "cast" and value.type is I64
+    return value.args[0] if is_cast and value.args[0].type is I32 else value
 
 
 def _negates(node: ir.Node) -> bool:
@@ -151,6 +158,7 @@ class _Narrower(ir.Rewriter):
         """The I32 values that old I64 ones are equal to."""
         self.lows: dict[ir.Value, ir.Value] = {}
         self.leaves: dict[Source | tuple[ir.IdKind, int], ir.Value] = {}
+        self.sites: dict[tuple[ir.Site, tuple[ir.Type, ...]], ir.Site] = {}
         self.variables = {old: ir.Var(I32, old.name) for old in widths.narrowed if isinstance(old, ir.Var)}
 
     def kernel(self, kernel: ir.Kernel) -> ir.Kernel:
@@ -193,9 +201,21 @@ class _Narrower(ir.Rewriter):
             self.builder.assign(self.variables[node.var], self.low(node.args[0]))
         elif isinstance(node, ir.Access) and node.buffer in self.widths.narrowed:
             return self.copy(node, (self.low(node.args[0]), *self.values(node.args[1:])))
+        elif isinstance(node, ir.Check | ir.Report):
+            return self._reporting(node, self.values(node.args))
         else:
             return self.copy(node)
         return None
+
+    def _reporting(self, node: _Reporter, args: tuple[ir.Value, ...]) -> _Reporter:
+        """A message's numbers need not be widened for the host."""
+        count = len(args) - len(node.site.types)
+        values = [_unwidened(value) for value in args[count:]]
+        if (key := (node.site, tuple(value.type for value in values))) not in self.sites:
+            self.sites[key] = dataclasses.replace(node.site, types=key[1])
+        result = self.builder.emit(ir.clone(node, (*args[:count], *values)))
+        result.site = self.sites[key]
+        return result
 
     def _operation(self, node: ir.Op) -> ir.Node | None:
         first = node.args[0]
@@ -217,7 +237,8 @@ class _Narrower(ir.Rewriter):
                 self.block(node.blocks[0])
             return None
         if isinstance(node, ir.Index):
-            self.whole[node] = builder.emit(ir.Index(args[0], args[1], node.site, self.values(node.args[2:])))
+            index = ir.Index(args[0], args[1], node.site, ())
+            self.whole[node] = self._reporting(index, (*args, *self.values(node.args[2:])))
             return None
         assert isinstance(node, ir.Op)
         if node.op in ("floordiv", "mod"):

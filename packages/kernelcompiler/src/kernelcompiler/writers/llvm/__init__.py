@@ -3,6 +3,6 @@
 # ruff: noqa: F401
 # mypy: implicit-reexport
 
-from .operations import apply, to_word
+from .operations import apply
 from .routines import Routines
 from .text import Function, Module, Operand, constant, suffix, type_name, vector_of

@@ -34,13 +34,6 @@ def apply(code: Function, op: str, type: ir.Type, args: Sequence[Operand], fastm
     return _integer(code, op, args)
 
 
-def to_word(code: Function, value: Operand) -> Operand:
-    """A U64 with the bits of `value` at its low end, as `runtime.reports.decode` takes it."""
-    if value.type.is_float:
-        value = apply(code, "bitcast", value.type.unsigned, [value])
-    return _cast(code, value, ir.U64)
-
-
 def _binary(code: Function, instruction: str, left: Operand, right: Operand) -> Operand:
     return code.value(left.type, left.lanes, f"{instruction} {left}, {right.text}")
 

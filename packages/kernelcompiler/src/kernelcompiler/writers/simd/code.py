@@ -11,6 +11,7 @@ from ..llvm import Function, Module, Operand, apply, constant, type_name
 
 TRUE, FALSE = constant(ir.BOOL, True), constant(ir.BOOL, False)
 
+_MAX_STRAIGHT = 1024
 _NEUTRAL = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "quot": 1}
 
 
@@ -24,12 +25,27 @@ class VectorCode(Function):
     def __init__(self, module: Module, head: str) -> None:
         super().__init__(module, head)
         module.functions.append(self)
+        self._straight = 0
+        """The instructions since the last real branch."""
         self.known: dict[Any, Any] = {}
         """What has been computed on every path to this point."""
         self.mask_bytes = 0
         """The size of a vector register, if masks are kept in those."""
         self.sums: dict[Operand, tuple[Operand, int]] = {}
         """The signed scalars that are another plus a constant."""
+
+    def emit(self, instruction: str) -> None:
+        """A long block is cut, by a jump that no pass removes, since selecting and scheduling it is quadratic."""
+        self._straight += 1
+        if self._straight > _MAX_STRAIGHT and " = phi " not in instruction and not self.terminated:
+            self._straight, label = 0, self.new_label("cut")
+            self.terminate(f'callbr void asm sideeffect "", ""() memory(none) to label %{label} []')
+            self.start(label)
+        super().emit(instruction)
+
+    def branch(self, condition: Operand, then: str, otherwise: str, likely: bool | None = None) -> None:
+        self._straight *= condition.number is not None
+        super().branch(condition, then, otherwise, likely)
 
     def compute(self, instruction: str) -> str:
         if instruction not in self.known:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ... import ir
 from ...passes.simd.schedule import MAX_ITEMS, Schedule
 from .. import chunks
-from ..llvm import Module, Operand, constant, to_word
+from ..llvm import Module, Operand, constant
 from .code import TRUE, StackSlot, VectorCode, int64
 from .items import unravel
 
@@ -182,7 +182,10 @@ class RunFunction(EntryPoint):
         """Pass on one item's failure, with its global id, or its `print`."""
         code, words = self.code, self.scratch("report", _WORD * ir.MAX_SITE_VALUES)
         for slot, value in enumerate(values):
-            code.store(to_word(code, value), code.address(words, slot, _WORD))
+            # At the slot's low end. LLVM takes cubic time over one extension with many such uses.
+            code.store(
+                code.cast(value, ir.U8) if value.type is ir.BOOL else value, code.address(words, slot, _WORD)
+            )
         head = "ptr %thread", int64(self.sites[site]), f"ptr {words}", int64(len(values))
         ids = [item[axis] for axis in self.schedule.axes] if site.error else ()
         code.call("void", "ka_fail" if site.error else "ka_print", *head, *ids)
