@@ -11,12 +11,12 @@ enum { OK = 0, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, INVALID_PTX = 218, INVA
 #define NEEDS_CONTEXT if (!contexts[depth]) return INVALID_CONTEXT
 #define LOG(...) if (logging) sprintf(calls + strlen(calls), __VA_ARGS__)
 
-typedef struct { intptr_t context; } *Handle;
+typedef struct { intptr_t context, time; } *Handle;
 static __thread intptr_t contexts[8];
 static __thread int depth;
 size_t used;
-int logging, refuse_code, retained, failing, bell_word, others_busy;
-intptr_t capturing;
+int logging, refuse_code, retained, failing, bell_word, spilled, others_busy;
+intptr_t capturing, milliseconds; /* Each kernel takes one. */
 char calls[1 << 16];
 
 static int create(Handle *handle) {
@@ -38,6 +38,7 @@ static int attribute(int *result, int which) {
     *result = values[which];
     return OK;
 }
+static int of_function(int *result, int which) { *result = which == 4 ? 40 : spilled; return OK; }
 static int retain(intptr_t *result, int ordinal) { *result = 100 + ordinal, retained |= 1 << ordinal; return OK; }
 static int current(intptr_t *result) { *result = contexts[depth]; return OK; }
 static int set_current(intptr_t context) { contexts[depth] = context; return OK; }
@@ -62,7 +63,12 @@ static int load(Handle *module, char *code, unsigned options, int *names, char *
     strcpy(values[0], "line 1: no such instruction");
     return INVALID_PTX;
 }
-static int record(Handle event, void *stream) { NEEDS_CONTEXT; event->context = (intptr_t)stream; return OK; }
+static int record(Handle event, void *stream) {
+    NEEDS_CONTEXT;
+    event->context = (intptr_t)stream, event->time = milliseconds;
+    return OK;
+}
+static int elapsed(float *result, Handle start, Handle end) { *result = end->time - start->time; return OK; }
 static int wait_for(void *stream, Handle event) { LOG("%ld follows %ld;", (long)stream, (long)event->context); return OK; }
 static int record_all(intptr_t context, Handle event) { event->context = -1; return OK; }
 static int query(Handle event) { NEEDS_CONTEXT; return event->context == -1 && others_busy ? NOT_READY : OK; }
@@ -78,6 +84,7 @@ static int launch(Configuration *c, Handle function, void *unused, void **extra)
         block->reports[0] = block->reports[((int64_t *)block->reports)[bell_word]] = 1;
         block->reports[5] = block->ticket;
     }
+    milliseconds++;
     LOG("%ld runs %dx%dx%d of %dx%dx%d with %d;", (long)c->stream, c->grid[0], c->grid[1], c->grid[2],
         c->block[0], c->block[1], c->block[2], c->shared);
     return OK;
@@ -98,7 +105,8 @@ static const struct { const char *name; void *function; } entries[] = {
     {"cuModuleGetFunction", create}, {"cuModuleUnload", in_context}, {"cuFuncSetAttribute", in_context},
     {"cuLaunchKernelEx", launch}, {"cuGetProcAddress", cuGetProcAddress_v2}, {"cuPointerGetAttribute", device_of},
     {"cuCtxRecordEvent", record_all}, {"cuStreamIsCapturing", is_capturing},
-    {"cuThreadExchangeStreamCaptureMode", nothing},
+    {"cuThreadExchangeStreamCaptureMode", nothing}, {"cuEventElapsedTime", elapsed},
+    {"cuFuncGetAttribute", of_function},
 };
 
 int cuGetProcAddress_v2(const char *symbol, void **result, int version, uint64_t flags, int *status) {

@@ -117,6 +117,25 @@ def check_another_device_leaves_the_context_alone(gpu):
         gpu.adopt(SimpleNamespace(__dlpack_device__=array.__dlpack_device__))
 
 
+def check_profiles_take_times_from_events(gpu):
+    array, foreign = ka.ones(gpu, 8), CupyArray(ka.ones(gpu, 8))
+    with ka.profile() as profile:
+        for _ in range(200):
+            double(gpu)(array, ndrange=8)
+        with cupy_stream(77), setting("capturing", 77, ctypes.c_int64):
+            double(gpu)(foreign, ndrange=8)
+    [record] = profile.kernels
+    assert (record.calls, record.captured, round(record.seconds, 6)) == (200, 1, 0.2)
+    assert 0 < record.estimated < 195 and "1 more went into CUDA graphs" in str(profile)
+
+
+def check_explain_gives_the_drivers_registers_and_spills(gpu):
+    text = double(gpu).explain(array := ka.ones(gpu, 8), ndrange=8)
+    assert "registers: each thread has 40" in text and "spills" not in text
+    with setting("spilled", 96):
+        assert "spills 96 bytes" in double(gpu).explain(array, ndrange=8)
+
+
 def check_priority_keeps_order(gpu):
     normal = gpu.stream
     assert logged(lambda: ki.set_priority(gpu, "high")) == [f"{gpu.stream} follows {normal}"]

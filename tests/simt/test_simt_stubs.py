@@ -166,7 +166,9 @@ def test_a_stub_takes_only_launches_that_its_plan_takes_and_packs_the_same(
         plan_enqueue=lambda plan, *rest: plan.test(
             "call", blocks.append, plan.step("tuple", *rest[-1]), expects=False
         ),
-        prepared=lambda geometry: SimpleNamespace(sites=[], launches=[((), None)]),
+        prepared=lambda geometry: SimpleNamespace(
+            sites=[], launches=[((), None, SimpleNamespace(enter=None))]
+        ),
     )
     sources = [ARGS.item(k) for k in range(count)]
 

@@ -89,7 +89,9 @@ def _keyed(scheduled: simd.Scheduled) -> tuple[simd.Scheduled, bytes]:
 
 
 def _load(scheduled: simd.Scheduled, key: bytes) -> CpuProgram:
-    return CpuProgram(scheduled.kernel, lambda: write(scheduled), [key])
+    program = CpuProgram(scheduled.kernel, lambda: write(scheduled), [key])
+    program.scheduled = scheduled
+    return program
 
 
 def _load_rival(rival: simd.Scheduled) -> CpuProgram:

@@ -3,15 +3,21 @@
 import ctypes
 import functools
 import struct
-from collections.abc import Callable, Sequence
+import time
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import kernelinterface as ki
 from kernelcompiler import ir
+from kernelcompiler.passes.remarks import Remark
+from kernelcompiler.passes.simd import Scheduled
 from kernelcompiler.runtime import reports
+from kernelcompiler.runtime.dispatch import Measuring
 
 from . import _jit, _pool
 from ._contest import Contest
+from ._meter import METER
 from ._native.language import WORD, position
 from ._native.records import Routines, SiteReport
 
@@ -26,7 +32,7 @@ _direct_cycles = 4_000_000
 """How much more work may be done without the runtime."""
 
 
-class CpuProgram:
+class CpuProgram(Measuring):
     """A `kernelcompiler.Program`.
 
     `write` returns LLVM text that keeps to `kernelcompiler.writers.chunks`. It is not called if the disk
@@ -35,6 +41,12 @@ class CpuProgram:
 
     announcements: Sequence[Callable[[Any], None] | None] = ()
     """For each array, what to call with it before a launch."""
+    scheduled: Scheduled
+    """What `write` writes, for `explain`."""
+    _name: ki.KernelName | None = None
+    _rival_count = 0
+    _rivals: dict[int, "CpuProgram"] = {}
+    """Those that have been built, by address."""
 
     def __init__(self, kernel: ir.Kernel, write: Callable[[], str], key: Sequence[object] = ()) -> None:
         self.kernel, self._write = kernel, write
@@ -55,9 +67,16 @@ class CpuProgram:
         self.address = ctypes.addressof(self._record)
         """Of the `Routines` record, which is valid while this object lives."""
 
+    def measure_as(self, name: ki.KernelName) -> None:
+        self._name, self._record[position("totals")] = name, METER.open(self, name)
+
     def race(self, rivals: Sequence[Callable[[], "CpuProgram"]]) -> None:
         """Once it has run for long enough, build these too, and go on with whichever is quickest."""
-        self._contest = Contest(self._record, rivals, sum(1 for _ in ir.walk(self.kernel.body)))
+        self._rival_count, self._rivals = len(rivals), {}
+        builders = [
+            functools.partial(_build_rival, rival, self._rivals, weakref.ref(self)) for rival in rivals
+        ]
+        self._contest = Contest(self._record, builders, sum(1 for _ in ir.walk(self.kernel.body)))
 
     def run(
         self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
@@ -82,11 +101,29 @@ class CpuProgram:
         _direct_cycles -= chunks * cost + _CYCLES_OF_A_CALL
         if scratch_bytes or guessed or has_atomics or _direct_cycles < 0:
             return False
-        _Run(addresses["run"])(arguments, 0, chunks, None, None)
+        run, start = _Run(addresses["run"]), time.perf_counter()
+        run(arguments, 0, chunks, None, None)
+        if ki.Observer.active and self._name:
+            ki.Measurement.since(start, self._name, "device").report()
         return True
+
+    def findings(self, survey: Any) -> Iterable[Remark]:
+        """Of the form that runs now."""
+        from kernelcompiler.runtime.explanation import cpu
+
+        form = self._rivals.get(self._record[position("form")], self)
+        return cpu.find(survey, form.scheduled, self._rival_count, _jit.commented_assembly(form._write()))
 
     def inspect(self, stage: ki.Stage) -> str:
         return (_jit.optimised_text if stage == "llvm" else _jit.assembly)(self._write())
+
+
+def _build_rival(build: Callable[[], CpuProgram], built: dict[int, CpuProgram], first: Any) -> CpuProgram:
+    start, rival = time.perf_counter(), build()
+    built[rival.address] = rival
+    if name := first()._name:
+        ki.Measurement.since(start, name, "compile").report()
+    return rival
 
 
 def _word(type: ir.Type, number: Any) -> int:

@@ -94,6 +94,19 @@ def assembly(text: str) -> str:
     return _emit(text, 2, lambda machine, module: machine.emit_assembly(module))
 
 
+def commented_assembly(text: str) -> str:
+    """It marks loops and spills."""
+
+    def output(machine: Any, module: Any) -> str:
+        machine.set_asm_verbosity(True)
+        try:
+            return machine.emit_assembly(module)
+        finally:
+            machine.set_asm_verbosity(False)
+
+    return _emit(text, 2, output)
+
+
 def host() -> tuple[object, ...]:
     """What machine code depends on, beyond its text."""
     return triple(), " ".join(sorted(features())), llvmlite.__version__, llvm.llvm_version_info

@@ -13,7 +13,7 @@ from kernelcompiler.runtime.queue import Queue
 from kernelcompiler.runtime.report_buffer import ReportBuffer, Sender
 
 from . import _libraries
-from ._driver import checked
+from ._driver import relaxed_capture
 from ._sharing import Shared
 from ._stream import Stream
 
@@ -70,17 +70,14 @@ class Captures:
             program.submit(queue, arrays, *rest)
 
     def _open_reports(self) -> "_GraphReports":
-        backend, exchange = self._backend, driver.cuThreadExchangeStreamCaptureMode
-        mode = checked(exchange, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-        try:
+        backend = self._backend
+        with relaxed_capture():
             queue = Stream(backend.context)
             reports = _GraphReports(
                 queue, lambda nbytes: backend.with_bell(Memory(*backend.create_memory(nbytes), nbytes), queue)
             )
             reports.open(layout.WORDS)
             queue.finish()
-        finally:
-            checked(exchange, mode)
         reports.owner, self._context.graph_alarm = backend, reports.alarm
         backend.add_report_buffer(reports)
         return reports

@@ -1,6 +1,7 @@
 """Calling NVIDIA's driver: its errors as exceptions, and one device's primary context."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cuda.bindings import driver
@@ -53,6 +54,17 @@ def device_holding(address: int) -> int | None:
     ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     status, device = driver.cuPointerGetAttribute(ordinal, address)
     return None if status else int(device)
+
+
+@contextlib.contextmanager
+def relaxed_capture() -> Iterator[None]:
+    """Let this thread make the calls that a capture forbids, for work that is no part of the graph."""
+    exchange = driver.cuThreadExchangeStreamCaptureMode
+    mode = checked(exchange, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        yield
+    finally:
+        checked(exchange, mode)
 
 
 class DeviceContext:

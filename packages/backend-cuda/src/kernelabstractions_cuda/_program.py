@@ -2,13 +2,14 @@
 
 import struct
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
 
 import kernelinterface as ki
 from kernelcompiler.lowered import Launch, Lowered
+from kernelcompiler.passes.remarks import Remark
 from kernelcompiler.runtime import cache
 from kernelcompiler.runtime.memory import Memory
 from kernelcompiler.runtime.plans import PlanBuilder
@@ -45,7 +46,7 @@ class CudaProgram(QueuedProgram):
         super().__init__(backend, lowered)
         self._captures, self.intervenes = backend.captures, backend.captures.intervene
         self._ptx, kernel, context = code, lowered.kernel, backend.context
-        module = _load(context, code)
+        self._context, module = context, _load(context, code)
         weakref.finalize(self, backend.unused_modules.append, module)
         self._function = context.call(driver.cuModuleGetFunction, module, entry_point(kernel.name).encode())
         self._blocks = Blocks(self._function, 8 if lowered.arguments.indirect else lowered.arguments.size)
@@ -91,6 +92,16 @@ class CudaProgram(QueuedProgram):
             status = queue.context.attempt(call)
         if status:
             raise failure(driver.CUresult(status), f"the launch of kernel {self.kernel.name}")
+
+    def findings(self, survey: Any) -> Iterable[Remark]:
+        from kernelcompiler.runtime.explanation import simt
+
+        names = driver.CUfunction_attribute
+        registers, memory = (
+            self._context.call(driver.cuFuncGetAttribute, name, self._function)
+            for name in (names.CU_FUNC_ATTRIBUTE_NUM_REGS, names.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)
+        )
+        return simt.find(survey, self.lowered, self._ptx.decode(), registers, memory)
 
     def inspect(self, stage: ki.Stage) -> str:
         return ptx.write_llvm(self.lowered) if stage == "llvm" else self._ptx.decode()

@@ -6,9 +6,9 @@ from typing import Any
 from cuda.bindings import driver
 
 from kernelcompiler.runtime.memory import Memory
-from kernelcompiler.runtime.queue import HostArray, Queue, wait_until
+from kernelcompiler.runtime.queue import HostArray, Queue, Timer, wait_until
 
-from ._driver import DeviceContext, checked
+from ._driver import DeviceContext, checked, relaxed_capture
 
 _LARGE = 1 << 22
 
@@ -25,16 +25,57 @@ class Marker:
         self._spare.append(self.event)
 
 
+class _Clock:
+    """The driver tells only the time between two events, so each reading goes on from the last."""
+
+    def __init__(self, context: DeviceContext) -> None:
+        self.context = context
+        self._spare_events: list[Any] = []
+        self._last: tuple[Marker, float] | None = None
+
+    def new_marker(self) -> Marker:
+        spare = self._spare_events
+        return Marker(spare.pop() if spare else self.context.call(driver.cuEventCreate, 0), spare)
+
+    def read(self, start: Marker, end: Marker) -> tuple[float, float] | None:
+        with relaxed_capture():  # A query would otherwise spoil the graph that any thread is capturing.
+            if not self.context.is_complete(driver.cuEventQuery, end.event):
+                return None
+            began = self._last[1] + self._between(self._last[0], start) if self._last else 0.0
+            seconds = self._between(start, end)
+        self._last = end, began + seconds
+        return began, seconds
+
+    def _between(self, first: Marker, second: Marker) -> float:
+        return self.context.call(driver.cuEventElapsedTime, first.event, second.event) / 1e3
+
+
+class _EventTimer(Timer):
+    kind = "device"
+
+    def __init__(self, clock: _Clock, stream: int) -> None:
+        self._clock, self._stream, self._markers = clock, stream, (clock.new_marker(), clock.new_marker())
+        clock.context.call(driver.cuEventRecord, self._markers[0].event, stream)
+
+    def stop(self) -> None:
+        self._clock.context.call(driver.cuEventRecord, self._markers[1].event, self._stream)
+
+    def read(self) -> tuple[float, float] | None:
+        return self._clock.read(*self._markers)
+
+
 class Stream(Queue):
     """It is a blocking stream, so the driver itself orders it with other libraries' default stream."""
 
     spin = 0.005
 
     def __init__(self, context: DeviceContext, handle: int | None = None) -> None:
-        """`handle` is another library's stream, in place of a new one."""
+        """`handle` is another library's stream that is being captured, in place of a new one."""
         super().__init__()
         self.context = context
+        self.is_capturing = handle is not None
         self._spare_events: list[Any] = []
+        self._clock = _Clock(context)
         self.is_sharing = False
         """Whether work on other libraries' memory may be under way."""
         self.orphans: deque[tuple[object, int]] = deque()
@@ -57,6 +98,9 @@ class Stream(Queue):
         marker = self.new_marker()
         self.context.call(driver.cuEventRecord, marker.event, self.handle if stream is None else stream)
         return marker
+
+    def start_timer(self) -> Timer:
+        return _EventTimer(self._clock, self.handle)
 
     def reached(self, marker: Marker) -> bool:
         return self.context.is_complete(driver.cuEventQuery, marker.event)

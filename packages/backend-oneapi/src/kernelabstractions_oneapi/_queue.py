@@ -1,6 +1,7 @@
 """A thread's SYCL queue, and programs that run on one."""
 
 import ctypes
+import functools
 from typing import Any
 
 import dpctl
@@ -11,13 +12,49 @@ import kernelinterface as ki
 from kernelcompiler.lowered import Launch
 from kernelcompiler.runtime.khronos import NEWEST_SPIRV, Code, KhronosProgram
 from kernelcompiler.runtime.memory import Memory
+from kernelcompiler.runtime.queue import Timer
 from kernelcompiler.runtime.waiting import BlockingQueue
 
 
+class _EventTimer(Timer):
+    kind = "device"
+    event: dpctl.SyclEvent
+
+    def read(self) -> tuple[float, float] | None:
+        if self.event.execution_status != dpctl.event_status_type.complete:
+            return None
+        start, end = self.event.profiling_info_start, self.event.profiling_info_end
+        return start / 1e9, (end - start) / 1e9
+
+
 class SyclQueue(BlockingQueue):
+    _timer: _EventTimer | None = None
+
     def __init__(self, handle: dpctl.SyclQueue) -> None:
         super().__init__()
         self.handle = handle
+
+    def start_timer(self) -> Timer:
+        self._timer = _EventTimer()
+        return self._timer
+
+    def launch(self, kernel: Any, arguments: list[Any], sizes: Any) -> None:
+        """Only a queue that was made for profiling has times. So a timed launch takes a second one."""
+        timer, self._timer = self._timer, None
+        if timer is None:
+            self.handle.submit_async(kernel, arguments, *sizes)
+            return
+        try:
+            timer.event = self._profiling.submit_async(kernel, arguments, *sizes, [self.mark()])
+            self.follow(timer.event)
+        except KeyboardInterrupt:
+            self.follow(self._profiling.submit_barrier())
+            raise
+
+    @functools.cached_property
+    def _profiling(self) -> dpctl.SyclQueue:
+        context, device = self.handle.sycl_context, self.handle.sycl_device
+        return dpctl.SyclQueue(context, device, property=("in_order", "enable_profiling"))
 
     def mark(self) -> dpctl.SyclEvent:
         return self.handle.submit_barrier()
@@ -73,6 +110,6 @@ class SyclProgram(KhronosProgram):
         arguments = [memory.handle for memory in memories]
         arguments.append(dpctl.RawKernelArg(block) if type(block) is bytes else block.handle)
         try:
-            queue.handle.submit_async(self._handle, arguments, *launch)
+            queue.launch(self._handle, arguments, launch)
         except (dpctl.SyclKernelSubmitError, dpctl.SyclKernelInvalidRangeError) as error:
             raise ki.BackendError(f"the SYCL runtime refused a launch: {error}") from None

@@ -93,6 +93,8 @@ class _KernelObject:
                 self._block = None
                 self.handle._set_arg_buf(len(memories), block)
                 self._block = block
+            if queue.timer:
+                return queue.launch_timed(self.handle, launch)
             enqueue_nd_range_kernel(queue.handle, self.handle, launch[0], launch[1])
         except cl.Error as error:
             raise translate(error) from None

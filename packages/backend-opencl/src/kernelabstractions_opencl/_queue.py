@@ -9,6 +9,7 @@ import pyopencl as cl
 
 import kernelinterface as ki
 from kernelcompiler.runtime.memory import Memory
+from kernelcompiler.runtime.queue import Timer
 from kernelcompiler.runtime.waiting import BlockingQueue
 
 _P = ParamSpec("_P")
@@ -40,10 +41,51 @@ def driver_call(function: Callable[_P, _T]) -> Callable[_P, _T]:
     return call
 
 
+class _EventTimer(Timer):
+    kind = "device"
+    event: cl.Event
+
+    def __init__(self, queue: "OpenCLQueue") -> None:
+        self._queue = queue
+
+    @driver_call
+    def read(self) -> tuple[float, float] | None:
+        if not self._queue.reached(self.event):
+            return None
+        start, end = self.event.profile.start, self.event.profile.end
+        return start / 1e9, (end - start) / 1e9
+
+
 class OpenCLQueue(BlockingQueue):
+    timer: _EventTimer | None = None
+    """While there is one, the next launch must be made by `launch_timed`."""
+
     def __init__(self, handle: cl.CommandQueue, takes_priority: bool = False) -> None:
         super().__init__()
         self.handle, self._takes_priority, self._priority = handle, takes_priority, "normal"
+
+    def start_timer(self) -> Timer:
+        self.timer = _EventTimer(self)
+        return self.timer
+
+    def launch_timed(self, kernel: cl.Kernel, sizes: Any) -> None:
+        """Only a queue that was made for profiling has times. So a launch takes its turn on a second one."""
+        timer, self.timer = self.timer, None
+        assert timer
+        second = self._profiling
+        try:
+            timer.event = cl.enqueue_nd_range_kernel(second, kernel, *sizes, None, [self.mark()])
+            self.follow(timer.event)
+        except KeyboardInterrupt:
+            self.follow(cl.enqueue_marker(second))
+            raise
+        finally:
+            second.flush()
+
+    @functools.cached_property
+    def _profiling(self) -> cl.CommandQueue:
+        properties = cl.command_queue_properties.PROFILING_ENABLE
+        return cl.CommandQueue(self.handle.context, self.handle.device, properties)
 
     @driver_call
     def set_priority(self, priority: str) -> None:

@@ -74,6 +74,9 @@ from ._indexing import numgroups as numgroups
 from ._kernel import BoundKernel as BoundKernel
 from ._kernel import Kernel as Kernel
 from ._kernel import kernel as kernel
+from ._profile import KernelRecord as KernelRecord
+from ._profile import Profile as Profile
+from ._profile import profile as profile
 from ._random import Generator as Generator
 from ._random import rng as rng
 from ._source import kernel_from_source as kernel_from_source

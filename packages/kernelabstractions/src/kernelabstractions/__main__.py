@@ -1,5 +1,6 @@
-"""`python -m kernelabstractions` reports the backends."""
+"""`python -m kernelabstractions` reports the backends. With `profile`, it runs a script under `profile()`."""
 
-from kernelinterface import versioninfo
+from ._command import main
 
-versioninfo()
+if __name__ == "__main__":
+    main()

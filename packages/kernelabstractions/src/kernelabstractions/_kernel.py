@@ -129,6 +129,10 @@ class BoundKernel(_Callable):
         inspect = functools.partial(self._compiled.inspect_at, args, stage=stage)
         return self._attempt(ndrange, workgroupsize, inspect)[0]
 
+    def explain(self, *args: Any, ndrange: Any = None, workgroupsize: Any = None) -> str:
+        """How such a launch is compiled and what may slow it, by source line. Nothing is launched."""
+        return self._attempt(ndrange, workgroupsize, functools.partial(self._compiled.explain_at, args))[0]
+
     def _attempt(
         self, ndrange: Any, workgroupsize: Any, action: Callable[[ki.Geometry], Any]
     ) -> tuple[Any, ki.Geometry]:

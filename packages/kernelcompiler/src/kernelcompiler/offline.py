@@ -1,10 +1,11 @@
-"""Backends that compile for a device which need not be there, so that `inspect` can show its code.
+"""Backends that compile for a device which need not be there, for `inspect` and `explain`.
 
 Their arrays have a shape and a dtype, and no memory: make them with `allocate`, at any size.
 """
 
 import dataclasses
-from collections.abc import Callable, Collection
+import functools
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,7 +14,8 @@ import kernelinterface as ki
 
 from . import ir
 from .passes import simd, simt
-from .runtime import khronos
+from .passes.remarks import Remark
+from .runtime import explanation, khronos
 from .runtime.compiling import CompilingBackend
 from .signature import Example
 from .target import Target
@@ -32,6 +34,7 @@ class Listing:
 
     kernel: ir.Kernel
     text: Callable[[ki.Stage], str]
+    findings: Callable[[explanation.Survey], Iterable[Remark]]
 
     def run(self, *_: Any, **options: Any) -> None:
         _refuse("run a kernel")
@@ -76,8 +79,11 @@ def ptx(architecture: int = 90, **capabilities: Any) -> OfflineBackend:
     def write(kernel: ir.Kernel, example: Example) -> Listing:
         lowered = simt.lower(kernel, example, ptx_writer.DEVICE, card)
         text = ptx_writer.write_llvm(lowered)
+        native = functools.partial(ptx_writer.assemble, text, architecture)
         return Listing(
-            lowered.kernel, lambda stage: text if stage == "llvm" else ptx_writer.assemble(text, architecture)
+            lowered.kernel,
+            lambda stage: text if stage == "llvm" else native(),
+            lambda survey: explanation.simt.find(survey, lowered, native()),
         )
 
     return OfflineBackend(ptx_writer.TARGET, card, write)
@@ -96,7 +102,11 @@ def opencl_c(**hardware: Any) -> OfflineBackend:
 def _khronos(hardware: khronos.Hardware, text: Callable[[khronos.Code], str]) -> OfflineBackend:
     def write(kernel: ir.Kernel, example: Example) -> Listing:
         code = hardware.lower(kernel, example)
-        return Listing(code.lowered.kernel, lambda _: text(code))
+        return Listing(
+            code.lowered.kernel,
+            lambda _: text(code),
+            lambda survey: explanation.simt.find(survey, code.lowered),
+        )
 
     target = dataclasses.replace(hardware.target(), any_atomics=True)
     return OfflineBackend(target, hardware.capabilities(), write)
@@ -108,7 +118,11 @@ def llvm(features: Collection[str], threads: int = 8) -> OfflineBackend:
 
     def write(kernel: ir.Kernel, example: Example) -> Listing:
         scheduled = simd.lower(kernel, example, machine)
-        return Listing(scheduled.kernel, lambda _: simd_writer.write(scheduled))
+        return Listing(
+            scheduled.kernel,
+            lambda _: simd_writer.write(scheduled),
+            lambda survey: explanation.cpu.find(survey, scheduled, len(scheduled.rivals)),
+        )
 
     return OfflineBackend(Target(routines=True, any_atomics=True), machine.capabilities(), write)
 

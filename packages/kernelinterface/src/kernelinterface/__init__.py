@@ -47,6 +47,10 @@ from ._memory import similar as similar
 from ._memory import to_numpy as to_numpy
 from ._memory import unsafe_free as unsafe_free
 from ._memory import zeros as zeros
+from ._names import KernelName as KernelName
+from ._observing import Measurement as Measurement
+from ._observing import Meter as Meter
+from ._observing import Observer as Observer
 from ._options import Const as Const
 from ._options import Options as Options
 from ._options import Static as Static

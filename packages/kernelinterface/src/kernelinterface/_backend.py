@@ -60,6 +60,7 @@ class Launcher:
         Each of `known`, the latest first, is a tuple of plain values for the parameters `names`, and then
         their outcome, which is the answer. With a `function`, the outcome is the geometry at which to launch
         that on the positional arguments: but never while there are `interceptors`, or `run` is wrapped.
+        Nor while an `Observer` is active, unless the backend `measures`.
         """
         return None
 
@@ -79,6 +80,8 @@ class Backend(ABC):
     """The DLPack device types whose arrays `adopt` takes."""
     launch_options: ClassVar[tuple[str, ...]] = ()
     """The keywords that `launch` takes. The interface refuses any other, and handles `wait_on`."""
+    measures: ClassVar[bool] = False
+    """Whether it reports its launches and compilations to `Observer`s. If not, its calls are timed."""
     is_recording: ClassVar[bool] = False
     """Whether it only holds the stand-ins of another's `record`. Those are always device arrays."""
     capabilities: Capabilities
@@ -155,6 +158,11 @@ class Backend(ABC):
             self.launch(self.compile(call), call)
 
         return Launcher(run)
+
+    def explain(self, call: Call) -> str:
+        """In the user's terms, how `call` is compiled and what may slow it. It must launch nothing."""
+        self.compile(call)
+        return f"The {self.name} backend does not say how it compiles kernels. `inspect` shows the code."
 
     def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
         """A value with the structure and types of `function(*args)` in a kernel, without running it.

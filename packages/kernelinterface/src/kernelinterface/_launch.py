@@ -2,18 +2,23 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, get_args
 
 from ._backend import Backend, Call, Executable, Launcher, Stage
 from ._errors import CompileError
 from ._geometry import Geometry, is_plain, make_geometry, sizes
+from ._names import KernelName
+from ._observing import Measurement, Observer
 from ._options import Options
 from ._plugins import reduce_with_source
 
 _GEOMETRY_OPTIONS = ("global_size", "local_size")
-_USUAL = Options(padding="run")
-_interceptors = Launcher.interceptors
+_USUAL, _NOTHING = Options(padding="run"), contextlib.nullcontext()
+_SHORTEST_COMPILE = 1e-3
+"""What is quicker is taken to have found code that was there."""
+_interceptors, _observers = Launcher.interceptors, Observer.active
 
 
 class CompiledKernel:
@@ -48,7 +53,7 @@ class CompiledKernel:
     def run(self, args: tuple[Any, ...], geometry: Geometry, launch_options: Any = None) -> None:
         """Launch at a validated geometry. Every layer launches through here, or through a shortcut of it."""
         try:
-            if not (launch_options or _interceptors):
+            if not (launch_options or _interceptors or (_observers and not self.backend.measures)):
                 return self.launcher.run(self.function, args, geometry)
             call = Call(self.function, args, geometry, self.options)
             proceed = functools.partial(self._launch, call, *_split(self.backend, launch_options))
@@ -59,13 +64,20 @@ class CompiledKernel:
             raise error.with_traceback(None) from None
 
     def _launch(self, call: Call, events: list[Any], own: dict[str, Any]) -> None:
-        executable = self.backend.compile(call) if events or own else None
+        backend = self.backend
+        is_ours_to_time = _observers and not (backend.measures or backend.is_recording)
+        name = KernelName.of(backend, call.function, call.args) if is_ours_to_time else None
+        start = time.perf_counter()
+        executable = backend.compile(call) if events or own or name else None
+        if name and (compiling := Measurement.since(start, name, "compile")).seconds > _SHORTEST_COMPILE:
+            compiling.report()
         for event in events:
-            self.backend.wait_event(event)
-        if own:
-            self.backend.launch(executable, call, **own)
-        else:
-            self.launcher.run(call.function, call.args, call.geometry)
+            backend.wait_event(event)
+        with Measurement.launch(name) if name and call.geometry.items else _NOTHING:
+            if own:
+                backend.launch(executable, call, **own)
+            else:
+                self.launcher.run(call.function, call.args, call.geometry)
 
     def inspect(
         self,
@@ -88,6 +100,16 @@ class CompiledKernel:
         """The code that `run` would launch."""
         executable = self.backend.compile(Call(self.function, args, geometry, self.options))
         return executable.inspect(_checked(stage))
+
+    def explain_at(self, args: tuple[Any, ...], geometry: Geometry) -> str:
+        """How the code that `run` would launch was compiled, and what may slow it."""
+        return self.backend.explain(Call(self.function, args, geometry, self.options))
+
+    def explain(
+        self, *args: Any, ndrange: Any = None, numgroups: Any = None, workgroupsize: Any = None
+    ) -> str:
+        """`explain_at`, for the arguments and sizes of a launch."""
+        return self.explain_at(args, _geometry(self.backend, ndrange, numgroups, workgroupsize))
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         parts = self.backend, self.function, self.options, self._sub_group_size

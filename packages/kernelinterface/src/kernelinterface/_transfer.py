@@ -13,7 +13,7 @@ from ._launch import CompiledKernel
 from ._options import Options
 from ._replay import replayed
 
-__kernel_library__ = True
+__kernel_library__ = "copy"
 _OPTIONS = Options(inbounds=True, disjoint=True, padding="skip")
 
 
@@ -128,7 +128,7 @@ def _as_words(*arrays: "_array.DeviceArray") -> list["_array.DeviceArray"]:
 
 def _copy_words(dst: "_array.DeviceArray", src: "_array.DeviceArray") -> None:
     if dst.ndim == 3:
-        _launch(_copy_3d, (dst, src), dst.shape[::-1])
+        _launch(_strided, (dst, src), dst.shape[::-1])
     else:
         _launch(_convert, (dst, src), (dst.size,))
 
@@ -154,7 +154,7 @@ def _launch(kernel: Any, args: tuple[Any, ...], extents: layouts.Shape) -> None:
     CompiledKernel(backend, kernel, _OPTIONS).run(args, geometry)
 
 
-def _copy_3d(dst: Any, src: Any) -> None:
+def _strided(dst: Any, src: Any) -> None:
     x, y, z = get_global_id()
     dst[z, y, x] = src[z, y, x]
 

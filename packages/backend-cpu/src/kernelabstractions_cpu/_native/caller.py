@@ -6,7 +6,7 @@ or the clock, releases the GIL and shares its remaining chunks with `workers`.
 
 from kernelcompiler.writers.chunks import SCRATCH_ALIGNMENT
 
-from . import pacing, system
+from . import pacing, system, timing
 from .language import (
     WORD,
     Pointer,
@@ -46,6 +46,8 @@ def launch(program: Routines, arguments: Pointer, geometry: int) -> int:
         return 0
     system.memset(job, 0, Job.SIZE)
     job.program = program
+    if program.totals and program.totals.log.observers.length:
+        job.observed = program.totals
     started = 0
     if program.on_timed:
         job.program = program.form
@@ -146,7 +148,11 @@ def _run(thread: Thread) -> None:
     job.estimate = max(min(job.chunks, _HUGE) * min(job.cost, _HUGE), 1)
     if job.estimate <= _CLEARLY_SHORT and (job.chunks == 1 or not job.guessed):
         job.next = job.chunks
+        if job.observed:
+            _begin(job)
         run_batch(thread, 0, job.chunks)
+        if job.observed:
+            timing.record(job.observed, job.began, system.nanoseconds())
         return
     _begin(job)
     expected = pacing.expected(job)
@@ -166,8 +172,11 @@ def _run(thread: Thread) -> None:
             attend(thread)
     if job.members:
         call(job.program.pool.finish, thread)
+    now = system.nanoseconds()
+    if job.observed:
+        timing.record(job.observed, job.began, now)
     if not job.stopped:
-        pacing.remember(job, system.nanoseconds() - job.began)
+        pacing.remember(job, now - job.began)
 
 
 def _begin(job: Job) -> None:

@@ -3,6 +3,7 @@
 from kernelcompiler.ir import MAX_SITE_VALUES
 
 from .language import WORD, Pointer, Record
+from .timing import Totals
 
 MOST_NAMES = 4
 """Of the parameters by which a shortcut knows a call."""
@@ -67,6 +68,7 @@ class Routines(Record):
     on_failure: int
     pool: WorkerPool
     by_item: int  # Whether failures rank by their item's x id, and not by batch. Lanes may take any order.
+    totals: Totals
     on_timed: int  # A `Contest`, or 0. It sets these two:
     form: "Routines"  # What to run in place of this.
     credit: int  # The nanoseconds, over all threads, until it is called again.
@@ -105,6 +107,7 @@ class Job(Record):
     program: Routines
     arguments: Pointer
     geometry: int
+    observed: Totals  # The program's, if anyone observes.
     members: int  # How many threads share it. 0 while the caller is alone.
     first_seat: int
     copy_bytes: int

@@ -17,7 +17,7 @@ from . import elementwise, radix
 from .columns import Column, column_of
 from .keys import KeyWords
 
-__kernel_library__ = True
+__kernel_library__ = "sort"
 __kernel_inbounds__ = True
 
 _BLOCK = 1 << 16
@@ -38,9 +38,21 @@ def suits(backend: ki.Backend, source: Column, words_of: KeyWords) -> bool:
 
 def sort_rows(backend: ki.Backend, result: Any, source: Any) -> None:
     if source.size <= _BLOCK:
-        backend.on_host(_sort_copy, result, source)
+        backend.on_host(_sort_at_once, backend, result, source)
     else:
         backend.on_host(_sort_on_threads, backend, result, source)
+
+
+def _sort_at_once(backend: ki.Backend, result: Any, source: Any) -> None:
+    if not ki.Observer.active:
+        return _sort_copy(result, source)
+    with _as_launch(backend):
+        _sort_copy(result, source)
+
+
+def _as_launch(backend: ki.Backend) -> Any:
+    """Shows the block in profiles."""
+    return ki.Measurement.launch(ki.KernelName("sort: numpy", backend))
 
 
 def _sort_copy(result: Any, source: Any) -> None:
@@ -71,10 +83,11 @@ def _share_out(backend: ki.Backend, do: Callable[[Any], None], tasks: Sequence[A
         while (number := next(numbers)) < len(tasks):
             do(tasks[number])
 
-    helpers = [ki.spawn(backend, work) for _ in range(min(threads, len(tasks)) - 1)]
-    work()
-    for helper in helpers:
-        helper.result()
+    with _as_launch(backend):
+        helpers = [ki.spawn(backend, work) for _ in range(min(threads, len(tasks)) - 1)]
+        work()
+        for helper in helpers:
+            helper.result()
 
 
 def _sort_in_place(block: Any) -> None:

@@ -14,7 +14,7 @@ class Remark(NamedTuple):
     topic: str
     """A word or two, such as "atomic"."""
     text: str
-    """What was done, in the user's terms, with no full stop."""
+    """What was done, in the user's terms, with no full stop. `{}` stands for the user's expression."""
     advice: str = ""
     """What to do about it, in sentences."""
 

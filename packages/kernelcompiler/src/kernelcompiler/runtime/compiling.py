@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -10,7 +11,8 @@ import kernelinterface as ki
 
 from .. import ir
 from ..ir import templates
-from ..signature import FUNCTION, ONE_ITEM, Example, Facts
+from ..passes import remarks
+from ..signature import ARGS, FUNCTION, ONE_ITEM, Example, Facts
 from ..signature.pins import watch
 from ..target import Target
 from . import cache
@@ -28,6 +30,7 @@ _MAX_FUNCTIONS = 512
 class CompilingBackend(ki.Backend, Generic[_P]):
     """Implements `compile`, `launch`, `launcher` and `result_of`. A subclass sets `target` and builds."""
 
+    measures = True
     target: Target = Target()
     dispatcher: Callable[["CompilingBackend[_P]", ki.Options], Dispatcher[_P]] = Dispatcher
 
@@ -42,6 +45,7 @@ class CompilingBackend(ki.Backend, Generic[_P]):
             lambda _: _Results()
         )
         self.converter = Converter(self)
+        self._preparation = 0.0
 
     @abstractmethod
     def build(self, kernel: ir.Kernel, example: Example) -> _P:
@@ -58,17 +62,25 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         # A `build` that is not the one of `StoringBackend` may do anything, so it is always called.
         storing: Any = self if getattr(self.build, "__func__", None) is StoringBackend.build else None
         lookup = Lookup(self, example, history, options, bool(storing))
-        if found := lookup.find():
-            name, translation, code = found
-            program = storing.load_stored(code, example) if storing else self.build(code, example)
-        else:
-            name, translation, kernel = _prepare(self, example, options, history)
-            program, code = storing.build_and_load(kernel, example) if storing else (None, kernel)
-            lookup.add((name, translation, code))
-            program = program if storing else self.build(kernel, example)
+        with remarks.collecting() as noted:
+            if found := lookup.find():
+                name, translation, code, noted[:] = found
+                program = storing.load_stored(code, example) if storing else self.build(code, example)
+            else:
+                name, translation, kernel = _prepare(self, example, options, history)
+                program, code = storing.build_and_load(kernel, example) if storing else (None, kernel)
+                lookup.add((name, translation, code, [*dict.fromkeys(noted)]))
+                program = program if storing else self.build(kernel, example)
         may_assume = history.may_assume(translation)
         history.translations[translation] += 1
-        return Version(program, list(example.guards.values())), may_assume, history.record(name, example)
+        version = Version(program, list(example.guards.values()), _name_of(self, example))
+        version.remarks = noted
+        return version, may_assume, history.record(name, example)
+
+    def take_preparation(self) -> float:
+        """The seconds that `result_of` has compiled for, which a profile counts to the next kernel."""
+        seconds, self._preparation = self._preparation, 0.0
+        return seconds if ki.Observer.active else 0.0
 
     def launcher(self, function: Any, options: ki.Options) -> Dispatcher[_P]:
         return self._dispatcher_for(_code_of(function), options)
@@ -78,8 +90,20 @@ class CompilingBackend(ki.Backend, Generic[_P]):
 
     def launch(self, executable: Version[_P], call: ki.Call, **options: Any) -> None:
         if call.geometry.items:
-            arrays, numbers = arguments_for(executable, *call[:3])
-            executable.program.run(arrays, numbers, call.geometry, **options)
+            executable.run(arguments_for(executable, *call[:3]), call.geometry, **options)
+
+    def explain(self, call: ki.Call) -> str:
+        from .explanation import Survey, explain
+
+        version, history = self.compile(call), self.launcher(call.function, call.options).history
+
+        def work() -> str:
+            with contextlib.closing(Example(*call[:3])) as example:
+                name, _, item = _prepare(self, example, call.options, history)
+                survey = Survey(item, example.__getitem__, call.geometry, self, version.remarks)
+                return explain(version.program, survey, f"{name} on {self.name}")
+
+        return compiling(work)
 
     def record(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> ki.Replay | None:
         return self._recorder.replay_of(function, args, keywords)
@@ -105,7 +129,9 @@ class CompilingBackend(ki.Backend, Generic[_P]):
                 return matcher, templates.evaluate(result)
         with compile_lock, contextlib.closing(Example(function, args, ONE_ITEM)) as example:
             known.history.note_changes(example)
+            start = time.perf_counter()
             result = compiling(lambda: _result(self, example, known.history))
+            self._preparation += (time.perf_counter() - start) * bool(ki.Observer.active)
             known.history.record("", example)
             matcher = Matcher(example.guards.values())
             known.results = ((matcher, result), *known.results[: MAX_VERSIONS - 1])
@@ -141,11 +167,18 @@ def _prepare(
     from .library import library_function
 
     kernel = front.translate(example, backend, options, history.changing)
+    kernel.name = _name_of(backend, example).name
     translation = cache.digest([ir.to_text(kernel)])
     example.add_premise("assumed", FUNCTION, translation)
     may_assume = history.may_assume(translation)
     prepared = prepare(kernel, example, backend.target, backend.capabilities, library_function, may_assume)
     return kernel.name, translation, prepared
+
+
+def _name_of(backend: ki.Backend, example: Example) -> ki.KernelName:
+    """A function that no guard tests may be another in the next launch, so it is left out."""
+    tested = (guard.source for guard in example.guards.values() if guard.kind in ("function", "is", "type"))
+    return ki.KernelName.of(backend, example[FUNCTION], example[ARGS], {id(example[each]) for each in tested})
 
 
 def _result(backend: CompilingBackend[Any], example: Example, history: History) -> ir.Template:

@@ -2,14 +2,19 @@
 
 import contextlib
 import sys
+import time
 import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import kernelinterface as ki
 
 from .. import ir
+from ..passes.remarks import Remark
 from ..recovery.sources import is_ours
 from ..signature import Example, Guard
+from . import torch_profiler
 from .history import History
 from .lock import compile_lock, compiling
 from .plans import Arguments, Matcher
@@ -41,16 +46,36 @@ class Program(Protocol):
         """The "llvm" or "native" code."""
 
 
+class Measuring(ABC):
+    """A base for a `Program` that reports its own launches to `ki.Observer`s. Others' `run` is timed."""
+
+    @abstractmethod
+    def measure_as(self, name: ki.KernelName) -> None:
+        """Called once, before any launch."""
+
+
 _P = TypeVar("_P", bound=Program)
+_observers = ki.Observer.active
 
 
 class Version(Matcher, Generic[_P]):
     """One specialisation of a function: a program, and the guards under which it is valid."""
 
-    def __init__(self, program: _P, guards: list[Guard]) -> None:
+    remarks: Sequence[Remark] = ()
+
+    def __init__(self, program: _P, guards: list[Guard], name: ki.KernelName | None = None) -> None:
         arrays = [buffer.source for buffer in ir.buffers(program.kernel) if buffer.source]
         super().__init__(guards, arrays, [param.source for param in ir.params(program.kernel)])
-        self.program, self.guards = program, guards
+        self.program, self.guards, self.name = program, guards, name
+        self._is_timed = not isinstance(program, Measuring)
+        if name and isinstance(program, Measuring):
+            program.measure_as(name)
+
+    def run(self, arguments: Arguments, geometry: ki.Geometry, **options: Any) -> None:
+        if not (_observers and self._is_timed and self.name):
+            return self.program.run(*arguments, geometry, **options)
+        with ki.Measurement.launch(self.name):
+            self.program.run(*arguments, geometry, **options)
 
     def inspect(self, stage: ki.Stage) -> str:
         if stage == "ir":
@@ -68,6 +93,7 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         self.backend, self.options = backend, options
         self.versions: tuple[Version[_P], ...] = ()
         self.history = History()
+        torch_profiler.watch()
         self.shared: Dispatcher[_P] | None = None
         """That of which this is a `private` one. Its launches are then known to be frequent."""
 
@@ -85,7 +111,7 @@ class Dispatcher(ki.Launcher, Generic[_P]):
             version = self.find(function, args, geometry)
             arguments = arguments_for(version, function, args, geometry)
         if 0 not in geometry[0]:
-            version.program.run(arguments[0], arguments[1], geometry)
+            version.run(arguments, geometry)
             self.launched(version, function, args, geometry)
 
     def launched(self, version: Version[_P], *roots: Any) -> None:
@@ -104,9 +130,13 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         with compile_lock:
             if self.versions is not seen:
                 return self.find(function, args, geometry)
+            start = time.perf_counter() - self.backend.take_preparation()
             with contextlib.closing(Example(function, args, geometry)) as example:
                 self.history.note_changes(example)
                 version, warning = compiling(lambda: self._add_version(example))
+        torch_profiler.watch()
+        if _observers and version.name:
+            ki.Measurement.since(start, version.name, "compile").report()
         if warning:
             warnings.warn(warning, ki.RecompileWarning, stacklevel=_users_level())
         return version

@@ -1,8 +1,8 @@
 """Launching a lowered kernel: the path that every launch on a queued backend takes."""
 
 import struct
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +12,19 @@ import kernelinterface as ki
 
 from .. import ir
 from ..lowered import Launch, Lowered
+from ..passes.remarks import Remark
+from .dispatch import Measuring
 from .memory import Memory
 from .plans import PlanBuilder
+from .sampling import Sampler
 from .staging import stage
 
 if TYPE_CHECKING:
     from .backend import QueuedBackend
+    from .explanation import Survey
 
 _MAX_PREPARED = 2048
+_observers = ki.Observer.active
 
 
 @dataclass(eq=False, slots=True)
@@ -29,11 +34,11 @@ class PreparedLaunch:
     geometry: ki.Geometry
     sites: list[ir.Site]
     prints: bool
-    launches: list[tuple[tuple[int, ...], Any]]
-    """The origin for the block, and what `prepare` made, for each of the driver's launches."""
+    launches: list[tuple[tuple[int, ...], Any, Sampler]]
+    """The origin for the block, what `prepare` made, and a sampler, for each of the driver's launches."""
 
 
-class QueuedProgram(ABC):
+class QueuedProgram(Measuring):
     """A `Program` over `passes.simt`. A backend loads the code, and implements `enqueue` and `inspect`."""
 
     intervenes: Callable[[], object] | None = None
@@ -52,6 +57,7 @@ class QueuedProgram(ABC):
         self._unusual = arguments.indirect or 0 < arguments.handles < len(arguments.buffers)
         self._prints = any(site.error is None for site in lowered.sites)
         self._prepared: dict[int, PreparedLaunch] = {}
+        self._name = ki.KernelName(self.kernel.name, backend)
 
     @abstractmethod
     def enqueue(self, queue: Any, launch: Any, memories: list[Memory], block: Any) -> None:
@@ -64,6 +70,15 @@ class QueuedProgram(ABC):
     @abstractmethod
     def inspect(self, stage: ki.Stage) -> str:
         """The "llvm" or "native" code."""
+
+    def findings(self, survey: "Survey") -> Iterable[Remark]:
+        """For `explain`."""
+        from .explanation import simt
+
+        return simt.find(survey, self.lowered)
+
+    def measure_as(self, name: ki.KernelName) -> None:
+        self._name = name
 
     def prepare(self, launch: Launch) -> Any:
         """The launch in the form that suits `enqueue` best. It is kept for the geometry's next launch."""
@@ -104,14 +119,17 @@ class QueuedProgram(ABC):
             address = reports.memory.address
             memories.insert(0, reports.memory)
         copy_back = stage(self, queue, arrays, memories, places) if self._unusual else None
-        for origin, launch in prepared.launches:
+        for origin, launch, sampler in prepared.launches:
             try:
                 block: Any = self._pack(*origin, address, ticket, *places, *numbers)
             except (struct.error, OverflowError, TypeError):
                 block = self._pack(*origin, address, ticket, *places, *self._converted(numbers))
             if self._unusual and self.lowered.arguments.indirect:
                 block = self.backend.upload(block)
+            stop_timer = sampler.enter(queue) if _observers else None
             self.enqueue(queue, launch, memories, block)
+            if stop_timer:
+                stop_timer()
         if copy_back:
             copy_back()
 
@@ -137,7 +155,8 @@ class QueuedProgram(ABC):
         """The result holds the geometry, so that its id stays its own."""
         lowered = self.lowered
         launches = [
-            (one.origin[: 3 * lowered.split], self.prepare(one)) for one in lowered.launches(geometry)
+            (one.origin[: 3 * lowered.split], self.prepare(one), Sampler(self._name, not any(one.origin)))
+            for one in lowered.launches(geometry)
         ]
         if len(self._prepared) >= _MAX_PREPARED:
             self._prepared.clear()

@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,26 @@ _LONGEST_SLEEP = 0.002
 _ROUND_TRIP = 0.0002
 
 
+class Timer:
+    """Times the one launch that its queue is given next. This one has only the host's clock."""
+
+    kind: Literal["device", "host"] = "host"
+
+    def __init__(self) -> None:
+        self._start = self._end = time.perf_counter()
+
+    def stop(self) -> None:
+        """Called once the launch is queued."""
+        self._end = time.perf_counter()
+
+    def read(self) -> tuple[float, float] | None:
+        """The launch's start, from any fixed origin, and its length, in seconds. None until it has ended.
+
+        It must not wait. It is called on any thread, for one timer at a time, in the order of the launches.
+        """
+        return self._start, self._end - self._start
+
+
 class Queue(ABC):
     """Work runs in the order it was queued. Other threads only mark it, ask about it and wait for it.
 
@@ -31,6 +51,10 @@ class Queue(ABC):
     """Where this queue's kernels report. `QueuedBackend` sets it."""
     spawned = False
     """Whether its thread is one of `ki.spawn`. `QueuedBackend` sets it."""
+    meter: Any = None
+    """`sampling` sets it."""
+    is_capturing = False
+    """Whether its launches go into a graph, and do not run."""
 
     def __init__(self) -> None:
         self._held: deque[tuple[Any, object]] = deque()
@@ -61,6 +85,10 @@ class Queue(ABC):
 
     def set_priority(self, priority: str) -> None:  # noqa: B027
         """As `Backend.set_priority`. Work must stay in order."""
+
+    def start_timer(self) -> Timer:
+        """For a profile. Override it if the device has a clock."""
+        return Timer()
 
     def idle(self) -> bool:
         """Whether all work so far is complete. Override it if a new marker is never reached at once."""

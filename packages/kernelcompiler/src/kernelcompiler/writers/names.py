@@ -12,8 +12,9 @@ def sanitise(hint: str, default: str) -> str:
 
 
 def entry_point(kernel_name: str) -> str:
-    """What the driver and its profilers call a kernel."""
-    return f"ka_{sanitise(kernel_name, 'kernel')}"
+    """What the driver and its profilers call a kernel. With the prefix, no keyword or builtin is alike."""
+    words = "_".join(re.findall(r"[A-Za-z0-9]+", kernel_name))
+    return f"ka_{words[: 2 * _LONGEST].rstrip('_') or 'kernel'}"
 
 
 class Names(dict[object, str]):

@@ -14,6 +14,7 @@ from typing import Any
 
 from ... import ir
 from ...analysis.liveness import Liveness
+from .. import remarks
 from ..pipeline import Pass
 from ..simplify import LICM, LOAD_LICM
 from .ends import EndTests
@@ -84,6 +85,9 @@ class _Versioner(ir.Rewriter):
         if not (ends.settled or speculates):
             return self.copy(node)
         self.changed = True
+        for check in ends.nodes:
+            if check in ends.settled and all(check.position != other.position for other in ends.left):
+                remarks.add(check, "check", "{} is checked ahead of its loop, and not in each trip")
         if speculates:
             copier: FastCopy = Speculation(self, ends, branches, self.inbounds, self.written)
         else:

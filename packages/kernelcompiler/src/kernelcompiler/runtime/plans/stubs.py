@@ -139,10 +139,19 @@ class _Specialiser(PlanBuilder):
             memories.insert(0, self.attribute(reports, "memory"))
             head = [self.attribute(memories[0], "address"), ticket]
         fields = [*head, *map(self._place, self._arrays), *self._numbers]
-        program.plan_enqueue(self, queue, prepared.launches[0][1], memories, fields)
+        _, launch, sampler = prepared.launches[0]
+        self._enter_sampler = sampler.enter, queue
+        self._stop_timer = self.register(None)
+        program.plan_enqueue(self, queue, launch, memories, fields)
+        self.step("call_if", self._stop_timer, self._stop_timer)
         for action in afterwards:
             self.step("call", action, queue)
         return self.plan()
+
+    def commit(self) -> None:
+        """The driver's call comes next."""
+        super().commit()
+        self._stop_timer = self.step("call_if", ki.Observer.active, *self._enter_sampler)
 
     def _enter(self, queue: Register) -> list[Register]:
         """Test that the memory is ready for the queue. Gives what to call with that afterwards."""
