@@ -113,7 +113,18 @@ def _clip(
         high = None if high.__class__ is int and high > np.iinfo(a.dtype).max else high
     if high is None:
         return np.maximum(a, a if low is None else low, out=out)
-    return np.minimum(a if low is None else np.maximum(a, low), high, out=out)
+    if low is None or out is not None or not isinstance(a, ki.DeviceArray):
+        return np.minimum(a if low is None else np.maximum(a, low), high, out=out)
+    bounds = [operand(low), operand(high)]
+    # Each number's class gives an example of it.
+    dtype = np.result_type(a.dtype, *(x.dtype if hasattr(x, "dtype") else x.__class__() for x in bounds))
+    bounds = [x if isinstance(x, ki.DeviceArray) else a.backend.on_host(dtype.type, x) for x in bounds]
+    clipped: Any = Cast(_between, (dtype,) * 3, (dtype,))
+    return algorithms.map(clipped, a, *bounds)
+
+
+def _between(x: Any, low: Any, high: Any) -> Any:
+    return np.minimum(np.maximum(x, low), high)
 
 
 def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
