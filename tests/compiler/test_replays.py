@@ -72,6 +72,31 @@ def test_a_replay_agrees_with_its_function_on_other_arguments(name, function):
         assert facts(result) == facts(function(*theirs)) and facts(ours[:2]) == facts(theirs[:2])
 
 
+def combine(a, b, out):
+    return ka.reduce(np.add, a), ka.map(operator.sub, a, b, out=out)
+
+
+@pytest.mark.parametrize("name", ["cpu", "debug"])
+def test_views_that_overlap_at_random_are_replayed_rightly_or_missed(name):
+    backend, rng, replays, hits = ka.backend(name), np.random.default_rng(3), [], 0
+    for _ in range(60):
+        host, places = rng.integers(0, 99, (9, 3), np.int32), rng.integers(0, 8, 3)
+        steps = rng.choice([1, -1], 3, p=[0.9, 0.1])
+        whole = ka.asarray(backend, host, copy=True)
+        args, (a, b, out) = (
+            tuple(x[at : at + 2, ::k] for at, k in zip(places, steps)) for x in (whole, host)
+        )
+        if outcome := next(filter(None, (replay(args, {}) for replay in replays)), None):
+            ((total, result),), hits = outcome, hits + 1
+            assert total == a.sum() and result is args[2]
+            out[...] = a - b
+            assert ka.to_numpy(whole).tolist() == host.tolist()
+        elif replay := backend.record(combine, args, {}):
+            replays.append(replay)
+            assert ka.to_numpy(whole).tolist() == host.tolist()
+    assert hits >= 20
+
+
 def test_a_replay_misses_whatever_differs():
     cpu, x = ka.backend("cpu"), np.ones((2, 3), np.int32)
     replay = cpu.record(ka.reduce, (np.add, x), {"axis": 0})
