@@ -11,6 +11,7 @@ from .frame import RunFunction
 from .lookups import element_of, load_table, look_up
 from .masks import Mask, Masks, Spill, is_full
 from .ramps import as_ramp
+from .shuffles import packed
 from .values import MAX_OFFSET, Part, Ramp, Value, is_scalar, operand
 
 _LOAD_AND_INSERT = 1
@@ -100,12 +101,8 @@ class Gathers:
         return [half for word in words for half in (code.cast(word, ir.I32), code.op("shr", word, 32))]
 
     def _load_lanes(self, access: VectorAccess, addresses: Sequence[str]) -> Operand:
-        code, type = self.code, access.type
-        result = Operand(type, self.lanes, "poison")
-        for lane, address in enumerate(addresses):
-            element = code.load(type, 0, address, f", align {access.alignment}")
-            result = code.value(type, self.lanes, f"insertelement {result}, {element}, i32 {lane}")
-        return result
+        elements = [self.code.load(access.type, 0, at, f", align {access.alignment}") for at in addresses]
+        return self.code.splat(packed(self.code, elements), self.lanes)
 
     def _look_up(
         self, access: VectorAccess, mask: Mask, length: int, available: Operand

@@ -148,15 +148,20 @@ class Tally:
     def update(self, position: Operand, operands: Sequence[tuple[int, Operand]]) -> None:
         """One item's updates, each with the bytes from `position` to its element. The least of those is 0."""
         code, done = self.code, self.code.new_label("updated")
+        singly = [
+            (gap + k * self.type.size, (run, k)) for gap, run in operands for k in range(run.lanes or 1)
+        ]
 
         def miss() -> None:
-            for gap, value in operands:
-                args = f"{code.op('add', position, gap)}, {value}, ptr {self._state}, ptr %thread"
+            for gap, value in singly:
+                args = (
+                    f"{code.op('add', position, gap)}, {code.extract(*value)}, ptr {self._state}, ptr %thread"
+                )
                 code.emit(f"call void @{self.name}.miss({args})")
             code.jump(done)
 
         with code.scope():
-            entry = self.entry(position, max(gap for gap, _ in operands), miss)
+            entry = self.entry(position, max(gap for gap, _ in singly), miss)
             self.update_at(moved(code, position, entry), operands)
         code.start(done)
 

@@ -1,19 +1,25 @@
 """A block's updates of a privatised array. One item's updates of a row are made together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from ... import ir
 from ...analysis.offsets import Offsets
+from ...passes.simd.schedule import MAX_ITEMS
 from ..llvm import Operand
 from .atomics import Atomics, fold_lanes, identity
 from .code import int64
 from .gathers import VectorAccess
 from .masks import Mask, is_full
 from .privatisation import Tally, moved
+from .shuffles import packed
+from .transposes import transposed
 from .values import Value, is_uniform, operand
 
 _MAX_UNROLLED = 32
-_LONGEST_ROW = 16
+_LONG_ROW, _LONGEST_ROW = 4, 16
+_RUN_BYTES = 32
+_T = TypeVar("_T")
 
 
 def rows_of(updates: Iterable[ir.Atomic]) -> list[dict[ir.Atomic, int]]:
@@ -50,11 +56,37 @@ class Scatter:
     def apply(self, mask: Mask) -> None:
         if is_uniform(self.access.offset):
             totals = [(gap, self._total(value, mask)) for gap, value in self.operands]
-            self.tally.update(self._position(operand(self.code, self.access.offset[0])), totals)
+            runs = [(run[0][0], packed(self.code, [total for _, total in run])) for run in self._runs(totals)]
+            self.tally.update(self._position(operand(self.code, self.access.offset[0])), runs)
         elif found := self.memory.contiguous(self.access, mask):
             self._as_vectors(*found, mask)
         else:
             self._one_by_one(mask)
+
+    def _runs(self, operands: Sequence[tuple[int, _T]]) -> Iterator[Sequence[tuple[int, _T]]]:
+        """Those of a long row that fill a vector, or each alone. Short rows overlap in part, which stalls."""
+        size, rest = self.tally.type.size, sorted(operands, key=lambda each: each[0])
+        widest = min(self.memory.machine.register_bytes, _RUN_BYTES) // size if len(rest) >= _LONG_ROW else 1
+        while rest:
+            width = max(min(widest, self.memory.lanes or widest), 1)
+            while [gap - rest[0][0] for gap, _ in rest[:width]] != [*range(0, width * size, size)]:
+                width //= 2
+            yield rest[:width]
+            rest = rest[width:]
+
+    def _spill(self, number: int, values: Sequence[Value]) -> Callable[[Operand], Operand]:
+        """Gives a way to get one lane of each value, as a vector if there are several."""
+        code, type, width, lanes = self.code, self.tally.type, len(values), self.memory.lanes
+        if width == 1:
+            return self.memory.spill(number, type).fill(values[0]).get
+        room = self.memory.frame.scratch(("row", number), MAX_ITEMS * _RUN_BYTES)
+        for part, parts in enumerate(zip(*values)):
+            vectors = [code.splat(operand(code, each), lanes) for each in parts]
+            for first in range(0, lanes, width):
+                square = [code.shuffle(vector, None, range(first, first + width)) for vector in vectors]
+                for lane, row in enumerate(transposed(code, square), part * lanes + first):
+                    code.store(row, code.address(room, lane, width * type.size))
+        return lambda lane: code.load(type, width, code.address(room, lane, width * type.size))
 
     def _position(self, offset: Operand) -> Operand:
         return self.code.position(self.memory.address(self.access, offset))
@@ -88,12 +120,12 @@ class Scatter:
         code, memory, tally, items = self.code, self.memory, self.tally, self.masks.layout.items
         offsets = memory.spill_offsets(self.access)
         spills = [
-            (gap, memory.spill(number, tally.type).fill(value))
-            for number, (gap, value) in enumerate(self.operands, 1)
+            (run[0][0], self._spill(number, [value for _, value in run]))
+            for number, run in enumerate(self._runs(self.operands), 1)
         ]
 
         def operands(lane: Operand) -> list[tuple[int, Operand]]:
-            return [(gap, spill.get(lane)) for gap, spill in spills]
+            return [(gap, get(lane)) for gap, get in spills]
 
         def unrolled() -> None:
             access = self.access._replace(

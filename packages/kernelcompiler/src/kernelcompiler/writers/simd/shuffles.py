@@ -35,13 +35,20 @@ def assemble(code: VectorCode, picks: Sequence[tuple[Operand, int]]) -> Operand:
     return result if others else code.shuffle(result, None, lanes)
 
 
+def packed(code: VectorCode, scalars: Sequence[Operand]) -> Operand:
+    """A vector of these, unless there is only one."""
+    type, lanes = scalars[0].type, len(scalars)
+    result = Operand(type, lanes, "poison")
+    for lane, scalar in enumerate(scalars if lanes > 1 else ()):
+        result = code.value(type, lanes, f"insertelement {result}, {scalar}, i32 {lane}")
+    return result if lanes > 1 else scalars[0]
+
+
 def permute(code: VectorCode, source: Operand, choice: Operand) -> Operand:
     """The lanes of `source` that the low bits of `choice` name. LLVM makes one instruction of this."""
-    choice, result = code.op("and", choice, source.lanes - 1), Operand(source.type, source.lanes, "poison")
-    for lane in range(source.lanes):
-        picked = code.extract(source, code.extract(choice, lane))
-        result = code.value(source.type, source.lanes, f"insertelement {result}, {picked}, i32 {lane}")
-    return result
+    choice = code.op("and", choice, source.lanes - 1)
+    picked = [code.extract(source, code.extract(choice, lane)) for lane in range(source.lanes)]
+    return code.splat(packed(code, picked), source.lanes)
 
 
 def count_off(code: VectorCode, vectors: Sequence[Operand]) -> tuple[list[Operand], Operand]:

@@ -19,7 +19,7 @@ def load_columns(memory: Gathers, access: VectorAccess) -> Value:
     starts = memory.spill(0, access.offset[0].type).fill(access.offset[:1])
     addresses = [memory.address(access, starts.get(int64(lane))) for lane in range(memory.lanes)]
     code, rows, alignment = memory.code, len(access.offset), f", align {access.alignment}"
-    return _transposed(code, [code.load(access.type, rows, address, alignment) for address in addresses])
+    return transposed(code, [code.load(access.type, rows, address, alignment) for address in addresses])
 
 
 class Strip:
@@ -50,7 +50,7 @@ class Strip:
             rows = [
                 load_some(code, type, at, type.size, self._active(count)) for at, count in self._rows(first)
             ]
-            columns = _transposed(code, rows)
+            columns = transposed(code, rows)
             for position in map(int64, range(0, items, self.lanes)) if self.is_shared else [first]:
                 for column, address in zip(columns, self._columns(position)):
                     code.store(column, address, f", align {type.size}")
@@ -76,7 +76,7 @@ class Strip:
             for start in range(0, self.lanes, length):
                 places = self._columns(code.op("add", first, start))
                 columns = [code.load(type, length, address, f", align {type.size}") for address in places]
-                for row, (address, count) in zip(_transposed(code, columns), rows):
+                for row, (address, count) in zip(transposed(code, columns), rows):
                     store_row(row, address, count)
 
     def _store_masked(self, row: Operand, address: str, count: Operand) -> None:
@@ -113,7 +113,7 @@ class Strip:
         return [self.code.address(start, k * items, size) for k in range(self.length)]
 
 
-def _transposed(code: VectorCode, columns: list[Operand]) -> tuple[Operand, ...]:
+def transposed(code: VectorCode, columns: list[Operand]) -> tuple[Operand, ...]:
     """A vector of the columns' first lanes, one of their second, and so on. Rows are the longer way."""
     count, vectors = columns[0].lanes, columns
     while len(vectors) > count:
