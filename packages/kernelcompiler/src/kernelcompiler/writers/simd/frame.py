@@ -171,8 +171,10 @@ class RunFunction(EntryPoint):
         """Count trips of so many operations, and now and then let the host end the launch."""
         code = self.code
         weight = code.op("mul", trips, self.poll_weight(work))
-        self._countdown.set(left := code.op("sub", self._countdown.get(), weight))
-        with code.when(code.op("lt", left, 0), likely=False):
+        # As a borrow, which LLVM keeps as one subtraction and a branch.
+        pair = code.call("{i32, i1}", "llvm.usub.with.overflow.i32", self._countdown.get(), weight)
+        self._countdown.set(code.value(ir.I32, 0, f"extractvalue {{i32, i1}} {pair}, 0"))
+        with code.when(code.value(ir.BOOL, 0, f"extractvalue {{i32, i1}} {pair}, 1"), likely=False):
             self._countdown.set(constant(ir.I32, chunks.POLL_INTERVAL))
             verdict = Operand(ir.I64, 0, code.call("i64", "ka_poll", "ptr %thread"))
             self._ask_if_alone()
