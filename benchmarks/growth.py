@@ -24,6 +24,8 @@ class Shape(NamedTuple):
     """Once for each `k`, ahead of `before`."""
     indent: int = 0
     """Of what is repeated."""
+    closing: str = ""
+    """If given, each repetition is nested in the last, and this follows it."""
     parameter: Callable[[int], Any] | None = None
     """Gives the argument for a parameter `p{k}`."""
 
@@ -35,6 +37,8 @@ SHAPES = {
     "loads": Shape("x += a[i + {k}]"),
     "stores": Shape("b[{k}, i] = x + {k}"),
     "strided stores": Shape("b[i, {k}] = x + {k}"),
+    "one long sum": Shape("    + a[i + {k}] * y", before="x = (x", after=")"),
+    "one long test": Shape("    and a[i + {k}] < 2", before="if (x < 2", after="):\n    x = y"),
     "gathers": Shape("x += a[at[i + {k}]]"),
     "chased pointers": Shape("j = at[j]", after="x += j"),
     "scatters": Shape("c[at[i + {k}]] = 1"),
@@ -48,6 +52,10 @@ SHAPES = {
     "early returns": Shape("if a[i + {k}] > 2:\n    return"),
     "breaks": Shape("x += a[m + {k}]\nif x > 1e9:\n    break", before="for m in range(j % 3):", indent=1),
     "loops": Shape("for m in range(j % 3):\n    x += a[m + {k}]"),
+    "nested branches": Shape("x += a[i + {k}]\nif x > {k} / 4:", closing="y += x"),
+    "nested loops": Shape(
+        "t{k} = 0\nfor m{k} in range(j % 2 + ({k} < 2)):", closing="t{k} += x\nx, j = t{k} / 2, j + m{k}"
+    ),
     "loop variables": Shape(
         "v{k} = v{k} * 0.5 + x\nx += v{k}", first="v{k} = y + {k}", before="for m in range(j % 3):", indent=1
     ),
@@ -93,7 +101,13 @@ def source(shape: Shape, size: int) -> str:
     def each(text: str) -> str:
         return "\n".join(text.format(k=k) for k in range(size))
 
-    parts = each(shape.first), shape.before, textwrap.indent(each(shape.repeated), "    " * shape.indent)
+    middle = textwrap.indent(each(shape.repeated), "    " * shape.indent)
+    if shape.closing:
+        middle = ""
+        for k in reversed(range(size)):
+            inner = textwrap.indent(middle + shape.closing.format(k=k), "    ")
+            middle = f"{shape.repeated.format(k=k)}\n{inner}\n"
+    parts = each(shape.first), shape.before, middle
     return _KERNEL.format(
         parameters="".join(f", p{k}" for k in range(size) if shape.parameter),
         body=textwrap.indent("\n".join(filter(str.strip, (*parts, shape.after))), "    "),

@@ -14,6 +14,9 @@ from kernelcompiler.runtime.lock import compile_lock
 from kernelcompiler.writers.chunks import WHOLE_PIPELINE
 from kernelcompiler.writers.llvm import pipeline
 
+MAX_OPTIMISED_BRANCHES = 1500
+"""Above level 0, LLVM's time is quadratic in the number of blocks. Here that part is as large as the rest."""
+
 _library_numbers = itertools.count()
 
 # JITLink puts a library's sections side by side, as the small code model needs. llvmlite has none for
@@ -75,11 +78,13 @@ def _optimise(module: Any, machine: Any) -> None:
 
 
 def _emit(text: str, level: int, output: Callable[[Any, Any], Any]) -> Any:
+    if text.count(" br i1 ") > MAX_OPTIMISED_BRANCHES:
+        level = 0
     with compile_lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _machine(level)
         module.triple, module.data_layout = triple(), str(machine.target_data)
         module.verify()
-        if WHOLE_PIPELINE in text:
+        if level and WHOLE_PIPELINE in text:
             pipeline.optimise(module, machine, vectorise=True)
         elif level:
             _optimise(module, machine)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -44,6 +45,7 @@ Reader: TypeAlias = Callable[[], PyValue]
 Incoming: TypeAlias = dict[int, Any]
 """What each edge brings, by its number. An edge on which the variable is unassigned is left out."""
 
+_birth = operator.attrgetter("birth")
 _ALIASED = "it is one of several, depending on the path taken, and others may refer to it"
 
 
@@ -127,12 +129,19 @@ class Merge:
 
     def _plan_variables(self, widened: set[Key]) -> None:
         envs = [edge.env for edge in self.edges]
-        for key in {key: None for env in envs for key in env}:
-            values = [env.get(key) for env in envs]
-            first, (owner, name) = values[0], key
-            if first and first.birth < self.start and key not in widened and all(v is first for v in values):
-                self.kept[key] = first
-                continue
+        # Most variables are the same on every edge, and there may be thousands, so no loop here visits them.
+        everything, changed = dict(envs[0]), set(widened)
+        for env in envs[1:]:
+            everything |= env
+            changed.update(key for key, _ in envs[0].items() ^ env.items())
+        self.kept = dict(envs[0])
+        for key in changed:
+            self.kept.pop(key, None)
+        if max(map(_birth, self.kept.values()), default=0) >= self.start:
+            changed.update(key for key, value in self.kept.items() if value.birth >= self.start)
+            self.kept = {key: value for key, value in self.kept.items() if key not in changed}
+        for key in filter(changed.__contains__, everything):
+            values, (owner, name) = [env.get(key) for env in envs], key
             is_struct = isinstance(owner, Struct)
             if owner.birth > self.start and (is_struct or self.is_loop):
                 continue

@@ -1,6 +1,7 @@
 """Statements. Syntax that has no function here is refused."""
 
 import ast
+import functools
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
@@ -25,6 +26,7 @@ from .context import Context, LoopFacts, ScopeEnd
 from .scopes import LoopNode, jumps, stored_names
 from .values import NONE, Array, Constant, PyValue, Records, Tuple, describe, tuple_of
 
+_MAX_NESTED_ARMS = 24
 _REFUSED: dict[type, tuple[str, str]] = {
     **dict.fromkeys(
         (ast.Try, ast.TryStar), ("try", "Test the condition with `if`; the host can catch errors.")
@@ -174,11 +176,38 @@ def _update(cx: Context, node: ast.AugAssign, access: ModuleType, owner: PyValue
 
 
 def _if(cx: Context, node: ast.If) -> None:
+    if len(arms := _arms(node)) > _MAX_NESTED_ARMS:
+        return _long_chain(cx, arms)
     test = expressions.condition(cx, node.test)
     if isinstance(test, ir.Const):
         return block(cx, node.body if test.value else node.orelse)
     prune = names.pruner(cx, cx.frame.definition.liveness.after[node])
     control.branch(cx, test, lambda: block(cx, node.body), lambda: block(cx, node.orelse), prune)
+
+
+def _arms(node: ast.If) -> list[ast.If]:
+    arms = [node]
+    while len(rest := arms[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        arms.append(rest[0])
+    return arms
+
+
+def _long_chain(cx: Context, arms: list[ast.If]) -> None:
+    """Each `elif` follows the last and leaves one scope, since passes are quadratic in the depth."""
+
+    def run(end: ScopeEnd) -> None:
+        def take(arm: ast.If) -> None:
+            block(cx, arm.body)
+            control.leave(cx, end)
+
+        for arm in arms:
+            if arm is not arms[0]:
+                _trace(cx, arm)
+            test = expressions.condition(cx, arm.test)
+            control.branch(cx, test, functools.partial(take, arm), lambda: None)
+        block(cx, arms[-1].orelse)
+
+    control.scope(cx, run, names.pruner(cx, cx.frame.definition.liveness.after[arms[0]]))
 
 
 def _facts(cx: Context, node: LoopNode) -> LoopFacts:

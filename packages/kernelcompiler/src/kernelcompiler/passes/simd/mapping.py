@@ -17,6 +17,8 @@ _MAX_SIZE = 1600
 """Of a body, in operations over all parts: compile time grows with it."""
 _MAX_OPTIMISED = 4000
 """In nodes. The time of LLVM's optimisers grows faster than the code."""
+_MAX_BRANCHES = 600
+"""With checks. Each takes several blocks in vector code, and allocating registers is quadratic in those."""
 _LEAST_GAIN, _SURE_GAIN = 0.45, 3.5
 """Between these estimates of what vectors gain, either form could be the quicker."""
 _HEAVY_TRIP = 64
@@ -49,6 +51,8 @@ def map_sub_groups(kernel: ir.Kernel, schedule: Schedule) -> None:
 
 def map_items_to_lanes(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
     """Vectorise each region across its items."""
+    if sum(bool(node.blocks) or node.effects.fails for node in ir.walk(kernel.body)) > _MAX_BRANCHES:
+        return
     for number, (region, layout) in enumerate(laid_out(kernel, schedule)):
         if layout.is_sub_group or not schedule.machine.register_bytes:
             continue

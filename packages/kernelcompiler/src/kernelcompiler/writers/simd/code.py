@@ -35,7 +35,7 @@ class VectorCode(Function):
         """The signed scalars that are another plus a constant."""
 
     def emit(self, instruction: str) -> None:
-        """A long block is cut, by a jump that no pass removes, since selecting and scheduling it is quadratic."""
+        """LLVM's time is quadratic in a block's length, so a long one is cut by a jump that stays."""
         self._straight += 1
         if self._straight > _MAX_STRAIGHT and " = phi " not in instruction and not self.terminated:
             self._straight, label = 0, self.new_label("cut")
