@@ -66,17 +66,6 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(use_jit_link=_HAS_JIT_LINK, suppress_errors=True)
 
 
-def _optimise(module: Any, machine: Any) -> None:
-    """The writers emit what they mean. LLVM's whole pipeline takes as long as all the rest, for no gain."""
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_aggressive_dce_pass()
-    passes.add_simplify_cfg_pass()
-    pipeline.run_passes(
-        passes, module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
-    )
-
-
 def _emit(text: str, level: int, output: Callable[[Any, Any], Any]) -> Any:
     if text.count(" br i1 ") > MAX_OPTIMISED_BRANCHES:
         level = 0
@@ -87,7 +76,8 @@ def _emit(text: str, level: int, output: Callable[[Any, Any], Any]) -> Any:
         if level and WHOLE_PIPELINE in text:
             pipeline.optimise(module, machine, vectorise=True)
         elif level:
-            _optimise(module, machine)
+            # The writers emit what they mean. The whole pipeline takes as long as all the rest, for no gain.
+            pipeline.tidy(module, machine)
         return output(machine, module)
 
 

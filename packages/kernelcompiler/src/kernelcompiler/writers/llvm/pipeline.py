@@ -13,6 +13,15 @@ def optimise(module: Any, machine: Any, vectorise: bool = False) -> None:
     run_passes(builder.getModulePassManager(), module, builder)
 
 
+def tidy(module: Any, machine: Any) -> None:
+    """Only what turns a writer's slots and empty blocks into plain code."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_aggressive_dce_pass()
+    passes.add_simplify_cfg_pass()
+    run_passes(passes, module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
+
+
 def run_passes(passes: Any, module: Any, builder: Any) -> None:
     """Run a pass manager once, and free it, which llvmlite's own `close` does not."""
     passes.run(module, builder)

@@ -71,21 +71,30 @@ class _PtxWriter:
         self.memory, self.code, self.kernel = memory, memory.code, memory.lowered.kernel
         self.operands, self.outlined = operands, outlined
         """The latter has the name of each function so far, by its text."""
+        self.ids: dict[object, Operand] = {}
+        """Those that have been read on every path to this point."""
         self.slots: dict[ir.Var, str] = {}
         self.exits: dict[ir.Node, str] = {}
         self.is_cold = False
         """Whether it is writing the report of an error."""
 
     def block(self, block: ir.Block) -> None:
+        count = len(self.ids)
         for node in block:
             result = self._node(node, [self._operand(arg) for arg in node.args])
             if result is not None:
                 self.operands[node] = result
+        while len(self.ids) > count:
+            self.ids.popitem()
 
     def _operand(self, value: ir.Value) -> Operand:
         if isinstance(value, ir.Const):
             return constant(value.type, value.value)
-        return self._id(value) if isinstance(value, ir.Id) else self.operands[value]
+        if not isinstance(value, ir.Id):
+            return self.operands[value]
+        if (key := (value.kind, value.axis, value.type)) not in self.ids:
+            self.ids[key] = self._id(value)
+        return self.ids[key]
 
     def _node(self, node: ir.Node, args: list[Operand]) -> Operand | None:
         code = self.code
