@@ -1,6 +1,7 @@
 """The passes for GPU-style devices."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -306,3 +307,58 @@ def _amortise():
     debts, rates = uniform(100).astype(float), uniform(2**20, 1) / np.float64(10)
     expected = functools.reduce(lambda worth, debt: (worth + debt) / (1 + rates[::64]), debts, 0)
     return Case((np.zeros_like(rates), debts, rates), rates.shape, lambda out: (out[::64] == expected).all())
+
+
+@ka.kernel
+def best_match(out, users, items):
+    user, best = ka.index(), np.float32(0)
+    for item in range(len(items)):
+        score = np.float32(0)
+        for k in range(users.shape[1]):
+            score += users[user, k] * items[item, k]
+        best = max(best, score)
+    out[user] = best
+
+
+@gain("register-rows", best_match, "cuda", "nvidia")
+def _best_match():
+    users, items, at = uniform((2**17, 48)), uniform((100, 48), 1), sample(2**17)
+    expected = (users[at] @ items.T).max(1)
+    return Case((np.zeros(2**17, np.float32), users, items), (2**17,), lambda out: close(out[at], expected))
+
+
+@ka.kernel
+def pack(out, weights, worths):
+    """The best worth that fits a knapsack of 90."""
+    i, best = ka.index(), ka.private(91, np.int32)
+    for thing in range(len(weights)):
+        weight, worth = weights[thing, i], worths[thing]
+        for room in range(90, weight - 1, -1):
+            best[room] = max(best[room], best[room - weight] + worth)
+    out[i] = best[90]
+
+
+@gain("local-arrays", pack, "cuda", "nvidia")
+def _pack():
+    weights, worths = 1 + integers(20, (30, 2**18), np.int32), integers(99, 30, np.int32, 1)
+    best = np.zeros(91, int)
+    for weight, worth in zip(weights[:, -1], worths):
+        best[weight:] = np.maximum(best[weight:], best[:-weight] + worth)
+    return Case((np.zeros(2**18, np.int32), weights, worths), (2**18,), lambda out: out[-1] == best[90])
+
+
+@ka.kernel
+def sea_level(out, heights):
+    """Sums the speed of waves over the tides, where there is water."""
+    i, total = ka.index(), 0.0
+    for tide in range(64):
+        depth = tide / 64 - heights[i]
+        total += math.sqrt(9.81 * depth) if depth > 0 else 0.0
+    out[i] = total
+
+
+@gain("guard-slow-operations", sea_level, "cuda", "nvidia")
+def _sea_level():
+    heights = 3.0 * uniform(2**20).astype(float)
+    expected = np.sqrt(9.81 * np.maximum(np.arange(64)[:, None] / 64 - heights[::64], 0)).sum(0)
+    return Case((np.zeros_like(heights), heights), heights.shape, lambda out: close(out[::64], expected))

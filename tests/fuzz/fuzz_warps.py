@@ -12,7 +12,15 @@ import kernelabstractions as ka
 
 _PLACES = 30
 _INDICES = ("at[k]", "at[k]", "at[k] // 4", "row % 7", "k % 30", "int(w[k] * 29)")
-_TERMS = ("w[k]", "x[{i}]", "w[k] * x[{i}]", "w[k] / scale", "x[{i}] / scale + np.float32(k)", "scale")
+_TERMS = (
+    "w[k]",
+    "x[{i}]",
+    "w[k] * x[{i}]",
+    "w[k] / scale",
+    "x[{i}] / scale + np.float32(k)",
+    "scale",
+    "(np.sqrt(w[k] - 0.5) / x[3] if w[k] > 0.5 and at[k] != 3 else scale)",
+)
 _TESTS = ("w[k] > 0.99", "w[k] < 0.5", "at[k] == row", "k == 70", "x[{i}] < scale")
 _ORDERED = (
     *("total += {t}", "total += {t}", "total = total * np.float32(0.5) - {t}", "total = max(total, {t})"),
@@ -25,7 +33,7 @@ _UPDATES = (
 _EXITS = ("assert not {c}", "if {c}: break", "if {c}: continue", "if {c}: return")
 _LOOPS = (
     *["starts[row], starts[row + 1]"] * 3,
-    "starts[row + 1] - starts[row]",
+    "starts[row] // 2, starts[row + 1] // 2",
     "starts[row] + 1, starts[row + 1]",
 )
 

@@ -250,3 +250,54 @@ def test_a_shared_reciprocal_gives_the_exact_quotients(gpu, dtype):
     out = run(ratios, gpu, np.zeros_like(expected), x, ndrange=len(x))
     assert list(map(repr, out.flat)) == list(map(repr, expected.flat))
     assert any(node.op == "fma" for node in nodes(gpu, ir.Op))
+
+
+@pytest.mark.needs_pass("guard-slow-operations")
+def test_a_root_is_only_taken_where_it_is_chosen(gpu):
+    @ka.kernel
+    def roots(out, x):
+        i = ka.index()
+        a, b = x[i]
+        both = a / b
+        out[i] = np.where(a > 0, np.sqrt(a), both), np.where((b < 0) | (np.sqrt(b) > 2), a, both)
+
+    x = np.float32(integers(9, (40, 2)) - 3)
+    out, expected = (run(roots, backend, 0 * x, x, ndrange=40) for backend in (gpu, ka.backend("debug")))
+    assert np.array_equal(out, expected, equal_nan=True)
+    guarded = [branch.blocks[0][0] for branch in nodes(gpu, ir.If) if len(branch.blocks[0]) == 2]
+    assert {getattr(node, "op", None) for node in guarded} - {None} == {"sqrt"}
+
+
+@pytest.mark.needs_pass("register-rows")
+def test_a_row_that_an_outer_loop_comes_back_to_is_loaded_once(gpu, loaders):
+    @ka.kernel
+    def scores(out, x, y):
+        i = ka.index()
+        for j in range(len(y)):
+            total = 0
+            for k in range(x.shape[1]):
+                total += x[i, k] * y[j, k]
+            out[i, j] = total
+
+    for width in 200, 0, 9, 10:
+        x, y = integers(9, (3, width)), integers(5, (7, width))
+        loaders.clear()
+        assert (run(scores, gpu, np.zeros((3, 7), np.int32), x, y, ndrange=3) == x @ y.T).all()
+    assert loaders[0] == width + y.size
+
+
+@pytest.mark.needs_pass("local-arrays")
+@pytest.mark.parametrize("shape", [(35,), (2, 33)])
+def test_an_array_that_an_item_sweeps_lies_in_local_memory(gpu, shape):
+    @ka.kernel
+    def sieve(out, steps):
+        at, marks = ka.index(ka.Global, ka.Cartesian), ka.private(70, np.int32, 0)
+        for start in range(len(steps)):
+            for k in range(start, 70, steps[at] + 20):
+                marks[k] += k + marks[k - 1]
+        out[at] = marks[steps[at] + 21]
+
+    steps = integers(9, shape)
+    out, expected = (run(sieve, on, 0 * steps, steps, ndrange=shape) for on in (gpu, ka.backend("debug")))
+    assert (out == expected).all()
+    assert {node.buffer.space for node in nodes(gpu, ir.Store)} == {ir.Space.GLOBAL, ir.Space.LOCAL}

@@ -16,7 +16,7 @@ from ..loop_versioning import loop_versioning
 from ..lower import lower_integers
 from ..narrow import NARROW
 from ..pipeline import Pass, only, run
-from ..simplify import DCE, SROA
+from ..simplify import DCE, LICM, LOAD_LICM, SROA, STORE_FORWARDING
 from .aggregation import aggregate_atomics
 from .aliasing import infer_alignment, infer_read_only
 from .atomics import lower_atomics
@@ -24,15 +24,17 @@ from .coarsening import coarsen_threads
 from .extremes import use_hardware_extremes
 from .flatten import flatten_groups
 from .geometry import product
+from .local_arrays import move_arrays_to_local
 from .no_wrap import infer_no_wrap, widen_offsets
 from .privatisation import privatise_atomics
 from .reciprocals import share_reciprocals
-from .registers import unroll_for_registers
+from .registers import unroll_for_registers, unroll_reread_rows
 from .reporting import branch_on_checks, write_reports
 from .scalar_items import keep_items_scalar
 from .scatters import privatise_scatters
 from .serial import is_serial, one_thread_each
 from .sharing import share_loops
+from .slow_operations import guard_slow_operations
 from .splitting import split_launches
 from .state import SimtState
 from .subgroups import lower_sub_groups
@@ -48,6 +50,10 @@ def _repays(state: SimtState) -> bool:
 
 def _repays_with(node: type[ir.Node]) -> Callable[[SimtState], bool]:
     return lambda state: node in state.device.nodes and state.repays_guards
+
+
+def _may_regroup(state: SimtState) -> bool:
+    return state.repays_guards and state.is_tunable
 
 
 def _lockstep(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
@@ -67,6 +73,13 @@ PASSES = [
         keep_items_scalar,
         when=lambda kernel, device: device.vectorises_loops and not (device.gpu or kernel.group),
         optional=True,
+    ),
+    Pass(
+        "register-rows",
+        unroll_reread_rows,
+        when=_repays,
+        optional=True,
+        cleanup=[STORE_FORWARDING, LICM, LOAD_LICM],
     ),
     loop_versioning(lambda state: not (state.device.gpu or state.device.vectorises_loops)),
     NARROW,
@@ -100,14 +113,21 @@ PASSES = [
         optional=True,
     ),
     Pass(
+        "local-arrays",
+        move_arrays_to_local,
+        when=lambda state: _may_regroup(state) and not state.tiling.axes,
+        optional=True,
+    ),
+    Pass(
         "scatter-privatisation",
         privatise_scatters,
-        when=lambda state: _repays(state) and state.is_tunable,
+        when=lambda kernel, state: _may_regroup(state) and kernel.group is None,
         optional=True,
     ),
     Pass("group-privatisation", privatise_atomics, when=_repays, optional=True),
     Pass("warp-aggregation", aggregate_atomics, when=_repays_with(ir.Converged), optional=True),
     Pass("hardware-extremes", use_hardware_extremes, when=_repays_with(ir.Extreme), optional=True),
+    Pass("guard-slow-operations", guard_slow_operations, when=_repays, optional=True),
     Pass(
         "shared-reciprocals",
         share_reciprocals,

@@ -1,19 +1,24 @@
-"""Keeping private arrays in registers, by unrolling the loops whose counters index them.
+"""Keeping an item's arrays and rows in registers, by unrolling the loops whose counters index them.
 
-Registers cannot be indexed, so any other private array lies in memory. There the arrays of a multiprocessor's
-threads soon outgrow its cache.
+Registers cannot be indexed, so all else lies in memory. There what a multiprocessor's threads keep coming back
+to soon outgrows its cache.
 """
 
 import math
+from collections.abc import Iterator
 
 from ... import ir
 from ...analysis.intervals import bounds
 from ...analysis.offsets import Offsets
+from ...analysis.strides import Strides
+from ...signature import Facts
+from ..division import exact_int
 from .tuning import MAX_GROUP
 
 # In 32-bit registers. The rest of a thread's code needs some too.
 _GROUP_WORDS, _THREAD_WORDS, _SPARE_WORDS = 1 << 16, 256, 48
 _MAX_NODES = 6000
+_ROW_WORDS, _ROW_TRIP_NODES = 128, 30
 
 
 def unroll_for_registers(kernel: ir.Kernel) -> ir.Kernel:
@@ -25,6 +30,66 @@ def unroll_for_registers(kernel: ir.Kernel) -> ir.Kernel:
         if loops and _words(buffer) <= room and _growth(kernel.body, chosen | loops) <= _MAX_NODES:
             chosen, room = chosen | loops, room - _words(buffer)
     return _BoundedLoopUnroller(chosen).kernel(kernel) if chosen else kernel
+
+
+def unroll_reread_rows(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
+    """Specialise on the width of a row that an item loads in each trip of an outer loop, for `load-licm`."""
+    if not (loops := [*_rereading_loops(kernel.body, None)]):
+        return kernel
+    strides, pinner, chosen = Strides(kernel.body), ir.Rewriter(), []
+    for loop, rows in loops:
+        width = loop.args[1]
+        assert isinstance(width, ir.Param)
+        words = sum(max(load.type.size // 4, 1) for load in rows if strides[load.args[0]].axes)
+        if words and not facts.at_least(exact_int(width.source), _ROW_WORDS // words + 1):
+            pinner.mapped[width] = ir.const(width.type, facts.fix(exact_int(width.source)))
+            chosen.append(loop)
+    if not chosen:
+        return kernel
+    kernel = pinner.kernel(kernel)
+    return _BoundedLoopUnroller({pinner.mapped[loop] for loop in chosen if loop in pinner.mapped}).kernel(
+        kernel
+    )
+
+
+def _rereading_loops(block: ir.Block, outer: ir.Node | None) -> Iterator[tuple[ir.For, list[ir.Load]]]:
+    """The short inner loops along an axis, with their loads of a row that the loop around them does not move."""
+    for node in block:
+        if outer and isinstance(node, ir.For) and _is_along_an_axis(node):
+            moving = {
+                n for n in (outer, *ir.walk(outer.blocks[0])) if not isinstance(n, ir.Op) and n is not node
+            }
+            for each in ir.walk(outer.blocks[0]):
+                moving.update([each] * (not moving.isdisjoint(each.args)))
+            offsets, written = Offsets(), ir.summarise([outer]).written
+            loads = (
+                n
+                for n in node.blocks[0]
+                if isinstance(n, ir.Load) and n.buffer.source and n.buffer not in written
+            )
+            yield (
+                node,
+                [
+                    n
+                    for n in loads
+                    if n.args[0] not in moving and offsets.coefficients(n.args[0]).get(node) == 1
+                ],
+            )
+        for nested in node.blocks:
+            yield from _rereading_loops(nested, node if node.effects.repeats else outer)
+
+
+def _is_along_an_axis(loop: ir.For) -> bool:
+    (start, stop), body = loop.args, ir.summarise(loop.blocks[0])
+    is_plain = body.size <= _ROW_TRIP_NODES and not (
+        body.effects.repeats or body.effects.convergent or body.effects.fails
+    )
+    return (
+        is_plain
+        and start is ir.const(loop.type, 0)
+        and isinstance(stop, ir.Param)
+        and stop.source.kind == "extent"
+    )
 
 
 def _words(buffer: ir.Buffer) -> int:

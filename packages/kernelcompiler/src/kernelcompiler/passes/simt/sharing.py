@@ -10,14 +10,18 @@ Lanes can only help where they are together. A loop under a branch waits for the
 import dataclasses
 from collections.abc import Iterator
 
+from kernelinterface import Dim3
+
 from ... import ir
 from ...analysis.liveness import Liveness
 from ...analysis.offsets import Offsets
 from ...analysis.strides import Strides
+from ...lowered import ThreadTiling
 from .. import remarks
 from ..atomics import privatisable
 from .state import SimtState
 from .trips import Trip, plan_trip
+from .tuning import MAX_GROUP, SMALL_GROUP
 from .warps import Warp
 
 _MAX_LOOPS = 2
@@ -34,7 +38,7 @@ def share_loops(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     uneven = {
         loop: is_last
         for loop, is_last in _outer_loops(kernel.body, is_last=True)
-        if not all(strides[limit].is_smooth for limit in loop.args) and _streams(loop, offsets)
+        if not strides[loop.args[0]].is_smooth and _streams(loop, offsets)
     }
     if not uneven or not kernel.distinct:
         return kernel
@@ -43,6 +47,8 @@ def share_loops(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     trips = [trip for trip in plans if trip][:_MAX_LOOPS]
     if not trips:
         return kernel
+    if state.tiling.group == Dim3(MAX_GROUP, 1, 1):  # A group holds its place until its longest row ends.
+        state.tiling = ThreadTiling(group=Dim3(SMALL_GROUP, 1, 1))
     assert state.capabilities.sub_group_size is not None
     late = [trip for trip in trips if uneven[trip.loop] and not trip.carried]
     state.gathered.update(buffer for trip in trips for buffer in ir.summarise([trip.loop]).written)

@@ -19,7 +19,7 @@ from ..division import exact_int
 from .coarsening_plan import CoarseningPlan
 from .geometry import EXTENTS, PADDED, total
 
-MAX_GROUP = 256
+MAX_GROUP, SMALL_GROUP = 256, 128
 _X, _Y, _Z = range(3)
 # What one thread's items may add up to. More code compiles slowly, and more loads cost registers.
 _MAX_NODES = 1600
@@ -137,7 +137,8 @@ class Tuner:
 
     def gpu_group(self) -> Dim3:
         if self.rank == 1:
-            return Dim3(MAX_GROUP, 1, 1)
+            # Where registers limit a multiprocessor's threads, smaller groups leave fewer of them unused.
+            return Dim3(SMALL_GROUP if work(self.kernel.body) > _LIGHT_WORK else MAX_GROUP, 1, 1)
         if across := self.unit_axes - {_X}:
             # A warp must cover whole sectors of memory along each axis that some array runs along.
             x = 16 if _X in self.unit_axes else 1

@@ -27,8 +27,9 @@ def operation(code: Function, node: ir.Op, args: Sequence[Operand], fastmath: bo
         return _pure(code, "ex2.approx.ftz.f32", ir.F32, *args)
     if node.op == "hardware_saturate":
         return _pure(code, "cvt.sat.f32.f32", ir.F32, *args)
-    if fastmath and node.op == "sqrt" and node.type is ir.F32:
-        return _pure(code, "sqrt.approx.f32", ir.F32, *args)
+    if node.op == "sqrt":  # LLVM takes its own to be cheap, and moves it out of branches.
+        rounding = "approx" if fastmath and node.type is ir.F32 else "rn"
+        return _pure(code, f"sqrt.{rounding}.f{node.type.bits}", node.type, *args)
     return apply(code, node.op, node.type, args, fastmath)
 
 
