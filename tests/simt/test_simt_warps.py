@@ -239,14 +239,14 @@ def test_a_shared_reciprocal_gives_the_exact_quotients(gpu, dtype):
     @ka.kernel
     def ratios(out, x):
         i = ka.index()
-        out[i] = x[i, 0] / x[i, 2], x[i, 1] / x[i, 2], x[i, 0] / 7, x[i, 1] / 1e-30
+        out[i] = x[i, 0] / 7, x[i, 1] / 1e-30, *(x[i, :5] / x[i, 5])
 
     rng, info = np.random.default_rng(0), np.finfo(dtype)
     edges = [0.0, -0.0, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal, 2 - info.eps, -1]
-    anywhere = np.ldexp(rng.uniform(-1, 1, (300, 3)), rng.integers(info.minexp - 20, info.maxexp, (300, 3)))
-    x = np.vstack([rng.choice(edges, (200, 3)), anywhere, rng.normal(size=(200, 3))]).astype(dtype)
+    anywhere = np.ldexp(rng.uniform(-1, 1, (300, 6)), rng.integers(info.minexp - 20, info.maxexp, (300, 6)))
+    x = np.vstack([rng.choice(edges, (200, 6)), anywhere, rng.normal(size=(200, 6))]).astype(dtype)
     with np.errstate(all="ignore"):
-        expected = np.column_stack([x[:, :2] / x[:, 2:], x[:, 0] / 7, x[:, 1] / 1e-30])
+        expected = np.column_stack([x[:, 0] / 7, x[:, 1] / 1e-30, x[:, :5] / x[:, 5:]])
     out = run(ratios, gpu, np.zeros_like(expected), x, ndrange=len(x))
     assert list(map(repr, out.flat)) == list(map(repr, expected.flat))
     assert any(node.op == "fma" for node in nodes(gpu, ir.Op))

@@ -1,7 +1,7 @@
 """Moving the private arrays that an item goes over many times into local memory.
 
-Left in memory, those of all the threads that a multiprocessor can hold would stream through its cache. In local
-memory they keep it to the threads whose arrays fit. Each lane has a bank of its own, whatever its index.
+Left in memory, those of all the threads that a multiprocessor can hold would stream through its cache. In
+local memory they keep it to the threads whose arrays fit. Each lane has its own bank, whatever its index.
 """
 
 import dataclasses

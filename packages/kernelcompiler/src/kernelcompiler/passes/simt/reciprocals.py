@@ -12,6 +12,8 @@ from ... import ir
 
 # The largest exponent of a divisor, and the least of a quotient, at which no step loses a bit.
 _EXPONENTS = {ir.F32: (40, -60), ir.F64: (300, -600)}
+# The divisions from which a reciprocal pays, if no loop lies between.
+_REPAID_BY = {ir.F32: 5, ir.F64: 2}
 # Each reciprocal that outlives its block holds registers.
 _MAX_HOISTED = 4
 
@@ -26,7 +28,7 @@ def share_reciprocals(kernel: ir.Kernel) -> ir.Kernel:
         divisor: nodes
         for divisor, nodes in divisions.items()
         if isinstance(divisor, ir.Const)
-        or (divisor in hoisted[:_MAX_HOISTED] if gains[divisor] else len(nodes) > 1)
+        or (divisor in hoisted[:_MAX_HOISTED] if gains[divisor] else len(nodes) >= _REPAID_BY[divisor.type])
     }
     return _Divider(chosen).kernel(kernel) if chosen and not kernel.fastmath else kernel
 

@@ -1,7 +1,7 @@
 """Keeping an item's arrays and rows in registers, by unrolling the loops whose counters index them.
 
-Registers cannot be indexed, so all else lies in memory. There what a multiprocessor's threads keep coming back
-to soon outgrows its cache.
+Registers cannot be indexed, so all else lies in memory. There what a multiprocessor's threads keep coming
+back to soon outgrows its cache.
 """
 
 import math
@@ -53,7 +53,7 @@ def unroll_reread_rows(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
 
 
 def _rereading_loops(block: ir.Block, outer: ir.Node | None) -> Iterator[tuple[ir.For, list[ir.Load]]]:
-    """The short inner loops along an axis, with their loads of a row that the loop around them does not move."""
+    """The short inner loops along an axis, with their loads of a row that the outer loop does not move."""
     for node in block:
         if outer and isinstance(node, ir.For) and _is_along_an_axis(node):
             moving = {
