@@ -84,16 +84,17 @@ def _fold_case():
 
 
 @ka.kernel
-def hits(count, x, y):
+def density(counts, x, y):
     i = ka.index()
-    if x[i] * x[i] + y[i] * y[i] < 1:
-        ka.atomic_add(count, 0, 1)
+    counts[int(x[i] * 300), int(y[i] * 300)] += 1
 
 
-@gain("atomic-privatisation", hits, "cpu")
-def _hits():
-    x, y = uniform(4 * _CACHED), uniform(4 * _CACHED, 1)
-    return _case(np.array([(x * x + y * y < 1).sum()], np.int32), x, y, ndrange=x.shape)
+@gain("atomic-privatisation", density, "cpu")
+def _density():
+    x, y = uniform(16 * _CACHED), uniform(16 * _CACHED, 1)
+    counts = np.zeros((301, 301), np.int32)
+    np.add.at(counts, ((x * 300).astype(int), (y * 300).astype(int)), 1)
+    return _case(counts, x, y, ndrange=x.shape)
 
 
 @ka.kernel

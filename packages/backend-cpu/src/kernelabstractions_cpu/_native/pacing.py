@@ -16,7 +16,7 @@ _CLEARLY_LONG = 150_000  # In cycles
 _EARLY_TURNS = 2 + 8 + 32 + 128  # In launches
 _LONGEST_WAIT_FOR_A_TURN = 256
 
-WORTH_A_THREAD = 2_000  # In nanoseconds
+WORTH_A_THREAD = 2_500  # In nanoseconds
 
 
 def expected(job: Job) -> int:
@@ -29,7 +29,7 @@ def expected(job: Job) -> int:
 def team_size(program: Routines, work: int) -> int:
     """A power of two that seldom changes, since with it change the chunks that each thread has in cache."""
     team = max(program.team, 1)
-    if 4 * work < 3 * team * WORTH_A_THREAD or work >= 3 * team * WORTH_A_THREAD:
+    if work < team * WORTH_A_THREAD or work >= 3 * team * WORTH_A_THREAD:
         team = 1
         while 2 * team * WORTH_A_THREAD <= work:
             team *= 2
@@ -47,7 +47,9 @@ def allowance(job: Job) -> int:
         program.races = 0
     program.races += 1
     pair = program.races & -2  # A turn lasts two launches, as the first may find the workers asleep.
-    is_turn = (not pair & (pair - 1) and pair & _EARLY_TURNS) or not pair % _LONGEST_WAIT_FOR_A_TURN
+    is_close = program.alone_pace and program.shared_pace < 2 * program.alone_pace
+    wait = _LONGEST_WAIT_FOR_A_TURN // (4 if is_close else 1)
+    is_turn = (not pair & (pair - 1) and pair & _EARLY_TURNS) or not pair % wait
     if program.alone_pace and program.alone_pace < program.shared_pace:
         return 0 if is_turn else _time(job, min(program.shared_pace, 2 * program.alone_pace))
     return _time(job, program.shared_pace) if is_turn else 0

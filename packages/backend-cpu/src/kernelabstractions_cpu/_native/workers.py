@@ -1,8 +1,8 @@
 """Sharing a launch between threads.
 
 The caller opens a *round* on a board that all workers watch. Each member has a range of neighbouring chunks,
-which it takes in shrinking batches. When its own is empty it takes from the others'. The caller waits only
-for workers that have joined, never for one still waking. A second round merges the members' `copies`.
+which it takes in shrinking batches. Soon after its own is empty it takes from the others'. The caller waits
+only for workers that have joined, never for one still waking. A second round merges the members' `copies`.
 """
 
 from . import copies, system
@@ -15,6 +15,7 @@ from .records import ENVIRONMENT_OFFSET, SEAT_SPACING, Board, Copy, Job, Seat, T
 _SHORTEST_SPIN = 150_000
 _LONGEST_SPIN = 1_000_000
 _JOINING = 300
+_SHORTEST_GRACE = 2_500
 _LONGEST_GRACE = 20_000
 _MERGING_A_PAGE = 400
 
@@ -36,25 +37,23 @@ def share(thread: Thread, members: int) -> None:
     job.least_batch = min(job.least_batch, job.chunks // members // (4 if job.guessed else 2) + 1)
     system.fegetenv(job + ENVIRONMENT_OFFSET)
     copies.reserve(job)
-    before = system.nanoseconds()
+    job.work = system.nanoseconds() - job.began
     _open(job)
     thread.copy = copies.start(job, 0)
-    job.work = before - job.began - system.nanoseconds()  # `finish` adds the time at which it ends.
+    _seat(job.program.pool, 0).own_copy = thread.copy
 
 
 def finish(thread: Thread) -> None:
     """The calling thread's part, to the end of the launch."""
     job = thread.job
     pool = job.program.pool
-    job.work += _work(thread, system.nanoseconds())
-    _close(thread)
+    _lead(thread)
     if not job.members:
         return
-    _seat(pool, 0).own_copy = thread.copy
     pages = 0
     for number in range(job.members):
         seat = _seat(pool, number)
-        job.work += seat.busy
+        job.work += max(seat.busy - _JOINING, 0)
         if copies.pages_in(job, seat.own_copy):
             pages += copies.pages_in(job, seat.own_copy)
             seat.own_copy.other = job.copies
@@ -66,31 +65,48 @@ def finish(thread: Thread) -> None:
 
 def serve(seat: Seat) -> None:
     """A worker's whole life."""
-    pool = seat.owner
-    board = _board(pool)
-    caller = _seat(pool, 0)
+    board = _board(seat.owner)
     thread = Thread(stack(Thread.SIZE))
-    thread.number = (seat - caller) // SEAT_SPACING
+    thread.number = (seat - seat.owner.seats) // SEAT_SPACING
     joined = 0
     while True:
         joined = _await_round(seat, board, thread.number, joined)
-        atomic_swap(seat.present, 1)
-        if atomic_load(board.round) == joined:
-            _take_part(thread, seat, board.shared_job)
-        atomic_swap(seat.present, 0)
-        _wake(caller)
+        _visit(thread, seat, board, joined, 0)
+        # It waits outside, since most rounds are over by then, and the caller need not wait for it.
+        if not _spin(address(board.round), joined, _end_of_grace(seat)):
+            _visit(thread, seat, board, joined, 1)
 
 
-def _take_part(thread: Thread, seat: Seat, job: Job) -> None:
-    _wake_followers(job, thread.number)
-    if prepare(thread, job, thread.number):
+def _visit(thread: Thread, seat: Seat, board: Board, joined: int, steals: int) -> None:
+    """Work on the thread's own range or on the others', if the round is still open."""
+    atomic_swap(seat.present, 1)
+    job = board.shared_job if atomic_load(board.round) == joined else Job(0)
+    if job and not steals:
+        _wake_followers(job, thread.number)
+    if job and prepare(thread, job, thread.number):
         system.fesetenv(job + ENVIRONMENT_OFFSET)
-        if not job.copies:
-            thread.copy = copies.start(job, thread.number)
-            seat.own_copy = thread.copy
-        began = system.nanoseconds()
-        seat.busy = max(_work(thread, began) - began - _JOINING, 0)
+        if not seat.own_copy and not job.copies:
+            seat.own_copy = copies.start(job, thread.number)
+        thread.copy = seat.own_copy
+        if steals:
+            _steal(thread, 0)
+        else:
+            _work(thread, seat, 0)
         system.free(thread.scratch_memory)
+    atomic_swap(seat.present, 0)
+    _wake(Seat(seat - thread.number * SEAT_SPACING))
+
+
+def _lead(thread: Thread) -> None:
+    seat = Seat(thread.job.first_seat)
+    _work(thread, seat, 0)
+    _steal(thread, _end_of_grace(seat))
+    _close(thread)
+
+
+def _end_of_grace(seat: Seat) -> int:
+    """When to start stealing. Others' data comes slowly, and is then missing from their caches next time."""
+    return system.nanoseconds() + min(_SHORTEST_GRACE + seat.busy // 2, _LONGEST_GRACE)
 
 
 def _seat(pool: WorkerPool, number: int) -> Seat:
@@ -132,33 +148,33 @@ def _close(thread: Thread) -> None:
                 attend(thread)
 
 
-def _work(thread: Thread, ended: int) -> int:
-    """Run batches while there are any. Returns when the last of them ended."""
+def _steal(thread: Thread, not_before: int) -> None:
     job = thread.job
     members = job.members
-    parts = min(4 * members, 16)
-    began = ended
-    grace = 0
-    for step in range(members):
-        seat = Seat(job.first_seat + (thread.number + step) % members * SEAT_SPACING)
-        while job.members and (job.copies or not atomic_load(job.stopped)):
-            left = seat.end - atomic_load(seat.cursor)
-            if left <= 0:
-                break
-            if ended < grace and system.nanoseconds() < grace:
-                _spin(address(seat.cursor), seat.end - left, grace)
-                continue
-            count = min(max(left // parts, job.least_batch), job.most_batch)
-            first = atomic_add(seat.cursor, count)
-            if first < seat.end:
-                _run(thread, first, min(first + count, seat.end))
-                ended = system.nanoseconds()
-            if not thread.number and ended > job.signals_due:
-                attend(thread)
-        if not step:
-            # Others' data comes slowly from their caches, and is then missing there in the next launch.
-            grace = ended + min((ended - began) // 2, _LONGEST_GRACE)
-    return ended
+    for step in range(1, members):
+        _work(thread, Seat(job.first_seat + (thread.number + step) % members * SEAT_SPACING), not_before)
+
+
+def _work(thread: Thread, seat: Seat, not_before: int) -> None:
+    """Run batches of a seat's range while there are any."""
+    job = thread.job
+    parts = min(4 * job.members, 16)
+    own = Seat(job.first_seat + thread.number * SEAT_SPACING)
+    while job.members and (job.copies or not atomic_load(job.stopped)):
+        left = seat.end - atomic_load(seat.cursor)
+        if left <= 0:
+            return
+        began = system.nanoseconds()
+        if began < not_before:
+            _spin(address(seat.cursor), seat.end - left, not_before)
+            continue
+        count = min(max(left // parts, job.least_batch), job.most_batch)
+        first = atomic_add(seat.cursor, count)
+        if first < seat.end:
+            _run(thread, first, min(first + count, seat.end))
+            own.busy += system.nanoseconds() - began
+        if not thread.number and began > job.signals_due:
+            attend(thread)
 
 
 def _run(thread: Thread, first: int, stop: int) -> None:
@@ -184,8 +200,7 @@ def _merge(thread: Thread, pages: int) -> None:
         job.most_batch = _MOST_PAGES
         job.scratch_bytes = 0
         _open(job)
-        _work(thread, system.nanoseconds())
-        _close(thread)
+        _lead(thread)
     unclaim(job)
 
 

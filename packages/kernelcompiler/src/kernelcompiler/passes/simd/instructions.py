@@ -13,7 +13,7 @@ from ..alias_versioning import guard_overlap
 from ..atomics import privatisable
 from .cost_model import CostModels
 from .regions import laid_out, numbers
-from .schedule import Schedule
+from .schedule import LINE, Schedule
 
 LOOKUP_LANES = 16
 _MAX_TABLE_BYTES = 1024
@@ -21,6 +21,7 @@ _MAX_UPDATES = 1024
 _MAX_DEPTH = 4
 _CONFLICTING_STRIDE = 512
 """In bytes."""
+_LONG_ROW = 2048
 
 
 def privatise_atomics(kernel: ir.Kernel, facts: Facts, schedule: Schedule, costs: CostModels) -> None:
@@ -139,12 +140,16 @@ def estimate_roots(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> 
 
 
 def transpose_loads(kernel: ir.Kernel, facts: Facts, schedule: Schedule, costs: CostModels) -> None:
-    """Quick gathers are better, unless the rows that they reach fall in the same few sets of the cache."""
+    """Quick gathers are better, unless the rows fall in a few sets of the cache, or can stream in strips."""
+
+    def period(stride: ir.Param) -> int:
+        return LINE if facts.prefers(stride.source, _LONG_ROW) else _CONFLICTING_STRIDE
+
     loads = (
         each for each in costs[kernel.body].accesses if isinstance(each.node, ir.Load) and each.is_crossed
     )
     slacks = [
-        exact("and", stride.source, _CONFLICTING_STRIDE // each.node.buffer.element.size - 1)
+        exact("and", stride.source, period(stride) // each.node.buffer.element.size - 1)
         for each in loads
         for _, stride in each.node.buffer.geometry
         if isinstance(stride, ir.Param) and each.node.type.size >= 4
