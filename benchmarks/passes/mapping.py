@@ -103,3 +103,11 @@ def _tariff():
     items = np.arange(400) * 7 % 500
     totals = np.add.reduceat(weights[items], ends[:-1])[(ages / 10).astype(int)]
     return _case(totals * ages, ages, ends, items, weights)
+
+
+@gain("look-ahead", basket, "cpu")
+def _catalogue():
+    random = np.random.default_rng(0)
+    starts, prices = np.append(0, random.integers(1, 12, 2 * _ITEMS).cumsum()), np.arange(1 << 23)
+    goods = random.integers(0, len(prices), starts[-1])
+    return _case(np.bitwise_xor.reduceat(goods, starts[:-1]), starts, goods, prices)

@@ -373,3 +373,27 @@ def test_the_native_launcher_notices_when_arguments_start_to_alias():
             memory[:] = 1
             bound(memory[:100], a, ndrange=100)
             assert (memory[:100] == total).all()
+
+
+@ka.kernel
+def _sum_rows(out, starts, columns, x):
+    i = ka.index()
+    total = 0
+    for k in range(starts[i], starts[i + 1]):
+        total ^= x[columns[k]]
+    out[i] = total
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_looking_ahead_stays_on_the_last_page_of_the_indices(dtype):
+    backend, x, out = CpuBackend(), np.arange(5000), np.zeros(300, int)
+    backend._use(
+        simd.Machine.with_features(
+            _jit.features() & {"neon", "sse2"}, core_cache_bytes=1000, cache_bytes=1000
+        )
+    )
+    starts, columns = np.arange(0, 903, 3), (np.arange(900) * 37 % 5000).astype(dtype)
+    arguments = out, starts, fenced(columns, at_end=True), x
+    _sum_rows(backend)(*arguments, ndrange=300)
+    assert "llvm.prefetch" in _sum_rows(backend).inspect(*arguments, ndrange=300, stage="llvm")
+    assert np.array_equal(out, np.bitwise_xor.reduceat(columns, starts[:-1]))

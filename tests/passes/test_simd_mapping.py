@@ -9,6 +9,7 @@ import kernelabstractions as ka
 from kernelcompiler import ir, offline
 from kernelcompiler.passes import simd
 from kernelcompiler.passes.simd.cost_model import CostModel
+from kernelcompiler.writers.simd import write
 
 AVX2, AVX512 = ["avx2"], ["avx512f", "avx512bw", "avx512dq", "avx512vl", "serialize"]
 ROW, INTS, TABLE = np.zeros(2000), np.zeros(2001, np.int32), np.zeros((2000, 100), np.float32)
@@ -146,3 +147,21 @@ def test_items_of_one_cell_walk_it_together_but_those_with_rows_of_their_own_do_
 def test_a_waterfall_loop_gathers_nothing(lower):
     first = lower(crowd, ROW, ROW, INTS, np.zeros((50, 20), np.int32))
     assert not CostModel(first.kernel.body[-1].blocks[1]).gathers_in_loops
+
+
+@pytest.mark.needs_pass("look-ahead")
+def test_gathers_are_prefetched_from_huge_arrays_and_on_trial_from_large_ones(lower):
+    def looks_ahead(length):
+        first = lower(sparse, ROW, INTS, INTS, ROW, np.empty(length))
+        return [form.schedule.layouts[0].looks_ahead for form in (first, *first.rivals)]
+
+    assert not any(looks_ahead(1000))
+    assert looks_ahead(1 << 19)[:2] == [False, True]
+    assert looks_ahead(1 << 22)[:2] == [True, False]
+
+
+@pytest.mark.needs_pass("look-ahead-loads")
+def test_only_the_gather_is_prefetched(lower):
+    assert (
+        write(lower(sparse, ROW, INTS, INTS, ROW, np.empty(1 << 22))).count("call void @llvm.prefetch") == 1
+    )

@@ -12,6 +12,7 @@ from . import (
     early_exits,
     instructions,
     interleaved_access,
+    look_ahead,
     mapping,
     memory_hierarchy,
     refilling,
@@ -67,6 +68,7 @@ PASSES = [
     Pass("scalar-mapping", mapping.keep_items_apart, optional=True),
     Pass("lane-refilling", mapping.refill_lanes, when=_is_free, optional=True),
     Pass("waterfall", mapping.share_walks, when=_is_free, optional=True),
+    Pass("look-ahead", look_ahead.offer_prefetching, when=_is_free, optional=True),
     Pass("timed-mapping", mapping.set_rivals_aside, optional=True),
     # A rival starts here, long after the launch that it was compiled for. So no more facts can be asked.
     Pass("loop-vectorise", mapping.map_loops_to_lanes, optional=True),
@@ -84,6 +86,7 @@ PASSES = [
     Pass("store-alignment", memory_hierarchy.align_stores, when=_is_free, optional=True),
     Pass("streaming-stores", memory_hierarchy.stream_stores, when=_is_free, optional=True),
     Pass("prefetch", memory_hierarchy.prefetch, optional=True),
+    Pass("look-ahead-loads", look_ahead.prefetch_gathers),
     Pass("in-register-lookup", instructions.look_up_in_registers, optional=True),
     Pass("butterfly-shuffles", instructions.shuffle_butterflies, optional=True),
     Pass("stride-speculation", speculation.guess_strides, optional=True),

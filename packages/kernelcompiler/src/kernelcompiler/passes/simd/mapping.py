@@ -181,10 +181,8 @@ def _lanes(cost: CostModel, machine: Machine) -> int:
     """The vectorisation factor: a register of the widest elements that a fair share of the work is on."""
     gathers = not all(is_near(each.strides[0]) for each in cost.accesses)  # They are of 32 bits or more.
     rest = cost.widths.total() / 3
-    if any(
-        node.args[0].type is ir.I32 for node in cost.gathers_in_loops
-    ):  # The offsets are most of the work.
-        return machine.register_bytes // 4
+    if any(node.args[0].type is ir.I32 for node in cost.gathers_in_loops):
+        return machine.register_bytes // 4  # The offsets are most of the work.
     for size in (8, 4, 2, 1):
         rest -= cost.widths[size]
         if rest < 0 or (size == 4 and gathers):

@@ -27,6 +27,8 @@ class VectorLayout(NamedTuple):
     """Whether a lane takes another item when its own has left the main loop."""
     waterfall: bool = False
     """Whether the lanes that would walk the same data in a loop take turns with the others."""
+    looks_ahead: bool = False
+    """Whether scalar code prefetches its gathers."""
 
     @property
     def items(self) -> int:
@@ -80,6 +82,8 @@ class Schedule:
     prefetches: bool = False
     prefetched_in_loops: tuple[int, ...] = ()
     """Only these loads in loops are. All accesses outside loops are."""
+    looked_ahead: dict[int, int] = field(default_factory=dict)
+    """The gathers of scalar code that are prefetched, each with the load of its index."""
 
     # Instructions
     privatised: dict[int, str] = field(default_factory=dict)

@@ -13,7 +13,7 @@ from .schedule import Schedule, VectorLayout
 
 _MAX_COPIED = 500
 """In operations over all parts. Twice that is allowed where masks are dear."""
-_SMALL = 1 << 28
+SMALL = 1 << 28
 _LIMIT = 1 << 30
 _MAX_DEPTH = 4
 _NO_LARGER = ("min", "max", "abs", "neg", "select", "floordiv", "mod")
@@ -71,6 +71,20 @@ def narrow_truncations(kernel: ir.Kernel, schedule: Schedule) -> ir.Kernel:
     return rewrite_regions(kernel, schedule, narrow)
 
 
+def tested_float(condition: ir.Value) -> ir.Value | None:
+    """The float in a check that holds if it is `SMALL`: that it is no NaN, or fits an integer."""
+    match condition:
+        case ir.Op(op="eq", args=(x, y)) if x is y and x.type.is_float:
+            return x
+        case ir.Op(op="le", args=(ir.Const(value=low), x)) if x.type.is_float and low <= -SMALL:
+            return x
+        case ir.Op(op="lt", args=(x, ir.Const(value=high))) if x.type.is_float and high >= SMALL:
+            return x
+        case ir.Op(op="and", args=(first, second)) if (x := tested_float(first)) is tested_float(second):
+            return x
+    return None
+
+
 def _truncates(node: ir.Node) -> bool:
     return isinstance(node, ir.Op) and (node.op, node.type) == ("cast", ir.I64) and node.args[0].type.is_float
 
@@ -96,12 +110,12 @@ class _TruncationNarrower(ir.Rewriter):
         builder = self.builder
         self.may_restart = self.may_restart and not prevents_restart([node])
         if isinstance(node, ir.Check) and self._can_speculate():
-            if (subject := self._tested_float(node.args[0])) is not None:
+            if (subject := tested_float(node.args[0])) is not None and subject in self.floats:
                 self._assume_small(self.value(subject))
                 return None
         if _truncates(node) and node.args[0] in self.floats and self._can_speculate():
             self._assume_small(number := self.value(node.args[0]))
-            return self._widen(node, _Narrowed(builder.cast(number, ir.I32), _SMALL))
+            return self._widen(node, _Narrowed(builder.cast(number, ir.I32), SMALL))
         operands = node.args[:2] if isinstance(node, ir.Index) else node.args
         if not isinstance(node, ir.Op | ir.Index) or self.narrowed.keys().isdisjoint(operands):
             return self.copy(node)
@@ -126,26 +140,14 @@ class _TruncationNarrower(ir.Rewriter):
     def _can_speculate(self) -> bool:
         return self.may_restart and self.builder.block is self.top
 
-    def _tested_float(self, condition: ir.Value) -> ir.Value | None:
-        """The float in a check that holds if it is small: that it is no NaN, or fits 64 bits."""
-        match condition:
-            case ir.Op(op="eq", args=(x, y)) if x is y and x in self.floats:
-                return x
-            case ir.Op(op="and", args=(ir.Op(op="le", args=(low, x)), ir.Op(op="lt", args=(y, high)))):
-                if isinstance(low, ir.Const) and isinstance(high, ir.Const) and x is y and x in self.floats:
-                    return x if low.value <= -_SMALL and high.value >= _SMALL else None
-        return None
-
     def _assume_small(self, value: ir.Value) -> None:
         builder = self.builder
         if value not in self.assumed:
             self.assumed.add(value)
             if value.type.is_float:
-                is_small = builder.op("lt", builder.op("abs", value), _SMALL)
+                is_small = builder.op("lt", builder.op("abs", value), SMALL)
             else:
-                is_small = builder.op(
-                    "lt", builder.cast(builder.op("add", value, _SMALL), ir.U64), 2 * _SMALL
-                )
+                is_small = builder.op("lt", builder.cast(builder.op("add", value, SMALL), ir.U64), 2 * SMALL)
             builder.emit(ir.Check(is_small, NEVER_REPORTED, ()))
 
     def _narrow(self, value: ir.Value) -> _Narrowed | None:
@@ -158,7 +160,7 @@ class _TruncationNarrower(ir.Rewriter):
             return _Narrowed(ir.const(ir.I32, value.value), size) if size <= _LIMIT else None
         if self._can_speculate() and is_computed_from(value, (ir.Param, ir.Const), _MAX_DEPTH):
             self._assume_small(wide := self.value(value))
-            return _Narrowed(self.builder.cast(wide, ir.I32), _SMALL)
+            return _Narrowed(self.builder.cast(wide, ir.I32), SMALL)
         return None
 
     def _widen(self, node: ir.Node, small: _Narrowed) -> ir.Value:

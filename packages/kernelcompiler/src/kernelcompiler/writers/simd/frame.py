@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ... import ir
 from ...passes.simd.schedule import MAX_ITEMS, Schedule
@@ -102,6 +102,9 @@ class RunFunction(EntryPoint):
         self.lookups = {self.nodes[number]: length for number, length in schedule.lookups.items()}
         self.butterflies = {self.nodes[number] for number in schedule.butterflies}
         self.prefetched_in_loops = {self.nodes[number] for number in schedule.prefetched_in_loops}
+        self.looked_ahead: dict[ir.Node, Any] = {
+            self.nodes[a]: self.nodes[b] for a, b in schedule.looked_ahead.items()
+        }
         self.scratch_bytes = 0
         self.has_streamed = False
         self.unpacked = 0
