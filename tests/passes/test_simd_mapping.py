@@ -152,7 +152,7 @@ def test_a_waterfall_loop_gathers_nothing(lower):
 @pytest.mark.needs_pass("look-ahead")
 def test_gathers_are_prefetched_from_huge_arrays_and_on_trial_from_large_ones(lower):
     def looks_ahead(length):
-        first = lower(sparse, ROW, INTS, INTS, ROW, np.empty(length))
+        first = lower(sparse, ROW, INTS, INTS[1:], ROW, np.empty(length))
         return [form.schedule.layouts[0].looks_ahead for form in (first, *first.rivals)]
 
     assert not any(looks_ahead(1000))
@@ -163,5 +163,5 @@ def test_gathers_are_prefetched_from_huge_arrays_and_on_trial_from_large_ones(lo
 @pytest.mark.needs_pass("look-ahead-loads")
 def test_only_the_gather_is_prefetched(lower):
     assert (
-        write(lower(sparse, ROW, INTS, INTS, ROW, np.empty(1 << 22))).count("call void @llvm.prefetch") == 1
+        write(lower(sparse, ROW, INTS, INTS[1:], ROW, np.empty(1 << 22))).count("call void @llvm.prefetch") == 1
     )

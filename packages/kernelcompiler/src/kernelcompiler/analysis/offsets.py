@@ -87,8 +87,8 @@ def _operands(value: ir.Value) -> tuple[ir.Value, ...]:
 
 
 def _is_counter(value: ir.Value, loop: ir.For) -> bool:
-    is_widened = isinstance(value, ir.Op) and value.op == "cast" and value.type is ir.I64
-    return (value.args[0] if is_widened else value) is loop
+    is_resized = isinstance(value, ir.Op) and value.op == "cast" and value.type in (ir.I32, ir.I64)
+    return (value.args[0] if is_resized else value) is loop
 
 
 def _is_invariant(value: ir.Value, loop: ir.For, inside: Container[ir.Node], depth: int) -> bool:

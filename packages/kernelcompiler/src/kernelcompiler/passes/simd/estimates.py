@@ -31,6 +31,7 @@ class Estimate:
         self._machine, self._lanes, self._offsets = machine, lanes, Offsets()
         self._uniformity = analyse(replace(kernel, body=body))
         self._accesses = {each.node: each for each in cost.accesses}
+        self._insides: dict[ir.For, set[ir.Node]] = {}
         self._neighbours = neighbourhoods(body)
         self.is_regular = True
         """Whether lanes neither wait for each other in loops, nor do much but whole loads and stores."""
@@ -94,7 +95,12 @@ class Estimate:
         return not self._uniformity.diverges(loop) and self._step(node, loop) == 1
 
     def _step(self, node: ir.Access, loop: ir.For) -> int:
-        return self._offsets.coefficients(node.args[0]).get(loop, 0)
+        if loop not in self._insides:
+            self._insides[loop] = set(ir.walk(loop.blocks[0]))
+        offset = node.args[0]
+        return self._offsets.step(offset, loop, self._insides[loop]) or self._offsets.coefficients(
+            offset
+        ).get(loop, 0)
 
     def _branch(self, node: ir.If, loop: ir.For | None, is_masked: bool) -> tuple[float, float]:
         if isinstance(node, ir.Unlikely):

@@ -17,7 +17,7 @@ _GUESSED_ROW = 16
 
 
 def offer_prefetching(kernel: ir.Kernel, facts: Facts, schedule: Schedule, costs: CostModels) -> None:
-    """Next to the scalar form: before it if an array is beyond the caches, and not at all if all are small."""
+    """Next to the scalar form: before it if an array is beyond the caches, and not if all are small."""
     forms, scalar, machine = [schedule.layouts, *schedule.rivals], [VectorLayout()], schedule.machine
     body = regions(kernel)[0].blocks[0]
     if scalar not in forms or not schedule.item_cycles or not (gathers := _gathers(body, costs)):

@@ -51,6 +51,7 @@ def _mapping(region: ir.Region, layout: VectorLayout, schedule: Schedule) -> str
     if not layout.lanes:
         has_loop = schedule.vectorises_loops and ir.summarise(region.blocks[0]).effects.repeats
         why = ", which seemed quicker" * bool(schedule.item_cycles)
+        why += ". Their gathers are prefetched" * layout.looks_ahead
         return f"items run one at a time, as scalar code{why}" + ". LLVM may vectorise their loops" * has_loop
     text = f"items run {layout.items} at a time, in {counted(layout.parts, 'vector')} of {layout.lanes} lanes"
     text += ". A lane takes another item as soon as its own is done" * layout.refills

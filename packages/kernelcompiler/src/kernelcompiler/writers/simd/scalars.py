@@ -98,10 +98,10 @@ class ScalarBody(Body):
             code.branch(code.op("lt", end, stop), top, done, likely=False)
 
     def _strip(self, loop: ir.For, inside: set[ir.Node], first: Operand, end: Operand) -> None:
-        """It counts in the width of addresses, and steps each from its first. LLVM cannot tell that none wraps."""
+        """It counts and steps offsets in 64 bits, since LLVM cannot tell that those of 32 do not wrap."""
         code, offsets, starts = self.code, Offsets(), {}
         wide = ir.I64 if loop.type is ir.I32 else loop.type
-        for node in ir.walk(loop.blocks[0]) if loop.type is ir.I32 else ():
+        for node in ir.walk(loop.blocks[0]) if wide is ir.I64 else ():
             if isinstance(node, ir.Load | ir.Store) and (offset := node.args[0]).type is ir.I32:
                 if 0 < abs(step := offsets.step(offset, loop, inside)) <= _MAX_STEP:
                     starts[offset] = code.cast(self._with(offset, {loop: first}, inside), ir.I64), step
