@@ -1,15 +1,26 @@
-"""Kernels of many shapes that can be written out at any size, to see how compile time grows."""
+"""Kernels of many shapes that can be written out at any size, to see how compile time grows.
 
+python -m benchmarks.growth [--on cpu|cuda|intel|pocl|nvidia] [SHAPE ...]
+"""
+
+import argparse
 import itertools
 import linecache
 import math
+import os
+import tempfile
 import textwrap
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import kernelabstractions as ka
+
+from . import harness
+from .passes import BACKENDS
 
 ITEMS, LENGTH = 64, 8192
 
@@ -26,6 +37,7 @@ class Shape(NamedTuple):
     """Of what is repeated."""
     closing: str = ""
     """If given, each repetition is nested in the last, and this follows it."""
+    sizes: tuple[int, int] = (100, 400)
     parameter: Callable[[int], Any] | None = None
     """Gives the argument for a parameter `p{k}`."""
 
@@ -52,9 +64,11 @@ SHAPES = {
     "early returns": Shape("if a[i + {k}] > 2:\n    return"),
     "breaks": Shape("x += a[m + {k}]\nif x > 1e9:\n    break", before="for m in range(j % 3):", indent=1),
     "loops": Shape("for m in range(j % 3):\n    x += a[m + {k}]"),
-    "nested branches": Shape("x += a[i + {k}]\nif x > {k} / 4:", closing="y += x"),
+    "nested branches": Shape("x += a[i + {k}]\nif x > {k} / 4:", closing="y += x", sizes=(20, 80)),
     "nested loops": Shape(
-        "t{k} = 0\nfor m{k} in range(j % 2 + ({k} < 2)):", closing="t{k} += x\nx, j = t{k} / 2, j + m{k}"
+        "t{k} = 0\nfor m{k} in range(j % 2 + ({k} < 2)):",
+        closing="t{k} += x\nx, j = t{k} / 2, j + m{k}",
+        sizes=(2, 8),
     ),
     "loop variables": Shape(
         "v{k} = v{k} * 0.5 + x\nx += v{k}", first="v{k} = y + {k}", before="for m in range(j % 3):", indent=1
@@ -125,3 +139,35 @@ def arguments(shape: Shape, size: int, backend: ka.Backend) -> list[Any]:
 def bound(shape: Shape, size: int, backend: ka.Backend) -> Any:
     group = 16 if "barrier" in shape.repeated else None
     return ka.kernel(function_of(source(shape, size)))(backend, group, ITEMS)
+
+
+def _seconds(shape: Shape, size: int, backend: ka.Backend) -> float:
+    kernel, args = bound(shape, size, backend), arguments(shape, size, backend)
+    start = time.perf_counter()
+    kernel(*args)
+    ka.synchronize(backend)
+    return time.perf_counter() - start
+
+
+def table(backend: ka.Backend, names: Iterable[str] = SHAPES) -> str:
+    """The first call at two sizes, with an empty cache. In proportion, the last column is at most 4."""
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        with mock.patch.dict(os.environ, KA_CACHE_DIR=folder):
+            _seconds(SHAPES["gathers"], 2, backend)
+            for name in names:
+                shape = SHAPES[name]
+                small, large = (_seconds(shape, size, backend) for size in shape.sizes)
+                times = harness.figure(small, 1e3), harness.figure(large, 1e3), harness.figure(large / small)
+                rows.append([name, str(shape.sizes[0]), *times])
+    return harness.table(["first call", "count", "ms", "with four times as many", "ratio"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--on", default="cpu", choices=list(BACKENDS))
+    options = parser.parse_args()
+    os.environ["CUDA_CACHE_DISABLE"] = "1"
+    name, settings = BACKENDS[options.on]
+    print(table(ka.backend(name, **settings), options.names or SHAPES))

@@ -7,7 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .. import harness
+import kernelabstractions as ka
+
+from .. import growth, harness
 from ..harness import figure, ratio
 
 # Each script prints a time. It runs alone, so that nothing else has been imported.
@@ -153,4 +155,5 @@ def study(peers: list[str]) -> str:
                 None,
             )
     rows = [[name, figure(c, 1e3), figure(w, 1e3), figure(ratio(c, w))] for name, (c, w) in times.items()]
-    return harness.table(["start-up, ms", "empty cache", "warm cache", "gain"], rows)
+    start_up = harness.table(["start-up, ms", "empty cache", "warm cache", "gain"], rows)
+    return f"{start_up}\n\n{growth.table(ka.backend('cpu'))}"

@@ -19,6 +19,7 @@ from pathlib import Path
 import fuzz_barriers
 import fuzz_integers
 import fuzz_layouts
+import fuzz_limits
 import fuzz_text
 import fuzz_trials
 import fuzz_updates
@@ -41,14 +42,14 @@ _KINDS = {
     "updates": (fuzz_updates.generate, fuzz_updates.compare),
     "warps": (fuzz_warps.generate, fuzz_warps.compare),
 }
-_DETOURS = {"text": fuzz_text.compare, "trials": fuzz_trials.compare}
+_DETOURS = {"text": fuzz_text.compare, "trials": fuzz_trials.compare, "limits": fuzz_limits.compare}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backends", default="debug,cpu", help="such as debug,passes,cpu,opencl:program=c")
     parser.add_argument("--kind", choices=_KINDS, default="programs", help="see docs/debugging.md")
-    parser.add_argument("--through", choices=_DETOURS, help="the IR's text, or nodes that no pass knows")
+    parser.add_argument("--through", choices=_DETOURS, help="see docs/debugging.md")
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--findings", type=int, default=5, help="stop after this many distinct ones")

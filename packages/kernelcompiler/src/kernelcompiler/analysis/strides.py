@@ -33,6 +33,7 @@ class Strides(Propagation[Variation]):
 
     def __init__(self, body: ir.Block) -> None:
         super().__init__()
+        self._floats: dict[tuple[Variation, ...], Variation] = {}
         for node in ir.walk(body):
             self._enter(node)
         self._settle()
@@ -70,14 +71,22 @@ class Strides(Propagation[Variation]):
         if not (is_shared or isinstance(node, ir.Op | ir.For | ir.Index)):
             return _UNIFORM if isinstance(node, ir.Leader) else _UNKNOWN
         operands = [*map(self._fact, node.args)]
-        if not (axes := [each.axes for each in operands if each.axes]):
-            return _UNIFORM
-        if isinstance(node, ir.For | ir.Index):
-            strides = operands[0].strides
-        else:
-            strides = tuple([_usual(node, along) for along in zip(*[each.strides for each in operands])])
-        is_smooth = _is_smooth(node, len(axes)) and all(each.is_smooth for each in operands)
-        return Variation(strides, functools.reduce(int.__or__, axes), is_smooth)
+        if not isinstance(node, ir.Op) or not node.type.is_float:
+            return _combined(node, operands)
+        if (key := tuple(operands)) not in self._floats:  # Most nodes come here, with few different keys.
+            self._floats[key] = _combined(node, operands)
+        return self._floats[key]
+
+
+def _combined(node: ir.Value, operands: Sequence[Variation]) -> Variation:
+    if not (axes := [each.axes for each in operands if each.axes]):
+        return _UNIFORM
+    if isinstance(node, ir.For | ir.Index):
+        strides = operands[0].strides
+    else:
+        strides = tuple([_usual(node, along) for along in zip(*[each.strides for each in operands])])
+    is_smooth = _is_smooth(node, len(axes)) and all(each.is_smooth for each in operands)
+    return Variation(strides, functools.reduce(int.__or__, axes), is_smooth)
 
 
 def _either(a: Stride, b: Stride) -> Stride:

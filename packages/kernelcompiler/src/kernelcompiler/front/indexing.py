@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import ir
+from ..library.sequences import slice_indices
 from ..signature import Source, exact
-from . import arrays, calls, convert, copying, kinds, small, static
+from . import arithmetic, arrays, calls, convert, copying, kinds, small, static
 from .context import Context, Draft
 from .values import (
     Array,
@@ -200,7 +201,9 @@ def _slice(cx: Context, span: Span, extent: ir.Value) -> _Axis:
     given = [
         item if is_none(item) else integer(convert.index(cx, item, "a slice's bound")) for item in span.items
     ]
-    result = calls.call_library(cx, "sequences", "slice_indices", *given, integer(extent))
+    args = *given, integer(extent)
+    folded = all(isinstance(arg, Constant) for arg in args) and arithmetic.fold(cx, slice_indices, args)
+    result = folded or calls.call_library(cx, "sequences", "slice_indices", *args)
     assert isinstance(result, Tuple)
     start, length, step = (convert.index(cx, item) for item in result.items)
     if not is_none(given[1]) and isinstance(step, ir.Const) and step.value > 0:

@@ -168,11 +168,20 @@ def _prepare(
 
     kernel = front.translate(example, backend, options, history.changing)
     kernel.name = _name_of(backend, example).name
-    translation = cache.digest([ir.to_text(kernel)])
+    translation = _outline_of(kernel)
     example.add_premise("assumed", FUNCTION, translation)
     may_assume = history.may_assume(translation)
     prepared = prepare(kernel, example, backend.target, backend.capabilities, library_function, may_assume)
     return kernel.name, translation, prepared
+
+
+def _outline_of(kernel: ir.Kernel) -> bytes:
+    """Quicker than the text's digest. Translations that share one only share a limit in `History`."""
+    parts: list[object] = [kernel.name, kernel.group, len(kernel.extents)]
+    for node in ir.walk(kernel.body):
+        parts.append(getattr(node, "op", node.opcode))
+        parts += [arg.value if isinstance(arg, ir.Const) else arg.type.dtype.num for arg in node.args]
+    return cache.digest([parts])
 
 
 def _name_of(backend: ki.Backend, example: Example) -> ki.KernelName:

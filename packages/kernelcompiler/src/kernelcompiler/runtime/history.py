@@ -16,7 +16,7 @@ class History:
         self.changing: Counter[Source] = Counter()
         """How often each source has had another value than it was compiled for."""
         self.translations: Counter[bytes] = Counter()
-        """How many versions have come from each IR, by the digest of its text."""
+        """How many versions have come from each IR, by its digest."""
         self._pinned: dict[Source, Any] = {}
         self._values: defaultdict[Source, list[Any]] = defaultdict(list)
         self._warned = False
