@@ -33,7 +33,7 @@ def calls(name, size, backend):
     [
         *itertools.product(["elif", "sines"], BACKENDS),
         *zip(
-            ["gathers", "own updates", "live variables", "loop variables", "numbers"],
+            ["gathers", "own updates", "live variables", "loop variables", "barriers"],
             itertools.cycle(BACKENDS),
         ),
     ],

@@ -31,7 +31,9 @@ class Conflicts:
                 if buffer.may_race:
                     self.nodes[buffer].append(node)
         self.opaque = any(not isinstance(node, ir.Access) for nodes in self.nodes.values() for node in nodes)
-        self.written = [b for b, nodes in self.nodes.items() if any(b in n.buffers_written for n in nodes)]
+        self.written = {
+            b: None for b, nodes in self.nodes.items() if any(b in n.buffers_written for n in nodes)
+        }
         arrays = [buffer for buffer in self.nodes if buffer.source]
         self.distances = find_aliases(
             [b for b in arrays if b in self.written], [b for b in arrays if b not in self.written], facts
@@ -66,15 +68,15 @@ class Conflicts:
         self._assumptions.add_guards()
 
     def _aliases(self, buffer: ir.Buffer) -> list[ir.Buffer]:
+        if not self.distances:
+            return [buffer] * (buffer in self.written)
         return [other for other in self.written if other is buffer or (buffer, other) in self.distances]
 
     def _updates(self, buffer: ir.Buffer) -> list[ir.Access]:
         loads = [node for node in self.nodes[buffer] if node.effects.reads and not node.effects.atomic]
         stores: list[ir.Access] = [node for node in self.nodes[buffer] if isinstance(node, ir.Store)]
         phases = {self._phases.of[node] for node in loads}
-        return [
-            node for node in stores if any(self._phases.overlap(self._phases.of[node], p) for p in phases)
-        ]
+        return [node for node in stores if self._phases.overlap_any(self._phases.of[node], phases)]
 
     def _are_apart(self, nodes: Sequence[ir.Access], others: Iterable[Sequence[ir.Node]]) -> bool:
         proof: Proof = NOTHING
@@ -92,8 +94,8 @@ class Conflicts:
         if not nodes or not others:
             return
         buffer, other, phases = nodes[0].buffer, others[0].buffer, self._phases
-        pairs = itertools.product(*({phases.of[node] for node in side} for side in (nodes, others)))
-        if buffer.space is ir.Space.LOCAL and not any(itertools.starmap(phases.overlap, pairs)):
+        mine, theirs = ({phases.of[node] for node in side} for side in (nodes, others))
+        if buffer.space is ir.Space.LOCAL and not any(phases.overlap_any(phase, theirs) for phase in mine):
             return
         accesses, shift = self._dependence.accesses, ZERO
         if buffer is not other:

@@ -24,16 +24,20 @@ class Phases:
             self.holders.clear()
         self.of: dict[ir.Node, int] = {}
         self._count = 0
-        self._pairs: dict[frozenset[int], bool] = {}
+        self._partners: defaultdict[int, dict[int, bool]] = defaultdict(dict)
+        """The phases that overlap each, with whether a loop can have gone round between the two."""
         self._exits: defaultdict[ir.Node, _Open] = defaultdict(frozenset)
         self._block(kernel.body, frozenset())
 
     def overlap(self, a: int, b: int) -> bool:
-        return frozenset((a, b)) in self._pairs
+        return b in self._partners[a]
+
+    def overlap_any(self, phase: int, others: set[int]) -> bool:
+        return not others.isdisjoint(self._partners[phase])
 
     def in_one_trip(self, a: int, b: int) -> bool:
         """Whether items in two overlapping phases are in the same trip of each loop that has a barrier."""
-        return not self._pairs[frozenset((a, b))]
+        return not self._partners[a][b]
 
     def _block(self, block: ir.Block, open: _Open) -> _Open:
         run: ir.Block = []
@@ -55,8 +59,8 @@ class Phases:
         phase = self.of[run[0]]
         open |= {(phase, False)}
         for other, has_looped in open:
-            pair = frozenset((phase, other))
-            self._pairs[pair] = has_looped or self._pairs.get(pair, False)
+            has_looped = has_looped or self._partners[phase].get(other, False)
+            self._partners[phase][other] = self._partners[other][phase] = has_looped
         for node in ir.walk(run) if self.holders else ():
             if isinstance(node, ir.Leave) and node.target in self.holders:
                 self._exits[node.target] |= open
