@@ -376,3 +376,13 @@ def test_an_invariant_load_that_the_launch_shows_safe_is_made_with_no_test():
 
     compiled = Compiled(spread)(out := numbers(3), numbers(3, 2), numbers(3), ndrange=3)
     assert (out.tolist(), compiled.nodes(ir.If)) == ([0, 0, 10], [])
+
+
+def test_int_of_a_clamped_float_is_checked_on_one_path():
+    def sample(out, table, x):
+        out[ka.index()] = table[int(min(max(x[ka.index()], 0.0), len(table) - 1.5))]
+
+    compiled = Compiled(sample)(out := numbers(3), numbers(4), np.array([-2, 1.5, 9]), ndrange=3)
+    assert (out.tolist(), compiled.nodes(ir.If)) == ([0, 1, 2], [])
+    with pytest.raises(ValueError, match="NaN"):
+        compiled(out, numbers(4), np.full(3, np.nan), ndrange=3)

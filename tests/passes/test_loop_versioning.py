@@ -51,6 +51,20 @@ def test_a_loop_that_only_reads_has_no_branch_and_still_wraps():
     assert not any(node.blocks or node.effects.fails for node in run.fast)
 
 
+@pytest.mark.needs_pass("loop-versioning")
+def test_an_index_that_is_tested_ahead_does_not_wrap_for_a_longer_array():
+    @ka.kernel
+    def dots(out, starts, a, b):
+        i, total = ka.index(), 0.0
+        for k in range(starts[i], starts[i + 1]):
+            total += a[k] * b[k]
+        out[i] = total
+
+    run = Versioned()
+    assert run(dots, np.zeros(2), np.int32([-1, 1, 3]), np.ones(3), np.arange(5.0)).tolist() == [4, 3]
+    assert "select" not in {getattr(node, "op", None) for node in run.fast}
+
+
 @pytest.mark.parametrize("branches", [False, True])
 @pytest.mark.parametrize(("columns", "message"), [([0, 7], "index 7 .*`x`"), ([0, 1], "index 2 .*`col")])
 def test_the_first_error_is_the_one_raised(branches, columns, message):

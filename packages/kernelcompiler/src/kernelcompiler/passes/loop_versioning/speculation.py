@@ -37,6 +37,7 @@ class FastCopy(ir.Rewriter):
     def __init__(self, outer: ir.Rewriter, ends: EndTests) -> None:
         super().__init__(outer.builder)
         self.outer, self.ends, self.loop = outer, ends, ends.loop
+        self.natural = {check.args[0] for check in ends.settled if isinstance(check, ir.Index)}
 
     def run(self) -> ir.Value:
         """Emit it, and give whether it has done the loop's work."""
@@ -52,9 +53,16 @@ class FastCopy(ir.Rewriter):
             return self.value(node.args[0]) if isinstance(node, ir.Index) else None
         if node in self.ends.loaded:
             return self.ends.loaded[node]
+        if self._tests_sign(node):
+            return ir.FALSE
         if isinstance(node, ir.Leave):
             return self.builder.emit(ir.Leave(self.mapped.get(node.target) or self.outer.mapped[node.target]))
         return self.copy(node)
+
+    def _tests_sign(self, node: ir.Node) -> bool:
+        """Whether it asks if a settled index is negative, as it does to wrap it for a longer array."""
+        is_less = isinstance(node, ir.Op) and node.op == "lt" and node.args[0] in self.natural
+        return is_less and getattr(node.args[1], "value", None) == 0
 
 
 class Speculation(FastCopy):
@@ -125,7 +133,7 @@ class Speculation(FastCopy):
         self.passed, self.noted, self.known = before
 
     def node(self, node: ir.Node) -> ir.Node | None:
-        if node in self.ends.settled or node in self.ends.loaded:
+        if node in self.ends.settled or node in self.ends.loaded or self._tests_sign(node):
             return super().node(node)
         if not self.tested.isdisjoint(node.args):
             self.tested.add(node)
@@ -292,12 +300,16 @@ def _truncates(node: ir.Node) -> bool:
 
 def truncated_indices(nodes: list[ir.Node]) -> set[ir.Value]:
     """The floats whose integer parts lead to an offset."""
-    wanted: set[ir.Node] = set()
+    wanted: set[object] = set()
     for node in reversed(nodes):
         if isinstance(node, ir.Load | ir.Index):
             wanted.add(node.args[0])
         elif node in wanted and getattr(node, "op", None) in _TO_INDEX:
             wanted.update(node.args)
+        elif isinstance(node, ir.Read) and node in wanted:
+            wanted.add(node.var)
+        elif isinstance(node, ir.Assign) and node.var in wanted:
+            wanted.add(node.args[0])
     return {node.args[0] for node in nodes if node in wanted and _truncates(node)}
 
 

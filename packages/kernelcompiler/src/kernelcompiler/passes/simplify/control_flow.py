@@ -44,6 +44,23 @@ def is_cheap_and_pure(nodes: ir.Block) -> bool:
     return cost <= _MAX_SPECULATED
 
 
+def are_alike(first: ir.Block, second: ir.Block) -> bool:
+    """Whether two blocks compute and check the same, as for a Python float and a float64 that have met."""
+    twins: dict[ir.Node, ir.Node] = {}
+    for a, b in zip(first, second):
+        if not (type(a) is type(b) and (a.effects.in_registers or isinstance(a, ir.Check | ir.Index))):
+            return False
+        if _attributes(a) != _attributes(b) or [twins.get(arg, arg) for arg in a.args] != list(b.args):
+            return False
+        twins[a] = b
+    return len(first) == len(second)
+
+
+def _attributes(node: ir.Node) -> list[object]:
+    found = (getattr(node, name) for name in node.attributes)
+    return [getattr(node, "type", None), *(vars(x) if isinstance(x, ir.Site) else x for x in found)]
+
+
 def is_worth_unrolling(loop: ir.Node, trips: int, summaries: ir.Summaries) -> bool:
     if trips <= 1:
         return True

@@ -208,6 +208,9 @@ class _Forwarder(ir.Rewriter):
         if control_flow.is_cheap_and_pure(then + otherwise):
             self._select(condition, then, otherwise)
             return
+        if control_flow.are_alike(then, otherwise):
+            self.block(then)
+            return
         self._emit_branches(condition, then, otherwise)
         self._forget(summary)
         for var, a, b in zip(variables, if_true, if_false):
