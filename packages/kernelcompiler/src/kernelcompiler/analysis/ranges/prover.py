@@ -13,13 +13,11 @@ ONE = Polynomial.of(1)
 
 # These keep each proof's time constant. Running out only ever loses a proof.
 _MAX_STEPS = 120
-_FEW_STEPS, _MANY_STEPS = 10, 60
+_FEW_STEPS, _SHORT_SEARCH, _MANY_STEPS = 10, 30, 60
 _MAX_DEPTH = 14
 _MAX_BOUNDS = 6
 MAX_CASE_FACTS = 24
 _REMOTE, _OVERFLOW = 1 << 30, 1 << 62
-_ANY_THAT_HOLDS = 999
-"""As a `cost`."""
 
 
 class Bound(NamedTuple):
@@ -81,7 +79,7 @@ class Prover:
         self.assumptions = assumptions
         self.facts: list[Fact] = []
         """What holds at the current point, oldest first."""
-        self._effort, self._steps, self._enough = _MAX_STEPS, 0, 0
+        self._effort, self._steps, self._patience = _MAX_STEPS, 0, 0
         self._contexts = [_Context()]
         """One for each number of `facts`, as far as `prove` has needed them."""
         self._hard: dict[Polynomial, tuple[Needs, int, _Context]] = {}
@@ -112,8 +110,8 @@ class Prover:
             if context in contexts[count : count + 1]:
                 return needs
             self._steps = self._effort
-            # What only rules out overflow needs much the same of a launch, however it is proved.
-            self._enough = _ANY_THAT_HOLDS if claim.constant > _OVERFLOW else 0
+            # Once a short search has found no free proof against overflow, any will do.
+            self._patience = self._effort - _SHORT_SEARCH if claim.constant > _OVERFLOW else 0
             known[key] = proof = self._prove(claim, (), 0)
             if proof is not None and self._steps < self._effort - _MANY_STEPS and holds(proof):
                 self._hard[claim] = proof, len(self.facts), contexts[-1]
@@ -142,7 +140,7 @@ class Prover:
         for proof in self._attempts(claim.reduced(), used, depth + 1):
             if proof is not None and (price := cost(proof)) < least:
                 best, least = proof, price
-            if self._steps <= 0 or least <= self._enough:
+            if self._steps <= 0 or not least or (self._steps < self._patience and holds(best)):
                 break
         return best
 

@@ -13,7 +13,8 @@ _SWAMPS_SUBNORMALS = 2.0**-100
 
 def lower_atomics(kernel: ir.Kernel, device: Device) -> ir.Kernel:
     """Run it after `lower_unusual_atomics`."""
-    if not any(isinstance(node, ir.Atomic) for node in ir.walk(kernel.body)):
+    used = {(n.op, n.type, n.buffer.space) for n in ir.walk(kernel.body) if isinstance(n, ir.Atomic)}
+    if used <= device.atomics and used.isdisjoint(device.flushing_atomics):
         return kernel
     return _AtomicBuilder(device).kernel(kernel)
 
