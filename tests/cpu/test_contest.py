@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import math
 import signal
 import weakref
 from collections import Counter
@@ -17,11 +18,11 @@ FIRST, SECOND, THIRD = 1, 2, 3
 WAIT = 20_000_000
 
 
-def play(launches, time_of, rivals=(SECOND,), sizes=(1000,)):
+def play(launches, time_of, rivals=(SECOND,), sizes=(1000,), most_items=math.inf):
     """The form of each launch, and the number of launches before each compilation."""
     forms, built = [], []
     builders = [lambda at=at: built.append(len(forms)) or SimpleNamespace(address=at) for at in rivals]
-    orders = _contest._tournament(FIRST, builders, WAIT)
+    orders = _contest._tournament(FIRST, [_contest.Rival(build, most_items) for build in builders], WAIT)
     form, credit = next(orders)
     for number, items in zip(range(launches), itertools.cycle(sizes)):
         forms.append(form)
@@ -35,6 +36,12 @@ def test_nothing_is_compiled_until_the_kernel_has_run_for_long():
     assert play(2000, lambda form, number: 10)[1] == []
     assert play(1, lambda form, number: 10**9)[1] == []
     assert play(30, lambda form, number: 1000)[1] == [22]
+
+
+def test_each_rival_waits_its_turn_and_for_launches_of_its_size():
+    first, second = play(200, lambda form, number: 1000, (SECOND, THIRD))[1]
+    assert second - first > 20
+    assert play(200, lambda form, number: 1000, most_items=999)[1] == []
 
 
 @pytest.mark.parametrize("sizes", [(1000,), (1000, 100, 10)])

@@ -57,7 +57,9 @@ class CpuBackend(StoringBackend[CpuProgram]):
     def load_stored(self, code: tuple[simd.Scheduled, bytes], example: Example) -> CpuProgram:
         program = _load(*code)
         if rivals := code[0].rivals:
-            program.race([functools.partial(_load_rival, rival) for rival in rivals])
+            program.race(
+                [(functools.partial(_load_rival, rival), _most_items(rival.schedule)) for rival in rivals]
+            )
         program.announcements = _loans.announcements(program.kernel, example.guards.values())
         return program
 
@@ -92,6 +94,10 @@ def _load(scheduled: simd.Scheduled, key: bytes) -> CpuProgram:
     program = CpuProgram(scheduled.kernel, lambda: write(scheduled), [key])
     program.scheduled = scheduled
     return program
+
+
+def _most_items(schedule: simd.Schedule) -> float:
+    return schedule.few_items if schedule.few_items and not schedule.layouts[0].lanes else math.inf
 
 
 def _load_rival(rival: simd.Scheduled) -> CpuProgram:

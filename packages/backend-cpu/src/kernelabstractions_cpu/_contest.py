@@ -36,6 +36,12 @@ class Form(Protocol):
     """Of its `Routines`."""
 
 
+class Rival(NamedTuple):
+    build: Callable[[], Form]
+    most_items: float = math.inf
+    """In a launch in which it has a chance."""
+
+
 class _Launch(NamedTuple):
     form: int
     nanoseconds: int
@@ -53,7 +59,7 @@ class _Order(NamedTuple):
 class Contest:
     """Steers the launches of the program with this `Routines` record, for as long as it lives."""
 
-    def __init__(self, record: Any, rivals: Sequence[Callable[[], Form]], nodes: int) -> None:
+    def __init__(self, record: Any, rivals: Sequence[Rival], nodes: int) -> None:
         wait = max(LEAST_WAIT, nodes * WAIT_FOR_EACH_NODE)
         self._record, self._lock = record, threading.Lock()
         self._orders = _tournament(ctypes.addressof(record), rivals, wait)
@@ -71,25 +77,27 @@ class Contest:
                 self._lock.release()
 
     def _obey(self, order: _Order) -> None:
-        self._record[position("form")], self._record[position("credit")] = (
-            order.form,
-            min(order.credit, _NEVER),
-        )
+        self._record[position("form")] = order.form
+        self._record[position("credit")] = min(order.credit, _NEVER)
 
 
-def _tournament(
-    first: int, rivals: Sequence[Callable[[], Form]], wait: int
-) -> Generator[_Order, _Launch, None]:
-    champion, forms, spent = first, [first], 0
+def _tournament(first: int, rivals: Sequence[Rival], wait: int) -> Generator[_Order, _Launch, None]:
+    champion, forms, waiting, spent = first, [first], list(rivals), 0
     yield _Order(first)  # The first launch is cold.
     latest = yield _Order(first, wait)
-    compiled = [rival() for rival in rivals]
-    forms += (form.address for form in compiled)
+    compiled: list[Form] = []
     while True:
-        for challenger in [form for form in forms if form != champion]:
+        challengers = [form for form in forms if form != champion]
+        if due := [rival for rival in waiting if latest.items <= rival.most_items]:
+            waiting.remove(due[0])
+            compiled.append(due[0].build())
+            forms += (challengers := [compiled[-1].address])
+        for challenger in challengers:
             champion, taken = yield from _match(champion, challenger, latest)
             spent += taken
-        latest = yield _Order(champion, max(_REST * spent, wait))
+        # Each further rival must be earned too. With none in the running, the calls grow rare.
+        wait *= 1 if challengers else 2
+        latest = yield _Order(champion, wait if due[1:] else max(_REST * spent, wait))
 
 
 def _match(champion: int, challenger: int, usual: _Launch) -> Generator[_Order, _Launch, tuple[int, int]]:

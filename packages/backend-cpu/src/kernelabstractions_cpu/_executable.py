@@ -16,7 +16,7 @@ from kernelcompiler.runtime import reports
 from kernelcompiler.runtime.dispatch import Measuring
 
 from . import _jit, _pool
-from ._contest import Contest
+from ._contest import Contest, Rival
 from ._meter import METER
 from ._native.language import WORD, position
 from ._native.records import Routines, SiteReport
@@ -70,11 +70,12 @@ class CpuProgram(Measuring):
     def measure_as(self, name: ki.KernelName) -> None:
         self._name, self._record[position("totals")] = name, METER.open(self, name)
 
-    def race(self, rivals: Sequence[Callable[[], "CpuProgram"]]) -> None:
+    def race(self, rivals: Sequence[tuple[Callable[[], "CpuProgram"], float]]) -> None:
         """Once it has run for long enough, build these too, and go on with whichever is quickest."""
         self._rival_count, self._rivals = len(rivals), {}
         builders = [
-            functools.partial(_build_rival, rival, self._rivals, weakref.ref(self)) for rival in rivals
+            Rival(functools.partial(_build_rival, build, self._rivals, weakref.ref(self)), most_items)
+            for build, most_items in rivals
         ]
         self._contest = Contest(self._record, builders, sum(1 for _ in ir.walk(self.kernel.body)))
 

@@ -57,7 +57,7 @@ class _Exits(ir.Rewriter):
                 tests.setdefault(max(places.get(test, -1) + 1, first), []).append((test, is_true, node))
             if isinstance(node, ir.If) and any(map(ir.ends, node.blocks)):
                 first = at + 1
-        before: dict[ir.Value, ir.Value] = {}
+        before: dict[ir.Node | ir.Var, ir.Value] = {}
         for at, node in enumerate(block):
             for test, is_true, owner in tests.get(at, ()) if not ir.ends(self.builder.block) else ():
                 holds = self.value(test) if is_true else self.builder.op("not", self.value(test))

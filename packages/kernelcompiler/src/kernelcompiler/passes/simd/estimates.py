@@ -19,10 +19,10 @@ _DIVIDER = {"div": 4.5, "sqrt": 8, "floordiv": 6, "mod": 6} | dict.fromkeys(ir.o
 _LATENCIES = {"div": 13, "sqrt": 18, "floordiv": 14, "mod": 14, "mul": 3}
 _LOAD_LATENCY, _FLOAT_LATENCY = 5, 3
 _MISPREDICTION = 16
-_BUSY = 0.65
+_BUSY_IN_FOR, _BUSY_IN_WHILE = 0.75, 0.6
 """The share of lanes that are active in a loop which items leave at different times."""
 _ROW_CYCLES = 1.1
-"""For each element of a lane that is moved with its neighbours, and transposed."""
+"""For each element of a lane that is moved with the rest of its row, and transposed."""
 _SCATTER_CYCLES, _UPDATE_CYCLES = 2.5, 3
 
 
@@ -87,7 +87,9 @@ class Estimate:
         self.is_regular = False
         if is_near(stride):
             return one, 1 + math.log2(stride) + is_masked * is_store * machine.masked_store_cycles
-        if node in self._neighbours or (loop and not is_private and self._follows_row(node, loop)):
+        if node in self._neighbours:
+            return one, lanes * (min(machine.gather_cycles, 1.5) + 0.2)
+        if loop and not is_private and self._follows_row(node, loop):
             return one, lanes * _ROW_CYCLES * (1 + is_store)
         return one, lanes * (_SCATTER_CYCLES if is_store else machine.gather_cycles)
 
@@ -123,7 +125,8 @@ class Estimate:
         if not is_uneven:
             return count * (one + 0.3), count * (whole + 0.5)
         self.is_regular = False
-        return count * (one + 0.3) + _MISPREDICTION, count * (whole + 2) / _BUSY + _MISPREDICTION
+        busy = _BUSY_IN_FOR if counted else _BUSY_IN_WHILE
+        return count * (one + 0.3) + _MISPREDICTION, count * (whole + 2) / busy + _MISPREDICTION
 
     def _own_lanes(self, loop: ir.For, inside: list[ir.Node]) -> float:
         """About what LLVM gains by vectorising an innermost loop of scalar code."""

@@ -20,7 +20,12 @@ def offer_prefetching(kernel: ir.Kernel, facts: Facts, schedule: Schedule, costs
     """Next to the scalar form: before it if an array is beyond the caches, and not if all are small."""
     forms, scalar, machine = [schedule.layouts, *schedule.rivals], [VectorLayout()], schedule.machine
     body = regions(kernel)[0].blocks[0]
-    if scalar not in forms or not schedule.item_cycles or not (gathers := _gathers(body, costs)):
+    if (
+        scalar not in forms
+        or schedule.few_items
+        or not schedule.item_cycles
+        or not (gathers := _gathers(body, costs))
+    ):
         return
 
     lengths = [length for load in gathers if (length := _length(load.buffer))]
@@ -30,11 +35,8 @@ def offer_prefetching(kernel: ir.Kernel, facts: Facts, schedule: Schedule, costs
 
     if is_over(least := 2 * machine.core_cache_bytes):
         place = forms.index(scalar) + (not is_over(machine.cache_bytes // 2))
-        schedule.layouts, *schedule.rivals = [
-            *forms[:place],
-            [VectorLayout(looks_ahead=True)],
-            *forms[place:],
-        ]
+        forms.insert(place, [VectorLayout(looks_ahead=True)])
+        schedule.layouts, *schedule.rivals = forms
     else:  # The version for large arrays serves small ones too, but not the other way round.
         for source, size in lengths:
             facts.require(source, 0, least // size)
@@ -59,18 +61,14 @@ def prefetch_gathers(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -
 def _gathers(body: ir.Block, costs: CostModels) -> dict[ir.Load, ir.Load]:
     """Each load, with that of its index. One stands for a row of neighbours."""
     offsets, found = Offsets(), dict[object, tuple[ir.Load, ir.Load]]()
-    for loop in costs[body].loops:
+    for loop in (loop for loop in costs[body].loops if isinstance(loop, ir.For)):
         inside = set(ir.walk(loop.blocks[0]))
         loads = [node for node in loop.blocks[0] if isinstance(node, ir.Load) and node.buffer.geometry]
-        for source in loads if isinstance(loop, ir.For) else ():
-            if (
-                source.type.is_int
-                and source.buffer.aligned
-                and offsets.step(source.args[0], loop, inside) == 1
-            ):  # type: ignore[arg-type]
-                for load in loads:
-                    if computed_from(load.args[0], source):
-                        found.setdefault((load.buffer, offsets[load.args[0]].varying), (load, source))
+        indices = (load for load in loads if load.type.is_int and load.buffer.aligned)
+        for source in (load for load in indices if offsets.step(load.args[0], loop, inside) == 1):
+            for load in loads:
+                if computed_from(load.args[0], source):
+                    found.setdefault((load.buffer, offsets[load.args[0]].varying), (load, source))
     return dict(list(found.values())[:_MAX_PREFETCHES])
 
 

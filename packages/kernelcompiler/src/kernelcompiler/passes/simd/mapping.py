@@ -79,6 +79,8 @@ def keep_items_apart(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -
         if is_scalar:
             schedule.layouts[number] = VectorLayout()
         is_close = _LEAST_GAIN < estimate.scalar / estimate.vector < _SURE_GAIN
+        if kernel.group is None and cost.is_guess and not (is_scalar or is_close):
+            is_close, schedule.few_items = True, 2 * schedule.machine.threads * layout.items
         rival[number] = layout if is_scalar == is_close else VectorLayout()
     schedule.rivals = [rival] if rival != schedule.layouts else []
 
@@ -96,7 +98,7 @@ def refill_lanes(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> No
     if has_exit and is_heavy and not refilling.needs_step(kernel, body):
         schedule.layouts, schedule.rivals = refilled, [form for form in forms if form != [plain]]
     elif has_exit or is_heavy:
-        schedule.rivals.insert(0, refilled)
+        schedule.rivals.insert(0 if has_exit else len(forms), refilled)
 
 
 def share_walks(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:

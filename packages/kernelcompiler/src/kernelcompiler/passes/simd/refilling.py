@@ -110,7 +110,7 @@ class _Stager(ir.Rewriter):
             return builder.emit(ir.Leave(self.stage))  # type: ignore[arg-type]
         result = self.copy(node)
         if node in self.saved:
-            builder.assign(self.saved[node], result)  # type: ignore[arg-type, index]
+            builder.assign(self.saved[node], result)  # type: ignore[arg-type]
         return result
 
     def _before(self, depth: int) -> None:

@@ -50,6 +50,8 @@ class Schedule:
     """One for each region."""
     rivals: list[list[VectorLayout]] = field(default_factory=list)
     """Other such lists, which the cost model cannot rule out."""
+    few_items: int = 0
+    """If not 0, scalar code can only win up to so many, where vectors would leave threads without work."""
     remainder: VectorLayout | None = None
     """If the region has a speculative copy for whole blocks, the layout for the other blocks."""
     has_barriers: bool = False

@@ -80,8 +80,8 @@ def tested_float(condition: ir.Value) -> ir.Value | None:
             return x
         case ir.Op(op="lt", args=(x, ir.Const(value=high))) if x.type.is_float and high >= SMALL:
             return x
-        case ir.Op(op="and", args=(first, second)) if (x := tested_float(first)) is tested_float(second):
-            return x
+        case ir.Op(op="and", args=(first, second)) if tested_float(first) is tested_float(second):
+            return tested_float(first)
     return None
 
 

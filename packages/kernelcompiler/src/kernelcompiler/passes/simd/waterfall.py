@@ -56,15 +56,16 @@ def _keys(loop: ir.Node, uniformity: Uniformity) -> list[ir.Value]:
     return [] if is_own else keys
 
 
-def is_cell(key: ir.Value, depth: int = _MAX_DEPTH) -> bool:
+def is_cell(key: ir.Value) -> bool:
     """Whether it comes of rounding something off, so that neighbours are likely to share it."""
-    if isinstance(key, ir.Op) and key.op == "cast" and key.args[0].type.is_float:
-        return True
-    return (
-        depth > 0
-        and isinstance(key, ir.Op | ir.Index | ir.Load)
-        and any(is_cell(arg, depth - 1) for arg in key.args[:3])
-    )
+    level = {key}
+    for _ in range(_MAX_DEPTH):
+        if any(
+            isinstance(each, ir.Op) and each.op == "cast" and each.args[0].type.is_float for each in level
+        ):
+            return True
+        level = {arg for each in level if each.type.is_int for arg in each.args}
+    return False
 
 
 def is_own(key: ir.Value, loop: ir.Node) -> bool:
@@ -100,5 +101,5 @@ class _Waterfalls(ir.Rewriter):
             with builder.when(agrees):
                 self.copy(node)
                 builder.emit(ir.Leave(turns))
-        self.mapped.update(own)
+        self.mapped.update(own.items())
         return None

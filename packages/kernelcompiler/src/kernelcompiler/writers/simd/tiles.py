@@ -61,7 +61,10 @@ class _Tiling:
         if layout.refills:  # Lanes are idle at the end of each batch.
             each = code.ceiling_quotient(self.extents[0], threads * _LEAST_CHUNKS * layout.items)
             return code.op("mul", code.op("min", each, _MOST_REFILLS), layout.items)
-        if layout.parts == 1 or self.remainder == VectorLayout():
+        if self.remainder == VectorLayout():  # So few items all run as scalar code.
+            is_few = code.op("lt", self.extents[0], threads * layout.items // 4)
+            return code.op("select", is_few, int64(1), layout.items)
+        if layout.parts == 1:
             return int64(layout.items)
         each = code.ceiling_quotient(self.extents[0], threads * layout.lanes)
         return code.op("mul", code.op("min", each, layout.parts), layout.lanes)
