@@ -128,10 +128,11 @@ def test_an_interrupted_compilation_leaves_the_first_form_running(eager, monkeyp
 
 def test_rivals_are_unloaded_with_their_kernel(eager):
     arguments, loaded = eager
-    bound = ka.kernel(add_neighbours.function)(CpuBackend())
+    bound = ka.kernel(add_neighbours.function)(backend := CpuBackend())
     for _ in range(3):
         bound(*arguments, ndrange=203)
     assert loaded[0]() is not None
     del bound
+    backend._dispatcher_for.cache_clear()
     gc.collect()
     assert loaded[0]() is None
