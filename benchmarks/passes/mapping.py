@@ -88,6 +88,22 @@ def _payments():
 
 
 @ka.kernel
+def household_payments(out, debts):
+    i, count = ka.index(), 0
+    for k in range(debts.shape[1]):
+        left = debts[i, k]
+        while left > 0:
+            left, count = left - 1 - np.exp(-np.log(1 + left)) / 1000, count + 1
+    out[i] = count
+
+
+@gain("loop-flattening", household_payments, "cpu")
+def _household_payments():
+    counts = np.random.default_rng(0).geometric(0.05, (128, 40))
+    return _case(counts.sum(axis=1), counts - 0.5)
+
+
+@ka.kernel
 def tariff(out, ages, ends, items, weights):
     """Customers come in order of age, and each decade has its own list of terms."""
     i, total = ka.index(), np.float32(0)

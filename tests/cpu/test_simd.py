@@ -20,7 +20,7 @@ from kernelabstractions_debug import with_passes
 from kernelcompiler.passes import simd
 from kernelcompiler.writers.simd import write
 
-_CHOICES = "scalar-mapping lane-refilling waterfall"
+_CHOICES = "scalar-mapping lane-refilling loop-flattening waterfall"
 _PROCESSORS = {"avx2": "x86-64-v3", "sse2": "x86-64"}
 
 

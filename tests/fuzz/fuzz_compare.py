@@ -38,7 +38,7 @@ class Finding(NamedTuple):
     detail: str
 
 
-_FORMS = {"cpu@vector": "scalar-mapping lane-refilling waterfall", "cpu@scalar": "vectorise"}
+_FORMS = {"cpu@vector": "scalar-mapping lane-refilling loop-flattening waterfall", "cpu@scalar": "vectorise"}
 
 
 @functools.cache
@@ -46,7 +46,7 @@ def open_backend(name):
     """A backend, with options as in `opencl:program=c`.
 
     `cpu@avx2` is the cpu backend's code for another processor, and `passes` the shared passes interpreted.
-    `cpu@vector`, `cpu@scalar`, `cpu@refills` and `cpu@waterfall` take that form whatever it costs.
+    `cpu@vector`, `cpu@scalar`, `cpu@refills`, `cpu@flattens` and `cpu@waterfall` force that form.
     `cpu@shared` uses every thread.
     `simulated` is the same for a GPU's passes, and `simulated@serial` for those of a driver with no barriers.
     """
@@ -54,7 +54,7 @@ def open_backend(name):
         return _without(_FORMS[name])
     if name == "cpu@shared":
         return _sharing()
-    if name in ("cpu@refills", "cpu@waterfall"):
+    if name in ("cpu@refills", "cpu@flattens", "cpu@waterfall"):
         return _laid_out(name.removeprefix("cpu@"))
     if name.startswith("cpu@"):
         from kernelcompiler.passes import simd
@@ -123,7 +123,9 @@ def _laid_out(trait):
             kernel = pipeline.run(lowering.PASSES[: names.index("scalar-mapping")], kernel, state)
             for region, layout in regions.laid_out(kernel, state.schedule) if not kernel.group else ():
                 is_row = 0 < layout.lanes <= layout.shape[0]
-                if is_row and trait == "waterfall":
+                if trait == "flattens":
+                    state.schedule.layouts = [layout._replace(flattens=True)]
+                elif is_row and trait == "waterfall":
                     state.schedule.layouts = [layout._replace(shape=(layout.lanes, 1, 1), waterfall=True)]
                 elif is_row and len(kernel.extents) == 1 and refilling._paths(region.blocks[0]):
                     state.schedule.layouts = [layout._replace(refills=True)]

@@ -62,7 +62,9 @@ def test_debug_and_cpu_agree_with_python(text):
 def test_uneven_walks_agree_with_python_in_every_form(text):
     note(text)
     assert (
-        fuzz_walks.compare(text, [f"cpu@{form}" for form in ("vector", "scalar", "refills", "waterfall")])
+        fuzz_walks.compare(
+            text, [f"cpu@{form}" for form in ("vector", "scalar", "refills", "flattens", "waterfall")]
+        )
         is None
     )
 

@@ -128,6 +128,19 @@ def test_only_variables_pass_between_the_stages_of_refilling(lower):
     assert nodes(stages[:1], ir.Load) and nodes(stages[2:], ir.Store)
 
 
+@pytest.mark.needs_pass("loop-flattening")
+def test_a_heavy_uneven_loop_and_the_one_around_it_become_one(lower):
+    def decays(out, a):
+        for k in range(len(a)):
+            x = a[k] + ka.index()
+            while x > 1:
+                x = np.log(x) + np.sin(x)
+            out[ka.index()] += x
+
+    body = lower(decays, ROW, ROW).kernel.body[-1].blocks[0]
+    assert nodes(body, ir.Loop) and not any(nodes([loop], ir.Loop) for loop in nodes(body, ir.For))
+
+
 def crowd(out, x, counts, members):
     i, total = ka.index(), 0.0
     cell = int(x[i])
@@ -163,5 +176,6 @@ def test_gathers_are_prefetched_from_huge_arrays_and_on_trial_from_large_ones(lo
 @pytest.mark.needs_pass("look-ahead-loads")
 def test_only_the_gather_is_prefetched(lower):
     assert (
-        write(lower(sparse, ROW, INTS, INTS[1:], ROW, np.empty(1 << 22))).count("call void @llvm.prefetch") == 1
+        write(lower(sparse, ROW, INTS, INTS[1:], ROW, np.empty(1 << 22))).count("call void @llvm.prefetch")
+        == 1
     )

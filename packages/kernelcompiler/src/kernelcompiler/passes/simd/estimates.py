@@ -76,17 +76,17 @@ class Estimate:
             self.is_regular &= not stride
             return _UPDATE_CYCLES, (_UPDATE_CYCLES + 3) * (lanes if stride else 2)
         is_store = isinstance(node, ir.Store)
-        one = 0.7 if is_store else 0.5
+        one, masked = 0.7 if is_store else 0.5, machine.masked_store_cycles / 2  # Lanes often agree.
         if stride <= 1 or each.is_crossed:
             if not (is_masked and stride) or is_private:
                 return one, 1 + each.is_crossed * lanes * _ROW_CYCLES
             if not machine.masks(node.type):
                 self.is_regular = False
                 return one, lanes * _SCATTER_CYCLES
-            return one, machine.masked_store_cycles if is_store else 1
+            return one, masked if is_store else 1
         self.is_regular = False
         if is_near(stride):
-            return one, 1 + math.log2(stride) + is_masked * is_store * machine.masked_store_cycles
+            return one, 1 + math.log2(stride) + is_masked * is_store * masked / 2
         if node in self._neighbours:
             return one, lanes * (min(machine.gather_cycles, 1.5) + 0.2)
         if loop and not is_private and self._follows_row(node, loop):

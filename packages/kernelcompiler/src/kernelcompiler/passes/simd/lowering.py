@@ -67,6 +67,7 @@ PASSES = [
     Pass("vectorise", mapping.map_items_to_lanes, optional=True),
     Pass("scalar-mapping", mapping.keep_items_apart, optional=True),
     Pass("lane-refilling", mapping.refill_lanes, when=_is_free, optional=True),
+    Pass("loop-flattening", mapping.flatten_loops, when=_is_free, optional=True),
     Pass("waterfall", mapping.share_walks, when=_is_free, optional=True),
     Pass("look-ahead", look_ahead.offer_prefetching, when=_is_free, optional=True),
     Pass("timed-mapping", mapping.set_rivals_aside, optional=True),
@@ -74,9 +75,9 @@ PASSES = [
     Pass("loop-vectorise", mapping.map_loops_to_lanes, optional=True),
     Pass("loop-tiling", memory_hierarchy.choose_tiles, when=_is_free, optional=True),
     # Each region's code, for that layout
-    Pass("refill-stages", refilling.make_stages),
     Pass("speculation", speculation.copy_for_whole_blocks, when=_is_free, optional=True),
     Pass("early-exits", early_exits.exit_early, optional=True),
+    Pass("refill-stages", refilling.make_stages),
     Pass("waterfall-loops", waterfall.make_waterfalls),
     Pass("strip-mining", strip_mining.strip_mine, optional=True),
     Pass("speculative-narrowing", speculation.narrow_truncations, optional=True),

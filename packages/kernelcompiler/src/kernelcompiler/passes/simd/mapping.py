@@ -101,6 +101,19 @@ def refill_lanes(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> No
         schedule.rivals.insert(0 if has_exit else len(forms), refilled)
 
 
+def flatten_loops(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
+    """Nearly every trip then does the outer loop's work too, so that must be the smaller part."""
+    forms, body = [schedule.layouts, *schedule.rivals], regions(kernel)[0].blocks[0]
+    plain = next((layout for (layout,) in forms if layout.lanes), None)
+    if not plain or len(costs[body].loops) < 2 or not (loops := refilling.nested_loops(kernel, body)):
+        return
+    whole, inner = (size_of(loop.blocks[0]) for loop in loops)
+    if 2 * inner > whole and any(isinstance(node, ir.Leave) for node in ir.walk(loops[1].blocks[0])):
+        is_sure = inner >= _HEAVY_TRIP and not plain.refills and schedule.layouts == [plain]
+        forms.insert(not is_sure, [plain._replace(refills=False, flattens=True)])
+        schedule.layouts, *schedule.rivals = forms
+
+
 def share_walks(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
     """Waterfall loops, if they leave no gather. At worst each lane has a turn, much as in scalar code."""
     forms, body = [schedule.layouts, *schedule.rivals], regions(kernel)[0].blocks[0]

@@ -25,6 +25,8 @@ class VectorLayout(NamedTuple):
     """Whether a block must be one of the kernel's sub-groups."""
     refills: bool = False
     """Whether a lane takes another item when its own has left the main loop."""
+    flattens: bool = False
+    """Whether a lane starts the outer loop's next trip when it has left the inner loop."""
     waterfall: bool = False
     """Whether the lanes that would walk the same data in a loop take turns with the others."""
     looks_ahead: bool = False

@@ -55,6 +55,7 @@ def _mapping(region: ir.Region, layout: VectorLayout, schedule: Schedule) -> str
         return f"items run one at a time, as scalar code{why}" + ". LLVM may vectorise their loops" * has_loop
     text = f"items run {layout.items} at a time, in {counted(layout.parts, 'vector')} of {layout.lanes} lanes"
     text += ". A lane takes another item as soon as its own is done" * layout.refills
+    text += ". A lane starts an outer loop's next trip as soon as it leaves the inner one" * layout.flattens
     return text + ". Lanes that would walk the same data in a loop do so together" * layout.waterfall
 
 
