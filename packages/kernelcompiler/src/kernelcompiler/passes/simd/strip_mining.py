@@ -32,7 +32,7 @@ def strip_mine(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> ir.K
             for loop in cost.loops
             if isinstance(loop, ir.For) and _runs_through(loop)
         }
-        if schedule.machine.quick_gathers:
+        if schedule.machine.quick_gathers and layout.shape[1] == 1:
             accesses = {loop: steps for loop, steps in accesses.items() if not all(map(_can_gather, steps))}
         length = min(layout.lanes, MAX_TRANSFER)
         return _Strips(accesses, length).kernel(region) if any(accesses.values()) else region
