@@ -106,7 +106,7 @@ static const struct { const char *name; void *function; } entries[] = {
     {"cuLaunchKernelEx", launch}, {"cuGetProcAddress", cuGetProcAddress_v2}, {"cuPointerGetAttribute", device_of},
     {"cuCtxRecordEvent", record_all}, {"cuStreamIsCapturing", is_capturing},
     {"cuThreadExchangeStreamCaptureMode", nothing}, {"cuEventElapsedTime", elapsed},
-    {"cuFuncGetAttribute", of_function},
+    {"cuFuncGetAttribute", of_function}, {"cuModuleLoadData", create}, {"cuLaunchKernel", in_context},
 };
 
 int cuGetProcAddress_v2(const char *symbol, void **result, int version, uint64_t flags, int *status) {

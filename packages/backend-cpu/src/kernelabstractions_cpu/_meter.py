@@ -1,6 +1,7 @@
 """Hands what `_native.timing` has recorded to the observers."""
 
 import ctypes
+import operator
 import time
 import weakref
 from typing import Any, NamedTuple
@@ -14,23 +15,38 @@ from ._native.language import WORD, position
 from ._native.timing import Log, Span, Totals
 
 _CAPACITY, _MAX_PAGES = 100_000, 32
-_LOGGED, _LAUNCHES, _ELAPSED = map(position, ("logged", "launches", "elapsed"))
+_ALWAYS_TIMED = 2000
+_LOGGED, _COUNTS = position("logged"), slice(position("launches"), position("reported"))
 
 
 class _Account:
     """A program's `Totals`, which outlive it until they have been reported."""
 
     def __init__(self, program: object, kernel: ki.KernelName, log: int) -> None:
-        self.program, self.kernel, self.totals = weakref.ref(program), kernel, Totals.create(log=log)
-        self.launches = self.elapsed = 0
-        """So much has been reported."""
+        self.program, self.totals = weakref.ref(program), Totals.create(log=log)
+        self._name, self._backend, self._place = kernel.name, weakref.ref(kernel.backend), kernel[2:]
+        self._reported = [0] * 4
+
+    def report(self) -> ki.KernelName | None:
+        """Gives the name, if there was any news. That holds the backend, and so every program of it."""
+        totals, before = self.totals, self._reported
+        if (now := totals[_COUNTS]) == before or (backend := self._backend()) is None:
+            return None
+        kernel = ki.KernelName(self._name, backend, *self._place)
+        self._reported, totals[position("reported")], totals[position("to_skip")] = now, now[0], 0
+        launches, elapsed, untimed, untimed_elapsed = map(operator.sub, now, before)
+        ki.Measurement(kernel, "device", launches, elapsed / 1e9).report()
+        ki.Measurement(kernel, "estimate", untimed, untimed_elapsed / 1e9).report()
+        return kernel
 
 
 class CpuMeter(ki.Meter):
     def __init__(self) -> None:
         self._spans = np.zeros((_CAPACITY, Span.SIZE // WORD), np.int64)  # Untouched pages take no memory.
         spans = self._spans.ctypes.data
-        self._log = Log.create(observers=id(ki.Observer.active), spans=spans, capacity=_CAPACITY)
+        self._log = Log.create(
+            observers=id(ki.Observer.active), spans=spans, capacity=_CAPACITY, always_timed=_ALWAYS_TIMED
+        )
         self._accounts: dict[int, _Account] = {}
         self._pending: list[_Page] = []
         self._tidy_at = 256
@@ -51,11 +67,10 @@ class CpuMeter(ki.Meter):
         for address, account in tuple(self._accounts.items()):
             if account.program() is None:
                 del self._accounts[address]
-            if (launches := account.totals[_LAUNCHES]) != account.launches:
-                elapsed, kernels[address] = account.totals[_ELAPSED], account.kernel
-                news = launches - account.launches, (elapsed - account.elapsed) / 1e9
-                account.launches, account.elapsed = launches, elapsed
-                ki.Measurement(account.kernel, "device", *news).report()
+            if kernel := account.report():
+                kernels[address] = kernel
+        is_exact = any(observer.exact for observer in ki.Observer.active)
+        self._log[position("always_timed")] = 1 << 62 if is_exact else _ALWAYS_TIMED
         if count := min(self._log[_LOGGED], _CAPACITY):
             self._pending.append(
                 _Page(self._spans[:count].copy(), kernels, [*map(weakref.ref, ki.Observer.active)])

@@ -67,6 +67,18 @@ def relaxed_capture() -> Iterator[None]:
         checked(exchange, mode)
 
 
+class Marker:
+    """A recorded event, which is recycled when nothing refers to it."""
+
+    __slots__ = ("_spare", "event")
+
+    def __init__(self, event: Any, spare: list[Any]) -> None:
+        self.event, self._spare = event, spare
+
+    def __del__(self) -> None:
+        self._spare.append(self.event)
+
+
 class DeviceContext:
     """The primary context, which PyTorch, CuPy and JAX use too."""
 

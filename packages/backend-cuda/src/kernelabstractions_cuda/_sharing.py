@@ -12,8 +12,8 @@ from kernelcompiler.runtime.queue import Queue, wait_until
 from kernelcompiler.runtime.tensors import TensorLoan
 
 from . import _libraries
-from ._driver import DeviceContext, checked
-from ._stream import Marker, Stream
+from ._driver import DeviceContext, Marker, checked
+from ._stream import Stream
 
 _CONTEXT_EVENTS_SINCE = 12050
 

@@ -8,60 +8,10 @@ from cuda.bindings import driver
 from kernelcompiler.runtime.memory import Memory
 from kernelcompiler.runtime.queue import HostArray, Queue, Timer, wait_until
 
-from ._driver import DeviceContext, checked, relaxed_capture
+from ._driver import DeviceContext, Marker, checked
+from ._timing import Clock, EventTimer
 
 _LARGE = 1 << 22
-
-
-class Marker:
-    """A recorded event, which is recycled when nothing refers to it."""
-
-    __slots__ = ("_spare", "event")
-
-    def __init__(self, event: Any, spare: list[Any]) -> None:
-        self.event, self._spare = event, spare
-
-    def __del__(self) -> None:
-        self._spare.append(self.event)
-
-
-class _Clock:
-    """The driver tells only the time between two events, so each reading goes on from the last."""
-
-    def __init__(self, context: DeviceContext) -> None:
-        self.context = context
-        self._spare_events: list[Any] = []
-        self._last: tuple[Marker, float] | None = None
-
-    def new_marker(self) -> Marker:
-        spare = self._spare_events
-        return Marker(spare.pop() if spare else self.context.call(driver.cuEventCreate, 0), spare)
-
-    def read(self, start: Marker, end: Marker) -> tuple[float, float] | None:
-        with relaxed_capture():  # A query would otherwise spoil the graph that any thread is capturing.
-            if not self.context.is_complete(driver.cuEventQuery, end.event):
-                return None
-            began = self._last[1] + self._between(self._last[0], start) if self._last else 0.0
-            seconds = self._between(start, end)
-        self._last = end, began + seconds
-        return began, seconds
-
-    def _between(self, first: Marker, second: Marker) -> float:
-        return self.context.call(driver.cuEventElapsedTime, first.event, second.event) / 1e3
-
-
-class _EventTimer(Timer):
-    kind = "device"
-
-    def __init__(self, clock: _Clock, stream: int) -> None:
-        self._clock, self._stream, self._markers = clock, stream, (clock.new_marker(), clock.new_marker())
-        clock.context.call(driver.cuEventRecord, self._markers[0].event, stream)
-
-    def stop(self) -> None:
-        self._clock.context.call(driver.cuEventRecord, self._markers[1].event, self._stream)
-
-    def read(self) -> tuple[float, float] | None:
-        return self._clock.read(*self._markers)
 
 
 class Stream(Queue):
@@ -75,7 +25,7 @@ class Stream(Queue):
         self.context = context
         self.is_capturing = handle is not None
         self._spare_events: list[Any] = []
-        self._clock = _Clock(context)
+        self._clock: Clock | None = None
         self.is_sharing = False
         """Whether work on other libraries' memory may be under way."""
         self.orphans: deque[tuple[object, int]] = deque()
@@ -100,7 +50,8 @@ class Stream(Queue):
         return marker
 
     def start_timer(self) -> Timer:
-        return _EventTimer(self._clock, self.handle)
+        self._clock = self._clock or Clock(self.context, self.handle)
+        return EventTimer(self._clock, self.handle)
 
     def reached(self, marker: Marker) -> bool:
         return self.context.is_complete(driver.cuEventQuery, marker.event)

@@ -74,7 +74,9 @@ class OpenCLQueue(BlockingQueue):
         assert timer
         second = self._profiling
         try:
-            timer.event = cl.enqueue_nd_range_kernel(second, kernel, *sizes, None, [self.mark()])
+            timer.event = cl.enqueue_nd_range_kernel(
+                second, kernel, sizes[0], sizes[1], wait_for=[self.mark()]
+            )
             self.follow(timer.event)
         except KeyboardInterrupt:
             self.follow(cl.enqueue_marker(second))

@@ -124,7 +124,7 @@ class Profile(ki.Observer):
 def profile(*, exact: bool = False) -> Profile:
     """`with profile() as p` measures every launch of every thread and backend, until the block ends.
 
-    On a device with a queue, only a sample of frequent short launches is timed, unless `exact`.
+    Only a sample of frequent short launches is timed, unless `exact`.
     """
     return Profile(exact)
 

@@ -39,7 +39,7 @@ class Trace:
             if isinstance(values, np.ndarray):
                 column.frombytes(values[:count].astype(float, copy=False).tobytes())
             else:
-                column.extend(values[:count])
+                column.extend(array("d", values[:count]))  # Quicker than extending by a list.
 
     def copy(self) -> "Trace":
         twin = Trace()
@@ -76,7 +76,7 @@ class Trace:
 
     def _track(self, members: list[_Series], origin: float) -> Iterator[dict[str, Any]]:
         """A queue's work runs in order, so a span whose delay is not known waits its turn."""
-        spans = [
+        spans: list[tuple[Any, ...]] = [
             (*span, number)
             for number, series in enumerate(members)
             for span in itertools.zip_longest(*self._series[series], fillvalue=0.0)

@@ -82,6 +82,8 @@ class Observer(ABC):
                 raise RuntimeError(f"this {type(self).__name__} is running already: make another")
             _flush()
             Observer.active.append(self)
+            if self.exact:  # Meters ask that when they are flushed.
+                _flush()
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -20,6 +20,7 @@ from .language import (
     stack,
 )
 from .records import FAILURE_OFFSET, JOB_BYTES, REPORT_BYTES, Copy, Job, Routines, SiteReport, Thread
+from .timing import Totals
 
 # In the kernel's estimate of cycles
 _FIRST_BATCH = 6_000
@@ -148,6 +149,9 @@ def _run(thread: Thread) -> None:
     job.estimate = max(min(job.chunks, _HUGE) * min(job.cost, _HUGE), 1)
     if job.estimate <= _CLEARLY_SHORT and (job.chunks == 1 or not job.guessed):
         job.next = job.chunks
+        if job.observed and job.observed.to_skip > 0 and not job.guessed:
+            timing.skip(job.observed)
+            job.observed = Totals(0)
         if job.observed:
             _begin(job)
         run_batch(thread, 0, job.chunks)

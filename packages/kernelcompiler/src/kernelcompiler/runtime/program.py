@@ -16,7 +16,7 @@ from ..passes.remarks import Remark
 from .dispatch import Measuring
 from .memory import Memory
 from .plans import PlanBuilder
-from .sampling import Sampler
+from .sampling import Sampler, Samplers
 from .staging import stage
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class QueuedProgram(Measuring):
         self._unusual = arguments.indirect or 0 < arguments.handles < len(arguments.buffers)
         self._prints = any(site.error is None for site in lowered.sites)
         self._prepared: dict[int, PreparedLaunch] = {}
-        self._name = ki.KernelName(self.kernel.name, backend)
+        self._samplers = Samplers(ki.KernelName(self.kernel.name, backend))
 
     @abstractmethod
     def enqueue(self, queue: Any, launch: Any, memories: list[Memory], block: Any) -> None:
@@ -78,7 +78,7 @@ class QueuedProgram(Measuring):
         return simt.find(survey, self.lowered)
 
     def measure_as(self, name: ki.KernelName) -> None:
-        self._name = name
+        self._samplers.kernel = name
 
     def prepare(self, launch: Launch) -> Any:
         """The launch in the form that suits `enqueue` best. It is kept for the geometry's next launch."""
@@ -155,7 +155,7 @@ class QueuedProgram(Measuring):
         """The result holds the geometry, so that its id stays its own."""
         lowered = self.lowered
         launches = [
-            (one.origin[: 3 * lowered.split], self.prepare(one), Sampler(self._name, not any(one.origin)))
+            (one.origin[: 3 * lowered.split], self.prepare(one), self._samplers.of(one))
             for one in lowered.launches(geometry)
         ]
         if len(self._prepared) >= _MAX_PREPARED:

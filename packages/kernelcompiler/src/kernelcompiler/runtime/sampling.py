@@ -1,23 +1,25 @@
 """Measuring queued launches, for `ki.Observer`s.
 
 To time a launch costs several times what a short one does. So each is counted, by noting when it was queued,
-but short ones are only sampled. A sample stands for those since the last, which had the same code and sizes.
+but short ones are only sampled. A sample stands for those of about its size since the last.
 """
 
 import math
 import os
 import threading
 import time
+from array import array
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import kernelinterface as ki
 
+from ..lowered import Launch
 from .queue import Queue, Timer, wait_until
 
 _ALWAYS_TIMED = 4
-_SPACING = 0.002
+_SPACING = 0.004
 """The seconds of a kernel's work from one sample to the next."""
 _SHORTEST = 4e-6
 """No launch takes the host less."""
@@ -27,8 +29,22 @@ _MAX_OPEN = _MAX_PENDING = 1024
 _now = time.perf_counter
 
 
+class Samplers(dict[tuple[int, bool], "Sampler"]):
+    """One program's. Sizes within a quarter of each other share one, as a shrinking range has very many."""
+
+    def __init__(self, kernel: ki.KernelName) -> None:
+        self.kernel = kernel
+
+    def of(self, launch: Launch) -> "Sampler":
+        x, y, z = launch.threads
+        size, is_first = x * y * z, not any(launch.origin)
+        dropped = max(size.bit_length() - 3, 0)
+        key = size >> dropped << dropped, is_first
+        return self.get(key) or self.setdefault(key, Sampler(self.kernel, is_first))
+
+
 class Sampler:
-    """For one of the driver's launches, of one program over one geometry."""
+    """For one program's launches of about one size."""
 
     __slots__ = ("_tallies", "is_first", "kernel")
 
@@ -151,13 +167,19 @@ class _QueueMeter(ki.Meter):
             wait_until(is_done)
 
     def _report_ready(self, is_late: bool = False) -> None:
-        """If it `is_late`, estimates stand in for the times that have not come."""
+        """If it `is_late`, estimates stand in for the times to come. The running launch gets its time so far."""
+        is_running = is_late
         while self._pending:
             batch, span = self._pending[0], None
             if batch.timer and os.getpid() == self._process:
                 try:
                     if (span := batch.timer.read()) is None and not is_late:
                         return
+                    if span is None and is_running:
+                        is_running = False
+                        ki.Measurement.since(batch.queued.pop(), batch.tally.kernel, "estimate").report(
+                            batch.observers
+                        )
                 except (ki.BackendError, MemoryError):  # The user's next wait will raise it.
                     pass
             self._report(self._pending.popleft(), span)
@@ -167,7 +189,10 @@ class _QueueMeter(ki.Meter):
 
         def report(kind: Any, starts: list[float], seconds: float, *delays: float) -> None:
             count = len(starts)
-            totals, spans = (count * tally.is_first, count * seconds), (starts, [seconds] * count, delays)
+            totals, spans = (
+                (count * tally.is_first, count * seconds),
+                (starts, array("d", [seconds]) * count, delays),
+            )
             ki.Measurement(tally.kernel, kind, *totals, batch.thread, *spans).report(batch.observers)
 
         if span and batch.timer:

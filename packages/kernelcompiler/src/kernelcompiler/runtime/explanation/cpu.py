@@ -1,6 +1,7 @@
 """The findings for what `passes.simd` has scheduled."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from ... import ir
@@ -13,12 +14,11 @@ from .findings import Survey
 from .places import places
 from .text import counted
 
-_STRIDED = (
-    "Lay the array out so that the range's last axis runs along its last, or make the item's own loop the one "
-    "that strides."
-)
+_STRIDED = "Lay the array out so that the range's last axis runs along its last, as a[k, i] for a[i, k]."
 _SPILLS = "Split the loop or the kernel, so that fewer values are needed at once."
-_BLOCK = re.compile(r"^(?=\.?LBB\w+:|\s*(?:#|//|;) %bb\.)", re.MULTILINE)
+_FEW_SPILLS = 16
+"""So many can come of running several vectors at once, which repays them."""
+_BLOCK = re.compile(r"^(?=\.?LBB\w+:|(?:#|//|;) %bb\.)", re.MULTILINE)
 _VECTOR_SPILL = re.compile(r"\b(?:16|32|64)-byte (?:Folded )?Spill")
 
 
@@ -33,10 +33,10 @@ def find(survey: Survey, scheduled: Scheduled, rivals: int = 0, assembly: str = 
         elif first := next((node.position for node in ir.walk(region.blocks[0]) if node.position), None):
             yield Remark(first, "mapping", f"from here to the next barrier, {text}")
     if rivals:
-        text = f"it is timed against {counted(rivals, 'other form')} once it has run for long, so this may change"
+        text = f"it is timed against {counted(rivals, 'other form')} in long runs, so this may change"
         yield Remark(None, "mapping", text)
-    if spills := _spills(assembly):
-        text = f"LLVM stores vector registers to the stack at {counted(spills, 'place')} in inner loops"
+    if (spills := _spills(assembly)) > _FEW_SPILLS:
+        text = f"an inner loop stores {spills} vector registers to the stack"
         yield Remark(None, "spills", text, _SPILLS)
     yield from findings.checks(survey, findings.failures_in(kernel))
     yield from findings.atomics(survey, kernel, has_local=False)
@@ -80,11 +80,13 @@ def _strided(survey: Survey, region: ir.Region, layout: VectorLayout, schedule: 
 
 
 def _spills(assembly: str) -> int:
-    """Registers are saved around a call too, but those are for errors and signals."""
-    inner = set(re.findall(r"^\.?L(BB\w+):.*(?:\n\s+\W.*)*?This Inner Loop Header", assembly, re.MULTILINE))
-    count = 0
+    """Those of the worst inner loop. Registers are saved around calls too, but those are seldom made."""
+    counts: Counter[str] = Counter()
+    inner = set()
     for block in _BLOCK.split(assembly):
         header = re.search(r"in Loop: Header=(\w+)", block) or re.match(r"\.?L(BB\w+):", block)
-        if header and header[1] in inner and not re.search(r"^\s+(call|bl)\w*\s", block, re.MULTILINE):
-            count += len(_VECTOR_SPILL.findall(block))
-    return count
+        if header and "This Inner Loop Header" in block:
+            inner.add(header[1])
+        if header and not re.search(r"\t(call[lq]?|blr?)\t", block):
+            counts[header[1]] += len(_VECTOR_SPILL.findall(block))
+    return max(map(counts.__getitem__, inner), default=0)

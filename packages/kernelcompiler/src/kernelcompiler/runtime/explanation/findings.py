@@ -1,6 +1,5 @@
 """What can slow a kernel on any device."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -11,13 +10,13 @@ from ...lowered.arguments import REPORTS
 from ...passes.remarks import Remark
 from ...signature import Source
 from .accesses import Patterns
-from .places import Place, places
+from .places import Place, encloses, places
 
 _VOUCH = "If you are sure of it, pass inbounds=True."
 _CHECKS: dict[type[BaseException], tuple[str, str]] = {
     IndexError: (
         "the index in {} is checked",
-        "One matters most in an inner loop. An index that follows from ka.index() or a range's counter alone "
+        "Those in inner loops matter most. An index that follows from ka.index() or a range's counter alone "
         f"can be proved, or tested ahead of its loop. {_VOUCH}",
     ),
     OverflowError: (
@@ -38,13 +37,12 @@ _CHECKS: dict[type[BaseException], tuple[str, str]] = {
     ),
 }
 _ATOMIC = (
-    "Items may meet there. If they never do, write a plain update and pass disjoint=True. Otherwise add up in "
-    "a variable first, or let each item collect what is its own."
+    "If items never meet there, write a plain update and pass disjoint=True. Otherwise add up in a variable "
+    "first, or let each item collect what is its own."
 )
 _FLOAT64 = (
-    "It halves a CPU's lanes, and most GPUs are far slower at it. It comes from a float64 array or NumPy "
-    "scalar, from mixing in a 32-bit or 64-bit NumPy integer, or from working on Python's numbers alone, as in "
-    "i / n. Convert with np.float32 first."
+    "Convert with np.float32 first. It comes from a float64 array or NumPy scalar, a NumPy integer of 32 or "
+    "64 bits, or Python's numbers alone, as in i / n. It halves a CPU's lanes, and slows most GPUs far more."
 )
 _PRIVATE = (
     "Registers cannot be indexed. Keep the array small, and index it only with constants, or in loops of "
@@ -99,14 +97,16 @@ def failures_in(kernel: ir.Kernel) -> Iterator[tuple[Place, ir.Site]]:
 def checks(survey: Survey, failures: Iterable[tuple[Place, ir.Site]]) -> Iterator[Remark]:
     """A pass that moves a check says so itself, and then the copy that it falls back on is left out."""
     moved = {remark.position for remark in survey.remarks if remark.topic == "check"}
-    for place, site in failures:
-        if site.position in moved:
-            continue
+    shown = set()
+    for place, site in sorted(
+        failures, key=lambda each: (not each[0].in_loop(each[1].position), -len(each[0].loops))
+    ):
         error = site.error or Exception
         otherwise = f"{{}} may raise {error.__name__}", ""
         text, advice = next((_CHECKS[cls] for cls in _CHECKS if issubclass(error, cls)), otherwise)
-        text += place.in_loop(site.position)
-        yield Remark(site.position, "check", text, advice)
+        if site.position not in moved and (site.position, text) not in shown:
+            shown.add((site.position, text))
+            yield Remark(site.position, "check", text + place.in_loop(site.position), advice)
 
 
 def atomics(survey: Survey, kernel: ir.Kernel, has_local: bool = True) -> Iterator[Remark]:
@@ -141,7 +141,8 @@ def doubles(survey: Survey) -> Iterator[Remark]:
             if arg.position != node.position:
                 open_positions |= {arg.position, node.position}
     # A math function that works in float64 inside, for accuracy, is not the user's to change.
-    for position in filter(open_positions.__contains__, work):
+    found = [position for position in work if position and position in open_positions]
+    for position in [outer for outer in found if not any(encloses(outer, inner) for inner in found)]:
         text = f"{{}} is computed in float64{work[position].in_loop()}"
         yield Remark(position, "float64", text, _FLOAT64)
 
@@ -159,15 +160,15 @@ def private_arrays(survey: Survey, kernel: ir.Kernel) -> Iterator[Remark]:
     """Each is shown where it is first indexed by a variable."""
     final = (node for node in ir.walk(kernel.body) if isinstance(node, ir.Access))
     left = {(node.buffer.name, node.position) for node in final if node.buffer.space is ir.Space.PRIVATE}
-    shown: Counter[ir.Buffer] = Counter()
+    shown: set[ir.Buffer] = set()
     accesses = [
         node for _, node in survey.accesses(ir.Space.PRIVATE) if (node.buffer.name, node.position) in left
     ]
     for node in sorted(
         accesses, key=lambda node: (isinstance(node.args[0], ir.Const), isinstance(node, ir.Store))
     ):
-        shown[buffer := node.buffer] += 1
-        if shown[buffer] == 1:
+        if (buffer := node.buffer) not in shown:
+            shown.add(buffer)
             size = buffer.length * buffer.element.size
             text = f"the array in {{}}, of {size:,} bytes for each item, is kept in memory"
             yield Remark(node.position, "private", text, _PRIVATE)

@@ -3,6 +3,7 @@
 import ast
 import functools
 import linecache
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -45,6 +46,13 @@ def quoted(position: ir.Position | None, otherwise: str = "this") -> str:
     if not text:
         return otherwise
     return f"`{text if len(text) <= _LONGEST else text[: _LONGEST - 3] + '...'}`"
+
+
+def encloses(outer: ir.Position, inner: ir.Position) -> bool:
+    """Whether one expression is a part of another on its line."""
+    ends = [position.end_column or math.inf for position in (outer, inner)]
+    is_within = outer[:3] == inner[:3] and outer.column <= inner.column and ends[1] <= ends[0]
+    return is_within and (outer.column, ends[0]) != (inner.column, ends[1])
 
 
 def _loop_around(loop: ir.Position, position: ir.Position | None) -> int | None:
