@@ -167,7 +167,7 @@ class _QueueMeter(ki.Meter):
             wait_until(is_done)
 
     def _report_ready(self, is_late: bool = False) -> None:
-        """If it `is_late`, estimates stand in for the times to come. The running launch gets its time so far."""
+        """If it `is_late`, estimates stand in, and the running launch gets its time so far."""
         is_running = is_late
         while self._pending:
             batch, span = self._pending[0], None
