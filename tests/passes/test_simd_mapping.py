@@ -56,6 +56,7 @@ def scale_rows(out, a):
 def test_gathers_in_uneven_loops_are_scalar_unless_each_waits_for_the_last(lower):
     assert not is_scalar(lower(bisect, INTS, ROW, np.zeros(2001)))
     assert is_scalar(lower(sparse, ROW, INTS, INTS, ROW, ROW))
+    assert is_scalar(lower(sparse, ROW, INTS, INTS, ROW, ROW, features=AVX512))
 
 
 def test_the_choice_depends_on_what_the_processors_gathers_cost(lower):
@@ -93,7 +94,7 @@ def nodes(block, kind):
 
 @pytest.mark.needs_pass("early-exits")
 def test_a_failed_test_ends_a_scalar_loop_and_restarts_a_block(lower):
-    first = lower(sparse, ROW, INTS, INTS[1:], ROW, ROW, features=[*AVX2, "sse4a"])
+    first = lower(sparse, ROW, INTS, INTS[1:], ROW, ROW, features=AVX512)
     (fast,) = (loop for loop in nodes(first.kernel.body, ir.For) if type(loop) is ir.For)
     assert nodes([fast], ir.Leave) and "select" not in [op.op for op in nodes([fast], ir.Op)]
     general, speculative = simd.finish(first.rivals[-1]).kernel.body[-1].blocks

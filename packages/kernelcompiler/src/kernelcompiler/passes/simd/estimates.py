@@ -21,6 +21,8 @@ _LOAD_LATENCY, _FLOAT_LATENCY = 5, 3
 _MISPREDICTION = 16
 _BUSY_IN_FOR, _BUSY_IN_WHILE = 0.75, 0.6
 """The share of lanes that are active in a loop which items leave at different times."""
+_BUSY_IN_ROWS = 0.4
+"""Where data say where each starts too, as in a graph, nothing caps a row and a few may be very long."""
 _ROW_CYCLES = 1.1
 """For each element of a lane that is moved with the rest of its row, and transposed."""
 _SCATTER_CYCLES, _UPDATE_CYCLES = 2.5, 3
@@ -125,7 +127,9 @@ class Estimate:
         if not is_uneven:
             return count * (one + 0.3), count * (whole + 0.5)
         self.is_regular = False
-        busy = _BUSY_IN_FOR if counted else _BUSY_IN_WHILE
+        busy = _BUSY_IN_WHILE
+        if counted:
+            busy = _BUSY_IN_FOR if self._uniformity.stride(counted) is not None else _BUSY_IN_ROWS
         return count * (one + 0.3) + _MISPREDICTION, count * (whole + 2) / busy + _MISPREDICTION
 
     def _own_lanes(self, loop: ir.For, inside: list[ir.Node]) -> float:
