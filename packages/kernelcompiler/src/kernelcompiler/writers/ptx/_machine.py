@@ -15,9 +15,10 @@ ARCHITECTURES = (70, 75, 80, 86, 89, 90)
 LLVM_VERSION = llvm.llvm_version_info
 
 # Past these, the work is left to ptxas. LLVM's optimisers are quadratic in the first, and its code
-# generator's strength reduction in the second. An unrolled tile of attention has a third of each.
+# generator's strength reduction in the second.
 MAX_OPTIMISED_LINES, MAX_OPTIMISED_ARITHMETIC = 15_000, 2000
 
+_UNROLLED_LINES = 100
 _ARITHMETIC = re.compile(r" = (?:add|mul|shl) ")
 _STORE = re.compile(r"^\t(st\.[\w.]+\.[bu](8|16|32)\s+\[[^]]+\], )(.*);$", re.MULTILINE)
 _REGISTER = re.compile(r"%(rd?)\d+")
@@ -29,7 +30,7 @@ _lock = threading.Lock()
 def assemble(text: str, architecture: int) -> str:
     """Optimise what `write_llvm` gave, and return its PTX."""
     with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        is_huge = text.count("\n") > MAX_OPTIMISED_LINES
+        is_huge = text.count("\n") + _UNROLLED_LINES * text.count("!llvm.loop ") > MAX_OPTIMISED_LINES
         is_dense = len(_ARITHMETIC.findall(text)) > MAX_OPTIMISED_ARITHMETIC
         machine = _machine(architecture, 0 if is_huge or is_dense else 2)
         module.data_layout = str(machine.target_data)
