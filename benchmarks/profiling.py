@@ -6,6 +6,7 @@ python -m benchmarks.profiling [--on cpu|cuda|intel|pocl|nvidia] [--size SIZE] [
 import argparse
 import contextlib
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,7 @@ from . import harness
 from .applications import ALL, sides
 from .applications.race import PEERS, open_backend, start
 
-_LAUNCHES = 20_000
+_LAUNCHES = 10_000
 _SHORTEST_RUN = 0.02
 
 
@@ -53,7 +54,10 @@ def compare(run: Callable[[], object], seconds: float) -> list[str]:
     rounds: list[tuple[float, float]] = []
     deadline = time.perf_counter() + seconds
     while len(rounds) < 5 or time.perf_counter() < deadline:
-        rounds.append((timed(contextlib.nullcontext()), timed(profile := ka.profile())))
+        contexts = [contextlib.nullcontext(), profile := ka.profile()]
+        order = (0, 1) if len(rounds) % 2 else (1, 0)
+        times = {side: timed(contexts[side]) for side in order}
+        rounds.append((times[0], times[1]))
     off, cost = statistics.median(each[0] for each in rounds), statistics.median(b / a - 1 for a, b in rounds)
     calls, busy = (sum(getattr(k, name) for k in profile.kernels) / repeats for name in ("calls", "seconds"))
     figures = harness.figure(off, 1e3), harness.figure(busy, 1e3), harness.figure(off / calls, 1e6)
@@ -76,7 +80,9 @@ def main() -> None:
         else:
             data = ALL[name].make(getattr(ALL[name].SIZES, size))
             runs = {name: start(ALL[name], sides.Ours(ALL[name], backend), data)[0]}
-        rows += ([label, *compare(run, options.seconds)] for label, run in runs.items())
+        for label, run in runs.items():
+            rows.append([label, *compare(run, options.seconds)])
+            print(*rows[-1], sep="  ", file=sys.stderr)
     header = ["program", "launches", "ms", "in kernels, ms", "µs a launch", "cost of a profile"]
     hardware = f"{harness.processor()}, " * backend.capabilities.serial_groups + backend.description
     print(text := f"On {hardware}.\n\n{harness.table(header, rows)}")

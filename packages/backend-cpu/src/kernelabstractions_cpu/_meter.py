@@ -48,6 +48,8 @@ class CpuMeter(ki.Meter):
             observers=id(ki.Observer.active), spans=spans, capacity=_CAPACITY, always_timed=_ALWAYS_TIMED
         )
         self._accounts: dict[int, _Account] = {}
+        self._named: dict[int, ki.KernelName] = {}
+        """Those that may have spans in the log."""
         self._pending: list[_Page] = []
         self._tidy_at = 256
         super().__init__()
@@ -57,21 +59,24 @@ class CpuMeter(ki.Meter):
         account = _Account(program, kernel, ctypes.addressof(self._log))
         with self.lock:
             if len(self._accounts) >= self._tidy_at:
-                self.flush()
+                self._report_totals()
                 self._tidy_at += len(self._accounts)
             self._accounts[address := ctypes.addressof(account.totals)] = account
         return address
 
-    def flush(self) -> None:
-        kernels = {}
+    def _report_totals(self) -> None:
         for address, account in tuple(self._accounts.items()):
             if account.program() is None:
                 del self._accounts[address]
             if kernel := account.report():
-                kernels[address] = kernel
+                self._named[address] = kernel
+
+    def flush(self) -> None:
         is_exact = any(observer.exact for observer in ki.Observer.active)
         self._log[position("always_timed")] = 1 << 62 if is_exact else _ALWAYS_TIMED
         if count := min(self._log[_LOGGED], _CAPACITY):
+            self._report_totals()
+            kernels, self._named = self._named, {}
             self._pending.append(
                 _Page(self._spans[:count].copy(), kernels, [*map(weakref.ref, ki.Observer.active)])
             )

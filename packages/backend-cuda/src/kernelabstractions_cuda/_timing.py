@@ -23,7 +23,7 @@ _PAUSE = b"""
     .reg .u64 %end, %now;
     .reg .pred %early;
     mov.u64 %end, %clock64;
-    add.u64 %end, %end, 30000;
+    add.u64 %end, %end, 50000;
 AGAIN:
     mov.u64 %now, %clock64;
     setp.lt.u64 %early, %now, %end;
