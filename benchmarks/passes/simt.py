@@ -1,7 +1,6 @@
 """The passes for GPU-style devices."""
 
 import functools
-import math
 
 import numpy as np
 
@@ -345,20 +344,3 @@ def _pack():
     for weight, worth in zip(weights[:, -1], worths):
         best[weight:] = np.maximum(best[weight:], best[:-weight] + worth)
     return Case((np.zeros(2**18, np.int32), weights, worths), (2**18,), lambda out: out[-1] == best[90])
-
-
-@ka.kernel
-def sea_level(out, heights):
-    """Sums the speed of waves over the tides, where there is water."""
-    i, total = ka.index(), 0.0
-    for tide in range(64):
-        depth = tide / 64 - heights[i]
-        total += math.sqrt(9.81 * depth) if depth > 0 else 0.0
-    out[i] = total
-
-
-@gain("guard-slow-operations", sea_level, "cuda", "nvidia")
-def _sea_level():
-    heights = 3.0 * uniform(2**20).astype(float)
-    expected = np.sqrt(9.81 * np.maximum(np.arange(64)[:, None] / 64 - heights[::64], 0)).sum(0)
-    return Case((np.zeros_like(heights), heights), heights.shape, lambda out: close(out[::64], expected))

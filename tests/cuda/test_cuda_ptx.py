@@ -1,5 +1,6 @@
 """With no GPU: the PTX of representative kernels assembles, and holds the instructions that it should."""
 
+import functools
 import math
 import re
 import shutil
@@ -69,6 +70,8 @@ def assemble(tmp_path):
         def made(x):
             if isinstance(x, tuple):
                 return tuple(map(made, x))
+            if isinstance(x, functools.partial):
+                return x(backend)
             return ki.allocate(backend, ndrange, x) if isinstance(x, type) else x
 
         text = kernel(backend, workgroupsize).inspect(*made(args), ndrange=ndrange)
@@ -177,3 +180,37 @@ def test_arguments_past_the_limit(assemble):
             array[0] = 0
 
     assert assemble(clear, (np.int8,) * 520, ndrange=1)[0].count("st.global") == 520
+
+
+@pytest.mark.parametrize(
+    ("width", "load"), [(8, r"v4\.[bf]32|v2\.b64"), (6, r"v2\.[bf]32|b64"), (7, r"[bf]32")]
+)
+def test_a_row_is_loaded_as_widely_as_its_stride_allows(assemble, width, load):
+    @ka.kernel
+    def gather(out, rows, table):
+        row = table[rows[ka.index()]]
+        out[ka.index()] = row[0] * row[1] + row[2] * row[3]
+
+    table = functools.partial(ki.allocate, shape=(1000, width), dtype=np.float32)
+    text, _ = assemble(gather, np.float32, np.uint8, table)
+    assert re.search(rf"ld\.global\.nc\.({load})", text)
+
+
+def test_many_rows_of_updates_share_one_function(assemble):
+    @ka.kernel
+    def spread(grid, cells):
+        for k in range(6):
+            grid[cells[ka.index()] * np.uint8(k + 1)] += k
+
+    grid = functools.partial(ki.allocate, shape=(1 << 20, 3), dtype=np.float64)
+    text, _ = assemble(spread, grid, np.uint8)
+    assert (text.count("activemask"), len(re.findall(r"call\.uni", text))) == (1, 6)
+
+
+@pytest.mark.parametrize("slow", [np.sqrt, lambda x: 3 / x], ids=["sqrt", "div"])
+def test_a_slow_operation_stays_behind_the_branch_that_guards_it(assemble, slow):
+    @ka.kernel
+    def guarded(y, x):
+        y[ka.index()] = slow(x[ka.index()]) if x[ka.index()] > 0 else 0
+
+    assert "selp" not in assemble(guarded, np.float32, np.float32, ndrange=100)[0]

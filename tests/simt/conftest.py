@@ -123,6 +123,7 @@ class SimulatedProgram(QueuedProgram):
         assert np.prod(launch.group) <= (lowered.max_group_size or 1024)
         block = block.handle if arguments.indirect else block
         values = {p: np.frombuffer(block, p.type.dtype, 1, at).item() for p, at in arguments.params.items()}
+        assert all(values.get(param, 0) % factor == 0 for param, factor in lowered.multiples.items())
         starts = {b: struct.unpack_from("Q", block, at)[0] for b, (_, at) in arguments.buffers.items()}
         for buffer, start in starts.items():
             data = memories[arguments.buffers[buffer].handle].handle

@@ -252,22 +252,6 @@ def test_a_shared_reciprocal_gives_the_exact_quotients(gpu, dtype):
     assert any(node.op == "fma" for node in nodes(gpu, ir.Op))
 
 
-@pytest.mark.needs_pass("guard-slow-operations")
-def test_a_root_is_only_taken_where_it_is_chosen(gpu):
-    @ka.kernel
-    def roots(out, x):
-        i = ka.index()
-        a, b = x[i]
-        both = a / b
-        out[i] = np.where(a > 0, np.sqrt(a), both), np.where((b < 0) | (np.sqrt(b) > 2), a, both)
-
-    x = np.float32(integers(9, (40, 2)) - 3)
-    out, expected = (run(roots, backend, 0 * x, x, ndrange=40) for backend in (gpu, ka.backend("debug")))
-    assert np.array_equal(out, expected, equal_nan=True)
-    guarded = [branch.blocks[0][0] for branch in nodes(gpu, ir.If) if len(branch.blocks[0]) == 2]
-    assert {getattr(node, "op", None) for node in guarded} - {None} == {"sqrt"}
-
-
 @pytest.mark.needs_pass("register-rows")
 def test_a_row_that_an_outer_loop_comes_back_to_is_loaded_once(gpu, loaders):
     @ka.kernel

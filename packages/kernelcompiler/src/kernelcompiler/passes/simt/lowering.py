@@ -34,7 +34,6 @@ from .scalar_items import keep_items_scalar
 from .scatters import privatise_scatters
 from .serial import is_serial, one_thread_each
 from .sharing import share_loops
-from .slow_operations import guard_slow_operations
 from .splitting import split_launches
 from .state import SimtState
 from .subgroups import lower_sub_groups
@@ -127,7 +126,6 @@ PASSES = [
     Pass("group-privatisation", privatise_atomics, when=_repays, optional=True),
     Pass("warp-aggregation", aggregate_atomics, when=_repays_with(ir.Converged), optional=True),
     Pass("hardware-extremes", use_hardware_extremes, when=_repays_with(ir.Extreme), optional=True),
-    Pass("guard-slow-operations", guard_slow_operations, when=_repays, optional=True),
     Pass(
         "shared-reciprocals",
         share_reciprocals,

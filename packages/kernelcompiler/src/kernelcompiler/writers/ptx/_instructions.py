@@ -27,7 +27,11 @@ def operation(code: Function, node: ir.Op, args: Sequence[Operand], fastmath: bo
         return _pure(code, "ex2.approx.ftz.f32", ir.F32, *args)
     if node.op == "hardware_saturate":
         return _pure(code, "cvt.sat.f32.f32", ir.F32, *args)
-    if node.op == "sqrt":  # LLVM takes its own to be cheap, and moves it out of branches.
+    # LLVM takes its own roots and quotients to be cheap, and moves them out of the branches that guard them.
+    if node.op == "div" and not fastmath and args[1].number is None:
+        name, operands = ("rcp", args[1:]) if args[0].number == 1 else ("div", args)
+        return _pure(code, f"{name}.rn.f{node.type.bits}", node.type, *operands)
+    if node.op == "sqrt":
         rounding = "approx" if fastmath and node.type is ir.F32 else "rn"
         return _pure(code, f"sqrt.{rounding}.f{node.type.bits}", node.type, *args)
     return apply(code, node.op, node.type, args, fastmath)
