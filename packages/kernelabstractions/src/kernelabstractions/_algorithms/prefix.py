@@ -24,6 +24,7 @@ _GROUP = 256
 _LONGEST_RUN = 15
 """Runs in a tile are odd, so that items reach different banks of local memory."""
 _LOCAL_BYTES = 20 * 1024
+_ROWS_TILE, _SHORTEST_ROW = 4096, 5
 _FEW = 4096
 """One core scans so many values in less time than further launches take."""
 
@@ -66,6 +67,9 @@ def scan_lines(backend: ki.Backend, op: Any, lines: Lines, target: Lines) -> Non
     """`target` may be `lines` itself."""
     if size := _run_in_tile(backend, lines, target.columns[0]):
         return _scan_tiles(backend, op, lines, target, size)
+    if rows := _rows_in_tile(backend, lines, target.columns[0]):
+        sizes = {"ndrange": -(-lines.count // rows) * _GROUP, "workgroupsize": _GROUP}
+        return _scan_rows(backend)(target, op, lines, rows, **sizes)
     is_short = backend.capabilities.serial_groups and lines.count * lines.length <= _FEW
     runs = (
         Runs(1, lines.length)
@@ -90,6 +94,35 @@ def _scan_run(target: Lines, op: Any, lines: Lines, runs: Runs, before: Lines | 
     for k in range(1, min(runs.size, lines.length - first)):
         total = lines.fold(op, total, lines.get(outer, first + k, inner))
         target.put(outer, first + k, inner, total)
+
+
+def _rows_in_tile(backend: ki.Backend, lines: Lines, column: Column) -> int:
+    """On a GPU, how many short lines go through local memory together. Else 0."""
+    capabilities = backend.capabilities
+    if capabilities.serial_groups or lines.inner or capabilities.max_group_size < _GROUP:
+        return 0
+    if column.value_bytes() * _ROWS_TILE > min(capabilities.max_local_memory, 2 * _LOCAL_BYTES):
+        return 0
+    return _ROWS_TILE // (lines.length | 1) if _SHORTEST_ROW <= lines.length < _GROUP and lines.outer else 0
+
+
+@kernel(padding="run")
+def _scan_rows(target: Lines, op: Any, lines: Lines, rows: int) -> None:
+    """An item scans each line, in local memory, where an odd pitch keeps items to different banks."""
+    first, length, pitch = index(Group) * rows, lines.length, lines.length | 1
+    tile, count = lines.local(_ROWS_TILE), min(rows, lines.count - first)
+    for at in range(index(Local), count * length, _GROUP):
+        row, k = divmod(at, length)
+        tile.put(row * pitch + k, lines.get(first + row, k, 0))
+    ki.barrier()
+    for row in range(index(Local), count, _GROUP):
+        total = tile.get(row * pitch)
+        for k in range(1, length):
+            tile.put(row * pitch + k, total := lines.fold(op, total, tile.get(row * pitch + k)))
+    ki.barrier()
+    for at in range(index(Local), count * length, _GROUP):
+        row, k = divmod(at, length)
+        target.put(first + row, k, 0, tile.get(row * pitch + k))
 
 
 def _run_in_tile(backend: ki.Backend, lines: Lines, column: Column) -> int:

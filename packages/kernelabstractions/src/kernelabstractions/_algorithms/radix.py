@@ -26,7 +26,6 @@ _SERIAL_TILES = 16
 """For each core."""
 _FEW_SPANS = 32
 """Each tile adds up the counts of so many itself, which saves a launch."""
-_AHEAD = 2
 _BATCH = 4
 """A core may hold a load back until it knows where earlier stores go, so it loads so many values first."""
 
@@ -117,7 +116,7 @@ def sort_rows(
     capacity *= capacity * source.value_bytes() >= 2 * DIGITS
     size = capacity or _serial_tile(capabilities, rows * length)
     tiles, group = -(-length // size), ranking.group_size(capabilities) if capacity else 1
-    span = min(-(-rows * tiles // (8 * capabilities.compute_units)), tiles, 1 << 16) if capacity else 1
+    span = min(-(-rows * tiles // (4 * capabilities.compute_units)), tiles, 1 << 16) if capacity else 1
     spans = -(-tiles // span)
     counts = ki.allocate(backend, (rows * (tiles > 1), spans + 1, DIGITS), position)
     tiling = Tiling(size, span, counts, ki.allocate(backend, (rows * (span > 1), tiles, DIGITS), position))
@@ -146,7 +145,7 @@ def sort_rows(
             _scan_counts(backend)(counts, **sizes(DIGITS, items))
         step = RadixPass(source, values[side], digit, origins)
         if capacity:
-            _move_together(backend)(tiling, step, capacity, _AHEAD, **sizes(tiles))
+            _move_together(backend)(tiling, step, capacity, **sizes(tiles))
         else:
             _move_alone(backend)(tiling, step, **sizes(tiles))
         source = values[side]
@@ -232,12 +231,13 @@ def _move_alone(tiling: Tiling, step: RadixPass) -> None:
 
 
 @kernel(padding="run")
-def _move_together(tiling: Tiling, step: RadixPass, capacity: ki.Static[int], ahead: ki.Static[int]) -> None:
+def _move_together(tiling: Tiling, step: RadixPass, capacity: ki.Static[int]) -> None:
     """Sorts the tile in local memory first, so that neighbours store to neighbouring places."""
     row, first, count = tiling.own(step.length)
     position = tiling.counts.dtype.type
-    tile, shifts = step.target.local(capacity), ki.localmem(DIGITS, position)
+    values, shifts = step.target.local(capacity), ki.localmem(DIGITS, position)
     origins = None if step.origins is None else ki.localmem(capacity, position)
+    digits, order = ki.localmem(capacity, np.uint8), ki.localmem(capacity, np.uint16)
 
     is_whole, total = numgroups()[1] == 1, position(0)
     for digit in own_digits():
@@ -245,19 +245,21 @@ def _move_together(tiling: Tiling, step: RadixPass, capacity: ki.Static[int], ah
         shifts[digit], total = total + before, total + own
     earlier = ki.group_scan(operator.add, total) - total
 
-    def put(place: Any, moved: tuple[Any, Any]) -> None:
-        tile.put(place, moved[0])
+    def load(at: int) -> Any:
+        value, origin = step.get(row, first + at)
+        values.put(at, value)
+        digits[at] = np.uint8(digit := step.digit(value))
         if origins is not None:
-            origins[place] = moved[1]
+            origins[at] = origin
+        return digit
 
     def note(digit: int, place: Any) -> None:
         if not is_whole:
             shifts[digit] += earlier - place
 
-    rank_tile(
-        count, lambda at: step.get(row, first + at), lambda moved: step.digit(moved[0]), put, note, ahead
-    )
-    for at in range(item_in_group(), count, ki.get_local_size().x):
-        value = tile.get(at)
-        place = shifts[step.digit(value)] + position(at)
-        step.put(row, place, value, None if origins is None else origins[at])
+    rank_tile(count, load, lambda at: (np.int32(digits[at]), np.uint16(at)), order, note)
+    for place in range(item_in_group(), count, ki.get_local_size().x):
+        value = values.get(at := order[place])
+        step.put(
+            row, shifts[step.digit(value)] + position(place), value, None if origins is None else origins[at]
+        )

@@ -1,8 +1,8 @@
 """Stable counting sort of one tile by one digit, by the sub-groups of a group.
 
 Each sub-group, or *team*, has a stretch of the tile and a row of counters. It counts its digits, the group
-turns all counts into places, and the team then hands those out in order. No loop is unrolled by hand: a
-second read of the tile comes from the cache, and leaves registers for more groups.
+turns all counts into places, and the team then hands those out in order. The digits and the values stay put
+in local memory, and only positions move. So no loop is unrolled by hand, and many groups fit at once.
 """
 
 import operator
@@ -18,24 +18,29 @@ __kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 DIGITS = 256
-TEAMS = 8
-LONGEST_RUN = 32
-LOCAL_BYTES = 48 * 1024
+_TEAMS, _LONGEST_RUN = 16, 16
+_LOCAL_BYTES = 112 * 1024
 
 
 def group_size(capabilities: ki.Capabilities) -> int:
-    return TEAMS * (capabilities.sub_group_size or 0)
+    return min(_TEAMS * (capabilities.sub_group_size or 0), capabilities.max_group_size)
 
 
 def capacity(capabilities: ki.Capabilities, value_bytes: int) -> int:
-    """The most values in a tile, if each takes so much local memory. 0 where teams do not suit."""
-    group = group_size(capabilities)
-    if capabilities.serial_groups or not TEAMS < group <= capabilities.max_group_size:
+    """The most values in a tile, if each takes so much local memory beside its digit and place.
+
+    It is 0 where teams do not suit.
+    """
+    group, width = group_size(capabilities), capabilities.sub_group_size or 0
+    if (
+        capabilities.serial_groups
+        or width < 2
+        or group % width
+        or np.dtype(np.int32) not in capabilities.atomics
+    ):
         return 0
-    if np.dtype(np.int32) not in capabilities.atomics:
-        return 0
-    room = min(capabilities.max_local_memory, LOCAL_BYTES) - (TEAMS + 4) * DIGITS * 4
-    return group * max(min(room // (group * value_bytes), LONGEST_RUN), 0)
+    room = min(capabilities.max_local_memory, _LOCAL_BYTES) - (group // width + 4) * DIGITS * 4
+    return group * max(min(room // (group * (value_bytes + 3)), _LONGEST_RUN), 0)
 
 
 def item_in_group() -> int:
@@ -50,50 +55,42 @@ def own_digits() -> range:
 
 def rank_tile(
     count: int,
-    get: Callable[[int], Any],
-    digit_of: Callable[[Any], Any],
-    put: Callable[[Any, Any], None],
+    first_look: Callable[[int], Any],
+    second_look: Callable[[int], tuple[Any, Any]],
+    order: Any,
     note: Callable[[int, Any], None] | None = None,
-    ahead: int = 1,
 ) -> None:
-    """`get(position)` gives a value, which goes to `put(place, value)`. It ends with a barrier.
+    """An item takes two looks at each of its positions. It ends with a barrier.
 
-    `note(digit, place)` learns where each of `own_digits` starts. An item loads so many values `ahead`,
-    while it places others.
+    The first gives the digit. The second gives that too, and what is to go in its place in `order`.
+    `note(digit, place)` learns where each of `own_digits` starts.
     """
-    width, team = ki.get_sub_group_size(), ki.get_sub_group_id()
-    counts = ki.localmem((TEAMS, DIGITS), np.int32, fill=0)
-    batches = (count + TEAMS * width * ahead - 1) // (TEAMS * width * ahead)
-    run = batches * ahead
+    width, team, teams = ki.get_sub_group_size(), ki.get_sub_group_id(), ki.get_num_sub_groups()
+    counts = ki.localmem((teams, DIGITS), np.int32, fill=0)
+    run = (count + teams * width - 1) // (teams * width)
     first = team * run * width + ki.get_sub_group_local_id()
     for at in range(first, min((team + 1) * run * width, count), width):
-        ki.atomic_add(counts, (team, digit_of(get(at))), 1)
+        ki.atomic_add(counts, (team, first_look(at)), 1)
     ki.barrier()
 
     total = np.int32(0)
     for digit in own_digits():
-        for other in range(TEAMS):
+        for other in range(teams):
             total += counts[other, digit]
     start = ki.group_scan(operator.add, total) - total
     for digit in own_digits():
         if note is not None:
             note(digit, start)
-        for other in range(TEAMS):
+        for other in range(teams):
             counts[other, digit], start = start, start + counts[other, digit]
     ki.barrier()
 
-    def load(at: int) -> tuple[Any, ...]:
-        return tuple(get(min(at + k * width, count - 1)) for k in range(ahead))
-
-    following = load(first)
-    for batch in range(batches):
-        at = first + batch * ahead * width
-        values, following = following, load(at + ahead * width)
-        for k, value in enumerate(values):
-            # Lanes past the end come after all that matter.
-            place = _next_place(counts[team], digit_of(value))
-            if at + k * width < count:
-                put(place, value)
+    for k in range(run):
+        at = first + k * width
+        digit, entry = second_look(min(at, count - 1))
+        place = _next_place(counts[team], digit)  # Lanes past the end come after all that matter.
+        if at < count:
+            order[place] = entry
     ki.barrier()
 
 

@@ -210,8 +210,6 @@ def fold_runs(backend: ki.Backend, op: Any, lines: Lines, runs: Runs) -> Lines:
 @kernel
 def _fold(target: Lines, op: Any, lines: Lines, runs: Runs, start: Template | None) -> None:
     outer, block, inner = runs.locate(lines)
-    if ki.static(runs.blocks == 1):  # Rows are then seen to start aligned, and load as vectors.
-        block = 0
     base = block * runs.size
     room = min(lines.length - base, runs.size)
     total = convert(lines.template, lines.template()[0])

@@ -19,7 +19,7 @@ __kernel_inbounds__ = True
 
 _GROUP, _SHARE = 512, 1 << 14
 """A group that caches the table's top levels seeks so many values."""
-_CACHE_BYTES = 16 * 1024
+_CACHE_BYTES = 32 * 1024
 
 
 @ki.replayed

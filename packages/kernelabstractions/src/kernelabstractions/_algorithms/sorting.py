@@ -28,7 +28,6 @@ __kernel_inbounds__ = True
 
 _SHORT, _SHORT_BESIDE_TEAMS, _FEW = 96, 32, 256
 """Up to these lengths of a row, or number of values in all, counting beats a radix sort."""
-_LOCAL_TILE = 4096
 
 
 @ki.replayed
@@ -137,14 +136,13 @@ def sorted_rows(
         host_sort.sort_rows(backend, result.values.parts[0], source.parts[0])
         return result
     words = result_type(backend, words_of, [source])
-    # A position on each side and a digit, for each value.
-    capacity = min(ranking.capacity(backend.capabilities, 5), _LOCAL_TILE)
+    capacity = ranking.capacity(backend.capabilities, 2)  # Each pass reads the places that the last one gave.
     if 0 in result.shape:
         pass
     elif length <= (_SHORT_BESIDE_TEAMS if capacity else _SHORT) or rows * length <= _FEW:
         _place(backend)(result, source, words_of, ndrange=shape)
     elif length <= capacity:
-        together = min(capacity // length, -(-rows // backend.capabilities.compute_units))
+        together = min(capacity // length, ranking.DIGITS, -(-rows // backend.capabilities.compute_units))
         group = ranking.group_size(backend.capabilities)
         sizes = {"ndrange": -(-rows // together) * group, "workgroupsize": group}
         _sort_locally(backend)(result, source, words_of, together, capacity, **sizes)
@@ -254,18 +252,16 @@ def _sort_locally(
 
     for number in range(passes):
 
-        def get(at: int) -> Any:
-            return orders[~number & 1, at] if number else np.uint16(at)  # noqa: B023
-
-        def put(place: Any, origin: Any) -> None:
-            orders[number & 1, place] = origin  # noqa: B023
+        def look(at: int) -> tuple[Any, Any]:
+            origin = orders[~number & 1, at] if number else np.uint16(at)  # noqa: B023
+            return np.int32(digits[origin]), origin
 
         for at in own:
             row, k = locate(at)
             digit = byte_of(words_of(source.get((first + int(row), k))), number)
             digits[at] = np.uint8(digit if number < size else row)
         ki.barrier()
-        ranking.rank_tile(count, get, lambda origin: np.int32(digits[origin]), put)
+        ranking.rank_tile(count, lambda at: look(at)[0], look, orders[number & 1])
     for at in own:
         row, k = locate(at)
         if k < result.shape[1]:

@@ -51,7 +51,7 @@ def teams_for(backend: ki.Backend, lines: Lines, commutes: bool) -> Teams | None
     local_bytes = group * sum(part.nbytes for part in lines.template()[1])
     if group > capabilities.max_group_size or 2 * local_bytes > min(capabilities.max_local_memory, 1 << 15):
         return None
-    if math.prod(lines.inner) >= 2 * _BATCH or length < max(4 * _BATCH, lines.widening()):
+    if math.prod(lines.inner) >= 2 * _BATCH or length < max(_BATCH, lines.widening()):
         return None
     width: int | None
     if capabilities.serial_groups:
@@ -63,7 +63,9 @@ def teams_for(backend: ki.Backend, lines: Lines, commutes: bool) -> Teams | None
         # With lines enough to fill the device, an item takes several batches before its team's barriers.
         most = _MOST_CHUNKS if commutes else _MOST_IN_ORDER
         chunks = min(max(lines.count * length // (enough_items(backend) * _BATCH), 1), most)
-        lanes = next((n for n in (group, 32) if n * _BATCH * min(chunks, 2) <= length), 4)
+        lanes = next(
+            n for n in (group, 32, 4, 2, 1) if n * _BATCH * (min(chunks, 2) if n > 4 else 1) <= length
+        )
         if length <= lanes * _BATCH * (most if lanes < group else 4):
             chunks = -(-length // (lanes * _BATCH))  # It saves a level.
         itemsize = max(array.itemsize for column in lines.columns for array, _ in column.arrays())
