@@ -114,7 +114,9 @@ def sort_rows(
     capacity = ranking.capacity(capabilities, source.value_bytes() + position.itemsize * indices)
     # Tiles with fewer values would take more memory for their counts than for their values.
     capacity *= capacity * source.value_bytes() >= 2 * DIGITS
-    size = capacity or _serial_tile(capabilities, rows * length)
+    # Where a few tiles hold it all, smaller ones end sooner.
+    size = min(capacity, max(-(-rows * length // _FEW_SPANS), 8 * DIGITS))
+    size = size or _serial_tile(capabilities, rows * length)
     tiles, group = -(-length // size), ranking.group_size(capabilities) if capacity else 1
     span = min(-(-rows * tiles // (4 * capabilities.compute_units)), tiles, 1 << 16) if capacity else 1
     spans = -(-tiles // span)

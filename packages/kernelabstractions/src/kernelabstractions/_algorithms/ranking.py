@@ -39,7 +39,8 @@ def capacity(capabilities: ki.Capabilities, value_bytes: int) -> int:
         or np.dtype(np.int32) not in capabilities.atomics
     ):
         return 0
-    room = min(capabilities.max_local_memory, _LOCAL_BYTES) - (group // width + 4) * DIGITS * 4
+    # The rest is for each team's counters, for a driver's shuffles and for the group's scans.
+    room = min(capabilities.max_local_memory, _LOCAL_BYTES) - group // width * DIGITS * 4 - group * 8 - 4096
     return group * max(min(room // (group * (value_bytes + 3)), _LONGEST_RUN), 0)
 
 

@@ -146,19 +146,14 @@ def sorted_rows(
         group = ranking.group_size(backend.capabilities)
         sizes = {"ndrange": -(-rows // together) * group, "workgroupsize": group}
         _sort_locally(backend)(result, source, words_of, together, capacity, **sizes)
+    elif is_whole and not positions:
+        _sort_in_passes(backend, words, result.values, source, words_of, False, is_copy)
     else:
-        has_order = positions or not is_whole
-        order = ki.allocate(backend, shape, np.int64) if not is_whole else result.positions
-        job = Column((order,)) if has_order else result.values, source, words_of, has_order
-        job = *job, is_copy and not (has_order and values)
-        if (size := sum(word.itemsize for word in words)) <= 4:  # Not worth a pass and a wait.
-            _sort_by_bytes(*job, tuple(range(size)))
-        else:
-            backend.on_host(_sort_by_bytes_that_differ, job, _varying_bits(backend, source, words_of))
-        if has_order and (values or not is_whole):
-            _take(backend)(
-                Sorted(result.values, None) if is_whole else result, source, order, ndrange=result.shape
-            )
+        order = result.positions if is_whole else ki.allocate(backend, shape, np.int64)
+        _sort_in_passes(backend, words, Column((order,)), source, words_of, True, is_copy and not values)
+        if values or not is_whole:
+            missing = Sorted(result.values, None) if is_whole else result
+            _take(backend)(missing, source, order, ndrange=result.shape)
     return result
 
 
@@ -183,9 +178,19 @@ class _Byte(NamedTuple):
         return byte_of(self.words_of(value), self.number)
 
 
+def _sort_in_passes(
+    backend: ki.Backend, words: Any, result: Column, source: Column, words_of: KeyWords, *options: bool
+) -> None:
+    job: Any = result, source, words_of, *options
+    if (size := sum(word.itemsize for word in words)) <= 4:  # Not worth a pass and a wait.
+        _sort_by_bytes(tuple(range(size)), *job)
+    else:
+        backend.on_host(_sort_by_bytes_that_differ, _varying_bits(backend, source, words_of), job)
+
+
 @ki.replayed
 def _sort_by_bytes(
-    result: Column, source: Column, words_of: KeyWords, indices: bool, is_copy: bool, numbers: tuple[int, ...]
+    numbers: tuple[int, ...], result: Column, source: Column, words_of: KeyWords, indices: bool, is_copy: bool
 ) -> None:
     digits = [_Byte(words_of, number) for number in numbers]
     radix.sort_rows(ki.get_backend(result.parts), result, source, digits, indices, is_copy)
@@ -206,9 +211,9 @@ def _spell_out(varying: Any, found: Column) -> None:
     varying[index()] = byte_of(words, index())
 
 
-def _sort_by_bytes_that_differ(job: tuple[Any, ...], varying: Any) -> None:
+def _sort_by_bytes_that_differ(varying: Any, job: tuple[Any, ...]) -> None:
     # With equal keys, one pass still has to fill the result.
-    _sort_by_bytes(*job, tuple(np.flatnonzero(ki.to_numpy(varying)).tolist()) or (0,))
+    _sort_by_bytes(tuple(np.flatnonzero(ki.to_numpy(varying)).tolist()) or (0,), *job)
 
 
 class _BothWays(KeyWords):
