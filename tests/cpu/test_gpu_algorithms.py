@@ -21,7 +21,7 @@ from kernelconformance.kernels import test_algorithm_sizes as sizes
 )
 def test_the_cpu_backend_as_a_gpu(monkeypatch, check, kernels):
     backend, launched = ka.backend("cpu"), set()
-    as_gpu = dataclasses.replace(backend.capabilities, serial_groups=False, compute_units=8)
+    as_gpu = dataclasses.replace(backend.capabilities, serial_groups=False, compute_units=12)
     monkeypatch.setattr(backend, "capabilities", as_gpu)
 
     def note(proceed, backend, call):

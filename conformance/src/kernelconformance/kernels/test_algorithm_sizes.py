@@ -25,7 +25,7 @@ def expect_bits(device, array, expected):
 def test_sort_rows_of_each_length(device, rng):
     shapes = [(5, 9), (7, 50), (1, 1100)]
     if device.capabilities.compiled:
-        shapes += [(3000, 33), (300, 1000), (3, 4097), (2, 70_000), (1, 600_000)]
+        shapes += [(3000, 33), (300, 1000), (3, 8193), (2, 70_000), (1, 600_000)]
     for shape in shapes:
         host = awkward(rng, np.float32 if device.capabilities.compiled else np.int8, shape)
         x, order = device.put(host), np.argsort(host, kind="stable")
@@ -51,7 +51,7 @@ def test_sort_skewed_and_sorted_numbers(device, rng):
 
 
 def test_reduce_rows_of_each_length(device, rng):
-    shapes = [(5, 33), (3, 100), (2, 300), (1, 2100)]
+    shapes = [(9, 17), (5, 33), (3, 100), (2, 300), (1, 2100)]
     if device.capabilities.compiled:
         shapes += [(50_001, 63), (5000, 600), (1000, 4100), (2, 1_000_001)]
     for shape in shapes:
@@ -60,6 +60,12 @@ def test_reduce_rows_of_each_length(device, rng):
         maps = affine_maps(rng, (3, min(shape[1], 5000)))
         totals = device.get(ka.reduce(compose, ka.asarray(device.backend, maps), 1).shift)
         assert totals.tolist() == [composed(Affine(*row))[-1].shift for row in zip(maps.scale, maps.shift)]
+
+
+def test_scan_many_short_rows(device, rng):
+    for shape in ((70, 64), (3, 255)):
+        host = rng.integers(-99, 99, shape, np.int32)
+        device.expect(ka.scan(operator.add, device.put(host)), host.cumsum(1))
 
 
 def test_search_for_many_values(device, rng):
