@@ -42,7 +42,7 @@ def small_launches(backend: ka.Backend, items: int) -> Callable[[], None]:
 def compare(run: Callable[[], object], seconds: float) -> list[str]:
     """Runs with and without a profile in turn. A short one is repeated inside it, as a step would be."""
     run()
-    repeats, profile = int(_SHORTEST_RUN / harness.best_time(run, 0, 1)) + 1, ka.profile()
+    repeats, profile = int(_SHORTEST_RUN / harness.best_time(run, 0, 3)) + 1, ka.profile()
 
     def timed(context: Any) -> float:
         begin = time.perf_counter()

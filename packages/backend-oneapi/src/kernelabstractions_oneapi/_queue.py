@@ -45,8 +45,9 @@ class SyclQueue(BlockingQueue):
             self.handle.submit_async(kernel, arguments, *sizes)
             return
         try:
-            timer.event = self._profiling.submit_async(kernel, arguments, *sizes, [self.mark()])
+            timer.event = self._profiling.submit_async(kernel, arguments, *sizes, [turn := self.mark()])
             self.follow(timer.event)
+            self.detours += turn, timer.event
         except KeyboardInterrupt:
             self.follow(self._profiling.submit_barrier())
             raise

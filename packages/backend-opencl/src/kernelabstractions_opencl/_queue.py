@@ -72,12 +72,11 @@ class OpenCLQueue(BlockingQueue):
         """Only a queue that was made for profiling has times. So a launch takes its turn on a second one."""
         timer, self.timer = self.timer, None
         assert timer
-        second = self._profiling
+        second, turn = self._profiling, self.mark()
         try:
-            timer.event = cl.enqueue_nd_range_kernel(
-                second, kernel, sizes[0], sizes[1], wait_for=[self.mark()]
-            )
+            timer.event = cl.enqueue_nd_range_kernel(second, kernel, sizes[0], sizes[1], wait_for=[turn])
             self.follow(timer.event)
+            self.detours += turn, timer.event
         except KeyboardInterrupt:
             self.follow(cl.enqueue_marker(second))
             raise

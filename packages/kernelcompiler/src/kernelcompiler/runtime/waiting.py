@@ -4,11 +4,14 @@ import _thread
 import contextlib
 import threading
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
 from .queue import Queue
+
+_MAX_DETOURS = 2048
 
 
 class BlockingQueue(Queue):
@@ -17,22 +20,34 @@ class BlockingQueue(Queue):
     def __init__(self) -> None:
         super().__init__()
         self._waiter: _Waiter | None = None
+        self.detours: deque[Any] = deque(maxlen=_MAX_DETOURS)
+        """For each launch that was timed on a second queue: the marker that it follows, and its own."""
 
     @abstractmethod
     def block(self, marker: Any) -> None:
         """The driver's own wait, with the GIL released."""
 
-    def wait(self, marker: Any) -> None:
+    def finish(self) -> None:
+        """The core that is left to this thread works only for the queue that it waits on."""
+        earlier = tuple(self.detours)
+        self.detours.clear()
+        self.wait(self.mark(), earlier)
+
+    def wait(self, marker: Any, earlier: tuple[Any, ...] = ()) -> None:
+        def block() -> None:
+            for each in (*earlier, marker):
+                self.block(each)
+
         if self.reached(marker):
             return
         if threading.current_thread() is not threading.main_thread():  # It gets no signals.
-            return self.block(marker)
+            return block()
         # An interrupted wait leaves its waiter behind, since that is still busy.
         try:
             waiter, self._waiter = self._waiter or _Waiter(), None
         except RuntimeError:  # No thread can start, as when Python is ending.
-            return self.block(marker)
-        waiter.call(lambda: self.block(marker))
+            return block()
+        waiter.call(block)
         self._waiter = waiter
         self.reached(marker)  # It raises if the work failed.
 
