@@ -34,62 +34,47 @@ def unroll_for_registers(kernel: ir.Kernel) -> ir.Kernel:
 
 def unroll_reread_rows(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
     """Specialise on the width of a row that an item loads in each trip of an outer loop, for `load-licm`."""
-    if not (loops := [*_rereading_loops(kernel.body, None)]):
+    loops = {loop: _reread_loads(loop, outer) for loop, outer in _loops_along_rows(kernel.body, None)}
+    if not any(loops.values()):
         return kernel
     strides, pinner, chosen = Strides(kernel.body), ir.Rewriter(), []
-    for loop, rows in loops:
+    for loop, loads in loops.items():
         width = loop.args[1]
         assert isinstance(width, ir.Param)
-        words = sum(max(load.type.size // 4, 1) for load in rows if strides[load.args[0]].axes)
+        words = sum(max(load.type.size // 4, 1) for load in loads if strides[load.args[0]].axes)
         if words and not facts.at_least(exact_int(width.source), _ROW_WORDS // words + 1):
             pinner.mapped[width] = ir.const(width.type, facts.fix(exact_int(width.source)))
             chosen.append(loop)
     if not chosen:
         return kernel
     kernel = pinner.kernel(kernel)
-    return _BoundedLoopUnroller({pinner.mapped[loop] for loop in chosen if loop in pinner.mapped}).kernel(
-        kernel
-    )
+    unroller = _BoundedLoopUnroller({pinner.mapped[loop] for loop in chosen if loop in pinner.mapped})
+    return unroller.kernel(kernel)
 
 
-def _rereading_loops(block: ir.Block, outer: ir.Node | None) -> Iterator[tuple[ir.For, list[ir.Load]]]:
-    """The short inner loops along an axis, with their loads of a row that the outer loop does not move."""
+def _loops_along_rows(block: ir.Block, outer: ir.Node | None) -> Iterator[tuple[ir.For, ir.Node]]:
+    """The short, plain loops along a whole axis that stand in another loop, with that."""
     for node in block:
-        if outer and isinstance(node, ir.For) and _is_along_an_axis(node):
-            moving = {
-                n for n in (outer, *ir.walk(outer.blocks[0])) if not isinstance(n, ir.Op) and n is not node
-            }
-            for each in ir.walk(outer.blocks[0]):
-                moving.update([each] * (not moving.isdisjoint(each.args)))
-            offsets, written = Offsets(), ir.summarise([outer]).written
-            loads = (
-                n
-                for n in node.blocks[0]
-                if isinstance(n, ir.Load) and n.buffer.source and n.buffer not in written
-            )
-            yield (
-                node,
-                [
-                    n
-                    for n in loads
-                    if n.args[0] not in moving and offsets.coefficients(n.args[0]).get(node) == 1
-                ],
-            )
+        match node.args:
+            case ir.Const(value=0), ir.Param(source=width) if outer and isinstance(node, ir.For):
+                body = ir.summarise(node.blocks[0])
+                is_plain = not (body.effects.repeats or body.effects.convergent or body.effects.fails)
+                if width.kind == "extent" and is_plain and body.size <= _ROW_TRIP_NODES:
+                    yield node, outer
         for nested in node.blocks:
-            yield from _rereading_loops(nested, node if node.effects.repeats else outer)
+            yield from _loops_along_rows(nested, node if node.effects.repeats else outer)
 
 
-def _is_along_an_axis(loop: ir.For) -> bool:
-    (start, stop), body = loop.args, ir.summarise(loop.blocks[0])
-    is_plain = body.size <= _ROW_TRIP_NODES and not (
-        body.effects.repeats or body.effects.convergent or body.effects.fails
-    )
-    return (
-        is_plain
-        and start is ir.const(loop.type, 0)
-        and isinstance(stop, ir.Param)
-        and stop.source.kind == "extent"
-    )
+def _reread_loads(loop: ir.For, outer: ir.Node) -> list[ir.Load]:
+    """Those of adjacent elements, which are the same in each trip of the outer loop."""
+    moving: set[ir.Node] = {outer}
+    for node in ir.walk(outer.blocks[0]):
+        if node is not loop and not (isinstance(node, ir.Op) and moving.isdisjoint(node.args)):
+            moving.add(node)
+    offsets, written = Offsets(), ir.summarise([outer]).written
+    loads = (node for node in loop.blocks[0] if isinstance(node, ir.Load) and node.buffer not in written)
+    steady = (load for load in loads if load.buffer.source and load.args[0] not in moving)
+    return [load for load in steady if offsets.coefficients(load.args[0]).get(loop) == 1]
 
 
 def _words(buffer: ir.Buffer) -> int:
