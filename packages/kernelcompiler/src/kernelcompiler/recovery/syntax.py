@@ -61,7 +61,7 @@ def first_line(node: FunctionNode) -> int:
 def children(node: ast.AST) -> list[ast.AST]:
     """As `ast.iter_child_nodes`, but quicker, and without operators and contexts."""
     found = []
-    for name in _fields_of(type(node)):
+    for name in _fields_of(node._fields):
         value = getattr(node, name, None)
         if type(value) is list:
             found += [each for each in value if isinstance(each, ast.AST)]
@@ -71,8 +71,8 @@ def children(node: ast.AST) -> list[ast.AST]:
 
 
 @functools.cache
-def _fields_of(cls: type[ast.AST]) -> list[str]:
-    return [name for name in cls._fields if name not in ("ctx", "op", "ops", "id", "attr")]
+def _fields_of(fields: tuple[str, ...]) -> list[str]:
+    return [name for name in fields if name not in ("ctx", "op", "ops", "id", "attr")]
 
 
 def all_nodes(*roots: ast.AST) -> list[ast.AST]:
