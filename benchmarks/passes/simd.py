@@ -1,4 +1,4 @@
-"""The passes for CPUs. In-register lookup needs AVX-512, root estimates Intel's, and this prefetch AMD."""
+"""The passes for CPUs. In-register lookup needs AVX-512, and root estimates need Intel's."""
 
 import numpy as np
 
@@ -233,10 +233,22 @@ def column_peaks(out, a):
     out[j] = peak
 
 
-@gain("prefetch", column_peaks, "cpu")
+@gain("prefetch", column_peaks, "cpu")  # On AMD's
 def _column_peaks():
     a = uniform((200, 100_000))
     return _case(a.max(0), a)
+
+
+@ka.kernel
+def curl(out, u, v):
+    i, j = ka.index()
+    out[i, j] += v[i, j + 1] - v[i, j] - u[i + 1, j] + u[i, j]
+
+
+@gain("prefetch", curl, "cpu")  # On Intel's
+def _curl():
+    u, v = uniform((2501, 2500)), uniform((2500, 2501), 1)
+    return _case(np.diff(v, axis=1) - np.diff(u, axis=0), u, v)
 
 
 @ka.kernel

@@ -32,7 +32,7 @@ class Machine:
     follows_columns: bool = True
     """Whether its own prefetchers keep up with a loop down a column."""
     follows_rows: bool = False
-    """Whether they keep up with a few long rows, so that asking for those only gets in the way."""
+    """Whether they keep up with rows, so that asking for those only gets in the way."""
     core_cache_bytes: int = 1 << 20
     """The largest cache that a core has to itself."""
     cache_bytes: int = 32 << 20

@@ -79,8 +79,12 @@ def prefetch(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
         for each in costs[body].accesses
         if isinstance(each.node, ir.Load) and each.is_repeated and not is_reused(each)
     ]
-    has_loops = any(node.effects.repeats for node in ir.walk(kernel.body))
-    schedule.prefetches = has_loops or axes > 1 or not machine.follows_rows
+    # After long loops, what a later block needs would be gone again. Groups load in bursts.
+    suits_rows = kernel.group is not None or not (schedule.is_guess or machine.follows_rows)
+    has_strips = any(
+        isinstance(n, ir.Transfer) and not isinstance(n.args[1], ir.Const) for n in ir.walk(kernel.body)
+    )
+    schedule.prefetches = suits_rows or has_strips or bool(loads)
     schedule.prefetched_in_loops = tuple(map(numbers(kernel).__getitem__, loads)) if loads else ()
 
 
