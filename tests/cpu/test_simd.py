@@ -397,3 +397,22 @@ def test_looking_ahead_stays_on_the_last_page_of_the_indices(dtype):
     _sum_rows(backend)(*arguments, ndrange=300)
     assert "llvm.prefetch" in _sum_rows(backend).inspect(*arguments, ndrange=300, stage="llvm")
     assert np.array_equal(out, np.bitwise_xor.reduceat(columns, starts[:-1]))
+
+
+@ka.kernel
+def _add_blocks(out, where, a):
+    i = ka.index()
+    if a[i] != 3:
+        for k in ka.unroll((0, 1, 2, 3, 4, 5, 6, 8, 9, 9, 10)):
+            ka.atomic_add(out, (where[i], k), a[i] * (k + 1))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float64])
+@pytest.mark.parametrize("vectors", [*VECTORS, "none"])
+def test_each_element_of_a_long_row_gets_its_own_updates(vectors, dtype):
+    random = np.random.default_rng(3)
+    where, a = random.integers(0, 5000, 200_000), random.integers(0, 9, 200_000).astype(dtype)
+    out, totals = np.zeros((5000, 11), dtype), np.bincount(where, a * (a != 3), 5000)
+    for _ in range(3):
+        _add_blocks(variant(vectors))(out, where, a, ndrange=len(a))
+    assert np.array_equal(out, 3 * np.outer(totals, [1, 2, 3, 4, 5, 6, 7, 0, 9, 20, 11]))
