@@ -58,7 +58,7 @@ def shapes(case):
 
 
 def launchers(workload, case, args):
-    """Contraction is off, as it is for us without `fastmath`."""
-    kernel = cupy.RawKernel(as_cuda(workload.opencl(guarded=True)), workload.name, options=("--fmad=false",))
+    """With NVRTC's default flags, so products and sums contract."""
+    kernel = cupy.RawKernel(as_cuda(workload.opencl(guarded=True)), workload.name)
     args = (*args, *map(np.int32, case.lengths))
     return [lambda shape=shape: kernel(*shape, args) for shape in shapes(case)]

@@ -49,7 +49,10 @@ kernel 'k' extents=[%p0] group=(8, 1, 1) padded=False fastmath=True inbounds=Tru
   %9: f32 = load_vector @a, 0:i64 count=4
   %10: f32 = element %9, 3:i32
   store_vector @0, 0:i32, %10, %10
-  if true
+  outlined
+    %12: f32 = extreme.max %10, %1
+  %13: bool = converged
+  if %13
   else
     store @a.1, group.y, 4294967295:u32
   check #0, true, sub_group.x

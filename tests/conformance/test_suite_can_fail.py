@@ -19,7 +19,7 @@ MISTAKES = {
     "missing_last_group": ("launch", "exactly", "is wrong"),
     "ignored_strides": ("arrays", "in_place", "is wrong"),
     "unordered_copy": ("queues", "in_order", "is wrong"),
-    "overlong_copy": ("memory", "fill", "is wrong"),
+    "overlong_copy": ("memory", "few_bytes", "is wrong"),
     "lost_errors": ("errors", "names_file", "DID NOT RAISE"),
 }
 

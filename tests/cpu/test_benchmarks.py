@@ -2,7 +2,6 @@
 
 import importlib
 import xml.dom.minidom
-from pathlib import Path
 
 import pytest
 
@@ -10,8 +9,7 @@ import kernelabstractions as ka
 
 
 @pytest.fixture
-def load(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+def load():
     return lambda name: importlib.import_module(f"benchmarks.{name}")
 
 

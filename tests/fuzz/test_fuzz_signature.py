@@ -17,13 +17,13 @@ from kernelcompiler.ir.compiled import Compiled
 def test_a_signature_comes_back_from_its_text(kind, seed, backend, monkeypatch):
     initialise, seen = Version.__init__, []
 
-    def through_text(self, program, guards):
+    def through_text(self, program, guards, name):
         text, objects = Compiled(program.kernel, guards).to_text()
         parsed = Compiled.parse(text, objects)
         fuzz_text.Matcher().match((program.kernel, guards), tuple(parsed))
         assert Compiled.parse(text).to_text()[0] == text
         seen.append(parsed)
-        initialise(self, program, parsed.guards)
+        initialise(self, program, parsed.guards, name)
 
     monkeypatch.setattr(Version, "__init__", through_text)
     assert fuzz_compare.compare(kind.generate(random.Random(seed)), [backend]) is None

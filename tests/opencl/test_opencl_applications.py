@@ -1,24 +1,14 @@
 """The benchmark's applications agree with their twins in OpenCL C, and the comparison can fail."""
 
-import importlib
-from pathlib import Path
-
 import numpy as np
 import pytest
+from benchmarks.applications import race
 
 import kernelabstractions as ka
 
-PROGRAMS = Path(__file__).parents[2] / "benchmarks/applications/programs"
 
-
-@pytest.fixture
-def race(monkeypatch):
-    monkeypatch.syspath_prepend(PROGRAMS.parents[2])
-    return importlib.import_module("benchmarks.applications.race")
-
-
-@pytest.mark.parametrize("name", sorted(path.stem for path in PROGRAMS.glob("[!_]*.py")))
-def test_the_cpu_backend_agrees_with_c(race, name, opencl):
+@pytest.mark.parametrize("name", race.ALL)
+def test_the_cpu_backend_agrees_with_c(name, opencl):
     application = race.ALL[name]
     data = application.make(application.SIZES.tiny)
     results = []

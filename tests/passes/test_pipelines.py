@@ -1,6 +1,5 @@
 """What holds for every pass of every pipeline."""
 
-import importlib
 import pathlib
 import re
 import shutil
@@ -9,6 +8,7 @@ import sys
 import textwrap
 
 import pytest
+from benchmarks.passes import all_gains
 
 from kernelcompiler import ir
 from kernelcompiler.passes import pipeline, simplify
@@ -27,10 +27,8 @@ def test_each_pass_has_a_test_that_fails_without_it():
     assert set(re.findall(r'"(.+?)"', " ".join(marks))) == {each.name for each in PASSES}
 
 
-def test_each_optional_pass_has_a_kernel_that_shows_its_gain(monkeypatch):
-    monkeypatch.syspath_prepend(TESTS.parent)
-    gains = importlib.import_module("benchmarks.passes").all_gains()
-    assert {gain.name for gain in gains} == {each.name for each in PASSES if each.optional}
+def test_each_optional_pass_has_a_kernel_that_shows_its_gain():
+    assert {gain.name for gain in all_gains()} == {each.name for each in PASSES if each.optional}
 
 
 def test_a_name_stands_for_one_pass():

@@ -33,21 +33,23 @@ kernel void ka_gather(
     const long global_x_i64 = get_global_id(0);
     if ((uint)global_x < (uint)ndrange_6) {
         int t_11 = where_3[global_x_i64];
-        uint t_12 = min((uint)t_11, (uint)(int)((uint)t_11 + (uint)table_shape_7));
-        if (!(t_12 < (uint)table_shape_7)) {
-            uint t_13 = atomic_xchg(reports_0 + 0, 1u);
-            if (t_13 == 0u) {
+        uint t_12 = (uint)t_11;
+        uint t_13 = min(t_12, (uint)(int)((uint)t_11 + (uint)table_shape_7));
+        uint t_14 = (uint)table_shape_7;
+        if (!(t_13 < t_14)) {
+            uint t_15 = atomic_xchg(reports_0 + 0, 1u);
+            if (t_15 == 0u) {
                 reports_0[4] = 0u;
                 reports_0[5] = ticket_1;
                 *(global any_ulong *)(reports_0 + 6) = (ulong)global_x_i64;
                 *(global any_ulong *)(reports_0 + 8) = 0ul;
                 *(global any_ulong *)(reports_0 + 10) = 0ul;
-                *(global any_ulong *)(reports_0 + 12) = (ulong)t_11;
-                *(global any_ulong *)(reports_0 + 14) = (ulong)table_shape_7;
+                reports_0[12] = t_12;
+                reports_0[14] = t_14;
             }
-            goto end_14;
+            goto end_16;
         }
-        out_5[global_x_i64] = table_4[(int)t_12];
-    end_14:;
+        out_5[global_x_i64] = table_4[(int)t_13];
+    end_16:;
     }
 }

@@ -145,6 +145,16 @@ def test_copyto(device, direction, region):
     device.expect(dst, expected)
 
 
+@pytest.mark.quick
+def test_copies_of_a_few_bytes_stay_within_their_views(device):
+    expected = np.arange(1, 42, dtype=np.uint8)
+    array = device.put(expected)
+    for region in np.s_[1:6], np.s_[10:11], np.s_[16:35]:
+        expected[region] += 100
+        ki.copyto(array[region], expected[region])
+    device.expect(array, expected)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.complex128])
 def test_strided_copies_of_any_rank_and_size(device, dtype):
     x = sample((2, 3, 2, 3, 2), dtype)
