@@ -106,7 +106,9 @@ class OpenCLC:
 
     def launch(self, kernel: ka.Kernel, ndrange: tuple[int, ...], *args: Any) -> None:
         groups, group, lengths = _sizes(ndrange)
-        sizes = (ndrange[::-1], None) if self._on_cpu else (tuple(np.multiply(groups, group)), group)
+        sizes = tuple(np.multiply(groups, group)), group
+        if self._on_cpu and len(ndrange) > 1:  # In one axis, PoCL's own choice can overflow its stack.
+            sizes = ndrange[::-1], None
         args = tuple(arg if np.isscalar(arg) else arg.data for arg in args)
         self._kernel(kernel)(self._queue, *sizes, *lengths, *args)
 
