@@ -63,11 +63,13 @@ def teams_for(backend: ki.Backend, lines: Lines, commutes: bool) -> Teams | None
         # With lines enough to fill the device, an item takes several batches before its team's barriers.
         most = _MOST_CHUNKS if commutes else _MOST_IN_ORDER
         chunks = min(max(lines.count * length // (enough_items(backend) * _BATCH), 1), most)
+        chunks = 1 << chunks.bit_length() - 1  # Each count is another version of the kernel.
         lanes = next(
             n for n in (group, 32, 4, 2, 1) if n * _BATCH * (min(chunks, 2) if n > 4 else 1) <= length
         )
         if length <= lanes * _BATCH * (most if lanes < group else 4):
             chunks = -(-length // (lanes * _BATCH))  # It saves a level.
+            chunks = 1 << (chunks - 1).bit_length() if commutes else chunks
         itemsize = max(array.itemsize for column in lines.columns for array, _ in column.arrays())
         width = min(1 << max(_VECTOR_BYTES // itemsize, 1).bit_length() - 1, _BATCH) if commutes else None
         group = min(max(lanes, 4 * (capabilities.sub_group_size or 32)), group)
@@ -91,29 +93,27 @@ def _partial_tree(fold: Any, values: list[Any], offsets: list[int], stop: int) -
 @kernel(padding="run")
 def _fold_together(target: Lines, op: Any, lines: Lines, teams: Teams, start: Template | None) -> None:
     group, lanes, width = ki.get_local_size().x, ki.static(teams.lanes), ki.static(teams.width)
-    item = ki.get_local_id().x
+    item, size = ki.get_local_id().x, ki.static(teams.size)
     team, lane = (ki.get_group_id().x, item) if lanes == group else divmod(index(), lanes)
     at, inner = divmod(team, math.prod(lines.inner)) if lines.inner else (team, 0)
     outer, block = divmod(at, teams.blocks) if lines.outer else (0, at)
-    room = min(lines.length - block * teams.size, teams.size) if team < lines.count * teams.blocks else 0
+    room = min(lines.length - block * size, size) if team < lines.count * teams.blocks else 0
     if width is None:
-        chunk, run = _BATCH, teams.size // (lanes * _BATCH) * _BATCH
+        chunk, run = _BATCH, size // (lanes * _BATCH) * _BATCH
         offsets, mine = [*range(_BATCH)], max(min(room - lane * run, run), 0)
         whole, rest = divmod(mine, chunk)
     else:
         chunk, run = lanes * _BATCH, width
         offsets = [k // width * lanes * width + k % width for k in range(_BATCH)]
         whole, rest = room // chunk, room % chunk - lane * width
-    first, streams = block * teams.size + lane * run, ki.static(teams.streams)
+    first, streams = block * size + lane * run, ki.static(teams.streams)
     stride, spread = chunk // streams, [divmod(offset, chunk // streams) for offset in offsets]
 
     def fold(a: Any, b: Any) -> Any:
         return lines.fold(op, a, b)
 
     total = part = convert(lines.template, lines.template()[0])
-    for base in (
-        range(0, whole, _MOST_CHUNKS) if ki.static(teams.size > lanes * _BATCH * _MOST_CHUNKS) else (0,)
-    ):
+    for base in range(0, whole, _MOST_CHUNKS) if size > lanes * _BATCH * _MOST_CHUNKS else (0,):
         for k in range(base, min(base + _MOST_CHUNKS, whole)):
             places = [first + (stream * whole + k) * stride + offset for stream, offset in spread]
             value = tree(fold, [lines.get(outer, place, inner) for place in places])

@@ -55,8 +55,24 @@ def pin(cx: Context, known: Known) -> Any:
     return known.const.value
 
 
+def _guard_answer(cx: Context, test: ir.Value) -> bool:
+    """For a launch's int and a bound that are compared, guard only on which side of that it lies."""
+    if not (isinstance(test, ir.Op) and test.op in ir.ops.COMPARISONS and test.args[0].type is ir.I64):
+        return False
+    for is_right, (number, other) in enumerate((test.args, test.args[::-1])):
+        if isinstance(number, ir.Param) and (known := peek(cx, other)):
+            source, bound = cx.example.as_int(number.source), pin(cx, known)
+            steps = (0, 1) if test.op in ("eq", "ne") else (int((test.op == "le") != is_right),)
+            for step in steps:
+                cx.example.at_least(source, bound + step)
+            return True
+    return False
+
+
 def constant(cx: Context, value: ir.Value, what: str, hint: str = "") -> Any:
     known = peek(cx, value)
+    if known and _guard_answer(cx, value):
+        return known.const.value
     if known is None and (known := nominal(cx, value)):
         require_nominal(cx, value, known.const, what)
     if known is None:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..signature import ABSENT, Example, Source, same
+from ..recovery.sources import is_ours
+from ..signature import ABSENT, ARGS, FUNCTION, Example, Source, same
 
 _WARN_AFTER = 10
 _MAX_ASSUMING = 8
@@ -36,7 +37,9 @@ class History:
                 continue
             value = self._pinned[guard.source] = guard.expected.object
             seen = self._values[guard.source]
-            if isinstance(value, np.dtype):  # There are only so many.
+            if isinstance(value, np.dtype) or _is_our_choice(
+                guard.source, example
+            ):  # There are only so many.
                 continue
             if not self._warned and not any(same(value, earlier) for earlier in seen):
                 seen.append(value)
@@ -52,3 +55,12 @@ class History:
     def may_assume(self, digest: bytes) -> bool:
         """Whether to optimise this translation for facts about the launch. Not if such facts keep failing."""
         return self.translations[digest] < _MAX_ASSUMING
+
+
+def _is_our_choice(source: Source, example: Example) -> bool:
+    """Whether it is a parameter of one of our own kernels, or a field of one of our own records."""
+    if source.kind not in ("item", "attribute"):
+        return False
+    (parent,) = source.parents
+    holder = example[FUNCTION] if parent == ARGS else type(example[parent])
+    return is_ours(getattr(holder, "__module__", None))
