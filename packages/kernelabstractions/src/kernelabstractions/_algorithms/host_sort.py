@@ -4,6 +4,7 @@ It is about twice as fast as a radix sort whose stores are scalar. It is not sta
 zeros and NaNs, so those are put back in their order.
 """
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -83,9 +84,15 @@ def _share_out(backend: ki.Backend, do: Callable[[Any], None], tasks: Sequence[A
         while (number := next(numbers)) < len(tasks):
             do(tasks[number])
 
+    helpers: list[Any] = []
     with _as_launch(backend):
-        helpers = [ki.spawn(backend, work) for _ in range(min(threads, len(tasks)) - 1)]
-        work()
+        try:
+            with contextlib.suppress(RuntimeError):  # No thread starts at a limit, or as Python exits.
+                while len(helpers) < min(threads, len(tasks)) - 1:
+                    helpers.append(ki.spawn(backend, work))
+            work()
+        finally:
+            numbers = itertools.count(len(tasks))  # After Ctrl-C, the helpers take no more.
         for helper in helpers:
             helper.result()
 
@@ -101,7 +108,12 @@ def _sort_in_place(block: Any) -> None:
 def _kinds_to_restore(block: Any) -> tuple[Any, ...]:
     bits = block.view(_SIGNED[block.itemsize])
     has_negative_zero = bits.item(bits.argmin()) == -1 << 8 * block.itemsize - 1
-    return (np.logical_not,) * has_negative_zero + (np.isnan,) * math.isnan(block.item(block.argmax()))
+    return (_is_zero,) * has_negative_zero + (np.isnan,) * math.isnan(block.item(block.argmax()))
+
+
+def _is_zero(block: Any) -> Any:
+    with np.errstate(invalid="ignore"):  # Of a signalling NaN
+        return block == 0
 
 
 def _partition(backend: ki.Backend, result: Any, source: Any, threads: int) -> list[Any]:
