@@ -47,13 +47,15 @@ def open_backend(name):
 
     `cpu@avx2` is the cpu backend's code for another processor, and `passes` the shared passes interpreted.
     `cpu@vector`, `cpu@scalar`, `cpu@refills`, `cpu@flattens` and `cpu@waterfall` force that form.
-    `cpu@shared` uses every thread.
+    `cpu@shared` uses every thread, and `cpu@rival` a form that waits to be timed, as if caches were tiny.
     `simulated` is the same for a GPU's passes, and `simulated@serial` for those of a driver with no barriers.
     """
     if name in _FORMS:
         return _without(_FORMS[name])
     if name == "cpu@shared":
         return _sharing()
+    if name == "cpu@rival":
+        return _rivalling()
     if name in ("cpu@refills", "cpu@flattens", "cpu@waterfall"):
         return _laid_out(name.removeprefix("cpu@"))
     if name.startswith("cpu@"):
@@ -108,6 +110,26 @@ def _sharing():
             return program
 
     return Sharing()
+
+
+def _rivalling():
+    from kernelabstractions_cpu import CpuBackend, _backend
+    from kernelabstractions_cpu._native.language import position
+
+    class Rivalling(CpuBackend):
+        name = "cpu"
+
+        def load_stored(self, code, example):
+            program, rivals = super().load_stored(code, example), code[0].rivals
+            if rivals:
+                program.rival = _backend._load_rival(rivals[code[1][0] % len(rivals)])
+                program._record[position("form")] = program.rival.address
+                program._record[position("credit")], program._calls_runtime = 1 << 62, True
+            return program
+
+    backend = Rivalling()
+    backend._use(dataclasses.replace(backend.machine, core_cache_bytes=16))
+    return backend
 
 
 def _laid_out(trait):

@@ -4,6 +4,7 @@ One kernel is launched several times, with other numbers, ranges and views, so t
 A kernel may read what it updates. Then it may raise `RaceError`, but only if two items really race.
 """
 
+import contextlib
 import itertools
 import math
 import random
@@ -86,7 +87,11 @@ def compare(text, backends):
             kernel(backend, case.group)(*case.arguments(launch, *arrays), ndrange=launch.shape)
             results = ka.to_numpy(tuple(arrays))
         except Exception as error:
-            if type(error) is expected or (has_race and isinstance(error, ka.RaceError)):
+            with contextlib.suppress(IndexError):  # A simulated launch that raced may have reported one too.
+                ka.synchronize(backend)
+            # A GPU updates a narrow element through its whole word, which the interpreter takes for a race.
+            may_race = has_race or (name.startswith("simulated") and arrays[0].itemsize < 4)
+            if type(error) is expected or (may_race and isinstance(error, ka.RaceError)):
                 continue
             return Finding(name, type(error).__name__, f"{launch}\n{error}")
         if not has_race and (expected is IndexError or not all(map(np.array_equal, results, expected))):

@@ -113,7 +113,7 @@ def _arguments(items, seed):
 
 
 def _in_python(text, items, arguments):
-    """The first item that fails, if any does."""
+    """The items that fail."""
 
     def atomic_add(array, at, value):
         array[at] += value
@@ -127,7 +127,7 @@ def _in_python(text, items, arguments):
             scope["kernel"](*arguments)
         except IndexError:
             failed.append(i)
-    return min(failed, default=None)
+    return failed
 
 
 def compare(text, backends):
@@ -136,15 +136,19 @@ def compare(text, backends):
     exec(compile(text, name, "exec"), scope := {"np": np, "ka": ka})
     items = scope["ITEMS"]
     expected = _arguments(items, scope["SEED"])
-    first = _in_python(text, items, expected)
+    failing = _in_python(text, items, expected)
     for backend in backends:
-        actual, failed = _arguments(items, scope["SEED"]), None
+        device, failed = open_backend(backend), None
+        arrays = [ka.asarray(device, array) for array in _arguments(items, scope["SEED"])]
         try:
-            ka.kernel(scope["kernel"])(open_backend(backend))(*actual, ndrange=items)
+            ka.kernel(scope["kernel"])(device)(*arrays, ndrange=items)
+            ka.synchronize(device)
         except IndexError as error:
             failed = int(re.search(r"work-item (\d+)", str(error))[1])
-        if failed != first:
-            return Finding(backend, "wrong failure", f"item {failed} failed, and not {first}")
-        if not all(map(np.array_equal, actual, expected)):
+        # Only cpu promises to report the first, and to finish the other items.
+        is_cpu, actual = device.name == "cpu", [*map(ka.to_numpy, arrays)]
+        if failed not in (allowed := (failing[:1] if is_cpu else failing) or [None]):
+            return Finding(backend, "wrong failure", f"item {failed} failed, and not one of {allowed}")
+        if (is_cpu or not failing) and not all(map(np.array_equal, actual, expected)):
             return Finding(backend, "wrong values", f"{actual[:2]} are not {expected[:2]}")
     return None

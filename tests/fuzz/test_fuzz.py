@@ -63,7 +63,8 @@ def test_uneven_walks_agree_with_python_in_every_form(text):
     note(text)
     assert (
         fuzz_walks.compare(
-            text, [f"cpu@{form}" for form in ("vector", "scalar", "refills", "flattens", "waterfall")]
+            text,
+            [f"cpu@{form}" for form in ("vector", "scalar", "refills", "flattens", "waterfall", "rival")],
         )
         is None
     )
