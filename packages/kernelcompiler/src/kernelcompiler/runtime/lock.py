@@ -1,9 +1,11 @@
 """The conditions that every compilation runs under."""
 
+import contextlib
+import gc
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import kernelinterface as ki
@@ -21,7 +23,7 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit half a compilati
 
 def compiling(work: Callable[[], _T]) -> _T:
     """Do work that recurses as deeply as the kernel is nested. Users' errors show none of its frames."""
-    with compile_lock:
+    with compile_lock, _collector_paused():
         try:
             try:
                 return work()
@@ -33,6 +35,18 @@ def compiling(work: Callable[[], _T]) -> _T:
             raise error.with_traceback(None) from None
         except RecursionError:
             raise ki.CompileError("the kernel is nested too deeply: flatten its branches") from None
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A compilation makes many objects that die with it. Each pass of the collector would age them in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _with_deep_stack(work: Callable[[], _T]) -> _T:
