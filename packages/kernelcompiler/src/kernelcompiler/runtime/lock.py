@@ -26,7 +26,7 @@ def compiling(work: Callable[[], _T]) -> _T:
     with compile_lock, _collector_paused():
         try:
             try:
-                return work()
+                return _in_one_chunk(work)
             except (RecursionError, ki.CompileError) as error:
                 if not any(isinstance(cause, RecursionError) for cause in (error, error.__context__)):
                     raise
@@ -37,9 +37,20 @@ def compiling(work: Callable[[], _T]) -> _T:
             raise ki.CompileError("the kernel is nested too deeply: flatten its branches") from None
 
 
+def _in_one_chunk(work: Callable[[], _T]) -> _T:
+    """CPython keeps frames in chunks of 16 KiB, and maps and unmaps one whenever a call crosses their edge.
+
+    This function claims a frame of 256 KiB that it never touches, and so gets a chunk with as much to spare.
+    """
+    return work()
+
+
+_in_one_chunk.__code__ = _in_one_chunk.__code__.replace(co_stacksize=1 << 15)
+
+
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A compilation makes many objects that die with it. Each pass of the collector would age them in vain."""
+    """A compilation makes many objects that die with it, which the collector would scan again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
