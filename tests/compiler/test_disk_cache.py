@@ -1,8 +1,10 @@
+import linecache
 import os
 import stat
 import subprocess
 import sys
 import time
+import types
 
 import pytest
 
@@ -190,3 +192,18 @@ def test_several_processes_fill_and_trim_one_cache(folder):
         child.stdin.close()
     assert [child.wait(120) for child in children] == [0, 0, 0]
     assert {len(entry.name) for entry in entries(folder)} == {64}
+
+
+@pytest.mark.parametrize("reading", ["import", "text"])
+def test_nothing_is_stored_once_an_edited_file_is_read(folder, package, monkeypatch, reading):
+    fetch(["first"], b"first", packages=["plugin"])
+    edited = cache._edited_since_import
+    monkeypatch.setattr(cache, "_edited_since_import", lambda name: name == "plugin" or edited(name))
+    fetch(["second"], b"still by the old code", packages=["plugin"])
+    assert len(entries(folder)) == 2
+    if reading == "import":
+        monkeypatch.setitem(sys.modules, "plugin.writer", types.ModuleType("plugin.writer"))
+    else:
+        linecache.getlines(str(package))
+    fetch(["third"], b"by old and new code", packages=["plugin"])
+    assert len(entries(folder)) == 2

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import hashlib
+import linecache
+import operator
 import os
 import re
 import sys
@@ -23,6 +25,7 @@ _CODE = ".py", ".pyc"
 _OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")
 # Every package imports the interface first, whose own modules were read a moment before it noted the time.
 _IMPORTED = ki.__imported_at__ - 0.05
+_checked_readings: dict[str, list[object]] = {}
 
 
 def fetch(parts: Iterable[object], build: Callable[[], bytes], *, packages: Iterable[str] = ()) -> bytes:
@@ -60,7 +63,7 @@ def read(key: bytes) -> bytes | None:
 
 def write(key: bytes, payload: bytes, packages: Iterable[str]) -> None:
     with contextlib.suppress(OSError):
-        if not any(map(_edited_since_import, packages)):
+        if all(map(_runs_its_sources, packages)):
             _write(path := _path(key), digest([key, payload]) + payload)
             _trim(os.path.dirname(path))
 
@@ -114,6 +117,19 @@ def _source_digest(package: str) -> bytes | None:
             contents.append(file.read())
     # These may not be the sources that are running, or a zip file may hide them.
     return digest(contents) if contents and not _edited_since_import(package) else None
+
+
+def _runs_its_sources(package: str) -> bool:
+    """An edit matters only once the file is read, so the disk is asked only after some file has been."""
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith(package)]
+    readings = [getattr(module, "__spec__", None) for module in modules]
+    readings += map(linecache.cache.get, _sources(package))
+    earlier = _checked_readings.get(package, ())
+    if len(earlier) != len(readings) or not all(map(operator.is_, earlier, readings)):
+        if _edited_since_import(package):
+            return False
+        _checked_readings[package] = readings
+    return True
 
 
 def _edited_since_import(package: str) -> bool:
