@@ -17,6 +17,8 @@ class Liveness:
         self.assigned: dict[ir.Node, list[int]] = {}
         """The variables that each block of a node assigns, at any depth."""
         self._variables: list[ir.Var] = []
+        self._relevant: dict[int, ir.Block] = {}
+        """Each block, by its id, less the nodes that only compute or touch memory."""
         self._number(body)
         self._settled = False
         while not self._settled:
@@ -40,7 +42,10 @@ class Liveness:
 
     def _number(self, block: ir.Block) -> int:
         assigned = 0
-        for node in block:
+        nodes = self._relevant[id(block)] = [
+            node for node in block if not node.effects.pure and not node.effects.accesses
+        ]
+        for node in nodes:
             if isinstance(node, (ir.Read, ir.Assign)):
                 if node.var not in self.bits:
                     self.bits[node.var] = 1 << len(self._variables)
@@ -55,9 +60,7 @@ class Liveness:
         return assigned
 
     def _block(self, block: ir.Block, live: int) -> int:
-        for node in reversed(block):
-            if isinstance(node, ir.Op):
-                continue
+        for node in reversed(self._relevant[id(block)]):
             if isinstance(node, ir.Read):
                 live |= self.bits[node.var]
             elif isinstance(node, ir.Assign):

@@ -8,7 +8,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .. import ir
 from ..signature import Source
@@ -63,12 +63,16 @@ class Polynomial:
         return self._hash
 
     def plus(self, other: "Polynomial | int", times: int = 1) -> "Polynomial":
+        if not (times and (added := other.terms if isinstance(other, Polynomial) else other and {(): other})):
+            return self
         terms = self.terms.copy()
-        for monomial, factor in other.terms.items() if isinstance(other, Polynomial) else (((), other),):
-            if total := terms.get(monomial, 0) + factor * times:
+        for monomial, factor in added.items():
+            if monomial not in terms:
+                terms[monomial] = factor * times
+            elif total := terms[monomial] + factor * times:
                 terms[monomial] = total
             else:
-                terms.pop(monomial, None)
+                del terms[monomial]
         return Polynomial(terms)
 
     __add__ = plus
@@ -125,6 +129,20 @@ class Polynomial:
         if self._atoms is None:
             self._atoms = sorted(set().union(*self.terms), key=_by_rank, reverse=True)
         return self._atoms
+
+    @property
+    def first_atom(self) -> Atom:
+        """That of the highest rank. There must be one."""
+        first: Any = None
+        for monomial in self.terms:
+            if monomial and (first is None or monomial[-1].rank > first.rank):
+                first = monomial[-1]
+        return first
+
+    def plus_product(self, a: "Polynomial", b: "Polynomial", times: int = 1) -> "Polynomial":
+        if len(a.terms) == 1 and () in a.terms:
+            return self.plus(b, a.terms[()] * times)
+        return self.plus(a * b, times)
 
     def is_small(self, terms: int, degree: int) -> bool:
         return len(self.terms) <= terms and max(map(len, self.terms), default=0) <= degree

@@ -33,7 +33,7 @@ class Strides(Propagation[Variation]):
 
     def __init__(self, body: ir.Block) -> None:
         super().__init__()
-        self._floats: dict[tuple[Variation, ...], Variation] = {}
+        self._results: dict[tuple[object, ...], Variation] = {}
         for node in ir.walk(body):
             self._enter(node)
         self._settle()
@@ -68,14 +68,18 @@ class Strides(Propagation[Variation]):
 
     def _value(self, node: ir.Value) -> Variation:
         is_shared = isinstance(node, ir.Load) and node.buffer.space is not ir.Space.PRIVATE
-        if not (is_shared or isinstance(node, ir.Op | ir.For | ir.Index)):
+        if not (is_shared or isinstance(node, (ir.Op, ir.For, ir.Index))):
             return _UNIFORM if isinstance(node, ir.Leader) else _UNKNOWN
         operands = [*map(self._fact, node.args)]
-        if not isinstance(node, ir.Op) or not node.type.is_float:
+        if not isinstance(node, ir.Op):
             return _combined(node, operands)
-        if (key := tuple(operands)) not in self._floats:  # Most nodes come here, with few different keys.
-            self._floats[key] = _combined(node, operands)
-        return self._floats[key]
+        # Most nodes come here, with few different keys.
+        key: tuple[object, ...] = node.op, node.type, node.args[-1].type, *operands
+        if node.op in ("mul", "shl") and node.type.is_int:
+            key += tuple([isinstance(arg, ir.Const) and arg for arg in node.args])
+        if (found := self._results.get(key)) is None:
+            found = self._results[key] = _combined(node, operands)
+        return found
 
 
 def _combined(node: ir.Value, operands: Sequence[Variation]) -> Variation:

@@ -83,7 +83,9 @@ def of_object(thing: Any) -> Kind | None:
         return kind
     if isinstance(thing, np.generic):
         return _find(thing.dtype)
-    return next((kind for kind in WEAK.values() if isinstance(thing, kind.python_type)), None)
+    if not isinstance(thing, (int, float, complex)):
+        return None
+    return next(kind for kind in WEAK.values() if isinstance(thing, kind.python_type))
 
 
 @functools.cache

@@ -67,8 +67,13 @@ class Builder:
         if isinstance(first, Const):
             if op in ops.COMMUTATIVE:
                 args, first, last = args[::-1], last, first
-            if all(isinstance(arg, Const) for arg in args) and (folded := fold(op, type, args)):  # type: ignore[arg-type]
-                return folded
+            if (
+                isinstance(first, Const)
+                and isinstance(last, Const)
+                and isinstance(args[len(args) // 2], Const)
+            ):
+                if folded := fold(op, type, args):  # type: ignore[arg-type]
+                    return folded
         key = op, type, args
         if found := self._visible.get(key):
             return found
@@ -130,7 +135,7 @@ class Builder:
     def _simplify_with_constant(self, op: str, value: Value, number: int) -> Value | None:
         if op not in _HAVE_RULES:
             return None
-        ones = value.type.wrap(-1)
+        ones = -1 if value.type.is_signed else value.type.max
         if number == (ones if op == "and" else _NEUTRAL.get(op)):
             return value
         if number == (ones if op == "or" else _ABSORBING.get(op)):

@@ -65,6 +65,7 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "within": lambda x, low, high: x,
     "copysign": math.copysign,
 }
+_RING = {name: _EXACT[name] for name in ("add", "sub", "mul")}
 _UNBOUNDED: dict[str, Callable[..., int]] = {
     **{f"int_{name}": _EXACT[name] for name in "add sub mul abs and or xor floordiv mod".split()},
     "int_shl": operator.lshift,
@@ -80,6 +81,12 @@ _ROUNDED = {"div": np.divide, "sqrt": np.sqrt} | {
 
 def fold(op: str, type: Type, args: Sequence[Const]) -> Const | None:
     """The result of `op`, or None where it is undefined or a device may round it differently."""
+    if type.is_int and len(args) == 2 and op in _RING:  # Most are offsets into small arrays.
+        return (
+            None
+            if is_oversized(args[0]) or is_oversized(args[1])
+            else const(type, _RING[op](args[0].value, args[1].value))
+        )
     values, source = [arg.value for arg in args], args[0].type
     if op.removeprefix("int_") in ("floordiv", "mod", "quot", "rem") and values[1] == 0:
         return None

@@ -22,7 +22,7 @@ def walk(block: Block, closed: type[Node] | None = None) -> Iterator[Node]:
         for node in stack[-1]:
             yield node
             if node.blocks and not (closed and isinstance(node, closed)):
-                stack += (iter(nested) for nested in reversed(node.blocks))
+                stack += map(iter, node.blocks[::-1])
                 break
         else:
             stack.pop()
@@ -47,7 +47,7 @@ def params(kernel: Kernel) -> list[Param]:
 def buffers(kernel: Kernel) -> list[Buffer]:
     """The buffers in use, of every space."""
     declared = (buffer for node in kernel.body[:1] if isinstance(node, Declare) for buffer in node.buffers)
-    used = (buffer for node in walk(kernel.body) if node.effects.accesses for buffer in node.buffers_used)
+    used = [buffer for node in walk(kernel.body) if node.effects.accesses for buffer in node.buffers_used]
     return list(dict.fromkeys([*declared, *used]))
 
 
@@ -131,7 +131,8 @@ class Rewriter:
         elif isinstance(result, (Read, Assign)):
             result.var = self.variable(result.var)
         self.mapped[node] = result
-        for old, new in zip(node.blocks, result.blocks):
-            with self.builder.inside(new):
-                self.block(old)
+        if node.blocks:
+            for old, new in zip(node.blocks, result.blocks):
+                with self.builder.inside(new):
+                    self.block(old)
         return result

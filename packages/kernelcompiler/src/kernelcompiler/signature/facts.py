@@ -66,9 +66,9 @@ class Facts:
         return Facts(value(args), geometry)
 
     def _value(self, source: Source) -> Any:
-        if source not in self._values:
-            self._values[source] = evaluate(source, *map(self._value, source.parents))
-        return self._values[source]
+        if (value := self._values.get(source, self)) is self:
+            value = self._values[source] = evaluate(source, *map(self._value, source.parents))
+        return value
 
     # These add no guard. A pass may choose by them, but its code may rely only on what it then requires.
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -20,10 +21,11 @@ _MAX_COMPARED = 32
 class Need:
     """That a uniform polynomial is not negative; or, with none, whatever a loop's invariant `rests_on`."""
 
-    __slots__ = ("holds", "polynomial", "rests_on")
+    __slots__ = ("holds", "polynomial", "price", "rests_on")
 
     def __init__(self, polynomial: Polynomial | None = None, holds: bool = True) -> None:
         self.polynomial, self.holds = polynomial, holds
+        self.price = int(polynomial is not None) if holds else 1000
         self.rests_on: Needs = NOTHING
 
 
@@ -32,6 +34,7 @@ Proof: TypeAlias = Needs | None
 """What a claim needs, which this launch may or may not meet. None if there is no proof at all."""
 
 NOTHING: Needs = frozenset()
+_is_met, _price = operator.attrgetter("holds"), operator.attrgetter("price")
 
 
 def both(a: Proof, b: Proof) -> Proof:
@@ -40,11 +43,11 @@ def both(a: Proof, b: Proof) -> Proof:
 
 def holds(proof: Proof) -> bool:
     """Whether the claim is proved for this launch."""
-    return proof is not None and all(need.holds for need in proof)
+    return proof is not None and all(map(_is_met, proof))
 
 
 def cost(needs: Needs) -> int:
-    return sum(need.polynomial is not None if need.holds else 1000 for need in needs)
+    return sum(map(_price, needs))
 
 
 def cheaper(a: Proof, b: Proof) -> Proof:

@@ -138,37 +138,38 @@ class Prover:
         self._steps -= 1
         best, least = None, math.inf
         for proof in self._attempts(claim.reduced(), used, depth + 1):
-            if proof is not None and (price := cost(proof)) < least:
+            if proof is not None and (price := cost(proof) if proof else 0) < least:
                 best, least = proof, price
             if self._steps <= 0 or not least or (self._steps < self._patience and holds(best)):
                 break
         return best
 
     def _attempts(self, claim: Polynomial, used: tuple[Bound, ...], depth: int) -> Iterator[Proof]:
-        atoms = claim.atoms
-        if atoms[0].source:
-            yield self.assumptions.suppose(claim)
-            for atom in atoms:
-                if atom.bounds[0] or atom.bounds[1]:
-                    yield from self._eliminate(claim, atom, used, depth)
-        elif self._steps > 0:
-            yield from self._eliminate(claim, atoms[0], used, depth)
+        if (first := claim.first_atom).source:
+            return self._about_the_launch(claim, used, depth)
+        return self._eliminate(claim, first, used, depth) if self._steps > 0 else iter(())
+
+    def _about_the_launch(self, claim: Polynomial, used: tuple[Bound, ...], depth: int) -> Iterator[Proof]:
+        yield self.assumptions.suppose(claim)
+        for atom in claim.atoms:
+            if atom.bounds[0] or atom.bounds[1]:
+                yield from self._eliminate(claim, atom, used, depth)
 
     def _eliminate(
         self, claim: Polynomial, atom: Atom, used: tuple[Bound, ...], depth: int
     ) -> Iterator[Proof]:
         factor, rest = claim.split(atom)
         upper, sign = self._sign(factor, used, depth)
-        if sign is not None:
+        if sign is not None and atom.bounds[upper]:
             size = -factor if upper else factor
             for bound in _shortlist(atom.bounds[upper]):
                 if _is_fresh(bound, used):
                     proof = self._prove(_combine(size, rest, bound), (*used, bound), depth)
-                    yield both(proof, sign | bound.fact.needs)
+                    yield None if proof is None else proof | (sign | bound.fact.needs)
         if atom.cases:
             yield self._by_cases(atom, factor, rest, used, depth)
         if sign is not None and not atom.source:
-            yield both(self._prove(rest + factor * atom.interval[upper], used, depth), sign)
+            yield both(self._prove(rest.plus(factor, atom.interval[upper]), used, depth), sign)
 
     def _sign(self, factor: Polynomial, used: tuple[Bound, ...], depth: int) -> tuple[bool, Proof]:
         """Whether `factor` is taken to be at most 0, rather than at least 0, and the proof of that."""
@@ -187,7 +188,7 @@ class Prover:
         for case in atom.cases:
             count = len(self.facts)
             self.learn(case.facts)
-            proof = both(self._prove(rest + factor * case.value, used, depth), case.needs)
+            proof = both(self._prove(rest.plus_product(factor, case.value), used, depth), case.needs)
             self.forget(count)
             # The case may not arise. That is worth asking of the launch, or where it alone would overflow.
             is_remote = min(abs(case.value.constant), rest.constant) > _REMOTE and not holds(proof)
@@ -205,15 +206,20 @@ def _shortlist(bounds: list[Bound]) -> list[Bound]:
 
 def _is_fresh(bound: Bound, used: tuple[Bound, ...]) -> bool:
     """An atom can come back through another's bound. Using a fact the other way round only undoes a step."""
-    earlier = used and [each for each in used if each.fact is bound.fact]
-    return not earlier or (len(earlier) == 1 and earlier[0] is bound)
+    fact, is_used = bound.fact, False
+    for each in used:
+        if each.fact is fact:
+            if is_used or each is not bound:
+                return False
+            is_used = True
+    return True
 
 
 def _combine(size: Polynomial, rest: Polynomial, bound: Bound) -> Polynomial:
     """Without the bound's atom, a claim that implies `rest +- size * atom >= 0`."""
-    if size == bound.scale:
-        return rest - bound.rest
+    if size.terms == bound.scale.terms:
+        return rest.plus(bound.rest, -1)
     # An integer that is above -1 is not negative, which is worth scale - 1.
-    if bound.scale == ONE:
-        return rest - size * bound.rest
+    if bound.scale.terms == ONE.terms:
+        return rest.plus_product(size, bound.rest, -1)
     return bound.scale * (rest + 1) - size * bound.rest - 1
