@@ -93,7 +93,6 @@ def scratch_share(race: Race) -> float:
 
 
 def run(name: str, race: Race, xp: Any, backend: ka.Backend) -> list[str]:
-    print(name, file=sys.stderr)
     on_host = xp is np
     ours, theirs = race.ours(), race.theirs()
     ours = xp.from_dlpack(ours) if isinstance(ours, ka.DeviceArray) else xp.asarray(ours)
@@ -103,6 +102,7 @@ def run(name: str, race: Race, xp: Any, backend: ka.Backend) -> list[str]:
     wait = (lambda: None) if on_host else xp.cuda.runtime.deviceSynchronize
     our_time = harness.best_time(lambda: (race.ours(), ka.synchronize(backend)))
     their_time = harness.best_time(lambda: (race.theirs(), wait()), runs=2)
+    print(name, f"{their_time / our_time:.2f}", file=sys.stderr)
     figures = [(our_time, 1e3), (their_time, 1e3), (their_time / our_time, 1)]
     return [
         name,

@@ -67,9 +67,10 @@ def race(application: Application, backend: ka.Backend, peer: Any, size: str, se
     first = [run() for run in runs]
     require_agreement(application, *(side.host(result) for side, result in zip(both, results)))
     rounds, deadline = [], time.perf_counter() + seconds
+    # It lets the other side's threads stop spinning.
+    pause = 0.02 * backend.capabilities.serial_groups
     while len(rounds) < _LEAST_ROUNDS or time.perf_counter() < deadline:
-        # The pause lets the other side's threads stop spinning.
-        rounds.append([time.sleep(0.02) or run() for run in runs])
+        rounds.append([time.sleep(pause) or run() for run in runs])
     best = [*map(min, zip(*rounds))]
     return Result(best, [max(cold - warm, 0) for cold, warm in zip(first, best)])
 

@@ -29,9 +29,13 @@ _OPENCL = """
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
 #define HELPER static inline
 void add_double(volatile global double *place, double value) {
+#ifdef cl_nv_pragma_unroll
+    asm volatile("red.global.add.f64 [%0], %1;" :: "l"(place), "d"(value));
+#else
     long seen = as_long(*place), old;
     do seen = atom_cmpxchg((volatile global long *)place, old = seen, as_long(as_double(seen) + value));
     while (seen != old);
+#endif
 }
 """
 _CUDA = "#define HELPER __device__ inline\n#define add_double atomicAdd\n"

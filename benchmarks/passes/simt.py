@@ -344,3 +344,45 @@ def _pack():
     for weight, worth in zip(weights[:, -1], worths):
         best[weight:] = np.maximum(best[weight:], best[:-weight] + worth)
     return Case((np.zeros(2**18, np.int32), weights, worths), (2**18,), lambda out: out[-1] == best[90])
+
+
+@ka.kernel
+def best_offer(out, wishes, prices, stock):
+    buyer, best = ka.index(), np.float32(9)
+    for k in range(len(wishes)):
+        item = wishes[k, buyer]
+        if prices[item] < 0.5:
+            best = min(best, prices[item] / stock[item])
+    out[buyer] = best
+
+
+@gain("load-batching", best_offer, "cuda", "nvidia")
+def _best_offer():
+    wishes, prices, stock = integers(2**20, (256, 2**15), np.int32), uniform(2**20), 1 + uniform(2**20)
+    expected = np.where(prices < 0.5, prices / stock, 9)[wishes].min(0)
+    args = np.zeros(2**15, np.float32), wishes, prices, stock
+    return Case(args, (2**15,), lambda out: close(out, expected))
+
+
+@ka.kernel
+def run_automata(out, weights, moves, texts):
+    """Each item's weights say where its automaton starts, and score where it ends."""
+    i = ka.index()
+    own = weights[:, i].copy()
+    state = np.int32(own.max())
+    for text in range(texts.shape[0]):
+        for line in range(texts.shape[1]):
+            for k in range(texts.shape[2]):
+                state = moves[state, texts[text, line, k]]
+    out[i] = np.abs(own - state).min()
+
+
+@gain("register-limit", run_automata, "cuda")
+def _run_automata():
+    weights, moves = 64 * uniform((32, 2**19)).astype(float), integers(64, (64, 2), np.int32)
+    texts, rows = integers(2, (3, 10, 40), np.int32), sample(2**19)
+    state = weights[:, rows].max(0).astype(int)
+    for letter in texts.ravel():
+        state = moves[state, letter]
+    expected = np.abs(weights[:, rows] - state).min(0)
+    return Case((np.zeros(2**19), weights, moves, texts), (2**19,), lambda out: close(out[rows], expected))

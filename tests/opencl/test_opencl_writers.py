@@ -223,3 +223,18 @@ def test_a_driver_that_cannot_run_barriers_gets_none():
     code = written("tree_sum", hardware=CPU._replace(runs_barriers=False))
     assert "reqd_work_group_size(1, 1, 1)" in code.c and not re.search("barrier|get_global_id", code.c)
     assert "LocalSize 1 1 1" in code.module.text() and "ControlBarrier" not in code.module.text()
+
+
+@ka.kernel
+def tally(sums, places, x):
+    sums[places[ka.index()]] += x[ka.index()]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_driver_that_takes_ptx_adds_floats_by_one_instruction(dtype):
+    """That instruction flushes float32's subnormals, so tiny terms keep the loop."""
+    backend = Writing(GPU._replace(ptx_atomics=True))
+    args = (ka.allocate(backend, 9, each) for each in (dtype, np.int32, dtype))
+    tally(backend).inspect(*args, ndrange=9, stage="ir")
+    code = backend.code.opencl_c()
+    assert f"atom.global.add.f{np.finfo(dtype).bits}" in code and ("cmpxchg" in code) == (dtype is np.float32)

@@ -1,6 +1,7 @@
 """What the threads of a GPU's groups and warps do for each other, and for their own registers."""
 
 import collections
+import itertools
 import operator
 
 import numpy as np
@@ -285,3 +286,48 @@ def test_an_array_that_an_item_sweeps_lies_in_local_memory(gpu, shape):
     out, expected = (run(sieve, on, 0 * steps, steps, ndrange=shape) for on in (gpu, ka.backend("debug")))
     assert (out == expected).all()
     assert {node.buffer.space for node in nodes(gpu, ir.Store)} == {ir.Space.GLOBAL, ir.Space.LOCAL}
+
+
+@ka.kernel
+def sum_of_near(out, bounds, others, x):
+    i, total = ka.index(), np.float32(0)
+    for k in range(bounds[i, 0], bounds[i, 1]):
+        distance = x[others[k]] - x[i]
+        if distance > 0:
+            total = total / 2 + distance
+    out[i] = total
+
+
+@pytest.mark.needs_pass("load-batching")
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_loop_that_branches_loads_for_several_trips_at_once(gpu, dtype):
+    bounds, others, x = integers(12, (40, 2), dtype), integers(40, 12), integers(9, 40, np.float32)
+    expected = np.zeros(40, np.float32)
+    for i, (start, stop) in enumerate(bounds):
+        for distance in x[others[start:stop]] - x[i]:
+            expected[i] = expected[i] / 2 + distance if distance > 0 else expected[i]
+    assert (run(sum_of_near, gpu, np.zeros_like(x), bounds, others, x, ndrange=40) == expected).all()
+    heads = (itertools.takewhile(lambda node: not node.blocks, loop.blocks[0]) for loop in nodes(gpu, ir.For))
+    assert max(sum(isinstance(node, ir.Load) for node in head) for head in heads) == 8
+
+
+@ka.kernel
+def carry_much(out, x, inner: ka.Static):
+    """Thirty doubles wait while the inner loop uses some."""
+    i = ka.index()
+    state = np.array([x[i + k] for k in range(30)])
+    used = state[:inner].copy()
+    for _ in range(len(out)):
+        for j in range(len(out)):
+            for k in range(j, len(x)):
+                used += x[k] * used
+    out[i] = (state * used.mean()).sum()
+
+
+@pytest.mark.needs_pass("register-limit")
+def test_registers_are_limited_only_where_the_inner_loops_need_few(make_gpu):
+    gpu = make_gpu(limits_registers=True)
+    for inner, limit in (2, 64), (30, None):
+        out = run(carry_much, gpu, np.zeros(1), np.full(30, 2.0**-20), inner, ndrange=1)
+        assert np.isclose(out[0], 30 * 2.0**-40 * (1 + 2.0**-20) ** 30, rtol=1e-12, atol=0)
+        assert gpu.launched[-1][0].max_registers == limit

@@ -204,6 +204,7 @@ def describe(device: cl.Device, spirv: tuple[int, int] | None) -> khronos.Hardwa
         group_stack=_thread_stack() // 2 if pocl_cpu else sys.maxsize,
         device_fences=is_nvidia(device) or bool(_atomics(device) & _DEVICE_SCOPE),
         order="seq_cst" if _atomics(device) & _SEQ_CST else "acq_rel",
+        ptx_atomics=is_nvidia(device) and not spirv and device.compute_capability_major_nv >= 6,
     )
 
 

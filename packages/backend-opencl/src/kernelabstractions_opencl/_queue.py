@@ -20,6 +20,8 @@ _NO_ROOM = (
     cl.status_code.OUT_OF_HOST_MEMORY,
     cl.status_code.INVALID_BUFFER_SIZE,
 )
+# A wait for a GPU polls first, since waking a thread can take longer than the kernel.
+_SPIN = 0.005
 # Of cl_khr_priority_hints.
 _PRIORITY, _PRIORITIES = 0x1096, {"high": 1, "normal": 2, "low": 4}
 
@@ -63,6 +65,8 @@ class OpenCLQueue(BlockingQueue):
     def __init__(self, handle: cl.CommandQueue, takes_priority: bool = False) -> None:
         super().__init__()
         self.handle, self._takes_priority, self._priority = handle, takes_priority, "normal"
+        if not handle.device.type & cl.device_type.CPU:
+            self.spin = _SPIN
 
     def start_timer(self) -> Timer:
         self.timer = _EventTimer(self)

@@ -31,6 +31,8 @@ class Lowered:
     """For `Device.no_wrap`, the signed operations in offsets that never overflow: LLVM's `nsw`."""
     max_group_size: int | None
     """On a GPU, the most threads in any group, by which a writer should bound each one's registers."""
+    max_registers: int | None
+    """For `Device.limits_registers`, a tighter bound on each thread's."""
     sub_group_size: int | None
     """For `Device.flat_groups`, the width to demand of the driver, if the kernel uses sub-groups."""
     sites: list[ir.Site]

@@ -53,6 +53,8 @@ class Device:
     """Float32 additions among `atomics` that take subnormals for 0. They are used where that cannot show."""
     no_wrap: bool = False
     """Whether the writer passes `Lowered.no_wrap` on to the driver."""
+    limits_registers: bool = False
+    """Whether it passes `Lowered.max_registers` on."""
     flat_groups: bool = False
     """Whether the driver forms sub-groups its own way, so that a group that uses them must lie along x."""
     bell: bool = False

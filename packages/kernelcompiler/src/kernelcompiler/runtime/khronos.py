@@ -61,6 +61,8 @@ class Hardware(NamedTuple):
     device_fences: bool = True
     order: "Order" = "seq_cst"
     """The strongest that its fences and barriers have."""
+    ptx_atomics: bool = False
+    """Whether its OpenCL C takes inline PTX that adds floats, in place of a compare-and-swap loop."""
 
     def capabilities(self) -> ki.Capabilities:
         types = ki.ALL_TYPES if self.float64 else ki.ALL_TYPES - ki.dtypes("float64", "complex128")
@@ -86,6 +88,7 @@ class Hardware(NamedTuple):
         )
 
     def traits(self) -> Device:
+        sums = atomic_kinds(["add"] * self.ptx_atomics, (ir.F32, ir.F64), (ir.Space.GLOBAL,))
         return Device(
             gpu=not self.cpu,
             runs_barriers=self.runs_barriers,
@@ -95,7 +98,8 @@ class Hardware(NamedTuple):
             max_argument_bytes=self.max_argument_bytes,
             max_groups=(2**31 - 1,) * 3 if self.cpu else Device.max_groups,
             max_launch=self.max_launch,
-            atomics=atomic_kinds(ir.ops.ATOMICS, (ir.I32, ir.U32, ir.I64, ir.U64)),
+            atomics=atomic_kinds(ir.ops.ATOMICS, (ir.I32, ir.U32, ir.I64, ir.U64)) | sums,
+            flushing_atomics=frozenset(kind for kind in sums if ir.F32 in kind),
             no_wrap=True,
             flat_groups=True,
             nodes=frozenset((ir.Ballot, ir.Shuffle) if self.cpu else (ir.Ballot, ir.Shuffle, ir.LoadVector)),

@@ -96,7 +96,10 @@ class Queue(ABC):
 
     def settles(self, seconds: float = _ROUND_TRIP) -> bool:
         """Whether all work so far is complete within a time, by default that which a marker may take."""
-        marker, end = self.mark(), time.perf_counter() + seconds
+        return self.reaches_within(self.mark(), seconds)
+
+    def reaches_within(self, marker: Any, seconds: float) -> bool:
+        end = time.perf_counter() + seconds
         wait_until(lambda: self.reached(marker) or time.perf_counter() > end, self.spin)
         return self.reached(marker)
 

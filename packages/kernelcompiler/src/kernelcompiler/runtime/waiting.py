@@ -38,7 +38,7 @@ class BlockingQueue(Queue):
             for each in (*earlier, marker):
                 self.block(each)
 
-        if self.reached(marker):
+        if self.reaches_within(marker, self.spin) if self.spin else self.reached(marker):
             return
         if threading.current_thread() is not threading.main_thread():  # It gets no signals.
             return block()

@@ -20,12 +20,14 @@ from ..simplify import DCE, LICM, LOAD_LICM, SROA, STORE_FORWARDING
 from .aggregation import aggregate_atomics
 from .aliasing import infer_alignment, infer_read_only
 from .atomics import lower_atomics
+from .batching import batch_loads
 from .coarsening import coarsen_threads
 from .extremes import use_hardware_extremes
 from .flatten import flatten_groups
 from .geometry import product
 from .local_arrays import move_arrays_to_local
 from .no_wrap import infer_no_wrap, widen_offsets
+from .occupancy import limit_registers
 from .privatisation import privatise_atomics
 from .reciprocals import share_reciprocals
 from .registers import unroll_for_registers, unroll_reread_rows
@@ -132,6 +134,7 @@ PASSES = [
         when=lambda state: _repays(state) and state.capabilities.exact_float32,
         optional=True,
     ),
+    Pass("load-batching", batch_loads, when=_repays, optional=True),
     Pass("split-launches", split_launches),
     Pass("write-reports", write_reports),
     Pass("lower-sub-groups", lower_sub_groups),
@@ -144,6 +147,12 @@ PASSES = [
         when=lambda device: device.runs_barriers and device.vectorises_loops and not device.gpu,
     ),
     DCE,
+    Pass(
+        "register-limit",
+        limit_registers,
+        when=lambda state: state.device.limits_registers and _repays(state),
+        optional=True,
+    ),
     # The extents bound the hardware's ids only in a launch that is not split.
     Pass("no-wrap", infer_no_wrap, when=lambda device, split: device.no_wrap and not split, optional=True),
     Pass(
@@ -167,6 +176,7 @@ def lower(kernel: ir.Kernel, facts: Facts, device: Device, capabilities: Capabil
         multiples=state.multiples,
         no_wrap=state.no_wrap and state.no_wrap.intersection(ir.walk(kernel.body)),
         max_group_size=_largest_group(kernel, state) if device.gpu else None,
+        max_registers=state.max_registers,
         sub_group_size=state.sub_group_size,
         sites=state.sites if REPORTS in ir.buffers(kernel) else [],  # All its checks may have been folded.
         split=state.split,

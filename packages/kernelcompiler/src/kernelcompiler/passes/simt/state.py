@@ -27,6 +27,7 @@ class SimtState:
     multiples: dict[ir.Param, int] = field(default_factory=dict)
     no_wrap: frozenset[ir.Node] = frozenset()
     tiling: ThreadTiling = ThreadTiling()
+    max_registers: int | None = None
     sub_group_size: int | None = None
     serial: bool = False
     split: bool = False
@@ -43,6 +44,7 @@ class SimtState:
         others = {
             "tiling": self.tiling.group and self.tiling,
             "no_wrap": len(self.no_wrap),
+            "max_registers": self.max_registers,
             "serial": self.serial,
             "split": self.split,
         }

@@ -9,6 +9,11 @@ from ..names import Names
 from ._expressions import TYPES, Expression, Precedence, call, constant
 
 _ATOMICS = {"swap": "xchg", "store": "xchg", "cas": "cmpxchg", "load": "or"}
+_FLOAT_SUM = """\
+{name} atomic_add_{name}(global void *place, {name} x) {{
+    asm volatile("atom.global.add.f{bits} %0, [%1], %0;" : "+{register}"(x) : "l"(place) : "memory");
+    return x;
+}}"""
 
 
 class CMemory:
@@ -72,6 +77,8 @@ class CMemory:
         if buffer not in self.written or (node.op == "load" and not self.lowered.device.gpu):
             pointer = self._pointer(buffer, self._type(buffer, node.type))
             return Expression(f"*(volatile {pointer})({address})", Precedence.PREFIX)
+        if node.type.is_float:
+            return call(self._float_sum(node.type), Expression(f"(global void *)({address})"), args[1])
         if node.type.size == 8:
             kind = "extended" if node.op in ("min", "max", "and", "or", "xor", "load") else "base"
             self.preamble[f"#pragma OPENCL EXTENSION cl_khr_int64_{kind}_atomics : enable"] = None
@@ -79,6 +86,12 @@ class CMemory:
         if node.type is not buffer.element:
             address = f"({self._pointer(buffer, TYPES[node.type])})({address})"
         return call(function, Expression(address), *(args[1:] or [constant(node.type, 0)]))
+
+    def _float_sum(self, type: ir.Type) -> str:
+        """Only a device with `Hardware.ptx_atomics` is left with one."""
+        name, register = TYPES[type], TYPES[type][0]
+        self.preamble[_FLOAT_SUM.format(name=name, bits=type.bits, register=register)] = None
+        return f"atomic_add_{name}"
 
     def _address(self, buffer: ir.Buffer, offset: Expression) -> str:
         return f"{self.names[buffer]} + {offset.at(Precedence.PRODUCT)}"

@@ -19,6 +19,7 @@ DEVICE = Device(
     gpu=True,
     plain_buffers=False,
     bell=True,
+    limits_registers=True,
     max_argument_bytes=4096,
     atomics=_instructions.ATOMICS,
     flushing_atomics=_instructions.FLUSHING_ATOMICS,
@@ -35,6 +36,7 @@ def write_llvm(lowered: Lowered) -> str:
     # The bound keeps each thread's registers so few that a whole group fits.
     threads = ",".join(map(str, kernel.group or (lowered.max_group_size,)))
     bound = f'"nvvm.{"reqntid" if kernel.group else "maxntid"}"="{threads}"'
+    bound += f' "nvvm.maxnreg"="{lowered.max_registers}"' if lowered.max_registers else ""
     head = f"ptx_kernel void @{entry_point(kernel.name)}({parameters(lowered)})"
     code = module.function(f"{head} convergent nounwind {bound}")
     memory = PtxMemory(code, lowered)
