@@ -113,8 +113,16 @@ def assemble(like: Any, parts: Sequence[Any]) -> Any:
 
 
 def template_of(like: Any) -> Template:
+    if isinstance(like, np.number | np.bool_):
+        like = _one_object(type(like), like.tobytes())
     both = like, parts_of(like)
     return lambda: both
+
+
+@functools.lru_cache
+def _one_object(cls: type, data: bytes) -> Any:
+    """A launch tests a constant far sooner by its identity than by its bits."""
+    return np.frombuffer(data, cls)[0]
 
 
 def stored_type(like: Any) -> Any:
