@@ -12,6 +12,7 @@ from benchmarks import growth
 import kernelabstractions as ka
 from kernelabstractions_cpu import _jit
 from kernelcompiler import offline
+from kernelcompiler.passes import simd
 from kernelcompiler.runtime.lock import compiling
 from kernelcompiler.writers.ptx import _machine
 from kernelcompiler.writers.simd import code
@@ -103,3 +104,9 @@ def test_the_collector_pauses_and_is_left_as_it_was(enabled):
         assert gc.isenabled() == enabled
     finally:
         gc.enable()
+
+
+def test_llvm_does_not_see_a_comparison_that_many_branches_use(monkeypatch):
+    monkeypatch.setattr(simd.Machine, "slow_masked_stores", True)
+    few, many = (code_of("own updates", size, BACKENDS["avx2"]()) for size in (8, code._MAX_BRANCHES))
+    assert ".hidden" in many and ".hidden" not in few

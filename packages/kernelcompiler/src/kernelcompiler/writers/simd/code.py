@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..llvm import Function, Module, Operand, apply, constant, type_name
 TRUE, FALSE = constant(ir.BOOL, True), constant(ir.BOOL, False)
 
 _MAX_STRAIGHT = 1024
+_MAX_BRANCHES = 128
 _NEUTRAL = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "quot": 1}
 
 
@@ -26,6 +28,8 @@ class VectorCode(Function):
         super().__init__(module, head)
         module.functions.append(self)
         self._straight = 0
+        self._branches = Counter[str]()
+        """How many there are on each condition."""
         """The instructions since the last real branch."""
         self.known: dict[Any, Any] = {}
         """What has been computed on every path to this point."""
@@ -45,7 +49,21 @@ class VectorCode(Function):
 
     def branch(self, condition: Operand, then: str, otherwise: str, likely: bool | None = None) -> None:
         self._straight *= condition.number is not None
+        self._branches[condition.text] += 1
+        if self._branches[condition.text] == _MAX_BRANCHES:
+            self._hide_comparison(condition.text)
         super().branch(condition, then, otherwise, likely)
+
+    def _hide_comparison(self, name: str) -> None:
+        """LLVM copies a comparison to each branch on it, and then takes cubic time over the copies."""
+        for position, line in enumerate(self.lines):
+            if line.startswith(f"{name} = icmp "):
+                self.lines[position] = (
+                    f"{name}.seen{line.removeprefix(name)}\n"
+                    f"  {name}.wide = zext i1 {name}.seen to i32\n"
+                    f'  {name}.hidden = call i32 asm "", "=r,0"(i32 {name}.wide) nounwind memory(none)\n'
+                    f"  {name} = trunc i32 {name}.hidden to i1"
+                )
 
     def compute(self, instruction: str) -> str:
         if instruction not in self.known:
