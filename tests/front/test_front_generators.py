@@ -1,8 +1,11 @@
 """Generators under zip and enumerate compute each item when its turn comes, as in CPython."""
 
+import ast
+
 import pytest
 
 import kernelabstractions as ka
+from kernelcompiler.front.scopes import LiveNames
 
 
 def filtered(a, n):
@@ -40,3 +43,19 @@ def test_a_change_to_what_filters_the_items_is_refused(agrees):
 
     with pytest.raises(ka.CompileError, match="`skip` changes"):
         agrees(moving)
+
+
+def shadowed_after_a_loop(a, n):
+    k = m = 1
+    for j in range(n):
+        k, m = j % 3, j % 2 + 1
+    return (*[a[k, 0] for k in range(2)], *[m + a[0, m] for m in (m, 0)], sum([k + j for j in range(2)]))
+
+
+def test_a_comprehension_hides_only_its_own_variables(agrees):
+    agrees(shadowed_after_a_loop)
+
+
+def test_a_comprehension_s_variable_does_not_keep_its_namesake_alive():
+    loop, _ = body = ast.parse("for k in x: pass\ny = [k + j for k in m]").body
+    assert LiveNames(body).after[loop] == {"j", "m"}

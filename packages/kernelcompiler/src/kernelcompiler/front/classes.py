@@ -60,6 +60,12 @@ def _guard_bases(cx: Context, cls: type) -> None:
 
 def locate(cx: Context, cls: type, name: str, after: type | None = None) -> tuple[Any, Source]:
     """A member or ABSENT, and where it is. Its type is guarded, and a function's code."""
+    if (found := cx.members.get(key := (id(cls), name, id(after)))) is None:
+        found = cx.members[key] = _locate(cx, cls, name, after), cls, after  # So that the ids stay theirs.
+    return found[0]
+
+
+def _locate(cx: Context, cls: type, name: str, after: type | None) -> tuple[Any, Source]:
     if owner_of(cls, name, after) is not cls:
         _guard_bases(cx, cls)
     for base in _bases(cls, after):
@@ -75,7 +81,9 @@ def locate(cx: Context, cls: type, name: str, after: type | None = None) -> tupl
 
 
 def member(cx: Context, cls: type, name: str) -> Any:
-    return peek(cls, name) if is_fixed(cls) else locate(cx, cls, name)[0]
+    if (found := cx.members.get(key := (id(cls), name))) is None:
+        found = cx.members[key] = peek(cls, name) if is_fixed(cls) else locate(cx, cls, name)[0], cls
+    return found[0]
 
 
 def _guard_member(cx: Context, path: Source, found: Any) -> None:

@@ -131,6 +131,9 @@ class Context:
 
         self.wrapped: dict[Origin, PyValue] = {}
         self.free_variables: dict[tuple[HostFunction, str], PyValue] = {}
+        self.members: dict[tuple[object, ...], Any] = {}
+        """What has been found in classes and modules, and guarded."""
+        self.markers: dict[tuple[Definition, HostFunction], dict[str, Any]] = {}
         self.params: dict[tuple[Source, ir.Type], ir.Param] = {}
         self.ids: dict[tuple[ir.IdKind, int], ir.Id] = {}
         self.global_buffers: dict[Source, ir.Buffer] = {}

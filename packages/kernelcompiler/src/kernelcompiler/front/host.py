@@ -77,10 +77,10 @@ def lift(cx: Context, thing: Any) -> PyValue:
 
 def wrap(cx: Context, origin: Origin) -> PyValue:
     """The object at a source. One that kernels cannot use is `Invalid`."""
-    if origin not in cx.wrapped:
+    if (value := cx.wrapped.get(origin)) is None:
         value = cx.wrapped[origin] = _wrap(cx, cx.example[origin.source], origin)
         value.birth = 0
-    return cx.wrapped[origin]
+    return value
 
 
 def guard(cx: Context, origin: Origin, kind: Any, expected: Any) -> None:

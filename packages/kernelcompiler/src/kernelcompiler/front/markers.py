@@ -16,6 +16,12 @@ _written: weakref.WeakKeyDictionary[Definition, Source] = weakref.WeakKeyDiction
 
 def of(cx: Context, function: PyFunction) -> dict[str, Any]:
     """Their markers, by their names."""
+    if (key := (function.definition, function.host)) not in cx.markers:
+        cx.markers[key] = _find(cx, function)
+    return cx.markers[key]
+
+
+def _find(cx: Context, function: PyFunction) -> dict[str, Any]:
     (thing, origin), written = function.host, _annotations(function.definition)
     if not (annotations := written.key.object):
         return {}

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from ..diagnostics import suggest
 from . import arrays, control, namespaces, structs
 from .context import Context, Environment, Frame, Key, Prune
-from .values import Array, Constant, Maybe, Number, PyValue, Records, descendants
+from .values import Array, Constant, Maybe, Number, PyFunction, PyValue, Records, Tuple, descendants
 
-_PLAIN = {Number, Array, Constant}
+_PLAIN = {Number, Array, Constant, Tuple, PyFunction}
 """The usual values that are sure to be usable."""
 
 

@@ -122,6 +122,15 @@ def _never_changes(cx: Context, owner: Any) -> bool:
 
 def member(cx: Context, owner: Any, name: str) -> PyValue | None:
     """An attribute of a module, class or other constant, or None if it has none."""
+    if not isinstance(owner, ModuleType):
+        return _member(cx, owner, name)
+    user = cx.frame.host.function.__globals__.get("__name__")
+    if (found := cx.members.get(key := (id(owner), name, is_ours(user)))) is None:
+        found = cx.members[key] = _member(cx, owner, name), owner
+    return found[0]
+
+
+def _member(cx: Context, owner: Any, name: str) -> PyValue | None:
     label = f"{getattr(owner, '__name__', owner)}.{name}"
     trusted = _never_changes(cx, owner)
     path = fixed(owner).attribute(name, label)

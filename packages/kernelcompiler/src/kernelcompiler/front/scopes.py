@@ -94,12 +94,30 @@ def _stored(nodes: Iterable[ast.AST]) -> set[str]:
     return names
 
 
-def stored_names(*roots: ast.AST) -> set[str]:
-    return _stored(own_nodes(roots))
+@functools.lru_cache(1024)
+def stored_names(*roots: ast.AST) -> frozenset[str]:
+    return frozenset(_stored(own_nodes(roots)))
 
 
 def loaded_names(*roots: ast.AST) -> set[str]:
     return {n.id for n in all_nodes(*roots) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Store)}
+
+
+def _free_names(root: ast.AST) -> set[str]:
+    """As `loaded_names`, but for a comprehension's own variables."""
+    stack, found = [root], set[str]()
+    while stack:
+        node = stack.pop()
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Store):
+                found.add(node.id)
+        elif isinstance(node, (ast.ListComp, ast.GeneratorExp)):
+            inside = set[str]().union(*map(_free_names, children(node)))
+            found |= inside - stored_names(*(clause.target for clause in node.generators))
+            stack.append(node.generators[0].iter)
+        else:
+            stack += children(node)
+    return found
 
 
 def jumps(loop: LoopNode, kind: type[ast.stmt]) -> bool:
@@ -152,7 +170,7 @@ class LiveNames:
         self.after: dict[ast.stmt, frozenset[str]] = {}
         self.head: dict[ast.stmt, frozenset[str]] = {}
         self._exposed: dict[ast.stmt, set[str]] = {}
-        self._loaded = functools.cache(loaded_names)
+        self._loaded = functools.cache(_free_names)
         self._block(body, set(), (frozenset(), frozenset()))
 
     def _block(self, body: list[ast.stmt], live: set[str], jumps: tuple[frozenset[str], ...]) -> set[str]:
@@ -180,7 +198,7 @@ class LiveNames:
             if isinstance(node, ast.For):
                 self._exposed[node] = exposed - stored_names(node.target) | loaded_names(node.target)
             else:
-                self._exposed[node] = exposed | loaded_names(node.test)
+                self._exposed[node] = exposed | self._loaded(node.test)
         head = self.head[node] = after | self._exposed[node] | self._block(node.orelse, live, outer)
         self._block(node.body, set(head), (after, head))
-        return set(head) | (loaded_names(node.iter) if isinstance(node, ast.For) else set())
+        return set(head) | (self._loaded(node.iter) if isinstance(node, ast.For) else set())

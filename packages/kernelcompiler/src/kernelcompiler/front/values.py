@@ -52,7 +52,7 @@ class Origin(NamedTuple):
     """Why its arrays cannot be written."""
 
     def to(self, source: Source) -> "Origin":
-        return self._replace(source=source)
+        return Origin(source, *self[1:])
 
 
 @_value
