@@ -1,7 +1,6 @@
 """The work of compiling grows in proportion to a kernel's size. It is counted in calls, not timed."""
 
 import cProfile
-import gc
 import itertools
 import re
 
@@ -13,7 +12,6 @@ import kernelabstractions as ka
 from kernelabstractions_cpu import _jit
 from kernelcompiler import offline
 from kernelcompiler.passes import simd
-from kernelcompiler.runtime.lock import compiling
 from kernelcompiler.writers.ptx import _machine
 from kernelcompiler.writers.simd import code
 
@@ -92,18 +90,6 @@ def test_a_very_large_kernel_is_left_to_ptxas(limit, monkeypatch):
     monkeypatch.setattr(_machine, limit, 1)
     assert ".entry" in code_of("barriers", 3, offline.ptx(), "native")
     assert levels == [2, 0]
-
-
-@pytest.mark.parametrize("enabled", [True, False])
-def test_the_collector_pauses_and_is_left_as_it_was(enabled):
-    (gc.enable if enabled else gc.disable)()
-    try:
-        assert not compiling(gc.isenabled)
-        with pytest.raises(ZeroDivisionError):
-            compiling(lambda: 1 / 0)
-        assert gc.isenabled() == enabled
-    finally:
-        gc.enable()
 
 
 def test_llvm_does_not_see_a_comparison_that_many_branches_use(monkeypatch):

@@ -1,11 +1,9 @@
 """The conditions that every compilation runs under."""
 
-import contextlib
-import gc
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 import kernelinterface as ki
@@ -23,7 +21,7 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit half a compilati
 
 def compiling(work: Callable[[], _T]) -> _T:
     """Do work that recurses as deeply as the kernel is nested. Users' errors show none of its frames."""
-    with compile_lock, _collector_paused():
+    with compile_lock:
         try:
             try:
                 return _in_one_chunk(work)
@@ -46,18 +44,6 @@ def _in_one_chunk(work: Callable[[], _T]) -> _T:
 
 
 _in_one_chunk.__code__ = _in_one_chunk.__code__.replace(co_stacksize=1 << 15)
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A compilation makes many objects that die with it, which the collector would scan again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _with_deep_stack(work: Callable[[], _T]) -> _T:
