@@ -34,10 +34,12 @@ _UNROLLED = 8
 
 def share_loops(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     """Run it once each thread has one item."""
+    if not (loops := dict(_outer_loops(kernel.body, is_last=True))):
+        return kernel
     strides, offsets = Strides(kernel.body), Offsets()
     uneven = {
         loop: is_last
-        for loop, is_last in _outer_loops(kernel.body, is_last=True)
+        for loop, is_last in loops.items()
         if not strides[loop.args[0]].is_smooth and _streams(loop, offsets)
     }
     if not uneven or not kernel.distinct:
