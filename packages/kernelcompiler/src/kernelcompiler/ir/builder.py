@@ -67,12 +67,9 @@ class Builder:
         if isinstance(first, Const):
             if op in ops.COMMUTATIVE:
                 args, first, last = args[::-1], last, first
-            if (
-                isinstance(first, Const)
-                and isinstance(last, Const)
-                and isinstance(args[len(args) // 2], Const)
-            ):
-                if folded := fold(op, type, args):  # type: ignore[arg-type]
+            if isinstance(first, Const) and isinstance(last, Const):
+                is_constant = len(args) <= 2 or all(isinstance(arg, Const) for arg in args)
+                if is_constant and (folded := fold(op, type, args)):  # type: ignore[arg-type]
                     return folded
         key = op, type, args
         if found := self._visible.get(key):
