@@ -214,6 +214,27 @@ def test_a_warp_shares_out_a_long_loop(warps, loaders, kernel, dtype):
     assert (out == run(kernel, ka.backend("debug"), *args, ndrange=35)).all()
 
 
+def test_a_shared_loop_may_scatter_into_a_group_s_table(warps, monkeypatch):
+    monkeypatch.setattr("kernelcompiler.passes.simt.scatters._OPERATIONS_PER_CELL", 0)  # Two rounds
+    args = np.zeros(50, np.int32), *ragged(600), np.ones(600, np.float32)
+    out = run(push, warps, *args, ndrange=600)
+    assert nodes(warps, ir.Shuffle) and warps.launched[-1][0].tiling.rounds.x > 1
+    assert (out == run(push, ka.backend("debug"), *args, ndrange=600)).all()
+
+
+def test_an_index_in_an_uneven_loop_may_come_from_floats(warps):
+    @ka.kernel
+    def resample(out, starts, x):
+        row = ka.index()
+        for k in range(starts[row], starts[row + 1]):
+            out[row] += x[int(min(2.5, k * 0.1)) + int(1.5 if k % 3 else 0.5)]
+
+    args = np.zeros(35), ragged()[0], np.arange(9.0)
+    assert (
+        run(resample, warps, *args, ndrange=35) == run(resample, ka.backend("cpu"), *args, ndrange=35)
+    ).all()
+
+
 @pytest.mark.parametrize(("kernel", "dtype"), [(pull, "float32"), (push, "int64")])
 @pytest.mark.parametrize("place", [-3, 70, 99])
 def test_a_shared_loop_ends_at_the_trip_where_it_would_alone(warps, kernel, dtype, place):

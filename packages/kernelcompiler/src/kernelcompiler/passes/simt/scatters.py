@@ -140,10 +140,11 @@ class _Privatiser(ir.Rewriter):
         return dataclasses.replace(self.source, body=builder.block)
 
     def value(self, value: ir.Value) -> ir.Value:
-        if not isinstance(value, ir.Id) or (count := self.rounds[value.axis]) == 1:
+        # A shared loop's lanes are the hardware's in every round.
+        if not isinstance(value, ir.Id) or value.kind is ir.IdKind.LANE or self.rounds[value.axis] == 1:
             return super().value(value)
         assert self.source.group is not None and value.kind is ir.IdKind.GLOBAL
-        builder, size = self.builder, self.source.group[value.axis]
+        builder, size, count = self.builder, self.source.group[value.axis], self.rounds[value.axis]
         local = builder.op("and", value, size - 1)
         first = builder.op("add", builder.op("mul", builder.op("sub", value, local), count), local)
         return builder.op("add", first, builder.op("mul", builder.cast(self.round, value.type), size))

@@ -84,6 +84,8 @@ def _streams(loop: ir.For, offsets: Offsets) -> bool:
 
     def follows(value: ir.Value) -> bool:
         """Also through what wraps a negative index."""
+        if not value.type.is_int:
+            return False
         terms = (term for term, factor in offsets.coefficients(value).items() if factor == 1)
         return any(
             term is loop
