@@ -49,6 +49,7 @@ def open_backend(name):
     `cpu@vector`, `cpu@scalar`, `cpu@refills`, `cpu@flattens` and `cpu@waterfall` force that form.
     `cpu@shared` uses every thread, and `cpu@rival` a form that waits to be timed, as if caches were tiny.
     `simulated` is the same for a GPU's passes, and `simulated@serial` for those of a driver with no barriers.
+    `simulated@eager` also takes the passes that only far larger launches and kernels would repay.
     """
     if name in _FORMS:
         return _without(_FORMS[name])
@@ -72,6 +73,8 @@ def open_backend(name):
             narrow.narrow,
             lambda kernel, example: lower.lower_integers(lockstep.lockstep(kernel), index=True),
         )
+    if name == "simulated@eager":
+        return _eager(_simulated(False))
     if name.startswith("simulated"):
         return _simulated(name.endswith("@serial"))
     name, *options = name.split(":")
@@ -167,6 +170,25 @@ def _simulated(is_serial):
     backend.capabilities = dataclasses.replace(
         backend.capabilities, sub_group_size=None, ordered_sub_groups=False
     )
+    return backend
+
+
+def _eager(backend):
+    from kernelcompiler.passes.simt import extremes, local_arrays, reciprocals, scatters
+
+    build, key = backend.build_stored, backend.stored_key
+
+    def build_eagerly(kernel, facts):
+        group = 8 if len(kernel.extents) == 1 else scatters.WARP
+        with (
+            mock.patch.multiple(scatters, MAX_GROUP=group, _OPERATIONS_PER_CELL=0),
+            mock.patch.multiple(local_arrays, _LEAST_BYTES=1, _LEAST_SWEEPS=0),
+            mock.patch.object(extremes, "_LEAST", 1),
+            mock.patch.object(reciprocals, "_REPAID_BY", dict.fromkeys(reciprocals._REPAID_BY, 1)),
+        ):
+            return build(kernel, facts)
+
+    backend.build_stored, backend.stored_key = build_eagerly, lambda: (*key(), "eager")
     return backend
 
 
