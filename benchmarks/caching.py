@@ -66,11 +66,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--on", default="cpu")
+    parser.add_argument("--publish", action="store_true", help="write the table into docs/performance.md")
     options = parser.parse_args()
     if unknown := {*options.names} - {*workloads.ALL} | {*options.on.split(",")} - {*BACKENDS}:
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
     for on in options.on.split(","):
-        print(study(on, options.names or list(workloads.UNLIKE)), end="\n\n", flush=True)
+        print(text := study(on, options.names or list(workloads.UNLIKE)), end="\n\n", flush=True)
+        if options.publish:
+            harness.publish(f"caching-{on}", f"{text}\n\n{harness.processor()}.")
 
 
 if __name__ == "__main__":

@@ -154,12 +154,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.calls")
     parser.add_argument("backend", choices=_LENGTHS)
     parser.add_argument("words", nargs="*", help='only the calls that contain one of these, or "launches"')
+    parser.add_argument("--publish", action="store_true", help="write the table into docs/performance.md")
     options = parser.parse_args()
 
     def wanted(texts: Any) -> list[str]:
         return [text for text in texts if any(word in text for word in options.words or [""])]
 
-    print((on_cpu if options.backend == "cpu" else on_cuda)(wanted))
+    print(text := (on_cpu if options.backend == "cpu" else on_cuda)(wanted))
+    if options.publish:
+        harness.publish(f"calls-{options.backend}", text)
 
 
 if __name__ == "__main__":

@@ -167,7 +167,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--on", default="cpu", choices=list(BACKENDS))
+    parser.add_argument("--publish", action="store_true", help="write the table into docs/performance.md")
     options = parser.parse_args()
     os.environ["CUDA_CACHE_DISABLE"] = "1"
     name, settings = BACKENDS[options.on]
-    print(table(ka.backend(name, **settings), options.names or SHAPES))
+    print(text := table(ka.backend(name, **settings), options.names or SHAPES))
+    if options.publish:
+        harness.publish(f"growth-{options.on}", f"{text}\n\n{harness.processor()}.")

@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--on", default="cpu", choices=list(PEERS))
     parser.add_argument("--size", choices=["tiny", "cpu", "gpu"])
     parser.add_argument("--seconds", type=float, default=1, help="to spend timing each application")
-    parser.add_argument("--publish", action="store_true", help="write the table into docs/performance.md")
+    parser.add_argument("--publish", action="store_true", help="write the table into docs/applications.md")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:  # So that every side compiles.
         os.environ.update(KA_CACHE_DIR=folder, CUPY_CACHE_DIR=folder, CUDA_CACHE_DISABLE="1")
@@ -32,7 +32,8 @@ def main() -> None:
     hardware = f"{harness.processor()}, " * backend.capabilities.serial_groups + backend.description
     print(text := f"On {hardware}.\n\n{report(results, PEERS[options.on][0])}")
     if options.publish:
-        harness.publish(f"applications-{options.on}", text)
+        width = f"-{32 * backend.capabilities.sub_group_size}" if options.on == "cpu" else ""
+        harness.publish(options.on + width, text, harness.PAGE.with_name("applications.md"))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ PEERS = {
     "cuda": ("CUDA C", sides.CudaC),
     **dict.fromkeys(("intel", "pocl", "nvidia"), ("OpenCL C", sides.OpenCLC)),
 }
+UNTUNED = {"gridding", "stereo", "watershed"}
+"""Written after the compiler was tuned. Take one out of this set if it ever prompts a change."""
 _LEAST_ROUNDS = 3
 
 
@@ -85,14 +87,13 @@ def report(results: dict[str, Result], peer: str) -> str:
         "our compile, s",
         "theirs, s",
     ]
-    rows = [
-        [
-            name + "*" * ALL[name].IRREGULAR,
-            ALL[name].FIELD,
-            *(figure(time, 1e3) for time in result.best),
-            *map(figure, (result.ratio, *result.compiling)),
-        ]
-        for name, result in results.items()
-    ]
-    mean = figure(harness.geometric_mean(result.ratio for result in results.values()))
-    return harness.table(header, [*rows, ["geometric mean", "", "", "", mean, "", ""]])
+    rows = []
+    for label, is_untuned in ("geometric mean", False), ("that of the untuned", True):
+        chosen = {name: result for name, result in results.items() if (name in UNTUNED) == is_untuned}
+        for name, result in chosen.items():
+            times = (figure(time, 1e3) for time in result.best)
+            others = map(figure, (result.ratio, *result.compiling))
+            rows.append([name + "*" * ALL[name].IRREGULAR, ALL[name].FIELD, *times, *others])
+        if mean := harness.geometric_mean(result.ratio for result in chosen.values()):
+            rows.append([label, "", "", "", figure(mean), "", ""])
+    return harness.table(header, rows)

@@ -113,16 +113,16 @@ def assemble(like: Any, parts: Sequence[Any]) -> Any:
 
 
 def template_of(like: Any) -> Template:
-    if isinstance(like, np.number | np.bool_):
-        like = _one_object(type(like), like.tobytes())
+    if isinstance(like, np.generic) and like.dtype.kind in "biufc":
+        like = _one_object(like.dtype.char, like.tobytes())
     both = like, parts_of(like)
     return lambda: both
 
 
 @functools.lru_cache
-def _one_object(cls: type, data: bytes) -> Any:
+def _one_object(code: str, data: bytes) -> Any:
     """A launch tests a constant far sooner by its identity than by its bits."""
-    return np.frombuffer(data, cls)[0]
+    return np.frombuffer(data, code)[0]
 
 
 def stored_type(like: Any) -> Any:

@@ -62,8 +62,8 @@ def _peak(block: ir.Block) -> int:
         for node in block:
             now = next(clock)
             used = [arg for arg in node.args if not (isinstance(arg, ir.Const | ir.Param) or arg in uniform)]
-            for thing in (*used, node.var) if isinstance(node, ir.Read) else used:
-                spans.setdefault(thing.var if isinstance(thing, ir.Read) else thing, [0, now])[1] = now
+            for value in [node] if isinstance(node, ir.Read) else used:
+                spans.setdefault(value.var if isinstance(value, ir.Read) else value, [0, now])[1] = now
             if isinstance(node, ir.Op) and not used:
                 uniform.add(node)
             elif isinstance(node, ir.Assign):
