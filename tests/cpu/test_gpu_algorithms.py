@@ -1,6 +1,7 @@
 """The methods that algorithms choose on a GPU, at sizes that the debug backend is too slow for."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -16,6 +17,10 @@ from kernelconformance.kernels import test_algorithm_sizes as sizes
     [
         (sizes.test_sort_rows_of_each_length, {"_sort_locally", "_scan_counts", "_move_together"}),
         (sizes.test_reduce_rows_of_each_length, {"_fold_together"}),
+        (
+            functools.partial(sizes.test_totals_of_a_few_blocks_cold_and_warm, dtype=np.float32),
+            {"_fold_together"},
+        ),
         (sizes.test_search_for_many_values, {"_search_together"}),
     ],
 )

@@ -55,3 +55,11 @@ def test_totals_of_rows(gpu, updaters, shape, most, dtype):
     row_sums(gpu)(out, ka.asarray(gpu, x), ndrange=shape)
     assert (ka.to_numpy(out) == x.sum(1, dtype=dtype)).all()
     assert len(updaters) <= most
+
+
+def test_the_host_folds_a_totals_last_level_also_in_a_replay(gpu):
+    x = ka.asarray(gpu, np.arange(600, dtype=np.int32))
+    for step in range(12):
+        x[:1].fill(step)
+        gpu.launched.clear()
+        assert ka.reduce(np.add, x) == 599 * 300 + step and len(gpu.launched) == 1

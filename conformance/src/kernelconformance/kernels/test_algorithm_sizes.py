@@ -7,6 +7,7 @@ import pytest
 
 import kernelabstractions as ka
 
+from .._compare import assert_same
 from .._device import require
 from .test_algorithms import Affine, affine_maps, awkward, compose, composed
 
@@ -106,3 +107,20 @@ def test_frequent_calls_see_new_data(device, rng):
         ):
             assert np.array_equal(ka.to_numpy(actual), expected)
         assert ka.searchsorted(ka.sort(x), int(top) // 2) == np.sort(host).searchsorted(top // 2)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.float32])
+def test_totals_of_a_few_blocks_cold_and_warm(device, rng, dtype):
+    host = rng.integers(-3, 9, 4500).astype(dtype)
+    x = device.put(host)
+    for _ in range(3 + 20 * device.capabilities.compiled):
+        assert_same(ka.reduce(operator.add, x), host.sum(dtype=dtype))
+        assert_same(x.sum(), host.sum())
+        assert_same(ka.reduce(min, x), host.min())
+    if dtype is np.float32:
+        x.fill(-0.0)
+        assert np.signbit(ka.reduce(operator.add, x)) and not np.signbit(ka.reduce(np.add, x))
+        x[:1].fill(np.inf)
+        x[-1:].fill(-np.inf)
+        with np.errstate(all="raise"):
+            assert np.isnan(ka.reduce(np.add, x))

@@ -61,7 +61,7 @@ class CudaBackend(QueuedBackend[Stream]):
         self.unused_modules: deque[Any] = deque()
         super().__init__(checked(driver.cuDeviceTotalMem, context.device))
         if self.capabilities.pinned_memory:
-            self.host_pool = Pool(self._pinned, lambda handle: None, self.make_room, _SMALL_DOWNLOAD)
+            self.host_pool = Pool(self._pinned, lambda handle: None, self.make_room, 64 * _SMALL_DOWNLOAD)
         # A launch orders its arrays itself, and needs them no longer than its caller has them.
         self.converter.adopt = Adoptions(functools.partial(_interop.adopt, self), _libraries.state_reader).get
 

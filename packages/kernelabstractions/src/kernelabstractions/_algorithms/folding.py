@@ -31,6 +31,12 @@ def is_among(op: Any, known: tuple[Any, ...]) -> bool:
     return id(op) in map(id, known)
 
 
+def arithmetic_ufunc(op: Any) -> np.ufunc | None:
+    """The one that does to NumPy's numbers what `op` does, if their order is of no account."""
+    ufunc: Any = np.add if op is operator.add else np.multiply if op is operator.mul else op
+    return ufunc if is_among(ufunc, (np.add, np.multiply, *SYMMETRIC)) else None
+
+
 def associative(op: Any, like: Any) -> Any:
     """`op`, or one to take its place. It refuses a ufunc or builtin that cannot fold in a tree."""
     if not callable(op):

@@ -24,7 +24,16 @@ from .columns import (
     template_of,
 )
 from .elementwise import delivered, identity, result_of, result_type, room_for, write
-from .folding import SYMMETRIC, associative, is_among, needs_identity, on_python_ints, tree, widened
+from .folding import (
+    SYMMETRIC,
+    arithmetic_ufunc,
+    associative,
+    is_among,
+    needs_identity,
+    on_python_ints,
+    tree,
+    widened,
+)
 from .lines import Lines, Runs, enough_items, lines_of
 from .teams import teams_for
 
@@ -35,6 +44,7 @@ __kernel_inbounds__ = True
 _BATCH = 8
 """Values that an item loads together, and folds as a tree. Odd runs spread over a cache's sets."""
 _LONGEST_RUN, _UPPER_RUN = 16 * _BATCH + 1, 4 * _BATCH + 1
+_HOST_BYTES = 1 << 14
 
 
 @ki.replayed
@@ -63,8 +73,34 @@ def mapreduce(
     final, wide = widened(associative(op, like), like)
     if type(given) is int and not isinstance(init, float | complex | np.generic):
         op = on_python_ints(op)
+    if axis is init is out is None and type(final) is type(wide):
+        if (total := total_with_host(backend, f, op, columns, shape, wide)) is not None:
+            return total
     folded = reduce_columns(backend, f, op, columns, shape, axis, init, wide, out)
     return delivered(backend, out, narrowed(backend, folded, final, wide))
+
+
+def total_with_host(
+    backend: ki.Backend, f: Any, op: Any, columns: list[Column], shape: Shape, like: Any
+) -> Any:
+    """The fold of all values, if the host can take a GPU's last level: that is quicker than a launch."""
+    ufunc = arithmetic_ufunc(op := associative(op, like))
+    if not (ufunc and isinstance(like, np.number)) or backend.capabilities.serial_groups:
+        return None
+    axes = memory_order(next(column for column in columns if column.arrays()), shape, range(len(shape)))
+    lines = lines_of(columns, shape, axes, like, f)
+    teams = teams_for(backend, lines, commutes=True)
+    if not (teams and 1 < teams.blocks <= _HOST_BYTES // like.itemsize):
+        return None
+    totals, start = lines.scratch(backend, teams.blocks), start_of(op, like, None, False)
+    teams.fold(backend, totals, op, lines, None)
+    on_host = backend.on_host(ki.to_numpy, totals.columns[0].parts[0])
+    return backend.on_host(_last_level, ufunc, on_host, start and start()[0])
+
+
+@np.errstate(all="ignore")
+def _last_level(ufunc: np.ufunc, totals: Any, start: Any) -> Any:
+    return ufunc.reduce(totals, dtype=totals.dtype, initial=start)
 
 
 def narrowed(backend: ki.Backend, column: Column, final: Any, wide: Any) -> Column:

@@ -12,7 +12,7 @@ from .._algorithms.columns import prepare, scalar_of
 from .._algorithms.elementwise import delivered, identity
 from .._algorithms.folding import associative, ufunc_types
 from .._algorithms.prefix import scan_columns
-from .._algorithms.reduction import reduce_columns
+from .._algorithms.reduction import reduce_columns, total_with_host
 from .views import broadcast_to
 
 __kernel_library__ = True
@@ -154,6 +154,10 @@ def reduce(
         _require_out(out, tuple(n for k, n in enumerate(shape) if k not in axes_of(a, axis)))
         column = reduce_columns(backend, cast_to(wide), function, columns, shape, axis, start, None, out)
         return delivered(backend, out, column)
+    if axis is start is out is None and result == wide and not keepdims:
+        total = total_with_host(backend, cast_to(wide), function, columns, shape, wide.type(0))
+        if total is not None:
+            return total
     folded = reduce_columns(backend, cast_to(wide), function, columns, shape, axis, start).result()
     return finish(folded, result, a, axis, out, keepdims)
 

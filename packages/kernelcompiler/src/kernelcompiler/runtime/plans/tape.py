@@ -26,7 +26,7 @@ _NUMBERS = int, float, complex
 _PLAIN = frozenset(
     (*_NUMBERS, bool, str, bytes, range, NoneType, EllipsisType, np.ufunc, MethodDescriptorType)
 )
-_FEW_BYTES, _SPARE_BYTES = 64, 1 << 20
+_FEW_BYTES, _SPARE_BYTES = 1 << 14, 1 << 20
 _BYTE = np.dtype(np.uint8)
 _WRITEABLE = 0x400
 _PARTS, _OF_STRUCTURES = ("element", "item", "attribute", "cell"), ("has_type", "count", "length")
