@@ -288,6 +288,9 @@ def check_a_refused_module_shows_the_log(gpu):
 
 
 def second_gpu():
+    from cuda.bindings import driver
+
+    driver.cuPointerGetAttribute = lambda *args: (0, 0)  # As in cuda-bindings 13.2 to 13.4.
     gpu = ka.get_backend(SimpleNamespace(__dlpack__=None, __dlpack_device__=lambda: (2, 1)))
     theirs = SimpleNamespace(__cuda_array_interface__=ka.ones(gpu, 8).__cuda_array_interface__)
     double(ka.get_backend(theirs))(theirs, ndrange=8)

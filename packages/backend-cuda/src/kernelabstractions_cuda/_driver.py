@@ -1,6 +1,8 @@
 """Calling NVIDIA's driver: its errors as exceptions, and one device's primary context."""
 
 import contextlib
+import ctypes
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -49,11 +51,19 @@ def version() -> str:
     return f"{major}.{minor // 10}"
 
 
+@functools.cache
+def raw_function(name: str) -> Callable[..., int]:
+    """One of the driver's, without the bindings. It takes ctypes' values, and returns the status."""
+    address = checked(driver.cuGetProcAddress, name.encode(), OLDEST_VERSION, 0)
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+
+
 def device_holding(address: int) -> int | None:
     """None if the driver does not know the address. It takes no context."""
-    ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    status, device = driver.cuPointerGetAttribute(ordinal, address)
-    return None if status else int(device)
+    ordinal, device = int(driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL), ctypes.c_int()
+    # cuda-bindings 13.2 to 13.4 give 0 for every device.
+    status = raw_function("cuPointerGetAttribute")(ctypes.byref(device), ordinal, ctypes.c_uint64(address))
+    return None if status else device.value
 
 
 @contextlib.contextmanager

@@ -6,21 +6,13 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from cuda.bindings import driver
-
 from kernelcompiler.lowered import Launch
 
-from ._driver import OLDEST_VERSION, checked
+from ._driver import raw_function
 
 # A CUlaunchConfig: the grid, the block, dynamic shared memory, the stream, and no attributes.
 _CONFIGURATION = struct.Struct("7IPPI4x")
 _END, _BUFFER_POINTER, _BUFFER_SIZE = range(3)  # CU_LAUNCH_PARAM_*
-
-
-@functools.cache
-def _launch_kernel() -> Callable[..., int]:
-    address = checked(driver.cuGetProcAddress, b"cuLaunchKernelEx", OLDEST_VERSION, 0)
-    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
 
 class Blocks:
@@ -52,6 +44,7 @@ class Calls:
             self._blocks.of(stream),
             _CONFIGURATION.pack(*self._shape, stream, 0, 0),
         )
-        call = functools.partial(_launch_kernel(), configuration, self._blocks.function, None, extra)
+        launch = raw_function("cuLaunchKernelEx")
+        call = functools.partial(launch, configuration, self._blocks.function, None, extra)
         self.by_stream[stream] = both = block, call
         return both
