@@ -1,6 +1,6 @@
 """Races whole applications, with default settings, against Numba, CUDA C or OpenCL C.
 
-python -m benchmarks.applications [--on cpu|cuda|intel|pocl|nvidia] [--size SIZE] [--publish] [NAME ...]
+python -m benchmarks.applications [--on cpu|cuda|intel|pocl|nvidia] [--avx2] [--publish] [NAME ...]
 """
 
 import argparse
@@ -8,9 +8,18 @@ import os
 import sys
 import tempfile
 
+import llvmlite.binding as llvm
+
 from .. import harness
 from . import ALL
 from .race import PEERS, open_backend, race, report
+
+
+def hide_avx512() -> None:
+    """Both sides ask llvmlite what the processor has."""
+    features = llvm.get_host_cpu_features()
+    features.update({name: False for name in features if name.startswith(("avx512", "avx10"))})
+    llvm.get_host_cpu_features = lambda: features
 
 
 def main() -> None:
@@ -18,9 +27,12 @@ def main() -> None:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--on", default="cpu", choices=list(PEERS))
     parser.add_argument("--size", choices=["tiny", "cpu", "gpu"])
+    parser.add_argument("--avx2", action="store_true", help="on cpu, keep AVX-512 from both sides")
     parser.add_argument("--seconds", type=float, default=1, help="to spend timing each application")
     parser.add_argument("--publish", action="store_true", help="write the table into docs/applications.md")
     options = parser.parse_args()
+    if options.avx2:
+        hide_avx512()
     with tempfile.TemporaryDirectory() as folder:  # So that every side compiles.
         os.environ.update(KA_CACHE_DIR=folder, CUPY_CACHE_DIR=folder, CUDA_CACHE_DISABLE="1")
         backend = open_backend(options.on)
