@@ -84,7 +84,7 @@ def main() -> None:
             rows.append([label, *compare(run, options.seconds)])
             print(*rows[-1], sep="  ", file=sys.stderr)
     header = ["program", "launches", "ms", "in kernels, ms", "µs a launch", "cost of a profile"]
-    hardware = f"{harness.processor()}, " * backend.capabilities.serial_groups + backend.description
+    hardware = f"{harness.processor()}, " * (options.on == "cpu") + backend.description
     print(text := f"On {hardware}.\n\n{harness.table(header, rows)}")
     if options.publish:
         harness.publish(f"profiling-{options.on}", text)

@@ -41,7 +41,7 @@ def main() -> None:
         for name in options.names or ALL:
             results[name] = race(ALL[name], backend, PEERS[options.on][1], size, options.seconds)
             print(name, f"{results[name].ratio:.2f}", file=sys.stderr)
-    hardware = f"{harness.processor()}, " * backend.capabilities.serial_groups + backend.description
+    hardware = f"{harness.processor()}, " * (options.on == "cpu") + backend.description
     print(text := f"On {hardware}.\n\n{report(results, PEERS[options.on][0])}")
     if options.publish:
         width = f"-{32 * backend.capabilities.sub_group_size}" if options.on == "cpu" else ""

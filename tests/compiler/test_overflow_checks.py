@@ -52,6 +52,14 @@ def total_of_32_bits(i, narrow, wide, n):
     return total
 
 
+def total_of_many_distances(i, narrow, wide, n):
+    total = 0
+    for a in range(20):
+        for b in range(7):
+            total += abs(np.int32(np.uint8(narrow[a + b])) - np.int32(np.uint8(narrow[i + b])))
+    return total
+
+
 def product_of_32_bits(i, narrow, wide, n):
     return int(narrow[i]) * int(narrow[i + 1]) + i
 
@@ -87,7 +95,7 @@ def small_generator(i, narrow, wide, n):
 @pytest.mark.parametrize(
     "function",
     [
-        *(index_arithmetic, counters, total_of_32_bits, product_of_32_bits),
+        *(index_arithmetic, counters, total_of_32_bits, total_of_many_distances, product_of_32_bits),
         *(unmasked_hash, hash_with_a_mask_from_the_launch, masked_hash, small_generator),
     ],
 )

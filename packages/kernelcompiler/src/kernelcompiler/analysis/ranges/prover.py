@@ -115,6 +115,8 @@ class Prover:
             known[key] = proof = self._prove(claim, (), 0)
             if proof is not None and self._steps < self._effort - _MANY_STEPS and holds(proof):
                 self._hard[claim] = proof, len(self.facts), contexts[-1]
+            elif self._steps <= 0 and not holds(proof) and (coarse := _without_cases(claim)) != claim:
+                known[key] = cheaper(proof, self.prove(coarse))
         return known[key]
 
     @contextlib.contextmanager
@@ -197,6 +199,14 @@ class Prover:
             if (total := both(total, proof)) is None:
                 break
         return total
+
+
+def _without_cases(claim: Polynomial) -> Polynomial:
+    """A claim that implies this one. Each `abs` in a sum doubles a search, where its interval may do."""
+    for monomial, factor in claim.terms.items():
+        if len(monomial) == 1 and (atom := monomial[0]).cases:
+            claim = claim.plus(Polynomial.of(atom) - atom.interval[factor < 0], -factor)
+    return claim
 
 
 def _shortlist(bounds: list[Bound]) -> list[Bound]:
