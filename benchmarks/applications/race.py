@@ -20,8 +20,8 @@ PEERS = {
     "cuda": ("CUDA C", sides.CudaC),
     **dict.fromkeys(("intel", "pocl", "nvidia"), ("OpenCL C", sides.OpenCLC)),
 }
-UNTUNED = {"gridding", "stereo", "watershed"}
-"""Written after the compiler was tuned. Take one out of this set if it ever prompts a change."""
+HELD_OUT = {"gridding", "stereo", "watershed"}
+"""Written after the compiler was tuned, so they have a mean of their own."""
 _LEAST_ROUNDS = 3
 
 
@@ -88,8 +88,8 @@ def report(results: dict[str, Result], peer: str) -> str:
         "theirs, s",
     ]
     rows = []
-    for label, is_untuned in ("geometric mean", False), ("that of the untuned", True):
-        chosen = {name: result for name, result in results.items() if (name in UNTUNED) == is_untuned}
+    for label, is_held_out in ("geometric mean", False), ("that of these three", True):
+        chosen = {name: result for name, result in results.items() if (name in HELD_OUT) == is_held_out}
         for name, result in chosen.items():
             times = (figure(time, 1e3) for time in result.best)
             others = map(figure, (result.ratio, *result.compiling))
