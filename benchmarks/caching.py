@@ -22,7 +22,7 @@ _CACHES = "KA_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"
 _ALGORITHMS = {
     "reduce": functools.partial(ka.reduce, operator.add),
     "scan": functools.partial(ka.scan, operator.add),
-    "sort": ka.sort,
+    "argsort": ka.argsort,
 }
 
 

@@ -1,4 +1,4 @@
-"""Import time, the first call with a cold and a warm cache, and how compile time grows."""
+"""Import time, and the first call with a cold and a warm cache."""
 
 import importlib.util
 import os
@@ -7,9 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import kernelabstractions as ka
-
-from .. import growth, harness
+from .. import harness
 from ..harness import figure, ratio
 
 # Each script prints a time. It runs alone, so that nothing else has been imported.
@@ -155,5 +153,4 @@ def study(peers: list[str]) -> str:
                 None,
             )
     rows = [[name, figure(c, 1e3), figure(w, 1e3), figure(ratio(c, w))] for name, (c, w) in times.items()]
-    start_up = harness.table(["start-up, ms", "empty cache", "warm cache", "gain"], rows)
-    return f"{start_up}\n\n{growth.table(ka.backend('cpu'))}"
+    return harness.table(["start-up, ms", "empty cache", "warm cache", "gain"], rows)
