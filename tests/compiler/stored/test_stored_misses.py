@@ -1,92 +1,27 @@
-"""Versions on disk: a later process skips the translation, and never gets what it would not have compiled.
-
-Most tests stand in for a process by loading their modules anew, for a new backend.
-"""
+"""Versions on disk are never stale: a change to what one depends on is a miss."""
 
 import ctypes
 import dataclasses
 import functools
-import gc
 import inspect
-import linecache
 import math
 import os
 import pickle
 import platform
-import subprocess
 import sys
-import textwrap
-import time
-import types
-import warnings
-import weakref
 
 import numpy as np
 import pytest
+from stand_in_processes import POINT
 
 import kernelabstractions as ka
-import kernelinterface as ki
 from kernelabstractions_debug import DebugBackend, with_passes
-from kernelcompiler import Target, front
-from kernelcompiler.runtime import cache, stored
+from kernelcompiler import Target
+from kernelcompiler.runtime import cache
 from kernelcompiler.signature import pins
 
 pytestmark = pytest.mark.stores_versions
 
-HEAD = """\
-import abc, collections, ctypes, dataclasses, enum, functools, math, operator, typing
-import numpy as np
-import kernelabstractions as ka, kernelinterface as ki
-"""
-
-
-class Processes:
-    def __init__(self, folder, monkeypatch):
-        self.folder, self.monkeypatch, self.translations = folder, monkeypatch, 0
-        monkeypatch.setenv("KA_CACHE_DIR", str(folder / "cache"))
-        monkeypatch.setattr(cache, "_IMPORTED", time.time() + 3600)
-        for name in ("translate", "result_of"):
-            monkeypatch.setattr(front, name, self._counted(getattr(front, name)))
-
-    def _counted(self, function):
-        def counted(*args):
-            self.translations += 1
-            return function(*args)
-
-        return counted
-
-    def load(self, text, name="program"):
-        path, module = self.folder / f"{name}.py", types.ModuleType(name)
-        path.write_text(HEAD + textwrap.dedent(text))
-        linecache.checkcache(str(path)), linecache.cache.pop(str(path), None)
-        module.__file__, self.translations = str(path), 0
-        with pytest.MonkeyPatch.context() as patch:  # Dataclasses look for it there.
-            patch.setitem(sys.modules, name, module)
-            exec(compile(path.read_text(), str(path), "exec", dont_inherit=True), vars(module))
-        return module
-
-    def run(self, library, expression, backend=None):
-        """What a kernel makes of an expression over another module, `lib`, and whether it was a hit."""
-        helper = self.load(library, "lib")
-        program = self.load(f"@ka.kernel\ndef k(out):\n    out[ka.index()] = {expression}")
-        program.lib, backend = helper, backend or with_passes()
-        out = ka.zeros(backend, 1, np.float64)
-        try:
-            program.k(backend)(out, ndrange=1)
-            return float(ka.to_numpy(out)[0]), not self.translations
-        except (ki.CompileError, IndexError) as error:
-            return str(error), not self.translations
-
-    def entries(self):
-        return sorted(self.folder.glob("cache/*/*"))
-
-
-@pytest.fixture
-def processes(tmp_path, monkeypatch):
-    return Processes(tmp_path, monkeypatch)
-
-
-POINT = "@dataclasses.dataclass{}\nclass P:\n    x: int\n    y: int = {}\n"
 SHADE = "class Shade(enum.{}):\n    DARK = {}\n    LIGHT = 4\n"
 
 # In each library, $ is first the one text and then the other.
@@ -244,17 +179,6 @@ def test_a_list_that_grows_while_it_is_compiled_for_leaves_no_entry(processes):
     assert not processes.entries()
 
 
-def test_a_deeply_nested_kernel_is_stored(processes):
-    library = "def f(x):\n" + "".join(
-        f"    {'el' * (n > 0)}if x == {n + 1}: return {n}\n" for n in range(150)
-    )
-    library += "    return 7"
-    assert [processes.run(library, "lib.f(out[0])", DebugBackend()) for _ in range(2)] == [
-        (7, False),
-        (7, True),
-    ]
-
-
 @pytest.mark.parametrize("order", [(True, False), (False, True)])
 def test_a_patch_that_our_own_code_reads_holds_in_its_process_alone(processes, order):
     for patched in order:
@@ -361,167 +285,6 @@ def test_a_plugins_build_is_always_called_and_its_source_counts(processes, monke
     cache._source_digest.cache_clear()
 
 
-SCALE = """
-@ka.kernel
-def k(a, n: ka.Static):
-    a[ka.index()] += n
-"""
-
-
-@pytest.mark.filterwarnings("ignore::kernelinterface.RecompileWarning")
-def test_many_versions_stand_side_by_side_and_each_is_found_in_a_few_reads(processes, monkeypatch):
-    cases = [(dtype, n) for dtype in (np.int32, np.float32) for n in range(8)]
-    kernel, backend = processes.load(SCALE).k, with_passes()
-    for dtype, n in cases:
-        kernel(backend)(np.zeros(4, dtype), n, ndrange=4)
-    kernel, backend, reads, read = processes.load(SCALE).k, with_passes(), [], cache.read
-    monkeypatch.setattr(cache, "read", lambda key: reads.append(key) or read(key))
-    for dtype, n in reversed(cases):
-        kernel(backend)(a := np.zeros(100, dtype), n, ndrange=100)
-        assert (a == n).all()
-    assert not processes.translations and len(reads) <= 3 * len(cases)
-
-
-def test_a_full_path_of_the_tree_still_takes_the_newest(processes, monkeypatch):
-    monkeypatch.setattr(stored, "_MAX_DEPTH", 1)
-    assert [processes.run(f"N = {n}", "lib.N") for n in (1, 2, 2)] == [(1, False), (2, False), (2, True)]
-    assert len(processes.entries()) == 1
-
-
-def test_arrays_that_a_compile_would_refuse_are_refused(processes):
-    text = "@ka.kernel\ndef k(a, b):\n    a[ka.index()] = b[ka.index() + 1]"
-    a, b, other = np.zeros(8), np.zeros(8), DebugBackend()
-    processes.load(text).k(with_passes())(a, b, ndrange=7)
-    with pytest.raises(ki.RaceError):
-        processes.load(text).k(with_passes())(a, a, ndrange=7)
-    with pytest.raises(IndexError):
-        processes.load(text).k(with_passes())(a, b, ndrange=8)
-    with pytest.raises(ValueError, match="read-only"):
-        processes.load(text).k(with_passes())(np.broadcast_to(a, 8), b, ndrange=7)
-    processes.load(text).k(other)(ka.asarray(other, a), ka.asarray(other, b), ndrange=7)
-    with pytest.raises(TypeError, match="but the kernel runs on"):
-        processes.load(text).k(DebugBackend())(ka.asarray(other, a), ka.asarray(other, b), ndrange=7)
-
-
-def test_guards_from_the_disk_watch_this_processs_objects(processes):
-    text = (
-        POINT.format("", 1)
-        + "    def f(self): return self.y\n@ka.kernel\ndef k(a): a[0] = P(0).f() + N\nN = 0"
-    )
-    for hits in (False, True):
-        module, backend, a = processes.load(text), with_passes(), np.zeros(1)
-        module.k(backend)(a, ndrange=1)
-        assert (a[0], not processes.translations) == (1, hits)
-    module.P.f = processes.load("def f(self): return 5", "other").f
-    module.k(backend)(a, ndrange=1)
-    assert a[0] == 5
-    module.N = 10
-    module.k(backend)(a, ndrange=1)
-    assert a[0] == 15
-
-
-def versions_and_warnings(processes, text, launch, count):
-    module, backend = processes.load(text), with_passes()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for turn in range(count):
-            launch(module, backend, turn)
-    versions = backend.launcher(module.k.function, module.k.options).versions
-    return [version.inspect("ir") for version in versions], [str(each.message) for each in caught]
-
-
-def rebind(module, backend, turn):
-    module.T = turn
-    module.k(backend)(a := np.zeros(1), ndrange=1)
-    assert a[0] == turn
-
-
-@pytest.mark.parametrize(
-    ("text", "launch", "versions", "warned"),
-    [
-        ("@ka.kernel\ndef k(a): a[0] = T", rebind, 2, 0),
-        ("@ka.kernel\ndef k(a): a[0] = ki.static(T)", rebind, 12, 1),
-    ],
-    ids=["changing", "static"],
-)
-def test_hits_make_the_history_that_compiles_made(processes, text, launch, versions, warned):
-    cold = versions_and_warnings(processes, text, launch, 12)
-    assert tuple(map(len, cold)) == (versions, warned)
-    assert versions_and_warnings(processes, text, launch, 12) == cold
-    assert not processes.translations
-
-
-def test_a_number_is_a_constant_until_it_has_changed_in_this_process(processes):
-    text = "@ka.kernel\ndef k(a): a[0] = T"
-    (changing, _), _ = versions_and_warnings(processes, text, rebind, 2)
-    (steady,), _ = versions_and_warnings(processes, text, lambda *given: rebind(*given[:2], 1), 1)
-    assert "entry('T'" in changing and "entry('T'" not in steady
-
-
-def test_a_version_that_assumes_nothing_is_only_taken_once_assumptions_have_kept_failing(
-    processes, monkeypatch
-):
-    monkeypatch.setattr("kernelcompiler.runtime.history._MAX_ASSUMING", 1)
-    text = "@ka.kernel\ndef k(a, n): a[ka.index() + n] = 1"
-
-    def launch(module, backend, turn):
-        module.k(backend)(np.zeros(8), (1, -5)[turn], ndrange=2)
-
-    cold, _ = versions_and_warnings(processes, text, launch, 2)
-    assert versions_and_warnings(processes, text, launch, 2)[0] == cold and not processes.translations
-    (fresh,), _ = versions_and_warnings(processes, text, lambda *given: launch(*given[:2], 1), 1)
-    assert " index " in cold[1] and fresh not in cold
-
-
-REPORTING = """
-class Shade(enum.Enum):
-    DARK = 1
-
-class Point(typing.NamedTuple):
-    x: int
-    shade: Shade
-
-class Lost(Exception):
-    def __init__(self, at):
-        super().__init__(f"lost at {at}")
-        self.at = at
-
-@ka.kernel
-def k(a):
-    print(Point(ka.index(), Shade.DARK), Shade.DARK)
-    if not a[0]:
-        raise Lost(Point(ka.index(), Shade.DARK))
-"""
-
-
-def test_a_hit_reports_with_this_processs_classes_and_keeps_none_alive(processes, capsys):
-    seen, backends = [], [DebugBackend(), DebugBackend()]
-    for backend in backends:
-        module = processes.load(REPORTING)
-        with pytest.raises(module.Lost) as caught:
-            module.k(backend)(ka.zeros(backend, 1, np.int32), ndrange=1)
-            ka.synchronize(backend)
-        assert type(caught.value.at) is module.Point and caught.value.at.shade is module.Shade.DARK
-        seen.append((str(caught.value), capsys.readouterr().out))
-    assert seen[0] == seen[1] and "Point(x=0, shade=<Shade.DARK: 1>)" in seen[0][1]
-    assert not processes.translations
-    watched = [weakref.ref(thing) for thing in (module.Point, module.Shade, module.Lost, module.k.function)]
-    del module, caught
-    gc.collect()
-    assert [each() for each in watched] == [None] * 4
-
-
-def test_algorithms_and_the_types_of_results_hit(processes):
-    text = "class Pair(typing.NamedTuple):\n    a: float\n    b: int\ndef f(x): return Pair(x * 2, 1)"
-    for hits in (False, True):
-        module, backend = processes.load(text), DebugBackend()
-        x = ka.asarray(backend, np.arange(5, dtype=np.float32))
-        assert float((x * 2 + 1).sum()) == 25
-        result = backend.result_of(module.f, (np.float32(1),))
-        assert type(result) is module.Pair and type(result.a) is np.float32
-        assert (not processes.translations) == hits
-
-
 @pytest.mark.parametrize("damage", ["truncated", "no pickle", "a folder"])
 def test_a_damaged_entry_is_a_miss(processes, damage):
     processes.run("", "1")
@@ -533,77 +296,6 @@ def test_a_damaged_entry_is_a_miss(processes, damage):
     else:
         entry.unlink(), entry.mkdir()
     assert [processes.run("", "1") for _ in range(2)] == [(1, False), (1, damage != "a folder")]
-
-
-SCRIPT = """
-import hashlib, sys, numpy as np, kernelabstractions as ka, lib
-from kernelcompiler.runtime import cache
-cache._edited_since_import = lambda package: False
-backend = ka.backend(sys.argv[1])
-
-@ka.kernel
-def k(out, a, p):
-    i = ka.index()
-    out[i] = lib.f(a[i + p.x]) + lib.TABLE[i % 2] * (lib.NAME in lib.NAMES)
-
-out, a = ka.zeros(backend, 64, np.float32), ka.asarray(backend, np.ones(64, np.float32))
-k(backend)(out, a, lib.P(0), ndrange=64)
-print(float(out.sum()))
-try:
-    k(backend)(out, a, lib.P(1), ndrange=64)
-    ka.synchronize(backend)
-except IndexError as error:
-    print(error)
-stages = "front", "passes.shared", "passes.pipeline", "analysis"
-loaded = [stage for stage in stages if f"kernelcompiler.{stage}" in sys.modules]
-for stage in ("ir", "llvm"):
-    print(hashlib.sha256(k(backend).inspect(out, a, lib.P(0), ndrange=64, stage=stage).encode()).hexdigest())
-print(loaded)
-"""
-LIBRARY = HEAD + POINT.format("", 0) + "TABLE = np.float32([0, 2])\nNAME, NAMES = 'a', ('a', 'b')\n"
-LIBRARY += "def f(x): return np.exp(x - 1) if math.floor(x) in {1, 2, 3} else x"
-
-
-@pytest.mark.parametrize(("name", "together"), [("cpu", 2), ("opencl", 1)])
-def test_real_processes(tmp_path, name, together):
-    try:
-        ka.backend(name)
-    except ki.BackendError as error:
-        pytest.skip(str(error))
-    (tmp_path / "lib.py").write_text(LIBRARY)
-    (tmp_path / "main.py").write_text(SCRIPT)
-
-    def start(seed):
-        env = {**os.environ, "KA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONHASHSEED": str(seed)}
-        command = [sys.executable, "-B", "main.py", name]
-        return subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True)
-
-    cold = [child.communicate()[0].splitlines() for child in [*map(start, range(together))]]
-    *warm, loaded = start(3).communicate()[0].splitlines()
-    assert warm[0] == "128.0" and "index 64 is out of bounds" in warm[1]
-    assert [lines[:-1] for lines in cold] == [warm] * together and loaded == "[]"
-
-
-def test_a_version_for_long_rows_is_not_taken_where_a_compile_would_specialise(processes):
-    text, cpu = "@ka.kernel\ndef k(a): a[ka.index()] = 1", type(ka.backend("cpu"))
-    seen = []
-    for shape in [(64, 64), (80, 100), (2000, 3)]:
-        a = np.zeros((shape[0], 200))[:, : shape[1]]
-        code = processes.load(text).k(cpu()).inspect(a, ndrange=shape, stage="ir")
-        seen.append((code, not processes.translations))
-    assert seen[1] == (seen[0][0], True) and seen[2][0] != seen[0][0]
-
-
-def test_a_version_that_divides_is_not_taken_where_a_compile_would_not(processes):
-    text, cpu = (
-        "@ka.kernel\ndef k(a, b, n): a[ka.index()] = b[(ka.index() + n) % len(b)]",
-        type(ka.backend("cpu")),
-    )
-    far, near = (
-        processes.load(text).k(cpu()).inspect(np.zeros(9), np.zeros(9), n, ndrange=9, stage="ir")
-        for n in (100, 1)
-    )
-    assert " mod " in far and " mod " not in near
 
 
 def test_a_copy_from_a_pickle_hits_and_its_modules_promise_counts(processes):
