@@ -18,7 +18,6 @@ from . import harness, workloads
 from .harness import figure, ratio
 from .passes import BACKENDS
 
-_CACHES = "KA_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"
 _ALGORITHMS = {
     "reduce": functools.partial(ka.reduce, operator.add),
     "scan": functools.partial(ka.scan, operator.add),
@@ -53,7 +52,7 @@ def compile_times(on: str, names: list[str]) -> dict[str, float]:
 
 def study(on: str, names: list[str]) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        env = {variable: f"{folder}/{variable}" for variable in _CACHES}
+        env = harness.caches_in(folder)
         cold, warm = (harness.isolated(compile_times, on, names, env=env) for _ in range(2))
     rows = [
         [name, figure(cold[name], 1e3), figure(warm[name], 1e3), figure(ratio(cold[name], warm[name]))]

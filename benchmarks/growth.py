@@ -13,7 +13,6 @@ import textwrap
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 
@@ -149,17 +148,15 @@ def _seconds(shape: Shape, size: int, backend: ka.Backend) -> float:
     return time.perf_counter() - start
 
 
-def table(backend: ka.Backend, names: Iterable[str] = SHAPES) -> str:
-    """The first call at two sizes, with an empty cache. In proportion, the last column is at most 4."""
+def table(backend: ka.Backend, names: Iterable[str]) -> str:
+    """The first call at two sizes. In proportion, the last column is at most 4."""
     rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        with mock.patch.dict(os.environ, KA_CACHE_DIR=folder):
-            _seconds(SHAPES["gathers"], 2, backend)
-            for name in names:
-                shape = SHAPES[name]
-                small, large = (_seconds(shape, size, backend) for size in shape.sizes)
-                times = harness.figure(small, 1e3), harness.figure(large, 1e3), harness.figure(large / small)
-                rows.append([name, str(shape.sizes[0]), *times])
+    _seconds(SHAPES["gathers"], 2, backend)
+    for name in names:
+        shape = SHAPES[name]
+        small, large = (_seconds(shape, size, backend) for size in shape.sizes)
+        times = harness.figure(small, 1e3), harness.figure(large, 1e3), harness.figure(large / small)
+        rows.append([name, str(shape.sizes[0]), *times])
     return harness.table(["first call", "count", "ms", "with four times as many", "ratio"], rows)
 
 
@@ -169,8 +166,9 @@ if __name__ == "__main__":
     parser.add_argument("--on", default="cpu", choices=list(BACKENDS))
     parser.add_argument("--publish", action="store_true", help="write the table into docs/performance.md")
     options = parser.parse_args()
-    os.environ["CUDA_CACHE_DISABLE"] = "1"
     name, settings = BACKENDS[options.on]
-    print(text := table(ka.backend(name, **settings), options.names or SHAPES))
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(harness.caches_in(folder), CUDA_CACHE_DISABLE="1")
+        print(text := table(ka.backend(name, **settings), options.names or SHAPES))
     if options.publish:
         harness.publish(f"growth-{options.on}", f"{text}\n\n{harness.processor()}.")

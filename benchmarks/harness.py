@@ -47,6 +47,12 @@ def isolated(function: Callable[..., Any], *args: Any, env: Mapping[str, str] | 
         return json.loads(result.read_text())
 
 
+def caches_in(folder: str) -> dict[str, str]:
+    """The environment that moves our disk cache, the drivers' and CuPy's into a folder."""
+    variables = "KA_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "CUPY_CACHE_DIR"
+    return {variable: f"{folder}/{variable}" for variable in variables}
+
+
 def geometric_mean(ratios: Iterable[float | None]) -> float | None:
     known = [ratio for ratio in ratios if ratio is not None]
     return statistics.geometric_mean(known) if known else None

@@ -34,8 +34,7 @@ def main() -> None:
     if options.avx2:
         hide_avx512()
     with tempfile.TemporaryDirectory() as folder:  # So that every side compiles.
-        os.environ.update(KA_CACHE_DIR=folder, CUPY_CACHE_DIR=folder, CUDA_CACHE_DISABLE="1")
-        os.environ.update(POCL_CACHE_DIR=folder, PYOPENCL_NO_CACHE="1")
+        os.environ.update(harness.caches_in(folder), CUDA_CACHE_DISABLE="1", PYOPENCL_NO_CACHE="1")
         backend = open_backend(options.on)
         size = options.size or ("cpu" if backend.capabilities.serial_groups else "gpu")
         results = {}

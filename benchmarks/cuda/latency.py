@@ -56,7 +56,7 @@ def first_call():
 def latency():
     ours, theirs, foreign = launch_times()
     with tempfile.TemporaryDirectory() as folder:
-        caches = {"KA_CACHE_DIR": f"{folder}/ours", "CUDA_CACHE_PATH": f"{folder}/driver"}
+        caches = harness.caches_in(folder)
         cold, warm = (harness.isolated(first_call, env=caches) for _ in range(2))
     rows = [
         ("launch with three arrays", f"{harness.figure(ours, 1e6)} µs"),
