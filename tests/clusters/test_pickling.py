@@ -88,7 +88,7 @@ def test_bound_and_compiled_kernels_and_wrapped_functions(sent):
     assert out.tolist() == [1, 3, 5]
     sent("compiled")(out, numgroups=3)
     assert out.tolist() == [0, 2, 4]
-    assert "store" in sent("compiled").inspect(out, stage="ir").lower()
+    assert "  store " in sent("compiled").inspect(out, stage="ir")
     assert sent("function")(np.arange(3)).tolist() == [1014, 1015, 1016]
 
 

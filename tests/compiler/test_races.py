@@ -358,7 +358,7 @@ def test_a_launch_whose_items_meet_does_not_slow_the_next():
     bound = PLAIN["flattened"][0](with_passes(lambda kernel, _: seen.append(kernel) or kernel))
     for width in (1, 7):
         bound(np.zeros(8 * N, np.int64), width, ndrange=(4, 5))
-    assert ["atomic" in ir.to_text(kernel) for kernel in seen] == [True, False]
+    assert ["atomic" in ir.to_text(kernel, bare=True) for kernel in seen] == [True, False]
 
 
 @case(ATOMIC, args=(np.arange(N) % 3,))
@@ -451,7 +451,7 @@ def test_arrays_that_stop_interleaving_get_atomics(views):
     bound = bump_both(with_passes(lambda kernel, _: seen.append(kernel) or kernel))
     for a, b in (x[:, :2], x[:, 2:4]), views(x):
         bound(a, b, ndrange=a.shape)
-    assert ["atomic" in ir.to_text(kernel) for kernel in seen] == [False, True]
+    assert ["atomic" in ir.to_text(kernel, bare=True) for kernel in seen] == [False, True]
 
 
 def test_packed_records_may_be_passed_twice():

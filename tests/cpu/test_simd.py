@@ -17,6 +17,7 @@ import kernelinterface as ki
 from kernelabstractions_cpu import CpuBackend, _jit
 from kernelabstractions_cpu._executable import CpuProgram
 from kernelabstractions_debug import with_passes
+from kernelcompiler import ir
 from kernelcompiler.passes import simd
 from kernelcompiler.writers.simd import write
 
@@ -336,7 +337,7 @@ def _brighten(out, a, gain):
 def test_only_floats_that_may_not_fit_are_checked():
     bound, out, a = _brighten(variant("host")), np.zeros((3, 2), np.uint8), np.uint8([3, 253])
     text = _brighten(variant("none")).inspect(out, a, np.float32(2), ndrange=2, stage="ir")
-    assert text.count("check") == 2
+    assert sum(isinstance(node, ir.Check) for node in ir.walk(ir.parse(text).body)) == 2
     bound(out, a, np.float32(np.inf), ndrange=2)
     assert out.tolist() == [[255, 255], [128, 253], [130, 255]]
     with pytest.raises(ValueError, match="NaN"):

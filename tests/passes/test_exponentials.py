@@ -17,5 +17,5 @@ def test_only_float32_uses_the_instruction(dtype, count):
     backend = offline.ptx()
     x = ka.allocate(backend, 64, dtype)
     text = grow(backend).inspect(x, x, ndrange=64, stage="ir")
-    assert text.count("hardware_exp2") == count
+    assert text.count(" = hardware_exp2 ") == count
     assert " = exp " not in text

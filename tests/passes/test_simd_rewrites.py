@@ -154,7 +154,7 @@ def test_a_loop_along_each_items_row_runs_in_strips(lower, assert_ir):
 @pytest.mark.parametrize("obstacle", ["store @a, 7, %x", "fence", "check false", "leave %k"])
 def test_a_load_is_not_made_early_past_an_obstacle(lower, obstacle):
     kernel, *_ = lower(f"{IN_REGIONS} strip-mining", f"{ROWS}    {obstacle}\n")
-    assert "transfer" not in ir.to_text(kernel)
+    assert "transfer" not in ir.to_text(kernel, bare=True)
 
 
 @pytest.mark.needs_pass("interleaved-access")
@@ -181,7 +181,7 @@ def test_an_items_neighbouring_stores_become_one_transfer(lower, assert_ir):
     """
     assert_ir(lower(f"{IN_REGIONS} interleaved-access", before).kernel, after)
     with_gap = before.replace("%at, 1\n", "%at, 2\n", 1)
-    assert "transfer" not in ir.to_text(lower(f"{IN_REGIONS} interleaved-access", with_gap).kernel)
+    assert "transfer" not in ir.to_text(lower(f"{IN_REGIONS} interleaved-access", with_gap).kernel, bare=True)
 
 
 @pytest.mark.needs_pass("speculation", "store-clustering")
