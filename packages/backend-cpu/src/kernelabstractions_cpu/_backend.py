@@ -29,7 +29,7 @@ _WORTH_ALIGNING = 1 << 15
 class CpuBackend(StoringBackend[CpuProgram]):
     dlpack_device_types = _loans.DLPACK_HOST
     dispatcher = NativeDispatcher
-    target = Target(routines=True, any_atomics=True)
+    target = Target(routines=True, any_atomics=True, array_loops=True)
 
     def __init__(self, device: int = 0) -> None:
         threads = _cores.thread_count()

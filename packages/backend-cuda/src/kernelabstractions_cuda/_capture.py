@@ -60,6 +60,8 @@ class Captures:
             raise _refusal("a launch on this backend's own arrays, captured tables included,")
         if program.lowered.arguments.indirect:
             raise _refusal("a launch with more than 4 KB of arguments")
+        if program.lowered.heap:
+            raise _refusal("a launch whose temporary arrays need the backend's pool")
         for memory, written in zip(memories, program.writes):
             memory.announce(written)
         with self._lock:

@@ -87,11 +87,18 @@ class Execution:
                 return lambda item: item.fence(self.clock)
             case ir.Renew():
                 return functools.partial(self.memory.renew, node.buffer)
+            case ir.Allocate():
+                return functools.partial(self._allocate, node)
             case ir.Return():
                 return _exit
             case ir.Load() | ir.Store() | ir.Atomic():
                 return self.memory.accessor(node)
         ir.refuse(node, "the interpreter")
+
+    def _allocate(self, node: ir.Allocate, item: Item, count: int) -> None:
+        if count * node.buffer.element.size > ir.MAX_TRACED_BYTES:
+            self._fail(node.no_room(), item, count)
+        self.memory.allocate(node.buffer, item, count)
 
     def _report(self, site: ir.Site, item: Item, *numbers: ir.Number) -> None:
         if site.error is None:

@@ -47,8 +47,8 @@ class Usage:
                 self.grains[node.buffer] = min(self.grains[node.buffer], node.type.size)
 
 
-def _undefined(buffer: ir.Buffer) -> bytearray:
-    return bytearray([JUNK_BYTE]) * (buffer.length * buffer.element.size)
+def _undefined(buffer: ir.Buffer, count: int = 0) -> bytearray:
+    return bytearray([JUNK_BYTE]) * ((count if buffer.is_temporary else buffer.length) * buffer.element.size)
 
 
 class LaunchMemory:
@@ -99,6 +99,10 @@ class LaunchMemory:
         if self._renewals[buffer, item] > self._renewals[buffer]:
             self._renewals[buffer] += 1
             self._reset(buffer, _undefined(buffer), defined=False)
+
+    def allocate(self, buffer: ir.Buffer, item: Item, count: int) -> None:
+        data = _undefined(buffer, count)
+        item.private = (item.private or {}) | {buffer: (data, bytearray(len(data)))}
 
     def fill(self, node: ir.Fill, values: Sequence[ir.Number]) -> None:
         run = b"".join(to_bytes(value, arg.type) for value, arg in zip(values, node.args))

@@ -108,7 +108,7 @@ def _khronos(hardware: khronos.Hardware, text: Callable[[khronos.Code], str]) ->
             lambda survey: explanation.simt.find(survey, code.lowered),
         )
 
-    target = dataclasses.replace(hardware.target(), any_atomics=True)
+    target = dataclasses.replace(hardware.target(), any_atomics=True, array_loops=True)
     return OfflineBackend(target, hardware.capabilities(), write)
 
 
@@ -124,7 +124,9 @@ def llvm(features: Collection[str], threads: int = 8) -> OfflineBackend:
             lambda survey: explanation.cpu.find(survey, scheduled, len(scheduled.rivals)),
         )
 
-    return OfflineBackend(Target(routines=True, any_atomics=True), machine.capabilities(), write)
+    return OfflineBackend(
+        Target(routines=True, any_atomics=True, array_loops=True), machine.capabilities(), write
+    )
 
 
 def _refuse(what: str) -> NoReturn:

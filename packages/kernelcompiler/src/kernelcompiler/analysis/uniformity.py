@@ -153,7 +153,7 @@ class Uniformity(Propagation[_Fact]):
             return _storable(self._fact(node.args[0]))
         if isinstance(node, ir.Index):
             return _UNIFORM[max(map(self.level, node.args[:2]))]
-        if isinstance(node, ir.Leader):
+        if isinstance(node, ir.Leader | ir.Across):
             return _UNIFORM[Level.VECTOR]
         if isinstance(node, ir.Count | ir.Ballot):
             return _UNIFORM[Level.GROUP if isinstance(node, ir.Count) else Level.SUB_GROUP]

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from .. import ir
 from ..diagnostics import traceback_text
 from . import convert, kinds, namespaces
 from .context import Context
-from .values import Array, Number, Place, PyValue, Records, i64, now
-
-Indices: TypeAlias = Sequence[ir.Value]
+from .values import Array, Indices, Number, Place, PyValue, Records, i64, now
 
 
 def allocate(
@@ -87,6 +85,16 @@ def view(array: Array, shape: Sequence[ir.Value], move: Callable[[Place], Place]
 
 def with_shape(array: Array, shape: Sequence[ir.Value], **changes: Any) -> Array:
     return view(array, shape, lambda place: place, **changes)
+
+
+def transposed(array: Array | Records, order: Sequence[int]) -> Any:
+    def permute(values: tuple[ir.Value, ...]) -> tuple[ir.Value, ...]:
+        return (*(values[axis] for axis in order), *values[len(order) :])
+
+    def change(plain: Array) -> Array:
+        return view(plain, permute(plain.shape), lambda place: place._replace(strides=permute(place.strides)))
+
+    return each_field(array, len(order), change)
 
 
 def offset_of(cx: Context, place: Place, indices: Indices) -> ir.Value:
@@ -172,14 +180,3 @@ def require_writeable(cx: Context, array: Array) -> None:
         raise cx.error(
             f"cannot write to `{array.name}`: {array.const}", "Write to another array, or to a .copy()."
         )
-
-
-def visit_all(
-    cx: Context, shape: Sequence[ir.Value], body: Callable[[Indices], None], outer: Indices = ()
-) -> None:
-    """Loops over every index of `shape`. The body must not assign variables."""
-    if len(outer) == len(shape):
-        return body(outer)
-    loop = cx.builder.emit(ir.For(i64(0), shape[len(outer)], []))
-    with cx.builder.inside(loop.blocks[0]), cx.going_on():
-        visit_all(cx, shape, body, (*outer, loop))

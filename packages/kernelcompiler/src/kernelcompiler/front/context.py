@@ -24,6 +24,9 @@ Environment: TypeAlias = dict[Key, PyValue]
 Draft: TypeAlias = ir.Template | ir.Value
 """A template with run-time numbers standing in it, where it will have slots."""
 
+Bound: TypeAlias = Source | int
+"""An integer that the host can work out at each launch."""
+
 Prune: TypeAlias = Callable[[Environment], None]
 """Removes the variables that are dead at a join. Only statements have one."""
 
@@ -148,6 +151,12 @@ class Context:
         """For the `Read` of a joined variable, the code that assigned it."""
         self.nominal_lengths: dict[ir.Value, Known] = {}
         """What some run-time lengths are, unless an array's end cuts them short: n for `a[i : i + n]`."""
+        self.slices: dict[ir.Value, tuple[ir.Value | None, ...]] = {}
+        """For the length of a slice that may be cut short: its start, stop and step, and the axis's length."""
+        self.limits: dict[ir.Value, Bound] = {}
+        """What the launch shows that some run-time lengths cannot exceed."""
+        self.temporaries: dict[ir.Buffer, tuple[ir.Var, Bound | None]] = {}
+        """For each, a variable with the number of its elements, and a bound on that."""
         self.carried: set[ir.Value] = set()
         """The Python floats that a loop has carried. See `single`."""
         self.loop_depth = 0

@@ -11,8 +11,7 @@ from ..ir import templates
 from ..signature import ARGS, FUNCTION, ONE_ITEM, Example, Source
 from . import arrays, calls, control, convert, host, host_arrays, kinds, launch, text
 from .context import Context, Ended, NeedsDecision, NeedsTrace, NotStatic, bind
-from .relocate import SMALL
-from .values import Choice, Number, Origin, Partial, PyFunction, PyValue, Tuple, descendants, describe
+from .values import SMALL, Choice, Number, Origin, Partial, PyFunction, PyValue, Tuple, descendants, describe
 
 _T = TypeVar("_T")
 
@@ -131,7 +130,7 @@ def _check_room(cx: Context, kernel: ir.Kernel) -> None:
     totals = {ir.Space.LOCAL: 0, ir.Space.PRIVATE: 0}
     for buffer in ir.buffers(kernel):
         # Small arrays end up in registers.
-        if buffer.space is ir.Space.LOCAL or buffer.length > 2 * SMALL:
+        if buffer.space is ir.Space.LOCAL or 2 * SMALL < buffer.length < ir.UNSIZED:
             totals[buffer.space] += buffer.length * buffer.element.size
     for space, nbytes in totals.items():
         arrays.require_room(

@@ -10,12 +10,13 @@ from typing import Any, TypeAlias, TypeVar
 
 from .. import ir
 from ..signature import Pinned, same
-from . import joins, kinds, static, structs
+from . import extents, joins, kinds, static, structs
 from .context import Context, Edge, Ended, Environment, Frame, Key
 from .joins import Path
 from .literals import Literals, common_kind
-from .relocate import SMALL, Relocation
+from .relocate import Relocation
 from .values import (
+    SMALL,
     Array,
     Captured,
     Choice,
@@ -290,9 +291,6 @@ class Merge:
         return not is_own or len(owners) != 1 or isinstance(owners[0], Struct)
 
     def _array(self, path: Path, arrays: dict[int, Array]) -> Reader:
-        if path in self.relocation.refused:
-            hint = "Allocate it before the loop, or give each variable its own .copy()."
-            return self.conflict(path, "keeps an array that the next iteration would overwrite", hint)
         first = next(iter(arrays.values()))
         shape = [
             self._extent((*path, "extent", axis), {n: (a, a.shape[axis]) for n, a in arrays.items()})
@@ -340,15 +338,22 @@ class Merge:
         return value
 
     def _extent(self, path: Path, found: dict[int, tuple[Array, ir.Value]]) -> Callable[[], ir.Value]:
-        """Small arrays of one length on every path still count as that long."""
-        read = self._integer(path, found)
-        known = static.common_length(self.cx, (extent for _, extent in found.values()))
-        if not isinstance(self.signature[path], ir.Var) or known is None or known.const.value > SMALL:
+        """Arrays of one length on every path still count as that long, and a bound on all still holds."""
+        cx, read = self.cx, self._integer(path, found)
+        if not isinstance(self.signature[path], ir.Var):
             return read
-        self.signature[(*path, "nominal")] = known
+        known = static.common_length(cx, (extent for _, extent in found.values()))
+        known = known if known and known.const.value <= SMALL else None
+        limits = [extents.limit(cx, extent) for _, extent in found.values()]
+        most = None if self.is_loop and len(set(limits)) > 1 else extents.largest(limits)
+        self.signature[(*path, "nominal")] = known, most
 
         def read_nominal() -> ir.Value:
-            self.cx.nominal_lengths[extent := read()] = known
+            extent = read()
+            if known:
+                cx.nominal_lengths[extent] = known
+            if most is not None:
+                cx.limits[extent] = most
             return extent
 
         return read_nominal
@@ -357,7 +362,12 @@ class Merge:
         found = {n: (array, self._pinned(value)) for n, (array, value) in found.items()}
         first = next(iter(found.values()))[1]
         older = any(array.birth < self.start for array, _ in found.values())
-        if all(value is first for _, value in found.values()) and (older or ir.is_leaf(first)):
+        is_made = any(place.buffer.is_temporary for array, _ in found.values() for place in array.places)
+        if is_made and ir.is_leaf(first):
+            is_same = all(extents.same(self.cx, first, value) for _, value in found.values())
+        else:
+            is_same = all(value is first for _, value in found.values())
+        if is_same and (older or ir.is_leaf(first)):
             if not isinstance(first, ir.Const) or self.storage.stays(path, first):
                 self.signature[path] = first
                 return lambda: first

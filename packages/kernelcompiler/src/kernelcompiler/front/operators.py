@@ -31,7 +31,6 @@ from . import (
 )
 from .context import Context
 from .values import (
-    NONE,
     Array,
     Captured,
     Choice,
@@ -318,22 +317,19 @@ def in_place(cx: Context, name: str, left: PyValue, right: PyValue) -> PyValue:
     if not isinstance(left, Array):
         return binary(cx, name, left, right)
     arrays.require_writeable(cx, left)
-
-    def combine(old: PyValue, operand: PyValue) -> PyValue:
-        return same_kind(cx, binary(cx, name, old, operand), left)
-
-    def unrolled(target: Array, operand: PyValue = right) -> PyValue:
-        return updates.of_array(cx, target, lambda one: copying.assign(cx, one, combine(one, operand)))
-
-    def looped(target: Array, operand: PyValue = right) -> PyValue:
-        copying.update(cx, target, operand, combine)
-        return NONE
-
-    if name == "matmul" or not (kind_of(right) or isinstance(right, Array)):
-        unrolled(left)
+    combine = combiner(cx, name, left)
+    if name == "matmul":
+        updates.of_array(cx, left, lambda one: copying.assign(cx, one, combine(one, right)))
     else:
-        small.unrolled_or_looped(cx, [left, right] if isinstance(right, Array) else [left], unrolled, looped)
+        copying.update(
+            cx, left, [small.as_operand(cx, right) if small.is_array_like(right) else right], combine
+        )
     return left
+
+
+def combiner(cx: Context, name: str, target: Array) -> "copying.Combine":
+    """What `target op= operand` makes of an old value."""
+    return lambda old, operand: same_kind(cx, binary(cx, name, old, operand), target)
 
 
 def same_kind(cx: Context, result: PyValue, out: Array) -> PyValue:
@@ -359,7 +355,8 @@ def truth(cx: Context, value: PyValue) -> ir.Value:
         case Constant() if not any(structs.user_method(cx, value, name) for name in ("__bool__", "__len__")):
             return ir.const(ir.BOOL, bool(value.value))
         case Array() | Records():
-            if isinstance(value, Records) or np.prod(small.shape_of(cx, value)) != 1:
+            size = static.peek(cx, arrays.size_of(cx, value.shape))
+            if isinstance(value, Records) or not size or size.const.value != 1:
                 raise cx.error(
                     "the truth value of an array is ambiguous", "Use .any() or .all(), or `is None`."
                 )

@@ -6,20 +6,19 @@ to it at run time. An array that only one variable refers to can also move to th
 spares a run-time choice between buffers. Nothing else moves, so aliasing is exactly Python's.
 """
 
+import contextlib
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
 import kernelinterface as ki
 
 from .. import ir
-from .values import Array, Place, descendants, i64, now
+from . import extents, temporaries
+from .values import SMALL, Array, Place, descendants, i64, now
 
 if TYPE_CHECKING:
     from .joins import Path
     from .merge import Merge
-
-SMALL = 64
-"""The most elements in a small array."""
 
 
 class _Move(NamedTuple):
@@ -39,7 +38,7 @@ class Relocation:
     def __init__(self, merge: "Merge", arrays: dict["Path", dict[int, Array]]) -> None:
         """Plans the moves, and changes `arrays` to what they are afterwards."""
         self.merge, self.cx = merge, merge.cx
-        self.refused: set[Path] = set()
+        self._arrays = {path: list(found.values()) for path, found in arrays.items()}
         self._moves: list[list[_Move]] = [[] for _ in merge.edges]
         self._conditions: list[ir.Block] = [[] for _ in merge.edges]
         # An array that is in one buffer on every path gains nothing by moving.
@@ -72,13 +71,18 @@ class Relocation:
             birth = self.cx.births.get(buffer, 0)
             must = self.merge.is_loop and number > 0 and birth > self.merge.start
             may = path in self._varied and birth > self.merge.floor and users[buffer] == 1
-            is_small = buffer.length <= SMALL * array.kind.width
-            if is_small and (must or (may and _is_as_made(array, place))):
+            if not _is_small(buffer):  # Moving it takes a loop, so it must not happen on every trip.
+                may &= number == 0 if self.merge.is_loop else self._is_new(path)
+            if must or (may and _is_as_made(array, place)):
                 options += self._move(number, path, here, place)
             else:
-                self.refused.update([path] * must)
                 options.append(_Option(self._is_in(array, buffer), place))
         return array if tuple(place for _, place in options) == array.places else self._choose(array, options)
+
+    def _is_new(self, path: "Path") -> bool:
+        """Whether each path has made its own array."""
+        buffers = (place.buffer for array in self._arrays[path] for place in array.places)
+        return all(self.cx.births.get(buffer, 0) > self.merge.start for buffer in buffers)
 
     def _move(self, number: int, path: "Path", here: dict["Path", Array], place: Place) -> list[_Option]:
         buffer, options = place.buffer, []
@@ -115,17 +119,21 @@ class Relocation:
         )
 
     def _home(self, owner: "Path", like: ir.Buffer) -> ir.Buffer:
-        homes, key = self.merge.storage.homes, (owner, like.element, like.length, like.shape)
-        if key not in homes:
+        homes = self.merge.storage.homes
+        key = (owner, like.element, like.length, like.shape) if _is_small(like) else (owner, like.element)
+        if key not in homes and _is_small(like):
             homes[key] = ir.Buffer(like.name, ir.Space.PRIVATE, like.element, like.length, shape=like.shape)
             self.cx.births[homes[key]] = now()
+        elif key not in homes:
+            homes[key] = temporaries.new_buffer(self.cx, like.name, like.element)
         return homes[key]
 
     def emit(self, number: int) -> None:
         """All reads come before all writes, since homes can swap their contents."""
         builder = self.cx.builder
         builder.block += self._conditions[number]
-        moves = self._moves[number]
+        moves = [move for move in self._moves[number] if _is_small(move.home)]
+        self._emit_long([move for move in self._moves[number] if not _is_small(move.home)])
         changed = dict.fromkeys(move.home for move in moves if move.source is not move.home)
         staged = {home: [ir.Var(home.element) for _ in range(home.length)] for home in changed}
         for condition, source, home in moves:
@@ -139,9 +147,32 @@ class Relocation:
             for offset, var in enumerate(variables):
                 builder.emit(ir.Store(home, i64(offset), builder.read(var)))
 
+    def _emit_long(self, moves: list[_Move]) -> None:
+        cx, moves = self.cx, [move for move in moves if move.source is not move.home]
+        homes = {move.home for edge in self._moves for move in edge}
+        others = {move.source: None for edge in self._moves for move in edge if move.source not in homes}
+        most = extents.largest(temporaries.limit(cx, source) for source in others) if others else None
+        limits = {source: temporaries.limit(cx, source) for source in others}
+        for position, (condition, source, home) in enumerate(moves):
+            if any(earlier.home is source for earlier in moves[:position]):
+                spare = temporaries.new_buffer(cx, source.name, source.element)
+                with cx.builder.when(condition):
+                    temporaries.copy_buffer(cx, spare, source, most)
+                moves[position] = _Move(condition, spare, home)
+        for condition, source, home in moves:
+            with contextlib.nullcontext() if condition is ir.TRUE else cx.builder.when(condition):
+                temporaries.copy_buffer(cx, home, source, limits.get(source, most))
+            cx.temporaries[home] = cx.temporaries[home][0], most
+
+
+def _is_small(buffer: ir.Buffer) -> bool:
+    return buffer.length <= 2 * SMALL
+
 
 def _is_as_made(array: Array, place: Place) -> bool:
     """Whether it has its buffer's own layout. Others would need addresses that are chosen at run time."""
-    expected = (0, *ki.layouts.c_strides(place.buffer.shape, array.kind.width))
     actual = tuple(getattr(value, "value", None) for value in (place.offset, *place.strides))
+    if place.buffer.is_temporary:
+        return actual[0] == 0 and actual[-1] == array.kind.width
+    expected = (0, *ki.layouts.c_strides(place.buffer.shape, array.kind.width))
     return actual == expected and place.buffer.element is array.kind.stored

@@ -14,8 +14,11 @@ from . import (
     choices,
     control,
     expressions,
+    gathers,
     indexing,
     names,
+    operators,
+    row_updates,
     sequences,
     static,
     subscripts,
@@ -97,13 +100,27 @@ def _assign(cx: Context, node: ast.Assign | ast.AnnAssign) -> None:
     targets = node.targets if isinstance(node, ast.Assign) else [node.target]
     if len(targets) == 1 and isinstance(targets[0], ast.Subscript | ast.Attribute):
         if way := _way_to(targets[0], node.value):
-            with updates.marking(cx) as update:
-                value = _evaluate_along(cx, node.value, way, update)
-                with update.part():
-                    return assign(cx, targets[0], value)
+            return _assign_update(cx, targets[0], node.value, way)
     value = expressions.evaluate(cx, node.value)
     for target in targets:
         assign(cx, target, value)
+
+
+def _assign_update(
+    cx: Context, target: ast.Subscript | ast.Attribute, node: ast.expr, way: set[ast.expr]
+) -> None:
+    undo = control.checkpoint(cx)
+    with updates.marking(cx) as update:
+        value = _evaluate_along(cx, node, way, update)
+        with update.part():
+            assign(cx, target, value)
+        if not (isinstance(value, Array) and isinstance(target, ast.Subscript) and update.is_quiet()):
+            return
+        if not row_updates.applies(cx, target, node, update.has_loops()):
+            return
+        update.nodes.clear()
+    undo()
+    row_updates.assign(cx, target, node)
 
 
 def _operands(node: ast.expr) -> list[ast.expr]:
@@ -157,6 +174,9 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
     if isinstance(target, ast.Attribute):
         return _update(cx, node, attributes, owner, target.attr)
     key = expressions.evaluate(cx, target.slice)
+    if isinstance(owner, Array) and gathers.is_advanced(key):
+        operand, name = expressions.evaluate(cx, node.value), expressions.OPERATORS[type(node.op)]
+        return gathers.update(cx, owner, key, [operand], operators.combiner(cx, name, owner))
     if isinstance(owner, Array | Records):
         owner, is_element = indexing.select(cx, owner, choices.present(cx, key, deep=True))
         key = Tuple(()) if is_element else Constant(...)

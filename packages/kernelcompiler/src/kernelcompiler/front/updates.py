@@ -57,6 +57,7 @@ class Update:
         self.cx, self.start, self.env = cx, now(), dict(cx.env)
         self.nodes: ir.Block = []
         self.parts: set[ir.Node] = set()
+        self._last: set[ir.Node] = set()
         self.can_repeat = True
         self.temporaries: set[Key] = set()
         """The variables of objects that the parts made, whose values stay inside the scope."""
@@ -71,6 +72,7 @@ class Update:
         finally:
             self.nodes += nodes
         self.parts.update(nodes)
+        self._last = set(nodes)
         self.temporaries |= self.cx.env.keys() - env.keys()
         self.can_repeat &= self._is_unchanged(env)
 
@@ -79,7 +81,7 @@ class Update:
         touched = ir.summarise(inside)
         if not any(buffer.may_race for buffer in touched.read & touched.written):
             return
-        if not self.can_repeat or any(map(self._has_effect, ir.walk(inside))):
+        if not self.can_repeat or self.has_loops() or any(map(self._has_effect, ir.walk(inside))):
             return
         before = [node for node in self.nodes if node not in self.parts]
         written = ir.summarise(before).written
@@ -92,6 +94,15 @@ class Update:
         scope.position, self.nodes = cx.builder.position, [*before, scope]
         for key in self.temporaries:
             cx.env.pop(key, None)
+
+    def has_loops(self) -> bool:
+        return any(isinstance(node, ir.Each) for node in ir.walk([n for n in self.nodes if n in self.parts]))
+
+    def is_quiet(self) -> bool:
+        """Whether all that it does is to store in the last part, so that it may be compiled again."""
+        operands = [node for node in self.nodes if node not in self._last]
+        is_private = all(buffer.space is ir.Space.PRIVATE for buffer in ir.summarise(operands).written)
+        return is_private and self._is_quiet(operands)
 
     def _is_quiet(self, block: ir.Block) -> bool:
         is_seen = any(self._has_effect(node) or node.effects.marks for node in ir.walk(block))

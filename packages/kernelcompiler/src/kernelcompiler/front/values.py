@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType, GeneratorType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -19,6 +19,12 @@ if TYPE_CHECKING:
     from .scopes import Definition
 
 _T = TypeVar("_T")
+
+Shape: TypeAlias = Sequence[ir.Value]
+Indices: TypeAlias = Sequence[ir.Value]
+
+SMALL = 64
+"""The most elements in a small array."""
 
 
 # Without the methods that nothing uses, since making them would slow every first launch.

@@ -5,9 +5,10 @@
 # mypy: implicit-reexport
 
 from . import ops
+from .arrays import *
 from .builder import Builder
 from .collectives import *
-from .core import NODES, Block, Buffer, Kernel, Node, Space, Value, Var
+from .core import NODES, UNSIZED, Block, Buffer, Kernel, Node, Space, Value, Var
 from .effects import PURE, READS, WRITES, Effects
 from .fold import FALSE, TRUE, const
 from .lowered import *

@@ -9,8 +9,8 @@ Invariants, which `validate` checks:
 - A terminator, `Leave` or `Return`, is the last node of its block.
 
 Every node keeps its operands in `args` and its nested blocks in `blocks`, so passes can be generic.
-Nodes compare by identity. Their kinds are in `nodes` and `collectives`, and those that only some passes make
-in `lowered` and `simd`.
+Nodes compare by identity. Their kinds are in `nodes`, `collectives` and `arrays`, and those that only some
+passes make in `lowered` and `simd`.
 """
 
 import re
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from .validate import Rules
 
 Block: TypeAlias = list["Node"]
+
+UNSIZED = 1 << 48
+"""The `length` of a buffer whose real one is found as the kernel runs. No array has more bytes."""
 
 
 class Space(Enum):
@@ -64,6 +67,14 @@ class Buffer:
     """Whether items may meet in it: some access is not covered by the promise of `disjoint=True`."""
     is_roll: bool = False
     """Whether it is a local buffer of flags for who is live, which all read as 1 if every item is."""
+
+    @property
+    def is_unsized(self) -> bool:
+        return self.length == UNSIZED
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.space is Space.PRIVATE and self.is_unsized
 
 
 @dataclass(eq=False)
@@ -182,3 +193,5 @@ class Kernel:
     """
     threads: bool = False
     """Whether the body is that of a hardware thread, which has a group even if `group` is None."""
+    team: int = 1
+    """How many of these items, side by side along x, run one of the user's together. A power of two."""

@@ -7,7 +7,7 @@ from .core import Block, Buffer, Node, Value
 from .effects import PURE, READS, WRITES, Effects
 from .fold import const
 from .nodes import Const, For, If, Scope
-from .types import BOOL, F32, I32
+from .types import BOOL, I32
 
 if TYPE_CHECKING:
     from .validate import Rules
@@ -65,21 +65,6 @@ class Converged(Value):
 
     def check(self, rules: "Rules") -> None:
         rules.signature(BOOL)
-
-
-class Extreme(Value):
-    """The "min" or "max" of two F32, the args. It is NaN if either is, and either zero if both are zeros."""
-
-    __slots__ = ("op",)
-    effects = PURE
-
-    def __init__(self, op: str, a: Value, b: Value) -> None:
-        super().__init__(F32, (a, b))
-        self.op = op
-
-    def check(self, rules: "Rules") -> None:
-        rules.require(self.op in ("min", "max"), "it is a min or a max")
-        rules.signature(F32, F32, F32)
 
 
 class LoadVector(Value):

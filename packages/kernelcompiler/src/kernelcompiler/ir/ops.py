@@ -91,6 +91,9 @@ COMMUTATIVE = frozenset(
     ("add", "mul", "mulhi", "min", "max", "and", "or", "xor", "eq", "ne", "add_fits", "mul_fits")
 ) | frozenset(("int_add", "int_mul", "int_and", "int_or", "int_xor"))
 
+# What an accumulator can be combined by. On floats, "min" and "max" are those of `Extreme`.
+FOLDS = ("add", "mul", "min", "max", "and", "or", "xor")
+
 # "min" and "max" on floats store the operand only if it is less, or greater, than the element.
 # "cas" compares bits, and takes (expected, new). "load" takes no operand, and "store" gives 0.
 ATOMICS = ("add", "min", "max", "and", "or", "xor", "swap", "cas", "load", "store")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from . import ops
 from .core import Block, Buffer, Node, Space, Value
 from .effects import Effects
 from .nodes import Param
@@ -73,6 +74,21 @@ class Leader(Value):
         super().__init__(value.type, (value,))
 
     def check(self, rules: "Rules") -> None:
+        rules.operands(self.type)
+
+
+class Across(Value):
+    """Its operand, combined over all the items of a team by one of `ops.FOLDS`. They are all here."""
+
+    __slots__ = ("op",)
+    effects = Effects(waits_for_sub_group=True)
+
+    def __init__(self, op: str, value: Value) -> None:
+        super().__init__(value.type, (value,))
+        self.op = op
+
+    def check(self, rules: "Rules") -> None:
+        rules.require(self.op in ops.FOLDS, "unknown operation")
         rules.operands(self.type)
 
 

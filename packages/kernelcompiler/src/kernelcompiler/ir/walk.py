@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from . import ops
 from .builder import Builder
 from .core import Block, Buffer, Kernel, Node, Value, Var
-from .nodes import Assign, Const, Id, If, Leave, Op, Param, Read
+from .nodes import Assign, Const, Id, If, Leave, Load, Op, Param, Read
 from .simd import Declare
 from .sites import Site
 
@@ -95,7 +95,8 @@ class Rewriter:
         for node in block:
             if (written := builder.block) and written[-1].effects.terminates:
                 break
-            builder.position = node.position or builder.position
+            # A load with no position is the compiler's own, which the debug backend does not watch.
+            builder.position = node.position or (None if type(node) is Load else builder.position)
             result = self.node(node)
             if result is not None:
                 self.mapped[node] = result

@@ -9,7 +9,6 @@ import kernelinterface as ki
 
 from . import sums
 from .numpy_extras import inexact, inexact_type, summing_type
-from .primitives import by_size
 
 __kernel_library__ = True
 
@@ -33,18 +32,7 @@ def outer(a: Any, b: Any) -> Any:
 
 
 def vdot(a: Any, b: Any, /) -> Any:
-    def of_long(a: Any, b: Any) -> Any:
-        if a.size != b.size:
-            raise ValueError(f"vdot: the shapes {a.shape} and {b.shape} differ in size")
-        result = np.result_type(a, b)
-        wide = summing_type(result)
-        return result.type(
-            sums.of_terms(lambda k: wide(np.conjugate(a.flat[k])) * b.flat[k], a.size, wide(0))
-        )
-
-    return by_size(
-        lambda a, b: np.conjugate(np.ravel(a)) @ np.ravel(b), of_long, np.asarray(a), np.asarray(b)
-    )
+    return np.conjugate(np.ravel(a)) @ np.ravel(b)
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
@@ -53,25 +41,17 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if of_matrix and ord not in (None, "fro"):
         raise TypeError("np.linalg.norm of a matrix has only the Frobenius norm in a kernel")
     if ord in (None, 2, "fro"):
-        if axis is not None or keepdims:
-            return np.sqrt(_small_squares(x, axis, keepdims))
-        is_real_vector = x.dtype.kind == "f" and x.ndim == 1
-        return np.sqrt(x @ x if is_real_vector else by_size(_small_squares, _long_squares, x))
+        result = inexact_type(x)
+        if x.dtype.kind == "f" and x.dtype.itemsize > 2 and x.ndim == 1 and axis is None and not keepdims:
+            return np.sqrt(x @ x)
+        squares = sums.squared(x.astype(summing_type(result), copy=False)).sum(axis, keepdims=keepdims)
+        return np.sqrt(squares).astype(np.finfo(result).dtype, copy=False)
     sizes = abs(inexact(x))
     if math.isinf(ord):
         return (np.max if ord > 0 else np.min)(sizes, axis, keepdims=keepdims)
     if ord == 0:
         return (sizes != 0).astype(sizes.dtype).sum(axis, keepdims=keepdims)
     return (sizes**ord).sum(axis, keepdims=keepdims) ** (1 / ord)
-
-
-def _small_squares(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    return sums.squared(inexact(x)).sum(axis, keepdims=keepdims)
-
-
-def _long_squares(x: Any) -> Any:
-    result = inexact_type(x)
-    return np.finfo(result).dtype.type(sums.squares(x, summing_type(result)(0)))
 
 
 def _square(a: Any) -> Any:

@@ -25,6 +25,14 @@ def by_size(small: Any, long: Any, *arrays: Any) -> Any:
     """`small(*arrays)` if they are small arrays, else `long(*arrays)`. Both must give one type."""
 
 
+def tabulate(shape: Any, element: Any) -> Any:
+    """A new array of `element(*index)`, which fuses with its uses. That must write nothing, and not print."""
+
+
+def fold(ufunc: Any, dtype: Any, shape: Any, term: Any) -> Any:
+    """`term(*index)` combined over a shape, in any order, by a ufunc. With no identity, it must not be empty."""
+
+
 def shuffle(value: Any, lane: Any) -> Any:
     """Any value, as a lane below the width has it. Arbitrary if that lane is not live."""
 

@@ -9,7 +9,6 @@ import kernelinterface as ki
 
 from . import sums
 from .numpy_extras import inexact_type, is_exact, summing_type
-from .primitives import by_size
 
 __kernel_library__ = True
 
@@ -28,17 +27,11 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
 
 
 def var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
-    def of_small(a: Any) -> Any:
-        squares = sums.squared(a - mean(a, axis, keepdims=True)).sum(axis, keepdims=keepdims)
-        return squares / max(_count(a, axis) - ddof, 0)
-
-    def of_long(a: Any) -> Any:
-        result = inexact_type(a)
-        squares = sums.squares(a, mean(a, None, summing_type(result)))
-        return np.finfo(result).dtype.type(squares / max(a.size - ddof, 0))
-
     a = np.asarray(a)
-    return by_size(of_small, of_long, a) if axis is None and not keepdims else of_small(a)
+    result = inexact_type(a)
+    centre = mean(a, axis, summing_type(result), keepdims=axis is not None)
+    squares = sums.squared(a - centre).sum(axis, keepdims=keepdims)
+    return (squares / max(_count(a, axis) - ddof, 0)).astype(np.finfo(result).dtype, copy=False)
 
 
 def std(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:

@@ -11,9 +11,9 @@ from kernelinterface import Dim3, Geometry
 from .. import ir
 from .arguments import Arguments, Binding
 from .device import Device, atomic_kinds
-from .grid import Launch, ThreadTiling, plan
+from .grid import Heap, Launch, ThreadTiling, plan
 
-__all__ = ["Arguments", "Binding", "Device", "Launch", "Lowered", "ThreadTiling", "atomic_kinds"]
+__all__ = ["Arguments", "Binding", "Device", "Heap", "Launch", "Lowered", "ThreadTiling", "atomic_kinds"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Lowered:
     serial: bool
     """Whether one thread runs all the items of a group."""
     tiling: ThreadTiling
+    heap: Heap | None
     device: Device
     group_limits: Dim3
 

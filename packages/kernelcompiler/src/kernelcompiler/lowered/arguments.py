@@ -12,6 +12,8 @@ from .device import Device
 TICKET = ir.Param(ir.U32, fixed(0, "ticket"))
 ORIGINS = tuple(ir.Param(ir.I64, fixed(0, f"first_thread.{axis}")) for axis in "xyz")
 REPORTS = ir.Buffer("reports", ir.Space.GLOBAL, ir.U32)
+HEAP_WORDS = ir.Buffer("heap", ir.Space.GLOBAL, ir.U64, ir.UNSIZED)
+"""The start of a `Heap`. Any other global buffer that is unsized stands for that memory too."""
 
 _CODES = dict(
     zip((ir.I8, ir.I16, ir.I32, ir.I64, ir.U8, ir.U16, ir.U32, ir.U64, ir.F32, ir.F64), "bhiqBHIQfd")
@@ -46,7 +48,7 @@ class Arguments:
 
 def lay_out(kernel: ir.Kernel, device: Device, split: bool) -> Arguments:
     used = ir.buffers(kernel)
-    arrays = [buffer for buffer in used if buffer.source]
+    arrays = [buffer for buffer in used if buffer.source] + [buffer for buffer in used if buffer.is_unsized]
     numbers = ir.params(kernel)
     head: list[ir.Param | ir.Buffer] = [*ORIGINS[: 3 * split], REPORTS, TICKET]
     format, offsets = "=", dict[ir.Param | ir.Buffer, int]()

@@ -44,6 +44,8 @@ class Device:
     """Likewise, along any one axis."""
     max_launch: int | None = None
     """Likewise, the threads of all axes together."""
+    heap_bytes: int = 1 << 26
+    """What the temporaries of the items in flight should keep to. One item alone may have eight times that."""
     atomics: frozenset[AtomicKind] = atomic_kinds(["cas"], (ir.U32, ir.U64))
     """What the writer has. The rest is built from these, which must include the default's "cas".
 
@@ -61,5 +63,5 @@ class Device:
     """Whether the first item to fail also tells the host, through one address space: see `reports.BELL`."""
     nodes: frozenset[type[ir.Node]] = frozenset()
     """Which it has of `Count`, `Ballot`, `Shuffle`, `Converged` (with those two, for at most 32 lanes),
-    `Extreme`, and `LoadVector` (with `Element` and `StoreVector`).
+    `Extreme` (of F32), and `LoadVector` (with `Element` and `StoreVector`).
     """

@@ -36,6 +36,8 @@ class ThreadTiling:
     """The best group of threads for a large range, in powers of two. None: the geometry's."""
     rounds: Dim3 = Dim3(1, 1, 1)
     """For how many adjacent groups each one stands, in turn."""
+    team: int | None = None
+    """If set, each item has so many threads along x, and `group` is the only one that will do."""
 
     @property
     def axes(self) -> int:
@@ -45,7 +47,7 @@ class ThreadTiling:
     def threads(self, extents: Dim3) -> Dim3:
         x, y, z = self.items
         counts = (
-            _cover(extents.x, x * self.spacing) * self.spacing,
+            _cover(extents.x, x * self.spacing) * self.spacing * (self.team or 1),
             _cover(extents.y, y),
             _cover(extents.z, z),
         )
@@ -53,10 +55,27 @@ class ThreadTiling:
         return Dim3(*(n if rounds == 1 else _cover(n, rounds * size) * size for n, rounds, size in axes))
 
 
+class Heap(NamedTuple):
+    """The memory from which items take the temporaries that fit nowhere else. Each launch starts it afresh.
+
+    Its first unit holds two U64: how many units have been taken, that one included, and how many there are.
+    """
+
+    per_item: int
+    """In bytes, for those whose size the launch decides."""
+    spare: int
+    """Likewise, for all that only the data can size."""
+    user: str
+    """The largest temporary and its line, for a message."""
+
+    UNIT = 256  # type: ignore[misc]
+
+
 def plan(geometry: Geometry, tiling: ThreadTiling, device: Device, limits: Dim3) -> list[Launch]:
     """The launches that cover a geometry. `limits` bounds a group along each axis."""
     threads = tiling.threads(geometry.extents)
     group = _fit(tiling.group, threads, limits) if tiling.group and geometry.automatic else geometry.group
+    group = tiling.group if tiling.group and tiling.team else group
     counts = Dim3(*map(_cover, threads, group))
     whole = Dim3(*map(operator.mul, counts, group))
     fits = max(whole) <= device.max_threads and all(map(operator.le, counts, device.max_groups))

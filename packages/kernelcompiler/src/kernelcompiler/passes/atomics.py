@@ -1,7 +1,6 @@
 """What the passes share about atomics, and building products and narrow ones from compare-and-swap."""
 
 import dataclasses
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -29,13 +28,6 @@ def combine(builder: ir.Builder, op: str, old: ir.Value, operands: Sequence[ir.V
     if op == "cas":
         return builder.select(differ(builder, old, operands[0]), old, operands[1])
     return operands[0] if op in ("swap", "store") else builder.op(op, old, operands[0])
-
-
-def identity(op: str, type: ir.Type) -> ir.Const:
-    """The operand with which one of `COMBINABLE` changes nothing."""
-    if type.is_float:
-        return ir.const(type, {"add": -0.0, "mul": 1.0, "min": math.inf, "max": -math.inf}[op])
-    return ir.const(type, {"mul": 1, "min": type.max, "max": type.min, "and": -1}.get(op, 0))
 
 
 def privatisable(kernel: ir.Kernel) -> dict[ir.Buffer, str]:

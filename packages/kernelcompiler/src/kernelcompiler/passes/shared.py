@@ -27,6 +27,7 @@ from . import (
     supported,
     zeroing,
 )
+from .arrays import fusion, has_arrays, placement, serial
 from .pipeline import Pass
 from .simplify.load_licm import hoist_loads
 
@@ -47,6 +48,14 @@ def _optimising(target: Target) -> bool:
 
 def _zeroes(target: Target) -> bool:
     return target.optimize or not target.trace
+
+
+def _make_plain(kernel: ir.Kernel, facts: Facts, target: Target) -> ir.Kernel:
+    kernel = serial.make_loops(kernel, facts)
+    if not target.trace:
+        return placement.place_privately(kernel, facts, target.max_private_memory)
+    placement.require_room(kernel, facts, ir.MAX_TRACED_BYTES)
+    return kernel
 
 
 _SET_ASIDE = Pass("set-aside", races.set_aside)
@@ -72,6 +81,13 @@ PASSES = [
     ),
     Pass("refuse-races", races.refuse_races),
     Pass("as-written", lambda races: races.as_written, when=lambda target: not target.optimize),
+    Pass(
+        "array-fusion",
+        lambda kernel, facts, capabilities: fusion.fuse(kernel, facts, not capabilities.host_arrays),
+        when=_optimising,
+        optional=True,
+        cleanup=simplify.PASSES,
+    ),
     Pass(
         "unusual-atomics",
         lambda kernel, capabilities: atomics.lower_unusual_atomics(kernel, capabilities.host_arrays),
@@ -107,6 +123,9 @@ PASSES = [
         ),
     ),
     Pass("hardware-exp2", exponentials.use_hardware_exp2, when=lambda target: target.hardware_exp2),
+    Pass(
+        "plain-loops", _make_plain, when=lambda kernel, target: not target.array_loops and has_arrays(kernel)
+    ),
 ]
 
 

@@ -63,7 +63,8 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
     def __init__(self, total_memory: int) -> None:
         super().__init__()
         if not isinstance(type(self).target, property):  # `simt.lower` builds atomics that a writer lacks.
-            self.target = dataclasses.replace(self.target, any_atomics=True)
+            self.target = dataclasses.replace(self.target, any_atomics=True, array_loops=True)
+        self.heap_bytes = total_memory // 16
         self.pool = Pool(self.create_memory, self.destroy_memory, self.make_room, total_memory // 4)
         self.report_buffers: tuple[ReportBuffer, ...] = ()
         """Those whose `owner` is the backend have no thread that waits, so others wait for them."""
@@ -89,13 +90,14 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
         """Write the kernel's code, and hand it to the driver."""
 
     def stored_key(self) -> tuple[object, ...]:
-        return *super().stored_key(), self.traits
+        return *super().stored_key(), self.traits, self.heap_bytes
 
     def build_stored(self, kernel: ir.Kernel, facts: Facts) -> Any:
         """What `load` is given."""
         from ..passes import simt
 
-        return simt.lower(kernel, facts, self.traits, self.capabilities)
+        traits = dataclasses.replace(self.traits, heap_bytes=self.heap_bytes)
+        return simt.lower(kernel, facts, traits, self.capabilities)
 
     def load_stored(self, code: Any, example: Example) -> QueuedProgram:
         self.require_own_process()

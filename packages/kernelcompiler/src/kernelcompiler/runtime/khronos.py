@@ -1,6 +1,7 @@
 """What the backends share that run SPIR-V or OpenCL C."""
 
 import contextlib
+import dataclasses
 import math
 import os
 import sys
@@ -109,10 +110,11 @@ class Hardware(NamedTuple):
         # A driver's `hypot` may be 4 ulp off, which puts points near a circle on its other side.
         return Target(math=frozenset(ir.ops.MATH) - {"hypot"}, fences=self.device_fences)
 
-    def lower(self, kernel: ir.Kernel, facts: Facts) -> "Code":
+    def lower(self, kernel: ir.Kernel, facts: Facts, heap_bytes: int = Device.heap_bytes) -> "Code":
         from ..passes import simt
 
-        lowered = simt.lower(kernel, facts, self.traits(), self.capabilities())
+        traits = dataclasses.replace(self.traits(), heap_bytes=heap_bytes)
+        lowered = simt.lower(kernel, facts, traits, self.capabilities())
         if lowered.serial:  # One thread has the private arrays of all the items.
             _most_items(kernel, self)
         return Code(lowered, self)
@@ -230,7 +232,7 @@ class KhronosBackend(QueuedBackend[_Q]):
         return *super().stored_key(), self.hardware
 
     def build_stored(self, kernel: ir.Kernel, facts: Facts) -> Code:
-        return self.hardware.lower(kernel, facts)
+        return self.hardware.lower(kernel, facts, self.heap_bytes)
 
     def build_and_load(self, kernel: ir.Kernel, example: Example) -> tuple[QueuedProgram, Code]:
         code = self.build_stored(kernel, example)
@@ -240,7 +242,7 @@ class KhronosBackend(QueuedBackend[_Q]):
             # One core runs a CPU's group anyway, but one thread would leave most of a GPU idle.
             if code.sub_group_size or not self.hardware.cpu:
                 raise ValueError(*error.args) from None
-        code = self.hardware._replace(runs_groups=False).lower(kernel, example)
+        code = self.hardware._replace(runs_groups=False).lower(kernel, example, self.heap_bytes)
         return self.load_stored(code, example), code
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import kernelinterface as ki
 
 from .. import ir
-from ..lowered import Launch, Lowered
+from ..lowered import Heap, Launch, Lowered
 from ..passes.remarks import Remark
 from .dispatch import Measuring
 from .memory import Memory
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .explanation import Survey
 
 _MAX_PREPARED = 2048
+_SHRINKING = 8
 _observers = ki.Observer.active
 
 
@@ -55,6 +56,7 @@ class QueuedProgram(Measuring):
         self.writes = [buffer in written for buffer in ir.buffers(self.kernel) if buffer.source]
         """For each array, whether the kernel may change it."""
         self._unusual = arguments.indirect or 0 < arguments.handles < len(arguments.buffers)
+        self._heap_buffers = sum(buffer.is_unsized for buffer in arguments.buffers)
         self._prints = any(site.error is None for site in lowered.sites)
         self._prepared: dict[int, PreparedLaunch] = {}
         self._samplers = Samplers(ki.KernelName(self.kernel.name, backend))
@@ -112,6 +114,10 @@ class QueuedProgram(Measuring):
             places.append(memory.address + array.offset)
             if written:
                 sender.append(memory.identity)
+        heap = self._open_heap(prepared) if self.lowered.heap else None
+        if heap:
+            memories += [heap] * self._heap_buffers
+            places += [heap.address] * self._heap_buffers
         address = ticket = 0
         if prepared.sites:
             reports, key = queue.reports, tuple(sender)
@@ -126,12 +132,28 @@ class QueuedProgram(Measuring):
                 block = self._pack(*origin, address, ticket, *places, *self._converted(numbers))
             if self._unusual and self.lowered.arguments.indirect:
                 block = self.backend.upload(block)
+            if heap:
+                header = np.array([1, heap.size // Heap.UNIT], np.uint64).view(np.uint8)
+                queue.hold((header, queue.write(heap, 0, header)))
             stop_timer = sampler.enter(queue) if _observers else None
             self.enqueue(queue, launch, memories, block)
             if stop_timer:
                 stop_timer()
         if copy_back:
             copy_back()
+
+    def _open_heap(self, prepared: PreparedLaunch) -> Memory:
+        """For the items of one of the driver's launches. Where memory is short, there is less to spare."""
+        lowered, heap = self.lowered, self.lowered.heap
+        assert heap is not None and lowered.device.max_launch is not None
+        count = min(prepared.geometry.items, lowered.device.max_launch // lowered.kernel.team)
+        needed, spare = Heap.UNIT + count * heap.per_item, heap.spare
+        while True:
+            try:
+                return self.backend.scratch(needed + spare)
+            except MemoryError as error:
+                if not (spare := spare // _SHRINKING):
+                    raise MemoryError(f"{error}. They are for {heap.user}") from None
 
     def plan_enqueue(
         self, plan: PlanBuilder, queue: int, launch: Any, memories: list[Any], fields: list[Any]
@@ -147,7 +169,7 @@ class QueuedProgram(Measuring):
     def is_routine(self, arrays: Sequence[Any]) -> bool:
         """Whether `run`, called again, would do no more than pack one block and `enqueue` it."""
         queue = self.backend.threads.queue
-        plain = not (self._unusual or self.lowered.split)
+        plain = not (self._unusual or self.lowered.split or self.lowered.heap)
         memories = (array.memory for array in arrays)
         return plain and all(m.queue is queue or (m.resume and m.sharer is queue) for m in memories)
 

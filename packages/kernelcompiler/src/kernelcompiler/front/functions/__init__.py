@@ -30,6 +30,8 @@ _MODULES = (
     "numpy_scalars",
     "numpy_arrays",
     "reductions",
+    "products",
+    "loops",
     "groups",
     "aliasing",
 )

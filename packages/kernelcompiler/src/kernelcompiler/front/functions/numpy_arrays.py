@@ -9,7 +9,19 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ... import ir
-from .. import arrays, convert, copying, indexing, kinds, sequences, small, static
+from .. import (
+    arrays,
+    convert,
+    copying,
+    extents,
+    indexing,
+    kinds,
+    looped,
+    sequences,
+    small,
+    static,
+    temporaries,
+)
 from ..context import Context
 from ..values import (
     MINUS_ONE,
@@ -24,6 +36,7 @@ from ..values import (
     Tuple,
     describe,
     i64,
+    integer,
     is_none,
     kind_of,
     tuple_of,
@@ -38,12 +51,30 @@ def _dtype(cx: Context, dtype: PyValue, default: Any) -> np.dtype[Any]:
     return np.dtype(default) if is_none(dtype) else static.to_dtype(cx, dtype)
 
 
-def _filled(cx: Context, shape: tuple[int, ...], dtype: np.dtype[Any], value: PyValue) -> Array | Records:
-    small.require_small(cx, shape)
-    array = arrays.allocate(cx, ir.Space.PRIVATE, shape, dtype, "<array>")
-    if value is _ANYTHING:
+def shape_from(cx: Context, shape: PyValue) -> list[ir.Value]:
+    """What a user gives as the shape of a new array, checked."""
+    items = sequences.items(cx, shape) if small.is_array_like(shape) else (shape,)
+    lengths = [convert.index(cx, item, "the length of an axis") for item in items]
+    for length in lengths:
+        bounds = extents.interval(cx, length)
+        if not (bounds and extents.are_ordered(cx, (0, bounds.low))):
+            message = "negative dimensions are not allowed: ", ("tuple", *lengths)
+            cx.check(cx.op("le", 0, length), ValueError, *message)
+    return lengths
+
+
+def _filled(cx: Context, shape: Sequence[ir.Value], dtype: np.dtype[Any], value: PyValue) -> Array | Records:
+    room = small.pinned(cx, shape)
+    if kind_of(value) and not dtype.names:  # The like of a slice that may be cut short stays in registers.
+        nominal = [cx.nominal_lengths.get(length) or static.peek(cx, length) for length in room]
+        if all(nominal) and temporaries.is_small([known.const for known in nominal if known]):
+            if any(length in cx.nominal_lengths for length in room):
+                whole = _filled(cx, [i64(static.pin(cx, known)) for known in nominal if known], dtype, value)
+                return arrays.each_field(whole, len(room), lambda plain: arrays.with_shape(plain, room))
+    array = temporaries.allocate(cx, room, dtype)
+    if value is _ANYTHING and temporaries.is_small(room):
         leave_unwritten(cx, array)
-    else:
+    elif not (value is _ANYTHING and cx.debugging):  # The pool's memory would show what others left there.
         copying.assign(cx, array, value)
     return array
 
@@ -51,7 +82,7 @@ def _filled(cx: Context, shape: tuple[int, ...], dtype: np.dtype[Any], value: Py
 @implements(np.full)
 def _full(cx: Context, shape: PyValue, fill_value: PyValue, dtype: PyValue = NONE) -> PyValue:
     chosen = _dtype(cx, dtype, small.kind_of_array(cx, fill_value).dtype)
-    return _filled(cx, static.to_shape(cx, shape, "the shape of a small array"), chosen, fill_value)
+    return _filled(cx, shape_from(cx, shape), chosen, fill_value)
 
 
 @implements(np.full_like)
@@ -59,12 +90,8 @@ def _full_like(
     cx: Context, a: PyValue, fill_value: PyValue, dtype: PyValue = NONE, *, shape: PyValue = NONE
 ) -> PyValue:
     array = as_array(cx, a)
-    sizes = (
-        small.shape_of(cx, array)
-        if is_none(shape)
-        else static.to_shape(cx, shape, "the shape of a small array")
-    )
-    return _filled(cx, sizes, _dtype(cx, dtype, array.dtype), fill_value)
+    lengths = array.shape if is_none(shape) else shape_from(cx, shape)
+    return _filled(cx, lengths, _dtype(cx, dtype, array.dtype), fill_value)
 
 
 def _uniform(value: PyValue, cx: Context, shape: PyValue, dtype: PyValue = NONE) -> PyValue:
@@ -88,14 +115,32 @@ implements(np.ones_like)(functools.partial(_uniform_like, ONE))
 @implements(np.array)
 def _array(cx: Context, object: PyValue, dtype: PyValue = NONE) -> Array | Records:
     if isinstance(object, Records):
-        return _filled(cx, small.shape_of(cx, object), object.dtype, object)
+        return _filled(cx, object.shape, object.dtype, object)
     chosen = small.kind_of_array(cx, object).dtype if is_none(dtype) else static.to_dtype(cx, dtype)
     if chosen.names:
         return _filled(cx, (), chosen, object)
-    grid, kind = small.grid_of(cx, object), kinds.strong(chosen)
-    if isinstance(object, Array):  # Like astype.
-        grid = small.build(grid.shape, lambda index: convert.cast(cx, grid[index], kind))
-    return small.new(cx, grid, kind)
+    kind = kinds.strong(chosen)
+    if isinstance(object, Array) and object.shape:  # Like astype.
+        return small.elementwise(cx, lambda number: convert.cast(cx, number, kind), object)  # type: ignore[return-value]
+    if isinstance(object, Array):
+        return small.new(
+            cx, small.build((), lambda _: convert.cast(cx, arrays.load(cx, object, ()), kind)), kind
+        )
+    if small.is_listed(cx, object):
+        return small.new(cx, small.grid_of(cx, object), kind)
+    sequence = sequences.indexed(cx, object)
+    if not isinstance(object, Tuple):
+        element = lambda at: convert.for_store(cx, sequence.get(integer(at[0])), kind)  # noqa: E731
+        return looped.generate(cx, [sequence.length], element)  # type: ignore[return-value]
+    rows = [as_array(cx, item) for item in object.items]
+    array = temporaries.allocate(cx, [sequence.length, *small.pinned(cx, rows[0].shape)], chosen)
+    for position, row in enumerate(rows):
+        fits: ir.Value = ir.const(ir.BOOL, len(row.shape) == len(rows[0].shape))
+        for a, b in zip(row.shape, rows[0].shape):
+            fits = cx.op("and", fits, cx.op("eq", a, b))
+        cx.check(fits, ValueError, "the rows of this array differ in shape")
+        copying.assign(cx, indexing.at(cx, array, [i64(position)]), row)
+    return array
 
 
 @implements(np.asarray)
@@ -130,6 +175,11 @@ def _tolist(cx: Context, a: PyValue) -> PyValue:
     return tuple_of((_tolist(cx, item) for item in sequences.items(cx, a)), list)
 
 
+def _require_small(cx: Context, shape: Sequence[int]) -> None:
+    if math.prod(shape) > 64:
+        raise cx.error(f"an array of shape {tuple(shape)} is too large for this")
+
+
 def _constant_array(
     function: Any, cx: Context, *args: PyValue, dtype: PyValue = NONE, **keywords: PyValue
 ) -> PyValue:
@@ -140,18 +190,18 @@ def _constant_array(
     ]
     if function is not np.arange:  # Before NumPy is asked for a huge array.
         sizes = values[2:] if function is np.linspace else values
-        small.require_small(cx, [max((int(n) for n in sizes if isinstance(n, int | np.integer)), default=0)])
+        _require_small(cx, [max((int(n) for n in sizes if isinstance(n, int | np.integer)), default=0)])
     try:
         named = dict(zip(keywords, values[len(args) :])) | (
             {} if is_none(dtype) else {"dtype": static.to_dtype(cx, dtype)}
         )
         if function is np.arange and values:
             start, stop, step = (0, values[0], 1) if len(values) == 1 else (*values, 1)[:3]
-            small.require_small(cx, [math.ceil((stop - start) / step)])
+            _require_small(cx, [math.ceil((stop - start) / step)])
         made = function(*values[: len(args)], **named)
     except (TypeError, ValueError, ArithmeticError) as error:
         raise cx.error(f"np.{function.__name__}: {error}") from None
-    small.require_small(cx, made.shape)
+    _require_small(cx, made.shape)
     return small.new(
         cx, small.build(made.shape, lambda index: Constant(made[index].item())), kinds.strong(made.dtype)
     )
@@ -211,16 +261,7 @@ def _transpose(cx: Context, a: PyValue, *axes: PyValue) -> PyValue:
     order = axes_of(cx, _sizes(axes), ndim) if axes else tuple(range(ndim))[::-1]
     if len(order) != ndim:
         raise cx.error(f"the axes {order} do not match {describe(array)}")
-
-    def permute(values: tuple[ir.Value, ...]) -> tuple[ir.Value, ...]:
-        return (*(values[axis] for axis in order), *values[ndim:])
-
-    def change(plain: Array) -> Array:
-        return arrays.view(
-            plain, permute(plain.shape), lambda place: place._replace(strides=permute(place.strides))
-        )
-
-    return arrays.each_field(array, ndim, change)
+    return arrays.transposed(array, order)
 
 
 @implements(np.reshape, method="reshape")
@@ -229,7 +270,8 @@ def _reshape(cx: Context, a: PyValue, *shape: PyValue) -> PyValue:
     if isinstance(array, Records):
         raise cx.error("a structured array cannot be reshaped in a kernel", "Reshape its fields.")
     if not indexing.is_contiguous(cx, array, len(array.shape)):
-        array = small.new(cx, small.grid_of(cx, array), array.kind)
+        array = _array(cx, array)
+        assert isinstance(array, Array)
         array.const = "NumPy might make a view or a copy when it reshapes an array with these strides"
     size = arrays.size_of(cx, array.shape)
     sizes = [convert.index(cx, item, "a size") for item in sequences.items(cx, _sizes(shape))]

@@ -84,9 +84,9 @@ def astype(cx: Context, x: PyValue, dtype: PyValue, *, copy: PyValue = TRUE) -> 
         )
     if isinstance(x, Array) and x.dtype == target and not static.to_object(cx, copy, "copy"):
         return x
-    grid = small.grid_of(cx, x)
-    converted = small.build(grid.shape, lambda index: convert.explicit(cx, grid[index], kinds.strong(target)))
-    return small.new(cx, converted, kinds.strong(target)) if grid.shape else converted[()]
+    if not (kind_of(x) or small.is_array_like(x)):
+        small.grid_of(cx, x)  # It is refused.
+    return small.elementwise(cx, lambda number: convert.explicit(cx, number, kinds.strong(target)), x)
 
 
 def _as_type(cx: Context, value: PyValue) -> Any:

@@ -1,19 +1,31 @@
-"""Sums, extremes, products and sorting of arrays. Small ones are unrolled, and others looped over."""
+"""Sums, extremes and sorting of arrays. Small ones are unrolled, and others looped over."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ...library import primitives
-from .. import arithmetic, calls, cases, convert, copying, kinds, operators, sequences, small, static
+from .. import (
+    arithmetic,
+    arrays,
+    calls,
+    cases,
+    convert,
+    copying,
+    kinds,
+    looped,
+    operators,
+    sequences,
+    small,
+    static,
+)
 from ..context import Context
-from ..values import FALSE, MINUS_ONE, NONE, ZERO, Array, Constant, Flat, Native, PyValue, describe, is_none
+from ..values import FALSE, MINUS_ONE, NONE, ZERO, Array, Constant, Indices, PyValue, describe, i64, is_none
 from . import from_library, implements
 from .numpy_arrays import as_array, axes_of
 
 
-def _plain(cx: Context, value: PyValue) -> Array:
+def plain(cx: Context, value: PyValue) -> Array:
     array = as_array(cx, value)
     if not isinstance(array, Array):
         raise cx.error(f"cannot compute with {describe(array)}", "Take one of its fields.")
@@ -31,7 +43,7 @@ def _pairwise(add: Callable[[PyValue, PyValue], PyValue], items: Sequence[PyValu
     return functools.reduce(add, items[whole:], partial[0])
 
 
-def _from_zero(cx: Context, total: PyValue) -> PyValue:
+def from_zero(cx: Context, total: PyValue) -> PyValue:
     """NumPy's sums start from 0.0, so none is -0.0."""
     is_inexact = convert.require_kind(cx, total).sort in "fc"
     return operators.binary(cx, "add", total, ZERO) if is_inexact and not cx.options.fastmath else total
@@ -46,7 +58,7 @@ def _reduce(
     *,
     keepdims: PyValue = FALSE,
 ) -> PyValue:
-    array = _plain(cx, a)
+    array = plain(cx, a)
     try:
         natural = ufunc.reduce(np.ones(1, array.dtype)).dtype
     except (TypeError, ValueError):
@@ -56,51 +68,48 @@ def _reduce(
     identity = [] if ufunc.identity is None else [convert.cast(cx, Constant(ufunc.identity), wide)]
     keep = static.to_object(cx, keepdims, "keepdims")
     axes = tuple(range(len(array.shape))) if is_none(axis) else axes_of(cx, axis, len(array.shape))
+    no_identity = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
 
     def combine(x: PyValue, y: PyValue) -> PyValue:
         return arithmetic.ufunc(cx, ufunc, convert.cast(cx, x, wide), convert.cast(cx, y, wide))
 
-    def looped(array: Array) -> PyValue:
-        if ufunc is np.add and wide.sort in "fc":
-            total = calls.call_library(cx, "sums", "total", Flat(array), *identity)
-        else:
-            step = Native(ufunc.__name__, lambda cx, x, y: combine(x, y))
-            total = calls.call(cx, Constant(functools.reduce), [step, Flat(array), *identity])
-        return convert.cast(cx, total, kind)
+    def loops(array: Array) -> PyValue:
+        kept = [axis for axis in range(len(array.shape)) if axis not in axes]
+        moved = arrays.transposed(array, [*kept, *sorted(axes)])
+        outer, inner = moved.shape[: len(kept)], moved.shape[len(kept) :]
+        if not identity:
+            cx.check(cx.op("ne", arrays.size_of(cx, inner), 0), ValueError, no_identity)
+
+        def element(at: Indices) -> PyValue:
+            total = looped.fold(cx, ufunc, wide, inner, lambda rest: arrays.load(cx, moved, [*at, *rest]))
+            return convert.cast(cx, total, kind)
+
+        if not keep:
+            return looped.generate(cx, outer, element)
+        shape = [i64(1) if axis in axes else length for axis, length in enumerate(array.shape)]
+        return looped.generate(cx, shape, lambda at: element([at[axis] for axis in kept]))
 
     def fold(grid: small.Grid) -> PyValue:
         items = [*identity * (grid.size < 2), *grid.flat]
-        if not items:
-            cx.fail(
-                ValueError, f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
-            )
         along_rows = ufunc is np.add and len(array.shape) - 1 in axes
         total = _pairwise(combine, items) if along_rows else functools.reduce(combine, items)
-        return convert.cast(cx, _from_zero(cx, total) if ufunc is np.add else total, kind)
+        return convert.cast(cx, from_zero(cx, total) if ufunc is np.add else total, kind)
 
     def unrolled(array: Array) -> PyValue:
-        results = _along(small.grid_of(cx, array), axes, fold)
+        grid = small.grid_of(cx, array)
+        if not grid.size:
+            return loops(array)
+        results = _along(grid, axes, fold)
         return small.result(cx, np.expand_dims(results, axes) if keep else results)
 
-    if len(axes) < len(array.shape) or keep:
-        return unrolled(array)
-    return small.unrolled_or_looped(cx, [array], unrolled, looped)
+    gives_array = len(axes) < len(array.shape) or keep
+    return small.by_size(cx, [array], unrolled, loops, (lambda shape: shape) if gives_array else None)
 
 
 def _along(grid: small.Grid, axes: tuple[int, ...], fold: Callable[[small.Grid], PyValue]) -> small.Grid:
     kept = grid.ndim - len(axes)
     moved = np.moveaxis(grid, axes, range(kept, grid.ndim))
     return small.build(moved.shape[:kept], lambda index: fold(moved[(*index, ...)]))
-
-
-@implements(primitives.by_size)
-def _by_size(cx: Context, unrolled: PyValue, looped: PyValue, *arrays: PyValue) -> PyValue:
-    return small.unrolled_or_looped(
-        cx,
-        [_plain(cx, array) for array in arrays],
-        lambda *views: calls.call(cx, unrolled, views),
-        lambda *views: calls.call(cx, looped, views),
-    )
 
 
 @implements(np.ufunc.reduce)
@@ -152,7 +161,7 @@ def _exchanges(count: int) -> Iterator[tuple[int, int]]:
 
 @implements(np.sort)
 def _sort(cx: Context, a: PyValue, axis: PyValue = MINUS_ONE) -> PyValue:
-    array = _plain(cx, a)
+    array = plain(cx, a)
     grid = small.grid_of(cx, array).ravel() if is_none(axis) else small.grid_of(cx, array)
     (along,) = axes_of(cx, Constant(0 if is_none(axis) else static.to_int(cx, axis, "the axis")), grid.ndim)
     rows = np.moveaxis(grid, along, -1)
@@ -165,48 +174,5 @@ def _sort(cx: Context, a: PyValue, axis: PyValue = MINUS_ONE) -> PyValue:
 
 @implements(method="sort")
 def _sort_in_place(cx: Context, a: PyValue, axis: PyValue = MINUS_ONE) -> PyValue:
-    copying.assign(cx, _plain(cx, a), _sort(cx, a, axis))
+    copying.assign(cx, plain(cx, a), _sort(cx, a, axis))
     return NONE
-
-
-@implements(np.matmul)
-def _matmul(cx: Context, a: PyValue, b: PyValue, /) -> PyValue:
-    left, right = _plain(cx, a), _plain(cx, b)
-    ranks = len(left.shape), len(right.shape)
-    if not set(ranks) <= {1, 2}:
-        raise cx.error(
-            f"@ takes vectors and matrices, not {describe(left)} and {describe(right)}",
-            "Loop over the other axes.",
-        )
-    kind = kinds.promote(left.kind, right.kind)
-    wide = kind.wide
-
-    def looped(left: Array, right: Array) -> PyValue:
-        zero = convert.cast(cx, ZERO, wide)
-        return convert.cast(cx, calls.call_library(cx, "sums", "dot", left, right, zero), kind)
-
-    def inner(row: small.Grid, column: small.Grid) -> PyValue:
-        terms = [operators.binary(cx, "mul", convert.cast(cx, p, wide), q) for p, q in zip(row, column)]
-        total = functools.reduce(functools.partial(operators.binary, cx, "add"), terms or [ZERO])
-        return convert.cast(cx, _from_zero(cx, convert.cast(cx, total, wide)), kind)
-
-    def unrolled(left: Array, right: Array) -> PyValue:
-        x, y = small.grid_of(cx, left), small.grid_of(cx, right)
-        if x.shape[-1] != y.shape[0]:
-            cx.fail(ValueError, f"matmul: the shapes {x.shape} and {y.shape} do not match")
-        shape, split = x.shape[:-1] + y.shape[1:], x.ndim - 1
-        small.require_small(cx, shape)
-        return small.result(cx, small.build(shape, lambda at: inner(x[at[:split]], y.T[at[split:]])))
-
-    return (
-        small.unrolled_or_looped(cx, [left, right], unrolled, looped)
-        if ranks == (1, 1)
-        else unrolled(left, right)
-    )
-
-
-@implements(np.dot, method="dot")
-def _dot(cx: Context, a: PyValue, b: PyValue) -> PyValue:
-    if all(small.is_array_like(x) and getattr(x, "shape", True) for x in (a, b)):
-        return _matmul(cx, a, b)
-    return calls.call(cx, Constant(np.multiply), [a, b])

@@ -56,8 +56,6 @@ class _Exact(ir.Rewriter):
             return self._variable(node) if node.var.type is I64 else self.copy(node)
         if isinstance(node, ir.Op) and node.op in ir.ops.UNBOUNDED:
             return self._unbounded(node)
-        if isinstance(node, ir.Load) and node.position is None:  # It is no read of the user's.
-            self.builder.position = None
         unsure = [arg for arg in node.args if arg.type is I64 and not self.bounds[arg].fits]
         if not unsure or (isinstance(node, ir.Op) and (node.op == "select" or not self.demands[node].bits)):
             return self.copy(node)

@@ -47,7 +47,7 @@ def lockstep(
     With `gpu`, a stop of the whole group may stay ahead of a collective. With `width`, the group is made of
     whole sub-groups of that many lanes.
     """
-    if kernel.group is None:
+    if kernel.group is None or kernel.team > 1:  # A team's members keep together by themselves.
         return kernel
     sub_groups = sub_groups or _may_lanes_part(kernel)
     if not any(level_of(node, sub_groups) for node in ir.walk(kernel.body)):

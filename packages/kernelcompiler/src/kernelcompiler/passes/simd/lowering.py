@@ -3,6 +3,7 @@
 from ... import ir
 from ...signature import Facts
 from .. import collectives, simplify
+from ..arrays import has_arrays
 from ..lockstep import lockstep
 from ..loop_versioning import loop_versioning
 from ..narrow import NARROW
@@ -20,6 +21,7 @@ from . import (
     speculation,
     store_sinking,
     strip_mining,
+    teams,
     versioning,
     waterfall,
 )
@@ -46,6 +48,18 @@ def _is_free(kernel: ir.Kernel) -> bool:
 
 PASSES = [
     # One item's code
+    Pass(
+        "array-vectors",
+        teams.vectorise_arrays,
+        when=lambda kernel: _is_free(kernel) and has_arrays(kernel),
+        optional=True,
+    ),
+    Pass(
+        "array-loops",
+        teams.lower_arrays,
+        when=has_arrays,
+        cleanup=[*simplify.PASSES, simplify.LICM],
+    ),
     Pass("stride-versioning", versioning.fix_small_strides, optional=True, cleanup=simplify.PASSES),
     Pass("loop-collapsing", collapsing.collapse_axes, when=_is_free, optional=True),
     loop_versioning(),

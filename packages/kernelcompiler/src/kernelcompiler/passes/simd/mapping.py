@@ -42,6 +42,9 @@ def map_sub_groups(kernel: ir.Kernel, schedule: Schedule) -> None:
     """A region that can tell which sub-group an item is in has no choice: each is one register."""
     if kernel.group is None or not schedule.machine.register_bytes:
         return
+    if kernel.team > 1:
+        schedule.layouts = [VectorLayout(schedule.team_lanes, (kernel.team, 1, 1), is_sub_group=True)]
+        return
     lanes, width = schedule.machine.sub_group_size, kernel.group.x
     spans_rows = width % lanes != 0 and width < math.prod(kernel.group)
     for number, (region, _) in enumerate(laid_out(kernel, schedule)):

@@ -56,6 +56,8 @@ class Schedule:
     """If not 0, scalar code can only win up to so many, where vectors would leave threads without work."""
     remainder: VectorLayout | None = None
     """If the region has a speculative copy for whole blocks, the layout for the other blocks."""
+    team_lanes: int = 0
+    """If the kernel has teams, each is one block, with so many lanes in a part."""
     has_barriers: bool = False
     """Whether private arrays must last from region to region."""
 

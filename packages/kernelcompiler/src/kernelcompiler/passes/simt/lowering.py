@@ -9,6 +9,8 @@ from ... import ir
 from ...lowered import Device, Lowered
 from ...lowered.arguments import REPORTS, lay_out
 from ...signature import Facts
+from .. import simplify
+from ..arrays import has_arrays
 from ..atomics import lower_unusual_atomics
 from ..collectives import LOWER_COUNTS, LOWER_FILLS
 from ..lockstep import lockstep
@@ -39,6 +41,7 @@ from .sharing import share_loops
 from .splitting import split_launches
 from .state import SimtState
 from .subgroups import lower_sub_groups
+from .teams import form_teams, lower_arrays
 from .threads import drop_extents, one_item_each, shape_groups
 from .tuning import MAX_GROUP
 from .unrolling import unroll_constant_loops
@@ -68,6 +71,14 @@ def _lockstep(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
 _LOWER_ATOMICS = [Pass("unusual-atomics", lower_unusual_atomics), Pass("lower-atomics", lower_atomics)]
 
 PASSES = [
+    # Whole-array operations
+    Pass(
+        "array-teams",
+        form_teams,
+        when=lambda kernel, device: device.gpu and kernel.group is None and has_arrays(kernel),
+        optional=True,
+    ),
+    Pass("array-loops", lower_arrays, when=has_arrays, cleanup=[*simplify.PASSES, LICM]),
     # One item's code
     Pass(
         "scalar-items",
@@ -182,6 +193,7 @@ def lower(kernel: ir.Kernel, facts: Facts, device: Device, capabilities: Capabil
         split=state.split,
         serial=state.serial,
         tiling=state.tiling,
+        heap=state.heap,
         device=state.device,
         group_limits=Dim3(*capabilities.max_group_shape or (capabilities.max_group_size,) * 3),
     )

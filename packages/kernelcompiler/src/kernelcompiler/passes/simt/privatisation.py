@@ -12,7 +12,7 @@ from ...analysis.uniformity import analyse
 from ...lowered.grid import WARP
 from .. import remarks
 from ..alias_versioning import require_distinct
-from ..atomics import combine, differ, identity, privatisable
+from ..atomics import combine, differ, privatisable
 from .state import SimtState
 
 _MAX_TOTALS = 12
@@ -55,7 +55,7 @@ class _Total:
 
     def __init__(self, first: ir.Atomic) -> None:
         self.first, self.op, self.type = first, first.op, first.type
-        self.nothing = identity(self.op, self.type)
+        self.nothing = ir.identity(self.op, self.type)
         self.offset, self.part = ir.Var(ir.I32, "target"), ir.Var(self.type, "part")
         self.rows = 1 if isinstance(first.args[0], ir.Const) else _ROWS
         self.cells = ir.Buffer("parts", ir.Space.LOCAL, self.type, self.rows * WARP)

@@ -10,7 +10,7 @@ from .state import SimtState
 
 def branch_on_checks(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     """Make each `Check` an `Unlikely` exit, and put the item's ids ahead of each error's values."""
-    kernel = _CheckBrancher(len(kernel.extents)).kernel(kernel)
+    kernel = _CheckBrancher(len(kernel.extents), kernel.team).kernel(kernel)
     state.sites = ir.sites(kernel)
     return kernel
 
@@ -21,11 +21,16 @@ def write_reports(kernel: ir.Kernel, sites: list[ir.Site], device: Device) -> ir
 
 
 class _CheckBrancher(ir.Rewriter):
-    def __init__(self, rank: int) -> None:
+    def __init__(self, rank: int, team: int) -> None:
         super().__init__()
-        self.ids = [
+        self.shift = team.bit_length() - 1
+        self._ids = [
             ir.Id(ir.IdKind.GLOBAL, axis) if axis < rank else ir.const(ir.I64, 0) for axis in range(3)
         ]
+
+    @property
+    def ids(self) -> list[ir.Value]:
+        return [self.builder.op("shr", self._ids[0], self.shift), *self._ids[1:]]
 
     def node(self, node: ir.Node) -> ir.Node | None:
         builder = self.builder

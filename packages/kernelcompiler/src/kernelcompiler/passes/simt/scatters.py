@@ -18,7 +18,7 @@ from ...lowered.grid import WARP
 from ...signature import Source, exact, fixed
 from .. import remarks
 from ..alias_versioning import require_distinct
-from ..atomics import combine, differ, identity, privatisable
+from ..atomics import combine, differ, privatisable
 from ..collectives import linear_local_id
 from ..division import host_value
 from .geometry import EXTENTS, total
@@ -179,7 +179,7 @@ class _Privatiser(ir.Rewriter):
 
     def _clear(self, buffer: ir.Buffer, copy: _Copy, offset: ir.Value) -> None:
         for cell in self._cells(copy, offset):
-            self.builder.emit(ir.Store(copy.cells, cell, identity(copy.op, buffer.element)))
+            self.builder.emit(ir.Store(copy.cells, cell, ir.identity(copy.op, buffer.element)))
 
     def _pass_on(self, buffer: ir.Buffer, copy: _Copy, offset: ir.Value) -> None:
         builder, type = self.builder, buffer.element
@@ -187,5 +187,5 @@ class _Privatiser(ir.Rewriter):
             builder.emit(ir.Load(copy.cells, at, type)) for at in self._cells(copy, offset)
         ]
         whole = functools.reduce(lambda a, b: combine(builder, copy.op, a, [b]), parts)
-        with builder.when(differ(builder, whole, identity(copy.op, type))):
+        with builder.when(differ(builder, whole, ir.identity(copy.op, type))):
             builder.emit(ir.Atomic(copy.op, buffer, offset, [whole], type))

@@ -18,7 +18,7 @@ _SLACK = 1 << 16
 
 def split_launches(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     """Count ids from the start of the range, whichever of the driver's launches a thread is in."""
-    state.split = _needs_split(kernel, state.facts, state.device)
+    state.split = bool(state.heap) or _needs_split(kernel, state.facts, state.device)
     return _Origins(kernel.group).kernel(kernel) if state.split else kernel
 
 
@@ -30,10 +30,13 @@ def _most_threads(rank: int) -> Source:
 
 
 def _needs_split(kernel: ir.Kernel, facts: Facts, device: Device) -> bool:
-    if device.max_launch and facts.at_least(_most_threads(len(kernel.extents)), device.max_launch):
+    if device.max_launch and facts.at_least(
+        _most_threads(len(kernel.extents)), device.max_launch // kernel.team
+    ):
         return True
     sizes = kernel.group or (1, 1, 1)
     limits = [min(most * size, device.max_threads - _SLACK) for most, size in zip(device.max_groups, sizes)]
+    limits[0] //= kernel.team
     axes = list(zip(EXTENTS, limits))[: len(kernel.extents)]
     if not all(facts.prefers(extent, high=limit) for extent, limit in axes):
         return True

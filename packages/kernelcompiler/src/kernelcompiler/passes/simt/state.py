@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from kernelinterface import Capabilities
 
 from ... import ir
-from ...lowered import Device, ThreadTiling
+from ...lowered import Device, Heap, ThreadTiling
 from ...signature import Facts
 from .geometry import AUTOMATIC, LONG, product
 from .tuning import Tuner
@@ -15,7 +15,7 @@ from .tuning import Tuner
 @dataclass
 class SimtState:
     source: ir.Kernel
-    """As the first pass gets it."""
+    """As the passes for one item's code get it."""
     facts: Facts
     device: Device
     capabilities: Capabilities
@@ -31,6 +31,7 @@ class SimtState:
     sub_group_size: int | None = None
     serial: bool = False
     split: bool = False
+    heap: Heap | None = None
 
     gathered: set[ir.Buffer] = field(default_factory=set)
     """The arrays whose atomic operations a pass has rearranged already."""
@@ -57,7 +58,9 @@ class SimtState:
         return self._tuner
 
     def has_items(self, count: int) -> bool:
-        return self.facts.at_least(product("extents", len(self.source.extents)), count)
+        return self.facts.at_least(
+            product("extents", len(self.source.extents)), -(-count // self.source.team)
+        )
 
     @property
     def large(self) -> int:

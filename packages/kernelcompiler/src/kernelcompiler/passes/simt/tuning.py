@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kernelinterface import Dim3
@@ -30,7 +30,7 @@ _MAX_ITEMS = 16
 # An item that does more hides its own loads, and needs its registers.
 _LIGHT_WORK = 200
 _WORK = {"div": 12, "sqrt": 12, "unlikely": 4, "read": 0, "assign": 0, "element": 0}
-_VECTOR_BYTES = 16
+VECTOR_BYTES = 16
 _STRUCT_BYTES = 32
 _ROWS = 4
 _LANES = 16
@@ -178,7 +178,7 @@ class Tuner:
     def _candidates(self) -> Iterator[tuple[Dim3, int]]:
         """The items and their spacing, best first."""
         widest = max((access.type.size for access in self.accesses if access.axes & 1), default=4)
-        count = _VECTOR_BYTES // widest
+        count = VECTOR_BYTES // widest
         rows = self._row_axis()
         has_x = self.facts.at_least(EXTENTS[_X], _SHORTEST[_X])
         adjacent = has_x and self._adjacent_pays(count)
@@ -235,22 +235,38 @@ class Tuner:
         return vectors
 
     def _aligned(self, accesses: list[_GlobalAccess], count: int) -> bool:
-        if ir.LoadVector not in self.device.nodes:
+        rests = [(access.node, access.rest) for access in accesses]
+        return ir.LoadVector in self.device.nodes and are_aligned(self.facts, self.offsets, rests, count)
+
+
+def are_aligned(
+    facts: Facts,
+    offsets: Offsets,
+    accesses: Sequence[tuple[ir.Load | ir.Store, Polynomial]],
+    count: int,
+    multiples: Sequence[Polynomial] = (),
+) -> bool:
+    """Whether guards show that a vector of `count` elements may start at each of these offsets.
+
+    Each of `multiples` must be one of `count`, too.
+    """
+    remainders: dict[Source, None] = {}
+    wanted = [(polynomial, count) for polynomial in multiples]
+    for node, offset in accesses:
+        buffer, length = node.buffer, vector_length(count, node.type)
+        if node.type is not buffer.element or not buffer.aligned or buffer.source is None:
             return False
-        remainders: dict[Source, None] = {}
-        for access in accesses:
-            buffer, length = access.node.buffer, vector_length(count, access.type)
-            if access.type is not buffer.element or not buffer.aligned or buffer.source is None:
-                return False
-            remainders[exact("and", buffer.source.attribute("offset"), length * access.type.size - 1)] = None
-            for monomial, factor in access.rest.terms.items():
-                if factor % length:
-                    known = [s for atom in monomial if (s := _low_bits(self.offsets.values[atom]))]
-                    if not known:
-                        return False
-                    term = functools.reduce(functools.partial(exact, "mul"), known, fixed(factor))
-                    remainders[exact("and", term, length - 1)] = None
-        return not self.facts.at_least(total(remainders), 1)
+        remainders[exact("and", buffer.source.attribute("offset"), length * node.type.size - 1)] = None
+        wanted.append((offset, length))
+    for polynomial, length in wanted:
+        for monomial, factor in polynomial.terms.items():
+            if factor % length:
+                known = [s for atom in monomial if (s := _low_bits(offsets.values[atom]))]
+                if not known:
+                    return False
+                term = functools.reduce(functools.partial(exact, "mul"), known, fixed(factor))
+                remainders[exact("and", term, length - 1)] = None
+    return not facts.at_least(total(remainders), 1)
 
 
 def work(block: ir.Block) -> int:
@@ -259,7 +275,7 @@ def work(block: ir.Block) -> int:
 
 
 def vector_length(items: int, type: ir.Type) -> int:
-    return min(items, _VECTOR_BYTES // type.size)
+    return min(items, VECTOR_BYTES // type.size)
 
 
 def _low_bits(value: ir.Value) -> Source | None:

@@ -15,6 +15,7 @@ TARGET = Target(
     routines=True,
     hardware_exp2=True,
     any_atomics=True,
+    array_loops=True,
 )
 CAPABILITIES = ki.Capabilities(
     types=ki.ALL_TYPES,

@@ -322,6 +322,8 @@ _HANDLERS: dict[type, str | Callable[[Body, Any], Any]] = {
     ir.Check: "check",
     ir.Index: "index",
     ir.Leader: "leader",
+    ir.Across: "across",
+    ir.Reserve: "reserve",
     ir.Ballot: "ballot",
     ir.Shuffle: "shuffle",
     ir.If: "_if",

@@ -9,7 +9,7 @@ from ...passes.simd.flow import Flow
 from ...passes.simd.schedule import MAX_ITEMS
 from ..llvm import Operand, constant
 from .arithmetic import Arithmetic
-from .atomics import Atomics
+from .atomics import Atomics, fold_parts
 from .butterflies import Butterfly
 from .code import FALSE, TRUE, StackSlot
 from .division import divide_small
@@ -272,6 +272,18 @@ class Expressions:
             operands = [(size * (at - row[first]), self.get(node.args[1])) for node, at in row.items()]
             tally = self.frame.privatised[first.buffer]
             Scatter(self.atomics, tally, self._access(first), operands).apply(self.mask)
+
+    def reserve(self, node: ir.Reserve) -> Value:
+        assert self.frame.heap is not None
+        spill = self.memory.spill(0, ir.I64).fill(self.get(node.args[0]))
+        with self.masks.each(self.mask) as position:
+            spill.set(position, self.frame.heap.reserve(spill.get(position), node.buffer.element.size))
+        return spill.value()
+
+    def across(self, node: ir.Across) -> Value:
+        code, op = self.code, node.op
+        parts = [code.splat(operand(code, part), self.layout.lanes) for part in self.get(node.args[0])]
+        return self.arithmetic.uniform(fold_parts(code, op, parts))
 
     # Sub-groups, each of which is a block of one part
 

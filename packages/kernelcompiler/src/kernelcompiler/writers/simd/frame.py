@@ -9,6 +9,7 @@ from ...passes.simd.schedule import MAX_ITEMS, Schedule
 from .. import chunks
 from ..llvm import Module, Operand, constant
 from .code import TRUE, StackSlot, VectorCode, int64
+from .heap import Heap
 from .items import unravel
 
 if TYPE_CHECKING:
@@ -114,6 +115,9 @@ class RunFunction(EntryPoint):
         """The first word at `%thread`."""
         self._ask_if_alone()
         self.at_exit: list[Callable[[], None]] = []
+        self.heap = Heap(self.code) if any(buffer.is_unsized for buffer in ir.buffers(kernel)) else None
+        if self.heap:
+            self.at_exit.append(self.heap.close)
         self.hints: dict[ir.Var, int] = {}
         """What each variable has been seen to add from one item to the next along x."""
         self.families: dict[ir.Buffer | None, int] = {}
@@ -162,6 +166,8 @@ class RunFunction(EntryPoint):
         """Where offset 0 is. `sharers` is the number of items whose private arrays lie together."""
         if buffer.space is ir.Space.GLOBAL:
             return self.pointers[buffer]
+        if self.heap and buffer.is_unsized:
+            return self.heap.pointer
         copies = sharers if buffer.space is ir.Space.PRIVATE else 1
         # A last vector may be read and written back whole.
         return self.scratch(buffer, buffer.length * buffer.element.size * copies + _ROOM)
@@ -193,6 +199,8 @@ class RunFunction(EntryPoint):
             )
         head = "ptr %thread", int64(self.sites[site]), f"ptr {words}", int64(len(values))
         ids = [item[axis] for axis in self.schedule.axes] if site.error else ()
+        if ids and self.kernel.team > 1:
+            ids = [code.quotient(ids[0], self.kernel.team), *ids[1:]]
         code.call("void", "ka_fail" if site.error else "ka_print", *head, *ids)
         if not site.error:
             self._ask_if_alone()

@@ -23,6 +23,8 @@ def write_groups(module: Module, kernel: ir.Kernel, schedule: Schedule) -> None:
     start_copies(frame, frame.code.op("mul", batch, math.prod(kernel.group)))
     with frame.each_chunk(counts) as ids:
         _GroupLoops(frame, kernel.group, ids).scalars.run(kernel.body)
+        if frame.heap:
+            frame.heap.rewind()
     frame.finish()
     planner = PlanFunction(module, kernel, schedule)
     planner.finish(

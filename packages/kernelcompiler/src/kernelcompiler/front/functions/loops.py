@@ -1,0 +1,46 @@
+"""The primitives with which `library` writes whole-array operations."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...library import primitives
+from .. import arithmetic, calls, convert, kinds, looped, small, static, temporaries
+from ..context import Context
+from ..values import Constant, Indices, PyValue, integer
+from . import implements
+from .numpy_arrays import shape_from
+from .reductions import plain
+
+
+def _at(cx: Context, function: PyValue) -> Callable[[Indices], PyValue]:
+    return lambda indices: calls.call(cx, function, [*map(integer, indices)])
+
+
+@implements(primitives.by_size)
+def _by_size(cx: Context, unrolled: PyValue, loops: PyValue, *operands: PyValue) -> PyValue:
+    return small.by_size(
+        cx,
+        [plain(cx, operand) for operand in operands],
+        lambda *views: calls.call(cx, unrolled, views),
+        lambda *views: calls.call(cx, loops, views),
+    )
+
+
+@implements(primitives.tabulate)
+def _tabulate(cx: Context, shape: PyValue, element: PyValue) -> PyValue:
+    return small.tabulate(cx, shape_from(cx, shape), _at(cx, element))
+
+
+@implements(primitives.fold)
+def _fold(cx: Context, ufunc: Constant, dtype: PyValue, shape: PyValue, term: PyValue) -> PyValue:
+    kind, lengths = kinds.strong(static.to_dtype(cx, dtype)), small.pinned(cx, shape_from(cx, shape))
+    terms: list[PyValue] = []
+    if temporaries.is_small(lengths):
+        small.visit(cx, lengths, lambda at: terms.append(convert.cast(cx, _at(cx, term)(at), kind.wide)))
+    if not terms:
+        return convert.cast(cx, looped.fold(cx, ufunc.value, kind.wide, lengths, _at(cx, term)), kind)
+    total = convert.cast(cx, Constant(0), kind.wide) if ufunc.value is np.add else terms.pop(0)
+    for each in terms:
+        total = arithmetic.ufunc(cx, ufunc.value, total, each)
+    return convert.cast(cx, total, kind)

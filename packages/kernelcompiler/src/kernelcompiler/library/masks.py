@@ -1,0 +1,52 @@
+"""Finding positions: those that a mask has set, and those where an index does not repeat."""
+
+from typing import Any
+
+import numpy as np
+
+import kernelinterface as ki
+
+from .primitives import by_size
+
+__kernel_library__ = True
+__kernel_inbounds__ = True
+
+_FEW = 16
+
+
+def flatnonzero(a: Any) -> Any:
+    a = np.asarray(a)
+    found, count = np.empty(a.size, np.int64), 0
+    for position, x in enumerate(a.flat):
+        found[count] = position
+        count += int(x != 0)
+    return found[:count]
+
+
+def nonzero(a: Any) -> tuple[Any, ...]:
+    a = np.asarray(a)
+    if a.ndim == 0:
+        raise TypeError("np.nonzero needs an array that has an axis")
+    rest, positions = flatnonzero(a), ()
+    for length in a.shape[:0:-1]:
+        rest, positions = rest // max(length, 1), (rest % max(length, 1), *positions)  # type: ignore[assignment]
+    return rest, *positions
+
+
+def last_of_each(keys: Any) -> Any:
+    """For each key, whether no later one equals it."""
+    return by_size(_by_pairs, _by_sorting, keys.ravel()).reshape(keys.shape)
+
+
+def _by_pairs(keys: Any) -> Any:
+    count = ki.static(len(keys))
+    if count > _FEW:
+        return _by_sorting(keys)
+    return np.array([(keys[k + 1 :] != keys[k]).all() for k in range(count)], np.bool_)
+
+
+def _by_sorting(keys: Any) -> Any:
+    order, is_last = np.argsort(keys, kind="stable"), np.ones(len(keys), np.bool_)
+    for k in range(len(keys) - 1):
+        is_last[order[k]] = keys[order[k]] != keys[order[k + 1]]
+    return is_last

@@ -1,0 +1,86 @@
+"""Making plain loops of the `Each`es that one thread or lane runs."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from ... import ir
+from ...signature import Facts
+from .accumulators import find_steps
+
+_RUN = 32
+"""So many terms are added in turn. The error of a sum is then that of one run, whatever its length."""
+
+
+def make_loops(kernel: ir.Kernel, facts: Facts, extremes: Collection[ir.Type] = ()) -> ir.Kernel:
+    """An `Extreme` stays if its type is one of `extremes`."""
+    return _Loops(facts, extremes).kernel(kernel)
+
+
+def extreme(builder: ir.Builder, op: str, total: ir.Value, term: ir.Value) -> ir.Value:
+    beats = builder.op("lt", *((term, total) if op == "min" else (total, term)))
+    return builder.select(builder.op("ne", term, term), term, builder.select(beats, term, total))
+
+
+class _Loops(ir.Rewriter):
+    def __init__(self, facts: Facts, extremes: Collection[ir.Type]) -> None:
+        super().__init__()
+        self.facts, self.extremes = facts, extremes
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if isinstance(node, ir.Extreme) and node.type not in self.extremes:
+            return extreme(self.builder, node.op, *self.values(node.args))
+        if not isinstance(node, ir.Each):
+            return self.copy(node)
+        steps = find_steps(node).items()
+        sums = Counter(each.var for each, step in steps if step.op == "add" and each.var.type.is_float)
+        run = max(_RUN // max(sums.values(), default=1), 1)
+        if sums and not self._is_at_most(node, run):
+            self._in_runs(node, list(sums), run)
+        else:
+            self._loop(node, *self.values(node.args))
+        return None
+
+    def _is_at_most(self, loop: ir.Each, count: int) -> bool:
+        if isinstance(stop := self.value(loop.args[1]), ir.Const):
+            return stop.value <= count
+        return loop.most is not None and not self.facts.at_least(loop.most, count + 1)
+
+    def _loop(self, loop: ir.Each, start: ir.Value, stop: ir.Value) -> None:
+        self.mapped[loop] = plain = self.builder.emit(ir.For(start, stop, []))
+        with self.builder.inside(plain.blocks[0]):
+            self.block(loop.blocks[0])
+
+    def _in_runs(self, loop: ir.Each, sums: list[ir.Var], run: int) -> None:
+        """As in Kahan's summation, what rounding drops goes into the next run. The last needs none of that."""
+        builder, count = self.builder, self.value(loop.args[1])
+        totals = {var: ir.Var(var.type, "earlier") for var in sums}
+        for total in totals.values():
+            builder.assign(total, -0.0)
+        shift = run.bit_length() - 1
+        runs = builder.emit(
+            ir.For(ir.const(count.type, 0), builder.op("add", builder.op("shr", count, shift), 1), [])
+        )
+        with builder.inside(runs.blocks[0]):
+            start = builder.op("shl", runs, shift)
+            stop = builder.op("min", builder.op("add", start, 1 << shift), count)
+            self._loop(loop, start, stop)
+            with builder.when(builder.op("eq", stop, count)):
+                builder.emit(ir.Leave(runs))
+            for var, total in totals.items():
+                rounded, lost = _two_sum(builder, builder.read(total), builder.read(var))
+                is_finite = builder.op("lt", builder.op("abs", lost), float("inf"))
+                builder.assign(total, rounded)
+                builder.assign(var, builder.select(is_finite, lost, ir.const(var.type, 0)))
+        for var, total in totals.items():
+            builder.assign(var, builder.op("add", builder.read(total), builder.read(var)))
+
+
+def _two_sum(builder: ir.Builder, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """The rounded sum and its error. Not with `add`, which fastmath and some drivers rearrange."""
+
+    def less(x: ir.Value, y: ir.Value) -> ir.Value:
+        return builder.op("fma", y, -1.0, x)
+
+    rounded = builder.op("fma", a, 1.0, b)
+    b_part = less(rounded, a)
+    return rounded, builder.op("add", less(a, less(rounded, b_part)), less(b, b_part))

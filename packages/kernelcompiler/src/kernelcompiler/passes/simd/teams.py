@@ -1,0 +1,100 @@
+"""Whole-array operations on CPUs: an item's long loops are vectorised, with a block of lanes as its team."""
+
+import dataclasses
+from collections.abc import Callable
+
+from ... import ir
+from ...signature import Facts
+from ..arrays import placement, serial
+from ..arrays.planning import Plan, Planner
+from ..arrays.spreading import Spreader, Team, regrouped
+from .schedule import MAX_ITEMS, Schedule
+
+_LEAST_GAIN = 2.5
+"""Over scalar code. Lanes that are items gain about so much, although they must transpose their rows."""
+_HEAVY = 24
+"""From so many operations in a trip, two registers of trips keep the processor busy."""
+_FIXED_BYTES, _GUESSED_BYTES = 1 << 15, 1 << 9
+_MEMBER, _ITEM = ir.Id(ir.IdKind.LOCAL), ir.Id(ir.IdKind.GROUP)
+
+
+class _Lanes(Team):
+    in_step = True
+
+    def item(self, builder: ir.Builder) -> ir.Value:
+        return _ITEM
+
+    def member(self, builder: ir.Builder) -> ir.Value:
+        return _MEMBER
+
+    def across(self, builder: ir.Builder, op: str, value: ir.Value) -> ir.Value:
+        return builder.emit(ir.Across(op, value))
+
+    def broadcast(self, builder: ir.Builder, value: ir.Value) -> ir.Value:
+        return builder.emit(ir.Leader(value))
+
+    def barrier(self) -> ir.Node:
+        return ir.SubGroupBarrier()
+
+
+def vectorise_arrays(kernel: ir.Kernel, facts: Facts, schedule: Schedule) -> ir.Kernel:
+    """Give each item a team, if that seems quicker than a lane."""
+    width = schedule.machine.register_bytes
+    sizes = [
+        node.type.size
+        for loop in ir.walk(kernel.body)
+        if isinstance(loop, ir.Each)
+        for node in ir.walk(loop.blocks[0])
+        if isinstance(node, ir.Access) or (isinstance(node, ir.Op) and node.type.is_float)
+    ]
+    if not (width and sizes):
+        return kernel
+    is_wide = 3 * sizes.count(8) > len(sizes)
+    lanes = width // (8 if is_wide else 4)
+    plan = Planner(kernel, facts, lanes, lanes * schedule.machine.gather_cycles).plan(kernel.body)
+    if not plan.loops or plan.gain < min(_LEAST_GAIN, 0.75 * lanes):
+        return kernel
+    team, schedule.team_lanes = _Lanes(lanes * _parts(plan, lanes)), lanes
+    return regrouped(Spreader(kernel, team, plan.loops).kernel(kernel), team.size, team.size)
+
+
+def _parts(plan: Plan, lanes: int) -> int:
+    """How many registers of trips run at once, to hide the latency of their accumulators."""
+    loop = max(plan.loops, key=plan.loops.__getitem__)
+    is_heavy = (
+        sum(node.type.is_float for node in ir.walk(loop.blocks[0]) if isinstance(node, ir.Op)) >= _HEAVY
+    )
+    parts = min(2 if is_heavy else 4, MAX_ITEMS // lanes)
+    while parts > 1 and -plan.longest % (parts * lanes) > plan.longest / 3:
+        parts //= 2
+    return parts
+
+
+def lower_arrays(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
+    """The heap lasts for a group, so a kernel that has none gets one for each item."""
+    kernel = serial.make_loops(kernel, facts)
+    if not any(isinstance(node, ir.Allocate) for node in ir.walk(kernel.body)):
+        return kernel
+    import psutil  # Here, because few kernels have temporaries.
+
+    room = placement.Room(_FIXED_BYTES, _GUESSED_BYTES, psutil.virtual_memory().total)
+    slots = placement.plan_slots(kernel, facts, room)
+    placer = (
+        _TeamPlacer(slots, _Lanes(kernel.team))
+        if kernel.team > 1
+        else placement.Placer(slots, ir.Space.LOCAL)
+    )
+    kernel = placer.kernel(kernel)
+    return kernel if kernel.group or all(slot.is_fixed for slot in slots) else regrouped(kernel, 1, 1)
+
+
+class _TeamPlacer(placement.Placer):
+    def __init__(self, slots: list[placement.Slot], team: Team) -> None:
+        super().__init__(slots, ir.Space.LOCAL)
+        self.team = team
+
+    def fixed(self, buffer: ir.Buffer) -> ir.Buffer:
+        return dataclasses.replace(buffer, space=ir.Space.LOCAL)
+
+    def once(self, compute: Callable[[], ir.Value]) -> ir.Value:
+        return self.team.by_leader(self.builder, compute, ir.I64)  # type: ignore[return-value]

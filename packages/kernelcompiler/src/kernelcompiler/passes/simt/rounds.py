@@ -1,0 +1,222 @@
+"""How a GPU's team makes the trips of a shared loop. In a *round*, each thread makes a few adjacent ones.
+
+Those load and store vectors. Several rounds go side by side, so that their loads are in flight together.
+A loop that a guard shows to be short is unrolled whole. What it loads from an array that nothing writes then
+stays in registers for the next such loop, and so does a temporary that only such loops use, trip by trip.
+"""
+
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from ... import ir
+from ...analysis.offsets import Offsets
+from ...signature import exact
+from ..arrays.planning import items
+from ..arrays.spreading import SharedLoop, Spreader, Team, Trip
+from .state import SimtState
+from .tuning import VECTOR_BYTES, are_aligned
+
+_IN_FLIGHT = 4
+"""Rounds, in a loop that is not unrolled whole."""
+_MAX_NODES = 4000
+"""Of all the loops, once unrolled."""
+_LARGE = 1 << 18
+"""The elements from which a launch repays a version for its own length of row."""
+
+
+class _Round(NamedTuple):
+    trips: list[Trip]
+    is_live: ir.Value
+    number: int | None
+    """Its place in a loop that is unrolled whole."""
+
+
+class RoundSpreader(Spreader):
+    members = "threads"
+
+    def __init__(
+        self, kernel: ir.Kernel, team: Team, loops: Collection[ir.Each], state: SimtState, per_thread: int
+    ) -> None:
+        super().__init__(kernel, team, loops)
+        self.facts, self.offsets = state.facts, Offsets()
+        self.simple = [loop for loop in loops if self._is_simple(loop)]
+        self.streams = {
+            node: loop for loop in self.simple for node in loop.blocks[0] if self._follows(node, loop)
+        }
+        is_large = any(
+            loop.most
+            and self.facts.at_least(exact("mul", items(kernel), loop.most), _LARGE * bool(state.large))
+            for loop in self.simple
+        )
+        self.adjacent = self._adjacent() if is_large and ir.LoadVector in state.device.nodes else 1
+        size = sum(ir.summarise([loop]).size for loop in self.simple)
+        most = min(per_thread, _MAX_NODES // max(size, 1)) if is_large else 0
+        self.unrolled = {loop: count for loop in self.simple if (count := self._rounds(loop, most))}
+        self.registers = {
+            buffer: dataclasses.replace(buffer, length=per_thread) for buffer in self._kept_by_trips(kernel)
+        }
+        self._loaded: dict[tuple[object, ...], list[ir.Value]] = {}
+
+    def _is_simple(self, loop: ir.Each) -> bool:
+        """Whether copies of its body can be interleaved."""
+        summary = ir.summarise(loop.blocks[0])
+        return not summary.effects.repeats and all(map(self.is_changed, summary.written))
+
+    def _follows(self, node: ir.Node, loop: ir.Each) -> bool:
+        """Whether the trips access adjacent elements of one of the user's arrays."""
+        if not (
+            isinstance(node, ir.Load | ir.Store) and node.buffer.source and node.type is node.buffer.element
+        ):
+            return False
+        return self.offsets.coefficients(node.args[0]).get(loop) == 1 and bool(
+            self.offsets.step(node.args[0], loop, set(ir.walk(loop.blocks[0])))
+        )
+
+    def _adjacent(self) -> int:
+        """A thread's trips in a round: a vector of the widest elements, if every row allows that."""
+        count = VECTOR_BYTES // max((node.type.size for node in self.streams), default=VECTOR_BYTES)  # type: ignore[attr-defined]
+        rests = [
+            (node, self.offsets[node.args[0]] - self.offsets[loop]) for node, loop in self.streams.items()
+        ]
+        lengths = [self.offsets[loop.args[1]] for loop in self.simple]
+        return count if count > 1 and are_aligned(self.facts, self.offsets, rests, count, lengths) else 1  # type: ignore[arg-type]
+
+    def _rounds(self, loop: ir.Each, per_thread: int) -> int:
+        """The number that cover it, if they are few. Else 0."""
+        width = self.team.size * self.adjacent
+        if loop.most is None or self.facts.at_least(loop.most, per_thread // self.adjacent * width + 1):
+            return 0
+        count = max(-(-int(self.facts.peek(loop.most)) // width), 1)
+        count = -(-count // (step := max(1 << count.bit_length() >> 3, 1))) * step
+        self.facts.require(loop.most, (count - step) * width + (count > 1), count * width)
+        return count if count * self.adjacent <= per_thread else 0
+
+    def _kept_by_trips(self, kernel: ir.Kernel) -> list[ir.Buffer]:
+        own = {
+            node
+            for loop in self.unrolled
+            for node in loop.blocks[0]
+            if isinstance(node, ir.Load | ir.Store) and self.offsets[node.args[0]] == self.offsets[loop]
+        }
+        nodes = (
+            node for node in ir.walk(kernel.body) if node not in own and not isinstance(node, ir.Allocate)
+        )
+        others = {buffer for node in nodes for buffer in node.buffers_used}
+        return [buffer for buffer in ir.buffers(kernel) if buffer.is_temporary and buffer not in others]
+
+    def needs_barriers(self, buffer: ir.Buffer) -> bool:
+        return buffer not in self.registers and super().needs_barriers(buffer)
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        return None if isinstance(node, ir.Allocate) and node.buffer in self.registers else super().node(node)
+
+    def trips(self, loop: SharedLoop, count: ir.Value) -> None:
+        if loop.node not in self.simple:
+            return super().trips(loop, count)
+        builder, width = self.builder, self.team.size * self.adjacent
+        own = builder.op("mul", self.team.member(builder), self.adjacent)
+
+        def round(first: ir.Value, is_live: ir.Value = ir.TRUE, number: int | None = None) -> _Round:
+            indices = (builder.op("add", first, k) for k in range(self.adjacent))
+            return _Round([Trip(self, loop, index) for index in indices], is_live, number)
+
+        if rounds := self.unrolled.get(loop.node):
+            sure = self._least(loop.node, rounds * width) // width
+            firsts = [builder.op("add", own, number * width) for number in range(rounds)]
+            tests = [
+                ir.TRUE if k < sure else builder.op("lt", first, count) for k, first in enumerate(firsts)
+            ]
+            return self._interleave(loop, [*map(round, firsts, tests, range(rounds))])
+
+        def several(first: ir.Value) -> None:
+            start = builder.op("add", first, own)
+            self._interleave(loop, [round(builder.op("add", start, k * width)) for k in range(_IN_FLIGHT)])
+
+        done = self.whole_rounds(loop, count, width * _IN_FLIGHT, several)
+        start = builder.op("add", done, own)
+        left = builder.op(
+            "shr", builder.op("sub", builder.op("add", count, width - 1), start), width.bit_length() - 1
+        )
+        rest = builder.emit(ir.Rolled(ir.const(ir.I64, 0), left, []))
+        with builder.inside(rest.blocks[0]):
+            return self._interleave(loop, [round(builder.op("add", start, builder.op("mul", rest, width)))])
+
+    def _least(self, loop: ir.Each, most: int) -> int:
+        """So many trips it is sure to make."""
+        stop = loop.args[1]
+        if isinstance(stop, ir.Param) and stop.source == loop.most:
+            self.facts.at_least(stop.source, most)
+            return (self.facts.bounds(stop.source) or (0,))[0]
+        return stop.value if isinstance(stop, ir.Const) else 0
+
+    def _interleave(self, loop: SharedLoop, rounds: Sequence[_Round]) -> None:
+        """Each node is copied for all the trips before the next. A trip past the end only computes."""
+        for node in loop.body:
+            for each in rounds:
+                if isinstance(node, ir.Load | ir.Store) and node.buffer in self.registers:
+                    self._in_registers(node, each)
+                elif isinstance(node, ir.Load):
+                    self._load(loop, node, each)
+                elif isinstance(node, ir.Assign) and node in loop.steps:
+                    neutral = ir.identity(loop.ops[node.var], node.var.type)
+                    for trip in each.trips:
+                        trip.add(
+                            node.var,
+                            self.builder.select(each.is_live, trip.value(loop.steps[node].term), neutral),
+                        )
+                elif node.effects.in_registers:
+                    for trip in each.trips:
+                        trip.block([node])
+                else:
+                    self._act(loop, node, each)
+
+    def _in_registers(self, node: ir.Load | ir.Store, round: _Round) -> None:
+        assert round.number is not None
+        for position, trip in enumerate(round.trips, round.number * self.adjacent):
+            args = ir.const(ir.I64, position), *trip.values(node.args[1:])
+            trip.mapped[node] = copy = self.builder.emit(ir.clone(node, args))
+            copy.buffer = self.registers[node.buffer]
+
+    def _is_vector(self, loop: SharedLoop, node: ir.Node) -> bool:
+        return self.adjacent > 1 and loop.originals.get(node, node) in self.streams
+
+    def _load(self, loop: SharedLoop, node: ir.Load, round: _Round) -> None:
+        builder, offsets = self.builder, [trip.value(node.args[0]) for trip in round.trips]
+
+        def load() -> list[ir.Value]:
+            if not self._is_vector(loop, node):
+                return [trip.node(node) for trip in round.trips]  # type: ignore[misc]
+            vector = builder.emit(ir.LoadVector(node.buffer, offsets[0], self.adjacent))
+            return [builder.emit(ir.Element(vector, k)) for k in range(self.adjacent)]
+
+        key = id(builder.block), node.buffer, node.type, round.is_live, *offsets
+        if key not in self._loaded or not node.buffer.source or self.is_changed(node.buffer):
+            self._loaded[key] = self._if_live(round, node, load)
+        for trip, value in zip(round.trips, self._loaded[key]):
+            trip.mapped[node] = value
+
+    def _act(self, loop: SharedLoop, node: ir.Node, round: _Round) -> None:
+        def act() -> list[ir.Value]:
+            if isinstance(node, ir.Store) and self._is_vector(loop, node):
+                values = [trip.value(node.args[1]) for trip in round.trips]
+                self.builder.emit(ir.StoreVector(node.buffer, round.trips[0].value(node.args[0]), values))
+                return []
+            return [trip.node(node) for trip in round.trips]  # type: ignore[misc]
+
+        self.builder.position = node.position or self.builder.position
+        for trip, value in zip(round.trips, self._if_live(round, node, act)):
+            trip.mapped[node] = value
+
+    def _if_live(self, round: _Round, node: ir.Node, emit: Callable[[], list[ir.Value]]) -> list[ir.Value]:
+        """What a node gives in each trip, which is 0 past the end."""
+        builder = self.builder
+        if round.is_live is ir.TRUE:
+            return emit()
+        results = [ir.Var(node.type) for _ in round.trips] if isinstance(node, ir.Value) else []
+        for result in results:
+            builder.assign(result, 0)
+        with builder.when(round.is_live):
+            for value, result in zip(emit(), results):
+                builder.assign(result, value)
+        return [builder.read(result) for result in results]
