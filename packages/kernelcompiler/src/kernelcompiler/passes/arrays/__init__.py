@@ -12,4 +12,4 @@ from ... import ir
 
 
 def has_arrays(kernel: ir.Kernel) -> bool:
-    return any(isinstance(node, ir.Each | ir.Allocate | ir.Extreme) for node in ir.walk(kernel.body))
+    return kernel.team > 1 or any(isinstance(node, ir.Each | ir.Allocate) for node in ir.walk(kernel.body))
