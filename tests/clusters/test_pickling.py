@@ -1,6 +1,7 @@
 """What pickles, and what the copies do."""
 
 import copy
+import gc
 import linecache
 import pickle
 import sys
@@ -359,3 +360,28 @@ if __name__ == "__main__":
 def test_a_child_sends_its_own_globals_back(python, tmp_path):
     (tmp_path / "main.py").write_text(CHILD)
     assert python(tmp_path, "main.py") == "[ 0  5 10]\n"
+
+
+METHOD = """
+import dataclasses
+
+@dataclasses.dataclass
+class Model:
+    rate: int
+
+    def helper(self, i):
+        return self.rate * i + Model.BASE
+
+    @ka.kernel
+    def fill(self, out):
+        out[ka.index()] = self.helper(ka.index())
+
+    BASE = 1
+"""
+
+
+def test_a_method_takes_the_source_of_its_class_along(cell, monkeypatch):
+    data = cloudpickle.dumps(cell(METHOD)["Model"](5).fill)
+    monkeypatch.delitem(linecache.cache, "<cell>")
+    gc.collect()  # Or cloudpickle would find the class that it copied.
+    assert stored(pickle.loads(data)) == [1, 6, 11]

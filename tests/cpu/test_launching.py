@@ -80,7 +80,7 @@ def test_a_hot_kernel_still_refuses_bad_launches(cpu, hot):
         scaled(cpu)(out, a[:5], ndrange=8)
     with pytest.raises(TypeError, match="ndrange"):
         scaled(cpu)(out, a, ndrange=8.0)
-    with pytest.raises(TypeError, match="unknown launch option"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'size'"):
         scaled(cpu)(out, a, ndrange=8, size=8)
     with pytest.raises(TypeError):
         scaled(cpu)(out, ndrange=8)

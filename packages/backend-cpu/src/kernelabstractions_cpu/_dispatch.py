@@ -37,8 +37,12 @@ class NativeDispatcher(Dispatcher[CpuProgram]):
         self._counts: Counter[Version[CpuProgram]] = Counter()
         self._tables: dict[Version[CpuProgram], Any] = {}
         """Replaced and never changed, as other threads read it. None is for a version with no table."""
+        self._keyword_names: tuple[ki.KeywordNames, ...] = ()
+        """Those of the latest launches that had any."""
 
     def launched(self, version: Version[CpuProgram], *roots: Any) -> None:
+        if ki.KeywordNames.of(args := roots[1]) and args[-1] not in self._keyword_names:
+            self._keyword_names = args[-1], *self._keyword_names[: _MAX_TABLES - 1]
         if version in self._tables or self.run is not self.own_run:
             return
         if len(self._counts) > len(self.versions):  # Do not keep dropped versions alive.
@@ -75,7 +79,8 @@ class NativeDispatcher(Dispatcher[CpuProgram]):
         run = None if function is None else self.own_run
         tables = tuple(filter(None, self._tables.values()))
         given, own = (fallback, names, known, function), (self, "run", run, self.interceptors, tables)
-        return _new_function(_definitions()[entry], (*given, *own, None, 0, range, ki.Geometry), None)
+        state = *given, *own, self._keyword_names, None, 0, range, ki.Geometry
+        return _new_function(_definitions()[entry], state, None)
 
 
 _new_function = _runtime.python_function(

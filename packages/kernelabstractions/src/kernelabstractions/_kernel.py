@@ -2,13 +2,27 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, overload
 
 import kernelinterface as ki
 from kernelinterface import is_plain
 
 from . import _space
+from ._methods import KernelMethod, bind, is_method
 from ._transport import keep_source
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    from ._signatures import Binding, Decorator, Group, Launching, Method, OfClass, OfInstance, Range
+
+    _P = typing_extensions.ParamSpec("_P", default=...)
+else:
+    _P = ParamSpec("_P")
+    Binding = Launching = Generic
+
+_Q = ParamSpec("_Q")
+_S = TypeVar("_S")
 
 _MAX_REMEMBERED = 2048
 _CALLS_PER_SHORTCUT = 32
@@ -20,7 +34,6 @@ class _Callable:
     """Its `__call__` is a slot, so that a backend's shortcut can take the place of the method."""
 
     __slots__ = ("__call__", "__dict__", "__weakref__")
-    __call__: Callable[..., Any]
     _known: tuple[tuple[Any, ...], ...] = ()
     _calls = 0
 
@@ -28,10 +41,14 @@ class _Callable:
         self, launcher: ki.Launcher, method: Any, values: dict[str, Any], outcome: Any, function: Any = None
     ) -> None:
         self._known = (*values.values(), outcome), *self._known[: _MAX_KNOWN - 1]
-        self.__call__ = launcher.shortcut(method, tuple(values), self._known, function) or self.__call__
+        if shortcut := launcher.shortcut(method, tuple(values), self._known, function):
+            self._call_with(shortcut)
+
+    def _call_with(self, function: Callable[..., Any]) -> None:
+        self.__call__ = function
 
 
-class Kernel(_Callable):
+class Kernel(Binding[_P], _Callable):
     """A function that runs once per index.
 
     `kernel(backend, workgroupsize=None, ndrange=None)` binds it, and gives something to launch. Sizes given
@@ -39,7 +56,7 @@ class Kernel(_Callable):
     """
 
     def __init__(
-        self, function: Callable[..., None], options: ki.Options, sub_group_size: int | None = None
+        self, function: Callable[_P, None], options: ki.Options, sub_group_size: int | None = None
     ) -> None:
         if isinstance(function, Kernel) or not callable(function):
             raise TypeError(f"@kernel takes a plain function, not {type(function).__name__}")
@@ -47,16 +64,16 @@ class Kernel(_Callable):
         keep_source(function)
         self.function, self.options, self.sub_group_size = function, options, sub_group_size
         self._bound: dict[Any, BoundKernel] = {}
-        self.__call__: Callable[..., BoundKernel] = self._bind
+        self._call_with(self._bind)
 
     def _bind(
-        self, backend: Any = None, *sizes: Any, workgroupsize: Any = None, ndrange: Any = None
-    ) -> "BoundKernel":
+        self, /, backend: Any = None, *sizes: Any, workgroupsize: Any = None, ndrange: Any = None, **own: Any
+    ) -> Any:
         # The signature also takes `kernel(a, b, c, ndrange=n)`, so that this mistake can be explained.
         if not isinstance(backend, ki.Backend):
             raise TypeError(f"{_USAGE}, but the first call got {type(backend).__name__}")
-        if sizes:
-            if workgroupsize is not None or len(sizes) > (2 if ndrange is None else 1):
+        if sizes or own:
+            if own or workgroupsize is not None or len(sizes) > (2 if ndrange is None else 1):
                 raise TypeError(f"{_USAGE}. Beside the backend, it takes a workgroupsize and an ndrange")
             workgroupsize = sizes[0]
             if len(sizes) == 2:
@@ -77,17 +94,34 @@ class Kernel(_Callable):
         return bound
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return ki.reduce_with_source(self, Kernel, self.function, self.options, self.sub_group_size)
+        return ki.reduce_with_source(self, type(self), self.function, self.options, self.sub_group_size)
 
     def __repr__(self) -> str:
         return f"<kernel {getattr(self, '__qualname__', self.function)}>"
 
 
-class BoundKernel(_Callable):
+class _Method(Kernel):
+    """One whose first argument is the object that it is reached through. Other kernels are no descriptors."""
+
+    def __get__(self, owner: Any, cls: Any = None) -> Any:
+        return self if owner is None else KernelMethod(bind, self, owner)
+
+    def _bind(self, /, *args: Any, **keywords: Any) -> Any:
+        if args and isinstance(args[0], type):  # From Python 3.13, a `classmethod` around it skips `__get__`.
+            return bind(self, *args, **keywords)
+        return super()._bind(*args, **keywords)
+
+
+class _ClassMethod(Kernel):
+    def __get__(self, owner: Any, cls: Any = None) -> Any:
+        return KernelMethod(bind, self, cls or type(owner))
+
+
+class BoundKernel(Launching[_P], _Callable):
     """A kernel on one backend.
 
-    `bound(*args, ndrange=None, workgroupsize=None)` launches it. `wait_on=` takes events; other options are
-    the backend's own.
+    `bound(*args, ndrange=None, workgroupsize=None)` launches it. `wait_on=` takes events. Other keywords
+    are the backend's own options, or else the kernel's arguments.
     """
 
     def __init__(self, kernel: Kernel, backend: ki.Backend, workgroupsize: Any, ndrange: Any) -> None:
@@ -95,9 +129,9 @@ class BoundKernel(_Callable):
         self.kernel, self.backend, self._launcher = kernel, backend, self._compiled.launcher
         self.workgroupsize, self.ndrange = _plain(workgroupsize, ndrange)
         self._geometries: dict[Any, ki.Geometry] = {}
-        self.__call__: Callable[..., None] = self._launch
+        self._call_with(self._launch)
 
-    def _launch(self, *args: Any, ndrange: Any = None, workgroupsize: Any = None, **options: Any) -> None:
+    def _launch(self, /, *args: Any, ndrange: Any = None, workgroupsize: Any = None, **options: Any) -> None:
         if workgroupsize is None and (type(ndrange) is int or is_plain(ndrange)):
             key = ndrange
         elif is_plain(ndrange) and is_plain(workgroupsize):
@@ -118,20 +152,25 @@ class BoundKernel(_Callable):
             _remember(self._geometries, key, self._attempt(ndrange, workgroupsize, run)[1])
             return
         self._calls += 1
-        if not self._calls % _CALLS_PER_SHORTCUT and not options:
+        if not self._calls % _CALLS_PER_SHORTCUT:
             values = {"ndrange": ndrange, "workgroupsize": workgroupsize}
             self._seek_shortcut(self._launcher, self._launch, values, geometry, self.kernel.function)
 
+    def over(self, ndrange: "Range", workgroupsize: "Group" = None, **options: Any) -> Callable[_P, None]:
+        """The launch as a function of the kernel's arguments alone, all of which a type checker can see."""
+        return functools.partial(self, ndrange=ndrange, workgroupsize=workgroupsize, **options)
+
     def inspect(
-        self, *args: Any, ndrange: Any = None, workgroupsize: Any = None, stage: ki.Stage = "native"
+        self, /, *args: Any, ndrange: Any = None, workgroupsize: Any = None, stage: Any = "native", **own: Any
     ) -> str:
         """The generated code for such a launch, as text: "ir", "llvm" or "native"."""
-        inspect = functools.partial(self._compiled.inspect_at, args, stage=stage)
+        inspect = functools.partial(self._compiled.inspect_at, args, stage=stage, keywords=own)
         return self._attempt(ndrange, workgroupsize, inspect)[0]
 
-    def explain(self, *args: Any, ndrange: Any = None, workgroupsize: Any = None) -> str:
+    def explain(self, /, *args: Any, ndrange: Any = None, workgroupsize: Any = None, **own: Any) -> str:
         """How such a launch is compiled and what may slow it, by source line. Nothing is launched."""
-        return self._attempt(ndrange, workgroupsize, functools.partial(self._compiled.explain_at, args))[0]
+        explain = functools.partial(self._compiled.explain_at, args, keywords=own)
+        return self._attempt(ndrange, workgroupsize, explain)[0]
 
     def _attempt(
         self, ndrange: Any, workgroupsize: Any, action: Callable[[ki.Geometry], Any]
@@ -196,8 +235,18 @@ def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
     return value
 
 
+def _decorate(function: Any, **settings: Any) -> Kernel:
+    if isinstance(function, classmethod | staticmethod):
+        return (_ClassMethod if isinstance(function, classmethod) else Kernel)(function.__func__, **settings)
+    return (_Method if is_method(function) else Kernel)(function, **settings)
+
+
 @overload
-def kernel(function: Callable[..., None], /) -> Kernel: ...
+def kernel(function: "OfInstance[_S, _Q]", /) -> "Method[_S, _Q]": ...
+@overload
+def kernel(function: "OfClass[_Q]", /) -> Kernel[_Q]: ...
+@overload
+def kernel(function: Callable[_Q, None], /) -> Kernel[_Q]: ...
 @overload
 def kernel(
     *,
@@ -206,7 +255,7 @@ def kernel(
     disjoint: bool = False,
     padding: Literal["skip", "run"] | None = None,
     sub_group_size: int | None = None,
-) -> Callable[[Callable[..., None]], Kernel]: ...
+) -> "Decorator": ...
 def kernel(
     function: Any = None,
     /,
@@ -217,7 +266,7 @@ def kernel(
     padding: Literal["skip", "run"] | None = None,
     sub_group_size: int | None = None,
 ) -> Any:
-    """Make a function a kernel.
+    """Make a function a kernel. It may be a method, a `classmethod` or a `staticmethod`.
 
     `inbounds` drops index and overflow checks. `fastmath` allows contraction, reassociation and faster
     approximations. `disjoint` promises that items never meet at an element, so that no update is atomic.
@@ -225,5 +274,5 @@ def kernel(
     backend with another width.
     """
     options = ki.Options(inbounds=inbounds, fastmath=fastmath, disjoint=disjoint, padding=padding)
-    decorate = functools.partial(Kernel, options=options, sub_group_size=sub_group_size)
+    decorate = functools.partial(_decorate, options=options, sub_group_size=sub_group_size)
     return decorate if function is None else decorate(function)

@@ -34,6 +34,7 @@ from ._geometry import make_geometry as make_geometry
 from ._geometry import sizes as sizes
 from ._info import versioninfo as versioninfo
 from ._intrinsics import *  # noqa: F403
+from ._keywords import KeywordNames as KeywordNames
 from ._launch import CompiledKernel as CompiledKernel
 from ._launch import compile as compile
 from ._launch import intercept as intercept

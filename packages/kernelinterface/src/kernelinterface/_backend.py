@@ -26,6 +26,7 @@ class Call(NamedTuple):
 
     function: Any
     args: tuple[Any, ...]
+    """With any keyword arguments, which `KeywordNames.unpack` takes apart from the others."""
     geometry: Geometry
     options: Options
 
@@ -60,7 +61,8 @@ class Launcher:
         Each of `known`, the latest first, is a tuple of plain values for the parameters `names`, and then
         their outcome, which is the answer. With a `function`, the outcome is the geometry at which to launch
         that on the positional arguments: but never while there are `interceptors`, or `run` is wrapped.
-        Nor while an `Observer` is active, unless the backend `measures`.
+        Nor while an `Observer` is active, unless the backend `measures`. It may pack other keywords with
+        those arguments, if `run` has been given the same `KeywordNames`.
         """
         return None
 
@@ -79,7 +81,7 @@ class Backend(ABC):
     dlpack_device_types: ClassVar[tuple[int, ...]] = ()
     """The DLPack device types whose arrays `adopt` takes."""
     launch_options: ClassVar[tuple[str, ...]] = ()
-    """The keywords that `launch` takes. The interface refuses any other, and handles `wait_on`."""
+    """The keywords that `launch` takes. The interface handles `wait_on`, and gives others to the kernel."""
     measures: ClassVar[bool] = False
     """Whether it reports its launches and compilations to `Observer`s. If not, its calls are timed."""
     is_recording: ClassVar[bool] = False
@@ -114,8 +116,9 @@ class Backend(ABC):
     def compile(self, call: Call) -> Executable:
         """Return code that can run `call`, or raise `CompileError`. Should reuse earlier work.
 
-        Must raise `TypeError` for an argument of an unsupported type or on another device, and
-        `ValueError` for a read-only array that the kernel writes or for too much local memory.
+        Must raise `TypeError` for arguments that do not fit the parameters, or one of an unsupported type or
+        on another device, and `ValueError` for a read-only array that the kernel writes or for too much local
+        memory.
         """
 
     @abstractmethod

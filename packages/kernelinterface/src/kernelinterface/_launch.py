@@ -9,6 +9,7 @@ from typing import Any, get_args
 from ._backend import Backend, Call, Executable, Launcher, Stage
 from ._errors import CompileError
 from ._geometry import Geometry, is_plain, make_geometry, sizes
+from ._keywords import KeywordNames
 from ._names import KernelName
 from ._observing import Measurement, Observer
 from ._options import Options
@@ -18,7 +19,7 @@ _GEOMETRY_OPTIONS = ("global_size", "local_size")
 _USUAL, _NOTHING = Options(padding="run"), contextlib.nullcontext()
 _SHORTEST_COMPILE = 1e-3
 """What is quicker is taken to have found code that was there."""
-_interceptors, _observers = Launcher.interceptors, Observer.active
+_interceptors, _observers, _pack = Launcher.interceptors, Observer.active, KeywordNames.pack
 
 
 class CompiledKernel:
@@ -41,22 +42,28 @@ class CompiledKernel:
 
     def __call__(
         self,
+        /,
         *args: Any,
         ndrange: Any = None,
         numgroups: Any = None,
         workgroupsize: Any = None,
-        **launch_options: Any,
+        **keywords: Any,
     ) -> None:
         """Launch `ndrange` items, rounded up to whole groups, or `numgroups` groups. Sizes are x first."""
-        self.run(args, _geometry(self.backend, ndrange, numgroups, workgroupsize), launch_options)
+        self.run(args, _geometry(self.backend, ndrange, numgroups, workgroupsize), keywords)
 
     def run(self, args: tuple[Any, ...], geometry: Geometry, launch_options: Any = None) -> None:
-        """Launch at a validated geometry. Every layer launches through here, or through a shortcut of it."""
+        """Launch at a validated geometry. Every layer launches through here, or through a shortcut of it.
+
+        Those of `launch_options` that are neither `wait_on` nor the backend's own go to the function.
+        """
+        if launch_options:
+            args, launch_options = _sorted_out(self.backend, args, launch_options)
         try:
             if not (launch_options or _interceptors or (_observers and not self.backend.measures)):
                 return self.launcher.run(self.function, args, geometry)
             call = Call(self.function, args, geometry, self.options)
-            proceed = functools.partial(self._launch, call, *_split(self.backend, launch_options))
+            proceed = functools.partial(self._launch, call, *_split(launch_options))
             for interceptor in () if self.backend.is_recording else _interceptors[::-1]:
                 proceed = functools.partial(interceptor, proceed, self.backend, call)
             proceed()
@@ -81,35 +88,47 @@ class CompiledKernel:
 
     def inspect(
         self,
+        /,
         *args: Any,
         ndrange: Any = None,
         numgroups: Any = None,
         workgroupsize: Any = None,
-        stage: Stage = "native",
+        stage: Any = "native",
+        **keywords: Any,
     ) -> str:
         """The code that `compile` made, or that for other arguments, by default with the same sizes."""
         if self._example and ndrange is None and numgroups is None and workgroupsize is None:
             executable, geometry = self._example
-            if not args:
+            if not (args or keywords) and isinstance(stage, str):
                 return executable.inspect(_checked(stage))
         else:
             geometry = _example_geometry(self.backend, ndrange, numgroups, workgroupsize)
-        return self.inspect_at(args, geometry, stage)
+        return self.inspect_at(args, geometry, stage, keywords)
 
-    def inspect_at(self, args: tuple[Any, ...], geometry: Geometry, stage: Stage) -> str:
-        """The code that `run` would launch."""
-        executable = self.backend.compile(Call(self.function, args, geometry, self.options))
-        return executable.inspect(_checked(stage))
+    def inspect_at(self, args: tuple[Any, ...], geometry: Geometry, stage: Any, keywords: Any = None) -> str:
+        """The code that `run` would launch. A `stage` that is no string is the function's own argument."""
+        if not isinstance(stage, str):
+            stage, keywords = "native", {**(keywords or {}), "stage": stage}
+        return self.backend.compile(self._call(args, geometry, keywords)).inspect(_checked(stage))
 
-    def explain_at(self, args: tuple[Any, ...], geometry: Geometry) -> str:
+    def explain_at(self, args: tuple[Any, ...], geometry: Geometry, keywords: Any = None) -> str:
         """How the code that `run` would launch was compiled, and what may slow it."""
-        return self.backend.explain(Call(self.function, args, geometry, self.options))
+        return self.backend.explain(self._call(args, geometry, keywords))
 
     def explain(
-        self, *args: Any, ndrange: Any = None, numgroups: Any = None, workgroupsize: Any = None
+        self,
+        /,
+        *args: Any,
+        ndrange: Any = None,
+        numgroups: Any = None,
+        workgroupsize: Any = None,
+        **keywords: Any,
     ) -> str:
         """`explain_at`, for the arguments and sizes of a launch."""
-        return self.explain_at(args, _geometry(self.backend, ndrange, numgroups, workgroupsize))
+        return self.explain_at(args, _geometry(self.backend, ndrange, numgroups, workgroupsize), keywords)
+
+    def _call(self, args: tuple[Any, ...], geometry: Geometry, keywords: Any) -> Call:
+        return Call(self.function, _sorted_out(self.backend, args, keywords or {})[0], geometry, self.options)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         parts = self.backend, self.function, self.options, self._sub_group_size
@@ -122,6 +141,7 @@ class CompiledKernel:
 def compile(
     backend: Backend,
     function: Any,
+    /,
     *args: Any,
     ndrange: Any = None,
     numgroups: Any = None,
@@ -130,12 +150,13 @@ def compile(
     fastmath: bool = False,
     disjoint: bool = False,
     sub_group_size: int | None = None,
+    **keywords: Any,
 ) -> CompiledKernel:
-    """Compile `function` for arguments like `args` and, if they are given, sizes like these."""
+    """Compile `function` for arguments like these and, if they are given, sizes like these."""
     kernel = CompiledKernel(backend, function, _options(inbounds, fastmath, disjoint), sub_group_size)
     geometry = _example_geometry(backend, ndrange, numgroups, workgroupsize)
     try:
-        kernel._example = backend.compile(Call(function, args, geometry, kernel.options)), geometry
+        kernel._example = backend.compile(kernel._call(args, geometry, keywords)), geometry
     except CompileError as error:
         raise error.with_traceback(None) from None
     return kernel
@@ -144,6 +165,7 @@ def compile(
 def launch(
     backend: Backend,
     function: Any,
+    /,
     *args: Any,
     ndrange: Any = None,
     numgroups: Any = None,
@@ -152,12 +174,12 @@ def launch(
     fastmath: bool = False,
     disjoint: bool = False,
     sub_group_size: int | None = None,
-    **launch_options: Any,
+    **keywords: Any,
 ) -> None:
     """Compile `function` if need be, and launch it. The options are those of `compile` and of its kernel."""
     options = _USUAL if inbounds is fastmath is disjoint is False else _options(inbounds, fastmath, disjoint)
     kernel = CompiledKernel(backend, function, options, sub_group_size)
-    kernel.run(args, _geometry(backend, ndrange, numgroups, workgroupsize), launch_options)
+    kernel.run(args, _geometry(backend, ndrange, numgroups, workgroupsize), keywords)
 
 
 @contextlib.contextmanager
@@ -175,23 +197,26 @@ def intercept(interceptor: Callable[[Callable[[], None], Backend, Call], None]) 
         _interceptors.remove(entry)
 
 
-def _split(backend: Backend, launch_options: Any) -> tuple[list[Any], dict[str, Any]]:
+def _sorted_out(backend: Backend, args: tuple[Any, ...], keywords: Any) -> tuple[tuple[Any, ...], Any]:
+    """The arguments with the function's own keywords, and the launch's options."""
+    if not (backend.launch_options or "wait_on" in keywords):
+        return _pack(args, keywords), None
+    rest = dict(keywords)
+    options = {name: rest.pop(name) for name in ("wait_on", *backend.launch_options) if name in rest}
+    return _pack(args, rest), options
+
+
+def _split(launch_options: Any) -> tuple[list[Any], dict[str, Any]]:
     """The events of `wait_on`, and the backend's own options."""
     own = dict(launch_options or ())
     events = events_of(own.pop("wait_on")) if "wait_on" in own else []
     for name in own:
         if name in _GEOMETRY_OPTIONS:
             raise TypeError(f"{name}= would override the validated geometry: use ndrange= and workgroupsize=")
-        if name not in backend.launch_options:
-            known = ", ".join(("wait_on", *backend.launch_options))
-            raise TypeError(
-                f"unknown launch option {name!r}; the {backend.name} backend takes: {known}. "
-                "A kernel's own arguments are positional"
-            )
     return events, own
 
 
-def _checked(stage: Stage) -> Stage:
+def _checked(stage: Any) -> Stage:
     if stage not in get_args(Stage):
         raise ValueError(f"stage must be one of {', '.join(map(repr, get_args(Stage)))}, not {stage!r}")
     return stage

@@ -19,6 +19,7 @@ class BuiltinState(Record):
     own_run: int  # The launcher's, when this was made.
     interceptors: PyVarObject
     tables: PyVarObject  # Each is a tuple that starts with the address of a `PlanTable`.
+    keyword_names: PyVarObject  # Each is a `ki.KeywordNames` that a table may expect.
     none: int
     zero: int
     range_type: int
@@ -38,8 +39,9 @@ def run(self: int, args: Pointer, count: int) -> int:
 def lookup_shortcut(self: int, args: PyVarObject, keywords: int) -> int:
     """Like the next, METH_VARARGS with METH_KEYWORDS: an object's `__call__` is given a tuple and a dict."""
     state = BuiltinState(self + TUPLE_ITEMS)
-    outcome = _outcome(state, Pointer(args + TUPLE_ITEMS), args.length, keywords)
-    if not outcome:
+    others = Pointer(stack(WORD))
+    outcome = _outcome(state, Pointer(args + TUPLE_ITEMS), args.length, keywords, others)
+    if not outcome or others[0]:
         return system.PyObject_Call(state.fallback, args, keywords)
     system.Py_IncRef(outcome)
     return outcome
@@ -54,9 +56,11 @@ def launch_shortcut(self: int, args: PyVarObject, keywords: int) -> int:
     roots = Pointer(stack(ROOTS * WORD))
     roots[0] = state.function
     roots[1] = args
-    roots[2] = _outcome(state, Pointer(0), 0, keywords)
-    is_open = run == state.own_run and not state.interceptors.length
-    result = _launch(state, roots) if roots[2] and is_open else 0
+    others = Pointer(stack(WORD))
+    roots[2] = _outcome(state, Pointer(0), 0, keywords, others)
+    result = 0
+    if roots[2] and run == state.own_run and not state.interceptors.length:
+        result = _launch_packed(state, roots, keywords, others[0]) if others[0] else _launch(state, roots)
     if result or system.PyErr_Occurred():
         return result
     return system.PyObject_Call(state.fallback, args, keywords)
@@ -79,8 +83,45 @@ def _launch(state: BuiltinState, roots: Pointer) -> int:
     return 0
 
 
-def _outcome(state: BuiltinState, given: Pointer, given_count: int, keywords: int) -> int:
-    """That of the first known call that fits this one, or 0. No other thread has a call's keywords."""
+def _launch_packed(state: BuiltinState, roots: Pointer, keywords: int, count: int) -> int:
+    """`_launch`, where `count` of the keywords are the kernel's."""
+    for index in range(state.keyword_names.length):
+        packed = _pack(roots[1], keywords, count, Pointer(state.keyword_names + TUPLE_ITEMS)[index])
+        if packed:
+            roots[1] = packed
+            result = _launch(state, roots)
+            system.Py_DecRef(packed)
+            return result
+        if system.PyErr_Occurred():
+            break
+    return 0
+
+
+def _pack(args: PyVarObject, keywords: int, count: int, last: int) -> int:
+    """As `ki.KeywordNames.pack`, but 0 unless `last` names `count` of the keywords."""
+    names = PyVarObject(Pointer(last + TUPLE_ITEMS)[0])
+    packed = system.PyTuple_New(args.length + count + 1) if names.length == count else 0
+    if not packed:
+        return 0
+    for index in range(args.length + count + 1):
+        item = last
+        if index < args.length:
+            item = Pointer(args + TUPLE_ITEMS)[index]
+        elif index < args.length + count:
+            item = system.PyDict_GetItemWithError(keywords, Pointer(names + TUPLE_ITEMS)[index - args.length])
+        if not item:
+            system.Py_DecRef(packed)
+            return 0
+        system.Py_IncRef(item)
+        Pointer(packed + TUPLE_ITEMS)[index] = item
+    return packed
+
+
+def _outcome(state: BuiltinState, given: Pointer, given_count: int, keywords: int, others: Pointer) -> int:
+    """That of the first known call that fits this one, or 0. No other thread has a call's keywords.
+
+    `others` gets the number of those that are not among the names.
+    """
     count = state.names.length
     values = Pointer(stack(MOST_NAMES * WORD))
     unused = system.PyDict_Size(keywords) if keywords else 0
@@ -92,7 +133,8 @@ def _outcome(state: BuiltinState, given: Pointer, given_count: int, keywords: in
             value = system.PyDict_GetItemWithError(keywords, Pointer(state.names + TUPLE_ITEMS)[index])
             unused -= value != 0
         values[index] = value if value else state.none
-    if unused or given_count > count:
+    others[0] = unused
+    if given_count > count:
         return 0
     for index in range(state.known.length):
         entry = Pointer(Pointer(state.known + TUPLE_ITEMS)[index] + TUPLE_ITEMS)

@@ -1,5 +1,6 @@
 """The ways into the front end."""
 
+import difflib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -8,13 +9,14 @@ import kernelinterface as ki
 
 from .. import ir
 from ..ir import templates
-from ..signature import ARGS, FUNCTION, ONE_ITEM, Example, Source
+from ..signature import ARGS, FUNCTION, ONE_ITEM, Example, Pinned, Source
 from . import arrays, calls, control, convert, host, host_arrays, kinds, launch, text
 from .context import Context, Ended, NeedsDecision, NeedsTrace, NotStatic, bind
 from .relocate import SMALL
 from .values import Choice, Number, Origin, Partial, PyFunction, PyValue, Tuple, descendants, describe
 
 _T = TypeVar("_T")
+_LAUNCH_OPTIONS = "ndrange", "workgroupsize", "wait_on"
 
 
 def translate(example: Example, backend: Any, options: ki.Options, changing: Counter[Source]) -> ir.Kernel:
@@ -34,9 +36,8 @@ def result_of(example: Example, backend: Any, changing: Counter[Source]) -> ir.T
     """
 
     def run(cx: Context) -> ir.Template:
-        callee, values = _callee_and_arguments(cx)
         try:
-            value = calls.call(cx, callee, values)
+            value = calls.call(cx, *_callee_and_arguments(cx))
             if choice := next((part for part in descendants(value) if isinstance(part, Choice)), None):
                 raise cx.error(f"the function must give one type, not {describe(choice)}")
             template, numbers = bind(text.snapshot(cx, value))
@@ -92,16 +93,52 @@ def _plain(cx: Context, value: PyValue) -> Any:
     return convert.cast(cx, value, convert.require_kind(cx, value)).value
 
 
-def _callee_and_arguments(cx: Context) -> tuple[PyValue, list[PyValue]]:
+def _callee_and_arguments(cx: Context) -> tuple[PyValue, list[PyValue], dict[str, PyValue]]:
     callee = control.usable(cx, host.wrap(cx, Origin(FUNCTION, captured=True)))
-    count = len(cx.example[ARGS])
-    cx.example.guard("length", ARGS, count)
-    labels = callee.definition.positional if isinstance(callee, PyFunction) else []
-    sources = [ARGS.item(k, labels[k] if k < len(labels) else f"argument {k}") for k in range(count)]
-    values = [host.wrap(cx, Origin(source)) for source in sources]
+    args = cx.example[ARGS]
+    cx.example.guard("length", ARGS, len(args))
+    if names := ki.KeywordNames.of(args):
+        last = ARGS.item(len(args) - 1, "the keywords")
+        cx.example.guard("type", last, Pinned(ki.KeywordNames))
+        cx.example.guard("equals", last.item(0), Pinned(names))
+    count = len(ki.KeywordNames.unpack(args)[0])
+    known = callee.definition.positional if isinstance(callee, PyFunction) else []
+    labels = [*(known[k] if k < len(known) else f"argument {k}" for k in range(count)), *names]
+    values = [host.wrap(cx, Origin(ARGS.item(k, label))) for k, label in enumerate(labels)]
+    if cx.is_kernel:
+        _check_names(cx, callee, count, names)
     for value in values:
         host.reject_unsupported(value)
-    return callee, values
+    return callee, values[:count], dict(zip(names, values[count:]))
+
+
+def _check_names(cx: Context, callee: PyValue, count: int, names: tuple[str, ...]) -> None:
+    """The mistakes that only a launch can make, since its options are keywords too."""
+    while isinstance(callee, Partial):
+        count, names = count + len(callee.args), (*names, *callee.keywords)
+        callee = callee.function
+    if not isinstance(callee, PyFunction):
+        return
+    definition, options = callee.definition, (*_LAUNCH_OPTIONS, *cx.backend.launch_options)
+    positional, written = definition.positional, definition.node.args
+    required = positional[count : len(positional) - len(callee.host.function.__defaults__ or ())]
+    for name in (*required, *definition.keyword_only):
+        if name in options and name not in names:
+            raise TypeError(
+                f"{name}= goes to the launch, and never to the parameter `{name}` of {definition.name}(). "
+                "Pass that by position, or rename it"
+            )
+    parameters = [*positional[len(written.posonlyargs) :], *definition.keyword_only]
+    for name in (name for name in names if name not in parameters):
+        if name in positional:
+            raise TypeError(f"{definition.name}() takes its argument {name!r} only by position")
+        if not definition.other_keywords:
+            close = difflib.get_close_matches(name, [*parameters, *options], 1)
+            guess = f" Did you mean {close[0]!r}?" if close else ""
+            raise TypeError(
+                f"{definition.name}() got an unexpected keyword argument {name!r}.{guess} "
+                f"It takes ({', '.join(parameters)}), and the launch options are {', '.join(options)}"
+            )
 
 
 def _name(callee: PyValue) -> str:
@@ -112,10 +149,10 @@ def _name(callee: PyValue) -> str:
 
 def _kernel(cx: Context) -> ir.Kernel:
     extents = launch.extents(cx)
-    callee, values = _callee_and_arguments(cx)
+    callee, values, keywords = _callee_and_arguments(cx)
     with cx.going_on():
         launch.skip_padding(cx)
-        calls.call(cx, callee, values)
+        calls.call(cx, callee, values, keywords)
     body = cx.prologue.block + cx.builder.block
     padded = launch.is_padded(cx)
     kernel = ir.Kernel(
