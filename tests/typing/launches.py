@@ -88,7 +88,7 @@ def positional(backend: ka.Backend, x: Array) -> None:
     untyped(backend)(x, ndrange=8)  # wrong
     untyped(backend)(x, 1, 2, ndrange=8)  # wrong
     bare(backend)(x, b=1, ndrange=8)
-    generic(backend)([1.0], 2.0, ndrange=8)
+    generic(backend).over(8)([1.0], 2.0)
     any_number(backend)(x, x, x, ndrange=8)
     any_number(backend)(x, 1, ndrange=8)  # wrong
     long(backend)(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, ndrange=8)

@@ -28,7 +28,7 @@ class KernelMethod(functools.partial[Any]):
     # `owner.kernel`: a partial of `bind`, on the kernel and the owner.
 
     __slots__ = ()
-    __doc__ = property(lambda self: self.args[0].__doc__)  # type: ignore[assignment]
+    __doc__ = property(lambda self: self.args[0].__doc__)
 
     def __getattr__(self, name: str) -> Any:
         if name == "__wrapped__":  # Whoever called that would leave the owner out.

@@ -17,47 +17,55 @@ _LOW = 0xFFFFFFFF
 
 
 class Generator(NamedTuple):
-    """One item's stream of random numbers."""
+    """One item's stream of random numbers. The parameters are those of NumPy's `Generator`.
+
+    An array, from `size` or from parameters that are arrays, holds what single calls would give, in C order.
+    """
 
     state: Any
     key: Any
 
-    def bits(self) -> Any:
+    def bits(self, size: Any = None) -> Any:
         """A uniform uint64."""
-        self.state[0] += 0x9E3779B97F4A7C15
-        x = self.state[0]
-        x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 ^ self.key
-        x = (x ^ x >> 27) * 0x94D049BB133111EB
-        return x ^ x >> 31
+        return _draws(self, _bits, size, np.uint64)
 
-    def random(self, dtype: Any = np.float64) -> Any:
-        """Uniform in [0, 1)."""
-        return _unit_interval(self.bits(), _float_type(dtype))
+    def random(self, size: Any = None, dtype: Any = np.float64) -> Any:
+        """Uniform in [0, 1). A dtype alone may go by position."""
+        if _is_dtype(size):
+            return self.random(None, size)
+        return _draws(self, _random, size, _float_type(dtype))
 
-    def normal(self, dtype: Any = np.float64) -> Any:
-        """With mean 0 and standard deviation 1, by Box and Muller's method."""
-        real, first = _float_type(dtype), self.bits()
-        if real is np.float64:
-            u, v = 1 - _unit_interval(first, real), _unit_interval(self.bits(), real)
-        else:  # 32 bits for the radius reach 6.7 deviations.
-            u, v = (np.float32(np.uint32(first)) + 0.5) * 2.0**-32, _unit_interval(first, np.float32)
-        return real(np.sqrt(-2 * np.log(u)) * np.cos(2 * math.pi * v))
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = np.float64) -> Any:
+        """Uniform from `low` to `high`, which only rounding can reach."""
+        return _draws(self, _uniform, size, _float_type(dtype), low, high)
 
-    def integers(self, low: int, high: int | None = None) -> Any:
-        """A uniform int64 from `low` up to `high` less 1, or with one argument from 0, by Lemire's method."""
+    def standard_normal(self, size: Any = None, dtype: Any = np.float64) -> Any:
+        """With mean 0 and standard deviation 1."""
+        return _draws(self, _standard_normal, size, _float_type(dtype))
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = np.float64) -> Any:
+        """With mean `loc` and standard deviation `scale`. A dtype alone may go by position."""
+        if _is_dtype(loc):
+            return self.normal(0.0, scale, size, loc)
+        return _draws(self, _normal, size, _float_type(dtype), loc, scale)
+
+    def standard_exponential(self, size: Any = None, dtype: Any = np.float64) -> Any:
+        """With mean 1."""
+        return self.exponential(1.0, size, dtype)
+
+    def exponential(self, scale: Any = 1.0, size: Any = None, dtype: Any = np.float64) -> Any:
+        """With mean `scale`."""
+        return _draws(self, _exponential, size, _float_type(dtype), scale)
+
+    def integers(
+        self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
+    ) -> Any:
+        """Uniform from `low` up to `high`, which only `endpoint` includes. With one bound, from 0."""
+        if np.dtype(dtype).kind not in "iu":
+            raise TypeError("integers() takes an integer dtype")
         if high is None:
-            low, high = 0, low
-        if low >= high:
-            raise ValueError(f"integers() needs low < high, not {low} and {high}")
-        if low < -(2**63) or high > 2**63:
-            raise ValueError("the bounds of integers() must fit in an int64")
-        span = np.uint64(high) - np.uint64(low)
-        x = self.bits()
-        if span == 0:  # All 2**64 of them.
-            return np.int64(x)
-        while x * span < span and x * span < (0 - span) % span:
-            x = self.bits()
-        return np.int64(np.uint64(low) + _high_product(x, span))
+            return self.integers(0, low, size, dtype, endpoint)
+        return _draws(self, _integer, size, np.dtype(dtype).type, low, high, endpoint)
 
 
 def rng(seed: int) -> Generator:
@@ -84,9 +92,107 @@ def _philox(counter: tuple[Any, ...], first_key: Any, second_key: Any) -> tuple[
     return np.uint64(a), np.uint64(b), np.uint64(c), np.uint64(d)
 
 
+def _draws(stream: Generator, draw: Any, size: Any, dtype: Any, *parameters: Any) -> Any:
+    """`draw(stream, dtype, *parameters)`, once or for each element."""
+    if size is None and not any(map(_is_array, parameters)):
+        return draw(stream, dtype, *parameters)
+    out = np.empty(_shape_of(*parameters) if size is None else size, dtype)
+    spread = [_spread(np.asarray(p), out.shape) if _is_array(p) else p for p in parameters]
+    for k in range(out.size):
+        out.flat[k] = draw(stream, dtype, *[p.flat[k] if _is_array(p) else p for p in spread])
+    return out if size is not None or out.ndim else out[()]
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, np.ndarray | tuple | list)
+
+
+def _shape_of(*parameters: Any) -> Any:
+    """That which they broadcast to, if they do."""
+    shape: Any = ()
+    for p in parameters:
+        own = np.asarray(p).shape if _is_array(p) else ()
+        rank = max(len(shape), len(own))
+        pairs = zip((1,) * (rank - len(shape)) + shape, (1,) * (rank - len(own)) + own)
+        shape = tuple(b if a == 1 else a for a, b in pairs)
+    return shape
+
+
+def _spread(array: Any, shape: Any) -> Any:
+    spread = np.empty(shape, array.dtype)
+    spread[...] = array
+    return spread
+
+
+def _bits(stream: Generator, _dtype: Any = None) -> Any:
+    stream.state[0] += 0x9E3779B97F4A7C15
+    x = stream.state[0]
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 ^ stream.key
+    x = (x ^ x >> 27) * 0x94D049BB133111EB
+    return x ^ x >> 31
+
+
+def _random(stream: Generator, real: Any) -> Any:
+    return _unit_interval(_bits(stream), real)
+
+
+def _uniform(stream: Generator, real: Any, low: Any, high: Any) -> Any:
+    width = real(high) - real(low)
+    if not np.isfinite(width):
+        raise OverflowError(f"uniform() needs a finite range, not {low} to {high}")
+    if width < 0:
+        raise ValueError(f"uniform() needs low <= high, not {low} and {high}")
+    return real(low) + width * _random(stream, real)
+
+
+def _standard_normal(stream: Generator, real: Any) -> Any:
+    """By Box and Muller's method."""
+    first = _bits(stream)
+    if real is np.float64:
+        u, v = 1 - _unit_interval(first, real), _random(stream, real)
+    else:  # 32 bits for the radius reach 6.7 deviations.
+        u, v = (np.float32(np.uint32(first)) + 0.5) * 2.0**-32, _unit_interval(first, np.float32)
+    return real(np.sqrt(-2 * np.log(u)) * np.cos(2 * math.pi * v))
+
+
+def _normal(stream: Generator, real: Any, loc: Any, scale: Any) -> Any:
+    return real(loc) + _scale(scale, real) * _standard_normal(stream, real)
+
+
+def _exponential(stream: Generator, real: Any, scale: Any) -> Any:
+    wide = np.float64 if real is np.float64 else np.float32  # float16's own bits would end the tail at 7.6.
+    return _scale(scale, real) * real(-np.log1p(-_random(stream, wide)))
+
+
+def _scale(scale: Any, real: Any) -> Any:
+    if real(scale) < 0:
+        raise ValueError(f"the scale must not be negative, but is {scale}")
+    return real(scale)
+
+
+def _integer(stream: Generator, dtype: Any, low: Any, high: Any, endpoint: bool) -> Any:
+    """By Lemire's method."""
+    if low > high if endpoint else low >= high:
+        raise ValueError(f"integers() needs low < high, not {low} and {high}")
+    info = np.iinfo(dtype)
+    if low < info.min or (high > info.max if endpoint else high > info.max + 1):
+        raise ValueError(f"the bounds of integers() must fit in {np.dtype(dtype).name}")
+    span = np.uint64(high) - np.uint64(low) + np.uint64(endpoint)
+    x = _bits(stream)
+    if span == 0:  # All 2**64 of them.
+        return dtype(x)
+    while x * span < span and x * span < (0 - span) % span:
+        x = _bits(stream)
+    return dtype(np.uint64(low) + _high_product(x, span))
+
+
+def _is_dtype(x: Any) -> bool:
+    return isinstance(x, type | np.dtype | str)
+
+
 def _float_type(dtype: Any) -> Any:
     if np.dtype(dtype).kind != "f":
-        raise TypeError("random() and normal() take float16, float32 or float64; use integers() for integers")
+        raise TypeError("the dtype must be float16, float32 or float64; use integers() for integers")
     return np.dtype(dtype).type
 
 

@@ -24,11 +24,10 @@ from typing import (
     SupportsIndex,
     TypeAlias,
     TypedDict,
+    TypeVar,
     Unpack,
     overload,
 )
-
-from typing_extensions import TypeVar
 
 import kernelinterface as ki
 
@@ -41,16 +40,16 @@ P = ParamSpec("P")
 S = TypeVar("S")
 S_contra = TypeVar("S_contra", contravariant=True)
 F_co = TypeVar("F_co", covariant=True)
-A = TypeVar("A", default=Any)
-B = TypeVar("B", default=Any)
-C = TypeVar("C", default=Any)
-D = TypeVar("D", default=Any)
-E = TypeVar("E", default=Any)
-F = TypeVar("F", default=Any)
-G = TypeVar("G", default=Any)
-H = TypeVar("H", default=Any)
-I = TypeVar("I", default=Any)
-J = TypeVar("J", default=Any)
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+E = TypeVar("E")
+F = TypeVar("F")
+G = TypeVar("G")
+H = TypeVar("H")
+I = TypeVar("I")
+J = TypeVar("J")
 
 
 class Options(TypedDict, total=False):
