@@ -100,6 +100,8 @@ def fence() -> None:
 
 
 # Atomics: on global and local memory, in relaxed order. All but the store return the old value.
+# An index may pick several elements. Each is then atomic by itself, the operands broadcast, and the old
+# values are an array.
 
 
 @_intrinsic

@@ -1,5 +1,6 @@
 """The interface's intrinsics for ids, memory and values, and the library's primitives."""
 
+import ast
 import functools
 from typing import Any
 
@@ -10,9 +11,11 @@ from ...library import primitives
 from ...recovery.sources import is_ours
 from .. import (
     arrays,
+    calls,
     cases,
     convert,
     copying,
+    host,
     indexing,
     kinds,
     launch,
@@ -166,23 +169,45 @@ def _atomic(cx: Context, name: str, array: PyValue, index: PyValue, *operands: P
         )
     if name != "load":
         arrays.require_writeable(cx, array)
-    element, is_element = indexing.select(cx, array, index)
-    if not is_element or not isinstance(element, Array):
-        raise cx.error(
-            f"atomic_{name} needs an index for each of the {len(array.shape)} axes of `{array.name}`"
-        )
+    element, _ = indexing.select(cx, array, index)
+    assert isinstance(element, Array)
+    kind_of_operand = small.kind_of_array if element.shape else convert.require_kind
     if (
         kind.sort == "i"
         and name not in ("swap", "store")
-        and any(convert.require_kind(cx, x).sort == "f" for x in operands)
+        and any(kind_of_operand(cx, x).sort == "f" for x in operands)
     ):
         raise cx.error(f"atomic_{name} on {kind.dtype} needs an integer", "Convert the value with int().")
+    if element.shape:
+        return _on_row(cx, name, element, operands)
     values = [convert.for_store(cx, operand, kind).value for operand in operands]
     op, values = ("add", [cx.op("neg", values[0])]) if name == "sub" else (name, values)
     (old,) = arrays.at_place(
         cx, element, lambda p: [cx.builder.emit(ir.Atomic(op, p.buffer, p.offset, values, kind.type))]
     )
     return NONE if name == "store" else Number(kind, (old,))
+
+
+def _on_row(cx: Context, name: str, row: Array, operands: tuple[PyValue, ...]) -> PyValue:
+    read = [place.buffer for x in operands if isinstance(x, Array) for place in x.places]
+    overlaps = any(copying.may_overlap(cx, place.buffer, other) for place in row.places for other in read)
+    flags = {"is_wanted": Constant(name != "store" and not _is_statement(cx)), "overlaps": Constant(overlaps)}
+    atomic = host.lift(cx, getattr(ki, f"atomic_{name}"))
+    return calls.call_library(cx, "atomics", "on_row", atomic, row, *operands, **flags)
+
+
+def _is_statement(cx: Context) -> bool:
+    """Whether the call being compiled stands alone, so that its result needs no memory."""
+    if cx.frame.library or not (at := cx.builder.position):
+        return False
+    dropped = (node.value for node in ast.walk(cx.frame.definition.node) if isinstance(node, ast.Expr))
+    return any(
+        isinstance(call, ast.Call)
+        and (call.lineno, call.col_offset) == (at.line, at.column)
+        # In `atomic_add(...).sum()`, two calls start at one place.
+        and not any(isinstance(part, ast.Call) for part in ast.walk(call.func))
+        for call in dropped
+    )
 
 
 def _update(name: str, cx: Context, array: PyValue, index: PyValue, value: PyValue) -> PyValue:
