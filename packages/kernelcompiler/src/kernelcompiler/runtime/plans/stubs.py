@@ -69,9 +69,10 @@ class StubDispatcher(Dispatcher[QueuedProgram]):
             if not (
                 (ndrange is size or ((type(ndrange) is int or is_plain(ndrange)) and ndrange == size))
                 and (workgroupsize is group or (is_plain(workgroupsize) and workgroupsize == group))
-                and not (options or interceptors)
+                and not interceptors
                 and self.run is own_run
-                and stub(function, args, geometry)
+                # No stub expects a launch option among the kernel's keywords.
+                and stub(function, ki.KeywordNames.pack(args, options) if options else args, geometry)
             ):
                 fallback(*args, ndrange=ndrange, workgroupsize=workgroupsize, **options)
 
