@@ -63,6 +63,37 @@ def test_a_hot_launch_runs_no_python(cpu, hot):
     assert (out == 2 * a).all()
 
 
+def test_nor_does_one_with_keywords(cpu, hot):
+    (out, a), calls = hot, []
+    for _ in range(HOT):
+        scaled(cpu)(a=a, out=out, ndrange=8)
+    b = a + 1
+    references = sys.getrefcount(out), sys.getrefcount(b)
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    scaled(cpu)(ndrange=8, out=out, a=b)
+    sys.setprofile(None)
+    assert calls == [] and (out == 2 * b).all()
+    for wrong in ({"a": b, "size": out}, {"a": b}, {"a": b, "out": out, "size": 1}):
+        with pytest.raises(TypeError, match="argument"):
+            scaled(cpu)(ndrange=8, **wrong)
+    del wrong
+    gc.collect()
+    assert (sys.getrefcount(out), sys.getrefcount(b)) == references
+
+
+def test_a_backends_own_option_never_reaches_the_kernel(cpu, monkeypatch):
+    def fill(out, value):
+        out[0] = value
+
+    seen, bound = [], ka.kernel(fill)(cpu, ndrange=1)
+    monkeypatch.setattr(type(cpu), "launch_options", ("stream", "value"))
+    monkeypatch.setattr(cpu, "launch", lambda _, call, **options: seen.append((call.args[1], options)))
+    bound(np.zeros(1), 2, stream=3, value=4)
+    assert seen == [(2, {"stream": 3, "value": 4})]
+    with pytest.raises(TypeError, match="value= goes to the launch"):
+        bound(out=np.zeros(1), value=4)
+
+
 def test_a_hot_kernel_sees_every_change(cpu, hot, monkeypatch):
     out, a = hot
     for source, count in ((a[::-1], 8), (a.astype(np.float32), 8), (a, 3), (a, 0)):

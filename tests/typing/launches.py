@@ -41,6 +41,9 @@ def any_number(*arrays: Array) -> None: ...
 def long(a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int, i: int, j: int, k: int) -> None: ...
 
 
+def scale(x: Array, factor: float) -> None: ...
+
+
 @dataclass
 class Model:
     rate: float
@@ -146,6 +149,9 @@ def passed_on(backend: ka.Backend, kernel: ka.Kernel, x: Array, *args: Any, **op
     axpy(backend)(*(x, x), 2.0, ndrange=8)
     passed_on(backend, axpy, x)
     passed_on(backend, Model(1.0).step, x)
+    typed: ka.Kernel[[Array, float]] = ka.kernel(scale)
+    typed(backend)(x, 1.0, ndrange=8)
+    typed(backend)(x, x, ndrange=8)  # wrong
     bound: ka.BoundKernel = axpy(backend)
     later: Callable[[], None] = lambda: axpy(backend)(x, x, a=2.0, ndrange=8)  # noqa: E731
     print(later, bound.inspect(x, x, a=2.0, ndrange=8, stage="ir").upper(), bound.explain(x, x, 2.0).upper())

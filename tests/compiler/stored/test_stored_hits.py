@@ -28,6 +28,15 @@ def test_a_deeply_nested_kernel_is_stored(processes):
     ]
 
 
+def test_a_method_is_stored_for_each_set_of_keywords(processes):
+    text = POINT.format("", 1) + "    @ka.kernel\n    def k(self, out, *, a=0, b=0): out[0] = self.x + a - b"
+    out, seen = np.zeros(1), []
+    for name in "abab":
+        processes.load(text).P(5).k(with_passes())(out, ndrange=1, **{name: 2})
+        seen.append((out[0], not processes.translations))
+    assert seen == [(7, False), (3, False), (7, True), (3, True)]
+
+
 def test_arrays_that_a_compile_would_refuse_are_refused(processes):
     text = "@ka.kernel\ndef k(a, b):\n    a[ka.index()] = b[ka.index() + 1]"
     a, b, other = np.zeros(8), np.zeros(8), DebugBackend()

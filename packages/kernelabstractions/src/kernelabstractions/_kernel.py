@@ -100,7 +100,7 @@ class Kernel(Binding[_P], _Callable):
         return f"<kernel {getattr(self, '__qualname__', self.function)}>"
 
 
-class _Method(Kernel):
+class _MethodKernel(Kernel):
     """One whose first argument is the object that it is reached through. Other kernels are no descriptors."""
 
     def __get__(self, owner: Any, cls: Any = None) -> Any:
@@ -112,7 +112,7 @@ class _Method(Kernel):
         return super()._bind(*args, **keywords)
 
 
-class _ClassMethod(Kernel):
+class _ClassMethodKernel(Kernel):
     def __get__(self, owner: Any, cls: Any = None) -> Any:
         return KernelMethod(bind, self, cls or type(owner))
 
@@ -237,8 +237,10 @@ def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
 
 def _decorate(function: Any, **settings: Any) -> Kernel:
     if isinstance(function, classmethod | staticmethod):
-        return (_ClassMethod if isinstance(function, classmethod) else Kernel)(function.__func__, **settings)
-    return (_Method if is_method(function) else Kernel)(function, **settings)
+        return (_ClassMethodKernel if isinstance(function, classmethod) else Kernel)(
+            function.__func__, **settings
+        )
+    return (_MethodKernel if is_method(function) else Kernel)(function, **settings)
 
 
 @overload
