@@ -81,7 +81,8 @@ def test_a_generator_with_its_state_in_an_array():
     ("function", "message"),
     [
         (draw, r"no one Numba signature of draw fits \(np.float64\)"),
-        (numba.vectorize(identity), "DUFunc"),
+        (numba.vectorize(["i8(i8)"])(identity), r"no Numba signature of identity fits \(np.float64\)"),
+        (numba.vectorize(forceobj=True)(identity), "object mode"),
         (numba.jit(forceobj=True)(identity), "object mode"),
     ],
 )

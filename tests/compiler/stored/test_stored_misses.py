@@ -110,6 +110,15 @@ EDITS = {
         "f8",
         "i8",
     ),
+    "Numba's type": ("import numba\nT = numba.$", "lib.T(1.5)", "f8", "i8"),
+    "prange": ("import numba\ndef f(): return sum(numba.prange($))", "lib.f()", "3", "4"),
+    "vectorize": ("import numba\nf = numba.vectorize(['$(f8)'])(lambda x: x)", "lib.f(1.5)", "f8", "i8"),
+    "jitable": (
+        "import numba\ndef g(x): return x + x\n$\nf = numba.njit(lambda x: g(x))",
+        "lib.f(np.uint8(200))",
+        "pass",
+        "numba.extending.register_jitable(g)",
+    ),
 }
 
 

@@ -89,6 +89,11 @@ def guard(cx: Context, origin: Origin, kind: Any, expected: Any) -> None:
 
 
 def _wrap(cx: Context, thing: Any, origin: Origin) -> PyValue:
+    if not origin.trusted and "numba.core.registry" in sys.modules:
+        from . import numba_objects  # Few programs need it.
+
+        if known := numba_objects.wrap(cx, thing, origin):
+            return known
     if isinstance(thing, int | float | complex | str | np.generic) and not is_fixed(type(thing)):
         return _of_subclass(cx, thing, origin)
     if isinstance(thing, _BY_IDENTITY):
@@ -99,7 +104,7 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> PyValue:
     if kind := kinds.of_object(thing):
         return _number(cx, thing, kind, origin)
     if type(thing) is FunctionType:
-        return _function(cx, thing, origin)
+        return plain_function(cx, thing, origin)
     if type(thing) in GETTERS:
         guard(cx, origin, "type", Pinned(type(thing)))
         keys = Origin(origin.source.through(_keys_of), captured=True, static=True)
@@ -255,7 +260,7 @@ def _tuple(cx: Context, thing: Any, origin: Origin) -> PyValue:
     return Tuple(tuple(wrap(cx, origin.to(path)) for path in paths), cls)
 
 
-def _function(cx: Context, function: FunctionType, origin: Origin) -> PyValue:
+def plain_function(cx: Context, function: FunctionType, origin: Origin) -> PyValue:
     module = function.__globals__.get("__name__")
     library = is_ours(module) and "__kernel_library__" in function.__globals__
     if not library and is_fixed_module(module):

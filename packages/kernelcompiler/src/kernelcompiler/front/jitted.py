@@ -9,164 +9,148 @@ import copy
 import functools
 import operator
 import sys
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ..signature.pins import Pinned
-from . import calls, choices, expressions, host, kinds, operators
+from . import expressions, host, namespaces, numba_types, operators
 from .context import Context, Frame
+from .numba_types import cast, convert, type_of, types
 from .scopes import Definition, stored_names
-from .values import (
-    Array,
-    Constant,
-    Invalid,
-    Native,
-    Origin,
-    PyFunction,
-    PyValue,
-    Tuple,
-    describe,
-    is_none,
-    kind_of,
-)
+from .values import Array, HostFunction, Invalid, Native, Origin, PyFunction, PyValue, describe
 
-# It is loaded, since a user has made one of its functions.
-_types: Any = sys.modules["numba.core.types"]
+_REGISTRIES = "numba.core.typing.templates", "numba.cuda.typing.templates"
 
 
-def function(cx: Context, dispatcher: Any, origin: Origin) -> PyValue:
+def function(cx: Context, dispatcher: Any, origin: Origin, boxes: bool = True) -> PyValue:
     host.guard(cx, origin, "is", Pinned(dispatcher))
     host.attribute(cx, origin._replace(static=True), "_can_compile")
-    plain = host.attribute(cx, origin, "py_func")
+    plain = python_function(cx, dispatcher, origin)
     if not isinstance(plain, PyFunction):
         return plain
+    declared = getattr(dispatcher, "locals", {})
+    return PyFunction(_Dispatched(plain, declared, dispatcher, boxes), plain.host)
+
+
+def python_function(cx: Context, dispatcher: Any, origin: Origin) -> PyValue:
+    """What was decorated. It may be Numba's own, as its random generators for CUDA are."""
     if dispatcher.targetoptions.get("forceobj"):
         return Invalid(f"`{origin.source}` is in Numba's object mode", f"Use {origin.source}.py_func.")
-    return PyFunction(Jitted(plain.definition, dispatcher), plain.host)
+    return host.plain_function(cx, dispatcher.py_func, origin.to(origin.source.attribute("py_func")))
 
 
 class Jitted(Definition):
-    def __init__(self, plain: Definition, dispatcher: Any) -> None:
-        self.dispatcher = dispatcher
-        dispatcher.targetctx.refresh()  # This loads its tables.
-        dispatcher.typingctx.refresh()
-        super().__init__(_Typed(dispatcher).visit(copy.deepcopy(plain.node)), plain.file)
+    """A function as Numba's own code calls it, with no signature."""
+
+    def __init__(self, plain: Definition, declared: Mapping[str, Any] = {}) -> None:
+        self.declared = declared
+        super().__init__(_Typed(declared).visit(copy.deepcopy(plain.node)), plain.file)
 
     def call(self, cx: Context, given: dict[str, PyValue], run: Any) -> PyValue:
         """`run(given)`, with the conversions on the way in and out."""
-        signature = None if self.dispatcher._can_compile else self._signature(cx, given)
-        declared = dict(zip(self._parameters, signature.args)) if signature else {}
-        given = {name: _convert(cx, value, declared.get(name)) for name, value in given.items()}
-        result = run({name: _convert(cx, v, self.dispatcher.locals.get(name)) for name, v in given.items()})
-        result = _convert(cx, result, signature and signature.return_type)
-        return result if _is_jitted(cx.frame) else _boxed(cx, result)
+        return convert(cx, run({name: convert(cx, v, self.declared.get(name)) for name, v in given.items()}))
 
-    @property
-    def _parameters(self) -> list[str]:
-        return [*self.positional, *filter(None, [self.variadic]), *self.keyword_only]
 
-    def _signature(self, cx: Context, given: dict[str, PyValue]) -> Any:
-        values = [given[name] for name in self._parameters]
-        known = self.dispatcher.nopython_signatures
-        for layout in "CF":  # A kernel's views are not known to have either.
-            types = [_type_of(value, layout) for value in values]
-            if None not in types:
-                try:
-                    found = self.dispatcher.typingctx.resolve_overload(self.name, known, types, {}, False)
-                except TypeError:  # Several fit equally.
-                    break
-                if found:
-                    return found
+class _Dispatched(Jitted):
+    def __init__(self, plain: PyFunction, declared: Mapping[str, Any], dispatcher: Any, boxes: bool) -> None:
+        super().__init__(plain.definition, declared)
+        self.plain, self.dispatcher, self.boxes = plain, dispatcher, boxes
+
+    def call(self, cx: Context, given: dict[str, PyValue], run: Any) -> PyValue:
+        to_python = self.boxes and not is_jitted(cx.frame)
+        if self.dispatcher._can_compile:
+            result = super().call(cx, given, run)
+        else:
+            names = [*self.positional, *filter(None, [self.variadic]), *self.keyword_only]
+            signature = self._signature(cx, {name: given[name] for name in names}, to_python)
+            converted = {name: convert(cx, given[name], type) for name, type in zip(names, signature.args)}
+            result = super().call(cx, converted, lambda args: convert(cx, run(args), signature.return_type))
+        return numba_types.boxed(cx, result) if to_python else result
+
+    def _signature(self, cx: Context, given: dict[str, PyValue], from_python: bool) -> Any:
+        known, values = self.dispatcher.nopython_signatures, [*given.values()]
+        omitted = [value is namespaces.default(cx, self.plain.host, name) for name, value in given.items()]
+        if found := numba_types.choose(known, values, omitted, takes_first=not from_python):
+            return found
         raise cx.error(
             f"no one Numba signature of {self.name} fits ({', '.join(map(describe, values))})",
             f"It has {', '.join(map(str, known))}. Cast the arguments, or use {self.name}.py_func.",
         )
 
 
-def _is_jitted(frame: Frame | None) -> bool:
-    return frame is not None and (isinstance(frame.definition, Jitted) or _is_jitted(frame.parent))
+def is_jitted(frame: Frame | None) -> bool:
+    return frame is not None and (isinstance(frame.definition, Jitted) or is_jitted(frame.parent))
 
 
-def _type_of(value: PyValue, layout: str = "A") -> Any:
-    if kind := kind_of(value):
-        is_large = isinstance(value, Constant) and kind is kinds.INT and value.value >= 2**63
-        return getattr(_types, "uint64" if is_large else kind.dtype.name.replace("bool", "boolean"))
-    if isinstance(value, Array):
-        return _types.Array(
-            getattr(_types, value.dtype.name.replace("bool", "boolean")), len(value.shape), layout
-        )
-    if isinstance(value, Tuple) and None not in (items := [_type_of(item, layout) for item in value.items]):
-        return _types.BaseTuple.from_types(items, value.cls)
-    return _types.none if is_none(value) else None
+def registration(function: Any) -> str:
+    """The decorator that has told Numba what to compile for a plain function, if any."""
+    registries = (sys.modules[name].builtin_registry for name in _REGISTRIES if name in sys.modules)
+    found = {
+        getattr(getattr(template, "_overload_func", None), "__qualname__", "").partition(".")[0]
+        for registry in registries
+        for thing, type in registry.globals
+        if thing is function
+        for template in getattr(type, "templates", ())
+    }
+    return "overload" if found - {"register_jitable"} else "register_jitable" if found else ""
 
 
-def _cast(cx: Context, value: PyValue, type: Any) -> PyValue:
-    dtype = np.dtype(str(type))
-    if isinstance(value, Array) and value.dtype == dtype:
+def overloaded(owner: HostFunction) -> Invalid:
+    return Invalid(
+        f"`{owner.origin.source}` gets its code from Numba's @overload, which kernels cannot use",
+        "Write a plain function: a branch on isinstance, .ndim or .dtype is decided as it is compiled.",
+    )
+
+
+def _callee(cx: Context, value: PyValue) -> PyValue:
+    """What Numba's code runs when it calls `value`."""
+    if not isinstance(value, PyFunction) or value.parent or value.host.origin.trusted:
         return value
-    return calls.call(cx, Constant(dtype.type), [value])
+    if isinstance(definition := value.definition, _Dispatched):
+        if definition.dispatcher.targetoptions.get("inline") != "always":
+            return value
+        definition = definition.plain.definition  # Numba pastes in its text, without what it declares.
+    elif not (how := cx.example.note(value.host.origin.source.through(registration))):
+        return value
+    elif how == "overload":
+        refusal = overloaded(value.host)
+        raise cx.error(refusal.message, refusal.hint)
+    if (key := (Jitted, definition)) not in cx.members:
+        cx.members[key] = Jitted(definition)
+    return PyFunction(cx.members[key], value.host)
 
 
-def _convert(cx: Context, value: PyValue, type: Any = None) -> PyValue:
-    """Its numbers as that type has them, or by default with the machine types that Numba gives them."""
-    if choices.among(value):
-        return choices.each(cx, lambda option: _convert(cx, option, type), value)
-    if isinstance(type, _types.Optional):
-        type = type.type
-    if isinstance(value, Tuple):
-        types = type if isinstance(type, _types.BaseTuple) else [None] * len(value.items)
-        return Tuple(tuple(_convert(cx, *pair) for pair in zip(value.items, types)), value.cls)
-    if isinstance(type, _types.NoneType):
-        return Constant(None)
-    if isinstance(type, _types.Number | _types.Boolean) and kind_of(value):
-        return _cast(cx, value, type)
-    is_plain = (
-        (kind := kind_of(value)) and kind.weak and not hasattr(getattr(value, "value", None), "_value_")
-    )
-    return _cast(cx, value, _type_of(value)) if is_plain else value
-
-
-def _boxed(cx: Context, value: PyValue) -> PyValue:
-    if choices.among(value):
-        return choices.each(cx, functools.partial(_boxed, cx), value)
-    if isinstance(value, Tuple):
-        return Tuple(tuple(_boxed(cx, item) for item in value.items), value.cls)
-    kind = kind_of(value)
-    return (
-        calls.call(cx, Constant(kinds.WEAK[kind.sort].python_type), [value])
-        if kind and not kind.weak
-        else value
-    )
-
-
-def _operate(context: Any, name: str, in_place: bool, cx: Context, *operands: PyValue) -> PyValue:
-    types, signature = [_type_of(operand) for operand in operands], None
-    if all(isinstance(type, _types.Number | _types.Boolean | _types.Array) for type in types):
-        signature = context.resolve_function_type(getattr(operator, f"__{name}__"), types, {})
+def _operate(name: str, in_place: bool, cx: Context, *operands: PyValue) -> PyValue:
+    given, signature = [*map(type_of, operands)], None
+    if all(map(_is_in_tables, given)):
+        signature = numba_types.tables().resolve_function_type(getattr(operator, f"__{name}__"), given, {})
     changes = in_place and isinstance(operands[0], Array)
     result = signature and getattr(signature.return_type, "dtype", signature.return_type)
     if signature:
-        whole = isinstance(result, _types.Integer) or (
-            result is not signature.return_type and result != _types.boolean
+        whole = isinstance(result, types.Integer) or (
+            result is not signature.return_type and result != types.boolean
         )
         operands = tuple(
-            value
-            if changes and not k
-            else _cast(cx, value, result if whole else getattr(type, "dtype", type))
+            value if changes and not k else cast(cx, value, result if whole else getattr(type, "dtype", type))
             for k, (value, type) in enumerate(zip(operands, signature.args))
         )
     if len(operands) == 1:
         return operators.unary(cx, name, *operands)
     value = (operators.in_place if in_place else operators.binary)(cx, name, *operands)
-    return _convert(cx, value, result) if signature else value
+    return convert(cx, value, result) if signature else value
+
+
+def _is_in_tables(type: Any) -> bool:
+    """Only Numba for CUDA has float16, which it computes with as NumPy does."""
+    element = getattr(type, "dtype", type) if isinstance(type, types.Array) else type
+    return isinstance(element, types.Number | types.Boolean) and element != types.float16
 
 
 class _Typed(ast.NodeTransformer):
     """Puts calls of the handlers above in place of operators, and after assignments."""
 
-    def __init__(self, dispatcher: Any) -> None:
-        self.context, self.locals = dispatcher.typingctx, dispatcher.locals
+    def __init__(self, declared: Mapping[str, Any]) -> None:
+        self.locals = declared
 
     def call(self, place: ast.AST, handler: Any, *args: ast.expr) -> ast.expr:
         callee = ast.copy_location(ast.Constant(Native("a Numba function", handler)), place)  # type: ignore[arg-type]
@@ -174,10 +158,10 @@ class _Typed(ast.NodeTransformer):
 
     def operation(self, node: Any, *operands: ast.expr) -> ast.expr:
         name, in_place = expressions.OPERATORS[type(node.op)], isinstance(node, ast.AugAssign)
-        return self.call(node, functools.partial(_operate, self.context, name, in_place), *operands)
+        return self.call(node, functools.partial(_operate, name, in_place), *operands)
 
     def converted(self, node: ast.expr, name: str = "") -> ast.expr:
-        return self.call(node, functools.partial(_convert, type=self.locals.get(name)), node)
+        return self.call(node, functools.partial(convert, type=self.locals.get(name)), node)
 
     def assignment(self, place: ast.AST, name: str, make: Any) -> ast.stmt:
         old, new = (ast.copy_location(ast.Name(name, context()), place) for context in (ast.Load, ast.Store))
@@ -203,6 +187,10 @@ class _Typed(ast.NodeTransformer):
                     side if isinstance(side, ast.Set) else self.converted(side)
                     for side in (node.left, *node.comparators)
                 )
+            case ast.Call():
+                node.func = self.call(node.func, _callee, node.func)
+            case ast.With(items=[ast.withitem(context_expr=manager), *_]):  # So that `objmode` is named.
+                return [ast.copy_location(ast.Expr(manager), manager), node]
             case ast.NamedExpr():
                 node.value = self.converted(node.value, node.target.id)
             case ast.For():

@@ -8,7 +8,6 @@ from ..diagnostics import indefinite
 from ..ir.templates import call_with
 from ..recovery.sources import is_ours
 from ..signature import fixed
-from ..signature.descriptions import is_numba_function
 from ..signature.pins import is_fixed_module
 from . import calls, classes, host
 from .context import Context
@@ -28,14 +27,8 @@ def unwrap(cx: Context, thing: Any, origin: Origin) -> PyValue | None:
         return None
     if cls is staticmethod or is_ours(cls.__module__):
         return host.attribute(cx, origin, "__wrapped__")
-    if is_numba_function(cls):
-        from . import jitted  # Few programs need it.
-
-        return jitted.function(cx, thing, origin)
     call = classes.peek(cls, "__call__")
-    if classes.is_written(call) and not (
-        is_fixed_module(call.__module__) or str(call.__module__).startswith("numba")
-    ):
+    if classes.is_written(call) and not is_fixed_module(call.__module__):
         return None
     return Invalid(
         f"`{origin.source}` is {indefinite(cls)}, and kernels cannot do what that adds to its function",

@@ -73,9 +73,8 @@ class Describer(Printer):
             return self.write(thing.__args__)
         if type(thing) is np.finfo:
             return f"finfo({thing.dtype})"
-        if is_numba_function(type(thing)):
-            signatures = None if thing._can_compile else thing.nopython_signatures
-            return repr((_release("numba"), thing.targetoptions, thing.locals, signatures))
+        if (facts := _of_numba(thing)) is not None:
+            return repr((_release("numba"), type(thing), facts))
         raise Indescribable(type(thing))
 
     def value(self, thing: Any) -> str | None:
@@ -205,5 +204,19 @@ def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def is_numba_function(cls: type) -> bool:
-    return (cls.__module__, cls.__name__) == ("numba.core.registry", "CPUDispatcher")
+def numba_class(cls: type) -> str | None:
+    """The name of one of Numba's classes."""
+    return cls.__name__ if str(cls.__module__).partition(".")[0] == "numba" else None
+
+
+def _of_numba(thing: Any) -> Any:
+    """Its function has guards of its own."""
+    match numba_class(type(thing)):
+        case "CPUDispatcher" | "CUDADispatcher":
+            signatures = None if thing._can_compile else thing.nopython_signatures
+            return thing.targetoptions, getattr(thing, "locals", {}), signatures
+        case "DUFunc":
+            return thing.targetoptions, thing._dispatcher.locals, thing._frozen and thing.types
+        case "Boolean" | "Integer" | "Float" | "Complex":
+            return thing.name
+    return None

@@ -52,16 +52,26 @@ _UFUNCS = {thing for thing in vars(np).values() if isinstance(thing, np.ufunc)}
 def _ufunc(
     ufunc: np.ufunc, cx: Context, *args: PyValue, out: PyValue = NONE, dtype: PyValue = NONE
 ) -> PyValue:
+    def compute(*operands: PyValue) -> PyValue:
+        if not is_none(dtype):
+            operands = tuple(astype(cx, operand, dtype) for operand in operands)
+        return small.elementwise(cx, functools.partial(ufuncs.ufunc, cx, ufunc), *operands)
+
+    return with_output(cx, f"np.{ufunc.__name__}", ufunc, compute, args, out)
+
+
+def with_output(
+    cx: Context, name: str, ufunc: np.ufunc, compute: Handler, args: tuple[PyValue, ...], out: PyValue
+) -> PyValue:
+    """A call of a ufunc, whose result may go into an array that follows the operands or is named `out`."""
     if len(args) == ufunc.nin + 1 and is_none(out):
         args, out = args[:-1], args[-1]
-    calls.require_count(cx, f"np.{ufunc.__name__}", ufunc.nin, args)
-    if not is_none(dtype):
-        args = tuple(astype(cx, arg, dtype) for arg in args)
-    result = small.elementwise(cx, functools.partial(ufuncs.ufunc, cx, ufunc), *args)
+    calls.require_count(cx, name, ufunc.nin, args)
+    result = compute(*args)
     if is_none(out):
         return result
     if not isinstance(out, Array) or ufunc.nout > 1:
-        raise cx.error(f"np.{ufunc.__name__} cannot put its result in {describe(out)}", "Assign the result.")
+        raise cx.error(f"{name} cannot put its result in {describe(out)}", "Assign the result.")
     copying.assign(cx, out, operators.same_kind(cx, result, out))
     return out
 
