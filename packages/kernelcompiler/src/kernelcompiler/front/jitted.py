@@ -12,6 +12,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from ..signature.descriptions import is_numbas
 from ..signature.pins import Pinned
 from . import expressions, host, namespaces, numba_types, operators
 from .context import Context, Frame
@@ -83,7 +84,9 @@ def is_jitted(frame: Frame | None) -> bool:
 
 
 def registration(function: Any) -> str:
-    """The decorator that has told Numba what to compile for a plain function, if any."""
+    """The decorator that has told Numba what to compile for a user's plain function, if any."""
+    if is_numbas(function.__module__):
+        return ""
     registries = (sys.modules[name].builtin_registry for name in _REGISTRIES if name in sys.modules)
     found = {
         getattr(getattr(template, "_overload_func", None), "__qualname__", "").partition(".")[0]

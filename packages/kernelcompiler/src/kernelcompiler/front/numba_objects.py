@@ -9,7 +9,7 @@ import numpy as np
 
 import kernelinterface as ki
 
-from ..signature.descriptions import numba_class
+from ..signature.descriptions import is_numbas, numba_class
 from ..signature.pins import Pinned
 from . import convert, host, jitted, vectorized
 from .context import Context
@@ -57,7 +57,7 @@ _REFUSED = {
 
 def wrap(cx: Context, thing: Any, origin: Origin) -> PyValue | None:
     """None for what means the same as it would without Numba."""
-    if type(thing) is FunctionType and not _is_numbas(thing.__globals__.get("__name__")):
+    if type(thing) is FunctionType and not is_numbas(thing.__globals__.get("__name__")):
         return _users_function(cx, thing, origin)
     if (name := _name(thing)) is None or name in (*_PLAIN, *_NAMESPACES):
         return None
@@ -76,10 +76,6 @@ def wrap(cx: Context, thing: Any, origin: Origin) -> PyValue | None:
     return host.lift(cx, value)
 
 
-def _is_numbas(module: Any) -> bool:
-    return str(module).partition(".")[0] == "numba"
-
-
 def _name(thing: Any) -> str | None:
     """Of one of Numba's functions or classes, or of the class of one of its objects."""
     cls = type(thing)
@@ -89,7 +85,7 @@ def _name(thing: Any) -> str | None:
         return None
     if issubclass(cls, type) and issubclass(thing, BaseException | enum.Enum):
         return None
-    if issubclass(cls, type) and _is_numbas(thing.__module__) and cls.__name__ != "JitClassType":
+    if issubclass(cls, type) and is_numbas(thing.__module__) and cls.__name__ != "JitClassType":
         return thing.__qualname__
     if "jitclass" in str(cls.__module__) and numba_class(cls):  # An instance has its user's class's name.
         return "JitClassType"

@@ -106,7 +106,7 @@ def _loosened(type: Any) -> Any:
 def choose(
     known: Sequence[Any], values: Sequence[PyValue], omitted: Sequence[bool], takes_first: bool
 ) -> Any:
-    """The signature that a call gets, or None. Of several that fit equally, only Numba's own code takes one."""
+    """The signature that a call gets, or None. Of several that fit equally, only Numba takes one."""
     by_args: dict[Any, set[Any]] = {}
     for each in known:
         by_args.setdefault(tuple(map(_loosened, each.args)), set()).add(_loosened(each.return_type))

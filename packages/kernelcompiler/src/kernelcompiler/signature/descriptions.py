@@ -204,9 +204,13 @@ def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
+def is_numbas(module: Any) -> bool:
+    return str(module).partition(".")[0] == "numba"
+
+
 def numba_class(cls: type) -> str | None:
     """The name of one of Numba's classes."""
-    return cls.__name__ if str(cls.__module__).partition(".")[0] == "numba" else None
+    return cls.__name__ if is_numbas(cls.__module__) else None
 
 
 def _of_numba(thing: Any) -> Any:
