@@ -12,6 +12,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ..signature.descriptions import is_numbas
 from ..signature.pins import Pinned
 from . import expressions, host, namespaces, numba_types, operators
@@ -196,6 +198,12 @@ class _Typed(ast.NodeTransformer):
                 return [ast.copy_location(ast.Expr(manager), manager), node]
             case ast.NamedExpr():
                 node.value = self.converted(node.value, node.target.id)
+            case ast.Match():
+                node.subject = self.converted(node.subject)
+            case ast.MatchSingleton(value=bool(truth)):  # Numba has only one bool.
+                node.value = np.bool_(truth)
+            case ast.match_case():
+                node.body[:0] = self.declared(node.pattern)
             case ast.For():
                 node.body[:0] = self.declared(node.target)
             case ast.AugAssign(target=ast.Name(id=name)):

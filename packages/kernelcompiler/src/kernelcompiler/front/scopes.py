@@ -91,6 +91,10 @@ def _stored(nodes: Iterable[ast.AST]) -> set[str]:
             names.add(node.name)
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.MatchAs | ast.MatchStar) and node.name:
+            names.add(node.name)
+        elif isinstance(node, ast.MatchMapping) and node.rest:
+            names.add(node.rest)
     return names
 
 
@@ -129,6 +133,8 @@ def jumps(loop: LoopNode, kind: type[ast.stmt]) -> bool:
             return True
         if isinstance(node, ast.If | ast.For | ast.While):
             stack += node.orelse + (node.body if isinstance(node, ast.If) else [])
+        elif isinstance(node, ast.Match):
+            stack += (statement for case in node.cases for statement in case.body)
     return False
 
 
@@ -181,6 +187,8 @@ class LiveNames:
                 live |= self._loaded(node.test)
             elif isinstance(node, ast.For | ast.While):
                 live = self._loop(node, live, jumps)
+            elif isinstance(node, ast.Match):
+                live = self._match(node, live, jumps)
             elif isinstance(node, ast.Break | ast.Continue):
                 live = set(jumps[isinstance(node, ast.Continue)])
             else:
@@ -190,6 +198,14 @@ class LiveNames:
                     live |= stored_names(node.target)
                 live |= self._loaded(node)
         return live
+
+    def _match(self, node: ast.Match, live: set[str], jumps: tuple[frozenset[str], ...]) -> set[str]:
+        after = self.after[node] = frozenset(live)
+        for case in reversed(node.cases):
+            inside = self._block(case.body, set(after), jumps)
+            inside |= self._loaded(case.guard) if case.guard else set()
+            live |= inside - stored_names(case.pattern) | self._loaded(case.pattern)
+        return live | self._loaded(node.subject)
 
     def _loop(self, node: LoopNode, live: set[str], outer: tuple[frozenset[str], ...]) -> set[str]:
         after = self.after[node] = frozenset(live)

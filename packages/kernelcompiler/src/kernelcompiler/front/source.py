@@ -15,6 +15,7 @@ _MAX_DEFINITIONS = 4096
 
 # The fields that hold the name of a variable or an attribute. That of a call's keyword is never mangled.
 _NAMES = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg", ast.FunctionDef: "name"}
+_NAMES |= {ast.MatchAs: "name", ast.MatchStar: "name"}
 
 
 class SourceError(Exception):
@@ -71,8 +72,8 @@ class _AsCompiled(ast.NodeTransformer):
     def __init__(self, cls: str, optimized: bool) -> None:
         self.cls, self.optimized = cls, optimized
 
-    def mangled(self, name: str) -> str:
-        is_private = self.cls and name.startswith("__") and not name.endswith("__")
+    def mangled(self, name: Any) -> Any:
+        is_private = self.cls and name and name.startswith("__") and not name.endswith("__")
         return f"_{self.cls}{name}" if is_private else name
 
     def changes(self, node: ast.AST) -> bool:

@@ -16,6 +16,7 @@ from . import (
     expressions,
     indexing,
     names,
+    patterns,
     sequences,
     static,
     subscripts,
@@ -33,7 +34,6 @@ _REFUSED: dict[type, tuple[str, str]] = {
     ),
     **dict.fromkeys((ast.Import, ast.ImportFrom), ("import", "Import it at the top of the module.")),
     ast.With: ("with", "Write the statements without it."),
-    ast.Match: ("match", "Use if and elif."),
     ast.ClassDef: ("a class definition", "Define the dataclass outside the kernel."),
 }
 
@@ -47,12 +47,12 @@ def block(cx: Context, body: Sequence[ast.stmt]) -> None:
             what, hint = _REFUSED.get(type(node), (f"this statement ({type(node).__name__})", ""))
             raise cx.error(f"{what} cannot be used in a kernel", hint)
         if not isinstance(node, ast.While):
-            _trace(cx, node)
+            trace(cx, node)
         handler(cx, node)
 
 
-def _trace(cx: Context, node: ast.stmt) -> None:
-    cx.locate(node)
+def trace(cx: Context, node: ast.stmt | ast.pattern) -> None:
+    cx.locate(node)  # type: ignore[arg-type]
     if cx.tracing and not cx.frame.library:
         text.trace(cx)
 
@@ -202,7 +202,7 @@ def _long_chain(cx: Context, arms: list[ast.If]) -> None:
 
         for arm in arms:
             if arm is not arms[0]:
-                _trace(cx, arm)
+                trace(cx, arm)
             test = expressions.condition(cx, arm.test)
             control.branch(cx, test, functools.partial(take, arm), lambda: None)
         block(cx, arms[-1].orelse)
@@ -245,7 +245,7 @@ def _for(cx: Context, node: ast.For) -> None:
         def body(item: PyValue) -> None:
             assign(cx, node.target, item)
             _loop_body(cx, node, end, facts)
-            _trace(cx, node)
+            trace(cx, node)
 
         sequences.for_each(cx, iterable, body, facts)
         block(cx, node.orelse)
@@ -258,7 +258,7 @@ def _while(cx: Context, node: ast.While) -> None:
 
     def repeat(end: ScopeEnd, done: ScopeEnd) -> None:
         def body() -> None:
-            _trace(cx, node)
+            trace(cx, node)
             control.branch(
                 cx,
                 cx.op("not", expressions.condition(cx, node.test)),
@@ -337,6 +337,7 @@ _HANDLERS: dict[type, Callable[[Context, Any], object]] = {
     ast.For: _for,
     ast.FunctionDef: _define,
     ast.If: _if,
+    ast.Match: lambda cx, node: patterns.match(cx, node),
     ast.Raise: _raise,
     ast.Return: lambda cx, node: calls.finish(
         cx, expressions.evaluate(cx, node.value) if node.value else NONE
