@@ -282,3 +282,18 @@ def test_the_disk_cache_follows_edits_and_survives_damage(tmp_path):
 def test_importing_loads_no_llvm():
     script = "import sys, kernelabstractions; print({'llvmlite', 'kernelcompiler'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_a_change_to_a_dict_is_noticed_however_often_it_was_unchanged():
+    table, out = {"a": 1, 2: 20}, np.zeros(1)
+
+    @ka.kernel
+    def read(out):
+        out[0] = table.get("a", -1) + table.get(2, -2) + table.get("b", -3) * len(table)
+
+    launch = read(ka.backend("cpu"))
+    for key, value in (("a", 1), ("a", 5), ("a", 6), (2, 0.5), ("b", 7), ("c", 0), ("a", None), (2, None)):
+        table.pop(key) if value is None else table.update({key: value})
+        for _ in range(40):
+            launch(out, ndrange=1)
+            assert out[0] == table.get("a", -1) + table.get(2, -2) + table.get("b", -3) * len(table)

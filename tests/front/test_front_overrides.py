@@ -234,7 +234,7 @@ def with_attribute(thing):
         (with_attribute(Swapped(1, 2)), lambda t, x: getattr(t, "scale", 1), "attribute of its own"),
         (variant(Pair, __getattribute__=one)(1, 2), lambda t, x: t.first, "__getattribute__"),
         (variant(Pair, __array__=one)(1, 2), lambda t, x: np.sum(t), "__array__"),
-        (variant(dict)(), lambda t, x: 1 if t else 0, "__len__"),
+        (variant(set)(), lambda t, x: 1 if t else 0, "__len__"),
         (variant(list)([1]), lambda t, x: t == [1], "is a Variant"),
         (Checking("Any", (), {}), lambda t, x: isinstance(x, t), "__instancecheck__"),
         (np.vectorize(one, otypes=[np.int8]), lambda t, x: t(x), "vectorize"),

@@ -59,14 +59,14 @@ def test_a_wrong_number_of_arguments(device, count):
     "value",
     [
         [1, 2],
-        {1: 2},
+        {1, 2},
         object(),
         np.array(["a", "b"]),
         np.array([None, 1]),
         np.zeros(2, ">i4"),
-        np.zeros(2, "M8[s]"),
+        np.zeros(2, ">M8[s]"),
     ],
-    ids=["list", "dict", "object", "strings", "objects", "big-endian", "dates"],
+    ids=["list", "set", "object", "strings", "objects", "big-endian", "big-endian dates"],
 )
 def test_an_unsupported_argument(device, value):
     out = device.zeros(2)

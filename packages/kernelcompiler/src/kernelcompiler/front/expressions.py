@@ -11,6 +11,7 @@ from . import (
     choices,
     control,
     convert,
+    dicts,
     functions,
     host,
     kinds,
@@ -50,7 +51,10 @@ OPERATORS: dict[type, str] = {
     **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
 }
 _REFUSED: dict[type, tuple[str, str]] = {
-    **dict.fromkeys((ast.Dict, ast.DictComp), ("a dict", "Use a dataclass or a NamedTuple.")),
+    **dict.fromkeys(
+        (ast.Dict, ast.DictComp),
+        ("making a dict", "Use a dataclass or a NamedTuple, or make it before the launch."),
+    ),
     **dict.fromkeys((ast.Set, ast.SetComp), ("a set", "Use a tuple.")),
     **dict.fromkeys((ast.Yield, ast.YieldFrom), ("yield", "Return a tuple, or a generator expression.")),
 }
@@ -190,13 +194,18 @@ def arguments(cx: Context, node: ast.Call) -> tuple[list[PyValue], dict[str, PyV
     keywords: dict[str, PyValue] = {}
     for keyword in node.keywords:
         value = evaluate(cx, keyword.value)
-        given = {keyword.arg: value} if keyword.arg else value.given if isinstance(value, Keywords) else None
+        given = {keyword.arg: value} if keyword.arg else _unpacked(cx, value)
         if given is None or given.keys() & keywords.keys():
             raise cx.error(
-                "** can only pass on a function's own **keywords, with no name twice", "Name each argument."
+                "** needs a function's own **keywords or a dict of strings, with no name twice",
+                "Name each argument.",
             )
         keywords |= given
     return args, keywords
+
+
+def _unpacked(cx: Context, value: PyValue) -> dict[str, PyValue] | None:
+    return value.given if isinstance(value, Keywords) else dicts.passed(cx, value)
 
 
 def _attribute(cx: Context, node: ast.Attribute) -> PyValue:

@@ -18,7 +18,7 @@ from ..library import sequences
 from ..recovery.sources import is_copy, is_ours
 from ..signature import Source, exact, fixed
 from ..signature.pins import Pinned, is_fixed, is_fixed_module
-from . import classes, host_arrays, kinds, source, wrappers
+from . import classes, dicts, host_arrays, kinds, source, wrappers
 from .context import Context
 from .values import (
     Captured,
@@ -47,10 +47,12 @@ _BY_IDENTITY = (
     np.ufunc,
     type(sys.float_info),
 )
-_SUPPORTED = "Kernels take numbers, arrays, tuples, dataclasses, functions, dtypes, strings, enums and None."
+_SUPPORTED = (
+    "Kernels take numbers, arrays, tuples, dataclasses, dicts, functions, dtypes, strings, enums and None."
+)
 
 _INSTEAD = {
-    **dict.fromkeys(("dict", "SimpleNamespace"), "Use a dataclass or a NamedTuple. "),
+    **dict.fromkeys(("mappingproxy", "SimpleNamespace"), "Use a dataclass, a NamedTuple or a dict. "),
     **dict.fromkeys(("list", "set"), "Use a tuple or an array. "),
     **dict.fromkeys(("Generator", "RandomState", "Random"), "Use ka.rng(seed). "),
     "bytes": "Use np.frombuffer(data, np.uint8). ",
@@ -114,6 +116,8 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> PyValue:
     guard(cx, origin, "type", Pinned(type(thing)))
     if isinstance(thing, tuple) or (type(thing) is list and origin.captured):
         return _tuple(cx, thing, origin)
+    if isinstance(thing, dict):
+        return dicts.wrap(type(thing), origin)
     if isinstance(thing, range | slice):
         return Span(type(thing), tuple(attribute(cx, origin, name) for name in ("start", "stop", "step")))
     if type(thing) is MethodType:
@@ -227,9 +231,9 @@ def _parameter(cx: Context, thing: Any, kind: kinds.Kind, origin: Origin) -> PyV
     return Number(kind, (cx.param(path, kind.type),))
 
 
-def _is_literal(thing: Any) -> bool:
+def is_literal(thing: Any) -> bool:
     if type(thing) is tuple:
-        return all(map(_is_literal, thing))
+        return all(map(is_literal, thing))
     return type(thing) in (int, float, bool, complex, str)
 
 
@@ -251,7 +255,7 @@ def _tuple(cx: Context, thing: Any, origin: Origin) -> PyValue:
         thing = cx.example[origin.source]
     if len(thing) > _MAX_TUPLE:
         return Invalid(f"`{origin.source}` has more than {_MAX_TUPLE} items", "Use an array.")
-    if origin.captured and cls is tuple and _is_literal(thing) and not _keeps_changing(cx, origin.source):
+    if origin.captured and cls is tuple and is_literal(thing) and not _keeps_changing(cx, origin.source):
         guard(cx, origin, "equals", Pinned(thing))  # One guard for a whole table.
         return tuple_of(lift(cx, item) for item in thing)
     guard(cx, origin, "length", len(thing))

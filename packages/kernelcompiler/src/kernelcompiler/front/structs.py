@@ -10,7 +10,7 @@ from typing import Any
 from ..diagnostics import indefinite
 from ..signature import ABSENT, Source, fixed
 from ..signature.pins import Pinned, is_fixed
-from . import arrays, calls, classes, host, namespaces, sequences, static, wrappers
+from . import arrays, calls, classes, dicts, host, namespaces, sequences, static, wrappers
 from .context import Context, Environment, NotStatic
 from .values import (
     NONE,
@@ -60,7 +60,7 @@ def field_names(cx: Context, struct: Struct, env: Environment | None = None) -> 
     if struct.origin:
         if (own := getattr(cx.example[struct.origin.source], "__dict__", None)) is not None:
             host.guard(cx, struct.origin.to(struct.origin.source.attribute("__dict__")), "length", len(own))
-        return [*names, *(own or ())]
+        return [*names, *struct.fields, *(own or ())]
     assigned = (name for owner, name in (cx.env if env is None else env) if owner is struct)
     return [*names, *struct.fields, *assigned]
 
@@ -143,6 +143,8 @@ def user_method(cx: Context, value: PyValue, name: str) -> PyValue | None:
     member, path = classes.locate(cx, cls, name)
     if classes.is_written(member):
         return Partial(_of_class(cx, path), (value,))
+    if of_dict := dicts.method(cx, value, name, member):
+        return of_dict
     if member is ABSENT or _is_usual(value, name, member):
         return None
     raise cx.error(
@@ -178,6 +180,8 @@ def class_member(cx: Context, value: Struct | Tuple, name: str, after: type | No
     member, path = classes.locate(cx, value.cls, name, after)
     if member is ABSENT or isinstance(member, MemberDescriptorType):
         return None
+    if of_dict := dicts.method(cx, value, name, member):
+        return of_dict
     if type(member) is functools.cached_property and isinstance(value, Struct):
         freeze(value, f"its cached_property `{name}` has been read, and a kernel computes that each time")
     if type(member) in (property, functools.cached_property):

@@ -8,7 +8,7 @@ import kernelinterface as ki
 from .. import ir
 from ..ir import templates
 from ..signature import fixed
-from . import choices, classes, control, convert, indexing, mixed, small, structs
+from . import choices, classes, control, convert, dicts, indexing, mixed, small, structs
 from .context import Context, Draft, NotStatic, bind
 from .values import (
     Array,
@@ -69,6 +69,8 @@ def snapshot(cx: Context, value: PyValue, views: bool = False) -> Draft:
         case Struct() if dataclasses.is_dataclass(value.cls):
             fields = structs.fields(cx, value)
             return "struct", templates.structure_class(value.cls), *_pairs(fields, each(fields.values()))
+        case Struct() if dicts.is_dict(value) and not views:
+            raise cx.error(f"a {describe(value)} cannot be formatted in a kernel", "Format its items.")
         case Maybe():
             return "if assigned", _raw(value.assigned), *each([value.value])
         case Choice():

@@ -51,8 +51,8 @@ class Source:
     def attribute(self, name: str, label: str = "") -> "Source":
         return Source("attribute", (self,), name, label or f"{self}.{name}")
 
-    def entry(self, name: str, label: str = "") -> "Source":
-        return Source("entry", (self,), name, label or name)
+    def entry(self, key: str | int, label: str = "") -> "Source":
+        return Source("entry", (self,), key, label or str(key))
 
     def through(self, function: Callable[..., Any], *others: "Source", label: str = "") -> "Source":
         """`function(self, *others)`. Launchers call back into Python for it, so it is slow."""
