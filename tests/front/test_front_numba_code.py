@@ -156,6 +156,25 @@ def test_a_signature_with_records():
     check(lambda k: product(points[k], points), np.arange(2))
 
 
+def test_a_signature_with_a_time():
+    count = numba.njit(types.int64(numba.from_dtype(np.dtype("m8[ms]"))))(lambda span: np.int64(span))
+    check(count, INTS.astype("m8[ms]"))
+
+
+def test_match():
+    @numba.njit
+    def classify(x):
+        match x > 100:
+            case True:
+                return 1
+        match x + x:
+            case 6 | 400:
+                return 2
+        return 3
+
+    check(classify, BYTES)
+
+
 def test_signatures_that_differ_only_in_layout_and_result_are_refused():
     function = numba.njit(["i1(f4[::1], f4[::1])", "f4(f4[:], f4[:])"])(ends)
     with pytest.raises(ka.CompileError, match="no one Numba signature"):
@@ -187,7 +206,7 @@ def test_vectorize(signatures, name):
 
     def with_size(x):
         result = call(function, x)
-        return result + 1000 * result.itemsize
+        return result.astype(np.float64) + 1000 * result.itemsize
 
     check(with_size, x)
 
@@ -290,3 +309,13 @@ def test_a_refusal_names_the_feature(message):
 
 def test_python_calls_the_text_of_an_overloaded_function():
     check(replaced, INTS)
+
+
+def test_a_parallel_ufunc_is_refused(tmp_path):
+    """In another process, since it starts Numba's threads."""
+    text = """
+import numba, pytest
+with pytest.raises(ka.CompileError, match="target='parallel'"):
+    ka.map(numba.vectorize(["f8(f8)"], target="parallel")(lambda x: x), np.ones(1))
+"""
+    run_script(tmp_path, text)

@@ -119,6 +119,15 @@ def test_an_argument_with_arrays(device):
         device.expect(data, [0, 0, 0])
 
 
+def test_an_update_through_equal_keys_is_whole(device):
+    def count(given):
+        given["hits", 0][0] = given["hits", 0][0] + 1
+
+    hits = device.zeros(1, np.int32)
+    device.run(count, {("hits", 0): hits}, items=500)
+    device.expect(hits, [500])
+
+
 def test_the_arrays_of_a_const_dict_are_closed(device):
     def write(given: ki.Const):
         for array in given.values():

@@ -49,7 +49,7 @@ _Outcome: TypeAlias = Callable[[PyValue], PyValue]
 
 ORIGIN = "<origin>"
 
-_KEYS, _VALUES, _ITEMS = (type(view) for view in ({}.keys(), {}.values(), {}.items()))
+_KEYS, _VALUES, _ITEMS = (type(getattr({}, name)()) for name in ("keys", "values", "items"))
 _BUILT_IN = dict, collections.OrderedDict, collections.defaultdict, _KEYS, _VALUES, _ITEMS
 _READ_ONLY = "A kernel reads a dict with [ ], get, in, len, keys, values and items, and cannot change it."
 
@@ -97,6 +97,8 @@ def _entry(cx: Context, origin: Origin, key: Any) -> PyValue | None:
     if type(cx.example[whole]) is dict and type(key) in (str, int):
         path = whole.entry(key, label)
     else:
+        # Equal keys must give one source, so that an array is one buffer and its updates are seen.
+        key = cx.members.setdefault((_look_up, key), key)
         path = whole.through(_look_up, fixed(key), label=label)
     if cx.example[path] is ABSENT:
         host.guard(cx, origin.to(path), "is", Pinned(ABSENT))

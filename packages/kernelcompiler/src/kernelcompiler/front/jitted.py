@@ -201,7 +201,7 @@ class _Typed(ast.NodeTransformer):
             case ast.Match():
                 node.subject = self.converted(node.subject)
             case ast.MatchSingleton(value=bool(truth)):  # Numba has only one bool.
-                node.value = np.bool_(truth)
+                node.value = np.bool_(truth)  # type: ignore[assignment]
             case ast.match_case():
                 node.body[:0] = self.declared(node.pattern)
             case ast.For():

@@ -13,7 +13,7 @@ from .values import Array, Constant, PyFunction, PyValue, Records, Tuple, is_non
 
 # They are loaded, since a user has imported Numba.
 types: Any = sys.modules["numba.core.types"]
-_numpy_support: Any = sys.modules["numba.np.numpy_support"]
+numpy_support: Any = sys.modules["numba.np.numpy_support"]
 _signature: Any = sys.modules["numba.core.typing"].signature
 
 _OMITTED = types.Omitted(None)
@@ -29,7 +29,11 @@ def tables() -> Any:
 
 
 def of_dtype(dtype: np.dtype[Any]) -> Any:
-    return types.float16 if dtype == np.float16 else _numpy_support.from_dtype(dtype)
+    return types.float16 if dtype == np.float16 else numpy_support.from_dtype(dtype)
+
+
+def as_dtype(type: Any) -> np.dtype[Any]:
+    return np.dtype(np.float16) if type == types.float16 else numpy_support.as_dtype(type)
 
 
 def type_of(value: PyValue) -> Any:
@@ -51,7 +55,7 @@ def type_of(value: PyValue) -> Any:
 
 
 def cast(cx: Context, value: PyValue, type: Any) -> PyValue:
-    dtype = np.dtype(str(type))
+    dtype = as_dtype(type)
     if isinstance(value, Array) and value.dtype == dtype:
         return value
     return calls.call(cx, Constant(dtype.type), [value])

@@ -1,7 +1,6 @@
 """Functions under Numba's `vectorize`: a jitted function of numbers, which is called as a ufunc is."""
 
 import functools
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,11 +49,13 @@ def _call(dufunc: Any, cx: Context, _scalar: PyValue, *args: PyValue, out: PyVal
 
 def _loop(dufunc: Any, found: tuple[Kind, ...], from_python: bool) -> Sequence[Kind] | None:
     """The kinds of the operands and the result. NumPy chooses for Python, and Numba for its own code."""
+    if any(kind.is_time for kind in found):  # A ufunc's loops do not say their units.
+        return None
     if from_python:
         return arithmetic.resolve.__wrapped__(dufunc.ufunc, found)  # The cache would keep the function alive.
-    support = sys.modules["numba.np.numpy_support"]
-    loop = support.ufunc_find_matching_loop(dufunc, [numba_types.of_dtype(kind.dtype) for kind in found])
-    return loop and [kinds.strong(support.as_dtype(type)) for type in (*loop.inputs, *loop.outputs)]
+    given = [numba_types.of_dtype(kind.dtype) for kind in found]
+    loop = numba_types.numpy_support.ufunc_find_matching_loop(dufunc, given)
+    return loop and [kinds.strong(numba_types.as_dtype(type)) for type in (*loop.inputs, *loop.outputs)]
 
 
 def _unified(cx: Context, name: str, result: PyValue) -> PyValue:

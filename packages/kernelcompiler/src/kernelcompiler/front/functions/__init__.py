@@ -95,6 +95,9 @@ def refusal(thing: Any) -> tuple[str, str]:
     if isinstance(thing, type) and issubclass(thing, BaseException):
         return "an exception cannot be made before it is raised", f'Write raise {thing.__name__}("...").'
     name = _full_name(thing)
+    if isinstance(thing, np.ufunc) and "." not in name:
+        hint = "Call the plain function. Numba's @vectorize keeps it, unless it has target='parallel'."
+        return f"the compiled ufunc {name} cannot be used in a kernel", hint
     hint = next((hint for starts, hint in _HINTS.items() if name.startswith(starts)), WRITE_IT_OUT)
     return f"{name} cannot be used in a kernel", hint
 
