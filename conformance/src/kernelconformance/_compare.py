@@ -33,6 +33,8 @@ def difference(
 def _agree(actual: Any, expected: Any, ulps: float) -> Any:
     if actual.dtype.kind == "b":
         return actual.view(np.uint8) == expected  # An unwritten cell is neither True nor False.
+    if actual.dtype.kind in "mM":
+        return (actual == expected) | np.isnat(actual) & np.isnat(expected)
     if actual.dtype.kind not in "fc":
         return actual == expected
     with np.errstate(all="ignore"):

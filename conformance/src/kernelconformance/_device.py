@@ -55,7 +55,7 @@ class Device:
     def put(self, values: Any, dtype: Any = None) -> Any:
         """A C-contiguous copy on the backend, between guard cells. Skips the test for an undeclared type."""
         host = np.asarray(values, dtype)
-        if host.dtype.names is None:
+        if host.dtype.names is None and host.dtype.kind not in "mM":
             require(self.capabilities, host.dtype.name)
         padded = unwritten(host.size + 2 * _GUARD_CELLS, host.dtype)
         padded[_GUARD_CELLS:-_GUARD_CELLS] = host.reshape(-1)

@@ -48,6 +48,7 @@ EDITS = {
     "dict's order": ("D = dict.fromkeys($)", "next(iter(lib.D))", "(1, 2)", "(2, 1)"),
     "dict by enums": ("E = enum.Enum('E', 'A B')\nD = {E.$: 1}", "lib.D.get(lib.E.A, 0)", "A", "B"),
     "defaultdict": ("D = collections.defaultdict(int, $=1)", "lib.D.get('a', 0) + len(lib.D)", "a", "b"),
+    "unit of a time": ("T = np.timedelta64(1, '$')", "lib.T / np.timedelta64(1, 's')", "h", "m"),
     "class attribute": ("class C:\n    n = $", "lib.C.n", "1", "2"),
     "object": ("class C: pass\nc = C()\nc.n = $", "lib.c.n", "1", "2"),
     "property": ("class C:\n    @property\n    def n(self): return $\nc = C()", "lib.c.n", "1", "2"),

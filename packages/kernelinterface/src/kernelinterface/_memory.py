@@ -158,8 +158,10 @@ def _supported(dtype: np.dtype[Any]) -> np.dtype[Any]:
             _supported(field[0])
     elif dtype.subdtype is not None:
         _supported(dtype.base)
-    elif dtype not in ALL_TYPES:
-        raise TypeError(f"kernels cannot use arrays of dtype {dtype}: only native bools, numbers and structs")
+    elif dtype not in ALL_TYPES and not (dtype.kind in "mM" and dtype.isnative):
+        raise TypeError(
+            f"kernels cannot use arrays of dtype {dtype}: only native bools, numbers, times and structs"
+        )
     return dtype
 
 

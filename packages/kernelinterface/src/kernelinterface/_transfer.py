@@ -79,7 +79,12 @@ def fill(dst: "_array.DeviceArray", value: Any) -> None:
     element.fill(value)
     if not dst.nbytes or (dst.is_contiguous and dst.backend.fill(dst, element.tobytes())):
         return
-    if dst.dtype.kind in "biuf" and dst.layout.aligned and dst.ndim <= 3 and dst.allocation.access != "read":
+    if (
+        dst.dtype.kind in "biufmM"
+        and dst.layout.aligned
+        and dst.ndim <= 3
+        and dst.allocation.access != "read"
+    ):
         _fill_words(dst, element.view(f"u{dst.itemsize}")[()])
     else:
         copy(dst, upload(dst.backend, element).restride(dst.shape, (0,) * dst.ndim))
@@ -166,4 +171,4 @@ def _fill_3d(dst: Any, word: Any) -> None:
 
 def _convert(dst: Any, src: Any) -> None:
     i = get_global_id().x
-    dst.flat[i] = dst.dtype.type(src.flat[i])
+    dst.flat[i] = src.flat[i].astype(dst.dtype)

@@ -89,6 +89,13 @@ def convert(template: Template, value: Any) -> Any:
     return ki.rebuild(template()[0], ki.leaves(value))
 
 
+def as_dtype(dtype: Any, x: Any) -> Any:
+    """`dtype.type(x)`, with the unit that a time's type lacks. It serves the host and devices."""
+    if dtype.kind not in "mM":
+        return dtype.type(x)
+    return x.astype(dtype) if isinstance(x, np.generic) else dtype.type(x, np.datetime_data(dtype))
+
+
 def _shape_of(part: Any) -> Shape:
     return part.shape if isinstance(part, np.ndarray) else ()
 

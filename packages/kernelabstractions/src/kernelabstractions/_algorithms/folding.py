@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .columns import assemble, parts_of
+from .columns import as_dtype, assemble, parts_of
 
 __kernel_library__ = True
 
@@ -50,7 +50,7 @@ def associative(op: Any, like: Any) -> Any:
             "use a function that is, such as add or multiply, or write a loop in a kernel"
         )
     # Python's `max` is not either: a NaN hides whatever is folded into it.
-    if (op is max or op is min) and isinstance(like, np.bool_ | np.integer | np.floating):
+    if (op is max or op is min) and isinstance(like, np.bool_ | np.integer | np.floating | np.datetime64):
         return np.maximum if op is max else np.minimum
     return op
 
@@ -80,7 +80,7 @@ def widened(op: Any, like: Any) -> tuple[Any, Any]:
         return like, like
     if isinstance(like, np.generic):
         result, wide = ufunc_types(op, like.dtype)
-        return result.type(0), wide.type(0)
+        return as_dtype(result, 0), as_dtype(wide, 0)
     result, wide = (
         assemble(like, [np.zeros(part.shape, ufunc_types(op, part.dtype)[k])[()] for part in parts_of(like)])
         for k in range(2)

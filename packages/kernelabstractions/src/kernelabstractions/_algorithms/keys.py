@@ -1,4 +1,4 @@
-"""Sort keys as unsigned integers in the same order: NumPy's, with NaN last and -0.0 equal to 0.0."""
+"""Sort keys as unsigned integers in the same order: NumPy's, with NaN and NaT last and -0.0 equal to 0.0."""
 
 from typing import Any, NamedTuple
 
@@ -32,6 +32,8 @@ def _words(x: Any) -> tuple[Any, ...]:
         return np.uint8(2 * np.isnan(x.real) + np.isnan(x.imag)), *_words(x.real), *_words(x.imag)
     unsigned = np.dtype(f"u{x.itemsize}").type
     sign = unsigned(1 << 8 * x.itemsize - 1)
+    if x.dtype.kind in "mM":  # NaT, the least count, turns round to the top.
+        return ((unsigned(x) ^ sign) - unsigned(1),)
     if x.dtype.kind != "f":
         return (unsigned(x) ^ sign if x.dtype.kind == "i" else unsigned(x),)
     bits, margin = x.view(unsigned), unsigned(1 << np.finfo(x.dtype).nmant)

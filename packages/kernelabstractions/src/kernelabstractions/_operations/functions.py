@@ -59,7 +59,8 @@ def _cumulative(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, ou
 
 def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     result = np.mean(np.ones(1, a.dtype), dtype=dtype).dtype
-    wide, axes = np.promote_types(result, np.float32), ufuncs.axes_of(a, axis)
+    wide = None if result.kind == "m" else np.promote_types(result, np.float32)
+    axes = ufuncs.axes_of(a, axis)
     count = math.prod(a.shape[k] for k in axes)
     kept = [extent for k, extent in enumerate(a.shape) if k not in axes]
     if count and not (kept or keepdims) and out is None:  # The host has to fetch the sum anyway.

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 import kernelinterface as ki
 
 from .._algorithms import map
-from .._algorithms.columns import prepare, scalar_of
+from .._algorithms.columns import as_dtype, prepare, scalar_of
 from .._algorithms.elementwise import delivered, identity
 from .._algorithms.folding import associative, ufunc_types
 from .._algorithms.prefix import scan_columns
@@ -31,11 +31,11 @@ class Cast(NamedTuple):
 
     def __call__(self, *args: Any) -> Any:
         result = self.function(
-            *[x if dtype is None else dtype.type(x) for x, dtype in zip(args, self.inputs)]
+            *[x if dtype is None else as_dtype(dtype, x) for x, dtype in zip(args, self.inputs)]
         )
         if len(self.outputs) == 1:
-            return self.outputs[0].type(result)
-        return tuple(dtype.type(x) for x, dtype in zip(result, self.outputs))
+            return as_dtype(self.outputs[0], result)
+        return tuple(as_dtype(dtype, x) for x, dtype in zip(result, self.outputs))
 
 
 def cast_to(dtype: Any) -> Any:
@@ -147,7 +147,7 @@ def reduce(
     result, wide = _accumulator(function, a, dtype)
     if initial is None and function.identity is None and 0 in [a.shape[k] for k in axes_of(a, axis)]:
         raise ValueError(f"zero-size array to reduction operation {function.__name__} which has no identity")
-    start = None if initial is None else wide.type(initial)
+    start = None if initial is None else as_dtype(wide, initial)
     backend, columns, shape = prepare(a)
     out = out[0] if isinstance(out, tuple) else out
     if isinstance(out, ki.DeviceArray) and out.dtype == wide and not keepdims:
@@ -155,7 +155,7 @@ def reduce(
         column = reduce_columns(backend, cast_to(wide), function, columns, shape, axis, start, None, out)
         return delivered(backend, out, column)
     if axis is start is out is None and result == wide and not keepdims:
-        total = total_with_host(backend, cast_to(wide), function, columns, shape, wide.type(0))
+        total = total_with_host(backend, cast_to(wide), function, columns, shape, as_dtype(wide, 0))
         if total is not None:
             return total
     folded = reduce_columns(backend, cast_to(wide), function, columns, shape, axis, start).result()
@@ -193,5 +193,5 @@ def _require_out(out: Any, shape: tuple[int, ...]) -> None:
 def accumulate(function: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
     result, wide = _accumulator(function, a, dtype)
     backend, columns, shape = prepare(a)
-    scanned = scan_columns(backend, function, columns, shape, axis, wide.type(0), cast_to(wide)).result()
+    scanned = scan_columns(backend, function, columns, shape, axis, as_dtype(wide, 0), cast_to(wide)).result()
     return scanned.astype(result, copy=False) if out is None else _into(out, scanned)

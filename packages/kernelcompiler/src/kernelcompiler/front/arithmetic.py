@@ -10,7 +10,7 @@ import numpy as np
 from .. import ir
 from ..library import constants
 from ..signature import exact, fixed
-from . import calls, comparisons, convert, host, ints, kinds, powers
+from . import calls, comparisons, convert, host, ints, kinds, powers, times
 from .context import Context
 from .kinds import Kind
 from .values import Captured, Constant, Number, Origin, PyValue, Tuple, describe, kind_of, tuple_of
@@ -136,6 +136,8 @@ def ufunc(cx: Context, function: np.ufunc, *args: PyValue) -> PyValue:
     cx.step(_UFUNC_STEPS)
     name, args = function.__name__, tuple(_as_numpy_sees(cx, arg) for arg in args)
     found = tuple(convert.require_kind(cx, arg, f"np.{name}") for arg in args)
+    if times.among(*args) and not name.startswith("logical_"):
+        return times.ufunc(cx, function, args)
     if name in comparisons.PYTHON:
         return Number(kinds.NP_BOOL, (comparisons.compare(cx, name, *args),))
     if name.startswith("logical_"):

@@ -247,7 +247,7 @@ def _of_number(cx: Context, value: PyValue, name: str) -> PyValue | None:
             return Constant(1)
         return convert.cast(cx, Constant(0), number.kind) if name == "imag" else number
     if name in ("dtype", "ndim", "size", "shape", "itemsize", "nbytes"):
-        return host.lift(cx, getattr(kind.dtype.type(0), name))
+        return host.lift(cx, getattr(kind.scalar(0), name))
     handler = functions.method_for(name)
     return handler and _method(value, name, handler)
 

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 import kernelinterface as ki
 
 from .. import ir
@@ -101,6 +103,8 @@ def _handle(
 ) -> PyValue:
     try:
         return handler(cx, *args, **keywords)
+    except np.exceptions.DTypePromotionError as error:  # As of a datetime and a float.
+        raise cx.error(f"{name}() in a kernel: {error}") from None
     except TypeError:
         signature = inspect.signature(handler)
         try:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import ir
 from ..ir.fold import MAX_BITS, is_oversized, unbounded
-from . import kinds, literals, mixed
+from . import kinds, literals, mixed, times
 from .context import Context
 from .kinds import Kind
 from .values import Array, Captured, Constant, Mixed, Number, PyValue, describe, kind_of
@@ -23,13 +23,13 @@ def require_kind(cx: Context, value: PyValue, what: str = "this") -> Kind:
 
 def require_numeric(cx: Context, dtype: np.dtype[Any]) -> None:
     if not kinds.is_numeric(dtype):
-        hint = "Use bool, an integer type, float16 to float64, complex64 or complex128."
+        hint = "Use bool, an integer type, float16 to float64, a complex type, datetime64 or timedelta64."
         raise cx.error(f"kernels cannot use the dtype {dtype}", hint)
 
 
 def make(cx: Context, kind: Kind, *parts: ir.Value) -> Number:
     # A float64 may yet prove unused, so a later pass refuses that.
-    if kind.dtype not in cx.capabilities.types and kind.type is not ir.F64:
+    if kind.dtype not in cx.capabilities.types and kind.type is not ir.F64 and not kind.is_time:
         raise cx.error(f"this device has no {kind.dtype}", "Use one of backend.capabilities.types.")
     return Number(kind, parts)
 
@@ -50,6 +50,8 @@ def for_store(cx: Context, value: PyValue, kind: Kind) -> Number:
     if isinstance(value, Mixed):
         return mixed.converted(cx, for_store, value, kind)
     source = require_kind(cx, value, f"an element of {kind.dtype_name}")
+    if source.is_time or kind.is_time:
+        return times.for_store(cx, value, kind)
     if source.sort == "c" and kind.sort in "if":
         raise cx.error(f"cannot convert a complex number to {kind}", "Take its .real, or its abs().")
     if kind.sort != "i" or source.sort == "b":
@@ -74,6 +76,8 @@ def cast(cx: Context, value: PyValue, kind: Kind) -> Number:
     if isinstance(value, Number) and value.kind is kind:
         return value
     source = kind_of(value) or require_kind(cx, value, f"a conversion to {kind}")
+    if source.is_time or kind.is_time:
+        return times.cast(cx, value, kind)
     if isinstance(value, Captured):
         value = _pass_captured(cx, value, source)
     if isinstance(value, Constant):
@@ -98,9 +102,18 @@ def explicit(cx: Context, value: PyValue, kind: Kind) -> Number:
     """As `np.int64(x)` converts. It never fails."""
     if isinstance(value, Mixed):
         return mixed.converted(cx, explicit, value, kind)
+    if times.among(value):
+        return times.explicit(cx, value, kind)
     if kind_of(value) is kinds.INT and kind.sort == "i":
         value = _as_word(cx, "int_wrap", cast(cx, value, kinds.INT))
     return cast(cx, value, kind)
+
+
+def to_python(cx: Context, value: PyValue) -> Number:
+    """As `x.item()` converts."""
+    if (kind := require_kind(cx, value)).is_time:
+        raise cx.error(f"a kernel cannot make a Python item of {kind}", "Use .astype(np.int64).")
+    return cast(cx, value, kinds.WEAK[kind.sort])
 
 
 def is_unbounded(cx: Context) -> bool:

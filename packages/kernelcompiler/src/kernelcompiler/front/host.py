@@ -18,7 +18,7 @@ from ..library import sequences
 from ..recovery.sources import is_copy, is_ours
 from ..signature import Source, exact, fixed
 from ..signature.pins import Pinned, is_fixed, is_fixed_module
-from . import classes, dicts, host_arrays, kinds, source, wrappers
+from . import classes, dicts, host_arrays, kinds, source, times, wrappers
 from .context import Context
 from .values import (
     Captured,
@@ -55,6 +55,7 @@ _INSTEAD = {
     **dict.fromkeys(("mappingproxy", "SimpleNamespace"), "Use a dataclass, a NamedTuple or a dict. "),
     **dict.fromkeys(("list", "set"), "Use a tuple or an array. "),
     **dict.fromkeys(("Generator", "RandomState", "Random"), "Use ka.rng(seed). "),
+    **dict.fromkeys(("datetime", "date", "timedelta"), "Use np.datetime64 or np.timedelta64. "),
     "bytes": "Use np.frombuffer(data, np.uint8). ",
 }
 
@@ -104,7 +105,7 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> PyValue:
         guard(cx, origin, "equals", Pinned(thing))
         return Constant(thing)
     if kind := kinds.of_object(thing):
-        return _number(cx, thing, kind, origin)
+        return (times.wrap if kind.is_time else _number)(cx, thing, kind, origin)
     if type(thing) is FunctionType:
         return plain_function(cx, thing, origin)
     if type(thing) in GETTERS:

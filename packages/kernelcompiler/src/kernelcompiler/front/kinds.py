@@ -20,16 +20,28 @@ class Kind:
         """NumPy is slow to give it."""
         is_complex = self.dtype.kind == "c"
         self.width = 2 if is_complex else 1
-        self.type = ir.Type.of(f"f{self.dtype.itemsize // 2}" if is_complex else self.dtype)
+        self.is_time = self.dtype.kind in "mM"
+        """A timedelta64 or a datetime64. Its sort is its dtype's kind, and it is held as an int64."""
+        part = f"f{self.dtype.itemsize // 2}" if is_complex else "i8" if self.is_time else self.dtype
+        self.type = ir.Type.of(part)
         """Of each part, in a register."""
         self.stored = ir.U8 if self.type is ir.BOOL else self.type
         """Of each part, in memory."""
-        self.sort = "c" if is_complex else "f" if self.type.is_float else "i" if self.type.is_int else "b"
-        self.rank = "bifc".index(self.sort)
+        self.sort: str = self.dtype.kind.replace("u", "i")
+        self.rank = "bifcmM".index(self.sort)
         self.python_type: Any = _PYTHON_TYPES[self.sort] if weak else self.dtype.type
 
     def __str__(self) -> str:
         return self.python_type.__name__ if self.weak else f"np.{self.dtype_name}"
+
+    def scalar(self, number: Any) -> Any:
+        """The host's object for what a register holds."""
+        return np.int64(number).view(self.dtype) if self.is_time else self.python_type(number)
+
+    @property
+    def unit(self) -> str:
+        """Of a time. A bare NaT has none."""
+        return np.datetime_data(self.dtype)[0].replace("generic", "")
 
     @property
     def is_narrow_float(self) -> bool:
@@ -59,7 +71,8 @@ _NAMES = {*(type.value for type in ir.Type), "complex64", "complex128"}
 
 @functools.cache
 def _find(dtype: np.dtype[Any]) -> Kind | None:
-    return Kind(dtype.name, False) if dtype.name in _NAMES and dtype.isnative and not dtype.names else None
+    is_known = dtype.name in _NAMES or dtype.kind in "mM"
+    return Kind(dtype.name, False) if is_known and dtype.isnative and not dtype.names else None
 
 
 def strong(dtype: Any) -> Kind:

@@ -72,6 +72,8 @@ def common_kind(cx: Context, values: Sequence[PyValue]) -> Kind | None:
     found = list(dict.fromkeys(kind for value in values if (kind := kind_of(value))))
     if any(kinds.mixes_signs(a, b) for a in found for b in found):
         return None
+    if any(kind.is_time for kind in found):
+        return _common_time(found)
     result = functools.reduce(kinds.promote, sorted(found, key=lambda kind: kind.weak))
     if result.sort != "i" or result is kinds.INT or kinds.INT not in found:
         return result
@@ -79,3 +81,14 @@ def common_kind(cx: Context, values: Sequence[PyValue]) -> Kind | None:
     if constants is not None and all(fits(cx, constant, result.type) for constant in constants):
         return result
     return kinds.INT64
+
+
+def _common_time(found: Sequence[Kind]) -> Kind | None:
+    """Times meet in the finer unit. A timedelta also meets Python's numbers, since sums start from 0."""
+    timed = [kind for kind in found if kind.is_time or not kind.weak or kind.sort == "c"]
+    if {kind.sort for kind in timed} != {"m"} and {kind.sort for kind in found} != {"M"}:
+        return None
+    try:
+        return functools.reduce(kinds.promote, timed)
+    except (TypeError, OverflowError):
+        return None

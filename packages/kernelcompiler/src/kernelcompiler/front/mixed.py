@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import ir
 from ..library.constants import is_exact
-from . import choices, convert, kinds, literals
+from . import choices, convert, kinds, literals, times
 from .context import Context
 from .kinds import Kind
 from .values import Choice, Constant, Maybe, Mixed, Number, PyValue, kind_of
@@ -67,6 +67,8 @@ def converted(
     cx: Context, function: Callable[[Context, PyValue, Kind], Number], value: Mixed, kind: Kind
 ) -> Number:
     """One of the conversions of `convert`, of whichever option is taken."""
+    if value.kind.is_time:
+        return times.of_options(cx, function, value, kind)
 
     def agrees(option: PyValue) -> bool:
         own = convert.require_kind(cx, option)

@@ -117,7 +117,7 @@ def to_object(cx: Context, value: PyValue, what: str) -> Any:
             return to_object(cx, taken.value, what)
         case Number():
             parts = [constant(cx, part, what) for part in value.parts]
-            return value.kind.python_type(complex(*parts) if len(parts) == 2 else parts[0])
+            return value.kind.scalar(complex(*parts) if len(parts) == 2 else parts[0])
         case Tuple():
             items = [to_object(cx, item, what) for item in value.items]
             return items if value.cls is list else tuple.__new__(value.cls, items)

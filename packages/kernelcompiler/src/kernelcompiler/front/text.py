@@ -8,7 +8,7 @@ import kernelinterface as ki
 from .. import ir
 from ..ir import templates
 from ..signature import fixed
-from . import choices, classes, control, convert, dicts, indexing, mixed, small, structs
+from . import choices, classes, control, convert, dicts, indexing, kinds, mixed, small, structs
 from .context import Context, Draft, NotStatic, bind
 from .values import (
     Array,
@@ -55,6 +55,10 @@ def snapshot(cx: Context, value: PyValue, views: bool = False) -> Draft:
         case Mixed():
             # With no option assigned, as where `result_of` asks for the one type, it is the merged value.
             return "first assigned", *each([*value.options, mixed.merged(value)])
+        case Number(kind=kind) if kind.is_time:
+            count = _raw(value.value) if kind.unit or kind.sort == "m" else ir.I64.min  # It can only be NaT.
+            whole = "scalar", templates.constant(kinds.INT64.dtype), count
+            return "method", "view", ("tuple",), whole, templates.constant(kind.dtype)
         case Number(kind=kind):
             number = ("complex", *map(_raw, value.parts)) if kind.sort == "c" else _raw(value.value)
             if kind.weak:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from . import arithmetic, choices, comparisons, convert, kinds, mixed, single
+from . import arithmetic, choices, comparisons, convert, kinds, mixed, single, times
 from .cases import Dispatch, Loop, Run
 from .context import Context
 from .literals import Literals, constants_of
@@ -34,6 +34,8 @@ def _apply(
     found = [kind for operand in operands if (kind := kind_of(operand))]
     if len(found) < len(operands):
         return run(*map(mixed.merged, operands))  # It is refused.
+    if times.among(*operands):
+        return Dispatch(cx, run, operands).emit()
     compares = function.__name__ in comparisons.PYTHON
     if not compares and not (is_operator and all(kind.is_pythons for kind in found)):
         operands = [convert.promote(cx, x, kinds.INT64) if _is_member(x, enum.Enum) else x for x in operands]

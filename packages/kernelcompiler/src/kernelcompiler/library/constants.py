@@ -47,3 +47,8 @@ def is_exact(number: Any, dtype: np.dtype[Any]) -> bool:
     except OverflowError:
         return False
     return bool(is_real_held and (not imag or float(dtype.type(imag)) == imag or imag != imag))
+
+
+def count_of(time: Any) -> int:
+    """Of the units in a datetime64 or a timedelta64."""
+    return int(time.view(np.int64))

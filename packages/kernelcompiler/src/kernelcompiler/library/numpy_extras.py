@@ -24,6 +24,8 @@ def inexact_type(x: Any) -> Any:
 
 def summing_type(dtype: Any) -> Any:
     """The scalar type that NumPy adds such numbers in."""
+    if dtype.kind == "m":
+        return dtype  # Its scalar type has no unit.
     return np.float32 if dtype.itemsize < 4 and dtype.kind not in "biu" else dtype.type
 
 

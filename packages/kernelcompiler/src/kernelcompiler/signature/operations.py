@@ -25,7 +25,9 @@ def same(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(same, a, b))
     if type(a) in (float, complex):
         return struct.pack("2d", a.real, a.imag) == struct.pack("2d", b.real, b.imag)
-    return a.tobytes() == b.tobytes() if isinstance(a, np.generic) else bool(a == b)
+    if isinstance(a, np.generic):  # A time's unit is in its dtype.
+        return a.tobytes() == b.tobytes() and a.dtype == b.dtype
+    return bool(a == b)
 
 
 def overlap(count: int, *arrays: Any) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from ... import ir
 from .. import (
     arithmetic,
+    arrays,
     attributes,
     calls,
     cases,
@@ -20,6 +21,7 @@ from .. import (
     small,
     static,
     text,
+    times,
     ufuncs,
 )
 from ..context import Context
@@ -29,6 +31,7 @@ from ..values import (
     ZERO,
     Array,
     Constant,
+    Mixed,
     Number,
     PyValue,
     Records,
@@ -42,6 +45,8 @@ from . import Handler, from_library, implements
 def handler_for(thing: Any) -> Handler | None:
     if isinstance(thing, np.ufunc):
         return functools.partial(_ufunc, thing) if thing in _UFUNCS else None
+    if thing in (np.datetime64, np.timedelta64):
+        return cases.by_type(functools.partial(times.construct, thing))
     is_number = thing in np.sctypeDict.values() and kinds.is_numeric(np.dtype(thing))
     return functools.partial(_construct, thing) if is_number else None
 
@@ -92,6 +97,8 @@ def astype(cx: Context, x: PyValue, dtype: PyValue, *, copy: PyValue = TRUE) -> 
         raise cx.error(
             "cannot convert to a structured dtype", "Use np.zeros(shape, dtype), and set each field."
         )
+    if target in ("m8", "M8") and (own := small.kind_of_array(cx, x)).sort == target.kind:
+        target = own.dtype  # It keeps its unit.
     if isinstance(x, Array) and x.dtype == target and not static.to_object(cx, copy, "copy"):
         return x
     grid = small.grid_of(cx, x)
@@ -104,7 +111,7 @@ def _as_type(cx: Context, value: PyValue) -> Any:
     if isinstance(value, Array | Records):
         return value.dtype
     if kind := kind_of(value):
-        return kind.python_type(0)
+        return kind.scalar(0)
     return static.to_object(cx, value, "a dtype")
 
 
@@ -125,6 +132,7 @@ for _function in (
     np.issubdtype,
     np.can_cast,
     np.isdtype,
+    np.datetime_data,
 ):
     implements(_function)(functools.partial(_on_types, _function))
 implements(np.isscalar)(lambda cx, x: Constant(kind_of(x) is not None or text.is_text(x)))
@@ -198,12 +206,16 @@ def _conjugate(cx: Context, x: PyValue) -> PyValue:
 def _item(cx: Context, x: PyValue, *index: PyValue) -> PyValue:
     if isinstance(x, Array):
         x = calls.call_library(cx, "numpy_extras", "item", x, *index)
-    return convert.cast(cx, x, kinds.WEAK[convert.require_kind(cx, x).sort])
+    return convert.to_python(cx, x)
 
 
 @implements(method="view")
 def _view(cx: Context, x: PyValue, dtype: PyValue) -> PyValue:
     kind = kinds.strong(static.to_dtype(cx, dtype))
+    if isinstance(x, Array) and x.kind.type is kind.type is ir.I64:  # Times, and their counts.
+        return arrays.with_shape(x, x.shape, kind=kind)
+    if isinstance(x, Mixed) and x.kind.is_time:  # Its count depends on its unit.
+        return cases.each(cx, lambda option: _view(cx, option, dtype), x)
     if (
         not isinstance(x, Number)
         or x.kind.dtype.itemsize != kind.dtype.itemsize
