@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from .. import ir
 from ..signature import Pinned, same
-from . import joins, kinds, static, structs
+from . import joins, kinds, static, structs, times
 from .context import Context, Edge, Ended, Environment, Frame, Key
 from .joins import Path
 from .literals import Literals, common_kind
@@ -247,6 +247,8 @@ class Merge:
         cx, owner = self.cx, path[0][0]
         one_type = (owner if isinstance(owner, Frame) else cx.frame).has_one_type
         kind = common_kind(cx, list(incoming.values()))
+        if kind is None and times.among(*incoming.values()):
+            return self._mismatch(path, list(incoming.values()))
         if kind is None:
             return self.conflict(path, "is np.uint64 on one path and signed on another", "Cast one of them.")
         return joins.plan(self, path, incoming, kind, one_type)
