@@ -68,6 +68,8 @@ class Tape(PlanBuilder):
             self.test("is", register, value)
             return self._recorder
         self.test("has_type", register, self._pinned(cls))
+        if cls is np.timedelta64:  # Its type does not say its unit.
+            self.test("same", self.attribute(register, "dtype"), value.dtype)
         is_number = cls in _NUMBERS or isinstance(value, np.number | np.bool_)
         if is_number and self._fixed is not None and register not in self._fixed:
             return Opaque(register, value)
