@@ -125,8 +125,8 @@ def _copyto(cx: Context, dst: PyValue, src: PyValue) -> PyValue:
 
 @implements(method="tolist")
 def _tolist(cx: Context, a: PyValue) -> PyValue:
-    if kind := kind_of(a):
-        return convert.cast(cx, a, kinds.WEAK[kind.sort])
+    if kind_of(a):
+        return convert.to_python(cx, a)
     return tuple_of((_tolist(cx, item) for item in sequences.items(cx, a)), list)
 
 
