@@ -1,6 +1,7 @@
 """Code that was written for Numba works unchanged, or is refused by the name that its author knows."""
 
 import collections
+import operator
 import os
 import subprocess
 import sys
@@ -76,6 +77,9 @@ CASES = {
     "literal_unroll": (unrolled, FLOATS),
     "casts": (lambda x: numba.uint8(x) + types.int16(x) * numba.float32(0.1), INTS),
     "casts, jitted": (numba.njit(lambda x: numba.uint8(x) + numba.uint8(x) + numba.intp(x / 3)), INTS),
+    "builtins widen": (numba.njit(lambda x: pow(x, 2) + sum((x, x)) + operator.mul(x, x)), BYTES),
+    "ufuncs widen": (numba.njit(lambda x: np.add(x, 100) + np.sqrt(x)), BYTES),
+    "float keeps float32": (numba.njit(lambda x: float(x) * x), FLOATS),
     "boolean": (lambda x: numba.boolean(x) + types.bool_(x - 3), BYTES),
     "dtypes": (scratch, FLOATS),
     "jitable from Python": (lambda x: doubled(x // 2 + 1) // 2, BYTES // 2),

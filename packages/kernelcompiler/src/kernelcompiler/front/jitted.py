@@ -7,7 +7,6 @@ widens integers in arithmetic, and returns Python's numbers. Its own tables say 
 import ast
 import copy
 import functools
-import operator
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -16,11 +15,11 @@ import numpy as np
 
 from ..signature.descriptions import is_numbas
 from ..signature.pins import Pinned
-from . import expressions, host, namespaces, numba_types, operators
+from . import expressions, host, namespaces, numba_arithmetic, numba_types
 from .context import Context, Frame
-from .numba_types import cast, convert, type_of, types
+from .numba_types import convert
 from .scopes import Definition, stored_names
-from .values import Array, HostFunction, Invalid, Native, Origin, PyFunction, PyValue, describe
+from .values import Constant, HostFunction, Invalid, Native, Origin, PyFunction, PyValue, describe
 
 _REGISTRIES = "numba.core.typing.templates", "numba.cuda.typing.templates"
 
@@ -109,6 +108,8 @@ def overloaded(owner: HostFunction) -> Invalid:
 
 def _callee(cx: Context, value: PyValue) -> PyValue:
     """What Numba's code runs when it calls `value`."""
+    if isinstance(value, Constant):
+        return numba_arithmetic.version_of(value)
     if not isinstance(value, PyFunction) or value.parent or value.host.origin.trusted:
         return value
     if isinstance(definition := value.definition, _Dispatched):
@@ -125,32 +126,6 @@ def _callee(cx: Context, value: PyValue) -> PyValue:
     return PyFunction(cx.members[key], value.host)
 
 
-def _operate(name: str, in_place: bool, cx: Context, *operands: PyValue) -> PyValue:
-    given, signature = [*map(type_of, operands)], None
-    if all(map(_is_in_tables, given)):
-        signature = numba_types.tables().resolve_function_type(getattr(operator, f"__{name}__"), given, {})
-    changes = in_place and isinstance(operands[0], Array)
-    result = signature and getattr(signature.return_type, "dtype", signature.return_type)
-    if signature:
-        whole = isinstance(result, types.Integer) or (
-            result is not signature.return_type and result != types.boolean
-        )
-        operands = tuple(
-            value if changes and not k else cast(cx, value, result if whole else getattr(type, "dtype", type))
-            for k, (value, type) in enumerate(zip(operands, signature.args))
-        )
-    if len(operands) == 1:
-        return operators.unary(cx, name, *operands)
-    value = (operators.in_place if in_place else operators.binary)(cx, name, *operands)
-    return convert(cx, value, result) if signature else value
-
-
-def _is_in_tables(type: Any) -> bool:
-    """Only Numba for CUDA has float16, which it computes with as NumPy does."""
-    element = getattr(type, "dtype", type) if isinstance(type, types.Array) else type
-    return isinstance(element, types.Number | types.Boolean) and element != types.float16
-
-
 class _Typed(ast.NodeTransformer):
     """Puts calls of the handlers above in place of operators, and after assignments."""
 
@@ -163,7 +138,7 @@ class _Typed(ast.NodeTransformer):
 
     def operation(self, node: Any, *operands: ast.expr) -> ast.expr:
         name, in_place = expressions.OPERATORS[type(node.op)], isinstance(node, ast.AugAssign)
-        return self.call(node, functools.partial(_operate, name, in_place), *operands)
+        return self.call(node, functools.partial(numba_arithmetic.operate, name, in_place), *operands)
 
     def converted(self, node: ast.expr, name: str = "") -> ast.expr:
         return self.call(node, functools.partial(convert, type=self.locals.get(name)), node)
