@@ -18,7 +18,7 @@ from ..library import sequences
 from ..recovery.sources import is_copy, is_ours
 from ..signature import Source, exact, fixed
 from ..signature.pins import Pinned, is_fixed, is_fixed_module
-from . import classes, host_arrays, kinds, source, wrappers
+from . import classes, dicts, host_arrays, kinds, source, times, wrappers
 from .context import Context
 from .values import (
     Captured,
@@ -47,12 +47,15 @@ _BY_IDENTITY = (
     np.ufunc,
     type(sys.float_info),
 )
-_SUPPORTED = "Kernels take numbers, arrays, tuples, dataclasses, functions, dtypes, strings, enums and None."
+_SUPPORTED = (
+    "Kernels take numbers, arrays, tuples, dataclasses, dicts, functions, dtypes, strings, enums and None."
+)
 
 _INSTEAD = {
-    **dict.fromkeys(("dict", "SimpleNamespace"), "Use a dataclass or a NamedTuple. "),
+    **dict.fromkeys(("mappingproxy", "SimpleNamespace"), "Use a dataclass, a NamedTuple or a dict. "),
     **dict.fromkeys(("list", "set"), "Use a tuple or an array. "),
     **dict.fromkeys(("Generator", "RandomState", "Random"), "Use ka.rng(seed). "),
+    **dict.fromkeys(("datetime", "date", "timedelta"), "Use np.datetime64 or np.timedelta64. "),
     "bytes": "Use np.frombuffer(data, np.uint8). ",
 }
 
@@ -89,6 +92,11 @@ def guard(cx: Context, origin: Origin, kind: Any, expected: Any) -> None:
 
 
 def _wrap(cx: Context, thing: Any, origin: Origin) -> PyValue:
+    if not origin.trusted and "numba.core.registry" in sys.modules:
+        from . import numba_objects  # Few programs need it.
+
+        if known := numba_objects.wrap(cx, thing, origin):
+            return known
     if isinstance(thing, int | float | complex | str | np.generic) and not is_fixed(type(thing)):
         return _of_subclass(cx, thing, origin)
     if isinstance(thing, _BY_IDENTITY):
@@ -97,9 +105,9 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> PyValue:
         guard(cx, origin, "equals", Pinned(thing))
         return Constant(thing)
     if kind := kinds.of_object(thing):
-        return _number(cx, thing, kind, origin)
+        return (times.wrap if kind.is_time else _number)(cx, thing, kind, origin)
     if type(thing) is FunctionType:
-        return _function(cx, thing, origin)
+        return plain_function(cx, thing, origin)
     if type(thing) in GETTERS:
         guard(cx, origin, "type", Pinned(type(thing)))
         keys = Origin(origin.source.through(_keys_of), captured=True, static=True)
@@ -109,6 +117,8 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> PyValue:
     guard(cx, origin, "type", Pinned(type(thing)))
     if isinstance(thing, tuple) or (type(thing) is list and origin.captured):
         return _tuple(cx, thing, origin)
+    if isinstance(thing, dict):
+        return dicts.wrap(type(thing), origin)
     if isinstance(thing, range | slice):
         return Span(type(thing), tuple(attribute(cx, origin, name) for name in ("start", "stop", "step")))
     if type(thing) is MethodType:
@@ -222,9 +232,9 @@ def _parameter(cx: Context, thing: Any, kind: kinds.Kind, origin: Origin) -> PyV
     return Number(kind, (cx.param(path, kind.type),))
 
 
-def _is_literal(thing: Any) -> bool:
+def is_literal(thing: Any) -> bool:
     if type(thing) is tuple:
-        return all(map(_is_literal, thing))
+        return all(map(is_literal, thing))
     return type(thing) in (int, float, bool, complex, str)
 
 
@@ -246,7 +256,7 @@ def _tuple(cx: Context, thing: Any, origin: Origin) -> PyValue:
         thing = cx.example[origin.source]
     if len(thing) > _MAX_TUPLE:
         return Invalid(f"`{origin.source}` has more than {_MAX_TUPLE} items", "Use an array.")
-    if origin.captured and cls is tuple and _is_literal(thing) and not _keeps_changing(cx, origin.source):
+    if origin.captured and cls is tuple and is_literal(thing) and not _keeps_changing(cx, origin.source):
         guard(cx, origin, "equals", Pinned(thing))  # One guard for a whole table.
         return tuple_of(lift(cx, item) for item in thing)
     guard(cx, origin, "length", len(thing))
@@ -255,7 +265,7 @@ def _tuple(cx: Context, thing: Any, origin: Origin) -> PyValue:
     return Tuple(tuple(wrap(cx, origin.to(path)) for path in paths), cls)
 
 
-def _function(cx: Context, function: FunctionType, origin: Origin) -> PyValue:
+def plain_function(cx: Context, function: FunctionType, origin: Origin) -> PyValue:
     module = function.__globals__.get("__name__")
     library = is_ours(module) and "__kernel_library__" in function.__globals__
     if not library and is_fixed_module(module):

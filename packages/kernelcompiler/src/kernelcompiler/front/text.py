@@ -8,7 +8,7 @@ import kernelinterface as ki
 from .. import ir
 from ..ir import templates
 from ..signature import fixed
-from . import choices, classes, control, convert, indexing, mixed, small, structs
+from . import choices, classes, control, convert, dicts, indexing, kinds, mixed, small, structs
 from .context import Context, Draft, NotStatic, bind
 from .values import (
     Array,
@@ -55,6 +55,10 @@ def snapshot(cx: Context, value: PyValue, views: bool = False) -> Draft:
         case Mixed():
             # With no option assigned, as where `result_of` asks for the one type, it is the merged value.
             return "first assigned", *each([*value.options, mixed.merged(value)])
+        case Number(kind=kind) if kind.is_time:
+            count = _raw(value.value) if kind.unit or kind.sort == "m" else ir.I64.min  # It can only be NaT.
+            whole = "scalar", templates.constant(kinds.INT64.dtype), count
+            return "method", "view", ("tuple",), whole, templates.constant(kind.dtype)
         case Number(kind=kind):
             number = ("complex", *map(_raw, value.parts)) if kind.sort == "c" else _raw(value.value)
             if kind.weak:
@@ -69,6 +73,8 @@ def snapshot(cx: Context, value: PyValue, views: bool = False) -> Draft:
         case Struct() if dataclasses.is_dataclass(value.cls):
             fields = structs.fields(cx, value)
             return "struct", templates.structure_class(value.cls), *_pairs(fields, each(fields.values()))
+        case Struct() if dicts.is_dict(value) and not views:
+            raise cx.error(f"a {describe(value)} cannot be formatted in a kernel", "Format its items.")
         case Maybe():
             return "if assigned", _raw(value.assigned), *each([value.value])
         case Choice():
