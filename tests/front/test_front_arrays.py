@@ -194,5 +194,5 @@ def test_lengths_and_seeds_that_keep_changing_stop_recompiling():
     for n in range(1, 40, 2):
         with warnings.catch_warnings(action="error"):
             prefix(backend)(out, hashed, ka.asarray(backend, a), n, 2**64 - n**9, ndrange=1)
-        assert (out.item(0), out.item(1)) == (a[:n].sum(), pytest.approx(a[:n] @ a[:n]))
+        assert (out.item(0), out.item(1)) == pytest.approx((a[:n].sum(), a[:n] @ a[:n]), rel=1e-13)
         assert hashed.item() == 3 * (2**64 - n**9) % 2**64 >> 8

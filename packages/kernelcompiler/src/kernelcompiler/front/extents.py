@@ -107,7 +107,7 @@ def limit(cx: Context, length: ir.Value) -> Bound | None:
 
 def largest(bounds: Iterable[Bound | None]) -> Bound | None:
     found = list(bounds)
-    return None if None in found else functools.reduce(functools.partial(compute, "max"), found)  # type: ignore[arg-type]
+    return None if None in found else functools.reduce(functools.partial(compute, "max"), found)
 
 
 def are_ordered(cx: Context, *pairs: tuple[Bound, Bound]) -> bool:
@@ -162,7 +162,7 @@ def steady(cx: Context, length: ir.Value) -> ir.Value:
 
 def broadcast(cx: Context, shapes: Sequence[Shape]) -> list[ir.Value]:
     """The shape of a result, checked."""
-    result: list[ir.Value] = [i64(1)] * max(map(len, shapes))
+    result: list[ir.Value] = [i64(1)] * max(map(len, shapes), default=0)
     fits: ir.Value = ir.TRUE
     for shape in shapes:
         for axis, length in enumerate(shape, len(result) - len(shape)):

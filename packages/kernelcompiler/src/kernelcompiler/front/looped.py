@@ -1,7 +1,7 @@
 """Whole-array operations at any length. Each is a nest of `ir.Each` loops, which passes fuse and vectorise."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from .values import Array, Constant, Indices, Number, PyValue, Shape, Tuple, i64
 Element: TypeAlias = Callable[[Indices], PyValue]
 """Compiles the code for one element. It must assign no variable, and write nothing that another uses."""
 
-_FOLDS = {np.add: "add", np.multiply: "mul", np.minimum: "min", np.maximum: "max"}
-_BITWISE = {np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor"}
-_OF_BOOLS = {
+_FOLDS: dict[Any, str] = {np.add: "add", np.multiply: "mul", np.minimum: "min", np.maximum: "max"}
+_BITWISE: dict[Any, str] = {np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor"}
+_OF_BOOLS: dict[Any, str] = {
     **_BITWISE,
     **dict.fromkeys((np.add, np.maximum, np.logical_or), "or"),
     **dict.fromkeys((np.multiply, np.minimum, np.logical_and), "and"),
@@ -120,7 +120,7 @@ def _operation(ufunc: np.ufunc, kind: Kind) -> str | None:
         return _OF_BOOLS.get(ufunc)
     if kind.sort == "c":
         return "add" if ufunc is np.add else None
-    return _FOLDS.get(ufunc) or _BITWISE.get(ufunc)
+    return None if kind.is_time else _FOLDS.get(ufunc) or _BITWISE.get(ufunc)
 
 
 def _fold_in_order(cx: Context, ufunc: np.ufunc, kind: Kind, shape: Shape, term: Element) -> Number:
@@ -142,6 +142,9 @@ def _fold_in_order(cx: Context, ufunc: np.ufunc, kind: Kind, shape: Shape, term:
             keep(value)
         builder.assign(started, True)
 
-    keep(Constant(ufunc.identity or 0))
+    for total in totals:
+        builder.assign(total, 0)
+    if ufunc.identity is not None:
+        keep(Constant(ufunc.identity))
     each(cx, shape, add, in_order=True)
     return so_far()

@@ -11,6 +11,8 @@ from kernelinterface import Dim3, Geometry
 from .device import Device
 
 WARP = 32
+HEAP_UNIT = 256
+"""In bytes."""
 _START = Dim3(0, 0, 0)
 
 
@@ -67,8 +69,6 @@ class Heap(NamedTuple):
     """Likewise, for all that only the data can size."""
     user: str
     """The largest temporary and its line, for a message."""
-
-    UNIT = 256  # type: ignore[misc]
 
 
 def plan(geometry: Geometry, tiling: ThreadTiling, device: Device, limits: Dim3) -> list[Launch]:

@@ -1,6 +1,7 @@
 """What the passes share about atomics, and building products and narrow ones from compare-and-swap."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 

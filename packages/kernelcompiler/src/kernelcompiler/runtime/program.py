@@ -11,7 +11,8 @@ import numpy as np
 import kernelinterface as ki
 
 from .. import ir
-from ..lowered import Heap, Launch, Lowered
+from ..lowered import Launch, Lowered
+from ..lowered.grid import HEAP_UNIT
 from ..passes.remarks import Remark
 from .dispatch import Measuring
 from .memory import Memory
@@ -133,7 +134,7 @@ class QueuedProgram(Measuring):
             if self._unusual and self.lowered.arguments.indirect:
                 block = self.backend.upload(block)
             if heap:
-                header = np.array([1, heap.size // Heap.UNIT], np.uint64).view(np.uint8)
+                header = np.array([1, heap.size // HEAP_UNIT], np.uint64).view(np.uint8)
                 queue.hold((header, queue.write(heap, 0, header)))
             stop_timer = sampler.enter(queue) if _observers else None
             self.enqueue(queue, launch, memories, block)
@@ -147,7 +148,7 @@ class QueuedProgram(Measuring):
         lowered, heap = self.lowered, self.lowered.heap
         assert heap is not None and lowered.device.max_launch is not None
         count = min(prepared.geometry.items, lowered.device.max_launch // lowered.kernel.team)
-        needed, spare = Heap.UNIT + count * heap.per_item, heap.spare
+        needed, spare = HEAP_UNIT + count * heap.per_item, heap.spare
         while True:
             try:
                 return self.backend.scratch(needed + spare)

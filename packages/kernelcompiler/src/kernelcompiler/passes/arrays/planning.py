@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ... import ir
 from ...analysis.liveness import Liveness
 from ...analysis.offsets import Offsets
-from ...signature import Facts, Source, exact, geometry_field
+from ...signature import Facts, Source, exact, fixed, geometry_field
 from ...signature.operations import EXACT
 from .accumulators import find_steps
 
@@ -115,8 +115,9 @@ class Planner:
     def _trips(self, loop: ir.Node) -> float:
         """How many it usually makes. Guards keep those of an `Each` in one class."""
         most, ends = getattr(loop, "most", None), [self.length(arg) for arg in loop.args]
-        for bound in _CLASSES if most else ():
-            self.facts.at_least(most, bound)
+        if most:
+            for bound in _CLASSES:
+                self.facts.at_least(most, bound)
         if ends and ends[0] is not None and ends[1] is not None:
             return max(ends[1] - ends[0], 0)
         if not isinstance(loop, ir.Each):
@@ -133,10 +134,10 @@ class Planner:
         ]
         if not extents:
             return 0
-        size, count = functools.reduce(functools.partial(exact, "mul"), extents, 1), items(self.kernel)
+        size, count = functools.reduce(functools.partial(exact, "mul"), extents, fixed(1)), items(self.kernel)
         for bound in _CLASSES:
             self.facts.at_least(exact("sub", size, exact("mul", count, bound)), 0)
-        return max(self.facts.peek(size) / max(self.facts.peek(count), 1), 1)  # type: ignore[arg-type]
+        return max(self.facts.peek(size) / max(self.facts.peek(count), 1), 1)
 
     def length(self, value: ir.Value) -> int | None:
         """What a value is in this launch, if that is simple to say. There is no guard."""

@@ -215,7 +215,7 @@ class Spreader(ir.Rewriter):
             return None
         is_exposed = isinstance(node, ir.Access) and not self.team.in_step and self.is_changed(node.buffer)
         if is_exposed or isinstance(node, ir.Atomic | ir.Report):
-            args, type = self.values(node.args), node.type if node in self.used else None  # type: ignore[attr-defined]
+            args, type = self.values(node.args), node.type if node in self.used else None
             return self.team.by_leader(self.builder, lambda: self.moved(self.copy(node, args)), type)
         return self.moved(self.copy(node))
 

@@ -164,7 +164,11 @@ class ItemRun:
                     self._values[node] = ir.const(node.type, count)
                 self._block(node.blocks[0])
             if counts[_MAX_TRIPS:]:
+                staged = (
+                    dict(self._staged) if isinstance(node, ir.Each) else {}
+                )  # The others write elsewhere.
                 self._skip(node)
+                self._staged |= staged
         except _Left as left:
             if left.args[0] is not node:
                 raise

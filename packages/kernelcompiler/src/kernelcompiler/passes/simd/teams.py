@@ -75,7 +75,7 @@ def lower_arrays(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
     kernel = serial.make_loops(kernel, facts)
     if not any(isinstance(node, ir.Allocate) for node in ir.walk(kernel.body)):
         return kernel
-    import psutil  # Here, because few kernels have temporaries.
+    import psutil  # type: ignore[import-untyped]  # Here, because few kernels have temporaries.
 
     room = placement.Room(_FIXED_BYTES, _GUESSED_BYTES, psutil.virtual_memory().total)
     slots = placement.plan_slots(kernel, facts, room)

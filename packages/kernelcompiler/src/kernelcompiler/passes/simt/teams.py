@@ -10,6 +10,7 @@ from ... import ir
 from ...diagnostics import traceback_text
 from ...lowered import Heap, ThreadTiling
 from ...lowered.arguments import HEAP_WORDS
+from ...lowered.grid import HEAP_UNIT
 from ...signature import exact
 from ..alias_versioning import require_distinct
 from ..arrays import placement, serial
@@ -162,7 +163,7 @@ def lower_arrays(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
         kernel, state.facts, placement.Room(room, room, 8 * device.heap_bytes // sharers, is_planned=True)
     )
     heaped = [slot for slot in slots if not slot.is_fixed]
-    per_item = sum(-(-slot.nbytes // Heap.UNIT) * Heap.UNIT for slot in heaped)
+    per_item = sum(-(-slot.nbytes // HEAP_UNIT) * HEAP_UNIT for slot in heaped)
     is_open = any(slot.length is None for slot in heaped)
     in_flight = max(device.heap_bytes // max(per_item + _OPEN_BYTES * is_open, 1), 1)
     if team.size > 1:
@@ -213,7 +214,7 @@ class _Reserver(ir.Rewriter):
     def node(self, node: ir.Node) -> ir.Node | None:
         if not isinstance(node, ir.Reserve):
             return self.copy(node)
-        builder, per_unit = self.builder, Heap.UNIT // node.buffer.element.size
+        builder, per_unit = self.builder, HEAP_UNIT // node.buffer.element.size
         units = builder.op(
             "shr", builder.op("add", self.value(node.args[0]), per_unit - 1), per_unit.bit_length() - 1
         )
