@@ -1,0 +1,1 @@
+"""Kernels written as plain NumPy, one row to an item, against NumPy and Numba or against Triton."""
