@@ -161,7 +161,8 @@ def _moved_into(cx: Context, result: PyValue, usual: PyValue) -> PyValue:
     temporaries.copy_buffer(cx, usual.places[0].buffer, like.places[0].buffer)
     shape = [cx.op("within", length, 0, size) for length, size in zip(result.shape, usual.shape)]
     for length, size in zip(shape, usual.shape):
-        cx.nominal_lengths[length] = static.peek(cx, size)  # type: ignore[assignment]
+        if not isinstance(length, ir.Const):
+            cx.nominal_lengths[length] = static.peek(cx, size)  # type: ignore[assignment]
     return arrays.with_shape(usual, shape)
 
 
