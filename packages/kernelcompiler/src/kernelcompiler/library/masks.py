@@ -19,7 +19,7 @@ def flatnonzero(a: Any) -> Any:
     found, count = np.empty(a.size, np.int64), 0
     for position, x in enumerate(a.flat):
         found[count] = position
-        count += int(x != 0)
+        count += int(bool(x))
     return found[:count]
 
 

@@ -22,7 +22,18 @@ def is_fastmath() -> bool:
 
 
 def by_size(small: Any, long: Any, *arrays: Any) -> Any:
-    """`small(*arrays)` if they are small arrays, else `long(*arrays)`. Both must give one type."""
+    """`small(*arrays)` if they are small arrays, else `long(*arrays)`. Both must give one type.
+
+    An array that they give must be new and in C order, and must not be longer for shorter operands.
+    """
+
+
+def is_small(array: Any) -> bool:
+    """Whether its shape is a constant, and small. A constant."""
+
+
+def on_host(function: Any, *constants: Any) -> Any:
+    """Call a pure function while compiling. Its `TypeError` or `ValueError` is a `CompileError`."""
 
 
 def tabulate(shape: Any, element: Any) -> Any:

@@ -38,14 +38,6 @@ def std(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> A
     return np.sqrt(var(a, axis, ddof=ddof, keepdims=keepdims))
 
 
-def in_order(a: Any, b: Any) -> tuple[Any, Any]:
-    """As sorting leaves them: NaN goes last."""
-    if is_exact(a):
-        return np.minimum(a, b), np.maximum(a, b)
-    swap = (b < a) | (a != a)
-    return np.where(swap, b, a), np.where(swap, a, b)
-
-
 def median(a: Any) -> Any:
     ordered = np.sort(a, axis=None)
     count = len(ordered)

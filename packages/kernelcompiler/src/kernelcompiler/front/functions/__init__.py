@@ -31,6 +31,7 @@ _MODULES = (
     "numpy_arrays",
     "reductions",
     "products",
+    "numpy_library",
     "loops",
     "groups",
     "aliasing",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...library import primitives
-from .. import arithmetic, calls, convert, kinds, looped, small, static, temporaries
+from .. import arithmetic, calls, convert, host, kinds, looped, small, static, temporaries
 from ..context import Context
 from ..values import Constant, Indices, PyValue, integer
 from . import implements
@@ -25,6 +25,18 @@ def _by_size(cx: Context, unrolled: PyValue, loops: PyValue, *operands: PyValue)
         lambda *views: calls.call(cx, unrolled, views),
         lambda *views: calls.call(cx, loops, views),
     )
+
+
+implements(primitives.is_small)(lambda cx, array: Constant(temporaries.is_small(array.shape)))
+
+
+@implements(primitives.on_host)
+def _on_host(cx: Context, *args: PyValue) -> PyValue:
+    function, *constants = (static.to_object(cx, arg, "an axis or an option") for arg in args)
+    try:
+        return host.lift(cx, function(*constants))
+    except (TypeError, ValueError) as error:
+        raise cx.error(str(error)) from None
 
 
 @implements(primitives.tabulate)

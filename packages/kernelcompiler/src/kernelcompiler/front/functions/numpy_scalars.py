@@ -175,7 +175,12 @@ implements(np.allclose)(from_library("numpy_extras", "allclose"))
 
 
 @implements(np.where)
-def _where(cx: Context, condition: PyValue, x: PyValue, y: PyValue, /) -> PyValue:
+def _where(cx: Context, condition: PyValue, /, *choices: PyValue) -> PyValue:
+    if not choices:
+        return calls.call(cx, Constant(np.nonzero), [condition])
+    if len(choices) != 2:
+        raise cx.error("np.where takes both x and y, or neither")
+
     def pick(test: PyValue, a: PyValue, b: PyValue) -> PyValue:
         kind = kinds.strong(kinds.promote(convert.require_kind(cx, a), convert.require_kind(cx, b)).dtype)
         return control.choose(
@@ -183,7 +188,7 @@ def _where(cx: Context, condition: PyValue, x: PyValue, y: PyValue, /) -> PyValu
         )
 
     return small.elementwise(
-        cx, lambda test, a, b: cases.each(cx, functools.partial(pick, test), a, b), condition, x, y
+        cx, lambda test, a, b: cases.each(cx, functools.partial(pick, test), a, b), condition, *choices
     )
 
 

@@ -1,26 +1,23 @@
-"""Sums, extremes and sorting of arrays. Small ones are unrolled, and others looped over."""
+"""Sums and extremes of arrays. Small ones are unrolled, and others looped over."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from .. import (
     arithmetic,
     arrays,
-    calls,
     cases,
     convert,
-    copying,
     kinds,
     looped,
     operators,
-    sequences,
     small,
     static,
 )
 from ..context import Context
-from ..values import FALSE, MINUS_ONE, NONE, ZERO, Array, Constant, Indices, PyValue, describe, i64, is_none
+from ..values import FALSE, NONE, ZERO, Array, Constant, Indices, PyValue, describe, i64, is_none
 from . import from_library, implements
 from .numpy_arrays import as_array, axes_of
 
@@ -146,33 +143,3 @@ for _name in ("cross", "outer", "vdot"):
 for _name in ("norm", "det", "solve", "inv"):
     implements(getattr(np.linalg, _name))(from_library("algebra", _name))
 implements(np.trace, method="trace")(from_library("algebra", "trace"))
-
-
-def _exchanges(count: int) -> Iterator[tuple[int, int]]:
-    """The pairs of Batcher's merge exchange, which sorts any number of items."""
-    top = block = 1 << max(count - 1, 1).bit_length() - 1
-    while block:
-        limit, side, distance = top, 0, block
-        while distance:
-            yield from ((k, k + distance) for k in range(count - distance) if k & block == side)
-            limit, side, distance = limit // 2, block, limit - block
-        block //= 2
-
-
-@implements(np.sort)
-def _sort(cx: Context, a: PyValue, axis: PyValue = MINUS_ONE) -> PyValue:
-    array = plain(cx, a)
-    grid = small.grid_of(cx, array).ravel() if is_none(axis) else small.grid_of(cx, array)
-    (along,) = axes_of(cx, Constant(0 if is_none(axis) else static.to_int(cx, axis, "the axis")), grid.ndim)
-    rows = np.moveaxis(grid, along, -1)
-    for row in (rows[index] for index in np.ndindex(*rows.shape[:-1])):
-        for low, high in _exchanges(len(row)):
-            pair = calls.call_library(cx, "reductions", "in_order", row[low], row[high])
-            row[low], row[high] = sequences.items(cx, pair)
-    return small.new(cx, grid, array.kind)
-
-
-@implements(method="sort")
-def _sort_in_place(cx: Context, a: PyValue, axis: PyValue = MINUS_ONE) -> PyValue:
-    copying.assign(cx, plain(cx, a), _sort(cx, a, axis))
-    return NONE

@@ -1,0 +1,124 @@
+"""Sorting: by a network for small arrays, and by merging for all others. NaN and NaT go last."""
+
+from typing import Any
+
+import numpy as np
+
+from .axes import one_axis, rows, sized, with_axis
+from .numpy_extras import is_exact
+from .primitives import is_small, on_host
+
+__kernel_library__ = True
+__kernel_inbounds__ = True
+
+
+def precedes(a: Any, b: Any) -> Any:
+    return a < b if is_exact(a) and is_exact(b) else ~(a >= b) & (a == a)
+
+
+def _exchanges(count: int) -> tuple[tuple[int, int], ...]:
+    """The pairs of Batcher's merge exchange, which sorts any number of items."""
+    top = block = 1 << max(count - 1, 1).bit_length() - 1
+    pairs: list[tuple[int, int]] = []
+    while block:
+        limit, side, distance = top, 0, block
+        while distance:
+            pairs += ((k, k + distance) for k in range(count - distance) if k & block == side)
+            limit, side, distance = limit // 2, block, limit - block
+        block //= 2
+    return tuple(pairs)
+
+
+def _in_order(a: Any, b: Any) -> tuple[Any, Any]:
+    if is_exact(a):
+        return np.minimum(a, b), np.maximum(a, b)
+    swap = (b < a) | (a != a)
+    return np.where(swap, b, a), np.where(swap, a, b)
+
+
+def _sort_row(result: Any, row: Any) -> None:
+    if not is_small(row):
+        result[:] = merge_sorted(row)[0]
+        return
+    result[:] = row
+    for low, high in on_host(_exchanges, len(row)):
+        result[low], result[high] = _in_order(result[low], result[high])
+
+
+def _argsort_row(order: Any, row: Any) -> None:
+    if not is_small(row):
+        order[:] = merge_sorted(row, np.array(range(len(row))))[1]
+        return
+    keys, order[:] = row.copy(), np.array(range(len(row)))
+    for low, high in on_host(_exchanges, len(row)):
+        a, b, i, j = keys[low], keys[high], order[low], order[high]
+        swap = precedes(b, a) | ~precedes(a, b) & (j < i)
+        keys[low], keys[high] = np.where(swap, b, a), np.where(swap, a, b)
+        order[low], order[high] = np.where(swap, j, i), np.where(swap, i, j)
+
+
+def merge_sorted(*columns: Any) -> Any:
+    """Vectors of one length, in the stable order of the first.
+
+    Each has two rows of room, and each level merges pairs of runs from one row into the other.
+    """
+    count = len(columns[0])
+    levels = max(count - 1, 0).bit_length()
+    rooms = [np.empty((2, count), column.dtype) for column in columns]
+    for room, column in zip(rooms, columns):
+        room[levels & 1] = column
+    for done in range(levels):
+        level = levels - 1 - done
+        sources, targets = [room[~level & 1] for room in rooms], [room[level & 1] for room in rooms]
+        for run in range(1 << level):
+            start, stop = run * count >> level, (run + 1) * count >> level
+            _merge(targets, sources, start, (2 * run + 1) * count >> level + 1, stop)
+    return [room[0] for room in rooms]
+
+
+def _merge(targets: Any, sources: Any, start: int, middle: int, stop: int) -> None:
+    """From both ends at once, with no branch. The runs differ in length by at most 1, so neither runs out."""
+
+    def move(to: int, position: int) -> None:
+        for target, source in zip(targets, sources):
+            target[to] = source[position]
+
+    keys, half = sources[0], (stop - start) >> 1
+    left, right, left_end, right_end = start, middle, middle - 1, stop - 1
+    for k in range(half):
+        takes_right = int(precedes(keys[right], keys[left]))
+        move(start + k, np.where(takes_right, right, left))
+        left, right = left + 1 - takes_right, right + takes_right
+        takes_left = int(precedes(keys[right_end], keys[left_end]))
+        move(stop - 1 - k, np.where(takes_left, left_end, right_end))
+        left_end, right_end = left_end - takes_left, right_end - 1 + takes_left
+    if (stop - start) & 1:
+        move(start + half, left if left <= left_end else right)
+
+
+def _each_row(sort_row: Any, a: Any, axis: Any, kind: Any, dtype: Any) -> Any:
+    if kind not in (None, "stable", "mergesort", "quicksort", "heapsort"):
+        raise TypeError(f"there is no sort of the kind {kind!r}")
+    a, axis = with_axis(a, axis)
+    if a.dtype.kind in "cV":
+        raise TypeError(f"an array of {a.dtype} cannot be sorted in a kernel")
+
+    def run(a: Any) -> Any:
+        result = np.empty(a.shape, a.dtype if dtype is None else dtype)
+        for row in rows(a, axis):
+            sort_row(result[row], a[row])
+        return result
+
+    return sized(run, a)
+
+
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    return _each_row(_sort_row, a, axis, kind, None)
+
+
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    return _each_row(_argsort_row, a, axis, kind, np.int64)
+
+
+def sort_in_place(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+    a[...] = sort(a, one_axis(axis, a.ndim), kind)
