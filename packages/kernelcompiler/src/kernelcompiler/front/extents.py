@@ -15,7 +15,7 @@ MAX_CHANGES = 3
 """Of a length, after which one version with a loop serves them all."""
 
 _MAX_DEPTH = 12
-_MAX_PINNED = 32
+_MAX_PINNED = 512
 _UNCHANGED = ("int_fit", "int_vouch", "int_wrap")
 
 
@@ -125,9 +125,6 @@ def same(cx: Context, a: ir.Value, b: ir.Value) -> bool:
     """Whether two lengths are equal in this launch, and so, by a guard, in every one."""
     if a is b:
         return True
-    if a in cx.slices and b in cx.slices:
-        (*mine, my_axis), (*theirs, their_axis) = cx.slices[a], cx.slices[b]
-        return mine == theirs and same(cx, my_axis, their_axis)  # type: ignore[arg-type]
     first, second = known(cx, a), known(cx, b)
     if first is None or second is None or value_of(cx, first) != value_of(cx, second):
         return False

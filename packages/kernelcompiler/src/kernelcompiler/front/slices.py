@@ -23,12 +23,38 @@ def resolve(cx: Context, span: Span, extent: ir.Value) -> tuple[ir.Value, ir.Val
     result = all(isinstance(arg, Constant) for arg in args) and arithmetic.fold(cx, slice_indices, args)
     if not result and 0 < stride < ir.UNSIZED and (inside := _inside(cx, start, stop, extent)):
         return inside[0], cx.op("floordiv", cx.op("add", inside[1], stride - 1), stride), i64(stride)
+    if not result and stride == 1:
+        extent = _like_earlier(cx, start, stop, extent)
+        first, last = (
+            _clamped(cx, end, default, extent) for end, default in ((start, i64(0)), (stop, extent))
+        )
+        result = Tuple((integer(first), integer(cx.op("max", cx.op("sub", last, first), 0)), Constant(1)))
     result = result or calls.call_library(cx, "sequences", "slice_indices", *args)
     assert isinstance(result, Tuple)
     first, length, step = (convert.index(cx, item) for item in result.items)
     if not ir.is_leaf(length):
         _note(cx, length, start, stop, step, extent)
     return first, length, step
+
+
+def _like_earlier(cx: Context, start: ir.Value | None, stop: ir.Value | None, extent: ir.Value) -> ir.Value:
+    """The axis of an equal slice of another array, if it is as long: then both get one length."""
+    earlier = (
+        axis for *ends, _, axis in cx.slices.values() if ends == [start, stop] and axis and ir.is_leaf(axis)
+    )
+    return next((axis for axis in earlier if extents.same(cx, axis, extent)), extent)
+
+
+def _clamped(cx: Context, end: ir.Value | None, default: ir.Value, extent: ir.Value) -> ir.Value:
+    if end is None:
+        return default
+    bounds = extents.interval(cx, end)
+    if bounds and isinstance(bounds.low, int) and bounds.low >= 0:
+        return cx.op("min", end, extent)
+    near = cx.op("min", cx.op("max", end, cx.op("neg", extent)), extent)
+    return cx.op(
+        "within", cx.builder.select(cx.op("lt", near, 0), cx.op("add", near, extent), near), 0, extent
+    )
 
 
 def _inside(

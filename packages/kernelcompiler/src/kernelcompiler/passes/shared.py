@@ -27,7 +27,7 @@ from . import (
     supported,
     zeroing,
 )
-from .arrays import fusion, has_arrays, placement, serial
+from .arrays import fusion, has_arrays, placement, serial, siblings
 from .pipeline import Pass
 from .simplify.load_licm import hoist_loads
 
@@ -88,6 +88,7 @@ PASSES = [
         optional=True,
         cleanup=simplify.PASSES,
     ),
+    Pass("sibling-fusion", siblings.fuse_siblings, when=_optimising, optional=True, cleanup=simplify.PASSES),
     Pass(
         "unusual-atomics",
         lambda kernel, capabilities: atomics.lower_unusual_atomics(kernel, capabilities.host_arrays),

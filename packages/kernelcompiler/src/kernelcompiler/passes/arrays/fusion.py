@@ -7,10 +7,11 @@ there and a load may change what the producer reads. If elements are used more t
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 from ... import ir
-from ...signature import Facts
+from ...signature import Facts, exact
 from .. import remarks
 from ..alias_versioning import require_distinct
 from .coordinates import Solver
@@ -24,11 +25,26 @@ _MAX_SIZE = 400
 
 def fuse(kernel: ir.Kernel, facts: Facts, recomputes: bool) -> ir.Kernel:
     """With `recomputes`, the device would sooner compute an element again than keep it in memory."""
-    if not any(isinstance(node, ir.Allocate) for node in ir.walk(kernel.body)):
+    if not any(isinstance(node, ir.Each) for node in ir.walk(kernel.body)):
         return kernel
-    fuser = _Fuser(ir.Rewriter().kernel(kernel), facts, recomputes)
+    fuser = _Fuser(_with_equal_lengths(kernel, facts), facts, recomputes)
     fuser.block(fuser.kernel.body)
     return fuser.kernel
+
+
+def _with_equal_lengths(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
+    """A copy in which the lengths that guards show to be equal are one value."""
+    copier, kept = ir.Rewriter(), list[ir.Param]()
+    for param in (param for param in ir.params(kernel) if param.source.kind == "extent"):
+        gaps = (
+            (other, exact("sub", *pair))
+            for other in kept
+            for pair in permutations((param.source, other.source))
+        )
+        if twin := next((other for other, gap in gaps if facts.bounds(gap) == (0, 0)), None):
+            copier.mapped[param] = twin
+        kept += [param] * (not twin)
+    return copier.kernel(kernel)
 
 
 class _Use(NamedTuple):

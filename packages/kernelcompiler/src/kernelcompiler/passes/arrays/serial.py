@@ -5,15 +5,17 @@ from collections.abc import Collection
 
 from ... import ir
 from ...signature import Facts
-from .accumulators import find_steps
+from .accumulators import Step, find_steps
 
 _RUN = 32
 """So many terms are added in turn. The error of a sum is then that of one run, whatever its length."""
 
 
-def make_loops(kernel: ir.Kernel, facts: Facts, extremes: Collection[ir.Type] = ()) -> ir.Kernel:
-    """An `Extreme` stays if its type is one of `extremes`."""
-    return _Loops(facts, extremes).kernel(kernel)
+def make_loops(
+    kernel: ir.Kernel, facts: Facts, extremes: Collection[ir.Type] = (), fuses: bool = False
+) -> ir.Kernel:
+    """An `Extreme` stays if its type is one of `extremes`. With `fuses`, a sum of products uses `fma`."""
+    return _Loops(facts, extremes, fuses).kernel(kernel)
 
 
 def extreme(builder: ir.Builder, op: str, total: ir.Value, term: ir.Value) -> ir.Value:
@@ -21,17 +23,32 @@ def extreme(builder: ir.Builder, op: str, total: ir.Value, term: ir.Value) -> ir
     return builder.select(builder.op("ne", term, term), term, builder.select(beats, term, total))
 
 
+def _adds_product(step: Step) -> bool:
+    return (
+        step.op == "add"
+        and isinstance(step.term, ir.Op)
+        and step.term.op == "mul"
+        and step.term.type.is_float
+    )
+
+
 class _Loops(ir.Rewriter):
-    def __init__(self, facts: Facts, extremes: Collection[ir.Type]) -> None:
+    def __init__(self, facts: Facts, extremes: Collection[ir.Type], fuses: bool) -> None:
         super().__init__()
-        self.facts, self.extremes = facts, extremes
+        self.facts, self.extremes, self.fuses = facts, extremes, fuses
+        self._products: dict[ir.Node, Step] = {}
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if isinstance(node, ir.Extreme) and node.type not in self.extremes:
             return extreme(self.builder, node.op, *self.values(node.args))
+        if step := self._products.get(node):
+            return self.builder.op("fma", *self.values(step.term.args), self.value(step.nodes[0]))  # type: ignore[arg-type]
         if not isinstance(node, ir.Each):
             return self.copy(node)
         steps = find_steps(node).items()
+        self._products.update(
+            (step.nodes[1], step) for _, step in steps if self.fuses and _adds_product(step)
+        )
         sums = Counter(each.var for each, step in steps if step.op == "add" and each.var.type.is_float)
         run = max(_RUN // max(sums.values(), default=1), 1)
         if sums and not self._is_at_most(node, run):

@@ -95,6 +95,11 @@ class Machine:
         )
 
     @property
+    def has_fma(self) -> bool:
+        """All have it but the x86 processors with only SSE."""
+        return self.registers * self.register_bytes >= 512
+
+    @property
     def slow_masked_stores(self) -> bool:
         """Whether one costs more than storing each of its lanes."""
         return self.masked_store_cycles >= self.sub_group_size

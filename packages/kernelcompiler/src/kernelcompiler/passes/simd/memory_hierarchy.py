@@ -63,6 +63,8 @@ def stream_stores(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> N
 
 def prefetch(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
     """In loops, only for the loads whose cache lines no other row of items, and no other trip, will use."""
+    if kernel.team > 1:  # It walks along rows, as the processor's own prefetchers do.
+        return
     axes, offsets, machine = min(len(kernel.extents), 2), Offsets(), schedule.machine
 
     def is_reused(each: AccessCost) -> bool:

@@ -8,6 +8,7 @@ from ...signature import Facts
 from ..arrays import placement, serial
 from ..arrays.planning import Plan, Planner
 from ..arrays.spreading import Spreader, Team, regrouped
+from .machine import Machine
 from .schedule import MAX_ITEMS, Schedule
 
 _LEAST_GAIN = 2.5
@@ -70,9 +71,9 @@ def _parts(plan: Plan, lanes: int) -> int:
     return parts
 
 
-def lower_arrays(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
+def lower_arrays(kernel: ir.Kernel, facts: Facts, machine: Machine) -> ir.Kernel:
     """The heap lasts for a group, so a kernel that has none gets one for each item."""
-    kernel = serial.make_loops(kernel, facts)
+    kernel = serial.make_loops(kernel, facts, fuses=machine.has_fma and kernel.team > 1)
     if not any(isinstance(node, ir.Allocate) for node in ir.walk(kernel.body)):
         return kernel
     import psutil  # type: ignore[import-untyped]  # Here, because few kernels have temporaries.

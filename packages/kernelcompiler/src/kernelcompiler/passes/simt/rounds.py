@@ -17,8 +17,8 @@ from ..arrays.spreading import SharedLoop, Spreader, Team, Trip
 from .state import SimtState
 from .tuning import VECTOR_BYTES, are_aligned
 
-_IN_FLIGHT = 4
-"""Rounds, in a loop that is not unrolled whole."""
+_IN_FLIGHT, _MAX_BATCH = 64, 16
+"""The trips and the rounds that go side by side, in a long loop."""
 _MAX_NODES = 4000
 """Of all the loops, once unrolled."""
 _LARGE = 1 << 18
@@ -44,7 +44,7 @@ class RoundSpreader(Spreader):
         self.streams = {
             node: loop for loop in self.simple for node in loop.blocks[0] if self._follows(node, loop)
         }
-        is_large = any(
+        self.is_large = is_large = any(
             loop.most
             and self.facts.at_least(exact("mul", items(kernel), loop.most), _LARGE * bool(state.large))
             for loop in self.simple
@@ -56,6 +56,8 @@ class RoundSpreader(Spreader):
         self.registers = {
             buffer: dataclasses.replace(buffer, length=per_thread) for buffer in self._kept_by_trips(kernel)
         }
+        self._is_backward = True
+        """Every second long loop starts from the end, which the last has left in the caches."""
         self._loaded: dict[tuple[object, ...], list[ir.Value]] = {}
 
     def _is_simple(self, loop: ir.Each) -> bool:
@@ -129,18 +131,32 @@ class RoundSpreader(Spreader):
             ]
             return self._interleave(loop, [*map(round, firsts, tests, range(rounds))])
 
-        def several(first: ir.Value) -> None:
-            start = builder.op("add", first, own)
-            self._interleave(loop, [round(builder.op("add", start, k * width)) for k in range(_IN_FLIGHT)])
+        batch = self._batch(loop)
 
-        done = self.whole_rounds(loop, count, width * _IN_FLIGHT, several)
-        start = builder.op("add", done, own)
-        left = builder.op(
-            "shr", builder.op("sub", builder.op("add", count, width - 1), start), width.bit_length() - 1
-        )
-        rest = builder.emit(ir.Rolled(ir.const(ir.I64, 0), left, []))
-        with builder.inside(rest.blocks[0]):
-            return self._interleave(loop, [round(builder.op("add", start, builder.op("mul", rest, width)))])
+        def several(first: ir.Value, stop: ir.Value | None = None) -> None:
+            firsts = [builder.op("add", builder.op("add", first, own), k * width) for k in range(batch)]
+            tests = [builder.op("lt", first, stop) if stop else ir.TRUE for first in firsts]
+            self._interleave(loop, [*map(round, firsts, tests)])
+
+        def rest() -> None:
+            with builder.when(builder.op("lt", whole, count)):
+                several(whole, count)
+
+        whole = builder.op("and", count, -width * batch)
+        self._is_backward = not self._is_backward
+        if not self._is_backward:
+            self.whole_rounds(loop, count, width * batch, several)
+            return rest()
+        rest()
+        last = builder.op("sub", whole, width * batch)
+        self.whole_rounds(loop, count, width * batch, lambda first: several(builder.op("sub", last, first)))
+        return None
+
+    def _batch(self, loop: SharedLoop) -> int:
+        """How many rounds go side by side."""
+        is_long = loop.node.most and self.facts.at_least(loop.node.most, 32 * self.team.size * self.adjacent)
+        most = min(_IN_FLIGHT // self.adjacent, _MAX_BATCH) if is_long and self.is_large else 2
+        return 1 << max(min(most, _MAX_NODES // 4 // (len(loop.body) * self.adjacent)), 1).bit_length() - 1
 
     def _least(self, loop: ir.Each, most: int) -> int:
         """So many trips it is sure to make."""

@@ -156,7 +156,7 @@ def lower_arrays(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     """Make plain loops, place the temporaries, and choose the groups of a kernel that has teams or a heap."""
     device, team = state.device, _team(kernel.team, state)
     is_free = kernel.group is None or team.size > 1
-    kernel = serial.make_loops(kernel, state.facts, team.extremes)
+    kernel = serial.make_loops(kernel, state.facts, team.extremes, fuses=device.gpu)
     room = min(_LOCAL_BYTES, state.capabilities.max_local_memory // 2) if team.size > 1 else _PRIVATE_BYTES
     sharers = 1 if is_free else math.prod(kernel.group or ())
     slots = placement.plan_slots(

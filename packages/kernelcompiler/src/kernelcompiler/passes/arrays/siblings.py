@@ -1,0 +1,93 @@
+"""Sibling fusion: loops of one length that follow each other become one, so that memory is walked once."""
+
+from ... import ir
+from ...analysis.offsets import Offsets
+from ...signature import Facts
+from ..alias_versioning import require_distinct
+
+_MAX_SIZE = 160
+"""Of the loop that results, in nodes. More would not stay in registers."""
+
+
+def fuse_siblings(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
+    if sum(isinstance(node, ir.Each) for node in ir.walk(kernel.body)) < 2:
+        return kernel
+    joiner = _Joiner(ir.Rewriter().kernel(kernel), facts)
+    joiner.block(joiner.kernel.body)
+    return joiner.kernel if joiner.has_joined else kernel
+
+
+def _is_plain(node: ir.Node) -> bool:
+    """An innermost loop that only computes, loads and stores."""
+    if not isinstance(node, ir.Each):
+        return False
+    effects = ir.summarise(node.blocks[0]).effects
+    return not (effects.repeats or effects.stops or effects.synchronises or effects.reports)
+
+
+def _storage(nodes: ir.Block) -> set[object]:
+    summary = ir.summarise(nodes)
+    return {*summary.used, *summary.assigned}
+
+
+class _Joiner:
+    """It changes its copy of the kernel in place."""
+
+    def __init__(self, kernel: ir.Kernel, facts: Facts) -> None:
+        self.kernel, self.facts, self.has_joined = kernel, facts, False
+
+    def block(self, block: ir.Block) -> None:
+        first: ir.Node | None = None
+        for node in list(block):
+            for nested in node.blocks:
+                self.block(nested)
+            if _is_plain(node):
+                first = first if first and self._join(block, first, node) else node
+            elif not (node.effects.in_registers or isinstance(node, ir.Allocate)):
+                first = None
+
+    def _join(self, block: ir.Block, first: ir.Node, second: ir.Node) -> bool:
+        """What stands between them goes ahead of both, unless it needs the first's results."""
+        start, stop = block.index(first), block.index(second)
+        if first.args != second.args or ir.summarise([first, second]).size > _MAX_SIZE:
+            return False
+        touched = ir.summarise([first])
+        late = {*_storage([first]), *touched.read, *touched.written}
+        before, after = list[ir.Node](), list[ir.Node]()
+        for node in block[start + 1 : stop]:
+            held = {*_storage([node]), *node.buffers_used}
+            if late.isdisjoint((*node.args, *held)):
+                before.append(node)
+            else:
+                after.append(node)
+                late.update((node, *held))
+        late -= touched.read | touched.written
+        late.update(buffer for node in after for buffer in node.buffers_used)
+        needs = {thing for node in ir.walk([second]) for thing in (*node.args, *node.buffers_used)}
+        if not late.isdisjoint(needs | _storage([second])):
+            return False
+        copier = ir.Rewriter()
+        copier.mapped[second] = first
+        copier.block(second.blocks[0])
+        if not self._keep_to_their_trips(first.blocks[0], copier.builder.block):
+            return False
+        first.blocks[0].extend(copier.builder.block)
+        block[start : stop + 1] = [*before, first, *after]
+        self.has_joined = True
+        return True
+
+    def _keep_to_their_trips(self, first: ir.Block, second: ir.Block) -> bool:
+        """Whether a trip of the one meets only the same trip of the other."""
+        offsets = Offsets()
+        mine, theirs = ([n for n in ir.walk(body) if n.effects.accesses] for body in (first, second))
+        for a, b in ((a, b) for a in mine for b in theirs if a.effects.writes or b.effects.writes):
+            if not (isinstance(a, ir.Load | ir.Store) and isinstance(b, ir.Load | ir.Store)):
+                return False
+            if a.buffer is b.buffer:
+                if a.type is not b.type or offsets[a.args[0]] != offsets[b.args[0]]:
+                    return False
+            elif a.buffer.source and b.buffer.source:
+                self.kernel = require_distinct(self.kernel, self.facts)
+                if not self.kernel.distinct:
+                    return False
+        return True
