@@ -62,34 +62,36 @@ class _Loops(ir.Rewriter):
             return stop.value <= count
         return loop.most is not None and not self.facts.at_least(loop.most, count + 1)
 
-    def _loop(self, loop: ir.Each, start: ir.Value, stop: ir.Value) -> None:
-        self.mapped[loop] = plain = self.builder.emit(ir.For(start, stop, []))
+    def _loop(self, loop: ir.Each, first: ir.Value, count: ir.Value) -> None:
+        plain = self.builder.emit(ir.For(loop.args[0], count, []))
         with self.builder.inside(plain.blocks[0]):
+            self.mapped[loop] = self.builder.op("add", plain, first)
             self.block(loop.blocks[0])
 
     def _in_runs(self, loop: ir.Each, sums: list[ir.Var], run: int) -> None:
-        """As in Kahan's summation, what rounding drops goes into the next run. The last needs none of that."""
-        builder, count = self.builder, self.value(loop.args[1])
-        totals = {var: ir.Var(var.type, "earlier") for var in sums}
-        for total in totals.values():
-            builder.assign(total, -0.0)
-        shift = run.bit_length() - 1
-        runs = builder.emit(
-            ir.For(ir.const(count.type, 0), builder.op("add", builder.op("shr", count, shift), 1), [])
-        )
-        with builder.inside(runs.blocks[0]):
-            start = builder.op("shl", runs, shift)
-            stop = builder.op("min", builder.op("add", start, 1 << shift), count)
-            self._loop(loop, start, stop)
-            with builder.when(builder.op("eq", stop, count)):
-                builder.emit(ir.Leave(runs))
+        """As in Kahan's summation, what rounding drops goes into the next run."""
+        builder, (zero, count) = self.builder, self.values(loop.args)
+        shift, first = run.bit_length() - 1, zero
+        run = 1 << shift
+        if not (ir.is_leaf(count) or ir.summarise(loop.blocks[0]).effects.repeats):
+            # Lengths that the data decides are mostly short, and then they need only this.
+            self._loop(loop, zero, builder.op("min", count, run))
+            first = ir.const(count.type, 1)
+        with builder.when(builder.op("lt", run, count) if first is not zero else ir.TRUE):
+            totals = {var: ir.Var(var.type, "earlier") for var in sums}
+            for total in totals.values():
+                builder.assign(total, -0.0)
+            runs = builder.emit(ir.For(first, builder.op("shr", builder.op("add", count, run - 1), shift), []))
+            with builder.inside(runs.blocks[0]):
+                for var, total in totals.items():
+                    rounded, lost = _two_sum(builder, builder.read(total), builder.read(var))
+                    is_finite = builder.op("lt", builder.op("abs", lost), float("inf"))
+                    builder.assign(total, rounded)
+                    builder.assign(var, builder.select(is_finite, lost, ir.const(var.type, 0)))
+                start = builder.op("mul", runs, run)
+                self._loop(loop, start, builder.op("min", builder.op("sub", count, start), run))
             for var, total in totals.items():
-                rounded, lost = _two_sum(builder, builder.read(total), builder.read(var))
-                is_finite = builder.op("lt", builder.op("abs", lost), float("inf"))
-                builder.assign(total, rounded)
-                builder.assign(var, builder.select(is_finite, lost, ir.const(var.type, 0)))
-        for var, total in totals.items():
-            builder.assign(var, builder.op("add", builder.read(total), builder.read(var)))
+                builder.assign(var, builder.op("add", builder.read(total), builder.read(var)))
 
 
 def _two_sum(builder: ir.Builder, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:

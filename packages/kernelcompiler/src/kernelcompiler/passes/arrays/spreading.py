@@ -228,7 +228,7 @@ class Spreader(ir.Rewriter):
 
     def _share(self, node: ir.Each) -> None:
         builder, team, loop, summary = self.builder, self.team, SharedLoop(node), ir.summarise([node])
-        remarks.add(node, "mapping", f"{{}} runs along the array, {team.size} {self.members} at a time")
+        remarks.add(node, "mapping", "the elements of {} are computed side by side")
         touched = summary.read | summary.written
         exchanges = any(map(self.needs_barriers, touched))
         if exchanges:
@@ -248,8 +248,6 @@ class Spreader(ir.Rewriter):
         for var, partial in loop.partials.items():
             total = team.across(builder, loop.ops[var], builder.read(partial))
             builder.assign(var, ir.folded(builder, loop.ops[var], builder.read(var), total))
-
-    members = "lanes"
 
     def trips(self, loop: SharedLoop, count: ir.Value) -> None:
         """Emit them all: whole rounds, in each of which every member makes one trip, and then the rest."""

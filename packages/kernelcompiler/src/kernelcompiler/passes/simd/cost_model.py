@@ -30,6 +30,14 @@ def trips(node: ir.Node) -> int | None:
     return None
 
 
+def most_trips(node: ir.Node) -> int | None:
+    """As `trips`, and also for a loop from a constant that stops at the lesser of something and another."""
+    match node:
+        case ir.For(args=(ir.Const() as start, ir.Op(op="min", args=(_, ir.Const() as stop)))):
+            return max(stop.value - start.value, 0)
+    return trips(node)
+
+
 def is_computed_from(value: ir.Value, leaves: tuple[type, ...], depth: int) -> bool:
     """Whether at most so many levels of operations make it of such leaves, so that any place can have it."""
     level = {value}
@@ -52,7 +60,7 @@ def size_of(block: ir.Block) -> int:
 
 def polled_work(loop: ir.Node, group_size: int) -> int:
     """The operations in a trip of a loop that must poll, less those of the loops in it that do. Else 0."""
-    count, work = trips(loop), _work(loop.blocks[0], group_size)
+    count, work = most_trips(loop), _work(loop.blocks[0], group_size)
     return work if count is None or count * work > _MAX_UNPOLLED else 0
 
 
@@ -62,7 +70,7 @@ def _work(block: ir.Block, group_size: int) -> int:
         if isinstance(node, ir.Region):
             total += 1 + _work(node.blocks[0], group_size) * group_size // 4
         else:
-            inner, count = sum(_work(nested, group_size) for nested in node.blocks), trips(node) or 1
+            inner, count = sum(_work(nested, group_size) for nested in node.blocks), most_trips(node) or 1
             total += 1 + (inner * count if inner * count <= _MAX_UNPOLLED else inner)
     return total
 

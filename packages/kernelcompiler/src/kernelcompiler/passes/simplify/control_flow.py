@@ -1,5 +1,7 @@
 """Judging and reshaping control flow: early exits, branches worth a select, loops worth unrolling."""
 
+import math
+
 from ... import ir
 from .sroa import MAX_PROMOTED
 
@@ -67,6 +69,8 @@ def is_worth_unrolling(loop: ir.Node, trips: int, summaries: ir.Summaries) -> bo
     if trips > _INDEXING_LOOP[0] or summaries.of(loop).effects.waits_for_group:
         return False
     size = trips * _unrolled_size(loop.blocks[0])
+    if isinstance(loop, ir.Each) and any(map(_is_long_operation, ir.walk(loop.blocks[0]))):
+        return False  # Fusion needs the whole nest.
     is_short = trips <= _SHORT_LOOP[0] and size <= _SHORT_LOOP[1]
     # Beside a long inner loop its own trips cost little, and copies of that cost much to compile.
     is_short = is_short and not any(map(_is_long, ir.walk(loop.blocks[0])))
@@ -76,6 +80,10 @@ def is_worth_unrolling(loop: ir.Node, trips: int, summaries: ir.Summaries) -> bo
 def _is_long(node: ir.Node) -> bool:
     """Whether it is a loop whose length depends on data."""
     return node.effects.may_hang or (isinstance(node, ir.For) and any(_is_data(arg, 4) for arg in node.args))
+
+
+def _is_long_operation(node: ir.Node) -> bool:
+    return isinstance(node, ir.Each) and getattr(node.args[1], "value", math.inf) > _SHORT_LOOP[0]
 
 
 def _is_data(value: ir.Value, depth: int) -> bool:

@@ -33,8 +33,6 @@ class _Round(NamedTuple):
 
 
 class RoundSpreader(Spreader):
-    members = "threads"
-
     def __init__(
         self, kernel: ir.Kernel, team: Team, loops: Collection[ir.Each], state: SimtState, per_thread: int
     ) -> None:

@@ -41,8 +41,10 @@ def find(survey: Survey, scheduled: Scheduled, rivals: int = 0, assembly: str = 
     yield from findings.checks(survey, findings.failures_in(kernel))
     yield from findings.atomics(survey, kernel, has_local=False)
     yield from findings.doubles(survey)
-    yield from findings.irregular_accesses(survey, schedule.axes[0])
     yield from findings.private_arrays(survey, kernel)
+    if kernel.team > 1:  # Its lanes are not neighbouring items.
+        return
+    yield from findings.irregular_accesses(survey, schedule.axes[0])
     for region, layout in regions:
         yield from _strided(survey, region, layout, schedule)
 
@@ -53,7 +55,10 @@ def _mapping(region: ir.Region, layout: VectorLayout, schedule: Schedule) -> str
         why = ", which seemed quicker" * bool(schedule.item_cycles)
         why += ". Their gathers are prefetched" * layout.looks_ahead
         return f"items run one at a time, as scalar code{why}" + ". LLVM may vectorise their loops" * has_loop
-    text = f"items run {layout.items} at a time, in {counted(layout.parts, 'vector')} of {layout.lanes} lanes"
+    vectors = f"{counted(layout.parts, 'vector')} of {layout.lanes} lanes"
+    if schedule.team_lanes:
+        return f"items run one at a time, with {vectors} along their arrays"
+    text = f"items run {layout.items} at a time, in {vectors}"
     text += ". A lane takes another item as soon as its own is done" * layout.refills
     text += ". A lane starts an outer loop's next trip as soon as it leaves the inner one" * layout.flattens
     return text + ". Lanes that would walk the same data in a loop do so together" * layout.waterfall

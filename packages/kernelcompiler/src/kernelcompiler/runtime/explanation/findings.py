@@ -167,7 +167,7 @@ def private_arrays(survey: Survey, kernel: ir.Kernel) -> Iterator[Remark]:
     for node in sorted(
         accesses, key=lambda node: (isinstance(node.args[0], ir.Const), isinstance(node, ir.Store))
     ):
-        if (buffer := node.buffer) not in shown:
+        if (buffer := node.buffer) not in shown and not buffer.is_temporary:
             shown.add(buffer)
             size = buffer.length * buffer.element.size
             text = f"the array in {{}}, of {size:,} bytes for each item, is kept in memory"

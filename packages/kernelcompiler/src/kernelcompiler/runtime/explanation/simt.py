@@ -37,6 +37,8 @@ def find(
     yield from findings.checks(survey, _failures(lowered))
     yield from findings.atomics(survey, kernel)
     yield from findings.doubles(survey)
+    if kernel.team > 1:  # Its threads are not neighbouring items.
+        return
     axis = next((axis for axis, extent in enumerate(survey.geometry.extents) if extent > 1), 0)
     yield from findings.irregular_accesses(survey, axis)
     if lowered.device.gpu:
@@ -47,6 +49,8 @@ def _mapping(survey: Survey, lowered: Lowered) -> Iterator[Remark]:
     launches, items = lowered.launches(survey.geometry), math.prod(lowered.tiling.items)
     groups = sum(math.prod(launch.groups) for launch in launches)
     text = f"each thread runs {'a whole group' if lowered.serial else counted(items, 'item')}"
+    if (team := lowered.kernel.team) > 1:
+        text = f"{team} threads run each item together"
     if lowered.device.gpu and launches:
         text += f", in {counted(groups, 'group')} of {counted(math.prod(launches[0].group), 'thread')}"
     yield Remark(None, "mapping", text)
