@@ -81,7 +81,9 @@ class _Loops(ir.Rewriter):
             totals = {var: ir.Var(var.type, "earlier") for var in sums}
             for total in totals.values():
                 builder.assign(total, -0.0)
-            runs = builder.emit(ir.For(first, builder.op("shr", builder.op("add", count, run - 1), shift), []))
+            runs = builder.emit(
+                ir.For(first, builder.op("shr", builder.op("add", count, run - 1), shift), [])
+            )
             with builder.inside(runs.blocks[0]):
                 for var, total in totals.items():
                     rounded, lost = _two_sum(builder, builder.read(total), builder.read(var))

@@ -245,8 +245,9 @@ class Spreader(ir.Rewriter):
             self.trips(loop, self.value(node.args[1]))
         if exchanges:
             self._wait()
-        for var, partial in loop.partials.items():
-            total = team.across(builder, loop.ops[var], builder.read(partial))
+        shares = {var: builder.read(partial) for var, partial in loop.partials.items()}
+        totals = {var: team.across(builder, loop.ops[var], share) for var, share in shares.items()}
+        for var, total in totals.items():
             builder.assign(var, ir.folded(builder, loop.ops[var], builder.read(var), total))
 
     def trips(self, loop: SharedLoop, count: ir.Value) -> None:

@@ -6,8 +6,11 @@ from collections.abc import Callable
 from ... import ir
 from ...signature import Facts
 from ..arrays import placement, serial
+from ..arrays.accumulators import find_steps
+from ..arrays.jamming import jam_rows
 from ..arrays.planning import Plan, Planner
 from ..arrays.spreading import Spreader, Team, regrouped
+from ..simplify import simplify
 from .machine import Machine
 from .schedule import MAX_ITEMS, Schedule
 
@@ -52,21 +55,28 @@ def vectorise_arrays(kernel: ir.Kernel, facts: Facts, schedule: Schedule) -> ir.
         return kernel
     is_wide = 3 * sizes.count(8) > len(sizes)
     lanes = width // (8 if is_wide else 4)
-    plan = Planner(kernel, facts, lanes, lanes * schedule.machine.gather_cycles).plan(kernel.body)
+
+    def planned(kernel: ir.Kernel) -> Plan:
+        return Planner(kernel, facts, lanes, lanes * schedule.machine.gather_cycles).plan(kernel.body)
+
+    plan = planned(kernel)
     if not plan.loops or plan.gain < min(_LEAST_GAIN, 0.75 * lanes):
         return kernel
-    team, schedule.team_lanes = _Lanes(lanes * _parts(plan, lanes)), lanes
+    if (jammed := jam_rows(kernel, facts, {*plan.loops})) is not kernel:
+        plan = planned(kernel := simplify(jammed))
+    team, schedule.team_lanes = _Lanes(lanes * _parts(plan, lanes, schedule.machine)), lanes
     return regrouped(Spreader(kernel, team, plan.loops).kernel(kernel), team.size, team.size)
 
 
-def _parts(plan: Plan, lanes: int) -> int:
+def _parts(plan: Plan, lanes: int, machine: Machine) -> int:
     """How many registers of trips run at once, to hide the latency of their accumulators."""
     loop = max(plan.loops, key=plan.loops.__getitem__)
-    is_heavy = (
-        sum(node.type.is_float for node in ir.walk(loop.blocks[0]) if isinstance(node, ir.Op)) >= _HEAVY
-    )
-    parts = min(2 if is_heavy else 4, MAX_ITEMS // lanes)
-    while parts > 1 and -plan.longest % (parts * lanes) > plan.longest / 3:
+    work = sum(node.type.is_float for node in ir.walk(loop.blocks[0]) if isinstance(node, ir.Op))
+    chains = max(len(find_steps(each)) for each in plan.loops)
+    parts = min(2 if work >= _HEAVY or chains > 2 else 4, MAX_ITEMS // lanes)
+    while parts > 1 and (
+        -plan.longest % (parts * lanes) > plan.longest / 3 or parts * chains > machine.registers // 2
+    ):
         parts //= 2
     return parts
 

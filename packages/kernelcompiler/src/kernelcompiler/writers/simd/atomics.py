@@ -1,7 +1,5 @@
 """Atomic operations. They are plain on local memory, and while no other thread makes any on global memory."""
 
-import functools
-import math
 from collections.abc import Sequence
 
 from ... import ir
@@ -9,7 +7,7 @@ from ...passes.atomics import COMBINABLE
 from ..llvm import Operand, constant, type_name
 from .code import FALSE, VectorCode
 from .gathers import VectorAccess
-from .masks import Mask, any_lane, every_lane, is_full
+from .masks import Mask, is_full
 from .memory import VectorMemory
 from .shuffles import count_off
 from .values import Value, is_uniform, operand
@@ -36,22 +34,6 @@ def fold_lanes(code: VectorCode, op: str, vector: Operand) -> Operand:
         low, high = (code.shuffle(vector, None, range(first, first + half)) for first in (0, half))
         vector = combine(code, op, low, high)
     return code.extract(vector, 0)
-
-
-def fold_parts(code: VectorCode, op: str, parts: Sequence[Operand]) -> Operand:
-    """All their lanes, by one of `ops.FOLDS`, as a tree."""
-    if parts[0].type is ir.BOOL and op != "xor":
-        return (any_lane if op == "or" else every_lane)(
-            code, functools.reduce(functools.partial(code.op, op), parts)
-        )
-    joined = list(parts)
-    while len(joined) > 1:
-        joined = [combine(code, op, a, b) for a, b in zip(joined[::2], joined[1::2])]
-    total = fold_lanes(code, op, joined[0])
-    if op in ("min", "max") and total.type.is_float:
-        is_nan = fold_parts(code, "or", [code.op("ne", part, part) for part in parts])
-        return code.op("select", is_nan, constant(total.type, math.nan), total)
-    return total
 
 
 def single(

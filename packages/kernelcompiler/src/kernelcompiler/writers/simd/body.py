@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -43,7 +44,13 @@ class Body(Checks):
     def block(self, block: ir.Block) -> None:
         stores: list[ir.Store] = []
         updates: list[ir.Atomic] = []  # No other access can see these, so they can wait for their neighbours.
-        for node in block:
+        for position, node in enumerate(block):
+            if isinstance(node, ir.Across):
+                if not (position and _folds_alike(block[position - 1], node)):
+                    self.across(
+                        [*itertools.takewhile(functools.partial(_folds_alike, b=node), block[position:])]
+                    )
+                continue
             if isinstance(node, ir.Atomic) and node.buffer in self.frame.privatised:
                 updates.append(node)
                 continue
@@ -286,6 +293,10 @@ def _is_like(node: ir.Node, store: ir.Store) -> bool:
     return is_same and store.buffer.space is not ir.Space.PRIVATE
 
 
+def _folds_alike(a: ir.Node, b: ir.Across) -> bool:
+    return isinstance(a, ir.Across) and (a.op, a.type) == (b.op, b.type)
+
+
 def _is_cheap(block: ir.Block) -> bool:
     """Whether `block` may run, and is better run, with no active item."""
     return len(block) <= _MAX_UNBRANCHED and all(
@@ -322,7 +333,6 @@ _HANDLERS: dict[type, str | Callable[[Body, Any], Any]] = {
     ir.Check: "check",
     ir.Index: "index",
     ir.Leader: "leader",
-    ir.Across: "across",
     ir.Reserve: "reserve",
     ir.Ballot: "ballot",
     ir.Shuffle: "shuffle",

@@ -9,10 +9,11 @@ from ...passes.simd.flow import Flow
 from ...passes.simd.schedule import MAX_ITEMS
 from ..llvm import Operand, constant
 from .arithmetic import Arithmetic
-from .atomics import Atomics, fold_parts
+from .atomics import Atomics
 from .butterflies import Butterfly
 from .code import FALSE, TRUE, StackSlot
 from .division import divide_small
+from .folds import fold_together
 from .frame import RunFunction
 from .gathers import VectorAccess
 from .items import ItemBox
@@ -280,10 +281,14 @@ class Expressions:
             spill.set(position, self.frame.heap.reserve(spill.get(position), node.buffer.element.size))
         return spill.value()
 
-    def across(self, node: ir.Across) -> Value:
-        code, op = self.code, node.op
-        parts = [code.splat(operand(code, part), self.layout.lanes) for part in self.get(node.args[0])]
-        return self.arithmetic.uniform(fold_parts(code, op, parts))
+    def across(self, nodes: Sequence[ir.Across]) -> None:
+        """Several of one operation and type share their shuffles."""
+        code, lanes = self.code, self.layout.lanes
+        values = [
+            [code.splat(operand(code, part), lanes) for part in self.get(node.args[0])] for node in nodes
+        ]
+        for node, total in zip(nodes, fold_together(code, nodes[0].op, values)):
+            self.values[node] = self.arithmetic.uniform(total)
 
     # Sub-groups, each of which is a block of one part
 
