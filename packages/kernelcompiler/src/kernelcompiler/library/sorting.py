@@ -62,11 +62,17 @@ def merge_sorted(*columns: Any) -> Any:
 
     Each has two rows of room, and each level merges pairs of runs from one row into the other.
     """
-    count = len(columns[0])
+    keys = columns[0]
+    count = len(keys) if is_exact(keys) else int((keys == keys).sum())
     levels = max(count - 1, 0).bit_length()
-    rooms = [np.empty((2, count), column.dtype) for column in columns]
-    for room, column in zip(rooms, columns):
-        room[levels & 1] = column
+    rooms = [np.empty((2, len(keys)), column.dtype) for column in columns]
+    placed, last = 0, count
+    for position, key in enumerate(keys):  # NaN goes to its place at once, so that merging needs only `<`.
+        # Another item may have changed a key since they were counted.
+        is_number = (placed < count) & ((key == key) | (last == len(keys)))
+        for room, column in zip(rooms, columns):
+            room[levels & is_number, placed if is_number else last] = column[position]
+        placed, last = placed + int(is_number), last + int(not is_number)
     for done in range(levels):
         level = levels - 1 - done
         sources, targets = [room[~level & 1] for room in rooms], [room[level & 1] for room in rooms]
@@ -77,23 +83,28 @@ def merge_sorted(*columns: Any) -> Any:
 
 
 def _merge(targets: Any, sources: Any, start: int, middle: int, stop: int) -> None:
-    """From both ends at once, with no branch. The runs differ in length by at most 1, so neither runs out."""
+    """From both ends at once. The runs differ in length by at most 1, so neither runs out."""
 
     def move(to: int, position: int) -> None:
         for target, source in zip(targets, sources):
             target[to] = source[position]
 
-    keys, half = sources[0], (stop - start) >> 1
+    def step(to: int, way: int, left: int, right: int) -> tuple[int, int]:
+        """Storing the loser too, where it will be overwritten, avoids a branch that cannot be predicted."""
+        swaps = int(sources[0][right] < sources[0][left])
+        low = to if way > 0 else to - 1
+        move(low + swaps, left)
+        move(low + 1 - swaps, right)
+        return (left + 1 - swaps, right + swaps) if way > 0 else (left - swaps, right - 1 + swaps)
+
+    half = (stop - start - 1) >> 1
     left, right, left_end, right_end = start, middle, middle - 1, stop - 1
     for k in range(half):
-        takes_right = int(precedes(keys[right], keys[left]))
-        move(start + k, np.where(takes_right, right, left))
-        left, right = left + 1 - takes_right, right + takes_right
-        takes_left = int(precedes(keys[right_end], keys[left_end]))
-        move(stop - 1 - k, np.where(takes_left, left_end, right_end))
-        left_end, right_end = left_end - takes_left, right_end - 1 + takes_left
-    if (stop - start) & 1:
-        move(start + half, left if left <= left_end else right)
+        left, right = step(start + k, 1, left, right)
+        left_end, right_end = step(stop - 1 - k, -1, left_end, right_end)
+    if (stop - start) & 1 == 0:
+        left, right = step(start + half, 1, left, right)
+    move(stop - 1 - half, left if left <= left_end else right)
 
 
 def _each_row(sort_row: Any, a: Any, axis: Any, kind: Any, dtype: Any) -> Any:
