@@ -16,6 +16,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import fuzz_array_programs
+import fuzz_arrays
 import fuzz_barriers
 import fuzz_integers
 import fuzz_layouts
@@ -34,6 +36,7 @@ _BATCH = 250
 _PATIENCE = 180
 _KINDS = {
     "programs": (generate, compare),
+    "arrays": (fuzz_array_programs.generate, fuzz_arrays.compare),
     "large": (functools.partial(generate, large=True), compare),
     "layouts": (fuzz_layouts.generate, fuzz_layouts.compare),
     "barriers": (fuzz_barriers.generate, compare),
@@ -126,10 +129,11 @@ def work(options):
 
 
 def smallest(text, finding, options):
-    if options.compare is not compare:
+    if options.compare not in (compare, fuzz_arrays.compare):
         return text, "\n".join(finding)
     # The first backend stays, as it refuses the races that shrinking can make.
-    fails = FailsAlike(finding, list(dict.fromkeys((options.backends[0], finding.backend))))
+    backends = [options.backends[0]] * (options.compare is compare) + [finding.backend]
+    fails = FailsAlike(finding, list(dict.fromkeys(backends)), options.compare)
     faulthandler.dump_traceback_later(_PATIENCE + 2 * options.shrink, exit=True)
     return shrink(text, fails, options.shrink), "\n".join(fails.finding)
 

@@ -50,6 +50,7 @@ def open_backend(name):
     `cpu@shared` uses every thread, and `cpu@rival` a form that waits to be timed, as if caches were tiny.
     `simulated` is the same for a GPU's passes, and `simulated@serial` for those of a driver with no barriers.
     `simulated@eager` also takes the passes that only far larger launches and kernels would repay.
+    `simulated@plain` has no shuffles.
     """
     if name in _FORMS:
         return _without(_FORMS[name])
@@ -75,6 +76,8 @@ def open_backend(name):
         )
     if name == "simulated@eager":
         return _eager(_simulated(False))
+    if name == "simulated@plain":
+        return _simulator().SimulatedGPU()
     if name.startswith("simulated"):
         return _simulated(name.endswith("@serial"))
     name, *options = name.split(":")
@@ -161,9 +164,14 @@ def _laid_out(trait):
     return Forced()
 
 
-def _simulated(is_serial):
+def _simulator():
     spec = importlib.util.spec_from_file_location("simulated", Path(__file__).parents[1] / "simt/conftest.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+def _simulated(is_serial):
+    module = _simulator()
     if not is_serial:
         return module.SimulatedGPU(nodes=module.WARP_NODES)
     backend = module.SimulatedGPU(gpu=False, runs_barriers=False)
@@ -263,12 +271,12 @@ def compare(text, backends):
 class FailsAlike:
     """Says whether a case has the same kind of finding as the first, and keeps the latest that did."""
 
-    def __init__(self, finding, backends):
-        self.finding, self.backends = finding, backends
+    def __init__(self, finding, backends, compare=compare):
+        self.finding, self.backends, self.compare = finding, backends, compare
 
     def __call__(self, text):
         try:
-            found = compare(text, self.backends)
+            found = self.compare(text, self.backends)
         except Exception:  # It is not a valid case.
             return False
         if alike := found is not None and found[:2] == self.finding[:2]:
