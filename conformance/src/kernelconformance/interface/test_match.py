@@ -156,7 +156,7 @@ def alternatives_capture_and_do_not_backtrack(x):
 
 
 @case
-def an_array_is_no_sequence(x):
+def an_array_as_a_sequence(x):
     match np.array([x, x]):
         case [_, _]:
             return 1

@@ -34,6 +34,9 @@ Part: TypeAlias = tuple[ast.pattern, PyValue]
 
 _MATCH_THEMSELVES = bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple
 
+_SEQUENCE = 1 << 5
+"""CPython's `Py_TPFLAGS_SEQUENCE`."""
+
 
 def match(cx: Context, node: ast.Match) -> None:
     subject = control.hidden_key()  # As a variable, it loses the options that each failed test rules out.
@@ -136,11 +139,13 @@ def _has_class(cx: Context, value: PyValue, test: Callable[[type], bool]) -> PyV
 
 
 def _sequence(cx: Context, pattern: ast.MatchSequence, value: PyValue, go_on: Callable[..., None]) -> None:
-    """To a pattern, neither a string nor an array is a sequence."""
+    """To a pattern, a string is no sequence, and an array is one only in newer versions of NumPy."""
     parts = pattern.patterns
     star = next((k for k, part in enumerate(parts) if isinstance(part, ast.MatchStar)), None)
 
     def is_sequence(cls: type) -> bool:
+        if cls.__flags__ & _SEQUENCE:
+            return True
         return not issubclass(cls, str) and classes.is_subclass(cx, cls, collections.abc.Sequence)
 
     def unpack(whole: PyValue) -> None:

@@ -28,15 +28,18 @@ class Each(For):
 
     No trip writes memory that another touches, unless atomically. A variable that lasts from trip to trip
     is an *accumulator* if each assignment combines it with a term, and those may be combined in any order.
-    `most` bounds the number of trips, if the launch does.
+    `most` bounds the number of trips, if the launch does. `sums_exponentials` says that its first
+    accumulator adds up the `exp` of a difference, however later passes spell that.
     """
 
-    __slots__ = ("most",)
+    __slots__ = ("most", "sums_exponentials")
     effects = For.effects
 
-    def __init__(self, stop: Value, body: Block, most: "Source | None" = None) -> None:
+    def __init__(
+        self, stop: Value, body: Block, most: "Source | None" = None, sums_exponentials: bool = False
+    ) -> None:
         super().__init__(const(stop.type, 0), stop, body)
-        self.most = most
+        self.most, self.sums_exponentials = most, sums_exponentials
 
 
 class Allocate(Node):

@@ -14,6 +14,7 @@ from ... import ir
 from ...signature import Facts, exact
 from .. import remarks
 from ..alias_versioning import require_distinct
+from .accumulators import Step, find_steps
 from .coordinates import Solver
 
 _CHEAP, _CHEAPER_THAN_MEMORY = 5, 40
@@ -29,7 +30,19 @@ def fuse(kernel: ir.Kernel, facts: Facts, recomputes: bool) -> ir.Kernel:
         return kernel
     fuser = _Fuser(_with_equal_lengths(kernel, facts), facts, recomputes)
     fuser.block(fuser.kernel.body)
+    for node in ir.walk(fuser.kernel.body):
+        if isinstance(node, ir.Each):
+            _describe(node)
     return fuser.kernel
+
+
+def _describe(loop: ir.Each) -> None:
+    """Bring its attributes up to date."""
+    if isinstance(stop := loop.args[1], ir.Param) and stop.source.kind == "extent":
+        loop.most = stop.source
+    match [*find_steps(loop).values()]:
+        case [Step("add", ir.Op(op="exp", args=(ir.Op(op="sub") as power,)))]:
+            loop.sums_exponentials = power.args[1] not in ir.walk([loop])
 
 
 def _with_equal_lengths(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:

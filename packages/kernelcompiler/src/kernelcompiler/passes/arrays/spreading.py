@@ -206,7 +206,7 @@ class Spreader(ir.Rewriter):
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if isinstance(node, ir.Each) and node in self.loops:
-            self._share(node)
+            self.share(node)
             return None
         if isinstance(node, ir.Fence):
             self._wait()
@@ -226,7 +226,7 @@ class Spreader(ir.Rewriter):
         if type(latest) is not type(barrier):
             self.builder.emit(barrier)
 
-    def _share(self, node: ir.Each) -> None:
+    def share(self, node: ir.Each) -> None:
         builder, team, loop, summary = self.builder, self.team, SharedLoop(node), ir.summarise([node])
         remarks.add(node, "mapping", "the elements of {} are computed side by side")
         touched = summary.read | summary.written
@@ -245,6 +245,11 @@ class Spreader(ir.Rewriter):
             self.trips(loop, self.value(node.args[1]))
         if exchanges:
             self._wait()
+        self.combine(loop)
+
+    def combine(self, loop: SharedLoop) -> None:
+        """Bring the accumulators up to date."""
+        builder, team = self.builder, self.team
         shares = {var: builder.read(partial) for var, partial in loop.partials.items()}
         totals = {var: team.across(builder, loop.ops[var], share) for var, share in shares.items()}
         for var, total in totals.items():

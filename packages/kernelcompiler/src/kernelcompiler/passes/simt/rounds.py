@@ -17,7 +17,7 @@ from ..arrays.spreading import SharedLoop, Spreader, Team, Trip
 from .state import SimtState
 from .tuning import VECTOR_BYTES, are_aligned
 
-_IN_FLIGHT, _MAX_BATCH = 64, 16
+_IN_FLIGHT, _MAX_BATCH = 32, 8
 """The trips and the rounds that go side by side, in a long loop."""
 _MAX_NODES = 4000
 """Of all the loops, once unrolled."""
@@ -25,7 +25,7 @@ _LARGE = 1 << 18
 """The elements from which a launch repays a version for its own length of row."""
 
 
-class _Round(NamedTuple):
+class Round(NamedTuple):
     trips: list[Trip]
     is_live: ir.Value
     number: int | None
@@ -117,9 +117,9 @@ class RoundSpreader(Spreader):
         builder, width = self.builder, self.team.size * self.adjacent
         own = builder.op("mul", self.team.member(builder), self.adjacent)
 
-        def round(first: ir.Value, is_live: ir.Value = ir.TRUE, number: int | None = None) -> _Round:
+        def round(first: ir.Value, is_live: ir.Value = ir.TRUE, number: int | None = None) -> Round:
             indices = (builder.op("add", first, k) for k in range(self.adjacent))
-            return _Round([Trip(self, loop, index) for index in indices], is_live, number)
+            return Round([Trip(self, loop, index) for index in indices], is_live, number)
 
         if rounds := self.unrolled.get(loop.node):
             sure = self._least(loop.node, rounds * width) // width
@@ -127,14 +127,14 @@ class RoundSpreader(Spreader):
             tests = [
                 ir.TRUE if k < sure else builder.op("lt", first, count) for k, first in enumerate(firsts)
             ]
-            return self._interleave(loop, [*map(round, firsts, tests, range(rounds))])
+            return self.interleave(loop, [*map(round, firsts, tests, range(rounds))])
 
         batch = self._batch(loop)
 
         def several(first: ir.Value, stop: ir.Value | None = None) -> None:
             firsts = [builder.op("add", builder.op("add", first, own), k * width) for k in range(batch)]
             tests = [builder.op("lt", first, stop) if stop else ir.TRUE for first in firsts]
-            self._interleave(loop, [*map(round, firsts, tests)])
+            self.interleave(loop, [*map(round, firsts, tests)])
 
         def rest() -> None:
             with builder.when(builder.op("lt", whole, count)):
@@ -164,7 +164,7 @@ class RoundSpreader(Spreader):
             return (self.facts.bounds(stop.source) or (0,))[0]
         return stop.value if isinstance(stop, ir.Const) else 0
 
-    def _interleave(self, loop: SharedLoop, rounds: Sequence[_Round]) -> None:
+    def interleave(self, loop: SharedLoop, rounds: Sequence[Round]) -> None:
         """Each node is copied for all the trips before the next. A trip past the end only computes."""
         for node in loop.body:
             for each in rounds:
@@ -185,7 +185,7 @@ class RoundSpreader(Spreader):
                 else:
                     self._act(loop, node, each)
 
-    def _in_registers(self, node: ir.Load | ir.Store, round: _Round) -> None:
+    def _in_registers(self, node: ir.Load | ir.Store, round: Round) -> None:
         assert round.number is not None
         for position, trip in enumerate(round.trips, round.number * self.adjacent):
             args = ir.const(ir.I64, position), *trip.values(node.args[1:])
@@ -195,7 +195,7 @@ class RoundSpreader(Spreader):
     def _is_vector(self, loop: SharedLoop, node: ir.Node) -> bool:
         return self.adjacent > 1 and loop.originals.get(node, node) in self.streams
 
-    def _load(self, loop: SharedLoop, node: ir.Load, round: _Round) -> None:
+    def _load(self, loop: SharedLoop, node: ir.Load, round: Round) -> None:
         builder, offsets = self.builder, [trip.value(node.args[0]) for trip in round.trips]
 
         def load() -> list[ir.Value]:
@@ -210,7 +210,7 @@ class RoundSpreader(Spreader):
         for trip, value in zip(round.trips, self._loaded[key]):
             trip.mapped[node] = value
 
-    def _act(self, loop: SharedLoop, node: ir.Node, round: _Round) -> None:
+    def _act(self, loop: SharedLoop, node: ir.Node, round: Round) -> None:
         def act() -> list[ir.Value]:
             if isinstance(node, ir.Store) and self._is_vector(loop, node):
                 values = [trip.value(node.args[1]) for trip in round.trips]
@@ -222,7 +222,7 @@ class RoundSpreader(Spreader):
         for trip, value in zip(round.trips, self._if_live(round, node, act)):
             trip.mapped[node] = value
 
-    def _if_live(self, round: _Round, node: ir.Node, emit: Callable[[], list[ir.Value]]) -> list[ir.Value]:
+    def _if_live(self, round: Round, node: ir.Node, emit: Callable[[], list[ir.Value]]) -> list[ir.Value]:
         """What a node gives in each trip, which is 0 past the end."""
         builder = self.builder
         if round.is_live is ir.TRUE:

@@ -16,7 +16,7 @@ from ..alias_versioning import require_distinct
 from ..arrays import placement, serial
 from ..arrays.planning import Plan, Planner, items
 from ..arrays.spreading import Team, regrouped
-from .rounds import RoundSpreader
+from .normalisers import NormalisingSpreader
 from .state import SimtState
 from .warps import Warp
 
@@ -27,6 +27,8 @@ _LEAST_GAIN, _LEAST_GAIN_OF_FEW = 6, 1.5
 """A warp takes as long for one item as for one in each lane, but those would not load side by side."""
 _PER_THREAD = 32
 """The most elements of a row that one thread keeps."""
+_LARGEST_OF_MANY = 512
+"""So that a compute unit has several teams, of which some load while others compute."""
 _BUSY = 1024
 """The threads that keep a compute unit busy."""
 _WARPS = 4
@@ -130,7 +132,7 @@ def form_teams(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     if plan.gain < (_LEAST_GAIN_OF_FEW if is_few else _LEAST_GAIN * width / _WIDTH):
         return kernel
     kernel, team = require_distinct(kernel, facts), _team(_size(kernel, state, plan, width, threads), state)
-    spread = RoundSpreader(kernel, team, plan.loops, state, _PER_THREAD).kernel(kernel)
+    spread = NormalisingSpreader(kernel, team, plan.loops, state, _PER_THREAD).kernel(kernel)
     return regrouped(spread, team.size, team.size)
 
 
@@ -146,6 +148,8 @@ def _size(kernel: ir.Kernel, state: SimtState, plan: Plan, width: int, threads: 
     while 2 * size <= largest:
         is_few = not facts.at_least(exact("mul", items(kernel), size), threads)
         enough = size * (4 if is_few else _PER_THREAD * (8 if is_inner else 1))
+        if not (is_few or size < _LARGEST_OF_MANY):
+            break
         if not facts.at_least(loop.most, enough + 1) or plan.longest <= enough:
             break
         size *= 2
