@@ -76,13 +76,13 @@ def main(argv=None):
     rows = [
         [
             f"{cases[k].name}, {cases[k].label}",
-            *(harness.figure(t, 1e3) for t in times),
+            *(harness.figure(t, 1e6) for t in times),
             harness.figure(ratio),
         ]
         for k, ratio, *times in zip(numbers, ratios, *sides.values())
     ]
     rows.append(["geometric mean", *[""] * len(sides), harness.figure(harness.geometric_mean(ratios))])
-    table = harness.table(["case", *(f"{side}, ms" for side in sides), "ratio"], rows)
+    table = harness.table(["case", *(f"{side}, µs" for side in sides), "ratio"], rows)
     print(text := f"{table}\n\n{hardware}: `python -m benchmarks.arrays --on {options.on}`")
     if options.publish:
         harness.publish(options.on, text, PAGE)

@@ -163,6 +163,7 @@ ON_CUDA = [
     *rows((8192, 4096), np.float32),
     *rows((8192, 4096), np.float16),
     *rows((4096, 16384), np.float16),
+    *rows((2048, 32768), np.float32),
     rows((2048, 50257), np.float32)[2],
     rows((2048, 128256), np.float16)[2],
 ]

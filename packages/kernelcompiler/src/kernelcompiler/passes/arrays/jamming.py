@@ -4,6 +4,7 @@ import dataclasses
 
 from ... import ir
 from ...signature import Facts, exact, fixed
+from ..simplify import simplify
 from .accumulators import find_steps
 from .siblings import fuse_siblings
 
@@ -14,7 +15,7 @@ _MAX_SIZE = 36
 def jam_rows(kernel: ir.Kernel, facts: Facts, shared: set[ir.Each]) -> ir.Kernel:
     """`shared` are the loops that a team would share."""
     outer = {node for node in ir.walk(kernel.body) if isinstance(node, ir.Each) and _folds_rows(node, shared)}
-    return fuse_siblings(_Unroller(outer).kernel(kernel), facts) if outer else kernel
+    return simplify(fuse_siblings(_Unroller(outer).kernel(kernel), facts)) if outer else kernel
 
 
 def _folds_rows(loop: ir.Each, shared: set[ir.Each]) -> bool:

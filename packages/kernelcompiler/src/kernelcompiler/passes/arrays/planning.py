@@ -44,9 +44,12 @@ def items(kernel: ir.Kernel) -> Source:
     return functools.reduce(functools.partial(exact, "mul"), extents)
 
 
-class Planner:
+def make_plan(kernel: ir.Kernel, facts: Facts, lanes: int, scattered: float) -> Plan:
     """`scattered` is the cost of an access whose `lanes` are not side by side in memory."""
+    return _Planner(kernel, facts, lanes, scattered).plan(kernel.body)
 
+
+class _Planner:
     def __init__(self, kernel: ir.Kernel, facts: Facts, lanes: int, scattered: float) -> None:
         self.kernel, self.facts, self.lanes, self.scattered = kernel, facts, lanes, scattered
         self.offsets = Offsets()

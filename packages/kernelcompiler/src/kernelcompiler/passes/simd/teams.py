@@ -8,9 +8,8 @@ from ...signature import Facts
 from ..arrays import placement, serial
 from ..arrays.accumulators import find_steps
 from ..arrays.jamming import jam_rows
-from ..arrays.planning import Plan, Planner
+from ..arrays.planning import Plan, make_plan
 from ..arrays.spreading import Spreader, Team, regrouped
-from ..simplify import simplify
 from .machine import Machine
 from .schedule import MAX_ITEMS, Schedule
 
@@ -55,15 +54,12 @@ def vectorise_arrays(kernel: ir.Kernel, facts: Facts, schedule: Schedule) -> ir.
         return kernel
     is_wide = 3 * sizes.count(8) > len(sizes)
     lanes = width // (8 if is_wide else 4)
-
-    def planned(kernel: ir.Kernel) -> Plan:
-        return Planner(kernel, facts, lanes, lanes * schedule.machine.gather_cycles).plan(kernel.body)
-
-    plan = planned(kernel)
+    scattered = lanes * schedule.machine.gather_cycles
+    plan = make_plan(kernel, facts, lanes, scattered)
     if not plan.loops or plan.gain < min(_LEAST_GAIN, 0.75 * lanes):
         return kernel
     if (jammed := jam_rows(kernel, facts, {*plan.loops})) is not kernel:
-        plan = planned(kernel := simplify(jammed))
+        plan = make_plan(kernel := jammed, facts, lanes, scattered)
     team, schedule.team_lanes = _Lanes(lanes * _parts(plan, lanes, schedule.machine)), lanes
     return regrouped(Spreader(kernel, team, plan.loops).kernel(kernel), team.size, team.size)
 

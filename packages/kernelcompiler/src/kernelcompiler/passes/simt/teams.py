@@ -14,7 +14,8 @@ from ...lowered.grid import HEAP_UNIT
 from ...signature import exact
 from ..alias_versioning import require_distinct
 from ..arrays import placement, serial
-from ..arrays.planning import Plan, Planner, items
+from ..arrays.jamming import jam_rows
+from ..arrays.planning import Plan, items, make_plan
 from ..arrays.spreading import Team, regrouped
 from .normalisers import NormalisingSpreader
 from .state import SimtState
@@ -27,8 +28,8 @@ _LEAST_GAIN, _LEAST_GAIN_OF_FEW = 6, 1.5
 """A warp takes as long for one item as for one in each lane, but those would not load side by side."""
 _PER_THREAD = 32
 """The most elements of a row that one thread keeps."""
-_LARGEST_OF_MANY = 512
-"""So that a compute unit has several teams, of which some load while others compute."""
+_THREADS_PER_BYTE = 128
+"""Of an element, in a team that only reads: a compute unit then has some that load while others compute."""
 _BUSY = 1024
 """The threads that keep a compute unit busy."""
 _WARPS = 4
@@ -124,13 +125,15 @@ def _team(size: int, state: SimtState) -> _Threads:
 def form_teams(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     """Give each item a team, if that seems quicker than a thread."""
     facts, width = state.facts, state.capabilities.sub_group_size or _WIDTH
-    plan = Planner(kernel, facts, width, _SCATTERED).plan(kernel.body)
+    plan = make_plan(kernel, facts, width, _SCATTERED)
     if not plan.loops:
         return kernel
     threads = _BUSY * state.capabilities.compute_units
     is_few = not facts.at_least(items(kernel), threads // 16)
     if plan.gain < (_LEAST_GAIN_OF_FEW if is_few else _LEAST_GAIN * width / _WIDTH):
         return kernel
+    if (jammed := jam_rows(kernel, facts, {*plan.loops})) is not kernel:
+        plan = make_plan(kernel := jammed, facts, width, _SCATTERED)
     kernel, team = require_distinct(kernel, facts), _team(_size(kernel, state, plan, width, threads), state)
     spread = NormalisingSpreader(kernel, team, plan.loops, state, _PER_THREAD).kernel(kernel)
     return regrouped(spread, team.size, team.size)
@@ -145,10 +148,15 @@ def _size(kernel: ir.Kernel, state: SimtState, plan: Plan, width: int, threads: 
     largest = min(
         state.capabilities.max_group_size, width * width if ir.Converged in state.device.nodes else 256
     )
+    accesses = [node for node in ir.walk([*plan.loops]) if isinstance(node, ir.Access)]
+    widest = max((node.type.size for node in accesses), default=4)
+    enough_to_read = (
+        largest if any(node.effects.writes for node in accesses) else _THREADS_PER_BYTE * max(widest, 2)
+    )
     while 2 * size <= largest:
         is_few = not facts.at_least(exact("mul", items(kernel), size), threads)
         enough = size * (4 if is_few else _PER_THREAD * (8 if is_inner else 1))
-        if not (is_few or size < _LARGEST_OF_MANY):
+        if not (is_few or size < enough_to_read):
             break
         if not facts.at_least(loop.most, enough + 1) or plan.longest <= enough:
             break
