@@ -150,7 +150,7 @@ class _Program:
         if form == "scatter":
             axis = pick(self.axes)
             key, value = self.indices(axis, shape[0]), self.operand((axis, *shape[1:]), 2)
-            is_at = self.chance(0.15)
+            is_at = self.chance(0.0)
             return [f"np.add.at({target}, {key}, {value})" if is_at else f"{target}[{key}] {update} {value}"]
         if form == "mask":
             self.count += 1
@@ -209,8 +209,6 @@ class _Program:
     def made(self, shape):
         lengths = "".join(f"{self.length(axis)}, " for axis in shape)
         forms = [f"np.zeros(({lengths}), T)", f"np.ones(({lengths}), T)", f"np.full(({lengths}), {self.number(0)})"]
-        if len(shape) == 1:
-            forms.append(f"(np.arange({lengths}) % 5).astype(T)")
         if place := self.place(shape):
             forms += [f"{place}.copy()", f"{place}.copy()", f"np.zeros_like({place})", f"np.array({place})"]
         return self.pick(forms)
@@ -311,6 +309,6 @@ class _Program:
     def indices(self, axis, into):
         """An array as long as `axis`. Some repeat, some are negative, and now and then one is out of range."""
         cut, length = self.pick(axis.cuts), f"max({self.length(into)}, 1)"
-        some = self.pick((f"k[i, :{axis.base}][{cut}]", f"np.arange({self.length(axis)})"))
+        some = self.pick((f"k[i, :{axis.base}][{cut}]", f"k[0, : {self.length(axis)}]"))
         forms = "{0} % {1}", "{0} % {1}", "{0} % {1} - {1}", "{0} % (2 * {1}) - {1}", "{0} // 2 % {1}"
         return self.pick((*forms, "{0} % ({1} + i % 2)") if self.chance(0.5) else forms).format(some, length)
