@@ -123,7 +123,8 @@ class Planner:
         if not isinstance(loop, ir.Each):
             known = (n for n in ir.walk(self.kernel.body) if isinstance(n, ir.Each))
             return max(map(self.trips, known), default=_GUESS) ** (1 if isinstance(loop, ir.For) else 0.5)
-        shares = [self._share(n.buffer) for n, _ in self._accesses(loop.blocks[0], 1) if self.step(loop, n)]
+        accesses = (node for node in ir.walk(loop.blocks[0]) if isinstance(node, ir.Access))
+        shares = [self._share(node.buffer) for node in accesses if self.step(loop, node)]
         usual = max(filter(None, shares), default=0) or _GUESS
         return min(usual, self.facts.peek(most)) if most else usual
 
