@@ -12,7 +12,7 @@ INTERFACE, UPPER, COMPILER = "kernelinterface", "kernelabstractions", "kernelcom
 ALLOWED = {
     INTERFACE: {"numpy", "pluggy"},
     UPPER: {INTERFACE},
-    COMPILER: {INTERFACE, "cloudpickle", "llvmlite", "platformdirs"},
+    COMPILER: {INTERFACE, "cloudpickle", "llvmlite", "platformdirs", "psutil"},
     "kernelconformance": {INTERFACE, UPPER, "pytest"},
     f"{UPPER}-cpu": {INTERFACE, COMPILER, "loky", "threadpoolctl"},
     f"{UPPER}-debug": {INTERFACE, COMPILER},

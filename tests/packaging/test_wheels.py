@@ -130,6 +130,7 @@ def test_pip_installs_from_a_git_url(search_path, tmp_path):
             "llvmlite",
             "platformdirs",
             "pluggy",
+            "psutil",
             "loky",
             "threadpoolctl",
             "hatchling",
