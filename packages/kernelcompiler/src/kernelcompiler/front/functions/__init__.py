@@ -32,6 +32,7 @@ _MODULES = (
     "reductions",
     "groups",
     "aliasing",
+    "decompositions",
 )
 _handlers: dict[int, tuple[Any, Handler]] = {}
 _methods: dict[str, Handler] = {}
