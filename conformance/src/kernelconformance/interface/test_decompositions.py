@@ -110,6 +110,11 @@ def test_svd(device, function, shape, dtype):
     assert_orthonormal(adjoint(vh))
 
 
+def test_a_singular_value_may_be_too_small_to_square(device):
+    a = np.array([np.diag([1e-25, -1, 1e-30])], np.float32)
+    assert np.allclose(apply(device, full_svd, a)[1], [1, 1e-25, 1e-30], 1e-6, 0)
+
+
 def eigh(a):
     result = np.linalg.eigh(a)
     return result.eigenvalues, result.eigenvectors
@@ -138,7 +143,7 @@ def test_qr(device, shape, dtype):
     assert (r == np.triu(r)).all()
     assert_near(wide(q) @ r, a, a)
     assert_orthonormal(q)
-    # Only these are far from where a sign turns on rounding.
+    # In the others, a sign turns on rounding.
     sure = [0, 1, 6, 7, 11, 12]
     assert abs(q[sure] - np.linalg.qr(a[sure]).Q).max() < 1e-4
 

@@ -78,8 +78,13 @@ def _normalise(a: Any, failure: str) -> Any:
 
 def _threshold(first: Any, second: Any, size: int) -> Any:
     """The square below which an element is lost in rounding, beside these two of the diagonal."""
-    info = np.finfo(first.dtype)
-    return abs(first * second) * (size * info.eps**2) + info.tiny
+    return abs(first * second) * (size * np.finfo(first.dtype).eps ** 2) + _floor(first.dtype)
+
+
+def _floor(dtype: Any) -> Any:
+    """The least threshold. Without one, a row that should be 0 would shrink by a rounding in every sweep."""
+    info = np.finfo(dtype)
+    return max(info.tiny, info.eps**6)
 
 
 def _rotation(first: Any, second: Any, between: Any) -> tuple[Any, Any, Any]:
@@ -157,15 +162,25 @@ def _orthogonalise(rows: Any, *followers: Any) -> Any:
                         b[p], b[q] = _rotated(b[p], b[q], cosine, sine)
         if is_done:
             break
-    keys = -squared(rows).sum(1)
+    keys = -_lengths(rows)
     _sort(keys, rows, *followers)
-    return np.sqrt(-keys)
+    return -keys
+
+
+def _lengths(rows: Any) -> Any:
+    lengths = np.sqrt(squared(rows).sum(1))
+    info = np.finfo(lengths.dtype)
+    if lengths.min() * info.eps < np.sqrt(info.tiny):  # Squares have underflowed.
+        for k in steps(rows, len(rows)):
+            scale, inverse = scales(part_size(rows[k]).max())
+            lengths[k] = np.sqrt(squared(rows[k] * scale).sum()) * inverse
+    return lengths
 
 
 def _directions(rows: Any, lengths: Any, count: int) -> Any:
     """`count` orthonormal rows, of which the first point along the orthogonal `rows`."""
-    info = np.finfo(lengths.dtype)
-    if ki.static(count == len(rows)) and lengths[-1] ** 2 * info.eps > np.sqrt(info.tiny):
+    least = lengths[-1] * lengths[-1] * np.finfo(lengths.dtype).eps
+    if ki.static(count == len(rows)) and least > np.sqrt(_floor(lengths.dtype)):
         return rows * (1 / lengths)[:, None]
     # A row is missing, or so short that `_threshold` passed it at any angle. Q is orthogonal regardless.
     columns = rows.T
