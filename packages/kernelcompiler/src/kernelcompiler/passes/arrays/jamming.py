@@ -1,6 +1,12 @@
-"""Unroll-and-jam, for reductions along each row of a matrix: several rows share one loop and its other loads."""
+"""Unroll-and-jam of reductions along rows. Several rows share one loop, its other loads, and the last shuffles.
+
+They are the rows of one item's matrix, or those of neighbouring items.
+"""
 
 import dataclasses
+import itertools
+import math
+from typing import Any
 
 from ... import ir
 from ...signature import Facts, exact, fixed
@@ -9,7 +15,8 @@ from .accumulators import find_steps
 from .siblings import fuse_siblings
 
 ROWS = 4
-_MAX_SIZE = 36
+_MAX_SIZE, _MAX_ITEM_SIZE = 36, 120
+_SHORT = 512
 
 
 def jam_rows(kernel: ir.Kernel, facts: Facts, shared: set[ir.Each]) -> ir.Kernel:
@@ -45,14 +52,43 @@ class _Unroller(ir.Rewriter):
         return None
 
     def _trips(self, loop: ir.Each, first: ir.Value, count: int) -> None:
-        """Their inner loops stand side by side, for `fuse_siblings`."""
-        body, lasting = loop.blocks[0], {node.var for node in find_steps(loop)}
-        middle = next(position for position, node in enumerate(body) if node.blocks)
-        copies = [ir.Rewriter(self.builder) for _ in range(count)]
-        for number, copy in enumerate(copies):
-            copy.mapped = self.mapped | {loop: self.builder.op("add", first, number)}
-            own = (var for var in ir.summarise(body).assigned if var not in lasting)
-            copy.mapped.update((var, dataclasses.replace(var)) for var in own)
-        for part in (body[:middle], body[middle : middle + 1], body[middle + 1 :]):
-            for copy in copies:
-                copy.block(part)
+        given = [self.mapped | {loop: self.builder.op("add", first, number)} for number in range(count)]
+        _side_by_side(self.builder, loop.blocks[0], given, {node.var for node in find_steps(loop)})
+
+
+def _side_by_side(builder: ir.Builder, body: ir.Block, given: list[dict[Any, Any]], lasting: set[ir.Var]) -> None:
+    """Copies of `body`, whose like loops follow each other, for `fuse_siblings`. They share only `lasting`."""
+    copies, own = [ir.Rewriter(builder) for _ in given], [v for v in ir.summarise(body).assigned if v not in lasting]
+    for copy, mapped in zip(copies, given):
+        copy.mapped = mapped | {var: dataclasses.replace(var) for var in own}
+    for _, part in itertools.groupby(body, key=lambda node: node if node.blocks else None):
+        nodes = list(part)
+        for copy in copies:
+            copy.block(nodes)
+
+
+def jam_items(kernel: ir.Kernel, facts: Facts, shared: set[ir.Each]) -> ir.Kernel:
+    """For short rows, where an item's time goes to waiting for each sum in turn."""
+    summary, width = ir.summarise(kernel.body), kernel.extents[0]
+    loops = [node for node in kernel.body if node.effects.repeats]
+    effects, is_short = summary.effects, all(getattr(loop.args[-1], "value", math.inf) <= _SHORT for loop in loops)
+    if not (is_short and shared == {*loops} and any(map(find_steps, shared)) and isinstance(width, ir.Param)):
+        return kernel
+    if effects.stops or effects.reports or effects.synchronises or summary.size > _MAX_ITEM_SIZE:
+        return kernel
+    if any(buffer.space is ir.Space.PRIVATE for buffer in summary.written):
+        return kernel
+    builder, ids = ir.Builder(), {arg for node in ir.walk(kernel.body) for arg in node.args if _is_x(arg)}
+    first = builder.op("mul", ir.Id(ir.IdKind.GLOBAL), ROWS)
+    with builder.when(builder.op("le", builder.op("add", first, ROWS), width)) as branch:
+        _side_by_side(builder, kernel.body, [dict.fromkeys(ids, builder.op("add", first, k)) for k in range(ROWS)], set())
+    with builder.inside(branch.blocks[1]):
+        with builder.inside((rest := builder.emit(ir.Rolled(first, width, []))).blocks[0]):
+            _side_by_side(builder, kernel.body, [dict.fromkeys(ids, rest)], set())
+    fewer = ir.Param(width.type, exact("floordiv", exact("add", width.source, ROWS - 1), ROWS))
+    kernel = dataclasses.replace(kernel, body=builder.block, extents=(fewer, *kernel.extents[1:]))
+    return simplify(fuse_siblings(kernel, facts))
+
+
+def _is_x(value: ir.Value) -> bool:
+    return isinstance(value, ir.Id) and value.axis == 0

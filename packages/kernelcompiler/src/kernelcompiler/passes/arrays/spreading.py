@@ -17,7 +17,7 @@ from ...analysis.intervals import least
 from ...signature import exact, fixed
 from .. import remarks
 from ..lower import checked_index
-from .accumulators import Step, find_steps
+from .accumulators import find_steps
 
 
 class Team(ABC):
@@ -112,12 +112,17 @@ class SharedLoop:
         body = defuser.builder.block if self.can_fail else loop.blocks[0]
         self.originals = {new: old for old, new in defuser.mapped.items()}
         """For the nodes of `body` that are copies."""
-        self.steps: dict[ir.Node, Step] = dict(find_steps(ir.Each(loop.args[1], body)).items())
+        self.steps = find_steps(ir.Each(loop.args[1], body))
         folded = {node for step in self.steps.values() for node in step.nodes}
+        self.ops = {node.var: step.op for node, step in self.steps.items()}
+        sums = {var: (op, *(step.term for node, step in self.steps.items() if node.var is var)) for var, op in self.ops.items()}
+        firsts = {same: var for var, same in reversed(sums.items())}
+        self.twins = {var: firsts[same] for var, same in sums.items()}
+        """For each accumulator, the first that takes the same terms. `x.mean()` and `x.var()` both add up `x`."""
+        folded.update(node for node in self.steps if self.twins[node.var] is not node.var)
         self.body = [node for node in body if node not in folded]
-        self.ops: dict[ir.Var, str] = {node.var: step.op for node, step in self.steps.items()}  # type: ignore[attr-defined]
-        self.partials = {var: dataclasses.replace(var) for var in self.ops}
-        """Each member's share of each accumulator."""
+        self.partials = {var: dataclasses.replace(var) for var in dict.fromkeys(self.twins.values())}
+        """Each member's share of each of those."""
         self.locals = [var for var in summary.assigned if var not in self.ops]
 
 
@@ -252,8 +257,8 @@ class Spreader(ir.Rewriter):
         builder, team = self.builder, self.team
         shares = {var: builder.read(partial) for var, partial in loop.partials.items()}
         totals = {var: team.across(builder, loop.ops[var], share) for var, share in shares.items()}
-        for var, total in totals.items():
-            builder.assign(var, ir.folded(builder, loop.ops[var], builder.read(var), total))
+        for var, twin in loop.twins.items():
+            builder.assign(var, ir.folded(builder, loop.ops[var], builder.read(var), totals[twin]))
 
     def trips(self, loop: SharedLoop, count: ir.Value) -> None:
         """Emit them all: whole rounds, in each of which every member makes one trip, and then the rest."""
