@@ -200,8 +200,8 @@ def _of_constant(cx: Context, thing: Any, name: str) -> PyValue | None:
         return Partial(host.lift(cx, sequences.make), (Constant(thing),))
     if thing is object and name == "__setattr__":
         return Native(name, _force_field)
-    if isinstance(thing, np.ufunc) and name == "reduce":
-        return Partial(Constant(np.ufunc.reduce), (Constant(thing),))
+    if isinstance(thing, np.ufunc) and name in ("reduce", "accumulate", "outer", "at"):
+        return Partial(Constant(getattr(np.ufunc, name)), (Constant(thing),))
     if isinstance(thing, enum.Enum) and name in ("name", "value"):
         if classes.member(cx, type(thing), name) is vars(enum.Enum)[name]:
             name = f"_{name}_"  # A guard reads this without calling Python.

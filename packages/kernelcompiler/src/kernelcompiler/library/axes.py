@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 import kernelinterface as ki
 
-from .primitives import by_size, is_small, on_host
+from .primitives import by_size, is_small, on_host, tabulate
 
 __kernel_library__ = True
 
@@ -71,3 +71,14 @@ def rows(a: Any, axis: int) -> Any:
     """The subscript of each 1-d run along an axis."""
     others = steps(a, np.ndindex(replaced(a.shape, axis)))
     return map(lambda at: (*at[:axis], slice(None), *at[axis:]), others)  # noqa: C417
+
+
+def kept(result: Any, a: Any, axis: Any, keepdims: bool) -> Any:
+    """The result of reducing `a`, with the axes that `keepdims` asks for."""
+    return np.expand_dims(result, axes_of(axis, np.ndim(a))) if keepdims else result
+
+
+def each(function: Any, a: Any) -> Any:
+    """A function of a NumPy scalar, for a number or for each element of an array."""
+    a = np.asarray(a)
+    return sized(lambda a: tabulate(a.shape, lambda *at: function(a[at])), a) if a.ndim else function(a[()])

@@ -33,6 +33,10 @@ def nonzero(a: Any) -> tuple[Any, ...]:
     return rest, *positions
 
 
+def argwhere(a: Any) -> Any:
+    return np.stack(nonzero(a), 1)
+
+
 def last_of_each(keys: Any) -> Any:
     """For each key, whether no later one equals it."""
     return by_size(_by_pairs, _by_sorting, keys.ravel()).reshape(keys.shape)

@@ -41,7 +41,7 @@ def tabulate(shape: Any, element: Any) -> Any:
 
 
 def fold(ufunc: Any, dtype: Any, shape: Any, term: Any) -> Any:
-    """`term(*index)` combined over a shape, in any order, by a ufunc. With no identity, it must not be empty."""
+    """`term(*index)` combined over a shape, in any order. It may be empty if the ufunc has an identity."""
 
 
 def shuffle(value: Any, lane: Any) -> Any:

@@ -1,133 +1,160 @@
-"""NumPy's functions that scan an array: statistics, searches and look-ups."""
+"""NumPy's functions that scan an array: statistics, the positions of extremes, and running totals."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-import kernelinterface as ki
-
 from . import sums
-from .numpy_extras import inexact_type, is_exact, summing_type
+from .axes import axes_of, kept, one_axis, rows, sized, steps, with_axis
+from .numpy_extras import inexact_type, summing_type
+from .primitives import by_size, on_host
+from .views import oriented
 
 __kernel_library__ = True
 
 
-def _count(a: Any, axis: Any) -> int:
+def masked(a: Any, where: Any, neutral: Any) -> Any:
+    """What a reduction with `where` goes over."""
+    if np.asarray(where).dtype != np.bool_:
+        raise TypeError("`where` must be an array of bools")
+    return np.where(np.broadcast_to(where, a.shape), a.astype(neutral.dtype, copy=False), neutral)
+
+
+def _count(a: Any, axis: Any, keepdims: bool = False, where: Any = None) -> Any:
     """How many elements go into each result."""
-    axes = range(a.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    return math.prod([a.shape[k] for k in axes])
+    if where is None:
+        return math.prod([a.shape[k] for k in axes_of(axis, a.ndim)])
+    return np.broadcast_to(where, a.shape).sum(axis, keepdims=keepdims)
 
 
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def _divided(total: Any, count: Any) -> Any:
+    """In the type of the total, which a NumPy integer would widen."""
+    is_weak = type(count) is int or total.dtype.kind == "m"
+    return total / (count if is_weak else count.astype(inexact_type(total.real)))
+
+
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None) -> Any:
     a = np.asarray(a)
     result = inexact_type(a) if dtype is None else np.dtype(dtype)
-    total = a.sum(axis, summing_type(result), keepdims=keepdims)
-    return (total / _count(a, axis)).astype(result, copy=False)
+    total = a.sum(axis, summing_type(result), keepdims=keepdims, where=where)
+    return _divided(total, _count(a, axis, keepdims, where)).astype(result, copy=False)
 
 
-def var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+def var(
+    a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False, where: Any = None
+) -> Any:
     a = np.asarray(a)
-    result = inexact_type(a)
-    centre = mean(a, axis, summing_type(result), keepdims=axis is not None)
-    squares = sums.squared(a - centre).sum(axis, keepdims=keepdims)
-    return (squares / max(_count(a, axis) - ddof, 0)).astype(np.finfo(result).dtype, copy=False)
+    result = inexact_type(a) if dtype is None else np.dtype(dtype)
+    if result.kind not in "fc" or not np.can_cast(a.dtype, result, "same_kind"):
+        raise TypeError(f"the variance of {a.dtype} cannot be computed as {result} in a kernel")
+    centre = mean(a, axis, summing_type(result), keepdims=axis is not None, where=where)
+    squares = sums.squared(a - centre).sum(axis, keepdims=keepdims, where=where)
+    freedom = _count(a, axis, keepdims, where) - ddof
+    spread = squares / max(freedom, 0) if where is None else _divided(squares, np.maximum(freedom, 0))
+    return spread.astype(np.finfo(result).dtype, copy=False)
 
 
-def std(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
-    return np.sqrt(var(a, axis, ddof=ddof, keepdims=keepdims))
+def std(
+    a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False, where: Any = None
+) -> Any:
+    return np.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
 
 
-def median(a: Any) -> Any:
-    ordered = np.sort(a, axis=None)
-    count = len(ordered)
-    middle = mean(ordered[(count - 1) // 2 : count // 2 + 1])
-    return middle if is_exact(ordered) or not count else np.where(np.isnan(ordered[-1]), math.nan, middle)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    a = np.asarray(a)
+    if weights is None:
+        result = mean(a, axis, keepdims=keepdims)
+        return (result, np.full_like(result, _count(a, axis))[()]) if returned else result
+    weights = np.asarray(weights)
+    if weights.ndim == a.ndim:
+        fits = weights.shape == a.shape
+    elif weights.ndim == 1 and axis is not None:
+        fits = len(weights) == a.shape[axis]
+        weights = oriented(weights, one_axis(axis, a.ndim), a.ndim)
+    else:
+        raise TypeError("np.average needs weights of the array's shape, or a vector of them and an axis")
+    if not fits:
+        raise ValueError(f"the weights do not match an array of shape {a.shape}")
+    dtype = np.result_type(inexact_type(a), weights)
+    scale = np.broadcast_to(weights, a.shape).sum(axis, dtype, keepdims=keepdims)
+    if np.any(scale == 0):
+        raise ZeroDivisionError("Weights sum to zero, can't be normalized")
+    result = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / scale
+    return (result, scale) if returned else result
 
 
-def count_nonzero(a: Any) -> Any:
-    return np.int64(sum(int(x != 0) for x in np.asarray(a).flat))
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
-def array_equal(a1: Any, a2: Any) -> bool:
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.sum(np.asarray(a).astype(np.bool_), axis, keepdims=keepdims)
+
+
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     a, b = np.asarray(a1), np.asarray(a2)
-    return a.shape == b.shape and all(x == y for x, y in zip(a.flat, b.flat))
+    if a.ndim != b.ndim or a.shape != b.shape:
+        return False
+    return bool(np.all((a == b) | (a != a) & (b != b) & bool(equal_nan)))
 
 
-def _position_of_best(a: Any, beats: Any) -> Any:
-    items = np.asarray(a).flat
-    if len(items) == 0:
+def _position_of_best(a: Any, axis: Any, keepdims: bool, extreme: Any, beats: Any) -> Any:
+    items, along = with_axis(a, axis)
+    if items.shape[along] == 0:
         raise ValueError("attempt to get argmin or argmax of an empty sequence")
-    position, best = 0, items[0]
-    for k in range(1, len(items)):
-        if (best == best) & (beats(items[k], best) | (items[k] != items[k])):
-            position, best = k, items[k]
-    return np.int64(position)
+
+    def by_folds(items: Any) -> Any:
+        best = extreme(items, along, keepdims=items.ndim > 1)
+        length = items.shape[along]
+        positions = oriented(np.arange(length), along, items.ndim)
+        return np.where((items == best) | (items != items), positions, length - 1).min(along)
+
+    def in_one_pass(items: Any) -> Any:
+        position, best = 0, items[0]
+        for k in range(1, len(items)):
+            if (best == best) & (beats(items[k], best) | (items[k] != items[k])):
+                position, best = k, items[k]
+        return np.int64(position)
+
+    found = by_size(in_one_pass, by_folds, items) if items.ndim == 1 else by_folds(items)
+    return kept(found, a, axis, keepdims)
 
 
-def argmin(a: Any) -> Any:
-    return _position_of_best(a, np.less)
+def argmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _position_of_best(a, axis, keepdims, np.min, np.less)
 
 
-def argmax(a: Any) -> Any:
-    return _position_of_best(a, np.greater)
+def argmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _position_of_best(a, axis, keepdims, np.max, np.greater)
 
 
-def cumsum(a: Any) -> Any:
-    result = np.ravel(a).astype(np.sum(a).dtype)
-    for k in ki.unroll(range(1, len(result))):
-        result[k] += result[k - 1]
-    return result
+def _accumulated_type(ufunc: Any, given: Any, dtype: Any) -> Any:
+    return ufunc.accumulate(np.ones(1, given), dtype=dtype).dtype
 
 
-def _vector(a: Any, name: str) -> Any:
-    a = np.asarray(a)
-    if a.ndim != 1:
-        raise TypeError(f"np.{name} needs a 1-d array, not a {a.ndim}-d one")
-    return a
+def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
+    array, axis = with_axis(array, axis)
+    dtype = on_host(_accumulated_type, ufunc, array.dtype, dtype)
+
+    def run(array: Any) -> Any:
+        result = array.astype(dtype)
+        if result.size:
+            for at in rows(result, axis):
+                row = result[at]
+                total = row[0]
+                for k in steps(result, range(1, len(row))):
+                    row[k] = total = ufunc(total, row[k])
+        return result
+
+    return sized(run, array)
 
 
-def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
-    if side not in ("left", "right") or np.ndim(v):
-        raise TypeError('np.searchsorted looks for one number in a kernel, on the side "left" or "right"')
-    a, v = _vector(a, "searchsorted"), np.asarray(v)[()]
-    low, high = 0, len(a)
-    while low < high:
-        middle = (low + high) >> 1
-        is_after = _precedes(a[middle], v) if side == "left" else not _precedes(v, a[middle])
-        low, high = (middle + 1, high) if is_after else (low, middle)
-    return np.int64(low)
+def cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    return accumulate(np.add, a, axis, dtype)
 
 
-def _precedes(a: Any, b: Any) -> Any:
-    return (a < b) | (b != b) & (a == a)
-
-
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    x, xp, fp = float(x), _vector(xp, "interp"), _vector(fp, "interp")
-    if len(xp) != len(fp) or len(xp) == 0:
-        raise ValueError("fp and xp must have the same length, which is not 0")
-    k = int(searchsorted(xp, x, "right")) - 1
-    if x != x and len(xp) > 1:
-        return np.float64(x)
-    if k < 0:
-        return np.float64(float(fp[0] if left is None else left))
-    if x > float(xp[-1]) and right is not None:
-        return np.float64(right)
-    x0, y0 = np.float64(xp[k]), np.float64(fp[k])
-    if k == len(xp) - 1 or x == x0:
-        return y0
-    x1, y1 = np.float64(xp[k + 1]), np.float64(fp[k + 1])
-    slope = (y1 - y0) / (x1 - x0)
-    y = slope * (x - x0) + y0
-    if y != y:  # An infinite end may still give an answer from the other side.
-        y = slope * (x - x1) + y1
-    return y0 if y != y and y0 == y1 else y
-
-
-def polyval(p: Any, x: Any) -> Any:
-    p, x = _vector(p, "polyval"), np.asarray(x)[()]
-    total = np.zeros_like(x, np.result_type(x, p))[()]
-    for coefficient in p:
-        total = total * x + coefficient
-    return total
+def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    return accumulate(np.multiply, a, axis, dtype)

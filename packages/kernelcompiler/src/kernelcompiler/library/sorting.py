@@ -38,7 +38,7 @@ def _in_order(a: Any, b: Any) -> tuple[Any, Any]:
 
 def _sort_row(result: Any, row: Any) -> None:
     if not is_small(row):
-        result[:] = merge_sorted(row)[0]
+        result[:] = _merge_sorted(row)[0]
         return
     result[:] = row
     for low, high in on_host(_exchanges, len(row)):
@@ -47,9 +47,9 @@ def _sort_row(result: Any, row: Any) -> None:
 
 def _argsort_row(order: Any, row: Any) -> None:
     if not is_small(row):
-        order[:] = merge_sorted(row, np.array(range(len(row))))[1]
+        order[:] = _merge_sorted(row, np.arange(len(row)))[1]
         return
-    keys, order[:] = row.copy(), np.array(range(len(row)))
+    keys, order[:] = row.copy(), np.arange(len(row))
     for low, high in on_host(_exchanges, len(row)):
         a, b, i, j = keys[low], keys[high], order[low], order[high]
         swap = precedes(b, a) | ~precedes(a, b) & (j < i)
@@ -57,7 +57,7 @@ def _argsort_row(order: Any, row: Any) -> None:
         order[low], order[high] = np.where(swap, j, i), np.where(swap, i, j)
 
 
-def merge_sorted(*columns: Any) -> Any:
+def _merge_sorted(*columns: Any) -> Any:
     """Vectors of one length, in the stable order of the first.
 
     Each has two rows of room, and each level merges pairs of runs from one row into the other.
@@ -133,3 +133,58 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 
 def sort_in_place(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
     a[...] = sort(a, one_axis(axis, a.ndim), kind)
+
+
+def select(rank: int, *columns: Any) -> None:
+    """Partition vectors of the item's own around a rank of the first, which must be in range."""
+    keys = columns[0]
+
+    def gather(start: int, stop: int, test: Any) -> int:
+        """Bring those that pass to the start, with no branch. Gives their end."""
+        for k in range(start, stop):
+            passes = test(keys[k])
+            for column in columns:
+                column[start], column[k] = column[k], column[start]
+            start += int(passes)
+        return start
+
+    # Pivots from a generator take linear time on every pattern that does not follow it.
+    low, high, state = 0, len(keys), np.uint64(len(keys))
+    while high - low > 1:
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        pivot = keys[low + int(state >> np.uint64(16)) % (high - low)]
+        less = gather(low, high, lambda key: precedes(key, pivot))  # noqa: B023
+        if rank < less:
+            high = less
+        else:
+            low = gather(less, high, lambda key: ~precedes(pivot, key))  # noqa: B023
+            high = low if rank < low else high
+
+
+def _partitioned(a: Any, kth: Any, axis: Any, dtype: Any) -> Any:
+    a, axis = with_axis(a, axis)
+    if np.asarray(kth).dtype.kind not in "iu":
+        raise TypeError("Partition index must be integer")
+    length = a.shape[axis]
+    if a.size and np.any((np.asarray(kth) < -length) | (np.asarray(kth) >= length)):
+        raise ValueError(f"kth is out of bounds for an axis of {length}")
+
+    def partition_row(result: Any, row: Any) -> None:
+        if is_small(row) or np.ndim(kth):
+            return (_sort_row if dtype is None else _argsort_row)(result, row)
+        result[:] = row if dtype is None else np.arange(len(row))
+        select(int(kth) % max(length, 1), *(() if dtype is None else (row.copy(),)), result)
+
+    return _each_row(partition_row, a, axis, None, dtype)
+
+
+def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
+    return _partitioned(a, kth, axis, None)
+
+
+def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
+    return _partitioned(a, kth, axis, np.int64)
+
+
+def partition_in_place(a: Any, kth: Any, axis: int = -1) -> None:
+    a[...] = partition(a, kth, one_axis(axis, a.ndim))

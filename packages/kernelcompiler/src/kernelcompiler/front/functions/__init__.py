@@ -29,6 +29,7 @@ _MODULES = (
     "maths",
     "numpy_scalars",
     "numpy_arrays",
+    "views",
     "reductions",
     "products",
     "numpy_library",
@@ -44,7 +45,6 @@ WRITE_IT_OUT = "Write it as a loop in a plain Python function, or compute it bef
 _HINTS = {
     ("np.random.", "random."): "Use ka.rng(seed).",
     ("kernelinterface.", "kernelabstractions."): "It is a function of the host's: call it before the launch.",
-    ("sorted",): "Use np.sort on a small array, or min and max.",
     ("filter", "itertools."): "Write a generator expression, or a loop.",
     ("warnings.", "logging."): "Use print, or raise.",
     ("scipy.special.",): "The math module has erf, erfc, gamma and lgamma. Write others as plain functions.",

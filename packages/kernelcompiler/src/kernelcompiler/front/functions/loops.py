@@ -9,8 +9,7 @@ from .. import arithmetic, calls, convert, host, kinds, looped, small, static, t
 from ..context import Context
 from ..values import Constant, Indices, PyValue, integer
 from . import implements
-from .numpy_arrays import shape_from
-from .reductions import plain
+from .numpy_arrays import plain, shape_from
 
 
 def _at(cx: Context, function: PyValue) -> Callable[[Indices], PyValue]:

@@ -1,12 +1,10 @@
-"""Making small arrays, and rearranging any."""
+"""Making and copying arrays."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from ... import ir
 from .. import (
@@ -24,13 +22,11 @@ from .. import (
 )
 from ..context import Context
 from ..values import (
-    MINUS_ONE,
     NONE,
     ONE,
     ZERO,
     Array,
     Constant,
-    Place,
     PyValue,
     Records,
     Tuple,
@@ -79,29 +75,67 @@ def _filled(cx: Context, shape: Sequence[ir.Value], dtype: np.dtype[Any], value:
     return array
 
 
+def is_fortran(cx: Context, order: PyValue, allowed: str = "CFKA") -> bool:
+    letter = static.to_object(cx, order, "the order")
+    if letter not in (None, *allowed):
+        raise cx.error(f"the order must be one of {', '.join(allowed)} here, not {letter!r}")
+    return letter == "F"
+
+
+def _reversed(array: Array | Records) -> Any:
+    return arrays.transposed(array, range(len(array.shape))[::-1])
+
+
+def _in_order(
+    cx: Context, shape: Sequence[ir.Value], dtype: np.dtype[Any], value: PyValue, order: PyValue
+) -> Array | Records:
+    if not is_fortran(cx, order):
+        return _filled(cx, shape, dtype, value)
+    array = _reversed(_filled(cx, shape[::-1], dtype, value if kind_of(value) else _ANYTHING))
+    if not kind_of(value):
+        copying.assign(cx, array, value)
+    return array
+
+
 @implements(np.full)
-def _full(cx: Context, shape: PyValue, fill_value: PyValue, dtype: PyValue = NONE) -> PyValue:
+def _full(
+    cx: Context, shape: PyValue, fill_value: PyValue, dtype: PyValue = NONE, order: PyValue = NONE
+) -> PyValue:
     chosen = _dtype(cx, dtype, small.kind_of_array(cx, fill_value).dtype)
-    return _filled(cx, shape_from(cx, shape), chosen, fill_value)
+    return _in_order(cx, shape_from(cx, shape), chosen, fill_value, order)
 
 
 @implements(np.full_like)
 def _full_like(
-    cx: Context, a: PyValue, fill_value: PyValue, dtype: PyValue = NONE, *, shape: PyValue = NONE
+    cx: Context,
+    a: PyValue,
+    fill_value: PyValue,
+    dtype: PyValue = NONE,
+    order: PyValue = NONE,
+    *,
+    shape: PyValue = NONE,
 ) -> PyValue:
     array = as_array(cx, a)
     lengths = array.shape if is_none(shape) else shape_from(cx, shape)
-    return _filled(cx, lengths, _dtype(cx, dtype, array.dtype), fill_value)
+    return _in_order(cx, lengths, _dtype(cx, dtype, array.dtype), fill_value, order)
 
 
-def _uniform(value: PyValue, cx: Context, shape: PyValue, dtype: PyValue = NONE) -> PyValue:
-    return _full(cx, shape, value, Constant(np.float64) if is_none(dtype) else dtype)
+def _uniform(
+    value: PyValue, cx: Context, shape: PyValue, dtype: PyValue = NONE, order: PyValue = NONE
+) -> PyValue:
+    return _full(cx, shape, value, Constant(np.float64) if is_none(dtype) else dtype, order)
 
 
 def _uniform_like(
-    value: PyValue, cx: Context, a: PyValue, dtype: PyValue = NONE, *, shape: PyValue = NONE
+    value: PyValue,
+    cx: Context,
+    a: PyValue,
+    dtype: PyValue = NONE,
+    order: PyValue = NONE,
+    *,
+    shape: PyValue = NONE,
 ) -> PyValue:
-    return _full_like(cx, a, value, dtype, shape=shape)
+    return _full_like(cx, a, value, dtype, order, shape=shape)
 
 
 implements(np.empty)(functools.partial(_uniform, _ANYTHING))
@@ -112,7 +146,6 @@ implements(np.zeros_like)(functools.partial(_uniform_like, ZERO))
 implements(np.ones_like)(functools.partial(_uniform_like, ONE))
 
 
-@implements(np.array)
 def _array(cx: Context, object: PyValue, dtype: PyValue = NONE) -> Array | Records:
     if isinstance(object, Records):
         return _filled(cx, object.shape, object.dtype, object)
@@ -143,16 +176,52 @@ def _array(cx: Context, object: PyValue, dtype: PyValue = NONE) -> Array | Recor
     return array
 
 
-@implements(np.asarray)
-def as_array(cx: Context, a: PyValue, dtype: PyValue = NONE) -> Array | Records:
-    if isinstance(a, Array | Records) and _dtype(cx, dtype, a.dtype) == a.dtype:
+@implements(np.array)
+def copy_of(cx: Context, object: PyValue, dtype: PyValue = NONE, *, order: PyValue = NONE) -> Array | Records:
+    if is_fortran(cx, order):
+        return _reversed(_array(cx, _reversed(as_array(cx, object, dtype))))
+    return _array(cx, object, dtype)
+
+
+@implements(np.asarray, np.asanyarray)
+def as_array(cx: Context, a: PyValue, dtype: PyValue = NONE, order: PyValue = NONE) -> Array | Records:
+    if not (isinstance(a, Array | Records) and _dtype(cx, dtype, a.dtype) == a.dtype):
+        return copy_of(cx, a, dtype, order=order)
+    in_c_order = _reversed(a) if is_fortran(cx, order) else a
+    if static.to_object(cx, order, "the order") not in ("C", "F") or _is_dense(cx, in_c_order):
         return a
-    return _array(cx, a, dtype)
+    copy = copy_of(cx, a, order=order)
+    for part in arrays.plain_arrays(copy):
+        if not all(static.peek(cx, x) for x in (*a.shape, *arrays.plain_arrays(a)[0].places[0].strides)):
+            part.const = "NumPy might give the array itself or a copy, as its strides at run time say"
+    return copy
+
+
+def _is_dense(cx: Context, array: Array | Records) -> bool:
+    """Whether NumPy is sure to call it C-contiguous."""
+    if isinstance(array, Records):
+        raise cx.error("a structured array cannot be given an order in a kernel", "Use .copy().")
+    axes = [axis for axis, length in enumerate(array.shape) if not extents.is_one(cx, length)]
+    moved = arrays.transposed(array, [*axes, *(k for k in range(len(array.shape)) if k not in axes)])
+    return not axes or (
+        indexing.is_contiguous(cx, moved, len(axes))
+        and all(
+            extents.same(cx, place.strides[axes[-1]], i64(array.dtype.itemsize // place.buffer.element.size))
+            for place in array.places
+        )
+    )
+
+
+def plain(cx: Context, value: PyValue) -> Array:
+    array = as_array(cx, value)
+    if not isinstance(array, Array):
+        raise cx.error(f"cannot compute with {describe(array)}", "Take one of its fields.")
+    return array
 
 
 @implements(np.copy, method="copy")
-def _copy(cx: Context, a: PyValue) -> PyValue:
-    return a if kind_of(a) else _array(cx, a)
+def _copy(cx: Context, a: PyValue, order: PyValue = NONE) -> PyValue:
+    return a if kind_of(a) else copy_of(cx, a, order=order)
 
 
 @implements(method="fill")
@@ -173,129 +242,3 @@ def _tolist(cx: Context, a: PyValue) -> PyValue:
     if kind_of(a):
         return convert.to_python(cx, a)
     return tuple_of((_tolist(cx, item) for item in sequences.items(cx, a)), list)
-
-
-def _require_small(cx: Context, shape: Sequence[int]) -> None:
-    if math.prod(shape) > 64:
-        raise cx.error(f"an array of shape {tuple(shape)} is too large for this")
-
-
-def _constant_array(
-    function: Any, cx: Context, *args: PyValue, dtype: PyValue = NONE, **keywords: PyValue
-) -> PyValue:
-    """An array that NumPy itself can make from compile-time arguments."""
-    values = [
-        static.to_object(cx, arg, f"an argument of np.{function.__name__}")
-        for arg in (*args, *keywords.values())
-    ]
-    if function is not np.arange:  # Before NumPy is asked for a huge array.
-        sizes = values[2:] if function is np.linspace else values
-        _require_small(cx, [max((int(n) for n in sizes if isinstance(n, int | np.integer)), default=0)])
-    try:
-        named = dict(zip(keywords, values[len(args) :])) | (
-            {} if is_none(dtype) else {"dtype": static.to_dtype(cx, dtype)}
-        )
-        if function is np.arange and values:
-            start, stop, step = (0, values[0], 1) if len(values) == 1 else (*values, 1)[:3]
-            _require_small(cx, [math.ceil((stop - start) / step)])
-        made = function(*values[: len(args)], **named)
-    except (TypeError, ValueError, ArithmeticError) as error:
-        raise cx.error(f"np.{function.__name__}: {error}") from None
-    _require_small(cx, made.shape)
-    return small.new(
-        cx, small.build(made.shape, lambda index: Constant(made[index].item())), kinds.strong(made.dtype)
-    )
-
-
-for _function in (np.arange, np.eye, np.identity, np.linspace):
-    implements(_function)(functools.partial(_constant_array, _function))
-
-
-def _joined(function: Any, cx: Context, arrays: PyValue, *args: PyValue, **keywords: PyValue) -> PyValue:
-    parts = sequences.items(cx, arrays)
-    grid = _rearranged(cx, function, [small.grid_of(cx, part) for part in parts], args, keywords)
-    return small.new(cx, grid, small.kind_of_array(cx, tuple_of(parts)))
-
-
-for _name in ("stack", "concatenate", "hstack", "vstack", "column_stack"):
-    implements(getattr(np, _name))(functools.partial(_joined, getattr(np, _name)))
-
-
-@implements(np.roll)
-def _roll(cx: Context, a: PyValue, shift: PyValue, axis: PyValue = NONE) -> PyValue:
-    grid = _rearranged(cx, np.roll, small.grid_of(cx, a), [shift, axis], {})
-    return small.new(cx, grid, small.kind_of_array(cx, a))
-
-
-def _rearranged(
-    cx: Context, function: Any, grids: Any, args: Sequence[PyValue], keywords: dict[str, PyValue]
-) -> Any:
-    """NumPy itself moves the elements, as its compile-time arguments say."""
-    what = f"an argument of np.{function.__name__}"
-    if keywords.keys() - {"axis"}:
-        raise cx.error(
-            f"np.{function.__name__} takes no keyword but axis in a kernel", "Use astype for a dtype."
-        )
-    given = {key: static.to_object(cx, value, what) for key, value in keywords.items()}
-    try:
-        return function(grids, *[static.to_object(cx, arg, what) for arg in args], **given)
-    except (TypeError, ValueError) as error:
-        raise cx.error(f"np.{function.__name__}: {error}") from None
-
-
-def axes_of(cx: Context, axes: PyValue, ndim: int) -> tuple[int, ...]:
-    try:
-        return tuple(normalize_axis_tuple(static.to_shape(cx, axes, "the axis"), ndim))
-    except ValueError as error:
-        raise cx.error(str(error)) from None
-
-
-def _sizes(args: tuple[PyValue, ...]) -> PyValue:
-    return args[0] if len(args) == 1 and isinstance(args[0], Tuple) else Tuple(args)
-
-
-@implements(np.transpose, method="transpose")
-def _transpose(cx: Context, a: PyValue, *axes: PyValue) -> PyValue:
-    array = as_array(cx, a)
-    ndim = len(array.shape)
-    order = axes_of(cx, _sizes(axes), ndim) if axes else tuple(range(ndim))[::-1]
-    if len(order) != ndim:
-        raise cx.error(f"the axes {order} do not match {describe(array)}")
-    return arrays.transposed(array, order)
-
-
-@implements(np.reshape, method="reshape")
-def _reshape(cx: Context, a: PyValue, *shape: PyValue) -> PyValue:
-    array = as_array(cx, a)
-    if isinstance(array, Records):
-        raise cx.error("a structured array cannot be reshaped in a kernel", "Reshape its fields.")
-    if not indexing.is_contiguous(cx, array, len(array.shape)):
-        array = _array(cx, array)
-        assert isinstance(array, Array)
-        array.const = "NumPy might make a view or a copy when it reshapes an array with these strides"
-    size = arrays.size_of(cx, array.shape)
-    sizes = [convert.index(cx, item, "a size") for item in sequences.items(cx, _sizes(shape))]
-    free = [k for k, extent in enumerate(sizes) if isinstance(extent, ir.Const) and extent.value == -1][:1]
-    for position in free:
-        known = arrays.size_of(cx, sizes[:position] + sizes[position + 1 :])
-        sizes[position] = cx.op("floordiv", size, cx.op("max", known, 1))
-    fits = cx.op("eq", arrays.size_of(cx, sizes), size)
-    for extent in sizes:  # Each must be checked, or a product that wraps could pass.
-        fits = cx.op(
-            "and",
-            fits,
-            cx.op("and", cx.op("le", 0, extent), cx.op("le", extent, cx.op("max", size, 1 << 20))),
-        )
-    cx.check(fits, ValueError, "cannot reshape an array of size ", size, " into shape ", ("tuple", *sizes))
-
-    def move(place: Place) -> Place:
-        step = place.strides[-1] if place.strides else i64(0)
-        return place._replace(
-            strides=tuple(cx.op("mul", arrays.size_of(cx, sizes[k + 1 :]), step) for k in range(len(sizes)))
-        )
-
-    return arrays.view(array, sizes, move)
-
-
-implements(np.ravel, method="ravel")(lambda cx, a: _reshape(cx, a, MINUS_ONE))
-implements(method="flatten")(lambda cx, a: _copy(cx, _reshape(cx, a, MINUS_ONE)))

@@ -10,7 +10,8 @@ from .. import arrays, calls, convert, copying, extents, kinds, looped, operator
 from ..context import Context
 from ..values import NONE, Array, Constant, Indices, PyValue, describe, is_none
 from . import implements
-from .reductions import from_zero, plain
+from .numpy_arrays import plain
+from .reductions import from_zero
 
 
 @implements(np.matmul)

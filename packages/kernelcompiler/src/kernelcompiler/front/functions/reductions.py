@@ -1,4 +1,4 @@
-"""Sums and extremes of arrays. Small ones are unrolled, and others looped over."""
+"""Reductions by a ufunc, and `ufunc.at`. Small arrays are unrolled, and others looped over."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,8 +8,12 @@ import numpy as np
 from .. import (
     arithmetic,
     arrays,
-    cases,
+    calls,
+    control,
     convert,
+    copying,
+    gathers,
+    indexing,
     kinds,
     looped,
     operators,
@@ -17,16 +21,13 @@ from .. import (
     static,
 )
 from ..context import Context
-from ..values import FALSE, NONE, ZERO, Array, Constant, Indices, PyValue, describe, i64, is_none
-from . import from_library, implements
-from .numpy_arrays import as_array, axes_of
+from ..values import FALSE, NONE, ZERO, Array, Constant, Indices, Native, PyValue, describe, i64, is_none
+from . import implements
+from .numpy_arrays import plain
+from .numpy_scalars import astype
+from .views import axes_of
 
-
-def plain(cx: Context, value: PyValue) -> Array:
-    array = as_array(cx, value)
-    if not isinstance(array, Array):
-        raise cx.error(f"cannot compute with {describe(array)}", "Take one of its fields.")
-    return array
+_IDEMPOTENT = np.minimum, np.maximum, np.fmin, np.fmax
 
 
 def _pairwise(add: Callable[[PyValue, PyValue], PyValue], items: Sequence[PyValue]) -> PyValue:
@@ -54,6 +55,8 @@ def _reduce(
     dtype: PyValue = NONE,
     *,
     keepdims: PyValue = FALSE,
+    initial: PyValue = NONE,
+    where: PyValue = NONE,
 ) -> PyValue:
     array = plain(cx, a)
     try:
@@ -66,6 +69,14 @@ def _reduce(
     keep = static.to_object(cx, keepdims, "keepdims")
     axes = tuple(range(len(array.shape))) if is_none(axis) else axes_of(cx, axis, len(array.shape))
     no_identity = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+    start = [] if is_none(initial) else [convert.cast(cx, convert.for_store(cx, initial, kind), wide)]
+    if start and not identity and ufunc not in _IDEMPOTENT:
+        raise cx.error(f"np.{ufunc.__name__}.reduce takes no `initial` in a kernel")
+    if not is_none(where):
+        if not (identity or start):
+            raise cx.error(f"np.{ufunc.__name__} has no identity, so `where` needs an `initial`")
+        neutral = convert.cast(cx, (identity or start)[0], kind)
+        array = plain(cx, calls.call_library(cx, "reductions", "masked", array, where, neutral))
 
     def combine(x: PyValue, y: PyValue) -> PyValue:
         return arithmetic.ufunc(cx, ufunc, convert.cast(cx, x, wide), convert.cast(cx, y, wide))
@@ -74,11 +85,14 @@ def _reduce(
         kept = [axis for axis in range(len(array.shape)) if axis not in axes]
         moved = arrays.transposed(array, [*kept, *sorted(axes)])
         outer, inner = moved.shape[: len(kept)], moved.shape[len(kept) :]
-        if not identity:
+        if not (identity or start):
             cx.check(cx.op("ne", arrays.size_of(cx, inner), 0), ValueError, no_identity)
 
         def element(at: Indices) -> PyValue:
             total = looped.fold(cx, ufunc, wide, inner, lambda rest: arrays.load(cx, moved, [*at, *rest]))
+            for first in start:
+                is_empty = cx.op("eq", arrays.size_of(cx, inner), 0)
+                total = control.choose(cx, is_empty, first, combine(first, total))  # type: ignore[assignment]
             return convert.cast(cx, total, kind)
 
         if not keep:
@@ -90,6 +104,7 @@ def _reduce(
         items = [*identity * (grid.size < 2), *grid.flat]
         along_rows = ufunc is np.add and len(array.shape) - 1 in axes
         total = _pairwise(combine, items) if along_rows else functools.reduce(combine, items)
+        total = combine(*start, total) if start else total
         return convert.cast(cx, from_zero(cx, total) if ufunc is np.add else total, kind)
 
     def unrolled(array: Array) -> PyValue:
@@ -116,10 +131,28 @@ def _ufunc_reduce(
     array: PyValue,
     axis: PyValue = ZERO,
     dtype: PyValue = NONE,
-    *,
-    keepdims: PyValue = FALSE,
+    **options: PyValue,
 ) -> PyValue:
-    return _reduce(ufunc.value, cx, array, axis, dtype, keepdims=keepdims)
+    reduce = Native("reduce", functools.partial(_reduce, ufunc.value))
+    return calls.call(cx, reduce, [array, axis, dtype], options)
+
+
+@implements(np.ufunc.at)
+def _ufunc_at(cx: Context, ufunc: Constant, a: PyValue, indices: PyValue, /, *b: PyValue) -> PyValue:
+    name = f"np.{ufunc.value.__name__}.at"
+    if not isinstance(a, Array) or ufunc.value.nout > 1:
+        raise cx.error(f"{name} cannot update {describe(a)}")
+    calls.require_count(cx, name, ufunc.value.nin + 1, [a, indices, *b])
+    operands = [small.as_operand(cx, operand) for operand in b]
+
+    def combine(*values: PyValue) -> PyValue:
+        return astype(cx, calls.call(cx, ufunc, values), Constant(a.dtype))
+
+    if gathers.is_advanced(indices):
+        gathers.update(cx, a, indices, operands, combine, once=False)
+    else:
+        copying.update(cx, plain(cx, indexing.select(cx, a, indices)[0]), operands, combine)
+    return NONE
 
 
 for _functions, _ufunc in (
@@ -131,15 +164,3 @@ for _functions, _ufunc in (
     ((np.all,), np.logical_and),
 ):
     implements(*_functions, method=_functions[0].__name__)(functools.partial(_reduce, _ufunc))
-
-for _name in ("mean", "var", "std", "argmin", "argmax", "cumsum"):
-    implements(getattr(np, _name), method=_name)(from_library("reductions", _name))
-for _name in ("median", "count_nonzero", "array_equal"):
-    implements(getattr(np, _name))(from_library("reductions", _name))
-for _name in ("searchsorted", "interp", "polyval"):
-    implements(getattr(np, _name))(cases.by_type(from_library("reductions", _name)))
-for _name in ("cross", "outer", "vdot"):
-    implements(getattr(np, _name))(from_library("algebra", _name))
-for _name in ("norm", "det", "solve", "inv"):
-    implements(getattr(np.linalg, _name))(from_library("algebra", _name))
-implements(np.trace, method="trace")(from_library("algebra", "trace"))
