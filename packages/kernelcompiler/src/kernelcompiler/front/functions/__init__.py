@@ -36,6 +36,7 @@ _MODULES = (
     "loops",
     "groups",
     "aliasing",
+    "decompositions",
 )
 _handlers: dict[int, tuple[Any, Handler]] = {}
 _methods: dict[str, Handler] = {}

@@ -44,9 +44,12 @@ def items(kernel: ir.Kernel) -> Source:
     return functools.reduce(functools.partial(exact, "mul"), extents)
 
 
-class Planner:
+def make_plan(kernel: ir.Kernel, facts: Facts, lanes: int, scattered: float) -> Plan:
     """`scattered` is the cost of an access whose `lanes` are not side by side in memory."""
+    return _Planner(kernel, facts, lanes, scattered).plan(kernel.body)
 
+
+class _Planner:
     def __init__(self, kernel: ir.Kernel, facts: Facts, lanes: int, scattered: float) -> None:
         self.kernel, self.facts, self.lanes, self.scattered = kernel, facts, lanes, scattered
         self.offsets = Offsets()
@@ -123,7 +126,8 @@ class Planner:
         if not isinstance(loop, ir.Each):
             known = (n for n in ir.walk(self.kernel.body) if isinstance(n, ir.Each))
             return max(map(self.trips, known), default=_GUESS) ** (1 if isinstance(loop, ir.For) else 0.5)
-        shares = [self._share(n.buffer) for n, _ in self._accesses(loop.blocks[0], 1) if self.step(loop, n)]
+        accesses = (node for node in ir.walk(loop.blocks[0]) if isinstance(node, ir.Access))
+        shares = [self._share(node.buffer) for node in accesses if self.step(loop, node)]
         usual = max(filter(None, shares), default=0) or _GUESS
         return min(usual, self.facts.peek(most)) if most else usual
 

@@ -6,8 +6,11 @@ from collections.abc import Callable
 from ... import ir
 from ...signature import Facts
 from ..arrays import placement, serial
-from ..arrays.planning import Plan, Planner
+from ..arrays.accumulators import find_steps
+from ..arrays.jamming import jam_rows
+from ..arrays.planning import Plan, make_plan
 from ..arrays.spreading import Spreader, Team, regrouped
+from .machine import Machine
 from .schedule import MAX_ITEMS, Schedule
 
 _LEAST_GAIN = 2.5
@@ -51,28 +54,32 @@ def vectorise_arrays(kernel: ir.Kernel, facts: Facts, schedule: Schedule) -> ir.
         return kernel
     is_wide = 3 * sizes.count(8) > len(sizes)
     lanes = width // (8 if is_wide else 4)
-    plan = Planner(kernel, facts, lanes, lanes * schedule.machine.gather_cycles).plan(kernel.body)
+    scattered = lanes * schedule.machine.gather_cycles
+    plan = make_plan(kernel, facts, lanes, scattered)
     if not plan.loops or plan.gain < min(_LEAST_GAIN, 0.75 * lanes):
         return kernel
-    team, schedule.team_lanes = _Lanes(lanes * _parts(plan, lanes)), lanes
+    if (jammed := jam_rows(kernel, facts, {*plan.loops})) is not kernel:
+        plan = make_plan(kernel := jammed, facts, lanes, scattered)
+    team, schedule.team_lanes = _Lanes(lanes * _parts(plan, lanes, schedule.machine)), lanes
     return regrouped(Spreader(kernel, team, plan.loops).kernel(kernel), team.size, team.size)
 
 
-def _parts(plan: Plan, lanes: int) -> int:
+def _parts(plan: Plan, lanes: int, machine: Machine) -> int:
     """How many registers of trips run at once, to hide the latency of their accumulators."""
     loop = max(plan.loops, key=plan.loops.__getitem__)
-    is_heavy = (
-        sum(node.type.is_float for node in ir.walk(loop.blocks[0]) if isinstance(node, ir.Op)) >= _HEAVY
-    )
-    parts = min(2 if is_heavy else 4, MAX_ITEMS // lanes)
-    while parts > 1 and -plan.longest % (parts * lanes) > plan.longest / 3:
+    work = sum(node.type.is_float for node in ir.walk(loop.blocks[0]) if isinstance(node, ir.Op))
+    chains = max(len(find_steps(each)) for each in plan.loops)
+    parts = min(2 if work >= _HEAVY or chains > 2 else 4, MAX_ITEMS // lanes)
+    while parts > 1 and (
+        -plan.longest % (parts * lanes) > plan.longest / 3 or parts * chains > machine.registers // 2
+    ):
         parts //= 2
     return parts
 
 
-def lower_arrays(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
+def lower_arrays(kernel: ir.Kernel, facts: Facts, machine: Machine) -> ir.Kernel:
     """The heap lasts for a group, so a kernel that has none gets one for each item."""
-    kernel = serial.make_loops(kernel, facts)
+    kernel = serial.make_loops(kernel, facts, fuses=machine.has_fma and kernel.team > 1)
     if not any(isinstance(node, ir.Allocate) for node in ir.walk(kernel.body)):
         return kernel
     import psutil  # type: ignore[import-untyped]  # Here, because few kernels have temporaries.
