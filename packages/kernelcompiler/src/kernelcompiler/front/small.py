@@ -143,7 +143,11 @@ def _cut_short(
 
     staged = [arrays.view(x, x.shape, copied) if isinstance(x, Array) else x for x in operands]
     first = len(cx.builder.block)
-    result = loops(*staged)
+    nominal, cx.nominal_lengths = cx.nominal_lengths, {}  # Or each step inside would have both cases again.
+    try:
+        result = loops(*staged)
+    finally:
+        cx.nominal_lengths = nominal
     written = ir.summarise(cx.builder.block[first:]).written
     for buffer, copy in copies.items():
         if copy in written:
