@@ -8,7 +8,7 @@ import numpy as np
 from . import sums
 from .axes import axes_of, kept, one_axis, rows, sized, steps, with_axis
 from .numpy_extras import inexact_type, summing_type
-from .primitives import by_size, on_host
+from .primitives import by_size, fold, on_host
 from .views import oriented
 
 __kernel_library__ = True
@@ -98,7 +98,11 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     a, b = np.asarray(a1), np.asarray(a2)
     if a.ndim != b.ndim or a.shape != b.shape:
         return False
-    return bool(np.all((a == b) | (a != a) & (b != b) & bool(equal_nan)))
+
+    def is_equal(*at: int) -> Any:
+        return (a[at] == b[at]) | (a[at] != a[at]) & (b[at] != b[at]) & bool(equal_nan)
+
+    return bool(sized(lambda a: fold(np.logical_and, bool, a.shape, is_equal), a))
 
 
 def _position_of_best(a: Any, axis: Any, keepdims: bool, extreme: Any, beats: Any) -> Any:

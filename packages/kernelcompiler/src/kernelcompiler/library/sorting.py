@@ -11,6 +11,9 @@ from .primitives import is_small, on_host
 __kernel_library__ = True
 __kernel_inbounds__ = True
 
+_MAX_ARGSORT_NETWORK = 16
+"""A longer one takes seconds to compile."""
+
 
 def precedes(a: Any, b: Any) -> Any:
     return a < b if is_exact(a) and is_exact(b) else ~(a >= b) & (a == a)
@@ -46,7 +49,7 @@ def _sort_row(result: Any, row: Any) -> None:
 
 
 def _argsort_row(order: Any, row: Any) -> None:
-    if not is_small(row):
+    if not (is_small(row) and len(row) <= _MAX_ARGSORT_NETWORK):
         order[:] = _merge_sorted(row, np.arange(len(row)))[1]
         return
     keys, order[:] = row.copy(), np.arange(len(row))

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ... import ir
-from .. import arrays, calls, convert, copying, extents, indexing, sequences, static
+from .. import arrays, calls, convert, copying, extents, indexing, looped, sequences, static
 from ..context import Context
 from ..values import (
     MINUS_ONE,
@@ -58,6 +58,8 @@ def _reshape(cx: Context, a: PyValue, *shape: PyValue, order: PyValue = NONE) ->
     if not indexing.is_contiguous(cx, array, len(array.shape)):
         array = copy_of(cx, array)
         assert isinstance(array, Array)
+        if not indexing.is_contiguous(cx, array, len(array.shape)):  # That of a slice that may be cut short.
+            array = looped.copy(cx, array)
         array.const = "NumPy might make a view or a copy when it reshapes an array with these strides"
     size = arrays.size_of(cx, array.shape)
     sizes = [convert.index(cx, item, "a size") for item in sequences.items(cx, _sizes(shape))]
