@@ -72,17 +72,18 @@ class Relocation:
             must = self.merge.is_loop and number > 0 and birth > self.merge.start
             may = path in self._varied and birth > self.merge.floor and users[buffer] == 1
             if not _is_small(buffer):  # Moving it takes a loop, so it must not happen on every trip.
-                may &= number == 0 if self.merge.is_loop else self._is_new(path)
+                are_new = self._are_new(path)  # Arrays that a loop only swaps need not move.
+                may &= number == 0 and any(are_new) if self.merge.is_loop else all(are_new)
             if must or (may and _is_as_made(array, place)):
                 options += self._move(number, path, here, place)
             else:
                 options.append(_Option(self._is_in(array, buffer), place))
         return array if tuple(place for _, place in options) == array.places else self._choose(array, options)
 
-    def _is_new(self, path: "Path") -> bool:
-        """Whether each path has made its own array."""
+    def _are_new(self, path: "Path") -> list[bool]:
+        """For each buffer that it may be in, whether that was made inside the branch or loop."""
         buffers = (place.buffer for array in self._arrays[path] for place in array.places)
-        return all(self.cx.births.get(buffer, 0) > self.merge.start for buffer in buffers)
+        return [self.cx.births.get(buffer, 0) > self.merge.start for buffer in buffers]
 
     def _move(self, number: int, path: "Path", here: dict["Path", Array], place: Place) -> list[_Option]:
         buffer, options = place.buffer, []
