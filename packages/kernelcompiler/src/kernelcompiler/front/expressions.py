@@ -15,6 +15,7 @@ from . import (
     functions,
     host,
     kinds,
+    lists,
     mixed,
     names,
     operators,
@@ -236,11 +237,20 @@ def _formatted(cx: Context, node: ast.FormattedValue) -> PyValue:
     return text.combine(cx, "field", conversion, value, spec)
 
 
-def _comprehension(cx: Context, node: ast.GeneratorExp | ast.ListComp) -> PyValue:
+def _call(cx: Context, node: ast.Call) -> PyValue:
+    callee = evaluate(cx, node.func)
+    if not lists.makes_array(callee, node):
+        return calls.call(cx, callee, *arguments(cx, node))
+    listed = _comprehension(cx, node.args[0], is_for_array=True)  # type: ignore[arg-type]
+    args, keywords = arguments(cx, ast.Call(node.func, node.args[1:], node.keywords))
+    return calls.call(cx, callee, [listed, *args], keywords)
+
+
+def _comprehension(cx: Context, node: ast.GeneratorExp | ast.ListComp, is_for_array: bool = False) -> PyValue:
     first = evaluate(cx, node.generators[0].iter)
     if isinstance(node, ast.GeneratorExp):
         return GenExpr(node, cx.frame, first)
-    return tuple_of(sequences.comprehend(cx, node, cx.frame, first), list)
+    return lists.comprehension(cx, node, first, is_for_array)
 
 
 def _slice(cx: Context, node: ast.Slice) -> PyValue:
@@ -253,7 +263,7 @@ _HANDLERS: dict[type, Callable[[Context, Any], PyValue]] = {
     ast.Attribute: _attribute,
     ast.BinOp: lambda cx, node: binary(cx, node, evaluate(cx, node.left), evaluate(cx, node.right)),
     ast.BoolOp: _bool_op,
-    ast.Call: lambda cx, node: calls.call(cx, evaluate(cx, node.func), *arguments(cx, node)),
+    ast.Call: _call,
     ast.Compare: _compare,
     ast.Constant: lambda cx, node: control.usable(cx, host.lift(cx, node.value)),
     ast.FormattedValue: _formatted,

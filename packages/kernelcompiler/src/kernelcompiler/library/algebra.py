@@ -10,7 +10,7 @@ import kernelinterface as ki
 from . import sums
 from .axes import flat, sized, steps
 from .numpy_extras import inexact, inexact_type, summing_type
-from .primitives import is_small
+from .primitives import is_small, tabulate
 
 __kernel_library__ = True
 
@@ -33,6 +33,17 @@ def cross(a: Any, b: Any) -> Any:
 
 def outer(a: Any, b: Any) -> Any:
     return flat(a)[:, None] * flat(b)
+
+
+def kron(a: Any, b: Any) -> Any:
+    ndim = max(np.ndim(a), np.ndim(b))
+    a, b = [np.expand_dims(x, tuple(range(ndim - np.ndim(x)))) for x in (a, b)]
+
+    def element(*at: int) -> Any:
+        pairs = [divmod(k, length) for k, length in zip(at, b.shape)]
+        return a[tuple(k for k, _ in pairs)] * b[tuple(k for _, k in pairs)]
+
+    return tabulate([m * n for m, n in zip(a.shape, b.shape)], element)
 
 
 def ufunc_outer(ufunc: Any, A: Any, B: Any, /, *, dtype: Any = None) -> Any:

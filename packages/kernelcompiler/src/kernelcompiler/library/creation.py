@@ -133,3 +133,17 @@ def meshgrid(*xi: Any, indexing: str = "xy") -> tuple[Any, ...]:
     axes = (1, 0, *range(2, len(xi))) if indexing == "xy" and len(xi) > 1 else tuple(range(len(xi)))
     shape = [len(vectors[axis]) for axis in axes]
     return tuple(tabulate(shape, lambda *at: x[at[axis]]) for x, axis in zip(vectors, axes))  # noqa: B023
+
+
+def _cosine_window(count: int, constant: float, first: float) -> Any:
+    count = max(int(count), 0)
+    window = constant + first * np.cos(math.pi * np.arange(1 - count, count, 2) / max(count - 1, 1))
+    return np.where(count == 1, 1.0, window)
+
+
+def hanning(M: int) -> Any:
+    return _cosine_window(M, 0.5, 0.5)
+
+
+def hamming(M: int) -> Any:
+    return _cosine_window(M, 0.54, 0.46)

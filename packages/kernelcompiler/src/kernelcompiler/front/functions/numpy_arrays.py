@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ...library.lists import RunTimeList
 from .. import (
     arrays,
+    calls,
     convert,
     copying,
     extents,
     indexing,
     kinds,
+    lists,
     looped,
     sequences,
     small,
@@ -24,6 +27,7 @@ from ..context import Context
 from ..values import (
     NONE,
     ONE,
+    TRUE,
     ZERO,
     Array,
     Constant,
@@ -147,7 +151,7 @@ implements(np.ones_like)(functools.partial(_uniform_like, ONE))
 
 
 def _array(cx: Context, object: PyValue, dtype: PyValue = NONE) -> Array | Records:
-    if isinstance(object, Records):
+    if isinstance(object := lists.numbers_of(object), Records):
         return _filled(cx, object.shape, object.dtype, object)
     chosen = small.kind_of_array(cx, object).dtype if is_none(dtype) else static.to_dtype(cx, dtype)
     if chosen.names:
@@ -241,4 +245,7 @@ def _copyto(cx: Context, dst: PyValue, src: PyValue) -> PyValue:
 def _tolist(cx: Context, a: PyValue) -> PyValue:
     if kind_of(a):
         return convert.to_python(cx, a)
+    if isinstance(a, Array) and len(a.shape) == 1 and not a.kind.is_time:
+        if not static.nominal(cx, a.shape[0]) or not small.is_listed(cx, a) and static.peek(cx, a.shape[0]):
+            return calls.call(cx, Constant(RunTimeList), [_array(cx, a), TRUE])
     return tuple_of((_tolist(cx, item) for item in sequences.items(cx, a)), list)

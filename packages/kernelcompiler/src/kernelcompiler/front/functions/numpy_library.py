@@ -6,10 +6,11 @@ from .. import cases
 from . import from_library, implements
 
 _FUNCTIONS = {
-    "algebra": "trace cross outer vdot",
+    "algebra": "trace cross outer kron vdot",
     "contractions": "einsum inner convolve correlate",
     "counting": "unique union1d intersect1d setdiff1d bincount histogram",
-    "creation": "arange linspace logspace eye identity tri tril triu diag fill_diagonal meshgrid",
+    "creation": "arange linspace logspace eye identity tri tril triu diag fill_diagonal meshgrid "
+    "hanning hamming",
     "masks": "nonzero flatnonzero argwhere",
     "nans": "nansum nanprod nancumsum nancumprod nanmin nanmax nanargmin nanargmax nanmean nanvar nanstd "
     "nanmedian nanquantile nanpercentile",

@@ -7,6 +7,7 @@ import typing
 from typing import Any
 
 from ... import ir
+from ...library.lists import RunTimeList
 from ...signature import ABSENT
 from .. import (
     arithmetic,
@@ -19,6 +20,7 @@ from .. import (
     host,
     ints,
     kinds,
+    lists,
     mixed,
     names,
     operators,
@@ -32,10 +34,12 @@ from .. import (
 from ..context import Context, NeedsTrace
 from ..literals import Literals
 from ..values import (
+    FALSE,
     NONE,
     ZERO,
     Array,
     Constant,
+    GenExpr,
     Mixed,
     Native,
     Number,
@@ -46,12 +50,16 @@ from ..values import (
     Struct,
     Super,
     Tuple,
+    descendants,
     describe,
     is_none,
     kind_of,
     tuple_of,
 )
 from . import from_library, implements
+
+_MAX_SORTED = 8
+"""The most numbers that `sorted` unrolls."""
 
 
 def _operator(operate: Any, name: str, cx: Context, a: PyValue, b: PyValue, /) -> PyValue:
@@ -156,6 +164,31 @@ def _tuple(cx: Context, iterable: PyValue | None = None, /) -> PyValue:
 @implements(list)
 def _list(cx: Context, iterable: PyValue | None = None, /) -> PyValue:
     return tuple_of(sequences.items(cx, iterable) if iterable else (), list)
+
+
+implements(RunTimeList)(lambda cx, *args: structs.construct(cx, RunTimeList, list(args), {}))
+
+
+@implements(sorted)
+def _sorted(cx: Context, iterable: PyValue, /, *, key: PyValue = NONE, reverse: PyValue = FALSE) -> PyValue:
+    is_reversed = bool(static.to_object(cx, reverse, "reverse"))
+    is_filtered = isinstance(iterable, GenExpr) and iterable.node.generators[0].ifs
+    if (is_filtered or lists.is_long(cx, iterable, _MAX_SORTED)) and (found := lists.collected(cx, iterable)):
+        keys = found if is_none(key) else lists.collected(cx, calls.call(cx, Constant(map), [key, found]))
+        if keys is None:
+            raise cx.error("the keys of a long sorted() must be numbers of one type")
+        return calls.call_library(cx, "lists", "in_order", found, keys, Constant(is_reversed))
+    items = sequences.items(cx, iterable)
+    pairs = [Tuple((item if is_none(key) else calls.call(cx, key, [item]), item)) for item in items]
+    for part in (part for pair in pairs for part in descendants(pair.items[0]) if kind_of(part)):
+        calls.call_library(cx, "lists", "require_order", part)
+    for last in range(1, len(pairs)):  # Exchanging only neighbours keeps equal keys in order.
+        for k in range(last, 0, -1):
+            a, b = pairs[k - 1 : k + 1]
+            operands = (a, b) if is_reversed else (b, a)
+            swaps = operators.truth(cx, operators.binary(cx, "lt", *(pair.items[0] for pair in operands)))
+            pairs[k - 1 : k + 1] = control.choose(cx, swaps, Tuple((b, a)), Tuple((a, b))).items  # type: ignore[attr-defined]
+    return tuple_of((pair.items[1] for pair in pairs), list)
 
 
 @implements(slice)
