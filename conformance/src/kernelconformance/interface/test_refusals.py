@@ -64,7 +64,7 @@ def a_host_function(a, u):
 
 @refused
 def an_array_function(a, u):
-    a[0] = np.unique(a)[0]
+    a[0] = np.fft.fft(a)[0].real
 
 
 @refused
@@ -119,13 +119,8 @@ def an_unroll_count_from_memory(a, u):
 
 
 @refused
-def a_comprehension_of_run_time_length(a, u):
-    a[0] = [k for k in range(a[1]) if k][0]
-
-
-@refused
-def a_large_new_array(a, u):
-    a[0] = np.zeros(65, np.int32)[a[1]]
+def a_comprehension_of_run_time_length_that_holds_tuples(a, u):
+    a[0] = [(k, k) for k in range(a[1]) if k][0][0]
 
 
 @refused

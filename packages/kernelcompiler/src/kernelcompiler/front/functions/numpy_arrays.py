@@ -60,7 +60,9 @@ def shape_from(cx: Context, shape: PyValue) -> list[ir.Value]:
         if not (bounds and extents.are_ordered(cx, (0, bounds.low))):
             message = "negative dimensions are not allowed: ", ("tuple", *lengths)
             cx.check(cx.op("le", 0, length), ValueError, *message)
-    return lengths
+    # No item gets past that with a negative one, but the code after it is compiled all the same.
+    known = [static.peek(cx, length) for length in lengths]
+    return [cx.op("max", n, 0) if k and k.const.value < 0 else n for n, k in zip(lengths, known)]
 
 
 def _filled(cx: Context, shape: Sequence[ir.Value], dtype: np.dtype[Any], value: PyValue) -> Array | Records:
