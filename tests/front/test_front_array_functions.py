@@ -26,7 +26,7 @@ OF_ANY_LENGTH = [
     "np.array_equal(x, y), np.array_equal(y, y, True), np.array_equal(x, m), np.array_equal(x, x[1:])",
     "np.median(y), np.median(m, 0, keepdims=True), np.nanmedian(y)",
     "np.nansum(y), np.nancumsum(y), np.nanmean(y), np.nanstd(y, ddof=1), np.nanmean(k)",
-    "np.digitize(x, [1, 0, -1], True), np.isin(k, y), np.isin(1, k), np.polyval(k[:3], m)",
+    "np.digitize(x, [1, 0, -1], True), np.isin(k, y), np.isin(1, k), np.polyval([1, 2, 3], m)",
     "*np.unique(k, True, True, True), np.unique(y)",
     "np.intersect1d(k, x), np.setdiff1d(k, [1, 2]), np.bincount(k, minlength=3)",
     "*np.histogram(x), *np.histogram(k, 3, (0, 4)), *np.histogram(x, [-1, 0, 2], weights=x)",

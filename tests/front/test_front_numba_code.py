@@ -296,7 +296,6 @@ REFUSED = {
     "`stub` gets its code from Numba's @overload": lambda x: stub(x),
     "`replaced` gets its code from Numba's @overload": numba.njit(lambda x: replaced(x)),
     "@intrinsic": lambda x: intrinsic(x),
-    "@guvectorize": numba.guvectorize("()->()")(lambda x, out: None),
     "@stencil": numba.stencil(lambda a: a[0]),
     "objmode": in_object_mode,
     "@jitclass": lambda x: Box(x).x,
@@ -323,3 +322,27 @@ with pytest.raises(ka.CompileError, match="target='parallel'"):
     ka.map(numba.vectorize(["f8(f8)"], target="parallel")(lambda x: x), np.ones(1))
 """
     run_script(tmp_path, text)
+
+
+@numba.guvectorize(["f4[:], f4, f4[:], f4[:]", "f8[:], f8, f8[:], f8[:]"], "(n),()->(n),()")
+def shifted(row, shift, result, total):
+    for k in range(len(row)):
+        result[k] = row[-1 - k] + shift
+    total[0] = row.sum()
+
+
+@numba.guvectorize("(n),(n)->()")
+def inner(u, v, result):
+    result[0] = (u * v).sum()
+
+
+def generalised_calls(a, n):
+    rows, totals = shifted(a, a[:, 0])
+    row, total = shifted(a[0].astype(np.float32), n)
+    inner(a, a[1], totals)
+    shifted(a[2], 1, a[2], a[3, 0, ...])
+    return *rows.flat, *totals, *row, total, row.itemsize
+
+
+def test_a_generalised_ufunc_broadcasts_casts_and_takes_outputs(agrees):
+    agrees(generalised_calls, rtol=1e-6)

@@ -11,7 +11,7 @@ import kernelinterface as ki
 
 from ..signature.descriptions import is_numbas, numba_class
 from ..signature.pins import Pinned
-from . import convert, host, jitted, vectorized
+from . import convert, guvectorized, host, jitted, vectorized
 from .context import Context
 from .numba_types import types
 from .values import Constant, Invalid, Native, Origin, PyFunction, PyValue
@@ -38,7 +38,6 @@ _REFUSED = {
         "@intrinsic",
         "Write it as a plain function. Ints have .bit_count(), and numbers .view().",
     ),
-    "GUFunc": ("@guvectorize", "Call its __wrapped__ function on each row, with the output as an argument."),
     "StencilFunc": ("@stencil", "Write a kernel that indexes the neighbours, as in a[I + (0, 1)]."),
     "_ObjModeContextType": ("objmode", "Do that part before the launch, or after it."),
     "CFunc": ("@cfunc", "Pass the plain function."),
@@ -66,6 +65,8 @@ def wrap(cx: Context, thing: Any, origin: Origin) -> PyValue | None:
             return jitted.function(cx, thing, origin, boxes=name == "CPUDispatcher")
         case "DUFunc":
             return vectorized.function(cx, thing, origin)
+        case "GUFunc":
+            return guvectorized.function(cx, thing, origin)
         case "FakeCUDAKernel":  # The simulator runs the text as Python.
             host.guard(cx, origin, "type", Pinned(type(thing)))
             return host.attribute(cx, origin, "fn")

@@ -249,5 +249,6 @@ def _tolist(cx: Context, a: PyValue) -> PyValue:
         return convert.to_python(cx, a)
     if isinstance(a, Array) and len(a.shape) == 1 and not a.kind.is_time:
         if not static.nominal(cx, a.shape[0]) or not small.is_listed(cx, a) and static.peek(cx, a.shape[0]):
-            return calls.call(cx, Constant(RunTimeList), [_array(cx, a), TRUE])
+            numbers = small.elementwise(cx, functools.partial(convert.to_python, cx), a)
+            return calls.call(cx, Constant(RunTimeList), [numbers, TRUE])
     return tuple_of((_tolist(cx, item) for item in sequences.items(cx, a)), list)
