@@ -54,7 +54,9 @@ def _call(gufunc: Any, cx: Context, _core: PyValue, *args: PyValue, out: PyValue
     for operand, dtype in zip(operands, dtypes):
         operand = convert.promote(cx, operand, kinds.strong(dtype)) if kind_of(operand) else operand
         operand = numpy_arrays.as_array(cx, operand, Constant(dtype))
-        inputs.append(functools.reduce(lambda x, output: copying.apart_from(cx, output, x), given, operand))
+        for output in given:
+            operand = copying.apart_from(cx, output, operand)
+        inputs.append(operand)
     layout = (host.lift(cx, part) for part in (cores, dtypes, are_arrays))
     return calls.call_library(
         cx, "generalised", "apply", Constant(name), _core, *layout, tuple_of(inputs), tuple_of(given)
@@ -66,7 +68,7 @@ def _loop(
 ) -> tuple[tuple[np.dtype[Any], ...], tuple[bool, ...]]:
     """The dtype of each parameter, and whether it is an array even if it has no core axis."""
     found = [kind_of(x) or small.kind_of_array(cx, x) for x in inputs]
-    outputs = [output.dtype for output in given] or [None] * gufunc.ufunc.nout
+    outputs: list[Any] = [output.dtype for output in given] or [None] * gufunc.ufunc.nout
     if gufunc.is_dynamic:
         return (*(kind.dtype for kind in found), *outputs), (False,) * len(found) + (True,) * len(outputs)
     types = [kind.python_type if kind.weak and kind.sort != "b" else kind.dtype for kind in found]

@@ -21,6 +21,12 @@ def _core_lengths(name: str, operands: Any, cores: Any) -> Any:
     return length_of
 
 
+def _part(at: tuple[int, ...], x: Any, core: Any, is_array: bool) -> Any:
+    """Not through `np.broadcast_to`, since the function may write to its inputs."""
+    mine = [min(k, length - 1) for k, length in zip(at[len(at) - x.ndim + len(core) :], x.shape)]
+    return x[*mine, None] if is_array and not core else x[tuple(mine)]
+
+
 def apply(name: str, function: Any, cores: Any, dtypes: Any, are_arrays: Any, inputs: Any, given: Any) -> Any:
     """`cores` has the labels of each operand's last axes. `given` has all the outputs, or none."""
     count, operands = len(inputs), (*inputs, *given)
@@ -29,14 +35,12 @@ def apply(name: str, function: Any, cores: Any, dtypes: Any, are_arrays: Any, in
     shapes = [(*outer, *map(length_of, core)) for core in cores]
     if any(out.shape != shape for out, shape in zip(given, shapes[count:])):
         raise ValueError(f"an output of {name} does not have the shape that its inputs broadcast to")
-    views = [np.broadcast_to(x, shape) for x, shape in zip(inputs, shapes)]
     outputs = [
         given[k].astype(dtype, copy=False) if given else np.empty(shapes[count + k], dtype)
         for k, dtype in enumerate(dtypes[count:])
     ]
     for at in np.ndindex(outer):
-        parts = zip((*views, *outputs), cores, are_arrays)
-        function(*[x[*at, None] if is_array and not core else x[at] for x, core, is_array in parts])
+        function(*[_part(at, *each) for each in zip((*inputs, *outputs), cores, are_arrays)])
     for out, result in zip(given, outputs):
         if out.dtype != result.dtype:
             out[...] = result.astype(out.dtype)

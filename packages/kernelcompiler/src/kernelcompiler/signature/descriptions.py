@@ -221,6 +221,9 @@ def _of_numba(thing: Any) -> Any:
             return thing.targetoptions, getattr(thing, "locals", {}), signatures
         case "DUFunc":
             return thing.targetoptions, thing._dispatcher.locals, thing._frozen and thing.types
+        case "GUFunc":
+            builder = thing.gufunc_builder
+            return builder.targetoptions, builder.signature, thing.is_dynamic or [*map(str, builder._sigs)]
         case "Boolean" | "Integer" | "Float" | "Complex":
             return thing.name
     return None

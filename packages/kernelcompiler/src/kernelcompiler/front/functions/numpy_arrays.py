@@ -27,6 +27,7 @@ from ..context import Context
 from ..values import (
     NONE,
     ONE,
+    SMALL,
     TRUE,
     ZERO,
     Array,
@@ -247,8 +248,7 @@ def _copyto(cx: Context, dst: PyValue, src: PyValue) -> PyValue:
 def _tolist(cx: Context, a: PyValue) -> PyValue:
     if kind_of(a):
         return convert.to_python(cx, a)
-    if isinstance(a, Array) and len(a.shape) == 1 and not a.kind.is_time:
-        if not static.nominal(cx, a.shape[0]) or not small.is_listed(cx, a) and static.peek(cx, a.shape[0]):
-            numbers = small.elementwise(cx, functools.partial(convert.to_python, cx), a)
-            return calls.call(cx, Constant(RunTimeList), [numbers, TRUE])
+    if isinstance(a, Array) and len(a.shape) == 1 and lists.is_long(cx, a, SMALL):
+        numbers = small.elementwise(cx, functools.partial(convert.to_python, cx), a)
+        return calls.call(cx, Constant(RunTimeList), [numbers, TRUE])
     return tuple_of((_tolist(cx, item) for item in sequences.items(cx, a)), list)

@@ -104,7 +104,7 @@ def _reduce(
         items = [*identity * (grid.size < 2), *grid.flat]
         along_rows = ufunc is np.add and len(array.shape) - 1 in axes
         total = _pairwise(combine, items) if along_rows else functools.reduce(combine, items)
-        total = combine(*start, total) if start else total
+        total = combine(start[0], total) if start else total
         return convert.cast(cx, from_zero(cx, total) if ufunc is np.add else total, kind)
 
     def unrolled(array: Array) -> PyValue:
