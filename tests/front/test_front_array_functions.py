@@ -33,15 +33,19 @@ OF_ANY_LENGTH = [
     "np.einsum('ij,ik->jk', m, m), np.einsum('...j,...j', m, m), np.einsum('ii->i', m.T @ m), np.inner(x, k)",
     "np.add.outer(x, [1, 2]), np.cross(m, m[::-1]), *updated(x.copy(), k, m.copy())",
     "np.array([v for v in x if v > 0], int), sum(sorted(range(n), key=lambda j: -k[j])[:2])",
+    "np.pad(m, ((1, 2), (0, 1)), constant_values=7)",
+    "sum(i * j * v for (i, j), v in np.ndenumerate(m)) + x.sum()",
 ]
 OF_SOME = [
+    "np.pad(x, (9, 2), 'reflect'), np.pad(x, 7, 'wrap'), np.pad(m, 1, 'edge'), np.array(x, ndmin=2)",
+    "*np.unravel_index(m.argmax(), m.shape), *np.unravel_index(k, (2, 3)), isinstance(x.tolist(), list)",
     "y.argmin(), y.argmax(), m.argmin(0), m.argmax(1, keepdims=True), times(k).argmax()",
     "np.ptp(m, 0), *np.average(m, 0, k + 1, True), np.nanmin(y), np.nanargmax(y)",
     "np.quantile(y, 0.3), np.percentile(m, [10, 100], 0), np.nanpercentile(y, 30)",
     "np.partition(y, n // 2)[n // 2], x[np.argpartition(x, -1)[-1]]",
     "np.interp(m, np.arange(n), x), np.array(sorted(x, key=abs, reverse=True)), np.array(x.tolist())",
     "np.convolve(x, [1, 2, 3, 4], 'same'), np.correlate(x, x[:3]), np.correlate(x[:2], x, 'same')",
-    "np.linalg.det(a := np.eye(n)[:9, :9][::-1] * 3 + x[:9] / 9), np.linalg.solve(a, m[:9]), np.linalg.inv(a)",
+    "np.linalg.det(a := np.eye(n)[:9, :9][::-1] + x[:9] / 29), np.linalg.solve(a, m[:9]), np.linalg.inv(a)",
 ]
 
 

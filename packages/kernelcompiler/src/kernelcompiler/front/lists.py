@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+from typing import TypeGuard
 
 import numpy as np
 
@@ -25,9 +26,24 @@ from .values import (
 )
 
 
+def is_run_time(value: PyValue) -> TypeGuard[Struct]:
+    return isinstance(value, Struct) and value.cls is RunTimeList
+
+
+def for_its_type(value: PyValue) -> PyValue:
+    """What `type` and `isinstance` are to see."""
+    return tuple_of((), list) if is_run_time(value) else value
+
+
+def is_filtered(iterable: PyValue) -> bool:
+    if not isinstance(iterable, GenExpr):
+        return False
+    return bool(iterable.node.generators[0].ifs) or is_filtered(iterable.first)
+
+
 def numbers_of(value: PyValue) -> PyValue:
     """The array behind such a list. Any other value is given back."""
-    return value.fields["numbers"] if isinstance(value, Struct) and value.cls is RunTimeList else value
+    return value.fields["numbers"] if is_run_time(value) else value
 
 
 def _most(cx: Context, iterable: PyValue) -> ir.Value | None:
@@ -58,7 +74,7 @@ def collected(cx: Context, iterable: PyValue) -> PyValue | None:
     kind, *others = {None if isinstance(item, Mixed) else kind_of(item) for item in seen} or {None}
     if kind is None or others:
         return None
-    options = integer(most), Constant(kind.dtype), Constant(kind.weak)
+    options = integer(most), Constant(is_filtered(iterable)), Constant(kind.dtype), Constant(kind.weak)
     return calls.call_library(cx, "lists", "collect", iterable, *options)
 
 

@@ -40,12 +40,12 @@ def visit(iterable: Any, function: Any) -> None:
         function(item)
 
 
-def collect(iterable: Any, most: int, dtype: Any, are_pythons: bool) -> RunTimeList:
+def collect(iterable: Any, most: int, is_filtered: bool, dtype: Any, are_pythons: bool) -> RunTimeList:
     numbers, count = np.empty(most, dtype), 0
     for item in iterable:
         numbers[count] = item
         count += 1
-    return RunTimeList(numbers[:count], are_pythons)
+    return RunTimeList(numbers[:count] if is_filtered else numbers, are_pythons)
 
 
 def require_order(keys: Any) -> None:

@@ -1,5 +1,6 @@
 """Finding positions: those that a mask has set, and those where an index does not repeat."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,23 @@ def nonzero(a: Any) -> tuple[Any, ...]:
     a = np.asarray(a)
     if a.ndim == 0:
         raise TypeError("np.nonzero needs an array that has an axis")
-    rest, positions = flatnonzero(a), ()
-    for length in a.shape[:0:-1]:
-        rest, positions = rest // max(length, 1), (rest % max(length, 1), *positions)  # type: ignore[assignment]
+    return _unravelled(flatnonzero(a), a.shape)
+
+
+def _unravelled(rest: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    positions: tuple[Any, ...] = ()
+    for length in shape[:0:-1]:
+        rest, positions = rest // max(length, 1), (rest % max(length, 1), *positions)
     return rest, *positions
+
+
+def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
+    indices, shape = np.asarray(indices), tuple(map(int, shape if np.ndim(shape) else (shape,)))
+    if indices.dtype.kind not in "iu" or not shape:
+        raise TypeError("np.unravel_index needs integers, and a shape that has an axis")
+    if min(shape) < 0 or np.any((indices < 0) | (indices >= math.prod(shape))):
+        raise ValueError(f"an index is out of bounds for the shape {shape}")
+    return _unravelled(indices[()].astype(np.int64), shape)
 
 
 def argwhere(a: Any) -> Any:

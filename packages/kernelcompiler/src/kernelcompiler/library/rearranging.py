@@ -147,6 +147,34 @@ def tile(A: Any, reps: Any) -> Any:
     return tabulate(shape, lambda *at: a[tuple(k % length for k, length in zip(at, a.shape))])
 
 
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+    a = np.asarray(array)
+    if mode not in ("constant", "edge", "wrap", "reflect") or np.ndim(constant_values):
+        raise TypeError('np.pad has the modes "edge", "wrap", "reflect", and "constant" with one value')
+    if np.asarray(pad_width).dtype.kind != "i":
+        raise TypeError("`pad_width` must be of integral type.")
+    widths = np.broadcast_to(pad_width, (a.ndim, 2))
+    if (widths < 0).any():
+        raise ValueError("index can't contain negative values")
+    if mode != "constant" and any(n == 0 and widths[k].any() for k, n in enumerate(a.shape)):
+        raise ValueError("can't extend an empty axis using modes other than 'constant'")
+    filler = np.array(constant_values, a.dtype)[()]
+
+    def folded(k: int, length: int) -> int:
+        if mode == "reflect":
+            k %= max(2 * length - 2, 1)
+            return min(k, 2 * length - 2 - k)
+        return k % length if mode == "wrap" else min(max(k, 0), length - 1)
+
+    def element(*at: int) -> Any:
+        inner = [k - int(widths[axis, 0]) for axis, k in enumerate(at)]
+        if mode != "constant":
+            return a[tuple(map(folded, inner, a.shape))]
+        return a[tuple(inner)] if all(0 <= k < n for k, n in zip(inner, a.shape)) else filler
+
+    return tabulate([n + int(widths[k, 0]) + int(widths[k, 1]) for k, n in enumerate(a.shape)], element)
+
+
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     a, n = np.asarray(a), ki.static(n)
     if n == 0:

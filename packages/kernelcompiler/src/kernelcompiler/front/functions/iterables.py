@@ -7,9 +7,9 @@ import numpy as np
 
 from ... import ir
 from ...diagnostics import indefinite
-from .. import calls, classes, convert, ints, ranges, sequences, static, structs
+from .. import attributes, calls, classes, convert, ints, ranges, sequences, static, structs
 from ..context import Context
-from ..values import ONE, ZERO, Items, PyValue, Span, Struct, Tuple, i64, integer, tuple_of
+from ..values import ONE, ZERO, Constant, Items, PyValue, Span, Struct, Tuple, i64, integer, tuple_of
 from . import implements
 
 _MAX_FACTORS = 32
@@ -107,3 +107,9 @@ def _product(cx: Context, *iterables: PyValue, repeat: PyValue = ONE) -> PyValue
 def _ndindex(cx: Context, *shape: PyValue) -> PyValue:
     sizes = shape[0].items if len(shape) == 1 and isinstance(shape[0], Tuple) else shape
     return _product(cx, *(_range(cx, size) for size in sizes))
+
+
+@implements(np.ndenumerate)
+def _ndenumerate(cx: Context, arr: PyValue) -> PyValue:
+    array = calls.call(cx, Constant(np.asarray), [arr])
+    return _zip(cx, _ndindex(cx, attributes.get(cx, array, "shape")), attributes.get(cx, array, "flat"))

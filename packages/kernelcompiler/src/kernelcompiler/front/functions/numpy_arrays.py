@@ -183,11 +183,27 @@ def _array(cx: Context, object: PyValue, dtype: PyValue = NONE) -> Array | Recor
     return array
 
 
-@implements(np.array)
 def copy_of(cx: Context, object: PyValue, dtype: PyValue = NONE, *, order: PyValue = NONE) -> Array | Records:
     if is_fortran(cx, order):
         return _reversed(_array(cx, _reversed(as_array(cx, object, dtype))))
     return _array(cx, object, dtype)
+
+
+@implements(np.array)
+def _np_array(
+    cx: Context,
+    object: PyValue,
+    dtype: PyValue = NONE,
+    *,
+    copy: PyValue = TRUE,
+    order: PyValue = NONE,
+    ndmin: PyValue = ZERO,
+) -> PyValue:
+    if (copies := static.to_object(cx, copy, "copy")) is not None and not copies:
+        raise cx.error("np.array cannot promise not to copy in a kernel", "Use np.asarray.")
+    array = (copy_of if copies else as_array)(cx, object, dtype, order=order)
+    added = static.to_int(cx, ndmin, "ndmin") - len(array.shape)
+    return indexing.get(cx, array, Tuple((NONE,) * added)) if added > 0 else array
 
 
 @implements(np.asarray, np.asanyarray)

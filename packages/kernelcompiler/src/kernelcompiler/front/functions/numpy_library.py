@@ -11,12 +11,12 @@ _FUNCTIONS = {
     "counting": "unique union1d intersect1d setdiff1d bincount histogram",
     "creation": "arange linspace logspace eye identity tri tril triu diag fill_diagonal meshgrid "
     "hanning hamming",
-    "masks": "nonzero flatnonzero argwhere",
+    "masks": "nonzero flatnonzero argwhere unravel_index",
     "nans": "nansum nanprod nancumsum nancumprod nanmin nanmax nanargmin nanargmax nanmean nanvar nanstd "
     "nanmedian nanquantile nanpercentile",
     "quantiles": "median quantile percentile",
     "rearranging": "concatenate stack hstack vstack column_stack append roll take take_along_axis delete "
-    "repeat tile diff",
+    "repeat tile pad diff",
     "reductions": "mean var std average ptp count_nonzero array_equal argmin argmax cumsum cumprod",
     "searching": "searchsorted digitize isin interp polyval",
     "sorting": "sort argsort partition argpartition",

@@ -39,7 +39,6 @@ from ..values import (
     ZERO,
     Array,
     Constant,
-    GenExpr,
     Mixed,
     Native,
     Number,
@@ -90,7 +89,7 @@ for _getter in host.GETTERS:
 implements(dataclasses.replace)(structs.replace)
 implements(functools.partial)(lambda cx, function, /, *args, **keywords: Partial(function, args, keywords))
 implements(typing.cast)(lambda cx, type, value: value)
-implements(type)(lambda cx, value, /: Constant(classes.type_of(cx, value)))
+implements(type)(lambda cx, value, /: Constant(classes.type_of(cx, lists.for_its_type(value))))
 implements(str)(lambda cx, value, /: text.combine(cx, "str", value))
 implements(repr)(lambda cx, value, /: text.combine(cx, "repr", value))
 implements(format)(lambda cx, *args: text.combine(cx, "format", *args))
@@ -172,8 +171,8 @@ implements(RunTimeList)(lambda cx, *args: structs.construct(cx, RunTimeList, lis
 @implements(sorted)
 def _sorted(cx: Context, iterable: PyValue, /, *, key: PyValue = NONE, reverse: PyValue = FALSE) -> PyValue:
     is_reversed = bool(static.to_object(cx, reverse, "reverse"))
-    is_filtered = isinstance(iterable, GenExpr) and iterable.node.generators[0].ifs
-    if (is_filtered or lists.is_long(cx, iterable, _MAX_SORTED)) and (found := lists.collected(cx, iterable)):
+    needs_loop = lists.is_filtered(iterable) or lists.is_long(cx, iterable, _MAX_SORTED)
+    if needs_loop and (found := lists.collected(cx, iterable)):
         keys = found if is_none(key) else lists.collected(cx, calls.call(cx, Constant(map), [key, found]))
         if keys is None:
             raise cx.error("the keys of a long sorted() must be numbers of one type")
@@ -184,6 +183,7 @@ def _sorted(cx: Context, iterable: PyValue, /, *, key: PyValue = NONE, reverse: 
         calls.call_library(cx, "lists", "require_order", part)
     for last in range(1, len(pairs)):  # Exchanging only neighbours keeps equal keys in order.
         for k in range(last, 0, -1):
+            cx.step()
             a, b = pairs[k - 1 : k + 1]
             operands = (a, b) if is_reversed else (b, a)
             swaps = operators.truth(cx, operators.binary(cx, "lt", *(pair.items[0] for pair in operands)))
@@ -301,7 +301,7 @@ def _round(cx: Context, number: PyValue, ndigits: PyValue = NONE) -> PyValue:
 
 @implements(isinstance)
 def _isinstance(cx: Context, value: PyValue, wanted: PyValue, /) -> PyValue:
-    return _test_class(cx, functools.partial(classes.is_instance, cx, value), wanted)
+    return _test_class(cx, functools.partial(classes.is_instance, cx, lists.for_its_type(value)), wanted)
 
 
 @implements(issubclass)
