@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 from .axes import flat, steps
 from .primitives import tabulate
 
@@ -46,8 +48,7 @@ def linspace(
     if num < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
     natural = np.result_type(start, stop, 1.0)
-    # Python's floats can be folded, on a device without float64 too.
-    real = float if natural == np.float64 else natural.type
+    real = natural.type if natural in ki.get_capabilities().types else np.float32
     start, stop, gaps = real(start), real(stop), int(num) - 1 if endpoint else int(num)
     step = (stop - start) / max(gaps, 1)
     dtype = natural if dtype is None else np.dtype(dtype)
