@@ -45,4 +45,4 @@ def apply(name: str, function: Any, cores: Any, dtypes: Any, are_arrays: Any, in
         if out.dtype != result.dtype:
             out[...] = result.astype(out.dtype)
     results = given or tuple(out[()] for out in outputs)
-    return results if len(results) > 1 else results[0]
+    return results[0] if len(results) == 1 else results or None
