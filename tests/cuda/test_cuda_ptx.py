@@ -214,3 +214,27 @@ def test_a_slow_operation_stays_behind_the_branch_that_guards_it(assemble, slow)
         y[ka.index()] = slow(x[ka.index()]) if x[ka.index()] > 0 else 0
 
     assert "selp" not in assemble(guarded, np.float32, np.float32, ndrange=100)[0]
+
+
+def softmax(y, x):
+    i = ka.index()
+    e = np.exp(x[i] - x[i].max())
+    y[i] = e / e.sum()
+
+
+@pytest.mark.parametrize("columns", [1024, 4096])
+def test_a_team_keeps_a_long_row_in_registers(assemble, columns):
+    rows = functools.partial(ki.allocate, shape=(8192, columns), dtype=np.float32)
+    text, _ = assemble(ka.kernel(softmax), rows, rows, ndrange=8192)
+    loads, stores = (len(re.findall(rf"{op}\.global(\.nc)?\.v[24]", text)) for op in ("ld", "st"))
+    assert loads == stores > 0 and "shfl.sync" in text and ".local" not in text
+
+
+def test_temporaries_in_the_heap(assemble):
+    def ragged(out, lengths):
+        i = ka.index()
+        table = np.ones(lengths[i], np.float32)
+        table[i % 7] = 3
+        out[i] = table[table > 2].sum()
+
+    assert "atom.global.add" in assemble(ka.kernel(ragged), np.float32, np.int32)[0]

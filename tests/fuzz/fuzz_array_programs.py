@@ -19,6 +19,11 @@ _CUTS = (
     *((":s",), ("s:",), ("i : i + s",), ("s : 2 * s",), ("-s:",), ("i - 2 : i + 2",), (": s - i",), (":1",)),
     *(("s * i : s * i + s",), ("i // 2 : -1 - i",), ("min(i, 2) : max(s, 3)",), ("-i - 3 : -i",)),
 )
+_ROAMING = (
+    *("{0}, {1} = {1}, {0}", "{0} = {1}", "{0} = {1}.copy()", "{0} = {0}[1:]", "{0} = {0}[::-2] + T(1)"),
+    *("{0} = {0} + {0}[::-1]", "{0} += T(1)", "{0}[:1] = {1}.sum(dtype=T)", "{0} = {1}[{1} != 0]"),
+    *("{0} = np.ones(len({1}) + 30, T)", "{0}, {1} = {1} + T(1), {0} + {0}", "{0} = first({0}, {1} + {1}, i % 3)"),
+)
 _HELPERS = """\
 def first(u, v, test):
     if test:
@@ -50,6 +55,7 @@ class Axis(NamedTuple):
         return Axis(self.base)
 
 
+AT = False
 N, M = Axis("n"), Axis("m")
 
 
@@ -71,7 +77,7 @@ class _Program:
         return self.random.random() < probability
 
     def text(self):
-        lines = self.block(self.pick((1, 2, 2, 3, 4)), 2)
+        lines = self.block(self.pick((1, 1, 2, 2, 3)), 2) if self.chance(0.75) else self.roaming()
         for name, shape in self.variables.items():
             lines.append(f"{self.place(shape, own=True) or 'c[i, :1]'} += {self.summed(name, shape)}")
         body = "\n".join(lines)
@@ -104,8 +110,9 @@ class _Program:
         for _ in range(2):
             new = choices()
             launches.append(launches[-1] | {key: new[key] for key in self.random.sample(list(new), 3)})
+        disjoint = self.chance(0.7)  # Without it, most updates are atomic.
         for seed, launch in enumerate(launches, self.random.randrange(1000)):
-            launch["seed"] = seed
+            launch |= {"seed": seed, "disjoint": disjoint}
             launch["m"] = min(launch["m"], 800 // max(launch["n"], 1))
         return launches
 
@@ -113,6 +120,26 @@ class _Program:
 
     def block(self, count, depth):
         return [line for _ in range(count) for line in self.statement(depth)]
+
+    def roaming(self):
+        """Two arrays, `u` and `w`, whose lengths change and which may be the same."""
+
+        def block(depth):
+            return [line for _ in range(self.pick((1, 2, 2))) for line in statement(depth)]
+
+        def statement(depth):
+            if depth and self.chance(0.5):
+                head = self.pick(("if i % 2:", "if p[i, 3]:", "for j in range(i):", "for j in range(p[i, 2]):"))
+                others = self.pick(([], [], ["else:"] if "if" in head else ["    if j: break"]))
+                lines = [head, *(f"    {line}" for line in block(depth - 1)), *others]
+                return lines + [f"    {line}" for line in (block(depth - 1) if others == ["else:"] else ())]
+            mine, other = self.random.sample("uw", 2)
+            form = self.pick((*_ROAMING, *["{0} = {2}"] * 5))
+            return [form.format(mine, other, self.array(self.shape()[:1], 1))]
+
+        starts = [f"{name} = {self.array(self.shape()[:1], 1)}" for name in "uw"]
+        ends = [f"g[i, {at} : {at} + len({name}[:99])] = {name}[:99]" for name, at in (("u", 100), ("w", 200))]
+        return [*starts, *block(2), *block(1), *ends, "g[i, 99] = u.sum(dtype=T)"]
 
     def nested(self, depth):
         """What it defines is not used afterwards."""
@@ -127,7 +154,7 @@ class _Program:
 
     def statement(self, depth):
         pick, shape = self.pick, self.shape()
-        form = pick(("store",) * 4 + ("new",) * 4 + ("scatter", "mask", "element", "rebind", "rebind"))
+        form = pick(("store",) * 6 + ("new",) * 5 + ("scatter", "mask", "element", "rebind", "rebind"))
         form = pick((form, form, form, "if", "for")) if depth else form
         if self.variables and (form == "rebind" or self.chance(0.3)):
             name = pick(list(self.variables))
@@ -150,7 +177,7 @@ class _Program:
         if form == "scatter":
             axis = pick(self.axes)
             key, value = self.indices(axis, shape[0]), self.operand((axis, *shape[1:]), 2)
-            is_at = self.chance(0.0)
+            is_at = self.chance(0.15) and AT
             return [f"np.add.at({target}, {key}, {value})" if is_at else f"{target}[{key}] {update} {value}"]
         if form == "mask":
             self.count += 1

@@ -24,9 +24,10 @@ def compare(text, backends):
     *functions, type, launches = ast.parse(text).body
     source = "\n".join(text.splitlines()[: functions[-1].end_lineno]) + "\n"
     dtype = np.dtype(ast.literal_eval(type.value))
-    kernel = ka.kernel_from_source(source, "kernel", {"T": dtype.type})
+    launches = ast.literal_eval(launches.value)
+    kernel = ka.kernel_from_source(source, "kernel", {"T": dtype.type}, disjoint=launches[0]["disjoint"])
     names = [arg.arg for arg in functions[-1].args.args]
-    for launch in ast.literal_eval(launches.value):
+    for launch in launches:
         errors, expected = _in_numpy(source, dtype, launch)
         if dtype.kind in _WIDER and not _is_exact(expected, _in_numpy(source, _WIDER[dtype.kind], launch)[1]):
             continue
@@ -113,7 +114,11 @@ def _difference(backend, kernel, names, dtype, launch, errors, expected):
         return f"raised {raised and type(raised).__name__}, not {wanted}", f"{raised}\n{errors}"
     for name, parent in parents.items():
         found = ka.to_numpy(parent)
-        if len(wrong := np.argwhere(found != expected[name])):
+        differs = found != expected[name]
+        if name in "abcM":  # A statement with a bad index may have stored some of its elements.
+            rows = differs.T if launch["layout"] == "transposed" else differs
+            rows[[item for item, error in errors.items() if isinstance(error, IndexError)]] = False
+        if len(wrong := np.argwhere(differs)):
             at = tuple(map(int, wrong[0]))
             detail = f"{name}'s parent has {found[at]} at {at}, not {expected[name][at]}; {len(wrong)} differ"
             return "wrong values", f"{detail}\n{errors or ''}"

@@ -165,3 +165,28 @@ def test_real_processes(tmp_path, name, together):
     *warm, loaded = start(3).communicate()[0].splitlines()
     assert warm[0] == "128.0" and "index 64 is out of bounds" in warm[1]
     assert [lines[:-1] for lines in cold] == [warm] * together and loaded == "[]"
+
+
+@pytest.mark.parametrize("name", ["cpu", "debug", "opencl"])
+def test_a_version_with_long_arrays_keeps_its_guards_and_its_heap(processes, name):
+    text = """
+        @ka.kernel
+        def k(y, x, lengths):
+            i = ka.index()
+            table = np.ones(lengths[i], np.float32)
+            table[0] = 2
+            y[i] = x[i] + table.sum()
+            y[i] += y[i, ::-1]
+    """
+    try:
+        backend = ka.backend(name)
+    except ka.BackendError as error:
+        pytest.skip(str(error))
+    hits = []
+    for columns, given in ((100, 100), (100, 100), (100, 1), (700, 700)):
+        y, x = ka.zeros(backend, (3, columns), np.float32), ka.ones(backend, (3, given), np.float32)
+        lengths = ka.asarray(backend, np.array([1, 50, 900]))
+        processes.load(text).k(backend)(y, x, lengths, ndrange=3)
+        hits.append(not processes.translations)
+        assert (ka.to_numpy(y).T == [6, 104, 1804]).all()
+    assert hits[:3] == [False, True, False]

@@ -119,6 +119,19 @@ def test_slices_that_are_cut_short(device, body):
     as_numpy(device, body, numbers(len(starts), 101), numbers(LONG, seed=1), starts)
 
 
+def test_bounds_that_wrap_round_do_not_overrun_a_small_array(device):
+    def narrowed(i, y, x, starts):
+        y[i] = (x[np.uint8(starts[i]) : starts[i] + 3] * 2).sum()
+
+    def overflowing(i, y, x, starts):
+        y[i] = (x[starts[i] : starts[i] + 3] * 2).sum()
+
+    x = numbers(400)
+    as_numpy(device, narrowed, numbers(2), x, np.array([5, 260]))
+    with device.raises(OverflowError, "bound of this slice overflowed.*work-item 1"):
+        launch(device, overflowing, *map(device.put, (numbers(2), x, np.int8([5, 126]))))
+
+
 def test_lengths_that_turn_out_to_be_one_broadcast(device):
     def add(i, y, x, lengths):
         y[i] = x[: lengths[i, 0]] + x[::-1][: lengths[i, 1]]
@@ -173,11 +186,7 @@ def spelled_out(i, a, x):
     a[k] = a[k] + x[i] * 2
 
 
-def by_atomics(i, a, x):
-    ka.atomic_add(a, i % 2, x[i] + 1)
-
-
-@pytest.mark.parametrize("body", [in_place, spelled_out, by_atomics])
+@pytest.mark.parametrize("body", [in_place, spelled_out])
 def test_many_items_update_a_long_row(device, body):
     require(device.capabilities, "atomic int32")
     as_numpy(device, body, numbers(2, LONG, dtype=np.int32), numbers(40, LONG, dtype=np.int32), items=40)

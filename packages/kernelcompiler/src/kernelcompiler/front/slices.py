@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import numpy as np
+
 from .. import ir
 from ..library.sequences import slice_indices
 from . import arithmetic, arrays, calls, convert, extents, static
@@ -98,6 +100,10 @@ def _note(
             distance = _difference(cx, i64(0) if start is None else start, stop)
         known = static.peek(cx, distance)
         if known and known.const.value > 0:
+            if cx.checked and any(_may_wrap(end, _MAX_TERM_DEPTH) for end in (start, stop) if end):
+                last = cx.op("mul", cx.op("sub", length, 1), step)
+                fits = cx.op("lt", last, _difference(cx, i64(0) if start is None else start, stop))
+                cx.check(fits, OverflowError, "a bound of this slice overflowed its integer type")
             cx.nominal_lengths[length] = known._replace(
                 const=ir.const(ir.I64, -(-known.const.value // step.value))
             )
@@ -123,11 +129,28 @@ def _difference(cx: Context, start: ir.Value, stop: ir.Value) -> ir.Value:
     return total
 
 
+def _is_conversion(value: ir.Value) -> bool:
+    """To an integer that is at least as wide."""
+    if not (isinstance(value, ir.Op) and value.op.removeprefix("int_") in ("cast", "wrap", "fit", "vouch")):
+        return False
+    return not value.args[0].type.is_float and value.args[0].type.size <= value.type.size
+
+
+def _may_wrap(value: ir.Value, depth: int) -> bool:
+    """Whether its `_terms` leave out a wrap to fewer than 64 bits."""
+    if _is_conversion(value):
+        new, old = value.type, value.args[0].type
+        return (new.size < 8 and not np.can_cast(old.dtype, new.dtype)) or _may_wrap(value.args[0], depth)
+    if not (depth and isinstance(value, ir.Op) and value.op.removeprefix("int_") in ("add", "sub", "mul")):
+        return False
+    return value.type.size < 8 or any(_may_wrap(arg, depth - 1) for arg in value.args)
+
+
 def _terms(value: ir.Value, depth: int) -> list[tuple[int, tuple[ir.Value, ...]]]:
     if isinstance(value, ir.Const):
         return [(value.value, ())]
     op = value.op.removeprefix("int_") if isinstance(value, ir.Op) else None
-    if op in ("cast", "wrap", "fit", "vouch") and not value.args[0].type.is_float:
+    if _is_conversion(value):
         return _terms(value.args[0], depth)
     if not (depth and op in ("add", "sub", "mul")):
         return [(1, (value,))]

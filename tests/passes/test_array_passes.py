@@ -1,0 +1,121 @@
+"""The passes over whole-array operations, by what they leave of a kernel and by what that computes."""
+
+import numpy as np
+import pytest
+
+import kernelabstractions as ka
+from kernelabstractions_debug import with_passes
+from kernelcompiler import Target, ir, offline
+
+AVX2 = offline.llvm({"sse2", "avx2", "fma"})
+X = np.random.default_rng(0).integers(0, 90, (3, 100))
+
+
+@ka.kernel
+def each_item(body, y, x):
+    body(ka.index(), y, x)
+
+
+def prepared(body, **target):
+    """The nodes after the shared passes, once they have given NumPy's result."""
+    seen, y, expected = [], X[::-1].copy(), X[::-1].copy()
+    backend = with_passes(lambda kernel, facts: seen.append(kernel) or kernel, target=Target(**target))
+    each_item(backend)(body, y, X, ndrange=len(X))
+    for i in range(len(X)):
+        body(i, expected, X)
+    np.testing.assert_array_equal(y, expected)
+    return list(ir.walk(seen[0].body))
+
+
+def count(nodes, cls):
+    return sum(isinstance(node, cls) for node in nodes)
+
+
+def chain(i, y, x):
+    y[i] = np.where(x[i] > 4, x[i] * 2 + 1, y[i]) - x[0]
+
+
+def gathered(i, y, x):
+    y[i, 0] = (x[i] * x[0][x[i]]).sum()
+
+
+def shifted(i, y, x):
+    y[i, 1:] = y[i, :-1] + 1
+
+
+def stale(i, y, x):
+    before = y[i] + 1
+    y[i, 5] = 0
+    y[i, 0] = before.sum()
+
+
+def ragged(i, y, x):
+    table = np.zeros(x[i, 0] + 1, np.int64)
+    table[i] = 3
+    y[i, 0] = table.sum()
+
+
+def two_sums(i, y, x):
+    y[i, 0] = x[i].sum() * x[i].max()
+
+
+@pytest.mark.needs_pass("array-fusion")
+@pytest.mark.parametrize("body", [chain, gathered])
+def test_an_expression_becomes_one_loop(body):
+    nodes = prepared(body, array_loops=True)
+    assert (count(nodes, ir.Each), count(nodes, ir.Allocate)) == (1, 0)
+
+
+@pytest.mark.parametrize("body", [shifted, stale])
+def test_a_temporary_stays_where_a_store_could_change_it(body):
+    assert count(prepared(body, array_loops=True), ir.Allocate) == 1
+
+
+@pytest.mark.needs_pass("sibling-fusion")
+def test_reductions_of_one_row_share_a_loop():
+    assert count(prepared(two_sums, array_loops=True), ir.Each) == 1
+
+
+@pytest.mark.needs_pass("plain-loops")
+@pytest.mark.parametrize("body", [chain, shifted, ragged])
+def test_a_target_without_array_loops_gets_none_of_their_nodes(body):
+    assert not count(prepared(body), ir.Each | ir.Allocate | ir.Extreme)
+
+
+def test_such_a_target_has_only_its_private_memory_for_temporaries():
+    x = X.copy()
+    x[1, 0] = 1 << 20
+    with pytest.raises(MemoryError, match=r"(?s)`table`.*work-item 1\b"):
+        each_item(with_passes())(ragged, np.zeros_like(x), x, ndrange=len(x))
+
+
+def softmax(i, y, x):
+    e = np.exp(x[i] - x[i].max())
+    y[i] = e / e.sum()
+
+
+def explained(backend, body, dtype=np.float32):
+    arrays = (ka.allocate(backend, (4096, 1000), dtype) for _ in range(2))
+    return " ".join(each_item(backend).explain(body, *arrays, ndrange=4096).split())
+
+
+@pytest.mark.needs_pass("array-vectors")
+def test_a_processor_runs_along_a_long_row():
+    assert "runs along the array" in explained(AVX2, softmax)
+
+
+@pytest.mark.parametrize("backend", [AVX2, offline.ptx(), offline.spirv()], ids=["llvm", "ptx", "spirv"])
+def test_explain_tells_of_a_temporary_in_the_pool(backend):
+    assert "in the backend's pool" in explained(backend, ragged, np.int64)
+    assert "pool" not in explained(backend, chain)
+
+
+def test_a_loop_inside_one_whose_length_the_data_decides():
+    @ka.kernel
+    def update(y, x):
+        i = ka.index()
+        y[i][x[i] > 40] += x[i][x[i] > 40]
+
+    y = np.zeros(X.shape, np.float16)
+    update(ka.backend("cpu"))(y, X.astype(np.float16), ndrange=len(X))
+    np.testing.assert_array_equal(y, X * (X > 40))
