@@ -231,7 +231,10 @@ class _Reserver(ir.Rewriter):
             "shr", builder.op("add", self.value(node.args[0]), per_unit - 1), per_unit.bit_length() - 1
         )
         room = builder.emit(ir.Load(HEAP_WORDS, ir.const(ir.I32, 1), ir.I64))
-        asked = builder.cast(builder.op("min", units, builder.op("add", room, 1)), self.type)
+        # One that asks for more than all of it takes none, or it would fail the others too.
+        asked = builder.cast(
+            builder.select(builder.op("le", units, room), units, ir.const(ir.I64, 0)), self.type
+        )
         first = builder.cast(
             builder.emit(ir.Atomic("add", HEAP_WORDS, ir.const(ir.I32, 0), [asked], self.type)), ir.I64
         )
