@@ -237,4 +237,4 @@ def test_temporaries_in_the_heap(assemble):
         table[i % 7] = 3
         out[i] = table[table > 2].sum()
 
-    assert "atom.global.add" in assemble(ka.kernel(ragged), np.float32, np.int32)[0]
+    assert re.search(r"atom\S*\.add\.u64", assemble(ka.kernel(ragged), np.float32, np.int32)[0])

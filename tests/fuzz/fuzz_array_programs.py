@@ -55,7 +55,6 @@ class Axis(NamedTuple):
         return Axis(self.base)
 
 
-AT = False
 N, M = Axis("n"), Axis("m")
 
 
@@ -177,7 +176,7 @@ class _Program:
         if form == "scatter":
             axis = pick(self.axes)
             key, value = self.indices(axis, shape[0]), self.operand((axis, *shape[1:]), 2)
-            is_at = self.chance(0.15) and AT
+            is_at = self.chance(0.15)
             return [f"np.add.at({target}, {key}, {value})" if is_at else f"{target}[{key}] {update} {value}"]
         if form == "mask":
             self.count += 1
@@ -236,6 +235,8 @@ class _Program:
     def made(self, shape):
         lengths = "".join(f"{self.length(axis)}, " for axis in shape)
         forms = [f"np.zeros(({lengths}), T)", f"np.ones(({lengths}), T)", f"np.full(({lengths}), {self.number(0)})"]
+        if len(shape) == 1:
+            forms.append(f"(np.arange({lengths}) % 5).astype(T)")
         if place := self.place(shape):
             forms += [f"{place}.copy()", f"{place}.copy()", f"np.zeros_like({place})", f"np.array({place})"]
         return self.pick(forms)

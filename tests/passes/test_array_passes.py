@@ -56,7 +56,7 @@ def ragged(i, y, x):
 
 
 def two_sums(i, y, x):
-    y[i, 0] = x[i].sum() * x[i].max()
+    y[i, 0] = x[i].sum() * (x[i] * x[0]).sum()
 
 
 @pytest.mark.needs_pass("array-fusion")
@@ -101,7 +101,7 @@ def explained(backend, body, dtype=np.float32):
 
 @pytest.mark.needs_pass("array-vectors")
 def test_a_processor_runs_along_a_long_row():
-    assert "runs along the array" in explained(AVX2, softmax)
+    assert "lanes along their arrays" in explained(AVX2, softmax)
 
 
 @pytest.mark.parametrize("backend", [AVX2, offline.ptx(), offline.spirv()], ids=["llvm", "ptx", "spirv"])

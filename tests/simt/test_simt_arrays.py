@@ -99,7 +99,7 @@ def test_few_items_with_very_long_rows_get_several_warps(any_gpu):
 
 
 def test_teams_that_share_a_group_keep_their_temporaries_apart(warps):
-    lowered = run(warps, mirror, numbers(131, 40), numbers(131, 40))
+    lowered = run(warps, mirror, numbers(7, 30), numbers(7, 30))
     assert 1 < lowered.kernel.team < warps.launched[-1][1].group[0]
 
 

@@ -164,6 +164,17 @@ def test_arrays_that_a_loop_carries_and_swaps(device):
     as_numpy(device, body, numbers(4, LONG), numbers(4, LONG, seed=1))
 
 
+def test_a_loop_swaps_a_view_with_a_new_array(device):
+    def body(i, y, x):
+        u, v = x[i], x[i] * 2
+        for _ in range(i):
+            u, v = v, u
+        u += 1
+        y[i] = u - 3 * v
+
+    as_numpy(device, body, numbers(3, LONG), numbers(3, LONG, seed=1))
+
+
 # Updates and effects
 
 
@@ -294,6 +305,7 @@ def test_a_length_from_the_data_that_does_not_fit(device, length):
     out = device.zeros(3, np.int32)
     with device.raises(MemoryError, r"counts = np.zeros\(lengths\[i\]"):
         launch(device, scratch, out, device.put([4, length, 4]))
+    device.expect(out, [6, 0, 5])
     as_numpy(device, scratch, np.zeros(3, np.int32), np.array([4, 500, 4]))
 
 

@@ -68,6 +68,10 @@ class Relocation:
         array, options = here[path], []
         for place in array.places:
             buffer = place.buffer
+            if self.merge.is_loop and number > 0 and (home := self._home_on_entry(buffer)):
+                # Only an earlier attempt has it there. Kept, it could pass from variable to variable for ever.
+                options.append(_Option(self._is_in(array, buffer), place._replace(buffer=home)))
+                continue
             birth = self.cx.births.get(buffer, 0)
             must = self.merge.is_loop and number > 0 and birth > self.merge.start
             may = path in self._varied and birth > self.merge.floor and users[buffer] == 1
@@ -78,6 +82,9 @@ class Relocation:
             else:
                 options.append(_Option(self._is_in(array, buffer), place))
         return array if tuple(place for _, place in options) == array.places else self._choose(array, options)
+
+    def _home_on_entry(self, buffer: ir.Buffer) -> ir.Buffer | None:
+        return next((move.home for move in self._moves[0] if move.source is buffer), None)
 
     def _is_new(self, path: "Path") -> bool:
         """Whether each path has made its own array."""
