@@ -50,8 +50,12 @@ def open_backend(name):
     `cpu@shared` uses every thread, and `cpu@rival` a form that waits to be timed, as if caches were tiny.
     `simulated` is the same for a GPU's passes, and `simulated@serial` for those of a driver with no barriers.
     `simulated@eager` also takes the passes that only far larger launches and kernels would repay.
-    `simulated@plain` has no shuffles.
+    `simulated@plain` has no shuffles. After any of these, `+teams` shares every loop of a whole-array
+    operation that can be, and `+heap` does that with all temporaries in the heap.
     """
+    if name.endswith(("+teams", "+heap")):
+        plain, _, mode = name.rpartition("+")
+        return _teaming(open_backend.__wrapped__("cpu@" if plain == "cpu" else plain), mode)
     if name in _FORMS:
         return _without(_FORMS[name])
     if name == "cpu@shared":
@@ -64,7 +68,8 @@ def open_backend(name):
         from kernelcompiler.passes import simd
 
         backend = type(ka.backend("cpu"))()
-        backend._use(simd.Machine.with_features(name.removeprefix("cpu@").split("+")))
+        if features := name.removeprefix("cpu@"):
+            backend._use(simd.Machine.with_features(features.split("+")))
         return backend
     if name == "passes":
         from kernelabstractions_debug import with_passes
@@ -197,6 +202,29 @@ def _eager(backend):
             return build(kernel, facts)
 
     backend.build_stored, backend.stored_key = build_eagerly, lambda: (*key(), "eager")
+    return backend
+
+
+def _teaming(backend, mode):
+    from kernelcompiler.passes.arrays import planning
+    from kernelcompiler.passes.simd import teams as lanes
+    from kernelcompiler.passes.simt import teams as threads
+
+    build, key, planner = backend.build_stored, backend.stored_key, planning._Planner
+
+    def build_teams(kernel, facts):
+        with contextlib.ExitStack() as stack:
+            for module, changes in (
+                (planning, {"_SHORTEST": 2, "_SMALL": 0, "_FOLD": 0}),
+                (planning, {"_Planner": lambda kernel, facts, width, _: planner(kernel, facts, width, 0)}),
+                (lanes, {"_LEAST_GAIN": 0, **({"_FIXED_BYTES": 0} if mode == "heap" else {})}),
+                (threads, {"_LEAST_GAIN": 0, "_LEAST_GAIN_OF_FEW": 0}),
+                (threads, {"_LOCAL_BYTES": 1 if mode == "heap" else threads._LOCAL_BYTES}),
+            ):
+                stack.enter_context(mock.patch.multiple(module, **changes))
+            return build(kernel, facts)
+
+    backend.build_stored, backend.stored_key = build_teams, lambda: (*key(), mode)
     return backend
 
 

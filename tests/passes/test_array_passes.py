@@ -7,7 +7,7 @@ import kernelabstractions as ka
 from kernelabstractions_debug import with_passes
 from kernelcompiler import Target, ir, offline
 
-AVX2 = offline.llvm({"sse2", "avx2", "fma"})
+AVX2 = {"sse2", "avx2", "fma"}
 X = np.random.default_rng(0).integers(0, 90, (3, 100))
 
 
@@ -56,7 +56,7 @@ def ragged(i, y, x):
 
 
 def two_sums(i, y, x):
-    y[i, 0] = x[i].sum() * (x[i] * x[0]).sum()
+    y[i, 0] = x[i].sum() * (x[i] * x[i]).sum()
 
 
 @pytest.mark.needs_pass("array-fusion")
@@ -101,10 +101,10 @@ def explained(backend, body, dtype=np.float32):
 
 @pytest.mark.needs_pass("array-vectors")
 def test_a_processor_runs_along_a_long_row():
-    assert "lanes along their arrays" in explained(AVX2, softmax)
+    assert "lanes along their arrays" in explained(offline.llvm(AVX2), softmax)
 
 
-@pytest.mark.parametrize("backend", [AVX2, offline.ptx(), offline.spirv()], ids=["llvm", "ptx", "spirv"])
+@pytest.mark.parametrize("backend", [offline.llvm(AVX2), offline.ptx(), offline.spirv()], ids=["llvm", "ptx", "spirv"])
 def test_explain_tells_of_a_temporary_in_the_pool(backend):
     assert "in the backend's pool" in explained(backend, ragged, np.int64)
     assert "pool" not in explained(backend, chain)

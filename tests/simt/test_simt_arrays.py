@@ -92,6 +92,15 @@ def test_a_row_is_loaded_once_for_all_its_passes(warps):
     assert count(lowered, ir.LoadVector) == count(lowered, ir.StoreVector) > 0
 
 
+def test_a_shorter_loop_leaves_the_rest_of_a_row_in_registers_alone(warps):
+    def body(i, y, x):
+        row = x[i] * 2
+        row[:52] = x[i, 4:56]
+        y[i] = row
+
+    run(warps, body, numbers(2, 128), numbers(2, 128))
+
+
 def test_few_items_with_very_long_rows_get_several_warps(any_gpu):
     for body in (centre, mirror):
         lowered = run(any_gpu, body, numbers(1, 1100), numbers(1, 1100))
@@ -99,7 +108,7 @@ def test_few_items_with_very_long_rows_get_several_warps(any_gpu):
 
 
 def test_teams_that_share_a_group_keep_their_temporaries_apart(warps):
-    lowered = run(warps, mirror, numbers(7, 30), numbers(7, 30))
+    lowered = run(warps, mirror, numbers(131, 70), numbers(131, 70))
     assert 1 < lowered.kernel.team < warps.launched[-1][1].group[0]
 
 

@@ -102,13 +102,15 @@ def test_a_sparse_product(device):
 
 
 def short_pieces(i, y, x, starts):
-    piece = x[starts[i] : starts[i] + 3] * 2 + 1
+    start = starts[i]
+    piece = x[start : start + 3] * 2 + 1
     y[i, : len(piece)] = piece
     y[i, -1] = piece.sum() + piece.size
 
 
 def long_pieces(i, y, x, starts):
-    piece = x[starts[i] : starts[i] + 100] * 2 + 1
+    start = starts[i]
+    piece = x[start : start + 100] * 2 + 1
     y[i, : len(piece)] = piece
     y[i, -1] = piece.sum() + piece.size
 
@@ -121,10 +123,12 @@ def test_slices_that_are_cut_short(device, body):
 
 def test_bounds_that_wrap_round_do_not_overrun_a_small_array(device):
     def narrowed(i, y, x, starts):
-        y[i] = (x[np.uint8(starts[i]) : starts[i] + 3] * 2).sum()
+        start = starts[i]
+        y[i] = (x[np.uint8(start) : start + 3] * 2).sum()
 
     def overflowing(i, y, x, starts):
-        y[i] = (x[starts[i] : starts[i] + 3] * 2).sum()
+        start = starts[i]
+        y[i] = (x[start : start + 3] * 2).sum()
 
     x = numbers(400)
     as_numpy(device, narrowed, numbers(2), x, np.array([5, 260]))
