@@ -95,7 +95,7 @@ def test_a_row_is_loaded_once_for_all_its_passes(warps):
 def test_a_shorter_loop_leaves_the_rest_of_a_row_in_registers_alone(warps):
     def body(i, y, x):
         row = x[i] * 2
-        row[:52] = x[i, 4:56]
+        row[:70] = 1
         y[i] = row
 
     run(warps, body, numbers(2, 128), numbers(2, 128))

@@ -54,6 +54,7 @@ class RoundSpreader(Spreader):
         self.registers = {
             buffer: dataclasses.replace(buffer, length=per_thread) for buffer in self._kept_by_trips(kernel)
         }
+        self._allocations = [node for node in ir.walk(kernel.body) if isinstance(node, ir.Allocate)]
         self._is_backward = True
         """Every second long loop starts from the end, which the last has left in the caches."""
         self._loaded: dict[tuple[object, ...], list[ir.Value]] = {}
@@ -169,7 +170,7 @@ class RoundSpreader(Spreader):
         for node in loop.body:
             for each in rounds:
                 if isinstance(node, ir.Load | ir.Store) and node.buffer in self.registers:
-                    self._in_registers(node, each)
+                    self._in_registers(loop, node, each)
                 elif isinstance(node, ir.Load):
                     self._load(loop, node, each)
                 elif isinstance(node, ir.Assign) and node in loop.steps:
@@ -185,11 +186,17 @@ class RoundSpreader(Spreader):
                 else:
                     self._act(loop, node, each)
 
-    def _in_registers(self, node: ir.Load | ir.Store, round: Round) -> None:
+    def _in_registers(self, loop: SharedLoop, node: ir.Load | ir.Store, round: Round) -> None:
         assert round.number is not None
+        builder, count = self.builder, self.offsets[loop.node.args[1]]
+        starts = (each for each in self._allocations if each.buffer is node.buffer)
+        is_partial = isinstance(node, ir.Store) and any(self.offsets[n.args[0]] != count for n in starts)
         for position, trip in enumerate(round.trips, round.number * self.adjacent):
             args = ir.const(ir.I64, position), *trip.values(node.args[1:])
-            trip.mapped[node] = copy = self.builder.emit(ir.clone(node, args))
+            if is_partial:  # The elements past the loop's end must stay.
+                old = builder.emit(ir.Load(self.registers[node.buffer], args[0], node.type))
+                args = args[0], builder.select(round.is_live, args[1], old)
+            trip.mapped[node] = copy = builder.emit(ir.clone(node, args))
             copy.buffer = self.registers[node.buffer]
 
     def _is_vector(self, loop: SharedLoop, node: ir.Node) -> bool:
