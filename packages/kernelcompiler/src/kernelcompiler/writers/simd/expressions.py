@@ -149,7 +149,8 @@ class Expressions:
             offset = self._private_offset(buffer, offset)
         pointer = self._pointer(buffer)
         ahead = self._ahead(node) if self.prefetches and buffer.space is ir.Space.GLOBAL else 0
-        alignment, is_local = type.size if buffer.aligned else 1, buffer.space is ir.Space.LOCAL
+        alignment = type.size if buffer.aligned else 1
+        is_local = buffer.space is ir.Space.LOCAL and not buffer.is_unsized  # The heap may be anywhere.
         return VectorAccess(pointer, buffer.element.size, type, alignment, offset, ahead, is_local)
 
     def _ahead(self, node: ir.Node) -> int:
