@@ -11,7 +11,35 @@ TYPES = (
     *("float32", "float32", "float32", "float64", "float16", "complex64"),
 )
 LAYOUTS = ("dense", "dense", "dense", "plain", "strided", "reversed", "transposed")
-_LENGTHS = (0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 9, 12, 16, 17, 31, 32, 33, 48, 63, 64, 65, 66, 96, 127, 128, 130, 260)
+_LENGTHS = (
+    0,
+    1,
+    1,
+    2,
+    3,
+    3,
+    4,
+    5,
+    7,
+    8,
+    9,
+    12,
+    16,
+    17,
+    31,
+    32,
+    33,
+    48,
+    63,
+    64,
+    65,
+    66,
+    96,
+    127,
+    128,
+    130,
+    260,
+)
 _CUTS = (
     *(("1:", ":-1"), ("2:", "1:-1", ":-2"), ("::2",), ("1::3",), ("::-2",), ("-5:",), (":3",), (":70",)),
     *(("lo:hi",), ("lo:hi",), ("lo:",), (":hi",), ("hi:lo:-1",), ("lo:hi:2",), ("lo : lo + 3",), ("::step",)),
@@ -22,7 +50,11 @@ _CUTS = (
 _ROAMING = (
     *("{0}, {1} = {1}, {0}", "{0} = {1}", "{0} = {1}.copy()", "{0} = {0}[1:]", "{0} = {0}[::-2] + T(1)"),
     *("{0} = {0} + {0}[::-1]", "{0} += T(1)", "{0}[:1] = {1}.sum(dtype=T)", "{0} = {1}[{1} != 0]"),
-    *("{0} = np.ones(len({1}) + 30, T)", "{0}, {1} = {1} + T(1), {0} + {0}", "{0} = first({0}, {1} + {1}, i % 3)"),
+    *(
+        "{0} = np.ones(len({1}) + 30, T)",
+        "{0}, {1} = {1} + T(1), {0} + {0}",
+        "{0} = first({0}, {1} + {1}, i % 3)",
+    ),
 )
 _HELPERS = """\
 def first(u, v, test):
@@ -77,13 +109,26 @@ class _Program:
 
     def text(self):
         lines = self.block(self.pick((1, 1, 2, 2, 3)), 2) if self.chance(0.75) else self.roaming()
+        lines += ["ka.barrier()"] * self.chance(0.15)  # Then no team runs it, and temporaries must last.
         for name, shape in self.variables.items():
             lines.append(f"{self.place(shape, own=True) or 'c[i, :1]'} += {self.summed(name, shape)}")
         body = "\n".join(lines)
-        starts = {"n": "a.shape[1]", "m": "c.shape[1]", "lo": "p[i, 0]", "hi": "p[i, 1]", "step": "p[i, 3] * 2 - 3"}
+        starts = {
+            "n": "a.shape[1]",
+            "m": "c.shape[1]",
+            "lo": "p[i, 0]",
+            "hi": "p[i, 1]",
+            "step": "p[i, 3] * 2 - 3",
+        }
         words = set("".join(ch if ch.isalnum() else " " for ch in body).split())
-        lines = ["i = ka.index()", *(f"{key} = {value}" for key, value in starts.items() if key in words), *lines]
-        helpers = "".join(f"{each}\n\n" for each in _HELPERS.split("\n\n") if each[4:].partition("(")[0] in words)
+        lines = [
+            "i = ka.index()",
+            *(f"{key} = {value}" for key, value in starts.items() if key in words),
+            *lines,
+        ]
+        helpers = "".join(
+            f"{each}\n\n" for each in _HELPERS.split("\n\n") if each[4:].partition("(")[0] in words
+        )
         names = [name for name in "a b c M x W g k p s".split() if name in words or name in "acp"]
         source = "\n    ".join([f"def kernel({', '.join(names)}):", *lines])
         return f"{helpers}{source}\n\nTYPE = {self.type!r}\nLAUNCHES = {self.launches()}\n"
@@ -128,7 +173,9 @@ class _Program:
 
         def statement(depth):
             if depth and self.chance(0.5):
-                head = self.pick(("if i % 2:", "if p[i, 3]:", "for j in range(i):", "for j in range(p[i, 2]):"))
+                head = self.pick(
+                    ("if i % 2:", "if p[i, 3]:", "for j in range(i):", "for j in range(p[i, 2]):")
+                )
                 others = self.pick(([], [], ["else:"] if "if" in head else ["    if j: break"]))
                 lines = [head, *(f"    {line}" for line in block(depth - 1)), *others]
                 return lines + [f"    {line}" for line in (block(depth - 1) if others == ["else:"] else ())]
@@ -137,7 +184,9 @@ class _Program:
             return [form.format(mine, other, self.array(self.shape()[:1], 1))]
 
         starts = [f"{name} = {self.array(self.shape()[:1], 1)}" for name in "uw"]
-        ends = [f"g[i, {at} : {at} + len({name}[:99])] = {name}[:99]" for name, at in (("u", 100), ("w", 200))]
+        ends = [
+            f"g[i, {at} : {at} + len({name}[:99])] = {name}[:99]" for name, at in (("u", 100), ("w", 200))
+        ]
         return [*starts, *block(2), *block(1), *ends, "g[i, 99] = u.sum(dtype=T)"]
 
     def nested(self, depth):
@@ -234,7 +283,11 @@ class _Program:
 
     def made(self, shape):
         lengths = "".join(f"{self.length(axis)}, " for axis in shape)
-        forms = [f"np.zeros(({lengths}), T)", f"np.ones(({lengths}), T)", f"np.full(({lengths}), {self.number(0)})"]
+        forms = [
+            f"np.zeros(({lengths}), T)",
+            f"np.ones(({lengths}), T)",
+            f"np.full(({lengths}), {self.number(0)})",
+        ]
         if len(shape) == 1:
             forms.append(f"(np.arange({lengths}) % 5).astype(T)")
         if place := self.place(shape):
@@ -260,7 +313,9 @@ class _Program:
         if form < 0.15:
             return self.number(depth - 1)
         if form < 0.2:
-            return self.pick(("x[i, :1]", "g[i, 2:3]", "g[i, p[i, 2] : p[i, 2] + 1]", "g[i, : 1 + p[i, 3] // 9]"))
+            return self.pick(
+                ("x[i, :1]", "g[i, 2:3]", "g[i, p[i, 2] : p[i, 2] + 1]", "g[i, : 1 + p[i, 3] // 9]")
+            )
         if form < 0.6 and len(shape) == 2:
             return self.pick((self.read(shape[1:], depth), f"{self.read(shape[:1], depth)}[:, None]"))
         return self.read(shape, depth)
@@ -268,9 +323,13 @@ class _Program:
     def computed(self, shape, depth):
         """A new array."""
         pick, depth = self.pick, depth - 1
-        form = pick(("binary",) * 6 + ("unary", "where", "gather", "cut", "axes", "axes", "helper", "reshape"))
+        form = pick(
+            ("binary",) * 6 + ("unary", "where", "gather", "cut", "axes", "axes", "helper", "reshape")
+        )
         if form == "unary":
-            forms = ["(~{})"] if self.is_bool else ["(-{})", "np.square({})", "np.conj({})", "abs({}).astype(T)"]
+            forms = (
+                ["(~{})"] if self.is_bool else ["(-{})", "np.square({})", "np.conj({})", "abs({}).astype(T)"]
+            )
             forms += ["{}.copy()", "np.clip({}, 1, 2).astype(T)" if self.is_real else "{}.imag.astype(T)"]
             return pick(forms).format(self.read(shape, depth))
         if form == "where":
@@ -283,7 +342,12 @@ class _Program:
             return self.cut(self.computed(tuple(axis.whole for axis in shape), depth + 1), shape)
         if form == "helper":
             u, v = self.computed(shape, depth), self.computed(shape, depth)
-            forms = f"first({u}, {v}, i % 2)", f"bump({u}, {v})", f"powers({u}, i)", f"({u} if p[i, 3] else {v})"
+            forms = (
+                f"first({u}, {v}, i % 2)",
+                f"bump({u}, {v})",
+                f"powers({u}, i)",
+                f"({u} if p[i, 3] else {v})",
+            )
             return pick(forms)
         if form == "reshape" and len(shape) == 2:
             lengths = ", ".join(map(self.length, shape))

@@ -13,6 +13,7 @@ import numpy as np
 from fuzz_compare import Finding, _kind_of, open_backend
 
 import kernelabstractions as ka
+from kernelabstractions_debug import UnwrittenReadError
 
 _ERRORS = IndexError, ValueError
 _WIDER = {"f": np.float64, "c": np.complex128}
@@ -39,14 +40,23 @@ def compare(text, backends):
 
 def _is_exact(narrow, wide):
     most = 2.0 ** min(np.finfo(narrow["a"].dtype).nmant, 40)
-    return all(np.array_equal(narrow[key], value) and not (abs(value) > most).any() for key, value in wide.items())
+    return all(
+        np.array_equal(narrow[key], value) and not (abs(value) > most).any() for key, value in wide.items()
+    )
 
 
 def _parents(dtype, launch):
     """Each holds an argument, and guard cells."""
     items, n, m = launch["items"], launch["n"], launch["m"]
     numbers, parents = np.random.default_rng(launch["seed"]), {}
-    shapes = {"a": (items, n), "b": (items, n), "c": (items, m), "M": (items, m, n), "x": (items, n), "W": (m, n)}
+    shapes = {
+        "a": (items, n),
+        "b": (items, n),
+        "c": (items, m),
+        "M": (items, m, n),
+        "x": (items, n),
+        "W": (m, n),
+    }
     for name, shape in shapes.items():
         shape = (*shape[:-1], _room(shape[-1], launch))
         parts = numbers.integers(-2, 3, (2, *shape))
@@ -84,7 +94,11 @@ def _arguments(parents, launch):
 def _in_numpy(source, dtype, launch):
     """The errors of the items that fail, by their index, and the parents afterwards."""
     parents, errors, item = _parents(dtype, launch), {}, 0
-    names = {"np": np, "T": np.dtype(dtype).type, "ka": types.SimpleNamespace(index=lambda: item)}
+    names = {
+        "np": np,
+        "T": np.dtype(dtype).type,
+        "ka": types.SimpleNamespace(index=lambda: item, barrier=lambda: None),
+    }
     exec(source, names)
     arguments = _arguments(parents, launch)
     for item in range(launch["items"]):
@@ -96,6 +110,13 @@ def _in_numpy(source, dtype, launch):
     return errors, parents
 
 
+def _is_harmless(error, dtype):
+    """A narrow atomic takes its whole word, and a small array is moved with its unwritten elements."""
+    if isinstance(error, ka.RaceError):
+        return dtype.itemsize < 4 and "atomically" in str(error)
+    return isinstance(error, UnwrittenReadError) and "File" not in str(error)
+
+
 def _difference(backend, kernel, names, dtype, launch, errors, expected):
     parents = {name: ka.asarray(backend, parent) for name, parent in _parents(dtype, launch).items()}
     arguments, raised = _arguments(parents, launch), None
@@ -104,7 +125,8 @@ def _difference(backend, kernel, names, dtype, launch, errors, expected):
             kernel(backend)(*(arguments[name] for name in names), ndrange=launch["items"])
         ka.synchronize(backend)
     except Exception as error:
-        if isinstance(error, ka.CompileError) and "broadcast" in str(error) and errors:
+        is_refusal = isinstance(error, ka.CompileError) and "broadcast" in str(error)
+        if (is_refusal and errors) or (backend.name == "simulated" and _is_harmless(error, dtype)):
             return None
         if not (type(error) in _ERRORS and "work-item" in str(error)):
             return _kind_of(error), "".join(traceback.format_exception(error, limit=-6))

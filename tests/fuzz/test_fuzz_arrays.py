@@ -22,7 +22,8 @@ def program(seed):
     return next(text for text in texts if text.index("TYPE") - text.index("def kernel") <= _LONGEST)
 
 
-COUNTS = {"debug": 6, "passes": 8, "cpu": 8, "cpu@avx2": 2, "simulated": 4, "simulated@plain": 2}
+COUNTS = {"debug": 5, "passes": 7, "cpu": 5, "cpu+teams": 3, "cpu@avx2+heap": 2}
+COUNTS |= {"simulated": 1, "simulated+teams": 4, "simulated@plain+heap": 2}
 SHARES = [name for name, count in COUNTS.items() for _ in range(count)]
 
 
@@ -58,6 +59,11 @@ def test_the_text_form_loses_nothing_of_them(backend):
     with fuzz_text.through_text() as stages:
         assert fuzz_arrays.compare(SHIFTS, [backend]) is None
     assert stages
+
+
+def test_a_masked_store_of_narrow_elements_reaches_the_heap():
+    text = SHIFTS.replace("p[i, 2] + 1", "p[i, 2] + 50").replace("u[0] = 2", "u[::3] = 2")
+    assert fuzz_arrays.compare(text.replace("float32", "int16"), ["cpu@avx2+heap", "cpu+heap"]) is None
 
 
 def test_a_fusion_that_ignores_overlap_is_caught(monkeypatch):

@@ -104,7 +104,9 @@ def test_a_processor_runs_along_a_long_row():
     assert "lanes along their arrays" in explained(offline.llvm(AVX2), softmax)
 
 
-@pytest.mark.parametrize("backend", [offline.llvm(AVX2), offline.ptx(), offline.spirv()], ids=["llvm", "ptx", "spirv"])
+@pytest.mark.parametrize(
+    "backend", [offline.llvm(AVX2), offline.ptx(), offline.spirv()], ids=["llvm", "ptx", "spirv"]
+)
 def test_explain_tells_of_a_temporary_in_the_pool(backend):
     assert "in the backend's pool" in explained(backend, ragged, np.int64)
     assert "pool" not in explained(backend, chain)

@@ -162,6 +162,8 @@ def test_a_full_heap_fails_only_the_item_that_asks_too_much(make_gpu):
 
 def test_a_device_with_no_barriers_or_sub_groups(make_gpu):
     backend = make_gpu(gpu=False, runs_barriers=False)
-    backend.capabilities = dataclasses.replace(backend.capabilities, sub_group_size=None, ordered_sub_groups=False)
+    backend.capabilities = dataclasses.replace(
+        backend.capabilities, sub_group_size=None, ordered_sub_groups=False
+    )
     assert run(backend, mirror, numbers(3, 100), numbers(3, 100)).kernel.team == 1
     run(backend, ragged, np.zeros(5, np.int32), np.arange(5) * 40 + 1)
