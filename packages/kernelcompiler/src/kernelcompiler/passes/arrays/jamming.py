@@ -3,6 +3,7 @@
 import dataclasses
 
 from ... import ir
+from ...analysis.liveness import Liveness
 from ...signature import Facts, exact, fixed
 from ..simplify import simplify
 from .accumulators import find_steps
@@ -15,6 +16,8 @@ _MAX_SIZE = 36
 def jam_rows(kernel: ir.Kernel, facts: Facts, shared: set[ir.Each]) -> ir.Kernel:
     """`shared` are the loops that a team would share."""
     outer = {node for node in ir.walk(kernel.body) if isinstance(node, ir.Each) and _folds_rows(node, shared)}
+    liveness = Liveness(kernel.body) if outer else None
+    outer = {loop for loop in outer if liveness and _carries_only_sums(loop, liveness)}
     return simplify(fuse_siblings(_Unroller(outer).kernel(kernel), facts)) if outer else kernel
 
 
@@ -24,6 +27,16 @@ def _folds_rows(loop: ir.Each, shared: set[ir.Each]) -> bool:
         return False
     is_short = isinstance(loop.args[1], ir.Const) and loop.args[1].value < ROWS
     return not (is_short or ir.summarise(inner).written) and bool(find_steps(inner[0]))  # type: ignore[arg-type]
+
+
+def _carries_only_sums(loop: ir.Each, liveness: Liveness) -> bool:
+    """A small result is in variables by now, and a trip's own small arrays may be in memory."""
+    lasting = liveness.assigned[loop][0] & (liveness.entering[loop][0] | liveness.after[loop])
+    summary = ir.summarise([loop])
+    has_scratch = any(
+        b.space is ir.Space.PRIVATE and not b.is_temporary for b in summary.written & summary.read
+    )
+    return not has_scratch and set(liveness.variables(lasting)) <= {node.var for node in find_steps(loop)}
 
 
 class _Unroller(ir.Rewriter):
