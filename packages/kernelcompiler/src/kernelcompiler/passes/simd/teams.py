@@ -59,7 +59,8 @@ def vectorise_arrays(kernel: ir.Kernel, facts: Facts, schedule: Schedule) -> ir.
     if not plan.loops or plan.gain < min(_LEAST_GAIN, 0.75 * lanes):
         return kernel
     if (jammed := jam_rows(kernel, facts, {*plan.loops})) is not kernel:
-        plan = make_plan(kernel := jammed, facts, lanes, scattered)
+        if (better := make_plan(jammed, facts, lanes, scattered)).loops:
+            kernel, plan = jammed, better
     team, schedule.team_lanes = _Lanes(lanes * _parts(plan, lanes, schedule.machine)), lanes
     return regrouped(Spreader(kernel, team, plan.loops).kernel(kernel), team.size, team.size)
 

@@ -133,7 +133,8 @@ def form_teams(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     if plan.gain < (_LEAST_GAIN_OF_FEW if is_few else _LEAST_GAIN * width / _WIDTH):
         return kernel
     if (jammed := jam_rows(kernel, facts, {*plan.loops})) is not kernel:
-        plan = make_plan(kernel := jammed, facts, width, _SCATTERED)
+        if (better := make_plan(jammed, facts, width, _SCATTERED)).loops:
+            kernel, plan = jammed, better
     kernel, team = require_distinct(kernel, facts), _team(_size(kernel, state, plan, width, threads), state)
     spread = NormalisingSpreader(kernel, team, plan.loops, state, _PER_THREAD).kernel(kernel)
     return regrouped(spread, team.size, team.size)
