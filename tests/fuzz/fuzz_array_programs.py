@@ -99,7 +99,7 @@ class _Program:
         self.random, self.pick = stream, stream.choice
         self.type = self.pick(TYPES)
         self.is_real, self.is_bool = self.type != "complex64", self.type == "bool"
-        bases = [N, N, N, M, Axis(str(self.pick((3, 8, 20, 64, 65, 70))))]
+        bases = [N, N, M, M, Axis(str(self.pick((3, 5, 8, 20, 65, 70))))]
         cuts = [Axis(self.pick(bases).base, self.pick(_CUTS)) for _ in range(self.pick((0, 1, 1, 2)))]
         self.axes = [self.pick(bases), N, *cuts, *cuts]
         self.variables, self.count = {}, 0
@@ -157,7 +157,7 @@ class _Program:
         disjoint = self.chance(0.7)  # Without it, most updates are atomic.
         for seed, launch in enumerate(launches, self.random.randrange(1000)):
             launch |= {"seed": seed, "disjoint": disjoint}
-            launch["m"] = min(launch["m"], 800 // max(launch["n"], 1))
+            launch["m"] = min(launch["m"], 1100 // max(launch["n"], 1))
         return launches
 
     # Statements
@@ -362,7 +362,7 @@ class _Program:
 
     def contracted(self, shape, depth):
         """Over an axis, which is kept short unless the others are."""
-        inner = M if any(axis.base != "m" for axis in shape) else self.pick(self.axes)
+        inner = M if any(axis.base == "n" for axis in shape) else self.pick(self.axes)
         if self.chance(0.5):
             left, right = (*shape[:1], inner), (inner, *shape[1:])
             if len(shape) == 1 and self.chance(0.5):

@@ -156,6 +156,13 @@ def test_masks_and_reductions_along_axes(device):
     as_numpy(device, body, numbers(2, 70), numbers(2, 3, 70, seed=1))
 
 
+def test_a_small_result_of_long_rows(device):
+    def body(i, y, x):
+        y[i, 1:] = x[i].sum(axis=1)[1:] + x[i].min()
+
+    as_numpy(device, body, numbers(2, 5), numbers(2, 5, LONG, seed=1))
+
+
 def test_arrays_that_a_loop_carries_and_swaps(device):
     def body(i, y, x):
         u, v = x[i].copy(), np.zeros(x.shape[1], x.dtype)
