@@ -13,4 +13,6 @@ from ... import ir
 
 
 def has_arrays(kernel: ir.Kernel) -> bool:
-    return kernel.team > 1 or any(isinstance(node, ir.Each | ir.Allocate) for node in ir.walk(kernel.body))
+    return kernel.team > 1 or any(
+        isinstance(node, ir.Each | ir.Allocate | ir.Extreme) for node in ir.walk(kernel.body)
+    )
