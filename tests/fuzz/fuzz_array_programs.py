@@ -11,13 +11,50 @@ TYPES = (
     *("float32", "float32", "float32", "float64", "float16", "complex64"),
 )
 LAYOUTS = ("dense", "dense", "dense", "plain", "strided", "reversed", "transposed")
-_LENGTHS = (0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 9, 12, 16, 17, 31, 32, 33, 48, 63, 64, 65, 66, 96, 127, 128, 130, 260)
+_LENGTHS = (
+    0,
+    1,
+    1,
+    2,
+    3,
+    3,
+    4,
+    5,
+    7,
+    8,
+    9,
+    12,
+    16,
+    17,
+    31,
+    32,
+    33,
+    48,
+    63,
+    64,
+    65,
+    66,
+    96,
+    127,
+    128,
+    130,
+    260,
+)
 _CUTS = (
     *(("1:", ":-1"), ("2:", "1:-1", ":-2"), ("::2",), ("1::3",), ("::-2",), ("-5:",), (":3",), (":70",)),
     *(("lo:hi",), ("lo:hi",), ("lo:",), (":hi",), ("hi:lo:-1",), ("lo:hi:2",), ("lo : lo + 3",), ("::step",)),
     *(("lo : lo + 40",), ("3 * i : 3 * i + 3",), ("16 * i : 16 * (i + 1)",), (": i + 1",), ("i:",), ("-i:",)),
     *((":s",), ("s:",), ("i : i + s",), ("s : 2 * s",), ("-s:",), ("i - 2 : i + 2",), (": s - i",), (":1",)),
     *(("s * i : s * i + s",), ("i // 2 : -1 - i",), ("min(i, 2) : max(s, 3)",), ("-i - 3 : -i",)),
+)
+_ROAMING = (
+    *("{0}, {1} = {1}, {0}", "{0} = {1}", "{0} = {1}.copy()", "{0} = {0}[1:]", "{0} = {0}[::-2] + T(1)"),
+    *("{0} = {0} + {0}[::-1]", "{0} += T(1)", "{0}[:1] = {1}.sum(dtype=T)", "{0} = {1}[{1} != 0]"),
+    *(
+        "{0} = np.ones(len({1}) + 30, T)",
+        "{0}, {1} = {1} + T(1), {0} + {0}",
+        "{0} = first({0}, {1} + {1}, i % 3)",
+    ),
 )
 _HELPERS = """\
 def first(u, v, test):
@@ -62,7 +99,7 @@ class _Program:
         self.random, self.pick = stream, stream.choice
         self.type = self.pick(TYPES)
         self.is_real, self.is_bool = self.type != "complex64", self.type == "bool"
-        bases = [N, N, N, M, Axis(str(self.pick((3, 8, 20, 64, 65, 70))))]
+        bases = [N, N, M, M, Axis(str(self.pick((3, 5, 8, 20, 65, 70))))]
         cuts = [Axis(self.pick(bases).base, self.pick(_CUTS)) for _ in range(self.pick((0, 1, 1, 2)))]
         self.axes = [self.pick(bases), N, *cuts, *cuts]
         self.variables, self.count = {}, 0
@@ -71,14 +108,27 @@ class _Program:
         return self.random.random() < probability
 
     def text(self):
-        lines = self.block(self.pick((1, 2, 2, 3, 4)), 2)
+        lines = self.block(self.pick((1, 1, 2, 2, 3)), 2) if self.chance(0.75) else self.roaming()
+        lines += ["ka.barrier()"] * self.chance(0.15)  # Then no team runs it, and temporaries must last.
         for name, shape in self.variables.items():
             lines.append(f"{self.place(shape, own=True) or 'c[i, :1]'} += {self.summed(name, shape)}")
         body = "\n".join(lines)
-        starts = {"n": "a.shape[1]", "m": "c.shape[1]", "lo": "p[i, 0]", "hi": "p[i, 1]", "step": "p[i, 3] * 2 - 3"}
+        starts = {
+            "n": "a.shape[1]",
+            "m": "c.shape[1]",
+            "lo": "p[i, 0]",
+            "hi": "p[i, 1]",
+            "step": "p[i, 3] * 2 - 3",
+        }
         words = set("".join(ch if ch.isalnum() else " " for ch in body).split())
-        lines = ["i = ka.index()", *(f"{key} = {value}" for key, value in starts.items() if key in words), *lines]
-        helpers = "".join(f"{each}\n\n" for each in _HELPERS.split("\n\n") if each[4:].partition("(")[0] in words)
+        lines = [
+            "i = ka.index()",
+            *(f"{key} = {value}" for key, value in starts.items() if key in words),
+            *lines,
+        ]
+        helpers = "".join(
+            f"{each}\n\n" for each in _HELPERS.split("\n\n") if each[4:].partition("(")[0] in words
+        )
         names = [name for name in "a b c M x W g k p s".split() if name in words or name in "acp"]
         source = "\n    ".join([f"def kernel({', '.join(names)}):", *lines])
         return f"{helpers}{source}\n\nTYPE = {self.type!r}\nLAUNCHES = {self.launches()}\n"
@@ -104,15 +154,40 @@ class _Program:
         for _ in range(2):
             new = choices()
             launches.append(launches[-1] | {key: new[key] for key in self.random.sample(list(new), 3)})
+        disjoint = self.chance(0.7)  # Without it, most updates are atomic.
         for seed, launch in enumerate(launches, self.random.randrange(1000)):
-            launch["seed"] = seed
-            launch["m"] = min(launch["m"], 800 // max(launch["n"], 1))
+            launch |= {"seed": seed, "disjoint": disjoint}
+            launch["m"] = min(launch["m"], 1100 // max(launch["n"], 1))
         return launches
 
     # Statements
 
     def block(self, count, depth):
         return [line for _ in range(count) for line in self.statement(depth)]
+
+    def roaming(self):
+        """Two arrays, `u` and `w`, whose lengths change and which may be the same."""
+
+        def block(depth):
+            return [line for _ in range(self.pick((1, 2, 2))) for line in statement(depth)]
+
+        def statement(depth):
+            if depth and self.chance(0.5):
+                head = self.pick(
+                    ("if i % 2:", "if p[i, 3]:", "for j in range(i):", "for j in range(p[i, 2]):")
+                )
+                others = self.pick(([], [], ["else:"] if "if" in head else ["    if j: break"]))
+                lines = [head, *(f"    {line}" for line in block(depth - 1)), *others]
+                return lines + [f"    {line}" for line in (block(depth - 1) if others == ["else:"] else ())]
+            mine, other = self.random.sample("uw", 2)
+            form = self.pick((*_ROAMING, *["{0} = {2}"] * 5))
+            return [form.format(mine, other, self.array(self.shape()[:1], 1))]
+
+        starts = [f"{name} = {self.array(self.shape()[:1], 1)}" for name in "uw"]
+        ends = [
+            f"g[i, {at} : {at} + len({name}[:99])] = {name}[:99]" for name, at in (("u", 100), ("w", 200))
+        ]
+        return [*starts, *block(2), *block(1), *ends, "g[i, 99] = u.sum(dtype=T)"]
 
     def nested(self, depth):
         """What it defines is not used afterwards."""
@@ -127,7 +202,7 @@ class _Program:
 
     def statement(self, depth):
         pick, shape = self.pick, self.shape()
-        form = pick(("store",) * 4 + ("new",) * 4 + ("scatter", "mask", "element", "rebind", "rebind"))
+        form = pick(("store",) * 6 + ("new",) * 5 + ("scatter", "mask", "element", "rebind", "rebind"))
         form = pick((form, form, form, "if", "for")) if depth else form
         if self.variables and (form == "rebind" or self.chance(0.3)):
             name = pick(list(self.variables))
@@ -150,7 +225,7 @@ class _Program:
         if form == "scatter":
             axis = pick(self.axes)
             key, value = self.indices(axis, shape[0]), self.operand((axis, *shape[1:]), 2)
-            is_at = self.chance(0.0)
+            is_at = self.chance(0.15)
             return [f"np.add.at({target}, {key}, {value})" if is_at else f"{target}[{key}] {update} {value}"]
         if form == "mask":
             self.count += 1
@@ -208,7 +283,13 @@ class _Program:
 
     def made(self, shape):
         lengths = "".join(f"{self.length(axis)}, " for axis in shape)
-        forms = [f"np.zeros(({lengths}), T)", f"np.ones(({lengths}), T)", f"np.full(({lengths}), {self.number(0)})"]
+        forms = [
+            f"np.zeros(({lengths}), T)",
+            f"np.ones(({lengths}), T)",
+            f"np.full(({lengths}), {self.number(0)})",
+        ]
+        if len(shape) == 1:
+            forms.append(f"(np.arange({lengths}) % 5).astype(T)")
         if place := self.place(shape):
             forms += [f"{place}.copy()", f"{place}.copy()", f"np.zeros_like({place})", f"np.array({place})"]
         return self.pick(forms)
@@ -232,7 +313,9 @@ class _Program:
         if form < 0.15:
             return self.number(depth - 1)
         if form < 0.2:
-            return self.pick(("x[i, :1]", "g[i, 2:3]", "g[i, p[i, 2] : p[i, 2] + 1]", "g[i, : 1 + p[i, 3] // 9]"))
+            return self.pick(
+                ("x[i, :1]", "g[i, 2:3]", "g[i, p[i, 2] : p[i, 2] + 1]", "g[i, : 1 + p[i, 3] // 9]")
+            )
         if form < 0.6 and len(shape) == 2:
             return self.pick((self.read(shape[1:], depth), f"{self.read(shape[:1], depth)}[:, None]"))
         return self.read(shape, depth)
@@ -240,9 +323,13 @@ class _Program:
     def computed(self, shape, depth):
         """A new array."""
         pick, depth = self.pick, depth - 1
-        form = pick(("binary",) * 6 + ("unary", "where", "gather", "cut", "axes", "axes", "helper", "reshape"))
+        form = pick(
+            ("binary",) * 6 + ("unary", "where", "gather", "cut", "axes", "axes", "helper", "reshape")
+        )
         if form == "unary":
-            forms = ["(~{})"] if self.is_bool else ["(-{})", "np.square({})", "np.conj({})", "abs({}).astype(T)"]
+            forms = (
+                ["(~{})"] if self.is_bool else ["(-{})", "np.square({})", "np.conj({})", "abs({}).astype(T)"]
+            )
             forms += ["{}.copy()", "np.clip({}, 1, 2).astype(T)" if self.is_real else "{}.imag.astype(T)"]
             return pick(forms).format(self.read(shape, depth))
         if form == "where":
@@ -255,7 +342,12 @@ class _Program:
             return self.cut(self.computed(tuple(axis.whole for axis in shape), depth + 1), shape)
         if form == "helper":
             u, v = self.computed(shape, depth), self.computed(shape, depth)
-            forms = f"first({u}, {v}, i % 2)", f"bump({u}, {v})", f"powers({u}, i)", f"({u} if p[i, 3] else {v})"
+            forms = (
+                f"first({u}, {v}, i % 2)",
+                f"bump({u}, {v})",
+                f"powers({u}, i)",
+                f"({u} if p[i, 3] else {v})",
+            )
             return pick(forms)
         if form == "reshape" and len(shape) == 2:
             lengths = ", ".join(map(self.length, shape))
@@ -270,7 +362,7 @@ class _Program:
 
     def contracted(self, shape, depth):
         """Over an axis, which is kept short unless the others are."""
-        inner = M if any(axis.base != "m" for axis in shape) else self.pick(self.axes)
+        inner = M if any(axis.base == "n" for axis in shape) else self.pick(self.axes)
         if self.chance(0.5):
             left, right = (*shape[:1], inner), (inner, *shape[1:])
             if len(shape) == 1 and self.chance(0.5):

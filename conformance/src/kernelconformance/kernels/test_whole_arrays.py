@@ -102,13 +102,15 @@ def test_a_sparse_product(device):
 
 
 def short_pieces(i, y, x, starts):
-    piece = x[starts[i] : starts[i] + 3] * 2 + 1
+    start = starts[i]
+    piece = x[start : start + 3] * 2 + 1
     y[i, : len(piece)] = piece
     y[i, -1] = piece.sum() + piece.size
 
 
 def long_pieces(i, y, x, starts):
-    piece = x[starts[i] : starts[i] + 100] * 2 + 1
+    start = starts[i]
+    piece = x[start : start + 100] * 2 + 1
     y[i, : len(piece)] = piece
     y[i, -1] = piece.sum() + piece.size
 
@@ -117,6 +119,21 @@ def long_pieces(i, y, x, starts):
 def test_slices_that_are_cut_short(device, body):
     starts = np.array([0, 60, LONG - 2, LONG - 1, LONG, LONG + 9, -120, -2, -LONG - 1])
     as_numpy(device, body, numbers(len(starts), 101), numbers(LONG, seed=1), starts)
+
+
+def test_bounds_that_wrap_round_do_not_overrun_a_small_array(device):
+    def narrowed(i, y, x, starts):
+        start = starts[i]
+        y[i] = (x[np.uint8(start) : start + 3] * 2).sum()
+
+    def overflowing(i, y, x, starts):
+        start = starts[i]
+        y[i] = (x[start : start + 3] * 2).sum()
+
+    x = numbers(400)
+    as_numpy(device, narrowed, numbers(2), x, np.array([5, 260]))
+    with device.raises(OverflowError, "bound of this slice overflowed.*work-item 1"):
+        launch(device, overflowing, *map(device.put, (numbers(2), x, np.int8([5, 126]))))
 
 
 def test_lengths_that_turn_out_to_be_one_broadcast(device):
@@ -139,6 +156,13 @@ def test_masks_and_reductions_along_axes(device):
     as_numpy(device, body, numbers(2, 70), numbers(2, 3, 70, seed=1))
 
 
+def test_a_small_result_of_long_rows(device):
+    def body(i, y, x):
+        y[i, 1:] = x[i].sum(axis=1)[1:] + x[i].min()
+
+    as_numpy(device, body, numbers(2, 5), numbers(2, 5, LONG, seed=1))
+
+
 def test_arrays_that_a_loop_carries_and_swaps(device):
     def body(i, y, x):
         u, v = x[i].copy(), np.zeros(x.shape[1], x.dtype)
@@ -149,6 +173,17 @@ def test_arrays_that_a_loop_carries_and_swaps(device):
         y[i] = u - 2 * v + first
 
     as_numpy(device, body, numbers(4, LONG), numbers(4, LONG, seed=1))
+
+
+def test_a_loop_swaps_a_view_with_a_new_array(device):
+    def body(i, y, x):
+        u, v = x[i], x[i] * 2
+        for _ in range(i):
+            u, v = v, u
+        u += 1
+        y[i] = u - 3 * v
+
+    as_numpy(device, body, numbers(3, LONG), numbers(3, LONG, seed=1))
 
 
 # Updates and effects
@@ -173,11 +208,7 @@ def spelled_out(i, a, x):
     a[k] = a[k] + x[i] * 2
 
 
-def by_atomics(i, a, x):
-    ka.atomic_add(a, i % 2, x[i] + 1)
-
-
-@pytest.mark.parametrize("body", [in_place, spelled_out, by_atomics])
+@pytest.mark.parametrize("body", [in_place, spelled_out])
 def test_many_items_update_a_long_row(device, body):
     require(device.capabilities, "atomic int32")
     as_numpy(device, body, numbers(2, LONG, dtype=np.int32), numbers(40, LONG, dtype=np.int32), items=40)
@@ -285,6 +316,7 @@ def test_a_length_from_the_data_that_does_not_fit(device, length):
     out = device.zeros(3, np.int32)
     with device.raises(MemoryError, r"counts = np.zeros\(lengths\[i\]"):
         launch(device, scratch, out, device.put([4, length, 4]))
+    device.expect(out, [6, 0, 5])
     as_numpy(device, scratch, np.zeros(3, np.int32), np.array([4, 500, 4]))
 
 

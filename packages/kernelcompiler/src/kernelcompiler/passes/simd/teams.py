@@ -59,8 +59,9 @@ def vectorise_arrays(kernel: ir.Kernel, facts: Facts, schedule: Schedule) -> ir.
     if not plan.loops or plan.gain < min(_LEAST_GAIN, 0.75 * lanes):
         return kernel
     for jam in (jam_rows, jam_items):
-        if (jammed := jam(kernel, facts, {*plan.loops})) is not kernel:
-            plan = make_plan(kernel := jammed, facts, lanes, scattered)
+        jammed = jam(kernel, facts, {*plan.loops})
+        if jammed is not kernel and (better := make_plan(jammed, facts, lanes, scattered)).loops:
+            kernel, plan = jammed, better
     team, schedule.team_lanes = _Lanes(lanes * _parts(plan, lanes, schedule.machine)), lanes
     return regrouped(Spreader(kernel, team, plan.loops).kernel(kernel), team.size, team.size)
 

@@ -133,7 +133,8 @@ def form_teams(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     if plan.gain < (_LEAST_GAIN_OF_FEW if is_few else _LEAST_GAIN * width / _WIDTH):
         return kernel
     if (jammed := jam_rows(kernel, facts, {*plan.loops})) is not kernel:
-        plan = make_plan(kernel := jammed, facts, width, _SCATTERED)
+        if (better := make_plan(jammed, facts, width, _SCATTERED)).loops:
+            kernel, plan = jammed, better
     kernel, team = require_distinct(kernel, facts), _team(_size(kernel, state, plan, width, threads), state)
     spread = NormalisingSpreader(kernel, team, plan.loops, state, _PER_THREAD).kernel(kernel)
     return regrouped(spread, team.size, team.size)
@@ -231,7 +232,10 @@ class _Reserver(ir.Rewriter):
             "shr", builder.op("add", self.value(node.args[0]), per_unit - 1), per_unit.bit_length() - 1
         )
         room = builder.emit(ir.Load(HEAP_WORDS, ir.const(ir.I32, 1), ir.I64))
-        asked = builder.cast(builder.op("min", units, builder.op("add", room, 1)), self.type)
+        # One that asks for more than all of it takes none, or it would fail the others too.
+        asked = builder.cast(
+            builder.select(builder.op("le", units, room), units, ir.const(ir.I64, 0)), self.type
+        )
         first = builder.cast(
             builder.emit(ir.Atomic("add", HEAP_WORDS, ir.const(ir.I32, 0), [asked], self.type)), ir.I64
         )
