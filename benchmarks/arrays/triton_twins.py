@@ -1,4 +1,4 @@
-"""The same in Triton, one program to a row. The benchmark takes the best number of warps and size of block."""
+"""The same in Triton, one program to a row. The benchmark takes the best warps and size of block."""
 
 import functools
 

@@ -3,13 +3,16 @@
 It runs a function's syntax tree over `values`, which are constants, run-time numbers, or structures of them.
 Every call is inlined, and Python's and NumPy's semantics are spelled out here or in `library`.
 
-- Reading: `source`, `scopes`, `markers`
-- Syntax: `statements`, `expressions`, `names`, `calls`, `sequences`, `ranges`
+- Reading: `source`, `scopes`, `markers`, `namespaces`, `classes`
+- Syntax: `statements`, `expressions`, `names`, `calls`, `sequences`, `ranges`, `patterns`
 - Where paths meet: `control`, `merge`, `joins`, `choices`, `mixed`, `cases`, `literals`, `relocate`
-- Numbers: `kinds`, `convert`, `arithmetic`, `comparisons`, `ufuncs`, `single`, `powers`, `totals`, `ints`
-- Arrays: `arrays`, `indexing`, `copying`, `small`, `updates`
-- Any value: `operators`, `subscripts`, `attributes`, `structs`, `text`
+- Numbers: `kinds`, `convert`, `arithmetic`, `comparisons`, `ufuncs`, `single`, `powers`, `totals`, `ints`,
+  `times`
+- Arrays: `arrays`, `extents`, `indexing`, `slices`, `gathers`, `copying`, `updates`, `row_updates`
+- New arrays: `temporaries`, and `small` or `looped` for their elements
+- Any value: `operators`, `subscripts`, `attributes`, `structs`, `text`, `lists`, `dicts`, `leaves`
 - The host: `host`, `host_arrays`, `launch`, `static`
+- Decorated helpers: `wrappers`, `jitted`, `vectorized`, `guvectorized`, `numba_*`
 - What can be called: `functions`
 """
 

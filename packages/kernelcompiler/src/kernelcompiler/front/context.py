@@ -152,7 +152,7 @@ class Context:
         self.nominal_lengths: dict[ir.Value, Known] = {}
         """What some run-time lengths are, unless an array's end cuts them short: n for `a[i : i + n]`."""
         self.slices: dict[ir.Value, tuple[ir.Value | None, ...]] = {}
-        """For the length of a slice that may be cut short: its start, stop and step, and the axis's length."""
+        """By the length of a slice that may be cut short: its start, stop, step and its axis's length."""
         self.limits: dict[ir.Value, Bound] = {}
         """What the launch shows that some run-time lengths cannot exceed."""
         self.temporaries: dict[ir.Buffer, tuple[ir.Var, Bound | None]] = {}

@@ -1,4 +1,4 @@
-"""NumPy's advanced indexing, by arrays of integers and by masks. Reading copies, and writing goes in order."""
+"""NumPy's advanced indexing, by arrays of integers and masks. Reading copies, and writing goes in order."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Whole-array operations at any length. Each is a nest of `ir.Each` loops, which passes fuse and vectorise."""
+"""Whole-array operations at any length, as nests of `ir.Each` loops, which passes fuse and vectorise."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias

@@ -69,7 +69,7 @@ class Relocation:
         for place in array.places:
             buffer = place.buffer
             if self.merge.is_loop and number > 0 and (home := self._home_on_entry(buffer)):
-                # Only an earlier attempt has it there. Kept, it could pass from variable to variable for ever.
+                # Only an earlier attempt has it there. Kept, it could pass between variables for ever.
                 options.append(_Option(self._is_in(array, buffer), place._replace(buffer=home)))
                 continue
             birth = self.cx.births.get(buffer, 0)

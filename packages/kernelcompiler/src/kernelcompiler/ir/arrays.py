@@ -73,7 +73,7 @@ class Allocate(Node):
 
 
 class Extreme(Value):
-    """The "min" or "max" of two floats, the args. It is NaN if either is, and either zero if both are zeros."""
+    """The "min" or "max" of two floats, the args: NaN if either is, and either zero if both are zeros."""
 
     __slots__ = ("op",)
     effects = PURE
@@ -90,7 +90,7 @@ class Extreme(Value):
 class Reserve(Value):
     """Takes room in the heap, until the group ends. args: the number of elements.
 
-    It gives the offset of the first in `buffer`, which stands for the heap, or the least I64 if there is no room.
+    It gives the offset of the first in `buffer`, which stands for the heap. With no room, the least I64.
     """
 
     __slots__ = ("buffer",)

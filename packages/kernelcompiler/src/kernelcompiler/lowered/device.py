@@ -45,7 +45,7 @@ class Device:
     max_launch: int | None = None
     """Likewise, the threads of all axes together."""
     heap_bytes: int = 1 << 26
-    """What the temporaries of the items in flight should keep to. One item alone may have eight times that."""
+    """What the temporaries of the items in flight should keep to. One item may have eight times that."""
     atomics: frozenset[AtomicKind] = atomic_kinds(["cas"], (ir.U32, ir.U64))
     """What the writer has. The rest is built from these, which must include the default's "cas".
 

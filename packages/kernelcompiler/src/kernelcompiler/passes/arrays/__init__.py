@@ -6,7 +6,7 @@
 - `serial` makes plain loops of the others, with accurate sums. Both know `accumulators`.
 - `placement` finds memory for the temporaries that are left.
 
-The first two are shared passes. The rest runs first in `passes.simt` and `passes.simd`, each with its own `Team`.
+The first two are shared passes. The rest starts `passes.simt` and `passes.simd`, each with its own `Team`.
 """
 
 from ... import ir

@@ -1,4 +1,4 @@
-"""Unroll-and-jam of reductions along rows. Several rows share one loop, its other loads, and the last shuffles.
+"""Unroll-and-jam of reductions along rows. Several share one loop, its other loads, and the last shuffles.
 
 They are the rows of one item's matrix, or those of neighbouring items.
 """
@@ -33,7 +33,7 @@ def _folds_rows(loop: ir.Each, shared: set[ir.Each]) -> bool:
     if len(inner) != 1 or inner[0] not in shared or summary.size > _MAX_SIZE or summary.effects.stops:
         return False
     is_short = isinstance(loop.args[1], ir.Const) and loop.args[1].value < ROWS
-    return not (is_short or ir.summarise(inner).written) and bool(find_steps(inner[0]))  # type: ignore[arg-type]
+    return not (is_short or ir.summarise(inner).written) and bool(find_steps(inner[0]))
 
 
 def _carries_only_sums(loop: ir.Each, liveness: Liveness) -> bool:
@@ -69,9 +69,12 @@ class _Unroller(ir.Rewriter):
         _side_by_side(self.builder, loop.blocks[0], given, {node.var for node in find_steps(loop)})
 
 
-def _side_by_side(builder: ir.Builder, body: ir.Block, given: list[dict[Any, Any]], lasting: set[ir.Var]) -> None:
-    """Copies of `body`, whose like loops follow each other, for `fuse_siblings`. They share only `lasting`."""
-    copies, own = [ir.Rewriter(builder) for _ in given], [v for v in ir.summarise(body).assigned if v not in lasting]
+def _side_by_side(
+    builder: ir.Builder, body: ir.Block, given: list[dict[Any, Any]], lasting: set[ir.Var]
+) -> None:
+    """Copies of `body`, with like loops in a row, for `fuse_siblings`. They share only `lasting`."""
+    copies = [ir.Rewriter(builder) for _ in given]
+    own = [var for var in ir.summarise(body).assigned if var not in lasting]
     for copy, mapped in zip(copies, given):
         copy.mapped = mapped | {var: dataclasses.replace(var) for var in own}
     for _, part in itertools.groupby(body, key=lambda node: node if node.blocks else None):
@@ -84,7 +87,8 @@ def jam_items(kernel: ir.Kernel, facts: Facts, shared: set[ir.Each]) -> ir.Kerne
     """For short rows, where an item's time goes to waiting for each sum in turn."""
     summary, width = ir.summarise(kernel.body), kernel.extents[0]
     loops = [node for node in kernel.body if node.effects.repeats]
-    effects, is_short = summary.effects, all(getattr(loop.args[-1], "value", math.inf) <= _SHORT for loop in loops)
+    effects = summary.effects
+    is_short = all(getattr(loop.args[-1], "value", math.inf) <= _SHORT for loop in loops)
     if not (is_short and shared == {*loops} and any(map(find_steps, shared)) and isinstance(width, ir.Param)):
         return kernel
     if effects.stops or effects.reports or effects.synchronises or summary.size > _MAX_ITEM_SIZE:
@@ -94,7 +98,8 @@ def jam_items(kernel: ir.Kernel, facts: Facts, shared: set[ir.Each]) -> ir.Kerne
     builder, ids = ir.Builder(), {arg for node in ir.walk(kernel.body) for arg in node.args if _is_x(arg)}
     first = builder.op("mul", ir.Id(ir.IdKind.GLOBAL), ROWS)
     with builder.when(builder.op("le", builder.op("add", first, ROWS), width)) as branch:
-        _side_by_side(builder, kernel.body, [dict.fromkeys(ids, builder.op("add", first, k)) for k in range(ROWS)], set())
+        given = [dict.fromkeys(ids, builder.op("add", first, number)) for number in range(ROWS)]
+        _side_by_side(builder, kernel.body, given, set())
     with builder.inside(branch.blocks[1]):
         with builder.inside((rest := builder.emit(ir.Rolled(first, width, []))).blocks[0]):
             _side_by_side(builder, kernel.body, [dict.fromkeys(ids, rest)], set())

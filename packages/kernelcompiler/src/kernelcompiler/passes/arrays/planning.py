@@ -102,7 +102,7 @@ class _Planner:
                 yield from self._accesses(nested, weight * (self.trips(node) if node.effects.repeats else 1))
 
     def step(self, loop: ir.Each, access: ir.Access) -> int | None:
-        """What a trip adds to an offset, if that is little. An axis that may be broadcast counts as a plain one."""
+        """What a trip adds to an offset, if that is little. An axis that may broadcast counts as plain."""
         moving, step = self._moving(loop), 0
         for monomial, factor in self.offsets[access.args[0]].terms.items():
             values = [self.offsets.values[atom] for atom in monomial]

@@ -115,10 +115,13 @@ class SharedLoop:
         self.steps = find_steps(ir.Each(loop.args[1], body))
         folded = {node for step in self.steps.values() for node in step.nodes}
         self.ops = {node.var: step.op for node, step in self.steps.items()}
-        sums = {var: (op, *(step.term for node, step in self.steps.items() if node.var is var)) for var, op in self.ops.items()}
+        sums = {
+            var: (op, *(step.term for node, step in self.steps.items() if node.var is var))
+            for var, op in self.ops.items()
+        }
         firsts = {same: var for var, same in reversed(sums.items())}
         self.twins = {var: firsts[same] for var, same in sums.items()}
-        """For each accumulator, the first that takes the same terms. `x.mean()` and `x.var()` both add up `x`."""
+        """For each accumulator, the first with the same terms. `x.mean()` and `x.var()` both add up `x`."""
         folded.update(node for node in self.steps if self.twins[node.var] is not node.var)
         self.body = [node for node in body if node not in folded]
         self.partials = {var: dataclasses.replace(var) for var in dict.fromkeys(self.twins.values())}

@@ -47,9 +47,8 @@ class Body(Checks):
         for position, node in enumerate(block):
             if isinstance(node, ir.Across):
                 if not (position and _folds_alike(block[position - 1], node)):
-                    self.across(
-                        [*itertools.takewhile(functools.partial(_folds_alike, b=node), block[position:])]
-                    )
+                    alike = itertools.takewhile(functools.partial(_folds_alike, b=node), block[position:])
+                    self.across([each for each in alike if isinstance(each, ir.Across)])
                 continue
             if isinstance(node, ir.Atomic) and node.buffer in self.frame.privatised:
                 updates.append(node)

@@ -156,7 +156,8 @@ class Expressions:
     def _ahead(self, node: ir.Node) -> int:
         if self.frame.kernel.team > 1:
             import os
-            return int(os.environ['PD']) if node in self.frame.prefetched_in_loops else 0
+
+            return int(os.environ["PD"]) if node in self.frame.prefetched_in_loops else 0
         if node in self.flow.once:
             return _PREFETCH_BYTES
         return _PREFETCH_BYTES_IN_LOOPS if node in self.frame.prefetched_in_loops else 0

@@ -1,6 +1,7 @@
 """Combining all the lanes of a team, for an `ir.Across`."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -40,7 +41,7 @@ def _transposing(code: VectorCode, op: str, vectors: list[Operand]) -> list[Oper
     count, run = len(vectors), vectors[0].lanes
     while run > 1:
         run //= 2
-        pairs = [*zip(vectors[::2], vectors[1::2])] or [(vectors[0], None)]
+        pairs = [*itertools.zip_longest(vectors[::2], vectors[1::2])]
         starts = range(0, vectors[0].lanes * min(len(vectors), 2), 2 * run)
         low = [start + k for start in starts for k in range(run)]
         high = [lane + run for lane in low]
