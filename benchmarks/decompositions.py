@@ -229,7 +229,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default="cpu")
     parser.add_argument("--count", type=int, help="of matrices (default: 2^14 on the host, else 2^20)")
-    parser.add_argument("--publish", action="store_true", help="write the tables into docs/performance.md")
+    parser.add_argument("--publish", action="store_true", help="write the tables into docs/arrays.md")
     options = parser.parse_args()
     backend = ka.backend(options.backend)
     count = options.count or 1 << (14 if backend.capabilities.host_arrays else 20)
@@ -240,7 +240,7 @@ def main() -> None:
     text = "\n\n".join([caption, harness.table(header, rows), compile_times(options.backend)])
     print(text)
     if options.publish:
-        harness.publish(f"decompositions-{options.backend}", text)
+        harness.publish(f"decompositions-{options.backend}", text, harness.PAGE.with_name("arrays.md"))
 
 
 if __name__ == "__main__":
