@@ -4,6 +4,7 @@ Floats hold small integers, so that the order of a sum does not matter. A launch
 """
 
 import ast
+import contextlib
 import inspect
 import traceback
 import types
@@ -127,6 +128,8 @@ def _difference(backend, kernel, names, dtype, launch, errors, expected):
     except Exception as error:
         is_refusal = isinstance(error, ka.CompileError) and "broadcast" in str(error)
         if (is_refusal and errors) or (backend.name == "simulated" and _is_harmless(error, dtype)):
+            with contextlib.suppress(*_ERRORS):  # Or the next launch would raise what is pending.
+                ka.synchronize(backend)
             return None
         if not (type(error) in _ERRORS and "work-item" in str(error)):
             return _kind_of(error), "".join(traceback.format_exception(error, limit=-6))

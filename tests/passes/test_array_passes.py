@@ -82,6 +82,20 @@ def test_a_target_without_array_loops_gets_none_of_their_nodes(body):
     assert not count(prepared(body), ir.Each | ir.Allocate | ir.Extreme)
 
 
+def test_nor_the_extreme_of_a_loop_that_was_unrolled():
+    def body(i, y, x):
+        y[i, :32] = (x[:, :32] * 1.0).min(axis=0)
+
+    assert not count(prepared(body), ir.Extreme)
+
+
+def test_a_few_indices_of_short_rows_are_not_all_unrolled():
+    def body(i, y, x):
+        y[i, :96].reshape(3, 32)[x[i, :32] % 3] = x[0, :32, None]
+
+    assert count(prepared(body), ir.Store) < 200
+
+
 def test_such_a_target_has_only_its_private_memory_for_temporaries():
     x = X.copy()
     x[1, 0] = 1 << 20

@@ -6,7 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import ir
-from . import arrays, calls, control, convert, copying, extents, indexing, kinds, looped, operators, small
+from . import (
+    arrays,
+    calls,
+    control,
+    convert,
+    copying,
+    extents,
+    indexing,
+    kinds,
+    looped,
+    operators,
+    small,
+    temporaries,
+)
 from .context import Context
 from .values import NONE, Array, Constant, Indices, Number, PyValue, Span, Tuple, describe, is_none, kind_of
 
@@ -110,7 +123,9 @@ def _write(
         is_last = operators.truth(cx, looped.load(cx, counts, outer, block))
         control.branch(cx, is_last, lambda: small.visit(cx, picks.rest, element), lambda: None)
 
-    small.visit(cx, block, entry, in_order=picks.may_repeat)
+    # Unrolling both the entries and their rows would multiply the code.
+    visit = small.visit if temporaries.is_small(small.pinned(cx, shape)) else looped.each
+    visit(cx, block, entry, in_order=picks.may_repeat)
 
 
 def _write_where(cx: Context, array: Array, mask: Array, write: Callable[[Indices], None]) -> None:
