@@ -1,7 +1,7 @@
 """Random programs of whole-array expressions and statements, for fuzz_arrays.py to run.
 
-An item owns its rows of `a` and `b` (n long), `c` (m long) and `M` (m by n). It only reads the others. Shapes are
-tracked by name, so most programs are valid, whatever the lengths turn out to be.
+An item owns its rows of `a` and `b` (n long), `c` (m long), `M` (m by n) and the end of `g`.
+Shapes are tracked by name, so most programs are valid, whatever the lengths turn out to be.
 """
 
 from typing import NamedTuple
@@ -333,7 +333,8 @@ class _Program:
             forms += ["{}.copy()", "np.clip({}, 1, 2).astype(T)" if self.is_real else "{}.imag.astype(T)"]
             return pick(forms).format(self.read(shape, depth))
         if form == "where":
-            return f"np.where({self.mask(shape, depth)}, {self.operand(shape, depth)}, {self.operand(shape, depth)})"
+            choices = ", ".join(self.operand(shape, depth) for _ in range(2))
+            return f"np.where({self.mask(shape, depth)}, {choices})"
         if form == "gather":
             source, axis = pick(self.axes), self.random.randrange(len(shape))
             values = self.read((*shape[:axis], source, *shape[axis + 1 :]), depth)
@@ -399,7 +400,7 @@ class _Program:
         return f"({self.read(shape, depth)} {test} {self.operand(shape, depth - 1)})"
 
     def indices(self, axis, into):
-        """An array as long as `axis`. Some repeat, some are negative, and now and then one is out of range."""
+        """An array as long as `axis`. Some repeat, some are negative, and a few are out of range."""
         cut, length = self.pick(axis.cuts), f"max({self.length(into)}, 1)"
         some = self.pick((f"k[i, :{axis.base}][{cut}]", f"k[0, : {self.length(axis)}]"))
         forms = "{0} % {1}", "{0} % {1}", "{0} % {1} - {1}", "{0} % (2 * {1}) - {1}", "{0} // 2 % {1}"

@@ -1,6 +1,6 @@
 """Runs the programs of fuzz_array_programs.py on backends and in NumPy, and says where they disagree.
 
-Floats hold small integers, so that the order of a sum does not matter. A launch in which NumPy rounds is skipped.
+Floats hold small integers, so the order of a sum does not matter. A launch in which NumPy rounds is skipped.
 """
 
 import ast

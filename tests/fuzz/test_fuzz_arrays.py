@@ -50,8 +50,10 @@ def kernel(a, b, c, p):
     c[i] += u.sum()
 
 TYPE = 'float32'
-LAUNCHES = [dict]
-""".replace("dict", str(dict(items=3, n=96, m=2, s=0, layout="dense", overlap=0, seed=1, disjoint=False)))
+LAUNCHES = [
+    {'items': 3, 'n': 96, 'm': 2, 's': 0, 'layout': 'dense', 'overlap': 0, 'seed': 1, 'disjoint': False}
+]
+"""
 
 
 @pytest.mark.parametrize("backend", ["debug", "cpu", "simulated"])

@@ -1,4 +1,4 @@
-"""Whole-array operations of any length mean what they do in NumPy, however items are mapped to the hardware."""
+"""Whole-array operations of any length mean what they do in NumPy, however items are run."""
 
 import numpy as np
 import pytest

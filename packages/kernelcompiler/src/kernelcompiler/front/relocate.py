@@ -69,14 +69,15 @@ class Relocation:
         for place in array.places:
             buffer = place.buffer
             if self.merge.is_loop and number > 0 and (home := self._home_on_entry(buffer)):
-                # Only an earlier attempt has it there. Kept, it could pass from variable to variable for ever.
+                # Only an earlier attempt has it there. Kept, it could go round the variables for ever.
                 options.append(_Option(self._is_in(array, buffer), place._replace(buffer=home)))
                 continue
             birth = self.cx.births.get(buffer, 0)
             must = self.merge.is_loop and number > 0 and birth > self.merge.start
             may = path in self._varied and birth > self.merge.floor and users[buffer] == 1
             if not _is_small(buffer):  # Moving it takes a loop, so it must not happen on every trip.
-                may &= number == 0 if self.merge.is_loop else self._is_new(path)
+                are_new = self._are_new(path)  # Arrays that a loop only swaps need not move.
+                may &= number == 0 and any(are_new) if self.merge.is_loop else all(are_new)
             if must or (may and _is_as_made(array, place)):
                 options += self._move(number, path, here, place)
             else:
@@ -86,10 +87,10 @@ class Relocation:
     def _home_on_entry(self, buffer: ir.Buffer) -> ir.Buffer | None:
         return next((move.home for move in self._moves[0] if move.source is buffer), None)
 
-    def _is_new(self, path: "Path") -> bool:
-        """Whether each path has made its own array."""
+    def _are_new(self, path: "Path") -> list[bool]:
+        """For each buffer that it may be in, whether that was made inside the branch or loop."""
         buffers = (place.buffer for array in self._arrays[path] for place in array.places)
-        return all(self.cx.births.get(buffer, 0) > self.merge.start for buffer in buffers)
+        return [self.cx.births.get(buffer, 0) > self.merge.start for buffer in buffers]
 
     def _move(self, number: int, path: "Path", here: dict["Path", Array], place: Place) -> list[_Option]:
         buffer, options = place.buffer, []

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 from .axes import flat, steps
 from .primitives import tabulate
 
@@ -46,8 +48,7 @@ def linspace(
     if num < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
     natural = np.result_type(start, stop, 1.0)
-    # Python's floats can be folded, on a device without float64 too.
-    real = float if natural == np.float64 else natural.type
+    real = natural.type if natural in ki.get_capabilities().types else np.float32
     start, stop, gaps = real(start), real(stop), int(num) - 1 if endpoint else int(num)
     step = (stop - start) / max(gaps, 1)
     dtype = natural if dtype is None else np.dtype(dtype)
@@ -133,3 +134,17 @@ def meshgrid(*xi: Any, indexing: str = "xy") -> tuple[Any, ...]:
     axes = (1, 0, *range(2, len(xi))) if indexing == "xy" and len(xi) > 1 else tuple(range(len(xi)))
     shape = [len(vectors[axis]) for axis in axes]
     return tuple(tabulate(shape, lambda *at: x[at[axis]]) for x, axis in zip(vectors, axes))  # noqa: B023
+
+
+def _cosine_window(count: int, constant: float, first: float) -> Any:
+    count = max(int(count), 0)
+    window = constant + first * np.cos(math.pi * np.arange(1 - count, count, 2) / max(count - 1, 1))
+    return np.where(count == 1, 1.0, window)
+
+
+def hanning(M: int) -> Any:
+    return _cosine_window(M, 0.5, 0.5)
+
+
+def hamming(M: int) -> Any:
+    return _cosine_window(M, 0.54, 0.46)

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ...library.lists import RunTimeList
 from .. import (
     arrays,
+    calls,
     convert,
     copying,
     extents,
     indexing,
     kinds,
+    lists,
     looped,
     sequences,
     small,
@@ -24,6 +27,8 @@ from ..context import Context
 from ..values import (
     NONE,
     ONE,
+    SMALL,
+    TRUE,
     ZERO,
     Array,
     Constant,
@@ -56,7 +61,9 @@ def shape_from(cx: Context, shape: PyValue) -> list[ir.Value]:
         if not (bounds and extents.are_ordered(cx, (0, bounds.low))):
             message = "negative dimensions are not allowed: ", ("tuple", *lengths)
             cx.check(cx.op("le", 0, length), ValueError, *message)
-    return lengths
+    # No item gets past that with a negative one, but the code after it is compiled all the same.
+    known = [static.peek(cx, length) for length in lengths]
+    return [cx.op("max", n, 0) if k and k.const.value < 0 else n for n, k in zip(lengths, known)]
 
 
 def _filled(cx: Context, shape: Sequence[ir.Value], dtype: np.dtype[Any], value: PyValue) -> Array | Records:
@@ -147,7 +154,7 @@ implements(np.ones_like)(functools.partial(_uniform_like, ONE))
 
 
 def _array(cx: Context, object: PyValue, dtype: PyValue = NONE) -> Array | Records:
-    if isinstance(object, Records):
+    if isinstance(object := lists.numbers_of(object), Records):
         return _filled(cx, object.shape, object.dtype, object)
     chosen = small.kind_of_array(cx, object).dtype if is_none(dtype) else static.to_dtype(cx, dtype)
     if chosen.names:
@@ -176,11 +183,27 @@ def _array(cx: Context, object: PyValue, dtype: PyValue = NONE) -> Array | Recor
     return array
 
 
-@implements(np.array)
 def copy_of(cx: Context, object: PyValue, dtype: PyValue = NONE, *, order: PyValue = NONE) -> Array | Records:
     if is_fortran(cx, order):
         return _reversed(_array(cx, _reversed(as_array(cx, object, dtype))))
     return _array(cx, object, dtype)
+
+
+@implements(np.array)
+def _np_array(
+    cx: Context,
+    object: PyValue,
+    dtype: PyValue = NONE,
+    *,
+    copy: PyValue = TRUE,
+    order: PyValue = NONE,
+    ndmin: PyValue = ZERO,
+) -> PyValue:
+    if (copies := static.to_object(cx, copy, "copy")) is not None and not copies:
+        raise cx.error("np.array cannot promise not to copy in a kernel", "Use np.asarray.")
+    array = (copy_of if copies else as_array)(cx, object, dtype, order=order)
+    added = static.to_int(cx, ndmin, "ndmin") - len(array.shape)
+    return indexing.get(cx, array, Tuple((NONE,) * added)) if added > 0 else array
 
 
 @implements(np.asarray, np.asanyarray)
@@ -241,4 +264,7 @@ def _copyto(cx: Context, dst: PyValue, src: PyValue) -> PyValue:
 def _tolist(cx: Context, a: PyValue) -> PyValue:
     if kind_of(a):
         return convert.to_python(cx, a)
+    if isinstance(a, Array) and len(a.shape) == 1 and lists.is_long(cx, a, SMALL):
+        numbers = small.elementwise(cx, functools.partial(convert.to_python, cx), a)
+        return calls.call(cx, Constant(RunTimeList), [numbers, TRUE])
     return tuple_of((_tolist(cx, item) for item in sequences.items(cx, a)), list)
