@@ -112,6 +112,9 @@ def _write(
         if isinstance(value, Array):
             copying.require_fit(cx, value.shape, shape)
     counts = _last_of_each(cx, picks, block) if once and picks.may_repeat and block else Constant(True)
+    # Unrolling both many entries and their rows would multiply the code.
+    is_short = temporaries.is_small(small.pinned(cx, shape))
+    visit = small.visit if is_short or not temporaries.is_small(small.pinned(cx, block)) else looped.each
 
     def entry(outer: Indices) -> None:
         leading = picks.leading(cx, outer, block)
@@ -121,11 +124,9 @@ def _write(
             write(picks.view, [*leading, *inner], *(looped.load(cx, value, at, shape) for value in values))
 
         is_last = operators.truth(cx, looped.load(cx, counts, outer, block))
-        control.branch(cx, is_last, lambda: small.visit(cx, picks.rest, element), lambda: None)
+        control.branch(cx, is_last, lambda: visit(cx, picks.rest, element), lambda: None)
 
-    # Unrolling both the entries and their rows would multiply the code.
-    visit = small.visit if temporaries.is_small(small.pinned(cx, shape)) else looped.each
-    visit(cx, block, entry, in_order=picks.may_repeat)
+    small.visit(cx, block, entry, in_order=picks.may_repeat)
 
 
 def _write_where(cx: Context, array: Array, mask: Array, write: Callable[[Indices], None]) -> None:
