@@ -1,9 +1,10 @@
 """Runs the programs of fuzz_array_programs.py on backends and in NumPy, and says where they disagree.
 
-Floats hold small integers, so that the order of a sum does not matter. A launch in which NumPy rounds is skipped.
+Floats hold small integers, so the order of a sum does not matter. A launch in which NumPy rounds is skipped.
 """
 
 import ast
+import contextlib
 import inspect
 import traceback
 import types
@@ -127,6 +128,8 @@ def _difference(backend, kernel, names, dtype, launch, errors, expected):
     except Exception as error:
         is_refusal = isinstance(error, ka.CompileError) and "broadcast" in str(error)
         if (is_refusal and errors) or (backend.name == "simulated" and _is_harmless(error, dtype)):
+            with contextlib.suppress(*_ERRORS):  # Or the next launch would raise what is pending.
+                ka.synchronize(backend)
             return None
         if not (type(error) in _ERRORS and "work-item" in str(error)):
             return _kind_of(error), "".join(traceback.format_exception(error, limit=-6))

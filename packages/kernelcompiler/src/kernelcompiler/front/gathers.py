@@ -6,7 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import ir
-from . import arrays, calls, control, convert, copying, extents, indexing, kinds, looped, operators, small
+from . import (
+    arrays,
+    calls,
+    control,
+    convert,
+    copying,
+    extents,
+    indexing,
+    kinds,
+    looped,
+    operators,
+    small,
+    temporaries,
+)
 from .context import Context
 from .values import NONE, Array, Constant, Indices, Number, PyValue, Span, Tuple, describe, is_none, kind_of
 
@@ -99,6 +112,9 @@ def _write(
         if isinstance(value, Array):
             copying.require_fit(cx, value.shape, shape)
     counts = _last_of_each(cx, picks, block) if once and picks.may_repeat and block else Constant(True)
+    # Unrolling both many entries and their rows would multiply the code.
+    is_short = temporaries.is_small(small.pinned(cx, shape))
+    visit = small.visit if is_short or not temporaries.is_small(small.pinned(cx, block)) else looped.each
 
     def entry(outer: Indices) -> None:
         leading = picks.leading(cx, outer, block)
@@ -108,7 +124,7 @@ def _write(
             write(picks.view, [*leading, *inner], *(looped.load(cx, value, at, shape) for value in values))
 
         is_last = operators.truth(cx, looped.load(cx, counts, outer, block))
-        control.branch(cx, is_last, lambda: small.visit(cx, picks.rest, element), lambda: None)
+        control.branch(cx, is_last, lambda: visit(cx, picks.rest, element), lambda: None)
 
     small.visit(cx, block, entry, in_order=picks.may_repeat)
 
