@@ -55,7 +55,7 @@ PASSES = [
         optional=True,
     ),
     Pass(
-        "array-loops",
+        "array-lowering",
         teams.lower_arrays,
         when=has_arrays,
         cleanup=[*simplify.PASSES, simplify.LICM],

@@ -63,19 +63,7 @@ def stream_stores(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> N
 
 def prefetch(kernel: ir.Kernel, schedule: Schedule, costs: CostModels) -> None:
     """In loops, only for the loads whose cache lines no other row of items, and no other trip, will use."""
-    if kernel.team > 1:
-        import os
-
-        mode = os.environ.get("PF", "")
-        acc = [
-            each.node
-            for region, _ in laid_out(kernel, schedule)
-            for each in costs[region.blocks[0]].accesses
-            if each.is_repeated and each.node.buffer.name in mode
-        ]
-        schedule.prefetches = bool(acc)
-        last = {n.buffer: n for n in acc}
-        schedule.prefetched_in_loops = tuple(numbers(kernel)[n] for n in last.values())
+    if kernel.team > 1:  # Rows are read in order, which the hardware follows.
         return
     axes, offsets, machine = min(len(kernel.extents), 2), Offsets(), schedule.machine
 

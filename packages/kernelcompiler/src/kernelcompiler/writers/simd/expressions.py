@@ -154,10 +154,6 @@ class Expressions:
         return VectorAccess(pointer, buffer.element.size, type, alignment, offset, ahead, is_local)
 
     def _ahead(self, node: ir.Node) -> int:
-        if self.frame.kernel.team > 1:
-            import os
-
-            return int(os.environ["PD"]) if node in self.frame.prefetched_in_loops else 0
         if node in self.flow.once:
             return _PREFETCH_BYTES
         return _PREFETCH_BYTES_IN_LOOPS if node in self.frame.prefetched_in_loops else 0
