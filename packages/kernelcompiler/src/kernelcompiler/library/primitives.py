@@ -44,6 +44,10 @@ def fold(ufunc: Any, dtype: Any, shape: Any, term: Any) -> Any:
     """`term(*index)` combined over a shape, in any order. It may be empty if the ufunc has an identity."""
 
 
+def fold_in_loop(ufunc: Any, dtype: Any, shape: Any, term: Any) -> Any:
+    """`fold`, by a loop that a team can share even if the shape is small."""
+
+
 def shuffle(value: Any, lane: Any) -> Any:
     """Any value, as a lane below the width has it. Arbitrary if that lane is not live."""
 

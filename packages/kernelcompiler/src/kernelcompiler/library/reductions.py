@@ -8,7 +8,7 @@ import numpy as np
 from . import sums
 from .axes import axes_of, kept, one_axis, rows, sized, steps, with_axis
 from .numpy_extras import inexact_type, summing_type
-from .primitives import by_size, fold, on_host
+from .primitives import by_size, fold, fold_in_loop, on_host
 from .views import oriented
 
 __kernel_library__ = True
@@ -105,7 +105,12 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     return bool(sized(lambda a: fold(np.logical_and, bool, a.shape, is_equal), a))
 
 
-def _position_of_best(a: Any, axis: Any, keepdims: bool, extreme: Any, beats: Any) -> Any:
+_MAX_CHAIN = 16
+"""Comparisons that wait for each other. More are quicker as two reductions."""
+
+
+def _position_of_best(a: Any, axis: Any, keepdims: bool, is_least: bool) -> Any:
+    extreme, pick, beats = (np.min, np.minimum, np.less) if is_least else (np.max, np.maximum, np.greater)
     items, along = with_axis(a, axis)
     if items.shape[along] == 0:
         raise ValueError("attempt to get argmin or argmax of an empty sequence")
@@ -116,23 +121,31 @@ def _position_of_best(a: Any, axis: Any, keepdims: bool, extreme: Any, beats: An
         positions = oriented(np.arange(length), along, items.ndim)
         return np.where((items == best) | (items != items), positions, length - 1).min(along)
 
-    def in_one_pass(items: Any) -> Any:
+    def when_small(items: Any) -> Any:
+        length = len(items)
+        if length > _MAX_CHAIN and items.dtype.kind in "iuf":
+            best = fold_in_loop(pick, items.dtype, length, lambda k: items[k])
+
+            def if_best(k: int) -> int:
+                return k if (items[k] == best) | (items[k] != items[k]) else length
+
+            return np.int64(fold_in_loop(np.minimum, np.int32, length, if_best))
         position, best = 0, items[0]
-        for k in range(1, len(items)):
+        for k in range(1, length):
             if (best == best) & (beats(items[k], best) | (items[k] != items[k])):
                 position, best = k, items[k]
         return np.int64(position)
 
-    found = by_size(in_one_pass, by_folds, items) if items.ndim == 1 else by_folds(items)
+    found = by_size(when_small, by_folds, items) if items.ndim == 1 else by_folds(items)
     return kept(found, a, axis, keepdims)
 
 
 def argmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _position_of_best(a, axis, keepdims, np.min, np.less)
+    return _position_of_best(a, axis, keepdims, True)
 
 
 def argmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _position_of_best(a, axis, keepdims, np.max, np.greater)
+    return _position_of_best(a, axis, keepdims, False)
 
 
 def _accumulated_type(ufunc: Any, given: Any, dtype: Any) -> Any:

@@ -43,6 +43,12 @@ def _tabulate(cx: Context, shape: PyValue, element: PyValue) -> PyValue:
     return small.tabulate(cx, shape_from(cx, shape), _at(cx, element))
 
 
+@implements(primitives.fold_in_loop)
+def _fold_in_loop(cx: Context, ufunc: Constant, dtype: PyValue, shape: PyValue, term: PyValue) -> PyValue:
+    kind, lengths = kinds.strong(static.to_dtype(cx, dtype)), small.pinned(cx, shape_from(cx, shape))
+    return convert.cast(cx, looped.fold(cx, ufunc.value, kind.wide, lengths, _at(cx, term)), kind)
+
+
 @implements(primitives.fold)
 def _fold(cx: Context, ufunc: Constant, dtype: PyValue, shape: PyValue, term: PyValue) -> PyValue:
     kind, lengths = kinds.strong(static.to_dtype(cx, dtype)), small.pinned(cx, shape_from(cx, shape))
@@ -50,7 +56,7 @@ def _fold(cx: Context, ufunc: Constant, dtype: PyValue, shape: PyValue, term: Py
     if temporaries.is_small(lengths):
         small.visit(cx, lengths, lambda at: terms.append(convert.cast(cx, _at(cx, term)(at), kind.wide)))
     if not terms:
-        return convert.cast(cx, looped.fold(cx, ufunc.value, kind.wide, lengths, _at(cx, term)), kind)
+        return _fold_in_loop(cx, ufunc, dtype, shape, term)
     total = convert.cast(cx, Constant(0), kind.wide) if ufunc.value is np.add else terms.pop(0)
     for each in terms:
         total = arithmetic.ufunc(cx, ufunc.value, total, each)

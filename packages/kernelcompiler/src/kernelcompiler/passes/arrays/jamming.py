@@ -1,12 +1,7 @@
-"""Unroll-and-jam of reductions along rows. Several share one loop, its other loads, and the last shuffles.
-
-They are the rows of one item's matrix, or those of neighbouring items.
-"""
+"""Unroll-and-jam of reductions along rows. Several share one loop, its other loads, and the last shuffles."""
 
 import dataclasses
 import itertools
-import math
-from typing import Any
 
 from ... import ir
 from ...analysis.liveness import Liveness
@@ -16,8 +11,7 @@ from .accumulators import find_steps
 from .siblings import fuse_siblings
 
 ROWS = 4
-_MAX_SIZE, _MAX_ITEM_SIZE = 36, 120
-_SHORT = 512
+_MAX_SIZE = 36
 
 
 def jam_rows(kernel: ir.Kernel, facts: Facts, shared: set[ir.Each]) -> ir.Kernel:
@@ -58,55 +52,21 @@ class _Unroller(ir.Rewriter):
         whole = builder.op("shr", count, ROWS.bit_length() - 1)
         several = builder.emit(ir.Each(whole, [], node.most and exact("floordiv", node.most, ROWS)))
         with builder.inside(several.blocks[0]):
-            self._trips(node, builder.op("mul", several, ROWS), ROWS)
+            # Rows that are far apart each go on where they stopped, which the hardware prefetches.
+            self._trips(node, [builder.op("add", several, builder.op("mul", whole, k)) for k in range(ROWS)])
         rest = builder.emit(ir.Each(builder.op("and", count, ROWS - 1), [], fixed(ROWS - 1)))
         with builder.inside(rest.blocks[0]):
-            self._trips(node, builder.op("add", rest, builder.op("mul", whole, ROWS)), 1)
+            self._trips(node, [builder.op("add", rest, builder.op("mul", whole, ROWS))])
         return None
 
-    def _trips(self, loop: ir.Each, first: ir.Value, count: int) -> None:
-        given = [self.mapped | {loop: self.builder.op("add", first, number)} for number in range(count)]
-        _side_by_side(self.builder, loop.blocks[0], given, {node.var for node in find_steps(loop)})
-
-
-def _side_by_side(
-    builder: ir.Builder, body: ir.Block, given: list[dict[Any, Any]], lasting: set[ir.Var]
-) -> None:
-    """Copies of `body`, with like loops in a row, for `fuse_siblings`. They share only `lasting`."""
-    copies = [ir.Rewriter(builder) for _ in given]
-    own = [var for var in ir.summarise(body).assigned if var not in lasting]
-    for copy, mapped in zip(copies, given):
-        copy.mapped = mapped | {var: dataclasses.replace(var) for var in own}
-    for _, part in itertools.groupby(body, key=lambda node: node if node.blocks else None):
-        nodes = list(part)
-        for copy in copies:
-            copy.block(nodes)
-
-
-def jam_items(kernel: ir.Kernel, facts: Facts, shared: set[ir.Each]) -> ir.Kernel:
-    """For short rows, where an item's time goes to waiting for each sum in turn."""
-    summary, width = ir.summarise(kernel.body), kernel.extents[0]
-    loops = [node for node in kernel.body if node.effects.repeats]
-    effects = summary.effects
-    is_short = all(getattr(loop.args[-1], "value", math.inf) <= _SHORT for loop in loops)
-    if not (is_short and shared == {*loops} and any(map(find_steps, shared)) and isinstance(width, ir.Param)):
-        return kernel
-    if effects.stops or effects.reports or effects.synchronises or summary.size > _MAX_ITEM_SIZE:
-        return kernel
-    if any(buffer.space is ir.Space.PRIVATE for buffer in summary.written):
-        return kernel
-    builder, ids = ir.Builder(), {arg for node in ir.walk(kernel.body) for arg in node.args if _is_x(arg)}
-    first = builder.op("mul", ir.Id(ir.IdKind.GLOBAL), ROWS)
-    with builder.when(builder.op("le", builder.op("add", first, ROWS), width)) as branch:
-        given = [dict.fromkeys(ids, builder.op("add", first, number)) for number in range(ROWS)]
-        _side_by_side(builder, kernel.body, given, set())
-    with builder.inside(branch.blocks[1]):
-        with builder.inside((rest := builder.emit(ir.Rolled(first, width, []))).blocks[0]):
-            _side_by_side(builder, kernel.body, [dict.fromkeys(ids, rest)], set())
-    fewer = ir.Param(width.type, exact("floordiv", exact("add", width.source, ROWS - 1), ROWS))
-    kernel = dataclasses.replace(kernel, body=builder.block, extents=(fewer, *kernel.extents[1:]))
-    return simplify(fuse_siblings(kernel, facts))
-
-
-def _is_x(value: ir.Value) -> bool:
-    return isinstance(value, ir.Id) and value.axis == 0
+    def _trips(self, loop: ir.Each, indices: list[ir.Value]) -> None:
+        """Copies of its body, with like loops in a row for `fuse_siblings`. They share only its sums."""
+        body, sums = loop.blocks[0], {node.var for node in find_steps(loop)}
+        copies = [ir.Rewriter(self.builder) for _ in indices]
+        own = [var for var in ir.summarise(body).assigned if var not in sums]
+        for copy, index in zip(copies, indices):
+            copy.mapped = self.mapped | {loop: index} | {var: dataclasses.replace(var) for var in own}
+        for _, part in itertools.groupby(body, key=lambda node: node if node.blocks else None):
+            nodes = list(part)
+            for copy in copies:
+                copy.block(nodes)

@@ -7,7 +7,7 @@ from ... import ir
 from ...signature import Facts
 from ..arrays import placement, serial
 from ..arrays.accumulators import find_steps
-from ..arrays.jamming import jam_items, jam_rows
+from ..arrays.jamming import jam_rows
 from ..arrays.planning import Plan, make_plan
 from ..arrays.spreading import Spreader, Team, regrouped
 from .machine import Machine
@@ -58,10 +58,9 @@ def vectorise_arrays(kernel: ir.Kernel, facts: Facts, schedule: Schedule) -> ir.
     plan = make_plan(kernel, facts, lanes, scattered)
     if not plan.loops or plan.gain < min(_LEAST_GAIN, 0.75 * lanes):
         return kernel
-    for jam in (jam_rows, jam_items):
-        jammed = jam(kernel, facts, {*plan.loops})
-        if jammed is not kernel and (better := make_plan(jammed, facts, lanes, scattered)).loops:
-            kernel, plan = jammed, better
+    jammed = jam_rows(kernel, facts, {*plan.loops})
+    if jammed is not kernel and (better := make_plan(jammed, facts, lanes, scattered)).loops:
+        kernel, plan = jammed, better
     team, schedule.team_lanes = _Lanes(lanes * _parts(plan, lanes, schedule.machine)), lanes
     return regrouped(Spreader(kernel, team, plan.loops).kernel(kernel), team.size, team.size)
 

@@ -15,6 +15,7 @@ _COSTS = {
 }
 # Trips, and nodes once unrolled.
 _SHORT_LOOP, _INDEXING_LOOP = (8, 320), (64, 4096)
+_MAX_UNSHARED = 16
 
 
 def without_final_leaves(block: ir.Block, scope: ir.Node, depth: int = 0) -> ir.Block:
@@ -71,6 +72,8 @@ def is_worth_unrolling(loop: ir.Node, trips: int, summaries: ir.Summaries) -> bo
     size = trips * _unrolled_size(loop.blocks[0])
     if isinstance(loop, ir.Each) and any(map(_is_long_operation, ir.walk(loop.blocks[0]))):
         return False  # Fusion needs the whole nest.
+    if isinstance(loop, ir.Each) and trips > _MAX_UNSHARED:
+        return False  # A team may share it. If none does, it comes back as a plain loop.
     is_short = trips <= _SHORT_LOOP[0] and size <= _SHORT_LOOP[1]
     # Beside a long inner loop its own trips cost little, and copies of that cost much to compile.
     is_short = is_short and not any(map(_is_long, ir.walk(loop.blocks[0])))
