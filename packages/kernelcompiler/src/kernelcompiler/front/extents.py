@@ -148,11 +148,11 @@ def is_one(cx: Context, length: ir.Value) -> bool | None:
 def steady(cx: Context, length: ir.Value) -> ir.Value:
     """A short length as a constant, unless it keeps changing. Short loops gain much by that."""
     found = static.peek(cx, length)
-    if (
-        not found
-        or found.const.value > _MAX_PINNED
-        or any(cx.has_changed(s, MAX_CHANGES) for s in found.sources)
-    ):
+    if not found or any(cx.has_changed(source, MAX_CHANGES) for source in found.sources):
+        return length
+    if found.const.value > _MAX_PINNED:
+        if isinstance(source := known(cx, length), Source):
+            cx.example.at_least(source, _MAX_PINNED + 1)  # So that a short one gets its own version.
         return length
     return i64(static.pin(cx, found))
 

@@ -9,7 +9,7 @@ from kernelinterface import Capabilities
 
 from .. import ir
 from ..diagnostics import compile_error
-from ..signature import exact
+from ..signature import exact, host_address
 
 COMBINABLE = frozenset(("add", "mul", "min", "max", "and", "or", "xor"))
 """The atomic operations whose operands can be combined with each other first."""
@@ -145,11 +145,7 @@ class _UnusualAtomics(ir.Rewriter):
         """The bytes from the start of a word to the buffer's."""
         if buffer.source is None:
             return ir.const(type, 0)
-        address = (
-            buffer.source.attribute("ctypes").attribute("data")
-            if self.on_host
-            else buffer.source.attribute("offset")
-        )
+        address = host_address(buffer.source) if self.on_host else buffer.source.attribute("offset")
         return self.builder.cast(
             self.skews.setdefault(buffer, ir.Param(ir.I32, exact("and", address, 3))), type
         )

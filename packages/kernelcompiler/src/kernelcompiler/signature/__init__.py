@@ -16,4 +16,4 @@ from .facts import ONE_ITEM, ArraySpec, Facts
 from .guards import ArrayFacts, Guard, GuardKind
 from .operations import ABSENT, EXACT, overlap, same
 from .pins import Pinned
-from .sources import ARGS, FUNCTION, GEOMETRY, Source, exact, fixed, geometry_field
+from .sources import ARGS, FUNCTION, GEOMETRY, Source, exact, fixed, geometry_field, host_address

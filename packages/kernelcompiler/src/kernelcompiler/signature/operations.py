@@ -30,6 +30,10 @@ def same(a: Any, b: Any) -> bool:
     return bool(a == b)
 
 
+def address(array: Any) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
 def overlap(count: int, *arrays: Any) -> int:
     """1 if one of the first `count` arrays may overlap another array, else 0."""
     for position in range(count):
@@ -92,6 +96,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "layout": lambda array, layout, written: (
         layout_of(array) == layout and (array.flags.writeable or not written)
     ),
-    "address": lambda array: array.__array_interface__["data"][0],
+    "address": address,
     "overlap": overlap,
 }

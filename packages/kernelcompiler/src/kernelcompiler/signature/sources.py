@@ -73,6 +73,11 @@ def exact(op: str, *operands: Source | int) -> Source:
     return Source("exact", parents, op, op)
 
 
+def host_address(array: Source) -> Source:
+    """Of a NumPy array's first element."""
+    return array.through(OPERATIONS["address"], label="address")
+
+
 def geometry_field(name: str) -> Source:
     return GEOMETRY.item(ki.Geometry._fields.index(name), name)
 

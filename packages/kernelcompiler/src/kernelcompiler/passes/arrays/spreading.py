@@ -264,13 +264,16 @@ class Spreader(ir.Rewriter):
             builder.assign(var, ir.folded(builder, loop.ops[var], builder.read(var), totals[twin]))
 
     def trips(self, loop: SharedLoop, count: ir.Value) -> None:
-        """Emit them all: whole rounds, in each of which every member makes one trip, and then the rest."""
+        """Emit them all."""
+        self.trips_from(loop, 0, count)
+
+    def trips_from(self, loop: SharedLoop, start: ir.Value | int, count: ir.Value) -> None:
+        """Whole rounds, in each of which every member makes one trip, and then the rest."""
         builder, size, member = self.builder, self.team.size, self.team.member(self.builder)
-        first = self.whole_rounds(
-            loop, count, size, lambda at: self.trip(loop, builder.op("add", at, member))
-        )
+        own = builder.op("add", member, start)
+        first = self.whole_rounds(loop, count, size, lambda at: self.trip(loop, builder.op("add", at, own)))
         with builder.when(builder.op("lt", member, builder.op("sub", count, first))):
-            self.trip(loop, builder.op("add", first, member))
+            self.trip(loop, builder.op("add", first, own))
 
     def trip(self, loop: SharedLoop, index: ir.Value) -> None:
         Trip(self, loop, index).block(loop.body)

@@ -4,19 +4,22 @@ import dataclasses
 from collections.abc import Callable
 
 from ... import ir
-from ...signature import Facts
+from ...analysis.offsets import Offsets
+from ...signature import Facts, exact, host_address
 from ..arrays import placement, serial
 from ..arrays.accumulators import find_steps
 from ..arrays.jamming import jam_rows
 from ..arrays.planning import Plan, make_plan
-from ..arrays.spreading import Spreader, Team, regrouped
+from ..arrays.spreading import SharedLoop, Spreader, Team, regrouped
 from .machine import Machine
-from .schedule import MAX_ITEMS, Schedule
+from .schedule import LINE, MAX_ITEMS, Schedule
 
 _LEAST_GAIN = 2.5
 """Over scalar code. Lanes that are items gain about so much, although they must transpose their rows."""
 _HEAVY = 24
 """From so many operations in a trip, two registers of trips keep the processor busy."""
+_LEAST_LINES = 16
+"""In a row, for which a first round up to the start of a cache line pays."""
 _FIXED_BYTES, _GUESSED_BYTES = 1 << 15, 1 << 9
 _MEMBER, _ITEM = ir.Id(ir.IdKind.LOCAL), ir.Id(ir.IdKind.GROUP)
 
@@ -38,6 +41,44 @@ class _Lanes(Team):
 
     def barrier(self) -> ir.Node:
         return ir.SubGroupBarrier()
+
+
+class _LineSpreader(Spreader):
+    """It stores whole cache lines, but not in loops with sums: their rounding would depend on addresses."""
+
+    def __init__(self, kernel: ir.Kernel, team: Team, loops: dict[ir.Each, float]) -> None:
+        super().__init__(kernel, team, loops)
+        self.lengths = loops
+
+    def trips(self, loop: SharedLoop, count: ir.Value) -> None:
+        if loop.ops or (head := self._to_next_line(loop.node)) is None:
+            super().trips(loop, count)
+            return
+        builder = self.builder
+        head = builder.op("min", head, count)
+        with builder.when(builder.op("lt", _MEMBER, head)):
+            self.trip(loop, _MEMBER)
+        self.trips_from(loop, head, builder.op("sub", count, head))
+
+    def _to_next_line(self, loop: ir.Each) -> ir.Value | None:
+        """The trips after which its first store starts a line, if that is a long, dense one."""
+        builder, offsets, inside = self.builder, Offsets(), set(ir.walk(loop.blocks[0]))
+        store = next((node for node in loop.blocks[0] if type(node) is ir.Store), None)
+        if not (store and store.buffer.source and store.type is store.buffer.element):
+            return None
+        size, start = store.type.size, offsets[store.args[0]] - offsets[loop]
+        if self.lengths[loop] * size < _LEAST_LINES * LINE or LINE // size > self.team.size:
+            return None
+        if any(offsets.values[atom] in inside or offsets.values[atom] is loop for atom in start.atoms):
+            return None
+        in_line = exact("floordiv", exact("and", host_address(store.buffer.source), LINE - 1), size)
+        position: ir.Value = ir.Param(ir.I64, in_line)
+        for monomial, factor in start.terms.items():
+            term: ir.Value = ir.const(ir.I64, factor)
+            for atom in monomial:
+                term = builder.op("mul", term, builder.cast(self.value(offsets.values[atom]), ir.I64))
+            position = builder.op("add", position, term)
+        return builder.op("and", builder.op("neg", position), LINE // size - 1)
 
 
 def vectorise_arrays(kernel: ir.Kernel, facts: Facts, schedule: Schedule) -> ir.Kernel:
@@ -62,7 +103,7 @@ def vectorise_arrays(kernel: ir.Kernel, facts: Facts, schedule: Schedule) -> ir.
     if jammed is not kernel and (better := make_plan(jammed, facts, lanes, scattered)).loops:
         kernel, plan = jammed, better
     team, schedule.team_lanes = _Lanes(lanes * _parts(plan, lanes, schedule.machine)), lanes
-    return regrouped(Spreader(kernel, team, plan.loops).kernel(kernel), team.size, team.size)
+    return regrouped(_LineSpreader(kernel, team, plan.loops).kernel(kernel), team.size, team.size)
 
 
 def _parts(plan: Plan, lanes: int, machine: Machine) -> int:

@@ -146,6 +146,8 @@ class _Lowering(PlanBuilder):
     def _call(self, function: Pinned, *args: Register) -> Register:
         if function.object is ki.layouts.byte_distance and self._numpy_arrays.issuperset(args):
             return self._integer("sub", self.step("address", args[1]), self.step("address", args[0]))
+        if function.object is OPERATIONS["address"] and args[0] in self._numpy_arrays:
+            return self._integer("address", *args)
         if function.object is overlap and self._numpy_arrays.issuperset(args[1:]):
             return self._integer("overlap", *args)
         return self.step("call", self.pinned(function), *args)
