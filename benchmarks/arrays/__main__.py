@@ -41,9 +41,12 @@ def time_on_cpu(side, numbers, seconds):
 
 
 def _on_cpu(numbers, seconds):
-    sides = {
-        side: harness.isolated(time_on_cpu, side, numbers, seconds) for side in ("ours", "NumPy", "Numba")
-    }
+    """The sides take turns, since a shared machine's speed drifts."""
+    names = "ours", "NumPy", "Numba"
+    turns = [
+        {side: harness.isolated(time_on_cpu, side, numbers, seconds) for side in names} for _ in range(3)
+    ]
+    sides = {side: [*map(min, *(turn[side] for turn in turns))] for side in names}
     return sides, harness.processor() + f", {ka.backend('cpu').description}"
 
 
