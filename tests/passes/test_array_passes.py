@@ -135,3 +135,24 @@ def test_a_loop_inside_one_whose_length_the_data_decides():
     y = np.zeros(X.shape, np.float16)
     update(ka.backend("cpu"))(y, X.astype(np.float16), ndrange=len(X))
     np.testing.assert_array_equal(y, X * (X > 40))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, np.float64])
+def test_a_long_row_is_stored_whole_from_any_place_in_a_cache_line(dtype):
+    def body(i, y, x):
+        y[i, i : i + x[i, 0]] = x[i, 1 : x[i, 0] + 1] + y[i, i : i + x[i, 0]]
+
+    x = np.random.default_rng(0).integers(1, 50, (70, 2201))
+    x[:, 0] = [0, 1, 3, 2100, 63, 64, 1999] * 10
+    y, expected = np.ones((70, 2201), dtype), np.ones((70, 2201), dtype)
+    each_item(ka.backend("cpu"))(body, y, x, ndrange=len(x))
+    for i in range(len(x)):
+        body(i, expected, x)
+    np.testing.assert_array_equal(y, expected)
+
+
+def test_a_short_row_gets_its_own_version_after_a_long_one():
+    backend, kernel = offline.llvm(AVX2), ka.kernel(each_item.__wrapped__)
+    rows = (np.zeros((64, length), np.float32) for length in (1000, 200))
+    long, short = (kernel(backend).inspect(softmax, x, x.copy(), ndrange=64) for x in rows)
+    assert long != short

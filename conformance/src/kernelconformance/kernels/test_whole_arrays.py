@@ -47,6 +47,19 @@ def test_softmax(device, columns):
     as_numpy(device, softmax, np.zeros_like(x), x, rtol=1e-5)
 
 
+def best_positions(i, out, x):
+    out[i] = x[i].argmin(), x[i].argmax(), (x[i] * 2).argmin()
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(17, np.float32), (64, np.float32), (40, np.int16)])
+def test_the_first_best_of_a_few_dozen(device, length, dtype):
+    x = numbers(6, length, dtype=dtype)
+    x[0], x[1, -1] = 1, -9
+    if dtype is np.float32:
+        x[2, [5, 11]], x[3], x[4, 1:] = np.nan, np.inf, -0.0
+    as_numpy(device, best_positions, np.zeros((6, 3), np.int64), x)
+
+
 def block_product(at, C, A, B):
     i, j = at
     rows, cols = slice(128 * i, 128 * i + 128), slice(128 * j, 128 * j + 128)
