@@ -20,6 +20,8 @@ kernel 'k' extents=[%p0] group=(8, 1, 1) padded=False fastmath=True inbounds=Tru
   global @a: f32 geometry=[[%p0, 1:i64]] may_race=True = s1
   local @t: f32 length=8 shape=(2, 4)
   private @0: f32 length=4 name='t.copy'
+  private @long: f32 length=281474976710656
+  local @heap: f32 length=281474976710656
   global @a.1: u32 aligned=False = None
   var $s: f32
   trace %p0 buffers=[@a] depth=1 stop=True variables=('text', 'a # b')
@@ -51,6 +53,9 @@ kernel 'k' extents=[%p0] group=(8, 1, 1) padded=False fastmath=True inbounds=Tru
   store_vector @0, 0:i32, %10, %10
   outlined
     %12: f32 = extreme.max %10, %1
+  allocate @long, %p0 is_exact=True
+  %14: i64 = each 0:i64, %p0
+    %15: i64 = reserve @heap, %14
   %13: bool = converged
   if %13
   else

@@ -156,3 +156,11 @@ def test_a_short_row_gets_its_own_version_after_a_long_one():
     rows = (np.zeros((64, length), np.float32) for length in (1000, 200))
     long, short = (kernel(backend).inspect(softmax, x, x.copy(), ndrange=64) for x in rows)
     assert long != short
+
+
+@pytest.mark.needs_pass("array-lowering")
+def test_a_processor_gets_memory_for_what_the_data_sizes():
+    x, y = X.copy(), np.zeros_like(X)
+    x[1, 0] = 1 << 20
+    each_item(ka.backend("cpu"))(ragged, y, x, ndrange=len(x))
+    assert y[:, 0].tolist() == [3, 3, 3]
