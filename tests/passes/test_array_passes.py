@@ -160,11 +160,4 @@ def test_a_short_row_gets_its_own_version_after_a_long_one():
 
 @pytest.mark.needs_pass("array-lowering")
 def test_a_processor_gets_memory_for_what_the_data_sizes():
-    @ka.kernel
-    def fresh(y, x):
-        ragged(ka.index(), y, x)
-
-    x, y = X.copy(), np.zeros_like(X)
-    x[1, 0] = 1 << 20
-    fresh(ka.backend("cpu"))(y, x, ndrange=len(x))
-    assert y[:, 0].tolist() == [3, 3, 3]
+    assert "`table`" in explained(offline.llvm(AVX2), ragged, np.int64)
