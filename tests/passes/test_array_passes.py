@@ -160,4 +160,4 @@ def test_a_short_row_gets_its_own_version_after_a_long_one():
 
 @pytest.mark.needs_pass("array-lowering")
 def test_a_processor_gets_memory_for_what_the_data_sizes():
-    assert "`table`" in explained(offline.llvm(AVX2), ragged, np.int64)
+    assert "in the backend's pool" in explained(offline.llvm(AVX2), ragged, np.int64)
