@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import kernelinterface as ki
 
-from .operations import EXACT, OPERATIONS
+from .operations import EXACT, OPERATIONS, address
 from .pins import Pinned, pin
 
 SourceKind: TypeAlias = Literal[
@@ -75,7 +75,7 @@ def exact(op: str, *operands: Source | int) -> Source:
 
 def host_address(array: Source) -> Source:
     """Of a NumPy array's first element."""
-    return array.through(OPERATIONS["address"], label="address")
+    return array.through(address, label="address")
 
 
 def geometry_field(name: str) -> Source:

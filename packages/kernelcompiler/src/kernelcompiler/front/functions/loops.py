@@ -1,5 +1,6 @@
 """The primitives with which `library` writes whole-array operations."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -43,21 +44,20 @@ def _tabulate(cx: Context, shape: PyValue, element: PyValue) -> PyValue:
     return small.tabulate(cx, shape_from(cx, shape), _at(cx, element))
 
 
-@implements(primitives.fold_in_loop)
-def _fold_in_loop(cx: Context, ufunc: Constant, dtype: PyValue, shape: PyValue, term: PyValue) -> PyValue:
-    kind, lengths = kinds.strong(static.to_dtype(cx, dtype)), small.pinned(cx, shape_from(cx, shape))
-    return convert.cast(cx, looped.fold(cx, ufunc.value, kind.wide, lengths, _at(cx, term)), kind)
-
-
-@implements(primitives.fold)
-def _fold(cx: Context, ufunc: Constant, dtype: PyValue, shape: PyValue, term: PyValue) -> PyValue:
+def _fold(
+    unrolls: bool, cx: Context, ufunc: Constant, dtype: PyValue, shape: PyValue, term: PyValue
+) -> PyValue:
     kind, lengths = kinds.strong(static.to_dtype(cx, dtype)), small.pinned(cx, shape_from(cx, shape))
     terms: list[PyValue] = []
-    if temporaries.is_small(lengths):
+    if unrolls and temporaries.is_small(lengths):
         small.visit(cx, lengths, lambda at: terms.append(convert.cast(cx, _at(cx, term)(at), kind.wide)))
     if not terms:
-        return _fold_in_loop(cx, ufunc, dtype, shape, term)
+        return convert.cast(cx, looped.fold(cx, ufunc.value, kind.wide, lengths, _at(cx, term)), kind)
     total = convert.cast(cx, Constant(0), kind.wide) if ufunc.value is np.add else terms.pop(0)
     for each in terms:
         total = arithmetic.ufunc(cx, ufunc.value, total, each)
     return convert.cast(cx, total, kind)
+
+
+implements(primitives.fold)(functools.partial(_fold, True))
+implements(primitives.fold_in_loop)(functools.partial(_fold, False))

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ... import ir
+from ...analysis.liveness import Liveness
 
 
 class Step(NamedTuple):
@@ -29,3 +30,9 @@ def find_steps(loop: ir.Each) -> dict[ir.Assign, Step]:
     touches = Counter(node.var for node in nodes if isinstance(node, ir.Read | ir.Assign))
     counts = Counter((node.var, step.op) for node, step in steps.items())
     return {node: step for node, step in steps.items() if touches[node.var] == 2 * counts[node.var, step.op]}
+
+
+def carries_only_accumulators(loop: ir.Each, liveness: Liveness) -> bool:
+    """Whether no other variable takes a value from one trip to the next, or out of the loop."""
+    lasting = liveness.assigned[loop][0] & (liveness.entering[loop][0] | liveness.after[loop])
+    return set(liveness.variables(lasting)) <= {node.var for node in find_steps(loop)}

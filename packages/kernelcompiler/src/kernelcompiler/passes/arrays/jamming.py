@@ -7,24 +7,32 @@ from ... import ir
 from ...analysis.liveness import Liveness
 from ...signature import Facts, exact, fixed
 from ..simplify import simplify
-from .accumulators import find_steps
+from .accumulators import carries_only_accumulators, find_steps
+from .planning import Plan, make_plan
 from .siblings import fuse_siblings
 
 ROWS = 4
 _MAX_SIZE = 36
 
 
-def jam_rows(kernel: ir.Kernel, facts: Facts, shared: set[ir.Each]) -> ir.Kernel:
-    """`shared` are the loops that a team would share."""
-    outer = {node for node in ir.walk(kernel.body) if isinstance(node, ir.Each) and _folds_rows(node, shared)}
-    liveness = Liveness(kernel.body) if outer else None
-    outer = {loop for loop in outer if liveness and _carries_only_sums(loop, liveness)}
-    return simplify(fuse_siblings(_Unroller(outer).kernel(kernel), facts)) if outer else kernel
+def jam_rows(
+    kernel: ir.Kernel, facts: Facts, plan: Plan, lanes: int, scattered: float
+) -> tuple[ir.Kernel, Plan]:
+    """The kernel and its plan afterwards. They stay as they are if a team would have no loop left."""
+    loops = (node for node in ir.walk(kernel.body) if isinstance(node, ir.Each))
+    if outer := {loop for loop in loops if _folds_rows(loop, plan)}:
+        liveness = Liveness(kernel.body)
+        outer = {loop for loop in outer if _carries_only_sums(loop, liveness)}
+    if not outer:
+        return kernel, plan
+    jammed = simplify(fuse_siblings(_Unroller(outer).kernel(kernel), facts))
+    better = make_plan(jammed, facts, lanes, scattered)
+    return (jammed, better) if better.loops else (kernel, plan)
 
 
-def _folds_rows(loop: ir.Each, shared: set[ir.Each]) -> bool:
+def _folds_rows(loop: ir.Each, plan: Plan) -> bool:
     summary, inner = ir.summarise(loop.blocks[0]), [node for node in loop.blocks[0] if node.blocks]
-    if len(inner) != 1 or inner[0] not in shared or summary.size > _MAX_SIZE or summary.effects.stops:
+    if len(inner) != 1 or inner[0] not in plan.loops or summary.size > _MAX_SIZE or summary.effects.stops:
         return False
     is_short = isinstance(loop.args[1], ir.Const) and loop.args[1].value < ROWS
     return not (is_short or ir.summarise(inner).written) and bool(find_steps(inner[0]))
@@ -32,12 +40,11 @@ def _folds_rows(loop: ir.Each, shared: set[ir.Each]) -> bool:
 
 def _carries_only_sums(loop: ir.Each, liveness: Liveness) -> bool:
     """A small result is in variables by now, and a trip's own small arrays may be in memory."""
-    lasting = liveness.assigned[loop][0] & (liveness.entering[loop][0] | liveness.after[loop])
     summary = ir.summarise([loop])
     has_scratch = any(
         b.space is ir.Space.PRIVATE and not b.is_temporary for b in summary.written & summary.read
     )
-    return not has_scratch and set(liveness.variables(lasting)) <= {node.var for node in find_steps(loop)}
+    return not has_scratch and carries_only_accumulators(loop, liveness)
 
 
 class _Unroller(ir.Rewriter):

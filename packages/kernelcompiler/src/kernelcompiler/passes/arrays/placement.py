@@ -12,6 +12,7 @@ from ... import ir
 from ...diagnostics import traceback_text
 from ...signature import Facts
 from .. import remarks
+from .spreading import Team
 
 _LEAST = 64
 _BOUNDED_BYTES = 1 << 17
@@ -210,6 +211,27 @@ class Placer(ir.Rewriter):
 
     def _require(self, node: ir.Allocate, condition: ir.Value, count: ir.Value) -> None:
         self.builder.emit(ir.Check(condition, node.no_room(), [count]))
+
+
+class TeamPlacer(Placer):
+    """A team's fixed buffers are in local memory, and its leader takes its room in the heap."""
+
+    def __init__(self, slots: list[Slot], heap_space: ir.Space, team: Team, sharers: int = 1) -> None:
+        """`sharers` is the number of teams in a group."""
+        super().__init__(slots, heap_space)
+        self.team, self.sharers = team, sharers
+
+    def fixed(self, buffer: ir.Buffer) -> ir.Buffer:
+        return dataclasses.replace(buffer, space=ir.Space.LOCAL, length=buffer.length * self.sharers)
+
+    def fixed_start(self, length: int) -> ir.Value:
+        if self.sharers == 1:
+            return super().fixed_start(length)
+        position = self.builder.op("shr", ir.Id(ir.IdKind.LOCAL), self.team.size.bit_length() - 1)
+        return self.builder.op("mul", position, length)
+
+    def once(self, compute: Callable[[], ir.Value]) -> ir.Value:
+        return self.team.by_leader(self.builder, compute, ir.I64)  # type: ignore[return-value]
 
 
 def place_privately(kernel: ir.Kernel, facts: Facts, limit: int) -> ir.Kernel:

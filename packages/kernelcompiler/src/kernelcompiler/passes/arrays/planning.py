@@ -10,7 +10,7 @@ from ...analysis.liveness import Liveness
 from ...analysis.offsets import Offsets
 from ...signature import Facts, Source, exact, fixed, geometry_field
 from ...signature.operations import EXACT
-from .accumulators import find_steps
+from .accumulators import carries_only_accumulators, find_steps
 
 _SHORTEST = 12
 _SMALL = 64
@@ -86,12 +86,11 @@ class _Planner:
         if self.length(loop.args[1]) is None and loop.most and loop.most.kind == "fixed":
             if self.facts.peek(loop.most) <= _SMALL:
                 return False
-        summary, liveness = ir.summarise(loop.blocks[0]), self._liveness
+        summary = ir.summarise(loop.blocks[0])
         nodes, effects = set(ir.walk(loop.blocks[0])), summary.effects
         if effects.orders or effects.convergent or effects.reports or effects.returns or summary.left - nodes:
             return False
-        lasting = liveness.assigned[loop][0] & (liveness.entering[loop][0] | liveness.after[loop])
-        is_parallel = set(liveness.variables(lasting)) <= {node.var for node in find_steps(loop)}
+        is_parallel = carries_only_accumulators(loop, self._liveness)
         return is_parallel and not any(isinstance(node, ir.Allocate) for node in nodes)
 
     def _accesses(self, block: ir.Block, weight: float) -> Iterator[tuple[ir.Access, float]]:

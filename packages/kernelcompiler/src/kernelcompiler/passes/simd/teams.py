@@ -1,8 +1,5 @@
 """Whole-array operations on CPUs: an item's long loops are vectorised, with a block of lanes as its team."""
 
-import dataclasses
-from collections.abc import Callable
-
 from ... import ir
 from ...analysis.offsets import Offsets
 from ...signature import Facts, exact, host_address
@@ -99,9 +96,7 @@ def vectorise_arrays(kernel: ir.Kernel, facts: Facts, schedule: Schedule) -> ir.
     plan = make_plan(kernel, facts, lanes, scattered)
     if not plan.loops or plan.gain < min(_LEAST_GAIN, 0.75 * lanes):
         return kernel
-    jammed = jam_rows(kernel, facts, {*plan.loops})
-    if jammed is not kernel and (better := make_plan(jammed, facts, lanes, scattered)).loops:
-        kernel, plan = jammed, better
+    kernel, plan = jam_rows(kernel, facts, plan, lanes, scattered)
     team, schedule.team_lanes = _Lanes(lanes * _parts(plan, lanes, schedule.machine)), lanes
     return regrouped(_LineSpreader(kernel, team, plan.loops).kernel(kernel), team.size, team.size)
 
@@ -129,21 +124,9 @@ def lower_arrays(kernel: ir.Kernel, facts: Facts, machine: Machine) -> ir.Kernel
     room = placement.Room(_FIXED_BYTES, _GUESSED_BYTES, psutil.virtual_memory().total)
     slots = placement.plan_slots(kernel, facts, room)
     placer = (
-        _TeamPlacer(slots, _Lanes(kernel.team))
+        placement.TeamPlacer(slots, ir.Space.LOCAL, _Lanes(kernel.team))
         if kernel.team > 1
         else placement.Placer(slots, ir.Space.LOCAL)
     )
     kernel = placer.kernel(kernel)
     return kernel if kernel.group or all(slot.is_fixed for slot in slots) else regrouped(kernel, 1, 1)
-
-
-class _TeamPlacer(placement.Placer):
-    def __init__(self, slots: list[placement.Slot], team: Team) -> None:
-        super().__init__(slots, ir.Space.LOCAL)
-        self.team = team
-
-    def fixed(self, buffer: ir.Buffer) -> ir.Buffer:
-        return dataclasses.replace(buffer, space=ir.Space.LOCAL)
-
-    def once(self, compute: Callable[[], ir.Value]) -> ir.Value:
-        return self.team.by_leader(self.builder, compute, ir.I64)  # type: ignore[return-value]

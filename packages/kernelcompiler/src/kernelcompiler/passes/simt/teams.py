@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 
 from kernelinterface import Dim3
 
@@ -132,9 +131,7 @@ def form_teams(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     is_few = not facts.at_least(items(kernel), threads // 16)
     if plan.gain < (_LEAST_GAIN_OF_FEW if is_few else _LEAST_GAIN * width / _WIDTH):
         return kernel
-    jammed = jam_rows(kernel, facts, {*plan.loops})
-    if jammed is not kernel and (better := make_plan(jammed, facts, width, _SCATTERED)).loops:
-        kernel, plan = jammed, better
+    kernel, plan = jam_rows(kernel, facts, plan, width, _SCATTERED)
     kernel, team = require_distinct(kernel, facts), _team(_size(kernel, state, plan, width, threads), state)
     spread = NormalisingSpreader(kernel, team, plan.loops, state, _PER_THREAD).kernel(kernel)
     return regrouped(spread, team.size, team.size)
@@ -185,7 +182,11 @@ def lower_arrays(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     elif is_free:
         sharers = min(_WIDTH * 2 if device.gpu else 1, in_flight)
     sharers = 1 << sharers.bit_length() - 1 if is_free else sharers
-    placer = _TeamPlacer(slots, team, sharers) if team.size > 1 else placement.Placer(slots)
+    placer = (
+        placement.TeamPlacer(slots, ir.Space.GLOBAL, team, sharers)
+        if team.size > 1
+        else placement.Placer(slots)
+    )
     kernel = _Reserver(state).kernel(placer.kernel(kernel)) if slots else kernel
     if is_free and (heaped or team.size > 1):
         group = Dim3(sharers * team.size, 1, 1)
@@ -198,22 +199,6 @@ def lower_arrays(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
         threads = max(in_flight, sharers) * team.size
         state.device = dataclasses.replace(device, max_launch=min(device.max_launch or threads, threads))
     return kernel
-
-
-class _TeamPlacer(placement.Placer):
-    def __init__(self, slots: list[placement.Slot], team: Team, sharers: int) -> None:
-        super().__init__(slots)
-        self.team, self.sharers = team, sharers
-
-    def fixed(self, buffer: ir.Buffer) -> ir.Buffer:
-        return dataclasses.replace(buffer, space=ir.Space.LOCAL, length=buffer.length * self.sharers)
-
-    def fixed_start(self, length: int) -> ir.Value:
-        position = self.builder.op("shr", _LOCAL, self.team.size.bit_length() - 1)
-        return self.builder.op("mul", position, length * (self.sharers > 1))
-
-    def once(self, compute: Callable[[], ir.Value]) -> ir.Value:
-        return self.team.by_leader(self.builder, compute, ir.I64)  # type: ignore[return-value]
 
 
 class _Reserver(ir.Rewriter):
