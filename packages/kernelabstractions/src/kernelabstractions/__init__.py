@@ -77,6 +77,8 @@ from ._kernel import kernel as kernel
 from ._profile import KernelRecord as KernelRecord
 from ._profile import Profile as Profile
 from ._profile import profile as profile
+from ._programs import Program as Program
+from ._programs import program as program
 from ._random import Generator as Generator
 from ._random import rng as rng
 from ._source import kernel_from_source as kernel_from_source

@@ -189,7 +189,7 @@ class BoundKernel(Launching[_P], _Callable):
         except ki.PaddingError:
             if group is not None:
                 raise
-        return act(_space.dividing_group(tuple(map(len, ranges)), self.backend.capabilities))
+        return act(ki.dividing_group(tuple(map(len, ranges[::-1])), self.backend.capabilities)[::-1])
 
     def _sizes(self, ndrange: Any, workgroupsize: Any) -> tuple[tuple[range, ...], tuple[int, ...] | None]:
         if self.ndrange is None and self.workgroupsize is workgroupsize is None and ndrange is not None:

@@ -73,8 +73,9 @@ def plan(
         starts += (r.start or None,)
         steps += (None if r.step == 1 else r.step,)
     space = _new(IndexSpace, (starts, steps, lengths, folded))
-    describe = functools.partial(_describe, space)
-    return _new(ki.Geometry, (*geometry[:5], static, space, geometry.is_padding, describe))
+    return _new(
+        ki.Geometry, (*geometry[:5], static, space, geometry.is_padding, functools.partial(describe, space))
+    )
 
 
 def _fold(
@@ -86,16 +87,7 @@ def _fold(
     geometry = ki.make_geometry(backend, (*plane, depth), (x, y, math.prod(folded)), run_padding=run_padding)
     if run_padding or depth == math.prod(lengths[:-2]):
         return geometry._replace(automatic=group is None)
-    return geometry._replace(padded=True, is_padding=_is_padding)
-
-
-def dividing_group(lengths: tuple[int, ...], capabilities: ki.Capabilities) -> tuple[int, ...]:
-    """The largest group that leaves no padding. It fills the last axis, and then the one before."""
-    room, group = min(256, capabilities.max_group_size), [1] * len(lengths)
-    for axis, limit in zip((-1, -2)[: len(lengths)], capabilities.max_group_shape or (room, room)):
-        group[axis] = next(size for size in range(min(room, limit), 0, -1) if lengths[axis] % size == 0)
-        room //= group[axis]
-    return tuple(group)
+    return geometry._replace(padded=True, is_padding=is_padding)
 
 
 # These run on both the host and the device.
@@ -139,12 +131,12 @@ def values_at(space: IndexSpace, position: tuple[int, ...]) -> tuple[int, ...]:
     )
 
 
-def _is_padding() -> bool:
+def is_padding() -> bool:
     space = ki.get_context()
     leading = unfold(ki.get_global_id().z, space.lengths, ki.static(space.folded_group))
     return any(at >= length for at, length in zip(leading, space.lengths))
 
 
-def _describe(space: IndexSpace, ids: ki.Dim3) -> object:
+def describe(space: IndexSpace, ids: ki.Dim3) -> object:
     index = values_at(space, position_of(space, ids, space.folded_group))
     return index[0] if len(index) == 1 else index

@@ -19,6 +19,12 @@ def compile_error(message: str, position: Position | None, hint: str = "") -> Co
     return CompileError("\n".join(filter(None, (message, traceback_text(position), hint))))
 
 
+def called_from(position: Position | None, text: str) -> str:
+    """A kernel's message, with the lines of the program that launched it ahead of the kernel's own."""
+    head, found, rest = text.partition('\n  File "')
+    return "\n".join(filter(None, (head, traceback_text(position), found[1:] + rest)))
+
+
 def indefinite(cls: type) -> str:
     """As in "a list" and "an array"."""
     return f"{'an' if cls.__name__[:1].lower() in 'aeio' else 'a'} {cls.__name__}"

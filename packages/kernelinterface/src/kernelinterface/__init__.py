@@ -15,6 +15,7 @@ from ._backend import HostArray as HostArray
 from ._backend import Launcher as Launcher
 from ._backend import MemoryKind as MemoryKind
 from ._backend import Replay as Replay
+from ._backend import Runner as Runner
 from ._backend import Stage as Stage
 from ._capabilities import ALL_ATOMICS as ALL_ATOMICS
 from ._capabilities import ALL_TYPES as ALL_TYPES
@@ -29,6 +30,7 @@ from ._errors import RaceError as RaceError
 from ._errors import RecompileWarning as RecompileWarning
 from ._geometry import Dim3 as Dim3
 from ._geometry import Geometry as Geometry
+from ._geometry import dividing_group as dividing_group
 from ._geometry import is_plain as is_plain
 from ._geometry import make_geometry as make_geometry
 from ._geometry import sizes as sizes
@@ -60,6 +62,11 @@ from ._plugins import backend as backend
 from ._plugins import backends as backends
 from ._plugins import hookimpl as hookimpl
 from ._plugins import reduce_with_source as reduce_with_source
+from ._programs import each_array as each_array
+from ._programs import elementwise as elementwise
+from ._programs import host_call as host_call
+from ._programs import in_programs as in_programs
+from ._programs import launch_at as launch_at
 from ._queues import SpawnedThread as SpawnedThread
 from ._queues import record_event as record_event
 from ._queues import set_priority as set_priority

@@ -67,6 +67,22 @@ class Launcher:
         return None
 
 
+class Runner(Protocol):
+    """Runs one function's code as a program. `args` may end in `KeywordNames`, as a launch's do."""
+
+    attempt: Callable[[Any, tuple[Any, ...]], tuple[Any] | None]
+    """Given the function and `args`, a tuple of its result; or None, with nothing done, if it must compile.
+
+    It must give None for arrays of another backend. The runner may replace it at any time.
+    """
+
+    def run(self, function: Any, args: tuple[Any, ...]) -> Any:
+        """Compile if need be, run, and give the result. It raises what `Backend.compile` does."""
+
+    def explain(self, function: Any, args: tuple[Any, ...]) -> str:
+        """The steps that `run` would take, by source line. It must run none, and read no array."""
+
+
 class Backend(ABC):
     """One device, and the means to run kernels on it.
 
@@ -166,6 +182,10 @@ class Backend(ABC):
         """In the user's terms, how `call` is compiled and what may slow it. It must launch nothing."""
         self.compile(call)
         return f"The {self.name} backend does not say how it compiles kernels. `inspect` shows the code."
+
+    def runner(self, function: Any, options: Options) -> Runner:
+        """For programs. Callers keep it, and it serves any closure over the function's code."""
+        raise BackendError(f"the {self.name} backend does not compile programs")
 
     def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
         """A value with the structure and types of `function(*args)` in a kernel, without running it.

@@ -114,6 +114,15 @@ def default_group(extents: Dim3, capabilities: Capabilities) -> Dim3:
     return _new(Dim3, group)
 
 
+def dividing_group(extents: tuple[int, ...], capabilities: Capabilities) -> tuple[int, ...]:
+    """The largest group that leaves no padding. It fills x, and then y."""
+    room, group = min(256, capabilities.max_group_size), [1] * len(extents)
+    for axis, limit in zip((0, 1)[: len(extents)], capabilities.max_group_shape or (room, room)):
+        group[axis] = next(size for size in range(min(room, limit), 0, -1) if extents[axis] % size == 0)
+        room //= group[axis]
+    return tuple(group)
+
+
 def _fill(given: tuple[int, ...]) -> Dim3:
     return _new(Dim3, (*given, 1, 1, 1)[:3])
 

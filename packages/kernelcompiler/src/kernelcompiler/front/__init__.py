@@ -12,10 +12,11 @@ Every call is inlined, and Python's and NumPy's semantics are spelled out here o
 - New arrays: `temporaries`, and `small` or `looped` for their elements
 - Any value: `operators`, `subscripts`, `attributes`, `structs`, `text`, `lists`, `dicts`, `leaves`
 - The host: `host`, `host_arrays`, `launch`, `static`
+- Programs: `launches`, `host_calls`
 - Decorated helpers: `wrappers`, `jitted`, `vectorized`, `guvectorized`, `numba_*`
 - What can be called: `functions`
 """
 
-from .entry import inline, result_of, translate
+from .entry import inline, result_of, translate, translate_program
 
-__all__ = ["inline", "result_of", "translate"]
+__all__ = ["inline", "result_of", "translate", "translate_program"]

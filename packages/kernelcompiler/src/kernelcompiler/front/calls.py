@@ -39,7 +39,8 @@ _LIBRARY = __name__.replace("front.calls", "library")
 def call(
     cx: Context, function: PyValue, args: Sequence[PyValue], keywords: Mapping[str, PyValue] = {}
 ) -> PyValue:
-    match control.usable(cx, function):
+    function = control.usable(cx, function)
+    match wrappers.stand_in(cx, function) if cx.is_program else function:
         case PyFunction() as callee:
             return _inline(cx, callee, args, keywords)
         case Partial() as partial:
@@ -59,6 +60,16 @@ def call(
     )
 
 
+def underlying(callee: PyValue) -> PyFunction | None:
+    while isinstance(callee, Partial):
+        callee = callee.function
+    return callee if isinstance(callee, PyFunction) else None
+
+
+def name_of(callee: PyValue) -> str:
+    return function.definition.name if (function := underlying(callee)) else "kernel"
+
+
 def library(cx: Context, module: str, name: str) -> PyValue | None:
     """A function of `kernelcompiler.library`, if it has it."""
     function = getattr(importlib.import_module(f"{_LIBRARY}.{module}"), name, None)
@@ -76,7 +87,7 @@ def _call_constant(
 ) -> PyValue:
     if isinstance(thing, type) and (tuple in thing.__mro__[1:] or not is_fixed(thing)):
         return structs.construct(cx, thing, list(args), dict(keywords))
-    if handler := functions.handler_for(thing):
+    if handler := (cx.is_program and functions.program_handler(cx, thing)) or functions.handler_for(thing):
         return _run_handler(cx, thing.__name__, handler, args, keywords)
     raise cx.error(*functions.refusal(thing))
 
@@ -259,7 +270,7 @@ def close(cx: Context, frame: Frame, result: PyValue, cells: frozenset[str]) -> 
 
 
 def is_kernel(cx: Context) -> bool:
-    return cx.is_kernel and cx.frame.depth == 0
+    return cx.is_kernel and cx.frame.depth == cx.kernel_depth
 
 
 def finish(cx: Context, value: PyValue) -> None:

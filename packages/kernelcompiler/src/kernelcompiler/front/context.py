@@ -98,6 +98,16 @@ class Frame:
         return package == _LIBRARY and module != "sequences"
 
 
+@dataclass
+class Launching:
+    """What stands for the geometry, in a program's launch."""
+
+    extents: tuple[ir.Value, ...]
+    context: PyValue
+    is_padding: PyValue
+    choose_group: Callable[[], ki.Dim3]
+
+
 class Context:
     def __init__(
         self,
@@ -130,7 +140,13 @@ class Context:
         self.debugging = bool(backend and backend.target.trace)
         self.tracing = False
         self.is_kernel = False
-        """Whether the outermost function is a kernel, whose `return` ends the item."""
+        """Whether the function at `kernel_depth` is a kernel, whose `return` ends the item."""
+        self.kernel_depth = 0
+        self.is_program = False
+        self.launching: Launching | None = None
+        """In a program, the launch whose kernel is being compiled."""
+        self.elements = 0
+        """How many loops over arrays' elements enclose the code being compiled."""
 
         self.wrapped: dict[Origin, PyValue] = {}
         self.free_variables: dict[tuple[HostFunction, str], PyValue] = {}
@@ -165,6 +181,11 @@ class Context:
         self._steps = 0.0
 
     @property
+    def on_host(self) -> bool:
+        """Whether this is a program's own code, which may launch, and not an item's or an element's."""
+        return self.is_program and not (self.launching or self.elements)
+
+    @property
     def checked(self) -> bool:
         """Whether to check indices and overflow here."""
         return self.frame.checked if self.frame else not self.options.inbounds
@@ -190,6 +211,14 @@ class Context:
             yield
         finally:
             self.frame, self.builder.position = outer, position
+
+    @contextlib.contextmanager
+    def for_elements(self) -> Iterator[None]:
+        self.elements += 1
+        try:
+            yield
+        finally:
+            self.elements -= 1
 
     def going_on(self) -> contextlib.suppress:
         """For code that may not run at all, so that its certain failure does not end the path."""
@@ -233,14 +262,16 @@ class Context:
         raise AssertionError("unreachable")
 
 
-def bind(draft: Draft, cls: type = ir.Value, form: str = "slot") -> tuple[ir.Template, tuple[Any, ...]]:
+def bind(
+    draft: Draft, cls: type = ir.Value, form: str = "slot", first: int = 0
+) -> tuple[ir.Template, tuple[Any, ...]]:
     """`draft` with a numbered slot in place of each value, and those values."""
     found: list[Any] = []
 
     def visit(part: Draft) -> Any:
         if isinstance(part, cls):
             found.append(part)
-            return form, len(found) - 1
+            return form, first + len(found) - 1
         return (
             tuple([each if type(each) is str else visit(each) for each in part])
             if isinstance(part, tuple)

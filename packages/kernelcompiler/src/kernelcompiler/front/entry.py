@@ -1,5 +1,6 @@
 """The ways into the front end."""
 
+import dataclasses
 import difflib
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,9 +11,9 @@ import kernelinterface as ki
 from .. import ir
 from ..ir import templates
 from ..signature import ARGS, FUNCTION, ONE_ITEM, Example, Pinned, Source
-from . import arrays, calls, control, convert, host, host_arrays, kinds, launch, text
+from . import calls, control, convert, host, host_arrays, kinds, launch, text
 from .context import Context, Ended, NeedsDecision, NeedsTrace, NotStatic, bind
-from .values import SMALL, Choice, Number, Origin, Partial, PyFunction, PyValue, Tuple, descendants, describe
+from .values import Choice, Number, Origin, Partial, PyFunction, PyValue, Tuple, descendants, describe, i64
 
 _T = TypeVar("_T")
 _LAUNCH_OPTIONS = "ndrange", "workgroupsize", "wait_on"
@@ -26,6 +27,26 @@ def translate(example: Example, backend: Any, options: ki.Options, changing: Cou
         return _kernel(cx)
 
     return _attempts(example, backend, options, changing, run)
+
+
+def translate_program(
+    example: Example, backend: Any, options: ki.Options, changing: Counter[Source]
+) -> ir.Kernel:
+    """A program, as a kernel of one item that has the nodes of `ir.programs` too."""
+    from . import host_calls  # Few processes need it.
+
+    def run(cx: Context) -> ir.Kernel:
+        cx.is_program = True
+        callee, values, keywords = _callee_and_arguments(cx)
+        with cx.going_on():
+            host_calls.give(cx, calls.call(cx, callee, values, keywords))
+        body = cx.prologue.block + cx.builder.block
+        host_arrays.check_access(cx, body)
+        return ir.Kernel(
+            calls.name_of(callee), body, (i64(1),), None, True, options.fastmath, options.inbounds
+        )
+
+    return _attempts(example, backend, dataclasses.replace(options, disjoint=True), changing, run)
 
 
 def result_of(example: Example, backend: Any, changing: Counter[Source]) -> ir.Template:
@@ -140,12 +161,6 @@ def _check_names(cx: Context, callee: PyValue, count: int, names: tuple[str, ...
             )
 
 
-def _name(callee: PyValue) -> str:
-    while isinstance(callee, Partial):
-        callee = callee.function
-    return callee.definition.name if isinstance(callee, PyFunction) else "kernel"
-
-
 def _kernel(cx: Context) -> ir.Kernel:
     extents = launch.extents(cx)
     callee, values, keywords = _callee_and_arguments(cx)
@@ -155,21 +170,9 @@ def _kernel(cx: Context) -> ir.Kernel:
     body = cx.prologue.block + cx.builder.block
     padded = launch.is_padded(cx)
     kernel = ir.Kernel(
-        _name(callee), body, extents, cx.group, padded, cx.options.fastmath, cx.options.inbounds
+        calls.name_of(callee), body, extents, cx.group, padded, cx.options.fastmath, cx.options.inbounds
     )
     kernel.position = next((node.position for node in ir.walk(body) if node.position), None)
     host_arrays.check_access(cx, body)
-    _check_room(cx, kernel)
+    launch.check_room(cx, kernel)
     return kernel
-
-
-def _check_room(cx: Context, kernel: ir.Kernel) -> None:
-    totals = {ir.Space.LOCAL: 0, ir.Space.PRIVATE: 0}
-    for buffer in ir.buffers(kernel):
-        # Small arrays end up in registers.
-        if buffer.space is ir.Space.LOCAL or 2 * SMALL < buffer.length < ir.UNSIZED:
-            totals[buffer.space] += buffer.length * buffer.element.size
-    for space, nbytes in totals.items():
-        arrays.require_room(
-            cx, space, nbytes, cx.localmem_at[-1] if space is ir.Space.LOCAL and cx.localmem_at else None
-        )

@@ -55,6 +55,9 @@ def interval(cx: Context, value: ir.Value, depth: int = _MAX_DEPTH, may_wrap: bo
             return Interval(value.value, value.value)
         case ir.Param():
             return Interval(source := cx.example.as_int(value.source), source)
+        case ir.Id(kind=ir.IdKind.GLOBAL) if cx.is_program:
+            count = cx.launching and interval(cx, cx.launching.extents[value.axis], depth - 1, False)
+            return Interval(0, compute("sub", count.high, 1)) if count else None
         case ir.Id(kind=ir.IdKind.GLOBAL):
             return Interval(0, compute("sub", geometry_field("extents").item(value.axis, "ndrange"), 1))
         case ir.For():

@@ -112,6 +112,11 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> PyValue:
         guard(cx, origin, "type", Pinned(type(thing)))
         keys = Origin(origin.source.through(_keys_of), captured=True, static=True)
         return as_getter(cx, type(thing), wrap(cx, keys))
+    if cx.is_program and isinstance(thing, ki.Backend):
+        return _identical(cx, thing, origin)
+    if wrappers.has_stand_in(cx, thing):
+        guard(cx, origin, "type", Pinned(type(thing)))
+        return Struct(type(thing), {}, origin._replace(captured=True), "it belongs to the host")
     if isinstance(thing, BuiltinFunctionType) or (callable(thing) and _is_fixed_callable(thing)):
         return _identical(cx, thing, origin)
     guard(cx, origin, "type", Pinned(type(thing)))

@@ -5,15 +5,21 @@ import kernelinterface as ki
 from .. import ir
 from ..diagnostics import traceback_text
 from ..signature import geometry_field
-from . import calls, control, host, operators
-from .context import Context, Ended
-from .values import Origin, PyValue, i64, is_none
+from . import arrays, calls, control, host, operators
+from .context import Context, Ended, Launching
+from .values import SMALL, Origin, PyValue, i64, is_none
 
 _EXTENTS, _GROUP = geometry_field("extents"), geometry_field("group")
 
 
+def _in_program(cx: Context) -> Launching | None:
+    if cx.is_program and not cx.launching:
+        raise cx.error("only a kernel's items have indices and groups", "Launch a kernel from the program.")
+    return cx.launching
+
+
 def rank(cx: Context) -> int:
-    return cx.example.pin(geometry_field("rank"))
+    return len(given.extents) if (given := _in_program(cx)) else cx.example.pin(geometry_field("rank"))
 
 
 def _is_static(cx: Context) -> bool:
@@ -21,6 +27,8 @@ def _is_static(cx: Context) -> bool:
 
 
 def extents(cx: Context) -> tuple[ir.Value, ...]:
+    if given := _in_program(cx):
+        return given.extents
     sources = [_EXTENTS.item(axis, "ndrange") for axis in range(rank(cx))]
     if _is_static(cx):  # An empty range never runs, but is compiled.
         return tuple(i64(max(cx.example.pin(source), 1)) for source in sources)
@@ -30,7 +38,8 @@ def extents(cx: Context) -> tuple[ir.Value, ...]:
 def group(cx: Context) -> ki.Dim3:
     """The group size. A kernel that asks is compiled for that size alone."""
     if cx.group is None:
-        cx.group = ki.Dim3(*(cx.example.pin(_GROUP.item(axis, "workgroupsize")) for axis in range(3)))
+        pinned = (cx.example.pin(_GROUP.item(axis, "workgroupsize")) for axis in range(3))
+        cx.group = given.choose_group() if (given := _in_program(cx)) else ki.Dim3(*pinned)
     return cx.group
 
 
@@ -41,11 +50,15 @@ def id_of(cx: Context, kind: ir.IdKind, axis: int = 0) -> ir.Value:
 
 
 def context(cx: Context) -> PyValue:
+    if given := _in_program(cx):
+        return given.context
     return control.usable(cx, host.wrap(cx, Origin(geometry_field("context"), static=_is_static(cx))))
 
 
 def skip_padding(cx: Context) -> None:
-    is_padding = host.wrap(cx, Origin(geometry_field("is_padding")))
+    is_padding = (
+        cx.launching.is_padding if cx.launching else host.wrap(cx, Origin(geometry_field("is_padding")))
+    )
     if is_none(is_padding):
         return
 
@@ -64,13 +77,29 @@ def is_padded(cx: Context) -> bool:
         return True
     padded = cx.example.pin(geometry_field("padded"))
     if padded and cx.localmem_at and cx.options.padding is None and 0 not in cx.example[_EXTENTS]:
-        raise ki.PaddingError(
-            "the range is no multiple of the group size, so the last groups have padding items, and this "
-            "kernel uses local memory, so it must say what they do:\n"
-            '  @ka.kernel(padding="skip") if they do nothing; what they would have stored stays unwritten\n'
-            '  @ka.kernel(padding="run") if they run, as when items load a tile together; '
-            "guard each access to an array\n" + traceback_text(cx.localmem_at[0])
-        )
+        raise ki.PaddingError(padding_message(cx))
     if padded and cx.localmem_at and cx.options.padding is None:
         cx.example.pin(_EXTENTS.item(cx.example[_EXTENTS].index(0)))
     return padded
+
+
+def padding_message(cx: Context) -> str:
+    return (
+        "the range is no multiple of the group size, so the last groups have padding items, and this "
+        "kernel uses local memory, so it must say what they do:\n"
+        '  @ka.kernel(padding="skip") if they do nothing; what they would have stored stays unwritten\n'
+        '  @ka.kernel(padding="run") if they run, as when items load a tile together; '
+        "guard each access to an array\n" + traceback_text(cx.localmem_at[0])
+    )
+
+
+def check_room(cx: Context, kernel: ir.Kernel) -> None:
+    totals = {ir.Space.LOCAL: 0, ir.Space.PRIVATE: 0}
+    for buffer in ir.buffers(kernel):
+        # Small arrays end up in registers.
+        if buffer.space is ir.Space.LOCAL or 2 * SMALL < buffer.length < ir.UNSIZED:
+            totals[buffer.space] += buffer.length * buffer.element.size
+    for space, nbytes in totals.items():
+        arrays.require_room(
+            cx, space, nbytes, cx.localmem_at[-1] if space is ir.Space.LOCAL and cx.localmem_at else None
+        )

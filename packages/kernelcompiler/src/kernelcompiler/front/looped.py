@@ -33,7 +33,8 @@ def each(cx: Context, shape: Shape, body: Callable[[Indices], object], in_order:
 
     def visit(outer: Indices) -> None:
         if len(outer) == len(shape):
-            body(outer)
+            with cx.for_elements():
+                body(outer)
         elif extents.is_unit(length := shape[len(outer)]):
             visit((*outer, i64(0)))
         else:

@@ -192,6 +192,8 @@ def class_member(cx: Context, value: Struct | Tuple, name: str, after: type | No
         return Partial(_of_class(cx, path, "__func__"), (Constant(value.cls),))
     if type(member) in (FunctionType, wrappers.CACHE):
         return Partial(_of_class(cx, path), (value,))
+    if wrappers.has_stand_in(cx, member) and hasattr(member, "__get__"):
+        return calls.call(cx, host.lift(cx, type(member).__get_in_programs__), [_of_class(cx, path), value])
     if hasattr(type(member), "__get__") and not isinstance(member, classes.SLOTS):
         raise _unknown_descriptor(cx, name, member)
     return _of_class(cx, path)

@@ -1,7 +1,8 @@
 """Values as the host will see them: in printed text, in messages and in the debugger."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import kernelinterface as ki
 
@@ -37,7 +38,7 @@ def is_text(value: PyValue) -> bool:
     return isinstance(value, Formatted) or (isinstance(value, Constant) and isinstance(value.value, str))
 
 
-def _raw(value: ir.Value) -> Draft:
+def raw(value: ir.Value) -> Draft:
     return templates.constant(value.value) if isinstance(value, ir.Const) else value
 
 
@@ -56,27 +57,22 @@ def snapshot(cx: Context, value: PyValue, views: bool = False) -> Draft:
             # With no option assigned, as where `result_of` asks for the one type, it is the merged value.
             return "first assigned", *each([*value.options, mixed.merged(value)])
         case Number(kind=kind) if kind.is_time:
-            count = _raw(value.value) if kind.unit or kind.sort == "m" else ir.I64.min  # It can only be NaT.
+            count = raw(value.value) if kind.unit or kind.sort == "m" else ir.I64.min  # It can only be NaT.
             whole = "scalar", templates.constant(kinds.INT64.dtype), count
             return "method", "view", ("tuple",), whole, templates.constant(kind.dtype)
         case Number(kind=kind):
-            number = ("complex", *map(_raw, value.parts)) if kind.sort == "c" else _raw(value.value)
+            number = ("complex", *map(raw, value.parts)) if kind.sort == "c" else raw(value.value)
             if kind.weak:
                 return kind.python_type.__name__, number
             return "scalar", templates.constant(kind.dtype), number
-        case Tuple() if value.cls not in (tuple, list):
-            return "instance", templates.structure_class(value.cls), ("tuple", *each(value.items))
-        case Tuple() | Span():
-            return value.cls.__name__, *each(value.items)
+        case _ if is_structure(value):
+            return structure(cx, value, each)
         case Formatted():
             return templates.fill(value.template, value.values)
-        case Struct() if dataclasses.is_dataclass(value.cls):
-            fields = structs.fields(cx, value)
-            return "struct", templates.structure_class(value.cls), *_pairs(fields, each(fields.values()))
         case Struct() if dicts.is_dict(value) and not views:
             raise cx.error(f"a {describe(value)} cannot be formatted in a kernel", "Format its items.")
         case Maybe():
-            return "if assigned", _raw(value.assigned), *each([value.value])
+            return "if assigned", raw(value.assigned), *each([value.value])
         case Choice():
             if not views and _may_lack_array(value):
                 raise NotStatic(
@@ -98,6 +94,21 @@ def snapshot(cx: Context, value: PyValue, views: bool = False) -> Draft:
     return "label", value.message if isinstance(value, Invalid) else describe(value)
 
 
+def is_structure(value: PyValue) -> bool:
+    return isinstance(value, Tuple | Span) or (
+        isinstance(value, Struct) and dataclasses.is_dataclass(value.cls)
+    )
+
+
+def structure(cx: Context, value: Any, each: Callable[[Iterable[PyValue]], list[Draft]]) -> Draft:
+    if isinstance(value, Struct):
+        fields = structs.fields(cx, value)
+        return "struct", templates.structure_class(value.cls), *_pairs(fields, each(fields.values()))
+    if isinstance(value, Tuple) and value.cls not in (tuple, list):
+        return "instance", templates.structure_class(value.cls), ("tuple", *each(value.items))
+    return value.cls.__name__, *each(value.items)
+
+
 def _pairs(names: Iterable[str], items: Iterable[Draft]) -> list[Draft]:
     return [("tuple", *pair) for pair in zip(names, items)]
 
@@ -108,9 +119,9 @@ def _may_lack_array(value: PyValue) -> bool:
 
 
 def _view(array: Array) -> Draft:
-    selector, shape = _raw(array.selector or i64(0)), ("tuple", *map(_raw, array.shape))
+    selector, shape = raw(array.selector or i64(0)), ("tuple", *map(raw, array.shape))
     places = (
-        ("tuple", buffer, buffer.element.size, *map(_raw, (offset, *strides)))
+        ("tuple", buffer, buffer.element.size, *map(raw, (offset, *strides)))
         for buffer, offset, strides in array.places
     )
     return "view", describe(array), templates.constant(array.dtype), selector, shape, *places

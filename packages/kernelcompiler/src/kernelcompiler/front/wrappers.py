@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 from ..diagnostics import indefinite
@@ -9,11 +10,12 @@ from ..ir.templates import call_with
 from ..recovery.sources import is_ours
 from ..signature import fixed
 from ..signature.pins import is_fixed_module
-from . import calls, classes, host
+from . import calls, classes, host, structs
 from .context import Context
-from .values import Constant, Invalid, Origin, PyValue, Struct
+from .values import Constant, Invalid, Origin, Partial, PyFunction, PyValue, Struct
 
 CACHE = type(functools.cache(len))
+_STAND_IN = "__in_programs__"
 
 
 def unwrap(cx: Context, thing: Any, origin: Origin) -> PyValue | None:
@@ -25,6 +27,8 @@ def unwrap(cx: Context, thing: Any, origin: Origin) -> PyValue | None:
         or "__wrapped__" not in (*getattr(thing, "__dict__", ()), *dir(cls))
     ):
         return None
+    if has_stand_in(cx, thing):
+        return None
     if cls is staticmethod or is_ours(cls.__module__):
         return host.attribute(cx, origin, "__wrapped__")
     call = classes.peek(cls, "__call__")
@@ -34,6 +38,24 @@ def unwrap(cx: Context, thing: Any, origin: Origin) -> PyValue | None:
         f"`{origin.source}` is {indefinite(cls)}, and kernels cannot do what that adds to its function",
         f"If the function alone will do, use {origin.source}.__wrapped__.",
     )
+
+
+def has_stand_in(cx: Context, thing: Any) -> bool:
+    """Whether it is an object whose calls a program compiles by `ki.in_programs`."""
+    return cx.is_program and hasattr(type(thing), _STAND_IN)
+
+
+def stand_in(cx: Context, function: PyValue) -> PyValue:
+    """What a program compiles for a call of this."""
+    match function:
+        case Struct(cls=cls, origin=origin) if origin and hasattr(cls, _STAND_IN):
+            if cx.on_host:
+                return Partial(host.lift(cx, getattr(cls, _STAND_IN)), (function,))
+            return structs.field(cx, function, "__wrapped__") or function
+        case Constant(value=thing) | PyFunction(parent=None, host=(thing, _)) if cx.on_host:
+            if type(thing) is FunctionType and is_ours(thing.__module__) and _STAND_IN in vars(thing):
+                return host.lift(cx, getattr(thing, _STAND_IN))
+    return function
 
 
 def call_cached(

@@ -14,6 +14,7 @@ from .fold import FALSE, TRUE, const
 from .lowered import *
 from .nodes import *
 from .parsing import ParseError, parse
+from .programs import *
 from .simd import *
 from .sites import MAX_SITE_VALUES, IndexOverflowError, Number, Position, Site
 from .summaries import Summaries, Summary, summarise
@@ -21,4 +22,16 @@ from .templates import Template
 from .text import to_text
 from .types import BOOL, F16, F32, F64, I8, I16, I32, I64, SHORT_FLOATS, U8, U16, U32, U64, Type
 from .validate import InternalError, Rules, refuse, validate
-from .walk import Rewriter, buffers, clone, ends, is_leaf, params, sites, walk, written_buffers
+from .walk import (
+    Renamer,
+    Rewriter,
+    buffers,
+    clone,
+    ends,
+    free_values,
+    is_leaf,
+    params,
+    sites,
+    walk,
+    written_buffers,
+)

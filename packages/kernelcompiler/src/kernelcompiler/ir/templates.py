@@ -12,9 +12,10 @@ and collected, so each comes with what it takes to make something alike.
 import collections
 import dataclasses
 import enum
+import functools
 import operator
 from collections.abc import Callable, Sequence
-from types import FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -159,6 +160,36 @@ def _view(label: str, dtype: np.dtype[Any], choice: int, shape: tuple[int, ...],
         return _Label(label)
 
 
+def _strided(dtype: np.dtype[Any], shape: tuple[int, ...], place: tuple[Any, ...]) -> Any:
+    """A program's view. Its place is an array, the size of that buffer's elements, an offset and strides."""
+    array, size, offset, *steps = place
+    strides = tuple([step * size for step in steps])
+    if not offset and (shape, strides, dtype) == (array.shape, array.strides, array.dtype):
+        return array
+    offset = 0 if 0 in shape else offset * size
+    if not isinstance(array, np.ndarray):
+        return array.restride(shape, strides, offset, dtype)
+    if array.flags.forc:
+        return np.ndarray(shape, dtype, array, offset, strides)
+    address, is_read_only = array.__array_interface__["data"]
+    interface = {"shape": shape, "strides": strides, "typestr": dtype.str, "version": 3}
+    return np.asarray(
+        SimpleNamespace(
+            __array_interface__={**interface, "data": (address + offset, is_read_only)}, base=array
+        )
+    )
+
+
+def _closure(outer: Any, path: Sequence[int], defaults: Any, *cells: Any) -> Any:
+    """A function whose code lies within that of another."""
+    code = functools.reduce(lambda code, position: code.co_consts[position], path, outer.__code__)
+    given, positional = dict(defaults), code.co_varnames[: code.co_argcount]
+    first = tuple(given.pop(name) for name in positional if name in given)
+    function = FunctionType(code, outer.__globals__, None, first or None, tuple(map(CellType, cells)))
+    function.__kwdefaults__ = given or None
+    return function
+
+
 _FORMS: dict[str, Callable[..., Any]] = {
     # Numbers
     **{cls.__name__: cls for cls in (bool, int, float, complex)},
@@ -177,6 +208,9 @@ _FORMS: dict[str, Callable[..., Any]] = {
     "array": lambda dtype, shape, *items: np.array(items, dtype).reshape(shape),
     "records": _records,
     "view": _view,
+    "strided": _strided,
+    "closure": _closure,
+    "call": call_with,
     "item": operator.getitem,
     "first assigned": lambda *options: next((x for x in options if x is not _UNASSIGNED), None),
     # Text

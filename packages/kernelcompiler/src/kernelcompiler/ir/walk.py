@@ -1,7 +1,7 @@
 """Reading and rewriting whole blocks."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from . import ops
@@ -35,6 +35,13 @@ def is_leaf(value: Node) -> bool:
 def ends(block: Block) -> bool:
     """Whether the last node is a terminator, so that nothing may be appended."""
     return bool(block) and block[-1].effects.terminates
+
+
+def free_values(block: Block) -> tuple[Value, ...]:
+    """The params that it uses, and the values that it uses and does not define."""
+    inside = set(nodes := list(walk(block)))
+    used = (arg for node in nodes for arg in node.args if arg not in inside)
+    return tuple(dict.fromkeys(arg for arg in used if not isinstance(arg, Const | Id)))
 
 
 def params(kernel: Kernel) -> list[Param]:
@@ -136,4 +143,24 @@ class Rewriter:
             for old, new in zip(node.blocks, result.blocks):
                 with self.builder.inside(new):
                     self.block(old)
+        return result
+
+
+class Renamer(Rewriter):
+    """Copies code with other buffers."""
+
+    def __init__(self, buffers: Mapping[Buffer, Buffer], builder: Builder | None = None) -> None:
+        super().__init__(builder)
+        self.buffers = dict(buffers)
+
+    def buffer(self, buffer: Buffer) -> Buffer:
+        return self.buffers.get(buffer, buffer)
+
+    def node(self, node: Node) -> Node | None:
+        result = self.copy(node)
+        for name in node.effects.accesses:
+            held = getattr(node, name)
+            setattr(
+                result, name, tuple(map(self.buffer, held)) if isinstance(held, tuple) else self.buffer(held)
+            )
         return result

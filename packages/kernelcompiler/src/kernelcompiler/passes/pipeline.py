@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from .. import ir, settings
 from ..diagnostics import suggest
 
-_PIPELINES = ("shared", "simplify", "lockstep", "simt.lowering", "simd.lowering")
+_PIPELINES = ("shared", "simplify", "lockstep", "simt.lowering", "simd.lowering", "programs")
 
 
 class Pass(NamedTuple):

@@ -21,6 +21,7 @@ from .dispatch import MAX_VERSIONS, Dispatcher, Program, Version, arguments_for
 from .history import History
 from .lock import compile_lock, compiling
 from .plans import Matcher
+from .programs.steps import LoadedStep
 from .stored import Lookup
 
 _P = TypeVar("_P", bound=Program)
@@ -44,6 +45,7 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         self._results_for: Callable[[Any], _Results] = functools.lru_cache(_MAX_FUNCTIONS)(
             lambda _: _Results()
         )
+        self._runner_for = functools.lru_cache(_MAX_FUNCTIONS)(lambda code, options: self.new_runner(options))
         self.converter = Converter(self)
         self._preparation = 0.0
 
@@ -61,7 +63,9 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         """Also gives whether it assumes facts about the launch, and any warning about recompiling."""
         # A `build` that is not the one of `StoringBackend` may do anything, so it is always called.
         storing: Any = self if getattr(self.build, "__func__", None) is StoringBackend.build else None
-        lookup = Lookup(self, example, history, options, bool(storing))
+        lookup = Lookup(
+            self, example, history, options, bool(storing), getattr(example[FUNCTION], "__step__", None)
+        )
         with remarks.collecting() as noted:
             if found := lookup.find():
                 name, translation, code, noted[:] = found
@@ -104,6 +108,15 @@ class CompilingBackend(ki.Backend, Generic[_P]):
                 return explain(version.program, survey, f"{name} on {self.name}")
 
         return compiling(work)
+
+    def runner(self, function: Any, options: ki.Options) -> ki.Runner:
+        return self._runner_for(_code_of(function), options)
+
+    def new_runner(self, options: ki.Options) -> ki.Runner:
+        """A backend with an executor of its own gives a subclass."""
+        from .programs.runner import Runner
+
+        return Runner(self, options)
 
     def record(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> ki.Replay | None:
         return self._recorder.replay_of(function, args, keywords)
@@ -162,20 +175,24 @@ def _prepare(
 ) -> tuple[str, bytes, ir.Kernel]:
     """The kernel's name, the digest of its translation, and what the shared passes make of that."""
     # Here, because a process that finds its kernels on disk needs none of these.
-    from .. import front
     from ..passes.shared import prepare
     from .library import library_function
 
-    kernel = front.translate(example, backend, options, history.changing)
+    if isinstance(step := example[FUNCTION], LoadedStep):
+        kernel = step.translate(example)
+    else:
+        from .. import front
+
+        kernel = front.translate(example, backend, options, history.changing)
     kernel.name = _name_of(backend, example).name
-    translation = _outline_of(kernel)
+    translation = outline_of(kernel)
     example.add_premise("assumed", FUNCTION, translation)
     may_assume = history.may_assume(translation)
     prepared = prepare(kernel, example, backend.target, backend.capabilities, library_function, may_assume)
     return kernel.name, translation, prepared
 
 
-def _outline_of(kernel: ir.Kernel) -> bytes:
+def outline_of(kernel: ir.Kernel) -> bytes:
     """Quicker than the text's digest. Translations that share one only share a limit in `History`."""
     parts: list[object] = [kernel.name, kernel.group, len(kernel.extents)]
     for node in ir.walk(kernel.body):
@@ -186,6 +203,8 @@ def _outline_of(kernel: ir.Kernel) -> bytes:
 
 def _name_of(backend: ki.Backend, example: Example) -> ki.KernelName:
     """A function that no guard tests may be another in the next launch, so it is left out."""
+    if isinstance(step := example[FUNCTION], LoadedStep):
+        return step.name_on(backend)
     tested = (guard.source for guard in example.guards.values() if guard.kind in ("function", "is", "type"))
     return ki.KernelName.of(backend, example[FUNCTION], example[ARGS], {id(example[each]) for each in tested})
 
@@ -201,7 +220,9 @@ def _result(backend: CompilingBackend[Any], example: Example, history: History) 
 
 def _code_of(function: Any) -> Any:
     """What the callables that share versions have in common. It must not keep a user's class alive."""
-    return getattr(function, "__code__", None) or watch(type(function))
+    return getattr(function, "__code__", None) or (
+        function if type(function) is LoadedStep else watch(type(function))
+    )
 
 
 class _Results:

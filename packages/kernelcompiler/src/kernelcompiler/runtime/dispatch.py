@@ -13,7 +13,7 @@ import kernelinterface as ki
 from .. import ir
 from ..passes.remarks import Remark
 from ..recovery.sources import is_ours
-from ..signature import Example, Guard
+from ..signature import Example, Guard, Source
 from . import torch_profiler
 from .history import History
 from .lock import compile_lock, compiling
@@ -63,8 +63,15 @@ class Version(Matcher, Generic[_P]):
 
     remarks: Sequence[Remark] = ()
 
-    def __init__(self, program: _P, guards: list[Guard], name: ki.KernelName | None = None) -> None:
-        arrays = [buffer.source for buffer in ir.buffers(program.kernel) if buffer.source]
+    def __init__(
+        self,
+        program: _P,
+        guards: list[Guard],
+        name: ki.KernelName | None = None,
+        others: Sequence[Source] = (),
+    ) -> None:
+        """The objects at `others` follow the arrays."""
+        arrays = [*(buffer.source for buffer in ir.buffers(program.kernel) if buffer.source), *others]
         super().__init__(guards, arrays, [param.source for param in ir.params(program.kernel)])
         self.program, self.guards, self.name = program, guards, name
         self._is_timed = not isinstance(program, Measuring)
@@ -141,8 +148,11 @@ class Dispatcher(ki.Launcher, Generic[_P]):
             warnings.warn(warning, ki.RecompileWarning, stacklevel=_users_level())
         return version
 
+    def make_version(self, example: Example) -> tuple[Version[_P], bool, str | None]:
+        return self.backend.make_version(example, self.options, self.history)
+
     def _add_version(self, example: Example) -> tuple[Version[_P], str | None]:
-        version, may_assume, warning = self.backend.make_version(example, self.options, self.history)
+        version, may_assume, warning = self.make_version(example)
         # A version that assumes nothing goes last, or it would take the launches of the faster ones.
         kept = self.versions[: MAX_VERSIONS - 1]
         self.versions = (version, *kept) if may_assume else (*kept, version)

@@ -9,7 +9,7 @@ import numpy as np
 import kernelinterface as ki
 
 from .. import ir
-from ..diagnostics import traceback_text
+from ..diagnostics import called_from, traceback_text
 
 
 def decode(site: ir.Site, words: Sequence[int]) -> list[ir.Number]:
@@ -24,8 +24,14 @@ def failure(
     """The exception for a failed check of the item with this global id."""
     cls = site.error
     assert cls is not None
+    message, is_program = site.render(numbers), isinstance(geometry.context, ir.Position)
     where = f"in work-item {geometry.item_name(item)}\n{traceback_text(site.position)}".rstrip()
-    message = site.render(numbers)
+    if is_program:  # A step of its own has no items that the user knows.
+        where = (
+            called_from(geometry.context, where)
+            if geometry.describe
+            else f"in a program\n{traceback_text(site.position)}"
+        )
     text = _Verbatim(f"{message}, {where}" if message else where)
     # Not a call of the class: a user's exception may have a constructor of its own.
     error = cls.__new__(cls)

@@ -110,7 +110,7 @@ class Lookup:
 
     def _describer(self) -> Describer:
         describer, converter = Describer(), self._backend.converter
-        for function in (converter.table, converter.record, converter.adopt):
+        for function in (converter.table, converter.record, converter.adopt, self._backend):
             describer.number(function)
         return describer
 

@@ -90,6 +90,11 @@ def handler_for(thing: Any) -> Handler | None:
     return found and found[1]
 
 
+def program_handler(cx: Any, thing: Any) -> Handler | None:
+    """One that only programs have, or that takes the place of a kernel's there."""
+    return _load("programs").handler_for(cx, thing)
+
+
 def method_for(name: str) -> Handler | None:
     return _find(lambda: _methods.get(name))
 

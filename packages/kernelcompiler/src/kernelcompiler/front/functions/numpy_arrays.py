@@ -77,7 +77,7 @@ def _filled(cx: Context, shape: Sequence[ir.Value], dtype: np.dtype[Any], value:
     array = temporaries.allocate(cx, room, dtype)
     if value is _ANYTHING and temporaries.is_small(room):
         leave_unwritten(cx, array)
-    elif not (value is _ANYTHING and cx.debugging):  # The pool's memory would show what others left there.
+    elif not (value is _ANYTHING and (cx.debugging or cx.on_host)):  # An item would see what others left.
         copying.assign(cx, array, value)
     return array
 

@@ -262,8 +262,8 @@ class _Search:
     def _changes(self, top: ir.Node) -> Iterator[ir.Node]:
         """The nodes after which the producer might give something else."""
         for node in ir.walk([top]):
-            if node.effects.orders or node.effects.convergent:
-                if any(buffer.space is not ir.Space.PRIVATE for buffer in self.read):
-                    yield node
+            orders = node.effects.orders or node.effects.convergent
+            if orders and any(buffer.space is not ir.Space.PRIVATE for buffer in self.read):
+                yield node
             elif any(self.fuser.may_alias(a, b) for a in node.buffers_written for b in self.read):
                 yield node

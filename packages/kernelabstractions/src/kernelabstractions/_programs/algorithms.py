@@ -1,0 +1,176 @@
+"""The algorithms in a program. Maps and NumPy's folds fuse with its expressions, and Python calls the rest."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+import kernelinterface as ki
+from kernelinterface import structures
+
+from .. import _algorithms as real
+from .._algorithms.columns import is_array
+from .._algorithms.elementwise import identity
+from .._algorithms.top import TopK
+
+__kernel_library__ = True
+
+_AS_UFUNCS = (operator.add, np.add), (operator.mul, np.multiply), (max, np.maximum), (min, np.minimum)
+_FOLDS = (
+    *(np.add, np.multiply, np.minimum, np.maximum, np.logical_and, np.logical_or, np.logical_xor),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor),
+)
+
+
+def _map(f: Any, *arrays: Any, out: Any = None) -> Any:
+    return _delivered(out, ki.elementwise(f, *arrays))
+
+
+def _delivered(out: Any, result: Any) -> Any:
+    if out is None:
+        return result
+    if isinstance(out, np.ndarray) and not isinstance(result, tuple):
+        out[...] = result
+    elif isinstance(out, tuple):
+        for k in ki.unroll(range(len(out))):
+            _delivered(out[k], result[k])
+    else:
+        ki.host_call(real.map, lambda: None, out, identity, result, out=out)
+    return out
+
+
+def _as_ufunc(op: Any, x: Any) -> Any:
+    """The one whose own `reduce` gives what `reduce(op, x)` does, in the type that this gives too."""
+    if not isinstance(x, np.ndarray):
+        return None, None
+    for ufunc in _FOLDS:
+        if op is ufunc:
+            return ufunc, None
+    for function, ufunc in _AS_UFUNCS:
+        if op is function and x.dtype.kind in "iuf":
+            return ufunc, x.dtype
+    return None, None
+
+
+def _reduce(op: Any, x: Any, axis: Any = None, init: Any = None, out: Any = None) -> Any:
+    ufunc, dtype = _as_ufunc(op, x)
+    if ufunc is not None:
+        x = x if init is None else x.astype(np.result_type(x, init), copy=False)
+        return _delivered(out, ufunc.reduce(x, axis, dtype, initial=init))
+
+    def like() -> Any:
+        folded = ki.each_array(lambda array: array.max(axis, keepdims=True), _folded(op, x, init))
+        return ki.each_array(
+            lambda array: array.squeeze(axis if axis is not None else _all(array))[None], folded
+        )
+
+    return _delivered(
+        out, ki.each_array(lambda a: a[0], ki.host_call(_in_a_row, like, (), op, x, axis, init))
+    )
+
+
+def _all(array: Any) -> tuple[int, ...]:
+    return tuple(range(array.ndim))
+
+
+def _folded(op: Any, x: Any, init: Any) -> Any:
+    """Arrays like `x`, of the type that its values take as `op` folds them."""
+    if isinstance(op, np.ufunc) and op.signature is None:
+        return ki.each_array(lambda array: op.accumulate(array, -1), x)
+    return ki.elementwise(lambda value: op(value if init is None else init, op(value, value)), x)
+
+
+def _in_a_row(op: Any, x: Any, axis: Any, init: Any) -> Any:
+    """With a first axis of length 1, so that no result is a number, for which the host would wait."""
+    ndim = min(leaf.ndim for leaf in structures.walk(x) if is_array(leaf))
+    axes = tuple(k + 1 for k in normalize_axis_tuple(range(ndim) if axis is None else axis, ndim))
+    return real.reduce(op, structures.transform(x, lambda a: a[None] if is_array(a) else a), axes, init)
+
+
+def _mapreduce(f: Any, op: Any, *arrays: Any, axis: Any = None, init: Any = None, out: Any = None) -> Any:
+    return _reduce(op, ki.elementwise(f, *arrays), axis, init, out)
+
+
+def _along(x: Any, axis: Any) -> Any:
+    return x if axis is not None else ki.each_array(np.ravel, x)
+
+
+def _positions(x: Any) -> Any:
+    return ki.elementwise(lambda _: np.int64(0), x)
+
+
+def _scan(op: Any, x: Any, axis: Any = -1) -> Any:
+    return ki.host_call(real.scan, lambda: _folded(op, _along(x, axis), None), (), op, x, axis)
+
+
+def _sort(x: Any, key: Any = None, axis: Any = -1) -> Any:
+    return ki.host_call(real.sort, lambda: _along(x, axis), (), x, key, axis)
+
+
+def _argsort(x: Any, key: Any = None, axis: Any = -1) -> Any:
+    return ki.host_call(real.argsort, lambda: _positions(_along(x, axis)), (), x, key, axis)
+
+
+def _resized(x: Any, axis: int, length: Any) -> Any:
+    def resize(array: Any) -> Any:
+        shape = [length if k == axis % array.ndim else array.shape[k] for k in range(array.ndim)]
+        return np.empty(shape, array.dtype)
+
+    return ki.each_array(resize, x)
+
+
+def _topk(
+    x: Any, k: int, axis: Any = -1, largest: bool = True, sorted: bool = True, *, key: Any = None
+) -> Any:
+    def like() -> TopK:
+        values = _resized(_along(x, axis), 0 if axis is None else axis, k)
+        return TopK(values, _positions(values))
+
+    return ki.host_call(real.topk, like, (), x, k, axis, largest, sorted, key=key)
+
+
+def _some(x: Any) -> int:
+    """A length that depends on the data."""
+    return int(_positions(x).sum())
+
+
+def _compress(mask: Any, x: Any) -> Any:
+    return ki.host_call(real.compress, lambda: ki.each_array(lambda a: a[mask != 0], x), (), mask, x)
+
+
+def _unique(x: Any, *flags: Any, **options: Any) -> Any:
+    def like(
+        return_index: Any = False,
+        return_inverse: Any = False,
+        return_counts: Any = False,
+        axis: Any = None,
+        **_: Any,
+    ) -> Any:
+        values = _resized(_along(x, axis), 0 if axis is None else axis, _some(x))
+        counts, places = np.empty(_some(x), np.int64), _positions(x)
+        inverse = places if axis is None else np.empty(places.shape[axis], np.int64)
+        wanted = ki.static((bool(return_index), bool(return_inverse), bool(return_counts)))
+        others = (counts,) * wanted[0] + (inverse,) * wanted[1] + (counts,) * wanted[2]
+        return (values, *others) if len(others) else values
+
+    return ki.host_call(real.unique, lambda: like(*flags, **options), (), x, *flags, **options)
+
+
+def _searchsorted(sorted: Any, x: Any, side: str = "left") -> Any:
+    if isinstance(sorted, np.ndarray):
+        return np.searchsorted(sorted, x, side)  # type: ignore[call-overload]
+    return ki.host_call(real.searchsorted, lambda: _positions(x), (), sorted, x, side)
+
+
+def _bincount(x: Any, minlength: int = 0) -> Any:
+    return ki.host_call(real.bincount, lambda: np.empty(_some(x), np.int64), (), x, minlength)
+
+
+def _segmented_reduce(op: Any, x: Any, offsets: Any, axis: int = 0, init: Any = None, out: Any = None) -> Any:
+    like = lambda: _resized(_folded(op, x, init), axis, len(offsets) - 1)  # noqa: E731
+    return _delivered(out, ki.host_call(real.segmented_reduce, like, (), op, x, offsets, axis, init))
+
+
+for _name in real.__all__:
+    ki.in_programs(getattr(real, _name))(globals()[f"_{_name}"])

@@ -1,0 +1,60 @@
+"""The functions that only programs can call."""
+
+from typing import Any
+
+import numpy as np
+
+import kernelinterface as ki
+
+from ...library import hosts
+from .. import calls, host, host_calls, launches, small, static
+from ..context import Context
+from ..values import Array, Constant, PyValue
+from . import Handler, from_library
+
+
+def _backend(cx: Context, name: PyValue, **options: PyValue) -> PyValue:
+    given = {key: static.to_object(cx, value, key) for key, value in options.items()}
+    return Constant(ki.backend(static.to_object(cx, name, "a backend's name"), **given))
+
+
+def _elementwise(cx: Context, function: PyValue, *operands: PyValue) -> PyValue:
+    columns = [part for operand in operands for part in host_calls.leaves(cx, operand)]
+    if not any(isinstance(part, Array) for part in columns):
+        raise cx.error("this needs an array")
+    results: list[PyValue] = []
+
+    def element(*numbers: PyValue) -> PyValue:
+        remaining = iter(numbers)
+        args = [host_calls.rebuilt(cx, operand, lambda _: next(remaining)) for operand in operands]
+        results.append(value := calls.call(cx, function, args))
+        return calls.call(cx, host.lift(cx, ki.leaves), [value])
+
+    flat = iter(small.elementwise(cx, element, *columns).items)  # type: ignore[attr-defined]
+
+    def gathered(like: PyValue) -> PyValue:
+        if not isinstance(like, Array):
+            return next(flat)
+        shape = small.shape_of(cx, like)
+        parts = [next(flat) for _ in np.ndindex(*shape)]
+        return calls.call_library(cx, "hosts", "stacked", host.lift(cx, shape), *parts)
+
+    return host_calls.rebuilt(cx, results[0], gathered)
+
+
+_ANYWHERE: dict[Any, Handler] = {
+    ki.get_backend: lambda cx, x: Constant(cx.backend),
+    ki.backend: _backend,
+    ki.elementwise: _elementwise,
+    ki.each_array: lambda cx, f, value: host_calls.rebuilt(cx, value, lambda x: calls.call(cx, f, [x])),
+}
+_ON_HOST: dict[Any, Handler] = {
+    ki.launch_at: launches.launch_at,
+    ki.host_call: host_calls.host_call,
+    **{getattr(ki, name): from_library("hosts", name) for name in hosts.STAND_INS},
+}
+
+
+def handler_for(cx: Context, thing: Any) -> Handler | None:
+    known = {**_ANYWHERE, **_ON_HOST} if cx.on_host else _ANYWHERE
+    return next((handler for function, handler in known.items() if function is thing), None)

@@ -1,0 +1,70 @@
+"""From a program, as the front end wrote it, to its plan.
+
+- `unswitching` copies code for each way in which arrays are swapped, so that each copy knows its arrays.
+- `sizes` says which loops over elements are worth a launch of their own.
+- `placing` says which numbers the executor computes, and which stay on the device.
+- `planning` walks the program, and cuts it into steps. `nests` makes a kernel of a nest of loops.
+- `closing` gives each step its own arguments, and `memory` decides when temporaries have memory.
+"""
+
+from typing import NamedTuple
+
+from kernelinterface import Capabilities
+
+from ... import ir
+from ...signature import Facts
+from .. import bounds_checks, integers, pipeline, simplify
+from ..arrays import fusion, siblings
+from ..pipeline import Pass
+from . import planning, unswitching
+from .placing import Executor
+
+__all__ = ["PASSES", "Executor", "make_plan"]
+
+
+class ProgramState(NamedTuple):
+    facts: Facts
+    capabilities: Capabilities
+    executor: Executor
+    may_assume: bool
+
+
+def _optimising(executor: Executor) -> bool:
+    return executor.optimize
+
+
+_FUSION = [
+    Pass(
+        "array-fusion",
+        lambda kernel, facts, capabilities: fusion.fuse(kernel, facts, not capabilities.host_arrays),
+        optional=True,
+        cleanup=simplify.PASSES,
+    ),
+    Pass("sibling-fusion", siblings.fuse_siblings, optional=True, cleanup=simplify.PASSES),
+]
+
+PASSES = [
+    Pass(
+        "exact-ints",
+        lambda kernel, executor: integers.make_exact(kernel, not (kernel.inbounds and executor.optimize)),
+    ),
+    *simplify.PASSES,
+    Pass("array-unswitching", unswitching.unswitch, optional=True, cleanup=simplify.PASSES),
+    *pipeline.only(_optimising, *_FUSION),
+    Pass(
+        "bounds-checks",
+        bounds_checks.eliminate_checks,
+        when=_optimising,
+        optional=True,
+        cleanup=simplify.PASSES,
+    ),
+    *pipeline.only(_optimising, *_FUSION),
+    simplify.LICM,
+    Pass("planning", planning.cut_into_steps),
+]
+
+
+def make_plan(
+    program: ir.Kernel, facts: Facts, capabilities: Capabilities, executor: Executor, may_assume: bool
+) -> ir.Kernel:
+    return pipeline.run(PASSES, program, ProgramState(facts, capabilities, executor, may_assume))

@@ -1,0 +1,120 @@
+"""When a plan's temporaries have memory. Those of one size take turns, and each is released after its last use."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ... import ir
+from ...signature import Facts, Source
+from ..simplify import hoist_operations, remove_dead_code
+
+_Path = tuple[tuple[ir.Block, ir.Node], ...]
+"""The constructs around a node, outermost first, and then the node: each with its block."""
+
+
+def as_exchange(
+    loop: ir.Each, body: ir.Block, bounds: Mapping[ir.Buffer, Source | None]
+) -> ir.Exchange | None:
+    """For the copy of a temporary that is then dead, by which `u = step(u)` carries it round a loop."""
+    match loop.blocks[0]:
+        case [ir.Load(buffer=old) as load, ir.Store(buffer=new) as store] if store.args == (loop, load):
+            if (
+                load.args != (loop,)
+                or old is new
+                or not bounds.keys() >= {old, new}
+                or bounds[old] != bounds[new]
+            ):
+                return None
+        case _:
+            return None
+    paths = [path for path in _paths(body) if {old, new} & {*path[-1][1].buffers_used}]
+    touches = [path for path in paths if old in path[-1][1].buffers_used]
+    (block, first), last = touches[0][-1], touches[-1]
+    is_local = isinstance(first, ir.Allocate) and all(
+        any(each is block for each, _ in path) for path in touches
+    )
+    inner = [node for _, node in last[len(touches[0]) - 1 : -2]]
+    if not is_local or last[-1][1] is not load or any(node.effects.repeats for node in inner):
+        return None
+    starts = [path[-1][1] for path in paths[: paths.index(last)] if new in path[-1][1].buffers_used]
+    is_whole = starts and isinstance(starts[-1], ir.Allocate) and starts[-1].args == loop.args[1:]
+    return ir.Exchange((old, new)) if is_whole and starts[-1] in last[-2][0] else None
+
+
+def _paths(block: ir.Block, around: _Path = ()) -> Iterator[_Path]:
+    for node in block:
+        yield (path := (*around, (block, node)))
+        for nested in node.blocks:
+            yield from _paths(nested, path)
+
+
+@dataclass(eq=False)
+class _Life:
+    buffer: ir.Buffer
+    first: int
+    last: int
+    """In the order of `ir.walk`."""
+    ending: _Path
+    size: int | None
+    """In this call, if others may have its memory."""
+    is_in_loop: bool
+
+
+def plan_memory(plan: ir.Kernel, facts: Facts) -> ir.Kernel:
+    plan = remove_dead_code(hoist_operations(plan))
+    small = [buffer for buffer in ir.buffers(plan) if not (buffer.source or buffer.is_unsized)]
+    temporaries = {buffer: dataclasses.replace(buffer, length=ir.UNSIZED) for buffer in small}
+    starts = [ir.Allocate(new, ir.const(ir.I64, old.length)) for old, new in temporaries.items()]
+    plan = ir.Renamer(temporaries).kernel(dataclasses.replace(plan, body=[*starts, *plan.body]))
+    slots: dict[ir.Buffer, ir.Buffer] = {}
+    held: list[_Life] = []
+    free: list[_Life] = []
+    latest: dict[ir.Buffer, _Life] = {}
+    for life in _lives(plan.body, facts):
+        free += [each for each in held if each.last < life.first and each.size is not None]
+        held = [each for each in held if each.last >= life.first] + [life]
+        alike = (
+            each for each in free if (each.size, each.buffer.element) == (life.size, life.buffer.element)
+        )
+        if earlier := next(alike, None):
+            free.remove(earlier)
+        elif not life.is_in_loop:  # They are released first, so that the peak is no higher for them.
+            free.clear()
+        slots[life.buffer] = slot = slots[earlier.buffer] if earlier else life.buffer
+        latest[slot] = life
+    for slot, life in latest.items():
+        block, node = next((pair for pair in life.ending if pair[1].effects.repeats), life.ending[-1])
+        if not isinstance(node, ir.Result) and any(
+            isinstance(n, ir.Allocate | ir.HostCall) for n in [*ir.walk(plan.body)][life.last + 1 :]
+        ):
+            block.insert(block.index(node) + 1, ir.Release(slot))
+    return ir.Renamer(slots).kernel(plan)
+
+
+def _lives(body: ir.Block, facts: Facts) -> list[_Life]:
+    paths = list(_paths(body))
+    numbers = {path[-1][1]: number for number, path in enumerate(paths)}
+    touches: dict[ir.Buffer, list[_Path]] = {}
+    for path in paths:
+        for buffer in path[-1][1].buffers_used:
+            touches.setdefault(buffer, []).append(path)
+    lives = []
+    for buffer, found in ((buffer, found) for buffer, found in touches.items() if not buffer.source):
+        block, start = found[0][-1]
+        is_new = isinstance(start, ir.Allocate) and not any(
+            isinstance(path[-1][1], ir.Allocate) for path in found[1:]
+        )
+        is_local = is_new and all(any(each is block for each, _ in path) for path in found)
+        depth = len(found[0]) - 1 if is_local else 0
+        spans = [
+            next((node for _, node in path[depth:] if node.effects.repeats), path[-1][1]) for path in found
+        ]
+        last = max(numbers[node] for node in ir.walk(spans[-1:]))
+        size = (
+            int(facts.peek(start.most))
+            if is_local and isinstance(start, ir.Allocate) and start.most
+            else None
+        )
+        is_in_loop = any(node.effects.repeats for _, node in found[0])
+        lives.append(_Life(buffer, numbers[spans[0]], last, found[-1], size, is_in_loop))
+    return sorted(lives, key=lambda life: life.first)
