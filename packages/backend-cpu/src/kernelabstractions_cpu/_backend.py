@@ -63,6 +63,11 @@ class CpuBackend(StoringBackend[CpuProgram]):
         program.announcements = _loans.announcements(program.kernel, example.guards.values())
         return program
 
+    def new_runner(self, options: ki.Options) -> ki.Runner:
+        from ._programs import NativeRunner
+
+        return NativeRunner(self, options)
+
     def allocate(self, nbytes: int, memory: ki.MemoryKind, access: ki.Access) -> Any:
         try:
             block = np.empty(nbytes + _ALIGNMENT - 1, np.uint8)

@@ -22,7 +22,7 @@ LAUNCHES_BEFORE_LOADING = 50
 _MAX_TABLES = 16
 _FASTCALL, _VARARGS_AND_KEYWORDS = 0x80, 0x03
 _CONVENTIONS = {
-    "run": _FASTCALL,
+    **dict.fromkeys(("run", "attempt_program"), _FASTCALL),
     **dict.fromkeys(("lookup_shortcut", "launch_shortcut"), _VARARGS_AND_KEYWORDS),
 }
 
@@ -31,6 +31,9 @@ _launches = itertools.count(1)
 
 class NativeDispatcher(Dispatcher[CpuProgram]):
     """`run` is `dispatch` at first, and then a builtin that calls `dispatch` when no table fits."""
+
+    is_urgent = False
+    """Whether native code makes its launches, so that the executor is loaded anyway."""
 
     def __init__(self, backend: CompilingBackend[CpuProgram], options: ki.Options) -> None:
         super().__init__(backend, options)
@@ -48,9 +51,13 @@ class NativeDispatcher(Dispatcher[CpuProgram]):
         if len(self._counts) > len(self.versions):  # Do not keep dropped versions alive.
             self._counts = Counter()
         self._counts[version] += LAUNCHES_PER_TABLE if self.shared else 1
-        if next(_launches) >= LAUNCHES_BEFORE_LOADING and self._counts[version] >= LAUNCHES_PER_TABLE:
-            with compile_lock:
-                self._promote(version)
+        is_loaded = next(_launches) >= LAUNCHES_BEFORE_LOADING or self.is_urgent
+        if is_loaded and self._counts[version] >= LAUNCHES_PER_TABLE:
+            self.promote(version)
+
+    def promote(self, version: Version[CpuProgram]) -> None:
+        with compile_lock:
+            self._promote(version)
 
     def _promote(self, version: Version[CpuProgram]) -> None:
         # The versions ahead come along: a later one may fit their launches too, and be slower.
@@ -60,9 +67,12 @@ class NativeDispatcher(Dispatcher[CpuProgram]):
         new = {each: old[each] if each in old else _table_for(each) for each in chosen}
         self._tables, self._counts = {each: new[each] for each in versions if each in new}, Counter()
         if any(new.values()):
-            run = self._builtin("run", self.dispatch, (), (), None)
-            if self.run is self.own_run:
-                self.run = self.own_run = run
+            self.take_tables()
+
+    def take_tables(self) -> None:
+        run = self._builtin("run", self.dispatch, (), (), None)
+        if self.run is self.own_run:
+            self.run = self.own_run = run
 
     def shortcut(
         self, fallback: Callable[..., Any], names: Any, known: Any, function: Any = None

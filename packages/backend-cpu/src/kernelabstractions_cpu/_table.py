@@ -28,15 +28,22 @@ class Unsupported(Exception):
     """The plan needs something that a table cannot express."""
 
 
-def encode(version: Version[CpuProgram]) -> tuple[int, object]:
+def encode(version: Version[Any]) -> tuple[int, object]:
     """The address of a `PlanTable`, and all that it points to."""
     plan, program = version.plan, version.program
     encoder, count = _Encoder(plan), len(plan.steps) - plan.class_steps
     encoder.add(range(count))
-    picks = [*map(encoder.address, plan.arrays), *map(encoder.number, plan.numbers, program.types)]
-    for announce, array in zip(program.announcements, plan.arrays):
-        if announce:
-            encoder.emit(Opcode.CALL, encoder.constant(announce), encoder.object(array))
+    if isinstance(program, CpuProgram):
+        launch, target = _pool.caller_functions()["launch"], program.address
+        picks = [*map(encoder.address, plan.arrays), *map(encoder.number, plan.numbers, program.types)]
+        for announce, array in zip(program.announcements, plan.arrays):
+            if announce:
+                encoder.emit(Opcode.CALL, encoder.constant(announce), encoder.object(array))
+    else:  # A program's executor takes arrays and floats as objects.
+        launch, target, _ = program.encoded
+        numbers = zip(plan.numbers, program.types)
+        picks = [*map(encoder.object, plan.arrays)]
+        picks += [encoder.object(n) if type.is_float else encoder.number(n, type) for n, type in numbers]
     classes, class_start = [*map(encoder.object, plan.classes)], len(encoder.instructions)
     encoder.add(range(count, len(plan.steps)))
     instructions, constants = encoder.instructions, encoder.constants
@@ -52,8 +59,8 @@ def encode(version: Version[CpuProgram]) -> tuple[int, object]:
         classes=encoder.words(classes),
         class_count=len(classes),
         class_start=class_start,
-        target=program.address,
-        launch=_pool.caller_functions()["launch"],
+        target=target,
+        launch=launch,
         misses=id(_MISSES),
         same=id(same),
         code_name=id(_CODE_NAME),

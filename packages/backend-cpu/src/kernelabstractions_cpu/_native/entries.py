@@ -1,7 +1,7 @@
 """The builtin functions that Python calls. The `self` of each is a tuple that holds a `BuiltinState`."""
 
 from . import system
-from .executor import ROOTS, PlanTable, attempt
+from .executor import ROOTS, Memo, PlanTable, attempt
 from .language import WORD, Pointer, Record, stack
 from .objects import TUPLE_ITEMS, PyObject, PyVarObject
 from .records import MOST_NAMES
@@ -30,7 +30,22 @@ def run(self: int, args: Pointer, count: int) -> int:
     """`Launcher.run`, as METH_FASTCALL."""
     state = BuiltinState(self + TUPLE_ITEMS)
     is_usual = count == ROOTS and PyObject(args[1]).type == PyObject(self).type
-    result = _launch(state, args) if is_usual else 0
+    result = launch_by_table(state, args, Memo(0)) if is_usual else 0
+    if result or system.PyErr_Occurred():
+        return result
+    return system.PyObject_Vectorcall(state.fallback, args, count, 0)
+
+
+def attempt_program(self: int, args: Pointer, count: int) -> int:
+    """`Runner.attempt`, as METH_FASTCALL. The state's `function` is the geometry."""
+    state = BuiltinState(self + TUPLE_ITEMS)
+    result = 0
+    if count == ROOTS - 1 and PyObject(args[1]).type == PyObject(self).type and not state.interceptors.length:
+        roots = Pointer(stack(ROOTS * WORD))
+        roots[0] = args[0]
+        roots[1] = args[1]
+        roots[2] = state.function
+        result = launch_by_table(state, roots, Memo(0))
     if result or system.PyErr_Occurred():
         return result
     return system.PyObject_Vectorcall(state.fallback, args, count, 0)
@@ -60,14 +75,18 @@ def launch_shortcut(self: int, args: PyVarObject, keywords: int) -> int:
     roots[2] = _outcome(state, Pointer(0), 0, keywords, others)
     result = 0
     if roots[2] and run == state.own_run and not state.interceptors.length:
-        result = _launch_packed(state, roots, keywords, others[0]) if others[0] else _launch(state, roots)
+        result = (
+            _launch_packed(state, roots, keywords, others[0])
+            if others[0]
+            else launch_by_table(state, roots, Memo(0))
+        )
     if result or system.PyErr_Occurred():
         return result
     return system.PyObject_Call(state.fallback, args, keywords)
 
 
-def _launch(state: BuiltinState, roots: Pointer) -> int:
-    """Gives None if a table took the launch. An empty one is left to Python."""
+def launch_by_table(state: BuiltinState, roots: Pointer, memo: Memo) -> int:
+    """Gives None if a table took the launch, or a program's outcome. An empty one is left to Python."""
     if PyObject(roots[2]).type != state.geometry_type:
         return 0
     extents = Pointer(Pointer(roots[2] + TUPLE_ITEMS)[0] + TUPLE_ITEMS)
@@ -75,21 +94,22 @@ def _launch(state: BuiltinState, roots: Pointer) -> int:
         return 0
     for index in range(state.tables.length):
         entry = Pointer(Pointer(state.tables + TUPLE_ITEMS)[index] + TUPLE_ITEMS)
-        if attempt(PlanTable(system.PyLong_AsLongLong(entry[0])), roots):
+        outcome = attempt(PlanTable(system.PyLong_AsLongLong(entry[0])), roots, memo)
+        if outcome == 1:
             system.Py_IncRef(state.none)
             return state.none
-        if system.PyErr_Occurred():
-            break
+        if outcome or system.PyErr_Occurred():
+            return outcome
     return 0
 
 
 def _launch_packed(state: BuiltinState, roots: Pointer, keywords: int, count: int) -> int:
-    """`_launch`, where `count` of the keywords are the kernel's."""
+    """`launch_by_table`, where `count` of the keywords are the kernel's."""
     for index in range(state.keyword_names.length):
         packed = _pack(roots[1], keywords, count, Pointer(state.keyword_names + TUPLE_ITEMS)[index])
         if packed:
             roots[1] = packed
-            result = _launch(state, roots)
+            result = launch_by_table(state, roots, Memo(0))
             system.Py_DecRef(packed)
             return result
         if system.PyErr_Occurred():

@@ -14,6 +14,7 @@ from .objects import CLASS_VERSION, TUPLE_ITEMS, WRITEABLE, NumPyArray, PyObject
 from .records import Routines
 
 ROOTS = 3
+MEMO_WORDS = 96
 _SMALL_FRAME = 512
 
 # The operations of `kernelcompiler.signature.operations`, and conversions. Those from CODE on give new
@@ -60,7 +61,7 @@ class PlanTable(Record):
     class_start: int  # The instructions from here on are left out while the classes have `stamp`.
     stamp: int
     target: Routines
-    launch: int  # The address of `caller.launch`.
+    launch: int  # The address of `caller.launch`, or of `programs.run_program` with its table for a target.
     misses: int  # The exceptions that only mean that the plan does not fit.
     same: int
     code_name: int
@@ -74,8 +75,14 @@ class PlanFrame(Record):
     gathered: Pointer  # Room for the operands of an instruction, and then for the kernel's arguments.
 
 
-def attempt(table: PlanTable, roots: Pointer) -> int:
-    """Whether it launched. If not, that is a miss unless an exception is set."""
+class Memo(Record):
+    """Where a launch leaves what it takes to make it again. Its arguments follow, if there is room."""
+
+    routines: Routines
+
+
+def attempt(table: PlanTable, roots: Pointer, memo: Memo) -> int:
+    """What the table's `launch` gave, or 0. That is a miss unless an exception is set. `memo` may be 0."""
     small = stack(_SMALL_FRAME * WORD)
     memory = small if table.frame_words <= _SMALL_FRAME else system.malloc(table.frame_words * WORD)
     if not memory:
@@ -93,7 +100,11 @@ def attempt(table: PlanTable, roots: Pointer) -> int:
     frame.gathered = Pointer(frame.owned + table.instruction_count * WORD)
     launched = 0
     if _interpret(frame, 0, table.class_start) and (not table.class_count or _classes_fit(frame)):
-        launched = call(table.launch, table.target, _gather(frame, table.picks, table.pick_count), roots[2])
+        arguments = _gather(frame, table.picks, table.pick_count)
+        if memo and table.pick_count < MEMO_WORDS:
+            memo.routines = table.target
+            system.memcpy(memo + Memo.SIZE, arguments, table.pick_count * WORD)
+        launched = call(table.launch, table.target, arguments, roots[2])
     elif system.PyErr_Occurred() and system.PyErr_ExceptionMatches(table.misses):
         system.PyErr_Clear()
     for index in range(frame.owned_count):

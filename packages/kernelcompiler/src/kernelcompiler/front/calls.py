@@ -87,7 +87,7 @@ def _call_constant(
 ) -> PyValue:
     if isinstance(thing, type) and (tuple in thing.__mro__[1:] or not is_fixed(thing)):
         return structs.construct(cx, thing, list(args), dict(keywords))
-    if handler := (cx.is_program and functions.program_handler(cx, thing)) or functions.handler_for(thing):
+    if handler := functions.program_handler(cx, thing) if cx.is_program else functions.handler_for(thing):
         return _run_handler(cx, thing.__name__, handler, args, keywords)
     raise cx.error(*functions.refusal(thing))
 
@@ -98,7 +98,7 @@ def _run_handler(
     values = [control.usable(cx, value) for value in (*args, *keywords.values())]
 
     def run(*given: PyValue) -> PyValue:
-        return _handle(cx, name, handler, given[: len(args)], dict(zip(keywords, given[len(args) :])))
+        return handle(cx, name, handler, given[: len(args)], dict(zip(keywords, given[len(args) :])))
 
     if name in _INSPECTING:
         return choices.each(cx, run, *(choices.of_enum(cx, value) for value in values))
@@ -109,7 +109,7 @@ def _run_handler(
     return choices.or_else(cx, lambda: run(*values), lambda: choices.apply(cx, run, *values, deep=True))
 
 
-def _handle(
+def handle(
     cx: Context, name: str, handler: Any, args: Sequence[PyValue], keywords: Mapping[str, PyValue]
 ) -> PyValue:
     try:

@@ -197,7 +197,7 @@ def _axes_used(entry: PyValue) -> int:
 def _positions(cx: Context, array: Array, axis: int, entry: PyValue) -> Sequence[PyValue]:
     if isinstance(entry, Array) and entry.kind.sort == "b":
         _require_fit(cx, array, entry, axis)
-        found = calls.call_library(cx, "masks", "nonzero", entry)
+        found = calls.call(cx, Constant(np.nonzero), [entry])
         assert isinstance(found, Tuple)
         return found.items
 

@@ -62,7 +62,10 @@ def call(
     given = [_draft(cx, value, "pass on") for value in (function, *args, *keywords.values())]
     parts, dropped = [*leaves(cx, example)], set(ir.walk(code))
     made = tuple(temporaries.new_buffer(cx, "<array>", _kind(cx, part).stored) for part in parts)
-    dtypes = ("tuple", *(templates.constant(_kind(cx, part).dtype) for part in parts))
+    dtypes = (
+        "tuple",
+        *(("tuple", templates.constant(_kind(cx, p).dtype), len(getattr(p, "shape", ()))) for p in parts),
+    )
     template, numbers, buffers, sources = _bound(
         ("tuple", ("call", given[0], ("tuple", *keywords), *given[1:]), dtypes)
     )
@@ -144,10 +147,10 @@ def _draft(cx: Context, value: PyValue, verb: str) -> Draft:
         return [_draft(cx, item, verb) for item in items]
 
     match value:
-        case Array():
-            return _view(value)
-        case Records() if path := _whole(cx, value):
+        case Array() | Records() if path := _argument(cx, value, verb == "return"):
             return path  # type: ignore[return-value]
+        case Array():
+            return _view(cx, value)
         case Struct(origin=origin) | PyFunction(parent=None, host=(_, origin)) if origin:
             return origin.source  # type: ignore[return-value]
         case PyFunction():
@@ -169,17 +172,25 @@ def _draft(cx: Context, value: PyValue, verb: str) -> Draft:
     return draft
 
 
-def _view(array: Array) -> Draft:
+def _view(cx: Context, array: Array) -> Draft:
+    (buffer, offset, strides), shape = array.places[0], ("tuple", *map(text.raw, array.shape))
+    dense = [arrays.size_of(cx, array.shape[axis + 1 :][::-1]) for axis in range(len(strides))]
+    is_plain = array.selector is None and not buffer.source and buffer.element.dtype == array.dtype
+    if is_plain and (offset, *strides) == (i64(0), *dense):
+        return "dense", buffer, shape
     places = (
         ("tuple", buffer, buffer.element.size, *map(text.raw, (offset, *strides)))
         for buffer, offset, strides in array.places
     )
     chosen = "item", ("tuple", *places), text.raw(array.selector or i64(0))
-    return "strided", templates.constant(array.dtype), ("tuple", *map(text.raw, array.shape)), chosen
+    return "strided", templates.constant(array.dtype), shape, chosen
 
 
-def _whole(cx: Context, records: Records) -> Source | None:
-    return next((origin.source for origin, value in cx.wrapped.items() if value is records), None)
+def _argument(cx: Context, array: Array | Records, is_result: bool) -> Source | None:
+    """The host's object that it is. Other calls get views, so that passes see which memory they use."""
+    if not (is_result or isinstance(array, Records)):
+        return None
+    return next((origin.source for origin, value in cx.wrapped.items() if value is array), None)
 
 
 def _closure(cx: Context, function: PyFunction, each: Callable[[Any], list[Draft]]) -> Draft:

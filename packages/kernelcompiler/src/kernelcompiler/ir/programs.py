@@ -73,7 +73,7 @@ class HostCall(Node):
     """Has Python evaluate a template, which may read or write any of the user's arrays.
 
     Its slots are the args, and its buffers are `buffers` and then the objects at `sources`. It gives some
-    arrays, and a dtype for each. The temporaries of `made` then hold them, in C order.
+    arrays, and the dtype and rank that each must have. The temporaries of `made` then hold them, in C order.
     """
 
     __slots__ = ("buffers", "made", "name", "sources", "template", "written")

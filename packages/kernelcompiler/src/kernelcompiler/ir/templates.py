@@ -1,7 +1,7 @@
 """Templates: plain data that says how the host makes a message, or any object, from a device's numbers.
 
 A template is a `str` or an `int`, which stands for itself; a pin, which stands for its object; or a tuple of
-a *form*, which is a key of `_FORMS`, and the templates of that form's operands:
+a *form*, which is a key of `FORMS`, and the templates of that form's operands:
 
     ("text", "index ", ("slot", 0), " is out of bounds for shape ", ("tuple", ("slot", 1)))
 
@@ -13,6 +13,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
@@ -40,7 +41,7 @@ def evaluate(template: Template, numbers: Sequence[Any] = (), views: Sequence[An
         case ("if assigned", flag, value):  # Otherwise its numbers are arbitrary.
             return evaluate(value, numbers, views) if evaluate(flag, numbers) else _UNASSIGNED
         case (form, *operands):
-            return _FORMS[form](*[evaluate(operand, numbers, views) for operand in operands])
+            return FORMS[form](*[evaluate(operand, numbers, views) for operand in operands])
     return template
 
 
@@ -190,7 +191,7 @@ def _closure(outer: Any, path: Sequence[int], defaults: Any, *cells: Any) -> Any
     return function
 
 
-_FORMS: dict[str, Callable[..., Any]] = {
+FORMS: dict[str, Callable[..., Any]] = {
     # Numbers
     **{cls.__name__: cls for cls in (bool, int, float, complex)},
     "wide": lambda high, low: high << 64 | U64.wrap(low),
@@ -209,6 +210,7 @@ _FORMS: dict[str, Callable[..., Any]] = {
     "records": _records,
     "view": _view,
     "strided": _strided,
+    "dense": lambda array, shape: array if array.shape == shape else array[: math.prod(shape)].reshape(shape),
     "closure": _closure,
     "call": call_with,
     "item": operator.getitem,

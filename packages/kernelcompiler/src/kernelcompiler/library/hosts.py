@@ -1,5 +1,6 @@
 """What the interface's host functions do in a program."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -88,3 +89,16 @@ def _sizes(given: Any) -> tuple[int, ...]:
 def stacked(shape: tuple[int, ...], *parts: Any) -> Any:
     """An array of small arrays, from an array for each of their elements."""
     return np.stack(parts, -1).reshape((*parts[0].shape, *shape))
+
+
+def matmul(a: Any, b: Any, dtype: Any) -> Any:
+    if a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"matmul: the shapes {a.shape} and {b.shape} do not match")
+    a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
+    if a.ndim > 2 and b.ndim == 2:  # One product is quicker than a stack of them.
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return matmul(rows, b, dtype).reshape((*a.shape[:-1], b.shape[-1]))
+    stack = () if a.ndim == b.ndim == 2 else (a[..., 0, 0] + b[..., 0, 0]).shape
+    result = np.empty((*stack, a.shape[-2], b.shape[-1]), dtype)
+    ki.host_call(np.matmul, lambda: None, result, a, b, out=result)
+    return result

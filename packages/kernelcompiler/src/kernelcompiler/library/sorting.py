@@ -135,7 +135,7 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 
 
 def sort_in_place(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
-    a[...] = sort(a, one_axis(axis, a.ndim), kind)
+    a[...] = np.sort(a, one_axis(axis, a.ndim), kind)
 
 
 def select(rank: int, *columns: Any) -> None:

@@ -104,10 +104,10 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         self.shared: Dispatcher[_P] | None = None
         """That of which this is a `private` one. Its launches are then known to be frequent."""
 
-    def private(self, version: Version[_P]) -> "Dispatcher[_P]":
-        """One for a caller that nearly always launches `version`, and so need not pass by all the others."""
+    def private(self, *versions: Version[_P]) -> "Dispatcher[_P]":
+        """One for a caller that nearly always launches one version, and so need not pass by all the others."""
         private = type(self)(self.backend, self.options)
-        private.versions, private.shared = (version,), self
+        private.versions, private.shared = versions, self
         return private
 
     def dispatch(self, function: Any, args: tuple[Any, ...], geometry: ki.Geometry) -> None:

@@ -91,8 +91,8 @@ def handler_for(thing: Any) -> Handler | None:
 
 
 def program_handler(cx: Any, thing: Any) -> Handler | None:
-    """One that only programs have, or that takes the place of a kernel's there."""
-    return _load("programs").handler_for(cx, thing)
+    """As `handler_for`, with those that only programs have, or that take the place of a kernel's there."""
+    return _load("programs").handler_for(cx, thing, handler_for(thing))
 
 
 def method_for(name: str) -> Handler | None:

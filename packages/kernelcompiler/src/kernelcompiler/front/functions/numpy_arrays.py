@@ -145,7 +145,7 @@ def _uniform_like(
     return _full_like(cx, a, value, dtype, order, shape=shape)
 
 
-implements(np.empty)(functools.partial(_uniform, _ANYTHING))
+implements(np.empty, np.ndarray)(functools.partial(_uniform, _ANYTHING))
 implements(np.zeros)(functools.partial(_uniform, ZERO))
 implements(np.ones)(functools.partial(_uniform, ONE))
 implements(np.empty_like)(functools.partial(_uniform_like, _ANYTHING))

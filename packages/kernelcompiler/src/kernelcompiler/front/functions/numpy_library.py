@@ -1,8 +1,13 @@
 """NumPy's functions of arrays that `library` has, for the most part under the same names."""
 
+import functools
+from typing import Any
+
 import numpy as np
 
-from .. import cases
+from .. import calls, cases
+from ..context import Context
+from ..values import Constant, PyValue
 from . import from_library, implements
 
 _FUNCTIONS = {
@@ -25,12 +30,19 @@ _FUNCTIONS = {
 _IN_PLACE = "sort", "partition"
 """As methods, they change the array."""
 
+
+def _as_function(function: Any, cx: Context, *args: PyValue, **keywords: PyValue) -> PyValue:
+    return calls.call(cx, Constant(function), args, keywords)
+
+
 for _module, _names in _FUNCTIONS.items():
     for _name in _names.split():
         _handler = from_library(_module, _name)
         if _module == "searching":  # Its comparisons depend on the type that a number has on each path.
             _handler = cases.by_type(_handler)
-        implements(getattr(np, _name), method=_name if hasattr(np.ndarray, _name) else None)(_handler)
+        implements(getattr(np, _name))(_handler)
+        if hasattr(np.ndarray, _name):
+            implements(method=_name)(functools.partial(_as_function, getattr(np, _name)))
 for _name in _IN_PLACE:
     implements(method=_name)(from_library("sorting", f"{_name}_in_place"))
 for _name in ("norm", "det", "solve", "inv"):

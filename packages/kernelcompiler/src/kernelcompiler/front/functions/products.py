@@ -67,7 +67,14 @@ def _matmul(cx: Context, a: PyValue, b: PyValue, /, out: PyValue = NONE, *, dtyp
         return looped.generate(cx, [*stack, *rows, *columns], element)
 
     are_vectors = len(left.shape) == len(right.shape) == 1
-    result = small.by_size(cx, [left, right], unrolled, loops, None if are_vectors else _result_shape)
+    result = None
+    if cx.on_host:
+        from .. import delegation
+
+        result = delegation.matmul(cx, left, right, kind.dtype)
+    result = result or small.by_size(
+        cx, [left, right], unrolled, loops, None if are_vectors else _result_shape
+    )
     if is_none(out):
         return result
     copying.assign(cx, target := plain(cx, out), operators.same_kind(cx, result, target))

@@ -7,7 +7,7 @@ import numpy as np
 import kernelinterface as ki
 
 from ...library import hosts
-from .. import calls, host, host_calls, launches, small, static
+from .. import calls, delegation, host, host_calls, launches, small, static
 from ..context import Context
 from ..values import Array, Constant, PyValue
 from . import Handler, from_library
@@ -55,6 +55,7 @@ _ON_HOST: dict[Any, Handler] = {
 }
 
 
-def handler_for(cx: Context, thing: Any) -> Handler | None:
+def handler_for(cx: Context, thing: Any, own: Handler | None) -> Handler | None:
     known = {**_ANYWHERE, **_ON_HOST} if cx.on_host else _ANYWHERE
-    return next((handler for function, handler in known.items() if function is thing), None)
+    own = next((handler for function, handler in known.items() if function is thing), own)
+    return delegation.handler_for(cx, thing, own) if cx.on_host else own

@@ -58,6 +58,8 @@ class _Life:
     size: int | None
     """In this call, if others may have its memory."""
     is_in_loop: bool
+    may_lack: bool
+    """Whether some use may come before it has been given memory."""
 
 
 def plan_memory(plan: ir.Kernel, facts: Facts) -> ir.Kernel:
@@ -82,11 +84,18 @@ def plan_memory(plan: ir.Kernel, facts: Facts) -> ir.Kernel:
             free.clear()
         slots[life.buffer] = slot = slots[earlier.buffer] if earlier else life.buffer
         latest[slot] = life
+    # A step may be given one that it turns out not to use.
+    plan.body[:0] = [
+        ir.Allocate(life.buffer, ir.const(ir.I64, 1)) for life in latest.values() if life.may_lack
+    ]
+    lasts = [
+        number - sum(life.may_lack for life in latest.values())
+        for number, node in enumerate(ir.walk(plan.body))
+        if isinstance(node, ir.Allocate | ir.HostCall)
+    ]
     for slot, life in latest.items():
         block, node = next((pair for pair in life.ending if pair[1].effects.repeats), life.ending[-1])
-        if not isinstance(node, ir.Result) and any(
-            isinstance(n, ir.Allocate | ir.HostCall) for n in [*ir.walk(plan.body)][life.last + 1 :]
-        ):
+        if not isinstance(node, ir.Result) and life.last < lasts[-1]:
             block.insert(block.index(node) + 1, ir.Release(slot))
     return ir.Renamer(slots).kernel(plan)
 
@@ -101,10 +110,11 @@ def _lives(body: ir.Block, facts: Facts) -> list[_Life]:
     lives = []
     for buffer, found in ((buffer, found) for buffer, found in touches.items() if not buffer.source):
         block, start = found[0][-1]
-        is_new = isinstance(start, ir.Allocate) and not any(
-            isinstance(path[-1][1], ir.Allocate) for path in found[1:]
+        starts = isinstance(start, ir.Allocate) or buffer in getattr(start, "made", ())
+        is_first = starts and all(any(each is block for each, _ in path) for path in found)
+        is_local = is_first and not any(
+            isinstance(path[-1][1], ir.Allocate | ir.Exchange) for path in found[1:]
         )
-        is_local = is_new and all(any(each is block for each, _ in path) for path in found)
         depth = len(found[0]) - 1 if is_local else 0
         spans = [
             next((node for _, node in path[depth:] if node.effects.repeats), path[-1][1]) for path in found
@@ -116,5 +126,5 @@ def _lives(body: ir.Block, facts: Facts) -> list[_Life]:
             else None
         )
         is_in_loop = any(node.effects.repeats for _, node in found[0])
-        lives.append(_Life(buffer, numbers[spans[0]], last, found[-1], size, is_in_loop))
+        lives.append(_Life(buffer, numbers[spans[0]], last, found[-1], size, is_in_loop, not is_first))
     return sorted(lives, key=lambda life: life.first)

@@ -10,7 +10,6 @@ import numpy as np
 import kernelinterface as ki
 
 from ... import ir
-from ...ir import templates
 from ...ir.fold import fold
 from ...signature import Source
 from . import values
@@ -197,14 +196,13 @@ class PlainExecutor:
 
     def _host_call(self, node: ir.HostCall) -> Action:
         numbers, objects = self.getter(node.args), self.getter([*node.buffers, *node.sources])
+        run = values.caller(self.backend, node)
         made = [(self.register(b), self.register((b, "shape")), b.element) for b in node.made]
 
         def call(frame: Frame) -> None:
             if frame[_MAY_STOP]:  # Python cannot test the cell, but the wait raises the error.
                 self.backend.synchronize()
-            for (register, shape, element), array in zip(
-                made, values.call(self.backend, node, numbers(frame), objects(frame))
-            ):
+            for (register, shape, element), array in zip(made, run(numbers(frame), objects(frame))):
                 frame[register], frame[shape] = values.flat(array, element), array.shape
 
         return call
@@ -215,9 +213,8 @@ class PlainExecutor:
 
     def _result(self, node: ir.Result) -> Action:
         numbers, objects = self.getter(node.args), self.getter([*node.buffers, *node.sources])
-        return lambda frame: frame.__setitem__(
-            _RESULT, templates.evaluate(node.template, numbers(frame), objects(frame))
-        )
+        make = values.maker(node.template)
+        return lambda frame: frame.__setitem__(_RESULT, make(numbers(frame), objects(frame))[0])
 
 
 def _converter(type: ir.Type) -> Callable[[Any], Any]:

@@ -11,6 +11,7 @@ from ... import ir
 from ...ir import templates
 from ...signature import ARGS, ArrayFacts, Example, Pinned, notation
 from .. import cache
+from ..dispatch import Dispatcher
 
 _GEOMETRIES = 2048
 _OPTIONS = ki.Options(padding="skip")
@@ -57,8 +58,11 @@ class BoundStep:
     """One `Launch` of a plan, on a backend."""
 
     def __init__(self, backend: ki.Backend, node: ir.Launch) -> None:
-        self.head = node.step.head
-        self.compiled = ki.CompiledKernel(backend, load(node.step), _OPTIONS)
+        self.head, self.function = node.step.head, load(node.step)
+        self.compiled = ki.CompiledKernel(backend, self.function, _OPTIONS)
+        shared = self.compiled.launcher
+        self.launcher: Any = shared.private() if isinstance(shared, Dispatcher) else shared
+        self.compiled.launcher = self.launcher
         self.geometry: Callable[..., ki.Geometry | None] = functools.lru_cache(_GEOMETRIES)(
             functools.partial(_geometry, backend, node.step, node.position)
         )

@@ -12,23 +12,58 @@ from ... import ir
 from ...diagnostics import traceback_text
 from ...ir import templates
 from ...signature import ONE_ITEM
+from ...signature.pins import Watched
 from .. import reports
+from ..plans import ROOTS, PlanBuilder
+from ..plans.executor import generate
 
 _RESULTS = np.ndarray, ki.DeviceArray, np.generic, int, float, complex
 
 
-def call(backend: ki.Backend, node: ir.HostCall, numbers: Sequence[Any], objects: Sequence[Any]) -> list[Any]:
-    """An array for each of `node.made`, which nothing else refers to."""
-    try:
-        result, dtypes = templates.evaluate(node.template, numbers, objects)
-        parts = [part for part in structures.walk(result) if isinstance(part, _RESULTS)] if dtypes else []
-        return [_owned(backend, part, dtype, objects) for part, dtype in zip(parts, dtypes, strict=True)]
-    except Exception as error:
-        error.add_note(f"in a program\n{traceback_text(node.position)}")
-        raise
+def maker(template: ir.Template) -> Callable[[Sequence[Any], Sequence[Any]], tuple[Any]]:
+    """A function of a template's numbers and objects, which gives a tuple of its value."""
+    plan = PlanBuilder()
+
+    def build(part: Any) -> Any:
+        match part:
+            case ("slot" | "buffer" as form, int(k)):
+                return plan.step("item", ROOTS[form == "buffer"], k)
+            case ("if assigned", *_) | ("object" | "dataclass" | "tuple class", *_):
+                return plan.effect("call", templates.evaluate, part, *ROOTS[:2])
+            case ("tuple", *operands):
+                return plan.step("tuple", *map(build, operands))
+            case ("dtype" | "none", *_):
+                return templates.evaluate(part)
+            case (form, *operands):
+                return plan.effect("call", templates.FORMS[form], *map(build, operands))
+            case Watched():
+                return plan.step("call", part.reference)
+        return templates.evaluate(part)
+
+    result = plan.register(build(template))
+    return generate(plan.plan(result=result), ())  # type: ignore[return-value]
 
 
-def _owned(backend: ki.Backend, part: Any, dtype: np.dtype[Any], given: Sequence[Any]) -> Any:
+def caller(backend: ki.Backend, node: ir.HostCall) -> Callable[[Sequence[Any], Sequence[Any]], list[Any]]:
+    """The function gives an array for each of `node.made`, which nothing else refers to."""
+    make = maker(node.template)
+
+    def call(numbers: Sequence[Any], objects: Sequence[Any]) -> list[Any]:
+        try:
+            ((result, dtypes),) = make(numbers, objects)
+            parts = [part for part in structures.walk(result) if isinstance(part, _RESULTS)] if dtypes else []
+            return [_owned(backend, part, *form, objects) for part, form in zip(parts, dtypes, strict=True)]
+        except Exception as error:
+            error.add_note(f"in a program\n{traceback_text(node.position)}")
+            raise
+
+    return call
+
+
+def _owned(backend: ki.Backend, part: Any, dtype: np.dtype[Any], rank: int, given: Sequence[Any]) -> Any:
+    if np.ndim(part) != rank or not np.can_cast(np.result_type(part), dtype, "same_kind"):
+        found = f"{np.ndim(part)} axes of {np.result_type(part)}"
+        raise TypeError(f"this call gave {found}, but the program was compiled for {rank} of {dtype}")
     if not isinstance(part, np.ndarray | ki.DeviceArray):
         return ki.asarray(backend, np.array(part, dtype))
     is_dense = (
