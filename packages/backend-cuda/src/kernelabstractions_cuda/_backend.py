@@ -102,6 +102,11 @@ class CudaBackend(QueuedBackend[Stream]):
         else:
             event.wait()
 
+    def new_runner(self, options: ki.Options) -> ki.Runner:
+        from ._graphs import GraphRunner
+
+        return GraphRunner(self, options)
+
     def stored_key(self) -> tuple[object, ...]:
         return *super().stored_key(), self.architecture, ptx.LLVM_VERSION, llvmlite.__version__
 
@@ -129,7 +134,7 @@ class CudaBackend(QueuedBackend[Stream]):
         self, nbytes: int, memory: ki.MemoryKind = "device", access: ki.Access = "readwrite"
     ) -> Memory:
         """Memory that the host can address is not pooled, because the host would not wait its turn."""
-        self.captures.refuse("an allocation")
+        self.captures.refuse("an allocation", is_recordable=True)
         if memory == "device":
             return super().allocate(nbytes)
         self.require_own_process()
@@ -175,6 +180,10 @@ class CudaBackend(QueuedBackend[Stream]):
         return view
 
     def copy(self, dst: ki.DeviceArray | HostArray, src: ki.DeviceArray | HostArray) -> None:
+        if self.threads.queue.is_recording and type(dst) is type(src):
+            from kernelcompiler.runtime.programs.recording import copy_by_kernel
+
+            return copy_by_kernel(dst, src)
         self.captures.refuse("a copy")
         if isinstance(dst, np.ndarray) and dst.nbytes <= _SMALL_DOWNLOAD and self.host_pool:
             return self._fetch(dst, src)
@@ -203,6 +212,8 @@ class CudaBackend(QueuedBackend[Stream]):
         return memory.handle, memory.address
 
     def fill(self, dst: ki.DeviceArray, pattern: bytes) -> bool:
+        if self.threads.queue.is_recording:
+            return False
         self.captures.refuse("a fill")
         queue, afterwards = self.threads.queue, self.use(dst, True)
         filled = queue.fill(dst.memory.address + dst.offset, pattern, dst.size)

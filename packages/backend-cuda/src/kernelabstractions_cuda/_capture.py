@@ -47,7 +47,9 @@ class Captures:
             return True
         return bool(_libraries.current_streams(self._device)) and self.stream() is not None
 
-    def refuse(self, what: str) -> None:
+    def refuse(self, what: str, is_recordable: bool = False) -> None:
+        if self._backend.threads.queue.is_recording and not is_recordable:
+            raise _refusal(what)  # The program's recording ends here.
         if self.stream() is not None:
             raise _refusal(what)
 

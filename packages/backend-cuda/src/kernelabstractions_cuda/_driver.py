@@ -52,9 +52,9 @@ def version() -> str:
 
 
 @functools.cache
-def raw_function(name: str) -> Callable[..., int]:
+def raw_function(name: str, version: int = OLDEST_VERSION) -> Callable[..., int]:
     """One of the driver's, without the bindings. It takes ctypes' values, and returns the status."""
-    address = checked(driver.cuGetProcAddress, name.encode(), OLDEST_VERSION, 0)
+    address = checked(driver.cuGetProcAddress, name.encode(), version, 0)
     return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
 

@@ -20,6 +20,7 @@ class Blocks:
 
     def __init__(self, function: Any, block_bytes: int) -> None:
         self.function, self._size = ctypes.c_void_p.from_param(int(function)), ctypes.c_size_t(block_bytes)
+        self.address = int(function)
         self._by_stream: dict[int, tuple[memoryview, bytes]] = {}
 
     def of(self, stream: int) -> tuple[memoryview, bytes]:
@@ -35,14 +36,15 @@ class Calls:
     """One of the driver's launches. Its calls are valid only while it lives."""
 
     def __init__(self, blocks: Blocks, launch: Launch, dynamic_bytes: int) -> None:
-        self._blocks, self._shape = blocks, (*launch.groups, *launch.group, dynamic_bytes)
+        self._blocks, self.function = blocks, blocks.address
+        self.shape = *launch.groups, *launch.group, dynamic_bytes
         self.by_stream: dict[int, tuple[memoryview, Callable[[], int]]] = {}
         """Where to put the kernel's arguments, and the call that queues it."""
 
     def add(self, stream: int) -> tuple[memoryview, Callable[[], int]]:
         (block, extra), configuration = (
             self._blocks.of(stream),
-            _CONFIGURATION.pack(*self._shape, stream, 0, 0),
+            _CONFIGURATION.pack(*self.shape, stream, 0, 0),
         )
         launch = raw_function("cuLaunchKernelEx")
         call = functools.partial(launch, configuration, self._blocks.function, None, extra)

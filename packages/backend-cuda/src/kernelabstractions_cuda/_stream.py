@@ -1,10 +1,12 @@
 """A thread's queue, as a CUDA stream."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver
 
+import kernelinterface as ki
 from kernelcompiler.runtime.memory import Memory
 from kernelcompiler.runtime.queue import HostArray, Queue, Timer, wait_until
 
@@ -18,6 +20,11 @@ class Stream(Queue):
     """It is a blocking stream, so the driver itself orders it with other libraries' default stream."""
 
     spin = 0.005
+    is_recording = False
+    """Whether a program is being recorded, so that nothing may be queued."""
+    has_loops = False
+    """Whether a program's loop may be running."""
+    _halt: tuple[int, Any] | None = None
 
     def __init__(self, context: DeviceContext, handle: int | None = None) -> None:
         """`handle` is another library's stream that is being captured, in place of a new one."""
@@ -76,9 +83,32 @@ class Stream(Queue):
         if self.is_sharing:  # An event also follows other libraries' work on the default stream.
             super().finish()
         else:
-            wait_until(self.idle, self.spin)
-        self.is_sharing = False
+            self._await(self.idle)
+        self.is_sharing = self.has_loops = False
         self.orphans.clear()
+
+    def wait(self, marker: Marker) -> None:
+        self._await(lambda: self.reached(marker))
+
+    def _await(self, done: Callable[[], bool]) -> None:
+        """Ctrl-C ends the loops of programs, which would otherwise keep the device for ever."""
+        try:
+            wait_until(done, self.spin)
+        except BaseException as error:
+            if self.has_loops and self._halt and not isinstance(error, ki.BackendError):
+                address, side = self._halt
+                self.context.call(driver.cuMemsetD32Async, address, 1, 1, side)
+                self.context.call(driver.cuStreamSynchronize, side)
+                self.context.call(driver.cuMemsetD32Async, address, 0, 1, self.handle)
+            raise
+
+    def halt_address(self) -> int:
+        """Of a word that is not 0 while loops are to end."""
+        if self._halt is None:
+            side = self.context.call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+            self._halt = int(self.context.call(driver.cuMemAlloc, 4)), side
+            self.context.call(driver.cuMemsetD32Async, self._halt[0], 0, 1, self.handle)
+        return self._halt[0]
 
     def follow(self, marker: Marker) -> None:
         self.context.call(driver.cuStreamWaitEvent, self.handle, marker.event, 0)

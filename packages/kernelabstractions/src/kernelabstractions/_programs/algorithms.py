@@ -41,23 +41,25 @@ def _delivered(out: Any, result: Any) -> Any:
 
 
 def _as_ufunc(op: Any, x: Any) -> Any:
-    """The one whose own `reduce` gives what `reduce(op, x)` does, in the type that this gives too."""
-    if not isinstance(x, np.ndarray):
-        return None, None
-    for ufunc in _FOLDS:
-        if op is ufunc:
-            return ufunc, None
-    for function, ufunc in _AS_UFUNCS:
-        if op is function and x.dtype.kind in "iuf":
-            return ufunc, x.dtype
-    return None, None
+    """The one whose own `reduce` gives what `reduce(op, x)` does, if it is told the type."""
+    if isinstance(x, np.ndarray):
+        for ufunc in _FOLDS:
+            if op is ufunc:
+                return ufunc
+        for function, ufunc in _AS_UFUNCS:
+            if op is function and x.dtype.kind in "iuf":
+                return ufunc
+    return None
 
 
 def _reduce(op: Any, x: Any, axis: Any = None, init: Any = None, out: Any = None) -> Any:
-    ufunc, dtype = _as_ufunc(op, x)
+    ufunc = _as_ufunc(op, x)
     if ufunc is not None:
         x = x if init is None else x.astype(np.result_type(x, init), copy=False)
-        return _delivered(out, ufunc.reduce(x, axis, dtype, initial=init))
+        total = ufunc.reduce(x, axis, None if op is ufunc else x.dtype, initial=init)
+        if op is not ufunc and init is None and x.size == 0 and np.size(total) != 0:
+            raise ValueError("cannot reduce an empty array without init")
+        return _delivered(out, total)
 
     def like() -> Any:
         folded = ki.each_array(lambda array: array.max(axis, keepdims=True), _folded(op, x, init))

@@ -31,6 +31,15 @@ Prune: TypeAlias = Callable[[Environment], None]
 """Removes the variables that are dead at a join. Only statements have one."""
 
 MAX_STEPS = 60_000
+_WORDING = (
+    ("in a kernel", "in a program"),
+    ("inside a kernel", "inside a program"),
+    ("kernels cannot", "programs cannot"),
+    ("before the launch", "before the call"),
+    ("the kernel is launched", "the program is called"),
+    ("ka.private(shape, dtype)", "np.empty(shape, dtype)"),
+    ("Use ka.rng(seed).", "Use ka.rng(seed) in a kernel, or pass the numbers in."),
+)
 _LIBRARY = __name__.replace("front.context", "library")
 
 
@@ -238,6 +247,8 @@ class Context:
         return self.params[source, type]
 
     def error(self, message: str, hint: str = "") -> ki.CompileError:
+        for of_kernel, of_program in _WORDING if self.is_program and not self.launching else ():
+            message, hint = (text.replace(of_kernel, of_program) for text in (message, hint))
         return compile_error(message, self.builder.position, hint)
 
     def site(self, error: type[BaseException] | None, *parts: Draft) -> tuple[ir.Site, tuple[ir.Value, ...]]:

@@ -213,7 +213,7 @@ def _find_code(function: PyFunction, outer: CodeType, path: tuple[int, ...]) -> 
         if code.co_name == function.definition.name:
             cells = tuple(CellType() for _ in code.co_freevars)
             found = source.definition_of(
-                FunctionType(code, function.host.function.__globals__, closure=cells)
+                FunctionType(code, function.host.function.__globals__, closure=cells), False
             )
             if (found.node.lineno, found.node.col_offset) == (node.lineno, node.col_offset):
                 return (*path, position), code

@@ -10,14 +10,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from kernelinterface import Dim3
 
-from .core import Buffer, Kernel, Node, Value
+from .core import Block, Buffer, Kernel, Node, Value
 from .effects import READS, WRITES, Effects
+from .nodes import For
 from .templates import Template
 from .types import I64
 
 if TYPE_CHECKING:
     from ..signature import Source
     from .validate import Rules
+
+
+CELLS = "<numbers>"
+"""The name of the temporary through which a plan's steps pass numbers."""
 
 
 class Naming(NamedTuple):
@@ -157,3 +162,28 @@ class Release(Node):
 
     def check(self, rules: "Rules") -> None:
         rules.operands()
+
+
+class ClearCells(Node):
+    """In a plan: zeroes the cells. With `may_stop`, a step that fails will set the first."""
+
+    __slots__ = ("buffer", "may_stop")
+    effects = WRITES
+
+    def __init__(self, buffer: Buffer, may_stop: bool) -> None:
+        super().__init__()
+        self.buffer, self.may_stop = buffer, may_stop
+
+    def check(self, rules: "Rules") -> None:
+        rules.operands()
+
+
+class Counted(For):
+    """In a plan: a `For` whose steps add a cell to its count, so that a device can repeat some trips as more."""
+
+    __slots__ = ("cell",)
+    effects = For.effects
+
+    def __init__(self, start: Value, stop: Value, body: Block, cell: int) -> None:
+        super().__init__(start, stop, body)
+        self.cell = cell

@@ -130,7 +130,7 @@ class QueuedProgram(Measuring):
             try:
                 block: Any = self._pack(*origin, address, ticket, *places, *numbers)
             except (struct.error, OverflowError, TypeError):
-                block = self._pack(*origin, address, ticket, *places, *self._converted(numbers))
+                block = self._pack(*origin, address, ticket, *places, *self.converted(numbers))
             if self._unusual and self.lowered.arguments.indirect:
                 block = self.backend.upload(block)
             if heap:
@@ -188,7 +188,7 @@ class QueuedProgram(Measuring):
         )
         return prepared
 
-    def _converted(self, numbers: tuple[Any, ...]) -> list[ir.Number]:
+    def converted(self, numbers: tuple[Any, ...]) -> list[ir.Number]:
         """For what `struct` refuses: a NumPy bool, or a float that rounds to infinity."""
         with np.errstate(over="ignore"):
             return [p.type.dtype.type(n).item() for p, n in zip(self.lowered.arguments.params, numbers)]

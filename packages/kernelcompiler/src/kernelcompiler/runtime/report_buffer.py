@@ -24,6 +24,9 @@ Sender: TypeAlias = tuple[Any, ...]
 ReportMemory: TypeAlias = tuple[Memory, memoryview | None]
 """A report buffer and its bell: one word that the host can read at any time, and that a failure sets."""
 
+PART = 1 << 16
+"""A recording is one sender. Its launches add this to the ticket, times their place in its `parts` from 1."""
+
 _MAX_SENDERS = 4096
 _POLL_INTERVAL = 0.01
 _SILENT, _RINGING = (0,), (1,)
@@ -150,7 +153,7 @@ class ReportBuffer:
                 site, launch = _origin(origin, senders)
                 error = reports.failure(site, reports.decode(site, values), ki.Dim3(x, y, z), launch.geometry)
                 # Later launches may have failed too, or read what this one left.
-                written = {each for sender in senders[(origin >> 32) - 1 :] for each in sender[1:]}
+                written = {each for sender in senders[(origin >> 32) % PART - 1 :] for each in sender[1:]}
                 failures.add(error, self.owner, written)
                 self._has_failed, self.alarm = True, _RINGING
             if used > self._printed:
@@ -207,7 +210,8 @@ class _Poll:
 
 
 def _origin(word: int, senders: list[Sender]) -> "tuple[ir.Site, PreparedLaunch]":
-    launch = senders[(word >> 32) - 1][0]
+    part, ticket = divmod(word >> 32, PART)
+    launch = senders[ticket - 1][0].parts[part - 1] if part else senders[ticket - 1][0]
     return launch.sites[word & ir.U32.max], launch
 
 

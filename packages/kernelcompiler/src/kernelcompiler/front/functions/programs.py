@@ -18,6 +18,12 @@ def _backend(cx: Context, name: PyValue, **options: PyValue) -> PyValue:
     return Constant(ki.backend(static.to_object(cx, name, "a backend's name"), **given))
 
 
+def _options(cx: Context, **given: PyValue) -> PyValue:
+    return host.lift(
+        cx, ki.Options(**{key: static.to_object(cx, value, key) for key, value in given.items()})
+    )
+
+
 def _elementwise(cx: Context, function: PyValue, *operands: PyValue) -> PyValue:
     columns = [part for operand in operands for part in host_calls.leaves(cx, operand)]
     if not any(isinstance(part, Array) for part in columns):
@@ -49,6 +55,7 @@ _ANYWHERE: dict[Any, Handler] = {
     ki.each_array: lambda cx, f, value: host_calls.rebuilt(cx, value, lambda x: calls.call(cx, f, [x])),
 }
 _ON_HOST: dict[Any, Handler] = {
+    ki.Options: _options,
     ki.launch_at: launches.launch_at,
     ki.host_call: host_calls.host_call,
     **{getattr(ki, name): from_library("hosts", name) for name in hosts.STAND_INS},

@@ -41,11 +41,17 @@ class Draft:
 class Cells:
     def __init__(self, on_device: set[ir.Node | ir.Var], liveness: Liveness, executor: Executor) -> None:
         self.on_device, self.liveness, self.executor = on_device, liveness, executor
-        self.buffer = ir.Buffer("<numbers>", ir.Space.PRIVATE, ir.U64, ir.UNSIZED)
+        self.buffer = ir.Buffer(ir.CELLS, ir.Space.PRIVATE, ir.U64, ir.UNSIZED)
         self.places: dict[object, int] = {"stopped": _STOPPED.value}
         self.owners: dict[ir.Node, Draft] = {}
-        self.may_stop = False
+        self.counters: set[ir.Node] = set()
+        self.must_start_clear = self.may_stop = False
         """Whether a step has been met that sets that cell."""
+
+    def count(self, loop: ir.Node) -> int:
+        """The cell with the trips that the device has added to the executor's count."""
+        self.counters.add(loop)
+        return self.places.setdefault(loop, len(self.places))
 
     def adopt(self, draft: Draft) -> None:
         self.owners.update(dict.fromkeys(draft.step.kernel.body if draft.is_serial else (), draft))
@@ -90,6 +96,9 @@ def close_steps(
         shared |= {
             b for b in ir.summarise(body).read | ir.summarise(body).written if b.is_temporary and b not in own
         }
+    for draft in (draft for draft in drafts.values() if draft.is_serial and cells.executor.steers):
+        found = (node for node in ir.walk(draft.step.kernel.body, ir.Each) if isinstance(node, ir.Allocate))
+        shared.update(node.buffer for node in found)  # A kernel's own would need the pool at each launch.
     doubtful = _after_checks(plan.body, drafts, cells)
     closed = {
         node: _Closer(cells, draft, shared, node in doubtful).launch(node, bounds)
@@ -105,8 +114,8 @@ def close_steps(
 
     replace(plan.body)
     start = [ir.Allocate(cells.buffer, ir.const(ir.I64, len(cells.places)))]
-    clear = [ir.Store(cells.buffer, _STOPPED, ir.const(ir.U32, 0))] * cells.may_stop
-    is_used = any(cells.buffer in node.buffers_used for node in ir.walk(plan.body))
+    clear = [ir.ClearCells(cells.buffer, cells.may_stop)] * (cells.may_stop or cells.must_start_clear)
+    is_used = cells.counters or any(cells.buffer in node.buffers_used for node in ir.walk(plan.body))
     return dataclasses.replace(plan, body=[*start, *clear, *plan.body]) if is_used else plan
 
 
@@ -297,11 +306,16 @@ class _Closer(ir.Renamer):
             return self._param(self._rebased(value.source, value), value.type)
         if self._is_made_again(value):
             return builder.apply(value.op, value.type, self.values(value.args))  # type: ignore[attr-defined]
-        if value in self.cells.on_device:
-            self.cells.owners[value].exports[value] = None
-            return self.cells.load(builder, value, self.buffers[self.cells.buffer])
+        cells = self.cells
+        if value in cells.on_device and value not in cells.counters:
+            cells.owners[value].exports[value] = None
+            return cells.load(builder, value, self.buffers[cells.buffer])
         given = self.before.cast(self.draft.host_values[value], stored(value.type))
-        return builder.cast(self._param(self._passed(value, given), given.type), value.type)
+        number = builder.cast(self._param(self._passed(value, given), given.type), value.type)
+        if value not in cells.counters:
+            return number
+        cells.must_start_clear = True
+        return builder.op("add", cells.load(builder, value, self.buffers[cells.buffer]), number)
 
     def _param(self, source: Source, type: ir.Type) -> ir.Param:
         return self.params.setdefault((source, type), ir.Param(type, source))

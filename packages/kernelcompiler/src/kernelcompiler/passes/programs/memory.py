@@ -95,7 +95,7 @@ def plan_memory(plan: ir.Kernel, facts: Facts) -> ir.Kernel:
     ]
     for slot, life in latest.items():
         block, node = next((pair for pair in life.ending if pair[1].effects.repeats), life.ending[-1])
-        if not isinstance(node, ir.Result) and life.last < lasts[-1]:
+        if not isinstance(node, ir.Result) and slot.name != ir.CELLS and life.last < lasts[-1]:
             block.insert(block.index(node) + 1, ir.Release(slot))
     return ir.Renamer(slots).kernel(plan)
 

@@ -9,6 +9,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ... import ir
+from .nests import axes_of
+from .sizes import bound_of, is_invariant
+from .unswitching import selectors
 
 _STEPS = ir.Launch, ir.HostCall, ir.Result, ir.Length
 _OF_INTEGERS = frozenset(
@@ -36,30 +39,33 @@ class Executor(NamedTuple):
         return node.op in (_OF_UNSIGNED if ir.U64 in types else _OF_INTEGERS)
 
 
+def forced_open(block: ir.Block, heavy: Collection[ir.Node]) -> set[ir.Node]:
+    """The constructs around the nodes that must stand outside any kernel: `heavy` ones, and launches."""
+    found: set[ir.Node] = set()
+    for node in (node for node in block if node not in heavy):
+        inner = [each for nested in node.blocks for each in nested]
+        found |= (deeper := forced_open(inner, heavy))
+        if deeper or any(each in heavy or isinstance(each, _STEPS) for each in inner):
+            found.add(node)
+    return found
+
+
 class Placement:
-    """`heavy` are the nests that get a launch, and the other nodes that must stand outside any kernel."""
+    """`heavy` are the nests that get a launch, and the `Allocate`s that must stand outside any kernel."""
 
     def __init__(self, body: ir.Block, heavy: Collection[ir.Node], executor: Executor) -> None:
         self.heavy, self.executor = {*heavy, *(n for n in ir.walk(body) if isinstance(n, _STEPS))}, executor
-        self.summaries = ir.Summaries()
+        self.summaries, self.forced = ir.Summaries(), forced_open(body, heavy)
         self.on_device: set[ir.Node | ir.Var] = set()
-        self.forced: set[ir.Node] = set()
-        """The constructs that must be open."""
-        self._force(body)
+        self.steered: set[ir.Node] = set()
+        """The open constructs that the device decides."""
+        self.counted: set[ir.Node] = set()
+        """The open `For`s of which the executor needs only the length, so that the device can repeat them."""
+        self._selectors = selectors(body)
         count = -1
         while count < len(self.on_device):
             count = len(self.on_device)
             self._visit(body)
-
-    def is_open(self, node: ir.Node) -> bool:
-        return bool(node.blocks) and node not in self.heavy and node not in self.on_device
-
-    def _force(self, block: ir.Block) -> bool:
-        """Those around a heavy node, and those that a jump to such a one leaves."""
-        for node in block:
-            if node.blocks and node not in self.heavy and [b for b in node.blocks if self._force(b)]:
-                self.forced.add(node)
-        return any(node in self.heavy or node in self.forced for node in block)
 
     def _visit(self, block: ir.Block) -> None:
         for node in block:
@@ -74,7 +80,7 @@ class Placement:
         summary = self.summaries.of(node)
         inside = [*ir.walk([node])]
         must_open = node in self.forced or bool(summary.left.difference(inside))
-        if node not in self.on_device:
+        if must_open or node not in self.on_device:
             for block in node.blocks:
                 self._visit(block)
         is_scalar = self.on_device.isdisjoint(
@@ -82,6 +88,28 @@ class Placement:
         ) and not (node.effects.repeats or summary.effects.repeats or summary.effects.accesses)
         if not (must_open or is_scalar):
             self.on_device.update(inside, summary.assigned, summary.used)
+        elif self.executor.steers and node in self.forced:
+            self._steer(node, inside)
+
+    def _steer(self, node: ir.Node, inside: ir.Block) -> None:
+        """What a construct assigns is the device's, if that decides it. So is a loop whose trips look alike."""
+        exits = [each for each in inside if isinstance(each, ir.If) and node in self.summaries.of(each).left]
+        is_even = node.effects.repeats and all(map(is_invariant, (v for n in inside for v in self._needs(n))))
+        assigned = self.summaries.of(node).assigned.keys()
+        if isinstance(node, ir.For) and is_even:
+            self.counted.add(node)
+            self.on_device.update(assigned - self._selectors, [node])
+        elif is_even or not self.on_device.isdisjoint(arg for each in (node, *exits) for arg in each.args):
+            self.steered.add(node)
+            self.on_device.update(assigned)
+
+    def _needs(self, node: ir.Node) -> tuple[ir.Value, ...]:
+        """The numbers that the executor must have."""
+        if node not in self.heavy:
+            return ()
+        if isinstance(node, ir.Each):
+            return tuple(loop.args[1] for loop in axes_of(node) if bound_of(loop) is None)
+        return node.args[: node.step.head] if isinstance(node, ir.Launch) else node.args
 
     def _is_devices(self, node: ir.Node) -> bool:
         if isinstance(node, ir.Read | ir.Assign):

@@ -13,10 +13,12 @@ from ... import ir
 from ...analysis.liveness import Liveness
 from ...signature import Facts
 from ..lower import checked_index
+from ..simplify import simplify
 from . import memory, nests
 from .closing import Cells, Draft, close_steps
 from .placing import Executor, Placement
 from .sizes import Sizes, bound_of
+from .structuring import structure_exits
 
 _ONE = ir.const(ir.I64, 1)
 
@@ -26,6 +28,9 @@ def cut_into_steps(
 ) -> ir.Kernel:
     program = _Checks().kernel(kernel)
     sizes = Sizes(program.body, facts, capabilities)
+    if executor.steers:
+        program = simplify(structure_exits(program, sizes.heavy))
+        sizes = Sizes(program.body, facts, capabilities)
     program = nests.split_folds(program, sizes)
     planner = _Planner(program, sizes, executor)
     planner.block(program.body)
@@ -56,11 +61,13 @@ class _Planner(ir.Rewriter):
         self.drafts: dict[ir.Node, Draft] = {}
         """By the `Launch` that holds each one's place."""
         self.run: ir.Block = []
+        self._steered = 0
+        """How many of the constructs around are the device's to decide."""
 
     def block(self, block: ir.Block) -> None:
         for node in block:
             self.builder.position = node.position
-            if node in self.cells.on_device or self._joins_run(node):
+            if (node in self.cells.on_device and node not in self.placement.counted) or self._joins_run(node):
                 self.run.append(node)
                 if isinstance(node, ir.Allocate) and (most := self.sizes.bounds[node.buffer]):
                     self.builder.emit(ir.Allocate(node.buffer, ir.Param(ir.I64, most), most))
@@ -97,6 +104,8 @@ class _Planner(ir.Rewriter):
         """One of the device's is fetched."""
         if value not in self.cells.on_device:
             return super().value(value)
+        if value in self.placement.counted:  # Then no device repeats that loop.
+            return super().value(value)
         if value in self.run:
             self.flush()
         return self.cells.fetch(self.builder, value)
@@ -112,16 +121,20 @@ class _Planner(ir.Rewriter):
             return
         args = self.values(node.args)
         new = ir.For(args[0], args[1], []) if isinstance(node, ir.Each) else ir.clone(node, args)
+        if node in self.placement.counted:
+            new = ir.Counted(args[0], args[1], [], self.cells.count(node))
         self.mapped[node] = self.builder.emit(new)
+        self._steered += node in self.placement.steered
         for old, block in zip(node.blocks, new.blocks):
             with self.builder.inside(block):
                 self.block(old)
                 self.flush()
+        self._steered -= node in self.placement.steered
 
     # Heavy steps
 
     def _nest(self, loop: ir.Each) -> None:
-        if exchange := memory.as_exchange(loop, self.program.body, self.sizes.bounds):
+        if not self._steered and (exchange := memory.as_exchange(loop, self.program.body, self.sizes.bounds)):
             self.flush()
             self.builder.emit(exchange)
             return

@@ -26,18 +26,17 @@ class _TooMany(Exception):
 
 
 def unswitch(kernel: ir.Kernel) -> ir.Kernel:
-    selectors = _selectors(kernel.body)
-    if not selectors:
+    if not (found := selectors(kernel.body)):
         return kernel
     try:
-        states = _States(kernel.body, selectors)
+        states = _States(kernel.body, found)
         copier = _Copier(kernel.body, states, [_MAX_GROWTH * ir.summarise(kernel.body).size])
         return copier.kernel(kernel)
     except _TooMany:  # Each access then tests the selector.
         return kernel
 
 
-def _selectors(body: ir.Block) -> set[ir.Var]:
+def selectors(body: ir.Block) -> set[ir.Var]:
     """Those that something other than a launch or a loop over elements assigns."""
     assigns = [node for node in ir.walk(body, ir.Each) if isinstance(node, ir.Assign)]
     found = {node.var for node in assigns if node.var.type is ir.I32}

@@ -31,18 +31,25 @@ def sources_of(plan: ir.Kernel) -> list[Source]:
 
 
 class PlainExecutor:
-    def __init__(self, backend: ki.Backend, plan: ir.Kernel) -> None:
+    def __init__(self, backend: Any, plan: ir.Kernel, twin: "PlainExecutor | None" = None) -> None:
+        """It shares its registers and its steps with a `twin`."""
         self.backend, self.kernel = backend, plan
-        self._start: Frame = [None, None, False]
-        self._registers: dict[object, int] = {}
+        self._start: Frame = twin._start if twin else [None, None, False]
+        self._registers: dict[object, int] = twin._registers if twin else {}
+        self.step_of: Callable[[ir.Launch], BoundStep] = (
+            twin.step_of if twin else functools.cache(functools.partial(BoundStep, backend))
+        )
         arrays = [buffer for buffer in ir.buffers(plan) if buffer.source]
         self._objects = [*map(self.register, (*arrays, *sources_of(plan)))]
         self._params = [(self.register(param), _converter(param.type)) for param in ir.params(plan)]
-        self._body = self.block(plan.body)
+        self.actions = [*map(self.action, plan.body)]
 
     def run(self, objects: Sequence[Any], numbers: Sequence[Any]) -> Any:
-        frame = self.frame(objects, numbers)
-        self._body(frame)
+        return self.finish(self.frame(objects, numbers), self.actions)
+
+    def finish(self, frame: Frame, actions: Sequence[Action]) -> Any:
+        for action in actions:
+            action(frame)
         return frame[_RESULT]
 
     def frame(self, objects: Sequence[Any], numbers: Sequence[Any]) -> Frame:
@@ -67,8 +74,11 @@ class PlainExecutor:
             return operator.itemgetter(*registers)
         return (lambda frame: (frame[registers[0]],)) if registers else lambda frame: ()
 
+    def action(self, node: ir.Node) -> Action:
+        return getattr(self, f"_{node.opcode}")(node)
+
     def block(self, block: ir.Block) -> Action:
-        actions = [getattr(self, f"_{node.opcode}")(node) for node in block]
+        actions = [*map(self.action, block)]
 
         def run(frame: Frame) -> ir.Node | None:
             for action in actions:
@@ -109,13 +119,12 @@ class PlainExecutor:
 
         return self._setter(node, fetch)
 
-    def _store(self, node: ir.Store) -> Action:
-        """It clears the cell by which a failed step stops the later ones."""
+    def _clear_cells(self, node: ir.ClearCells) -> Action:
         cells = self.register(node.buffer)
 
         def clear(frame: Frame) -> None:
             frame[cells].fill(0)
-            frame[_MAY_STOP] = True
+            frame[_MAY_STOP] = node.may_stop
 
         return clear
 
@@ -153,6 +162,9 @@ class PlainExecutor:
 
         return repeat
 
+    def _counted(self, node: ir.Counted) -> Action:
+        return self._for(node)
+
     # Memory
 
     def _allocate(self, node: ir.Allocate) -> Action:
@@ -180,7 +192,7 @@ class PlainExecutor:
     # Steps
 
     def _launch(self, node: ir.Launch) -> Action:
-        step = BoundStep(self.backend, node)
+        step = self.step_of(node)
         head, args = (
             self.getter(node.args[: step.head]),
             self.getter([*node.buffers, *node.args[step.head :]]),

@@ -43,7 +43,7 @@ def _step(node: ir.Node) -> str | None:
             return kind + f", writing {', '.join(names)}" * bool(names)
         case ir.HostCall():
             return f"call {node.name} from Python"
-        case ir.Allocate() if node.buffer.name not in ("<numbers>", "<totals>"):
+        case ir.Allocate() if node.buffer.name not in (ir.CELLS, "<totals>"):
             return f"allocate {node.subject}"
     return None
 

@@ -1,0 +1,112 @@
+"""Structuring exits, for a device that can branch and repeat, but not jump.
+
+A jump out of a construct with launches in it sets a flag, and what it would skip is guarded by that. Each such
+loop is left with one exit, of the form `if flag: leave`, as early in its body as can be.
+"""
+
+import functools
+from collections.abc import Collection
+
+from ... import ir
+from .placing import forced_open
+from .sizes import is_invariant
+
+
+def structure_exits(program: ir.Kernel, heavy: Collection[ir.Node]) -> ir.Kernel:
+    return _Structurer(program.body, forced_open(program.body, heavy)).kernel(program)
+
+
+class _Structurer(ir.Rewriter):
+    def __init__(self, body: ir.Block, opened: set[ir.Node]) -> None:
+        super().__init__()
+        self.opened = opened
+        self._loops: dict[ir.Node, ir.Loop] = {}
+        targets = (node.target for node in ir.walk(body) if isinstance(node, ir.Leave))
+        self.flags = {target: ir.Var(ir.BOOL, "left") for target in targets if target in opened}
+
+    def _escapes(self, nodes: ir.Block) -> list[ir.Var]:
+        """The flags of the constructs around them that they may leave."""
+        inside = set(ir.walk(nodes))
+        targets = (node.target for node in ir.walk(nodes) if isinstance(node, ir.Leave))
+        return [
+            *dict.fromkeys(self.flags[each] for each in targets if each in self.flags and each not in inside)
+        ]
+
+    def _any(self, flags: Collection[ir.Var]) -> ir.Value:
+        return functools.reduce(
+            functools.partial(self.builder.op, "or"), map(self.builder.read, flags), ir.FALSE
+        )
+
+    def block(self, block: ir.Block) -> None:
+        builder = self.builder
+        for position, node in enumerate(block):
+            flags, rest = self._escapes([node]), block[position + 1 :]
+            if flags and rest and isinstance(node, ir.If) and self._leaves(node.blocks[0]):
+                builder.position = node.position
+                branch = builder.emit(ir.If(self.value(node.args[0]), [], []))
+                for new, old in zip(branch.blocks, (node.blocks[0], [*node.blocks[1], *rest])):
+                    with builder.inside(new):
+                        self.block(old)
+                return
+            super().block([node])
+            if flags and rest and not ir.ends(builder.block):
+                with builder.when(builder.op("not", self._any(flags))):
+                    self.block(rest)
+                return
+
+    def _leaves(self, block: ir.Block) -> bool:
+        return bool(block) and isinstance(block[-1], ir.Leave) and block[-1].target in self.flags
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        builder = self.builder
+        if isinstance(node, ir.Leave) and node.target in self.flags:
+            builder.assign(self.flags[node.target], True)
+            return None
+        if isinstance(node, ir.Leave) and node.target in self._loops:
+            builder.emit(ir.Leave(self._loops[node.target]))
+            return None
+        if node in self.flags:
+            builder.assign(self.flags[node], False)
+            if isinstance(node, ir.Scope):
+                self.block(node.blocks[0])
+                return None
+        if not node.effects.repeats:
+            return self.copy(node)
+        is_ragged = node in self.opened and not all(map(is_invariant, self.values(node.args)))
+        if not (self._escapes(node.blocks[0]) or is_ragged):
+            return self.copy(node)
+        self._loop(node)
+        return None
+
+    def _loop(self, node: ir.Node) -> None:
+        builder, body, counter = self.builder, node.blocks[0], ir.Var(getattr(node, "type", ir.I64), "count")
+        if isinstance(node, ir.For):
+            builder.assign(counter, self.value(node.args[0]))
+        flags, done = self._escapes(body), ir.FALSE
+        self._loops[node] = loop = builder.emit(ir.Loop([]))
+        with builder.inside(loop.blocks[0]):
+            if isinstance(node, ir.For):
+                count = builder.read(counter)
+                done = builder.op("le", self.value(node.args[1]), count)
+            else:
+                body = self._head(body)
+            with builder.when(builder.op("or", done, self._any(flags))):
+                builder.emit(ir.Leave(loop))
+            if isinstance(node, ir.For):
+                builder.assign(counter, builder.op("add", count, 1))
+                self.mapped[node] = count
+            self.block(body)
+
+    def _head(self, body: ir.Block) -> ir.Block:
+        """Emit a `while`'s test, and give the rest. It runs once more after a `break`, so must then do nothing."""
+        position = next(k for k, node in enumerate(body) if self._escapes([node]))
+        test, others = body[position], self._escapes(body[position + 1 :])
+        if not (isinstance(test, ir.If) and self._leaves(test.blocks[0]) and not test.blocks[1]):
+            return body
+        if others and not all(node.effects.pure or isinstance(node, ir.Read) for node in body[:position]):
+            return body
+        self.block(body[:position])
+        ends = self.builder.op("and", self.value(test.args[0]), self.builder.op("not", self._any(others)))
+        with self.builder.when(ends):
+            self.block(test.blocks[0])
+        return body[position + 1 :]
