@@ -21,6 +21,7 @@ from kernelcompiler.runtime.programs.replay import Replayable, ReplayingExecutor
 from kernelcompiler.runtime.programs.runner import Runner
 
 from ._driver import DeviceContext, checked, failure, raw_function
+from ._launch import extra
 from ._stream import Stream
 
 if TYPE_CHECKING:
@@ -223,8 +224,10 @@ class Graph(Replayable):
     ) -> list[Any]:
         start, self._used = self._used, self._used + len(block)
         self._memory[start : self._used] = np.frombuffer(block, np.uint8)
-        self._blocks.append(pointer := ctypes.c_void_p(self._memory.ctypes.data + start))
-        params = _KERNEL_NODE.pack(function, *shape, ctypes.addressof(pointer), 0, 0, 0)
+        size = ctypes.c_size_t(len(block))
+        words = ctypes.create_string_buffer(extra(self._memory.ctypes.data + start, size))
+        self._blocks += size, words
+        params = _KERNEL_NODE.pack(function, *shape, 0, ctypes.addressof(words), 0, 0)
         node = _added("cuGraphAddKernelNode", graph, (ctypes.c_void_p * len(last))(*last), params)
         for each in fields:
             self._fields.setdefault(each.base, []).append(

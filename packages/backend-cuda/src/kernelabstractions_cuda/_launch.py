@@ -15,6 +15,11 @@ _CONFIGURATION = struct.Struct("7IPPI4x")
 _END, _BUFFER_POINTER, _BUFFER_SIZE = range(3)  # CU_LAUNCH_PARAM_*
 
 
+def extra(address: int, size: ctypes.c_size_t) -> bytes:
+    """The driver's list of extra parameters, for a block of arguments. It points to `size` too."""
+    return struct.pack("5P", _BUFFER_POINTER, address, _BUFFER_SIZE, ctypes.addressof(size), _END)
+
+
 class Blocks:
     """For each stream, the memory from which the driver reads a kernel's arguments."""
 
@@ -24,11 +29,10 @@ class Blocks:
         self._by_stream: dict[int, tuple[memoryview, bytes]] = {}
 
     def of(self, stream: int) -> tuple[memoryview, bytes]:
-        """With the driver's list of extra parameters, which points to it."""
+        """With its `extra`."""
         if stream not in self._by_stream:
             block = ctypes.create_string_buffer(self._size.value)
-            words = _BUFFER_POINTER, ctypes.addressof(block), _BUFFER_SIZE, ctypes.addressof(self._size), _END
-            self._by_stream[stream] = memoryview(block).cast("B"), struct.pack("5P", *words)
+            self._by_stream[stream] = memoryview(block).cast("B"), extra(ctypes.addressof(block), self._size)
         return self._by_stream[stream]
 
 
@@ -42,11 +46,11 @@ class Calls:
         """Where to put the kernel's arguments, and the call that queues it."""
 
     def add(self, stream: int) -> tuple[memoryview, Callable[[], int]]:
-        (block, extra), configuration = (
+        (block, words), configuration = (
             self._blocks.of(stream),
             _CONFIGURATION.pack(*self.shape, stream, 0, 0),
         )
         launch = raw_function("cuLaunchKernelEx")
-        call = functools.partial(launch, configuration, self._blocks.function, None, extra)
+        call = functools.partial(launch, configuration, self._blocks.function, None, words)
         self.by_stream[stream] = both = block, call
         return both
