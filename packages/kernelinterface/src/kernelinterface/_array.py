@@ -16,7 +16,7 @@ from .layouts import Layout, Shape, c_strides, make_layout
 
 _MOST_ALIGNMENT = 16
 _NUMBERS = int, float, complex, np.generic
-_assign = delegated("assign")
+_assign, _gather, _scatter = map(delegated, ("assign", "gather", "scatter"))
 
 
 class Allocation:
@@ -153,26 +153,36 @@ class DeviceArray(Operators):
 
     def __getitem__(self, key: Any) -> "DeviceArray":
         view = self._select(key)
-        if view.shape:
-            return view
-        entries = key if isinstance(key, tuple) else (key,)
-        if not any(entry is Ellipsis or isinstance(entry, str) for entry in entries):
-            raise TypeError(
-                "scalar indexing of a device array on the host would be slow: "
-                "use to_numpy(a)[i], or a.item(i) for one element"
-            )
+        if view is None:
+            return _gather(self, key)
+        if not view.shape:
+            self._check_scalar_key(key)
         return view
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        view = self if key is ... else self._select(key) if isinstance(key, str) else self[key]
+        view = self if key is ... else self._select(key)
+        if view is None:
+            return _scatter(self, key, value)
+        if not view.shape:
+            self._check_scalar_key(key)
         if isinstance(value, _NUMBERS):
             view.fill(value)
         else:
             _assign(view, value)
 
-    def _select(self, key: Any) -> "DeviceArray":
+    def _check_scalar_key(self, key: Any) -> None:
+        entries = key if isinstance(key, tuple) else (key,)
+        if not any(entry is Ellipsis or isinstance(entry, str) for entry in entries):
+            raise TypeError(
+                "scalar indexing of a device array on the host would be slow: "
+                "use to_numpy(a)[i], a.item(i) for one element, or a[i, ...] for a 0-d view"
+            )
+
+    def _select(self, key: Any) -> Any:
+        """The view that `key` names, or None if it names no view."""
         if not isinstance(key, str):
-            return self.restride(*_views.basic_index(self.shape, self.strides, key))
+            place = _views.basic_index(self.shape, self.strides, key)
+            return place and self.restride(*place)
         if key not in (self.dtype.names or ()):
             raise ValueError(f"no field of name {key!r} in {self.dtype}")
         field, offset = self.dtype.fields[key][:2]  # type: ignore[index]
@@ -230,6 +240,11 @@ class DeviceArray(Operators):
         return _transfer.download(self._select(position)).item()
 
     __int__, __float__, __complex__ = map(_conversion, (int, float, complex))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only a 0-d array of integers can be used as an int")
+        return int(self.item())
 
     def __bool__(self) -> bool:
         if self.size != 1:

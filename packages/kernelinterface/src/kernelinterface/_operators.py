@@ -35,7 +35,13 @@ class Operators(NDArrayOperatorsMixin):
     any, all, argmin, argmax = map(delegated, ("any", "all", "argmin", "argmax"))
     cumsum, cumprod, argsort = map(delegated, ("cumsum", "cumprod", "argsort"))
     ravel, flatten, broadcast_to = map(delegated, ("ravel", "flatten", "broadcast_to"))
-    real, imag = map(property, map(delegated, ("real", "imag")))
+    std, var, dot, trace, round = map(delegated, ("std", "var", "dot", "trace", "round"))
+    squeeze, swapaxes, diagonal, view = map(delegated, ("squeeze", "swapaxes", "diagonal", "view"))
+    take, put, compress, repeat = map(delegated, ("take", "put", "compress", "repeat"))
+    nonzero, searchsorted, sort = map(delegated, ("nonzero", "searchsorted", "sort"))
+    conjugate, tolist, to_device = map(delegated, ("conjugate", "tolist", "to_device"))
+    __array_namespace__ = delegated("__array_namespace__")
+    real, imag, mT, device = map(property, map(delegated, ("real", "imag", "mT", "device")))
 
 
 for _name, _value in vars(NDArrayOperatorsMixin).items():

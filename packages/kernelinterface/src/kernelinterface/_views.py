@@ -22,15 +22,17 @@ def is_c_contiguous(shape: Shape, strides: Shape, itemsize: int) -> bool:
     return 0 in shape or all(n == 1 or s == e for n, s, e in zip(shape, strides, expected))
 
 
-def basic_index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
-    """The shape, strides and byte offset that NumPy's basic indexing gives."""
+def basic_index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int] | None:
+    """The shape, strides and byte offset that NumPy's basic indexing gives. None for any other key."""
     entries = key if isinstance(key, tuple) else (key,)
     used = ellipses = 0
     for entry in entries:
         if entry is Ellipsis:
             ellipses += 1
-        elif entry is not None:
+        elif type(entry) is slice or type(entry) is int or isinstance(entry, np.integer):
             used += 1
+        elif entry is not None:
+            return None
     if used > len(shape):
         raise IndexError(f"too many indices: the array has {len(shape)} axes, but {used} were indexed")
     if ellipses > 1:
@@ -59,11 +61,6 @@ def basic_index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, i
 
 def position(entry: Any, axis: int, extent: int) -> int:
     """An index along one axis, checked and counted from the start."""
-    if type(entry) is not int and (isinstance(entry, bool) or not isinstance(entry, int | np.integer)):
-        raise TypeError(
-            f"a device array is indexed by ints, slices, None and ..., not {type(entry).__name__}; "
-            "select by a mask with ka.compress"
-        )
     index = operator.index(entry)
     if not -extent <= index < extent:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {extent}")

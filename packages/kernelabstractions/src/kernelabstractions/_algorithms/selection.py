@@ -1,12 +1,15 @@
-"""`compress`."""
+"""`compress` and `nonzero`."""
 
 import math
 from typing import Any
 
+import numpy as np
+
 import kernelinterface as ki
 
 from .._kernel import kernel
-from .columns import allocate, prepare, stored_type
+from .._space import unravel
+from .columns import Column, Shape, allocate, parts_of, prepare, stored_type, template_of
 from .lines import Lines, index_type, lines_of
 from .packing import Packing, packing_of, trimmed_column
 
@@ -26,16 +29,36 @@ def compress(mask: Any, x: Any) -> Any:
         return compress(flags[0].parts[0][None], columns[0].view(lambda array, _: array[None]).result())
     if shape[: len(covered)] != covered:
         raise ValueError(f"a mask of shape {covered} does not match the leading axes of shape {shape}")
-    like, axes = stored_type(columns[0].example()), range(len(covered))
+    like = stored_type(columns[0].example())
+    lines = None if 0 in shape else lines_of(columns, shape, range(len(covered)), like)
+    return _packed(backend, flags, covered, lines, shape[len(covered) :], like)
+
+
+@ki.replayed
+def nonzero(x: Any) -> tuple[Any, ...]:
+    """For each axis, the int64 positions of the elements that are not zero. It waits to learn how many."""
+    backend, flags, shape = prepare(x)
+    if not shape:
+        raise ValueError("nonzero needs an array with at least one axis: use atleast_1d")
+    like = (np.int64(0),) * len(shape)
+    return _packed(backend, flags, shape, _Positions((), (), shape, (), None, template_of(like)), (), like)
+
+
+class _Positions(Lines):
+    def get(self, outer: int, k: int, inner: int) -> Any:
+        return tuple(np.int64(at) for at in unravel(k, self.along))
+
+
+def _packed(
+    backend: ki.Backend, flags: list[Column], covered: Shape, lines: Any, row: Shape, like: Any
+) -> Any:
     if 0 in covered:
-        return allocate(backend, (0, *shape[len(covered) :]), like).result()
-    chosen = lines_of(flags, covered, axes, index_type(math.prod(covered))(0), bool)
-    row = shape[len(covered) :]
+        return allocate(backend, (0, *row), like).result()
+    chosen = lines_of(flags, covered, range(len(covered)), index_type(math.prod(covered))(0), bool)
     packing = packing_of(backend, chosen, math.prod(row) == 1)
-    new_shape = (packing.room(math.prod(row) * columns[0].value_bytes()), *row)
+    new_shape = (packing.room(math.prod(row) * sum(part.nbytes for part in parts_of(like))), *row)
     result = allocate(backend, new_shape, like)
     if 0 not in new_shape:
-        lines = lines_of(columns, shape, axes, like)
         _pack(backend)(lines_of([result], new_shape, [0], like), lines, packing, **packing.sizes(lines))
     if new_shape[0] < chosen.length:
         return result.result()

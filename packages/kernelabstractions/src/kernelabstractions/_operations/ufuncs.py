@@ -13,11 +13,13 @@ from .._algorithms.elementwise import delivered, identity
 from .._algorithms.folding import associative, ufunc_types
 from .._algorithms.prefix import scan_columns
 from .._algorithms.reduction import reduce_columns, total_with_host
+from .functions import implements
 from .views import broadcast_to
 
 __kernel_library__ = True
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_FEW_ITEMS = 16
 _SIMPLE_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
 
 
@@ -55,7 +57,16 @@ def operand(x: Any) -> Any:
     return x
 
 
-def _weak_type(x: Any) -> Any:
+def placed(backend: ki.Backend, x: Any, dtype: Any = None) -> Any:
+    """As a device array, an argument that may well be the host's, such as a list of indices."""
+    if isinstance(x, ki.DeviceArray):
+        return x
+    if backend.is_recording and isinstance(x, list | tuple) and len(x) > _FEW_ITEMS:
+        raise TypeError("a replay would test each item")
+    return ki.asarray(backend, np.asarray(x, dtype))
+
+
+def weak_type(x: Any) -> Any:
     """What NumPy promotes by."""
     if isinstance(x, ki.DeviceArray | np.generic | bool):
         return np.dtype(bool) if isinstance(x, bool) else x.dtype
@@ -67,30 +78,22 @@ def _refuse_options(name: str, options: dict[str, Any]) -> None:
         raise TypeError(f"{name} on a device array does not take {', '.join(given)}=")
 
 
-def ufunc(function: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-    if function.signature is None and getattr(np, function.__name__, None) is function:
-        if method == "__call__":
-            return _call(function, [operand(x) for x in inputs], **options)
-        if method in ("reduce", "accumulate"):
-            return (reduce if method == "reduce" else accumulate)(function, *inputs, **options)
-    name = function.__name__ + ("" if method == "__call__" else f".{method}")
-    raise TypeError(f"{name} is not supported on device arrays: write a kernel, or copy them with to_numpy")
-
-
+@implements(np.ufunc.__call__)
 def _call(
     function: np.ufunc,
-    args: list[Any],
+    *operands: Any,
     out: Any = None,
     dtype: Any = None,
     casting: Any = "same_kind",
     **others: Any,
 ) -> Any:
     _refuse_options(f"np.{function.__name__}", others)
+    args = [operand(x) for x in operands]
     outs = tuple(out or (None,) * function.nout)
     if any(target is not None and not isinstance(target, ki.DeviceArray) for target in outs):
         raise TypeError("out must be a device array: copy the result with to_numpy or copyto")
     signature = (None,) * function.nin + (dtype and np.dtype(dtype),) * function.nout
-    given = (*[_weak_type(x) for x in args], *[None if target is None else target.dtype for target in outs])
+    given = (*[weak_type(x) for x in args], *[None if target is None else target.dtype for target in outs])
     loop = function.resolve_dtypes(given, signature=signature, casting=casting)
     # An int that is out of range compares exactly; elsewhere NumPy raises, as the conversion here does.
     inputs = [
@@ -114,11 +117,18 @@ def _call(
     return map(f, *args, out=outs[0] if function.nout == 1 else outs)
 
 
+@implements(np.ufunc.outer)
+def _outer(function: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
+    a, b = operand(a), operand(b)
+    spread = a[(..., *[None] * np.ndim(b))] if isinstance(a, ki.DeviceArray) else a
+    return _call(function, spread, b, **options)
+
+
 def assign(dst: Any, value: Any) -> None:
     if dst.dtype.names and isinstance(value, tuple):
         return dst.fill(value)
     if isinstance(value, np.ndarray | list | tuple | range):  # It is plain where these are to go.
-        value = ki.asarray(dst.backend, np.asarray(value, dst.dtype))
+        value = placed(dst.backend, value, dst.dtype)
     value = operand(value)
     while value.ndim > dst.ndim and value.shape[0] == 1:
         value = value.reshape(value.shape[1:])
@@ -133,6 +143,7 @@ def _accumulator(function: np.ufunc, a: Any, dtype: Any) -> tuple[Any, Any]:
     return ufunc_types(function, a.dtype, None if dtype is None else np.dtype(dtype))
 
 
+@implements(np.ufunc.reduce)
 def reduce(
     function: np.ufunc,
     a: Any,
@@ -171,14 +182,17 @@ def finish(folded: Any, dtype: Any, a: Any, axis: Any, out: Any, keepdims: bool)
     if keepdims:
         folded = folded.reshape([1 if k in axes_of(a, axis) else extent for k, extent in enumerate(a.shape)])
     if out is not None:
-        return _into(out, folded)
+        return into(out, folded)
     if folded.ndim:
         return folded.astype(dtype, copy=False)
     backend, total = folded.backend, scalar_of(folded.backend, folded)
     return total if folded.dtype == dtype else backend.on_host(np.dtype(dtype).type, total)
 
 
-def _into(out: Any, result: Any) -> Any:
+def into(out: Any, result: Any) -> Any:
+    """The result, or `out` with a copy of it."""
+    if out is None:
+        return result
     out = out[0] if isinstance(out, tuple) else out
     _require_out(out, result.shape)
     assign(out, result)
@@ -190,8 +204,9 @@ def _require_out(out: Any, shape: tuple[int, ...]) -> None:
         raise ValueError(f"out must be a device array of shape {shape}")
 
 
+@implements(np.ufunc.accumulate)
 def accumulate(function: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
     result, wide = _accumulator(function, a, dtype)
     backend, columns, shape = prepare(a)
     scanned = scan_columns(backend, function, columns, shape, axis, as_dtype(wide, 0), cast_to(wide)).result()
-    return scanned.astype(result, copy=False) if out is None else _into(out, scanned)
+    return scanned.astype(result, copy=False) if out is None else into(out, scanned)
