@@ -24,6 +24,9 @@ def delegated(name: str) -> Callable[..., Any]:
     return method
 
 
+_namespace, _to_device = map(delegated, ("namespace", "to_device"))
+
+
 class Operators(NDArrayOperatorsMixin):
     """Only names: `__getattr__` would need none, but would slow every attribute that a launch reads."""
 
@@ -39,9 +42,16 @@ class Operators(NDArrayOperatorsMixin):
     squeeze, swapaxes, diagonal, view = map(delegated, ("squeeze", "swapaxes", "diagonal", "view"))
     take, put, compress, repeat = map(delegated, ("take", "put", "compress", "repeat"))
     nonzero, searchsorted, sort = map(delegated, ("nonzero", "searchsorted", "sort"))
-    conjugate, tolist, to_device = map(delegated, ("conjugate", "tolist", "to_device"))
-    __array_namespace__ = delegated("__array_namespace__")
+    conjugate, tolist = map(delegated, ("conjugate", "tolist"))
     real, imag, mT, device = map(property, map(delegated, ("real", "imag", "mT", "device")))
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """The functions of the Python array API standard, on this array's backend."""
+        return _namespace(self.device, api_version)
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Any:
+        """This array on another backend, as from `asarray`."""
+        return _to_device(self, device, stream)
 
 
 for _name, _value in vars(NDArrayOperatorsMixin).items():

@@ -27,13 +27,13 @@ def member(name: str) -> Callable[..., Any]:
     return ki.replayed(_MEMBERS.get(name) or vars(NDArrayOperatorsMixin).get(name) or getattr(np, name))
 
 
-def _namespace(array: ki.DeviceArray, /, *, api_version: str | None = None) -> Any:
+def _namespace(backend: ki.Backend, api_version: str | None) -> Any:
     from ..array_api import namespace
 
-    return namespace(array.backend, api_version=api_version)
+    return namespace(backend, api_version=api_version)
 
 
-def _to_device(array: ki.DeviceArray, device: ki.Backend, /, *, stream: None = None) -> Any:
+def _to_device(array: ki.DeviceArray, device: ki.Backend, stream: None) -> Any:
     if stream is not None:
         raise ValueError("to_device takes no stream: it works in the order of this thread's queue")
     return ki.asarray(device, array)
@@ -59,10 +59,10 @@ _MEMBERS: dict[str, Callable[..., Any]] = {
     ),
 }
 _NOT_REPLAYED: dict[str, Callable[..., Any]] = {
-    "__array_namespace__": _namespace,
     "device": ki.get_backend,
     "gather": get,  # A key may hold slices and the host's arrays, so what these two call is replayed.
     "scatter": put,
+    "namespace": _namespace,
     "to_device": _to_device,
     "tolist": lambda array: ki.to_numpy(array).tolist(),
     "view": reinterpreted,

@@ -14,6 +14,7 @@ from .._algorithms.folding import associative, ufunc_types
 from .._algorithms.prefix import scan_columns
 from .._algorithms.reduction import reduce_columns, total_with_host
 from .functions import implements
+from .limits import with_limits
 from .views import broadcast_to
 
 __kernel_library__ = True
@@ -109,7 +110,7 @@ def _call(
         for x, t in zip(args, inputs)
     ]
     results = [t if target is None else target.dtype for t, target in zip(loop[-function.nout :], outs)]
-    f: Any = Cast(function, tuple(inputs), tuple(results))
+    f: Any = Cast(with_limits(function, loop[0]), tuple(inputs), tuple(results))
     if out is None:
         return map(f, *args)
     first = next(target for target in outs if target is not None)
