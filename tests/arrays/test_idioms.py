@@ -1,13 +1,16 @@
-"""Each line of `idioms.txt` does on device arrays what it does on NumPy's, also once it is replayed."""
+"""Each line of `idioms.txt` does on device arrays what it does on NumPy's, also once it is replayed.
+
+They run on the debug backend, or on the one that `--backend` names.
+"""
 
 import ast
-import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import kernelabstractions as ka
+from kernelinterface import _replay
 
 LINES = (Path(__file__).parent / "idioms.txt").read_text("utf-8").splitlines()
 IDIOMS = [line for line in LINES if not line.startswith("#")]
@@ -44,7 +47,9 @@ def outcome(idiom, arrays):
             value = eval(compile(idiom, "idiom", mode), {"np": np}, dict(arrays))
         ka.synchronize(ka.get_backend(arrays["x"]))
     except (IndexError, OverflowError, TypeError, ValueError) as error:
-        return next(cls for cls in (IndexError, OverflowError, TypeError, ValueError) if isinstance(error, cls))
+        return next(
+            cls for cls in (IndexError, OverflowError, TypeError, ValueError) if isinstance(error, cls)
+        )
     return value
 
 
@@ -65,11 +70,16 @@ def assert_alike(actual, expected):
         assert actual == expected
 
 
+@pytest.fixture
+def backend(backend):
+    return ka.backend("debug") if backend.capabilities.host_arrays else backend
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("idiom", IDIOMS)
-def test_idiom(idiom):
-    backend = ka.backend(os.environ.get("IDIOMS_BACKEND", "debug"))
-    for seed in range(int(os.environ.get("IDIOMS_CALLS", 1))):
+def test_idiom(backend, monkeypatch, idiom):
+    monkeypatch.setattr(_replay, "_LONGEST_WAIT", 1)  # The first call is recorded.
+    for seed in range(2):
         host = host_arrays(seed)
         device = {name: ka.asarray(backend, array) for name, array in host.items()}
         actual, expected = outcome(idiom, device), outcome(idiom, host)

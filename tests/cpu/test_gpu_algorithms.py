@@ -8,8 +8,15 @@ import pytest
 
 import kernelabstractions as ka
 import kernelinterface as ki
+from kernelabstractions._algorithms.products import matmul
 from kernelconformance._device import Device
 from kernelconformance.kernels import test_algorithm_sizes as sizes
+
+
+def check_large_products(device, random):
+    for m, k, n in ((1500, 37, 1450), (33, 50_000, 70)):
+        a, b = (random.integers(-3, 4, shape).astype(np.float32) for shape in ((m, k), (n, k)))
+        assert np.array_equal(matmul(a, b.T), a @ b.T)
 
 
 @pytest.mark.parametrize(
@@ -22,6 +29,7 @@ from kernelconformance.kernels import test_algorithm_sizes as sizes
             {"_fold_together"},
         ),
         (sizes.test_search_for_many_values, {"_search_together"}),
+        (check_large_products, {"_multiply_tiles"}),
     ],
 )
 def test_the_cpu_backend_as_a_gpu(monkeypatch, check, kernels):

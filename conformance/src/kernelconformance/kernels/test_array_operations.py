@@ -26,8 +26,14 @@ EXACT = """
     u.clip(-1, 300); i.clip(max=5); np.array_equal(a, a, equal_nan=True); np.concatenate([i, u], axis=None)
     b.astype(None); (i > 0).conj(); np.gcd.reduce(i[:1]); i.T.flatten(); np.size(a, 1)
     (-abs(b * 0)).sum(); 300 in u; 5 in i - i + 5; np.isclose(b, 1); np.searchsorted(np.sort(b), 0.1)
+    np.stack([b, b[::-1]], 1); np.roll(i, (1, -2), (0, 1)); np.flip(a[None]).squeeze(); np.tile(u, (2, 3))
+    np.repeat(b, i[0] & 3); np.pad(i, (6, 2), "reflect"); np.triu(a, 1); np.diag(b, 1); np.diff(i, axis=0)
+    np.isin(i, u); np.argwhere(i > 0); np.subtract.outer(b, b); np.arange(1, 9, 2, like=i); (b * 9).round()
 """
-ROUNDED = "np.sin(a); b.mean(); np.exp(b[None] * 1j); np.allclose(b, b + 1e-9)"
+ROUNDED = """
+    np.sin(a); b.mean(); np.exp(b[None] * 1j); np.allclose(b, b + 1e-9); a.std(axis=0); np.linalg.norm(b)
+    np.median(a, axis=1); np.tanh(b * 1j + np.inf).real
+"""
 
 
 @pytest.fixture
@@ -75,14 +81,17 @@ def test_statement(device, arrays, statement):
         ("a + np.ones(7)", TypeError),
         ("np.ones(7) + a", TypeError),
         ("a == None", TypeError),
-        ("a @ b", TypeError),
+        ("a @ a", ValueError),
         ("np.fft.fft(b)", TypeError),
         ("np.subtract.reduce(b)", TypeError),
         ("np.add(a, a, where=False)", TypeError),
         ("np.ravel(a, 'F')", TypeError),
         ("i += 0.5", TypeError),
         ("i[2, 3] = 4", TypeError),
-        ("a[a > 0]", TypeError),
+        ("a[b > 0]", IndexError),
+        ("a[[0, 5]]", IndexError),
+        ("a[b]", IndexError),
+        ("a[a > 0] = b[:2]", ValueError),
         ("u + 300", OverflowError),
         ("a + a.T", ValueError),
         ("b += a", ValueError),

@@ -88,7 +88,9 @@ def _parsed(array: Any, key: Any) -> _Key:
             f"too many indices: the array has {array.ndim} axes, but {array.ndim - spare} were indexed"
         )
     basic: list[Any] = []
-    arrays, moved, names, axis, view_axis = [], [], [], 0, 0
+    moved: list[int] = []
+    names: list[int] = []
+    arrays, axis, view_axis = [], 0, 0
     for entry in entries:
         width = spare if entry is Ellipsis else _width(entry)
         if _is_array(entry):
@@ -181,6 +183,9 @@ def _at(function: np.ufunc, a: Any, key: Any, *operands: Any) -> None:
     operands = tuple(
         placed(a.backend, x) if isinstance(x, np.ndarray | list | tuple) else operand(x) for x in operands
     )
+    if a.dtype.kind in "iu" and operands and operands[0].__class__ is int:
+        limits = np.iinfo(a.dtype)  # Here NumPy lets an int that does not fit wrap the result.
+        operands = operands if limits.min <= operands[0] <= limits.max else (np.int64(operands[0]),)
     loop = function.resolve_dtypes((a.dtype, *[weak_type(x) for x in operands], None), casting="unsafe")
     parsed = _parsed(a, key)
     if not parsed.arrays:
@@ -250,7 +255,8 @@ def _from_start(position: Any, extent: int) -> int:
 def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     if indices.dtype.kind not in "iu":
         raise TypeError(f"indices must be integers, not {indices.dtype}")
-    return map(_Unravel(ki.sizes(shape, "shape", 0)), indices)
+    spread: Any = _Unravel(ki.sizes(shape, "shape", 0))
+    return map(spread, indices)
 
 
 class _Unravel(NamedTuple):

@@ -91,6 +91,7 @@ def _tile(A: Any, reps: Any) -> Any:
 
 @implements(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+    a = operand(a)
     a, (axis,) = (a.reshape(-1), (0,)) if axis is None or not a.ndim else (a, axes_of(a, axis))
     if not isinstance(repeats, ki.DeviceArray) and np.size(repeats) == 1:
         head, count, tail = a.shape[: axis + 1], int(np.asarray(repeats).item()), a.shape[axis + 1 :]
@@ -127,7 +128,7 @@ def _rolled(at: tuple[int, ...], a: Any, cuts: tuple[int, ...]) -> Any:
 
 @implements(np.diff)
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    if n < 0 or not a.ndim:
+    if n < 0 or not operand(a).ndim:
         raise ValueError(f"diff needs an order of 0 or more and an array with axes, not {n} and {a.shape}")
     (axis,) = axes_of(a, axis)
     if n and (prepend is not None or append is not None):

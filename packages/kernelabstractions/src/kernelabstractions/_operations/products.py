@@ -36,10 +36,9 @@ def delivered(result: Any, out: Any) -> Any:
 
 
 @implements(np.matmul)
-def _matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None, axes: Any = None) -> Any:
-    if axes is not None and any(tuple(each) != (-2, -1)[-len(each) :] for each in axes):
-        raise TypeError("matmul on device arrays multiplies along the last axes")
-    result = matmul(*operands(a, b, dtype), _target(out))
+def _matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
+    a, b = operands(a, b, dtype)
+    result = matmul(a, b, _target(out))
     return delivered(result, None) if out is None else result
 
 
@@ -81,7 +80,8 @@ implements(np.tensordot)(tensordot)
 
 def _scaled(a: Any, b: Any, out: Any = None) -> Any:
     """In NumPy's products, a Python number has a type of its own."""
-    return np.multiply(*[x if isinstance(x, ki.DeviceArray) else np.asarray(x) for x in (a, b)], out=out)
+    a, b = (x if isinstance(x, ki.DeviceArray) else np.asarray(x) for x in (a, b))
+    return np.multiply(a, b, out=out)
 
 
 @implements(np.dot)
@@ -140,7 +140,7 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     a, v = sorted((np.atleast_1d(placed(backend, x)) for x in (a, v)), key=len, reverse=True)
     if a.ndim != 1 or v.ndim != 1 or not len(v):
         raise ValueError("convolve needs two arrays with one axis, and neither empty")
-    margins = {"full": len(v) - 1, "same": (len(v) // 2, (len(v) - 1) // 2), "valid": 0}
+    margins = {"full": (len(v) - 1,) * 2, "same": (len(v) // 2, (len(v) - 1) // 2), "valid": (0, 0)}
     if mode not in margins:
         raise ValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
     return matmul(np.lib.stride_tricks.sliding_window_view(np.pad(a, margins[mode]), len(v)), v[::-1])

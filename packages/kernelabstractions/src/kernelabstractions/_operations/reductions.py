@@ -88,7 +88,7 @@ def _position(op: Any, a: Any, axis: int | None = None, out: Any = None, *, keep
     return ufuncs.finish(positions, np.int64, a, axis, out, keepdims)
 
 
-for _function, _implementation, _op in (
+_FOLDS: tuple[tuple[Any, Any, Any], ...] = (
     (np.sum, _with_dtype, np.add),
     (np.prod, _with_dtype, np.multiply),
     (np.min, _without_dtype, np.minimum),
@@ -105,5 +105,6 @@ for _function, _implementation, _op in (
     (np.cumprod, _cumulative, np.multiply),
     (np.cumulative_sum, _from_identity, np.add),
     (np.cumulative_prod, _from_identity, np.multiply),
-):
+)
+for _function, _implementation, _op in _FOLDS:
     implements(_function)(functools.partial(_implementation, _op))

@@ -143,6 +143,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
 def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Any, Any]:
+    a = operand(a)
     if weights is not None and operand(weights).shape != a.shape:
         raise ValueError("the weights must have the shape of the values")
     edges = _even_edges(a, bins, range) if np.ndim(bins) == 0 else placed(a.backend, bins)

@@ -19,11 +19,11 @@ class Array(ki.DeviceArray):
 
     __slots__ = ()
 
-    def __dlpack_device__(self) -> tuple[int, int]:  # type: ignore[override]
+    def __dlpack_device__(self) -> tuple[int, int]:
         own = getattr(_as(ki.DeviceArray, self), "__dlpack_device__", None)
         return own() if own else (_DLPACK_OTHER, self.backend.device)
 
-    def __dlpack__(  # type: ignore[override]
+    def __dlpack__(
         self,
         /,
         *,
@@ -68,7 +68,10 @@ def with_standard_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
                 return originals[id(value)][1] if id(value) in originals else _as(Array, value)
             return _within(value, standard)
 
-        return standard(function(*map(plain, args), **{key: plain(value) for key, value in options.items()}))
+        result = function(*map(plain, args), **{key: plain(value) for key, value in options.items()})
+        for out in ki.structures.walk(options["out"]) if "out" in options else ():
+            originals[id(out)] = out, out
+        return standard(result)
 
     return call
 
@@ -107,10 +110,11 @@ _inherit(*[name for name, member in vars(NDArrayOperatorsMixin).items() if calla
 _inherit(*[name for name in vars(ki.DeviceArray.__base__) if name[0] != "_"])
 _inherit("__array_ufunc__", "__array_function__", "__contains__", "__copy__", "__deepcopy__")
 _inherit("restride", "transpose", "T", "reshape", "fill", "copy")
-for _name, _function in {
+_OWN: dict[str, Callable[..., Any]] = {
     "__getitem__": _getitem,
     "__setitem__": _setitem,
     "__matmul__": lambda a, b: matmul(*operands(a, b)),
     "__rmatmul__": lambda b, a: matmul(*operands(a, b)),
-}.items():
+}
+for _name, _function in _OWN.items():
     setattr(Array, _name, with_standard_arrays(_function))
