@@ -25,4 +25,5 @@ def tabulate(backend: ki.Backend, shape: Shape, dtype: Any, f: Callable[..., Any
 @kernel
 def _tabulate(result: Any, f: Any, args: tuple[Any, ...]) -> None:
     at = tuple(index(Global, Cartesian))
-    result[at] = as_dtype(result.dtype, f(at, *args))
+    value = f(at, *args)
+    result[at] = value if result.dtype.names else as_dtype(result.dtype, value)

@@ -11,7 +11,7 @@ import kernelinterface as ki
 from .._algorithms.columns import scalar_of
 from .._algorithms.products import matmul
 from .functions import implements
-from .ufuncs import into, operand, placed
+from .ufuncs import into, operand, placed, strong
 
 
 def operands(a: Any, b: Any, dtype: Any = None) -> list[Any]:
@@ -78,16 +78,10 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 implements(np.tensordot)(tensordot)
 
 
-def _scaled(a: Any, b: Any, out: Any = None) -> Any:
-    """In NumPy's products, a Python number has a type of its own."""
-    a, b = (x if isinstance(x, ki.DeviceArray) else np.asarray(x) for x in (a, b))
-    return np.multiply(a, b, out=out)
-
-
 @implements(np.dot)
 def _dot(a: Any, b: Any, out: Any = None) -> Any:
     if not (np.ndim(a) and np.ndim(b)):
-        return _scaled(a, b, out)
+        return np.multiply(strong(a), strong(b), out=out)
     if np.ndim(b) <= 2:
         return _matmul(a, b, out)
     return into(out, tensordot(a, b, (-1, -2)))
@@ -95,7 +89,7 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
 
 @implements(np.inner)
 def _inner(a: Any, b: Any, /) -> Any:
-    return delivered(tensordot(a, b, (-1, -1)), None) if np.ndim(a) and np.ndim(b) else _scaled(a, b)
+    return delivered(tensordot(a, b, (-1, -1)), None) if np.ndim(a) and np.ndim(b) else _dot(a, b)
 
 
 @implements(np.vdot)
@@ -112,7 +106,7 @@ def _outer(a: Any, b: Any, out: Any = None) -> Any:
 def _kron(a: Any, b: Any) -> Any:
     a, b = operand(a), operand(b)
     if not (np.ndim(a) and np.ndim(b)):
-        return _scaled(a, b)
+        return _dot(a, b)
     pairs = [*zip((1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape)]
     left, right = [n for m, _ in pairs for n in (m, 1)], [n for _, m in pairs for n in (1, m)]
     return (a.reshape(left) * b.reshape(right)).reshape([*map(math.prod, pairs)])

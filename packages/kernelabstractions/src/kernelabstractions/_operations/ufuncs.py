@@ -58,6 +58,11 @@ def operand(x: Any) -> Any:
     return x
 
 
+def strong(x: Any) -> Any:
+    """An operand of a product, where NumPy gives a Python number a type of its own."""
+    return operand(x if isinstance(x, ki.DeviceArray) else np.asarray(x))
+
+
 def placed(backend: ki.Backend, x: Any, dtype: Any = None) -> Any:
     """As a device array, an argument that may well be the host's, such as a list of indices."""
     if isinstance(x, ki.DeviceArray):
@@ -120,7 +125,7 @@ def _call(
 
 @implements(np.ufunc.outer)
 def _outer(function: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
-    a, b = operand(a), operand(b)
+    a, b = strong(a), strong(b)
     spread = a[(..., *[None] * np.ndim(b))] if isinstance(a, ki.DeviceArray) else a
     return _call(function, spread, b, **options)
 
