@@ -1,10 +1,12 @@
 """The namespace of the array API standard, and libraries that are written against it."""
 
 import dataclasses
+import gc
 import os
 import pickle
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +28,17 @@ def test_results_stay_standard_and_outputs_stay_themselves():
         same += x
         assert same is target
     assert plain.tolist() == [0, 2, 4, 6] and type(x.sum()) is np.int64
+
+
+def test_an_operand_is_freed_without_the_collector():
+    x = xp.arange(4)
+    gone = weakref.ref(x)
+    gc.disable()
+    try:
+        x = xp.flip(x)
+        assert gone() is None
+    finally:
+        gc.enable()
 
 
 def test_nothing_is_computed_on_the_host():

@@ -107,22 +107,16 @@ def _stacked(c: Any, a: Any, b: Any) -> list[Any]:
     batch = c.shape[:-2]
     steps = [broadcast_strides(x, x.ndim - 2, batch) for x in (c, a, b)]
     batch, steps = ki.layouts.coalesce(batch, *steps)
-    rows, row_steps = c.shape[-2], [c.strides[-2], a.strides[-2], 0]
-    if batch and not steps[2][-1]:
-        merged, joined = ki.layouts.coalesce(
-            (batch[-1], rows), *((s[-1], r) for s, r in zip(steps, row_steps))
-        )
-        if len(merged) == 1:
-            batch, steps, rows, row_steps = (
-                batch[:-1],
-                [s[:-1] for s in steps],
-                merged[0],
-                [s[0] for s in joined],
+    c, a, b = (restride(x, batch + x.shape[-2:], own + x.strides[-2:]) for x, own in zip((c, a, b), steps))
+    if batch and not b.strides[-3]:
+        rows, steps = ki.layouts.coalesce(c.shape[-3:-1], c.strides[-3:-1], a.strides[-3:-1])
+        if len(rows) == 1:
+            c, a = (
+                restride(x, x.shape[:-3] + rows + x.shape[-1:], x.strides[:-3] + own + x.strides[-1:])
+                for x, own in zip((c, a), steps)
             )
-    matrices = zip((c, a, b), steps, (rows, rows, b.shape[-2]), (*row_steps[:2], b.strides[-2]))
-    return [
-        restride(x, (*batch, m, x.shape[-1]), (*own, step, x.strides[-1])) for x, own, m, step in matrices
-    ]
+            b = b[..., 0, :, :]
+    return [c, a, b]
 
 
 def _is_by_rows(x: Any) -> bool:

@@ -21,6 +21,8 @@ from .views import broadcast_to
 
 __kernel_library__ = True
 
+_KINDS_OF_SUMS = {"i"}, {"u"}, {"i", "u"}, {"f"}, {"c"}
+
 
 class _Key(NamedTuple):
     """A key whose ints, slices and new axes have been applied."""
@@ -160,20 +162,14 @@ def _values(array: Any, value: Any, dtype: Any) -> Any:
         one = ki.similar(array, (), dtype)
         one.fill(value)
         return one
-    return placed(
-        array.backend,
-        value if isinstance(value, np.ndarray | list | tuple | range) else operand(value),
-        dtype,
-    )
+    is_sequence = isinstance(value, np.ndarray | list | tuple | range)
+    return placed(array.backend, value if is_sequence else operand(value), dtype)
 
 
 def _fitted(values: Any, shape: tuple[int, ...]) -> Any:
-    if values.shape == shape:
-        return values
-    extra = max(values.ndim - len(shape), 0)
-    return broadcast_to(
-        values.reshape(values.shape[extra:]) if set(values.shape[:extra]) == {1} else values, shape
-    )
+    while values.ndim > len(shape) and len(values) == 1:
+        values = values[0, ...]
+    return values if values.shape == shape else broadcast_to(values, shape)
 
 
 @implements(np.ufunc.at)
@@ -195,10 +191,8 @@ def _at(function: np.ufunc, a: Any, key: Any, *operands: Any) -> None:
     if not operands:
         return update(choice, _Unary(f), broadcast_to(ki.similar(a, (), bool), choice.shape))
     # Sums of integers wrap alike at any width, and those of floats are in any order anyway.
-    is_sum = function in (np.add, np.subtract) and loop[-1].kind.replace("u", "i") == a.dtype.kind.replace(
-        "u", "i"
-    )
-    is_own = all(dtype == a.dtype for dtype in loop) or (is_sum and a.dtype.kind in "iufc")
+    is_sum = function in (np.add, np.subtract) and {loop[-1].kind, a.dtype.kind} in _KINDS_OF_SUMS
+    is_own = is_sum or all(dtype == a.dtype for dtype in loop)
     values = _values(a, operands[0], loop[1])
     values = values.astype(a.dtype, copy=False) if is_own else values
     update(choice, function if is_own else f, _fitted(values, choice.shape))

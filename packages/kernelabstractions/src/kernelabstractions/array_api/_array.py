@@ -56,32 +56,31 @@ def with_standard_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **options: Any) -> Any:
         originals: dict[int, tuple[Any, Any]] = {}
 
-        def plain(value: Any) -> Any:
-            if type(value) is Array:
-                view = _as(ki.DeviceArray, value)
-                originals[id(view)] = view, value
-                return view
-            return _within(value, plain)
+        def plain(array: Any) -> Any:
+            view = _as(ki.DeviceArray, array)
+            originals[id(view)] = view, array
+            return view
 
-        def standard(value: Any) -> Any:
-            if type(value) is ki.DeviceArray:
-                return originals[id(value)][1] if id(value) in originals else _as(Array, value)
-            return _within(value, standard)
+        def standard(array: Any) -> Any:
+            return originals[id(array)][1] if id(array) in originals else _as(Array, array)
 
-        result = function(*map(plain, args), **{key: plain(value) for key, value in options.items()})
+        result = function(*_each(Array, plain, args), **_each(Array, plain, options))
         for out in ki.structures.walk(options["out"]) if "out" in options else ():
             originals[id(out)] = out, out
-        return standard(result)
+        return _each(ki.DeviceArray, standard, result)
 
     return call
 
 
-def _within(value: Any, change: Callable[[Any], Any]) -> Any:
+def _each(cls: type, change: Callable[[Any], Any], value: Any) -> Any:
+    """`value`, with `change` applied to what is exactly of `cls` in it."""
+    if type(value) is cls:
+        return change(value)
     if type(value) is dict:
-        return {key: change(item) for key, item in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(map(change, value))
-    return value._make(map(change, value)) if isinstance(value, tuple) and hasattr(value, "_make") else value
+        return {key: _each(cls, change, item) for key, item in value.items()}
+    if make := type(value) if type(value) in (tuple, list) else getattr(value, "_make", None):
+        return make([_each(cls, change, item) for item in value])
+    return value
 
 
 def _inherit(*names: str) -> None:
