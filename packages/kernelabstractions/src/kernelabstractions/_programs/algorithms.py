@@ -62,7 +62,9 @@ def _reduce(op: Any, x: Any, axis: Any = None, init: Any = None, out: Any = None
         return _delivered(out, total)
 
     def like() -> Any:
-        folded = ki.each_array(lambda array: array.max(axis, keepdims=True), _folded(op, x, init))
+        folded = ki.each_array(
+            lambda array: array.sum(axis, array.dtype, keepdims=True), _folded(op, x, init)
+        )
         return ki.each_array(
             lambda array: array.squeeze(axis if axis is not None else _all(array))[None], folded
         )

@@ -32,6 +32,10 @@ class Offsets:
                 self._known[top] = self._expanded(top) or self._atom(top)
         return self._known[value]
 
+    def identify(self, value: ir.Value, other: ir.Value) -> None:
+        """Take a value that has not been asked about for another."""
+        self._known[value] = self[other]
+
     def coefficients(self, offset: ir.Value) -> dict[ir.Value, int]:
         """Of the values that the offset is affine in."""
         terms = self[offset].terms

@@ -12,7 +12,7 @@ Every call is inlined, and Python's and NumPy's semantics are spelled out here o
 - New arrays: `temporaries`, and `small` or `looped` for their elements
 - Any value: `operators`, `subscripts`, `attributes`, `structs`, `text`, `lists`, `dicts`, `leaves`
 - The host: `host`, `host_arrays`, `launch`, `static`
-- Programs: `launches`, `host_calls`
+- Programs: `launches`, `host_calls`, `delegation`, `masked`
 - Decorated helpers: `wrappers`, `jitted`, `vectorized`, `guvectorized`, `numba_*`
 - What can be called: `functions`
 """

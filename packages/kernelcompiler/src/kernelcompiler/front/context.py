@@ -34,6 +34,7 @@ MAX_STEPS = 60_000
 _WORDING = (
     ("in a kernel", "in a program"),
     ("inside a kernel", "inside a program"),
+    ("a kernel cannot tell", "a program cannot tell"),
     ("kernels cannot", "programs cannot"),
     ("before the launch", "before the call"),
     ("the kernel is launched", "the program is called"),

@@ -42,9 +42,8 @@ def translate_program(
             host_calls.give(cx, calls.call(cx, callee, values, keywords))
         body = cx.prologue.block + cx.builder.block
         host_arrays.check_access(cx, body)
-        return ir.Kernel(
-            calls.name_of(callee), body, (i64(1),), None, True, options.fastmath, options.inbounds
-        )
+        flags = {"fastmath": options.fastmath, "inbounds": options.inbounds, "of_program": True}
+        return ir.Kernel(calls.name_of(callee), body, (i64(1),), **flags)  # type: ignore[arg-type]
 
     return _attempts(example, backend, dataclasses.replace(options, disjoint=True), changing, run)
 

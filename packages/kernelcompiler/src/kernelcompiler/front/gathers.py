@@ -104,7 +104,7 @@ def _write(
     arrays.require_writeable(cx, array)
     values = [copying.apart_from(cx, array, small.as_operand(cx, value)) for value in values]
     if isinstance(key, Array) and key.kind.sort == "b" and key.shape and all(map(kind_of, values)):
-        return _write_where(cx, array, key, lambda at: write(array, at, *values))
+        return write_where(cx, array, key, lambda at: write(array, at, *values))
     picks = _picks(cx, array, key)
     block = picks.block(cx)
     shape = picks.arranged(block, picks.rest)
@@ -129,9 +129,9 @@ def _write(
     small.visit(cx, block, entry, in_order=picks.may_repeat)
 
 
-def _write_where(cx: Context, array: Array, mask: Array, write: Callable[[Indices], None]) -> None:
+def write_where(cx: Context, array: Array, mask: Array, write: Callable[[Indices], None]) -> None:
     """With no array of values to take in turn, the positions need not be found."""
-    _require_fit(cx, array, mask, 0)
+    require_fit(cx, array, mask, 0)
     tests = copying.apart_from(cx, array, mask)
     assert isinstance(tests, Array)
 
@@ -196,7 +196,7 @@ def _axes_used(entry: PyValue) -> int:
 
 def _positions(cx: Context, array: Array, axis: int, entry: PyValue) -> Sequence[PyValue]:
     if isinstance(entry, Array) and entry.kind.sort == "b":
-        _require_fit(cx, array, entry, axis)
+        require_fit(cx, array, entry, axis)
         found = calls.call(cx, Constant(np.nonzero), [entry])
         assert isinstance(found, Tuple)
         return found.items
@@ -207,7 +207,7 @@ def _positions(cx: Context, array: Array, axis: int, entry: PyValue) -> Sequence
     return [small.elementwise(cx, checked, entry)]
 
 
-def _require_fit(cx: Context, array: Array, mask: Array, axis: int) -> None:
+def require_fit(cx: Context, array: Array, mask: Array, axis: int) -> None:
     lengths = array.shape[axis : axis + len(mask.shape)]
     fits: ir.Value = ir.const(ir.BOOL, len(lengths) == len(mask.shape))
     for a, b in zip(lengths, mask.shape):

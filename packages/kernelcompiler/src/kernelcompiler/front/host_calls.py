@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import ir
 from ..ir import templates
+from ..library.lists import RunTimeList
 from ..signature import Source
 from . import arrays, calls, control, convert, extents, namespaces, source, structs, temporaries, text
 from .context import Context, Draft, Frame, bind
@@ -162,6 +163,9 @@ def _draft(cx: Context, value: PyValue, verb: str) -> Draft:
             return "first assigned", *each(value.options)
         case Maybe():
             return "if assigned", text.raw(value.assigned), _draft(cx, value.value, verb)
+        case Struct() if value.cls is RunTimeList:
+            numbers, are_pythons = (structs.field(cx, value, name) for name in ("numbers", "are_pythons"))
+            return "listed", *each([numbers, are_pythons])
         case Tuple() | Struct() if text.is_structure(value):
             return text.structure(cx, value, each)
     draft = text.snapshot(cx, value) if not isinstance(value, Records) or not value.ndim else ("label",)

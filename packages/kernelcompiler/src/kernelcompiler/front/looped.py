@@ -33,8 +33,11 @@ def each(cx: Context, shape: Shape, body: Callable[[Indices], object], in_order:
 
     def visit(outer: Indices) -> None:
         if len(outer) == len(shape):
+            block, start, count = cx.builder.block, len(cx.builder.block), len(cx.births)
             with cx.for_elements():
                 body(outer)
+            if cx.is_program and not cx.launching:  # Planning must see which small arrays are one trip's own.
+                block[start:start] = (ir.Renew(b) for b in [*cx.births][count:] if not b.is_temporary)
         elif extents.is_unit(length := shape[len(outer)]):
             visit((*outer, i64(0)))
         else:

@@ -30,25 +30,25 @@ def _is_update(cx: Context, target: ast.Subscript, node: ast.expr) -> bool:
     """Whether the value comes from the target itself, by operations on each element."""
     if ast.dump(node) == ast.dump(ast.Subscript(target.value, target.slice, ast.Load())):
         return True
-    return any(_is_update(cx, target, part) for part in _operands(cx, node))
+    return any(_is_update(cx, target, part) for part in operands(cx, node))
 
 
 def assign(cx: Context, target: ast.Subscript, node: ast.expr) -> None:
     """Its operands must have no effects, since they are all computed first."""
-    operands: list[PyValue] = []
+    given: list[PyValue] = []
 
     def formula(part: ast.expr) -> _Formula:
         if not _is_update(cx, target, part):
-            operands.append(small.as_operand(cx, expressions.evaluate(cx, part)))
-            number = len(operands) - 1
+            given.append(small.as_operand(cx, expressions.evaluate(cx, part)))
+            number = len(given) - 1
             return lambda old, values: values[number]
-        inner = [formula(operand) for operand in _operands(cx, part)]
+        inner = [formula(operand) for operand in operands(cx, part)]
         if isinstance(part, ast.BinOp):
             name = expressions.OPERATORS[type(part.op)]
-            return lambda *given: operators.binary(cx, name, *(each(*given) for each in inner))
+            return lambda *args: operators.binary(cx, name, *(each(*args) for each in inner))
         if isinstance(part, ast.Call):
             function = expressions.evaluate(cx, part.func)
-            return lambda *given: calls.call(cx, function, [each(*given) for each in inner])
+            return lambda *args: calls.call(cx, function, [each(*args) for each in inner])
         return lambda old, values: old
 
     compute = formula(node)
@@ -59,13 +59,13 @@ def assign(cx: Context, target: ast.Subscript, node: ast.expr) -> None:
         return compute(old, values)
 
     if gathers.is_advanced(key):
-        return gathers.update(cx, array, key, operands, combine)
+        return gathers.update(cx, array, key, given, combine)
     view, _ = indexing.select(cx, array, key)
     assert isinstance(view, Array)
-    copying.update(cx, view, operands, combine)
+    copying.update(cx, view, given, combine)
 
 
-def _operands(cx: Context, node: ast.expr) -> list[ast.expr]:
+def operands(cx: Context, node: ast.expr) -> list[ast.expr]:
     """Of an operation that works element by element."""
     if isinstance(node, ast.BinOp):
         return [] if isinstance(node.op, ast.MatMult) else [node.left, node.right]

@@ -16,6 +16,7 @@ from . import (
     expressions,
     gathers,
     indexing,
+    masked,
     names,
     operators,
     patterns,
@@ -99,6 +100,8 @@ def _assign(cx: Context, node: ast.Assign | ast.AnnAssign) -> None:
         return
     targets = node.targets if isinstance(node, ast.Assign) else [node.target]
     if len(targets) == 1 and isinstance(targets[0], ast.Subscript | ast.Attribute):
+        if masked.assign(cx, targets[0], node.value):
+            return
         if way := _way_to(targets[0], node.value):
             return _assign_update(cx, targets[0], node.value, way)
     value = expressions.evaluate(cx, node.value)
@@ -170,6 +173,8 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
         return names.store(
             cx, target.id, expressions.binary(cx, node, old, expressions.evaluate(cx, node.value))
         )
+    if masked.assign(cx, target, node.value, node.op):
+        return
     owner = expressions.evaluate(cx, target.value)
     if isinstance(target, ast.Attribute):
         return _update(cx, node, attributes, owner, target.attr)

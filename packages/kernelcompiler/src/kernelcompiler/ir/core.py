@@ -193,5 +193,7 @@ class Kernel:
     """
     threads: bool = False
     """Whether the body is that of a hardware thread, which has a group even if `group` is None."""
+    of_program: bool = False
+    """Whether it is a program's own code, where the first nest to write a temporary may not just fill it."""
     team: int = 1
     """How many of these items, side by side along x, run one of the user's together. A power of two."""

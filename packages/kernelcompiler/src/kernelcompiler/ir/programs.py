@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from .validate import Rules
 
 
-CELLS = "<numbers>"
-"""The name of the temporary through which a plan's steps pass numbers."""
+CELLS, TOTALS = "<numbers>", "<totals>"
+"""The names of the temporaries through which a plan's steps pass numbers, and the totals of blocks."""
 
 
 class Naming(NamedTuple):

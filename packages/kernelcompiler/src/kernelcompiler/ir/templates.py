@@ -21,6 +21,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from kernelinterface import to_numpy
+
 from ..signature.pins import Pinned, is_fixed, watch
 from .types import U64
 
@@ -211,6 +213,7 @@ FORMS: dict[str, Callable[..., Any]] = {
     "view": _view,
     "strided": _strided,
     "dense": lambda array, shape: array if array.shape == shape else array[: math.prod(shape)].reshape(shape),
+    "listed": lambda array, are_pythons: (np.ndarray.tolist if are_pythons else list)(to_numpy(array)),
     "closure": _closure,
     "call": call_with,
     "item": operator.getitem,

@@ -102,3 +102,11 @@ def matmul(a: Any, b: Any, dtype: Any) -> Any:
     result = np.empty((*stack, a.shape[-2], b.shape[-1]), dtype)
     ki.host_call(np.matmul, lambda: None, result, a, b, out=result)
     return result
+
+
+def print_fetched(*args: Any, **options: Any) -> None:
+    """Python runs this one."""
+    print(
+        *ki.structures.transform(args, lambda x: ki.to_numpy(x) if isinstance(x, ki.DeviceArray) else x),
+        **options,
+    )

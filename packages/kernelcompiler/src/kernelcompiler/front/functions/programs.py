@@ -7,10 +7,12 @@ import numpy as np
 import kernelinterface as ki
 
 from ...library import hosts
-from .. import calls, delegation, host, host_calls, launches, small, static
+from .. import calls, delegation, functions, host, host_calls, launches, small, static
 from ..context import Context
-from ..values import Array, Constant, PyValue
+from ..values import Array, Constant, PyValue, descendants
 from . import Handler, from_library
+
+_FEW = 16
 
 
 def _backend(cx: Context, name: PyValue, **options: PyValue) -> PyValue:
@@ -22,6 +24,14 @@ def _options(cx: Context, **given: PyValue) -> PyValue:
     return host.lift(
         cx, ki.Options(**{key: static.to_object(cx, value, key) for key, value in given.items()})
     )
+
+
+def _print(cx: Context, *args: PyValue, **options: PyValue) -> PyValue:
+    """A device's reports hold only a few numbers, so Python prints a long array."""
+    arrays = (part for arg in args for part in descendants(arg) if isinstance(part, Array))
+    if any(delegation.is_large(cx, array.shape, _FEW + 1) for array in arrays):
+        return host_calls.call(cx, host.lift(cx, hosts.print_fetched), args, options)
+    return calls.handle(cx, "print", functions.handler_for(print), args, options)
 
 
 def _elementwise(cx: Context, function: PyValue, *operands: PyValue) -> PyValue:
@@ -56,6 +66,7 @@ _ANYWHERE: dict[Any, Handler] = {
 }
 _ON_HOST: dict[Any, Handler] = {
     ki.Options: _options,
+    print: _print,
     ki.launch_at: launches.launch_at,
     ki.host_call: host_calls.host_call,
     **{getattr(ki, name): from_library("hosts", name) for name in hosts.STAND_INS},

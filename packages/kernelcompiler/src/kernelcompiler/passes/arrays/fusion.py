@@ -5,12 +5,14 @@ there and a load may change what the producer reads. If elements are used more t
 """
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
 from ... import ir
+from ...analysis.offsets import Offsets
 from ...signature import Facts, exact
 from .. import remarks
 from ..alias_versioning import require_distinct
@@ -101,6 +103,8 @@ class _Fuser:
             return block.remove(allocation)
         first = next((node for node in after if buffer in ir.summarise([node]).written), None)
         if not (producer := first and self._producer(first, buffer)):
+            return None
+        if self.kernel.of_program and not _fills(producer, allocation.args[0]):
             return None
         search = _Search(self, producer, buffer, self.touches[buffer] - 1 - len(producer.stores))
         search.block(after[after.index(first) + 1 :], (), block)
@@ -196,8 +200,27 @@ class _Fuser:
     def may_alias(self, a: ir.Buffer, b: ir.Buffer) -> bool:
         if a is b or not (a.source and b.source):
             return a is b
+        return not self._are_distinct
+
+    @functools.cached_property
+    def _are_distinct(self) -> bool:
         self.kernel = require_distinct(self.kernel, self.facts)
-        return not self.kernel.distinct
+        return self.kernel.distinct
+
+
+def _fills(producer: _Producer, count: ir.Value) -> bool:
+    """Trips store at different places, so it is enough to count them. A complex number has two parts."""
+    offsets, (first, *others) = Offsets(), producer.stores
+    if isinstance(count, ir.Op) and count.op == "select":  # It is a count that may be too large.
+        count = count.args[2]
+    stored = offsets[ir.const(ir.I64, len(producer.stores))]
+    for loop in producer.nest:
+        stored *= offsets[loop.args[1]]
+    gaps = [offsets[other.args[0]] - offsets[first.args[0]] for other in others]
+    is_interleaved = gaps == [offsets[ir.const(ir.I64, 1)]] and all(
+        n % 2 == 0 for n in offsets[first.args[0]].terms.values()
+    )
+    return stored == offsets[count] and (is_interleaved or not others)
 
 
 def _is_addressing(node: ir.Node) -> bool:

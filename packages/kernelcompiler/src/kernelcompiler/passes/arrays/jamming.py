@@ -34,6 +34,11 @@ def _folds_rows(loop: ir.Each, plan: Plan) -> bool:
     summary, inner = ir.summarise(loop.blocks[0]), [node for node in loop.blocks[0] if node.blocks]
     if len(inner) != 1 or inner[0] not in plan.loops or summary.size > _MAX_SIZE or summary.effects.stops:
         return False
+    before = loop.blocks[0][: loop.blocks[0].index(inner[0])]
+    if any(
+        step.nodes[0] in before for step in find_steps(loop).values()
+    ):  # Each copy would read the old sum.
+        return False
     is_short = isinstance(loop.args[1], ir.Const) and loop.args[1].value < ROWS
     return not (is_short or ir.summarise(inner).written) and bool(find_steps(inner[0]))
 

@@ -16,7 +16,7 @@ from ...signature import Facts
 from .. import bounds_checks, integers, pipeline, simplify
 from ..arrays import fusion, siblings
 from ..pipeline import Pass
-from . import planning, unswitching
+from . import columns, planning, rows, unswitching
 from .placing import Executor
 
 __all__ = ["PASSES", "Executor", "make_plan"]
@@ -58,7 +58,13 @@ PASSES = [
         optional=True,
         cleanup=simplify.PASSES,
     ),
-    *pipeline.only(_optimising, *_FUSION),
+    *pipeline.only(
+        _optimising,
+        *_FUSION,
+        Pass("column-folds", columns.split_columns, optional=True, cleanup=[*simplify.PASSES, _FUSION[0]]),
+        Pass("row-fusion", rows.join_rows, optional=True, cleanup=simplify.PASSES),
+        Pass("array-contraction", rows.contract, optional=True, cleanup=[*simplify.PASSES, *_FUSION]),
+    ),
     simplify.LICM,
     Pass("planning", planning.cut_into_steps),
 ]

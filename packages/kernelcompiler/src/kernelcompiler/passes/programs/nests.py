@@ -47,7 +47,7 @@ class _Splitter(ir.Rewriter):
         length = ir.const(ir.I64, size.key.object) if size.kind == "fixed" else ir.Param(ir.I64, size)
         blocks = builder.op("floordiv", builder.op("add", count, builder.op("sub", length, 1)), length)
         most_blocks = most and exact("add", exact("floordiv", most, size), 1)
-        totals = {var: ir.Buffer("<totals>", ir.Space.PRIVATE, stored(var.type), ir.UNSIZED) for var in ops}
+        totals = {var: ir.Buffer(ir.TOTALS, ir.Space.PRIVATE, stored(var.type), ir.UNSIZED) for var in ops}
         for buffer in totals.values():
             self.sizes.bounds[buffer] = most_blocks
             self.heavy.update([builder.emit(ir.Allocate(buffer, blocks, most_blocks))] * (most is None))

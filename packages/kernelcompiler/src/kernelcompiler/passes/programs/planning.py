@@ -26,7 +26,7 @@ _ONE = ir.const(ir.I64, 1)
 def cut_into_steps(
     kernel: ir.Kernel, facts: Facts, capabilities: Capabilities, executor: Executor
 ) -> ir.Kernel:
-    program = _Checks().kernel(kernel)
+    program = _Preparer().kernel(kernel)
     sizes = Sizes(program.body, facts, capabilities)
     if executor.steers:
         program = simplify(structure_exits(program, sizes.heavy))
@@ -39,17 +39,18 @@ def cut_into_steps(
     return memory.plan_memory(close_steps(plan, planner.drafts, planner.cells, sizes.bounds), facts)
 
 
-class _Checks(ir.Rewriter):
-    """Spells out the program's own `Index`es, so that only a `Check` can fail."""
+class _Preparer(ir.Rewriter):
+    """Spells out the program's own `Index`es, and gives each nest its trips' arrays to itself."""
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if isinstance(node, ir.Index):
             return checked_index(self.builder, node.site, self.values(node.args))
-        if isinstance(node, ir.Each):
-            inner = ir.Rewriter(self.builder)
-            inner.mapped = self.mapped
-            return inner.copy(node)
-        return self.copy(node)
+        if not isinstance(node, ir.Each):
+            return self.copy(node)
+        own = (each.buffer for each in ir.walk([node]) if isinstance(each, ir.Allocate | ir.Renew))
+        inner = ir.Renamer({buffer: dataclasses.replace(buffer) for buffer in own}, self.builder)
+        inner.mapped = self.mapped
+        return inner.copy(node)
 
 
 class _Planner(ir.Rewriter):
@@ -106,6 +107,8 @@ class _Planner(ir.Rewriter):
             return super().value(value)
         if value in self.placement.counted:  # Then no device repeats that loop.
             return super().value(value)
+        if self.run == [value] and isinstance(value, ir.Read):  # It needs no step.
+            return self.cells.load(self.builder, value.var)
         if value in self.run:
             self.flush()
         return self.cells.fetch(self.builder, value)
@@ -114,12 +117,12 @@ class _Planner(ir.Rewriter):
         is_seen = node.blocks or isinstance(node, ir.Leave | ir.HostCall | ir.Result)
         if isinstance(node, ir.Check):  # What comes before a `raise` is done.
             is_seen = self._run_shows()
+        args = self.values(node.args)
         if is_seen or (node.effects.accesses and self._conflicts([node])):
             self.flush()
         if not node.blocks:
-            self.mapped[node] = self.copy(node)
+            self.mapped[node] = self.copy(node, args)
             return
-        args = self.values(node.args)
         new = ir.For(args[0], args[1], []) if isinstance(node, ir.Each) else ir.clone(node, args)
         if node in self.placement.counted:
             new = ir.Counted(args[0], args[1], [], self.cells.count(node))
@@ -160,7 +163,8 @@ class _Planner(ir.Rewriter):
 
     def _launch(self, node: ir.Launch) -> None:
         step, head = node.step, self.values(node.args[: node.step.head])
-        binder = ir.Renamer(dict(zip(step.buffers, node.buffers)))
+        own = {buffer: dataclasses.replace(buffer) for buffer in ir.buffers(step.kernel)}
+        binder = ir.Renamer(own | dict(zip(step.buffers, node.buffers)))
         binder.mapped.update(zip(step.inputs, node.args[step.head :]))
         binder.block(step.kernel.body)
         kernel = dataclasses.replace(step.kernel, body=self._with_needs(binder.builder.block))

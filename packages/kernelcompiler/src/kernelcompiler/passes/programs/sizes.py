@@ -14,8 +14,8 @@ _HEAVY = 8192
 _TEAM = 1024
 """On a GPU, a serial step makes so many trips of an innermost loop at once."""
 _FEW = 8
-_GUESS = 16
-"""Trips of a loop that nothing bounds, within a nest."""
+_GUESS, _LONG_GUESS = 16, 256
+"""Trips of a loop within a nest that nothing bounds, and of a `For` there."""
 _COSTLY = 8
 _BOUNDED_BYTES = 1 << 28
 """A temporary may be given room for its bound, and not for its size, up to this."""
@@ -27,6 +27,8 @@ class Sizes:
         self.is_gpu = not (capabilities.serial_groups or capabilities.host_arrays)
         self.heavy: set[ir.Node] = set()
         """With the `Allocate`s that cannot be made ahead of the step that they stand in."""
+        self.large: set[ir.Node] = set()
+        """The outermost loops of nests that are worth a launch, whether or not they get one whole."""
         self.bounds: dict[ir.Buffer, Source | None] = {}
         """On the elements of each temporary, if it may always have so many."""
         self._from_data = _from_data(body)
@@ -53,12 +55,12 @@ class Sizes:
                 count = times * (self._guess(node.args[1]) if isinstance(node, ir.For) else 1)
                 for nested in node.blocks:
                     self._block(nested, count)
-            elif not self._is_large(node, times):
-                continue
-            elif self._is_parallel(node) and not self._has_few_long_rows(node, times):
-                self.heavy.add(node)
-            else:
-                self._block(node.blocks[0], times)
+            elif self._is_large(node, times):
+                self.large.add(node)
+                if self._is_parallel(node) and not self._has_few_long_rows(node, times):
+                    self.heavy.add(node)
+                else:
+                    self._block(node.blocks[0], times)
 
     def _is_parallel(self, loop: ir.Each) -> bool:
         summary = ir.summarise([loop])
@@ -86,7 +88,12 @@ class Sizes:
     def work(self, loop: ir.Node, in_teams: bool = False) -> Iterator[Source | None]:
         """For each innermost loop of a nest, a bound on its trips in all."""
         inner = [node for node in _outermost_loops(loop.blocks[0])]
-        most = bound_of(loop) if isinstance(loop, ir.Each) else fixed(_GUESS)
+        most = bound_of(loop) if isinstance(loop, ir.For) else None
+        most = (
+            most
+            if most or isinstance(loop, ir.Each)
+            else fixed(_LONG_GUESS if isinstance(loop, ir.For) else _GUESS)
+        )
         if not inner:
             yield most and (exact("max", most, _TEAM) if in_teams else most)
         for work in (work for node in inner for work in self.work(node, in_teams)):
@@ -99,9 +106,9 @@ class Sizes:
         return max(count.value if isinstance(count, ir.Const) else max(known, default=_GUESS), 1)
 
 
-def bound_of(loop: ir.Each) -> Source | None:
+def bound_of(loop: ir.For) -> Source | None:
     stop = loop.args[1]
-    return fixed(stop.value) if isinstance(stop, ir.Const) else loop.most
+    return fixed(stop.value) if isinstance(stop, ir.Const) else getattr(loop, "most", None)
 
 
 def is_invariant(value: ir.Value) -> bool:

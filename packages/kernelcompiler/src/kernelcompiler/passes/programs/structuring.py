@@ -79,34 +79,51 @@ class _Structurer(ir.Rewriter):
         return None
 
     def _loop(self, node: ir.Node) -> None:
+        """Where it can, it tests at the end of each trip, in the step that ends that."""
         builder, body, counter = self.builder, node.blocks[0], ir.Var(getattr(node, "type", ir.I64), "count")
+        flags, done, (head, rest) = self._escapes(body), ir.Var(ir.BOOL, "done"), self._split(node)
+        is_rotated = all(each.effects.pure or isinstance(each, ir.Read) for each in head[:-1])
+
+        def test() -> None:
+            self.block(head[:-1])
+            if head:
+                others = builder.op("not", self._any(self._escapes(rest)))
+                with builder.when(builder.op("and", self.value(head[-1].args[0]), others)):
+                    self.block(head[-1].blocks[0])
+            is_past = (
+                builder.op("le", self.value(node.args[1]), builder.read(counter)) if node.args else ir.FALSE
+            )
+            builder.assign(done, builder.op("or", is_past, self._any(flags)))
+
         if isinstance(node, ir.For):
             builder.assign(counter, self.value(node.args[0]))
-        flags, done = self._escapes(body), ir.FALSE
+        if is_rotated:
+            test()
         self._loops[node] = loop = builder.emit(ir.Loop([]))
         with builder.inside(loop.blocks[0]):
-            if isinstance(node, ir.For):
-                count = builder.read(counter)
-                done = builder.op("le", self.value(node.args[1]), count)
-            else:
-                body = self._head(body)
-            with builder.when(builder.op("or", done, self._any(flags))):
+            if not is_rotated:
+                test()
+            with builder.when(builder.read(done)):
                 builder.emit(ir.Leave(loop))
             if isinstance(node, ir.For):
-                builder.assign(counter, builder.op("add", count, 1))
-                self.mapped[node] = count
-            self.block(body)
+                self.mapped[node] = builder.read(counter)
+                builder.assign(counter, builder.op("add", self.mapped[node], 1))
+            self.block([*head[:-1], *rest] if is_rotated else rest)
+            if is_rotated and not ir.ends(builder.block):
+                test()
 
-    def _head(self, body: ir.Block) -> ir.Block:
-        """Emit a `while`'s test, and give the rest. It runs once more after a `break`, so must then do nothing."""
-        position = next(k for k, node in enumerate(body) if self._escapes([node]))
-        test, others = body[position], self._escapes(body[position + 1 :])
-        if not (isinstance(test, ir.If) and self._leaves(test.blocks[0]) and not test.blocks[1]):
-            return body
-        if others and not all(node.effects.pure or isinstance(node, ir.Read) for node in body[:position]):
-            return body
-        self.block(body[:position])
-        ends = self.builder.op("and", self.value(test.args[0]), self.builder.op("not", self._any(others)))
-        with self.builder.when(ends):
-            self.block(test.blocks[0])
-        return body[position + 1 :]
+    def _split(self, loop: ir.Node) -> tuple[ir.Block, ir.Block]:
+        """A `while`'s test, and the rest. The test runs once more after a `break`, so must then do nothing."""
+        body = loop.blocks[0]
+        if isinstance(loop, ir.For) or not self._escapes(body):
+            return [], body
+        count = 1 + next(k for k, node in enumerate(body) if self._escapes([node]))
+        (*before, test), rest = body[:count], body[count:]
+        is_test = isinstance(test, ir.If) and self._leaves(test.blocks[0]) and not test.blocks[1]
+        is_idle = all(node.effects.pure or isinstance(node, ir.Read) for node in before)
+        is_light = not (is_test and ir.summarise(test.blocks[0]).effects.accesses)
+        return (
+            (body[:count], rest)
+            if is_test and is_light and (is_idle or not self._escapes(rest))
+            else ([], body)
+        )

@@ -99,7 +99,11 @@ class Tape(PlanBuilder):
         return _struct(type(value), tuple(fields), *fields.values())
 
     def _array(self, register: Register, array: Any) -> ki.DeviceArray:
-        is_native = type(array) in (np.ndarray, ki.DeviceArray) or hasattr(array, "__kernel_write__")
+        is_native = (
+            type(array) is np.ndarray
+            or isinstance(array, ki.DeviceArray)
+            or hasattr(array, "__kernel_write__")
+        )
         if not is_native:
             register = self.step("call", self.real.converter.adopt, register)
             if (array := self.evaluate(register)[0]) is None:

@@ -38,12 +38,12 @@ def _step(node: ir.Node) -> str | None:
         case ir.Launch(step=step):
             is_serial = isinstance(step.kernel.extents[0], ir.Const)
             names = dict.fromkeys(b.name for b in node.written if not b.name.startswith("<"))
-            folds = any(buffer.name == "<totals>" for buffer in node.written)
+            folds = any(buffer.name == ir.TOTALS for buffer in node.written)
             kind = "serial step" if is_serial else "parallel reduction" if folds else "parallel step"
             return kind + f", writing {', '.join(names)}" * bool(names)
         case ir.HostCall():
             return f"call {node.name} from Python"
-        case ir.Allocate() if node.buffer.name not in (ir.CELLS, "<totals>"):
+        case ir.Allocate() if node.buffer.name not in (ir.CELLS, ir.TOTALS):
             return f"allocate {node.subject}"
     return None
 
