@@ -250,7 +250,7 @@ class _Encoder:
     def _release(self, node: ir.Release) -> None:
         self.emit(Action.RELEASE, self.register(node.buffer))
 
-    def _exchange(self, node: ir.Exchange) -> None:
+    def _exchange(self, node: ir.Exchange, count: int) -> None:
         self.emit(Action.EXCHANGE, 0, *map(self.register, node.buffers))
 
     def _launch(self, node: ir.Launch, *_: int) -> None:

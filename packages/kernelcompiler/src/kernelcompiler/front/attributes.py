@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import functools
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,11 @@ from . import (
     indexing,
     kinds,
     namespaces,
+    rebinding,
     structs,
     text,
 )
-from .context import Context
+from .context import Context, NotStatic
 from .values import (
     NONE,
     Array,
@@ -68,11 +70,14 @@ def get(cx: Context, value: PyValue, name: str) -> PyValue:
     found = find(cx, value, name)
     if found is not None:
         return control.usable(cx, found)
+    if value in cx.own_lists and name in _GROWING[:2]:
+        return _method(value, name, functools.partial(rebinding.grow, name))
     if isinstance(value, Tuple) and value.cls is list and name in _GROWING:
         change = "grow" if name in _GROWING[:3] else "change"
-        raise cx.error(
+        error = cx.error(
             f"a list cannot {change} inside a kernel", "Use ka.private(shape, dtype) and a counter."
         )
+        raise NotStatic(error) if cx.on_host and value.birth else error
     if fallback := structs.user_method(cx, value, "__getattr__"):
         return calls.call(cx, fallback, [Constant(name)])
     _require_known(cx, value, name)
@@ -166,6 +171,8 @@ def put(cx: Context, target: PyValue, name: str, value: PyValue) -> None:
             structs.set_field(cx, target, name, value)
     elif isinstance(target, Records) and name in (target.dtype.names or ()):
         indexing.put(cx, target, Constant(name), value)
+    elif isinstance(target, Array) and name == "shape":
+        rebinding.set_shape(cx, target, value)
     elif isinstance(target, Array) and name in ("real", "imag") and target.kind.sort == "c":
         copying.assign(cx, _part(cx, target, name), value)
     else:

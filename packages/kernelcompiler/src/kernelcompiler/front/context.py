@@ -183,6 +183,10 @@ class Context:
         """What the launch shows that some run-time lengths cannot exceed."""
         self.temporaries: dict[ir.Buffer, tuple[ir.Var, Bound | None]] = {}
         """For each, a variable with the number of its elements, and a bound on that."""
+        self.own_lists: set[PyValue] = set()
+        """Those that a program has made and no join has copied, so that they can grow."""
+        self.positions: dict[PyValue, tuple[ir.Block | None, int, PyValue]] = {}
+        """For a mask: where in a block its `nonzero` was last found, and that."""
         self.carried: set[ir.Value] = set()
         """The Python floats that a loop has carried. See `single`."""
         self.loop_depth = 0

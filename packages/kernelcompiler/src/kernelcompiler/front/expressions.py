@@ -253,6 +253,12 @@ def _comprehension(cx: Context, node: ast.GeneratorExp | ast.ListComp, is_for_ar
     return lists.comprehension(cx, node, first, is_for_array)
 
 
+def _list(cx: Context, node: ast.List) -> PyValue:
+    made = Tuple(tuple(spread(cx, node.elts)), list)
+    cx.own_lists.update([made] * cx.on_host)
+    return made
+
+
 def _slice(cx: Context, node: ast.Slice) -> PyValue:
     return Span(
         slice, tuple(evaluate(cx, part) if part else NONE for part in (node.lower, node.upper, node.step))
@@ -271,7 +277,7 @@ _HANDLERS: dict[type, Callable[[Context, Any], PyValue]] = {
     ast.IfExp: _conditional,
     ast.JoinedStr: lambda cx, node: text.combine(cx, "text", *spread(cx, node.values)),
     ast.Lambda: function,
-    ast.List: lambda cx, node: Tuple(tuple(spread(cx, node.elts)), list),
+    ast.List: _list,
     ast.ListComp: _comprehension,
     ast.Name: lambda cx, node: names.load(cx, node.id),
     ast.NamedExpr: _named,

@@ -194,10 +194,22 @@ def _axes_used(entry: PyValue) -> int:
     return not (is_none(entry) or indexing.is_ellipsis(entry))
 
 
+def _nonzero(cx: Context, mask: Array) -> PyValue:
+    """A program finds them once for all the arrays that a mask picks from."""
+    block, count, found = cx.positions.get(mask, (None, 0, NONE))
+    if block is cx.builder.block and mask.selector is None and not mask.places[0].buffer.source:
+        if mask.places[0].buffer not in ir.summarise(block[count:]).written:
+            return found
+    found = calls.call(cx, Constant(np.nonzero), [mask])
+    if cx.on_host:
+        cx.positions[mask] = cx.builder.block, len(cx.builder.block), found
+    return found
+
+
 def _positions(cx: Context, array: Array, axis: int, entry: PyValue) -> Sequence[PyValue]:
     if isinstance(entry, Array) and entry.kind.sort == "b":
         require_fit(cx, array, entry, axis)
-        found = calls.call(cx, Constant(np.nonzero), [entry])
+        found = _nonzero(cx, entry)
         assert isinstance(found, Tuple)
         return found.items
 

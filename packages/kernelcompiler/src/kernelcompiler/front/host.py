@@ -46,6 +46,7 @@ _BY_IDENTITY = (
     ModuleType,
     np.ufunc,
     type(sys.float_info),
+    *map(type, (np.mgrid, np.ogrid)),
 )
 _SUPPORTED = (
     "Kernels take numbers, arrays, tuples, dataclasses, dicts, functions, dtypes, strings, enums and None."

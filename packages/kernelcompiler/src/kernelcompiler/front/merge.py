@@ -365,7 +365,11 @@ class Merge:
         first = next(iter(found.values()))[1]
         older = any(array.birth < self.start for array, _ in found.values())
         is_made = any(place.buffer.is_temporary for array, _ in found.values() for place in array.places)
-        if is_made and ir.is_leaf(first):
+        if (
+            self.cx.is_program and (path, ir.I64) in self.storage.vars
+        ):  # Or rotating arrays would never settle.
+            is_same = False
+        elif (is_made or self.cx.is_program) and ir.is_leaf(first):
             is_same = all(extents.same(self.cx, first, value) for _, value in found.values())
         else:
             is_same = all(value is first for _, value in found.values())

@@ -134,6 +134,7 @@ def _member(cx: Context, owner: Any, name: str) -> PyValue | None:
     label = f"{getattr(owner, '__name__', owner)}.{name}"
     trusted = _never_changes(cx, owner)
     path = fixed(owner).attribute(name, label)
+    hasattr(owner, name)  # NumPy imports some of its modules on first use, which changes its namespace.
     if not trusted and type(owner) is ModuleType and not hasattr(ModuleType, name):
         namespace = _of_module(cx, owner)
         if not lacks(cx, namespace, name):

@@ -53,6 +53,8 @@ def get(cx: Context, value: PyValue, key: PyValue) -> PyValue:
         index = convert.index(cx, key)
         message = "range index ", index, " out of range"
         return sequence.get(integer(indexing.checked_index(cx, index, sequence.length, *message)))
+    if isinstance(value, Constant) and (value.value is np.mgrid or value.value is np.ogrid):
+        return calls.call_library(cx, "creation", "mgrid" if value.value is np.mgrid else "ogrid", key)
     if isinstance(value, Constant) and isinstance(value.value, str | np.dtype | enum.EnumType):
         try:
             return host.lift(cx, value.value[static.to_object(cx, key, "this subscript")])

@@ -137,14 +137,17 @@ class Result(Node):
 
 
 class Exchange(Node):
-    """In a plan: two temporaries swap their memory."""
+    """The second temporary takes the memory of the first, which gets the other's, with undefined contents.
 
-    __slots__ = ("buffers",)
+    args: the number of elements, which `most` bounds.
+    """
+
+    __slots__ = ("buffers", "most")
     effects = Effects(reads=("buffers",), writes=("buffers",))
 
-    def __init__(self, buffers: tuple[Buffer, ...]) -> None:
-        super().__init__()
-        self.buffers = buffers
+    def __init__(self, buffers: tuple[Buffer, ...], count: Value, most: "Source | None") -> None:
+        super().__init__((count,))
+        self.buffers, self.most = buffers, most
 
     def check(self, rules: "Rules") -> None:
         rules.require(len(self.buffers) == 2, "it takes two temporaries")

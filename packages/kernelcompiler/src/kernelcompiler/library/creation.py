@@ -9,6 +9,7 @@ import kernelinterface as ki
 
 from .axes import flat, steps
 from .primitives import tabulate
+from .views import oriented
 
 __kernel_library__ = True
 
@@ -148,3 +149,32 @@ def hanning(M: int) -> Any:
 
 def hamming(M: int) -> Any:
     return _cosine_window(M, 0.54, 0.46)
+
+
+def _grid_axes(key: Any) -> tuple[Any, ...]:
+    """The vectors of `np.mgrid` and `np.ogrid`, in one type."""
+
+    def axis(span: Any) -> Any:
+        start, step = 0 if span.start is None else span.start, 1 if span.step is None else span.step
+        if isinstance(step, complex):
+            return np.linspace(start, span.stop, int(abs(step)))
+        return np.arange(start, span.stop, step)
+
+    vectors = [axis(span) for span in (key if isinstance(key, tuple) else (key,))]
+    return tuple([vector.astype(np.result_type(*vectors), copy=False) for vector in vectors])
+
+
+def mgrid(key: Any) -> Any:
+    vectors = _grid_axes(key)
+    return np.stack(meshgrid(*vectors, indexing="ij")) if isinstance(key, tuple) else vectors[0]
+
+
+def ogrid(key: Any) -> Any:
+    vectors = _grid_axes(key)
+    if not isinstance(key, tuple):
+        return vectors[0]
+    return tuple([oriented(vector, axis, len(vectors)) for axis, vector in enumerate(vectors)])
+
+
+def indices(dimensions: Any, dtype: Any = int) -> Any:
+    return np.stack(meshgrid(*[np.arange(length, dtype=dtype) for length in dimensions], indexing="ij"))

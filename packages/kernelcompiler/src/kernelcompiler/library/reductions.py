@@ -21,6 +21,12 @@ def masked(a: Any, where: Any, neutral: Any) -> Any:
     return np.where(np.broadcast_to(where, a.shape), a.astype(neutral.dtype, copy=False), neutral)
 
 
+def deliver(out: Any, result: Any) -> None:
+    if out.ndim != result.ndim or out.shape != result.shape:
+        raise ValueError(f"the result has shape {result.shape}, but out has {out.shape}")
+    out[...] = result
+
+
 def _count(a: Any, axis: Any, keepdims: bool = False, where: Any = None) -> Any:
     """How many elements go into each result."""
     if where is None:

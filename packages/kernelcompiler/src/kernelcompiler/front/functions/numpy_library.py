@@ -15,7 +15,7 @@ _FUNCTIONS = {
     "contractions": "einsum inner convolve correlate",
     "counting": "unique union1d intersect1d setdiff1d bincount histogram",
     "creation": "arange linspace logspace eye identity tri tril triu diag fill_diagonal meshgrid "
-    "hanning hamming",
+    "hanning hamming indices",
     "masks": "nonzero flatnonzero argwhere unravel_index",
     "nans": "nansum nanprod nancumsum nancumprod nanmin nanmax nanargmin nanargmax nanmean nanvar nanstd "
     "nanmedian nanquantile nanpercentile",

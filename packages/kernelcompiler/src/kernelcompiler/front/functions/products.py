@@ -86,12 +86,12 @@ def _result_shape(left: Sequence[int], right: Sequence[int]) -> Sequence[int]:
 
 
 @implements(np.dot, method="dot")
-def _dot(cx: Context, a: PyValue, b: PyValue) -> PyValue:
+def _dot(cx: Context, a: PyValue, b: PyValue, out: PyValue = NONE) -> PyValue:
     if not all(small.is_array_like(x) and getattr(x, "shape", True) for x in (a, b)):
-        return calls.call(cx, Constant(np.multiply), [a, b])
+        return calls.call(cx, Constant(np.multiply), [a, b], {"out": out})
     left, right = plain(cx, a), plain(cx, b)
     if len(right.shape) > 2 and len(left.shape) > 1:
         raise cx.error(
             f"np.dot cannot take {describe(left)} and {describe(right)} in a kernel", "Use np.einsum."
         )
-    return _matmul(cx, left, right)
+    return _matmul(cx, left, right, out)

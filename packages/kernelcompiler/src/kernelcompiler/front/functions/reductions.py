@@ -27,6 +27,7 @@ from .numpy_arrays import plain
 from .numpy_scalars import astype
 from .views import axes_of
 
+_SUMS = np.add, np.multiply
 _IDEMPOTENT = np.minimum, np.maximum, np.fmin, np.fmax
 
 
@@ -57,7 +58,20 @@ def _reduce(
     keepdims: PyValue = FALSE,
     initial: PyValue = NONE,
     where: PyValue = NONE,
+    out: PyValue = NONE,
 ) -> PyValue:
+    if not is_none(out):
+        target = plain(cx, out)
+        dtype = (
+            Constant(np.result_type(plain(cx, a).dtype, target.dtype))
+            if is_none(dtype) and ufunc in _SUMS
+            else dtype
+        )
+        result = plain(
+            cx, _reduce(ufunc, cx, a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+        )
+        calls.call_library(cx, "reductions", "deliver", target, result)
+        return out
     array = plain(cx, a)
     try:
         natural = ufunc.reduce(np.ones(1, array.dtype)).dtype

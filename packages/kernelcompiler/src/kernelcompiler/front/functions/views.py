@@ -38,10 +38,10 @@ def _sizes(args: tuple[PyValue, ...]) -> PyValue:
 
 
 @implements(np.transpose, method="transpose")
-def _transpose(cx: Context, a: PyValue, *axes: PyValue) -> PyValue:
-    array = as_array(cx, a)
+def _transpose(cx: Context, a: PyValue, *given: PyValue, axes: PyValue = NONE) -> PyValue:
+    array, axes = as_array(cx, a), _sizes(given) if given else axes
     ndim = len(array.shape)
-    order = axes_of(cx, _sizes(axes), ndim) if axes else tuple(range(ndim))[::-1]
+    order = tuple(range(ndim))[::-1] if is_none(axes) else axes_of(cx, axes, ndim)
     if len(order) != ndim:
         raise cx.error(f"the axes {order} do not match {describe(array)}")
     return arrays.transposed(array, order)

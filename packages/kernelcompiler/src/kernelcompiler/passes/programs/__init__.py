@@ -16,7 +16,7 @@ from ...signature import Facts
 from .. import bounds_checks, integers, pipeline, simplify
 from ..arrays import fusion, siblings
 from ..pipeline import Pass
-from . import columns, planning, rows, unswitching
+from . import columns, exchanges, planning, rows, unswitching
 from .placing import Executor
 
 __all__ = ["PASSES", "Executor", "make_plan"]
@@ -50,7 +50,9 @@ PASSES = [
     ),
     *simplify.PASSES,
     Pass("array-unswitching", unswitching.unswitch, optional=True, cleanup=simplify.PASSES),
-    *pipeline.only(_optimising, *_FUSION),
+    *pipeline.only(
+        _optimising, _FUSION[0], Pass("exchanges", exchanges.exchange_copies, optional=True), _FUSION[1]
+    ),
     Pass(
         "bounds-checks",
         bounds_checks.eliminate_checks,

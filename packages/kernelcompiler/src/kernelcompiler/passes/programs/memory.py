@@ -1,51 +1,22 @@
 """When a plan's temporaries have memory. Those of one size take turns, and each is released after its last use."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ... import ir
-from ...signature import Facts, Source
+from ...signature import Facts
 from ..simplify import hoist_operations, remove_dead_code
 
-_Path = tuple[tuple[ir.Block, ir.Node], ...]
+Path = tuple[tuple[ir.Block, ir.Node], ...]
 """The constructs around a node, outermost first, and then the node: each with its block."""
 
 
-def as_exchange(
-    loop: ir.Each, body: ir.Block, bounds: Mapping[ir.Buffer, Source | None]
-) -> ir.Exchange | None:
-    """For the copy of a temporary that is then dead, by which `u = step(u)` carries it round a loop."""
-    match loop.blocks[0]:
-        case [ir.Load(buffer=old) as load, ir.Store(buffer=new) as store] if store.args == (loop, load):
-            if (
-                load.args != (loop,)
-                or old is new
-                or not bounds.keys() >= {old, new}
-                or bounds[old] != bounds[new]
-            ):
-                return None
-        case _:
-            return None
-    paths = [path for path in _paths(body) if {old, new} & {*path[-1][1].buffers_used}]
-    touches = [path for path in paths if old in path[-1][1].buffers_used]
-    (block, first), last = touches[0][-1], touches[-1]
-    is_local = isinstance(first, ir.Allocate) and all(
-        any(each is block for each, _ in path) for path in touches
-    )
-    inner = [node for _, node in last[len(touches[0]) - 1 : -2]]
-    if not is_local or last[-1][1] is not load or any(node.effects.repeats for node in inner):
-        return None
-    starts = [path[-1][1] for path in paths[: paths.index(last)] if new in path[-1][1].buffers_used]
-    is_whole = starts and isinstance(starts[-1], ir.Allocate) and starts[-1].args == loop.args[1:]
-    return ir.Exchange((old, new)) if is_whole and starts[-1] in last[-2][0] else None
-
-
-def _paths(block: ir.Block, around: _Path = ()) -> Iterator[_Path]:
+def paths(block: ir.Block, around: Path = ()) -> Iterator[Path]:
     for node in block:
         yield (path := (*around, (block, node)))
         for nested in node.blocks:
-            yield from _paths(nested, path)
+            yield from paths(nested, path)
 
 
 @dataclass(eq=False)
@@ -54,7 +25,7 @@ class _Life:
     first: int
     last: int
     """In the order of `ir.walk`."""
-    ending: _Path
+    ending: Path
     size: int | None
     """In this call, if others may have its memory."""
     is_in_loop: bool
@@ -101,10 +72,10 @@ def plan_memory(plan: ir.Kernel, facts: Facts) -> ir.Kernel:
 
 
 def _lives(body: ir.Block, facts: Facts) -> list[_Life]:
-    paths = list(_paths(body))
-    numbers = {path[-1][1]: number for number, path in enumerate(paths)}
-    touches: dict[ir.Buffer, list[_Path]] = {}
-    for path in paths:
+    every = list(paths(body))
+    numbers = {path[-1][1]: number for number, path in enumerate(every)}
+    touches: dict[ir.Buffer, list[Path]] = {}
+    for path in every:
         for buffer in path[-1][1].buffers_used:
             touches.setdefault(buffer, []).append(path)
     lives = []

@@ -13,7 +13,7 @@ from .nests import axes_of
 from .sizes import bound_of, is_invariant
 from .unswitching import selectors
 
-_STEPS = ir.Launch, ir.HostCall, ir.Result, ir.Length
+_STEPS = ir.Launch, ir.HostCall, ir.Result, ir.Length, ir.Exchange
 _OF_INTEGERS = frozenset(
     "add sub mul neg abs floordiv mod min max shl shr and or xor not eq ne lt le select cast within".split()
 ) | {*ir.ops.OVERFLOW_TESTS}
@@ -105,7 +105,7 @@ class Placement:
 
     def _needs(self, node: ir.Node) -> tuple[ir.Value, ...]:
         """The numbers that the executor must have."""
-        if node not in self.heavy:
+        if node not in self.heavy or isinstance(node, ir.Exchange):
             return ()
         if isinstance(node, ir.Each):
             return tuple(loop.args[1] for loop in axes_of(node) if bound_of(loop) is None)

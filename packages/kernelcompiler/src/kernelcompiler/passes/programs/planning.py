@@ -16,6 +16,7 @@ from ..lower import checked_index
 from ..simplify import simplify
 from . import memory, nests
 from .closing import Cells, Draft, close_steps
+from .exchanges import restore_copies
 from .placing import Executor, Placement
 from .sizes import Sizes, bound_of
 from .structuring import structure_exits
@@ -31,6 +32,10 @@ def cut_into_steps(
     if executor.steers:
         program = simplify(structure_exits(program, sizes.heavy))
         sizes = Sizes(program.body, facts, capabilities)
+        steered = ir.walk([*Placement(program.body, sizes.heavy, executor).steered])
+        if targets := {node.buffers[1] for node in steered if isinstance(node, ir.Exchange)}:
+            program = restore_copies(program, targets)
+            sizes = Sizes(program.body, facts, capabilities)
     program = nests.split_folds(program, sizes)
     planner = _Planner(program, sizes, executor)
     planner.block(program.body)
@@ -62,8 +67,6 @@ class _Planner(ir.Rewriter):
         self.drafts: dict[ir.Node, Draft] = {}
         """By the `Launch` that holds each one's place."""
         self.run: ir.Block = []
-        self._steered = 0
-        """How many of the constructs around are the device's to decide."""
 
     def block(self, block: ir.Block) -> None:
         for node in block:
@@ -117,7 +120,9 @@ class _Planner(ir.Rewriter):
         is_seen = node.blocks or isinstance(node, ir.Leave | ir.HostCall | ir.Result)
         if isinstance(node, ir.Check):  # What comes before a `raise` is done.
             is_seen = self._run_shows()
-        args = self.values(node.args)
+        args = (
+            (_ONE,) if isinstance(node, ir.Exchange) else self.values(node.args)
+        )  # No executor needs its count.
         if is_seen or (node.effects.accesses and self._conflicts([node])):
             self.flush()
         if not node.blocks:
@@ -127,20 +132,14 @@ class _Planner(ir.Rewriter):
         if node in self.placement.counted:
             new = ir.Counted(args[0], args[1], [], self.cells.count(node))
         self.mapped[node] = self.builder.emit(new)
-        self._steered += node in self.placement.steered
         for old, block in zip(node.blocks, new.blocks):
             with self.builder.inside(block):
                 self.block(old)
                 self.flush()
-        self._steered -= node in self.placement.steered
 
     # Heavy steps
 
     def _nest(self, loop: ir.Each) -> None:
-        if not self._steered and (exchange := memory.as_exchange(loop, self.program.body, self.sizes.bounds)):
-            self.flush()
-            self.builder.emit(exchange)
-            return
         nest = nests.axes_of(loop)
         masked = [self._is_masked(each) for each in nest]
         counts = [
