@@ -20,6 +20,7 @@ from ..values import (
     describe,
     i64,
     integer,
+    is_none,
     tuple_of,
 )
 from . import implements
