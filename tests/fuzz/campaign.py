@@ -19,6 +19,8 @@ from pathlib import Path
 import fuzz_array_programs
 import fuzz_arrays
 import fuzz_barriers
+import fuzz_host_programs
+import fuzz_hosts
 import fuzz_integers
 import fuzz_layouts
 import fuzz_limits
@@ -37,6 +39,7 @@ _PATIENCE = 180
 _KINDS = {
     "programs": (generate, compare),
     "arrays": (fuzz_array_programs.generate, fuzz_arrays.compare),
+    "host": (fuzz_host_programs.generate, fuzz_hosts.compare),
     "large": (functools.partial(generate, large=True), compare),
     "layouts": (fuzz_layouts.generate, fuzz_layouts.compare),
     "barriers": (fuzz_barriers.generate, compare),
@@ -50,7 +53,9 @@ _DETOURS = {"text": fuzz_text.compare, "trials": fuzz_trials.compare, "limits": 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backends", default="debug,cpu", help="such as debug,passes,cpu,opencl:program=c")
+    parser.add_argument(
+        "--backends", "--backend", default="debug,cpu", help="such as debug,passes,cpu,opencl:program=c"
+    )
     parser.add_argument("--kind", choices=_KINDS, default="programs", help="see docs/debugging.md")
     parser.add_argument("--through", choices=_DETOURS, help="see docs/debugging.md")
     parser.add_argument("--start", type=int, default=0, help="the first seed")
@@ -129,7 +134,7 @@ def work(options):
 
 
 def smallest(text, finding, options):
-    if options.compare not in (compare, fuzz_arrays.compare):
+    if options.compare not in (compare, fuzz_arrays.compare, fuzz_hosts.compare):
         return text, "\n".join(finding)
     # The first backend stays, as it refuses the races that shrinking can make.
     backends = [options.backends[0]] * (options.compare is compare) + [finding.backend]

@@ -73,7 +73,10 @@ def _simpler(node):
 def _without_unused(text):
     """Drop the helpers and arguments that nothing names."""
     tree = ast.parse(text)
-    used = {getattr(node, "id", getattr(node, "value", None)) for node in ast.walk(tree)} | {"kernel"}
+    used = {getattr(node, "id", getattr(node, "value", None)) for node in ast.walk(tree)} | {
+        "kernel",
+        "program",
+    }
     tree.body = [node for node in tree.body if getattr(node, "name", "kernel") in used]
     for node in tree.body:
         if getattr(node, "name", None) == "kernel":

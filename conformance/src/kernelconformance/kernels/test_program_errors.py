@@ -105,15 +105,15 @@ def test_a_raise_keeps_the_writes_before_it_and_makes_none_after(device):
         for step in range(100):
             x += 1
             if x.max() > limit:
-                raise Diverged(f"at step {step}", x[0])
+                raise Diverged(f"at step {step}, with {x[0]}")
             y += x
 
     n = long(device)
     for limit in range(CALLS):
         x, y = device.zeros(n), device.zeros(n)
-        with device.raises(Diverged, f"at step {limit}") as caught:
+        with device.raises(Diverged, f"at step {limit}, with {limit + 1}") as caught:
             grow(x, y, limit)
-        assert names(caught, grow, "raise") and caught.value.args[1] == limit + 1
+        assert names(caught, grow, "raise")
         device.expect(x, np.full(n, limit + 1))
         device.expect(y, np.full(n, limit * (limit + 1) // 2))
 
