@@ -23,3 +23,8 @@ def test_multiprocessing(method, python, script, tmp_path):
 def test_dask_from_a_notebook(python, script, tmp_path):
     (tmp_path / "cells").write_text(script("notebook.py"))
     assert "all agree" in python(tmp_path, "-c", RUN_CELLS)
+
+
+def test_a_program_on_dask_workers(python, script, tmp_path):
+    (tmp_path / "main.py").write_text(script("programs.py"))
+    assert "all agree" in python(tmp_path, "main.py")
