@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dataclasses
+import itertools
 import linecache
 import operator
 import sys
@@ -19,6 +20,7 @@ from kernelcompiler.passes.programs import nests, sizes
 from kernelcompiler.runtime.stored import Lookup
 
 _GUARD = 4
+_LINES = 2000
 _INTERPRETED = 131
 """The longest axis on a backend that does not compile."""
 
@@ -79,8 +81,8 @@ _NAMES = {"np": np, "ka": ka, "operator": operator, "axpy": axpy, "tally": tally
 _NAMES |= {"rotate": rotate} | {thing.__name__: thing for thing in (Stop, Box, blend, accumulate, put)}
 
 
-class _Inexact(Exception):
-    """Floats have grown so large that the order of a sum may matter."""
+class _Undecided(Exception):
+    """Floats have grown so large that the order of a sum may matter, or shrinking has made a loop endless."""
 
 
 def compare(text, backends):
@@ -126,7 +128,7 @@ def _first_difference(backend, source, dtype, calls):
         expected, actual = _Call(ka.backend("cpu"), dtype, call), _Call(backend, dtype, call)
         with _watching(plain, dtype, call):
             expected.run(plain, plain.__globals__)
-        if isinstance(expected.error, _Inexact):
+        if isinstance(expected.error, _Undecided):
             continue
         actual.run(decorated, decorated.function.__globals__)
         if found := _difference(actual, expected):
@@ -140,14 +142,15 @@ def _first_difference(backend, source, dtype, calls):
 def _watching(function, dtype, call):
     def check(frame, event, result):
         values = *frame.f_locals.values(), frame.f_globals["G"], frame.f_locals["box"].a
-        if any(getattr(v, "dtype", None) == dtype.name and (abs(v) > most).any() for v in values):
-            raise _Inexact
+        floats = [value for value in values if dtype.kind == "f" and getattr(value, "dtype", "?") == dtype]
+        if next(lines) > _LINES or any((abs(value) > most).any() for value in floats):
+            raise _Undecided
         return check
 
-    earlier = sys.gettrace()
-    if dtype.kind == "f":
-        most = 2.0 ** np.finfo(dtype).nmant / (4 * max(call["n"], 16) * call["m"] * call["k"])
-        sys.settrace(lambda frame, *_: check if frame.f_code is function.__code__ else None)
+    earlier, lines = sys.gettrace(), itertools.count()
+    terms = 4 * max(call["n"], 16) * call["m"] * call["k"]
+    most = 2.0 ** np.finfo(dtype).nmant / terms if dtype.kind == "f" else None
+    sys.settrace(lambda frame, *_: check if frame.f_code is function.__code__ else None)
     try:
         yield
     finally:
