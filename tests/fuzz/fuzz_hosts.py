@@ -198,8 +198,7 @@ class _Call:
         if not isinstance(value, np.ndarray | ka.DeviceArray):
             return type(value).__name__
         is_here = ka.get_backend(value) is self.backend
-        arguments = [k for k, arg in enumerate(self.args) if arg is value]
-        return f"{value.dtype}{list(value.shape)}, on the backend: {is_here}, the arguments {arguments}"
+        return f"{value.dtype}{list(value.shape)}, on {'this' if is_here else 'another'} backend"
 
 
 def _difference(actual, expected):
@@ -216,6 +215,8 @@ def _difference(actual, expected):
     for k, (ours, theirs) in enumerate(zip(actual.results(), expected.results(), strict=True)):
         if (found := actual.describe(ours)) != (wanted := expected.describe(theirs)):
             return "wrong type of result", f"result {k} is {found}, not {wanted}"
+        if any(b is theirs and a is not ours for a, b in zip(actual.args[:-2], expected.args)):
+            return "a result is not the argument", f"result {k}"
         pairs[f"result {k}"] = ours, theirs
         if isinstance(ours, np.ndarray) and _sharing(ours, actual) != _sharing(theirs, expected):
             return "wrong sharing of memory", f"result {k}"
