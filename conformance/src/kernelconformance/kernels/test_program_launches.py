@@ -145,6 +145,25 @@ def test_local_memory_barriers_and_padding(device):
         device.expect(sums, [10, 12])
 
 
+def test_a_kernel_in_a_loop_keeps_its_private_and_local_arrays_to_itself(device):
+    @ka.kernel
+    def count(x):
+        i, own, tile = ka.index(), ka.private(3, np.int64), ka.localmem(2, np.int64)
+        own[i % 3] += 1
+        tile[i % 2] = own[0]
+        ka.barrier()
+        x[i] += tile[1 - i % 2]
+
+    @ka.program
+    def repeated(x, times):
+        for _ in range(times):
+            count(ka.get_backend(x), 2)(x, ndrange=len(x))
+
+    for times in range(CALLS):
+        repeated(x := device.zeros(6), times)
+        device.expect(x, [0, times, times, 0, 0, 0])
+
+
 def test_local_memory_with_no_word_on_padding_gets_a_group_that_divides(device):
     @ka.kernel
     def through_a_tile(x):
@@ -214,6 +233,11 @@ def reductions(x, k):
     return ka.reduce(operator.add, x), lowest, rows, ka.mapreduce(lambda a: a * k, lambda a, b: a + b, x)
 
 
+def reductions_with_a_start(x, k):
+    wide = ka.reduce(operator.add, x.astype(np.int8) + 100, init=np.int64(k))
+    return wide, ka.reduce(lambda a, b: a + b, x[:0], init=np.int32(k))
+
+
 def scans(x, k):
     for _ in range(k):
         x[:] = ka.scan(operator.add, x) % 5
@@ -238,7 +262,9 @@ def segments(x, k):
     return ka.segmented_reduce(lambda a, b: a + b, x, np.abs(x[:1]) + ka.sort(np.abs(x[:6]) * k), init=0)
 
 
-@pytest.mark.parametrize("function", [maps, reductions, scans, sorts, selections, counts, segments])
+@pytest.mark.parametrize(
+    "function", [maps, reductions, reductions_with_a_start, scans, sorts, selections, counts, segments]
+)
 def test_algorithms_give_what_they_do_outside(device, function):
     program = ka.program(function)
     for k in (2, 3):

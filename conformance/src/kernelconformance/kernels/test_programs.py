@@ -54,6 +54,22 @@ def swaps(x, y):
     return old, new
 
 
+def rotations_in_a_while_loop(x, y):
+    z, k = x + 1, 0
+    while k < 4:
+        k += 1
+        z, x, y = x, y, z
+    return x
+
+
+def results_of_branches(x, y):
+    if x.max() > 0:
+        row = y[None] + 1
+        row[::2] += 1
+        return row, x[len(y) // 2]
+    return x[:, None] + 2, x[len(y) // 3]
+
+
 def changing_shapes(x, y):
     u = x
     for k in range(3):
@@ -107,6 +123,8 @@ def helpers_and_structs(x, y):
         overlapping_slices,
         values_as_of_their_line,
         swaps,
+        rotations_in_a_while_loop,
+        results_of_branches,
         changing_shapes,
         loops_on_the_data,
         masks_and_indices,
@@ -155,6 +173,15 @@ def test_numbers_follow_the_kernel_language(device):
     assert huge(device.zeros(1), 1000) == 10**15 + 1
     with device.raises(OverflowError):
         huge(device.zeros(1), 10**6)
+
+
+def test_a_list_of_numbers_comes_back_as_a_list(device):
+    @ka.program
+    def listed(x):
+        return x.tolist()
+
+    for n in (3, 600):
+        agrees(device, listed, numbers(n, dtype=np.int32))
 
 
 def test_new_arrays_are_made_on_the_backend_of_the_arguments(device):
