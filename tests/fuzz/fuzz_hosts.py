@@ -187,7 +187,7 @@ class _Call:
             self.result = function(*self.args)
             ka.synchronize(self.backend)
         except Exception as error:
-            self.error = error
+            self.result, self.error = None, error
             with contextlib.suppress(Exception):  # Or the next call would raise what is pending.
                 ka.synchronize(self.backend)
 
