@@ -241,6 +241,7 @@ def test_ctrl_c_stops_a_program(backend, tmp_path, step):
         threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
         try:
             spin(x, -1)
+            ka.synchronize(backend)  # A device may run the loop by itself.
         except KeyboardInterrupt:
             ka.synchronize(backend)
             x.fill(0)

@@ -23,7 +23,7 @@ class Liveness:
         self._settled = False
         while not self._settled:
             self._settled = True
-            self._block(body, 0)
+            self.at_start = self._block(body, 0)
 
     def variables(self, bits: int) -> Iterator[ir.Var]:
         while bits:

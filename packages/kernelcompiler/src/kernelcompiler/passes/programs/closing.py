@@ -45,7 +45,9 @@ class Cells:
         self.places: dict[object, int] = {"stopped": _STOPPED.value}
         self.owners: dict[ir.Node, Draft] = {}
         self.counters: set[ir.Node] = set()
-        self.must_start_clear = self.may_stop = False
+        # The length of an array that a loop may not yet have bound is read, to allocate it.
+        self.must_start_clear = not on_device.isdisjoint(liveness.variables(liveness.at_start))
+        self.may_stop = False
         """Whether a step has been met that sets that cell."""
 
     def count(self, loop: ir.Node) -> int:
