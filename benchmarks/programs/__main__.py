@@ -84,7 +84,8 @@ def _overhead(on):
     each = harness.call_time("many_launches(y, x); ka.synchronize(backend)", names, 50) / LAUNCHES
     text = f"Each of {LAUNCHES} small launches takes {harness.figure(each, 1e6)} µs."
     if on == "cpu":
-        text += f" A call that gives `2.0 * a + b`, of 100 elements, takes {harness.figure(harness.call_time('small(x, x)', names), 1e6)} µs."
+        call = harness.figure(harness.call_time("small(x, x)", names), 1e6)
+        text += f" A call that gives `2.0 * a + b`, of 100 elements, takes {call} µs."
     return text
 
 

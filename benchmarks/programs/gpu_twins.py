@@ -86,7 +86,8 @@ __device__ void add_up(double* total, double value) {
 }
 #define EACH(i) for (int i = blockIdx.x * 256 + threadIdx.x; i < n; i += gridDim.x * 256)
 extern "C" __global__ void product(int n, double* __restrict__ y, const int* __restrict__ rowptr,
-        const int* __restrict__ cols, const double* __restrict__ vals, const double* __restrict__ p, double* sums) {
+        const int* __restrict__ cols, const double* __restrict__ vals, const double* __restrict__ p,
+        double* sums) {
     double curvature = 0;
     EACH(i) {
         double total = 0;
@@ -106,7 +107,8 @@ extern "C" __global__ void advance(int n, double* __restrict__ x, double* __rest
     }
     add_up(sums + 2, squares);
 }
-extern "C" __global__ void turn(int n, double* __restrict__ p, const double* __restrict__ r, const double* sums) {
+extern "C" __global__ void turn(int n, double* __restrict__ p, const double* __restrict__ r,
+        const double* sums) {
     double beta = sums[2] / sums[0];
     EACH(i) p[i] = r[i] + beta * p[i];
 }

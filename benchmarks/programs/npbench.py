@@ -1,7 +1,7 @@
 """python -m benchmarks.programs.npbench FOLDER [--on cuda] [--preset M] [--peers] [--publish] [NAME ...]
 
-FOLDER is a checkout of spcl/npbench. Its NumPy versions run unchanged under `ka.program`. The peers are its own
-versions for them.
+FOLDER is a checkout of spcl/npbench. Its NumPy versions run unchanged under `ka.program`. The peers are its
+own versions for them.
 """
 
 import argparse
@@ -148,7 +148,8 @@ def main(argv=None):
     found = {name: _row(options, name) for name in names}
     good = {name: row for name, row in found.items() if "ours" in row}
     lines = [
-        f"{len(good)} of {len(names)} run unchanged, at size {options.preset}, on {ka.backend(options.on).description}."
+        f"{len(good)} of {len(names)} run unchanged, at size {options.preset},"
+        f" on {ka.backend(options.on).description}."
     ]
     sides = ["NumPy"] * (options.on == "cpu") + [*PEERS.get(options.on, ())] * options.peers
     groups = {side: [side] for side in sides} | ({"the better": sides} if sides[1:] else {})

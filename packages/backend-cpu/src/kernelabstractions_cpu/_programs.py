@@ -22,7 +22,7 @@ from ._dispatch import NativeDispatcher
 from ._native import objects, programs
 from ._native.executor import MEMO_WORDS
 from ._native.language import position
-from ._native.programs import Action, Boxing, Instruction, Operands, ProgramTable
+from ._native.programs import Action, Boxing, Operands, ProgramTable
 
 _RUN = "run"
 _SIGN = ir.I64.min
@@ -276,9 +276,9 @@ class _Encoder:
             return *(values.flat(array, buffer.element) for buffer, array in zip(node.made, arrays)), *lengths
 
         results = self.call(run, node.args, [*node.buffers, *node.sources])
-        for position, thing in enumerate([*node.made, *ranks]):
+        for item, thing in enumerate([*node.made, *ranks]):
             action = Action.UNBOX if isinstance(thing, tuple) else Action.ITEM
-            self.emit(action, self.register(thing), results, self.word(position))
+            self.emit(action, self.register(thing), results, self.word(item))
         self.emit(Action.RELEASE, results)
 
     def _length(self, node: ir.Length) -> int:

@@ -1,4 +1,4 @@
-"""Programs as CUDA graphs. Branches and loops are conditional nodes, which a small kernel of our own steers."""
+"""Programs as CUDA graphs. Branches and loops are conditional nodes, which a small kernel steers."""
 
 import collections
 import contextlib
@@ -33,8 +33,8 @@ _IF, _WHILE = (
     getattr(driver.CUgraphConditionalNodeType, f"CU_GRAPH_COND_TYPE_{n}", None) for n in ("IF", "WHILE")
 )
 
-# Its block is a handle, a cell to test, whether 0 there means go on, a counter with its step and its stop, and
-# then three words of which any that is not 0 means stop. An address of 0 stands for none.
+# Its block is a handle, a cell to test, whether 0 there means go on, a counter with its step and its stop,
+# and then three words of which any that is not 0 means stop. An address of 0 stands for none.
 _STEER = struct.Struct("=9Q")
 _TEST, _COUNTER, _FAILED, _STOPPED = 8, 24, 48, 56
 _STOP_IF_SET = """
@@ -167,12 +167,12 @@ class Graph(Replayable):
                     self._programs.add(program)
                     last = self._kernel(graph, last, launch.function, launch.shape, block, fields)
                 case recorded.Branch(test, blocks):
-                    arms = [(self._handle(), arm, block) for arm, block in enumerate(blocks) if block]
+                    arms = [(self._handle(), arm, inner) for arm, inner in enumerate(blocks) if inner]
                     for handle, arm, _ in arms:  # Both first, since the one may change the cell.
                         last = self._steer(graph, last, handle, test, inverted=arm)
-                    for handle, _, block in arms:
+                    for handle, _, inner in arms:
                         last, body = self._conditional(graph, last, handle, _IF)
-                        self._add(body, block)
+                        self._add(body, inner)
                 case recorded.While(ends, trip):
                     last = self._loop(graph, last, trip, {"test": ends, "inverted": 1}, {})
                 case recorded.Repeat(counter, step, stop, trip):

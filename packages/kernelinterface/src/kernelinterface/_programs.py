@@ -53,7 +53,7 @@ def host_call(
 ) -> _T:
     """In a program, `function(*args, **keywords)`, called by Python in its turn among the launches.
 
-    It may write only the arrays in `written`, and what its function arguments write. It must give None, or new
-    arrays and numbers in the structure of `like()`, which is never run. They are converted to its types, and
-    must have its lengths, but for those that depend on the contents of an array.
+    It may write only the arrays in `written`, and what its function arguments write. It must give None, or
+    new arrays and numbers in the structure of `like()`, which is never run. They are converted to its types,
+    and must have its lengths, but for those that depend on the contents of an array.
     """

@@ -1,7 +1,7 @@
 """The native executor of programs: it interprets a plan's control flow and integers, and launches its steps.
 
-Registers hold words, or references that the frame owns. A step goes through its launcher's tables, as any launch
-does. One in a loop remembers what they gave, and skips them for as long as its operands stay the same.
+Registers hold words, or references that the frame owns. A step goes through its launcher's tables, as any
+launch does. One in a loop remembers what they gave, and skips them for as long as its operands stay the same.
 """
 
 from enum import IntEnum
@@ -11,6 +11,7 @@ from .entries import BuiltinState, launch_by_table
 from .executor import ROOTS, Memo
 from .language import WORD, Pointer, Record, call, product_overflows, stack
 from .objects import TUPLE_ITEMS, NumPyArray, PyObject
+from .records import Routines
 
 _SMALL_FRAME = 512
 _BETWEEN_YIELDS = 5_000_000  # In nanoseconds, as Python's own threads take turns.
@@ -249,7 +250,7 @@ def _launch(frame: _Frame, operands: Operands) -> int:
         if is_same and memo.routines:
             return call(frame.program_table.launch_routine, memo.routines, memo + Memo.SIZE, words[held])
         words[operands.pairs[2 * operands.arity + 1]] = frame.epoch
-        memo.routines = 0
+        memo.routines = Routines(0)
     roots = Pointer(stack(ROOTS * WORD))
     roots[2] = _call(words, operands, 0, operands.head)
     if not roots[2] or roots[2] == words[0]:

@@ -1,4 +1,4 @@
-"""The algorithms in a program. Maps and NumPy's folds fuse with its expressions, and Python calls the rest."""
+"""The algorithms in a program. Maps and NumPy's folds fuse with its expressions. Python calls the rest."""
 
 import operator
 from typing import Any

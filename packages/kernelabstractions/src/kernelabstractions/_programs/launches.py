@@ -33,7 +33,7 @@ class _Bound(NamedTuple):
         ki.launch_at(_geometry(ranges, group), self.options, self.function, *args, **keywords)
 
     def over(self, ndrange: Any, workgroupsize: Any = None) -> Any:
-        return functools.partial(self, ndrange=ndrange, workgroupsize=workgroupsize)
+        return functools.partial(self.__call__, ndrange=ndrange, workgroupsize=workgroupsize)
 
 
 @ki.in_programs(Kernel)
@@ -79,7 +79,7 @@ def _agreed(name: str, bound: Any, given: Any, normalise: Any) -> Any:
     if bound is None or given is None:
         return None if bound is given else normalise(given if bound is None else bound)
     first, second = normalise(bound), normalise(given)
-    if len(first) != len(second) or any([a != b for a, b in zip(first, second)]):
+    if len(first) != len(second) or any(a != b for a, b in zip(first, second)):
         raise ValueError(
             f"{name}={given!r} disagrees with {bound!r}, which was given when the kernel was bound"
         )

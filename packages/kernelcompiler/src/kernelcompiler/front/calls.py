@@ -67,7 +67,7 @@ def underlying(callee: PyValue) -> PyFunction | None:
 
 
 def name_of(callee: PyValue) -> str:
-    return function.definition.name if (function := underlying(callee)) else "kernel"
+    return found.definition.name if (found := underlying(callee)) else "kernel"
 
 
 def library(cx: Context, module: str, name: str) -> PyValue | None:

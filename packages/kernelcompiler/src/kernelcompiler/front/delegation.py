@@ -1,7 +1,8 @@
 """The functions of NumPy that a program leaves to NumPy itself, or on a device to its arrays' own version.
 
-The library's sorts, scans and factorisations are for one item, so they serve only short arrays here. On the host's
-arrays, a function that the library lacks is called too, if a trial on small arrays shows what it gives.
+The library's sorts, scans and factorisations are for one item, so they serve only short arrays here. On the
+host's arrays, a function that the library lacks is called too, if a trial on small arrays shows what it
+gives.
 """
 
 import contextlib
@@ -37,7 +38,7 @@ def is_large(cx: Context, lengths: Sequence[ir.Value], least: int = _SHORT) -> b
     limits: list[Any] = [extents.limit(cx, length) for length in lengths]
     if None in limits:
         return True
-    most = functools.reduce(functools.partial(extents.compute, "mul"), limits, 1)
+    most = functools.reduce(functools.partial(extents.compute, "mul"), [1, *limits])
     return cx.example.at_least(most, least) if isinstance(most, Source) else most >= least
 
 
@@ -118,7 +119,7 @@ def _sample(shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
     """A matrix is positive definite, so that it can be factorised."""
     array = np.ones(shape, dtype)
     if len(shape) > 1:
-        array[...] = 1 + np.eye(*shape[-2:])
+        array[...] = 1 + np.eye(shape[-2], shape[-1])
     array.flags.writeable = False
     return array
 
@@ -134,7 +135,7 @@ def _like(cx: Context, result: Any) -> PyValue:
 
 
 def matmul(cx: Context, left: Array, right: Array, dtype: np.dtype[Any]) -> PyValue | None:
-    """A large product of matrices, by BLAS or by the device arrays' kernel. Others fuse with their operands."""
+    """A large product of matrices, by BLAS or the device arrays' kernel. Others fuse with their operands."""
     if (
         len(left.shape) < 2
         or len(right.shape) < 2

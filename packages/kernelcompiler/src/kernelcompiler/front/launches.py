@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import kernelinterface as ki
 
@@ -130,7 +131,7 @@ def _is_same(now: PyValue, before: PyValue) -> bool:
 @contextlib.contextmanager
 def _as_kernel(cx: Context, state: Launching, options: ki.Options) -> Iterator[set[ir.Buffer]]:
     """Meanwhile the program's own arrays are global ones. It gives their buffers."""
-    fresh = {
+    fresh: dict[str, Any] = {
         "launching": state,
         "options": options,
         "is_kernel": True,

@@ -2,6 +2,7 @@
 
 import ast
 import copy
+from typing import Any
 
 from ..recovery.syntax import all_nodes
 from . import arrays, control, convert, copying, expressions, gathers, looped, operators, row_updates
@@ -36,7 +37,8 @@ def assign(cx: Context, target: ast.expr, node: ast.expr, op: ast.operator | Non
     sources = [value if value is array else copying.apart_from(cx, array, value) for value in values]
 
     def write(at: Indices) -> None:
-        given = [ast.Constant(looped.load(cx, source, at, array.shape)) for source in sources]
+        elements: list[Any] = [looped.load(cx, source, at, array.shape) for source in sources]
+        given = map(ast.Constant, elements)
         replaced = {id(old): ast.copy_location(new, old) for old, new in zip((*picks, *others), given)}
         value = expressions.evaluate(cx, copy.deepcopy(node, replaced))
         if op:

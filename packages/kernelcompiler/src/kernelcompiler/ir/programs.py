@@ -182,7 +182,7 @@ class ClearCells(Node):
 
 
 class Counted(For):
-    """In a plan: a `For` whose steps add a cell to its count, so that a device can repeat some trips as more."""
+    """In a plan: a `For` whose steps add a cell to its count, so that a device can repeat its trips."""
 
     __slots__ = ("cell",)
     effects = For.effects

@@ -105,7 +105,7 @@ class Dispatcher(ki.Launcher, Generic[_P]):
         """That of which this is a `private` one. Its launches are then known to be frequent."""
 
     def private(self, *versions: Version[_P]) -> "Dispatcher[_P]":
-        """One for a caller that nearly always launches one version, and so need not pass by all the others."""
+        """One for a caller that nearly always launches one version, and need not pass by the others."""
         private = type(self)(self.backend, self.options)
         private.versions, private.shared = versions, self
         return private

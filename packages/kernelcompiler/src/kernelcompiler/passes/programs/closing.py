@@ -3,8 +3,8 @@
 The executor's numbers are passed. The device's go from step to step through *cells*, the words of one buffer,
 but an operation is made again where that is cheap: then passes see how offsets follow from lengths.
 
-On a queued backend, a step that fails must keep later ones from running, as they rely on its checks. So it sets
-a cell, which those steps test.
+On a queued backend, a step that fails must keep later ones from running, as they rely on its checks. So it
+sets a cell, which those steps test.
 """
 
 import dataclasses
@@ -17,7 +17,7 @@ from ... import ir
 from ...analysis.liveness import Liveness
 from ...signature import ARGS, Source, geometry_field
 from ..lower import checked_index
-from ..simplify import remove_dead_code
+from ..simplify.dce import remove_dead_code
 from .nests import stored
 from .placing import Executor
 
@@ -45,9 +45,7 @@ class Cells:
         self.places: dict[object, int] = {"stopped": _STOPPED.value}
         self.owners: dict[ir.Node, Draft] = {}
         self.counters: set[ir.Node] = set()
-        # The length of an array that a loop may not yet have bound is read, to allocate it.
-        self.must_start_clear = not on_device.isdisjoint(liveness.variables(liveness.at_start))
-        self.may_stop = False
+        self.must_start_clear = self.may_stop = False
         """Whether a step has been met that sets that cell."""
 
     def count(self, loop: ir.Node) -> int:
@@ -104,7 +102,7 @@ def close_steps(
     doubtful = _after_checks(plan.body, drafts, cells)
     closed = {
         node: _Closer(cells, draft, shared, node in doubtful).launch(node, bounds)
-        for node, draft in reversed(drafts.items())
+        for node, draft in reversed([*drafts.items()])
     }
     closed |= {node: [] for node in early if node.buffer not in shared}
 
@@ -268,7 +266,6 @@ class _Closer(ir.Renamer):
     # Rewriting
 
     def node(self, node: ir.Node) -> ir.Node | None:
-        builder = self.builder
         if not self._is_kept(node):
             return None
         if self.stops and isinstance(node, ir.Check | ir.Index):

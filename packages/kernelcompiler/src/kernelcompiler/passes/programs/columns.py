@@ -1,10 +1,10 @@
 """Folds down columns, as in `a.sum(axis=0)` and `x @ a`, in two stages over blocks of rows.
 
-As written, each item would walk one column: a CPU's caches cannot follow that, and a GPU has too few items. On a
-GPU an item now takes one column of one block. On a CPU it takes a block, and adds each row to a row of totals.
+As written, each item would walk one column: a CPU's caches cannot follow that, and a GPU has too few items.
+On a GPU an item now takes one column of one block. On a CPU it takes a block, and adds each row to a row of
+totals.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 
 from kernelinterface import Capabilities
@@ -14,7 +14,7 @@ from ...analysis.offsets import Offsets
 from ...signature import Facts, Source, exact, fixed
 from ..arrays.accumulators import find_steps
 from .nests import stored
-from .sizes import Sizes, bound_of
+from .sizes import Sizes, bound_of, most_trips
 
 _LEAST_ROWS, _LEAST_COLUMNS = 64, 4
 _ROWS = 16
@@ -40,7 +40,8 @@ class _Splitter(ir.Rewriter):
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if isinstance(node, ir.Each) and node in self._folds:
-            return self._second_stage(node)
+            self._second_stage(node)
+            return None
         if isinstance(node, ir.Each) and node in self.sizes.large:
             nest = [node]
             while len(inner := [n for n in nest[-1].blocks[0] if not n.effects.pure]) == 1 and isinstance(
@@ -53,10 +54,9 @@ class _Splitter(ir.Rewriter):
         return self.copy(node)
 
     def _needs(self, nest: Sequence[ir.Each], fold: ir.Each) -> ir.Block | None:
-        """The nodes of the nest that the fold's terms need, if it is worth splitting and can be made first."""
-        inside, own, steps = set(ir.walk(nest[:1])), ir.summarise(fold.blocks[0]), find_steps(fold)
-        counts = [*map(bound_of, (*nest, fold))]
-        if not steps or None in counts or any(loop.args[1] in inside for loop in (*nest, fold)):
+        """The nodes of the nest that the fold's terms need, if it is worth splitting and can go first."""
+        inside, own, steps = set(ir.walk([nest[0]])), ir.summarise(fold.blocks[0]), find_steps(fold)
+        if not steps or any(loop.args[1] in inside or not bound_of(loop) for loop in (*nest, fold)):
             return None
         if (
             own.effects.observable
@@ -66,27 +66,25 @@ class _Splitter(ir.Rewriter):
         ):
             return None
         wanted, needs = set[ir.Node](ir.free_values([fold])), list[ir.Node]()
-        for node in reversed([*ir.walk(nest[:1], ir.If)]):
+        for node in reversed([*ir.walk([nest[0]], ir.If)]):
             if node in wanted and node not in nest:
                 wanted.update(node.args)
                 needs.insert(0, node)
         reads = ir.summarise([*needs, fold])
-        effects = ir.summarise(nest[:1]).effects
+        effects = ir.summarise([nest[0]]).effects
         if not all(isinstance(node, ir.Op | ir.Load) for node in needs) or effects.fails:
             return None
         if reads.used - own.assigned.keys() or not is_by_columns(nest[-1], fold):
             return None
-        is_long = self.facts.at_least(counts[-1], _LEAST_ROWS) and self.facts.at_least(
-            counts[-2], _LEAST_COLUMNS
-        )  # type: ignore[arg-type]
-        return needs if is_long else None
+        is_long = self.facts.at_least(most_trips(fold), _LEAST_ROWS)
+        return needs if is_long and self.facts.at_least(most_trips(nest[-1]), _LEAST_COLUMNS) else None
 
     def _first_stage(self, nest: Sequence[ir.Each], fold: ir.Each, needs: ir.Block) -> None:
         builder, rows, self.has_split = self.builder, self.value(fold.args[1]), True
-        width: Source = functools.reduce(functools.partial(exact, "mul"), map(bound_of, nest))  # type: ignore[arg-type]
+        width = most_trips(*nest)
         share = exact("floordiv", _GPU_ITEMS if self.sizes.is_gpu else _CPU_TOTALS, exact("max", width, 1))
         share = share if self.sizes.is_gpu else exact("min", share, _CPU_BLOCKS)
-        most = exact("max", exact("min", share, exact("floordiv", bound_of(fold), _ROWS)), 1)  # type: ignore[arg-type]
+        most = exact("max", exact("min", share, exact("floordiv", most_trips(fold), _ROWS)), 1)
         blocks, ops = ir.Param(ir.I64, most), {node.var: step.op for node, step in find_steps(fold).items()}
         totals = {var: ir.Buffer(ir.TOTALS, ir.Space.PRIVATE, stored(var.type), ir.UNSIZED) for var in ops}
         room = exact("mul", most, width)
@@ -100,7 +98,7 @@ class _Splitter(ir.Rewriter):
             first = builder.op("mul", block, height)
             count = builder.op("max", builder.op("min", builder.op("sub", rows, first), height), 0)
             if self.sizes.is_gpu:
-                stage.by_columns(first, count, exact("add", exact("floordiv", bound_of(fold), most), 1))  # type: ignore[arg-type]
+                stage.by_columns(first, count, exact("add", exact("floordiv", most_trips(fold), most), 1))
             else:
                 stage.by_rows(first, count, self.facts.at_least(width, _WIDE))
 
@@ -155,9 +153,8 @@ class _FirstStage(ir.Rewriter):
         pieces = builder.op("floordiv", builder.op("add", columns, _CHUNK - 1), _CHUNK)
 
         def piece() -> None:
-            loop = builder.emit(
-                ir.Each(pieces, [], exact("add", exact("floordiv", bound_of(last), _CHUNK), 1))
-            )  # type: ignore[arg-type]
+            most = exact("add", exact("floordiv", most_trips(last), _CHUNK), 1)
+            loop = builder.emit(ir.Each(pieces, [], most))
             with builder.inside(loop.blocks[0]):
                 start = builder.op("mul", loop, _CHUNK)
                 self._rows(
@@ -195,10 +192,16 @@ class _FirstStage(ir.Rewriter):
             self.block([node for node in (*self.needs, *self.fold.blocks[0]) if node in moving])
             self._store()
 
-        over(lambda: (self._start(), self._store()))
-        self._loop(
-            self.fold, ir.For(self.fold.args[0], count, []), first, lambda: (self.block(steady), over(add))
-        )
+        def clear() -> None:
+            self._start()
+            self._store()
+
+        def row() -> None:
+            self.block(steady)
+            over(add)
+
+        over(clear)
+        self._loop(self.fold, ir.For(self.fold.args[0], count, []), first, row)
 
     def _over(self, loops: Sequence[ir.Each], body: Callable[[], object]) -> None:
         if not loops:

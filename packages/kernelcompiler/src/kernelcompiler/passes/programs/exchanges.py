@@ -1,4 +1,4 @@
-"""`u = step(u)` carries an array round a loop by a copy into the loop's own temporary. Here the two swap memory."""
+"""`u = step(u)` carries an array round a loop by a copy into its own temporary. Here the two swap memory."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -12,7 +12,7 @@ from .sizes import Sizes
 
 
 def exchange_copies(kernel: ir.Kernel, facts: Facts, capabilities: Capabilities) -> ir.Kernel:
-    """For large copies from a temporary that is then dead. No later `Allocate` may find the memory too small."""
+    """For large copies from a dead temporary. No later `Allocate` may find the memory too small."""
     sizes, touches = Sizes(kernel.body, facts, capabilities), dict[ir.Buffer, list[Path]]()
     for path in paths(kernel.body):
         for buffer in path[-1][1].buffers_used:

@@ -1,4 +1,4 @@
-"""When a plan's temporaries have memory. Those of one size take turns, and each is released after its last use."""
+"""When a plan's temporaries have memory. Those of one size take turns, and each goes after its last use."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from ... import ir
 from ...signature import Facts
-from ..simplify import hoist_operations, remove_dead_code
+from ..simplify.dce import remove_dead_code
+from ..simplify.licm import hoist_operations
 
 Path = tuple[tuple[ir.Block, ir.Node], ...]
 """The constructs around a node, outermost first, and then the node: each with its block."""

@@ -33,7 +33,8 @@ class _Splitter(ir.Rewriter):
         if node not in self.sizes.heavy:
             return self.copy(node)
         if isinstance(node, ir.Each) and (steps := self._lasting(node)):
-            return self._split(node, steps)
+            self._split(node, steps)
+            return None
         self.heavy.add(result := self.copy(node))  # type: ignore[arg-type]
         return result
 
@@ -78,7 +79,7 @@ class _Splitter(ir.Rewriter):
         inner = [work for node in loop.blocks[0] if node.effects.repeats for work in self.sizes.work(node)]
         if not inner or None in inner:
             return fixed(1 if inner else _BLOCK)
-        work = functools.reduce(functools.partial(exact, "max"), inner, fixed(1))  # type: ignore[arg-type]
+        work = functools.reduce(functools.partial(exact, "max"), inner, fixed(1))
         return exact("max", exact("floordiv", _BLOCK, work), 1)
 
 
@@ -90,7 +91,8 @@ def axes_of(loop: ir.Each) -> list[ir.Each]:
     """The loops whose trips can be items: each holds the next, and else only what may be done again."""
     nest, inside = [loop], set(ir.walk([loop]))
     while True:
-        *before, last = [node for node in nest[-1].blocks[0] if not node.effects.pure] or [None]
+        before = [node for node in nest[-1].blocks[0] if not node.effects.pure]
+        last = before.pop() if before else None
         if not isinstance(last, ir.Each) or ir.summarise([last]).assigned.keys() & _carried(last):
             return nest
         is_repeatable = all(
@@ -112,7 +114,8 @@ def body_of(nest: Sequence[ir.Each], extents: Sequence[ir.Value], masked: Sequen
     """`extents` has an item count for each loop. Past three, the first loops share an axis."""
     copier = ir.Rewriter()
     builder, ids = copier.builder, [ir.Id(ir.IdKind.GLOBAL, axis) for axis in range(3)]
-    builder.position, rest = nest[0].position, ids[2]
+    builder.position = nest[0].position
+    rest: ir.Value = ids[2]
     for depth, loop in reversed([*enumerate(nest)]):
         if (axis := len(nest) - 1 - depth) < 2 or not depth:
             copier.mapped[loop] = ids[axis] if axis < 2 else rest

@@ -1,8 +1,9 @@
 """Where a program's own code runs.
 
-A construct is *open* if the executor goes through it, step by step. Any other is *closed*: it lies whole within
-a kernel of one item, a *serial step*. A number is the *device's* if it depends on memory, on a closed construct or
-on an operation that the executor lacks. The rest are the executor's, and so are known without a wait.
+A construct is *open* if the executor goes through it, step by step. Any other is *closed*: it lies whole
+within a kernel of one item, a *serial step*. A number is the *device's* if it depends on memory, on a closed
+construct or on an operation that the executor lacks. The rest are the executor's, and so are known without a
+wait.
 """
 
 from collections.abc import Collection
@@ -92,7 +93,7 @@ class Placement:
             self._steer(node, inside)
 
     def _steer(self, node: ir.Node, inside: ir.Block) -> None:
-        """What a construct assigns is the device's, if that decides it. So is a loop whose trips look alike."""
+        """What a construct assigns is the device's, if that decides it or if its trips look alike."""
         exits = [each for each in inside if isinstance(each, ir.If) and node in self.summaries.of(each).left]
         is_even = node.effects.repeats and all(map(is_invariant, (v for n in inside for v in self._needs(n))))
         assigned = self.summaries.of(node).assigned.keys()

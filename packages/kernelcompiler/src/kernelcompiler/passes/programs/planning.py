@@ -1,7 +1,8 @@
 """Cutting a program into steps.
 
-The device's own nodes gather in a *run*, which becomes a serial step. A run is put off for as long as nothing needs
-it, so that it takes in more. A heavy step that needs only some loads and operations of it does those itself.
+The device's own nodes gather in a *run*, which becomes a serial step. A run is put off for as long as nothing
+needs it, so that it takes in more. A heavy step that needs only some loads and operations of it does those
+itself.
 """
 
 import dataclasses
@@ -18,7 +19,7 @@ from . import memory, nests
 from .closing import Cells, Draft, close_steps
 from .exchanges import restore_copies
 from .placing import Executor, Placement
-from .sizes import Sizes, bound_of
+from .sizes import Sizes, bound_of, most_trips
 from .structuring import structure_exits
 
 _ONE = ir.const(ir.I64, 1)
@@ -36,6 +37,9 @@ def cut_into_steps(
         if targets := {node.buffers[1] for node in steered if isinstance(node, ir.Exchange)}:
             program = restore_copies(program, targets)
             sizes = Sizes(program.body, facts, capabilities)
+    # The length of an array that a loop has not yet bound may be read, to allocate it.
+    unset = sizes.liveness.variables(sizes.liveness.at_start)
+    program.body[:0] = [ir.Assign(var, ir.const(var.type, 0)) for var in unset]
     program = nests.split_folds(program, sizes)
     planner = _Planner(program, sizes, executor)
     planner.block(program.body)
@@ -143,9 +147,9 @@ class _Planner(ir.Rewriter):
         nest = nests.axes_of(loop)
         masked = [self._is_masked(each) for each in nest]
         counts = [
-            ir.Param(ir.I64, bound_of(each)) if is_masked else each.args[1]
+            ir.Param(ir.I64, most_trips(each)) if is_masked else each.args[1]
             for each, is_masked in zip(nest, masked)
-        ]  # type: ignore[arg-type]
+        ]
         extents = [*self.values(tuple(counts))]
         while len(extents) > 3:
             extents[:2] = [self.builder.op("mul", *(self.builder.op("max", n, 0) for n in extents[:2]))]
@@ -156,7 +160,7 @@ class _Planner(ir.Rewriter):
         self._emit(Draft(ir.Step(kernel)), extents[::-1])
 
     def _is_masked(self, loop: ir.Each) -> bool:
-        """Whether to launch as many items as it can have, so that the executor need not know how many it has."""
+        """Whether to launch the most items that it can have, so that the executor need not wait to know."""
         is_unknown = loop.args[1] in self.cells.on_device and not self.executor.is_immediate
         return is_unknown and bound_of(loop) is not None
 

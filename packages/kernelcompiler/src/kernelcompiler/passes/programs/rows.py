@@ -1,4 +1,4 @@
-"""Joining nests that follow each other, row by row, and contracting the temporaries that one row then needs."""
+"""Joining nests that follow each other, row by row, and contracting temporaries to one row."""
 
 import dataclasses
 import functools
@@ -7,11 +7,11 @@ from typing import Any
 
 from ... import ir
 from ...analysis.offsets import Offsets
-from ...signature import Facts, Source, exact
+from ...signature import Facts
 from ..arrays.accumulators import find_steps
 from ..arrays.siblings import Joiner
 from .columns import is_by_columns
-from .sizes import bound_of
+from .sizes import bound_of, most_trips
 
 _MANY_ROWS = 64
 _LONGEST_ROW = 1 << 12
@@ -61,7 +61,9 @@ class _RowJoiner(Joiner):
             if not (_inner(mine[0]) and _inner(second := theirs[0])):
                 break
             common.append(mine[0])
-        return is_same or (all(map(bound_of, common)) and self.facts.at_least(_room(common), _MANY_ROWS))
+        return is_same or (
+            all(map(bound_of, common)) and self.facts.at_least(most_trips(*common), _MANY_ROWS)
+        )
 
 
 def _folds(loop: ir.Node) -> list[ir.Each]:
@@ -120,14 +122,14 @@ class _Contractor(ir.Rewriter):
         steps = {offsets[node.args[0]].split(offsets[loop].first_atom)[0] for node in accesses}
         if offsets[accesses[0].args[0]] != place or steps != {size}:
             return None
-        return None if row and self.facts.at_least(_room(row), _LONGEST_ROW + 1) else row  # type: ignore[return-value]
+        return None if row and self.facts.at_least(most_trips(*row), _LONGEST_ROW + 1) else row  # type: ignore[return-value]
 
     def _allocate(self, buffer: ir.Buffer, row: list[ir.Each]) -> None:
         if row:
             count = functools.reduce(
                 functools.partial(self.builder.op, "mul"), self.values(tuple(n.args[1] for n in row))
             )
-            self.builder.emit(ir.Allocate(buffer, count, _room(row)))
+            self.builder.emit(ir.Allocate(buffer, count, most_trips(*row)))
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if not (isinstance(node, ir.Load | ir.Store) and node.buffer in self._rows):
@@ -145,7 +147,3 @@ class _Contractor(ir.Rewriter):
         if isinstance(offset, ir.Op) and offset.op == "within" and offset.args[0] is loop:
             return ir.const(ir.I64, 0)
         return self.value(offset)
-
-
-def _room(row: list[ir.Each]) -> Source:
-    return functools.reduce(functools.partial(exact, "mul"), map(bound_of, row))  # type: ignore[arg-type]

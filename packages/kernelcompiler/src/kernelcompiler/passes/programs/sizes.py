@@ -1,6 +1,8 @@
 """Which nests of loops over elements are *heavy*: worth a launch of their own, with an item for each trip."""
 
+import functools
 from collections.abc import Iterator
+from typing import Any
 
 from kernelinterface import Capabilities
 
@@ -87,7 +89,7 @@ class Sizes:
 
     def work(self, loop: ir.Node, in_teams: bool = False) -> Iterator[Source | None]:
         """For each innermost loop of a nest, a bound on its trips in all."""
-        inner = [node for node in _outermost_loops(loop.blocks[0])]
+        inner = [*_outermost_loops(loop.blocks[0])]
         most = bound_of(loop) if isinstance(loop, ir.For) else None
         most = (
             most
@@ -109,6 +111,12 @@ class Sizes:
 def bound_of(loop: ir.For) -> Source | None:
     stop = loop.args[1]
     return fixed(stop.value) if isinstance(stop, ir.Const) else getattr(loop, "most", None)
+
+
+def most_trips(*nest: ir.Node) -> Source:
+    """Of loops that each have a bound, together."""
+    bounds: list[Any] = [bound_of(loop) for loop in nest if isinstance(loop, ir.For)]
+    return functools.reduce(functools.partial(exact, "mul"), bounds)
 
 
 def is_invariant(value: ir.Value) -> bool:

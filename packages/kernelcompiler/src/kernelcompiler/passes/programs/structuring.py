@@ -1,7 +1,7 @@
 """Structuring exits, for a device that can branch and repeat, but not jump.
 
-A jump out of a construct with launches in it sets a flag, and what it would skip is guarded by that. Each such
-loop is left with one exit, of the form `if flag: leave`, as early in its body as can be.
+A jump out of a construct with launches in it sets a flag, and what it would skip is guarded by that. Each
+such loop is left with one exit, of the form `if flag: leave`, as early in its body as can be.
 """
 
 import functools
@@ -33,9 +33,8 @@ class _Structurer(ir.Rewriter):
         ]
 
     def _any(self, flags: Collection[ir.Var]) -> ir.Value:
-        return functools.reduce(
-            functools.partial(self.builder.op, "or"), map(self.builder.read, flags), ir.FALSE
-        )
+        values: list[ir.Value] = [ir.FALSE, *map(self.builder.read, flags)]
+        return functools.reduce(functools.partial(self.builder.op, "or"), values)
 
     def block(self, block: ir.Block) -> None:
         builder = self.builder
@@ -113,7 +112,7 @@ class _Structurer(ir.Rewriter):
                 test()
 
     def _split(self, loop: ir.Node) -> tuple[ir.Block, ir.Block]:
-        """A `while`'s test, and the rest. The test runs once more after a `break`, so must then do nothing."""
+        """A `while`'s test, and the rest. The test runs again after a `break`, so must then do nothing."""
         body = loop.blocks[0]
         if isinstance(loop, ir.For) or not self._escapes(body):
             return [], body

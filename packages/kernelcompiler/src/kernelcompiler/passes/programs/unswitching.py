@@ -1,7 +1,7 @@
 """Unswitching on *selectors*: the variables that say which buffer an array is in, after `u, v = v, u`.
 
-They only take constants and each other's values. So the few *states* that they can be in together are found by
-running them, and the code that reads them is copied for each. In a copy, `u` and `v` are known to differ.
+They only take constants and each other's values. So the few *states* that they can be in together are found
+by running them, and the code that reads them is copied for each. In a copy, `u` and `v` are known to differ.
 """
 
 import contextlib
@@ -179,8 +179,8 @@ class _Copier(ir.Renamer):
         fitting = [
             each for each in possible if all(each.get(var, value) is value for var, value in before.items())
         ]
-        needed = [var for var in needed if all(var in each for each in fitting)]  # type: ignore[misc]
-        cases = sorted({tuple(each[var].value for var in needed) for each in fitting})  # type: ignore[index]
+        needed = [var for var in needed if all(var in each for each in fitting)]
+        cases = sorted({tuple(each[var].value for var in needed) for each in fitting})
         if len(cases) > _MAX_STATES:
             raise _TooMany
         if len(cases) > 1 and not _branches_on(code, needed):

@@ -155,7 +155,8 @@ class PlainExecutor:
         counter, ends, body = self.register(node), self.getter(node.args), self.block(node.blocks[0])
 
         def repeat(frame: Frame) -> ir.Node | None:
-            for frame[counter] in range(*ends(frame)):
+            for trip in range(*ends(frame)):
+                frame[counter] = trip
                 if (target := body(frame)) is not None:
                     return None if target is node else target
             return None
@@ -169,7 +170,7 @@ class PlainExecutor:
 
     def _allocate(self, node: ir.Allocate) -> Action:
         register, count = self.register(node.buffer), self.register(node.args[0])
-        allocator = functools.lru_cache(4)(lambda n: self.backend.allocator((n,), node.buffer.element.dtype))  # type: ignore[attr-defined]
+        allocator = functools.lru_cache(4)(lambda n: self.backend.allocator((n,), node.buffer.element.dtype))
 
         def allocate(frame: Frame) -> None:
             if frame[register] is None or frame[register].shape[0] < frame[count]:

@@ -1,7 +1,7 @@
 """Recording a call of a plan: its launches as the driver gets them, with the branches and loops between them.
 
-The executor's own work is done as it is met. The longest start of the plan that needs no wait is recorded, and
-the rest is left to the plain executor. Nothing is launched.
+The executor's own work is done as it is met. The longest start of the plan that needs no wait is recorded,
+and the rest is left to the plain executor. Nothing is launched.
 """
 
 import math
@@ -38,7 +38,7 @@ class Field(NamedTuple):
     offset: int
     type: ir.Type
     base: object
-    """For its memory's address, an argument's position or a `Block`; or a plan's `Param`, `REPORTS` or `TICKET`."""
+    """An argument's position or a `Block`, for its address; or a plan's `Param`, `REPORTS` or `TICKET`."""
     addend: int = 0
 
 
@@ -289,7 +289,7 @@ class Recorder(PlainExecutor):
         return record
 
     def _counted(self, node: ir.Counted) -> Action:
-        """Once the executor's state has come round, whole rounds are recorded once, for the device to repeat."""
+        """When the executor's state has come round, whole rounds are recorded, for the device to repeat."""
         counter, ends, body = self.register(node), self.getter(node.args), self.block(node.blocks[0])
         summary = ir.summarise([node])
         variables, buffers = self.getter([*summary.assigned]), self.getter([*summary.read | summary.written])
@@ -297,7 +297,8 @@ class Recorder(PlainExecutor):
 
         def trips(first: int, count: int) -> Action:
             def run(frame: Frame) -> None:
-                for frame[counter] in range(first, first + count):
+                for trip in range(first, first + count):
+                    frame[counter] = trip
                     if body(frame) is not None:
                         raise Unrecordable
 
@@ -315,22 +316,16 @@ class Recorder(PlainExecutor):
                 if then < at and is_even and (stop - at) * each > _UNROLLED:
                     step = (at - then) * max(int(_CHUNK / (each * (at - then))), 1)
                     if (span := (stop - at) // step * step) > step:
-                        self._items.append(
-                            Repeat(
-                                self._cell(frame, node.cell),
-                                step,
-                                span,
-                                self._recorded(trips(at, step), frame),
-                            )
-                        )
+                        round = self._recorded(trips(at, step), frame)
+                        self._items.append(Repeat(self._cell(frame, node.cell), step, span, round))
                         at += span
-                    return trips(at, stop - at)(frame)
+                    break
                 if then < at and not each:  # It launches nothing.
                     at += (stop - at) // (at - then) * (at - then)
-                    return trips(at, stop - at)(frame)
+                    break
                 trips(at, 1)(frame)
                 at += 1
-            return None
+            trips(at, stop - at)(frame)
 
         return record
 

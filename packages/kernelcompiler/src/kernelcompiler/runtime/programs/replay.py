@@ -1,4 +1,4 @@
-"""The executor of a queued backend that can replay a recording, such as a CUDA graph, with other arguments."""
+"""The executor of a queued backend that can replay a recording, such as a CUDA graph, with new arguments."""
 
 import contextlib
 from abc import ABC, abstractmethod
@@ -100,7 +100,7 @@ class _Replay:
         used = {b for node in ir.walk(executor.kernel.body[recording.done :]) for b in node.buffers_used}
         self._start = [None if isinstance(x, ki.DeviceArray) else x for x in recording.frame]
         self._given = [*executor._objects, *(register for register, _ in executor._params)]
-        self._lasting = []
+        self._lasting: list[tuple[int, Any, int, Any]] = []
         """For each temporary that the tail uses: its register, and what allocates it."""
         places: dict[object, tuple[int, int]] = {}
         for register in (executor.register(buffer) for buffer in used if not buffer.source):

@@ -13,7 +13,10 @@ from .executor import PlainExecutor, sources_of
 
 
 class Runner(Dispatcher[Any]):
-    """A `ki.Runner`. Each version's `program` is an executor, whose `run` takes the objects and the numbers."""
+    """A `ki.Runner`. Each version's `program` is an executor, whose `run` takes objects and numbers."""
+
+    run: Any
+    """It takes no geometry, unlike a launcher's."""
 
     def traits(self) -> dict[str, bool]:
         """Those of `passes.programs.Executor`."""

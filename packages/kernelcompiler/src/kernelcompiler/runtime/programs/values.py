@@ -52,7 +52,10 @@ def caller(backend: ki.Backend, node: ir.HostCall) -> Callable[[Sequence[Any], S
         try:
             ((result, dtypes),) = make(numbers, objects)
             parts = [part for part in structures.walk(result) if isinstance(part, _RESULTS)] if dtypes else []
-            return [_owned(backend, part, *form, objects) for part, form in zip(parts, dtypes, strict=True)]
+            return [
+                _owned(backend, part, dtype, rank, objects)
+                for part, (dtype, rank) in zip(parts, dtypes, strict=True)
+            ]
         except Exception as error:
             error.add_note(f"in a program\n{traceback_text(node.position)}")
             raise
