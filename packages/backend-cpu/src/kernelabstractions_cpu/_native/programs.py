@@ -14,7 +14,8 @@ from .objects import TUPLE_ITEMS, NumPyArray, PyObject
 from .records import Routines
 
 _SMALL_FRAME = 512
-_BETWEEN_YIELDS = 5_000_000  # In nanoseconds, as Python's own threads take turns.
+# In nanoseconds. A thread demands the GIL only after 5 ms in which no one has released it.
+_BETWEEN_YIELDS = 12_000_000
 
 Action = IntEnum(
     "Action",

@@ -41,6 +41,7 @@ from ..signature import notation
 from .core import Block, Buffer, Kernel, Node, Space, Value, Var
 from .fold import const
 from .nodes import Const, Id, Op, Param
+from .programs import Step
 from .sites import Position, Site
 from .types import BOOL, I64, Type
 
@@ -88,7 +89,7 @@ class _KernelPrinter:
             self.lines[at] = f"{indent}{self.names[node]} = {self.lines[at].lstrip()}"
         declared = self.declarations
         inputs = (f"  {line}" for kind in (Param, Buffer, Var) for line in declared[kind])
-        tables = *declared[Site], *declared[Position]
+        tables = *declared[Site], *declared[Position], *declared[Step]
         return "\n".join((*self.literals.definitions, " ".join(head), *inputs, *self.lines, *tables, ""))
 
     def block(self, block: Block, indent: str) -> None:
@@ -130,6 +131,11 @@ class _KernelPrinter:
     def value(self, value: Any) -> str:
         if isinstance(value, _OWN):
             return self.name(value)
+        if isinstance(value, Step):  # It is one object, and its kernel is shown in a comment.
+            name = self.literals.opaque(value)
+            lines = f"{name}: {to_text(value.kernel, bare=self.bare)}".splitlines()
+            self.declarations[Step] += (f"# {line}" for line in lines)
+            return name
         return f"[{', '.join(map(self.value, value))}]" if _holds_own(value) else self.literals.write(value)
 
     def name(self, thing: Any) -> str:

@@ -113,7 +113,7 @@ class Printer:
             return f"pin({self.write(thing.object)})"
         if name := name_of(thing):
             return self.name(name, thing)
-        return self.value(thing) or self._foreign(thing)
+        return self.value(thing) or self.opaque(thing)
 
     def name(self, name: str, thing: Any) -> str:
         short = name.removeprefix("builtins:")
@@ -125,7 +125,7 @@ class Printer:
         self._known[id(thing)] = (name := f"o{len(self.objects)}"), thing
         return name
 
-    def _foreign(self, thing: Any) -> str:
+    def opaque(self, thing: Any) -> str:
         name = self.number(thing)
         self.definitions.append(f"{name} = host({self.describe(thing)})")
         return name

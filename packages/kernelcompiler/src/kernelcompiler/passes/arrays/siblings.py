@@ -87,7 +87,7 @@ class Joiner:
         copier = ir.Rewriter()
         copier.mapped[second] = first
         copier.block(second.blocks[0])
-        if not self._keep_to_their_trips(first.blocks[0], copier.builder.block):
+        if not self.may_join(first, copier.builder.block):
             return False
         first.blocks[0].extend(copier.builder.block)
         block[start : stop + 1] = [*before, first, *after]
@@ -98,19 +98,22 @@ class Joiner:
     def joined(self, loop: ir.Node) -> None:
         """For a subclass."""
 
-    def _keep_to_their_trips(self, first: ir.Block, second: ir.Block) -> bool:
+    def may_differ(self, offsets: Offsets, a: ir.Value, b: ir.Value) -> bool:
+        """Whether the loops may have these offsets into one buffer, which one of them writes."""
+        return False
+
+    def may_join(self, loop: ir.Node, second: ir.Block) -> bool:
         """Whether a trip of the one meets only the same trip of the other."""
-        offsets, alike = Offsets(), dict[object, ir.Value]()
-        for loop, depth in _loops(
-            [*first, *second], 0
-        ):  # Inner loops of one depth and length go over the same.
-            offsets.identify(loop, alike.setdefault((depth, offsets[loop.args[1]]), loop))
+        first, offsets, alike = loop.blocks[0], Offsets(), dict[object, ir.Value]()
+        for inner, depth in _loops([*first, *second], 0):  # Those of one depth and length go over the same.
+            offsets.identify(inner, alike.setdefault((depth, offsets[inner.args[1]]), inner))
         mine, theirs = ([n for n in ir.walk(body) if n.effects.accesses] for body in (first, second))
         for a, b in ((a, b) for a in mine for b in theirs if a.effects.writes or b.effects.writes):
             if not (isinstance(a, ir.Load | ir.Store) and isinstance(b, ir.Load | ir.Store)):
                 return False
             if a.buffer is b.buffer:
-                if a.type is not b.type or offsets[a.args[0]] != offsets[b.args[0]]:
+                is_same = offsets[a.args[0]] == offsets[b.args[0]]
+                if a.type is not b.type or not (is_same or self.may_differ(offsets, a.args[0], b.args[0])):
                     return False
             elif a.buffer.source and b.buffer.source:
                 if not self._are_distinct:

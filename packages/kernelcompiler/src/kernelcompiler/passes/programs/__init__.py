@@ -16,7 +16,7 @@ from ...signature import Facts
 from .. import bounds_checks, integers, pipeline, simplify
 from ..arrays import fusion, siblings
 from ..pipeline import Pass
-from . import columns, exchanges, planning, rows, unswitching
+from . import columns, exchanges, lags, planning, rows, unswitching
 from .placing import Executor
 
 __all__ = ["PASSES", "Executor", "make_plan"]
@@ -66,6 +66,7 @@ PASSES = [
         Pass("column-folds", columns.split_columns, optional=True, cleanup=[*simplify.PASSES, _FUSION[0]]),
         Pass("row-fusion", rows.join_rows, optional=True, cleanup=simplify.PASSES),
         Pass("array-contraction", rows.contract, optional=True, cleanup=[*simplify.PASSES, *_FUSION]),
+        Pass("lagged-fusion", lags.join_with_lags, optional=True, cleanup=simplify.PASSES),
     ),
     simplify.LICM,
     Pass("planning", planning.cut_into_steps),

@@ -19,7 +19,7 @@ _MAX_SIZE = 400
 
 
 def join_rows(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
-    joiner = _RowJoiner(ir.Rewriter().kernel(kernel), facts)
+    joiner = RowJoiner(ir.Rewriter().kernel(kernel), facts)
     joiner.block(joiner.kernel.body)
     return joiner.kernel if joiner.has_joined else kernel
 
@@ -28,7 +28,7 @@ def _inner(loop: ir.Node) -> list[ir.Each]:
     return [node for node in loop.blocks[0] if isinstance(node, ir.Each)]
 
 
-class _RowJoiner(Joiner):
+class RowJoiner(Joiner):
     max_size = _MAX_SIZE
 
     _is_inside = False
@@ -106,23 +106,8 @@ class _Contractor(ir.Rewriter):
             super().block([node])
 
     def _row(self, loop: ir.Each, buffer: ir.Buffer) -> list[ir.Each] | None:
-        """The inner loops that fill it, if it is a dense array of real numbers with a row for each trip."""
-        accesses = [node for node in ir.walk([loop]) if buffer in node.buffers_used]
-        if len(accesses) + 1 != self.touches[buffer] or not isinstance(accesses[0], ir.Store):
-            return None
-        offsets, inside = Offsets(), set(ir.walk([loop]))
-        row = [node for node in ir.walk(loop.blocks[0]) if node.blocks and accesses[0] in ir.walk([node])]
-        if not all(
-            isinstance(each, ir.Each) and each.args[1] not in inside and bound_of(each) for each in row
-        ):
-            return None
-        place, size = offsets[loop], offsets[ir.const(ir.I64, 1)]
-        for each in row:
-            place, size = place * offsets[each.args[1]] + offsets[each], size * offsets[each.args[1]]  # type: ignore[index]
-        steps = {offsets[node.args[0]].split(offsets[loop].first_atom)[0] for node in accesses}
-        if offsets[accesses[0].args[0]] != place or steps != {size}:
-            return None
-        return None if row and self.facts.at_least(most_trips(*row), _LONGEST_ROW + 1) else row  # type: ignore[return-value]
+        row = row_of(loop, buffer, self.touches)
+        return None if row and self.facts.at_least(most_trips(*row), _LONGEST_ROW + 1) else row
 
     def _allocate(self, buffer: ir.Buffer, row: list[ir.Each]) -> None:
         if row:
@@ -135,15 +120,39 @@ class _Contractor(ir.Rewriter):
         if not (isinstance(node, ir.Load | ir.Store) and node.buffer in self._rows):
             return self.copy(node)
         buffer, loop = self._rows[node.buffer]
-        result = self.copy(node, (self._in_first_trip(node.args[0], loop), *self.values(node.args[1:])))
+        result = self.copy(node, (in_first_trip(self, node.args[0], loop), *self.values(node.args[1:])))
         result.buffer = buffer  # type: ignore[union-attr]
         return result
 
-    def _in_first_trip(self, offset: ir.Value, loop: ir.Each) -> ir.Value:
-        if offset is loop:
-            return ir.const(ir.I64, 0)
-        if isinstance(offset, ir.Op) and offset.op in ("add", "sub", "mul"):
-            return self.builder.op(offset.op, *(self._in_first_trip(arg, loop) for arg in offset.args))
-        if isinstance(offset, ir.Op) and offset.op == "within" and offset.args[0] is loop:
-            return ir.const(ir.I64, 0)
-        return self.value(offset)
+
+def row_of(loop: Any, buffer: ir.Buffer, touches: Counter[ir.Buffer], is_strict: bool = False) -> Any:
+    """The inner loops that fill a temporary which only this loop uses, with a dense row for each trip.
+
+    `is_strict` is for trips that may not be independent: each access must then be like the first.
+    """
+    accesses = [node for node in ir.walk([loop]) if buffer in node.buffers_used]
+    if len(accesses) + 1 != touches[buffer] or not isinstance(accesses[0], ir.Store):
+        return None
+    offsets, inside = Offsets(), set(ir.walk([loop]))
+    steps = {offsets[node.args[0]].split(offsets[loop].first_atom)[0] for node in accesses}
+    rows: list[list[Any]] = []
+    for access in accesses if is_strict else accesses[:1]:
+        rows.append(row := [n for n in ir.walk(loop.blocks[0]) if n.blocks and access in ir.walk([n])])
+        if not all(isinstance(n, ir.Each) and n.args[1] not in inside and bound_of(n) for n in row):
+            return None
+        place, size = offsets[loop], offsets[ir.const(ir.I64, 1)]
+        for each in rows[-1]:
+            place, size = place * offsets[each.args[1]] + offsets[each], size * offsets[each.args[1]]
+        if offsets[access.args[0]] != place or steps != {size}:
+            return None
+    return rows[0]
+
+
+def in_first_trip(copier: ir.Rewriter, offset: ir.Value, loop: ir.Node) -> ir.Value:
+    if offset is loop:
+        return ir.const(ir.I64, 0)
+    if isinstance(offset, ir.Op) and offset.op in ("add", "sub", "mul"):
+        return copier.builder.op(offset.op, *(in_first_trip(copier, arg, loop) for arg in offset.args))
+    if isinstance(offset, ir.Op) and offset.op == "within" and offset.args[0] is loop:
+        return ir.const(ir.I64, 0)
+    return copier.value(offset)

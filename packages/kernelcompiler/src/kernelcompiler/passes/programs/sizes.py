@@ -116,7 +116,7 @@ def bound_of(loop: ir.For) -> Source | None:
 def most_trips(*nest: ir.Node) -> Source:
     """Of loops that each have a bound, together."""
     bounds: list[Any] = [bound_of(loop) for loop in nest if isinstance(loop, ir.For)]
-    return functools.reduce(functools.partial(exact, "mul"), bounds)
+    return functools.reduce(functools.partial(exact, "mul"), bounds or [fixed(1)])
 
 
 def is_invariant(value: ir.Value) -> bool:
