@@ -20,7 +20,7 @@ def in_programs(original: Any) -> Callable[[_F], _F]:
     """
 
     def register(stand_in: _F) -> _F:
-        original.__in_programs__ = stand_in
+        original.__in_programs__, original.__stands_for__ = stand_in, original
         return stand_in
 
     return register

@@ -70,7 +70,7 @@ def _reduce(op: Any, x: Any, axis: Any = None, init: Any = None, out: Any = None
         )
 
     return _delivered(
-        out, ki.each_array(lambda a: a[0], ki.host_call(_in_a_row, like, (), op, x, axis, init))
+        out, ki.each_array(lambda a: a[0], ki.host_call(_reduce_in_a_row, like, (), op, x, axis, init))
     )
 
 
@@ -85,7 +85,7 @@ def _folded(op: Any, x: Any, init: Any) -> Any:
     return ki.elementwise(lambda value: op(value if init is None else init, op(value, value)), x)
 
 
-def _in_a_row(op: Any, x: Any, axis: Any, init: Any) -> Any:
+def _reduce_in_a_row(op: Any, x: Any, axis: Any, init: Any) -> Any:
     """With a first axis of length 1, so that no result is a number, for which the host would wait."""
     ndim = min(leaf.ndim for leaf in structures.walk(x) if is_array(leaf))
     axes = tuple(k + 1 for k in normalize_axis_tuple(range(ndim) if axis is None else axis, ndim))

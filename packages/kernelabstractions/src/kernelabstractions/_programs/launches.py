@@ -24,6 +24,8 @@ class _Bound(NamedTuple):
     def __call__(
         self, /, *args: Any, ndrange: Any = None, workgroupsize: Any = None, **keywords: Any
     ) -> None:
+        if "wait_on" in keywords:
+            raise TypeError("a program's steps run in order, so a launch in one takes no wait_on=")
         ranges = _agreed("ndrange", self.ndrange, ndrange, _ranges)
         if ranges is None:
             raise TypeError("the launch has no ndrange: pass ndrange= here or when binding the kernel")
@@ -39,7 +41,7 @@ class _Bound(NamedTuple):
 @ki.in_programs(Kernel)
 def _bind(kernel: Any, /, backend: Any, workgroupsize: Any = None, ndrange: Any = None) -> _Bound:
     if backend is not ki.get_backend(()):
-        raise TypeError("a kernel is bound to the program's backend, and then launched: kernel(backend)(...)")
+        raise TypeError("in a program, a kernel must be bound to the backend of the program's arrays")
     width = kernel.sub_group_size
     if width is not None and width != ki.get_capabilities().sub_group_size:
         raise ValueError(f"sub_group_size={width} was asked for, which this backend does not have")

@@ -35,6 +35,7 @@ _WORDING = (
     ("in a kernel", "in a program"),
     ("inside a kernel", "inside a program"),
     ("a kernel cannot tell", "a program cannot tell"),
+    ("a kernel cannot assign", "a program cannot assign"),
     ("kernels cannot", "programs cannot"),
     ("before the launch", "before the call"),
     ("the kernel is launched", "the program is called"),

@@ -1,8 +1,7 @@
 """The functions of NumPy that a program leaves to NumPy itself, or on a device to its arrays' own version.
 
-The library's sorts, scans and factorisations are for one item, so they serve only short arrays here. On the
-host's arrays, a function that the library lacks is called too, if a trial on small arrays shows what it
-gives.
+The library's sorts, scans and factorisations are for one item, so they serve only short arrays here. A
+function that the library lacks is called too, if a trial on small arrays shows what it gives.
 """
 
 import contextlib
@@ -22,12 +21,12 @@ from .context import Context
 from .values import Array, Constant, Number, PyValue, Tuple, descendants
 
 _SHORT = 2048
-_EVERYWHERE = np.sort, np.argsort, np.unique
+_EVERYWHERE = np.sort, np.argsort, np.unique, np.nonzero, np.flatnonzero
 _ON_HOST = (
     *(np.partition, np.argpartition, np.median, np.quantile, np.percentile, np.isin),
     *(np.linalg.solve, np.linalg.inv, np.linalg.det, np.linalg.eigh, np.linalg.svd, np.linalg.cholesky),
 )
-_ON_DEVICES = np.cumsum, np.cumprod, np.nonzero, np.flatnonzero, np.bincount
+_ON_DEVICES = np.cumsum, np.cumprod, np.bincount, np.histogram
 _DISPATCHER = type(np.sum)
 _WITH_EFFECTS = np.save, np.savez, np.savez_compressed, np.savetxt
 _TRIAL_INTEGER = 8
@@ -48,10 +47,7 @@ def handler_for(
     """`own` is that of kernels."""
     if type(function) is not _DISPATCHER or function in _WITH_EFFECTS:
         return own
-    is_on_host = cx.capabilities.host_arrays
-    is_delegated = function in _EVERYWHERE or function in (_ON_HOST if is_on_host else _ON_DEVICES)
-    if not (is_on_host or is_delegated):
-        return own
+    is_delegated = function in (*_EVERYWHERE, *(_ON_HOST if cx.capabilities.host_arrays else _ON_DEVICES))
 
     def handle(cx: Context, *args: PyValue, **keywords: PyValue) -> PyValue:
         def compiled() -> PyValue:
@@ -63,7 +59,7 @@ def handler_for(
             return host_calls.call(cx, Constant(function), args, keywords, compiled)
 
         def tried() -> PyValue:
-            like = _trial(cx, function, args, keywords) if is_on_host else None
+            like = _trial(cx, function, args, keywords)
             return (
                 compiled() if like is None else host_calls.call(cx, Constant(function), args, keywords, like)
             )
@@ -132,6 +128,11 @@ def _like(cx: Context, result: Any) -> PyValue:
         kind = kinds.strong(result.dtype)
         return Number(kind, (ir.const(kind.type, 0),) * kind.width)
     return temporaries.allocate(cx, [unknown] * result.ndim, result.dtype)
+
+
+def scatter(cx: Context, function: Any, array: Array, positions: Sequence[PyValue], *values: PyValue) -> None:
+    """`function(array, positions, *values)`. Equal positions must be written in order, which needs a sort."""
+    host_calls.call(cx, Constant(function), [array, Tuple(tuple(positions)), *values], {}, written=[array])
 
 
 def matmul(cx: Context, left: Array, right: Array, dtype: np.dtype[Any]) -> PyValue | None:

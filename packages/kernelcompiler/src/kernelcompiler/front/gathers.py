@@ -1,7 +1,9 @@
 """NumPy's advanced indexing, by arrays of integers and masks. Reading copies, and writing goes in order."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,7 +81,7 @@ def get(cx: Context, array: Array, key: PyValue) -> PyValue:
 
 
 def put(cx: Context, array: Array, key: PyValue, value: PyValue) -> None:
-    _write(cx, array, key, [value], lambda view, at, new: arrays.store(cx, view, at, new), once=False)
+    _write(cx, array, key, [value], functools.partial(arrays.store, cx), False, operator.setitem)
 
 
 def update(
@@ -88,19 +90,30 @@ def update(
     key: PyValue,
     operands: Sequence[PyValue],
     combine: "copying.Combine",
-    once: bool = True,
+    ufunc: np.ufunc | None = None,
 ) -> None:
-    """An update of each element that is picked. With `once`, only the last of equal indices counts."""
+    """An update of each element that is picked. Only the last of equal indices counts, but in `ufunc.at`."""
+    if cx.on_host and not ufunc and not (isinstance(key, Array) and key.kind.sort == "b"):
+        # A program has room for the new values, and so need not sort to find the last.
+        given = [small.as_operand(cx, operand) for operand in operands]
+        return put(cx, array, key, small.elementwise(cx, combine, get(cx, array, key), *given))
 
     def change(view: Array, at: Indices, *values: PyValue) -> None:
         copying.update_element(cx, view, at, lambda old: combine(old, *values))
 
-    _write(cx, array, key, operands, change, once)
+    _write(cx, array, key, operands, change, not ufunc, ufunc and ufunc.at)
 
 
 def _write(
-    cx: Context, array: Array, key: PyValue, values: Sequence[PyValue], write: Callable[..., None], once: bool
+    cx: Context,
+    array: Array,
+    key: PyValue,
+    values: Sequence[PyValue],
+    write: Callable[..., None],
+    once: bool,
+    on_arrays: Any,
 ) -> None:
+    """`on_arrays` does the same to device arrays, if anything does."""
     arrays.require_writeable(cx, array)
     values = [copying.apart_from(cx, array, small.as_operand(cx, value)) for value in values]
     if isinstance(key, Array) and key.kind.sort == "b" and key.shape and all(map(kind_of, values)):
@@ -111,6 +124,11 @@ def _write(
     for value in values:
         if isinstance(value, Array):
             copying.require_fit(cx, value.shape, shape)
+    if on_arrays and cx.on_host and picks.may_repeat and not (cx.capabilities.host_arrays or picks.first):
+        from . import delegation
+
+        if block and delegation.is_large(cx, block):
+            return delegation.scatter(cx, on_arrays, picks.view, picks.positions, *values)
     counts = _last_of_each(cx, picks, block) if once and picks.may_repeat and block else Constant(True)
     # Unrolling both many entries and their rows would multiply the code.
     is_short = temporaries.is_small(small.pinned(cx, shape))

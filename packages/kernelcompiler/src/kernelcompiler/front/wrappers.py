@@ -53,7 +53,8 @@ def stand_in(cx: Context, function: PyValue) -> PyValue:
                 return Partial(host.lift(cx, getattr(cls, _STAND_IN)), (function,))
             return structs.field(cx, function, "__wrapped__") or function
         case Constant(value=thing) | PyFunction(parent=None, host=(thing, _)) if cx.on_host:
-            if type(thing) is FunctionType and is_ours(thing.__module__) and _STAND_IN in vars(thing):
+            # `functools.wraps` copies the attribute to wrappers, for which it does not stand.
+            if type(thing) is FunctionType and vars(thing).get("__stands_for__") is thing:
                 return host.lift(cx, getattr(thing, _STAND_IN))
     return function
 

@@ -173,7 +173,7 @@ def ogrid(key: Any) -> Any:
     vectors = _grid_axes(key)
     if not isinstance(key, tuple):
         return vectors[0]
-    return tuple([oriented(vector, axis, len(vectors)) for axis, vector in enumerate(vectors)])
+    return tuple([oriented(x, axis, len(vectors))[*[None] * axis, ...] for axis, x in enumerate(vectors)])
 
 
 def indices(dimensions: Any, dtype: Any = int) -> Any:

@@ -13,6 +13,8 @@ from ..values import Array, Constant, PyValue, descendants
 from . import Handler, from_library
 
 _FEW = 16
+_TAKING_LIKE = np.zeros, np.ones, np.empty, np.full, np.arange, np.eye, np.identity, np.array, np.asarray
+"""`like=` asks for an array on the backend of another, and all of a program's are."""
 
 
 def _backend(cx: Context, name: PyValue, **options: PyValue) -> PyValue:
@@ -76,4 +78,6 @@ _ON_HOST: dict[Any, Handler] = {
 def handler_for(cx: Context, thing: Any, own: Handler | None) -> Handler | None:
     known = {**_ANYWHERE, **_ON_HOST} if cx.on_host else _ANYWHERE
     own = next((handler for function, handler in known.items() if function is thing), own)
+    if cx.on_host and own and any(thing is function for function in _TAKING_LIKE):
+        return lambda cx, *args, like=None, **keywords: calls.handle(cx, thing.__name__, own, args, keywords)
     return delegation.handler_for(cx, thing, own) if cx.on_host else own

@@ -163,7 +163,7 @@ def _ufunc_at(cx: Context, ufunc: Constant, a: PyValue, indices: PyValue, /, *b:
         return astype(cx, calls.call(cx, ufunc, values), Constant(a.dtype))
 
     if gathers.is_advanced(indices):
-        gathers.update(cx, a, indices, operands, combine, once=False)
+        gathers.update(cx, a, indices, operands, combine, ufunc.value)
     else:
         copying.update(cx, plain(cx, indexing.select(cx, a, indices)[0]), operands, combine)
     return NONE

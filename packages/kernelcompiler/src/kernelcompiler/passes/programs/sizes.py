@@ -98,8 +98,11 @@ class Sizes:
         )
         if not inner:
             yield most and (exact("max", most, _TEAM) if in_teams else most)
-        for work in (work for node in inner for work in self.work(node, in_teams)):
-            yield most and exact("mul", most, work or _GUESS)
+        inside = set(ir.walk([loop])) if inner else set()
+        for node in inner:  # Rows of lengths of their own are taken to be short, but not those of one.
+            is_even = isinstance(loop, ir.Each) and isinstance(node, ir.Each) and node.args[1] not in inside
+            for work in self.work(node, in_teams):
+                yield None if is_even and not work else most and exact("mul", most, work or _GUESS)
 
     def _guess(self, count: ir.Value) -> int:
         """With no guard, since it only tells short rows from long ones."""

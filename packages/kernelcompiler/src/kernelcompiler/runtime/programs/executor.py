@@ -106,7 +106,13 @@ class PlainExecutor:
 
     def _check(self, node: ir.Check) -> Action:
         test, numbers = self.register(node.args[0]), self.getter(node.args[1:])
-        return lambda frame: None if frame[test] else values.fail(node.site, numbers(frame))
+
+        def check(frame: Frame) -> None:
+            if not frame[test]:
+                self.backend.synchronize()  # An earlier step's error comes first.
+                values.fail(node.site, numbers(frame))
+
+        return check
 
     def _load(self, node: ir.Load) -> Action:
         """It waits. One fetch serves all the cells, until the next launch."""
