@@ -30,6 +30,7 @@ def usable(cx: Context, value: PyValue) -> PyValue:
         value = value.value
     if isinstance(value, Invalid):
         for node in ir.walk([value.join] if value.join else []):
+            cx.builder.position = cx.builder.position or node.position  # A program's result has none.
             known = static.peek(cx, node.args[0]) if isinstance(node, ir.If) else None
             if known and not known.sources <= cx.deciding:
                 raise NeedsDecision(known.sources)

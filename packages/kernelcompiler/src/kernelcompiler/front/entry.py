@@ -39,10 +39,7 @@ def translate_program(
         cx.is_program = True
         callee, values, keywords = _callee_and_arguments(cx)
         with cx.going_on():
-            result = calls.call(cx, callee, values, keywords)
-            places = [node.position for node in ir.walk(cx.builder.block) if node.position]
-            cx.builder.position = places[-1] if places else None  # For an error about the result.
-            host_calls.give(cx, result)
+            host_calls.give(cx, calls.call(cx, callee, values, keywords))
         body = cx.prologue.block + cx.builder.block
         host_arrays.check_access(cx, body)
         flags = {"fastmath": options.fastmath, "inbounds": options.inbounds, "of_program": True}

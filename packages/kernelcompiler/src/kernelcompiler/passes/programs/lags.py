@@ -1,9 +1,9 @@
 """On a CPU, joining two nests whose rows meet their neighbours, as in `u[1:-1] = u[:-2] + u[2:]`.
 
 Trips are taken in *bands*, so long that a band of the one nest meets only three of the other. An item walks a
-*chunk* of bands, and the second nest follows one band behind the first, while that is in the cache. The ends of
-chunks meet other items' bands, so the second nest does those in a later step. A temporary between the two then
-needs three bands for each chunk: the first, and two that take turns.
+*chunk* of bands, and the second nest follows one band behind the first, while that is in the cache. The ends
+of chunks meet other items' bands, so the second nest does those in a later step. A temporary between the two
+then needs three bands for each chunk: the first, and two that take turns.
 """
 
 import contextlib
