@@ -9,9 +9,11 @@ import copy
 import functools
 import importlib.util
 import json
+import os
 import signal
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +24,7 @@ from .. import harness
 
 PAGE = harness.ROOT / "docs" / "programs.md"
 PEERS = {"cpu": {"Numba": ("numba_np", "numba_npr", "numba_n")}, "cuda": {"CuPy": ("cupy",), "JAX": ("jax",)}}
-PATIENCE = 60
+PATIENCE = 45
 
 
 class Case:
@@ -125,7 +127,8 @@ def measure(folder, name, preset, on, side):
 
 
 def _row(options, name):
-    run = functools.partial(harness.isolated, measure, options.folder, name, options.preset, options.on)
+    given = measure, options.folder, name, options.preset, options.on
+    run = functools.partial(harness.isolated, *given, env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
     found = run("ours")
     for peer, suffixes in PEERS.get(options.on, {}).items() if options.peers and "ours" in found else ():
         stem = Case(options.folder, name, "S").stem
@@ -135,6 +138,19 @@ def _row(options, name):
     return found
 
 
+def _take_cores(shares):
+    """For this thread, and so for the processes that it starts."""
+    os.sched_setaffinity(0, shares.pop())
+
+
+def _rows(options, names):
+    if options.jobs == 1:
+        return [_row(options, name) for name in names]
+    shares = [share.tolist() for share in np.array_split(sorted(os.sched_getaffinity(0)), options.jobs)]
+    with ThreadPoolExecutor(options.jobs, initializer=_take_cores, initargs=[shares]) as pool:
+        return list(pool.map(functools.partial(_row, options), names))
+
+
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
@@ -142,14 +158,17 @@ def main(argv=None):
     parser.add_argument("--on", default="cpu")
     parser.add_argument("--preset", default="M")
     parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--jobs", type=int, default=1, help="cases at a time, which share out the cores")
     parser.add_argument("--publish", action="store_true")
     options = parser.parse_intermixed_args(argv)
     names = options.names or sorted(path.stem for path in Path(options.folder, "bench_info").glob("*.json"))
-    found = {name: _row(options, name) for name in names}
+    found = dict(zip(names, _rows(options, names)))
     good = {name: row for name, row in found.items() if "ours" in row}
     lines = [
         f"{len(good)} of {len(names)} run unchanged, at size {options.preset},"
-        f" on {ka.backend(options.on).description}."
+        f" on {f'{harness.processor()}, ' * (options.on == 'cpu')}{ka.backend(options.on).description}."
+        + f" {options.jobs} ran at a time, each on its own share of the cores."
+        * (options.jobs > 1)
     ]
     sides = ["NumPy"] * (options.on == "cpu") + [*PEERS.get(options.on, ())] * options.peers
     groups = {side: [side] for side in sides} | ({"the better": sides} if sides[1:] else {})

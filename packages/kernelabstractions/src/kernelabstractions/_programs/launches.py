@@ -22,9 +22,15 @@ class _Bound(NamedTuple):
     ndrange: Any
 
     def __call__(
-        self, /, *args: Any, ndrange: Any = None, workgroupsize: Any = None, **keywords: Any
+        self,
+        /,
+        *args: Any,
+        ndrange: Any = None,
+        workgroupsize: Any = None,
+        wait_on: Any = None,
+        **keywords: Any,
     ) -> None:
-        if "wait_on" in keywords:
+        if wait_on is not None:
             raise TypeError("a program's steps run in order, so a launch in one takes no wait_on=")
         ranges = _agreed("ndrange", self.ndrange, ndrange, _ranges)
         if ranges is None:
