@@ -11,6 +11,8 @@ from .sizes import Sizes, bound_of
 
 _BLOCK = 4096
 """The terms that one item of a fold's first stage takes. It is fixed, so rounding ignores the threads."""
+_SHORT_BLOCK, _GPU_BLOCKS = 256, 256
+"""A GPU takes blocks of the first, where whole ones would be fewer than the second."""
 
 
 def split_folds(program: ir.Kernel, sizes: Sizes) -> ir.Kernel:
@@ -77,10 +79,13 @@ class _Splitter(ir.Rewriter):
 
     def _block_size(self, loop: ir.Each) -> Source:
         inner = [work for node in loop.blocks[0] if node.effects.repeats for work in self.sizes.work(node)]
-        if not inner or None in inner:
-            return fixed(1 if inner else _BLOCK)
-        work = functools.reduce(functools.partial(exact, "max"), inner, fixed(1))
-        return exact("max", exact("floordiv", _BLOCK, work), 1)
+        if None in inner:
+            return fixed(1)
+        work = functools.reduce(functools.partial(exact, "max"), filter(None, inner), fixed(1))
+        most, facts = self.sizes.is_gpu and bound_of(loop), self.sizes.facts
+        is_short = most and not facts.at_least(exact("mul", most, work), _BLOCK * _GPU_BLOCKS)
+        terms = _SHORT_BLOCK if is_short else _BLOCK
+        return exact("max", exact("floordiv", terms, work), 1) if inner else fixed(terms)
 
 
 def stored(type: ir.Type) -> ir.Type:
