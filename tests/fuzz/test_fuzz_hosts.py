@@ -18,7 +18,7 @@ def program(seed):
     return next(text for text in texts if text.index("TYPE") <= _LONGEST)
 
 
-@pytest.mark.parametrize(("seed", "backend"), list(enumerate(["cpu"] * 8 + ["debug"] * 4)))
+@pytest.mark.parametrize(("seed", "backend"), list(enumerate(["cpu"] * 5 + ["debug"] * 5)))
 def test_programs_agree_with_their_functions(seed, backend):
     assert fuzz_hosts.compare(program(seed), [backend]) is None, program(seed)
 

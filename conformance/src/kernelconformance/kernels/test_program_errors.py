@@ -137,6 +137,18 @@ def test_a_raise_on_the_device_keeps_later_steps_from_writing(device):
         device.expect(z, [0])
 
 
+def test_a_raise_comes_before_the_error_of_a_later_line(device):
+    @ka.program
+    def checked(x, empty):
+        if x[0] > 0:
+            raise Diverged
+        return empty.argmax()
+
+    for _ in range(CALLS):
+        with device.raises(Diverged):
+            checked(device.put([1]), device.zeros(0))
+
+
 def test_a_kernels_failure_ends_every_loop(device):
     @ka.program
     def until_set(out, x, at):

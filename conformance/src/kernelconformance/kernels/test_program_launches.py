@@ -148,7 +148,7 @@ def test_local_memory_barriers_and_padding(device):
 def test_a_kernel_in_a_loop_keeps_its_private_and_local_arrays_to_itself(device):
     @ka.kernel
     def count(x):
-        i, own, tile = ka.index(), ka.private(3, np.int64), ka.localmem(2, np.int64)
+        i, own, tile = ka.index(), ka.private(3, np.int64, fill=0), ka.localmem(2, np.int64)
         own[i % 3] += 1
         tile[i % 2] = own[0]
         ka.barrier()

@@ -184,6 +184,16 @@ def test_a_list_of_numbers_comes_back_as_a_list(device):
         agrees(device, listed, numbers(n, dtype=np.int32))
 
 
+def test_a_view_of_records_may_be_returned(device):
+    @ka.program
+    def rest(records):
+        records["b"] += records["a"]
+        return records[1:]
+
+    result = rest(device.put([(1, 2), (3, 4)], [("a", np.int32), ("b", np.int32)]))
+    assert device.get(result).tolist() == [(3, 7)]
+
+
 def test_new_arrays_are_made_on_the_backend_of_the_arguments(device):
     @ka.program
     def make(x, n):
