@@ -16,7 +16,7 @@ import numpy as np
 from fuzz_compare import Finding, _kind_of, open_backend
 
 import kernelabstractions as ka
-from kernelcompiler.passes.programs import nests, sizes
+from kernelcompiler.passes.programs import columns, lags, nests, rows, sizes
 from kernelcompiler.runtime.stored import Lookup
 
 _GUARD = 4
@@ -105,7 +105,10 @@ def _lowered():
     """Short arrays get the launches of long ones."""
     with (
         mock.patch.multiple(sizes, _HEAVY=16, _TEAM=4),
-        mock.patch.object(nests, "_BLOCK", 16),
+        mock.patch.multiple(nests, _BLOCK=16, _SHORT_BLOCK=8),
+        mock.patch.multiple(columns, _LEAST_ROWS=4, _LEAST_COLUMNS=2, _ROWS=2),
+        mock.patch.multiple(lags, _BANDS={4: (1, 2), 0: (4,)}, _CHUNK=3, _LEAST_CHUNKS=1),
+        mock.patch.object(rows, "_MANY_ROWS", 4),
         mock.patch.object(Lookup, "_root", lambda self, parts: None),
     ):
         yield

@@ -152,6 +152,12 @@ def _draft(cx: Context, value: PyValue, verb: str) -> Draft:
             return path  # type: ignore[return-value]
         case Array():
             return _view(cx, value)
+        case Records(ndim=ndim) if ndim:
+            field: Any = value
+            before = 0
+            while isinstance(field, Records):
+                field, before = field.items[0], before + field.dtype.fields[field.dtype.names[0]][1]
+            return _strided(cx, field, value.dtype, ndim, before)
         case Struct(origin=origin) | PyFunction(parent=None, host=(_, origin)) if origin:
             return origin.source  # type: ignore[return-value]
         case PyFunction():
@@ -168,7 +174,7 @@ def _draft(cx: Context, value: PyValue, verb: str) -> Draft:
             return "listed", *each([numbers, are_pythons])
         case Tuple() | Struct() if text.is_structure(value):
             return text.structure(cx, value, each)
-    draft = text.snapshot(cx, value) if not isinstance(value, Records) or not value.ndim else ("label",)
+    draft = text.snapshot(cx, value)
     if isinstance(draft, tuple) and draft[0] == "label":
         raise cx.error(
             f"a program cannot {verb} {describe(value)}", "Use arrays, numbers, tuples or structs."
@@ -182,12 +188,17 @@ def _view(cx: Context, array: Array) -> Draft:
     is_plain = array.selector is None and not buffer.source and buffer.element.dtype == array.dtype
     if is_plain and (offset, *strides) == (i64(0), *dense):
         return "dense", buffer, shape
-    places = (
-        ("tuple", buffer, buffer.element.size, *map(text.raw, (offset, *strides)))
-        for buffer, offset, strides in array.places
-    )
+    return _strided(cx, array, array.dtype, len(strides), 0)
+
+
+def _strided(cx: Context, array: Array, dtype: Any, ndim: int, before: int) -> Draft:
+    """Of its first axes, with elements that start `before` bytes ahead of its own."""
+    places: list[Draft] = []
+    for buffer, offset, strides in array.places:
+        start = cx.op("sub", offset, i64(before // buffer.element.size))
+        places.append(("tuple", buffer, buffer.element.size, *map(text.raw, (start, *strides[:ndim]))))
     chosen = "item", ("tuple", *places), text.raw(array.selector or i64(0))
-    return "strided", templates.constant(array.dtype), shape, chosen
+    return "strided", templates.constant(dtype), ("tuple", *map(text.raw, array.shape[:ndim])), chosen
 
 
 def _argument(cx: Context, array: Array | Records, is_result: bool) -> Source | None:

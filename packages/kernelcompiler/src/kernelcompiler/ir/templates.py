@@ -176,11 +176,8 @@ def _strided(dtype: np.dtype[Any], shape: tuple[int, ...], place: tuple[Any, ...
         return np.ndarray(shape, dtype, array, offset, strides)
     address, is_read_only = array.__array_interface__["data"]
     interface = {"shape": shape, "strides": strides, "typestr": dtype.str, "version": 3}
-    return np.asarray(
-        SimpleNamespace(
-            __array_interface__={**interface, "data": (address + offset, is_read_only)}, base=array
-        )
-    )
+    interface["data"] = address + offset, is_read_only
+    return np.asarray(SimpleNamespace(__array_interface__=interface, base=array)).view(dtype)
 
 
 def _closure(outer: Any, path: Sequence[int], defaults: Any, *cells: Any) -> Any:
