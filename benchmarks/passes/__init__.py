@@ -6,9 +6,7 @@ A pass that gains nothing here is deleted. Each module of this package registers
 import importlib
 import pkgutil
 from collections.abc import Callable
-from typing import NamedTuple
-
-import kernelabstractions as ka
+from typing import Any, NamedTuple
 
 from ..workloads import Case
 
@@ -24,7 +22,8 @@ BACKENDS = {
 class Gain(NamedTuple):
     name: str
     """That of the pass."""
-    kernel: ka.Kernel
+    kernel: Any
+    """Or a program."""
     make: Callable[[], Case]
     on: str
     """A key of `BACKENDS`."""
@@ -33,7 +32,7 @@ class Gain(NamedTuple):
 _GAINS: list[Gain] = []
 
 
-def gain(name: str, kernel: ka.Kernel, *on: str) -> Callable[[Callable[[], Case]], Callable[[], Case]]:
+def gain(name: str, kernel: Any, *on: str) -> Callable[[Callable[[], Case]], Callable[[], Case]]:
     """Registers the decorated function, which makes a launch that takes from 0.05 to 20 ms."""
 
     def register(make: Callable[[], Case]) -> Callable[[], Case]:

@@ -4,6 +4,7 @@ python -m benchmarks.passes [--on cpu,intel,pocl,cuda,nvidia] [PASS ...]
 """
 
 import argparse
+import functools
 import os
 import sys
 from collections.abc import Callable
@@ -28,16 +29,21 @@ def _new_backend(on: str) -> ka.Backend:
 def _prepare(gain: Gain, case: Case, disabled: bool) -> tuple[Callable[[], None], str]:
     """A function that launches and waits, and the code that it runs."""
     backend = _new_backend(gain.on)
-    bound = gain.kernel(backend, case.workgroupsize)
     args = ka.asarray(backend, case.args, copy=True)
+    if isinstance(gain.kernel, ka.Kernel):
+        bound = gain.kernel(backend, case.workgroupsize)
+        launch, inspect = (functools.partial(f, *args, ndrange=case.ndrange) for f in (bound, bound.inspect))
+    else:  # A call of the program itself would find the backend that has its plan already.
+        runner, function = backend.runner(gain.kernel.function, gain.kernel.options), gain.kernel.function
+        launch, inspect = (functools.partial(f, function, args) for f in (runner.run, runner.explain))
     with mock.patch.dict(os.environ, KA_DISABLE=gain.name * disabled):
-        bound(*args, ndrange=case.ndrange)
-        code = bound.inspect(*args, ndrange=case.ndrange)
+        launch()
+        code = inspect()
     case.verify(ka.to_numpy(args[0]), f"{gain.kernel.function.__name__} with{'out' * disabled} {gain.name}")
 
     def run() -> None:
         for _ in range(_LAUNCHES):
-            bound(*args, ndrange=case.ndrange)
+            launch()
         ka.synchronize(backend)
 
     return run, code

@@ -1,0 +1,63 @@
+"""The passes for programs. A case's range is not used."""
+
+import numpy as np
+
+import kernelabstractions as ka
+
+from ..workloads.workload import Case, close, uniform
+from . import gain
+
+
+def _case(program, out, *inputs):
+    """What is expected is what the undecorated function leaves in its first argument."""
+    expected = out.copy()
+    program.function(expected, *(array.copy() for array in inputs))
+    return Case((out, *inputs), (), lambda out: close(out, expected))
+
+
+@ka.program
+def advect(u, v):
+    for _ in range(8):
+        v[1:] = 0.75 * u[1:] + 0.25 * u[:-1]
+        u, v = v, u
+
+
+@gain("array-unswitching", advect, "cpu", "cuda")
+def _advect():
+    return _case(advect, *uniform((2, 1 << 20)))
+
+
+@ka.program
+def symmetrise(out, x):
+    u = x * x
+    for _ in range(8):
+        u = 0.75 * u + 0.25 * u[::-1]
+    out[:] = u
+
+
+@gain("exchanges", symmetrise, "cpu", "cuda")
+def _symmetrise():
+    return _case(symmetrise, *uniform((2, 1 << 20)))
+
+
+@ka.program
+def ranges(out, samples):
+    out[:] = samples.max(axis=0) - samples.min(axis=0)
+
+
+@gain("column-folds", ranges, "cpu", "cuda")
+def _ranges():
+    samples = uniform((20_000, 200))
+    return _case(ranges, np.zeros_like(samples[0]), samples)
+
+
+@ka.program
+def shares(out, counts):
+    weights = np.sqrt(np.abs(counts) / np.abs(counts).max(axis=1, keepdims=True))
+    out[:] = weights / weights.sum(axis=1, keepdims=True)
+
+
+@gain("row-fusion", shares, "cpu")
+@gain("array-contraction", shares, "cpu")
+def _shares():
+    return _case(shares, *uniform((2, 16_384, 300)))

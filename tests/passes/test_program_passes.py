@@ -1,0 +1,113 @@
+"""The passes that make a plan of a program, by the steps that `explain` lists."""
+
+import re
+
+import numpy as np
+import pytest
+
+import kernelabstractions as ka
+
+N = 20_011
+"""Enough for an array expression to get a launch of its own."""
+
+
+def numbers(shape, seed=0):
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype(np.float64)
+
+
+@pytest.fixture
+def steps_of(without_pass):
+    def steps_of(function, *args):
+        """Without their lines. Where no pass is left out, the program must also do what the function does."""
+        cpu = ka.backend("cpu")
+        runner = type(cpu)(**cpu.options).runner(function, ka.program(function).options)  # It has no plans.
+        if not without_pass:
+            theirs = [arg.copy() if isinstance(arg, np.ndarray) else arg for arg in args]
+            np.testing.assert_equal([runner.run(function, args), *args], [function(*theirs), *theirs])
+        return [
+            re.sub(", at line.*", "", line).strip() for line in runner.explain(function, args).split("\n")[1:]
+        ]
+
+    return steps_of
+
+
+@pytest.mark.needs_pass("planning")
+def test_a_large_expression_is_parallel_and_a_number_is_not(steps_of):
+    def shift(out, x):
+        out[:] = x + 1
+        x[0] = out[1] + out[2]
+
+    assert steps_of(shift, numbers(N), numbers(N, 1)) == [
+        "parallel step, writing out",
+        "serial step, writing x",
+    ]
+
+
+@pytest.mark.needs_pass("array-unswitching")
+def test_swapped_arrays_are_known_to_differ_and_need_no_temporary(steps_of):
+    def relax(u, v, steps):
+        for _ in range(steps):
+            v[1:-1] = u[2:] - u[:-2]
+            u, v = v, u
+
+    assert steps_of(relax, numbers(N), numbers(N, 1), 3) == [
+        *("repeat", "branch", "parallel step, writing v"),
+        *("otherwise", "parallel step, writing u"),
+    ]
+
+
+@pytest.mark.needs_pass("exchanges")
+def test_an_array_is_carried_round_a_loop_without_a_copy(steps_of):
+    def fold(x, steps):
+        u = x * 2
+        for _ in range(steps):
+            u = u[::-1] - 2 * u
+        return u
+
+    steps = steps_of(fold, numbers(N), 3)
+    assert sum("step" in step for step in steps[steps.index("repeat") :]) == 1
+
+
+@pytest.mark.needs_pass("column-folds")
+def test_columns_are_summed_by_blocks_of_rows(steps_of):
+    def totals(out, a):
+        out[:] = a.sum(axis=0)
+
+    assert steps_of(totals, numbers(40), numbers((1001, 40)))[0] == "parallel reduction"
+
+
+def test_a_few_rows_are_not_cut_into_blocks(steps_of):
+    def totals(out, a):
+        out[:] = a.sum(axis=0)
+
+    steps = steps_of(totals, numbers(N), numbers((5, N)))
+    assert "parallel step, writing out" in steps and "parallel reduction" not in steps
+
+
+def centre(out, a):
+    lowered = a - a.max(axis=1, keepdims=True)
+    squares = lowered * lowered
+    out[:] = squares - squares.sum(axis=1, keepdims=True)
+
+
+@pytest.mark.needs_pass("row-fusion")
+def test_nests_over_the_same_rows_are_one_step(steps_of):
+    assert sum("step" in step for step in steps_of(centre, numbers((300, 70)), numbers((300, 70), 1))) == 1
+
+
+@pytest.mark.needs_pass("array-contraction")
+def test_a_temporary_of_which_a_row_needs_only_its_own_part_is_never_whole(steps_of):
+    def normalise(out, a):
+        e = np.floor(np.exp(a - a.min(axis=1, keepdims=True)))
+        out[:] = e / e.sum(axis=1, keepdims=True)
+
+    assert steps_of(normalise, numbers((300, 70)), numbers((300, 70), 1)) == ["parallel step, writing out"]
+
+
+def test_rows_that_read_other_rows_stay_apart(steps_of):
+    def mirror(out, a):
+        highest = a.max(axis=1, keepdims=True)
+        a -= highest
+        out[:] = a[::-1] + highest
+
+    assert sum("step" in step for step in steps_of(mirror, numbers((300, 70)), numbers((300, 70), 1))) > 1
