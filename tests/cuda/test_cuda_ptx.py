@@ -238,3 +238,15 @@ def test_temporaries_in_the_heap(assemble):
         out[i] = table[table > 2].sum()
 
     assert re.search(r"atom\S*\.add\.u64", assemble(ka.kernel(ragged), np.float32, np.int32)[0])
+
+
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_the_kernel_that_steers_a_graph_assembles(tmp_path, architecture):
+    pytest.importorskip("cuda.bindings")
+    from kernelabstractions_cuda._graphs import STEERING
+
+    (tmp_path / "steer.ptx").write_text(STEERING)
+    # The driver supplies the function that it calls.
+    command = [PTXAS, "-v", "--compile-only", f"-arch=sm_{architecture}", "steer.ptx"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0 and "entry function 'steer'" in result.stderr, result.stderr
