@@ -10,7 +10,7 @@ import pytest
 
 from kernelabstractions_debug import interpret
 from kernelcompiler import ir
-from kernelcompiler.signature import ARGS
+from kernelcompiler.signature import ARGS, notation
 
 X = ir.Id(ir.IdKind.GLOBAL)
 EVERY_NODE = """\
@@ -68,6 +68,22 @@ file !0 'my file.py'
 position !1 !0 'k' 1 0 None None
 position !2 !0 '<lambda>' 2 4 9 !1
 """
+EVERY_NODE_OF_PROGRAMS = """\
+kernel 'p' extents=[1:i64] of_program=True
+  param %p0: i64 = args[0].shape[0]
+  private @cells: u64 length=2
+  global @a: f32 geometry=[[%p0, 1:i64]] = args[0]
+  private @t: f32 length=281474976710656
+  private @u: f32 length=281474976710656
+  clear_cells @cells may_stop=True
+  host_call %p0 buffers=[@a] made=[@t] name='sort' sources=(args[1],) template=('slot', 0) written=()
+  %0: i64 = length @t axis=0
+  %1: i64 = counted 0:i64, %p0 cell=1
+    launch %0, %1 buffers=[@t, @u] step=inner written=[@u]
+    exchange %0 buffers=[@u, @t] most=None
+  release @u
+  result %0 buffers=[@t] sources=() template=('buffer', 0)
+"""
 
 
 def kernel_of(*body):
@@ -86,8 +102,17 @@ def test_printing_is_stable_for_every_shared_node():
         len(line.split()) for line in EVERY_NODE.splitlines()
     ]
     shared = {cls for cls in ir.NODES.values() if cls.__module__.startswith("kernelcompiler.")}
-    shared -= {cls for cls in shared if cls.__module__ == "kernelcompiler.ir.simd"}
+    shared -= {cls for cls in shared if cls.__module__ in (ir.simd.__name__, ir.programs.__name__)}
     assert shared - set(map(type, ir.walk(kernel.body))) == {ir.Const, ir.Param, ir.Id, ir.For}
+
+
+def test_printing_is_stable_for_every_node_of_programs():
+    names = {"inner": ir.Step(kernel_of())}
+    kernel = ir.parse(EVERY_NODE_OF_PROGRAMS, notation.Parser(names))
+    for each in (kernel, ir.Rewriter().kernel(kernel)):
+        assert ir.to_text(each, notation.Printer(names)) == EVERY_NODE_OF_PROGRAMS
+    own = {cls for cls in ir.NODES.values() if cls.__module__ == ir.programs.__name__}
+    assert set(map(type, ir.walk(kernel.body))) == own
 
 
 def test_the_example_in_the_docstring_parses():

@@ -5,12 +5,16 @@ import pytest
 import kernelinterface as ki
 from kernelcompiler import ir
 from kernelcompiler.passes import pipeline
+from kernelcompiler.signature import ARGS
 
 X, ONE, HALF = ir.Id(ir.IdKind.GLOBAL), ir.const(ir.I32, 1), ir.const(ir.F32, 0.5)
 SUM, SCOPE, LOOP = ir.Op("add", ir.I64, (X, X)), ir.Scope([]), ir.For(X, X, [])
 VAR, SITE = ir.Var(ir.I64), ir.Site(IndexError, None, str, (ir.I64,))
 MEMORY = ir.Buffer("a", ir.Space.GLOBAL, ir.F32)
 VECTOR = ir.LoadVector(MEMORY, X, 2)
+ARRAY = ir.Buffer("b", ir.Space.GLOBAL, ir.F32, source=ARGS.item(0))
+TEMPORARY = ir.Buffer("t", ir.Space.PRIVATE, ir.F32, ir.UNSIZED)
+STEP = ir.Step(ir.Kernel("step", [], (ir.const(ir.I64, 4),)))
 
 
 def validate(body):
@@ -56,6 +60,11 @@ def test_valid_code_passes():
         ([ir.LoadVector(MEMORY, X, 8)], "16 bytes"),
         ([VECTOR, ir.Element(VECTOR, 2)], "position in it"),
         ([ir.StoreVector(MEMORY, X, [HALF, ONE])], "operands must be"),
+        ([ir.Launch(STEP, (ONE,), (), ())], "an extent is an i64"),
+        ([ir.HostCall("f", "", (), (), (), (), (ARRAY,))], "only temporaries"),
+        ([ir.Loop([ir.Result("", (), (), ())])], "in no loop"),
+        ([ir.Exchange((TEMPORARY,), X, None)], "two temporaries"),
+        ([ir.Counted(X, ONE, [], 0)], "operands must be"),
     ],
 )
 def test_broken_code_is_the_compilers_fault(body, rule):
