@@ -11,33 +11,33 @@ from . import gain
 def _case(program, out, *inputs):
     """What is expected is what the undecorated function leaves in its first argument."""
     expected = out.copy()
-    program.function(expected, *(array.copy() for array in inputs))
+    program.function(expected, *(each.copy() for each in inputs))
     return Case((out, *inputs), (), lambda out: close(out, expected))
 
 
 @ka.program
-def advect(u, v):
-    for _ in range(8):
+def advect(u, v, steps):
+    for _ in range(steps):
         v[1:] = 0.75 * u[1:] + 0.25 * u[:-1]
         u, v = v, u
 
 
 @gain("array-unswitching", advect, "cpu", "cuda")
 def _advect():
-    return _case(advect, *uniform((2, 1 << 20)))
+    return _case(advect, *uniform((2, 1 << 20)), np.int64(8))
 
 
 @ka.program
-def symmetrise(out, x):
+def symmetrise(out, x, steps):
     u = x * x
-    for _ in range(8):
+    for _ in range(steps):
         u = 0.75 * u + 0.25 * u[::-1]
     out[:] = u
 
 
 @gain("exchanges", symmetrise, "cpu", "cuda")
 def _symmetrise():
-    return _case(symmetrise, *uniform((2, 1 << 20)))
+    return _case(symmetrise, *uniform((2, 1 << 20)), np.int64(8))
 
 
 @ka.program
