@@ -5,6 +5,7 @@ import runpy
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import kernelabstractions as ka
@@ -87,7 +88,7 @@ def test_what_is_past_a_limit_is_refused(debug, body, error, message):
         ("a[0] = a.shpae[0]", "Did you mean `shape`"),
         ("a[0] = lenn(a)", "Did you mean `len`"),
         ("a[0] = np.add.reduceat(a, [0])[0]", "np.add.reduceat cannot be used"),
-        ("a[0] = a.sum(out=a)", r"It takes \(a, axis, dtype, keepdims, initial, where\)"),
+        ("a[0] = a.sum(into=a)", r"It takes \(a, axis, dtype, keepdims, initial, where, out\)"),
         ("a[0] = np.sum(a != None)", "!= is not defined"),
         ("a[1] = ka.group_reduce(max, None if a[0] else 1.0)", "math.inf"),
         ("t = ((1, 2), 0) if a[0] else ((1,), 0)\n    a[1] = t == ((1,), 0)", "one type on all paths"),
@@ -100,6 +101,16 @@ def test_a_refusal_says_what_to_write_instead(debug, body, message):
     kernel = ka.kernel_from_source(f"def f(a):\n    {body}")
     with pytest.raises(ka.CompileError, match=message):
         kernel(debug)(ka.zeros(debug, 4), ndrange=1)
+
+
+def test_a_reductions_out_must_have_the_shape_of_its_result(debug):
+    kernel = ka.kernel_from_source("def f(out, a):\n    a.sum(axis=0, out=out)")(debug)
+    out, a = ka.zeros(debug, 3), ka.asarray(debug, np.arange(6.0).reshape(2, 3))
+    kernel(out, a, ndrange=1)
+    assert ka.to_numpy(out).tolist() == [3, 5, 7]
+    with pytest.raises(ValueError, match=r"shape \(3,\), but out has \(2,\)"):
+        kernel(out[:2], a, ndrange=1)
+        ka.synchronize(debug)
 
 
 def test_a_file_that_is_edited_after_import(debug, tmp_path):
