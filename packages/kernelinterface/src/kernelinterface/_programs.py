@@ -20,7 +20,7 @@ def in_programs(original: Any) -> Callable[[_F], _F]:
     """
 
     def register(stand_in: _F) -> _F:
-        original.__in_programs__ = stand_in
+        original.__in_programs__, original.__stands_for__ = stand_in, original
         return stand_in
 
     return register
@@ -53,7 +53,7 @@ def host_call(
 ) -> _T:
     """In a program, `function(*args, **keywords)`, called by Python in its turn among the launches.
 
-    It may write only the arrays in `written`, and what its function arguments write. It must give None, or new
-    arrays and numbers in the structure of `like()`, which is never run. They are converted to its types, and
-    must have its lengths, but for those that depend on the contents of an array.
+    It may write only the arrays in `written`, and what its function arguments write. It must give None, or
+    new arrays and numbers in the structure of `like()`, which is never run. They are converted to its types,
+    and must have its lengths, but for those that depend on the contents of an array.
     """

@@ -22,8 +22,16 @@ class _Bound(NamedTuple):
     ndrange: Any
 
     def __call__(
-        self, /, *args: Any, ndrange: Any = None, workgroupsize: Any = None, **keywords: Any
+        self,
+        /,
+        *args: Any,
+        ndrange: Any = None,
+        workgroupsize: Any = None,
+        wait_on: Any = None,
+        **keywords: Any,
     ) -> None:
+        if wait_on is not None:
+            raise TypeError("a program's steps run in order, so a launch in one takes no wait_on=")
         ranges = _agreed("ndrange", self.ndrange, ndrange, _ranges)
         if ranges is None:
             raise TypeError("the launch has no ndrange: pass ndrange= here or when binding the kernel")
@@ -33,13 +41,13 @@ class _Bound(NamedTuple):
         ki.launch_at(_geometry(ranges, group), self.options, self.function, *args, **keywords)
 
     def over(self, ndrange: Any, workgroupsize: Any = None) -> Any:
-        return functools.partial(self, ndrange=ndrange, workgroupsize=workgroupsize)
+        return functools.partial(self.__call__, ndrange=ndrange, workgroupsize=workgroupsize)
 
 
 @ki.in_programs(Kernel)
 def _bind(kernel: Any, /, backend: Any, workgroupsize: Any = None, ndrange: Any = None) -> _Bound:
     if backend is not ki.get_backend(()):
-        raise TypeError("a kernel is bound to the program's backend, and then launched: kernel(backend)(...)")
+        raise TypeError("in a program, a kernel must be bound to the backend of the program's arrays")
     width = kernel.sub_group_size
     if width is not None and width != ki.get_capabilities().sub_group_size:
         raise ValueError(f"sub_group_size={width} was asked for, which this backend does not have")
@@ -79,7 +87,7 @@ def _agreed(name: str, bound: Any, given: Any, normalise: Any) -> Any:
     if bound is None or given is None:
         return None if bound is given else normalise(given if bound is None else bound)
     first, second = normalise(bound), normalise(given)
-    if len(first) != len(second) or any([a != b for a, b in zip(first, second)]):
+    if len(first) != len(second) or any(a != b for a, b in zip(first, second)):
         raise ValueError(
             f"{name}={given!r} disagrees with {bound!r}, which was given when the kernel was bound"
         )

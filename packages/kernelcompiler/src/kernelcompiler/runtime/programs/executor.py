@@ -106,7 +106,13 @@ class PlainExecutor:
 
     def _check(self, node: ir.Check) -> Action:
         test, numbers = self.register(node.args[0]), self.getter(node.args[1:])
-        return lambda frame: None if frame[test] else values.fail(node.site, numbers(frame))
+
+        def check(frame: Frame) -> None:
+            if not frame[test]:
+                self.backend.synchronize()  # An earlier step's error comes first.
+                values.fail(node.site, numbers(frame))
+
+        return check
 
     def _load(self, node: ir.Load) -> Action:
         """It waits. One fetch serves all the cells, until the next launch."""
@@ -155,7 +161,8 @@ class PlainExecutor:
         counter, ends, body = self.register(node), self.getter(node.args), self.block(node.blocks[0])
 
         def repeat(frame: Frame) -> ir.Node | None:
-            for frame[counter] in range(*ends(frame)):
+            for trip in range(*ends(frame)):
+                frame[counter] = trip
                 if (target := body(frame)) is not None:
                     return None if target is node else target
             return None
@@ -169,7 +176,7 @@ class PlainExecutor:
 
     def _allocate(self, node: ir.Allocate) -> Action:
         register, count = self.register(node.buffer), self.register(node.args[0])
-        allocator = functools.lru_cache(4)(lambda n: self.backend.allocator((n,), node.buffer.element.dtype))  # type: ignore[attr-defined]
+        allocator = functools.lru_cache(4)(lambda n: self.backend.allocator((n,), node.buffer.element.dtype))
 
         def allocate(frame: Frame) -> None:
             if frame[register] is None or frame[register].shape[0] < frame[count]:
