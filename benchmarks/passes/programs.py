@@ -61,3 +61,13 @@ def shares(out, counts):
 @gain("array-contraction", shares, "cpu")
 def _shares():
     return _case(shares, *uniform((2, 16_384, 300)))
+
+
+@ka.program
+def erode(image):
+    image[1:-1, 1:] = np.minimum(np.minimum(image[:-2, 1:], image[2:, 1:]), image[1:-1, :-1])
+
+
+@gain("lagged-fusion", erode, "cpu")
+def _erode():
+    return _case(erode, uniform((4000, 2000)))

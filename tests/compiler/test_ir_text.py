@@ -69,6 +69,7 @@ position !1 !0 'k' 1 0 None None
 position !2 !0 '<lambda>' 2 4 9 !1
 """
 EVERY_NODE_OF_PROGRAMS = """\
+o1 = host('a kernelcompiler.ir.programs.Step')
 kernel 'p' extents=[1:i64] of_program=True
   param %p0: i64 = args[0].shape[0]
   private @cells: u64 length=2
@@ -79,10 +80,12 @@ kernel 'p' extents=[1:i64] of_program=True
   host_call %p0 buffers=[@a] made=[@t] name='sort' sources=(args[1],) template=('slot', 0) written=()
   %0: i64 = length @t axis=0
   %1: i64 = counted 0:i64, %p0 cell=1
-    launch %0, %1 buffers=[@t, @u] step=inner written=[@u]
+    launch %0, %1 buffers=[@t, @u] step=o1 written=[@u]
     exchange %0 buffers=[@u, @t] most=None
   release @u
   result %0 buffers=[@t] sources=() template=('buffer', 0)
+# o1: kernel 'k' extents=[1:i64]
+#   fence
 """
 
 
@@ -107,10 +110,10 @@ def test_printing_is_stable_for_every_shared_node():
 
 
 def test_printing_is_stable_for_every_node_of_programs():
-    names = {"inner": ir.Step(kernel_of())}
-    kernel = ir.parse(EVERY_NODE_OF_PROGRAMS, notation.Parser(names))
+    """A step is an object of the host's, whose kernel is shown in a comment."""
+    kernel = ir.parse(EVERY_NODE_OF_PROGRAMS, notation.Parser(objects=[ir.Step(kernel_of(ir.Fence()))]))
     for each in (kernel, ir.Rewriter().kernel(kernel)):
-        assert ir.to_text(each, notation.Printer(names)) == EVERY_NODE_OF_PROGRAMS
+        assert ir.to_text(each) == EVERY_NODE_OF_PROGRAMS
     own = {cls for cls in ir.NODES.values() if cls.__module__ == ir.programs.__name__}
     assert set(map(type, ir.walk(kernel.body))) == own
 

@@ -111,3 +111,13 @@ def test_rows_that_read_other_rows_stay_apart(steps_of):
         out[:] = a[::-1] + highest
 
     assert sum("step" in step for step in steps_of(mirror, numbers((300, 70)), numbers((300, 70), 1))) > 1
+
+
+@pytest.mark.needs_pass("lagged-fusion")
+@pytest.mark.parametrize("shape", [(301, 70), (40_009,)])
+def test_the_copy_of_a_stencil_follows_it_in_the_same_step(steps_of, shape):
+    def smooth(u):
+        u[1:-1] = u[:-2] - 2 * u[2:]
+
+    first, *_ = (step for step in steps_of(smooth, numbers(shape)) if "step" in step)
+    assert re.fullmatch(r"parallel step, writing .*\bu\b.*", first)
