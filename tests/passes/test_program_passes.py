@@ -121,3 +121,31 @@ def test_the_copy_of_a_stencil_follows_it_in_the_same_step(steps_of, shape):
 
     first, *_ = (step for step in steps_of(smooth, numbers(shape)) if "step" in step)
     assert re.fullmatch(r"parallel step, writing .*\bu\b.*", first)
+
+
+def _two_sweeps(u, v):
+    v[1:-1, 1:-1] = u[2:, 1:-1] - u[:-2, 2:]
+    u[1:-1, 1:-1] = v[2:, :-2] + v[:-2, 1:-1]
+
+
+def _far_with_a_fold(u, v):
+    new = u[:-6] - u[6:]
+    v[0, 0] = new.sum()
+    u[3:-3] = new
+
+
+def _kept_and_mirrored(u, v):
+    new = u[2:] - u[:-2]
+    u[1:-1] = new
+    v[1:-1] = new[::-1]
+
+
+@pytest.mark.parametrize("function", [_two_sweeps, _far_with_a_fold, _kept_and_mirrored])
+@pytest.mark.parametrize("shape", [(133, 70), (1003, 11)])
+def test_a_lag_suits_any_layout(function, shape):
+    program = ka.program(function)
+    for lay in np.asarray, np.asfortranarray, lambda x: x[::-1]:
+        ours, theirs = ([lay(numbers(shape, seed)) for seed in (0, 1)] for _ in range(2))
+        program(*ours)
+        function(*theirs)
+        np.testing.assert_equal(ours, theirs)
