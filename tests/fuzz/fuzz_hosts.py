@@ -107,7 +107,7 @@ def _lowered():
         mock.patch.multiple(sizes, _HEAVY=16, _TEAM=4),
         mock.patch.multiple(nests, _BLOCK=16, _SHORT_BLOCK=8),
         mock.patch.multiple(columns, _LEAST_ROWS=4, _LEAST_COLUMNS=2, _ROWS=2),
-        mock.patch.multiple(lags, _BANDS={4: (1, 2), 0: (4,)}, _CHUNK=3, _LEAST_CHUNKS=1),
+        mock.patch.multiple(lags, _BANDS={4: (1, 2), 0: (4,)}, _CHUNK=3, _LEAST_CHUNKS=1, _CACHED=1),
         mock.patch.object(rows, "_MANY_ROWS", 4),
         mock.patch.object(Lookup, "_root", lambda self, parts: None),
     ):

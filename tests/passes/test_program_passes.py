@@ -114,7 +114,7 @@ def test_rows_that_read_other_rows_stay_apart(steps_of):
 
 
 @pytest.mark.needs_pass("lagged-fusion")
-@pytest.mark.parametrize("shape", [(301, 70), (40_009,)])
+@pytest.mark.parametrize("shape", [(1001, 70), (70_009,)])
 def test_the_copy_of_a_stencil_follows_it_in_the_same_step(steps_of, shape):
     def smooth(u):
         u[1:-1] = u[:-2] - 2 * u[2:]
@@ -141,7 +141,7 @@ def _kept_and_mirrored(u, v):
 
 
 @pytest.mark.parametrize("function", [_two_sweeps, _far_with_a_fold, _kept_and_mirrored])
-@pytest.mark.parametrize("shape", [(133, 70), (1003, 11)])
+@pytest.mark.parametrize("shape", [(1033, 70), (9003, 11)])
 def test_a_lag_suits_any_layout(function, shape):
     program = ka.program(function)
     for lay in np.asarray, np.asfortranarray, lambda x: x[::-1]:

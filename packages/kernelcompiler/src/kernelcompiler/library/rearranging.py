@@ -73,7 +73,8 @@ def _moved(a: Any, axis: int, length: int, source: Any) -> Any:
 def _rolled(a: Any, shift: Any, axis: int) -> Any:
     def run(a: Any) -> Any:
         length = a.shape[axis]
-        distance = int(shift) % max(length, 1)
+        part = abs(int(shift)) % max(length, 1)  # A small shift gives a constant, and so no checks.
+        distance = length - part if shift < 0 else part
         return _moved(a, axis, length, lambda k: k - distance)
 
     return sized(run, a)

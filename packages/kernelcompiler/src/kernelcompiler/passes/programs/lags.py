@@ -26,6 +26,8 @@ _BANDS = {64: (1, 2, 4), 8: (16,), 0: (512,)}
 """The trips that a band may have, by the least elements of a trip."""
 _LONGEST_BAND = 1 << 16
 """In elements. Longer ones would not stay in the cache."""
+_CACHED = 1 << 16
+"""Nests of fewer elements stay in the cache as they are."""
 _CHUNK, _MAX_CHUNKS, _LEAST_CHUNKS = 8, 64, 4
 """A chunk has at least the first so many bands."""
 _SLOTS = 3
@@ -76,6 +78,7 @@ class _LagJoiner(RowJoiner):
             if at_least(functools.reduce(functools.partial(exact, "min"), margins), 1):
                 self._lag = _Lag(band, len(loop.blocks[0]))
                 is_long = at_least(most_trips(loop), band * _CHUNK * _LEAST_CHUNKS)
+                is_long = is_long and at_least(exact("mul", most_trips(loop), row), _CACHED)
                 return is_long and not at_least(row, _LONGEST_BAND // band)
         return False
 
