@@ -57,19 +57,18 @@ class Case:
                 return best
         return best
 
+    def outputs(self, result, args):
+        written = (arg for key, arg in zip(self.info["input_args"], args) if key in self.info["output_args"])
+        results = result if isinstance(result, tuple) else [result]
+        return [ka.to_numpy(x) for x in (*results, *written) if x is not None]
 
-def _outputs(result, args):
-    return [
-        ka.to_numpy(x) for x in (*(result if isinstance(result, tuple) else [result]), *args) if x is not None
-    ]
 
-
-def _require_close(got, expected):
+def _require_close(got, expected, error):
     """By NPBench's own test."""
     for a, b in zip(got, expected, strict=True):
         assert np.shape(a) == np.shape(b) and np.result_type(a) == np.result_type(b), "another shape or type"
         if not np.allclose(a, b, rtol=1e-5, atol=1e-8, equal_nan=True):
-            assert np.linalg.norm(a - b) <= 1e-5 * np.linalg.norm(b), "another result"
+            assert np.linalg.norm(a - b) <= error * np.linalg.norm(b), "another result"
 
 
 def _peak(function, args):
@@ -83,14 +82,14 @@ def _peak(function, args):
 def _ours(case, on):
     backend, plain = ka.backend(on), case.load("_numpy")
     program, move = ka.program(plain), functools.partial(ka.asarray, backend, copy=True)
-    expected = _outputs(plain(*(args := case.fresh())), args)
+    expected = case.outputs(plain(*(args := case.fresh())), args)
     start = time.perf_counter()
     result = program(*(args := case.fresh(move)))
     ka.synchronize(backend)
-    found = {"first": time.perf_counter() - start}
+    found = {"first": time.perf_counter() - start, "on": backend.description}
     if on != "cpu" and not any(isinstance(arg, np.ndarray) for arg in case.args):
         raise ka.BackendError("it has no array, so it runs on cpu")
-    _require_close(_outputs(result, args), expected)
+    _require_close(case.outputs(result, args), expected, case.info.get("norm_error", 1e-5))
     found["ours"] = case.time(program, move, lambda _: ka.synchronize(backend))
     if on == "cpu":
         found["NumPy"] = case.time(plain)
@@ -113,12 +112,12 @@ def _peer(case, suffix):
 
 
 def _give_up(*_):
-    raise TimeoutError(f"it took over {PATIENCE} s")
+    raise TimeoutError("it took too long")
 
 
 def measure(folder, name, preset, on, side):
     signal.signal(signal.SIGALRM, _give_up)
-    signal.alarm(PATIENCE)
+    signal.alarm(PATIENCE * (4 if side == "ours" else 1))  # Ours runs NumPy's too.
     try:
         case = Case(folder, name, preset)
         return _ours(case, on) if side == "ours" else {"seconds": _peer(case, side)}
@@ -166,7 +165,7 @@ def main(argv=None):
     good = {name: row for name, row in found.items() if "ours" in row}
     lines = [
         f"{len(good)} of {len(names)} run unchanged, at size {options.preset},"
-        f" on {f'{harness.processor()}, ' * (options.on == 'cpu')}{ka.backend(options.on).description}."
+        f" on {f'{harness.processor()}, ' * (options.on == 'cpu')}{next(iter(good.values()))['on']}."
         + f" {options.jobs} ran at a time, each on its own share of the cores."
         * (options.jobs > 1)
     ]

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
@@ -15,6 +16,7 @@ from . import (
     control,
     expressions,
     gathers,
+    host,
     indexing,
     masked,
     names,
@@ -36,7 +38,6 @@ _REFUSED: dict[type, tuple[str, str]] = {
     **dict.fromkeys(
         (ast.Try, ast.TryStar), ("try", "Test the condition with `if`; the host can catch errors.")
     ),
-    **dict.fromkeys((ast.Import, ast.ImportFrom), ("import", "Import it at the top of the module.")),
     ast.With: ("with", "Write the statements without it."),
     ast.ClassDef: ("a class definition", "Define the dataclass outside the kernel."),
 }
@@ -93,6 +94,20 @@ def _unpack(cx: Context, targets: list[ast.expr], items: Sequence[PyValue]) -> N
         items = [*items[: stars[0]], tuple_of(items[stars[0] : end], list), *items[end:]]
     for target, item in zip(targets, items):
         assign(cx, target.value if isinstance(target, ast.Starred) else target, item)
+
+
+def _import(cx: Context, node: ast.Import | ast.ImportFrom) -> None:
+    """In a program, of a module that has been imported, so that no code of it would run."""
+    for alias in node.names:
+        name = alias.name if isinstance(node, ast.Import) else "." * node.level + (node.module or "")
+        if not (cx.is_program and name in sys.modules):
+            where = "for the first time in a program" if cx.is_program else "in a kernel"
+            raise cx.error(f"import cannot be used {where}", "Import it at the top of the module.")
+        if isinstance(node, ast.ImportFrom):
+            value = attributes.get(cx, host.lift(cx, sys.modules[name]), alias.name)
+        else:
+            value = host.lift(cx, sys.modules[name if alias.asname else name.partition(".")[0]])
+        names.store(cx, alias.asname or alias.name.partition(".")[0], value)
 
 
 def _assign(cx: Context, node: ast.Assign | ast.AnnAssign) -> None:
@@ -355,6 +370,7 @@ _HANDLERS: dict[type, Callable[[Context, Any], object]] = {
     **dict.fromkeys((ast.Pass, ast.Global, ast.Nonlocal), lambda cx, node: None),
     **dict.fromkeys((ast.Assign, ast.AnnAssign), _assign),
     **dict.fromkeys((ast.Break, ast.Continue), _jump),
+    **dict.fromkeys((ast.Import, ast.ImportFrom), _import),
     ast.Assert: _assert,
     ast.AugAssign: _augmented,
     ast.Delete: _delete,

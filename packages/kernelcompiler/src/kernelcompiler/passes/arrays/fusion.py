@@ -209,18 +209,16 @@ class _Fuser:
 
 
 def _fills(producer: _Producer, count: ir.Value) -> bool:
-    """Trips store at different places, so it is enough to count them. A complex number has two parts."""
-    offsets, (first, *others) = Offsets(), producer.stores
+    """Trips store at different places, so it is enough to count them. One may store a short last axis."""
+    offsets, width = Offsets(), len(producer.stores)
     if isinstance(count, ir.Op) and count.op == "select":  # It is a count that may be too large.
         count = count.args[2]
-    stored = offsets[ir.const(ir.I64, len(producer.stores))]
+    stored = offsets[ir.const(ir.I64, width)]
     for loop in producer.nest:
         stored *= offsets[loop.args[1]]
-    gaps = [offsets[other.args[0]] - offsets[first.args[0]] for other in others]
-    is_interleaved = gaps == [offsets[ir.const(ir.I64, 1)]] and all(
-        n % 2 == 0 for n in offsets[first.args[0]].terms.values()
-    )
-    return stored == offsets[count] and (is_interleaved or not others)
+    places = [offsets[store.args[0]] for store in producer.stores]
+    are_adjacent = all(place - places[0] == offsets[ir.const(ir.I64, k)] for k, place in enumerate(places))
+    return stored == offsets[count] and are_adjacent and all(n % width == 0 for n in places[0].terms.values())
 
 
 def _is_addressing(node: ir.Node) -> bool:

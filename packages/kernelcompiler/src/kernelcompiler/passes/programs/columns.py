@@ -22,7 +22,7 @@ _ROWS = 16
 _GPU_ITEMS = 1 << 18
 _CPU_BLOCKS, _CPU_TOTALS = 32, 1 << 16
 """A CPU has at most so many blocks, and so many totals unless there is but one."""
-_WIDE, _CHUNK = 1 << 13, 1 << 10
+_WIDE, _CHUNK = 1 << 13, 1 << 12
 """Rows of more columns than the first are cut into pieces of the second."""
 
 

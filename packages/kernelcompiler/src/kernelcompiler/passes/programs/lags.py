@@ -45,7 +45,7 @@ def join_with_lags(kernel: ir.Kernel, facts: Facts, capabilities: Capabilities) 
         return kernel
     joiner = _LagJoiner(copy, sizes)
     joiner.block(copy.body)
-    return _Skewer(joiner.lags, copy).kernel(joiner.kernel) if joiner.lags else kernel
+    return _Skewer(joiner.lags, copy).kernel(joiner.kernel) if joiner.has_joined else kernel
 
 
 class _LagJoiner(RowJoiner):
@@ -58,7 +58,8 @@ class _LagJoiner(RowJoiner):
         """For the pair in hand: bands of n trips will do if, for each, `n * step + rest` is positive."""
 
     def joined(self, loop: ir.Node) -> None:
-        self.lags[loop] = self._lag
+        if self._lag.band:  # Otherwise each trip meets only its own.
+            self.lags[loop] = self._lag
 
     def pays(self, first: ir.Node, second: ir.Node) -> bool:
         if first in self.lags or not {first, second} <= self.sizes.heavy:
@@ -73,13 +74,14 @@ class _LagJoiner(RowJoiner):
         works = [work for work in self.sizes.work(loop) if work]
         row = exact("floordiv", functools.reduce(functools.partial(exact, "max"), works), most_trips(loop))
         at_least = self.facts.at_least
-        for band in next(bands for least, bands in _BANDS.items() if not least or at_least(row, least)):
+        bands = next(bands for least, bands in _BANDS.items() if not least or at_least(row, least))
+        for band in (0, *bands):
             margins = dict.fromkeys(exact("add", exact("mul", step, band), k) for step, k in self._margins)
             if at_least(functools.reduce(functools.partial(exact, "min"), margins), 1):
                 self._lag = _Lag(band, len(loop.blocks[0]))
-                is_long = at_least(most_trips(loop), band * _CHUNK * _LEAST_CHUNKS)
+                is_long = at_least(most_trips(loop), max(band, 1) * _CHUNK * _LEAST_CHUNKS)
                 is_long = is_long and at_least(exact("mul", most_trips(loop), row), _CACHED)
-                return is_long and not at_least(row, _LONGEST_BAND // band)
+                return is_long and not at_least(row, _LONGEST_BAND // max(band, 1))
         return False
 
     def may_differ(self, offsets: Offsets, a: ir.Value, b: ir.Value) -> bool:
