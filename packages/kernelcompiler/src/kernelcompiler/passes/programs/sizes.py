@@ -148,6 +148,7 @@ def _outermost_loops(block: ir.Block) -> Iterator[ir.Node]:
 def _from_data(body: ir.Block) -> set[ir.Node | ir.Var]:
     found: set[ir.Node | ir.Var] = set()
     for node in [*ir.walk(body)] * 2:
-        if node.effects.reads or getattr(node, "var", None) in found or not found.isdisjoint(node.args):
+        is_read = isinstance(node, ir.Load) or getattr(node, "var", None) in found
+        if is_read or not found.isdisjoint(node.args):
             found.update([node, node.var] if isinstance(node, ir.Assign) else [node])
     return found
