@@ -25,6 +25,7 @@ from .. import harness
 PAGE = harness.ROOT / "docs" / "programs.md"
 PEERS = {"cpu": {"Numba": ("numba_np", "numba_npr", "numba_n")}, "cuda": {"CuPy": ("cupy",), "JAX": ("jax",)}}
 PATIENCE = 45
+SLACK = 4096
 
 
 class Case:
@@ -189,6 +190,12 @@ def main(argv=None):
             ]
         )
     lines += ["", harness.table(["against", "cases", "mean", "below 0.8"], rows), ""]
+    if options.on == "cpu":
+        peaks = {name: row["memory"] for name, row in good.items()}
+        more = [
+            f"{name} {a / 1e6:.2f} against {b / 1e6:.2f}" for name, (a, b) in peaks.items() if a > b + SLACK
+        ]
+        lines += [f"Peak memory, in MB, where it is over NumPy's by more than a page: {'; '.join(more)}.", ""]
     lines += [f"- {name}: {row['error']}" for name, row in found.items() if name not in good]
     print(text := "\n".join(lines).rstrip())
     if options.publish:

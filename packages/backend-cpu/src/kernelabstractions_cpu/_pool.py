@@ -8,7 +8,7 @@ import threading
 from . import _runtime
 from ._cores import thread_count, unbound
 from ._native import caller
-from ._native.language import position
+from ._native.language import WORD, position
 from ._native.records import SEAT_SPACING, Seat, WorkerPool
 
 _FORK_MESSAGE = "a signal handler forked during this launch, which can finish only in the parent process"
@@ -59,6 +59,12 @@ def _start_workers(count: int) -> int:
         if number and start_thread(functions["serve"], seat) == -1:
             return number
     return count
+
+
+def rest() -> None:
+    """Have the workers stop spinning, since another library's threads need the cores."""
+    if seats := _pool[position("seats")]:
+        ctypes.c_int64.from_address(seats - SEAT_SPACING + position("resting") * WORD).value = 1
 
 
 def _forget_workers() -> None:

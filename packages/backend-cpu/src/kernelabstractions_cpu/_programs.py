@@ -270,6 +270,8 @@ class _Encoder:
         ranks = [key for key in self.lengths if key[0] in node.made]
 
         def run(numbers: Any, things: Any) -> tuple[Any, ...]:
+            if node.name == "matmul":  # BLAS has threads of its own.
+                _pool.rest()
             arrays = call(numbers, things)
             shapes = {buffer: array.shape for buffer, array in zip(node.made, arrays)}
             lengths = (shapes[buffer][axis] for buffer, axis in ranks)

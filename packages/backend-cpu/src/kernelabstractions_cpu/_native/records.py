@@ -40,6 +40,7 @@ class Board(Record):
 
     round: int  # A count of the rounds, and in its low bits the members of one that is open.
     shared_job: "Job"
+    resting: int  # Whether the workers are to sleep at once. The next round clears it.
 
 
 class WorkerPool(Record):

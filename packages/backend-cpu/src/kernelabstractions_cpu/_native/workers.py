@@ -14,6 +14,7 @@ from .records import ENVIRONMENT_OFFSET, SEAT_SPACING, Board, Copy, Job, Seat, T
 # In nanoseconds
 _SHORTEST_SPIN = 150_000
 _LONGEST_SPIN = 1_000_000
+_BETWEEN_GLANCES = 5_000
 _JOINING = 300
 _SHORTEST_GRACE = 2_500
 _LONGEST_GRACE = 20_000
@@ -130,6 +131,7 @@ def _open(job: Job) -> None:
         seat.busy = 0
         seat.own_copy = Copy(0)
     _board(pool).shared_job = job
+    _board(pool).resting = 0
     atomic_add(_board(pool).round, _ROUND + job.members)
     _wake_followers(job, 0)
 
@@ -211,7 +213,9 @@ def _await_round(seat: Seat, board: Board, number: int, last: int) -> int:
         seen = atomic_load(board.round)
         if seen != last and seen % _ROUND > number:
             return seen
-        if _spin(address(board.round), seen, began + max(seat.patience, _SHORTEST_SPIN)):
+        now = system.nanoseconds()
+        if now < began + max(seat.patience, _SHORTEST_SPIN) and not atomic_load(board.resting):
+            _spin(address(board.round), seen, now + _BETWEEN_GLANCES)
             continue
         if number == 1 and seat.owner.room:
             if not _sleep(seat, address(board.round), seen, _KEEPING_COPIES):
