@@ -52,6 +52,17 @@ def _ranges():
 
 
 @ka.program
+def outliers(counts, samples):
+    counts[:] = (np.abs(samples - samples.mean(axis=0)) > 3 * samples.std(axis=0)).sum(axis=1)
+
+
+@gain("repeated-nests", outliers, "cpu")
+def _outliers():
+    samples = uniform((20_000, 200))
+    return _case(outliers, np.zeros_like(samples[:, 0]), samples)
+
+
+@ka.program
 def shares(out, counts):
     weights = np.sqrt(np.abs(counts) / np.abs(counts).max(axis=1, keepdims=True))
     out[:] = weights / weights.sum(axis=1, keepdims=True)

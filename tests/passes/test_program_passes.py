@@ -84,6 +84,29 @@ def test_a_few_rows_are_not_cut_into_blocks(steps_of):
     assert "parallel step, writing out" in steps and "parallel reduction" not in steps
 
 
+@pytest.mark.needs_pass("repeated-nests")
+@pytest.mark.parametrize("columns", [16, 300])
+def test_the_mean_within_a_variance_is_not_found_again(steps_of, columns):
+    def moments(out, a):
+        out[:] = a - a.mean(axis=0) + a.var(axis=0)
+
+    shape = 1024, columns
+    assert steps_of(moments, numbers(shape), numbers(shape, 1)).count("parallel reduction") == 2
+
+
+def test_a_nest_is_repeated_after_a_write_and_for_two_results():
+    def twice(out, a, alias):
+        before = a.sum(axis=0)
+        alias[0] += 1
+        out[:] = a - before + 2 * a.sum(axis=0)
+
+    a = numbers((100, 300))
+    out, old = np.empty_like(a), a.sum(axis=0)
+    ka.program(twice)(out, a, a)
+    np.testing.assert_equal(out, a - old + 2 * (old + 1))
+    assert not np.shares_memory(*ka.program(lambda a: (a.sum(axis=0), a.sum(axis=0)))(a))
+
+
 def centre(out, a):
     lowered = a - a.max(axis=1, keepdims=True)
     squares = lowered * lowered

@@ -16,7 +16,7 @@ from ...signature import Facts
 from .. import bounds_checks, integers, pipeline, simplify
 from ..arrays import fusion, siblings
 from ..pipeline import Pass
-from . import columns, exchanges, lags, planning, rows, unswitching
+from . import columns, exchanges, lags, planning, repeats, rows, unswitching
 from .placing import Executor
 
 __all__ = ["PASSES", "Executor", "make_plan"]
@@ -63,6 +63,7 @@ PASSES = [
     *pipeline.only(
         _optimising,
         *_FUSION,
+        Pass("repeated-nests", repeats.drop_repeats, optional=True),
         Pass("column-folds", columns.split_columns, optional=True, cleanup=[*simplify.PASSES, _FUSION[0]]),
         Pass("row-fusion", rows.join_rows, optional=True, cleanup=simplify.PASSES),
         Pass("array-contraction", rows.contract, optional=True, cleanup=[*simplify.PASSES, *_FUSION]),
