@@ -10,7 +10,7 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelinterface import Capabilities
 
@@ -67,7 +67,7 @@ class _LagJoiner(RowJoiner):
         loops = [node for node in ir.walk([first, second]) if isinstance(node, ir.For)]
         return all(map(bound_of, loops)) and not find_steps(second)  # type: ignore[arg-type]
 
-    def may_join(self, loop: ir.Node, second: ir.Block) -> bool:
+    def may_join(self, loop: Any, second: ir.Block) -> bool:
         self._margins, self._loop, self._inside = [], loop, set(ir.walk([loop, *second]))
         if not (super().may_join(loop, second) and self._margins):
             return False
