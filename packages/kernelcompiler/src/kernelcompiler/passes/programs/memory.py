@@ -32,6 +32,8 @@ class _Life:
     is_in_loop: bool
     may_lack: bool
     """Whether some use may come before it has been given memory."""
+    is_brief: bool
+    """Whether to release it in each trip. Python makes arrays in that loop, and cannot use its memory."""
 
 
 def plan_memory(plan: ir.Kernel, facts: Facts) -> ir.Kernel:
@@ -67,7 +69,8 @@ def plan_memory(plan: ir.Kernel, facts: Facts) -> ir.Kernel:
     ]
     for slot, life in latest.items():
         block, node = next((pair for pair in life.ending if pair[1].effects.repeats), life.ending[-1])
-        if not isinstance(node, ir.Result) and slot.name != ir.CELLS and life.last < lasts[-1]:
+        is_last = life.last >= lasts[-1] and not life.is_brief
+        if not (isinstance(node, ir.Result) or slot.name == ir.CELLS or is_last):
             block.insert(block.index(node) + 1, ir.Release(slot))
     return ir.Renamer(slots).kernel(plan)
 
@@ -92,11 +95,11 @@ def _lives(body: ir.Block, facts: Facts) -> list[_Life]:
             next((node for _, node in path[depth:] if node.effects.repeats), path[-1][1]) for path in found
         ]
         last = max(numbers[node] for node in ir.walk(spans[-1:]))
-        size = (
-            int(facts.peek(start.most))
-            if is_local and isinstance(start, ir.Allocate) and start.most
-            else None
+        loops = [node for _, node in found[0] if node.effects.repeats]
+        is_brief = is_local and any(getattr(node, "made", ()) for node in ir.walk(loops[-1:]))
+        most = start.most if is_local and isinstance(start, ir.Allocate) and not is_brief else None
+        size, ending = int(facts.peek(most)) if most else None, found[-1][depth * is_brief :]
+        lives.append(
+            _Life(buffer, numbers[spans[0]], last, ending, size, bool(loops), not is_first, is_brief)
         )
-        is_in_loop = any(node.effects.repeats for _, node in found[0])
-        lives.append(_Life(buffer, numbers[spans[0]], last, found[-1], size, is_in_loop, not is_first))
     return sorted(lives, key=lambda life: life.first)

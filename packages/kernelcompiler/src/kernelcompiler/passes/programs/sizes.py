@@ -33,7 +33,7 @@ class Sizes:
         """The outermost loops of nests that are worth a launch, whether or not they get one whole."""
         self.bounds: dict[ir.Buffer, Source | None] = {}
         """On the elements of each temporary, if it may always have so many."""
-        self._from_data = _from_data(body)
+        self._from_data, self._from_python = _from(body, ir.Load), _from(body, ir.Length)
         allocations = [node for node in ir.walk(body) if isinstance(node, ir.Allocate)]
         for node in allocations:
             most, earlier = self._bound(node), self.bounds.get(node.buffer, node.most)
@@ -43,6 +43,8 @@ class Sizes:
         self._block(body, 1)
 
     def _bound(self, node: ir.Allocate) -> Source | None:
+        if node.args[0] in self._from_python:  # The executor knows it, and it may be far below its bound.
+            return None
         limit = _BOUNDED_BYTES // node.buffer.element.size
         return (
             node.most if node.most and (node.is_exact or not self.facts.at_least(node.most, limit)) else None
@@ -145,10 +147,11 @@ def _outermost_loops(block: ir.Block) -> Iterator[ir.Node]:
                 yield from _outermost_loops(nested)
 
 
-def _from_data(body: ir.Block) -> set[ir.Node | ir.Var]:
+def _from(body: ir.Block, kind: type) -> set[ir.Node | ir.Var]:
+    """What depends on a node of this kind."""
     found: set[ir.Node | ir.Var] = set()
     for node in [*ir.walk(body)] * 2:
-        is_read = isinstance(node, ir.Load) or getattr(node, "var", None) in found
+        is_read = isinstance(node, kind) or getattr(node, "var", None) in found
         if is_read or not found.isdisjoint(node.args):
             found.update([node, node.var] if isinstance(node, ir.Assign) else [node])
     return found
