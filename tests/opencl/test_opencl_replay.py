@@ -284,3 +284,23 @@ def test_a_failure_ends_a_steered_loop_and_the_next_call_is_sound(flat):
     assert flat.counts[recorded.While] == 1 and flat.counts[recorded.Dispatch] < 100
     walk(out, table, ka.zeros(flat, N, np.int64), 3)
     assert set(ka.to_numpy(out)) == {20}
+
+
+def test_an_array_that_a_loop_never_binds_has_no_stale_length(flat):
+    @ka.program
+    def idle(x, y, z, trips):
+        for k in range(trips):
+            while k == 2:
+                gap = x - y
+                ka.foreach_index(lambda i: put(y, i, gap[i]), gap)  # noqa: B023
+                x, z = z, x
+
+    def put(array, i, value):
+        array[i] = value
+
+    arrays = [ka.ones(flat, N, np.int64) for _ in range(3)]
+    for _ in range(3):
+        for length in range(1, 70):  # The pool then has only memory that is full of large numbers.
+            ka.allocate(flat, length, np.int64).fill(1 << 45)
+        idle(*arrays, 1)
+        assert set(ka.to_numpy(arrays[1])) == {1}
