@@ -290,6 +290,19 @@ def test_complex_ufuncs(device):
     check(device, *(Table(complex_ufuncs, complex_values(dtype), ulps=64) for dtype in COMPLEX))
 
 
+def inverse_functions(z):
+    results = np.arcsin(z), np.arccos(z), np.arctan(z), np.arcsinh(z), np.arccosh(z), np.arctanh(z)
+    # C leaves some signs open beside a NaN.
+    return tuple([abs(part) if z != z else part for w in results for part in (w.real, w.imag)])
+
+
+def test_inverse_complex_functions_at_infinities_and_nan(device):
+    parts = np.inf, -np.inf, 0.0, -0.0, 2.0, -0.5, np.nan
+    values = np.array([complex(x, y) for x in parts for y in parts])
+    values = values[~np.isfinite(values)]
+    check(device, *(Table(inverse_functions, values.astype(dtype), ulps=8) for dtype in COMPLEX))
+
+
 def test_cmath(device):
     check(device, Table(python_complex, complex_values(np.complex128), ulps=64))
 

@@ -12,10 +12,7 @@ import numpy as np
 __kernel_library__ = True
 
 _CLASSES = -np.inf, -1.0, -0.0, 0.0, 1.0, np.inf, np.nan
-_FUNCTIONS = (
-    *(np.exp, np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh),
-    *(np.arcsin, np.arccos, np.arctan, np.arcsinh, np.arccosh, np.arctanh),
-)
+_FUNCTIONS = np.exp, np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh
 
 
 @functools.cache

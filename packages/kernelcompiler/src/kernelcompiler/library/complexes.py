@@ -248,17 +248,34 @@ def _arcsinh_of_product(a: Any, b: Any, part: str) -> Any:
     return size if fits else size + np.copysign(size.dtype.type(math.log(4)), size)
 
 
+def _limit(z: Any) -> tuple[bool, Any, Any]:
+    """Whether the identities fail, as at infinity. Then the height for an angle, and the other part."""
+    is_far, is_on_axis = np.isinf(z.real) or np.isinf(z.imag), z.real == 0 and z.imag != z.imag
+    number = z.real.dtype.type
+    height = number(1) if is_on_axis else abs(z.imag)
+    return is_far or is_on_axis, height, np.copysign(number(math.inf if is_far else math.nan), z.imag)
+
+
 def arcsin(z: Any) -> Any:
+    is_limit, height, size = _limit(z)
+    if is_limit:
+        return make_complex(np.arctan2(z.real, height), size)
     a, b = _roots(z)
     return make_complex(np.arctan2(z.real, (a * b).real), _arcsinh_of_product(a, b, "imag"))
 
 
 def arccos(z: Any) -> Any:
+    is_limit, height, size = _limit(z)
+    if is_limit:
+        return make_complex(np.arctan2(height, z.real), -size)
     a, b = _roots(z)
     return make_complex(2 * np.arctan2(a.real, b.real), _arcsinh_of_product(b, a, "imag"))
 
 
 def arccosh(z: Any) -> Any:
+    is_limit, height, size = _limit(z)
+    if is_limit:
+        return make_complex(abs(size), np.copysign(np.arctan2(height, z.real), z.imag))
     a, b = sqrt(make_complex(z.real - 1, z.imag)), sqrt(make_complex(z.real + 1, z.imag))
     return make_complex(_arcsinh_of_product(a, b, "real"), 2 * np.arctan2(a.imag, b.real))
 
@@ -269,7 +286,9 @@ def arcsinh(z: Any) -> Any:
 
 def arctanh(z: Any) -> Any:
     x, y = abs(z.real), z.imag
-    if _larger_part(z) > np.sqrt(np.finfo(z.dtype).max) / 4:
+    if _limit(z)[0]:
+        real, imag = x.dtype.type(0), y if y != y else np.copysign(x.dtype.type(math.pi / 2), y)
+    elif _larger_part(z) > np.sqrt(np.finfo(z.dtype).max) / 4:
         size = abs(z)
         real, imag = x / size / size, np.copysign(x.dtype.type(math.pi / 2), y)
     else:
