@@ -196,7 +196,7 @@ def _strided(cx: Context, array: Array, dtype: Any, ndim: int, before: int) -> D
     places: list[Draft] = []
     for buffer, offset, strides in array.places:
         start = cx.op("sub", offset, i64(before // buffer.element.size))
-        places.append(("tuple", buffer, buffer.element.size, *map(text.raw, (start, *strides[:ndim]))))
+        places.append(text.place(buffer, start, strides[:ndim]))
     chosen = "item", ("tuple", *places), text.raw(array.selector or i64(0))
     return "strided", templates.constant(dtype), ("tuple", *map(text.raw, array.shape[:ndim])), chosen
 

@@ -118,12 +118,13 @@ def _may_lack_array(value: PyValue) -> bool:
     return isinstance(value, Choice) and any(isinstance(part, Array) for part in descendants(value))
 
 
+def place(buffer: ir.Buffer, offset: ir.Value, strides: Sequence[ir.Value]) -> Draft:
+    return "tuple", buffer, buffer.element.size, *map(raw, (offset, *strides))
+
+
 def _view(array: Array) -> Draft:
     selector, shape = raw(array.selector or i64(0)), ("tuple", *map(raw, array.shape))
-    places = (
-        ("tuple", buffer, buffer.element.size, *map(raw, (offset, *strides)))
-        for buffer, offset, strides in array.places
-    )
+    places = (place(*each) for each in array.places)
     return "view", describe(array), templates.constant(array.dtype), selector, shape, *places
 
 

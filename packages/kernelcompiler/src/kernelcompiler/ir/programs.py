@@ -48,8 +48,6 @@ class Step:
     """Before planning: what stands for the launch's last args, in a kernel that does not define them."""
     buffers: tuple[Buffer, ...] = ()
     """Likewise, for the launch's buffers."""
-    purpose: str = ""
-    """For `explain`."""
 
     @property
     def head(self) -> int:

@@ -32,6 +32,11 @@ def find_steps(loop: ir.Each) -> dict[ir.Assign, Step]:
     return {node: step for node, step in steps.items() if touches[node.var] == 2 * counts[node.var, step.op]}
 
 
+def operations(loop: ir.Each) -> dict[ir.Var, str]:
+    """That of each accumulator."""
+    return {node.var: step.op for node, step in find_steps(loop).items()}
+
+
 def carries_only_accumulators(loop: ir.Each, liveness: Liveness) -> bool:
     """Whether no other variable takes a value from one trip to the next, or out of the loop."""
     lasting = liveness.assigned[loop][0] & (liveness.entering[loop][0] | liveness.after[loop])

@@ -12,8 +12,8 @@ from kernelinterface import Capabilities
 from ... import ir
 from ...analysis.offsets import Offsets
 from ...signature import Facts, Source, exact, fixed
-from ..arrays.accumulators import find_steps
-from .nests import stored
+from ..arrays.accumulators import find_steps, operations
+from .nests import fold_totals, stored
 from .sizes import Sizes, bound_of, most_trips
 
 _LEAST_ROWS, _LEAST_COLUMNS = 64, 4
@@ -85,7 +85,7 @@ class _Splitter(ir.Rewriter):
         share = exact("floordiv", _GPU_ITEMS if self.sizes.is_gpu else _CPU_TOTALS, exact("max", width, 1))
         share = share if self.sizes.is_gpu else exact("min", share, _CPU_BLOCKS)
         most = exact("max", exact("min", share, exact("floordiv", most_trips(fold), _ROWS)), 1)
-        blocks, ops = ir.Param(ir.I64, most), {node.var: step.op for node, step in find_steps(fold).items()}
+        blocks, ops = ir.Param(ir.I64, most), operations(fold)
         totals = {var: ir.Buffer(ir.TOTALS, ir.Space.PRIVATE, stored(var.type), ir.UNSIZED) for var in ops}
         room = exact("mul", most, width)
         for buffer in totals.values():
@@ -106,11 +106,7 @@ class _Splitter(ir.Rewriter):
         builder, (blocks, most, nest, totals) = self.builder, self._folds[fold]
         loop = builder.emit(ir.Each(blocks, [], most))
         with builder.inside(loop.blocks[0]):
-            at = _offset(self, loop, nest)
-            for node, step in {node.var: (node, step) for node, step in find_steps(fold).items()}.values():
-                buffer = totals[node.var]
-                term = builder.cast(builder.emit(ir.Load(buffer, at, buffer.element)), node.var.type)
-                builder.assign(node.var, ir.folded(builder, step.op, builder.read(node.var), term))
+            fold_totals(builder, totals, operations(fold), _offset(self, loop, nest))
 
 
 def _offset(copier: ir.Rewriter, block: ir.Value, nest: Sequence[ir.Each]) -> ir.Value:
@@ -134,7 +130,7 @@ class _FirstStage(ir.Rewriter):
         super().__init__(outer.builder)
         self.nest, self.fold, self.needs, self.totals, self.number = nest, fold, needs, totals, block
         self.mapped = outer.mapped | {var: ir.Var(var.type, var.name) for var in totals}
-        self.ops = {node.var: step.op for node, step in find_steps(fold).items()}
+        self.ops = operations(fold)
 
     def by_columns(self, first: ir.Value, count: ir.Value, most: Source) -> None:
         def column() -> None:

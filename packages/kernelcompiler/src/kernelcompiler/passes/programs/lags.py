@@ -18,9 +18,10 @@ from ... import ir
 from ...analysis.offsets import Offsets
 from ...analysis.polynomials import Polynomial
 from ...signature import Facts, Source, exact, fixed
-from ..arrays.accumulators import find_steps
+from ..arrays.accumulators import find_steps, operations
+from .nests import start_own_totals
 from .rows import RowJoiner, in_first_trip, row_of
-from .sizes import Sizes, bound_of, most_trips
+from .sizes import Sizes, bound_of, is_gpu, most_trips
 
 _BANDS = {64: (1, 2, 4), 8: (16,), 0: (512,)}
 """The trips that a band may have, by the least elements of a trip."""
@@ -40,10 +41,10 @@ class _Lag(NamedTuple):
 
 
 def join_with_lags(kernel: ir.Kernel, facts: Facts, capabilities: Capabilities) -> ir.Kernel:
-    copy = ir.Rewriter().kernel(kernel)
-    if (sizes := Sizes(copy.body, facts, capabilities)).is_gpu:
+    if is_gpu(capabilities):
         return kernel
-    joiner = _LagJoiner(copy, sizes)
+    copy = ir.Rewriter().kernel(kernel)
+    joiner = _LagJoiner(copy, Sizes(copy.body, facts, capabilities))
     joiner.block(copy.body)
     return _Skewer(joiner.lags, copy).kernel(joiner.kernel) if joiner.has_joined else kernel
 
@@ -158,7 +159,7 @@ class _Skewer(ir.Rewriter):
         builder, op, count = self.builder, self.builder.op, self.value(loop.args[1])
         first, second, most = loop.blocks[0][: lag.cut], loop.blocks[0][lag.cut :], _chunks(loop, lag.band)
         bands, chunks = op("floordiv", op("add", count, lag.band - 1), lag.band), ir.Param(ir.I64, most)
-        ops = {node.var: step.op for node, step in find_steps(loop).items()}
+        ops = operations(loop)
 
         @contextlib.contextmanager
         def each_chunk() -> Iterator[tuple[ir.Value, ir.Value, ir.Value]]:
@@ -184,9 +185,7 @@ class _Skewer(ir.Rewriter):
                 self.block(code)
 
         with each_chunk() as (chunk, start, height):
-            for var, fold in ops.items():
-                self.mapped[var] = ir.Var(var.type, var.name)
-                builder.assign(self.mapped[var], ir.identity(fold, var.type))
+            start_own_totals(self, ops)
             with builder.inside((k := builder.emit(ir.For(loop.args[0], height, []))).blocks[0]):
                 band(first, chunk, start, k)
                 with builder.when(op("lt", 1, k)):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ... import ir
 from ...analysis.liveness import Liveness
 from ...signature import Source, exact, fixed
-from ..arrays.accumulators import find_steps
+from ..arrays.accumulators import operations
 from .sizes import Sizes, bound_of
 
 _BLOCK = 4096
@@ -42,7 +42,7 @@ class _Splitter(ir.Rewriter):
 
     def _lasting(self, loop: ir.Each) -> dict[ir.Var, str]:
         live = set(self.sizes.liveness.variables(self.sizes.liveness.after[loop]))
-        return {assign.var: step.op for assign, step in find_steps(loop).items() if assign.var in live}
+        return {var: op for var, op in operations(loop).items() if var in live}
 
     def _split(self, loop: ir.Each, ops: dict[ir.Var, str]) -> None:
         builder, count, most = self.builder, self.value(loop.args[1]), bound_of(loop)
@@ -56,9 +56,7 @@ class _Splitter(ir.Rewriter):
             self.heavy.update([builder.emit(ir.Allocate(buffer, blocks, most_blocks))] * (most is None))
         self.heavy.add(outer := builder.emit(ir.Each(blocks, [], most_blocks)))
         with builder.inside(outer.blocks[0]):
-            for var, op in ops.items():
-                self.mapped[var] = ir.Var(var.type, var.name)
-                builder.assign(self.mapped[var], ir.identity(op, var.type))
+            start_own_totals(self, ops)
             first = builder.op("mul", outer, length)
             inner = builder.emit(
                 ir.Each(builder.op("min", builder.op("sub", count, first), length), [], size)
@@ -73,9 +71,7 @@ class _Splitter(ir.Rewriter):
         builder.position = loop.position
         last = builder.emit(ir.Each(blocks, [], most_blocks))
         with builder.inside(last.blocks[0]):
-            for var, buffer in totals.items():
-                term = builder.cast(builder.emit(ir.Load(buffer, last, buffer.element)), var.type)
-                builder.assign(var, ir.folded(builder, ops[var], builder.read(var), term))
+            fold_totals(builder, totals, ops, last)
 
     def _block_size(self, loop: ir.Each) -> Source:
         inner = [work for node in loop.blocks[0] if node.effects.repeats for work in self.sizes.work(node)]
@@ -86,6 +82,22 @@ class _Splitter(ir.Rewriter):
         is_short = most and not facts.at_least(exact("mul", most, work), _BLOCK * _GPU_BLOCKS)
         terms = _SHORT_BLOCK if is_short else _BLOCK
         return exact("max", exact("floordiv", terms, work), 1) if inner else fixed(terms)
+
+
+def start_own_totals(copier: ir.Rewriter, ops: dict[ir.Var, str]) -> None:
+    """The code that is copied next folds into new accumulators."""
+    for var, op in ops.items():
+        copier.mapped[var] = ir.Var(var.type, var.name)
+        copier.builder.assign(copier.mapped[var], ir.identity(op, var.type))
+
+
+def fold_totals(
+    builder: ir.Builder, totals: dict[ir.Var, ir.Buffer], ops: dict[ir.Var, str], at: ir.Value
+) -> None:
+    """A trip of a second stage."""
+    for var, buffer in totals.items():
+        term = builder.cast(builder.emit(ir.Load(buffer, at, buffer.element)), var.type)
+        builder.assign(var, ir.folded(builder, ops[var], builder.read(var), term))
 
 
 def stored(type: ir.Type) -> ir.Type:

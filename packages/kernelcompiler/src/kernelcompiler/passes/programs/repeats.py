@@ -28,13 +28,14 @@ class _Finder:
 
     def block(self, block: ir.Block) -> None:
         current: dict[ir.Node, ir.Buffer] = {}
+        reads: dict[ir.Node, set[ir.Buffer]] = {}
         for node in list(block):
             for nested in node.blocks:
                 self.block(nested)
             summary = ir.summarise([node])
             if summary.effects.orders or summary.left or any(buffer.source for buffer in summary.written):
                 current.clear()  # Arguments may share memory, and a jump would part the two.
-            current = {n: b for n, b in current.items() if summary.written.isdisjoint(ir.summarise([n]).read)}
+            current = {n: b for n, b in current.items() if summary.written.isdisjoint(reads[n])}
             if not (own := self._filled(node, block)):
                 continue
             for old, held in current.items():
@@ -45,7 +46,7 @@ class _Finder:
                     self.twins[own] = held
                     break
             else:
-                current[node] = own
+                current[node], reads[node] = own, summary.read
 
     def _allocations(self, buffer: ir.Buffer) -> list[ir.Allocate]:
         return [node for node in self.starts if node.buffer is buffer]

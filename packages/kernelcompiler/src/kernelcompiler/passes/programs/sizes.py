@@ -26,7 +26,7 @@ _BOUNDED_BYTES = 1 << 28
 class Sizes:
     def __init__(self, body: ir.Block, facts: Facts, capabilities: Capabilities) -> None:
         self.facts, self.liveness = facts, Liveness(body)
-        self.is_gpu = not (capabilities.serial_groups or capabilities.host_arrays)
+        self.is_gpu = is_gpu(capabilities)
         self.heavy: set[ir.Node] = set()
         """With the `Allocate`s that cannot be made ahead of the step that they stand in."""
         self.large: set[ir.Node] = set()
@@ -111,6 +111,10 @@ class Sizes:
         sources = [leaf.source for leaf in _leaves(count) if isinstance(leaf, ir.Param) and leaf.type.is_int]
         known = [int(self.facts.peek(source)) for source in sources]
         return max(count.value if isinstance(count, ir.Const) else max(known, default=_GUESS), 1)
+
+
+def is_gpu(capabilities: Capabilities) -> bool:
+    return not (capabilities.serial_groups or capabilities.host_arrays)
 
 
 def bound_of(loop: ir.For) -> Source | None:
