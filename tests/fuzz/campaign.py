@@ -5,6 +5,7 @@ one is fixed, move it into tests/fuzz/cases, where the tests run it.
 """
 
 import argparse
+import collections
 import faulthandler
 import functools
 import json
@@ -19,6 +20,8 @@ from pathlib import Path
 import fuzz_array_programs
 import fuzz_arrays
 import fuzz_barriers
+import fuzz_derivative_programs
+import fuzz_derivatives
 import fuzz_host_programs
 import fuzz_hosts
 import fuzz_integers
@@ -47,6 +50,7 @@ _KINDS = {
     "walks": (fuzz_walks.generate, fuzz_walks.compare),
     "updates": (fuzz_updates.generate, fuzz_updates.compare),
     "warps": (fuzz_warps.generate, fuzz_warps.compare),
+    "derivatives": (fuzz_derivative_programs.generate, fuzz_derivatives.compare),
 }
 _DETOURS = {"text": fuzz_text.compare, "trials": fuzz_trials.compare, "limits": fuzz_limits.compare}
 
@@ -60,6 +64,7 @@ def main():
     parser.add_argument("--through", choices=_DETOURS, help="see docs/debugging.md")
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--jobs", type=int, default=1, help="processes, each with a share of the seeds")
     parser.add_argument("--findings", type=int, default=5, help="stop after this many distinct ones")
     parser.add_argument("--shrink", type=int, default=200, help="the most attempts for each finding")
     parser.add_argument("--out", type=Path, default=Path(tempfile.gettempdir(), "ka-fuzz"))
@@ -67,15 +72,52 @@ def main():
     parser.add_argument("--resume", action="store_true", help="go on from the log in --out")
     parser.add_argument("--replay", type=Path, nargs="+")
     parser.add_argument("--worker", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--is-share", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     options.backends = options.backends.split(",")
     options.generate, options.compare = _KINDS[options.kind]
+    options.notes = []
+    if options.kind == "derivatives":
+        options.compare = functools.partial(options.compare, notes=options.notes)
     if options.through:
         options.compare = functools.partial(_DETOURS[options.through], compare=options.compare)
     options.log, options.current = options.out / "log.jsonl", options.out / "current"
     if options.replay:
         return replay(options)
-    return supervise(options) if options.worker is None else work(options)
+    if options.worker is not None:
+        return work(options)
+    if options.jobs > 1:
+        return share_out(options)
+    status = supervise(options)
+    if not options.is_share:
+        summarise(read(options))
+    return status
+
+
+def share_out(options):
+    bounds = [options.start + options.count * k // options.jobs for k in range(options.jobs + 1)]
+    folders = [options.out / f"job{k}" for k in range(options.jobs)]
+    command = [sys.executable, *sys.argv, "--jobs=1", "--is-share"]
+    # Each would otherwise start a thread for every core.
+    settings = {"KA_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"} | os.environ
+    jobs = [
+        subprocess.Popen([*command, f"--start={a}", f"--count={b - a}", f"--out={folder}"], env=settings)
+        for a, b, folder in zip(bounds, bounds[1:], folders)
+    ]
+    statuses = [job.wait() for job in jobs]
+    lines = [line for folder in folders for line in (folder / "log.jsonl").read_text().splitlines()]
+    summarise(list(map(json.loads, lines)))
+    return any(statuses)
+
+
+def summarise(entries):
+    seeds = collections.defaultdict(list)
+    for entry in entries:
+        for note in entry.get("notes", ()):
+            seeds[note].append(entry["seed"])
+    for note, found in sorted(seeds.items()):
+        print(f"{len(found):6} {note} (first: seed {min(found)})")
+    print(f"In all, {len(entries)} run and {sum(entry['kind'] is not None for entry in entries)} disagree")
 
 
 def program(seed, options):
@@ -88,6 +130,10 @@ def replay(options):
     findings = [options.compare(path.read_text(), options.backends) for path in options.replay]
     for path, finding in zip(options.replay, findings):
         print(f"{path}: " + ("agrees" if finding is None else "\n".join(finding)))
+        if finding and options.kind == "derivatives":
+            print(fuzz_derivatives.script(path.read_text(), options.backends[0], finding))
+    for note in options.notes:
+        print(note)
     return any(findings)
 
 
@@ -119,11 +165,12 @@ def work(options):
     for seed in range(options.worker, min(options.worker + _BATCH, options.start + options.count)):
         options.current.write_text(str(seed))
         text = program(seed, options)
+        options.notes.clear()
         faulthandler.dump_traceback_later(_PATIENCE, exit=True)
         finding = options.compare(text, options.backends)
         kind = finding and f"{finding.backend}: {finding.kind}"
         # Wrong values all look alike, so each is kept.
-        kind = f"{kind} ({seed})" if finding and finding.kind == "wrong values" else kind
+        kind = f"{kind} ({seed})" if finding and finding.kind.endswith("wrong values") else kind
         if finding and kind not in seen:
             seen.add(kind)
             save(options, seed, *smallest(text, finding, options))
@@ -134,6 +181,10 @@ def work(options):
 
 
 def smallest(text, finding, options):
+    if options.kind == "derivatives":
+        faulthandler.dump_traceback_later(_PATIENCE + 2 * options.shrink, exit=True)
+        text, finding = fuzz_derivatives.smallest(text, finding, options.shrink)
+        return text, "\n".join(finding), finding
     if options.compare not in (compare, fuzz_arrays.compare, fuzz_hosts.compare):
         return text, "\n".join(finding)
     # The first backend stays, as it refuses the races that shrinking can make.
@@ -143,15 +194,18 @@ def smallest(text, finding, options):
     return shrink(text, fails, options.shrink), "\n".join(fails.finding)
 
 
-def save(options, seed, text, description):
+def save(options, seed, text, description, finding=None):
     path = options.out / f"{seed}.case"
     path.write_text(text)
+    if options.kind == "derivatives":
+        path, text = path.with_suffix(".py"), fuzz_derivatives.script(text, options.backends[-1], finding)
+        path.write_text(text)
     print(f"--- {path}\n{text}{description}\n", flush=True)
 
 
 def record(options, seed, kind):
     with options.log.open("a") as log:
-        log.write(json.dumps({"seed": seed, "kind": kind}) + "\n")
+        log.write(json.dumps({"seed": seed, "kind": kind, "notes": sorted(set(options.notes))}) + "\n")
 
 
 def read(options):
