@@ -60,6 +60,12 @@ from ._algorithms import segmented_reduce as segmented_reduce
 from ._algorithms import sort as sort
 from ._algorithms import topk as topk
 from ._algorithms import unique as unique
+from ._derivatives import custom_vjp as custom_vjp
+from ._derivatives import grad as grad
+from ._derivatives import jvp as jvp
+from ._derivatives import stop_gradient as stop_gradient
+from ._derivatives import value_and_grad as value_and_grad
+from ._derivatives import vjp as vjp
 from ._foreach import foreach_index as foreach_index
 from ._index import Index as Index
 from ._indexing import Cartesian as Cartesian

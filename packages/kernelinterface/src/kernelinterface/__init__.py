@@ -22,6 +22,11 @@ from ._capabilities import ALL_TYPES as ALL_TYPES
 from ._capabilities import BASE_TYPES as BASE_TYPES
 from ._capabilities import Capabilities as Capabilities
 from ._capabilities import dtypes as dtypes
+from ._derivatives import call_with_rule as call_with_rule
+from ._derivatives import detach as detach
+from ._derivatives import is_compiled as is_compiled
+from ._derivatives import pull_back as pull_back
+from ._derivatives import push_forward as push_forward
 from ._errors import BackendError as BackendError
 from ._errors import BarrierError as BarrierError
 from ._errors import CompileError as CompileError

@@ -5,7 +5,7 @@ Unlike `ranges`, this proves nothing about size. It needs no walk of the kernel,
 """
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 from .. import ir
 from .polynomials import RING, Atom, Polynomial, is_ring
@@ -52,6 +52,21 @@ class Offsets:
             elif not all(_is_invariant(value, loop, inside, _MAX_DEPTH) for value in values):
                 return 0
         return step
+
+    def emit(
+        self,
+        builder: ir.Builder,
+        polynomial: Polynomial,
+        mapped: Callable[[ir.Value], ir.Value] = lambda v: v,
+    ) -> ir.Value:
+        """As an I64. `mapped` gives what stands there for each atom's value."""
+        total: ir.Value = ir.const(ir.I64, 0)
+        for monomial, factor in polynomial.terms.items():
+            term: ir.Value = ir.const(ir.I64, factor)
+            for atom in monomial:
+                term = builder.op("mul", builder.cast(mapped(self.values[atom]), ir.I64), term)
+            total = builder.op("add", total, term)
+        return total
 
     def _expanded(self, value: ir.Value) -> Polynomial | None:
         if isinstance(value, ir.Const):

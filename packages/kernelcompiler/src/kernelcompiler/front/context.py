@@ -10,6 +10,7 @@ import kernelinterface as ki
 
 from .. import ir
 from ..diagnostics import compile_error
+from ..ir.launch_bounds import Bound
 from ..signature import Example, Source
 from .values import HostFunction, Origin, PyValue, now
 
@@ -23,9 +24,6 @@ Environment: TypeAlias = dict[Key, PyValue]
 
 Draft: TypeAlias = ir.Template | ir.Value
 """A template with run-time numbers standing in it, where it will have slots."""
-
-Bound: TypeAlias = Source | int
-"""An integer that the host can work out at each launch."""
 
 Prune: TypeAlias = Callable[[Environment], None]
 """Removes the variables that are dead at a join. Only statements have one."""
@@ -119,6 +117,13 @@ class Launching:
     choose_group: Callable[[], ki.Dim3]
 
 
+class Level(NamedTuple):
+    """A derivative that is being taken."""
+
+    number: int
+    is_forward: bool
+
+
 class Context:
     def __init__(
         self,
@@ -158,6 +163,8 @@ class Context:
         """In a program, the launch whose kernel is being compiled."""
         self.elements = 0
         """How many loops over arrays' elements enclose the code being compiled."""
+        self.levels: tuple[Level, ...] = ()
+        """The derivatives that are being taken of the code being compiled, outermost first."""
 
         self.wrapped: dict[Origin, PyValue] = {}
         self.free_variables: dict[tuple[HostFunction, str], PyValue] = {}

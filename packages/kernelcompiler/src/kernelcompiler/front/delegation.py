@@ -15,6 +15,7 @@ import numpy as np
 import kernelinterface as ki
 
 from .. import ir
+from ..ir.launch_bounds import compute
 from ..signature import Source
 from . import calls, choices, extents, functions, host_calls, kinds, static, temporaries
 from .context import Context
@@ -37,7 +38,7 @@ def is_large(cx: Context, lengths: Sequence[ir.Value], least: int = _SHORT) -> b
     limits: list[Any] = [extents.limit(cx, length) for length in lengths]
     if None in limits:
         return True
-    most = functools.reduce(functools.partial(extents.compute, "mul"), [1, *limits])
+    most = functools.reduce(functools.partial(compute, "mul"), [1, *limits])
     return cx.example.at_least(most, least) if isinstance(most, Source) else most >= least
 
 

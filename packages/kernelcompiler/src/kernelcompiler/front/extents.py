@@ -2,41 +2,18 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from .. import ir
-from ..signature import Source, exact, fixed, geometry_field
-from ..signature.operations import EXACT
+from ..ir.launch_bounds import Bound, Interval, LaunchBounds, compute, is_natural
+from ..signature import Source, exact, geometry_field
 from . import static
-from .context import Bound, Context, Draft
+from .context import Context, Draft
 from .values import Shape, i64
 
 MAX_CHANGES = 3
 """Of a length, after which one version with a loop serves them all."""
 
-_MAX_DEPTH = 12
 _MAX_PINNED = 512
-_UNCHANGED = ("int_fit", "int_vouch", "int_wrap")
-
-
-class Interval(NamedTuple):
-    low: Bound
-    high: Bound
-
-
-def compute(op: str, a: Bound, b: Bound) -> Bound:
-    """One of the `EXACT` operations."""
-    if isinstance(a, int) and isinstance(b, int):
-        return EXACT[op](a, b)
-    if op in ("add", "mul") and isinstance(a, int):
-        a, b = b, a
-    if (op, b) in (("add", 0), ("sub", 0), ("mul", 1), ("floordiv", 1)) or (op in ("min", "max") and a == b):
-        return a
-    return 0 if (op, b) == ("mul", 0) or (op == "sub" and a == b) else exact(op, a, b)
-
-
-def as_source(bound: Bound | None) -> Source | None:
-    return fixed(bound) if isinstance(bound, int) else bound
 
 
 def value_of(cx: Context, bound: Bound) -> int:
@@ -44,68 +21,25 @@ def value_of(cx: Context, bound: Bound) -> int:
     return bound if isinstance(bound, int) else int(cx.example[bound])
 
 
-def interval(cx: Context, value: ir.Value, depth: int = _MAX_DEPTH, may_wrap: bool = True) -> Interval | None:
-    """Bounds that hold for every item. Where 64-bit arithmetic wraps, they hold for what it would give."""
-    if value in cx.limits:
-        return Interval(0, cx.limits[value])
-    if not (depth and value.type.is_int):
-        return None
-    match value:
-        case ir.Const():
-            return Interval(value.value, value.value)
-        case ir.Param():
-            return Interval(source := cx.example.as_int(value.source), source)
-        case ir.Id(kind=ir.IdKind.GLOBAL) if cx.is_program:
-            count = cx.launching and interval(cx, cx.launching.extents[value.axis], depth - 1, False)
-            return Interval(0, compute("sub", count.high, 1)) if count else None
-        case ir.Id(kind=ir.IdKind.GLOBAL):
-            return Interval(0, compute("sub", geometry_field("extents").item(value.axis, "ndrange"), 1))
-        case ir.For():
-            start, stop = (interval(cx, arg, depth - 1, False) for arg in value.args)
-            return start and stop and Interval(start.low, compute("sub", stop.high, 1))
-        case ir.Index():
-            length = interval(cx, value.args[1], depth - 1, False)
-            return length and Interval(0, compute("sub", length.high, 1))
-        case ir.Op() if value.type is ir.I64:
-            return _of_operation(cx, value, depth - 1, may_wrap)
-    return None
+def _bounds(cx: Context) -> LaunchBounds:
+    def extent(axis: int) -> ir.Value | None:
+        if cx.is_program:
+            return cx.launching.extents[axis] if cx.launching else None
+        return ir.Param(ir.I64, geometry_field("extents").item(axis, "ndrange"))
+
+    return LaunchBounds(cx.example, cx.limits, extent)
 
 
-def _of_operation(cx: Context, node: ir.Op, depth: int, may_wrap: bool) -> Interval | None:
-    first, op = node.args[0], node.op.removeprefix("int_")
-    if node.op in _UNCHANGED or (op == "cast" and first.type.is_int and first.type.size < 8):
-        return interval(cx, first, depth, may_wrap) if may_wrap or node.op != "int_wrap" else None
-    if op == "within":
-        low, high = (interval(cx, arg, depth, False) for arg in node.args[1:])
-        return Interval(low.low, high.high) if low and high else None
-    is_ring = op in ("add", "sub", "mul")
-    wraps = is_ring and op == node.op and not (op == "add" and isinstance(node.args[1], ir.Const))
-    if not (is_ring or op in ("min", "max", "floordiv")) or (wraps and not may_wrap):
-        return None
-    a, b = (interval(cx, arg, depth, may_wrap and is_ring) for arg in node.args)
-    if not (a and b) or (op == "floordiv" and not (isinstance(b.low, int) and 0 < b.low == b.high)):
-        return None
-    if op == "sub":
-        return Interval(compute(op, a.low, b.high), compute(op, a.high, b.low))
-    if op != "mul" or (_is_natural(a.low) and _is_natural(b.low)):
-        return Interval(compute(op, a.low, b.low), compute(op, a.high, b.high))
-    corners = list(dict.fromkeys(compute(op, x, y) for x in a for y in b))
-    return Interval(*(functools.reduce(functools.partial(compute, end), corners) for end in ("min", "max")))
-
-
-def _is_natural(bound: Bound) -> bool:
-    return bound >= 0 if isinstance(bound, int) else bound.kind == "extent"
+def interval(cx: Context, value: ir.Value) -> Interval | None:
+    return _bounds(cx).of(value)
 
 
 def known(cx: Context, value: ir.Value) -> Bound | None:
-    """A value that is the same for all items, if the host can work it out."""
-    found = interval(cx, value)
-    return found.low if found and found.low == found.high else None
+    return _bounds(cx).known(value)
 
 
 def limit(cx: Context, length: ir.Value) -> Bound | None:
-    found = interval(cx, length)
-    return found and found.high
+    return _bounds(cx).limit(length)
 
 
 def largest(bounds: Iterable[Bound | None]) -> Bound | None:
@@ -115,7 +49,7 @@ def largest(bounds: Iterable[Bound | None]) -> Bound | None:
 
 def are_ordered(cx: Context, *pairs: tuple[Bound, Bound]) -> bool:
     """Whether each pair's first is at most its second, in this launch and so, by guards, in every one."""
-    gaps = [compute("sub", high, low) for low, high in pairs if not (low == 0 and _is_natural(high))]
+    gaps = [compute("sub", high, low) for low, high in pairs if not (low == 0 and is_natural(high))]
     if any(value_of(cx, gap) < 0 for gap in gaps):
         return False
     for gap in gaps:

@@ -20,6 +20,7 @@ from .values import (
     Maybe,
     Partial,
     Place,
+    Pullback,
     PyFunction,
     PyValue,
     Records,
@@ -148,6 +149,8 @@ def _draft(cx: Context, value: PyValue, verb: str) -> Draft:
         return [_draft(cx, item, verb) for item in items]
 
     match value:
+        case Pullback() if verb == "return":
+            return value.export(cx)
         case Array() | Records() if path := _argument(cx, value, verb == "return"):
             return path  # type: ignore[return-value]
         case Array():

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import ir
+from ..ir.launch_bounds import Bound, compute
 from ..signature import Source
 from . import arrays, convert, copying, extents, gathers, kinds, slices, small, static
-from .context import Bound, Context, Draft
+from .context import Context, Draft
 from .values import (
     Array,
     Constant,
@@ -199,7 +200,7 @@ def is_contiguous(cx: Context, array: Array, ndim: int) -> bool:
             stride, length, step = (extents.known(cx, value) for value in (outer, extent, inner))
             if stride is None or length is None or step is None:
                 return False
-            gaps.append(extents.compute("sub", stride, extents.compute("mul", length, step)))
+            gaps.append(compute("sub", stride, compute("mul", length, step)))
     if any(extents.value_of(cx, gap) for gap in gaps):
         return False
     for gap in gaps:

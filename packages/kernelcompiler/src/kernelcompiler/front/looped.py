@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import ir
+from ..ir.launch_bounds import as_source
 from . import arithmetic, arrays, convert, extents, temporaries
 from .context import Context
 from .kinds import Kind
@@ -41,7 +42,7 @@ def each(cx: Context, shape: Shape, body: Callable[[Indices], object], in_order:
         elif extents.is_unit(length := shape[len(outer)]):
             visit((*outer, i64(0)))
         else:
-            most = extents.as_source(extents.limit(cx, length))
+            most = as_source(extents.limit(cx, length))
             loop = cx.builder.emit(ir.For(i64(0), length, []) if in_order else ir.Each(length, [], most))
             with cx.builder.inside(loop.blocks[0]), cx.going_on():
                 visit((*outer, loop))

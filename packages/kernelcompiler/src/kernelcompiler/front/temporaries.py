@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from ..ir.launch_bounds import Bound, as_source, compute
 from . import arrays, convert, extents, kinds
-from .context import Bound, Context
+from .context import Context
 from .values import SMALL, Array, Place, Records, Shape, i64, now
 
 
@@ -32,7 +33,7 @@ def allocate(cx: Context, shape: Shape, dtype: np.dtype[Any], name: str = "<arra
     for axis in reversed(range(len(shape) - 1)):
         strides[axis] = cx.op("mul", strides[axis + 1], shape[axis + 1])
     limits: list[Any] = [extents.limit(cx, length) for length in lengths]
-    most = None if None in limits else functools.reduce(functools.partial(extents.compute, "mul"), limits)
+    most = None if None in limits else functools.reduce(functools.partial(compute, "mul"), limits)
     buffer = new_buffer(cx, name, kind.stored)
     is_exact = all(extents.known(cx, length) is not None for length in shape)
     start(cx, buffer, _count(cx, lengths, most), most, is_exact)
@@ -52,7 +53,7 @@ def start(
     var, _ = cx.temporaries[buffer]
     cx.temporaries[buffer] = var, most
     cx.builder.assign(var, count)
-    cx.builder.emit(ir.Allocate(buffer, count, extents.as_source(most), is_exact))
+    cx.builder.emit(ir.Allocate(buffer, count, as_source(most), is_exact))
 
 
 def limit(cx: Context, buffer: ir.Buffer) -> Bound | None:
@@ -86,6 +87,6 @@ def copy_buffer(cx: Context, to: ir.Buffer, source: ir.Buffer, most: Bound | Non
         return
     count = builder.read(cx.temporaries[source][0]) if source.is_temporary else i64(source.length)
     start(cx, to, count, most)
-    loop = builder.emit(ir.Each(count, [], extents.as_source(most)))
+    loop = builder.emit(ir.Each(count, [], as_source(most)))
     with builder.inside(loop.blocks[0]):
         copy(loop)

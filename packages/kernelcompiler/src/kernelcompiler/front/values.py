@@ -223,6 +223,13 @@ class Native(PyValue):
 
 
 @_value
+class Pullback(Native):
+    """What `ki.pull_back` gives. `export(context)` is the draft with which a program returns it."""
+
+    export: Callable[..., Any]
+
+
+@_value
 class Items(PyValue):
     """An iterable with a length: what `zip`, `enumerate`, `reversed` and `unroll` give."""
 

@@ -9,6 +9,7 @@ from .arrays import *
 from .builder import Builder
 from .collectives import *
 from .core import NODES, UNSIZED, Block, Buffer, Kernel, Node, Space, Value, Var
+from .derivatives import *
 from .effects import PURE, READS, WRITES, Effects
 from .fold import FALSE, TRUE, const
 from .lowered import *

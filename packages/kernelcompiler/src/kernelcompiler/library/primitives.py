@@ -62,3 +62,22 @@ def scratch(purpose: str, like: Any, count: int) -> tuple[Any, ...]:
 
 def cleared_flags(count: int) -> Any:
     """A barrier that gives a local array of zeros, which every call shares."""
+
+
+def is_differentiated() -> bool:
+    """Whether a derivative is being taken of the code that asks. A constant."""
+
+
+def with_tangent(function: Any, rule: Any, *args: Any) -> Any:
+    """`function(*args)`, whose derivative is `rule(tangents, result, *args)`, in either mode.
+
+    That must be linear in the tangents, one for each argument, and have the result's structure.
+    """
+
+
+def with_rules(function: Any, forward: Any, backward: Any, *args: Any) -> Any:
+    """`function(*args)`, an array, where Python is called and so no code can be transposed.
+
+    `forward(k, tangent, result, *args)` is what argument k adds to the result's tangent, and
+    `backward(k, cotangent, result, *args)` is that argument's gradient.
+    """

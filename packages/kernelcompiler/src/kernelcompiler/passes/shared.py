@@ -17,6 +17,7 @@ from . import (
     legalise,
     lengths,
     lower,
+    marks,
     outlining,
     pipeline,
     private_arrays,
@@ -65,6 +66,13 @@ _LOAD_LICM = simplify.LOAD_LICM._replace(
 
 PASSES = [
     # What the kernel means
+    Pass(
+        "derivatives",
+        lambda kernel, facts, target, capabilities: marks.differentiate(
+            kernel, facts, capabilities, target.trace
+        ),
+        when=marks.has_derivatives,
+    ),
     Pass("legalise-floats", legalise.legalise_floats, unbounded=True),
     Pass(
         "exact-ints",

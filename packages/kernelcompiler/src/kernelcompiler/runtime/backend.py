@@ -64,6 +64,7 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
         super().__init__()
         if not isinstance(type(self).target, property):  # `simt.lower` builds atomics that a writer lacks.
             self.target = dataclasses.replace(self.target, any_atomics=True, array_loops=True)
+        self.total_memory = total_memory
         self.heap_bytes = total_memory // 16
         self.pool = Pool(self.create_memory, self.destroy_memory, self.make_room, total_memory // 4)
         self.report_buffers: tuple[ReportBuffer, ...] = ()

@@ -53,6 +53,13 @@ class CompilingBackend(ki.Backend, Generic[_P]):
     def build(self, kernel: ir.Kernel, example: Example) -> _P:
         """Turn what `passes.shared` gave into loaded code. It may add guards to `example`."""
 
+    @functools.cached_property
+    def total_memory(self) -> int:
+        """The device's, in bytes. This is the host's."""
+        import psutil  # type: ignore[import-untyped]  # Here, because only derivatives ask.
+
+        return psutil.virtual_memory().total
+
     def stored_key(self) -> tuple[object, ...]:
         """Plain data with all that stored code depends on, but for the source of the backend's package."""
         return self.description, self.capabilities, self.target
@@ -220,9 +227,16 @@ def _result(backend: CompilingBackend[Any], example: Example, history: History) 
 
 def _code_of(function: Any) -> Any:
     """What the callables that share versions have in common. It must not keep a user's class alive."""
+    if type(function) is functools.partial:  # Every derivative is one function, given the user's.
+        return tuple([_code_of(_innermost(f)) for f in (function.func, *function.args) if callable(f)])
     return getattr(function, "__code__", None) or (
         function if type(function) is LoadedStep else watch(type(function))
     )
+
+
+def _innermost(function: Any) -> Any:
+    is_ours = type(function).__module__.startswith("kernelabstractions.")
+    return _innermost(function.function) if is_ours and hasattr(function, "function") else function
 
 
 class _Results:

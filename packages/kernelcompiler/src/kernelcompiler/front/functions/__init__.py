@@ -37,6 +37,7 @@ _MODULES = (
     "groups",
     "aliasing",
     "decompositions",
+    "derivatives",
 )
 _handlers: dict[int, tuple[Any, Handler]] = {}
 _methods: dict[str, Handler] = {}

@@ -35,7 +35,7 @@ class Solver:
         if outermost is None:
             return None
         whole = (part for part in _parts(loaded) if offsets[part] == outermost)
-        return [next(whole, None) or self._emit(builder, outermost), *reversed(found)]
+        return [next(whole, None) or self.offsets.emit(builder, outermost), *reversed(found)]
 
     def sweeps(self, index: ir.Value, length: ir.Value) -> ir.For | None:
         """The loop in which an index takes every value below a length, if there is one."""
@@ -64,15 +64,6 @@ class Solver:
     def _are_equal(self, a: ir.Value, b: ir.Value) -> bool:
         pair = frozenset((self.offsets[a], self.offsets[b]))
         return len(pair) == 1 or pair in self.equal
-
-    def _emit(self, builder: ir.Builder, polynomial: Polynomial) -> ir.Value:
-        total: ir.Value = ir.const(ir.I64, 0)
-        for monomial, factor in polynomial.terms.items():
-            term: ir.Value = ir.const(ir.I64, factor)
-            for atom in monomial:
-                term = builder.op("mul", self.offsets.values[atom], term)
-            total = builder.op("add", total, term)
-        return total
 
 
 def _parts(offset: ir.Value) -> Iterator[ir.Value]:

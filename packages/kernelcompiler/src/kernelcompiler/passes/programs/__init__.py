@@ -13,7 +13,7 @@ from kernelinterface import Capabilities
 
 from ... import ir
 from ...signature import Facts
-from .. import bounds_checks, integers, pipeline, simplify
+from .. import bounds_checks, integers, marks, pipeline, simplify
 from ..arrays import fusion, siblings
 from ..pipeline import Pass
 from . import columns, exchanges, lags, planning, repeats, rows, unswitching
@@ -49,6 +49,14 @@ PASSES = [
         lambda kernel, executor: integers.make_exact(kernel, not (kernel.inbounds and executor.optimize)),
     ),
     *simplify.PASSES,
+    Pass(
+        "derivatives",
+        lambda kernel, facts, capabilities, executor: marks.differentiate(
+            kernel, facts, capabilities, not executor.optimize
+        ),
+        when=marks.has_derivatives,
+        cleanup=simplify.PASSES,
+    ),
     Pass("array-unswitching", unswitching.unswitch, optional=True, cleanup=simplify.PASSES),
     *pipeline.only(
         _optimising, _FUSION[0], Pass("exchanges", exchanges.exchange_copies, optional=True), _FUSION[1]

@@ -4,10 +4,10 @@ A jump out of a construct with launches in it sets a flag, and what it would ski
 such loop is left with one exit, of the form `if flag: leave`, as early in its body as can be.
 """
 
-import functools
 from collections.abc import Collection
 
 from ... import ir
+from ..exits import ExitFlags
 from .placing import forced_open
 from .sizes import is_invariant
 
@@ -16,63 +16,22 @@ def structure_exits(program: ir.Kernel, heavy: Collection[ir.Node]) -> ir.Kernel
     return _Structurer(program.body, forced_open(program.body, heavy)).kernel(program)
 
 
-class _Structurer(ir.Rewriter):
+class _Structurer(ExitFlags):
     def __init__(self, body: ir.Block, opened: set[ir.Node]) -> None:
-        super().__init__()
+        targets = (node.target for node in ir.walk(body) if isinstance(node, ir.Leave))
+        super().__init__(target for target in targets if target in opened)
         self.opened = opened
         self._loops: dict[ir.Node, ir.Loop] = {}
-        targets = (node.target for node in ir.walk(body) if isinstance(node, ir.Leave))
-        self.flags = {target: ir.Var(ir.BOOL, "left") for target in targets if target in opened}
-
-    def _escapes(self, nodes: ir.Block) -> list[ir.Var]:
-        """The flags of the constructs around them that they may leave."""
-        inside = set(ir.walk(nodes))
-        targets = (node.target for node in ir.walk(nodes) if isinstance(node, ir.Leave))
-        return [
-            *dict.fromkeys(self.flags[each] for each in targets if each in self.flags and each not in inside)
-        ]
-
-    def _any(self, flags: Collection[ir.Var]) -> ir.Value:
-        values: list[ir.Value] = [ir.FALSE, *map(self.builder.read, flags)]
-        return functools.reduce(functools.partial(self.builder.op, "or"), values)
-
-    def block(self, block: ir.Block) -> None:
-        builder = self.builder
-        for position, node in enumerate(block):
-            flags, rest = self._escapes([node]), block[position + 1 :]
-            if flags and rest and isinstance(node, ir.If) and self._leaves(node.blocks[0]):
-                builder.position = node.position
-                branch = builder.emit(ir.If(self.value(node.args[0]), [], []))
-                for new, old in zip(branch.blocks, (node.blocks[0], [*node.blocks[1], *rest])):
-                    with builder.inside(new):
-                        self.block(old)
-                return
-            super().block([node])
-            if flags and rest and not ir.ends(builder.block):
-                with builder.when(builder.op("not", self._any(flags))):
-                    self.block(rest)
-                return
-
-    def _leaves(self, block: ir.Block) -> bool:
-        return bool(block) and isinstance(block[-1], ir.Leave) and block[-1].target in self.flags
 
     def node(self, node: ir.Node) -> ir.Node | None:
-        builder = self.builder
-        if isinstance(node, ir.Leave) and node.target in self.flags:
-            builder.assign(self.flags[node.target], True)
+        if isinstance(node, ir.Leave) and node.target in self._loops.keys() - self.flags.keys():
+            self.builder.emit(ir.Leave(self._loops[node.target]))
             return None
-        if isinstance(node, ir.Leave) and node.target in self._loops:
-            builder.emit(ir.Leave(self._loops[node.target]))
-            return None
-        if node in self.flags:
-            builder.assign(self.flags[node], False)
-            if isinstance(node, ir.Scope):
-                self.block(node.blocks[0])
-                return None
-        if not node.effects.repeats:
-            return self.copy(node)
+        return super().node(node)
+
+    def loop(self, node: ir.Node) -> ir.Node | None:
         is_ragged = node in self.opened and not all(map(is_invariant, self.values(node.args)))
-        if not (self._escapes(node.blocks[0]) or is_ragged):
+        if not (self.escapes(node.blocks[0]) or is_ragged):
             return self.copy(node)
         self._loop(node)
         return None
@@ -80,19 +39,19 @@ class _Structurer(ir.Rewriter):
     def _loop(self, node: ir.Node) -> None:
         """Where it can, it tests at the end of each trip, in the step that ends that."""
         builder, body, counter = self.builder, node.blocks[0], ir.Var(getattr(node, "type", ir.I64), "count")
-        flags, done, (head, rest) = self._escapes(body), ir.Var(ir.BOOL, "done"), self._split(node)
+        flags, done, (head, rest) = self.escapes(body), ir.Var(ir.BOOL, "done"), self._split(node)
         is_rotated = all(each.effects.pure or isinstance(each, ir.Read) for each in head[:-1])
 
         def test() -> None:
             self.block(head[:-1])
             if head:
-                others = builder.op("not", self._any(self._escapes(rest)))
+                others = builder.op("not", self.any_of(self.escapes(rest)))
                 with builder.when(builder.op("and", self.value(head[-1].args[0]), others)):
                     self.block(head[-1].blocks[0])
             is_past = (
                 builder.op("le", self.value(node.args[1]), builder.read(counter)) if node.args else ir.FALSE
             )
-            builder.assign(done, builder.op("or", is_past, self._any(flags)))
+            builder.assign(done, builder.op("or", is_past, self.any_of(flags)))
 
         if isinstance(node, ir.For):
             builder.assign(counter, self.value(node.args[0]))
@@ -114,15 +73,15 @@ class _Structurer(ir.Rewriter):
     def _split(self, loop: ir.Node) -> tuple[ir.Block, ir.Block]:
         """A `while`'s test, and the rest. The test runs again after a `break`, so must then do nothing."""
         body = loop.blocks[0]
-        if isinstance(loop, ir.For) or not self._escapes(body):
+        if isinstance(loop, ir.For) or not self.escapes(body):
             return [], body
-        count = 1 + next(k for k, node in enumerate(body) if self._escapes([node]))
+        count = 1 + next(k for k, node in enumerate(body) if self.escapes([node]))
         (*before, test), rest = body[:count], body[count:]
         is_test = isinstance(test, ir.If) and self._leaves(test.blocks[0]) and not test.blocks[1]
         is_idle = all(node.effects.pure or isinstance(node, ir.Read) for node in before)
         is_light = not (is_test and ir.summarise(test.blocks[0]).effects.accesses)
         return (
             (body[:count], rest)
-            if is_test and is_light and (is_idle or not self._escapes(rest))
+            if is_test and is_light and (is_idle or not self.escapes(rest))
             else ([], body)
         )

@@ -17,6 +17,8 @@ from ...ir.fold import fold
 _State: TypeAlias = frozenset[tuple[ir.Var | ir.Node, ir.Const]]
 _Known: TypeAlias = dict[ir.Var | ir.Node, ir.Const]
 
+SETTLED = "<settled>"
+"""The name of a selector whose code has been copied already."""
 _MAX_STATES = 8
 _MAX_GROWTH = 8
 
@@ -26,7 +28,7 @@ class _TooMany(Exception):
 
 
 def unswitch(kernel: ir.Kernel) -> ir.Kernel:
-    if not (found := selectors(kernel.body)):
+    if not (found := {var for var in selectors(kernel.body) if var.name != SETTLED}):
         return kernel
     try:
         states = _States(kernel.body, found)
@@ -52,10 +54,10 @@ def selectors(body: ir.Block) -> set[ir.Var]:
     return found
 
 
-def _evaluate(value: ir.Value, known: Mapping[ir.Var | ir.Node, ir.Const]) -> ir.Const | None:
+def evaluate(value: ir.Value, known: Mapping[ir.Var | ir.Node, ir.Const]) -> ir.Const | None:
     if isinstance(value, ir.Const) or not isinstance(value, ir.Op):
         return value if isinstance(value, ir.Const) else known.get(value)
-    args = [_evaluate(arg, known) for arg in value.args]
+    args = [evaluate(arg, known) for arg in value.args]
     if value.op == "select":
         return args[0] and args[1 if args[0].value else 2]
     return None if None in args else fold(value.op, value.type, args)  # type: ignore[arg-type]
@@ -120,7 +122,7 @@ def _after(node: ir.Read | ir.Assign, state: _State) -> _State:
     key, value = (
         (node, known.get(node.var))
         if isinstance(node, ir.Read)
-        else (node.var, _evaluate(node.args[0], known))
+        else (node.var, evaluate(node.args[0], known))
     )
     known.pop(key, None)
     return frozenset((known | {key: value} if value else known).items())

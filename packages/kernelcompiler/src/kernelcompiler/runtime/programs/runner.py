@@ -10,6 +10,7 @@ from ..dispatch import Dispatcher, Version, arguments_for
 from ..lock import compiling
 from ..stored import Lookup
 from .executor import PlainExecutor, sources_of
+from .steps import LoadedStep
 
 
 class Runner(Dispatcher[Any]):
@@ -51,7 +52,15 @@ class Runner(Dispatcher[Any]):
 
     def make_version(self, example: Example) -> tuple[Version[Any], bool, str | None]:
         history = self.history
-        lookup = Lookup(self.backend, example, history, self.options, "program", [*self.traits().items()])
+        lookup = Lookup(
+            self.backend,
+            example,
+            history,
+            self.options,
+            "program",
+            [*self.traits().items()],
+            getattr(example[FUNCTION], "__step__", None),
+        )
         if not (found := lookup.find()):
             lookup.add(found := self._plan(example))
         translation, plan = found
@@ -65,7 +74,10 @@ class Runner(Dispatcher[Any]):
         from ...passes.programs import Executor, make_plan
         from ..compiling import outline_of
 
-        program = front.translate_program(example, self.backend, self.options, self.history.changing)
+        if isinstance(pullback := example[FUNCTION], LoadedStep):
+            program = pullback.translate(example)
+        else:
+            program = front.translate_program(example, self.backend, self.options, self.history.changing)
         example.add_premise("assumed", FUNCTION, translation := outline_of(program))
         may_assume = self.history.may_assume(translation)
         return translation, make_plan(

@@ -16,6 +16,7 @@ from ...signature.pins import Watched
 from .. import reports
 from ..plans import ROOTS, PlanBuilder
 from ..plans.executor import generate
+from .pullbacks import Pullback
 
 _RESULTS = np.ndarray, ki.DeviceArray, np.generic, int, float, complex
 
@@ -32,6 +33,8 @@ def maker(template: ir.Template) -> Callable[[Sequence[Any], Sequence[Any]], tup
                 return plan.effect("call", templates.evaluate, part, *ROOTS[:2])
             case ("tuple", *operands):
                 return plan.step("tuple", *map(build, operands))
+            case ("pullback", *operands):
+                return plan.effect("call", Pullback, *map(build, operands))
             case ("dtype" | "none", *_):
                 return templates.evaluate(part)
             case (form, *operands):

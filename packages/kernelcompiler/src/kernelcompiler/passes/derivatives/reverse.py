@@ -1,0 +1,411 @@
+"""Reverse mode. The backward sweep undoes the blocks of the forward one, last node first.
+
+Serial code is reversed from its `residuals`. A launch or an `Each` is *replayed* instead: each item or trip
+runs its own forward and backward sweep, on memory as the construct found it.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+from ... import ir
+from ...analysis.offsets import Offsets
+from ...diagnostics import compile_error
+from . import rules
+from .code import ACCESSES, ZERO, accessed_type, add_to, counting, fill_zeros, rewritten, tidy
+from .entries import Entry
+from .footprints import Footprint
+from .launches import close_launch, with_kernel
+from .level import Level
+from .phases import Cycle
+from .replays import Replayer, needed_for
+from .residuals import Frame, Residuals
+
+
+class _Block(Frame):
+    def __init__(self) -> None:
+        super().__init__()
+        self.cotangents: dict[ir.Value, ir.Value] = {}
+        """What this block has found so far for its own values."""
+        self.totals: dict[ir.Value, ir.Var] = {}
+        """What nested blocks add to those."""
+        self.held: dict[ir.Var, tuple[ir.Value | None, ir.Value | None]] = {}
+        """A variable's cotangent, with None for 0, and what its own variable holds, if that is known."""
+
+
+class Sweep:
+    """Both sweeps of one block. With an `entry` it is a replay, and with none the region itself."""
+
+    def __init__(
+        self,
+        level: Level,
+        block: ir.Block,
+        entry: Entry | None = None,
+        later: Collection[ir.Buffer] = (),
+        cycles: Mapping[ir.Node, Cycle] = {},
+    ) -> None:
+        self.level, self.active, self.entry, self.offsets = level, level.activity, entry, Offsets()
+        opened = entry and level.opened.get(entry.node)
+        extents = opened.extents if opened else entry.residuals.extents if entry else level.setting.extents
+        outside = entry.need if entry else lambda value: value
+        self.residuals = Residuals(level, block, extents, outside, self.locate, self.changes, later)
+        self.need, self.cycles = self.residuals.need, entry.sweep.cycles if entry else dict(cycles)
+        self.own = {buffer: dataclasses.replace(buffer) for buffer in (entry.own if entry else ())}
+        self.private = {buffer for buffer in self.own if buffer.space is ir.Space.PRIVATE}
+        self.created: list[ir.Buffer] = [*self.own.values()]
+        self.variables: dict[ir.Var, ir.Var] = entry.sweep.variables if entry else {}
+        """Those of the cotangents, which all sweeps share."""
+        self.checkpoints: dict[ir.Node, Callable[[Sweep, ir.Node], None]] = {}
+        """What reverses each loop that is recomputed in parts."""
+        shared = {*self.own, *(entry.rewritten if entry else ())} - self.private
+        self.meets = bool(opened) and any(buffer in self.active for buffer in shared)
+        self.reloaded: set[ir.Buffer] = set()
+        """What the backward sweep reads where the forward one has left it."""
+        self._matters: dict[ir.Node, bool] = {}
+        self._lanes: dict[ir.Type, ir.Buffer] = {}
+        self.frame = self.root = self.residuals.frames[id(block)] = _Block()
+
+    # Memory
+
+    def changes(self, buffer: ir.Buffer) -> bool:
+        """Whether this forward sweep makes the writes to a buffer."""
+        return not self.entry or buffer in self.own or buffer in self.entry.rewritten
+
+    def _is_here(self, buffer: ir.Buffer) -> bool:
+        return not self.entry or buffer in self.own or buffer not in self.entry.touches
+
+    def locate(self, node: Any, builder: ir.Builder, value: Callable[..., Any]) -> tuple[ir.Buffer, ir.Value]:
+        self.reloaded.add(node.buffer)
+        if self.entry and not self._is_here(node.buffer):
+            return self.entry.locate(node, builder, value)
+        return self.own.get(node.buffer, node.buffer), value(node.args[0])
+
+    def whole(self, buffer: ir.Buffer) -> ir.Buffer:
+        self.reloaded.add(buffer)
+        return (
+            self.entry.whole(buffer)
+            if self.entry and not self._is_here(buffer)
+            else self.own.get(buffer, buffer)
+        )
+
+    def extent(self, builder: ir.Builder, buffer: ir.Buffer) -> Footprint:
+        """All that this sweep has of a buffer that it writes."""
+        if self.entry and not self._is_here(buffer):
+            self.residuals.given.update((found := self.entry.extent(buffer))[:2])
+            if (
+                most := self.entry.residuals.bounds.limit(self.entry.scratches[buffer].footprint.size)
+            ) and not ir.is_leaf(found.size):
+                self.level.lives.limits.setdefault(found.size, most)
+            return found
+        return Footprint(self.level.lives.lowest(builder, buffer), self.level.lives.count(builder, buffer))
+
+    # The two sweeps
+
+    def backward(self, owner: ir.Node | None, starts: bool = True) -> None:
+        """With `starts` it zeroes the cotangents of what belongs to `owner`."""
+        lives, builder = self.level.lives, self.root.builder
+        for thing in (thing for thing, its in lives.owners.items() if its is owner and starts):
+            if isinstance(thing, ir.Var) and thing in self.active and thing.type.is_float:
+                builder.assign(self._variable(thing), 0)
+            elif (
+                isinstance(thing, ir.Buffer)
+                and thing not in lives.starts
+                and thing not in self.level.end.outputs
+            ):
+                self._start_shadows(thing, lives.rooms.get(thing))
+        self._reverse(self.residuals.block)
+
+    def exports(self) -> Iterator[tuple[ir.Value, ir.Value]]:
+        """The cotangents of the values from outside."""
+        for value, var in self.root.totals.items():
+            if value not in self.residuals.places:
+                yield value, self.root.builder.read(var)
+
+    def forward(
+        self,
+        wanted: Collection[ir.Node] = (),
+        shared: Mapping[ir.Var, ir.Var] = {},
+        budget: int | None = None,
+    ) -> ir.Block:
+        """After `backward`. A replay has only what that needs, and `wanted`."""
+        residuals = self.residuals
+        self.created += residuals.finish(budget)
+        if not self.entry:
+            return rewritten(Replayer(self, None, {}), residuals.block)
+        asides = ir.walk(
+            [node for block in (*residuals.before.values(), *residuals.after.values()) for node in block]
+        )
+        roots = [*wanted, *(node for node in asides if not node.effects.only_reads)]
+        own = {var: dataclasses.replace(var) for var in ir.summarise(residuals.block).assigned}
+        return rewritten(
+            Replayer(self, needed_for(self, roots, [*self.reloaded]), own | dict(shared)), residuals.block
+        )
+
+    # Cotangents
+
+    def _variable(self, var: ir.Var) -> ir.Var:
+        return self.variables.setdefault(var, ir.Var(var.type.wide, var.name))
+
+    def total_of(self, value: ir.Value) -> ir.Var:
+        """The variable to which nested code adds a value's cotangent."""
+        home: Any = self.residuals.frame_of(value) or self.root
+        if value not in home.totals:
+            home.totals[value] = ir.Var(value.type.wide, "cotangent")
+            home.prologue.assign(home.totals[value], 0)
+        return home.totals[value]
+
+    def add(self, value: ir.Value, term: ir.Value) -> None:
+        if value not in self.active:
+            return
+        frame, builder = self.frame, self.frame.builder
+        term = builder.cast(term, value.type.wide)
+        if self.residuals.frame_of(value) is not frame:
+            return add_to(builder, self.total_of(value), term)
+        earlier = frame.cotangents.get(value)
+        frame.cotangents[value] = builder.op("add", earlier, term) if earlier else term
+
+    def _cotangent(self, value: ir.Value) -> ir.Value | None:
+        frame = self.frame
+        if value in frame.totals:
+            self.add(value, frame.builder.read(frame.totals[value]))
+        return frame.cotangents.get(value)
+
+    def _held(self, var: ir.Var) -> ir.Value | None:
+        if var not in self.frame.held:
+            self.frame.held[var] = (self.frame.builder.read(self._variable(var)),) * 2
+        return self.frame.held[var][0]
+
+    def _flush(self, variables: Collection[ir.Var]) -> None:
+        """A sum's cotangent ends as it began, so it is not assigned, and its loop carries nothing."""
+        for var in [var for var in self.frame.held if var in variables]:
+            now, stored = self.frame.held.pop(var)
+            if now is None or now is not stored:
+                self.frame.builder.assign(self._variable(var), now or 0)
+
+    def _start_shadows(self, buffer: ir.Buffer, count: ir.Value | None) -> None:
+        for shadow in self.level.shadows.of.get(buffer, {}).values():
+            size = count or self.level.lives.count(self.frame.builder, buffer)
+            most = self.residuals.bounds.limit(size)
+            self.level.start_shadow(self.frame.builder, shadow, self.need(size) if count else size, most)
+            self.created.append(shadow)
+
+    # Blocks
+
+    def matters(self, node: Any) -> bool:
+        if node not in self._matters:
+            opened = self.level.opened.get(node)
+            if self.active.is_own_rule(node):
+                found = node.blocks and node.args[0] in self.active
+            elif opened or node.blocks:
+                found = any(
+                    self.matters(n) for block in ([opened.body] if opened else node.blocks) for n in block
+                )
+            else:
+                named = node.var if isinstance(node, ir.Assign) else getattr(node, "buffer", None)
+                is_start = isinstance(node, ir.Assign | ir.Renew | ir.Fill) and named in self.active
+                is_barrier = self.meets and node.effects.convergent and node.effects.orders
+                found = node in self.active or self.active.changes(node) or is_start or is_barrier
+            self._matters[node] = bool(found)
+        return self._matters[node]
+
+    def _reverse(self, block: ir.Block) -> None:
+        builder, lives = self.frame.builder, self.level.lives
+        in_launch = self.residuals.extents and not self.level.setting.extents
+        for node in block if in_launch and self.residuals.places[block[0]].loops else ():
+            if isinstance(node, ir.Check) and all(
+                map(self.residuals.is_free, node.args)
+            ):  # As in `needed_for`.
+                builder.position = node.position
+                builder.emit(ir.clone(node, tuple(map(self.need, node.args))))
+        for node in reversed(block):
+            builder.position = node.position or builder.position
+            for buffer in lives.ends.get(node, ()):
+                if buffer not in self.level.shadows.given:
+                    self._start_shadows(buffer, lives.steady[buffer])
+            if not self.matters(node):
+                continue
+            if node.blocks:
+                summary = ir.summarise([node])
+                self._flush({*summary.used, *summary.assigned})
+                self.checkpoints.get(node, Sweep._construct)(self, node)
+            elif isinstance(node, ir.Launch):
+                self._launch(node)
+            else:
+                self._statement(node)
+        self._flush([*self.frame.held])
+
+    def _nested(self, block: ir.Block, frame: _Block) -> ir.Block:
+        outer, self.frame = self.frame, frame
+        self.residuals.frames[id(block)] = frame
+        self._reverse(block)
+        self.frame = outer
+        return frame.code
+
+    def _construct(self, node: ir.Node) -> None:
+        if self.active.is_own_rule(node):
+            self._rule(node)
+        elif isinstance(node, ir.Each):
+            self._each(node)
+        elif node.effects.repeats:
+            self._loop(node)
+        else:
+            blocks = [self._nested(block, _Block()) if block else [] for block in node.blocks]
+            self.frame.builder.block += [ir.If(self.need(node.args[0]), *blocks)] if node.args else blocks[0]
+
+    def _loop(self, node: Any) -> None:
+        builder, frame, residuals = self.frame.builder, _Block(), self.residuals
+        loop = ir.For(ZERO, trips := self.need(residuals.trips(node)), [])
+        if isinstance(node, ir.For):
+            start, stop = map(self.need, node.args)
+            back = frame.prologue.op("sub", frame.prologue.op("sub", trips, 1), loop)
+            counter = frame.prologue.op("add", start, frame.prologue.cast(back, node.type))
+            frame.values[node] = frame.prologue.op(
+                "within", counter, start, frame.prologue.op("sub", stop, 1)
+            )
+        if cycle := self.cycles.get(node):
+            variables = [dataclasses.replace(var) for var in cycle.variables]
+            with residuals.aside(node, "after") as aside:
+                last = [*map(aside.read, cycle.variables)]
+            for var, value in zip(variables, last):
+                builder.assign(var, self.need(value))
+            state = dict(zip(cycle.variables, cycle.step_back(frame.prologue, variables)))
+            residuals.known.update({read: state[read.var] for read in cycle.reads})  # type: ignore[attr-defined]
+        loop.blocks[0].extend(self._nested(node.blocks[0], frame))
+        builder.emit(loop)
+
+    # Replays
+
+    def _each(self, node: ir.Each) -> None:
+        loop, inner = (
+            ir.Each(self.need(node.args[1]), [], node.most),
+            Sweep(self.level, node.blocks[0], Entry(self, node, node.blocks[0])),
+        )
+        inner.residuals.aliases[node] = loop
+        inner.residuals.given.add(loop)
+        inner.backward(node)
+        for value, term in inner.exports():
+            add_to(inner.root.builder, self.total_of(value), term)
+        loop.blocks[0].extend([*inner.forward(), *inner.root.code])
+        self.created += inner.created
+        self.frame.builder.emit(loop)
+
+    def _launch(self, node: ir.Launch) -> None:
+        body, builder = self.level.opened[node].body, self.frame.builder
+        inner = Sweep(self.level, body, Entry(self, node, body))
+        inner.backward(node)
+        cells: dict[ir.Value, ir.Buffer] = {}
+        for value, term in inner.exports():
+            cells[value] = ir.Buffer("<cotangent>", ir.Space.PRIVATE, term.type, 1)
+            inner.root.builder.emit(ir.Accumulate(cells[value], ZERO, term))
+            fill_zeros(builder, cells[value], ZERO, None)
+        code, head = [*inner.forward(), *inner.root.code], [*map(self.need, node.args[: node.step.head])]
+        launch = close_launch(node, head, code, set(inner.created), f"adjoint({node.step.kernel.name})")
+        builder.block.append(with_kernel(launch, tidy(launch.step.kernel)))
+        for value, cell in cells.items():
+            self.add(value, builder.emit(ir.Load(cell, ZERO, cell.element)))
+
+    def _rule(self, node: Any) -> None:
+        body, shadows = node.blocks[0], self.level.shadows_of(node.args[0])
+        inner = Sweep(self.level, body, Entry(self, node, body))
+        inner.own |= shadows
+        for buffer in ir.summarise(body).written - inner.own.keys():
+            raise compile_error(f"a derivative's rule cannot write to `{buffer.name}`", node.position)
+        self.frame.builder.block += inner.forward([*ir.walk(body)])
+        self.created += inner.created
+
+    # Statements
+
+    def _statement(self, node: Any) -> None:
+        frame, builder = self.frame, self.frame.builder
+        if isinstance(node, ACCESSES):
+            self._access(node)
+        elif isinstance(node, ir.Assign):
+            term = self._held(node.var)
+            frame.held[node.var] = None, frame.held[node.var][1]
+            if term:
+                self.add(node.args[0], term)
+        elif isinstance(node, ir.Renew | ir.Fill):
+            self._restart(node)
+        elif isinstance(node, ir.Barrier | ir.Count | ir.SubGroupBarrier):
+            builder.emit(ir.Barrier() if node.effects.waits_for_group else ir.SubGroupBarrier())
+        elif isinstance(node, ir.Shuffle):
+            self._shuffle(node)
+        elif not (term := self._cotangent(node)):
+            pass
+        elif isinstance(node, ir.Read):
+            earlier = self._held(node.var)
+            frame.held[node.var] = (
+                builder.op("add", earlier, term) if earlier else term,
+                frame.held[node.var][1],
+            )
+        else:
+            factors = rules.factors_of(node, self.level.number) or ()
+            for k, arg in enumerate(node.args):
+                if arg in self.active and factors[k] is not None:
+                    self.add(arg, rules.term(builder, node, self.level.number, k, term, self.need))
+
+    def _access(self, node: Any) -> None:
+        builder, type = self.frame.builder, accessed_type(node).wide
+        term = self._cotangent(node) if node in self.active else None
+        op = getattr(node, "op", node.opcode)
+        if (op == "load" and not term) or (op == "accumulate" and node.args[1] not in self.active):
+            return
+        shadow, offset = self.level.shadows.at(builder, node.buffer, type, self.need(node.args[0]))
+        if op == "load":
+            builder.emit(ir.Accumulate(shadow, offset, term))  # type: ignore[arg-type]
+        elif op == "take":
+            builder.emit(ir.Store(shadow, offset, term or ir.const(type, 0)))
+        elif op == "accumulate" or node in self.level.lives.first_writes:
+            self.add(node.args[1], builder.emit(ir.Load(shadow, offset, type)))
+        elif node.args[1] in self.active:
+            self.add(node.args[1], builder.emit(ir.Take(shadow, offset)))
+        else:
+            builder.emit(ir.Store(shadow, offset, ir.const(type, 0)))
+
+    def _restart(self, node: ir.Renew | ir.Fill) -> None:
+        builder, buffer = self.frame.builder, node.buffer
+        for shadow in self.level.shadows.of.get(buffer, {}).values():
+            if any(
+                arg in self.active for arg in node.args
+            ):  # Each element's goes to whichever item takes it.
+                builder.emit(ir.Barrier())
+                for k, arg in enumerate(node.args):
+                    total = self.total_of(arg)
+                    with counting(builder, ZERO, ir.const(ir.I64, buffer.length // len(node.args))) as run:
+                        at = builder.op("add", builder.op("mul", run, len(node.args)), k)
+                        add_to(builder, total, builder.emit(ir.Take(shadow, at)))
+                builder.emit(ir.Barrier())
+            elif self.residuals.places[node].loops or isinstance(node, ir.Fill):
+                builder.emit(ir.Renew(shadow)) if isinstance(
+                    node, ir.Renew
+                ) and buffer.space is ir.Space.LOCAL else fill_zeros(
+                    builder, shadow, ir.const(ir.I64, buffer.length), buffer.length
+                )
+
+    def _shuffle(self, node: ir.Shuffle) -> None:
+        """Several lanes may have read one, so the cotangents meet in local memory."""
+        builder, type = self.frame.builder, node.type.wide
+        width = self.level.setting.capabilities.sub_group_size or 1
+        if type not in self._lanes:
+            group = self.launch().step.kernel.group or (1,)
+            self._lanes[type] = ir.Buffer(
+                "<lanes>", ir.Space.LOCAL, type, -(-math.prod(group) // width) * width
+            )
+            self.root.prologue.emit(ir.Fill(self._lanes[type], [ir.const(type, 0)]))
+            self.created.append(self._lanes[type])
+        first = builder.op("mul", ir.Id(ir.IdKind.SUB_GROUP), width)
+        if term := self._cotangent(node):
+            source = builder.op("add", first, builder.cast(self.need(node.args[1]), ir.I64))
+            with builder.when(builder.op("ne", term, 0)):  # The lane may not be live.
+                builder.emit(ir.Accumulate(self._lanes[type], source, term))
+        builder.emit(ir.SubGroupBarrier())
+        self.add(
+            node.args[0],
+            builder.emit(ir.Take(self._lanes[type], builder.op("add", first, ir.Id(ir.IdKind.LANE)))),
+        )
+        builder.emit(ir.SubGroupBarrier())
+
+    def launch(self) -> ir.Launch:
+        assert self.entry
+        return self.entry.node if isinstance(self.entry.node, ir.Launch) else self.entry.sweep.launch()

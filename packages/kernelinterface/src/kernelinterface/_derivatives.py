@@ -1,0 +1,47 @@
+"""Derivatives of functions, in kernels and programs.
+
+The *variables* of a value are the real floating-point numbers and arrays in it, through tuples and structs.
+Its tangent, cotangent or gradient has its structure, with None in place of all else.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ._intrinsics import _intrinsic
+
+# mypy: disable-error-code="empty-body"
+
+_T = TypeVar("_T")
+
+
+def is_compiled() -> bool:
+    """True in a kernel or a program, as a constant, and False where Python runs it."""
+    return False
+
+
+@_intrinsic
+def pull_back(
+    function: Callable[..., _T], primals: tuple[Any, ...], memory: int | None
+) -> tuple[_T, Callable[..., tuple[Any, ...]]]:
+    """Reverse mode: `function(*primals)`, and the function from its cotangent to a gradient for each primal.
+
+    Given no cotangent, that gives the gradients of a result which must be one number. A program may return
+    it. What would take over `memory` bytes to store, a quarter of the device's by default, is recomputed.
+    """
+
+
+@_intrinsic
+def push_forward(
+    function: Callable[..., _T], primals: tuple[Any, ...], tangents: tuple[Any, ...]
+) -> tuple[_T, Any]:
+    """Forward mode: `function(*primals)`, and its tangent. A tangent of None stands for zeros."""
+
+
+@_intrinsic
+def detach(value: _T) -> _T:
+    """`value`, with no derivative."""
+
+
+@_intrinsic
+def call_with_rule(function: Callable[..., _T], backward: Callable[..., Any], /, *args: Any) -> _T:
+    """`function(*args)`. In reverse mode, `backward(args, result, cotangent)` gives its gradients."""
