@@ -40,6 +40,8 @@ def _budget(memory: Any) -> int | None:
 class Gradient:
     """What `grad` and `value_and_grad` give."""
 
+    __kernel_library__ = True
+
     function: Any
     argnums: Any
     memory: int | None
@@ -69,8 +71,6 @@ def _gradient(f: Any, argnums: Any, memory: Any, with_value: bool, /, *args: Any
     for k in ki.unroll(given):
         if not -len(args) <= k < len(args):
             raise TypeError(f"argnums has {k}, but the call has {len(args)} positional arguments")
-        if _is_integer(args[k]):
-            raise TypeError(f"argument {k} holds integers, which have no gradient: convert it to floats")
     chosen = tuple([k % len(args) for k in given])
     if any(chosen.count(k) > 1 for k in chosen):
         raise ValueError(f"argnums has one argument twice: {given}")
@@ -82,10 +82,6 @@ def _gradient(f: Any, argnums: Any, memory: Any, with_value: bool, /, *args: Any
     value, pullback = ki.pull_back(of_chosen, tuple([args[k] for k in chosen]), memory)
     gradients = pullback() if isinstance(argnums, tuple) else pullback()[0]
     return (value, gradients) if with_value else gradients
-
-
-def _is_integer(x: Any) -> bool:
-    return x.dtype.kind in "biu" if isinstance(x, (np.ndarray, np.generic)) else isinstance(x, int)
 
 
 def _checked(f: Any, argnums: Any, memory: Any, with_value: bool) -> Gradient:
@@ -146,6 +142,8 @@ def stop_gradient(x: _T) -> _T:
 @dataclasses.dataclass(frozen=True, eq=False)
 class WithRule:
     """What `custom_vjp` gives."""
+
+    __kernel_library__ = True
 
     function: Any
     backward: Any

@@ -23,6 +23,7 @@ from ._capabilities import BASE_TYPES as BASE_TYPES
 from ._capabilities import Capabilities as Capabilities
 from ._capabilities import dtypes as dtypes
 from ._derivatives import call_with_rule as call_with_rule
+from ._derivatives import derivative_order as derivative_order
 from ._derivatives import detach as detach
 from ._derivatives import is_compiled as is_compiled
 from ._derivatives import pull_back as pull_back

@@ -25,8 +25,8 @@ def pull_back(
 ) -> tuple[_T, Callable[..., tuple[Any, ...]]]:
     """Reverse mode: `function(*primals)`, and the function from its cotangent to a gradient for each primal.
 
-    Given no cotangent, that gives the gradients of a result which must be one number. A program may return
-    it. What would take over `memory` bytes to store, a quarter of the device's by default, is recomputed.
+    Given no cotangent, that gives the gradients of one number, and each primal must have a variable. A
+    program may return it. What would take over `memory` bytes to store, a quarter of the device's by default, is recomputed.
     """
 
 
@@ -35,6 +35,11 @@ def push_forward(
     function: Callable[..., _T], primals: tuple[Any, ...], tangents: tuple[Any, ...]
 ) -> tuple[_T, Any]:
     """Forward mode: `function(*primals)`, and its tangent. A tangent of None stands for zeros."""
+
+
+@_intrinsic
+def derivative_order() -> int:
+    """How many derivatives are being taken of the code that asks. A constant."""
 
 
 @_intrinsic

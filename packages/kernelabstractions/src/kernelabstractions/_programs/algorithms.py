@@ -13,6 +13,7 @@ from .. import _algorithms as real
 from .._algorithms.columns import is_array
 from .._algorithms.elementwise import identity
 from .._algorithms.top import TopK
+from . import differentiable
 
 __kernel_library__ = True
 
@@ -61,6 +62,9 @@ def _reduce(op: Any, x: Any, axis: Any = None, init: Any = None, out: Any = None
             raise ValueError("cannot reduce an empty array without init")
         return _delivered(out, total)
 
+    if _is_differentiated(x):
+        return _delivered(out, differentiable.reduce(op, _as_folded(op, x, init), axis, init))
+
     def like() -> Any:
         folded = ki.each_array(
             lambda array: array.sum(axis, array.dtype, keepdims=True), _folded(op, x, init)
@@ -71,6 +75,17 @@ def _reduce(op: Any, x: Any, axis: Any = None, init: Any = None, out: Any = None
 
     return _delivered(
         out, ki.each_array(lambda a: a[0], ki.host_call(_reduce_in_a_row, like, (), op, x, axis, init))
+    )
+
+
+def _is_differentiated(x: Any) -> bool:
+    return ki.derivative_order() > 0 and not (isinstance(x, np.ndarray) and x.dtype.kind in "biu")
+
+
+def _as_folded(op: Any, x: Any, init: Any) -> Any:
+    """`x`, in the type of `_folded`."""
+    return ki.elementwise(
+        lambda value: ki.rebuild(op(value if init is None else init, op(value, value)), ki.leaves(value)), x
     )
 
 
@@ -105,10 +120,16 @@ def _positions(x: Any) -> Any:
 
 
 def _scan(op: Any, x: Any, axis: Any = -1) -> Any:
+    if _is_differentiated(x) and _as_ufunc(op, x) is np.add:
+        return np.cumsum(x, axis)
+    if _is_differentiated(x):
+        return differentiable.scan(op, _as_folded(op, _along(x, axis), None), axis or 0)
     return ki.host_call(real.scan, lambda: _folded(op, _along(x, axis), None), (), op, x, axis)
 
 
 def _sort(x: Any, key: Any = None, axis: Any = -1) -> Any:
+    if _is_differentiated(x):
+        return differentiable.taken(_along(x, axis), _argsort(x, key, axis), axis or 0)
     return ki.host_call(real.sort, lambda: _along(x, axis), (), x, key, axis)
 
 
@@ -131,7 +152,12 @@ def _topk(
         values = _resized(_along(x, axis), 0 if axis is None else axis, k)
         return TopK(values, _positions(values))
 
-    return ki.host_call(real.topk, like, (), x, k, axis, largest, sorted, key=key)
+    top = ki.host_call(real.topk, like, (), x, k, axis, largest, sorted, key=key)
+    return (
+        TopK(differentiable.taken(_along(x, axis), top[1], axis or 0), top[1])
+        if _is_differentiated(x)
+        else top
+    )
 
 
 def _some(x: Any) -> int:
@@ -140,10 +166,30 @@ def _some(x: Any) -> int:
 
 
 def _compress(mask: Any, x: Any) -> Any:
-    return ki.host_call(real.compress, lambda: ki.each_array(lambda a: a[mask != 0], x), (), mask, x)
+    like = lambda: ki.each_array(lambda a: a[mask != 0], x)  # noqa: E731
+    return like() if _is_differentiated(x) else ki.host_call(real.compress, like, (), mask, x)
 
 
 def _unique(x: Any, *flags: Any, **options: Any) -> Any:
+    if not _is_differentiated(x):
+        return _plain_unique(x, *flags, **options)
+
+    def with_firsts(
+        return_index: Any = False,
+        return_inverse: Any = False,
+        return_counts: Any = False,
+        axis: Any = None,
+        **rest: Any,
+    ) -> Any:
+        _, firsts, *others = _plain_unique(x, True, return_inverse, return_counts, axis, **rest)
+        values = ki.each_array(lambda array: np.take(array, firsts, axis), x)
+        extra = (*(firsts,) * ki.static(bool(return_index)), *others)
+        return (values, *extra) if len(extra) else values
+
+    return with_firsts(*flags, **options)
+
+
+def _plain_unique(x: Any, *flags: Any, **options: Any) -> Any:
     def like(
         return_index: Any = False,
         return_inverse: Any = False,
@@ -173,7 +219,12 @@ def _bincount(x: Any, minlength: int = 0) -> Any:
 
 def _segmented_reduce(op: Any, x: Any, offsets: Any, axis: int = 0, init: Any = None, out: Any = None) -> Any:
     like = lambda: _resized(_folded(op, x, init), axis, len(offsets) - 1)  # noqa: E731
-    return _delivered(out, ki.host_call(real.segmented_reduce, like, (), op, x, offsets, axis, init))
+    totals = ki.host_call(real.segmented_reduce, like, (), op, x, offsets, axis, init)
+    if _is_differentiated(x):
+        totals = differentiable.segmented_reduce(
+            op, _as_folded(op, x, init), offsets, axis, init, ki.detach(totals)
+        )
+    return _delivered(out, totals)
 
 
 for _name in real.__all__:

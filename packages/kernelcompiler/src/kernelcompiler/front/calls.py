@@ -1,5 +1,6 @@
 """Calls. Every Python function is inlined."""
 
+import dataclasses
 import importlib
 import inspect
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 import kernelinterface as ki
 
 from .. import ir
+from ..library import primitives
 from ..signature.pins import is_fixed
 from . import choices, control, functions, host, markers, namespaces, statements, static, structs, wrappers
 from .context import Context, Ended, Environment, Frame, NotStatic, ScopeEnd
@@ -33,6 +35,7 @@ MAX_DEPTH = 64
 RESULT = "<result>"
 
 _INSPECTING = ("isinstance", "type", "callable", "getattr", "hasattr")
+_WITH_RULES = "floats", "complexes", "powers"
 _LIBRARY = __name__.replace("front.calls", "library")
 
 
@@ -54,7 +57,9 @@ def call(
     if method := structs.user_method(cx, function, "__call__"):
         return call(cx, method, args, keywords)
     if isinstance(function, Constant) and callable(function.value):
-        return _call_constant(cx, function.value, args, keywords)
+        if cx.levels and (stand_in := functions.under_derivative(cx, function.value, args)):
+            return call(cx, stand_in, args, keywords)
+        return call_constant(cx, function.value, args, keywords)
     raise cx.error(
         f"{describe(function)} cannot be called in a kernel", "Index an array with [ ], and multiply with *."
     )
@@ -71,8 +76,10 @@ def name_of(callee: PyValue) -> str:
 
 
 def library(cx: Context, module: str, name: str) -> PyValue | None:
-    """A function of `kernelcompiler.library`, if it has it."""
+    """A function of `kernelcompiler.library`, if it has it. Under a derivative, with any rule for it."""
     function = getattr(importlib.import_module(f"{_LIBRARY}.{module}"), name, None)
+    if cx.levels and module in _WITH_RULES and (rule := library(cx, f"derivatives.{module}", name)):
+        return Partial(host.lift(cx, primitives.with_tangent), (host.lift(cx, function), rule))
     return function and host.lift(cx, function)
 
 
@@ -82,14 +89,20 @@ def call_library(cx: Context, module: str, name: str, *args: PyValue, **keywords
     return call(cx, function, args, keywords)
 
 
-def _call_constant(
+def call_constant(
     cx: Context, thing: Any, args: Sequence[PyValue], keywords: Mapping[str, PyValue]
 ) -> PyValue:
-    if isinstance(thing, type) and (tuple in thing.__mro__[1:] or not is_fixed(thing)):
+    if isinstance(thing, type) and (
+        tuple in thing.__mro__[1:] or not is_fixed(thing) or _is_library_struct(thing)
+    ):
         return structs.construct(cx, thing, list(args), dict(keywords))
     if handler := functions.program_handler(cx, thing) if cx.is_program else functions.handler_for(thing):
         return _run_handler(cx, thing.__name__, handler, args, keywords)
     raise cx.error(*functions.refusal(thing))
+
+
+def _is_library_struct(cls: type) -> bool:
+    return dataclasses.is_dataclass(cls) and hasattr(cls, "__kernel_library__")
 
 
 def _run_handler(

@@ -28,6 +28,7 @@ _ON_HOST = (
     *(np.linalg.solve, np.linalg.inv, np.linalg.det, np.linalg.eigh, np.linalg.svd, np.linalg.cholesky),
 )
 _ON_DEVICES = np.cumsum, np.cumprod, np.bincount, np.histogram
+_GIVING_INTEGERS = np.argsort, np.argpartition, np.nonzero, np.flatnonzero, np.isin
 _DISPATCHER = type(np.sum)
 _WITH_EFFECTS = np.save, np.savez, np.savez_compressed, np.savetxt
 _TRIAL_INTEGER = 8
@@ -42,13 +43,19 @@ def is_large(cx: Context, lengths: Sequence[ir.Value], least: int = _SHORT) -> b
     return cx.example.at_least(most, least) if isinstance(most, Source) else most >= least
 
 
+def is_delegated(cx: Context, function: Any, args: Sequence[PyValue]) -> bool:
+    if function not in (*_EVERYWHERE, *(_ON_HOST if cx.capabilities.host_arrays else _ON_DEVICES)):
+        return False
+    least = 64 if function.__module__ == "numpy.linalg" else _SHORT
+    return any(is_large(cx, arg.shape, least + 1) for arg in args if isinstance(arg, Array))
+
+
 def handler_for(
     cx: Context, function: Any, own: Callable[..., PyValue] | None
 ) -> Callable[..., PyValue] | None:
     """`own` is that of kernels."""
     if type(function) is not _DISPATCHER or function in _WITH_EFFECTS:
         return own
-    is_delegated = function in (*_EVERYWHERE, *(_ON_HOST if cx.capabilities.host_arrays else _ON_DEVICES))
 
     def handle(cx: Context, *args: PyValue, **keywords: PyValue) -> PyValue:
         def compiled() -> PyValue:
@@ -65,9 +72,11 @@ def handler_for(
                 compiled() if like is None else host_calls.call(cx, Constant(function), args, keywords, like)
             )
 
-        arrays = [arg for arg in args if isinstance(arg, Array)]
-        least = 64 if function.__module__ == "numpy.linalg" else _SHORT
-        is_long = is_delegated and any(is_large(cx, array.shape, least + 1) for array in arrays)
+        has_floats = any(
+            isinstance(arg, Array) and arg.kind.sort in "fc" for arg in (*args, *keywords.values())
+        )
+        needs_code = cx.levels and has_floats and function not in _GIVING_INTEGERS
+        is_long = not needs_code and is_delegated(cx, function, args)
         return choices.or_else(cx, delegated if is_long else compiled, tried)
 
     return handle
@@ -150,4 +159,6 @@ def matmul(cx: Context, left: Array, right: Array, dtype: np.dtype[Any]) -> PyVa
         return None
     if not is_large(cx, [*rows, inner, columns], 1 << 15):
         return None
-    return calls.call_library(cx, "hosts", "matmul", left, right, Constant(dtype))
+    return calls.call_library(
+        cx, "derivatives.hosts" if cx.levels else "hosts", "matmul", left, right, Constant(dtype)
+    )

@@ -23,7 +23,20 @@ from . import (
     temporaries,
 )
 from .context import Context
-from .values import NONE, Array, Constant, Indices, Number, PyValue, Span, Tuple, describe, is_none, kind_of
+from .values import (
+    NONE,
+    Array,
+    Constant,
+    Indices,
+    Number,
+    Place,
+    PyValue,
+    Span,
+    Tuple,
+    describe,
+    is_none,
+    kind_of,
+)
 
 _ALL = Span(slice, (NONE, NONE, NONE), birth=0)
 
@@ -124,11 +137,16 @@ def _write(
     for value in values:
         if isinstance(value, Array):
             copying.require_fit(cx, value.shape, shape)
+    is_apart = not picks.may_repeat
     if on_arrays and cx.on_host and picks.may_repeat and not (cx.capabilities.host_arrays or picks.first):
         from . import delegation
 
-        if block and delegation.is_large(cx, block):
+        is_large = bool(block) and delegation.is_large(cx, block)
+        if is_large and not (cx.levels and array.kind.sort in "fc"):
             return delegation.scatter(cx, on_arrays, picks.view, picks.positions, *values)
+        if is_large and on_arrays == np.add.at and array.kind.dtype in cx.capabilities.atomics:
+            write, is_apart = functools.partial(_accumulate, cx), True
+        is_apart |= is_large and once
     counts = _last_of_each(cx, picks, block) if once and picks.may_repeat and block else Constant(True)
     # Unrolling both many entries and their rows would multiply the code.
     is_short = temporaries.is_small(small.pinned(cx, shape))
@@ -144,7 +162,18 @@ def _write(
         is_last = operators.truth(cx, looped.load(cx, counts, outer, block))
         control.branch(cx, is_last, lambda: visit(cx, picks.rest, element), lambda: None)
 
-    small.visit(cx, block, entry, in_order=picks.may_repeat)
+    small.visit(cx, block, entry, in_order=not is_apart)
+
+
+def _accumulate(cx: Context, view: Array, at: Indices, value: PyValue) -> None:
+    """Only the passes of derivatives know this node."""
+    (term,) = arrays.stored_parts(cx, value, view.kind)
+
+    def add(place: Place) -> list[ir.Value]:
+        cx.builder.emit(ir.Accumulate(place.buffer, arrays.offset_of(cx, place, at), term))
+        return []
+
+    arrays.at_place(cx, view, add)
 
 
 def write_where(cx: Context, array: Array, mask: Array, write: Callable[[Indices], None]) -> None:

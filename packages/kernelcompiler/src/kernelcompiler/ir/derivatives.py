@@ -112,7 +112,7 @@ class Rule(Value):
     """
 
     __slots__ = ("inputs", "level", "outputs", "refusal", "shadows")
-    effects = Effects(reads=("inputs", "outputs", "shadows"), writes=("shadows",))
+    effects = Effects(reads=("inputs", "outputs", "shadows"), writes=("outputs", "shadows"))
 
     def __init__(
         self,

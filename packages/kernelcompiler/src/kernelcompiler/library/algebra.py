@@ -63,15 +63,20 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if ord in (None, 2, "fro"):
         result = inexact_type(x)
         if x.dtype.kind == "f" and x.dtype.itemsize > 2 and x.ndim == 1 and axis is None and not keepdims:
-            return np.sqrt(x @ x)
+            return _length(x @ x)
         squares = sums.squared(x.astype(summing_type(result), copy=False)).sum(axis, keepdims=keepdims)
-        return np.sqrt(squares).astype(np.finfo(result).dtype, copy=False)
+        return _length(squares).astype(np.finfo(result).dtype, copy=False)
     sizes = abs(inexact(x))
     if math.isinf(ord):
         return (np.max if ord > 0 else np.min)(sizes, axis, keepdims=keepdims)
     if ord == 0:
         return (sizes != 0).astype(sizes.dtype).sum(axis, keepdims=keepdims)
     return (sizes**ord).sum(axis, keepdims=keepdims) ** (1 / ord)
+
+
+def _length(square: Any) -> Any:
+    """Its derivative at 0 is 0, as that of `abs` is."""
+    return np.where(square == 0, 0, np.sqrt(square)) if ki.derivative_order() else np.sqrt(square)
 
 
 def _square(a: Any) -> Any:

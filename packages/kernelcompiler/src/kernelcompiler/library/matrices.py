@@ -50,7 +50,7 @@ def part_size(x: Any) -> Any:
 
 def scales(largest: Any) -> tuple[Any, Any]:
     """The power of two that takes `largest` near 1, and its inverse. Both are normal, so scaling is exact."""
-    info, bits = np.finfo(largest.dtype), largest.view(f"u{largest.itemsize}")
+    info, bits = np.finfo(largest.dtype), ki.detach(largest).view(f"u{largest.itemsize}")
     power = (bits >> info.nmant << info.nmant).view(largest.dtype)
     power = min(max(power, info.tiny), 1 / info.tiny)
     return 1 / power, power

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 from .primitives import make_complex
 
 __kernel_library__ = True
@@ -49,7 +51,7 @@ def angle(z: Any, deg: bool = False) -> Any:
 
 def sinc(x: Any) -> Any:
     y = math.pi * x
-    return 1 if y == 0 else np.sin(y) / y
+    return 1 - y * y / 6 if y == 0 else np.sin(y) / y  # So that it has its curvature at 0.
 
 
 def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
@@ -90,6 +92,9 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
+    if ki.derivative_order():  # At a bound, the derivative is that of `a`.
+        a = a if low is None else np.maximum(a, _within_type(low, a))
+        return a if high is None else np.minimum(a, _within_type(high, a))
     if low is not None:
         a = np.maximum(_within_type(low, a), a)  # In this order, a zero keeps its sign.
     return a if high is None else np.minimum(_within_type(high, a), a)

@@ -64,14 +64,15 @@ def cleared_flags(count: int) -> Any:
     """A barrier that gives a local array of zeros, which every call shares."""
 
 
-def is_differentiated() -> bool:
-    """Whether a derivative is being taken of the code that asks. A constant."""
+def plainly(function: Any, *args: Any, **keywords: Any) -> Any:
+    """Call one of NumPy's functions, and not what stands for it under a derivative."""
 
 
-def with_tangent(function: Any, rule: Any, *args: Any) -> Any:
+def with_tangent(function: Any, rule: Any, *args: Any, has_products: bool = False) -> Any:
     """`function(*args)`, whose derivative is `rule(tangents, result, *args)`, in either mode.
 
-    That must be linear in the tangents, one for each argument, and have the result's structure.
+    That must be linear in the tangents, one for each argument, and have the result's structure. Only if it
+    `has_products` may it give them to functions that have rules.
     """
 
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 from .axes import each, flat, vector
 from .primitives import by_size
 from .sorting import precedes
@@ -76,7 +78,7 @@ def _interpolated(x: float, xp: Any, fp: Any, left: Any, right: Any) -> Any:
     if x > float(xp[-1]) and right is not None:
         return np.float64(right)
     x0, y0 = np.float64(xp[k]), np.float64(fp[k])
-    if k == len(xp) - 1 or x == x0:
+    if k == len(xp) - 1 or (x == x0 and not ki.derivative_order()):
         return y0
     x1, y1 = np.float64(xp[k + 1]), np.float64(fp[k + 1])
     slope = (y1 - y0) / (x1 - x0)

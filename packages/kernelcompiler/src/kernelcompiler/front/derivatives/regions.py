@@ -123,7 +123,7 @@ def _require_own_writes(
     if not cx.on_host:
         for buffer in (b for b in (*changed, *touched.written) if b.space is ir.Space.GLOBAL):
             raise cx.error(
-                f"a function that is differentiated in a kernel cannot write to `{buffer.name}`",
+                f"a function that is differentiated in a kernel cannot write to global memory, as to `{buffer.name}`",
                 "Return the value, or differentiate a program that launches the kernel.",
             )
     for position, (leaf, copy) in enumerate(pairs):
@@ -151,6 +151,10 @@ def _pull(region: _Region, cx: Context, cotangent: PyValue | None = None, /) -> 
     if cotangent is None and (variables.leaves(cx, result) != [result] or region.outputs[0].shape):
         message = f"a gradient is that of one real number, but the function gives {describe(result)}"
         raise mistake(cx, TypeError, f"{message}. Sum it, or use vjp")
+    for primal in region.primals.items if cotangent is None else ():
+        if not variables.leaves(cx, primal):
+            message = f"a gradient is by real floats, and there are none in {describe(primal)}: convert it"
+            raise mistake(cx, TypeError, message)
     homes = [variables.shadow(cx, home) for home in region.outputs]
     for home, given in zip(homes, variables.matching(cx, result, cotangent or ONE, "the cotangent")):
         variables.fill(cx, home, given, "the cotangent")

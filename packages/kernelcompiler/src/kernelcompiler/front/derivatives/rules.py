@@ -89,7 +89,8 @@ def with_rules(
     cx: Context, function: PyValue, forward: PyValue, backward: PyValue, *args: PyValue
 ) -> PyValue:
     """As `primitives.with_rules`."""
-    result = calls.call(cx, function, args)
+    with at_levels(cx, ()):
+        result = calls.call(cx, function, args)
     varying = {k: arg for k, arg in enumerate(args) if variables.leaves(cx, arg, "fc")}
     for level in cx.levels if varying else ():
         result = variables.following(cx, [level], result)
@@ -101,15 +102,18 @@ def with_rules(
     return result
 
 
-def with_tangent(cx: Context, function: PyValue, rule: PyValue, *args: PyValue) -> PyValue:
+def with_tangent(
+    cx: Context, function: PyValue, rule: PyValue, *args: PyValue, has_products: PyValue | None = None
+) -> PyValue:
     """As `primitives.with_tangent`."""
     levels, given = cx.levels, tuple_of(args)
     with at_levels(cx, ()):
         result = variables.detached(cx, levels, calls.call(cx, function, args))
     for count, level in enumerate(levels):
         fixed = variables.detached(cx, [level], given)
-        with at_levels(cx, levels[:count]):
-            proxies = iter(variables.leaves(cx, calls.call(cx, rule, [given, result, *fixed.items]), "fc"))  # type: ignore[attr-defined]
+        with at_levels(cx, levels[: count + bool(has_products)]):
+            tangent = calls.call(cx, rule, [given, result, *fixed.items])  # type: ignore[attr-defined]
+        proxies = iter(tangent.items if isinstance(tangent, Tuple) else [tangent])
         follow = lambda leaf: variables.following(cx, [level], leaf, next(proxies))  # noqa: B023, E731
         result = variables.mapped(cx, result, follow, sorts="fc")
     return result

@@ -202,4 +202,7 @@ def following(cx: Context, levels: Sequence[Level], leaf: Any, proxy: Any = None
 
 
 def detached(cx: Context, levels: Sequence[Level], value: PyValue) -> PyValue:
-    return mapped(cx, value, lambda leaf: following(cx, levels, leaf), sorts="fc") if levels else value
+    def cut(leaf: PyValue) -> PyValue:
+        return following(cx, levels, leaf) if isinstance(leaf, Array | Number) else leaf
+
+    return mapped(cx, value, cut, sorts="fc") if levels else value

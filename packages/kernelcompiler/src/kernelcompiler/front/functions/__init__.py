@@ -96,6 +96,11 @@ def program_handler(cx: Any, thing: Any) -> Handler | None:
     return _load("programs").handler_for(cx, thing, handler_for(thing))
 
 
+def under_derivative(cx: Any, thing: Any, args: Any) -> Any:
+    """The library's function that is then called in its place, if there is one."""
+    return _load("derivatives").stand_in(cx, thing, args)
+
+
 def method_for(name: str) -> Handler | None:
     return _find(lambda: _methods.get(name))
 

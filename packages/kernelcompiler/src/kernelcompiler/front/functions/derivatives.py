@@ -1,9 +1,17 @@
 """The intrinsics of derivatives."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
 import kernelinterface as ki
 
 from ...library import primitives
+from .. import calls, delegation
+from ..context import Context
 from ..derivatives import regions, rules, variables
+from ..values import Array, Constant, PyValue
 from . import implements
 
 implements(ki.pull_back)(regions.pull_back)
@@ -12,3 +20,26 @@ implements(ki.detach)(lambda cx, value: variables.detached(cx, cx.levels, value)
 implements(ki.call_with_rule)(rules.call_with_rule)
 implements(primitives.with_rules)(rules.with_rules)
 implements(primitives.with_tangent)(rules.with_tangent)
+
+
+@implements(primitives.plainly)
+def _plainly(cx: Context, function: Constant, /, *args: PyValue, **keywords: PyValue) -> PyValue:
+    return calls.call_constant(cx, function.value, args, keywords)
+
+
+_LINALG = {
+    getattr(np.linalg, name): name for name in "eigh eigvalsh svd svdvals qr cholesky solve inv det".split()
+}
+_ON_HOST = {np.sort: "sort", np.partition: "partition", np.cumsum: "cumsum"}
+
+
+def stand_in(cx: Context, function: Any, args: Sequence[PyValue]) -> PyValue | None:
+    """What is called under a derivative in place of one of NumPy's functions."""
+    if not (args and isinstance(args[0], Array) and args[0].kind.sort in "fc"):
+        return None
+    if name := next((name for each, name in _LINALG.items() if each is function), None):
+        return calls.library(cx, "derivatives.linalg", name)
+    name = next((name for each, name in _ON_HOST.items() if each is function), None)
+    if name and cx.on_host and delegation.is_delegated(cx, function, args):
+        return calls.library(cx, "derivatives.hosts", name)
+    return None

@@ -57,7 +57,7 @@ implements(ki.get_group_id)(functools.partial(_ids, ir.IdKind.GROUP))
 implements(ki.get_context)(launch.context)
 implements(ki.get_capabilities)(lambda cx: Constant(cx.capabilities))
 implements(ki.is_compiled)(lambda cx: Constant(True))
-implements(primitives.is_differentiated)(lambda cx: Constant(bool(cx.levels)))
+implements(ki.derivative_order)(lambda cx: Constant(len(cx.levels)))
 implements(primitives.is_fastmath)(lambda cx: Constant(cx.options.fastmath))
 
 

@@ -61,7 +61,8 @@ class Entry:
         if node.buffer in self.rewritten:
             copy = self._scratch(node.buffer)
         elif self._is_overwritten(node.buffer):
-            copy = self._snapshot(node.buffer, self._footprints_in(node.buffer)[node])
+            found = self._footprints_in(node.buffer)  # A load within a launch has that launch's.
+            copy = self._snapshot(node.buffer, found.get(node) or next(iter(found.values())))
         else:
             return self.sweep.locate(node, builder, value)
         return copy.buffer, builder.op(

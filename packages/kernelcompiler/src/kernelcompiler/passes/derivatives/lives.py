@@ -92,7 +92,9 @@ class Lives:
         is_first = all(len(path) > depth and path[depth][0] is block for path in found)
         if len(starts) == 1 and starts[0][1] is first and is_first and buffer not in self.outer:
             self.starts[buffer] = first
-            self.ends.setdefault(found[-1][depth][1], []).append(buffer)
+            last = found[-1][depth][1]
+            last = next((node for node in block if rule_of(node) is last and node.blocks), last)
+            self.ends.setdefault(last, []).append(buffer)
             self.steady[buffer] = _count(block, first, buffer)
             self._note_first_writes(buffer, found[1:], depth)
             return

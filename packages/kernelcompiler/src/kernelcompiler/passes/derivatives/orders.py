@@ -1,7 +1,5 @@
 """Making a launch's order of items fit to differentiate: by fixing it, by making it moot, or by storing it."""
 
-
-
 from ... import ir
 from ...diagnostics import compile_error
 from ...ir.launch_bounds import as_source

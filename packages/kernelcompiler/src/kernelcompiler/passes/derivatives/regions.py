@@ -85,10 +85,12 @@ class _Region:
         """Fused code has fewer arrays to store."""
         summary, builder = ir.summarise(self.body), ir.Builder(self.body)
         variables = [var for var in summary.assigned if var in self.read_outside]
-        kept = tuple(b for node in ir.walk(self.body) for b in node.buffers_used if b in self.seen_outside)
+        used = (buffer for node in ir.walk(self.body) for buffer in node.buffers_used)
+        kept = tuple(dict.fromkeys(buffer for buffer in used if buffer in self.seen_outside))
         builder.emit(
-            ir.Result(("none",), tuple(map(builder.read, variables)), tuple(dict.fromkeys(kept)), ())
+            ir.Result(("none",), tuple(map(builder.read, variables)), kept, ())
         )
+        self.body.insert(0, ir.Result(("none",), (), kept, ()))  # Or each copy of the code would get its own.
         kernel = tidy(dataclasses.replace(self.kernel, body=self.body))
         if not self.setting.extents and (selectors := unswitching.selectors(kernel.body)):
             kernel = tidy(unswitching.unswitch(kernel))
