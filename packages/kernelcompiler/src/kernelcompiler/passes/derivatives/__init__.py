@@ -9,7 +9,7 @@
 | `forward` | Forward mode. |
 | `reverse`, `replays` | The backward sweep, and the forward one that goes with it. |
 | `residuals`, `entries`, `footprints`, `spans`, `tapes`, `phases` | What that stores. |
-| `checkpoints` | Storing less, and recomputing. |
+| `budgets`, `schedules`, `checkpoints` | Storing less, and recomputing. |
 | `sinks`, `gathers`, `finishing` | Turn `Accumulate`, `Take` and `Scale` into plain code. |
 | `pullbacks` | A backward sweep that runs in a later call. |
 """

@@ -138,7 +138,8 @@ class Entry:
             tape = rows.tape(self.sweep.offsets[most], what, buffer.element, most)
         else:
             with residuals.aside(node, where) as builder:
-                rows = residuals.growing(builder, size, 0)
+                rows = residuals.growing(builder, size, residuals.bounds.limit(size) or 0)
+            rows.is_guess = True
             residuals.outermost[rows], tape = place.loops[0], rows.tape(None, what, buffer.element)
             residuals.step_back(rows, self.frame, self.need(size))
         tape.buffer.aligned &= _like(buffer, "").aligned

@@ -17,6 +17,7 @@ from .code import ONE, ZERO, add_to, each, fold, temporary
 from .layouts import NOTHING, Layout, Layouts, Range
 
 _MAX_SHIFT, _MAX_SINKS = 16, 128
+_MANY = 1024
 _CHEAP = 160
 """What computing the terms of all sinks again may cost. Past it, the first nest stores them."""
 _COSTS = {"div": 6, "sqrt": 6, **dict.fromkeys(ir.ops.MATH, 16)}
@@ -57,8 +58,9 @@ class Gatherer:
         self._spills: dict[ir.Value, ir.Buffer] = {}
         self.bounds = exact.bounds
 
-    def gather(self, buffer: ir.Buffer) -> None:
-        """As many of a buffer's sinks as it can."""
+    def gather(self, buffer: ir.Buffer, if_cheap: bool) -> None:
+        """As many of a buffer's sinks as it can. With `if_cheap`, only those that need nothing stored."""
+        self._may_spill = not if_cheap
         nodes = self.touches[buffer]
         if len(nodes) > _MAX_SINKS or not all(isinstance(node, ir.Accumulate) for node in nodes):
             return
@@ -70,8 +72,17 @@ class Gatherer:
             is_spread = len({sink.shifts for sink in sinks}) > 1 or any(
                 len(s.layout.strides) > len(primaries) for s in sinks
             )
+            is_across = not {*map(self.layouts.atom_of, self.ids)} <= set(primaries)
+            if is_across:  # All items meet at each element, so there must be enough of those to share out.
+                self._may_spill, is_spread = False, self._are_many(primaries)
             if sinks and (is_spread or not self.ids):
                 self._cluster(sinks, primaries)
+
+    def _are_many(self, primaries: list[Atom]) -> bool:
+        spans = (self.layouts.range_of(atom) for atom in primaries)
+        counts = [self.emit(self.before, span.high - span.low + 1) for span in spans if span]
+        most = as_source(self.bounds.limit(fold(self.before, "mul", [ONE, *counts])))
+        return most is not None and self.bounds.facts.at_least(most, _MANY)
 
     def _counters(self, path: Path) -> list[Any]:
         return [*self.ids[::-1], *(node for _, node in path[:-1] if node.effects.repeats)]
@@ -107,10 +118,6 @@ class Gatherer:
         if [layout.strides.get(atom) for atom in primaries] != strides:
             return None
         if not all(stride in strides or -stride in strides for stride in layout.strides.values()):
-            return None
-        if not {*map(self.layouts.atom_of, self.ids)} <= set(
-            primaries
-        ):  # All items would meet in the new nest.
             return None
         gap, shifts = layout.rest - first.rest, list[int]()
         for stride in strides:
@@ -269,7 +276,12 @@ class Gatherer:
                 fits = not self.ids or all(
                     len(self._counters(self.paths[value])) <= rank for value in spilled
                 )
-                if (takes_spill or not spilled) and fits and (given or cost <= _CHEAP):
+                if (
+                    (takes_spill or not spilled)
+                    and fits
+                    and (self._may_spill or not spilled)
+                    and (given or cost <= _CHEAP)
+                ):
                     return [nodes for nodes, _ in found], spilled
         return None
 

@@ -5,9 +5,11 @@ from collections.abc import Collection, Iterator
 
 from ... import ir
 from ..arrays import fusion
-from ..programs import unswitching
-from . import checkpoints, forward
+from ..bounds_checks import eliminate_checks
+from ..programs import rows, unswitching
+from . import budgets, forward
 from .code import is_deferred, rewritten, tidy
+from .launches import in_steps
 from .level import Level, Setting
 
 
@@ -52,7 +54,7 @@ class _Region:
             code = forward.push_forward(level)
         else:
             pulls = self._pulls()
-            code, backward = checkpoints.differentiate(level, self._later(pulls))
+            code, backward = budgets.differentiate(level, self._later(pulls))
             for block, pull in pulls:
                 pairs = zip((*self.end.outputs, *self.begin.inputs), (*pull.cotangents, *pull.gradients))
                 copier = ir.Renamer({level.shadows.given[buffer]: own for buffer, own in pairs})
@@ -87,9 +89,7 @@ class _Region:
         variables = [var for var in summary.assigned if var in self.read_outside]
         used = (buffer for node in ir.walk(self.body) for buffer in node.buffers_used)
         kept = tuple(dict.fromkeys(buffer for buffer in used if buffer in self.seen_outside))
-        builder.emit(
-            ir.Result(("none",), tuple(map(builder.read, variables)), kept, ())
-        )
+        builder.emit(ir.Result(("none",), tuple(map(builder.read, variables)), kept, ()))
         self.body.insert(0, ir.Result(("none",), (), kept, ()))  # Or each copy of the code would get its own.
         kernel = tidy(dataclasses.replace(self.kernel, body=self.body))
         if not self.setting.extents and (selectors := unswitching.selectors(kernel.body)):
@@ -97,7 +97,17 @@ class _Region:
             for var in selectors:
                 var.name = unswitching.SETTLED
         facts, capabilities = self.setting[:2]
-        kernel = tidy(fusion.fuse(kernel, facts, not capabilities.host_arrays))
+        in_steps(kernel.body, lambda launch: dataclasses.replace(launch.step.kernel))  # For its constants.
+
+        def fused(kernel: ir.Kernel) -> ir.Kernel:
+            return tidy(fusion.fuse(kernel, facts, not capabilities.host_arrays))
+
+        kernel = fused(kernel)
+        nests = (node.blocks[0] for node in ir.walk(kernel.body) if isinstance(node, ir.Each))
+        if not self.setting.extents and any(isinstance(node, ir.Each) for block in nests for node in block):
+            joined = rows.join_rows(fused(tidy(eliminate_checks(kernel, facts, True))), facts)
+            if (contracted := rows.contract(joined := tidy(joined), facts)) is not joined:
+                kernel = fused(tidy(contracted))
 
         class Opener(ir.Rewriter):
             def node(self, node: ir.Node) -> ir.Node | None:

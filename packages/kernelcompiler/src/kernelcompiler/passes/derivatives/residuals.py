@@ -272,6 +272,8 @@ class Residuals:
                 rows = self.growing(builder, ONE, share)
             self.step_back(rows, self.frames[id(loop.blocks[0])], ONE, at_start=True)
         self.rows[loop], self.outermost[rows] = rows, loops[0]
+        rows.is_unbounded = bool(outer) and (limit is None or outer.is_unbounded)  # type: ignore[union-attr]
+        rows.is_guess = rows.is_unbounded or bool(outer and (exit_of(loop) or outer.is_guess))
         return rows
 
     def _is_short(self, limit: Bound | None) -> bool:
@@ -280,7 +282,7 @@ class Residuals:
         return limit is not None and limit <= _SURE_TRIPS
 
     def growing(self, builder: ir.Builder, count: ir.Value, share: Bound) -> GrowingRows:
-        return GrowingRows(ir.Builder(self.before[id(self.block)]), builder, count, share, bool(self.extents))
+        return GrowingRows(ir.Builder(self.before[id(self.block)]), builder, count, share)
 
     def step_back(self, rows: GrowingRows, frame: Frame, count: ir.Value, at_start: bool = False) -> None:
         """Go back over the rows that one trip or one construct has taken."""
@@ -293,7 +295,7 @@ class Residuals:
     def finish(self, budget: int | None) -> list[ir.Buffer]:
         """Add the code that allocates the tapes. Gives them."""
         for rows, loop in self.outermost.items():
-            rows.finish(self.bounds, budget)
+            rows.finish(self.bounds, budget, bool(self.extents))
             self.before[loop] += [] if isinstance(rows, GrowingRows) else rows.code
         tapes = [tape.buffer for rows in self.outermost for tape in rows.tapes.values()]
         return [*tapes, *(spare for rows in self.outermost for spare in getattr(rows, "spares", ()))]

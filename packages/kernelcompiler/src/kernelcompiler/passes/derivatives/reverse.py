@@ -5,6 +5,7 @@ runs its own forward and backward sweep, on memory as the construct found it.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -41,11 +42,14 @@ class Sweep:
         self,
         level: Level,
         block: ir.Block,
-        entry: Entry | None = None,
+        entry: Entry | None,
+        within: "Callable[[Callable[[], Sweep], int | None], Sweep]",
         later: Collection[ir.Buffer] = (),
         cycles: Mapping[ir.Node, Cycle] = {},
     ) -> None:
         self.level, self.active, self.entry, self.offsets = level, level.activity, entry, Offsets()
+        self.within = within
+        """Makes a sweep and writes its backward one, within a budget."""
         opened = entry and level.opened.get(entry.node)
         extents = opened.extents if opened else entry.residuals.extents if entry else level.setting.extents
         outside = entry.need if entry else lambda value: value
@@ -102,10 +106,9 @@ class Sweep:
 
     # The two sweeps
 
-    def backward(self, owner: ir.Node | None, starts: bool = True) -> None:
-        """With `starts` it zeroes the cotangents of what belongs to `owner`."""
-        lives, builder = self.level.lives, self.root.builder
-        for thing in (thing for thing, its in lives.owners.items() if its is owner and starts):
+    def backward(self) -> None:
+        lives, builder, owner = self.level.lives, self.root.builder, self.entry and self.entry.node
+        for thing in (thing for thing, its in lives.owners.items() if its is owner):
             if isinstance(thing, ir.Var) and thing in self.active and thing.type.is_float:
                 builder.assign(self._variable(thing), 0)
             elif (
@@ -279,11 +282,11 @@ class Sweep:
     def _each(self, node: ir.Each) -> None:
         loop, inner = (
             ir.Each(self.need(node.args[1]), [], node.most),
-            Sweep(self.level, node.blocks[0], Entry(self, node, node.blocks[0])),
+            Sweep(self.level, node.blocks[0], Entry(self, node, node.blocks[0]), self.within),
         )
         inner.residuals.aliases[node] = loop
         inner.residuals.given.add(loop)
-        inner.backward(node)
+        inner.backward()
         for value, term in inner.exports():
             add_to(inner.root.builder, self.total_of(value), term)
         loop.blocks[0].extend([*inner.forward(), *inner.root.code])
@@ -292,8 +295,9 @@ class Sweep:
 
     def _launch(self, node: ir.Launch) -> None:
         body, builder = self.level.opened[node].body, self.frame.builder
-        inner = Sweep(self.level, body, Entry(self, node, body))
-        inner.backward(node)
+        inner = self.within(
+            functools.partial(Sweep, self.level, body, Entry(self, node, body), self.within), None
+        )
         cells: dict[ir.Value, ir.Buffer] = {}
         for value, term in inner.exports():
             cells[value] = ir.Buffer("<cotangent>", ir.Space.PRIVATE, term.type, 1)
@@ -307,7 +311,7 @@ class Sweep:
 
     def _rule(self, node: Any) -> None:
         body, shadows = node.blocks[0], self.level.shadows_of(node.args[0])
-        inner = Sweep(self.level, body, Entry(self, node, body))
+        inner = Sweep(self.level, body, Entry(self, node, body), self.within)
         inner.own |= shadows
         for buffer in ir.summarise(body).written - inner.own.keys():
             raise compile_error(f"a derivative's rule cannot write to `{buffer.name}`", node.position)

@@ -4,25 +4,28 @@ In order of preference, one is summed in a variable, is its trip's own, becomes 
 """
 
 import dataclasses
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from ... import ir
 from ...analysis.offsets import Offsets
-from ...ir.launch_bounds import LaunchBounds
+from ...ir.launch_bounds import LaunchBounds, as_source
 from ..arrays.accumulators import find_steps
 from ..programs import nests
 from ..programs.memory import paths
-from ..programs.sizes import bound_of
+from ..programs.sizes import bound_of, is_gpu
 from ..races.conflicts import Conflicts
 from .code import ZERO, add_to, rewritten, tidy
 from .gathers import Gatherer
 from .launches import Opened, close_launch, launch_over, open_launch, standalone
 from .layouts import Layouts
 from .level import Setting
+from .partial_sums import by_workers, start_from_zero
 from .spans import Ahead
 
 _SINKS = ir.Accumulate, ir.Take
+_SHORT = 1025
 _FEW_TRIPS = 4096
 """A nest whose trips may meet is serial below this, and a launch with atomics above."""
 
@@ -141,16 +144,26 @@ class InProgram:
 
     def __init__(self, program: ir.Kernel, setting: Setting, limits: dict[ir.Value, Any]) -> None:
         self.program, self.setting, self.limits = program, setting, limits
+        self.allocations = Counter(
+            node.buffer for node in ir.walk(program.body) if isinstance(node, ir.Allocate)
+        )
+        self.lengths: dict[ir.Buffer, ir.Value] = {}
+        """Those of the temporaries that have been allocated on the way here."""
 
     def bounds(self, extents: Sequence[ir.Value] = ()) -> LaunchBounds:
         return LaunchBounds(self.setting.facts, self.limits, lambda axis: extents[axis] if extents else None)
 
     def run(self) -> ir.Kernel:
         self._block(self.program.body)
-        return _Lowering(self.bounds()).kernel(self.program)
+        program = _Lowering(self.bounds()).kernel(self.program)
+        start_from_zero(program.body)
+        return program
 
     def _block(self, block: ir.Block) -> None:
+        outer = dict(self.lengths)
         for node in [*block]:
+            if isinstance(node, ir.Allocate) and self.allocations[node.buffer] == 1:
+                self.lengths[node.buffer] = node.args[0]
             if isinstance(node, ir.Launch) and has_sinks(node.step.kernel.body):
                 code = self._launch(open_launch(node))
             elif isinstance(node, ir.Each) and has_sinks([node]):
@@ -160,16 +173,21 @@ class InProgram:
                     self._block(nested)
                 continue
             block[block.index(node) : block.index(node) + 1] = code
+        self.lengths = outer
 
     def _gathered(
-        self, body: ir.Block, buffers: Sequence[ir.Buffer], extents: Sequence[ir.Value]
+        self,
+        body: ir.Block,
+        buffers: Sequence[ir.Buffer],
+        extents: Sequence[ir.Value],
+        if_cheap: bool = False,
     ) -> tuple[ir.Block, ir.Block]:
         """The code to put before and after it."""
         inside, bounds = set(ir.walk(body)), self.bounds(extents)
         exact, guessing = (Layouts(inside, extents, bounds, guesses) for guesses in (False, True))
         gatherer = Gatherer(body, exact, guessing, [ir.Id(ir.IdKind.GLOBAL, k) for k in range(len(extents))])
         for buffer in buffers:
-            gatherer.gather(buffer)
+            gatherer.gather(buffer, if_cheap and buffer in self._short(body, [buffer]))
         return [*guessing.ahead.builder.block, *gatherer.before.block], gatherer.after.block
 
     def _nest(self, loop: ir.Each) -> ir.Block:
@@ -182,13 +200,29 @@ class InProgram:
                 *dict.fromkeys(b for each in loops for b in _meeting(each, self.bounds()) if b not in own)
             ]
 
-        position, (before, after) = code.index(loop), self._gathered([loop], meeting(), ())
-        most = bound_of(loop)
-        is_large = (
-            most is None or self.setting.facts.at_least(most, _FEW_TRIPS) or len(nests.axes_of(loop)) > 1
-        )
-        main = self._as_launch(loop, own) if _meeting(loop, self.bounds()) and is_large else [loop]
+        most, position = bound_of(loop), code.index(loop)
+        is_long = most is None or self.setting.facts.at_least(most, _FEW_TRIPS)
+        before, after = self._gathered([loop], meeting(), (), is_long)
+        main: ir.Block = [loop]
+        if targets := _meeting(loop, self.bounds()):
+            if is_long and len(short := self._short(main, targets)) == len(targets):
+                main = by_workers(loop, short, self.bounds(), is_gpu(self.setting.capabilities))
+            elif is_long or len(nests.axes_of(loop)) > 1:
+                main = self._as_launch(loop, own)
         return [*code[:position], *before, *main, *after, *code[position + 1 :]]
+
+    def _short(self, body: ir.Block, buffers: Sequence[ir.Buffer]) -> dict[ir.Buffer, ir.Value]:
+        """Those that some code only adds to, and of which each worker can have a copy. With their lengths."""
+        others = {
+            b for node in ir.walk(body) if not isinstance(node, ir.Accumulate) for b in node.buffers_used
+        }
+        found = {}
+        for buffer in (buffer for buffer in buffers if buffer not in others and not buffer.source):
+            length = self.lengths.get(buffer) if buffer.is_temporary else ir.const(ir.I64, buffer.length)
+            most = length and as_source(self.bounds().limit(length))
+            if length and most and not self.setting.facts.at_least(most, _SHORT):
+                found[buffer] = length
+        return found
 
     def _as_launch(self, loop: ir.Each, own: set[ir.Buffer]) -> ir.Block:
         before, after, cells = ir.Builder(), ir.Builder(), dict[ir.Var, ir.Buffer]()

@@ -11,12 +11,15 @@ from typing import TypeAlias
 
 from ... import ir
 from ...ir.launch_bounds import Bound, LaunchBounds, as_source, compute
+from ...signature import Source
 from .code import ONE, ZERO, counting, each, move, temporary
 
 Branches: TypeAlias = tuple[tuple[ir.Node, int], ...]
 """The branches around a node, each with the side that it is on."""
 
 _FIRST_ROOM = 16
+_PRIVATE = 1 << 13
+"""Elements from which a tape is in an item's heap in any case."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -44,6 +47,8 @@ class Rows:
         self.row, self.room, self.tapes = row, room, dict[object, Tape]()
         self.for_each_trip = for_each_trip
         """A guess at how many rows a trip of the outermost loop takes."""
+        self.is_unbounded = self.is_guess = False
+        """Whether nothing bounds that, and whether it may be far too many."""
         self.code = code
         """Where `finish` adds the code that makes room."""
 
@@ -68,21 +73,29 @@ class Rows:
             total = compute("add", total, compute("mul", bounds.limit(tape.size) or 1, width))
         return compute("mul", total, self.for_each_trip)
 
-    def finish(self, bounds: LaunchBounds, budget: int | None) -> None:
+    def finish(self, bounds: LaunchBounds, budget: int | None, in_kernel: bool) -> None:
         builder = ir.Builder(self.code)
         for tape in self.tapes.values():
             count = builder.op("mul", builder.op("mul", self.room, len(tape.columns)), tape.size)
-            is_exact = bounds.known(count) is not None
-            builder.emit(ir.Allocate(tape.buffer, count, as_source(bounds.limit(count)), is_exact))
+            most, is_exact = bounds.limit(count), bounds.known(count) is not None
+            if in_kernel and isinstance(most, Source) and not bounds.facts.at_least(most, _PRIVATE):
+                most, is_exact = _rounded_up(most, bounds), False
+            builder.emit(ir.Allocate(tape.buffer, count, as_source(most), is_exact))
+
+
+def _rounded_up(count: Source, bounds: LaunchBounds) -> int:
+    """A constant bound, with which an item's tape can be private."""
+    value = max(int(bounds.facts.peek(count)), _FIRST_ROOM)
+    unit = 1 << value.bit_length() - 3
+    bounds.facts.require(count, value // 2 * (value > _FIRST_ROOM), most := -(-value // unit) * unit)
+    return most
 
 
 class GrowingRows(Rows):
     """`start` stands where the sweep begins, and `builder` where `count` more rows are taken."""
 
-    def __init__(
-        self, start: ir.Builder, builder: ir.Builder, count: ir.Value, for_each_trip: Bound, in_kernel: bool
-    ) -> None:
-        self.used, self.capacity, self.in_kernel = ir.Var(ir.I64, "rows"), ir.Var(ir.I64, "room"), in_kernel
+    def __init__(self, start: ir.Builder, builder: ir.Builder, count: ir.Value, for_each_trip: Bound) -> None:
+        self.used, self.capacity = ir.Var(ir.I64, "rows"), ir.Var(ir.I64, "room")
         self.position, self.first = builder.position, start.block
         for var in (self.used, self.capacity):
             start.assign(var, 0)
@@ -94,14 +107,12 @@ class GrowingRows(Rows):
         self.room = builder.read(self.capacity)
         self.spares: list[ir.Buffer] = []
 
-    def finish(self, bounds: LaunchBounds, budget: int | None) -> None:
+    def finish(self, bounds: LaunchBounds, budget: int | None, in_kernel: bool) -> None:
         builder = ir.Builder(self.code)
         builder.position, old = self.position, builder.read(self.capacity)
         new = builder.op("max", builder.op("mul", self.needed, 2), _FIRST_ROOM)
         # In a kernel, loops over elements might get the item a team.
-        loop = (
-            functools.partial(counting, builder, ZERO) if self.in_kernel else functools.partial(each, builder)
-        )
+        loop = functools.partial(counting, builder, ZERO) if in_kernel else functools.partial(each, builder)
         for tape in self.tapes.values():
             ir.Builder(self.first).emit(ir.Allocate(tape.buffer, ONE))
             columns = ir.const(ir.I64, len(tape.columns))
