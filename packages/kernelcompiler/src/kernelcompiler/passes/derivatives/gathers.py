@@ -13,11 +13,11 @@ from ...analysis.polynomials import Atom, Polynomial
 from ...ir.launch_bounds import as_source
 from ..programs.memory import Path, paths
 from ..programs.nests import stored
-from .code import ONE, ZERO, add_to, each, fold, temporary
+from .code import ONE, ZERO, add_to, counting, each, fold, temporary
 from .layouts import NOTHING, Layout, Layouts, Range
 
 _MAX_SHIFT, _MAX_SINKS = 16, 128
-_MANY = 1024
+_MANY = 1 << 13
 _CHEAP = 160
 """What computing the terms of all sinks again may cost. Past it, the first nest stores them."""
 _COSTS = {"div": 6, "sqrt": 6, **dict.fromkeys(ir.ops.MATH, 16)}
@@ -396,7 +396,9 @@ class _Trip(ir.Rewriter):
             return self._terms(totals)
         low, high = owner.layouts.range_of(owner.layouts.atom_of(counters[0]))  # type: ignore[misc]
         count, lanes = owner.emit(builder, high - low + 1), dict.fromkeys(sink.lane for sink in self.sinks)
-        with each(builder, count, owner.bounds.limit(count) or getattr(counters[0], "most", None)) as trip:
+        most = owner.bounds.limit(count) or getattr(counters[0], "most", None)
+        # A kernel's own loops are plain, and so are the sums that stand for its atomics.
+        with counting(builder, ZERO, count) if owner.ids else each(builder, count, most) as trip:
             self._bind(counters[0], builder.op("add", trip, owner.emit(builder, low)))
             own = {lane: ir.Var(totals[lane].type, "total") for lane in lanes}
             for var in own.values():
