@@ -10,7 +10,8 @@
 | `reverse`, `replays` | The backward sweep, and the forward one that goes with it. |
 | `residuals`, `entries`, `footprints`, `spans`, `tapes`, `phases` | What that stores. |
 | `budgets`, `schedules`, `checkpoints` | Storing less, and recomputing. |
-| `sinks`, `gathers`, `finishing` | Turn `Accumulate`, `Take` and `Scale` into plain code. |
+| `finishing`, `sinks`, `partial_sums` | Turn `Accumulate`, `Take` and `Scale` into plain code. |
+| `gathers`, `terms`, `nests`, `layouts` | Turn scattered sums into gathers. |
 | `pullbacks` | A backward sweep that runs in a later call. |
 """
 

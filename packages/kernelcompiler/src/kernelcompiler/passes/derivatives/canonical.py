@@ -11,7 +11,7 @@ from ... import ir
 from ...analysis.liveness import Liveness
 from ..arrays.accumulators import carries_only_accumulators, find_steps
 from ..exits import ExitFlags
-from .code import Copier, each, rewritten, rule_of, temporary
+from .code import Copier, each, in_order, rewritten, rule_of, temporary
 
 _NO_TERM = ir.Site(IndexError)
 """Of an `Index` that cannot fail, and only shows its range."""
@@ -86,10 +86,7 @@ class _Folds(ir.Rewriter):
         is_apart = carries_only_accumulators(node, self.liveness) and summary.left <= set(ir.walk([node]))
         can_repeat = summary.written <= own and not summary.effects.reports and len(steps) == 1
         if not is_apart or "mul" in others.values() or (others and not can_repeat):
-            self.mapped[node] = loop = self.builder.emit(ir.For(*self.values(node.args), []))
-            with self.builder.inside(loop.blocks[0]):
-                self.block(node.blocks[0])
-            return loop
+            return in_order(self, node)
         if not others:
             return self.copy(node)
         self._extreme(node, *others)

@@ -11,7 +11,8 @@ from ..simplify.dce import remove_dead_code
 from ..simplify.sroa import replace_aggregates
 from ..simplify.store_forwarding import forward_stores
 
-ZERO, ONE = ir.const(ir.I64, 0), ir.const(ir.I64, 1)
+ZERO: ir.Value = ir.const(ir.I64, 0)
+ONE: ir.Value = ir.const(ir.I64, 1)
 ACCESSES = ir.Load, ir.Store, ir.Atomic, ir.Accumulate, ir.Take
 """They touch the element at `args[0]`."""
 _UNROLLED = 128
@@ -32,7 +33,7 @@ def each(builder: ir.Builder, count: ir.Value, most: Bound | None = None) -> Ite
 
 
 @contextlib.contextmanager
-def counting(builder: ir.Builder, start: ir.Value, stop: ir.Value) -> Iterator[ir.Value]:
+def counting(builder: ir.Builder, start: ir.Value, stop: ir.Value) -> Iterator[ir.For]:
     with builder.inside((loop := builder.emit(ir.For(start, stop, []))).blocks[0]):
         yield loop
 
@@ -106,3 +107,11 @@ def rule_of(node: ir.Node) -> ir.Rule | None:
 
 def is_deferred(node: ir.Node) -> bool:
     return isinstance(node, ir.If) and isinstance(node.args[0], ir.Deferred)
+
+
+def in_order(rewriter: ir.Rewriter, loop: ir.Each) -> ir.For:
+    """Copy it as a plain loop."""
+    with counting(rewriter.builder, *rewriter.values(loop.args)) as copy:
+        rewriter.mapped[loop] = copy
+        rewriter.block(loop.blocks[0])
+    return copy

@@ -5,7 +5,7 @@ from ...diagnostics import compile_error
 from ...ir.launch_bounds import as_source
 from ..atomics import combine
 from ..programs.memory import paths
-from .code import ZERO, Copier, each, fill_zeros, fold, move, rewritten, temporary
+from .code import ZERO, Copier, each, fill_zeros, fold, in_order, move, rewritten, temporary
 from .launches import Opened, close_launch
 from .lives import Lives
 from .spans import Ahead
@@ -63,10 +63,7 @@ class _InTurn(ir.Rewriter):
         if isinstance(node, ir.Fence | ir.Renew):
             return None
         if isinstance(node, ir.Each) and ir.summarise([node]).effects.atomic:
-            self.mapped[node] = loop = builder.emit(ir.For(*self.values(node.args), []))
-            with builder.inside(loop.blocks[0]):
-                self.block(node.blocks[0])
-            return loop
+            return in_order(self, node)
         if isinstance(result := self.copy(node), ir.Scope):
             result.is_update = False
         return result

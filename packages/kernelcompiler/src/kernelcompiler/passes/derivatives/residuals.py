@@ -296,7 +296,10 @@ class Residuals:
         """Add the code that allocates the tapes. Gives them."""
         for rows, loop in self.outermost.items():
             rows.finish(self.bounds, budget, bool(self.extents))
-            self.before[loop] += [] if isinstance(rows, GrowingRows) else rows.code
+            if not isinstance(rows, GrowingRows):
+                block, own = self.before[loop], {tape.buffer for tape in rows.tapes.values()}
+                at = next((k for k, n in enumerate(block) if own & ir.summarise([n]).written), len(block))
+                block[at:at] = rows.code
         tapes = [tape.buffer for rows in self.outermost for tape in rows.tapes.values()]
         return [*tapes, *(spare for rows in self.outermost for spare in getattr(rows, "spares", ()))]
 

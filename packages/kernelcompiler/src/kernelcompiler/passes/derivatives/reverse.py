@@ -13,7 +13,9 @@ from typing import Any
 from ... import ir
 from ...analysis.offsets import Offsets
 from ...diagnostics import compile_error
+from ...ir.launch_bounds import as_source
 from . import rules
+from .canonical import exit_of
 from .code import ACCESSES, ZERO, accessed_type, add_to, counting, fill_zeros, rewritten, tidy
 from .entries import Entry
 from .footprints import Footprint
@@ -22,6 +24,8 @@ from .level import Level
 from .phases import Cycle
 from .replays import Replayer, needed_for
 from .residuals import Frame, Residuals
+
+_SHORT_LOOP = 1025
 
 
 class _Block(Frame):
@@ -214,13 +218,8 @@ class Sweep:
 
     def _reverse(self, block: ir.Block) -> None:
         builder, lives = self.frame.builder, self.level.lives
-        in_launch = self.residuals.extents and not self.level.setting.extents
-        for node in block if in_launch and self.residuals.places[block[0]].loops else ():
-            if isinstance(node, ir.Check) and all(
-                map(self.residuals.is_free, node.args)
-            ):  # As in `needed_for`.
-                builder.position = node.position
-                builder.emit(ir.clone(node, tuple(map(self.need, node.args))))
+        if self.residuals.extents:
+            self._check_first(block)
         for node in reversed(block):
             builder.position = node.position or builder.position
             for buffer in lives.ends.get(node, ()):
@@ -237,6 +236,20 @@ class Sweep:
             else:
                 self._statement(node)
         self._flush([*self.frame.held])
+
+    def _check_first(self, block: ir.Block) -> None:
+        """Its indices and its checks, as in `needed_for`. Between sums, they would keep a row's apart."""
+        builder, residuals = self.frame.builder, self.residuals
+        wanted = {node.args[0] for node in block if isinstance(node, ACCESSES) and self.matters(node)}
+        for node in reversed(block):
+            wanted.update(node.args if node in wanted and node.effects.pure else ())
+        for node in block:
+            if isinstance(node, ir.Index) and node in wanted:
+                self.need(node)
+            elif isinstance(node, ir.Check) and self.entry and residuals.places[node].loops:
+                if all(map(residuals.is_free, node.args)):
+                    builder.position = node.position
+                    builder.emit(ir.clone(node, tuple(map(self.need, node.args))))
 
     def _nested(self, block: ir.Block, frame: _Block) -> ir.Block:
         outer, self.frame = self.frame, frame
@@ -258,10 +271,11 @@ class Sweep:
 
     def _loop(self, node: Any) -> None:
         builder, frame, residuals = self.frame.builder, _Block(), self.residuals
-        loop = ir.For(ZERO, trips := self.need(residuals.trips(node)), [])
+        trips, common = self.need(residuals.trips(node)), self._common_trips(node)
+        loop, head = ir.For(ZERO, common or trips, []), ir.Builder()
+        back = head.op("sub", head.op("sub", common or trips, 1), loop)
         if isinstance(node, ir.For):
             start, stop = map(self.need, node.args)
-            back = frame.prologue.op("sub", frame.prologue.op("sub", trips, 1), loop)
             counter = frame.prologue.op("add", start, frame.prologue.cast(back, node.type))
             frame.values[node] = frame.prologue.op(
                 "within", counter, start, frame.prologue.op("sub", stop, 1)
@@ -274,8 +288,20 @@ class Sweep:
                 builder.assign(var, self.need(value))
             state = dict(zip(cycle.variables, cycle.step_back(frame.prologue, variables)))
             residuals.known.update({read: state[read.var] for read in cycle.reads})  # type: ignore[attr-defined]
-        loop.blocks[0].extend(self._nested(node.blocks[0], frame))
+        with head.when(head.op("lt", back, trips)) if common else head.inside(head.block):
+            head.block += self._nested(node.blocks[0], frame)
+        loop.blocks[0].extend(head.block)
         builder.emit(loop)
+
+    def _common_trips(self, loop: ir.Node) -> ir.Value | None:
+        """For a short loop that items leave at different times. Going back over all its trips keeps them in step."""
+        if not (self.residuals.extents and isinstance(loop, ir.For) and exit_of(loop)):
+            return None
+        with self.residuals.aside(loop) as builder:
+            start, stop = (builder.cast(end, ir.I64) for end in loop.args)
+            count = builder.op("sub", stop, start)
+        most = as_source(self.residuals.bounds.known(count))
+        return self.need(count) if most and not self.level.facts.at_least(most, _SHORT_LOOP) else None
 
     # Replays
 

@@ -16,11 +16,12 @@ from ..programs import nests
 from ..programs.memory import paths
 from ..programs.sizes import bound_of, is_gpu
 from ..races.conflicts import Conflicts
-from .code import ZERO, add_to, rewritten, tidy
+from .code import ZERO, add_to, in_order, rewritten, tidy
 from .gathers import Gatherer
 from .launches import Opened, close_launch, launch_over, open_launch, standalone
 from .layouts import Layouts
 from .level import Setting
+from .nests import Nest
 from .partial_sums import by_workers, start_from_zero
 from .spans import Ahead
 
@@ -126,11 +127,32 @@ class _Lowering(ir.Rewriter):
             self.atomic = before | meeting
             result = self.copy(node)
         else:
-            self.mapped[node] = result = self.builder.emit(ir.For(*self.values(node.args), []))
-            with self.builder.inside(result.blocks[0]):
-                self.block(node.blocks[0])
+            result = in_order(self, node)
         self.atomic = before
         return result
+
+
+def _store_last(block: ir.Block, buffers: Collection[ir.Buffer]) -> None:
+    """Delay the stores to these, which nothing else overlaps, so that an item's loads all start together."""
+    waiting, result = list[ir.Store](), list[ir.Node]()
+    for node in block:
+        for nested in node.blocks:
+            _store_last(nested, buffers)
+        is_free = node.effects.only_reads or node.effects.in_registers or isinstance(node, ir.Index)
+        if isinstance(node, ir.Store) and node.buffer in buffers:
+            waiting.append(node)
+            continue
+        if not is_free or any(
+            store.buffer in node.buffers_read and _may_meet(store, node) for store in waiting
+        ):
+            result, waiting = [*result, *waiting], []
+        result.append(node)
+    block[:] = *result, *waiting
+
+
+def _may_meet(store: ir.Store, load: ir.Node) -> bool:
+    offsets = Offsets()
+    return not ((gap := offsets[store.args[0]] - offsets[load.args[0]]).is_constant and gap.terms)
 
 
 def in_kernel(kernel: ir.Kernel, bounds: LaunchBounds) -> ir.Kernel:
@@ -180,18 +202,16 @@ class InProgram:
         body: ir.Block,
         buffers: Sequence[ir.Buffer],
         extents: Sequence[ir.Value],
-        if_cheap: bool = False,
+        has_workers: bool = False,
     ) -> tuple[ir.Block, ir.Block]:
         """The code to put before and after it."""
-        inside, bounds = set(ir.walk(body)), self.bounds(extents)
-        exact, guessing = (Layouts(inside, extents, bounds, guesses) for guesses in (False, True))
-        gatherer = Gatherer(body, exact, guessing, [ir.Id(ir.IdKind.GLOBAL, k) for k in range(len(extents))])
+        gatherer = Gatherer(nest := Nest(body, extents, self.bounds(extents)))
         for buffer in buffers:
-            gatherer.gather(buffer, if_cheap and buffer in self._short(body, [buffer]))
-        return [*guessing.ahead.builder.block, *gatherer.before.block], gatherer.after.block
+            gatherer.gather(buffer, not (has_workers and self._short(body, [buffer])))
+        return [*nest.layouts.ahead.builder.block, *gatherer.before.block], gatherer.after.block
 
     def _nest(self, loop: ir.Each) -> ir.Block:
-        sum_in_variables(code := [loop])
+        sum_in_variables(code := list[ir.Node]([loop]))
         own = {node.buffer for node in ir.walk([loop]) if isinstance(node, ir.Allocate | ir.Renew)}
 
         def meeting() -> list[ir.Buffer]:
@@ -266,7 +286,7 @@ class InProgram:
         for buffer in shared & opened.own:
             buffer.may_race = True
         lowering = _Lowering(bounds, shared - own, self._contested(opened, shared, taken) if taken else ())
-        body = rewritten(lowering, opened.body)
+        _store_last(body := rewritten(lowering, opened.body), own)
         return close_launch(
             launch, launch.args[: launch.step.head], body, opened.own, racing=shared - own, safe=own
         )
