@@ -14,9 +14,11 @@ ARGUMENTS = {
     "fractal": "--size 40",
     "heat": "--size 35 --steps 5",
     "histogram": "--size 20000",
+    "lens": "--size 14 --iterations 2",
     "matmul": "--size 20",
     "nbody": "--size 21 --steps 3",
     "shallow_water": "--size 18 --steps 4",
+    "smoke": "--size 16 --iterations 2",
     "vector_add": "",
 }
 
@@ -25,6 +27,7 @@ ARGUMENTS = {
 def run(backend, monkeypatch, tmp_path):
     def run(name):
         monkeypatch.chdir(tmp_path)
+        monkeypatch.syspath_prepend(EXAMPLES)  # As Python does for a script.
         monkeypatch.setattr(sys, "argv", [name, "--backend", backend.name, *ARGUMENTS[name].split()])
         runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
 

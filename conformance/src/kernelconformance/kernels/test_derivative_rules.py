@@ -239,6 +239,16 @@ def steps_until_done(start, rate, count):
     return u @ u
 
 
+sine = ka.custom_vjp(lambda x: np.sin(x), lambda args, result, c: (c * np.cos(args[0]),))
+
+
+def steps_with_a_rule(u, rate, count):
+    for _ in range(STEPS):
+        u = u + rate * sine(np.roll(u, 1))
+        count[0] += 1
+    return u @ u
+
+
 def stepped_by_numpy(u, rate):
     """The value and both gradients, with every state kept."""
     states, by_rate = [u], 0
@@ -253,7 +263,7 @@ def stepped_by_numpy(u, rate):
 
 
 @pytest.mark.needs("atomic float32")
-@pytest.mark.parametrize("f", [counted_steps, steps_until_done])
+@pytest.mark.parametrize("f", [counted_steps, steps_until_done, steps_with_a_rule])
 def test_a_long_loop_is_checkpointed(device, f):
     # States large enough that the budget is about them, and not about bookkeeping.
     dtype, start = real(device), distinct(5000 if device.capabilities.compiled else STATE)
@@ -277,6 +287,86 @@ def test_what_cannot_fit_is_a_memory_error(device):
         ka.value_and_grad(counted_steps, memory=16)(u, rate, device.zeros(1))
     gradient = ka.grad(counted_steps, memory=STEPS // 2 * u.nbytes)(u, rate, device.zeros(1))
     close(gradient, stepped_by_numpy(start, float(rate))[1])
+
+
+@ka.kernel
+def next_row(u, t):
+    i = ka.index()
+    u[t + 1, i] = u[t, i] + np.sin(u[t, i - 1]) / 256
+
+
+def by_launches(u, t):
+    next_row(ka.get_backend(u))(u, t, ndrange=u.shape[1])
+
+
+def by_rows(u, t):
+    u[t + 1] = u[t] + np.sin(np.roll(u[t], 1)) / 256
+
+
+@pytest.mark.parametrize("step", [by_launches, by_rows])
+def test_a_trajectory_is_stored_once(device, step):
+    def f(start, steps):
+        u = np.zeros((steps + 1, len(start)), start.dtype)
+        u[0] = start
+        for t in range(steps):
+            step(u, t)
+        return u[-1] @ u[-1]
+
+    u = device.put(distinct(STATE), real(device))
+    gradient = ka.grad(f, memory=3 * STEPS // 2 * u.nbytes)(u, STEPS)
+    close(gradient, stepped_by_numpy(distinct(STATE), 1 / 256)[1])
+
+
+@ka.kernel
+def square_backwards(gradient, x, cotangent):
+    i = ka.index()
+    gradient[i] = 2 * x[i] * cotangent[i]
+
+
+def test_a_rule_may_launch_a_kernel(device):
+    def backward(args, result, cotangent):
+        gradient = np.empty_like(result)
+        square_backwards(ka.get_backend(result))(gradient, args[0], cotangent, ndrange=len(result))
+        return (gradient,)
+
+    square = ka.custom_vjp(lambda x: x * x, backward)
+
+    def f(x, times):
+        for _ in range(times):
+            x = square(x)
+        return x.sum()
+
+    close(ka.grad(f)(device.put(floats(1, 2, 3)), 2), [4, 32, 108])
+
+
+@pytest.mark.parametrize(
+    "backward", [lambda a, r, c: (c[:1],), lambda a, r, c: (c[0],)], ids=["short", "number"]
+)
+def test_a_rules_gradient_must_have_its_arguments_shape(device, backward):
+    square = ka.custom_vjp(lambda x: x * x, backward)
+    with device.raises(ValueError, match=r"must have the shape \(3,\)"):
+        ka.grad(lambda x: square(x).sum())(device.put(floats(1, 2, 3)))
+
+
+@pytest.mark.parametrize("same", [ka.stop_gradient, ka.custom_vjp(lambda x: x, lambda a, r, c: (None,))])
+def test_an_array_that_is_given_back_cannot_pass_for_a_copy(device, same):
+    def f(x, tag):
+        y = x * x
+        z = same(y).copy() if tag is None else same(y)
+        y[0] = 8
+        return z @ x
+
+    x = device.put(floats(1, 2))
+    with pytest.raises(ka.CompileError, match="one of the two cannot be written"):
+        ka.grad(f)(x, 0)
+    close(ka.grad(f)(x, None), [1, 4])
+
+
+def test_a_structured_arrays_gradient_is_one(device):
+    records = np.ones(2, [("a", np.float32), ("k", np.int32), ("v", np.float32, 2)])
+    gradient = device.get(ka.grad(lambda s: (s["a"] * s["v"].sum(1)).sum())(device.put(records)))
+    assert gradient.dtype == records.dtype
+    assert [gradient[name].tolist() for name in "akv"] == [[2, 2], [0, 0], [[1, 1], [1, 1]]]
 
 
 def no_result(x):

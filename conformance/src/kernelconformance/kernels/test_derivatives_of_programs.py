@@ -1,5 +1,7 @@
 """Derivatives of a program's array code, taken on the host."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -87,6 +89,20 @@ def test_linear_systems_too_large_for_registers(device):
 
 
 @pytest.mark.needs("complex64")
+def test_singular_matrices_have_their_cofactors(device):
+    dtype = real(device)
+    large = np.diag([0.0, *[1.0] * 8, 2.0])[::-1]
+    close(ka.grad(np.linalg.det)(device.put(large, dtype)), np.diag([-2.0, *[0.0] * 9])[::-1])
+    small, along = (device.put(np.diag(d), dtype) for d in ([2.0, 0, 3, 0], [0.0, 1, 0, 0]))
+    close(ka.jvp(ka.grad(np.linalg.det), (small,), (along,))[1], np.diag([0.0, 0, 0, 6]))
+
+
+def test_a_length_is_smooth_where_some_coordinates_are_zero(device):
+    x, along = device.zeros(2, np.float32), device.put(np.float32([1, 2]))
+    length = lambda x: math.hypot(x[0], x[1], np.float32(2))  # noqa: E731
+    close(ka.jvp(ka.grad(length), (x,), (along,))[1], [0.5, 1])
+
+
 def test_complex_values_inside(device):
     def interference(phase, amplitude):
         field = amplitude * np.exp(1j * phase)

@@ -1,7 +1,8 @@
-"""`grad` and its kin. Kernels and programs compile this code, and on the host it makes a program of itself."""
+"""`grad` and its kin. Kernels and programs compile this code. On the host it makes a program of itself."""
 
 import dataclasses
 import functools
+import numbers
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -31,9 +32,9 @@ def _program(transform: Callable[..., Any], function: Any, *constants: Any) -> P
 
 
 def _budget(memory: Any) -> int | None:
-    if memory is not None and operator.index(memory) < 0:
-        raise ValueError(f"memory= is a number of bytes, so it cannot be {memory}")
-    return None if memory is None else operator.index(memory)
+    if memory is not None and not (isinstance(memory, numbers.Real) and 0 <= float(memory) < 2**63):
+        raise ValueError(f"memory= is a number of bytes, so it cannot be {memory!r}")
+    return None if memory is None else int(float(memory))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,6 +51,7 @@ class Gradient:
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if ki.is_compiled():
             return _gradient(self.function, self.argnums, self.memory, self.with_value, *args, **keywords)
+        _chosen(self.argnums, len(args))
         return self._program(*args, **keywords)
 
     def explain(self, /, *args: Any, **keywords: Any) -> str:
@@ -66,14 +68,19 @@ class Gradient:
         )
 
 
-def _gradient(f: Any, argnums: Any, memory: Any, with_value: bool, /, *args: Any, **keywords: Any) -> Any:
-    given = ki.static(argnums if isinstance(argnums, tuple) else (argnums,))
-    for k in ki.unroll(given):
-        if not -len(args) <= k < len(args):
-            raise TypeError(f"argnums has {k}, but the call has {len(args)} positional arguments")
-    chosen = tuple([k % len(args) for k in given])
+def _chosen(argnums: Any, count: int) -> tuple[int, ...]:
+    given = argnums if isinstance(argnums, tuple) else (argnums,)
+    for k in ki.unroll(given) if ki.is_compiled() else given:
+        if not -count <= k < count:
+            raise TypeError(f"argnums has {k}, but the call has {count} positional arguments")
+    chosen = tuple([k % count for k in given])
     if any(chosen.count(k) > 1 for k in chosen):
         raise ValueError(f"argnums has one argument twice: {given}")
+    return chosen
+
+
+def _gradient(f: Any, argnums: Any, memory: Any, with_value: bool, /, *args: Any, **keywords: Any) -> Any:
+    chosen = _chosen(ki.static(argnums), len(args))
     bound = functools.partial(f, **keywords)
 
     def of_chosen(*values: Any) -> Any:

@@ -26,7 +26,8 @@ def pull_back(
     """Reverse mode: `function(*primals)`, and the function from its cotangent to a gradient for each primal.
 
     Given no cotangent, that gives the gradients of one number, and each primal must have a variable. A
-    program may return it. What would take over `memory` bytes to store, a quarter of the device's by default, is recomputed.
+    program may return it. What would take over `memory` bytes to store, a quarter of the device's by
+    default, is recomputed.
     """
 
 

@@ -22,7 +22,7 @@ def _along_first(numbers: Any, ndim: int) -> Any:
 
 
 def scan(op: Any, x: Any, axis: int, starts: Any = None) -> Any:
-    """Each round doubles the run that a value stands for. `starts` has where each position's segment begins."""
+    """Each round doubles the run that a value stands for. `starts` has each position's segment's first."""
     x = ki.each_array(lambda array: np.moveaxis(array, axis, 0).copy(), x)
     shape, step = _shape(x), 1
     behind = np.arange(shape[0]) if starts is None else np.arange(shape[0]) - starts

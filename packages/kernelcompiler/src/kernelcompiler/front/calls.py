@@ -75,6 +75,16 @@ def name_of(callee: PyValue) -> str:
     return found.definition.name if (found := underlying(callee)) else "kernel"
 
 
+def is_library(callee: PyValue) -> bool:
+    return bool((found := underlying(callee)) and found.host.function.__globals__.get("__kernel_library__"))
+
+
+def title(callee: PyValue, args: Sequence[PyValue]) -> str:
+    """As `ki.KernelName` has it: one of the library's is named with the function that it is given."""
+    names = [name_of(callee), *(name_of(arg) for arg in args if underlying(arg))]
+    return f"{names[0].strip('_')}({names[1]})" if is_library(callee) and names[1:] else names[0]
+
+
 def library(cx: Context, module: str, name: str) -> PyValue | None:
     """A function of `kernelcompiler.library`, if it has it. Under a derivative, with any rule for it."""
     function = getattr(importlib.import_module(f"{_LIBRARY}.{module}"), name, None)

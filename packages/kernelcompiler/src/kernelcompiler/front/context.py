@@ -164,6 +164,8 @@ class Context:
         self.elements = 0
         """How many loops over arrays' elements enclose the code being compiled."""
         self.levels: tuple[Level, ...] = ()
+        self.mirrors: list[Any] = []
+        """See `derivatives.mirrors`."""
         """The derivatives that are being taken of the code being compiled, outermost first."""
 
         self.wrapped: dict[Origin, PyValue] = {}

@@ -43,7 +43,8 @@ def translate_program(
         body = cx.prologue.block + cx.builder.block
         host_arrays.check_access(cx, body)
         flags = {"fastmath": options.fastmath, "inbounds": options.inbounds, "of_program": True}
-        return ir.Kernel(calls.name_of(callee), body, (i64(1),), **flags)  # type: ignore[arg-type]
+        name = calls.title(callee, callee.args if isinstance(callee, Partial) else ())
+        return ir.Kernel(name, body, (i64(1),), **flags)  # type: ignore[arg-type]
 
     return _attempts(example, backend, dataclasses.replace(options, disjoint=True), changing, run)
 

@@ -74,6 +74,10 @@ def call(
     closures = [value for arg in (*args, *keywords.values()) for value in _captures(cx, arg)]
     for array in (part for value in written for part in descendants(value) if isinstance(part, Array)):
         arrays.require_writeable(cx, array)
+    if any(isinstance(part, Records) and _is_by_fields(part) for x in written for part in descendants(x)):
+        raise cx.error(
+            "this cannot write to a structured array that the program has made", "Pass its fields."
+        )
     changed = tuple(dict.fromkeys(_buffers([*written, *closures])))
     name = (
         getattr(function.value, "__name__", "") if isinstance(function, Constant) else calls.name_of(function)
@@ -155,6 +159,8 @@ def _draft(cx: Context, value: PyValue, verb: str) -> Draft:
             return path  # type: ignore[return-value]
         case Array():
             return _view(cx, value)
+        case Records(ndim=ndim) if ndim and _is_by_fields(value):
+            return "records", templates.constant(value.dtype), ndim, *each(value.items)
         case Records(ndim=ndim) if ndim:
             field: Any = value
             before = 0
@@ -183,6 +189,11 @@ def _draft(cx: Context, value: PyValue, verb: str) -> Draft:
             f"a program cannot {verb} {describe(value)}", "Use arrays, numbers, tuples or structs."
         )
     return draft
+
+
+def _is_by_fields(records: Records) -> bool:
+    """Whether the program has made it, so that each field has a buffer of its own."""
+    return not all(place.buffer.source for field in arrays.plain_arrays(records) for place in field.places)
 
 
 def _view(cx: Context, array: Array) -> Draft:

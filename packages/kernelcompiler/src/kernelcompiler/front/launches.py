@@ -13,6 +13,7 @@ from ..diagnostics import called_from
 from ..signature import Source, exact
 from . import calls, control, convert, extents, launch, static, structs, text
 from .context import Context, Ended, Launching, bind
+from .derivatives import mirrors
 from .values import NONE, PyValue, Struct, Tuple, descendants, i64, is_none
 
 _LONG = 1 << 20
@@ -96,9 +97,10 @@ class _Launch:
         if changed:
             raise cx.error(f"a kernel cannot assign the program's `{changed[0]}`", "Store it in an array.")
         cx.env = before
+        mirrors.check(cx, body, [b for b in ir.summarise(body).read if b.space is ir.Space.GLOBAL])
         fills = [node for node in cx.prologue.block[start:] if isinstance(node, ir.Fill)]
         cx.prologue.block[start:] = [node for node in cx.prologue.block[start:] if node not in fills]
-        name, options = self._name(), self.options
+        name, options = calls.title(self.function, self.args), self.options
         kernel = ir.Kernel(
             name, fills + body, state.extents, cx.group, True, options.fastmath, options.inbounds
         )
@@ -106,17 +108,10 @@ class _Launch:
         launch.check_room(cx, kernel)
         return kernel
 
-    def _name(self) -> str:
-        """As `ki.KernelName` has it."""
-        names = [calls.name_of(self.function), *(calls.name_of(f) for f in self.args if calls.underlying(f))]
-        return f"{names[0].strip('_')}({names[1]})" if self._is_library() and names[1:] else names[0]
-
-    def _is_library(self) -> bool:
-        function = calls.underlying(self.function)
-        return bool(function and function.host.function.__globals__.get("__kernel_library__"))
-
     def _place(self) -> tuple[str, int]:
-        functions = filter(None, map(calls.underlying, self.args if self._is_library() else [self.function]))
+        functions = filter(
+            None, map(calls.underlying, self.args if calls.is_library(self.function) else [self.function])
+        )
         if (function := next(functions, None)) is None:
             return "", 0
         node = function.definition.node

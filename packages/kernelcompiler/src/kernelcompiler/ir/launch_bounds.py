@@ -46,6 +46,8 @@ class LaunchBounds(NamedTuple):
     """On some values that are never negative."""
     extent: Callable[[int], Value | None]
     """The number of items along an axis."""
+    are_offsets: bool = False
+    """Whether the values are those of offsets, which do not wrap."""
 
     def of(self, value: Value, depth: int = _MAX_DEPTH, may_wrap: bool = True) -> Interval | None:
         """They hold for every item. Where 64-bit arithmetic wraps, they hold for what it would give."""
@@ -91,7 +93,9 @@ class LaunchBounds(NamedTuple):
             return Interval(low.low, high.high) if low and high else None
         is_ring = op in ("add", "sub", "mul")
         wraps = is_ring and op == node.op and not (op == "add" and isinstance(node.args[1], Const))
-        if not (is_ring or op in ("min", "max", "floordiv")) or (wraps and not may_wrap):
+        if not (is_ring or op in ("min", "max", "floordiv")) or (
+            wraps and not (may_wrap or self.are_offsets)
+        ):
             return None
         a, b = (self.of(arg, depth, may_wrap and is_ring) for arg in node.args)
         if not (a and b) or (op == "floordiv" and not (isinstance(b.low, int) and 0 < b.low == b.high)):

@@ -21,7 +21,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kernelinterface import to_numpy
+from kernelinterface import DeviceArray, to_numpy, zeros
 
 from ..signature.pins import Pinned, is_fixed, watch
 from .types import U64
@@ -148,10 +148,11 @@ def _struct(cls: type, *fields: tuple[str, Any]) -> Any:
 def _records(dtype: np.dtype[Any], ndim: int, *fields: Any) -> Any:
     if _Label in map(type, fields):  # A debugger has no view of an array that the kernel never uses.
         return _Label(f"a {ndim}-d array of {dtype}")
-    records = np.zeros(np.shape(fields[0])[:ndim], dtype)
+    make = functools.partial(zeros, fields[0].backend) if isinstance(fields[0], DeviceArray) else np.zeros
+    records: Any = make(np.shape(fields[0])[:ndim], dtype)
     for name, field in zip(dtype.names or (), fields):
         records[name] = field
-    return records[()]
+    return records if ndim else records[()]
 
 
 def _view(label: str, dtype: np.dtype[Any], choice: int, shape: tuple[int, ...], *places: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import kernelinterface as ki
 
 from . import python_ints
-from .primitives import make_complex
+from .primitives import make_complex, with_tangent
 from .sums import two_sum
 
 __kernel_library__ = True
@@ -19,6 +19,17 @@ def log(x: Any, base: Any = None, /) -> Any:
 
 
 def hypot(*coordinates: Any) -> Any:
+    if len(coordinates) < 3:
+        return _length(*coordinates)
+    # The length of the first two has a kink where that of all has none.
+    return with_tangent(_length, _length_tangent, *coordinates)
+
+
+def _length_tangent(t: Any, r: Any, *coordinates: Any) -> Any:
+    return sum(a * (0 if r == 0 else x / r) for a, x in zip(t, coordinates))
+
+
+def _length(*coordinates: Any) -> Any:
     length = abs(coordinates[0]) if coordinates else 0.0
     for x in coordinates[1:]:
         length = np.hypot(length, x)

@@ -11,6 +11,9 @@ import kernelinterface as ki
 from .. import ir
 from ..diagnostics import called_from, traceback_text
 
+NO_LINE = ir.Position("", "", 0, 0, None, None)
+"""The context of a program's step that is all the library's."""
+
 
 def decode(site: ir.Site, words: Sequence[int]) -> list[ir.Number]:
     """A site's numbers, from 64-bit words that hold each one's bits at the low end."""
@@ -28,9 +31,9 @@ def failure(
     where = f"in work-item {geometry.item_name(item)}\n{traceback_text(site.position)}".rstrip()
     if is_program:  # A step of its own has no items that the user knows.
         where = (
-            called_from(geometry.context, where)
+            called_from(None if geometry.context is NO_LINE else geometry.context, where)
             if geometry.describe
-            else f"in a program\n{traceback_text(site.position)}"
+            else f"in a program\n{traceback_text(site.position)}".rstrip()
         )
     text = _Verbatim(f"{message}, {where}" if message else where)
     # Not a call of the class: a user's exception may have a constructor of its own.

@@ -25,7 +25,7 @@ from ..values import (
     now,
     tuple_of,
 )
-from . import variables
+from . import mirrors, variables
 from .variables import buffer_of, buffers_of, mistake
 
 
@@ -82,6 +82,7 @@ def _call(
         variables.store(cx, home, leaf)
     touched = ir.summarise(block[start:])
     _require_own_writes(cx, touched, originals, inputs)
+    mirrors.check(cx, block[start:], born)
     used = {*touched.read, *touched.written, *buffers_of(inputs)}
     outer = tuple(buffer for buffer in cx.temporaries if buffer in born and buffer in used)
     head = ir.Builder()
@@ -123,7 +124,8 @@ def _require_own_writes(
     if not cx.on_host:
         for buffer in (b for b in (*changed, *touched.written) if b.space is ir.Space.GLOBAL):
             raise cx.error(
-                f"a function that is differentiated in a kernel cannot write to global memory, as to `{buffer.name}`",
+                f"a function that is differentiated in a kernel cannot write to global memory, "
+                f"as to `{buffer.name}`",
                 "Return the value, or differentiate a program that launches the kernel.",
             )
     for position, (leaf, copy) in enumerate(pairs):
@@ -153,8 +155,7 @@ def _pull(region: _Region, cx: Context, cotangent: PyValue | None = None, /) -> 
         raise mistake(cx, TypeError, f"{message}. Sum it, or use vjp")
     for primal in region.primals.items if cotangent is None else ():
         if not variables.leaves(cx, primal):
-            message = f"a gradient is by real floats, and there are none in {describe(primal)}: convert it"
-            raise mistake(cx, TypeError, message)
+            raise mistake(cx, TypeError, f"a gradient is by {variables.WHAT}, not by {describe(primal)}")
     homes = [variables.shadow(cx, home) for home in region.outputs]
     for home, given in zip(homes, variables.matching(cx, result, cotangent or ONE, "the cotangent")):
         variables.fill(cx, home, given, "the cotangent")
@@ -170,7 +171,7 @@ def _gradients(cx: Context, region: _Region, cotangents: Sequence[Array]) -> PyV
 def _export(region: _Region, cx: Context) -> Draft:
     """Passes put the pullback's own program in place of the level's number."""
     with cx.builder.when(cx.builder.emit(ir.Deferred())):
-        host_calls.give(cx, _gradients(cx, region, [*map(variables.shadow_view, region.outputs)]))
+        host_calls.give(cx, _gradients(cx, region, [variables.shadow_view(cx, x) for x in region.outputs]))
     return "pullback", region.level.number, _outline(cx, region.result)
 
 

@@ -11,7 +11,7 @@ from ... import ir
 from .. import calls, copying, structs
 from ..context import Context, Level
 from ..values import Array, Constant, PyValue, Tuple, describe, is_none, tuple_of
-from . import variables
+from . import mirrors, variables
 from .regions import at_levels, independent
 from .variables import buffers_of, mistake
 
@@ -25,7 +25,7 @@ def _rule(
     cx: Context, level: Level, inputs: Sequence[Array], outputs: Sequence[Array], refusal: str = ""
 ) -> Iterator[tuple[list[Array], list[Array]]]:
     """Compiles the rule's code, given the shadows of the inputs and of the outputs."""
-    shadows = [*map(variables.shadow_view, (*inputs, *outputs))]
+    shadows = [variables.shadow_view(cx, home) for home in (*inputs, *outputs)]
     node = ir.Rule(level.number, buffers_of(inputs), buffers_of(outputs), buffers_of(shadows), refusal)
     env, path = dict(cx.env), cx.path
     with cx.builder.when(cx.builder.emit(node)), at_levels(cx, cx.levels[: cx.levels.index(level)]):
@@ -58,12 +58,16 @@ def _custom(
     outputs = [variables.copy(cx, leaf) for leaf in found]
     with _rule(cx, level, inputs, outputs, _FORWARD * level.is_forward) as (gradients, cotangents):
         if not level.is_forward:
-            given = (variables.like(cx, args, inputs), variables.like(cx, result, outputs))
-            given += (variables.derivative_like(cx, result, cotangents),)
+            given = [variables.like(cx, args, inputs), variables.like(cx, result, outputs)]
+            given.append(variables.derivative_like(cx, result, cotangents))
             answer = calls.call(
                 cx, backward, [structs.as_const(cx, x, "a rule only reads it") for x in given]
             )
             _add_gradients(cx, args, answer, gradients)
+    for leaf, output in zip(variables.leaves(cx, result), outputs):
+        for original, home in zip(originals, homes):
+            if any(place.buffer is variables.buffer_of(home) for place in getattr(leaf, "places", ())):
+                mirrors.note(cx, cx.builder.block[start:], original, output, "this function with custom_vjp")
     return variables.like(cx, result, outputs)
 
 
@@ -95,7 +99,7 @@ def with_rules(
     for level in cx.levels if varying else ():
         result = variables.following(cx, [level], result)
         for k, arg in varying.items():
-            with _rule(cx, level, [variables.copy(cx, arg)], [result]) as ([mine], [its]):  # type: ignore[list-item]
+            with _rule(cx, level, [variables.copy(cx, arg)], [result]) as ([mine], [its]):
                 rule, source, target = (forward, mine, its) if level.is_forward else (backward, its, mine)
                 term = calls.call(cx, rule, [Constant(k), source, result, *args])
                 variables.fill(cx, target, term, "a derivative", adds=True)

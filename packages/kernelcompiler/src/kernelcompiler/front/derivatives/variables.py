@@ -23,7 +23,11 @@ from ..values import (
     i64,
     is_none,
     kind_of,
+    now,
 )
+from . import mirrors
+
+WHAT = "real floats, in numbers, arrays, tuples and dataclasses"
 
 
 def mistake(cx: Context, error: type[Exception], message: str) -> Exception:
@@ -108,11 +112,15 @@ def as_leaf(cx: Context, leaf: PyValue, home: Array) -> PyValue:
 def matching(cx: Context, value: PyValue, given: PyValue, what: str) -> Iterator[PyValue]:
     """For each variable of `value`, its part of a tangent or a cotangent. None stands for zeros."""
     found = parts(cx, value)
-    if is_none(given) or not leaves(cx, value):
+    if isinstance(value, Struct) and found is None and not is_none(given):
+        raise mistake(cx, TypeError, f"{what} is of {WHAT}. For {describe(value)}, it must be None")
+    if is_none(given) or (found is None and not leaves(cx, value)):
         yield from [NONE] * len(leaves(cx, value))
     elif found is None:
         yield given
     elif (theirs := parts(cx, given)) is None or theirs.keys() != found.keys():
+        if not leaves(cx, value):
+            return
         message = f"{what} must have the structure of {describe(value)}, but is {describe(given)}"
         raise mistake(cx, TypeError, message)
     else:
@@ -152,10 +160,13 @@ def shadow(cx: Context, home: Array) -> Array:
     return allocate(cx, home.shape, home.kind.wide.dtype)
 
 
-def shadow_view(home: Array) -> Array:
+def shadow_view(cx: Context, home: Array) -> Array:
     """As `shadow`, but passes find its memory."""
     place, wide = home.places[0], home.kind.wide
     buffer = dataclasses.replace(place.buffer, element=wide.stored)
+    cx.births[buffer] = now()
+    if place.buffer in cx.temporaries:
+        cx.temporaries[buffer] = cx.temporaries[place.buffer]
     return Array(home.name, wide, home.shape, (place._replace(buffer=buffer),))
 
 
@@ -201,8 +212,13 @@ def following(cx: Context, levels: Sequence[Level], leaf: Any, proxy: Any = None
     return dataclasses.replace(home, name=leaf.name)
 
 
-def detached(cx: Context, levels: Sequence[Level], value: PyValue) -> PyValue:
+def detached(cx: Context, levels: Sequence[Level], value: PyValue, maker: str = "") -> PyValue:
+    """With a `maker`, its arrays are mirrors."""
+
     def cut(leaf: PyValue) -> PyValue:
-        return following(cx, levels, leaf) if isinstance(leaf, Array | Number) else leaf
+        start = len(cx.builder.block)
+        new = following(cx, levels, leaf) if isinstance(leaf, Array | Number) else leaf
+        mirrors.note(cx, cx.builder.block[start:] if maker else (), leaf, new, maker)
+        return new
 
     return mapped(cx, value, cut, sorts="fc") if levels else value

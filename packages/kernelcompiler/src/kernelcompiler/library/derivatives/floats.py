@@ -1,4 +1,7 @@
-"""Rules for `primitives.with_tangent`, by the names of `library.floats`. `t` has the tangents, and `r` the result."""
+"""Rules for `primitives.with_tangent`, by the names of `library.floats`.
+
+`t` has the tangents, and `r` the result.
+"""
 
 from typing import Any
 

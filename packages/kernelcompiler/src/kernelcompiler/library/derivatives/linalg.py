@@ -1,4 +1,4 @@
-"""What stands for the functions of `np.linalg`, under a derivative. Each takes any size that its original does."""
+"""What stands for the functions of `np.linalg` under a derivative, at every size."""
 
 import functools
 from typing import Any
@@ -46,7 +46,7 @@ def _inverses(x: Any) -> Any:
     return np.where(x == 0, 0, 1 / x)
 
 
-def _eigh(splits: bool, triangle: str, a: Any) -> Any:
+def _eigh(splits: bool, triangle: Any, a: Any) -> Any:
     values, vectors = np.linalg.eigh(a, triangle)
     return EighResult(_apart(values) if splits else values, vectors)
 
@@ -181,14 +181,22 @@ def inv(a: Any) -> Any:
     )
 
 
+def _cofactors(a: Any, determinant: Any) -> Any:
+    if determinant != 0:
+        return determinant * np.linalg.inv(a).T
+    u, s, vh = np.linalg.svd(a)
+    others = np.where(np.eye(len(s), dtype=bool), 1, s).prod(1)
+    return np.linalg.det(u) * np.linalg.det(vh) * np.conjugate((u * others) @ vh)
+
+
 def det(a: Any) -> Any:
-    """With complete pivoting only the last pivot of a singular matrix is 0, and nothing is divided by that."""
+    """Complete pivoting leaves a singular matrix's zeros to the last block, which needs no division."""
     if not _is_matrix(a) or (is_small(a) and len(a) < 4):
         return plainly(np.linalg.det, a)
     if not is_small(a):
-        return with_tangent(np.linalg.det, lambda t, r, a: r * (np.linalg.inv(a).T * t[0]).sum(), a)
+        return with_tangent(np.linalg.det, lambda t, r, a: (_cofactors(a, r) * t[0]).sum(), a)
     a, product = np.array(a), plainly(np.linalg.det, a).dtype.type(1)
-    for k in range(len(a)):
+    for k in range(len(a) - 3):
         row, column, best = k, k, abs(a[k, k])
         for i in range(k, len(a)):
             for j in range(k, len(a)):
@@ -199,4 +207,4 @@ def det(a: Any) -> Any:
         product *= a[k, k] if (row == k) == (column == k) else -a[k, k]
         for i in range(k + 1, len(a)):
             a[i] -= a[i, k] / a[k, k] * a[k] if best != 0 else 0 * a[k]
-    return product
+    return product * plainly(np.linalg.det, a[-3:, -3:])

@@ -7,7 +7,7 @@
 | `canonical`, `convergence`, `launches`, `lives` | Bring the code into a form that can be reversed. |
 | `updates`, `orders` | What depends on the order of items. |
 | `forward` | Forward mode. |
-| `reverse`, `replays` | The backward sweep, and the forward one that goes with it. |
+| `reverse`, `statements`, `cotangents`, `replays` | The backward sweep, and its forward one. |
 | `residuals`, `entries`, `footprints`, `spans`, `tapes`, `phases` | What that stores. |
 | `budgets`, `schedules`, `checkpoints` | Storing less, and recomputing. |
 | `finishing`, `sinks`, `partial_sums` | Turn `Accumulate`, `Take` and `Scale` into plain code. |

@@ -60,7 +60,7 @@ class _Loop:
             self.cost = compute("add", self.cost, rows.bytes_for_each_trip(residuals.bounds))
         with residuals.aside(loop) as builder:
             most = Ahead(builder, residuals.inside(loop)).most_trips(loop)
-        self.trips = most and residuals.bounds.limit(most)
+        self.trips = residuals.bounds.limit(most) if most else None
         self.in_kernel = bool(residuals.extents)
 
     def _reaches(self, bound: Bound, least: int) -> bool:

@@ -63,7 +63,8 @@ def own_buffers(level: Level, loop: ir.Node) -> set[ir.Buffer]:
     """Those that no trip hands on."""
     inside, lives = set(ir.walk([loop])), level.lives
     touched = {buffer for node in inside for buffer in node.buffers_used}
-    return {b for b in touched if lives.starts.get(b) in inside or lives.owners.get(b) in inside}
+    own = {b for b in touched if lives.starts.get(b) in inside or lives.owners.get(b) in inside}
+    return own.union(*(node.shadows for node in inside if isinstance(node, ir.Rule)))
 
 
 class Checkpoints:
@@ -188,7 +189,7 @@ class Checkpoints:
         first = builder.op("mul", number, size)
         count = builder.op("min", builder.op("sub", self.trips, first), size)
         level.lives.limits[count], head = size, ir.Builder()
-        trip = ir.For(ZERO, count, head.block) if self.inner_budget is None else ZERO
+        trip: ir.Value = ir.For(ZERO, count, head.block) if self.inner_budget is None else ZERO
         counter = (
             head.op("add", loop.args[0], head.cast(head.op("add", first, trip), loop.args[0].type))
             if loop.args

@@ -50,7 +50,7 @@ class _Leaver(ir.Rewriter):
 
 
 class _Keeper(ir.Rewriter):
-    """Predication: a construct with collectives runs if any item would run it, and its other code only in those."""
+    """A construct with collectives runs if any item would run it, and its other code only in those."""
 
     def __init__(self, body: ir.Block) -> None:
         super().__init__()

@@ -75,7 +75,7 @@ class Entry:
             return self.sweep.whole(buffer)
         footprint = next(iter(self._footprints_in(buffer).values()))
         if footprint.start is not ZERO:
-            message = f"`{buffer.name}` is written and has a negative stride, so this cannot be run again for a derivative"
+            message = f"`{buffer.name}` is written and has a negative stride, so this cannot be run again"
             raise compile_error(message, self.node.position, "Pass a .copy().")
         if buffer not in self.rewritten and (copy := self._snapshot(buffer, footprint)).at is ZERO:
             return copy.buffer
@@ -98,8 +98,8 @@ class Entry:
         loops, opened = residuals.places[self.node].loops, self.level.opened.get(self.node)
         with residuals.aside(self.node) as builder:
             whole = self.sweep.extent(builder, buffer)
-            ahead = Ahead(builder, residuals.inside(self.node), opened and opened.extents)
-            moving = {*residuals.inside(loops[0]), *ahead.inside} if loops else set()
+            ahead = Ahead(builder, residuals.inside(self.node), opened.extents if opened else None)
+            moving = residuals.inside(loops[0]) | residuals.inside(self.node) if loops else set()
             surveyor = Surveyor(ahead, moving, whole, residuals.bounds)
             is_mixed = any(getattr(node, "type", buffer.element) is not buffer.element for node in nodes)
             if is_mixed or not all(isinstance(node, ACCESSES) for node in nodes):

@@ -12,15 +12,16 @@ from ...ir.launch_bounds import LaunchBounds, as_source, compute
 from .code import ONE, ZERO, each, fold, move
 from .spans import Ahead, is_steady
 
+_DEPTH = 20
 _SPARSE = 8
 """A run of elements is this many times too long before it is worth picking out those that are used."""
 
 
 class Axis(NamedTuple):
-    index: ir.Value
+    counter: ir.Value
     """The construct's own value."""
     low: ir.Value
-    count: ir.Value
+    length: ir.Value
     stride: ir.Value
 
 
@@ -41,9 +42,9 @@ class Footprint(NamedTuple):
                 inside = builder.op("min", builder.op("max", offset, self.limits[0]), self.limits[1])
                 with builder.when(builder.op("le", *self.limits)):
                     return move(builder, to, builder.op("add", at, position), source, inside)
-            with each(builder, axes[0].count, bounds.limit(axes[0].count)) as k:
+            with each(builder, axes[0].length, bounds.limit(axes[0].length)) as k:
                 step = builder.op("mul", builder.op("add", k, axes[0].low), axes[0].stride)
-                following = builder.op("add", builder.op("mul", position, axes[0].count), k)
+                following = builder.op("add", builder.op("mul", position, axes[0].length), k)
                 return visit(axes[1:], following, builder.op("add", offset, step))
 
         if self.axes:
@@ -54,7 +55,7 @@ class Footprint(NamedTuple):
     def position(
         self, builder: ir.Builder, node: ir.Node, inner: Callable[..., Any], outer: Callable[..., Any]
     ) -> Any:
-        """That of an access's element in the copy. The functions give values of the construct, and of this."""
+        """That of an access's element in the copy. The functions give the construct's values, and these."""
         if not self.axes:
             return builder.op("sub", inner(node.args[0]), outer(self.start))
         position = ZERO
@@ -97,17 +98,21 @@ class Surveyor:
             is_sparse = len(boxes) == len(group) and self._is_less(total, _SPARSE, run.size)
             found |= dict(zip(group, boxes)) if is_sparse else dict.fromkeys(group, run)
         sizes = fold(self.ahead.builder, "add", [each.size for each in dict.fromkeys(found.values())])
-        return found if self._is_less(sizes, 2, self.whole.size, True) else dict.fromkeys(nodes, self.whole)
+        is_moving = any(drift.terms for drift in groups)
+        return (
+            found if self._is_less(sizes, 2, self.whole.size, is_moving) else dict.fromkeys(nodes, self.whole)
+        )
 
     def together(self, nodes: Sequence[ir.Node]) -> Footprint:
-        drifts = {self._drift(node) for node in nodes}
-        run = self._run(nodes, drifts.pop() if len(drifts) == 1 else Polynomial.of(0))
-        return run if run and (drifts or self._is_less(run.size, 2, self.whole.size, True)) else self.whole
+        first, *others = dict.fromkeys(map(self._drift, nodes))
+        run = self._run(nodes, Polynomial.of(0) if others else first)
+        is_less = run and (others or self._is_less(run.size, 2, self.whole.size, bool(first.terms)))
+        return run if run and is_less else self.whole
 
     def _is_less(self, size: ir.Value, times: int, other: ir.Value, if_unknown: bool = False) -> bool:
         mine, theirs = map(self.bounds.limit, (size, other))
         if mine is None or theirs is None:
-            return if_unknown and theirs is None
+            return if_unknown or (theirs is None and mine is not None)
         gap = as_source(compute("sub", theirs, compute("mul", mine, times)))
         return gap is not None and self.bounds.facts.at_least(gap, 0)
 
@@ -118,12 +123,20 @@ class Surveyor:
         if len(ends) < len(spans) or not first:
             return None
         low, high = fold(builder, "min", [a for a, _ in ends]), fold(builder, "max", [b for _, b in ends])
-        size = builder.op("add", builder.op("sub", high, low), 1)
-        size = builder.op("min", builder.op("max", size, 0), self.whole.size)
+        size = builder.op("max", builder.op("add", builder.op("sub", high, low), 1), 0)
+        size = self._noted(builder.op("min", size, self.whole.size), size)
         # The ends may lie outside the buffer, where accesses are guarded.
         last = builder.op("add", self.whole.start, builder.op("sub", self.whole.size, size))
         start = builder.op("max", builder.op("min", builder.op("add", first[0], low), last), self.whole.start)
         return Footprint(start, size)
+
+    def _noted(self, size: ir.Value, greater: ir.Value) -> ir.Value:
+        """A size, whose limit the bounds will know from now on."""
+        bounds = self.bounds._replace(are_offsets=True)
+        found = bounds.of(size, _DEPTH) or bounds.of(greater, _DEPTH)
+        if found and self.bounds.limit(size) is None:
+            self.bounds.limits[size] = found.high  # type: ignore[index]
+        return size
 
     def _box(self, node: ir.Node) -> Footprint | None:
         builder, ahead, offsets = self.ahead.builder, self.ahead, self.offsets
@@ -135,10 +148,12 @@ class Surveyor:
             if not (found and self._is_fixed([offsets.values[each] for each in stride.atoms])):
                 return None
             count = builder.op("max", builder.op("add", builder.op("sub", found[1], found[0]), 1), 0)
-            axes.append(Axis(offsets.values[atom], found[0], count, ahead.span_of_terms(stride, offsets)[0]))  # type: ignore[index]
+            step = ahead.span_of_terms(stride, offsets)
+            assert step
+            axes.append(Axis(offsets.values[atom], found[0], self._noted(count, count), step[0]))
         last = builder.op("add", self.whole.start, builder.op("sub", self.whole.size, 1))
         start, size = (
             ahead.span_of_terms(fixed, offsets),
-            fold(builder, "mul", [ONE, *(a.count for a in axes)]),
+            fold(builder, "mul", [ONE, *(a.length for a in axes)]),
         )
         return Footprint(start[0], size, tuple(axes), (self.whole.start, last)) if start and axes else None

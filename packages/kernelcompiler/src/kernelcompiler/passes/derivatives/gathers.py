@@ -75,7 +75,7 @@ class Gatherer:
         return Sink(self.nest.paths[node], layout, tuple(shifts), gap.constant) if is_near else None
 
     def _axes(self, sinks: list[Sink], primaries: list[Atom]) -> tuple[list[Axis], bool] | None:
-        """Also whether they cover all that the sinks reach. Where that overlaps itself, they are as the trips."""
+        """Also whether they cover all that the sinks reach. If that overlaps itself, they are the trips'."""
         nest, lanes = self.nest, [sink.lane for sink in sinks]
         wide, middle = list[Axis](), list[Axis]()
         for k, atom in enumerate(primaries):

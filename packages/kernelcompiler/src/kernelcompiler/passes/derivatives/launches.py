@@ -46,7 +46,10 @@ def close_launch(
     racing: Collection[ir.Buffer] = (),
     safe: Collection[ir.Buffer] = (),
 ) -> ir.Launch:
-    """The launch of some code, with the geometry and the options of another. Items may also meet in `racing`, but not in `safe`."""
+    """The launch of some code, with the geometry and the options of another.
+
+    Items may also meet in `racing`, but not in `safe`.
+    """
     kernel = dataclasses.replace(like.step.kernel, body=body, name=name or like.step.kernel.name)
     buffers = tuple(buffer for buffer in ir.buffers(kernel) if buffer not in own)
     racing = {

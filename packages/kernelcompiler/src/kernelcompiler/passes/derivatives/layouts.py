@@ -124,7 +124,7 @@ class Layouts(Offsets):
         return float("inf") if number is None else number, max(map(len, stride.terms), default=0)
 
     def are_apart(self, axes: Iterable[tuple[Polynomial, Polynomial]], strict: Container[Polynomial]) -> bool:
-        """Each axis has a stride, and how far its index goes. Whether a step along one of `strict` always shows.
+        """Whether a step along one of `strict` always shows. An axis is a stride and its index's reach.
 
         That holds as it does for the digits of a number: no smaller ones can make up for it.
         """
@@ -155,7 +155,7 @@ class Layouts(Offsets):
         inner: dict[tuple[tuple[Polynomial, Polynomial, Polynomial], ...], None] = {}
         for layout in layouts:
             others = ((s, *self.range_of(a)) for a, s in layout.strides.items() if a not in atoms)  # type: ignore[misc]
-            inner[tuple(others)] = None
+            inner[tuple(others)] = None  # type: ignore[arg-type]
         # Sibling loops over the same range count once. So do those that do not move the offset at all.
         axes += [
             (self.size_of(s), high - low) for s, low, high in dict.fromkeys(x for own in inner for x in own)

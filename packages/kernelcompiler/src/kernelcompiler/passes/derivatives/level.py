@@ -102,7 +102,7 @@ class Level:
         return Lives(self.begin, self.body, {}, self.seen_outside, self.facts)
 
     def _settle_orders(self) -> bool:
-        """Replace the launches whose derivative depends on the order of their items. Gives whether any did."""
+        """Replace the launches whose derivative depends on the order of items. Gives whether any did."""
         active, is_changed = self._analyse(), False
         active.refuse_what_has_no_rule(bool(self.setting.extents))
         for launch, meetings in self.meetings.items():
@@ -150,8 +150,8 @@ class Level:
         if written and arrays[1:] and guard_overlap(self.facts, len(written), [*written, *others]):
             names = " or ".join(f"`{buffer.name}`" for buffer in written)
             raise ValueError(
-                f"the function writes {names}, which shares memory with another of its arrays, so its derivative "
-                f"cannot be taken. Pass a .copy()\n{traceback_text(self.begin.position)}"
+                f"the function writes {names}, which shares memory with another of its arrays, so its "
+                f"derivative cannot be taken. Pass a .copy()\n{traceback_text(self.begin.position)}"
             )
 
     # Shadows

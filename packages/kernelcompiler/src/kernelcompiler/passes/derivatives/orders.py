@@ -1,4 +1,4 @@
-"""Making a launch's order of items fit to differentiate: by fixing it, by making it moot, or by storing it."""
+"""Making a launch's order of items fit to differentiate: by fixing it, making it moot, or storing it."""
 
 from ... import ir
 from ...diagnostics import compile_error
@@ -17,7 +17,7 @@ def in_turn(opened: Opened, position: ir.Position | None) -> ir.Block:
     ids = (arg for node in ir.walk(opened.body) for arg in node.args if isinstance(arg, ir.Id))
     if opened.has_group or any(id.kind in (ir.IdKind.SUB_GROUP, ir.IdKind.LANE) for id in ids):
         raise compile_error(
-            "this depends on the order of items, which cannot be replayed for a kernel whose groups work together",
+            "this depends on the order of items, which cannot be replayed where groups work together",
             position,
             "Move it to a kernel with no barrier, local memory or group operation.",
         )
@@ -142,7 +142,7 @@ def recorded(meetings: Meetings, lives: Lives) -> tuple[ir.Block, Opened, list[i
             loops = [(loop, ahead.most_trips(loop)) for _, loop in path if loop.effects.repeats]
             if any(count is None for _, count in loops):
                 return None
-            records[node] = temporary("<stored results of atomics>", node.type), [*loops, *axes[::-1]]  # type: ignore[attr-defined, list-item]
+            records[node] = temporary("<stored results of atomics>", node.type), [*loops, *axes[::-1]]  # type: ignore[list-item]
             count = fold(builder, "mul", [count for _, count in records[node][1]])
             builder.emit(ir.Allocate(records[node][0], count, as_source(lives.bounds().limit(count))))
     body = rewritten(_Recorder(records, False), opened.body)

@@ -15,7 +15,7 @@ _CPU_WORKERS, _GPU_WORKERS = 1 << 8, 1 << 14
 def by_workers(
     loop: ir.Each, targets: dict[ir.Buffer, ir.Value], bounds: LaunchBounds, is_gpu: bool
 ) -> ir.Block:
-    """For a long nest that adds to short arrays, of these lengths. Each of a few workers sums its own trips."""
+    """For a long nest that adds to short arrays, of these lengths. Each worker sums its own trips."""
     builder, count = ir.Builder(), loop.args[1]
     builder.position, most = loop.position, _GPU_WORKERS if is_gpu else _CPU_WORKERS
     workers = builder.op("min", builder.op("max", count, 1), most)

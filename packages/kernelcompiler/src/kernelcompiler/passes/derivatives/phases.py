@@ -1,4 +1,4 @@
-"""Arrays that a loop swaps. Their selectors go round a cycle, which the backward sweep can run the other way."""
+"""Arrays that a loop swaps. Their selectors go round a cycle, which the backward sweep reverses."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ class Cycle(NamedTuple):
     variables: list[ir.Var]
     states: list[list[ir.Const]]
     """Their values at the start of each trip."""
-    reads: set[ir.Node]
+    reads: set[ir.Read]
     """The `Read`s that give those."""
 
     def step_back(self, builder: ir.Builder, variables: list[ir.Var]) -> list[ir.Value]:

@@ -14,7 +14,7 @@ from .launches import in_steps
 
 
 def split(program: ir.Kernel) -> ir.Kernel:
-    """Take each `Deferred` branch out of a program, and put it in the template of the result that follows it."""
+    """Take each `Deferred` branch out of a program, and put it in the next result's template."""
     blocks = [program.body, *(block for node in ir.walk(program.body) for block in node.blocks)]
     for block in blocks:
         for node in [node for node in block if is_deferred(node)]:
@@ -61,7 +61,7 @@ class _Closer(ir.Renamer):
             self.prologue.assign(var, self.value(read))
         body = rewritten(self, [node for node in code if node is not self.pull])
         in_steps(body, lambda launch: _Bounds(self).kernel(launch.step.kernel))
-        self.kernel = dataclasses.replace(program, body=[*self.prologue.block, *body], distinct=False)
+        self.program = dataclasses.replace(program, body=[*self.prologue.block, *body], distinct=False)
 
     def value(self, value: ir.Value) -> ir.Value:
         if value not in self.mapped and value not in self.inside and not isinstance(value, ir.Const):
@@ -104,7 +104,7 @@ class _Closer(ir.Renamer):
                     return "buffer", k + count * (k >= first)
                 case ("pullback", int(level), outline) if level == self.pull.level and not is_done:
                     is_done = True
-                    return "pullback", Pinned(ir.Step(self.kernel)), outline, arrays, numbers
+                    return "pullback", Pinned(ir.Step(self.program)), outline, arrays, numbers
             return tuple(map(visit, part)) if isinstance(part, tuple) else part
 
         result.template = visit(result.template)

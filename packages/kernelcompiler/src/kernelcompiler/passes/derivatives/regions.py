@@ -65,7 +65,7 @@ class _Region:
         self.block[:] = [*self.before, *code, *reads, *self.rest]
 
     def _close(self) -> ir.Block:
-        """What later code uses of the region's values goes through variables. Gives the code that reads those."""
+        """Later code gets the region's values through variables. Gives the code that reads those."""
         inside, builder, values = set(self.body), ir.Builder(), dict[ir.Value, ir.Value]()
 
         def after(value: ir.Value) -> ir.Value:

@@ -77,7 +77,7 @@ class Replayer(Unmarker):
 
 
 def needed_for(sweep: "Sweep", wanted: Iterable[ir.Node], read: Iterable[ir.Buffer]) -> set[ir.Node]:
-    """A backward slice. It keeps the checks that guard its accesses, as a failed launch does not stop the next."""
+    """A backward slice. It keeps its accesses' checks, as a failed launch does not stop the next."""
     residuals, level = sweep.residuals, sweep.level.number
     parents: dict[ir.Node, ir.Node | None] = {}
     brings: defaultdict[object, list[ir.Node]] = defaultdict(list)

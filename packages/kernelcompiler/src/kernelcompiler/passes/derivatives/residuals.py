@@ -50,7 +50,7 @@ def is_replayed(node: ir.Node) -> bool:
 
 
 class Residuals:
-    """For one block. `outside` gives the values from around it, and `locate` an access's buffer and offset."""
+    """For one block. `outside` gives the values around it, and `locate` an access's buffer and offset."""
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class Residuals:
             place = place._replace(block=anchor.blocks[0], loops=(*place.loops, anchor))
         key: Any = anchor if anchor and where != "inside" else id(place.block)
         builder = ir.Builder()
-        builder.position = anchor and anchor.position
+        builder.position = anchor.position if anchor else None
         yield builder
         (self.after if where == "after" else self.before)[key] += builder.block
         self.places.update(dict.fromkeys(builder.block, place))
@@ -255,7 +255,7 @@ class Residuals:
         with self.aside(loops[0]) as builder:
             most = Ahead(builder, self.inside(loops[0])).most_trips(loop)
             room = most and builder.op("mul", outer.room if type(outer) is Rows else ONE, most)
-        limit = most and self.bounds.limit(most)
+        limit = self.bounds.limit(most) if most else None
         share = compute("mul", outer.for_each_trip, limit or 1) if outer else 1
         if (
             most

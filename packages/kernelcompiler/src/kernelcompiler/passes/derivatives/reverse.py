@@ -6,40 +6,29 @@ runs its own forward and backward sweep, on memory as the construct found it.
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ... import ir
 from ...analysis.offsets import Offsets
 from ...diagnostics import compile_error
 from ...ir.launch_bounds import as_source
-from . import rules
+from . import statements
 from .canonical import exit_of
-from .code import ACCESSES, ZERO, accessed_type, add_to, counting, fill_zeros, rewritten, tidy
+from .code import ACCESSES, ZERO, add_to, fill_zeros, rewritten, tidy
+from .cotangents import Block, Cotangents
 from .entries import Entry
 from .footprints import Footprint
 from .launches import close_launch, with_kernel
 from .level import Level
 from .phases import Cycle
 from .replays import Replayer, needed_for
-from .residuals import Frame, Residuals
+from .residuals import Residuals
 
 _SHORT_LOOP = 1025
 
 
-class _Block(Frame):
-    def __init__(self) -> None:
-        super().__init__()
-        self.cotangents: dict[ir.Value, ir.Value] = {}
-        """What this block has found so far for its own values."""
-        self.totals: dict[ir.Value, ir.Var] = {}
-        """What nested blocks add to those."""
-        self.held: dict[ir.Var, tuple[ir.Value | None, ir.Value | None]] = {}
-        """A variable's cotangent, with None for 0, and what its own variable holds, if that is known."""
-
-
-class Sweep:
+class Sweep(Cotangents):
     """Both sweeps of one block. With an `entry` it is a replay, and with none the region itself."""
 
     def __init__(
@@ -51,19 +40,19 @@ class Sweep:
         later: Collection[ir.Buffer] = (),
         cycles: Mapping[ir.Node, Cycle] = {},
     ) -> None:
-        self.level, self.active, self.entry, self.offsets = level, level.activity, entry, Offsets()
+        self.level, self.entry, self.offsets = level, entry, Offsets()
         self.within = within
         """Makes a sweep and writes its backward one, within a budget."""
         opened = entry and level.opened.get(entry.node)
         extents = opened.extents if opened else entry.residuals.extents if entry else level.setting.extents
         outside = entry.need if entry else lambda value: value
-        self.residuals = Residuals(level, block, extents, outside, self.locate, self.changes, later)
-        self.need, self.cycles = self.residuals.need, entry.sweep.cycles if entry else dict(cycles)
+        residuals = Residuals(level, block, extents, outside, self.locate, self.changes, later)
+        super().__init__(residuals, level.activity, entry.sweep.variables if entry else {})
+        self.need = residuals.need
+        self.cycles: dict[ir.Node, Cycle] = entry.sweep.cycles if entry else dict(cycles)
         self.own = {buffer: dataclasses.replace(buffer) for buffer in (entry.own if entry else ())}
         self.private = {buffer for buffer in self.own if buffer.space is ir.Space.PRIVATE}
         self.created: list[ir.Buffer] = [*self.own.values()]
-        self.variables: dict[ir.Var, ir.Var] = entry.sweep.variables if entry else {}
-        """Those of the cotangents, which all sweeps share."""
         self.checkpoints: dict[ir.Node, Callable[[Sweep, ir.Node], None]] = {}
         """What reverses each loop that is recomputed in parts."""
         shared = {*self.own, *(entry.rewritten if entry else ())} - self.private
@@ -71,8 +60,8 @@ class Sweep:
         self.reloaded: set[ir.Buffer] = set()
         """What the backward sweep reads where the forward one has left it."""
         self._matters: dict[ir.Node, bool] = {}
-        self._lanes: dict[ir.Type, ir.Buffer] = {}
-        self.frame = self.root = self.residuals.frames[id(block)] = _Block()
+        self.lanes: dict[ir.Type, ir.Buffer] = {}
+        """The local memory in which the cotangents of shuffles meet."""
 
     # Memory
 
@@ -114,7 +103,7 @@ class Sweep:
         lives, builder, owner = self.level.lives, self.root.builder, self.entry and self.entry.node
         for thing in (thing for thing, its in lives.owners.items() if its is owner):
             if isinstance(thing, ir.Var) and thing in self.active and thing.type.is_float:
-                builder.assign(self._variable(thing), 0)
+                builder.assign(self.variable(thing), 0)
             elif (
                 isinstance(thing, ir.Buffer)
                 and thing not in lives.starts
@@ -122,12 +111,6 @@ class Sweep:
             ):
                 self._start_shadows(thing, lives.rooms.get(thing))
         self._reverse(self.residuals.block)
-
-    def exports(self) -> Iterator[tuple[ir.Value, ir.Value]]:
-        """The cotangents of the values from outside."""
-        for value, var in self.root.totals.items():
-            if value not in self.residuals.places:
-                yield value, self.root.builder.read(var)
 
     def forward(
         self,
@@ -148,47 +131,6 @@ class Sweep:
         return rewritten(
             Replayer(self, needed_for(self, roots, [*self.reloaded]), own | dict(shared)), residuals.block
         )
-
-    # Cotangents
-
-    def _variable(self, var: ir.Var) -> ir.Var:
-        return self.variables.setdefault(var, ir.Var(var.type.wide, var.name))
-
-    def total_of(self, value: ir.Value) -> ir.Var:
-        """The variable to which nested code adds a value's cotangent."""
-        home: Any = self.residuals.frame_of(value) or self.root
-        if value not in home.totals:
-            home.totals[value] = ir.Var(value.type.wide, "cotangent")
-            home.prologue.assign(home.totals[value], 0)
-        return home.totals[value]
-
-    def add(self, value: ir.Value, term: ir.Value) -> None:
-        if value not in self.active:
-            return
-        frame, builder = self.frame, self.frame.builder
-        term = builder.cast(term, value.type.wide)
-        if self.residuals.frame_of(value) is not frame:
-            return add_to(builder, self.total_of(value), term)
-        earlier = frame.cotangents.get(value)
-        frame.cotangents[value] = builder.op("add", earlier, term) if earlier else term
-
-    def _cotangent(self, value: ir.Value) -> ir.Value | None:
-        frame = self.frame
-        if value in frame.totals:
-            self.add(value, frame.builder.read(frame.totals[value]))
-        return frame.cotangents.get(value)
-
-    def _held(self, var: ir.Var) -> ir.Value | None:
-        if var not in self.frame.held:
-            self.frame.held[var] = (self.frame.builder.read(self._variable(var)),) * 2
-        return self.frame.held[var][0]
-
-    def _flush(self, variables: Collection[ir.Var]) -> None:
-        """A sum's cotangent ends as it began, so it is not assigned, and its loop carries nothing."""
-        for var in [var for var in self.frame.held if var in variables]:
-            now, stored = self.frame.held.pop(var)
-            if now is None or now is not stored:
-                self.frame.builder.assign(self._variable(var), now or 0)
 
     def _start_shadows(self, buffer: ir.Buffer, count: ir.Value | None) -> None:
         for shadow in self.level.shadows.of.get(buffer, {}).values():
@@ -229,13 +171,13 @@ class Sweep:
                 continue
             if node.blocks:
                 summary = ir.summarise([node])
-                self._flush({*summary.used, *summary.assigned})
+                self.flush({*summary.used, *summary.assigned})
                 self.checkpoints.get(node, Sweep._construct)(self, node)
             elif isinstance(node, ir.Launch):
                 self._launch(node)
             else:
-                self._statement(node)
-        self._flush([*self.frame.held])
+                statements.reverse(self, node)
+        self.flush([*self.frame.held])
 
     def _check_first(self, block: ir.Block) -> None:
         """Its indices and its checks, as in `needed_for`. Between sums, they would keep a row's apart."""
@@ -251,7 +193,7 @@ class Sweep:
                     builder.position = node.position
                     builder.emit(ir.clone(node, tuple(map(self.need, node.args))))
 
-    def _nested(self, block: ir.Block, frame: _Block) -> ir.Block:
+    def _nested(self, block: ir.Block, frame: Block) -> ir.Block:
         outer, self.frame = self.frame, frame
         self.residuals.frames[id(block)] = frame
         self._reverse(block)
@@ -266,11 +208,11 @@ class Sweep:
         elif node.effects.repeats:
             self._loop(node)
         else:
-            blocks = [self._nested(block, _Block()) if block else [] for block in node.blocks]
+            blocks = [self._nested(block, Block()) if block else [] for block in node.blocks]
             self.frame.builder.block += [ir.If(self.need(node.args[0]), *blocks)] if node.args else blocks[0]
 
     def _loop(self, node: Any) -> None:
-        builder, frame, residuals = self.frame.builder, _Block(), self.residuals
+        builder, frame, residuals = self.frame.builder, Block(), self.residuals
         trips, common = self.need(residuals.trips(node)), self._common_trips(node)
         loop, head = ir.For(ZERO, common or trips, []), ir.Builder()
         back = head.op("sub", head.op("sub", common or trips, 1), loop)
@@ -287,14 +229,14 @@ class Sweep:
             for var, value in zip(variables, last):
                 builder.assign(var, self.need(value))
             state = dict(zip(cycle.variables, cycle.step_back(frame.prologue, variables)))
-            residuals.known.update({read: state[read.var] for read in cycle.reads})  # type: ignore[attr-defined]
+            residuals.known.update({read: state[read.var] for read in cycle.reads})
         with head.when(head.op("lt", back, trips)) if common else head.inside(head.block):
             head.block += self._nested(node.blocks[0], frame)
         loop.blocks[0].extend(head.block)
         builder.emit(loop)
 
     def _common_trips(self, loop: ir.Node) -> ir.Value | None:
-        """For a short loop that items leave at different times. Going back over all its trips keeps them in step."""
+        """For a short loop that items leave at different times: going over all trips keeps them in step."""
         if not (self.residuals.extents and isinstance(loop, ir.For) and exit_of(loop)):
             return None
         with self.residuals.aside(loop) as builder:
@@ -338,104 +280,11 @@ class Sweep:
     def _rule(self, node: Any) -> None:
         body, shadows = node.blocks[0], self.level.shadows_of(node.args[0])
         inner = Sweep(self.level, body, Entry(self, node, body), self.within)
-        inner.own |= shadows
+        made = (each.buffer for each in ir.walk(body) if isinstance(each, ir.Allocate | ir.Renew))
+        fresh = {buffer: dataclasses.replace(buffer) for buffer in made if buffer not in inner.own}
+        inner.created += fresh.values()  # Copies of the rule, in other branches, have the same buffers.
+        inner.own |= fresh | shadows
         for buffer in ir.summarise(body).written - inner.own.keys():
             raise compile_error(f"a derivative's rule cannot write to `{buffer.name}`", node.position)
         self.frame.builder.block += inner.forward([*ir.walk(body)])
         self.created += inner.created
-
-    # Statements
-
-    def _statement(self, node: Any) -> None:
-        frame, builder = self.frame, self.frame.builder
-        if isinstance(node, ACCESSES):
-            self._access(node)
-        elif isinstance(node, ir.Assign):
-            term = self._held(node.var)
-            frame.held[node.var] = None, frame.held[node.var][1]
-            if term:
-                self.add(node.args[0], term)
-        elif isinstance(node, ir.Renew | ir.Fill):
-            self._restart(node)
-        elif isinstance(node, ir.Barrier | ir.Count | ir.SubGroupBarrier):
-            builder.emit(ir.Barrier() if node.effects.waits_for_group else ir.SubGroupBarrier())
-        elif isinstance(node, ir.Shuffle):
-            self._shuffle(node)
-        elif not (term := self._cotangent(node)):
-            pass
-        elif isinstance(node, ir.Read):
-            earlier = self._held(node.var)
-            frame.held[node.var] = (
-                builder.op("add", earlier, term) if earlier else term,
-                frame.held[node.var][1],
-            )
-        else:
-            factors = rules.factors_of(node, self.level.number) or ()
-            for k, arg in enumerate(node.args):
-                if arg in self.active and factors[k] is not None:
-                    self.add(arg, rules.term(builder, node, self.level.number, k, term, self.need))
-
-    def _access(self, node: Any) -> None:
-        builder, type = self.frame.builder, accessed_type(node).wide
-        term = self._cotangent(node) if node in self.active else None
-        op = getattr(node, "op", node.opcode)
-        if (op == "load" and not term) or (op == "accumulate" and node.args[1] not in self.active):
-            return
-        shadow, offset = self.level.shadows.at(builder, node.buffer, type, self.need(node.args[0]))
-        if op == "load":
-            builder.emit(ir.Accumulate(shadow, offset, term))  # type: ignore[arg-type]
-        elif op == "take":
-            builder.emit(ir.Store(shadow, offset, term or ir.const(type, 0)))
-        elif op == "accumulate" or node in self.level.lives.first_writes:
-            self.add(node.args[1], builder.emit(ir.Load(shadow, offset, type)))
-        elif node.args[1] in self.active:
-            self.add(node.args[1], builder.emit(ir.Take(shadow, offset)))
-        else:
-            builder.emit(ir.Store(shadow, offset, ir.const(type, 0)))
-
-    def _restart(self, node: ir.Renew | ir.Fill) -> None:
-        builder, buffer = self.frame.builder, node.buffer
-        for shadow in self.level.shadows.of.get(buffer, {}).values():
-            if any(
-                arg in self.active for arg in node.args
-            ):  # Each element's goes to whichever item takes it.
-                builder.emit(ir.Barrier())
-                for k, arg in enumerate(node.args):
-                    total = self.total_of(arg)
-                    with counting(builder, ZERO, ir.const(ir.I64, buffer.length // len(node.args))) as run:
-                        at = builder.op("add", builder.op("mul", run, len(node.args)), k)
-                        add_to(builder, total, builder.emit(ir.Take(shadow, at)))
-                builder.emit(ir.Barrier())
-            elif self.residuals.places[node].loops or isinstance(node, ir.Fill):
-                builder.emit(ir.Renew(shadow)) if isinstance(
-                    node, ir.Renew
-                ) and buffer.space is ir.Space.LOCAL else fill_zeros(
-                    builder, shadow, ir.const(ir.I64, buffer.length), buffer.length
-                )
-
-    def _shuffle(self, node: ir.Shuffle) -> None:
-        """Several lanes may have read one, so the cotangents meet in local memory."""
-        builder, type = self.frame.builder, node.type.wide
-        width = self.level.setting.capabilities.sub_group_size or 1
-        if type not in self._lanes:
-            group = self.launch().step.kernel.group or (1,)
-            self._lanes[type] = ir.Buffer(
-                "<lanes>", ir.Space.LOCAL, type, -(-math.prod(group) // width) * width
-            )
-            self.root.prologue.emit(ir.Fill(self._lanes[type], [ir.const(type, 0)]))
-            self.created.append(self._lanes[type])
-        first = builder.op("mul", ir.Id(ir.IdKind.SUB_GROUP), width)
-        if term := self._cotangent(node):
-            source = builder.op("add", first, builder.cast(self.need(node.args[1]), ir.I64))
-            with builder.when(builder.op("ne", term, 0)):  # The lane may not be live.
-                builder.emit(ir.Accumulate(self._lanes[type], source, term))
-        builder.emit(ir.SubGroupBarrier())
-        self.add(
-            node.args[0],
-            builder.emit(ir.Take(self._lanes[type], builder.op("add", first, ir.Id(ir.IdKind.LANE)))),
-        )
-        builder.emit(ir.SubGroupBarrier())
-
-    def launch(self) -> ir.Launch:
-        assert self.entry
-        return self.entry.node if isinstance(self.entry.node, ir.Launch) else self.entry.sweep.launch()

@@ -1,6 +1,6 @@
 """How often to keep a loop's state, so that its backward sweep fits in some memory.
 
-Trips are recomputed and reversed a *block* at a time. Blocks are numbered in some radix, and the state is kept
+Trips are recomputed and reversed a *block* at a time. Blocks are numbered in a radix, and the state is kept
 at those whose lower digits are 0. So with D digits, each trip runs at most D + 1 times.
 """
 

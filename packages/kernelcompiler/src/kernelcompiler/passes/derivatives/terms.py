@@ -1,4 +1,4 @@
-"""A gather's terms. It computes them again where that is cheap, and else loads what the nest has *spilled*."""
+"""A gather's terms. It computes them again if that is cheap, and else loads what the nest has *spilled*."""
 
 import contextlib
 from collections.abc import Collection, Sequence

@@ -225,7 +225,7 @@ class _Forwarder(ir.Rewriter):
             condition, then, otherwise = builder.op("not", condition), otherwise, then
         *before, last = then[: len(then) - (len(then) > 1 and isinstance(then[-1], ir.Return))]
         only_raises = isinstance(last, ir.Check) and last.args[0] is ir.FALSE and not otherwise
-        if only_raises and control_flow.is_cheap_and_pure(before):
+        if only_raises and not isinstance(condition, ir.Rule) and control_flow.is_cheap_and_pure(before):
             self._speculate(before)
             builder.position = last.position
             self._check(last, (builder.op("not", condition), *self.values(last.args[1:])))

@@ -32,7 +32,7 @@ class Pullback:
     def _arrays(self, outline: Any, given: Any) -> Iterator[Any]:
         """Copies, since the program uses them up."""
         if isinstance(outline, tuple):
-            yield self._array(*outline, given)
+            yield self._array(outline[0], outline[1], given)
             return
         keys = [key for key, _ in outline or ()]
         parts = dict.fromkeys(keys) if given is None else _parts(given)

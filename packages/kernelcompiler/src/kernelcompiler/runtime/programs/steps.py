@@ -12,6 +12,7 @@ from ...ir import templates
 from ...signature import ARGS, ArrayFacts, Example, Pinned, notation
 from .. import cache
 from ..dispatch import Dispatcher
+from ..reports import NO_LINE
 
 _GEOMETRIES = 2048
 _OPTIONS = ki.Options(padding="skip")
@@ -76,7 +77,7 @@ def _geometry(backend: ki.Backend, step: ir.Step, line: ir.Position | None, *hea
         return None
     geometry = ki.make_geometry(backend, extents, step.group and step.group[:rank], run_padding=False)
     describe = step.naming and functools.partial(_item_name, step.naming.items, head[rank:], rank)
-    return geometry._replace(context=line, describe=describe)
+    return geometry._replace(context=line or NO_LINE, describe=describe)
 
 
 def _item_name(template: ir.Template, numbers: tuple[int, ...], rank: int, ids: ki.Dim3) -> object:

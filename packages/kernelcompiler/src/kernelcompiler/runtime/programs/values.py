@@ -95,7 +95,7 @@ def flat(array: Any, element: ir.Type) -> Any:
 
 
 def fail(site: ir.Site, numbers: Sequence[ir.Number]) -> NoReturn:
-    geometry = ONE_ITEM._replace(context=site.position)
+    geometry = ONE_ITEM._replace(context=site.position or reports.NO_LINE)
     raise reports.failure(site, numbers, ki.Dim3(0, 0, 0), geometry)
 
 

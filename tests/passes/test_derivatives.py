@@ -1,0 +1,53 @@
+"""Every operation and node of the IR has a derivative, or is known to need none."""
+
+import numpy as np
+import pytest
+
+import kernelabstractions as ka
+from kernelcompiler import ir
+from kernelcompiler.ir import ops
+from kernelcompiler.passes.derivatives import rules
+
+NO_FLOAT_RESULT = {*ops.INTEGER, *ops.BITWISE, *ops.COMPARISONS, *ops.OVERFLOW_TESTS}
+REFUSED = {"bitcast"}
+
+
+def test_each_operation_on_floats_has_a_rule():
+    assert set(ops.ARITY) - NO_FLOAT_RESULT - REFUSED - rules.MADE_LATER == set(rules.FACTORS)
+    assert {op: len(factors) for op, factors in rules.FACTORS.items()}.items() <= ops.ARITY.items()
+
+
+def test_each_atomic_and_fold_has_been_considered():
+    """A new one needs its case in `updates` and `canonical`."""
+    assert set(ops.ATOMICS) == {"add", "min", "max", "and", "or", "xor", "swap", "cas", "load", "store"}
+    assert set(ops.FOLDS) == {"add", "mul", "min", "max", "and", "or", "xor"}
+
+
+NODES = {
+    "with a rule": "Accumulate Assign Atomic Each Extreme Fill Follows For If Launch Load Loop Op Read Renew "
+    "Rule Scale Scope Shuffle Store Take",
+    "refused": "HostCall",
+    "with no float result": "Allocate Ballot Barrier Begin Check Const Count Deferred End Fence Id Index Leave "
+    "Length Param Pull Report Result Return SubGroupBarrier Trace Value",
+    "made later": "Across ClearCells Converged Counted Declare Detour Element Exchange Leader LoadVector "
+    "Outlined Region Release Reserve Rolled StoreVector Transfer Unlikely",
+}
+
+
+def test_each_node_has_been_considered():
+    """A new one that carries floats needs its case in `activity`, `forward` and `statements`."""
+    found = {name for name, cls in vars(ir).items() if isinstance(cls, type) and ir.Node in cls.__mro__[1:]}
+    assert found == set(" ".join(NODES.values()).split())
+
+
+@pytest.mark.needs_pass("derivatives")
+def test_a_kernel_takes_a_gradient(without_pass):
+    @ka.kernel
+    def slopes(y, x):
+        i = ka.index()
+        y[i] = ka.grad(lambda v: v**3)(x[i])
+
+    dtype = np.float32 if without_pass else np.float64  # Or the two runs would share a version.
+    x, y = np.arange(4, dtype=dtype), np.zeros(4)
+    slopes(ka.backend("cpu"))(y, x, ndrange=4)
+    assert y.tolist() == [0, 3, 12, 27]
