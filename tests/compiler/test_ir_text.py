@@ -68,6 +68,22 @@ file !0 'my file.py'
 position !1 !0 'k' 1 0 None None
 position !2 !0 '<lambda>' 2 4 9 !1
 """
+EVERY_NODE_OF_DERIVATIVES = """\
+kernel 'k' extents=[1:i64]
+  private @x: f32 length=1
+  private @y: f32 length=1
+  private @dx: f32 length=1
+  private @dy: f32 length=1
+  begin inputs=[@x] level=1 memory=64 most=() outer=() seeds=()
+  %0: f32 = take @x, 0:i64
+  %1: f32 = follows %0, 0.0:f32 level=1 refusal=''
+  %2: bool = rule inputs=[@x] level=1 outputs=[@y] refusal='' shadows=[@dx, @dy]
+  %3: f32 = scale %0, %1
+  accumulate @y, 0:i64, %3
+  end level=1 outputs=[@y] shadows=()
+  %4: bool = deferred
+  pull cotangents=[@dy] gradients=[@dx] level=1
+"""
 EVERY_NODE_OF_PROGRAMS = """\
 o1 = host('a kernelcompiler.ir.programs.Step')
 kernel 'p' extents=[1:i64] of_program=True
@@ -97,6 +113,13 @@ def again(kernel):
     return ir.parse(ir.to_text(kernel))
 
 
+def test_printing_is_stable_for_every_node_of_derivatives():
+    kernel = ir.parse(EVERY_NODE_OF_DERIVATIVES)
+    assert ir.to_text(again(kernel)) == ir.to_text(kernel)
+    own = {cls for cls in ir.NODES.values() if cls.__module__ == ir.derivatives.__name__}
+    assert own == set(map(type, kernel.body))
+
+
 def test_printing_is_stable_for_every_shared_node():
     kernel = ir.parse(EVERY_NODE)
     text = ir.to_text(kernel)
@@ -105,7 +128,8 @@ def test_printing_is_stable_for_every_shared_node():
         len(line.split()) for line in EVERY_NODE.splitlines()
     ]
     shared = {cls for cls in ir.NODES.values() if cls.__module__.startswith("kernelcompiler.")}
-    shared -= {cls for cls in shared if cls.__module__ in (ir.simd.__name__, ir.programs.__name__)}
+    others = ir.simd.__name__, ir.programs.__name__, ir.derivatives.__name__
+    shared -= {cls for cls in shared if cls.__module__ in others}
     assert shared - set(map(type, ir.walk(kernel.body))) == {ir.Const, ir.Param, ir.Id, ir.For}
 
 

@@ -46,6 +46,23 @@ def test_an_items_loops_of_run_time_length(device):
     check(device, launch, points[:, :3].copy(), points[:, 3].astype(int), like=like)
 
 
+def test_an_items_open_loop_may_take_derivatives_of_its_own(device):
+    @ka.kernel
+    def halve(out, x):
+        i = ka.index()
+        y, cube = x[i], lambda y: y * y * y
+        while y > 0.25:
+            y -= ka.grad(ka.grad(cube))(y) / 12
+        out[i] = y
+
+    def f(x):
+        out = np.empty_like(x)
+        halve(ka.get_backend(x))(out, x, ndrange=len(x))
+        return out.sum()
+
+    close(ka.grad(f)(device.put(np.float32([0.2, 0.4, 1.5]))), [1, 0.5, 0.125])
+
+
 @pytest.mark.quick
 def test_gathers_and_stores_in_place(device):
     @ka.kernel

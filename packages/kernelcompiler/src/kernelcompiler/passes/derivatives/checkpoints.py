@@ -221,7 +221,7 @@ class Checkpoints:
         else:
             inner = sweep.within(make, self.inner_budget)
         budget = None if sweep.residuals.extents else level.begin.memory
-        for value, term in inner.exports():
-            add_to(inner.root.builder, sweep.total_of(value), term)
+        for outer, term in inner.exports():
+            add_to(inner.root.builder, sweep.total_of(outer), term)
         builder.block += [*inner.forward((), self.carried, budget), *inner.root.code]
         sweep.created += inner.created

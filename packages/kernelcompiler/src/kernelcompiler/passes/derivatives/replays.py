@@ -70,6 +70,8 @@ class Replayer(Unmarker):
             result: Any = self.copy(node, (offset, *self.values(node.args[1:])))
             result.buffer = buffer
             return result
+        if isinstance(node, ir.Renew) and self.buffer(node.buffer).is_temporary:  # A scratch copy stays.
+            return None
         result = super().node(node)
         if isinstance(result, ir.Launch):
             self.builder.block[-1] = without_level(result, self.sweep.level.number, self.needed is not None)
