@@ -134,7 +134,13 @@ def allocate(cx: Context, shape: Sequence[ir.Value], dtype: np.dtype[Any]) -> Ar
 
 def room_for(cx: Context, leaf: PyValue, dtype: np.dtype[Any] | None = None) -> Array:
     """A new, dense array. A number's has no axes."""
-    return allocate(cx, small.pinned(cx, getattr(leaf, "shape", ())), dtype or kind(leaf).dtype)
+    return allocate(cx, _shape(cx, leaf), dtype or kind(leaf).dtype)
+
+
+def _shape(cx: Context, leaf: PyValue) -> Sequence[ir.Value]:
+    """A program's stays as it is, or code would be unrolled that the plain call has as loops."""
+    shape = getattr(leaf, "shape", ())
+    return shape if cx.on_host else small.pinned(cx, shape)
 
 
 def store(cx: Context, home: Array, leaf: PyValue) -> Array:
@@ -207,7 +213,7 @@ def following(cx: Context, levels: Sequence[Level], leaf: Any, proxy: Any = None
 
     if not isinstance(leaf, Array):
         return element(())
-    home = allocate(cx, shape := small.pinned(cx, leaf.shape), leaf.dtype)
+    home = allocate(cx, shape := _shape(cx, leaf), leaf.dtype)
     small.visit(cx, shape, lambda at: arrays.store(cx, home, at, element(at)))
     return dataclasses.replace(home, name=leaf.name)
 

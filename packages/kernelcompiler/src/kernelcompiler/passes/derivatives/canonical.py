@@ -85,12 +85,30 @@ class _Folds(ir.Rewriter):
         summary, own = ir.summarise([node]), _own_buffers(node)
         is_apart = carries_only_accumulators(node, self.liveness) and summary.left <= set(ir.walk([node]))
         can_repeat = summary.written <= own and not summary.effects.reports and len(steps) == 1
-        if not is_apart or "mul" in others.values() or (others and not can_repeat):
+        if not is_apart or "mul" in others.values() or len(steps) > len(dict(steps)) and others:
             return in_order(self, node)
         if not others:
             return self.copy(node)
-        self._extreme(node, *others)
+        if can_repeat:
+            self._extreme(node, *others)
+        else:
+            self._split(node, others)
         return None
+
+    def _split(self, node: ir.Each, ops: dict[ir.Var, str]) -> None:
+        """The loop stores the terms of these, and each gets a loop of its own."""
+        builder, count = self.builder, self.value(node.args[1])
+        stores = {var: temporary("<terms>", var.type) for var in ops}
+        builder.block += (ir.Allocate(terms, count, node.most) for terms in stores.values())
+        loop = self.copy(node)
+        assert isinstance(loop, ir.Each)
+        for var, terms in stores.items():
+            trip, term = _trip(loop, self.variable(var))
+            loop.blocks[0][:] = *trip, ir.Store(terms, loop, term)
+            with each(own := ir.Builder(), count, node.most) as at:
+                term = own.emit(ir.Load(terms, at, var.type))
+                own.assign(var, ir.folded(own, ops[var], own.read(var), term))
+            self._extreme(at, var)  # type: ignore[arg-type]
 
     def _extreme(self, node: ir.Each, var: ir.Var) -> None:
         """One loop finds it, and a second the first term that equals it. That trip gives the derivative."""

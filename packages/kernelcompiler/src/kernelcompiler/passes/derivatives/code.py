@@ -79,6 +79,13 @@ def rewritten(rewriter: ir.Rewriter, block: ir.Block) -> ir.Block:
     return rewriter.builder.block
 
 
+def substitute(block: ir.Block, values: dict[ir.Value, ir.Value]) -> None:
+    """In place."""
+    for node in ir.walk(block):
+        if not values.keys().isdisjoint(node.args):
+            node.args = tuple(values.get(arg, arg) for arg in node.args)
+
+
 class Copier(ir.Renamer):
     """Each variable that the code assigns gets a new one, so that the copy shares nothing that changes."""
 

@@ -69,7 +69,12 @@ class Gatherer:
         gap, shifts = layout.rest - first.rest, list[int]()
         for stride in strides:
             monomial, factor = max(stride.terms.items(), key=lambda term: len(term[0]))
-            shifts.append(round(gap.terms.get(monomial, 0) / factor))
+            steps = gap.terms.get(monomial, 0)
+            if stride is strides[-1] and stride.is_constant:  # A vector's parts stay together.
+                size = abs(factor)
+                shifts.append((first.rest.terms.get(monomial, 0) % size + steps) // size * (factor // size))
+            else:
+                shifts.append(round(steps / factor))
             gap -= stride * shifts[-1]
         is_near = gap.is_constant and max(map(abs, [gap.constant, *shifts])) <= _MAX_SHIFT
         return Sink(self.nest.paths[node], layout, tuple(shifts), gap.constant) if is_near else None

@@ -1,15 +1,40 @@
-"""Two ways to spare a program's nests the traffic of their sums, once those are plain code or about to be."""
+"""Ways to speed up a program's sums, once those are plain code or about to be."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from ... import ir
+from ...analysis.liveness import Liveness
 from ...analysis.offsets import Offsets
 from ...ir.launch_bounds import LaunchBounds, as_source, compute
-from ..arrays.accumulators import operations
+from ..arrays.accumulators import carries_only_accumulators, operations
 from ..programs.memory import paths
-from .code import ZERO, add_to, counting, each, rewritten, temporary
+from .code import ZERO, add_to, counting, each, fold, in_order, move, rewritten, substitute, temporary
+from .launches import Opened
+from .tapes import rounded_up
 
 _CPU_WORKERS, _GPU_WORKERS = 1 << 8, 1 << 14
+_GAP = 4
+_GPU_ITEMS = 1 << 16
+
+
+class _Worker(ir.Renamer):
+    """On a CPU each lane takes a worker, so its loops are plain. On a GPU a warp shares them."""
+
+    def __init__(self, own: dict[ir.Buffer, ir.Buffer], builder: ir.Builder, is_gpu: bool) -> None:
+        super().__init__(own, builder)
+        self.own, self.is_gpu = own, is_gpu
+
+    def place(self, offset: ir.Value) -> ir.Value:
+        """With gaps, so that rows of even lengths fall in different banks of local memory."""
+        return self.builder.op("add", offset, self.builder.op("shr", offset, _GAP)) if self.is_gpu else offset
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if isinstance(node, ir.Load | ir.Store) and node.buffer in self.own:
+            result: Any = self.copy(node, (self.place(self.value(node.args[0])), *self.values(node.args[1:])))
+            result.buffer = self.own[node.buffer]
+            return result
+        return in_order(self, node) if isinstance(node, ir.Each) and not self.is_gpu else super().node(node)
 
 
 def by_workers(
@@ -25,11 +50,13 @@ def by_workers(
         room = as_source(compute("mul", bounds.limit(length) or 0, most))
         builder.emit(ir.Allocate(shares[buffer], builder.op("mul", length, workers), room))
     with each(builder, workers, most) as worker:
+        copier = _Worker(own, builder, is_gpu)
         for buffer, length in targets.items():
-            builder.emit(ir.Allocate(own[buffer], length, as_source(bounds.limit(length))))
+            longest = rounded_up(bounds.limit(length) or 0, bounds)
+            longest += (longest >> _GAP) * is_gpu
+            builder.emit(ir.Allocate(own[buffer], copier.place(length), as_source(longest)))
             with each(builder, length, bounds.limit(length)) as at:
-                builder.emit(ir.Store(own[buffer], at, ir.const(buffer.element, 0)))
-        copier = ir.Renamer(own, builder)
+                builder.emit(ir.Store(own[buffer], copier.place(at), ir.const(buffer.element, 0)))
         totals = {var: ir.Var(var.type, var.name) for var in operations(loop)}
         copier.mapped.update(totals.items())
         for total in totals.values():
@@ -44,9 +71,7 @@ def by_workers(
         for buffer, length in targets.items():
             with each(builder, length, bounds.limit(length)) as at:
                 place = builder.op("add", builder.op("mul", worker, length), at)
-                builder.emit(
-                    ir.Store(shares[buffer], place, builder.emit(ir.Load(own[buffer], at, buffer.element)))
-                )
+                move(builder, shares[buffer], place, own[buffer], copier.place(at))
     for buffer, length in targets.items():
         with each(builder, length, bounds.limit(length)) as at:
             builder.assign(total := ir.Var(buffer.element, "total"), 0)
@@ -55,6 +80,28 @@ def by_workers(
                 add_to(builder, total, builder.emit(ir.Load(shares[buffer], place, buffer.element)))
             builder.emit(ir.Accumulate(buffer, at, builder.read(total)))
     return builder.block
+
+
+def has_few_items(launch: Opened, bounds: LaunchBounds) -> bool:
+    """Whether much of a GPU would be idle."""
+    most = as_source(bounds.limit(fold(ir.Builder(), "mul", launch.extents)))
+    return most is not None and not bounds.facts.at_least(most, _GPU_ITEMS)
+
+
+def open_sums(block: ir.Block, ordered: Collection[ir.Var], bounds: LaunchBounds) -> None:
+    """Let a team share each loop that only sums, in place. The sums in `ordered` may be the user's."""
+    liveness = Liveness(block)
+    for holder in [block, *(nested for node in ir.walk(block) for nested in node.blocks)]:
+        for position, loop in enumerate(holder):
+            if type(loop) is not ir.For or loop.args[0] is not ZERO:
+                continue
+            shared, summary = ir.Each(loop.args[1], loop.blocks[0]), ir.summarise([loop])
+            sums = operations(shared)
+            is_free = sums and sums.keys().isdisjoint(ordered) and not (summary.written or summary.left)
+            if is_free and carries_only_accumulators(loop, liveness):  # type: ignore[arg-type]
+                shared.most, shared.position = as_source(bounds.limit(loop.args[1])), loop.position
+                substitute(shared.blocks[0], {loop: shared})
+                holder[position] = shared
 
 
 def start_from_zero(block: ir.Block) -> None:

@@ -8,7 +8,7 @@ from ..arrays import fusion
 from ..bounds_checks import eliminate_checks
 from ..programs import rows, unswitching
 from . import budgets, forward
-from .code import is_deferred, rewritten, tidy
+from .code import is_deferred, rewritten, substitute, tidy
 from .launches import in_steps
 from .level import Level, Setting
 
@@ -25,12 +25,6 @@ def _ends(block: ir.Block) -> Iterator[tuple[ir.Block, ir.End]]:
             yield block, node
         for nested in node.blocks:
             yield from _ends(nested)
-
-
-def _substitute(block: ir.Block, values: dict[ir.Value, ir.Value]) -> None:
-    for node in ir.walk(block):
-        if not values.keys().isdisjoint(node.args):
-            node.args = tuple(values.get(arg, arg) for arg in node.args)
 
 
 class _Region:
@@ -80,7 +74,7 @@ class _Region:
 
         for value in ir.free_values(self.rest):
             after(value)
-        _substitute(self.rest, values)
+        substitute(self.rest, values)
         return builder.block
 
     def _simplified(self) -> ir.Block:

@@ -22,8 +22,9 @@ from .launches import Opened, close_launch, launch_over, open_launch, standalone
 from .layouts import Layouts
 from .level import Setting
 from .nests import Nest
-from .partial_sums import by_workers, start_from_zero
+from .partial_sums import by_workers, has_few_items, open_sums, start_from_zero
 from .spans import Ahead
+from .terms import SPILLS
 
 _SINKS = ir.Accumulate, ir.Take
 _SHORT = 1025
@@ -147,7 +148,8 @@ def _store_last(block: ir.Block, buffers: Collection[ir.Buffer]) -> None:
         ):
             result, waiting = [*result, *waiting], []
         result.append(node)
-    block[:] = *result, *waiting
+    zeroed = {store.buffer for store in waiting if isinstance(store.args[1], ir.Const)}
+    block[:] = *result, *sorted(waiting, key=lambda store: store.buffer in zeroed)
 
 
 def _may_meet(store: ir.Store, load: ir.Node) -> bool:
@@ -177,8 +179,11 @@ class InProgram:
 
     def run(self) -> ir.Kernel:
         self._block(self.program.body)
+        taken = {node.buffer for node in ir.walk(self.program.body) if isinstance(node, ir.Take)}
         program = _Lowering(self.bounds()).kernel(self.program)
         start_from_zero(program.body)
+        for nest in (node for node in ir.walk(program.body) if isinstance(node, ir.Each)):
+            _store_last(nest.blocks[0], taken if is_gpu(self.setting.capabilities) else ())
         return program
 
     def _block(self, block: ir.Block) -> None:
@@ -226,6 +231,7 @@ class InProgram:
         main: ir.Block = [loop]
         if targets := _meeting(loop, self.bounds()):
             if is_long and len(short := self._short(main, targets)) == len(targets):
+                loop.blocks[0][:] = rewritten(_Lowering(self.bounds()), loop.blocks[0])
                 main = by_workers(loop, short, self.bounds(), is_gpu(self.setting.capabilities))
             elif is_long or len(nests.axes_of(loop)) > 1:
                 main = self._as_launch(loop, own)
@@ -261,12 +267,16 @@ class InProgram:
         return [*before.block, self._closed(opened), *after.block]
 
     def _launch(self, opened: Opened) -> ir.Block:
+        earlier = set(ir.summarise(opened.body).assigned)
         sum_in_variables(opened.body)
         sinks = (node.buffer for node in ir.walk(opened.body) if isinstance(node, ir.Accumulate))
         ids = (arg for node in ir.walk(opened.body) for arg in node.args if isinstance(arg, ir.Id))
         is_plain = not opened.has_group and all(id.kind is ir.IdKind.GLOBAL for id in ids)
         buffers = [buffer for buffer in dict.fromkeys(sinks) if is_plain and buffer not in opened.own]
         before, after = self._gathered(opened.body, buffers, opened.extents)
+        if is_plain and is_gpu(self.setting.capabilities) and has_few_items(opened, self.bounds()):
+            for block in (before, opened.body, after):
+                open_sums(block, earlier, self.bounds(opened.extents))
         return [*before, self._closed(opened), *after]
 
     def _closed(self, opened: Opened) -> ir.Launch:
@@ -286,7 +296,8 @@ class InProgram:
         for buffer in shared & opened.own:
             buffer.may_race = True
         lowering = _Lowering(bounds, shared - own, self._contested(opened, shared, taken) if taken else ())
-        _store_last(body := rewritten(lowering, opened.body), own)
+        spills = {node.buffer for node in nodes if isinstance(node, ir.Store) and node.buffer.name == SPILLS}
+        _store_last(body := rewritten(lowering, opened.body), own | spills)
         return close_launch(
             launch, launch.args[: launch.step.head], body, opened.own, racing=shared - own, safe=own
         )

@@ -79,12 +79,14 @@ class Rows:
             count = builder.op("mul", builder.op("mul", self.room, len(tape.columns)), tape.size)
             most, is_exact = bounds.limit(count), bounds.known(count) is not None
             if in_kernel and isinstance(most, Source) and not bounds.facts.at_least(most, _PRIVATE):
-                most, is_exact = _rounded_up(most, bounds), False
+                most, is_exact = rounded_up(most, bounds), False
             builder.emit(ir.Allocate(tape.buffer, count, as_source(most), is_exact))
 
 
-def _rounded_up(count: Source, bounds: LaunchBounds) -> int:
-    """A constant bound, with which an item's tape can be private."""
+def rounded_up(count: Bound, bounds: LaunchBounds) -> int:
+    """A constant bound, with which an item's array can be private."""
+    if isinstance(count, int):
+        return count
     value = max(int(bounds.facts.peek(count)), _FIRST_ROOM)
     unit = 1 << value.bit_length() - 3
     bounds.facts.require(count, value // 2 * (value > _FIRST_ROOM), most := -(-value // unit) * unit)

@@ -10,6 +10,7 @@ from ..programs.nests import stored
 from .code import ONE, ZERO, add_to, counting, each, fold, temporary
 from .nests import Axis, Nest, Sink
 
+SPILLS = "<spilled terms>"
 _CHEAP = 160
 """What computing the terms of all sinks again may cost."""
 _COSTS = {"div": 6, "sqrt": 6, **dict.fromkeys(ir.ops.MATH, 16)}
@@ -92,7 +93,7 @@ class Terms:
         if value in self.spills:
             return
         nest, builder = self.nest, ir.Builder()
-        self.spills[value] = buffer = temporary("<terms>", stored(value.type))
+        self.spills[value] = buffer = temporary(SPILLS, stored(value.type))
         count = fold(self.before, "mul", [ONE, *(self._trips(self.before, c) for c in nest.counters(value))])
         self.before.emit(ir.Allocate(buffer, count, as_source(nest.bounds.limit(count))))
         builder.position, block = value.position, nest.paths[value][-1][0]

@@ -23,9 +23,13 @@ def hoist_loads(kernel: ir.Kernel, assumptions: Assumptions | None = None) -> ir
     written = summaries.of_nodes(kernel.body).written
     found: dict[ir.Node, dict[ir.Load, bool]] = {}
     for node in ir.walk(kernel.body):
-        if node.effects.repeats and not (summary := summaries.of(node)).effects.synchronises:
+        if not node.effects.repeats:
+            continue
+        if not (summary := summaries.of(node)).effects.synchronises:
             if kernel.distinct or all(b.space is not ir.Space.GLOBAL for b in summary.written):
                 found[node] = dict(_invariant_loads(node, summary.written, written))
+        elif kernel.team > 1 and kernel.distinct and not summary.effects.atomic:  # Only the team waits.
+            found[node] = dict(_invariant_loads(node, written, written))
     if not any(found.values()):
         return kernel
     uniformity = analyse(kernel)
@@ -156,7 +160,8 @@ class _LoadHoister(EarlyLoader):
         if isinstance(node, ir.Load) and node in self.mapped:
             return None
         loads = [load for load in self.found.get(node, ()) if load not in self.mapped]
-        for load in loads[:_MAX_LOADS]:
+        chosen = [*dict.fromkeys((load.buffer, load.args[0]) for load in loads)][:_MAX_LOADS]
+        for load in (load for load in loads if (load.buffer, load.args[0]) in chosen):
             if load in self.safe:
                 self.builder.position = load.position
                 self.mapped[load] = self.copy(load, (self.without_promises(load.args[0]),))

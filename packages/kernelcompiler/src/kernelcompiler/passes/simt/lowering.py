@@ -78,7 +78,12 @@ PASSES = [
         when=lambda kernel, device: device.gpu and kernel.group is None and has_arrays(kernel),
         optional=True,
     ),
-    Pass("array-loops", lower_arrays, when=has_arrays, cleanup=[*simplify.PASSES, LICM]),
+    Pass(
+        "array-loops",
+        lower_arrays,
+        when=has_arrays,
+        cleanup=[*simplify.PASSES, LICM, *only(lambda kernel: kernel.team > 1, LOAD_LICM)],
+    ),
     # One item's code
     Pass(
         "scalar-items",

@@ -23,6 +23,17 @@ _MAX_NODES = 4000
 """Of all the loops, once unrolled."""
 _LARGE = 1 << 18
 """The elements from which a launch repays a version for its own length of row."""
+_HEAVY_BYTES = 64
+"""Trips that hold more floats than these at once would spill registers, side by side."""
+
+
+def _live_bytes(block: ir.Block) -> int:
+    live, most = set[ir.Node](), 0
+    own = {node for node in block if isinstance(node, ir.Value) and node.type.is_float}
+    for node in reversed(block):
+        live = live - {node} | own.intersection(node.args)
+        most = max(most, sum(value.type.size for value in live))  # type: ignore[attr-defined]
+    return most
 
 
 class Round(NamedTuple):
@@ -50,7 +61,8 @@ class RoundSpreader(Spreader):
         self.adjacent = self._adjacent() if is_large and ir.LoadVector in state.device.nodes else 1
         size = sum(ir.summarise([loop]).size for loop in self.simple)
         most = min(per_thread, _MAX_NODES // max(size, 1)) if is_large else 0
-        self.unrolled = {loop: count for loop in self.simple if (count := self._rounds(loop, most))}
+        light = [loop for loop in self.simple if _live_bytes(loop.blocks[0]) <= _HEAVY_BYTES]
+        self.unrolled = {loop: count for loop in light if (count := self._rounds(loop, most))}
         self.registers = {
             buffer: dataclasses.replace(buffer, length=per_thread) for buffer in self._kept_by_trips(kernel)
         }
@@ -153,6 +165,8 @@ class RoundSpreader(Spreader):
 
     def _batch(self, loop: SharedLoop) -> int:
         """How many rounds go side by side."""
+        if _live_bytes(loop.body) > _HEAVY_BYTES:
+            return 1
         is_long = loop.node.most and self.facts.at_least(loop.node.most, 32 * self.team.size * self.adjacent)
         most = min(_IN_FLIGHT // self.adjacent, _MAX_BATCH) if is_long and self.is_large else 2
         return 1 << max(min(most, _MAX_NODES // 4 // (len(loop.body) * self.adjacent)), 1).bit_length() - 1

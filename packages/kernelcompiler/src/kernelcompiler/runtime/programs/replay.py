@@ -16,7 +16,7 @@ from .executor import PlainExecutor
 from .recording import Block, Recorder, Recording
 
 _MAX_KINDS, _MAX_REPLAYS = 32, 4
-_ALIGNMENT = 256
+_ALIGNMENT, _LARGE = 256, 1 << 28
 _BYTE = np.dtype(np.uint8)
 
 
@@ -119,6 +119,8 @@ class _Replay:
         )
         self._picks = [*self._sources(places)]
         recording.items, recording.frame = [], []
+        if size > _LARGE:  # What it was recorded with would lie idle beside its one block.
+            backend.pool.trim(0)
 
     def _sources(self, places: dict[object, tuple[int, int]]) -> Iterator[tuple[int, int]]:
         """For each base, its position among the values that `run` gathers, and what to add to that."""
