@@ -181,12 +181,18 @@ def inv(a: Any) -> Any:
     )
 
 
-def _cofactors(a: Any, determinant: Any) -> Any:
+def _cofactors(is_first: bool, a: Any, determinant: Any) -> Any:
+    """They are linear along a change of rank one, which makes a matrix regular unless they are all 0."""
     if determinant != 0:
         return determinant * np.linalg.inv(a).T
-    u, s, vh = np.linalg.svd(a)
-    others = np.where(np.eye(len(s), dtype=bool), 1, s).prod(1)
-    return np.linalg.det(u) * np.linalg.det(vh) * np.conjugate((u * others) @ vh)
+    steps = np.arange(len(a)) ** 2
+    change = (np.outer(np.cos(steps), np.cos(1 + 2 * steps)) * (abs(a).max() / len(a))).astype(a.dtype)
+    above, below = np.linalg.det(a + change), np.linalg.det(a - change)
+    if above != 0 and below != 0:
+        return (above * np.linalg.inv(a + change) + below * np.linalg.inv(a - change)).T / 2
+    if not is_first:
+        raise np.linalg.LinAlgError("the second derivative of det needs a large matrix of rank n - 1 or n")
+    return np.zeros_like(a)
 
 
 def det(a: Any) -> Any:
@@ -194,7 +200,8 @@ def det(a: Any) -> Any:
     if not _is_matrix(a) or (is_small(a) and len(a) < 4):
         return plainly(np.linalg.det, a)
     if not is_small(a):
-        return with_tangent(np.linalg.det, lambda t, r, a: (_cofactors(a, r) * t[0]).sum(), a)
+        is_first = ki.derivative_order() < 2
+        return with_tangent(np.linalg.det, lambda t, r, a: (_cofactors(is_first, a, r) * t[0]).sum(), a)
     a, product = np.array(a), plainly(np.linalg.det, a).dtype.type(1)
     for k in range(len(a) - 3):
         row, column, best = k, k, abs(a[k, k])
