@@ -181,7 +181,7 @@ def inv(a: Any) -> Any:
     )
 
 
-def _cofactors(is_first: bool, a: Any, determinant: Any) -> Any:
+def _cofactors(a: Any, determinant: Any) -> Any:
     """They are linear along a change of rank one, which makes a matrix regular unless they are all 0."""
     if determinant != 0:
         return determinant * np.linalg.inv(a).T
@@ -190,8 +190,6 @@ def _cofactors(is_first: bool, a: Any, determinant: Any) -> Any:
     above, below = np.linalg.det(a + change), np.linalg.det(a - change)
     if above != 0 and below != 0:
         return (above * np.linalg.inv(a + change) + below * np.linalg.inv(a - change)).T / 2
-    if not is_first:
-        raise np.linalg.LinAlgError("the second derivative of det needs a large matrix of rank n - 1 or n")
     return np.zeros_like(a)
 
 
@@ -199,9 +197,8 @@ def det(a: Any) -> Any:
     """Complete pivoting leaves a singular matrix's zeros to the last block, which needs no division."""
     if not _is_matrix(a) or (is_small(a) and len(a) < 4):
         return plainly(np.linalg.det, a)
-    if not is_small(a):
-        is_first = ki.derivative_order() < 2
-        return with_tangent(np.linalg.det, lambda t, r, a: (_cofactors(is_first, a, r) * t[0]).sum(), a)
+    if not is_small(a) and ki.derivative_order() < 2:  # The rule's own derivative would cancel badly.
+        return with_tangent(np.linalg.det, lambda t, r, a: (_cofactors(a, r) * t[0]).sum(), a)
     a, product = np.array(a), plainly(np.linalg.det, a).dtype.type(1)
     for k in range(len(a) - 3):
         row, column, best = k, k, abs(a[k, k])
@@ -214,4 +211,8 @@ def det(a: Any) -> Any:
         product *= a[k, k] if (row == k) == (column == k) else -a[k, k]
         for i in range(k + 1, len(a)):
             a[i] -= a[i, k] / a[k, k] * a[k] if best != 0 else 0 * a[k]
-    return product * plainly(np.linalg.det, a[-3:, -3:])
+    last = np.eye(3, dtype=a.dtype)
+    for i in range(min(len(a), 3)):
+        for j in range(min(len(a), 3)):
+            last[2 - i, 2 - j] = a[-1 - i, -1 - j]
+    return product * plainly(np.linalg.det, last)
