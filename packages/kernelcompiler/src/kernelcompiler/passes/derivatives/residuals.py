@@ -21,7 +21,7 @@ from .spans import Ahead
 from .tapes import Branches, GrowingRows, Rows
 
 _SURE_TRIPS = 4096
-"""A loop that may end early gets room for all its trips only up to this many."""
+"""A loop that may make fewer trips gets room for its most only up to this many."""
 
 
 class Place(NamedTuple):
@@ -253,16 +253,15 @@ class Residuals:
             return self.rows[loop]
         outer = self.rows_of(loops[:-1]) if loops[1:] else None
         with self.aside(loops[0]) as builder:
-            most = Ahead(builder, self.inside(loops[0])).most_trips(loop)
+            ahead = Ahead(builder, self.inside(loops[0]))
+            most, is_sure = (
+                ahead.most_trips(loop),
+                len({*(ahead.trips(loop) or ())}) == 1 and not exit_of(loop),
+            )
             room = most and builder.op("mul", outer.room if type(outer) is Rows else ONE, most)
         limit = self.bounds.limit(most) if most else None
         share = compute("mul", outer.for_each_trip, limit or 1) if outer else 1
-        if (
-            most
-            and room
-            and not isinstance(outer, GrowingRows)
-            and (not exit_of(loop) or self._is_short(limit))
-        ):
+        if most and room and not isinstance(outer, GrowingRows) and (is_sure or self._is_short(limit)):
             with self.aside(loop, "inside") as builder:
                 trip = builder.cast(builder.op("sub", loop, loop.args[0]), ir.I64)  # type: ignore[arg-type]
                 row = builder.op("add", builder.op("mul", outer.row, most), trip) if outer else trip

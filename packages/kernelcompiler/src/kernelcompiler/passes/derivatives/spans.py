@@ -104,12 +104,14 @@ class Ahead:
             low, high = builder.op("add", low, term[0]), builder.op("add", high, term[1])
         return low, high
 
-    def most_trips(self, loop: ir.Node) -> ir.Value | None:
+    def trips(self, loop: ir.Node) -> Span | None:
         if not isinstance(loop, ir.For):
             return None
         offsets = Offsets()
-        found = self.span_of_terms(offsets[loop.args[1]] - offsets[loop.args[0]], offsets)
-        return found and self.builder.op("max", found[1], 0)
+        return self.span_of_terms(offsets[loop.args[1]] - offsets[loop.args[0]], offsets)
+
+    def most_trips(self, loop: ir.Node) -> ir.Value | None:
+        return self.builder.op("max", found[1], 0) if (found := self.trips(loop)) else None
 
 
 def is_steady(value: ir.Value, inside: Container[ir.Node], has_ids: bool = False) -> bool:
