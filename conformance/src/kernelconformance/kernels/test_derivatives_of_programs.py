@@ -89,6 +89,16 @@ def test_linear_systems_too_large_for_registers(device):
 
 
 @pytest.mark.needs("complex64")
+def test_a_small_array_that_only_an_open_loop_hands_on(device):
+    def f(a, trips, row):
+        done = 0
+        while done < trips and a[row, 1]:
+            a, done = np.clip(a[::1], 0.0, 1.2), done + 1
+        return np.sin(a).sum()
+
+    check(device, f, distinct((5, 2)), 1, 0)
+
+
 def test_singular_matrices_have_their_cofactors(device):
     dtype = real(device)
     large = np.diag([0.0, *[1.0] * 8, 2.0])[::-1]

@@ -18,6 +18,7 @@ from ...analysis.liveness import Liveness
 from ...signature import ARGS, Source, geometry_field
 from ..lower import checked_index
 from ..simplify.dce import remove_dead_code
+from .memory import paths
 from .nests import stored
 from .placing import Executor
 
@@ -84,7 +85,7 @@ def close_steps(
 ) -> ir.Kernel:
     """The last step goes first, since it says what the earlier ones must store.
 
-    A temporary that only one step uses stays that kernel's own.
+    A temporary that only one run of one step uses stays that kernel's own.
     """
     early = {node for node in ir.walk(plan.body) if isinstance(node, ir.Allocate) and bounds[node.buffer]}
     users = Counter(b for draft in drafts.values() for b in ir.buffers(draft.step.kernel))
@@ -99,6 +100,9 @@ def close_steps(
     for draft in (draft for draft in drafts.values() if draft.is_serial and cells.executor.steers):
         found = (node for node in ir.walk(draft.step.kernel.body, ir.Each) if isinstance(node, ir.Allocate))
         shared.update(node.buffer for node in found)  # A kernel's own would need the pool at each launch.
+    for node in ir.walk([node for node in ir.walk(plan.body) if node.effects.repeats]):
+        if node in drafts and drafts[node].is_serial:
+            shared |= _handed_on(drafts[node].step.kernel.body)
     doubtful = _after_checks(plan.body, drafts, cells)
     closed = {
         node: _Closer(cells, draft, shared, node in doubtful).launch(node, bounds)
@@ -117,6 +121,19 @@ def close_steps(
     clear = [ir.ClearCells(cells.buffer, cells.may_stop)] * (cells.may_stop or cells.must_start_clear)
     is_used = cells.counters or any(cells.buffer in node.buffers_used for node in ir.walk(plan.body))
     return dataclasses.replace(plan, body=[*start, *clear, *plan.body]) if is_used else plan
+
+
+def _handed_on(body: ir.Block) -> set[ir.Buffer]:
+    """The buffers in which a step may find what it left there in an earlier trip."""
+    homes: dict[ir.Buffer, ir.Block | None] = {}
+    found = set[ir.Buffer]()
+    for path in paths(body):
+        block, node = path[-1]
+        for buffer in node.buffers_used:
+            home = homes.setdefault(buffer, block if isinstance(node, ir.Allocate | ir.Renew) else None)
+            if not any(each is home for each, _ in path):
+                found.add(buffer)
+    return found
 
 
 def _after_checks(block: ir.Block, drafts: Mapping[ir.Node, Draft], cells: Cells) -> set[ir.Node]:
