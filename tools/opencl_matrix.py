@@ -1,7 +1,8 @@
 """Runs conformance on each OpenCL driver of this machine, through each path that the driver takes.
 
 Drivers build slowly, so only the first pair gets the whole suite, and PoCL never does, unless `--full` is
-given. Other arguments go to pytest.
+given. Without that, each gets only the quick tests of derivatives, which no backend compiles in its own way.
+Other arguments go to pytest.
 """
 
 import argparse
@@ -60,6 +61,8 @@ def main() -> int:
     if pip_has_drivers and not any(path == "spirv" for _, path in found):
         print("No driver takes SPIR-V, though Intel's runtime should.")
         return 1
+    if not options.full:
+        arguments = ["-k", "quick or not derivative", *arguments]
     failed = [
         f"{driver}, {path}"
         for position, (driver, path) in enumerate(found)
