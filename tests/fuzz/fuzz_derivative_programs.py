@@ -180,7 +180,11 @@ class _Scalars:
 
     def exchange(self):
         a, b = self.pick(*self.numbers), self.pick(*self.numbers)
-        self.emit(f"{a}, {b} = {b}, {self.tamed(self.number(1))}")
+        self.shift(a, b, self.tamed(self.number(1)))
+
+    def shift(self, a, b, value):
+        """Python 3.11.2 gives `a, a = x, y` the wrong value."""
+        self.emit(f"{b} = {value}" if a == b else f"{a}, {b} = {b}, {value}")
 
     def overwrite(self):
         if not self.privates:
@@ -452,7 +456,7 @@ class _Arrays(_Scalars):
     def swap(self, name):
         other = self.variable(self.arrays[name], to_write=True)
         value = self.pick(name, lambda: self.bounded(self.array(self.arrays[name], 1)))
-        self.emit(f"{name}, {other} = {other}, {value}")
+        self.shift(name, other, value)
 
     def sweep(self, name):
         """A loop over elements or rows, whose trips depend on each other."""
