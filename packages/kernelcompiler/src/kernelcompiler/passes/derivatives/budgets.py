@@ -18,6 +18,8 @@ _CPU_ITEM, _GPU_ITEM = 24 << 10, 3 << 10
 """An item with more than these would have its tapes in the heap, where lanes do not lie side by side."""
 _LARGE_TRIP = 4096
 """The bytes of a trip from which a program recomputes a loop of unknown length, as its tapes may not fit."""
+_TRIPS = 4096
+"""It also does so if the budget holds fewer trips than these."""
 _RESERVE = 16
 """This fraction of a budget is left for what is not counted."""
 
@@ -75,7 +77,7 @@ class _Loop:
         return value
 
     def plan(self) -> Checkpoints | None:
-        is_large = self.in_kernel or self._reaches(self.cost, _LARGE_TRIP)
+        is_large = self.in_kernel or self._reaches(self.cost, min(_LARGE_TRIP, self.budget // _TRIPS + 1))
         has_open_loop = is_large and any(rows.is_unbounded for rows in self.inner)
         total = None if self.trips is None else compute("mul", self.cost, self.trips)
         if not has_open_loop and not (is_large if total is None else self._reaches(total, self.budget + 1)):
