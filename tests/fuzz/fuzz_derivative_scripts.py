@@ -5,7 +5,7 @@ The fuzzer runs these very scripts, so one that it prints fails as the case did.
 
 import ast
 
-from fuzz_derivative_programs import SHAPES
+from fuzz_derivative_scalars import SHAPES
 
 _COPIED = ("y", "p", "B")
 """A function in a kernel may write to these, so each item copies them."""
