@@ -83,7 +83,7 @@ _STATEMENTS = (
 
 _EXAMPLE = """
 import contextlib, io, runpy, sys, time
-from kernelabstractions_cpu import _runtime
+from kernelcompiler.runtime.native import loading
 from kernelcompiler import Dispatcher
 
 def timed(function):
@@ -96,7 +96,7 @@ def timed(function):
     return wrapper
 
 total, sys.argv = 0, [{path!r}]
-Dispatcher.find, _runtime.load = timed(Dispatcher.find), timed(_runtime.load)
+Dispatcher.find, loading.load = timed(Dispatcher.find), timed(loading.load)
 with contextlib.redirect_stdout(io.StringIO()):
     runpy.run_path({path!r}, run_name="__main__")
 print(total)

@@ -9,9 +9,9 @@ import pytest
 from benchmarks import growth
 
 import kernelabstractions as ka
-from kernelabstractions_cpu import _jit
 from kernelcompiler import offline
 from kernelcompiler.passes import simd
+from kernelcompiler.runtime.native import jit
 from kernelcompiler.writers.ptx import _machine
 from kernelcompiler.writers.simd import code
 
@@ -70,9 +70,9 @@ def test_what_a_check_reports_is_not_widened_on_a_cpu():
 
 def test_a_kernel_with_very_many_branches_gets_the_lowest_level(monkeypatch, tmp_path):
     monkeypatch.setenv("KA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(_jit, "MAX_OPTIMISED_BRANCHES", 20)
-    cpu, shape, levels, machine = ka.backend("cpu"), growth.SHAPES["elif"], [], _jit._machine
-    monkeypatch.setattr(_jit, "_machine", lambda level: levels.append(level) or machine(level))
+    monkeypatch.setattr(jit, "MAX_OPTIMISED_BRANCHES", 20)
+    cpu, shape, levels, machine = ka.backend("cpu"), growth.SHAPES["elif"], [], jit._machine
+    monkeypatch.setattr(jit, "_machine", lambda level: levels.append(level) or machine(level))
     out, a, at, *_ = args = growth.arguments(shape, 40, cpu)
     at[:] = np.arange(len(at)) - 9
     growth.bound(shape, 40, cpu)(*args)

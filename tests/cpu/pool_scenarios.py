@@ -15,12 +15,11 @@ import warnings
 import numpy as np
 
 import kernelinterface as ki
-from kernelabstractions_cpu import _jit
 from kernelabstractions_cpu._executable import CpuProgram
-from kernelabstractions_cpu._native import system
-from kernelabstractions_cpu._native.language import CInt, address, atomic_add, atomic_load, external
-from kernelabstractions_cpu._native.translate import translate
 from kernelcompiler import ir, signature
+from kernelcompiler.runtime.native import jit, system
+from kernelcompiler.runtime.native.language import CInt, address, atomic_add, atomic_load, external
+from kernelcompiler.runtime.native.translate import translate
 
 THREADS = 9
 VISITS, OWNERS, FLAG, CHUNKS, COST, SCRATCH, GUESSED, MODE = range(8)
@@ -77,7 +76,7 @@ def build():
     failed = ir.Site(IndexError, None, ("text", "chunk ", ("slot", 0)), (ir.I64,))
     numbers = [ir.Param(ir.I64, signature.ARGS.item(k)) for k in range(5)]
     kernel = ir.Kernel("chunks", [ir.Report(printed, numbers), ir.Report(failed, [])], ())
-    text = translate([plan, run], _jit.triple())
+    text = translate([plan, run], jit.triple())
     return CpuProgram(kernel, lambda: text, [text])
 
 
@@ -206,7 +205,7 @@ def check_the_earliest_failure_is_reported():
 
 
 def check_workers_round_as_the_caller_does():
-    library, upward = ctypes.CDLL(None), 0x800 if _jit.triple().startswith("x86") else 0x400000
+    library, upward = ctypes.CDLL(None), 0x800 if jit.triple().startswith("x86") else 0x400000
     for mode in (upward, 0):
         library.fesetround(mode)
         assert set(launch(THREADS, ROUNDING, guessed=True)) == {mode}

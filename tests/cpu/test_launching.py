@@ -272,12 +272,12 @@ def test_threads_launch_while_others_rebind_all_that_the_kernel_captures(cpu, tm
 
 PROGRAM = """
 import sys, numpy as np, kernelabstractions as ka, helper
-from kernelabstractions_cpu import _jit
+from kernelcompiler.runtime.native import jit
 from kernelcompiler.runtime import cache
 
 cache._edited_since_import = lambda package: False
-emit, builds = _jit._emit, []
-_jit._emit = lambda *args: builds.append(1) or emit(*args)
+emit, builds = jit._emit, []
+jit._emit = lambda *args: builds.append(1) or emit(*args)
 OFFSET = int(sys.argv[1])
 
 @ka.kernel

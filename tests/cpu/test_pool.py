@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 import pytest
 
 from kernelabstractions_cpu._native import caller, entries, workers
-from kernelabstractions_cpu._native.translate import translate
+from kernelcompiler.runtime.native.translate import translate
 
 SCENARIOS = Path(__file__).with_name("pool_scenarios.py")
 NAMES = [

@@ -14,11 +14,12 @@ from simd_kernels import CASES
 
 import kernelabstractions as ka
 import kernelinterface as ki
-from kernelabstractions_cpu import CpuBackend, _jit
+from kernelabstractions_cpu import CpuBackend
 from kernelabstractions_cpu._executable import CpuProgram
 from kernelabstractions_debug import with_passes
 from kernelcompiler import ir
 from kernelcompiler.passes import simd
+from kernelcompiler.runtime.native import jit
 from kernelcompiler.writers.simd import write
 
 _CHOICES = "scalar-mapping lane-refilling loop-flattening waterfall"
@@ -48,7 +49,7 @@ class Variant(CpuBackend):
 
 @functools.cache
 def variant(name):
-    if name in _PROCESSORS and name not in _jit.features():
+    if name in _PROCESSORS and name not in jit.features():
         pytest.skip(f"this processor has no {name}")
     return Variant(name)
 
@@ -389,9 +390,7 @@ def _sum_rows(out, starts, columns, x):
 def test_looking_ahead_stays_on_the_last_page_of_the_indices(dtype):
     backend, x, out = CpuBackend(), np.arange(5000), np.zeros(300, int)
     backend._use(
-        simd.Machine.with_features(
-            _jit.features() & {"neon", "sse2"}, core_cache_bytes=1000, cache_bytes=1000
-        )
+        simd.Machine.with_features(jit.features() & {"neon", "sse2"}, core_cache_bytes=1000, cache_bytes=1000)
     )
     starts, columns = np.arange(0, 903, 3), (np.arange(900) * 37 % 5000).astype(dtype)
     arguments = out, starts, fenced(columns, at_end=True), x

@@ -101,7 +101,7 @@ def _without(disabled):
 
 
 def _sharing():
-    from kernelabstractions_cpu._native.language import position
+    from kernelcompiler.runtime.native.language import position
     from kernelcompiler.writers.simd import privatisation
 
     class Sharing(type(ka.backend("cpu"))):
@@ -125,7 +125,7 @@ def _sharing():
 
 def _rivalling():
     from kernelabstractions_cpu import CpuBackend, _backend
-    from kernelabstractions_cpu._native.language import position
+    from kernelcompiler.runtime.native.language import position
 
     class Rivalling(CpuBackend):
         name = "cpu"

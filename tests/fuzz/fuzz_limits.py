@@ -6,17 +6,17 @@ from unittest import mock
 
 import fuzz_compare
 
-from kernelabstractions_cpu import _jit
 from kernelcompiler.front import statements
 from kernelcompiler.passes import outlining
 from kernelcompiler.passes.simd import mapping
+from kernelcompiler.runtime.native import jit
 from kernelcompiler.writers.ptx import _machine
 from kernelcompiler.writers.simd import code
 
 _ALWAYS = [(statements, "_MAX_NESTED_ARMS", 0), (outlining, "MAX_INLINED", 0), (code, "_MAX_STRAIGHT", 7)]
 _SOMETIMES = [
     (mapping, "_MAX_BRANCHES", 0),
-    (_jit, "MAX_OPTIMISED_BRANCHES", 0),
+    (jit, "MAX_OPTIMISED_BRANCHES", 0),
     (_machine, "MAX_OPTIMISED_LINES", 0),
     (_machine, "MAX_OPTIMISED_ARITHMETIC", 0),
 ]

@@ -15,10 +15,11 @@ from kernelcompiler.passes import simd
 from kernelcompiler.runtime import cache, tensors
 from kernelcompiler.runtime.adoption import Adoptions
 from kernelcompiler.runtime.lock import compiling
+from kernelcompiler.runtime.native import jit
 from kernelcompiler.signature import Facts
 from kernelcompiler.writers.simd import write
 
-from . import _cores, _jit, _loans
+from . import _cores, _loans
 from ._dispatch import NativeDispatcher
 from ._executable import CpuProgram
 
@@ -33,7 +34,7 @@ class CpuBackend(StoringBackend[CpuProgram]):
 
     def __init__(self, device: int = 0) -> None:
         threads = _cores.thread_count()
-        self._use(simd.Machine.with_features(_jit.features(), threads, **_cores.caches(threads)))
+        self._use(simd.Machine.with_features(jit.features(), threads, **_cores.caches(threads)))
         super().__init__(device)
         self.converter.adopt = Adoptions(_loans.adopt, tensors.state_reader).get
 
@@ -48,7 +49,7 @@ class CpuBackend(StoringBackend[CpuProgram]):
         )
 
     def stored_key(self) -> tuple[object, ...]:
-        return *super().stored_key(), self.machine, _jit.host()
+        return *super().stored_key(), self.machine, jit.host()
 
     def build_stored(self, kernel: ir.Kernel, facts: Facts) -> tuple[simd.Scheduled, bytes]:
         """With the key of its machine code, which kernels share that differ only in names and lines."""

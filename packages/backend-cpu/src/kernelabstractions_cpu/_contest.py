@@ -11,8 +11,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import kernelinterface as ki
-
-from ._native.language import position
+from kernelcompiler.runtime.native.language import position
 
 # In nanoseconds, over all threads
 LEAST_WAIT = 20_000_000

@@ -10,8 +10,8 @@ from typing import Any
 import kernelinterface as ki
 from kernelcompiler import CompilingBackend, Dispatcher, Version
 from kernelcompiler.runtime.lock import compile_lock
+from kernelcompiler.runtime.native import loading
 
-from . import _runtime
 from ._executable import CpuProgram
 from ._native.records import MOST_NAMES
 
@@ -93,7 +93,7 @@ class NativeDispatcher(Dispatcher[CpuProgram]):
         return _new_function(_definitions()[entry], state, None)
 
 
-_new_function = _runtime.python_function(
+_new_function = loading.python_function(
     "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )
 
@@ -114,10 +114,10 @@ def _definitions() -> dict[str, int]:
     """The address of each function's `PyMethodDef`."""
     from ._native import entries
 
-    addresses, definitions = _runtime.load(*(getattr(entries, name) for name in _CONVENTIONS), level=1), {}
+    addresses, definitions = loading.load(*(getattr(entries, name) for name in _CONVENTIONS), level=1), {}
     for name, convention in _CONVENTIONS.items():
         text = ctypes.create_string_buffer(name.encode())
         words = (ctypes.c_int64 * 4)(ctypes.addressof(text), addresses[name], convention, 0)
         definitions[name] = ctypes.addressof(words)
-        _runtime.forever((text, words))
+        loading.forever((text, words))
     return definitions

@@ -14,11 +14,12 @@ from kernelcompiler.passes.remarks import Remark
 from kernelcompiler.passes.simd import Scheduled
 from kernelcompiler.runtime import reports
 from kernelcompiler.runtime.dispatch import Measuring
+from kernelcompiler.runtime.native import jit
+from kernelcompiler.runtime.native.language import WORD, position
 
-from . import _jit, _pool
+from . import _pool
 from ._contest import Contest, Rival
 from ._meter import METER
-from ._native.language import WORD, position
 from ._native.records import Routines, SiteReport
 
 _Launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.py_object)
@@ -52,10 +53,10 @@ class CpuProgram(Measuring):
         self.kernel, self._write = kernel, write
         self.types = [param.type for param in ir.params(kernel)]
         sites = ir.sites(kernel)
-        code = _jit.object_code(key or [write()], write)
+        code = jit.object_code(key or [write()], write, packages=[__package__])
         self._calls_runtime = any(name.encode() in code for name in ("ka_poll", "ka_fail", "ka_print"))
         imports = _pool.caller_functions() if self._calls_runtime else {}
-        self._library = _jit.Library(code, ("plan", "run"), imports)
+        self._library = jit.Library(code, ("plan", "run"), imports)
         self._handlers = functools.partial(_print, sites), functools.partial(_fail, sites)
         self._record = Routines.create(
             **self._library.addresses,
@@ -113,10 +114,10 @@ class CpuProgram(Measuring):
         from kernelcompiler.runtime.explanation import cpu
 
         form = self._rivals.get(self._record[position("form")], self)
-        return cpu.find(survey, form.scheduled, self._rival_count, _jit.commented_assembly(form._write()))
+        return cpu.find(survey, form.scheduled, self._rival_count, jit.commented_assembly(form._write()))
 
     def inspect(self, stage: ki.Stage) -> str:
-        return (_jit.optimised_text if stage == "llvm" else _jit.assembly)(self._write())
+        return (jit.optimised_text if stage == "llvm" else jit.assembly)(self._write())
 
 
 def _build_rival(build: Callable[[], CpuProgram], built: dict[int, CpuProgram], first: Any) -> CpuProgram:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kernelinterface as ki
+from kernelcompiler.runtime.native import loading
+from kernelcompiler.runtime.native.language import WORD, position
 
-from . import _runtime
-from ._native.language import WORD, position
 from ._native.timing import Log, Span, Totals
 
 _CAPACITY, _MAX_PAGES = 100_000, 32
@@ -113,4 +113,4 @@ class _Page(NamedTuple):
                 ki.Measurement(kernel, "device", 0, 0.0, *spans).report(observers)
 
 
-METER = _runtime.forever(CpuMeter())
+METER = loading.forever(CpuMeter())

@@ -5,10 +5,11 @@ import functools
 import os
 import threading
 
-from . import _runtime
+from kernelcompiler.runtime.native import loading
+from kernelcompiler.runtime.native.language import WORD, position
+
 from ._cores import thread_count, unbound
 from ._native import caller
-from ._native.language import WORD, position
 from ._native.records import SEAT_SPACING, Seat, WorkerPool
 
 _FORK_MESSAGE = "a signal handler forked during this launch, which can finish only in the parent process"
@@ -17,14 +18,14 @@ _FORK_MESSAGE = "a signal handler forked during this launch, which can finish on
 @functools.cache
 def caller_functions() -> dict[str, int]:
     """The addresses of `launch`, and of what kernels call."""
-    return _runtime.load(caller.launch, caller.ka_poll, caller.ka_fail, caller.ka_print, level=0)
+    return loading.load(caller.launch, caller.ka_poll, caller.ka_fail, caller.ka_print, level=0)
 
 
 @functools.cache
 def _worker_functions() -> dict[str, int]:
     from ._native import workers
 
-    return _runtime.load(workers.share, workers.finish, workers.serve, level=0)
+    return loading.load(workers.share, workers.finish, workers.serve, level=0)
 
 
 def _start() -> None:
@@ -43,10 +44,10 @@ def _start() -> None:
 def _start_workers(count: int) -> int:
     """Returns the number of seats that are filled, which is less if the system refuses a thread."""
     functions, pointer = _worker_functions(), ctypes.c_void_p
-    new_lock = _runtime.python_function("PyThread_allocate_lock", pointer)
-    acquire = _runtime.python_function("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)
-    start_thread = _runtime.python_function("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
-    memory = _runtime.forever(ctypes.create_string_buffer((count + 2) * SEAT_SPACING))
+    new_lock = loading.python_function("PyThread_allocate_lock", pointer)
+    acquire = loading.python_function("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)
+    start_thread = loading.python_function("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
+    memory = loading.forever(ctypes.create_string_buffer((count + 2) * SEAT_SPACING))
     seats = -(-ctypes.addressof(memory) // SEAT_SPACING) * SEAT_SPACING + SEAT_SPACING  # After the board.
     for name, value in {"seats": seats, "share": functions["share"], "finish": functions["finish"]}.items():
         _pool[position(name)] = value
@@ -80,11 +81,11 @@ _starting = threading.Lock()
 printing = threading.RLock()
 """Held around a kernel's `print`, since text files are not safe to share between threads."""
 
-_pool = _runtime.forever(
+_pool = loading.forever(
     WorkerPool.create(
-        start=id(_runtime.forever(_start)),
+        start=id(loading.forever(_start)),
         fork_error=id(RuntimeError),
-        fork_message=id(_runtime.forever(_FORK_MESSAGE)),
+        fork_message=id(loading.forever(_FORK_MESSAGE)),
         main_thread=threading.main_thread().ident or 0,
     )
 )

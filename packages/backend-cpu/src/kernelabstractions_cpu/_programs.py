@@ -11,17 +11,18 @@ import numpy as np
 
 import kernelinterface as ki
 from kernelcompiler import ir
+from kernelcompiler.runtime.native import loading
+from kernelcompiler.runtime.native.language import position
 from kernelcompiler.runtime.programs import values
 from kernelcompiler.runtime.programs.executor import PlainExecutor, sources_of
 from kernelcompiler.runtime.programs.runner import Runner
 from kernelcompiler.runtime.programs.steps import BoundStep
 from kernelcompiler.signature import ONE_ITEM
 
-from . import _pool, _runtime
+from . import _pool
 from ._dispatch import NativeDispatcher
 from ._native import objects, programs
 from ._native.executor import MEMO_WORDS
-from ._native.language import position
 from ._native.programs import Action, Boxing, Operands, ProgramTable
 
 _RUN = "run"
@@ -31,7 +32,7 @@ _Run = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, cty
 
 @functools.cache
 def _entry() -> int:
-    return _runtime.load(programs.run_program, level=1)["run_program"]
+    return loading.load(programs.run_program, level=1)["run_program"]
 
 
 class NativeRunner(Runner, NativeDispatcher):

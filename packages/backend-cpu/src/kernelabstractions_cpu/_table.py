@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelcompiler import Version, ir
+from kernelcompiler.runtime.native.language import position
 from kernelcompiler.runtime.plans import MISSES, ROOTS, LaunchPlan, Step
 from kernelcompiler.signature import EXACT, same
 from kernelinterface.layouts import Layout, alignment
@@ -15,7 +16,6 @@ from kernelinterface.layouts import Layout, alignment
 from . import _pool
 from ._executable import CpuProgram
 from ._native.executor import LayoutTest, Opcode, PlanInstruction, PlanTable
-from ._native.language import position
 
 _INDEXED = {"element", "cell", "extent", "stride"}
 _GIVES_OBJECT = {"element", "globals"} | {op.name.lower() for op in Opcode if op >= Opcode.CODE}

@@ -1,1 +1,1 @@
-"""The part of the backend that runs as machine code, written in the subset of Python in `language`."""
+"""The part of the backend that runs as machine code. See `kernelcompiler.runtime.native.language`."""

@@ -4,10 +4,8 @@ A short one runs there alone, holding the GIL. One that is long, by the kernel's
 or the clock, releases the GIL and shares its remaining chunks with `workers`.
 """
 
-from kernelcompiler.writers.chunks import SCRATCH_ALIGNMENT
-
-from . import pacing, system, timing
-from .language import (
+from kernelcompiler.runtime.native import system
+from kernelcompiler.runtime.native.language import (
     WORD,
     Pointer,
     address,
@@ -19,6 +17,9 @@ from .language import (
     pause,
     stack,
 )
+from kernelcompiler.writers.chunks import SCRATCH_ALIGNMENT
+
+from . import pacing, timing
 from .records import FAILURE_OFFSET, JOB_BYTES, REPORT_BYTES, Copy, Job, Routines, SiteReport, Thread
 from .timing import Totals
 

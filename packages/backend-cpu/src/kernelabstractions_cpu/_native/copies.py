@@ -6,10 +6,10 @@ of a page costs more than all else that is done with it.
 
 import sys
 
+from kernelcompiler.runtime.native import system
+from kernelcompiler.runtime.native.language import WORD, atomic_replace, atomic_swap
 from kernelcompiler.writers.chunks import PAGE
 
-from . import system
-from .language import WORD, atomic_replace, atomic_swap
 from .records import Copy, Job, WorkerPool
 
 _MOST_BYTES = 256 << 20

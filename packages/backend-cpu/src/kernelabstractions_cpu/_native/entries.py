@@ -1,8 +1,9 @@
 """The builtin functions that Python calls. The `self` of each is a tuple that holds a `BuiltinState`."""
 
-from . import system
+from kernelcompiler.runtime.native import system
+from kernelcompiler.runtime.native.language import WORD, Pointer, Record, stack
+
 from .executor import ROOTS, Memo, PlanTable, attempt
-from .language import WORD, Pointer, Record, stack
 from .objects import TUPLE_ITEMS, PyObject, PyVarObject
 from .records import MOST_NAMES
 

@@ -8,8 +8,18 @@ rebind them at any time, with or without the GIL.
 
 from enum import IntEnum
 
-from . import system
-from .language import WORD, Pointer, Record, call, low_half, narrow_float, product_overflows, stack
+from kernelcompiler.runtime.native import system
+from kernelcompiler.runtime.native.language import (
+    WORD,
+    Pointer,
+    Record,
+    call,
+    low_half,
+    narrow_float,
+    product_overflows,
+    stack,
+)
+
 from .objects import CLASS_VERSION, TUPLE_ITEMS, WRITEABLE, NumPyArray, PyObject, PyVarObject
 from .records import Routines
 

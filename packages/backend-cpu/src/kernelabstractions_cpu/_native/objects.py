@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from .language import WORD, Pointer, Record, position
+from kernelcompiler.runtime.native.language import WORD, Pointer, Record, position
 
 
 class _Header(Record):

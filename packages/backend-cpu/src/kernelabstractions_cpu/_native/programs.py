@@ -6,10 +6,11 @@ launch does. One in a loop remembers what they gave, and skips them for as long 
 
 from enum import IntEnum
 
-from . import system
+from kernelcompiler.runtime.native import system
+from kernelcompiler.runtime.native.language import WORD, Pointer, Record, call, product_overflows, stack
+
 from .entries import BuiltinState, launch_by_table
 from .executor import ROOTS, Memo
-from .language import WORD, Pointer, Record, call, product_overflows, stack
 from .objects import TUPLE_ITEMS, NumPyArray, PyObject
 from .records import Routines
 

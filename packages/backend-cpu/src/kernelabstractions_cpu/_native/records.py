@@ -1,8 +1,8 @@
 """The memory that launches, the workers and Python share."""
 
 from kernelcompiler.ir import MAX_SITE_VALUES
+from kernelcompiler.runtime.native.language import WORD, Pointer, Record
 
-from .language import WORD, Pointer, Record
 from .timing import Totals
 
 MOST_NAMES = 4

@@ -1,7 +1,8 @@
 """Counting and timing launches, while anyone observes. It needs no GIL."""
 
-from . import system
-from .language import Record, atomic_add
+from kernelcompiler.runtime.native import system
+from kernelcompiler.runtime.native.language import Record, atomic_add
+
 from .objects import PyVarObject
 
 _BRIEF = 1_500

@@ -5,9 +5,20 @@ which it takes in shrinking batches. Soon after its own is empty it takes from t
 only for workers that have joined, never for one still waking. A second round merges the members' `copies`.
 """
 
-from . import copies, system
+from kernelcompiler.runtime.native import system
+from kernelcompiler.runtime.native.language import (
+    Pointer,
+    address,
+    atomic_add,
+    atomic_load,
+    atomic_swap,
+    call,
+    pause,
+    stack,
+)
+
+from . import copies
 from .caller import attend, claim, prepare, run_batch, unclaim
-from .language import Pointer, address, atomic_add, atomic_load, atomic_swap, call, pause, stack
 from .pacing import WORTH_A_THREAD
 from .records import ENVIRONMENT_OFFSET, SEAT_SPACING, Board, Copy, Job, Seat, Thread, WorkerPool
 

@@ -7,9 +7,8 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from kernelcompiler import ir
-from kernelcompiler.writers.llvm import Module, Operand
-
+from ... import ir
+from ...writers.llvm import Module, Operand
 from . import language
 from .language import WORD, CInt, Record
 

@@ -1,11 +1,11 @@
-"""Compiles and loads the functions of `_native`."""
+"""Compiles and loads functions that are written in `language`."""
 
 import ctypes
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from . import _jit
+from . import jit
 
 _T = TypeVar("_T")
 
@@ -14,13 +14,14 @@ def load(*functions: Callable[..., Any], level: int) -> dict[str, int]:
     """The addresses of these functions, by name. They are never unloaded."""
 
     def write() -> str:
-        from ._native.translate import translate
+        from .translate import translate
 
-        return translate(functions, _jit.triple())
+        return translate(functions, jit.triple())
 
     names = [function.__name__ for function in functions]
-    code = _jit.object_code([names, sys.version], write, level)
-    return forever(_jit.Library(code, names, {})).addresses
+    packages = sorted({function.__module__.partition(".")[0] for function in functions})
+    code = jit.object_code([names, sys.version], write, level, packages)
+    return forever(jit.Library(code, names, {})).addresses
 
 
 def forever(thing: _T) -> _T:

@@ -107,15 +107,18 @@ def host() -> tuple[object, ...]:
     return triple(), " ".join(sorted(features())), llvmlite.__version__, llvm.llvm_version_info
 
 
-def object_code(key: Iterable[object], write: Callable[[], str], level: int = 2) -> bytes:
+def object_code(
+    key: Iterable[object], write: Callable[[], str], level: int = 2, packages: Iterable[str] = ()
+) -> bytes:
     """Compile what `write` returns, unless the disk cache has it. `key` is all that the text depends on.
 
-    `level` is 2 for the fastest code, 0 for the quickest compilation, or 1 in between.
+    `level` is 2 for the fastest code, 0 for the quickest compilation, or 1 in between. `packages` are as
+    in `cache.fetch`.
     """
     return cache.fetch(
         [host(), level, *key],
         lambda: _emit(write(), level, lambda machine, module: machine.emit_object(module)),
-        packages=[__package__],
+        packages=packages,
     )
 
 
