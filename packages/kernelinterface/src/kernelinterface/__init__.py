@@ -28,6 +28,7 @@ from ._derivatives import detach as detach
 from ._derivatives import is_compiled as is_compiled
 from ._derivatives import pull_back as pull_back
 from ._derivatives import push_forward as push_forward
+from ._derivatives import repeatable as repeatable
 from ._errors import BackendError as BackendError
 from ._errors import BarrierError as BarrierError
 from ._errors import CompileError as CompileError

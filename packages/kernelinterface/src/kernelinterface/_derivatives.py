@@ -39,6 +39,16 @@ def push_forward(
 
 
 @_intrinsic
+def repeatable(function: Callable[..., _T], args: tuple[Any, ...], is_repeat: bool) -> _T:
+    """In a program: `function(*args)`, with equal results for equal values, but for the rounding of sums.
+
+    So a launch whose result depends on the order of its items runs them in turn, or is a `CompileError`.
+    `is_repeat`, a constant, says that the function has already run on these values. It then prints nothing,
+    and what no result needs is left out, even if it has checks.
+    """
+
+
+@_intrinsic
 def derivative_order() -> int:
     """How many derivatives are being taken of the code that asks. A constant."""
 

@@ -16,6 +16,7 @@ from . import implements
 
 implements(ki.pull_back)(regions.pull_back)
 implements(ki.push_forward)(regions.push_forward)
+implements(ki.repeatable)(lambda cx, function, args, is_repeat: calls.call(cx, function, args.items))
 implements(ki.detach)(lambda cx, value: variables.detached(cx, cx.levels, value, "stop_gradient"))
 implements(ki.call_with_rule)(rules.call_with_rule)
 implements(primitives.with_rules)(rules.with_rules)
