@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+import kernelinterface as _ki
 from kernelinterface import Backend as Backend
 from kernelinterface import BackendError as BackendError
 from kernelinterface import BarrierError as BarrierError
@@ -90,5 +91,13 @@ from ._random import rng as rng
 from ._source import kernel_from_source as kernel_from_source
 from ._transport import with_source as with_source
 
-if not _typing.TYPE_CHECKING:  # Type checkers go by the imports.
+if _typing.TYPE_CHECKING:
+    bfloat16: _typing.Any
+else:  # Type checkers go by the imports.
+
+    def __getattr__(name):
+        if name == "bfloat16":  # Its library is imported on first use.
+            return _ki.as_dtype(name).type
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
     __all__ = [name for name in dir() if not name.startswith("_")]

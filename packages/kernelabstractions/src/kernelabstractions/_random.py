@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import kernelinterface as ki
+
 from ._indexing import Global, Linear, index
 
 __kernel_library__ = True
@@ -191,8 +193,8 @@ def _is_dtype(x: Any) -> bool:
 
 
 def _float_type(dtype: Any) -> Any:
-    if np.dtype(dtype).kind != "f":
-        raise TypeError("the dtype must be float16, float32 or float64; use integers() for integers")
+    if ki.dtype_kind(np.dtype(dtype)) != "f":
+        raise TypeError("the dtype must be a real float; use integers() for integers")
     return np.dtype(dtype).type
 
 

@@ -21,7 +21,6 @@ from ._capabilities import ALL_ATOMICS as ALL_ATOMICS
 from ._capabilities import ALL_TYPES as ALL_TYPES
 from ._capabilities import BASE_TYPES as BASE_TYPES
 from ._capabilities import Capabilities as Capabilities
-from ._capabilities import dtypes as dtypes
 from ._derivatives import call_with_rule as call_with_rule
 from ._derivatives import derivative_order as derivative_order
 from ._derivatives import detach as detach
@@ -29,6 +28,10 @@ from ._derivatives import is_compiled as is_compiled
 from ._derivatives import pull_back as pull_back
 from ._derivatives import push_forward as push_forward
 from ._derivatives import repeatable as repeatable
+from ._dtypes import as_dtype as as_dtype
+from ._dtypes import dtype_kind as dtype_kind
+from ._dtypes import dtypes as dtypes
+from ._dtypes import is_number as is_number
 from ._errors import BackendError as BackendError
 from ._errors import BarrierError as BarrierError
 from ._errors import CompileError as CompileError

@@ -5,16 +5,12 @@ from typing import Any
 
 import numpy as np
 
-
-def dtypes(*names: Any) -> frozenset[np.dtype[Any]]:
-    """A set of dtypes, for `Capabilities.types` and `Capabilities.atomics`."""
-    return frozenset(np.dtype(name) for name in names)
-
+from ._dtypes import dtypes
 
 BASE_TYPES = dtypes(
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32"
 )
-ALL_TYPES = BASE_TYPES | dtypes("float16", "float64", "complex64", "complex128")
+ALL_TYPES = dtypes(*BASE_TYPES, "float16", "float64", "complex64", "complex128")
 ALL_ATOMICS = dtypes("int32", "uint32", "float32", "int64", "uint64", "float64")
 
 
@@ -23,7 +19,7 @@ class Capabilities:
     """The features and limits of one device. Every feature is off unless the backend declares it."""
 
     types: frozenset[np.dtype[Any]] = BASE_TYPES
-    """The scalar types that kernels can compute with."""
+    """The scalar types that kernels can compute with. Here and below, float16 brings bfloat16 with it."""
     atomics: frozenset[np.dtype[Any]] = frozenset()
     """The element types on which every atomic operation works, in global and local memory."""
     exact_float32: bool = False

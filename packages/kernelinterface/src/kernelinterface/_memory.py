@@ -13,6 +13,7 @@ from . import _plugins, _transfer, structures
 from ._array import DeviceArray
 from ._backend import Access, Backend, MemoryKind
 from ._capabilities import ALL_TYPES
+from ._dtypes import as_dtype
 from ._errors import BackendError
 from ._geometry import sizes
 from ._launch import require_backend
@@ -39,7 +40,7 @@ def allocate(
     if isinstance(shape, np.ndarray):
         shape = shape.tolist()
     shape = sizes(shape, "shape", 0)
-    if (dtype := np.dtype(dtype)) not in ALL_TYPES:
+    if (dtype := as_dtype(dtype)) not in ALL_TYPES:
         shape, dtype = shape + _supported(dtype).shape, dtype.base
     if memory != "device" or access != "readwrite":
         _check_placement(backend, memory, access)

@@ -7,6 +7,7 @@ import numpy as np
 
 from . import _array, layouts
 from ._backend import Access, Backend, HostArray, MemoryKind
+from ._dtypes import dtype_kind
 from ._geometry import make_geometry
 from ._intrinsics import get_global_id
 from ._launch import CompiledKernel
@@ -80,7 +81,7 @@ def fill(dst: "_array.DeviceArray", value: Any) -> None:
     if not dst.nbytes or (dst.is_contiguous and dst.backend.fill(dst, element.tobytes())):
         return
     if (
-        dst.dtype.kind in "biufmM"
+        dtype_kind(dst.dtype) in "biufmM"
         and dst.layout.aligned
         and dst.ndim <= 3
         and dst.allocation.access != "read"

@@ -111,7 +111,7 @@ def _is_part(thing: Any) -> bool:
 
 
 def parts_of(value: Any) -> tuple[Any, ...]:
-    return (value,) if isinstance(value, np.number) else tuple(filter(_is_part, structures.walk(value)))
+    return (value,) if ki.is_number(value) else tuple(filter(_is_part, structures.walk(value)))
 
 
 def assemble(like: Any, parts: Sequence[Any]) -> Any:
@@ -120,16 +120,16 @@ def assemble(like: Any, parts: Sequence[Any]) -> Any:
 
 
 def template_of(like: Any) -> Template:
-    if isinstance(like, np.generic) and like.dtype.kind in "biufc":
-        like = _one_object(like.dtype.char, like.tobytes())
+    if isinstance(like, np.generic) and ki.dtype_kind(like.dtype) in "biufc":
+        like = _one_object(type(like), like.tobytes())
     both = like, parts_of(like)
     return lambda: both
 
 
 @functools.lru_cache
-def _one_object(code: str, data: bytes) -> Any:
+def _one_object(cls: type, data: bytes) -> Any:
     """A launch tests a constant far sooner by its identity than by its bits."""
-    return np.frombuffer(data, code)[0]
+    return np.frombuffer(data, cls)[0]
 
 
 def stored_type(like: Any) -> Any:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 from .columns import as_dtype, assemble, parts_of
 
 __kernel_library__ = True
@@ -50,7 +52,7 @@ def associative(op: Any, like: Any) -> Any:
             "use a function that is, such as add or multiply, or write a loop in a kernel"
         )
     # Python's `max` is not either: a NaN hides whatever is folded into it.
-    if (op is max or op is min) and isinstance(like, np.bool_ | np.integer | np.floating | np.datetime64):
+    if (op is max or op is min) and isinstance(like, np.generic) and ki.dtype_kind(like.dtype) in "biufmM":
         return np.maximum if op is max else np.minimum
     return op
 
@@ -67,11 +69,16 @@ def on_python_ints(op: Any) -> Any:
     return fold
 
 
+def computed_in(dtype: Any) -> Any:
+    """float32 for a 16-bit float."""
+    return np.dtype(np.float32) if ki.dtype_kind(dtype) == "f" and dtype.itemsize == 2 else dtype
+
+
 @functools.cache
 def ufunc_types(function: np.ufunc, dtype: Any, wanted: Any = None) -> tuple[Any, Any]:
     """The dtype of `function.reduce(array, dtype=wanted)`, and the one to compute it in."""
     result = function.reduce(np.ones(1, dtype), dtype=wanted).dtype
-    return result, np.dtype(np.float32) if result == np.float16 else result
+    return result, computed_in(result)
 
 
 def widened(op: Any, like: Any) -> tuple[Any, Any]:
@@ -90,9 +97,9 @@ def widened(op: Any, like: Any) -> tuple[Any, Any]:
 
 def needs_identity(op: Any, like: Any) -> bool:
     """Whether NumPy's start shows in the result: a lone value turns positive, or a sum of -0.0 is 0.0."""
-    if not isinstance(like, np.number):
+    if not ki.is_number(like):
         return False
-    return op is np.gcd or op is np.hypot or (op is np.add and isinstance(like, np.inexact))
+    return op is np.gcd or op is np.hypot or (op is np.add and ki.dtype_kind(like.dtype) in "fc")
 
 
 def tree(op: Callable[[Any, Any], Any], values: Sequence[Any]) -> Any:

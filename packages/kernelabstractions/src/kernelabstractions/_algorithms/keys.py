@@ -34,7 +34,7 @@ def _words(x: Any) -> tuple[Any, ...]:
     sign = unsigned(1 << 8 * x.itemsize - 1)
     if x.dtype.kind in "mM":  # NaT, the least count, turns round to the top.
         return ((unsigned(x) ^ sign) - unsigned(1),)
-    if x.dtype.kind != "f":
+    if ki.dtype_kind(x.dtype) != "f":
         return (unsigned(x) ^ sign if x.dtype.kind == "i" else unsigned(x),)
     bits, margin = x.view(unsigned), unsigned(1 << np.finfo(x.dtype).nmant)
     # The magnitude is added to the middle of the range, or taken from it, so the zeros meet there. NaNs then

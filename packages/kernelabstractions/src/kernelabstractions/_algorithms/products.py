@@ -16,6 +16,7 @@ from .._kernel import kernel
 from .._space import unravel
 from .columns import Column, Shape, broadcast_strides, prepare, restride
 from .elementwise import delivered, identity, writable_arrays, write
+from .folding import computed_in
 from .lines import enough_items
 from .reduction import reduce_columns
 
@@ -40,7 +41,7 @@ _STRETCH = 128
 def matmul(a: Any, b: Any, out: Any = None) -> Any:
     """`a @ b`, with NumPy's shapes and dtypes. It never waits: two vectors give a 0-d array.
 
-    float16 is added up in float32. `out` may overlap the operands.
+    16-bit floats are added up in float32. `out` may overlap the operands.
     """
     backend = ki.get_backend((a, b) if out is None else (a, b, out))
     a, b = (prepare(x)[1][0].parts[0] for x in (a, b))
@@ -71,7 +72,7 @@ def _result_shape(a: Shape, b: Shape) -> Shape:
 
 
 def _multiply(backend: ki.Backend, c: Any, a: Any, b: Any) -> None:
-    zero = np.float32(0) if c.dtype == np.float16 else c.dtype.type(0)
+    zero = computed_in(c.dtype).type(0)
     c, a, b = _stacked(c, a, b)
     (m, n), depth, count = c.shape[-2:], a.shape[-1], math.prod(c.shape[:-2])
     if not depth:
@@ -153,7 +154,7 @@ class _Job(NamedTuple):
 
 
 def _plus_product(total: Any, x: Any, y: Any) -> Any:
-    return ki.fma(x, y, total) if total.dtype.kind == "f" else total + x * y
+    return ki.fma(x, y, total) if ki.dtype_kind(total.dtype) == "f" else total + x * y
 
 
 @kernel

@@ -85,7 +85,7 @@ def total_with_host(
 ) -> Any:
     """The fold of all values, if the host can take a GPU's last level: that is quicker than a launch."""
     ufunc = arithmetic_ufunc(op := associative(op, like))
-    if not (ufunc and isinstance(like, np.number)) or backend.capabilities.serial_groups:
+    if not (ufunc and ki.is_number(like)) or backend.capabilities.serial_groups:
         return None
     axes = memory_order(next(column for column in columns if column.arrays()), shape, range(len(shape)))
     lines = lines_of(columns, shape, axes, like, f)
@@ -165,7 +165,7 @@ def start_of(op: Any, like: Any, init: Any, is_empty: bool) -> Template | None:
 
 
 def _converted(init: Any, like: Any) -> Any:
-    if type(init) is type(like) and isinstance(like, np.number):
+    if type(init) is type(like) and ki.is_number(like):
         return init
     return assemble(
         like, [np.broadcast_to(np.array(b, a.dtype), a.shape).copy()[()] for a, b in _paired(like, init)]

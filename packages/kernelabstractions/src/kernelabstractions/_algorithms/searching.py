@@ -93,7 +93,7 @@ def _search_together(found: Any, sought: Lines, search: "_BinarySearch", levels:
 
 def _nearest(x: Any, like: Any, right: bool) -> tuple[Any, bool]:
     """A number of the table's own type, and the side of it, that give the same place as `x`."""
-    if not isinstance(like, np.integer | np.floating) or like.dtype.kind == "m" or np.iscomplexobj(x):
+    if not ki.is_number(like) or like.dtype.kind in "cm" or np.iscomplexobj(x):
         return x, right
     x = x.item() if isinstance(x, np.generic) else x
     nearest: Any
@@ -145,6 +145,6 @@ def _halved(low: Any, span: Any, is_after: bool) -> tuple[Any, Any]:
 
 def _comparable(a: Any, b: Any) -> tuple[Any, Any]:
     common = np.result_type(a, b)
-    if a.dtype.kind in "iu" and b.dtype.kind in "iu" and common.kind == "f":
+    if a.dtype.kind in "iu" and b.dtype.kind in "iu" and ki.dtype_kind(common) == "f":
         return (a >= 0, np.uint64(a)), (b >= 0, np.uint64(b))
     return as_dtype(common, a), as_dtype(common, b)

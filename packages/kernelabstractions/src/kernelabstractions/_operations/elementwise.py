@@ -63,7 +63,7 @@ def _between(x: Any, low: Any, high: Any) -> Any:
 
 @implements(np.isclose)
 def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
-    if b.__class__ in (int, float) and isinstance(a, ki.DeviceArray) and a.dtype.kind == "f":
+    if b.__class__ in (int, float) and isinstance(a, ki.DeviceArray) and ki.dtype_kind(a.dtype) == "f":
         # Beside a Python number, the tolerance would be worked out in float64.
         b = float(b) if np.dtype(np.float64) in a.backend.capabilities.types else a.dtype.type(b)
     return algorithms.map(np.isclose, *map(operand, (a, b, rtol, atol, equal_nan)))
@@ -93,7 +93,7 @@ def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
         result.real, result.imag = _round(a.real, decimals), _round(a.imag, decimals)
         return into(out, result)
     dtype = np.round(np.zeros(1, a.dtype), decimals).dtype
-    wide = dtype if dtype.kind == "f" else np.dtype(np.float64)
+    wide = dtype if ki.dtype_kind(dtype) == "f" else np.dtype(np.float64)
     rounded: Any = Cast(_to_places if decimals > 0 else _to_tens, (wide, wide), (dtype,))
     return into(out, algorithms.map(rounded, a, wide.type(10.0 ** abs(decimals))))
 
@@ -109,7 +109,7 @@ def _to_tens(x: Any, scale: Any) -> Any:
 @implements(np.nan_to_num)
 def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     result = x.copy() if copy else x
-    if x.dtype.kind in "fc":
+    if ki.dtype_kind(x.dtype) in "fc":
         limits = np.finfo(x.dtype)
         given = nan, limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
         for part in (result.real, result.imag)[: 1 + (x.dtype.kind == "c")]:

@@ -165,7 +165,7 @@ def _even_edges(a: Any, bins: Any, limits: Any) -> Any:
         raise ValueError("there must be at least one bin")
     if limits is not None or not a.size:
         return placed(a.backend, np.histogram_bin_edges(np.empty(0, a.dtype), bins, limits))
-    dtype = a.dtype if a.dtype.kind == "f" else np.float64
+    dtype = a.dtype if ki.dtype_kind(a.dtype) == "f" else np.float64
     ends = [extreme(a, keepdims=True).reshape(()).astype(dtype) for extreme in (np.min, np.max)]
     low, high = algorithms.map(_widened, *ends)
     return linspace(a.backend, low, high, bins + 1, True, None)

@@ -118,7 +118,7 @@ def _nanmean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepd
 
 @implements(np.nansum)
 def _nansum(a: Any, *args: Any, **options: Any) -> Any:
-    return np.sum(algorithms.map(_unless_nan, a) if a.dtype.kind in "fc" else a, *args, **options)
+    return np.sum(algorithms.map(_unless_nan, a) if ki.dtype_kind(a.dtype) in "fc" else a, *args, **options)
 
 
 def _kept(reduction: Any, a: Any, axis: Any, **options: Any) -> Any:
@@ -170,7 +170,7 @@ def _median(
     lines = _sorted_lines(a, axis)
     length = lines.shape[-1]
     middle = _kept(np.mean, lines[..., (length - 1) // 2 : length // 2 + 1], -1)
-    if length and a.dtype.kind in "fc":  # NaN sorts last.
+    if length and ki.dtype_kind(a.dtype) in "fc":  # NaN sorts last.
         middle = np.where(np.isnan(lines[..., -1:]), lines[..., -1:], middle)
     return _finished(middle, middle.dtype, a, axis, out, keepdims)
 

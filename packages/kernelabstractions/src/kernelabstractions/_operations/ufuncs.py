@@ -106,7 +106,7 @@ def _call(
         None if function in _COMPARISONS and isinstance(x, int) and t.kind in "iu" else t
         for x, t in zip(args, loop)
     ]
-    is_float_power = function is np.power and loop[0].kind in "fc"
+    is_float_power = function is np.power and ki.dtype_kind(loop[0]) in "fc"
     if is_float_power and args[1].__class__ in (int, float) and args[1] in _SIMPLE_POWERS:
         function, args = _SIMPLE_POWERS[args[1]], args[:1]
     backend = next(x for x in (*args, *outs) if isinstance(x, ki.DeviceArray)).backend

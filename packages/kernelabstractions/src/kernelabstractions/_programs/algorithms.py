@@ -48,7 +48,7 @@ def _as_ufunc(op: Any, x: Any) -> Any:
             if op is ufunc:
                 return ufunc
         for function, ufunc in _AS_UFUNCS:
-            if op is function and x.dtype.kind in "iuf":
+            if op is function and ki.dtype_kind(x.dtype) in "iuf":
                 return ufunc
     return None
 

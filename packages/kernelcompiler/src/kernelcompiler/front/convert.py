@@ -23,7 +23,7 @@ def require_kind(cx: Context, value: PyValue, what: str = "this") -> Kind:
 
 def require_numeric(cx: Context, dtype: np.dtype[Any]) -> None:
     if not kinds.is_numeric(dtype):
-        hint = "Use bool, an integer type, float16 to float64, a complex type, datetime64 or timedelta64."
+        hint = "Use bool, an integer type, bfloat16, float16 to complex128, datetime64 or timedelta64."
         raise cx.error(f"kernels cannot use the dtype {dtype}", hint)
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 from .. import ir
 
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
@@ -14,7 +16,7 @@ class Kind:
     """A dtype, and whether it is Python's own weak type of that sort. Kinds compare by identity."""
 
     def __init__(self, dtype: Any, weak: bool) -> None:
-        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.dtype: np.dtype[Any] = ki.as_dtype(dtype)
         self.weak = weak
         self.dtype_name = self.dtype.name
         """NumPy is slow to give it."""
@@ -27,7 +29,7 @@ class Kind:
         """Of each part, in a register."""
         self.stored = ir.U8 if self.type is ir.BOOL else self.type
         """Of each part, in memory."""
-        self.sort: str = self.dtype.kind.replace("u", "i")
+        self.sort: str = ki.dtype_kind(self.dtype).replace("u", "i")
         self.rank = "bifcmM".index(self.sort)
         self.python_type: Any = _PYTHON_TYPES[self.sort] if weak else self.dtype.type
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import kernelinterface as ki
+
 from .. import ir
 from ..ir.fold import fold
 from ..signature import Pinned, Source
@@ -144,7 +146,7 @@ def to_shape(cx: Context, value: PyValue, what: str) -> tuple[int, ...]:
 def to_dtype(cx: Context, value: PyValue) -> np.dtype[Any]:
     thing = to_object(cx, value, "a dtype")
     try:
-        dtype = np.dtype(thing)
+        dtype = ki.as_dtype(thing)
     except (TypeError, ValueError):
         raise cx.error(f"{thing!r} is not a dtype", "Name one, as in np.float32 or a.dtype.") from None
     if not dtype.names:

@@ -21,7 +21,7 @@ from .sites import MAX_SITE_VALUES, IndexOverflowError, Number, Position, Site
 from .summaries import Summaries, Summary, summarise
 from .templates import Template
 from .text import to_text
-from .types import BOOL, F16, F32, F64, I8, I16, I32, I64, SHORT_FLOATS, U8, U16, U32, U64, Type
+from .types import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, SHORT_FLOATS, U8, U16, U32, U64, Type
 from .validate import InternalError, Rules, refuse, validate
 from .walk import (
     Renamer,

@@ -21,6 +21,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+import kernelinterface as ki
 from kernelinterface import DeviceArray, to_numpy, zeros
 
 from ..signature.pins import Pinned, is_fixed, watch
@@ -69,7 +70,12 @@ def constant(thing: Any) -> Template:
         return "float", repr(thing)
     if cls is complex:
         return "complex", constant(thing.real), constant(thing.imag)
-    if isinstance(thing, np.dtype) and thing.kind in "biufc" and thing.isnative and not thing.metadata:
+    if (
+        isinstance(thing, np.dtype)
+        and ki.dtype_kind(thing) in "biufc"
+        and thing.isnative
+        and not thing.metadata
+    ):
         return "dtype", thing.name
     if isinstance(thing, enum.Enum | type | FunctionType | ModuleType) and not is_fixed(thing):
         return "object", watch(thing), str(thing)
@@ -195,7 +201,7 @@ FORMS: dict[str, Callable[..., Any]] = {
     # Numbers
     **{cls.__name__: cls for cls in (bool, int, float, complex)},
     "wide": lambda high, low: high << 64 | U64.wrap(low),
-    "dtype": np.dtype,
+    "dtype": ki.as_dtype,
     "scalar": lambda dtype, number: dtype.type(number),
     # Structures
     "none": lambda: None,

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 
 class Type(Enum):
     """Each row has the dtype's name. A *short float*, which is computed in F32, also names its conversions.
@@ -25,6 +27,7 @@ class Type(Enum):
     F32 = "float32"
     F64 = "float64"
     F16 = "float16", "half"
+    BF16 = "bfloat16", "bfloat"
 
     __hash__ = object.__hash__
 
@@ -53,7 +56,7 @@ class Type(Enum):
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
         """Not before it is needed, as NumPy knows a library's dtypes only once that is imported."""
-        return np.dtype(str(self.value))
+        return ki.as_dtype(self.value)
 
     @staticmethod
     def of(dtype: Any) -> "Type":
@@ -82,5 +85,5 @@ def _of_dtype(dtype: np.dtype[Any]) -> Type:
     return Type(dtype.name)
 
 
-BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, F16, *_ = Type
+BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, F16, BF16 = Type
 SHORT_FLOATS = frozenset(type for type in Type if type.is_short_float)

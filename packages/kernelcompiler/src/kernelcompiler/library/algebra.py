@@ -62,7 +62,13 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         raise TypeError("np.linalg.norm of a matrix has only the Frobenius norm in a kernel")
     if ord in (None, 2, "fro"):
         result = inexact_type(x)
-        if x.dtype.kind == "f" and x.dtype.itemsize > 2 and x.ndim == 1 and axis is None and not keepdims:
+        if (
+            ki.dtype_kind(x.dtype) == "f"
+            and x.dtype.itemsize > 2
+            and x.ndim == 1
+            and axis is None
+            and not keepdims
+        ):
             return _length(x @ x)
         squares = sums.squared(x.astype(summing_type(result), copy=False)).sum(axis, keepdims=keepdims)
         return _length(squares).astype(np.finfo(result).dtype, copy=False)
@@ -81,7 +87,7 @@ def _length(square: Any) -> Any:
 
 def _square(a: Any) -> Any:
     a = inexact(np.asarray(a))
-    if a.ndim != 2 or a.dtype.kind not in "fc":
+    if a.ndim != 2 or ki.dtype_kind(a.dtype) not in "fc":
         raise TypeError(
             f"np.linalg needs one matrix of numbers in a kernel, not a {a.ndim}-d array of {a.dtype}"
         )

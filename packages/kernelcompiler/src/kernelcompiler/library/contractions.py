@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 from .axes import sized, vector
 from .numpy_extras import summing_type
 from .primitives import fold, on_host, tabulate
@@ -43,7 +45,7 @@ def einsum(subscripts: str, *operands: Any, dtype: Any = None, optimize: Any = F
     arrays = [np.asarray(x) for x in operands]
     loops, kept, count = on_host(_parse, subscripts, tuple(x.ndim for x in arrays))
     dtype = np.result_type(*arrays) if dtype is None else np.dtype(dtype)
-    if dtype.kind not in "biufc" or not all(np.can_cast(x.dtype, dtype) for x in arrays):
+    if ki.dtype_kind(dtype) not in "biufc" or not all(np.can_cast(x.dtype, dtype) for x in arrays):
         raise TypeError(f"np.einsum cannot compute with these arrays as {dtype}")
     for x, mine in zip(arrays, loops):
         if any(x.shape[k] != x.shape[mine.index(loop)] for k, loop in enumerate(mine)):
@@ -96,7 +98,7 @@ def _slid(a: Any, v: Any, mode: str, leans_right: Any) -> Any:
     if len(a) == 0 or len(v) == 0:
         raise ValueError("a and v cannot be empty")
     dtype = np.result_type(a, v)
-    if dtype.kind not in "biufc":
+    if ki.dtype_kind(dtype) not in "biufc":
         raise TypeError(f"arrays of {dtype} cannot be convolved")
     wide, short, long = summing_type(dtype), min(len(a), len(v)), max(len(a), len(v))
     if mode == "same":

@@ -94,7 +94,7 @@ def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Any, Any]:
     values = flat(a)
-    if isinstance(bins, str) or values.dtype.kind not in "iuf":
+    if isinstance(bins, str) or ki.dtype_kind(values.dtype) not in "iuf":
         raise TypeError("np.histogram takes real numbers, and a count of bins or their edges, in a kernel")
     if weights is not None and np.shape(weights) != np.shape(a):
         raise ValueError("weights should have the same shape as a.")

@@ -15,7 +15,7 @@ __kernel_library__ = True
 
 
 def _require_real(name: str, *numbers: Any) -> None:
-    if any(np.ndim(x) or np.asarray(x).dtype.kind not in "biuf" for x in numbers):
+    if any(np.ndim(x) or ki.dtype_kind(np.asarray(x).dtype) not in "biuf" for x in numbers):
         raise TypeError(f"np.{name} takes real numbers in a kernel")
 
 

@@ -136,7 +136,7 @@ def nextafter(x: Any, toward: Any) -> Any:
 
 
 def spacing(x: Any) -> Any:
-    outwards = x >= 0 or x.itemsize == 2  # NumPy's float16 always looks upwards.
+    outwards = x >= 0 or x.dtype == np.float16  # NumPy's float16 always looks upwards.
     infinity = x.dtype.type(math.inf)
     return x - x if isinf(x) else nextafter(x, infinity if outwards else -infinity) - x
 

@@ -24,8 +24,8 @@ def checked(a: Any, name: str, square: bool = False) -> Any:
         raise TypeError(f"np.linalg.{name} needs one {wanted} in a kernel, not the shape {shape}")
     if not 0 < shape[0] * shape[1] <= _MAX_ELEMENTS:
         raise TypeError(f"np.linalg.{name} takes 1 to {_MAX_ELEMENTS} elements in a kernel, not {shape}")
-    if a.dtype == np.float16:
-        raise TypeError("array type float16 is unsupported in linalg")
+    if ki.dtype_kind(a.dtype) == "f" and a.itemsize == 2:
+        raise TypeError(f"array type {a.dtype} is unsupported in linalg")
     return inexact(a).copy()
 
 

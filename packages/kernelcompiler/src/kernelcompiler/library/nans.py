@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 from .quantiles import median_of, quantile_of
 
 __kernel_library__ = True
@@ -12,12 +14,12 @@ __kernel_library__ = True
 
 def _present(a: Any) -> Any:
     """The `where` of a reduction. As in NumPy, NaT counts as a number."""
-    return a == a if a.dtype.kind in "fc" else None
+    return a == a if ki.dtype_kind(a.dtype) in "fc" else None
 
 
 def _filled(a: Any, value: Any) -> Any:
     a = np.asarray(a)
-    return np.where(a == a, a, value) if a.dtype.kind in "fc" else a
+    return np.where(a == a, a, value) if ki.dtype_kind(a.dtype) in "fc" else a
 
 
 def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
@@ -38,7 +40,7 @@ def nancumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
 
 def _extreme(a: Any, axis: Any, keepdims: bool, ufunc: Any, worst: float) -> Any:
     a = np.asarray(a)
-    if a.dtype.kind != "f":
+    if ki.dtype_kind(a.dtype) != "f":
         return ufunc.reduce(a, axis, keepdims=keepdims)
     # Two plain folds can be vectorised, which one by `fmin` cannot.
     best = (np.min if worst > 0 else np.max)(_filled(a, worst), axis, keepdims=keepdims)
@@ -55,7 +57,7 @@ def nanmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 def _searchable(a: Any, axis: Any, worst: float) -> Any:
     a = np.asarray(a)
-    if a.dtype.kind in "fc" and a.size and np.any((a != a).all(axis)):
+    if ki.dtype_kind(a.dtype) in "fc" and a.size and np.any((a != a).all(axis)):
         raise ValueError("All-NaN slice encountered")
     return _filled(a, worst)
 

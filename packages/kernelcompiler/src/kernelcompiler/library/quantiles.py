@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 from .axes import axes_of, each, flat, sized, steps
 from .numpy_extras import inexact_type, is_exact
 from .primitives import is_small
@@ -47,7 +49,7 @@ def _numbers(row: Any, skips_nan: bool) -> Any:
 
 def median_of(a: Any, axis: Any, keepdims: bool, skips_nan: bool) -> Any:
     a = np.asarray(a)
-    if a.dtype.kind not in "biufm":
+    if ki.dtype_kind(a.dtype) not in "biufm":
         raise TypeError(f"an array of {a.dtype} has no median in a kernel")
 
     def middle(row: Any) -> Any:
@@ -72,7 +74,7 @@ def _between(low: Any, high: Any, weight: Any) -> Any:
 
 def quantile_of(a: Any, q: Any, whole: int, axis: Any, method: str, keepdims: bool, skips_nan: bool) -> Any:
     a, q = np.asarray(a), np.asarray(q) if np.ndim(q) else q
-    if method != "linear" or a.dtype.kind not in "iuf" or np.ndim(q) > 1:
+    if method != "linear" or ki.dtype_kind(a.dtype) not in "iuf" or np.ndim(q) > 1:
         raise TypeError(
             'a quantile takes real numbers, one q or a vector, and the method "linear" in a kernel'
         )

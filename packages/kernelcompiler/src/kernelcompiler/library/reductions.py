@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 from . import sums
 from .axes import axes_of, kept, one_axis, rows, sized, steps, with_axis
 from .numpy_extras import inexact_type, summing_type
@@ -52,7 +54,7 @@ def var(
 ) -> Any:
     a = np.asarray(a)
     result = inexact_type(a) if dtype is None else np.dtype(dtype)
-    if result.kind not in "fc" or not np.can_cast(a.dtype, result, "same_kind"):
+    if ki.dtype_kind(result) not in "fc" or not np.can_cast(a.dtype, result, "same_kind"):
         raise TypeError(f"the variance of {a.dtype} cannot be computed as {result} in a kernel")
     centre = mean(a, axis, summing_type(result), keepdims=axis is not None, where=where)
     squares = sums.squared(a - centre).sum(axis, keepdims=keepdims, where=where)
@@ -129,7 +131,7 @@ def _position_of_best(a: Any, axis: Any, keepdims: bool, is_least: bool) -> Any:
 
     def when_small(items: Any) -> Any:
         length = len(items)
-        if length > _MAX_CHAIN and items.dtype.kind in "iuf":
+        if length > _MAX_CHAIN and ki.dtype_kind(items.dtype) in "iuf":
             best = fold_in_loop(pick, items.dtype, length, lambda k: items[k])
 
             def if_best(k: int) -> int:

@@ -62,7 +62,7 @@ def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: 
 
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     xp, fp = vector(xp, "interp"), vector(fp, "interp")
-    if fp.dtype.kind not in "biuf":
+    if ki.dtype_kind(fp.dtype) not in "biuf":
         raise TypeError("np.interp takes real numbers in a kernel")
     if len(xp) != len(fp) or len(xp) == 0:
         raise ValueError("fp and xp must have the same length, which is not 0")

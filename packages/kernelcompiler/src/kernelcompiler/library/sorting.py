@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 from .axes import one_axis, rows, sized, with_axis
 from .numpy_extras import is_exact
 from .primitives import is_small, on_host
@@ -114,7 +116,7 @@ def _each_row(sort_row: Any, a: Any, axis: Any, kind: Any, dtype: Any) -> Any:
     if kind not in (None, "stable", "mergesort", "quicksort", "heapsort"):
         raise TypeError(f"there is no sort of the kind {kind!r}")
     a, axis = with_axis(a, axis)
-    if a.dtype.kind in "cV":
+    if ki.dtype_kind(a.dtype) in "cV":
         raise TypeError(f"an array of {a.dtype} cannot be sorted in a kernel")
 
     def run(a: Any) -> Any:

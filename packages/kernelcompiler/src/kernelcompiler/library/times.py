@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 __kernel_library__ = True
 
 NAT = -(2**63)
@@ -115,12 +117,12 @@ def of_float(x: Any) -> Any:
 
 
 def multiply_by_number(a: Any, x: Any) -> Any:
-    return np.where(a == NAT, NAT, of_float(a * x) if x.dtype.kind == "f" else a * x)
+    return np.where(a == NAT, NAT, of_float(a * x) if ki.dtype_kind(x.dtype) == "f" else a * x)
 
 
 def divide_by_number(a: Any, x: Any) -> Any:
     """It rounds towards zero, and so does NumPy's `//`."""
-    if x.dtype.kind == "f":
+    if ki.dtype_kind(x.dtype) == "f":
         return np.where(a == NAT, NAT, of_float(a / x))
     return NAT if (a == NAT) | (x == 0) else (a - np.fmod(a, x)) // x
 

@@ -78,7 +78,11 @@ class _Promoter(ir.Rewriter):
         if node.op == "bitcast":
             return builder.op(type.from_bits, builder.cast(args[0], type.unsigned))
         if node.op == "cast":
-            wide = self._round_to_odd(args[0]) if first.type is F64 else builder.cast(args[0], F32)
+            wide = builder.cast(args[0], F32)
+            if first.type is F64:
+                wide = self._round_to_odd(wide, *self._error_of_double(args[0], wide))
+            elif first.type.is_int and first.type.size >= 4 and type is not ir.F16:  # An f16 would overflow.
+                wide = self._round_to_odd(wide, *self._error_of_integer(args[0], wide))
         else:
             wide = builder.op(node.op, *args)
         return builder.op(type.from_bits, self._bits(wide, type))
@@ -91,12 +95,21 @@ class _Promoter(ir.Rewriter):
             return wide.args[0]
         return self.builder.op(type.to_bits, wide)
 
-    def _round_to_odd(self, value: ir.Value) -> ir.Value:
-        """An f32 that rounds to the same short float as an f64, which one rounded to nearest might not."""
+    def _round_to_odd(self, near: ir.Value, inexact: ir.Value, too_large: ir.Value) -> ir.Value:
+        """An f32 that rounds to the same short float as the exact number, which the nearest might not."""
         builder = self.builder
-        near = builder.cast(value, F32)
-        back = builder.cast(near, F64)
-        too_large = builder.cast(builder.op("lt", builder.op("abs", value), builder.op("abs", back)), U32)
-        inexact = builder.cast(builder.op("ne", back, value), U32)
-        toward_zero = builder.op("sub", builder.bitcast(near, U32), too_large)
-        return builder.bitcast(builder.op("or", toward_zero, inexact), F32)
+        toward_zero = builder.op("sub", builder.bitcast(near, U32), builder.cast(too_large, U32))
+        return builder.bitcast(builder.op("or", toward_zero, builder.cast(inexact, U32)), F32)
+
+    def _error_of_double(self, exact: ir.Value, near: ir.Value) -> tuple[ir.Value, ir.Value]:
+        op, back = self.builder.op, self.builder.cast(near, F64)
+        return op("ne", back, exact), op("lt", op("abs", exact), op("abs", back))
+
+    def _error_of_integer(self, exact: ir.Value, near: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """From the low word, as a Python int may have more. Half of `near` always fits a signed one."""
+        builder, op, signed = self.builder, self.builder.op, exact.type.signed
+        word = op("int_wrap", exact) if exact.type is ir.I64 else builder.cast(exact, signed)
+        half = builder.cast(op("mul", near, 0.5), signed)
+        error = op("sub", op("sub", word, half), half)
+        inexact = op("and", op("ne", error, 0), op("lt", 2.0**24, op("abs", near)))
+        return inexact, op("and", inexact, op("ne", op("lt", error, 0), op("lt", near, 0.0)))

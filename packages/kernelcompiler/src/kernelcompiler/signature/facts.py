@@ -56,7 +56,7 @@ class Facts:
         @functools.cache
         def array(spec: ArraySpec) -> ki.DeviceArray:
             memory = ki.Allocation(spec)
-            return ki.DeviceArray(_NOWHERE, memory, spec.shape, np.dtype(spec.dtype), spec.strides)
+            return ki.DeviceArray(_NOWHERE, memory, spec.shape, ki.as_dtype(spec.dtype), spec.strides)
 
         def value(arg: Any) -> Any:
             if isinstance(arg, tuple):
@@ -75,7 +75,7 @@ class Facts:
     def peek(self, source: Source) -> Any:
         """The number at a source."""
         number = self._value(source)
-        assert isinstance(number, int | float | np.number | np.bool_), f"`{source}` is no number"
+        assert isinstance(number, int | float | np.generic), f"`{source}` is no number"
         return number
 
     def prefers(self, source: Source, low: int = _LEAST, high: int = _MOST) -> bool:

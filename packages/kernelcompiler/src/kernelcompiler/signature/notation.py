@@ -21,6 +21,8 @@ from typing import Any, get_args
 
 import numpy as np
 
+import kernelinterface as ki
+
 from .names import name_of, named
 from .pins import Pinned, is_fixed, pin
 from .sources import ARGS, FUNCTION, GEOMETRY, Source, SourceKind, fixed
@@ -44,10 +46,11 @@ _ROOTS = {str(root): root for root in (FUNCTION, ARGS, GEOMETRY)}
 _RESERVED = {"shape", *keyword.kwlist}
 _CONSTRUCTORS: dict[str, Any] = {
     **{cls.__name__: cls for cls in (float, complex, set, frozenset, slice, range)},
-    "dtype": np.dtype,
+    "dtype": ki.as_dtype,
+    "dtypes": ki.dtypes,
     "structure": _structure,
     "host": Unbound,
-    "scalar": lambda dtype, data: np.frombuffer(bytes.fromhex(data), dtype)[0],
+    "scalar": lambda dtype, data: np.frombuffer(bytes.fromhex(data), ki.as_dtype(dtype))[0],
     "named": named,
     "pin": pin,
 }
@@ -153,11 +156,12 @@ class Printer:
             return f"{cls.__name__}({self._each((thing.start, thing.stop, thing.step))})"
         if cls is list:
             return f"[{self._each(thing)}]"
-        if cls in (set, frozenset):
-            return f"{cls.__name__}([{', '.join(sorted(map(self.write, thing)))}])"
+        if cls in (set, frozenset, type(ki.ALL_TYPES)):
+            members = ", ".join(sorted(map(self.write, thing)))
+            return f"{cls.__name__}([{members}])" if cls in (set, frozenset) else f"dtypes({members})"
         if isinstance(thing, np.dtype):
             return self._dtype(thing)
-        if isinstance(thing, np.number | np.bool_) and is_fixed(cls):
+        if (ki.is_number(thing) or isinstance(thing, np.bool_)) and is_fixed(cls):
             return f"scalar({_dtype_name(thing.dtype)!r}, {thing.tobytes().hex()!r})"
         if cls is Unbound or not is_record(cls):
             return None

@@ -72,9 +72,9 @@ def pin(thing: Any) -> Pinned:
 
 
 def is_fixed_module(name: Any) -> bool:
-    """Whether it is of Python, NumPy, SciPy or this project, whose functions and classes nobody alters."""
+    """Whether it is of Python, NumPy, ml_dtypes, SciPy or this project, which nobody alters."""
     return (
-        str(name).partition(".")[0] in ("numpy", "scipy")
+        str(name).partition(".")[0] in ("numpy", "ml_dtypes", "scipy")
         or sources.is_ours(name)
         or sources.is_standard(name)
     )

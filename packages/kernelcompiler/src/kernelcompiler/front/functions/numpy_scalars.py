@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 from ... import ir
 from .. import (
     arithmetic,
@@ -133,6 +135,7 @@ for _function in (
     np.can_cast,
     np.isdtype,
     np.datetime_data,
+    ki.dtype_kind,
 ):
     implements(_function)(functools.partial(_on_types, _function))
 implements(np.isscalar)(lambda cx, x: Constant(kind_of(x) is not None or text.is_text(x)))

@@ -19,7 +19,7 @@ _SPLIT = 1 / 8
 
 
 def _is_matrix(a: Any) -> bool:
-    return np.ndim(a) == 2 and np.asarray(a).dtype.kind in "fc"
+    return np.ndim(a) == 2 and ki.dtype_kind(np.asarray(a).dtype) in "fc"
 
 
 def _hermitian(a: Any, triangle: str = "L") -> Any:

@@ -10,7 +10,7 @@ rougher under fastmath. `sin` and `cos` are the two results of `sincos`.
 # ruff: noqa: F401
 # mypy: implicit-reexport
 
-from ._exact import fmod, from_half, ldexp, remainder, to_half
+from ._exact import fmod, from_bfloat, from_half, ldexp, remainder, to_bfloat, to_half
 from ._exponentials import cosh, exp, exp2, expm1, sinh, tanh
 from ._logarithms import acosh, asinh, atanh, log, log1p, log2, log10
 from ._powers import cbrt, hypot, pow

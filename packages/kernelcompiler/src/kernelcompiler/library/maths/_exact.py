@@ -78,3 +78,13 @@ def to_half(x: Float) -> Any:
     subnormal = bits(size + 0.5) & 0x7FF
     result = select(x != x, np.uint32(0x7E00), select(size < 2.0**-14, subnormal, normal))
     return np.uint16(result | ((bits(x) >> 16) & 0x8000))
+
+
+def from_bfloat(short: Any) -> Float:
+    return (np.uint32(short) << 16).view(np.float32)
+
+
+def to_bfloat(x: Float) -> Any:
+    word = bits(x)
+    # A NaN is made quiet, since rounding could carry it into infinity or zero.
+    return np.uint16(select(x != x, word | 0x400000, word + 0x7FFF + ((word >> 16) & 1)) >> 16)

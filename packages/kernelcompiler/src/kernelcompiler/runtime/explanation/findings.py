@@ -128,7 +128,7 @@ def doubles(survey: Survey) -> Iterator[Remark]:
     """In a kernel that has narrower floats, and stores no float64."""
     written = ir.written_buffers(survey.item)
     dtypes = {b: survey.value_of(b.source).dtype for b in ir.buffers(survey.item) if b.source}
-    has_narrow = any(dtype.char in "efF" for dtype in dtypes.values())
+    has_narrow = any(dtype.char in "eEfF" for dtype in dtypes.values())
     if not has_narrow or any(dtype.char in "dD" for buffer, dtype in dtypes.items() if buffer in written):
         return
     work, open_positions = {}, set()

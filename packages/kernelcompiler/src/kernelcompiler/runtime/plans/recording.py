@@ -141,7 +141,7 @@ class Recorder(ki.Backend):
         if max(operands) < 0:
             return function(*args)
         (number,) = tape.evaluate(register := tape.step("call", *operands))
-        if not isinstance(number, int | float | complex | np.number | np.bool_):
+        if not (isinstance(number, int | float | complex | np.bool_) or ki.is_number(number)):
             raise Unreplayable
         tape.test("has_type", register, type(number))
         return Opaque(register, number)

@@ -70,7 +70,7 @@ class Tape(PlanBuilder):
         self.test("has_type", register, self._pinned(cls))
         if cls is np.timedelta64:  # Its type does not say its unit.
             self.test("same", self.attribute(register, "dtype"), value.dtype)
-        is_number = cls in _NUMBERS or isinstance(value, np.number | np.bool_)
+        is_number = cls in _NUMBERS or isinstance(value, np.bool_) or ki.is_number(value)
         if is_number and self._fixed is not None and register not in self._fixed:
             return Opaque(register, value)
         if is_number or cls in _PLAIN or isinstance(value, np.dtype):

@@ -46,10 +46,10 @@ class Pullback:
             given = ki.zeros(self._backend, shape, dtype)
         is_host = np.isscalar(given) or isinstance(given, tuple | list)
         given = np.asarray(given) if is_host else given
-        if isinstance(given, np.ndarray) and given.dtype.kind in "biuf":
+        if isinstance(given, np.ndarray) and ki.dtype_kind(given.dtype) in "biuf":
             given = given.astype(dtype, copy=False)  # The device may lack its type.
         given = ki.asarray(self._backend, given)
-        if given.dtype.kind not in "biuf":
+        if ki.dtype_kind(given.dtype) not in "biuf":
             raise TypeError(f"the cotangent must be real, not {given.dtype}")
         if given.shape != shape:
             raise ValueError(f"the cotangent must have the shape {shape}, not {given.shape}")

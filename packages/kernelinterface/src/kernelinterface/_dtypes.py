@@ -1,0 +1,43 @@
+"""Dtypes, with bfloat16 among them. NumPy knows it only once ml_dtypes is imported, and not as a float."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+_FLOAT16 = np.dtype(np.float16)
+
+
+def as_dtype(spec: Any) -> np.dtype[Any]:
+    """`np.dtype(spec)`, which also knows the name "bfloat16"."""
+    if isinstance(spec, str) and spec == "bfloat16":
+        spec = importlib.import_module("ml_dtypes").bfloat16
+    return np.dtype(spec)
+
+
+def dtype_kind(dtype: np.dtype[Any]) -> str:
+    """`dtype.kind`, but "f" for bfloat16 as for every other real float. Kernels can call it."""
+    return "f" if _is_bfloat16(dtype) else dtype.kind
+
+
+def is_number(thing: Any) -> bool:
+    """`isinstance(thing, np.number)`, but true of a bfloat16 too."""
+    return isinstance(thing, np.number) or (isinstance(thing, np.generic) and _is_bfloat16(thing.dtype))
+
+
+def _is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "V" and dtype.type.__name__ == "bfloat16" and dtype.isnative
+
+
+class _Dtypes(frozenset[np.dtype[Any]]):
+    def __contains__(self, dtype: object) -> bool:
+        has = super().__contains__
+        return has(dtype) or (isinstance(dtype, np.dtype) and _is_bfloat16(dtype) and has(_FLOAT16))
+
+
+def dtypes(*names: Any) -> frozenset[np.dtype[Any]]:
+    """A set of dtypes, for `Capabilities.types` and `Capabilities.atomics`.
+
+    float16 stands for both 16-bit floats: bfloat16 is `in` a set that has it, though not listed.
+    """
+    return _Dtypes(map(as_dtype, names))
