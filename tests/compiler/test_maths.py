@@ -175,7 +175,7 @@ def test_fastmath_leaves_the_exact_steps_alone(name):
 
 
 def test_every_function_is_covered():
-    assert {*BOUNDS, "ldexp", "from_half", "to_half"} == set(ir.ops.MATH)
+    assert {*BOUNDS, "ldexp", *ir.ops.CONVERSIONS} == set(ir.ops.MATH)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -165,7 +165,7 @@ def test_modules_suit_the_oldest_environment(name):
 
 
 def test_every_math_function_has_an_instruction():
-    assert set(ir.ops.MATH) - set(_grammar.EXTENDED) == {"from_half", "to_half"}
+    assert set(ir.ops.MATH) - set(_grammar.EXTENDED) == set(ir.ops.CONVERSIONS)
 
 
 @pytest.mark.parametrize("hardware", [CPU, GPU], ids=["cpu", "gpu"])

@@ -30,14 +30,13 @@ def _is_bfloat16(dtype: np.dtype[Any]) -> bool:
 
 
 class _Dtypes(frozenset[np.dtype[Any]]):
+    """float16 stands for both 16-bit floats: bfloat16 is `in` a set that has it, though not listed."""
+
     def __contains__(self, dtype: object) -> bool:
         has = super().__contains__
         return has(dtype) or (isinstance(dtype, np.dtype) and _is_bfloat16(dtype) and has(_FLOAT16))
 
 
 def dtypes(*names: Any) -> frozenset[np.dtype[Any]]:
-    """A set of dtypes, for `Capabilities.types` and `Capabilities.atomics`.
-
-    float16 stands for both 16-bit floats: bfloat16 is `in` a set that has it, though not listed.
-    """
+    """A set of dtypes, for `Capabilities.types` and `Capabilities.atomics`. float16 brings bfloat16."""
     return _Dtypes(map(as_dtype, names))

@@ -70,12 +70,7 @@ def constant(thing: Any) -> Template:
         return "float", repr(thing)
     if cls is complex:
         return "complex", constant(thing.real), constant(thing.imag)
-    if (
-        isinstance(thing, np.dtype)
-        and ki.dtype_kind(thing) in "biufc"
-        and thing.isnative
-        and not thing.metadata
-    ):
+    if isinstance(thing, np.dtype) and thing in ki.ALL_TYPES and not thing.metadata:
         return "dtype", thing.name
     if isinstance(thing, enum.Enum | type | FunctionType | ModuleType) and not is_fixed(thing):
         return "object", watch(thing), str(thing)

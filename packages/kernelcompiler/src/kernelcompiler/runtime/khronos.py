@@ -108,7 +108,9 @@ class Hardware(NamedTuple):
 
     def target(self) -> Target:
         # A driver's `hypot` may be 4 ulp off, which puts points near a circle on its other side.
-        return Target(math=frozenset(ir.ops.MATH) - {"hypot"}, fences=self.device_fences)
+        return Target(
+            math=frozenset(ir.ops.MATH) - {"hypot", "from_bfloat", "to_bfloat"}, fences=self.device_fences
+        )
 
     def lower(self, kernel: ir.Kernel, facts: Facts, heap_bytes: int = Device.heap_bytes) -> "Code":
         from ..passes import simt

@@ -122,7 +122,8 @@ class _Folds(ir.Rewriter):
         self.mapped[var] = outer
         trip, term = _trip(loop, best)
         terms = None
-        if not isinstance(term, ir.Load):  # Computed again, it might be rounded otherwise.
+        loaded = term.args[0] if isinstance(term, ir.Op) and term.op == "cast" else term
+        if not isinstance(loaded, ir.Load):  # Computed again, it might be rounded otherwise.
             builder.emit(ir.Allocate(terms := temporary("<terms>", var.type), count, loop.most))
             loop.blocks[0].append(ir.Store(terms, loop, term))
         builder.block += code

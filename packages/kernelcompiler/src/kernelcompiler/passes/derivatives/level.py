@@ -74,7 +74,9 @@ class Level:
         copier.mapped.update(zip(opened.launch.args, launch.args))
         opened = Opened(launch, rewritten(copier, opened.body), opened.own)
         opened = opened if self.is_forward else without_returns(updates.simplified(opened))
-        return opened._replace(body=canonical(opened.body, self.number, self.is_forward))
+        body = canonical(opened.body, self.number, self.is_forward)
+        made = ir.summarise(body).written - ir.summarise(opened.body).written
+        return Opened(opened.launch, body, opened.own | made)
 
     def _given_shadows(self) -> dict[ir.Buffer, ir.Buffer]:
         """In reverse mode they stand for those of each `Pull`."""

@@ -11,7 +11,7 @@ from ._machine import ARCHITECTURES, LLVM_VERSION, assemble
 from ._memory import dynamic_local_bytes, local_bytes
 
 TARGET = Target(
-    math=frozenset(("from_half", "to_half", "exp", "exp2")),
+    math=frozenset(("from_half", "to_half", "from_bfloat", "to_bfloat", "exp", "exp2")),
     routines=True,
     hardware_exp2=True,
     any_atomics=True,

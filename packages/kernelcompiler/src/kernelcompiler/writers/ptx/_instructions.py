@@ -23,6 +23,13 @@ def operation(code: Function, node: ir.Op, args: Sequence[Operand], fastmath: bo
         return _pure(code, "cvt.f32.f16", ir.F32, *args)
     if node.op == "to_half":
         return _pure(code, "cvt.rn.f16.f32", ir.U16, *args)
+    # LLVM converts these in pairs where it can, and in software before compute capability 8.0.
+    if node.op == "from_bfloat":
+        short = code.compute(f"bitcast {args[0]} to bfloat")
+        return code.value(ir.F32, 0, f"fpext bfloat {short} to float")
+    if node.op == "to_bfloat":
+        short = code.compute(f"fptrunc {args[0]} to bfloat")
+        return code.value(ir.U16, 0, f"bitcast bfloat {short} to i16")
     if node.op == "hardware_exp2":
         return _pure(code, "ex2.approx.ftz.f32", ir.F32, *args)
     if node.op == "hardware_saturate":
