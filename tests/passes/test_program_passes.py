@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import kernelabstractions as ka
+import kernelinterface as ki
 
 N = 20_011
 """Enough for an array expression to get a launch of its own."""
@@ -172,3 +173,21 @@ def test_a_lag_suits_any_layout(function, shape):
         program(*ours)
         function(*theirs)
         np.testing.assert_equal(ours, theirs)
+
+
+@ka.kernel
+def look_up(out, table, places):
+    out[ka.index()] = table[places[ka.index()]]
+
+
+@pytest.mark.needs_pass("unused-repeats")
+def test_a_repeat_leaves_out_a_launch_whose_result_is_not_needed(without_pass):
+    def both(table, places):
+        first, second = np.empty(len(places)), np.empty(len(places))
+        look_up(ka.get_backend(table))(first, table, places, ndrange=len(places))
+        look_up(ka.get_backend(table))(second, first, places, ndrange=len(places))
+        return first
+
+    program = ka.program(lambda *args: ki.repeatable(both, args, True))
+    table = numbers(9).astype(np.float32 if without_pass else np.float64)  # Or they would share a version.
+    assert program.explain(table, np.arange(90) % 9).count("launch look_up") == 1

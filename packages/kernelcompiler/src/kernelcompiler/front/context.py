@@ -164,6 +164,10 @@ class Context:
         self.elements = 0
         """How many loops over arrays' elements enclose the code being compiled."""
         self.levels: tuple[Level, ...] = ()
+        self.is_repeatable = False
+        """Whether the code being compiled is under `ki.repeatable`."""
+        self.repeated_at: tuple[Level, ...] | None = None
+        """The levels around that call, if it is a repeat."""
         self.mirrors: list[Any] = []
         """See `derivatives.mirrors`."""
         """The derivatives that are being taken of the code being compiled, outermost first."""
@@ -273,7 +277,13 @@ class Context:
             raise self.error(
                 f"a message holds at most {ir.MAX_SITE_VALUES} run-time numbers", "Print fewer at a time."
             )
-        return ir.Site(error, self.builder.position, message, tuple(value.type for value in values)), values
+        types = tuple(value.type for value in values)
+        return ir.Site(error, self.builder.position, message, types, self.is_repeat), values
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether the code being compiled has run before. A rule for a derivative around it has not."""
+        return self.repeated_at is not None and self.levels[: len(self.repeated_at)] == self.repeated_at
 
     def check(self, condition: ir.Value, error: type[BaseException], *message: Draft) -> None:
         """Make the item fail at run time unless `condition` holds."""

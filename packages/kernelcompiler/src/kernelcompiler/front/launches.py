@@ -104,6 +104,7 @@ class _Launch:
         kernel = ir.Kernel(
             name, fills + body, state.extents, cx.group, True, options.fastmath, options.inbounds
         )
+        kernel.is_repeatable, kernel.is_repeat = cx.is_repeatable, cx.is_repeat
         kernel.position = next((node.position for node in ir.walk(body) if node.position), None)
         launch.check_room(cx, kernel)
         return kernel

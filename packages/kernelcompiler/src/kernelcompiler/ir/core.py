@@ -195,5 +195,9 @@ class Kernel:
     """Whether the body is that of a hardware thread, which has a group even if `group` is None."""
     of_program: bool = False
     """Whether it is a program's own code, where the first nest to write a temporary may not just fill it."""
+    is_repeatable: bool = False
+    """Whether it is a program's launch whose result must not depend on the order of items."""
+    is_repeat: bool = False
+    """Whether an earlier run has made that launch on the same values."""
     team: int = 1
     """How many of these items, side by side along x, run one of the user's together. A power of two."""

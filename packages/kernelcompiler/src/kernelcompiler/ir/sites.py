@@ -38,6 +38,8 @@ class Site:
     message: Template = ""
     """The message, or all the text to print. Its slots are the numbers that the node's values had."""
     types: tuple[Type, ...] = ()
+    is_repeat: bool = False
+    """Whether an earlier run has made this check on the same values."""
 
     def __post_init__(self) -> None:
         if isinstance(self.raises, type):

@@ -8,19 +8,33 @@ import numpy as np
 import kernelinterface as ki
 
 from ...library import primitives
-from .. import calls, delegation
+from .. import calls, delegation, static
 from ..context import Context
 from ..derivatives import regions, rules, variables
-from ..values import Array, Constant, PyValue
+from ..values import Array, Constant, PyValue, Tuple, describe
 from . import implements
 
 implements(ki.pull_back)(regions.pull_back)
 implements(ki.push_forward)(regions.push_forward)
-implements(ki.repeatable)(lambda cx, function, args, is_repeat: calls.call(cx, function, args.items))
 implements(ki.detach)(lambda cx, value: variables.detached(cx, cx.levels, value, "stop_gradient"))
 implements(ki.call_with_rule)(rules.call_with_rule)
 implements(primitives.with_rules)(rules.with_rules)
 implements(primitives.with_tangent)(rules.with_tangent)
+
+
+@implements(ki.repeatable)
+def _repeatable(cx: Context, function: PyValue, args: PyValue, is_repeat: PyValue) -> PyValue:
+    if not cx.on_host:
+        raise cx.error("repeatable() is for programs, so a kernel cannot call it")
+    if not isinstance(args, Tuple):
+        raise cx.error(f"repeatable() takes a tuple of arguments, not {describe(args)}")
+    before, cx.is_repeatable = (cx.is_repeatable, cx.repeated_at), True
+    try:
+        if static.to_object(cx, is_repeat, "is_repeat") and not cx.is_repeat:
+            cx.repeated_at = cx.levels
+        return calls.call(cx, function, args.items)
+    finally:
+        cx.is_repeatable, cx.repeated_at = before
 
 
 @implements(primitives.plainly)

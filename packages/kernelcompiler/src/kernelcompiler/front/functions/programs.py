@@ -9,7 +9,7 @@ import kernelinterface as ki
 from ...library import hosts
 from .. import calls, delegation, functions, host, host_calls, launches, small, static
 from ..context import Context
-from ..values import Array, Constant, PyValue, descendants
+from ..values import NONE, Array, Constant, PyValue, descendants
 from . import Handler, from_library
 
 _FEW = 16
@@ -30,6 +30,8 @@ def _options(cx: Context, **given: PyValue) -> PyValue:
 
 def _print(cx: Context, *args: PyValue, **options: PyValue) -> PyValue:
     """A device's reports hold only a few numbers, so Python prints a long array."""
+    if cx.is_repeat:
+        return NONE
     arrays = (part for arg in args for part in descendants(arg) if isinstance(part, Array))
     if any(delegation.is_large(cx, array.shape, _FEW + 1) for array in arrays):
         return host_calls.call(cx, host.lift(cx, hosts.print_fetched), args, options)

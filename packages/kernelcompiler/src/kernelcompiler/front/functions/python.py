@@ -362,7 +362,8 @@ def _print(
     cx: Context, *args: PyValue, sep: PyValue = NONE, end: PyValue = NONE, flush: PyValue = NONE
 ) -> PyValue:
     line = text.message(cx, text.combine(cx, "line", sep, end, *args))
-    cx.builder.emit(ir.Report(*cx.site(None, line)))
+    if not cx.is_repeat:
+        cx.builder.emit(ir.Report(*cx.site(None, line)))
     return NONE
 
 

@@ -5,7 +5,7 @@
 | `regions`, `level` | Cut out the code of each derivative, and analyse it. |
 | `activity`, `rules` | What has a derivative, and that of each operation. |
 | `canonical`, `convergence`, `launches`, `lives` | Bring the code into a form that can be reversed. |
-| `updates`, `orders` | What depends on the order of items. |
+| `updates`, `orders`, `repeatable` | What depends on the order of items. |
 | `forward` | Forward mode. |
 | `reverse`, `statements`, `cotangents`, `replays` | The backward sweep, and its forward one. |
 | `residuals`, `entries`, `footprints`, `spans`, `tapes`, `phases` | What that stores. |
@@ -24,6 +24,7 @@ from .finishing import finish
 from .launches import in_steps
 from .level import Setting
 from .regions import expand_regions
+from .repeatable import fix_orders
 
 
 def differentiate(kernel: ir.Kernel, facts: Facts, capabilities: Capabilities, is_checked: bool) -> ir.Kernel:
@@ -39,6 +40,7 @@ def differentiate(kernel: ir.Kernel, facts: Facts, capabilities: Capabilities, i
 
     kernel = exact(kernel)
     in_steps(kernel.body, in_launch)
+    fix_orders(kernel.body, facts)
     setting = Setting(facts, capabilities, () if kernel.of_program else kernel.extents)
     expand_regions(kernel, setting)
     return finish(kernel, setting)

@@ -12,14 +12,14 @@ from .spans import Ahead
 from .updates import Meetings
 
 
-def in_turn(opened: Opened, position: ir.Position | None) -> ir.Block:
+def in_turn(opened: Opened, position: ir.Position | None, hint: str = "") -> ir.Block:
     """The items as trips of the program's own loops. `position` is that of the reason."""
     ids = (arg for node in ir.walk(opened.body) for arg in node.args if isinstance(arg, ir.Id))
     if opened.has_group or any(id.kind in (ir.IdKind.SUB_GROUP, ir.IdKind.LANE) for id in ids):
         raise compile_error(
             "this depends on the order of items, which cannot be replayed where groups work together",
             position,
-            "Move it to a kernel with no barrier, local memory or group operation.",
+            f"Move it to a kernel with no barrier, local memory or group operation.{hint}",
         )
     copier = _InTurn(opened)
     builder = copier.builder

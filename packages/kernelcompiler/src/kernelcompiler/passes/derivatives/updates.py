@@ -28,6 +28,8 @@ class Meetings(NamedTuple):
     """Where an item may read what others are still changing."""
     results: list[ir.Atomic]
     """The atomics whose result is used, and may depend on the order."""
+    ordered: set[ir.Buffer]
+    """Those of `unordered` whose updates do not commute."""
 
     @property
     def is_repeatable(self) -> bool:
@@ -66,7 +68,8 @@ def survey(launch: ir.Launch, facts: Facts) -> Meetings:
     watched = _watched(opened, suspects, facts) if suspects else set()
     written = ir.summarise(opened.body).written
     results = [converter.mapped[node] for node in atomics if node in used and node.buffer in written]
-    return Meetings(opened, unordered, extremes, watched, results)
+    ordered = {buffer for buffer in unordered if len(ops[buffer]) > 1 or ops[buffer] - {*ir.ops.FOLDS}}
+    return Meetings(opened, unordered, extremes, watched, results, ordered)
 
 
 _Plan = dict[ir.Node, tuple[ir.Block, updates.Operation]]

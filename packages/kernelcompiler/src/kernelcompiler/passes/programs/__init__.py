@@ -16,7 +16,7 @@ from ...signature import Facts
 from .. import bounds_checks, integers, marks, pipeline, simplify
 from ..arrays import fusion, siblings
 from ..pipeline import Pass
-from . import columns, exchanges, lags, planning, repeats, rows, unswitching
+from . import columns, exchanges, lags, planning, repeats, rows, unswitching, unused
 from .placing import Executor
 
 __all__ = ["PASSES", "Executor", "make_plan"]
@@ -57,6 +57,7 @@ PASSES = [
         when=marks.has_derivatives,
         cleanup=simplify.PASSES,
     ),
+    Pass("unused-repeats", unused.drop_unused),
     Pass("array-unswitching", unswitching.unswitch, optional=True, cleanup=simplify.PASSES),
     *pipeline.only(
         _optimising, _FUSION[0], Pass("exchanges", exchanges.exchange_copies, optional=True), _FUSION[1]

@@ -64,6 +64,11 @@ class Conflicts:
             for buffer in self.nodes
         )
 
+    def overwrites(self, buffer: ir.Buffer) -> bool:
+        """Whether two items may write one element of a buffer."""
+        stores = [node for node in self.nodes[buffer] if isinstance(node, ir.Access) and node.effects.writes]
+        return not self._are_apart(stores, [stores])
+
     def add_guards(self) -> None:
         self._assumptions.add_guards()
 

@@ -2,14 +2,23 @@
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 from ... import ir
 from ...analysis.liveness import Liveness
 
 
-def remove_dead_code(kernel: ir.Kernel) -> ir.Kernel:
-    """Checks, collectives and `Loop`s, which may never end, are effects. Writing a private buffer is not."""
-    return dataclasses.replace(kernel, body=_sweep(kernel.body, _LiveMarker(kernel.body).needed(), {}))
+def remove_dead_code(kernel: ir.Kernel, waits: Mapping[ir.Node, Iterable[object]] = {}) -> ir.Kernel:
+    """Checks, collectives and `Loop`s, which may never end, are effects. Writing a private buffer is not.
+
+    An effect in `waits` counts only once one of its buffers is read, or one of its constructs is needed.
+    """
+    marker = _LiveMarker(kernel.body)
+    for node, things in waits.items():
+        for thing in things:
+            marker.writers[thing].append(node)
+    marker.pending = [node for node in marker.pending if node not in waits]
+    return dataclasses.replace(kernel, body=_sweep(kernel.body, marker.needed(), {}))
 
 
 class _LiveMarker:
