@@ -297,12 +297,20 @@ def second_gpu():
     assert gpu.device == 1 and driver_variable(ctypes.c_int, "retained").value == 0b10
 
 
+@ka.program
+def smooth(x, steps):
+    y = x + 1
+    for _ in range(steps):
+        y[1:] = y[:-1] / 2
+    return y[2:], y.sum(keepdims=True), x
+
+
 def tensors():
     """The fake driver's memory is the host's, so a host tensor can pass for one on GPU 1."""
     import torch
 
     class OnGpu(torch.Tensor):
-        is_cuda, recorded = True, []
+        is_cuda, recorded, device = True, [], torch.device("cuda", 1)
 
         def get_device(self):
             return 1
@@ -311,21 +319,59 @@ def tensors():
             return 2, 1
 
         def record_stream(self, stream):
-            self.recorded.append(stream)
+            self.recorded.append(stream.stream_id)
 
-    torch.cuda.current_stream = lambda device: f"the stream of GPU {device}"
-    tensor = torch.ones(8).as_subclass(OnGpu)
-    gpu = ka.get_backend(tensor)
+    def new(*shape, dtype=torch.float32, device=None):
+        return torch.zeros(*shape, dtype=dtype).as_subclass(OnGpu)
+
+    def runs(stream):
+        return [f"{stream or 1} runs 1x1x1 of 8x1x1 with 0"]
+
+    now = SimpleNamespace(stream=0, stream_id="on GPU 1")
+    torch.empty, torch.cuda.is_initialized, torch.cuda.current_stream = new, lambda: True, lambda device: now
+    torch._C._cuda_getCurrentRawStream = lambda device: now.stream
+    gpu = ka.get_backend(tensor := new(8))
     view, storage = ka.asarray(gpu, tensor), weakref.ref(tensor.untyped_storage())
     for launches in range(1, 101):
         double(gpu)(tensor if launches % 2 else view, ndrange=8)
         assert tensor._version == launches
-    assert set(OnGpu.recorded) == {"the stream of GPU 1"}
+    assert set(OnGpu.recorded) == {"on GPU 1"}
     del tensor
     view.fill(3)
     assert ka.to_numpy(view).tolist() == [3] * 8
     del view
     assert storage() is None and driver_variable(ctypes.c_int, "retained").value == 0b10
+
+    ours, where = ka.zeros(gpu, 4), new(1, dtype=torch.int64)
+    poke(gpu)(ours, where, ndrange=1)
+    for now.stream in (0, 55):
+        double(gpu)(new(8), ndrange=8)
+        for _ in range(40):  # New tensors need no events, cold or warm. Nor do ours, on the default stream.
+            assert logged(lambda: double(gpu)(new(8), ndrange=8)) == runs(now.stream)
+            calls = logged(lambda: poke(gpu)(ours, where, ndrange=1))
+            assert calls[-1] == f"{gpu.stream} follows 55" if now.stream else len(calls) == 1
+            calls = logged(lambda: ka.map(abs, new(8))) + logged(lambda: smooth(new(8), 0))
+            assert all(call.startswith(f"{now.stream or 1} runs") for call in calls)
+            poke(gpu)(new(4), where, ndrange=1)
+        part, total, same = smooth(x := new(8), 0)
+        assert same is x and (part.shape, total.shape, type(total)) == ((6,), (1,), OnGpu)
+        for notice in (ka.synchronize, lambda _: double(gpu)(ours, ndrange=1), lambda _: gpu.reports_on(0)):
+            with setting("failing", 1):
+                poke(gpu)(new(4), where, ndrange=1)
+            pytest.raises(IndexError, notice, gpu)
+        double(gpu)(x, ndrange=8)
+        with setting("failing", 1):
+            on_another_thread(lambda x=x: poke(gpu)(x, where, ndrange=1))
+        pytest.raises(IndexError, double(gpu), x, ndrange=8)
+    assert f"{gpu.stream} follows 55" in logged(lambda: ka.synchronize(gpu))
+    usual = gpu.reports_on(66)  # Nothing says that this stream will last.
+    assert logged(lambda: ka.synchronize(gpu)) == [f"{gpu.stream} follows -1"]
+    with setting("capturing", 55, ctypes.c_ssize_t):
+        assert gpu.reports_on(55) is not usual
+        with setting("failing", 1):
+            poke(gpu)(new(4), where, ndrange=1)
+        assert all(call.startswith("55 runs") for call in logged(lambda: smooth(x, 0)))
+    pytest.raises(IndexError, double(gpu), x, ndrange=8)
 
 
 if __name__ == "__main__":

@@ -131,7 +131,7 @@ UNUSABLE = {
     "conjugated": (lambda x: (x * 3j).conj(), "resolve_conj"),
     "gradient": (lambda x: x.requires_grad_(), "detach"),
     "sparse": (lambda x: x.to_sparse(), "sparse"),
-    "bfloat16": (lambda x: x.bfloat16(), "bfloat16"),
+    "float8": (lambda x: x.to(torch.float8_e5m2), "float8"),
     "wrapper": (Wrapper, "no memory"),
     "zero": (lambda x: torch._efficientzerotensor(4, device=x.device), "no memory"),
     "fake": (fake, "no memory"),
@@ -195,7 +195,7 @@ def test_a_trace_that_would_leave_out_our_work_is_refused(ones, backend, trace):
     ):
         for _ in range(WARM):
             write(backend, y, x)
-        with pytest.raises(ka.BackendError, match="custom_op"):
+        with pytest.raises(ka.BackendError, match="torch.op"):
             trace(traceable(write), y, x)
 
 

@@ -13,7 +13,6 @@ import kernelinterface as ki
 from kernelcompiler import Example, StoringBackend, Target, ir
 from kernelcompiler.passes import simd
 from kernelcompiler.runtime import cache, tensors
-from kernelcompiler.runtime.adoption import Adoptions
 from kernelcompiler.runtime.lock import compiling
 from kernelcompiler.runtime.native import jit
 from kernelcompiler.signature import Facts
@@ -36,7 +35,7 @@ class CpuBackend(StoringBackend[CpuProgram]):
         threads = _cores.thread_count()
         self._use(simd.Machine.with_features(jit.features(), threads, **_cores.caches(threads)))
         super().__init__(device)
-        self.converter.adopt = Adoptions(_loans.adopt, tensors.state_reader).get
+        self.converter.adopt = _loans.adopt
 
     def _use(self, machine: simd.Machine) -> None:
         self.machine, self.capabilities = machine, machine.capabilities()
@@ -61,7 +60,7 @@ class CpuBackend(StoringBackend[CpuProgram]):
             program.race(
                 [(functools.partial(_load_rival, rival), _most_items(rival.schedule)) for rival in rivals]
             )
-        program.announcements = _loans.announcements(program.kernel, example.guards.values())
+        program.lent = _loans.lent_arrays(program.kernel, example.guards.values())
         return program
 
     def new_runner(self, options: ki.Options) -> ki.Runner:
@@ -90,6 +89,9 @@ class CpuBackend(StoringBackend[CpuProgram]):
 
     def adopt(self, foreign: Any) -> Any:
         return _loans.kept(self.converter.adopt(foreign))
+
+    def call_on_tensors(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return tensors.call(function, args, keywords, _loans.quickest[_loans.adopt], _loans.as_tensor)
 
 
 def _keyed(scheduled: simd.Scheduled) -> tuple[simd.Scheduled, bytes]:

@@ -1,6 +1,5 @@
 """Hands the versions that are launched often to the native executor, behind builtin functions."""
 
-import ctypes
 import functools
 import itertools
 from collections import Counter
@@ -20,11 +19,6 @@ LAUNCHES_PER_TABLE = 12
 LAUNCHES_BEFORE_LOADING = 50
 
 _MAX_TABLES = 16
-_FASTCALL, _VARARGS_AND_KEYWORDS = 0x80, 0x03
-_CONVENTIONS = {
-    **dict.fromkeys(("run", "attempt_program"), _FASTCALL),
-    **dict.fromkeys(("lookup_shortcut", "launch_shortcut"), _VARARGS_AND_KEYWORDS),
-}
 
 _launches = itertools.count(1)
 
@@ -90,12 +84,7 @@ class NativeDispatcher(Dispatcher[CpuProgram]):
         tables = tuple(filter(None, self._tables.values()))
         given, own = (fallback, names, known, function), (self, "run", run, self.interceptors, tables)
         state = *given, *own, self._keyword_names, None, 0, range, ki.Geometry
-        return _new_function(_definitions()[entry], state, None)
-
-
-_new_function = loading.python_function(
-    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-)
+        return _makers()[entry](state)
 
 
 def _table_for(version: Version[CpuProgram]) -> tuple[int, object] | None:
@@ -110,14 +99,10 @@ def _table_for(version: Version[CpuProgram]) -> tuple[int, object] | None:
 
 
 @functools.cache
-def _definitions() -> dict[str, int]:
-    """The address of each function's `PyMethodDef`."""
+def _makers() -> dict[str, Callable[[Any], Any]]:
     from ._native import entries
 
-    addresses, definitions = loading.load(*(getattr(entries, name) for name in _CONVENTIONS), level=1), {}
-    for name, convention in _CONVENTIONS.items():
-        text = ctypes.create_string_buffer(name.encode())
-        words = (ctypes.c_int64 * 4)(ctypes.addressof(text), addresses[name], convention, 0)
-        definitions[name] = ctypes.addressof(words)
-        loading.forever((text, words))
-    return definitions
+    return loading.builtins(
+        dict.fromkeys((entries.run, entries.attempt_program), loading.METH_FASTCALL)
+        | dict.fromkeys((entries.lookup_shortcut, entries.launch_shortcut), loading.METH_KEYWORDS)
+    )

@@ -17,7 +17,7 @@ from kernelcompiler.runtime.dispatch import Measuring
 from kernelcompiler.runtime.native import jit
 from kernelcompiler.runtime.native.language import WORD, position
 
-from . import _pool
+from . import _loans, _pool
 from ._contest import Contest, Rival
 from ._meter import METER
 from ._native.records import Routines, SiteReport
@@ -40,8 +40,8 @@ class CpuProgram(Measuring):
     cache has the code, so a `key` must hold whatever the text depends on. By default it is the text itself.
     """
 
-    announcements: Sequence[Callable[[Any], None] | None] = ()
-    """For each array, what to call with it before a launch."""
+    lent: tuple[int, Sequence[int]] = 0, ()
+    """As `_loans.lent_arrays` gives."""
     scheduled: Scheduled
     """What `write` writes, for `explain`."""
     _name: ki.KernelName | None = None
@@ -83,9 +83,8 @@ class CpuProgram(Measuring):
     def run(
         self, arrays: tuple[Any, ...], numbers: tuple[Any, ...], geometry: ki.Geometry, **options: Any
     ) -> None:
-        for announce, array in zip(self.announcements, arrays):
-            if announce:
-                announce(array)
+        written, places = self.lent
+        _loans.announce(written, *map(arrays.__getitem__, places))
         words = [array.__array_interface__["data"][0] for array in arrays]
         words += map(_word, self.types, numbers)
         arguments = struct.pack(f"{len(words)}Q", *words)

@@ -1,22 +1,33 @@
 """Other libraries' arrays as NumPy's, and the launches that must tell PyTorch of their use."""
 
+import ctypes
 import functools
+import sys
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-from kernelcompiler import ir
-from kernelcompiler.lending import LentArray, announce, loan_of
+from kernelcompiler import ir, lending
+from kernelcompiler.lending import LentArray, Loan, loan_of
 from kernelcompiler.runtime import tensors
-from kernelcompiler.runtime.adoption import without_memory
+from kernelcompiler.runtime.adoption import View, without_memory
+from kernelcompiler.runtime.native import loading
+from kernelcompiler.runtime.native.language import WORD
+from kernelcompiler.runtime.tensors import native
 from kernelcompiler.signature import Guard
+from kernelcompiler.signature.operations import address
 
 DLPACK_HOST = 1, 3  # kDLCPU, and kDLCUDAHost for pinned memory
+_NEW_FROM_DESCR = 94  # Its place in NumPy's C API.
 
 
 def adopt(foreign: Any) -> Any:
-    """A tensor's view is valid only while the tensor lives. See `kept`."""
+    """A tensor's view is valid only while the tensor is unchanged. See `kept`."""
+    return quickest[adopt](foreign)
+
+
+def _adopt(foreign: Any) -> Any:
     if not hasattr(foreign, "__dlpack_device__"):
         return None
     is_tensor = tensors.is_tensor(foreign)
@@ -26,26 +37,94 @@ def adopt(foreign: Any) -> Any:
             "move it with asarray(backend, x), or launch on get_backend(x)"
         )
     if is_tensor:
-        loan = tensors.TensorLoan(foreign)
-        if not all(loan.view.shape):  # It may have no address.
-            return np.empty(loan.view.shape, loan.view.dtype)
-        loan.__array_interface__ = loan.view.interface()
-        return np.asarray(loan).view(LentArray)
+        tensors.require_eager()
+        view = tensors.view_of(foreign)
+        if (kinds := _start_lending()) is not None and (found := tensors.reader().read(foreign)):  # type: ignore[union-attr]
+            kinds.setdefault(found[2][: native.KIND_WORDS * WORD], view.dtype)
+        return _lent(view, tensors.TensorLoan(foreign))
     array = np.from_dlpack(foreign)
     if array.flags.owndata and array.size:  # What NumPy makes of a null pointer.
         raise without_memory(foreign)
     return array
 
 
+def _lent(view: View, loan: Loan) -> Any:
+    if not all(view.shape):  # It may have no address.
+        return np.empty(view.shape, view.dtype)
+    loan.__array_interface__ = view.interface()
+    return np.asarray(loan).view(view.dtype, LentArray)
+
+
 def kept(array: Any) -> Any:
-    """What `adopt` gave, as an array that keeps its memory alive."""
-    loan = loan_of(array)
-    return np.asarray(loan.kept()).view(LentArray) if isinstance(loan, tensors.TensorLoan) else array
+    """What `adopt` gave, as an array that stays valid."""
+    if type(loan := loan_of(array)) is not tensors.TensorLoan:
+        return array
+    view = View(address(array), array.shape, array.strides, array.dtype)
+    return _lent(view, tensors.KeptLoan(loan.tensor))
 
 
-def announcements(kernel: ir.Kernel, guards: Collection[Guard]) -> list[Callable[[Any], None] | None]:
-    """For each of the kernel's arrays that is lent, what to call with it once all the guards hold."""
+def as_tensor(array: Any) -> Any:
+    """For the result of a call on tensors. One of a type that PyTorch lacks stays NumPy's."""
+    if not isinstance(array, np.ndarray) or (dtype := tensors.their_dtype(array.dtype)) is None:
+        return kept(array)
+    if isinstance(loan := loan_of(array), tensors.TensorLoan):
+        tensor = tensors.tensor_at(loan.tensor, address(array), array, False)
+        return as_tensor(array.copy()) if tensor is None else tensor
+    flags, from_numpy = array.flags, sys.modules["torch"].from_numpy
+    if not (flags.carray or (flags.behaved and all(s >= 0 == s % array.itemsize for s in array.strides))):
+        array = array.copy()
+    if array.dtype.kind == "V":  # It does not know NumPy's bfloat16.
+        return from_numpy(array.view(np.int16)).view(dtype)
+    return from_numpy(array)
+
+
+def lent_arrays(kernel: ir.Kernel, guards: Collection[Guard]) -> tuple[int, list[int]]:
+    """For `announce`: how many of the kernel's lent arrays it writes, and where all are, those first."""
     lent = {guard.source for guard in guards if guard.kind == "type" and guard.expected.object is LentArray}
-    facts = (guard for guard in guards if guard.kind == "array" and guard.source in lent)
-    calls = {guard.source: functools.partial(announce, guard.expected.written) for guard in facts}
-    return [calls.get(buffer.source) for buffer in ir.buffers(kernel) if buffer.source]
+    writes = {g.source: g.expected.written for g in guards if g.kind == "array" and g.source in lent}
+    sources = [buffer.source for buffer in ir.buffers(kernel) if buffer.source]
+    places = [place for place, source in enumerate(sources) if source in writes]
+    return sum(writes[sources[k]] for k in places), sorted(places, key=lambda k: not writes[sources[k]])
+
+
+def announce(written: int, *arrays: Any) -> None:
+    """Call it once all of a launch's guards hold."""
+    for place, array in enumerate(arrays):
+        lending.announce(place < written, array)
+
+
+quickest: dict[Any, Callable[..., Any]] = {adopt: _adopt, announce: announce}
+"""What does the work of these two. Once a tensor has been seen, it is native code."""
+
+
+@functools.cache
+def _start_lending() -> dict[bytes, Any] | None:
+    """Gives the `Lender`'s `known_kinds`, or None if there can be none."""
+    from ._native import objects
+    from ._native import tensors as builtins
+
+    if not ((reader := tensors.reader()) and objects.are_as_described()):
+        return None
+    core, kinds = sys.modules["torch"]._C, dict[bytes, Any]()
+    things = {
+        "known_kinds": kinds,
+        "lent_class": LentArray,
+        "array_class": np.ndarray,
+        "loan_class": tensors.TensorLoan,
+        "tensor_name": "tensor",
+        "slow_adopt": _adopt,
+        "slow_announce": announce,
+        "tracing_signs": (core._is_tracing, core._len_torch_dispatch_stack, core._len_torch_function_stack),
+        "require_eager": tensors.require_eager,
+        "note_writes": tensors.write_noter(),
+    }
+    numpy_api = loading.capsule_pointer(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
+    record = builtins.Lender.create(
+        tensor_reader=reader.address,
+        new_array=ctypes.c_int64.from_address(numpy_api + _NEW_FROM_DESCR * WORD).value,
+        **{name: id(thing) for name, thing in things.items()},
+    )
+    loading.forever((record, things))
+    makers = loading.builtins(dict.fromkeys((builtins.adopt, builtins.announce), loading.METH_FASTCALL))
+    quickest.update({function: makers[function.__name__](ctypes.addressof(record)) for function in quickest})
+    return kinds

@@ -13,7 +13,7 @@ from kernelcompiler.runtime.plans import MISSES, ROOTS, LaunchPlan, Step
 from kernelcompiler.signature import EXACT, same
 from kernelinterface.layouts import Layout, alignment
 
-from . import _pool
+from . import _loans, _pool
 from ._executable import CpuProgram
 from ._native.executor import LayoutTest, Opcode, PlanInstruction, PlanTable
 
@@ -36,9 +36,10 @@ def encode(version: Version[Any]) -> tuple[int, object]:
     if isinstance(program, CpuProgram):
         launch, target = _pool.caller_functions()["launch"], program.address
         picks = [*map(encoder.address, plan.arrays), *map(encoder.number, plan.numbers, program.types)]
-        for announce, array in zip(program.announcements, plan.arrays):
-            if announce:
-                encoder.emit(Opcode.CALL, encoder.constant(announce), encoder.object(array))
+        written, places = program.lent
+        if lent := [encoder.object(plan.arrays[place]) for place in places]:
+            announce = encoder.constant(_loans.quickest[_loans.announce])
+            encoder.emit(Opcode.CALL, announce, encoder.constant(written), *lent)
     else:  # A program's executor takes arrays and floats as objects.
         launch, target, _ = program.encoded
         numbers = zip(plan.numbers, program.types)
@@ -147,6 +148,8 @@ class _Encoder:
         else:
             first = self.integer if op in EXACT and op != "int" else self.object
             given = [first(operands[0]), *map(self.integer if op in _INDEXED else first, operands[1:])]
+        if op == "call" and operands[0] < 0 and self.plan.constants[operands[0]] is _loans.adopt:
+            given[0] = self.constant(_loans.quickest[_loans.adopt])
         result = self.emit(Opcode[op.upper()], *given)
         (self._objects if op in _GIVES_OBJECT else self._integers)[register] = result
         if expects is not None:

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite
@@ -14,19 +15,20 @@ from cuda.bindings import driver
 import kernelinterface as ki
 from kernelcompiler import ir
 from kernelcompiler.lowered import Lowered, reports
-from kernelcompiler.runtime.adoption import Adoptions
+from kernelcompiler.runtime import tensors
 from kernelcompiler.runtime.backend import QueuedBackend
 from kernelcompiler.runtime.memory import Borrowed, Memory, Pool
 from kernelcompiler.runtime.program import conclude
 from kernelcompiler.runtime.queue import Event, HostArray
-from kernelcompiler.runtime.report_buffer import ReportMemory
+from kernelcompiler.runtime.report_buffer import ReportBuffer, ReportMemory
 from kernelcompiler.signature import Facts
 from kernelcompiler.writers import ptx
 
-from . import _dlpack, _interop, _libraries
+from . import _dlpack, _guests, _interop, _libraries
 from ._capture import Captures
 from ._driver import DeviceContext, checked, device_count, device_holding, version
 from ._program import CudaProgram, assemble
+from ._sharing import Lent
 from ._stream import Stream
 
 _UNLOAD_AFTER = 64
@@ -62,8 +64,8 @@ class CudaBackend(QueuedBackend[Stream]):
         super().__init__(checked(driver.cuDeviceTotalMem, context.device))
         if self.capabilities.pinned_memory:
             self.host_pool = Pool(self._pinned, lambda handle: None, self.make_room, 64 * _SMALL_DOWNLOAD)
-        # A launch orders its arrays itself, and needs them no longer than its caller has them.
-        self.converter.adopt = Adoptions(functools.partial(_interop.adopt, self), _libraries.state_reader).get
+        self.converter.adopt = _interop.Adopter(self).adopt
+        self.converter.upload = functools.partial(self._at_home, self.converter.upload)
 
     @property
     def description(self) -> str:
@@ -82,7 +84,11 @@ class CudaBackend(QueuedBackend[Stream]):
 
     def synchronize(self) -> None:
         self.captures.refuse("a wait")
+        self._wait()
+
+    def _wait(self) -> None:
         super().synchronize()
+        self.threads.queue.visited.clear()  # A guest has none, so the call that it serves goes on.
 
     def record_event(self) -> Event:
         """It covers the work on PyTorch's and CuPy's current streams too."""
@@ -134,6 +140,8 @@ class CudaBackend(QueuedBackend[Stream]):
         self, nbytes: int, memory: ki.MemoryKind = "device", access: ki.Access = "readwrite"
     ) -> Memory:
         """Memory that the host can address is not pooled, because the host would not wait its turn."""
+        if (lend := self.threads.queue.lend) and memory == "device":
+            return lend(ki.DeviceArray(self, ki.Allocation(None), (nbytes,), np.dtype(np.uint8))).memory
         self.captures.refuse("an allocation", is_recordable=True)
         if memory == "device":
             return super().allocate(nbytes)
@@ -158,7 +166,7 @@ class CudaBackend(QueuedBackend[Stream]):
         return Borrowed(host, address, nbytes)
 
     def report_buffer(self, nbytes: int) -> ReportMemory:
-        return self.with_bell(self.scratch(nbytes), self.threads.queue)
+        return self._at_home(lambda: self.with_bell(self.scratch(nbytes), self.threads.queue))
 
     def with_bell(self, buffer: Memory, queue: Stream) -> ReportMemory:
         """Tell the kernels that report to `buffer` where to ring: with no bell, its own first word."""
@@ -184,7 +192,7 @@ class CudaBackend(QueuedBackend[Stream]):
             from kernelcompiler.runtime.programs.recording import copy_by_kernel
 
             return copy_by_kernel(dst, src)
-        self.captures.refuse("a copy")
+        self.captures.refuse_unless_lent("a copy", dst, src)
         if isinstance(dst, np.ndarray) and dst.nbytes <= _SMALL_DOWNLOAD and self.host_pool:
             return self._fetch(dst, src)
         super().copy(dst, src)
@@ -193,7 +201,7 @@ class CudaBackend(QueuedBackend[Stream]):
         """The driver's copy to pageable memory blocks, so it must follow a wait. This one can precede it."""
         queue, memory = self.threads.queue, src.memory
         if memory.pool is self.host_pool:
-            super().synchronize()
+            self._wait()
             dst[...] = np.ndarray(dst.shape, dst.dtype, memory.handle, src.offset)
             return
         host, address = landing = queue.landings.pop() if queue.landings else self._pinned(_SMALL_DOWNLOAD)
@@ -202,7 +210,7 @@ class CudaBackend(QueuedBackend[Stream]):
             queue.move(address, memory.address + src.offset, dst.nbytes)
             if afterwards:
                 afterwards()
-            super().synchronize()
+            self._wait()
             dst[...] = np.ndarray(dst.shape, dst.dtype, host)
         finally:
             queue.landings.append(landing)
@@ -214,7 +222,7 @@ class CudaBackend(QueuedBackend[Stream]):
     def fill(self, dst: ki.DeviceArray, pattern: bytes) -> bool:
         if self.threads.queue.is_recording:
             return False
-        self.captures.refuse("a fill")
+        self.captures.refuse_unless_lent("a fill", dst)
         queue, afterwards = self.threads.queue, self.use(dst, True)
         filled = queue.fill(dst.memory.address + dst.offset, pattern, dst.size)
         conclude([afterwards])
@@ -236,6 +244,46 @@ class CudaBackend(QueuedBackend[Stream]):
     def adopt(self, foreign: Any) -> ki.DeviceArray | None:
         array = self.converter.adopt(foreign)
         return None if array is None else _interop.kept(array)
+
+    def call_on_tensors(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """It runs on PyTorch's current stream, and allocates from PyTorch's pool."""
+        adopt = self.converter.adopt
+        return self.on_queue(self.guest(), tensors.call, function, args, keywords, adopt, _interop.as_tensor)
+
+    def reports_on(self, stream: int) -> ReportBuffer:
+        """Where this thread's next launch on another library's stream must report, even in a capture.
+
+        It raises any error that is pending. The thread's waits then cover the work on that stream.
+        """
+        home, handle = self.threads.queue.home, stream or _libraries.LEGACY
+        if (home.visited.get(handle) or _guests.visit(self, home, handle)).is_captured():
+            return self.captures.reports()
+        if self.context.graph_alarm[0]:
+            super().synchronize()
+        if (reports := home.reports).alarm[0]:
+            reports.collect()
+            reports.deliver()
+        return reports
+
+    guest, new_tensor = _guests.current, _interop.new_tensor
+
+    def on_queue(self, queue: Stream, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function, with another of this thread's queues in the place of its usual one."""
+        threads = self.threads
+        usual, threads.queue = threads.queue, queue
+        try:
+            return function(*args)
+        finally:
+            threads.queue = usual
+
+    def _at_home(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self.on_queue(self.threads.queue.home, function, *args)
+
+    def use(self, array: ki.DeviceArray, written: bool) -> Callable[[], None] | None:
+        queue: Any = self.threads.queue
+        if queue.home is queue or type(array.memory) is Lent:
+            return super().use(array, written)
+        return queue.enter_home(self._at_home(super().use, array, written))
 
     def export(self, array: ki.DeviceArray, protocol: str) -> Any:
         match protocol:

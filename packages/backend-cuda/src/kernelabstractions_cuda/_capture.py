@@ -14,7 +14,7 @@ from kernelcompiler.runtime.report_buffer import ReportBuffer, Sender
 
 from . import _libraries
 from ._driver import relaxed_capture
-from ._sharing import Shared
+from ._sharing import Lent, Shared
 from ._stream import Stream
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Captures:
         self._backend, self._context, self._device = backend, backend.context, backend.device
         self._reports: _GraphReports | None = None
         self._programs: set[CudaProgram] = set()  # Graphs have their code, so it is never unloaded.
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def stream(self) -> int | None:
         """The calling thread's current stream, if that is being captured."""
@@ -53,12 +53,15 @@ class Captures:
         if self.stream() is not None:
             raise _refusal(what)
 
+    def refuse_unless_lent(self, what: str, *arrays: Any) -> None:
+        """A guest's copies and fills of tensors are captured as PyTorch's own are."""
+        if not all(type(array) is ki.DeviceArray and type(array.memory) is Lent for array in arrays):
+            self.refuse(what)
+
     def record(self, program: "CudaProgram", stream: int, arrays: tuple[Any, ...], *rest: Any) -> None:
         """Put a launch on the stream itself, so that ours never joins the capture."""
         memories = [array.memory for array in arrays]
-        if not all(
-            isinstance(memory, Shared) and not isinstance(memory.owner, Memory) for memory in memories
-        ):
+        if not all(map(_is_foreign, memories)):
             raise _refusal("a launch on this backend's own arrays, captured tables included,")
         if program.lowered.arguments.indirect:
             raise _refusal("a launch with more than 4 KB of arguments")
@@ -69,9 +72,16 @@ class Captures:
         with self._lock:
             self._programs.add(program)
             queue = Stream(self._context, stream)
+            queue.is_capturing = True
             if program.lowered.sites:
-                self._reports = queue.reports = self._reports or self._open_reports()
+                queue.reports = self.reports()
             program.submit(queue, arrays, *rest)
+
+    def reports(self) -> ReportBuffer:
+        """Where captured launches report."""
+        with self._lock:
+            self._reports = self._reports or self._open_reports()
+            return self._reports
 
     def _open_reports(self) -> "_GraphReports":
         backend = self._backend
@@ -106,6 +116,10 @@ class _GraphReports(ReportBuffer):
             self.rewind()
             self.alarm = self._resting
             self.queue.finish()
+
+
+def _is_foreign(memory: Memory) -> bool:
+    return type(memory) is Lent or (isinstance(memory, Shared) and not isinstance(memory.owner, Memory))
 
 
 def _refusal(what: str) -> ki.BackendError:

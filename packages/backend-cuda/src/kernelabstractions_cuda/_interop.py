@@ -1,23 +1,28 @@
 """Sharing arrays with PyTorch, CuPy, JAX and others."""
 
+import functools
+import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import kernelinterface as ki
 from kernelcompiler.runtime import tensors
-from kernelcompiler.runtime.adoption import View, without_memory
+from kernelcompiler.runtime.adoption import Adoptions, View, without_memory
 from kernelcompiler.runtime.program import conclude
 
 from . import _dlpack, _libraries
 from ._driver import device_holding
 from ._libraries import DEFAULT_STREAMS
-from ._sharing import Others, Pooled, Shared
+from ._sharing import Lent, Others, Pooled, Shared
 
 if TYPE_CHECKING:
     from ._backend import CudaBackend
 
 _NO_ORDER = -1
+_MAX_FORMS = 4096
+_Allocation = ki.Allocation
 
 
 # Their arrays
@@ -33,12 +38,12 @@ def adopt(backend: "CudaBackend", foreign: Any) -> ki.DeviceArray | None:
         return _from_cupy(backend, foreign)
     if hasattr(foreign, "__dlpack_device__"):
         try:
-            return _array(backend, foreign, Shared, *_from_dlpack(backend, foreign))
+            return _array(backend, foreign, *_from_dlpack(backend, foreign))
         except BufferError:  # DLPack has no records, and no strides that split an element.
             if not hasattr(foreign, "__cuda_array_interface__"):
                 raise
     if interface := getattr(foreign, "__cuda_array_interface__", None):
-        array = _array(backend, foreign, Shared, _from_interface(backend, foreign, interface), foreign)
+        array = _array(backend, foreign, _from_interface(backend, foreign, interface), foreign)
         if interface.get("stream") not in DEFAULT_STREAMS:
             array.memory.stream = interface["stream"]
         return array
@@ -48,32 +53,49 @@ def adopt(backend: "CudaBackend", foreign: Any) -> ki.DeviceArray | None:
 def kept(array: ki.DeviceArray) -> ki.DeviceArray:
     """What `adopt` gave, in order after its producer, as an array that keeps its memory alive."""
     backend: Any = array.backend
-    memory, queue = array.memory, backend.threads.queue
+    memory, queue = array.memory, backend.threads.queue.home
+    if type(memory) is Lent:
+        array = array.moved(ki.Allocation(memory := _lasting(memory)), array.offset)
+    else:  # `unsafe_free` of the result must spare what is remembered.
+        array = array.moved(ki.Allocation(memory), array.offset)
     is_in_order = memory.sharer is queue and not _libraries.current_streams(backend.device)
     if not (is_in_order or backend.captures.stream()):
         conclude([memory.enter(queue)])
-    allocation = ki.Allocation(memory.kept())
-    return ki.DeviceArray(
-        backend, allocation, array.shape, array.dtype, array.strides, array.offset, array.writeable
-    )
+    return array
 
 
-def _array(
-    backend: "CudaBackend", foreign: Any, kind: type[Shared], view: View, owner: object, base: int = 0
-) -> ki.DeviceArray:
-    """`base` is where the library's own allocation starts, if that is known."""
+def _lasting(lent: Lent) -> Shared:
+    storage = lent.tensor.untyped_storage()
+    # Memory that PyTorch cannot resize is not from its pool.
+    kind, owner = (Pooled, None) if storage.resizable() else (Shared, storage)
+    memory = kind(None, lent.address, lent.size, owner)
+    memory.identity, memory.loan = lent.identity, tensors.KeptLoan(lent.tensor)
+    return memory
+
+
+def _extent(foreign: Any, view: View) -> tuple[int, int]:
+    """The address and the size of memory that holds it."""
     if all(view.shape) and not view.address:
         raise without_memory(foreign)
     low, high = (
         ki.layouts.byte_span(view.shape, view.strides, view.dtype.itemsize) if all(view.shape) else (0, 0)
     )
     start = (view.address + low) & -16
-    memory = kind(None, start, view.address + high - start, owner)
-    memory.identity = -1 - (base or start)
-    offset = view.address - start
+    return start, view.address + high - start
+
+
+def _in_memory(backend: "CudaBackend", view: View, memory: Shared | Lent) -> ki.DeviceArray:
+    offset = view.address - memory.address
     return ki.DeviceArray(
         backend, ki.Allocation(memory), view.shape, view.dtype, view.strides, offset, view.writeable
     )
+
+
+def _array(backend: "CudaBackend", foreign: Any, view: View, owner: object, base: int = 0) -> ki.DeviceArray:
+    """`base` is where the library's own allocation starts, if that is known."""
+    memory = Shared(None, *_extent(foreign, view), owner)
+    memory.identity = -1 - (base or memory.address)
+    return _in_memory(backend, view, memory)
 
 
 def _from_torch(backend: "CudaBackend", tensor: Any) -> ki.DeviceArray:
@@ -81,12 +103,68 @@ def _from_torch(backend: "CudaBackend", tensor: Any) -> ki.DeviceArray:
         raise _elsewhere(backend, tensor, "the host" if tensor.is_cpu else "another kind of device")
     if tensor.get_device() != backend.device:
         raise _elsewhere(backend, tensor, f"GPU {tensor.get_device()}")
-    loan, storage = tensors.TensorLoan(tensor), tensor.untyped_storage()
-    # Memory that PyTorch cannot resize is not from its pool.
-    kind, owner = (Pooled, None) if storage.resizable() else (Shared, storage)
-    array = _array(backend, tensor, kind, loan.view, owner, storage.data_ptr())
-    array.memory.loan = loan
-    return array
+    tensors.require_eager()
+    view = tensors.view_of(tensor)
+    memory = Lent(tensor, *_extent(tensor, view), -1 - tensor.untyped_storage().data_ptr())
+    return _in_memory(backend, view, memory)
+
+
+class Adopter:
+    """A launch orders its arrays itself, and needs them no longer than its caller has them."""
+
+    def __init__(self, backend: "CudaBackend") -> None:
+        self._adopt = Adoptions(functools.partial(adopt, backend), _libraries.state_reader).get
+        self._read: Callable[[Any], Any] = lambda foreign: None
+        self._forms: dict[bytes, tuple[Any, int, int]] = {}
+        """For each form of tensor: what makes its array, the array's offset and the memory's size."""
+
+    def adopt(self, foreign: Any) -> Any:
+        if (found := self._read(foreign)) and (known := self._forms.get(found[2])):
+            moved, offset, size = known
+            return moved(_Allocation(Lent(foreign, found[0] - offset, size, found[1])), offset)
+        array = self._adopt(foreign)
+        if array is not None and type(memory := array.memory) is Lent and (reader := tensors.reader()):
+            self._read = reader.read
+            if len(self._forms) >= _MAX_FORMS:
+                self._forms.clear()
+            if found := reader.read(foreign):
+                like = array.moved(_Allocation(None), array.offset)
+                self._forms[found[2]] = like.moved, array.offset, memory.size
+        return array
+
+
+def new_tensor(backend: "CudaBackend", like: ki.DeviceArray) -> ki.DeviceArray:
+    """A new contiguous array, from PyTorch's allocator."""
+    dtype, size, torch = tensors.their_dtype(like.dtype), like.nbytes, sys.modules["torch"]
+    shape, dtype = (like.shape, dtype) if dtype and size else (max(size, 1), torch.uint8)
+    try:
+        tensor = torch.empty(shape, dtype=dtype, device=_libraries.torch_device(backend.device))
+    except torch.OutOfMemoryError:
+        tensor = _after_making_room(backend, shape, dtype, size)
+    if type(tensor) is not torch.Tensor:
+        tensors.view_of(tensor)  # A mode has made it.
+    address = tensor.data_ptr()
+    return like.moved(ki.Allocation(Lent(tensor, address, size, -1 - address, True)), 0)
+
+
+def _after_making_room(backend: "CudaBackend", shape: Any, dtype: Any, size: int) -> Any:
+    torch = sys.modules["torch"]
+    try:
+        if not backend.captures.stream():
+            backend.make_room()
+        return torch.empty(shape, dtype=dtype, device=_libraries.torch_device(backend.device))
+    except torch.OutOfMemoryError as error:
+        raise backend.no_room(size, error) from None
+
+
+def as_tensor(array: Any) -> Any:
+    """For the result of a call on tensors. One of a type that PyTorch lacks stays ours."""
+    if type(array) is not ki.DeviceArray or type(memory := array.memory) is not Lent:
+        return array
+    tensor = tensors.tensor_at(memory.tensor, memory.address + array.offset, array, memory.is_new)
+    if tensor is not None:
+        return tensor
+    return as_tensor(array.copy()) if tensors.their_dtype(array.dtype) else kept(array)
 
 
 def _from_cupy(backend: "CudaBackend", foreign: Any) -> ki.DeviceArray:
@@ -95,7 +173,7 @@ def _from_cupy(backend: "CudaBackend", foreign: Any) -> ki.DeviceArray:
         raise _elsewhere(backend, foreign, f"GPU {data.device_id}")
     view = View(data.ptr, foreign.shape, foreign.strides, foreign.dtype)
     # It is held, since CuPy does not say which stream would reuse it.
-    return _array(backend, foreign, Shared, view, data, data.mem.ptr)
+    return _array(backend, foreign, view, data, data.mem.ptr)
 
 
 def _from_dlpack(backend: "CudaBackend", foreign: Any) -> tuple[View, object]:
@@ -151,7 +229,8 @@ def _lend(backend: "CudaBackend", array: ki.DeviceArray, may_be_torch: bool) -> 
         raise BufferError(
             "this array has a negative stride, on which PyTorch would abort: export its .copy()"
         )
-    queue, memory = backend.threads.queue, array.memory
+    array = kept(array) if type(array.memory) is Lent else array
+    queue, memory = backend.threads.queue.home, array.memory
     if not isinstance(memory, Shared):
         memory.users.add(Others(queue))
         array.allocation.memory = Shared(memory.handle, memory.address, memory.size, memory)

@@ -6,10 +6,11 @@ import sys
 from types import FrameType
 from typing import Any
 
-from kernelcompiler.runtime import tensors
 from kernelcompiler.runtime.adoption import StateReader
 
-DEFAULT_STREAMS = (None, 0, 1)
+LEGACY = 1
+"""The default stream's handle, where 0 would be ambiguous."""
+DEFAULT_STREAMS = (None, 0, LEGACY)
 _PACKAGES = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax"}
 _torch_stream_of: Any = None
 _cupy_state = operator.attrgetter("data.ptr", "shape", "strides", "dtype")
@@ -26,7 +27,7 @@ def is_cupy(thing: Any) -> bool:
 
 
 def state_reader(thing: Any) -> StateReader | None:
-    return _cupy_state if is_cupy(thing) else tensors.state_reader(thing)
+    return _cupy_state if is_cupy(thing) else None
 
 
 def current_streams(device: int) -> dict[str, int]:
@@ -34,28 +35,51 @@ def current_streams(device: int) -> dict[str, int]:
 
     DLPack orders a producer before its consumer, but cannot say what should wait for a kernel's writes.
     """
-    global _torch_stream_of
-    streams, modules = {}, sys.modules
-    if _torch_stream_of is None and "torch" in modules:
-        try:
-            if modules["torch"].cuda.is_initialized():  # The public call for the stream takes 5 µs.
-                _torch_stream_of = modules["torch"]._C._cuda_getCurrentRawStream
-        except AttributeError:  # Another thread is importing it.
-            pass
-    if _torch_stream_of is not None and (stream := _torch_stream_of(device)) > 1:
+    streams = {}
+    if "torch" in sys.modules and (stream := torch_handle(device)) != LEGACY:
         streams["torch"] = stream
-    try:
-        if "cupy" in modules and (stream := modules["cupy"].cuda.get_current_stream(device).ptr) > 1:
-            streams["cupy"] = stream
-    except AttributeError:
-        pass
+    if "cupy" in sys.modules and (stream := cupy_handle(device)) != LEGACY:
+        streams["cupy"] = stream
     return streams
+
+
+def torch_handle(device: int) -> int:
+    global _torch_stream_of
+    if _torch_stream_of is None:
+        try:
+            if not sys.modules["torch"].cuda.is_initialized():
+                return LEGACY
+            _torch_stream_of = sys.modules[
+                "torch"
+            ]._C._cuda_getCurrentRawStream  # The public call takes 5 µs.
+        except AttributeError:  # Another thread is importing it.
+            return LEGACY
+    return _torch_stream_of(device) or LEGACY
+
+
+def cupy_handle(device: int) -> int:
+    try:
+        return sys.modules["cupy"].cuda.get_current_stream(device).ptr or LEGACY
+    except AttributeError:
+        return LEGACY
+
+
+def is_torchs_own(device: int, handle: int) -> bool:
+    """Whether it is PyTorch's current stream, and of its pool, whose streams are never destroyed."""
+    if "torch" not in sys.modules or torch_handle(device) != handle:
+        return False
+    return bool(torch_stream(device, handle).stream_id != handle)  # An external stream's id is its handle.
 
 
 @functools.lru_cache
 def torch_stream(device: int, handle: int | None) -> Any:
     """PyTorch's object for its current stream, which `handle` is."""
     return sys.modules["torch"].cuda.current_stream(device)
+
+
+@functools.cache
+def torch_device(device: int) -> Any:
+    return sys.modules["torch"].device("cuda", device)
 
 
 def may_be_torch_asking(by_default: bool) -> bool:

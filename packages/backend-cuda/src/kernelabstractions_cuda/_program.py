@@ -19,6 +19,7 @@ from kernelcompiler.writers.names import entry_point
 
 from ._driver import DeviceContext, failure
 from ._launch import Blocks, Calls
+from ._sharing import Lent
 from ._stream import Stream
 
 if TYPE_CHECKING:
@@ -63,6 +64,9 @@ class CudaProgram(QueuedProgram):
             if stream := captures.stream():
                 return captures.record(self, stream, arrays, numbers, geometry)
             self.backend.synchronize()  # A graph has failed.
+        backend: Any = self.backend
+        if any(type(array.allocation.memory) is Lent for array in arrays):
+            return backend.on_queue(backend.guest(), super().run, arrays, numbers, geometry)
         super().run(arrays, numbers, geometry)
 
     def prepare(self, launch: Launch) -> Calls:

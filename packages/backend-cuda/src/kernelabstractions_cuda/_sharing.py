@@ -7,15 +7,13 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from kernelcompiler.runtime.memory import Borrowed, Memory
+from kernelcompiler.runtime.memory import Borrowed, Memory, Pool, serials
 from kernelcompiler.runtime.queue import Queue, wait_until
-from kernelcompiler.runtime.tensors import TensorLoan
+from kernelcompiler.runtime.tensors import KeptLoan, loans
 
-from . import _libraries
-from ._driver import DeviceContext, Marker, checked
+from . import _guests, _libraries
+from ._driver import DeviceContext, Marker
 from ._stream import Stream
-
-_CONTEXT_EVENTS_SINCE = 12050
 
 
 class Shared(Borrowed):
@@ -25,24 +23,10 @@ class Shared(Borrowed):
 
     def __init__(self, handle: Any, address: int, size: int, owner: object) -> None:
         super().__init__(handle, address, size, owner)
-        self.loan: TensorLoan | None = None
+        self.loan: KeptLoan | None = None
         self.sharer: Queue | None = None
         self.stream: int | None = None
         """One more that it takes its turn on: that which its `__cuda_array_interface__` named."""
-
-    def kept(self) -> "Shared":
-        """The same, for longer than a launch."""
-        if self.loan is None:
-            return self
-        twin = type(self)(self.handle, self.address, self.size, self.owner)
-        twin.identity, twin.users, twin.latest, twin.sharer = (
-            self.identity,
-            self.users,
-            self.latest,
-            self.sharer,
-        )
-        twin.loan = self.loan.kept()
-        return twin
 
     def announce(self, written: bool) -> None:
         if self.loan:
@@ -77,7 +61,7 @@ class Shared(Borrowed):
 
 
 class Pooled(Shared):
-    """Of PyTorch's pool, which reuses memory in stream order. So nothing needs to hold it for us.
+    """A lasting view's, of PyTorch's pool. That reuses memory in stream order, so nothing needs to hold it.
 
     That is so only if all our work on the pool's memory is in that order too, whichever thread queues it.
     """
@@ -90,7 +74,7 @@ class Pooled(Shared):
         streams = _libraries.current_streams(device)
         current = streams.get("torch")
         # In case it was allocated on another stream.
-        self.loan.tensor().record_stream(_libraries.torch_stream(device, current))
+        self.loan.tensor.record_stream(_libraries.torch_stream(device, current))
         self.take_turn(queue)
         queue.hold_orphans()
         self.sharer = None if streams else queue
@@ -102,6 +86,39 @@ class Pooled(Shared):
             return None
         _take_default_turn(queue)
         return _take_default_turn
+
+    def __del__(self) -> None:
+        pass
+
+
+class Lent(Memory):
+    """A tensor's, for one call. Its work goes on PyTorch's current stream, as if it were PyTorch's own."""
+
+    __slots__ = ("is_new", "tensor")
+    handle = pool = queue = None  # type: ignore[assignment]
+    visit = staticmethod(_guests.plain)
+
+    def __init__(self, tensor: Any, address: int, size: int, identity: int, is_new: bool = False) -> None:
+        """It `is_new` if the backend allocated it."""
+        self.tensor, self.address, self.size, self.is_new = tensor, address, size, is_new
+        self.serial, self.identity = next(serials), identity
+
+    def is_temporary(self, pool: Pool) -> bool:
+        return self.is_new
+
+    def announce(self, written: bool) -> None:
+        loans.require_eager()
+        if written:
+            loans.write_noter()((self.tensor,))
+
+    def enter(self, queue: Queue) -> Callable[[], None] | None:
+        assert isinstance(queue, Stream)
+        is_home = queue.home is queue
+        if not is_home and queue.is_plain:  # type: ignore[attr-defined]
+            return None
+        streams = _libraries.current_streams(queue.context.ordinal)
+        others = tuple(stream for stream in streams.values() if stream != queue.handle)
+        return _join(queue, others, is_home and "torch" not in streams)
 
     def __del__(self) -> None:
         pass
@@ -168,10 +185,7 @@ class Others:
         self._marker: Marker | None = None
 
     def mark(self) -> Any:
-        if self._marker is None and checked(driver.cuDriverGetVersion) >= _CONTEXT_EVENTS_SINCE:
-            self._marker = self._queue.new_marker()
-            context = self._queue.context
-            context.call(driver.cuCtxRecordEvent, context.handle, self._marker.event)
+        self._marker = self._marker or self._queue.mark_device(may_wait=False)
         return self._marker
 
     def idle(self) -> bool:

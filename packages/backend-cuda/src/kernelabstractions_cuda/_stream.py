@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
 
@@ -11,9 +11,14 @@ from kernelcompiler.runtime.memory import Memory
 from kernelcompiler.runtime.queue import HostArray, Queue, Timer, wait_until
 
 from ._driver import DeviceContext, Marker, checked
+from ._libraries import LEGACY
 from ._timing import Clock, EventTimer
 
+if TYPE_CHECKING:
+    from ._guests import Guest
+
 _LARGE = 1 << 22
+_CONTEXT_EVENTS_SINCE = 12050
 
 
 class Stream(Queue):
@@ -24,13 +29,18 @@ class Stream(Queue):
     """Whether a program is being recorded, so that nothing may be queued."""
     has_loops = False
     """Whether a program's loop may be running."""
+    notice: Marker | None = None
+    """What was last published."""
     _halt: tuple[int, Any] | None = None
 
     def __init__(self, context: DeviceContext, handle: int | None = None) -> None:
-        """`handle` is another library's stream that is being captured, in place of a new one."""
+        """`handle` is another library's stream, in place of a new one."""
         super().__init__()
-        self.context = context
-        self.is_capturing = handle is not None
+        self.context, self.home = context, self
+        self.guests: dict[int, Guest] = {}
+        """This thread's queues on PyTorch's own streams, by handle."""
+        self.visited: dict[int, Guest] = {}
+        """The guests that may have work under way. This queue's markers cover that too."""
         self._spare_events: list[Any] = []
         self._clock: Clock | None = None
         self.is_sharing = False
@@ -52,9 +62,30 @@ class Stream(Queue):
 
     def mark(self, stream: Any = None) -> Marker:
         """`stream` may be another library's."""
+        if stream is None:
+            stream = self.handle
+            for guest in self.visited.copy().values() if self.visited else ():
+                guest.precede_home()
         marker = self.new_marker()
-        self.context.call(driver.cuEventRecord, marker.event, self.handle if stream is None else stream)
+        self.context.call(driver.cuEventRecord, marker.event, stream)
         return marker
+
+    def mark_device(self, may_wait: bool = True) -> Marker | None:
+        """A marker for the work of all streams. An old driver has none, so there it can only wait."""
+        if checked(driver.cuDriverGetVersion) >= _CONTEXT_EVENTS_SINCE:
+            marker = self.new_marker()
+            self.context.call(driver.cuCtxRecordEvent, self.context.handle, marker.event)
+            return marker
+        if may_wait:
+            self.context.call(driver.cuCtxSynchronize)
+        return None
+
+    def publish(self) -> None:
+        self.notice = self.mark(self.handle)
+        for guest in self.guests.copy().values():
+            guest.heed(self.notice)
+        if not all(guest.is_lasting for guest in self.visited.copy().values()):
+            wait_until(lambda: self.reached(self.notice), self.spin)  # type: ignore[arg-type]
 
     def start_timer(self) -> Timer:
         self._clock = self._clock or Clock(self.context, self.handle)
@@ -64,7 +95,10 @@ class Stream(Queue):
         return self.context.is_complete(driver.cuEventQuery, marker.event)
 
     def idle(self) -> bool:
-        return self.context.is_complete(driver.cuStreamQuery, self.handle)
+        is_complete = self.context.is_complete
+        return is_complete(driver.cuStreamQuery, self.handle) and (
+            LEGACY not in self.visited or is_complete(driver.cuStreamQuery, LEGACY)
+        )
 
     def hold_orphans(self) -> None:
         """Past two large ones, the host stops running ahead, so that temporaries do not pile up."""
@@ -80,7 +114,7 @@ class Stream(Queue):
         return self.is_sharing or super().is_holding()
 
     def finish(self) -> None:
-        if self.is_sharing:  # An event also follows other libraries' work on the default stream.
+        if self.is_sharing or self.visited:  # An event also follows the work on the default stream.
             super().finish()
         else:
             self._await(self.idle)
@@ -99,7 +133,8 @@ class Stream(Queue):
                 address, side = self._halt
                 self.context.call(driver.cuMemsetD32Async, address, 1, 1, side)
                 self.context.call(driver.cuStreamSynchronize, side)
-                self.context.call(driver.cuMemsetD32Async, address, 0, 1, self.handle)
+                self.mark()  # The loops of guests must see it too.
+                self._let_loops_run(address)
             raise
 
     def halt_address(self) -> int:
@@ -107,8 +142,12 @@ class Stream(Queue):
         if self._halt is None:
             side = self.context.call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
             self._halt = int(self.context.call(driver.cuMemAlloc, 4)), side
-            self.context.call(driver.cuMemsetD32Async, self._halt[0], 0, 1, self.handle)
+            self._let_loops_run(self._halt[0])
         return self._halt[0]
+
+    def _let_loops_run(self, address: int) -> None:
+        self.context.call(driver.cuMemsetD32Async, address, 0, 1, self.handle)
+        self.publish()
 
     def follow(self, marker: Marker) -> None:
         self.context.call(driver.cuStreamWaitEvent, self.handle, marker.event, 0)

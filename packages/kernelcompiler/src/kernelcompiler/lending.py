@@ -8,6 +8,7 @@ import numpy as np
 class Loan:
     """Stands for another library's array. A NumPy array made from its `__array_interface__` keeps it."""
 
+    __slots__ = ("__array_interface__",)
     __array_interface__: dict[str, Any]
 
     def announce(self, written: bool) -> None:
@@ -29,6 +30,8 @@ def announce(written: bool, array: Any) -> None:
 
 class LentArray(np.ndarray[Any, Any]):
     """It computes as a plain array does. Its type tells a launch to `announce` it, at no cost to others."""
+
+    __slots__ = ()
 
     def __kernel_write__(self) -> None:
         announce(True, self)

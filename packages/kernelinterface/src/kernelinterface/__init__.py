@@ -83,7 +83,9 @@ from ._queues import set_priority as set_priority
 from ._queues import spawn as spawn
 from ._queues import synchronize as synchronize
 from ._queues import wait_event as wait_event
+from ._replay import algorithm as algorithm
 from ._replay import replayed as replayed
+from ._torch import backend_of_tensors as backend_of_tensors
 
 __imported_at__ = _time.time()
 """For caches of compiled code: a file of these packages that changed later may not be what is running."""

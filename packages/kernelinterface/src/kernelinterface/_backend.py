@@ -258,6 +258,16 @@ class Backend(ABC):
         """
         return None
 
+    def call_on_tensors(
+        self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        """Call a host function whose arguments hold PyTorch's tensors, which are on this backend.
+
+        The function should get this backend's arrays for them, and the arrays in its result should become
+        tensors that are ready on PyTorch's current stream. An argument that it returns comes back as it is.
+        """
+        return function(*args, **keywords)
+
     def export(self, array: "DeviceArray", protocol: str) -> Any:
         """The value of a DeviceArray attribute that other libraries look for, such as `__dlpack__`."""
         raise AttributeError(f"arrays of the {self.name} backend have no {protocol}")

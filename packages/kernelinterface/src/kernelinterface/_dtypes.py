@@ -6,10 +6,19 @@ from typing import Any
 import numpy as np
 
 _FLOAT16 = np.dtype(np.float16)
+_IN_TORCH = {"bool", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
 
 
 def as_dtype(spec: Any) -> np.dtype[Any]:
-    """`np.dtype(spec)`, which also knows the name "bfloat16"."""
+    """`np.dtype(spec)`, which also knows the name "bfloat16", and PyTorch's dtypes."""
+    if type(spec).__module__ == "torch" and type(spec).__name__ == "dtype":
+        if (name := str(spec).removeprefix("torch.")) not in _IN_TORCH:
+            raise TypeError(
+                f"kernels cannot use the type {spec}, which NumPy lacks: convert it, as to float32"
+            )
+        spec = name
     if isinstance(spec, str) and spec == "bfloat16":
         spec = importlib.import_module("ml_dtypes").bfloat16
     return np.dtype(spec)

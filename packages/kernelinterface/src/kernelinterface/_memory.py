@@ -17,6 +17,7 @@ from ._dtypes import as_dtype
 from ._errors import BackendError
 from ._geometry import sizes
 from ._launch import require_backend
+from ._torch import backend_of_tensors
 
 HOST_BACKEND = "cpu"
 _NATIVE = np.ndarray, DeviceArray
@@ -64,6 +65,12 @@ def ones(backend: Backend, shape: Any, dtype: Any = np.float64, **placement: Any
 
 def similar(x: Any, shape: Any = None, dtype: Any = None) -> Any:
     """A new array with undefined contents, on the backend of `x` and by default of its shape and dtype."""
+    if type(x) not in _NATIVE and (backend := backend_of_tensors((x,))):
+        return backend.call_on_tensors(_similar, (x, shape, dtype), {})
+    return _similar(x, shape, dtype)
+
+
+def _similar(x: Any, shape: Any, dtype: Any) -> Any:
     x = _native(x)
     return allocate(_backend_of(x), x.shape if shape is None else shape, x.dtype if dtype is None else dtype)
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from ._backend import Replay
+from ._torch import backend_of_tensors
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -26,15 +27,32 @@ def replayed(function: _F) -> _F:
     calls `type` on a number, and leaves all else to `Backend.on_host`. One that reads an array
     itself is not replayed.
     """
+    return _replaying(function, gives_tensors=False)
+
+
+def algorithm(function: _F) -> _F:
+    """`replayed`, for a function that users call: given PyTorch's tensors, it gives tensors back."""
+    return _replaying(function, gives_tensors=True)
+
+
+def _replaying(function: _F, gives_tensors: bool) -> _F:
     kinds: dict[object, _Kind] = {}
     latest: Replay = _misses
     patience = 0
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        nonlocal latest, patience
         if outcome := latest(args, keywords):
             return outcome[0]
+        if gives_tensors and (backend := backend_of_tensors((*args, *keywords.values()))):
+            return backend.call_on_tensors(on_arrays, args, keywords)
+        return search(args, keywords)
+
+    def on_arrays(*args: Any, **keywords: Any) -> Any:
+        return outcome[0] if (outcome := latest(args, keywords)) else search(args, keywords)
+
+    def search(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        nonlocal latest, patience
         key = (*map(_hint, args), *map(_hint, keywords.values()))
         if (kind := kinds.get(key)) is None:
             if len(kinds) >= _MAX_KINDS:

@@ -217,7 +217,8 @@ def _own_operation(array: Any) -> str | None:
     cls = type(array)
     if cls.__module__.startswith("numpy") or (hasattr(cls, "__dlpack__") and not issubclass(cls, np.ndarray)):
         return None
-    if not hasattr(array, "__array__"):  # Only a backend can adopt it, as one of its driver's own arrays.
+    # A backend has adopted it, or only one can, as one of its driver's own arrays.
+    if hasattr(cls, "__kernel_write__") or not hasattr(array, "__array__"):
         return None
     names = "__getitem__", "__array_ufunc__"
     return next((name for name in names if isinstance(getattr(cls, name, None), FunctionType)), None)

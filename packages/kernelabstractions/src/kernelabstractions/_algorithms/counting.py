@@ -21,7 +21,7 @@ _GROUP = 256
 _FEW_VALUES, _FEW_BINS = 4096, 256
 
 
-@ki.replayed
+@ki.algorithm
 def bincount(x: Any, minlength: int = 0) -> Any:
     """How often each non-negative integer is in a 1-D array, as int64. It waits to learn the largest."""
     backend, (column,), shape = prepare(x)

@@ -24,7 +24,7 @@ __kernel_inbounds__ = True
 _ASCENDING = KeyWords(identity)
 
 
-@ki.replayed
+@ki.algorithm
 def unique(
     x: Any,
     return_index: bool = False,

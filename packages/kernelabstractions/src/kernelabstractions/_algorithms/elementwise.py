@@ -29,7 +29,7 @@ __kernel_library__ = "map"
 __kernel_disjoint__ = True
 
 
-@ki.replayed
+@ki.algorithm
 def map(f: Callable[..., Any], *arrays: Any, out: Any = None) -> Any:
     """`f` of the elements at each index, with NumPy's broadcasting. Numbers are passed as they are.
 

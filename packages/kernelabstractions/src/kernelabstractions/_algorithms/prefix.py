@@ -29,7 +29,7 @@ _FEW = 4096
 """One core scans so many values in less time than further launches take."""
 
 
-@ki.replayed
+@ki.algorithm
 def scan(op: Callable[[Any, Any], Any], x: Any, axis: int | None = -1) -> Any:
     """The inclusive scan of `x` along an axis, with an associative `op`. With None, of `x` flattened.
 

@@ -47,7 +47,7 @@ _LONGEST_RUN, _UPPER_RUN = 16 * _BATCH + 1, 4 * _BATCH + 1
 _HOST_BYTES = 1 << 14
 
 
-@ki.replayed
+@ki.algorithm
 def reduce(op: Callable[[Any, Any], Any], x: Any, axis: Any = None, init: Any = None, out: Any = None) -> Any:
     """Fold `x` along an axis, a tuple of them or all, in order, with an associative `op`.
 
@@ -57,7 +57,7 @@ def reduce(op: Callable[[Any, Any], Any], x: Any, axis: Any = None, init: Any = 
     return mapreduce(identity, op, x, axis=axis, init=init, out=out)
 
 
-@ki.replayed
+@ki.algorithm
 def mapreduce(
     f: Callable[..., Any],
     op: Callable[[Any, Any], Any],

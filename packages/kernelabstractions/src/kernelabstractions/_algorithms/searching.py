@@ -22,7 +22,7 @@ _GROUP, _SHARE = 512, 1 << 14
 _CACHE_BYTES = 32 * 1024
 
 
-@ki.replayed
+@ki.algorithm
 def searchsorted(sorted: Any, x: Any, side: Literal["left", "right"] = "left") -> Any:
     """Where each element of `x` would go in a sorted 1-D array, as int64. NaN sorts last."""
     if side not in ("left", "right"):

@@ -31,7 +31,7 @@ _FEW = _SHORT * _BLOCK
 """So many values in all are not worth a pyramid."""
 
 
-@ki.replayed
+@ki.algorithm
 def segmented_reduce(
     op: Callable[[Any, Any], Any], x: Any, offsets: Any, axis: int = 0, init: Any = None, out: Any = None
 ) -> Any:

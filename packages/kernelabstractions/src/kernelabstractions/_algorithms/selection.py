@@ -18,7 +18,7 @@ __kernel_disjoint__ = True
 __kernel_inbounds__ = True
 
 
-@ki.replayed
+@ki.algorithm
 def compress(mask: Any, x: Any) -> Any:
     """`x[mask]`: the elements, or rows, where `mask` is true, in order. It waits to learn how many."""
     backend = ki.get_backend((mask, x))

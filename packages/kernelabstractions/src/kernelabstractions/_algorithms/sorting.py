@@ -30,13 +30,13 @@ _SHORT, _SHORT_BESIDE_TEAMS, _FEW = 96, 32, 256
 """Up to these lengths of a row, or number of values in all, counting beats a radix sort."""
 
 
-@ki.replayed
+@ki.algorithm
 def sort(x: Any, key: Callable[[Any], Any] | None = None, axis: int | None = -1) -> Any:
     """A stably sorted copy, with NaN last. `key` gives a number, or a tuple or struct of them."""
     return _sorted(x, key, axis, indices=False)
 
 
-@ki.replayed
+@ki.algorithm
 def argsort(x: Any, key: Callable[[Any], Any] | None = None, axis: int | None = -1) -> Any:
     """The int64 positions that `sort` takes its elements from."""
     return _sorted(x, key, axis, indices=True)

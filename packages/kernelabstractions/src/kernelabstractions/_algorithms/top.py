@@ -32,7 +32,7 @@ class TopK(NamedTuple):
     indices: Any
 
 
-@ki.replayed
+@ki.algorithm
 def topk(
     x: Any,
     k: int,

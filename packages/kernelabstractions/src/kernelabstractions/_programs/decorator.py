@@ -38,7 +38,19 @@ class Program(Generic[_P, _R]):
         packed = _pack(args, keywords) if keywords else args
         if outcome := self._latest.attempt(self.function, packed):
             return outcome[0]
+        if backend := ki.backend_of_tensors(packed):
+            self._latest = _NoRunner
+            return backend.call_on_tensors(functools.partial(self._run_on, backend), packed, {})
         self._latest = runner = self._runner(packed)
+        return self._run(runner, packed)
+
+    def _run_on(self, backend: ki.Backend, *packed: Any) -> Any:
+        runner = self._runners.get(backend)
+        if runner and (outcome := runner.attempt(self.function, packed)):
+            return outcome[0]
+        return self._run(self._runner(packed), packed)
+
+    def _run(self, runner: ki.Runner, packed: tuple[Any, ...]) -> Any:
         try:
             return runner.run(self.function, packed)
         except ki.CompileError as error:  # Its message has the frames that matter.
@@ -47,6 +59,11 @@ class Program(Generic[_P, _R]):
     def explain(self, /, *args: _P.args, **keywords: _P.kwargs) -> str:
         """The steps of the plan for such a call, by source line. Nothing is run."""
         packed = _pack(args, keywords)
+        if backend := ki.backend_of_tensors(packed):
+            return backend.call_on_tensors(self._explain, packed, {})
+        return self._explain(*packed)
+
+    def _explain(self, *packed: Any) -> str:
         return self._runner(packed).explain(self.function, packed)
 
     def _runner(self, args: tuple[Any, ...]) -> ki.Runner:

@@ -120,6 +120,8 @@ class QueuedBackend(StoringBackend[QueuedProgram], Generic[_Q]):
 
         def allocate() -> ki.DeviceArray:
             queue = self.threads.queue
+            if queue.lend:
+                return queue.lend(like)
             if not (memory := take_again(size, queue)):
                 memory = pool.take(nbytes, queue) if pool else self.allocate(nbytes, "device", "readwrite")
                 memory.enter(queue)

@@ -1,5 +1,6 @@
 """Turning what a kernel is given into the backend's own arrays, at each launch."""
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +24,8 @@ class Converter:
         self.table, self.record = self._table, self._record
         self.adopt: Callable[[Any], Any] = backend.adopt
         """A backend may put a quicker one here, whose result need last only for one launch."""
+        self.upload: Callable[[Any], ki.DeviceArray] = functools.partial(ki.asarray, backend)
+        """Makes a table, which outlasts the launch."""
 
     def _table(self, host: Any) -> ki.DeviceArray | None:
         """A device's copy of a small host array, as it is now."""
@@ -33,7 +36,7 @@ class Converter:
         if key not in tables:
             if len(tables) >= _MAX_TABLES:
                 tables.clear()
-            tables[key] = ki.asarray(self._backend, host)
+            tables[key] = self.upload(host)
         return tables[key]
 
     def _record(self, record: np.void) -> Any:

@@ -19,18 +19,18 @@ class Failure:
     """Stands for the memory that it may have spoilt."""
 
 
-_pending: list[Failure] = []
+pending: list[Failure] = []
 last_calls: list[Callable[[], None]] = []
 """What backends do at exit, to bring in their last reports."""
 
 
 def add(error: BaseException, owner: object, written: Set[int]) -> None:
-    _pending.append(Failure(error, owner, written))
+    pending.append(Failure(error, owner, written))
 
 
 def find(owners: Collection[object], used: Collection[int] = ()) -> Failure | None:
     """The first that is of one of `owners`, or has spoilt memory that is `used`."""
-    for failure in _pending.copy():
+    for failure in pending.copy():
         if failure.owner in owners or not failure.written.isdisjoint(used):
             return failure
     return None
@@ -39,7 +39,7 @@ def find(owners: Collection[object], used: Collection[int] = ()) -> Failure | No
 def take(owners: Collection[object], used: Collection[int] = ()) -> Failure | None:
     while failure := find(owners, used):
         try:
-            _pending.remove(failure)
+            pending.remove(failure)
         except ValueError:  # Another thread was quicker.
             continue
         return failure
@@ -68,10 +68,10 @@ def _finalize_child(process: int) -> None:
 def _show_the_rest() -> None:
     for call in last_calls:
         call()
-    while _pending:
+    while pending:
         print("A kernel failed, and nothing raised its error:", file=sys.stderr)
-        traceback.print_exception(_pending.pop(0).error)
+        traceback.print_exception(pending.pop(0).error)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pending.clear)
+    os.register_at_fork(after_in_child=pending.clear)

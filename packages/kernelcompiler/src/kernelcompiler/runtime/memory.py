@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from .queue import Queue
 
 _SMALLEST = 512
-_serials = itertools.count()
+serials = itertools.count()
 _new = tuple.__new__  # A NamedTuple's own constructor takes twice as long.
 
 
@@ -42,9 +42,16 @@ class Memory:
     only `enter` will do. The `address` of such memory must tell which others it overlaps.
     """
 
+    visit: ClassVar[Any] = None
+    """Optional, for a subclass whose `tensor` is PyTorch's, and picks the queue of a launch.
+
+    A static method of the backend. It gives that queue, or None if only `QueuedProgram.run` will do. The
+    `address` of such memory must tell which others it overlaps.
+    """
+
     def __init__(self, handle: Any, address: int, size: int) -> None:
         self.handle, self.address, self.size = handle, address, size
-        self.serial = next(_serials)
+        self.serial = next(serials)
         """Tells this memory from any other, without keeping it alive."""
         self.identity = self.serial
         """Equal for memories that are views of the same bytes."""
@@ -70,6 +77,10 @@ class Memory:
 
     def announce(self, written: bool) -> None:
         """Tell another library, whose memory this is, of work that is about to be queued. It may refuse."""
+
+    def is_temporary(self, pool: "Pool") -> bool:
+        """Whether the backend that has this `pool` allocated it, as plain memory of the device."""
+        return self.pool is pool
 
     def take_turn(self, queue: Queue) -> None:
         """A plain thread that is handed an array must find the work of the one that had it done."""

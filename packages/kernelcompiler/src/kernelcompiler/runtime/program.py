@@ -169,10 +169,12 @@ class QueuedProgram(Measuring):
 
     def is_routine(self, arrays: Sequence[Any]) -> bool:
         """Whether `run`, called again, would do no more than pack one block and `enqueue` it."""
-        queue = self.backend.threads.queue
-        plain = not (self._unusual or self.lowered.split or self.lowered.heap)
-        memories = (array.memory for array in arrays)
-        return plain and all(m.queue is queue or (m.resume and m.sharer is queue) for m in memories)
+        queue, memories = self.backend.threads.queue, [array.memory for array in arrays]
+        for visit in {memory.visit for memory in memories} - {None}:
+            queue = visit(self.backend)
+        if self._unusual or self.lowered.split or self.lowered.heap or not queue:
+            return False
+        return all(m.visit or (m.sharer if m.resume else m.queue) is queue.peer for m in memories)
 
     def prepared(self, geometry: ki.Geometry) -> PreparedLaunch:
         """The result holds the geometry, so that its id stays its own."""

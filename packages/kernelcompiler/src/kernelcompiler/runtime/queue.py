@@ -53,11 +53,15 @@ class Queue(ABC):
     """Whether its thread is one of `ki.spawn`. `QueuedBackend` sets it."""
     meter: Any = None
     """`sampling` sets it."""
+    lend: "Callable[[Any], Any] | None" = None
+    """If its memory is another library's: makes a new array like the one that it is given."""
     is_capturing = False
     """Whether its launches go into a graph, and do not run."""
 
     def __init__(self) -> None:
         self._held: deque[tuple[Any, object]] = deque()
+        self.peer = self
+        """Memory that is ready for this queue is ready for the one that names it here."""
 
     @abstractmethod
     def mark(self) -> Any:
@@ -85,6 +89,9 @@ class Queue(ABC):
 
     def set_priority(self, priority: str) -> None:  # noqa: B027
         """As `Backend.set_priority`. Work must stay in order."""
+
+    def publish(self) -> None:  # noqa: B027
+        """If other queues share this one's `reports`, order their later work after its own so far."""
 
     def start_timer(self) -> Timer:
         """For a profile. Override it if the device has a clock."""

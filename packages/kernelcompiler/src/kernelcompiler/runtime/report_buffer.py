@@ -94,6 +94,16 @@ class ReportBuffer:
             self.alarm = _RINGING
         return spoilt
 
+    def passes(self, identities: tuple[int, ...], report_buffers: "tuple[ReportBuffer, ...]") -> bool:
+        """For a stub: `watch` of each, unless a launch may have failed. If so, it gives False."""
+        for other in report_buffers:
+            if other is not self and not other.written.isdisjoint(identities):
+                if other._bell is None or other._bell[0]:
+                    return False
+                self._watched.add(other)
+                self._used.update(filter(other.written.__contains__, identities))
+        return not (failures.pending and failures.find((), identities))
+
     # Waits
 
     def collect(self) -> None:
@@ -190,6 +200,7 @@ class ReportBuffer:
         zeros = np.zeros(layout.ERROR, np.uint64)
         self.queue.hold((zeros, self.queue.write(self.memory, 0, zeros)))
         self._cleared = self.queue.mark()
+        self.queue.publish()
         self._has_failed = self._has_lost = False
         self._printed = 0
 

@@ -14,6 +14,7 @@ import kernelinterface as ki
 from kernelinterface import is_plain
 
 from ...signature import overlap
+from .. import tensors
 from ..dispatch import Dispatcher, Version
 from ..program import QueuedProgram
 from .executor import MISSES, Match, generate, interpret
@@ -100,6 +101,8 @@ class _Specialiser(PlanBuilder):
         self._program, self._geometry = program, values[GEOMETRY]
         self._distances: dict[int, tuple[int, int]] = {}
         """For arrays at a fixed distance from another: that one, and the distance."""
+        self._tensors: dict[int, tuple[Register, Register]] = {}
+        """For the arrays that are never made: the tensor, and what `Reader.read` gave for it."""
         self.test("is", GEOMETRY, self._geometry)
         new = [*map(self.register, plan.registers((FUNCTION, ARGS, self._geometry)))]
         self._examples = {new[array]: values[array] for array in plan.arrays if array < 0}
@@ -110,6 +113,10 @@ class _Specialiser(PlanBuilder):
             result: Any
             if op == "has_type" and are_arrays[0] and given[1] is ki.DeviceArray:
                 result = True  # Nothing else has its `kind`.
+            elif op == "attribute" and operands[0] in self._tensors:
+                result = getattr(self.constants[operands[0]], given[1])
+            elif op == "call" and given[0] is program.backend.converter.adopt:
+                result = self._adopt(operands, given[1], values[register])
             elif op == "attribute" and are_arrays[0] and given[1] in ("shape", "strides"):
                 result = self._fix(operands[0], given[1])
             elif op == "call" and given[0] is ki.layouts.byte_distance and all(are_arrays[1:]):
@@ -124,17 +131,35 @@ class _Specialiser(PlanBuilder):
         self._arrays = [new[array] for array in plan.arrays]
         self._numbers = [new[number] for number in plan.numbers]
 
+    def _adopt(self, operands: list[Register], foreign: Any, array: Any) -> Register:
+        """A tensor of the example's form differs only in its address, so a constant stands for its array."""
+        reader = array is not None and array.memory.visit and tensors.reader()
+        if not (reader and (example := reader.read(foreign))):
+            return self.step("call", *operands)
+        found = self.test("call", reader.read, operands[1])
+        self.test("equal", self.step("element", found, 2), example[2])
+        like = self.register(array.moved(ki.Allocation(None), array.offset))
+        self._tensors[like], self._examples[like] = (operands[1], found), array
+        return like
+
     def finish(self) -> LaunchPlan:
         """Add what `QueuedProgram.run` does."""
         program, prepared = self._program, self._program.prepared(self._geometry)
-        queue = self.attribute(program.backend, "threads", "queue")
+        if visit := next(filter(None, (array.memory.visit for array in self._examples.values())), None):
+            queue = self.test("call", visit, program.backend)
+        else:
+            queue = self.attribute(program.backend, "threads", "queue")
         reports = self.attribute(queue, "reports")
         self.test("item", self.attribute(reports, "alarm"), 0, expects=False)
         afterwards = self._enter(queue)
         memories, head = [*map(self._memory, self._arrays)], [self.register(0)] * 2
+        written = [*itertools.compress(self._arrays, program.writes)]
+        if visit:
+            identities = self.step("tuple", *map(self._identity, filter(self._is_tensor, self._arrays)))
+            others = self.attribute(program.backend, "report_buffers")
+            self.test("call", self.attribute(reports, "passes"), identities, others)
         if prepared.sites:
-            written = itertools.compress(memories, program.writes)
-            sender = self.step("tuple", prepared, *(self.attribute(memory, "identity") for memory in written))
+            sender = self.step("tuple", prepared, *map(self._identity, written))
             tickets, expect = (self.attribute(reports, name) for name in ("tickets", "expect"))
             ticket = self.test("memo", tickets, sender, expect)
             memories.insert(0, self.attribute(reports, "memory"))
@@ -145,8 +170,10 @@ class _Specialiser(PlanBuilder):
         self._stop_timer = self.register(None)
         program.plan_enqueue(self, queue, launch, memories, fields)
         self.step("call_if", self._stop_timer, self._stop_timer)
+        if changed := [*map(self._tensor, filter(self._is_tensor, written))]:
+            self.step("call", tensors.write_noter(), self.step("tuple", *changed))
         for action in afterwards:
-            self.step("call", action, queue)
+            self.step("call", *action)
         return self.plan()
 
     def commit(self) -> None:
@@ -154,38 +181,60 @@ class _Specialiser(PlanBuilder):
         super().commit()
         self._stop_timer = self.step("call_if", ki.Observer.active, *self._enter_sampler)
 
-    def _enter(self, queue: Register) -> list[Register]:
-        """Test that the memory is ready for the queue. Gives what to call with that afterwards."""
+    def _enter(self, queue: Register) -> list[tuple[Register, Register]]:
+        """Test that the memory is ready for the queue. Gives what to call afterwards, and with what."""
         shared: dict[Any, list[tuple[Register, bool]]] = {}
+        peer = self.attribute(queue, "peer")
         for array, written in zip(self._arrays, self._program.writes):
             memory, kind = self._memory(array), type(self._examples[array].memory)
-            if kind.resume:
+            if array not in self._tensors and (kind.resume or kind.visit):
                 self.test("has_type", memory, kind)
+            if kind.resume:
                 shared.setdefault(kind.resume, []).append((memory, written))
-            self.test("is", self.attribute(memory, "sharer" if kind.resume else "queue"), queue)
-        if self._program.intervenes and not shared:
+            if not kind.visit:
+                self.test("is", self.attribute(memory, "sharer" if kind.resume else "queue"), peer)
+        if self._program.intervenes and not (shared or any(map(self._is_tensor, self._examples))):
             self.test("call", self._program.intervenes, expects=False)
         return [
-            self.test("call", resume, queue, *(self.step("tuple", *column) for column in zip(*uses)))
+            (self.test("call", resume, peer, *(self.step("tuple", *column) for column in zip(*uses))), peer)
             for resume, uses in shared.items()
         ]
 
     # Where arrays lie
 
     def _fix(self, array: Register, name: str) -> tuple[int, ...]:
-        self.test("equal", self.attribute(array, name), value := getattr(self._examples[array], name))
+        value = getattr(self._examples[array], name)
+        if array not in self._tensors:
+            self.test("equal", self.attribute(array, name), value)
         return value
+
+    def _is_tensor(self, array: Register) -> bool:
+        return self._examples[array].memory.visit is not None
+
+    def _tensor(self, array: Register) -> Register:
+        return (
+            self._tensors[array][0]
+            if array in self._tensors
+            else self.attribute(self._memory(array), "tensor")
+        )
+
+    def _identity(self, array: Register) -> Register:
+        if array in self._tensors:
+            return self.step("element", self._tensors[array][1], 1)
+        return self.attribute(self._memory(array), "identity")
 
     def _memory(self, array: Register) -> Register:
         return self.attribute(array, "allocation", "memory")
 
     def _place(self, array: Register) -> Register:
+        if array in self._tensors:
+            return self.step("element", self._tensors[array][1], 0)
         address = self.attribute(self._memory(array), "address")
         return self.step("add", address, self.attribute(array, "offset"))
 
     def _is_own(self, array: Register) -> bool:
         """Whether no other memory overlaps its own. If another does, addresses tell."""
-        return not self._examples[array].memory.resume
+        return not (self._examples[array].memory.resume or self._is_tensor(array))
 
     def _span(self, array: Register) -> tuple[int, int]:
         shape, strides = self._fix(array, "shape"), self._fix(array, "strides")

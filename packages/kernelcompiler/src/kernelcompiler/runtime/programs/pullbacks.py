@@ -24,8 +24,19 @@ class Pullback:
     ) -> None:
         self._function, self._outline, self._stored = _loaded(step), outline, (*arrays, *numbers)
         self._backend = ki.get_backend(arrays[0])
+        self._gives_tensors = False
+
+    def on_tensors(self) -> "Pullback":
+        """From now on it gives PyTorch's tensors."""
+        self._gives_tensors = True
+        return self
 
     def __call__(self, cotangent: Any, /) -> tuple[Any, ...]:
+        if self._gives_tensors:
+            return self._backend.call_on_tensors(self._pull, (cotangent,), {})
+        return self._pull(cotangent)
+
+    def _pull(self, cotangent: Any) -> tuple[Any, ...]:
         args = *self._arrays(self._outline, cotangent), *self._stored
         return self._backend.runner(self._function, _OPTIONS).run(self._function, args)
 

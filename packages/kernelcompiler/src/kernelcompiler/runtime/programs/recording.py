@@ -140,7 +140,7 @@ class Recorder(PlainExecutor):
         """The position of an argument, or a `Block`."""
         if memory.serial in self._arguments:
             return self._arguments[memory.serial]
-        if memory.serial > self._first_serial and memory.pool is self.backend.pool:
+        if memory.serial > self._first_serial and memory.is_temporary(self.backend.pool):
             return Block(memory.address, memory.size)
         raise Unrecordable
 
