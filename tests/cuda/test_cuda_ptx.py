@@ -56,7 +56,7 @@ class Offline(CompilingBackend):
         return object()
 
     def build(self, kernel, example):
-        lowered = simt.lower(kernel, example, ptx.DEVICE, self.capabilities)
+        lowered = simt.lower(kernel, example, ptx.device_for(self.architecture), self.capabilities)
         return Text(lowered.kernel, ptx.write_llvm(lowered), self.architecture)
 
 

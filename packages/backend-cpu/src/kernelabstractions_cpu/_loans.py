@@ -10,8 +10,8 @@ import numpy as np
 
 from kernelcompiler import ir, lending
 from kernelcompiler.lending import LentArray, Loan, loan_of
-from kernelcompiler.runtime import tensors
-from kernelcompiler.runtime.adoption import View, without_memory
+from kernelcompiler.runtime import dlpack, tensors
+from kernelcompiler.runtime.adoption import View
 from kernelcompiler.runtime.native import loading
 from kernelcompiler.runtime.native.language import WORD
 from kernelcompiler.runtime.tensors import native
@@ -42,10 +42,7 @@ def _adopt(foreign: Any) -> Any:
         if (kinds := _start_lending()) is not None and (found := tensors.reader().read(foreign)):  # type: ignore[union-attr]
             kinds.setdefault(found[2][: native.KIND_WORDS * WORD], view.dtype)
         return _lent(view, tensors.TensorLoan(foreign))
-    array = np.from_dlpack(foreign)
-    if array.flags.owndata and array.size:  # What NumPy makes of a null pointer.
-        raise without_memory(foreign)
-    return array
+    return dlpack.to_numpy(foreign)
 
 
 def _lent(view: View, loan: Loan) -> Any:

@@ -38,7 +38,6 @@ _SMALL_DOWNLOAD = 1 << 14
 class CudaBackend(QueuedBackend[Stream]):
     dlpack_device_types = (_dlpack.CUDA, _dlpack.CUDA_MANAGED)
     target = ptx.TARGET
-    traits = ptx.DEVICE
 
     def __init__(self, device: int = 0) -> None:
         count = device_count()
@@ -58,7 +57,7 @@ class CudaBackend(QueuedBackend[Stream]):
                 "Use the opencl backend on it"
             )
         self.architecture = max(known for known in ptx.ARCHITECTURES if known <= self._level)
-        self.capabilities = _capabilities(context)
+        self.capabilities, self.traits = _capabilities(context), ptx.device_for(self.architecture)
         self.captures = Captures(self)
         self.unused_modules: deque[Any] = deque()
         super().__init__(checked(driver.cuDeviceTotalMem, context.device))

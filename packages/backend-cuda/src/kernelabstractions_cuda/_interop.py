@@ -182,12 +182,7 @@ def _from_dlpack(backend: "CudaBackend", foreign: Any) -> tuple[View, object]:
         raise _elsewhere(backend, foreign, "the host" if device_type in (1, 3) else "another kind of device")
     if device != backend.device:
         raise _elsewhere(backend, foreign, f"GPU {device}")
-    stream = backend.stream
-    try:
-        capsule = foreign.__dlpack__(stream=stream, max_version=(1, 0))
-    except TypeError:  # The protocol's way to tell an older producer.
-        capsule = foreign.__dlpack__(stream=stream)
-    view = _dlpack.read(capsule)
+    view, capsule = _dlpack.read(foreign, backend.stream)
     is_jax = _libraries.library_of(type(foreign)) == "jax"  # type: ignore[arg-type]
     return view._replace(writeable=False) if is_jax else view, capsule
 
@@ -257,4 +252,4 @@ def dlpack(
     view = _lend(backend, array, may_be_torch=stream is None)
     if stream not in (*DEFAULT_STREAMS, _NO_ORDER):
         backend.threads.queue.lead(stream)
-    return _dlpack.write(view.interface(), array.memory, backend.device, max_version)
+    return _dlpack.write(view, array.memory, backend.device, max_version)

@@ -77,7 +77,7 @@ def ptx(architecture: int = 90, **capabilities: Any) -> OfflineBackend:
     card = dataclasses.replace(ptx_writer.CAPABILITIES, **capabilities)
 
     def write(kernel: ir.Kernel, example: Example) -> Listing:
-        lowered = simt.lower(kernel, example, ptx_writer.DEVICE, card)
+        lowered = simt.lower(kernel, example, ptx_writer.device_for(architecture), card)
         text = ptx_writer.write_llvm(lowered)
         native = functools.partial(ptx_writer.assemble, text, architecture)
         return Listing(

@@ -25,6 +25,8 @@ class Target:
     """Whether it can order an item's accesses for the whole device. If not, `fence` is refused."""
     any_atomics: bool = False
     """Whether the writer takes atomics on 8 and 16 bits, and "mul". If not, they become loops."""
+    short_sums: bool = False
+    """Whether it takes `ops.SHORT_SUMS`, as `passes.simt` does. If not, they become loops."""
     array_loops: bool = False
     """Whether it takes the nodes of `ir.arrays`, as `passes.simt` and `passes.simd` do. If not, they become
     plain loops, and temporaries must fit in private memory unless it has `trace`.

@@ -11,7 +11,7 @@ BASE_TYPES = dtypes(
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32"
 )
 ALL_TYPES = dtypes(*BASE_TYPES, "float16", "float64", "complex64", "complex128")
-ALL_ATOMICS = dtypes("int32", "uint32", "float32", "int64", "uint64", "float64")
+ALL_ATOMICS = dtypes("int32", "uint32", "float16", "float32", "int64", "uint64", "float64")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -162,6 +162,7 @@ class Atomic(Value):
     """One of `ops.ATOMICS`, relaxed, on 32 or 64 bits of global or local memory; gives the old value.
 
     args: the offset, then the operands. With `Target.any_atomics` it may be narrower, or a "mul".
+    With `Target.short_sums` it may be one of `ops.SHORT_SUMS`.
     """
 
     __slots__ = ("buffer", "op")
@@ -175,7 +176,7 @@ class Atomic(Value):
         return _ATOMIC_LOAD if self.op == "load" else _ATOMIC_STORE if self.op == "store" else _ATOMIC_UPDATE
 
     def check(self, rules: "Rules") -> None:
-        rules.require(self.op in (*ops.ATOMICS, "mul"), "unknown atomic operation")
+        rules.require(self.op in (*ops.ATOMICS, *ops.SHORT_SUMS, "mul"), "unknown atomic operation")
         rules.require(self.type.is_int or self.op not in ops.BITWISE, "it needs integers")
         rules.require(self.buffer.space is not Space.PRIVATE, "it needs global or local memory")
         rules.require(self.buffer.aligned, "it needs an aligned buffer")

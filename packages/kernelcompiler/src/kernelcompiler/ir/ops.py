@@ -97,3 +97,5 @@ FOLDS = ("add", "mul", "min", "max", "and", "or", "xor")
 # "min" and "max" on floats store the operand only if it is less, or greater, than the element.
 # "cas" compares bits, and takes (expected, new). "load" takes no operand, and "store" gives 0.
 ATOMICS = ("add", "min", "max", "and", "or", "xor", "swap", "cas", "load", "store")
+# Atomics that add short floats which are held as bits: one in a u16, or two side by side in a u32.
+SHORT_SUMS = {type.add_bits: type for type in SHORT_FLOATS}

@@ -12,7 +12,8 @@ import kernelinterface as ki
 class Type(Enum):
     """Each row has the dtype's name. A *short float*, which is computed in F32, also names its conversions.
 
-    `from_X` and `to_X` are then members of `ops.MATH`, which `library.maths` must define.
+    `from_X` and `to_X` are then members of `ops.MATH`, which `library.maths` must define. `add_X` is in
+    `ops.SHORT_SUMS`.
     """
 
     BOOL = "bool"
@@ -44,6 +45,7 @@ class Type(Enum):
         self.is_signed: bool = name.startswith("int")
         self.is_short_float: bool = bool(conversions)
         self.from_bits, self.to_bits = f"from_{conversions}", f"to_{conversions}"
+        self.add_bits = f"add_{conversions}"
         # The range of an integer type.
         self.min: int = -(1 << self.bits - 1) if self.is_signed else 0
         self.max: int = (1 << self.bits - self.is_signed) - 1

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from kernelinterface import Capabilities
 
@@ -13,6 +13,8 @@ from ..signature import exact, host_address
 
 COMBINABLE = frozenset(("add", "mul", "min", "max", "and", "or", "xor"))
 """The atomic operations whose operands can be combined with each other first."""
+MOVES = "swap", "cas", "load", "store"
+"""Those that only look at bits."""
 _HINT = "If no two items ever meet at an element, promise that with disjoint=True."
 
 
@@ -26,6 +28,9 @@ def combine(builder: ir.Builder, op: str, old: ir.Value, operands: Sequence[ir.V
     if op in ("min", "max"):
         pair = (operands[0], old) if op == "min" else (old, operands[0])
         return builder.select(builder.op("lt", *pair), operands[0], old)
+    if short := ir.ops.SHORT_SUMS.get(op):
+        terms = (builder.op(short.from_bits, bits) for bits in (old, *operands))
+        return builder.op(short.to_bits, builder.op("add", *terms))
     if op == "cas":
         return builder.select(differ(builder, old, operands[0]), old, operands[1])
     return operands[0] if op in ("swap", "store") else builder.op(op, old, operands[0])
@@ -83,18 +88,23 @@ def require_atomics(kernel: ir.Kernel, capabilities: Capabilities) -> None:
                 raise compile_error(message, node.position, _HINT)
 
 
-def lower_unusual_atomics(kernel: ir.Kernel, on_host: bool = False) -> ir.Kernel:
-    """Leave only `ops.ATOMICS`, on 32 or 64 bits. A narrow element is changed through its whole word."""
+def lower_unusual_atomics(kernel: ir.Kernel, on_host: bool = False, pairs: Container[str] = ()) -> ir.Kernel:
+    """Leave only `ops.ATOMICS`, on 32 or 64 bits. A narrow element is changed through its whole word.
+
+    `pairs` are the members of `ops.SHORT_SUMS` that the device has for a u32 of global memory.
+    """
     nodes = [
         n for n in ir.walk(kernel.body) if isinstance(n, ir.Atomic) and (n.op == "mul" or n.type.size < 4)
     ]
-    return _UnusualAtomics(kernel, nodes, on_host).kernel(kernel) if nodes else kernel
+    return _UnusualAtomics(kernel, nodes, on_host, pairs).kernel(kernel) if nodes else kernel
 
 
 class _UnusualAtomics(ir.Rewriter):
-    def __init__(self, kernel: ir.Kernel, nodes: list[ir.Atomic], on_host: bool) -> None:
+    def __init__(
+        self, kernel: ir.Kernel, nodes: list[ir.Atomic], on_host: bool, pairs: Container[str]
+    ) -> None:
         super().__init__()
-        self.nodes, self.on_host = set(nodes), on_host
+        self.nodes, self.on_host, self.pairs = set(nodes), on_host, pairs
         step = math.lcm(4, *(len(node.args) for node in ir.walk(kernel.body) if isinstance(node, ir.Fill)))
         self.whole_words = {
             node.buffer: dataclasses.replace(
@@ -139,7 +149,17 @@ class _UnusualAtomics(ir.Rewriter):
                 "xor", whole, builder.op("shl", builder.cast(builder.op("xor", *pair), word), shift)
             )
 
-        return element(atomic("load") if node.op == "load" else retry(builder, atomic, change))
+        if node.op not in self.pairs or not _has_plain_elements(buffer):
+            return element(atomic("load") if node.op == "load" else retry(builder, atomic, change))
+        # The other half gets -0.0, which may change a NaN's bits. So it must be an element of this array.
+        old, first = ir.Var(word, "old"), builder.cast(offset, ir.I64)
+        is_inside = builder.op("lt", builder.op("add", first, 1), _dense_length(builder, buffer))
+        with builder.when(builder.op("and", builder.op("le", 0, first), is_inside)) as branch:
+            term = builder.op("shl", builder.op("xor", builder.cast(operands[0], word), 0x8000), shift)
+            builder.assign(old, atomic(node.op, builder.op("xor", term, 0x8000_8000)))
+        with builder.inside(branch.blocks[1]):
+            builder.assign(old, retry(builder, atomic, change))
+        return element(builder.read(old))
 
     def _skew(self, buffer: ir.Buffer, type: ir.Type) -> ir.Value:
         """The bytes from the start of a word to the buffer's."""
@@ -149,3 +169,18 @@ class _UnusualAtomics(ir.Rewriter):
         return self.builder.cast(
             self.skews.setdefault(buffer, ir.Param(ir.I32, exact("and", address, 3))), type
         )
+
+
+def _has_plain_elements(buffer: ir.Buffer) -> bool:
+    """A record's fields are a last axis of fixed extent."""
+    return bool(buffer.geometry) and not isinstance(buffer.geometry[-1][0], ir.Const)
+
+
+def _dense_length(builder: ir.Builder, buffer: ir.Buffer) -> ir.Value:
+    """The number of elements of a C-contiguous array, and 0 for any other."""
+    length: ir.Value = ir.const(ir.I64, 1)
+    for axis in reversed(buffer.geometry):
+        extent, stride = (builder.cast(value, ir.I64) for value in axis)
+        is_dense = builder.op("or", builder.op("eq", stride, length), builder.op("eq", extent, 1))
+        length = builder.select(is_dense, builder.op("mul", length, extent), ir.const(ir.I64, 0))
+    return length

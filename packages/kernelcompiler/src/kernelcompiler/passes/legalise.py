@@ -10,19 +10,24 @@ from typing import Any
 from .. import ir
 from ..ir import F32, F64, U32
 from ..target import Target
+from .atomics import MOVES, combine, retry
 
 
 def legalise_floats(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     lacking, nodes = ir.SHORT_FLOATS - target.short_floats, list(ir.walk(kernel.body))
     types = {value.type for node in nodes for value in (node, *node.args) if isinstance(value, ir.Value)}
     types.update(buffer.element for node in nodes for buffer in node.buffers_used)
-    return kernel if lacking.isdisjoint(types) else _Promoter(lacking, nodes).kernel(kernel)
+    return kernel if lacking.isdisjoint(types) else _Promoter(lacking, nodes, target).kernel(kernel)
 
 
 class _Promoter(ir.Rewriter):
-    def __init__(self, lacking: frozenset[ir.Type], nodes: list[ir.Node]) -> None:
+    def __init__(self, lacking: frozenset[ir.Type], nodes: list[ir.Node], target: Target) -> None:
         super().__init__()
-        self.lacking = lacking
+        self.lacking, self.short_sums = lacking, target.short_sums
+        updates = [
+            node for node in nodes if self.short_sums and isinstance(node, ir.Scope) and node.is_update
+        ]
+        self.updated = {node.args[1] for node in ir.walk(updates) if isinstance(node, ir.Store)}
         self.replaced: dict[object, Any] = {}
         uses = Counter(arg for node in nodes for arg in node.args)
         assigns = [node for node in nodes if isinstance(node, ir.Assign) and node.var.type in lacking]
@@ -40,6 +45,8 @@ class _Promoter(ir.Rewriter):
         self.builder.position = node.position  # A load with none is no read of the user's.
         if isinstance(node, ir.Op):
             return self._op(node)
+        if isinstance(node, ir.Atomic) and node.type in self.lacking:
+            return self.builder.op(node.type.from_bits, self._atomic(node))
         if isinstance(node, ir.Read | ir.Assign):
             holds_bits = node.var not in self.computed
         elif holds_bits := bool(node.effects.accesses):
@@ -54,6 +61,23 @@ class _Promoter(ir.Rewriter):
             return result
         result.type = node.type.unsigned if holds_bits else F32
         return self.builder.op(node.type.from_bits, result) if holds_bits else result
+
+    def _atomic(self, node: ir.Atomic) -> ir.Value:
+        """Gives the old bits."""
+        builder, type, offset = self.builder, node.type, self.value(node.args[0])
+
+        def atomic(op: str, *bits: ir.Value) -> ir.Value:
+            return builder.emit(ir.Atomic(op, self._attribute(node.buffer), offset, bits, type.unsigned))
+
+        def change(bits: ir.Value) -> ir.Value:
+            old = builder.op(type.from_bits, bits)
+            return self._bits(combine(builder, node.op, old, self.values(node.args[1:])), type)
+
+        if node.op in MOVES:
+            return atomic(node.op, *map(self._stored, node.args[1:]))
+        if node.op == "add" and self.short_sums:
+            return atomic(type.add_bits, self._stored(node.args[1]))
+        return retry(builder, atomic, change)
 
     def _attribute(self, held: Any) -> Any:
         if type(held) is tuple:
@@ -83,6 +107,8 @@ class _Promoter(ir.Rewriter):
                 wide = self._round_to_odd(wide, *self._error_of_double(args[0], wide))
             elif first.type.is_int and first.type.size >= 4 and type is not ir.F16:  # An f16 would overflow.
                 wide = self._round_to_odd(wide, *self._error_of_integer(args[0], wide))
+        elif node in self.updated and node.op in ("add", "sub"):  # Show `races` that the terms are short.
+            wide = builder.op(node.op, *(builder.op(type.from_bits, self._bits(arg, type)) for arg in args))
         else:
             wide = builder.op(node.op, *args)
         return builder.op(type.from_bits, self._bits(wide, type))

@@ -72,7 +72,7 @@ class Hardware(NamedTuple):
         return ki.Capabilities(
             types=types,
             atomics=frozenset(
-                type for type in ki.ALL_ATOMICS & types if type.itemsize == 4 or self.atomics64
+                type for type in ki.ALL_ATOMICS & types if type.itemsize <= 4 or self.atomics64
             ),
             exact_float32=self.exact_float32,
             sub_group_size=self.sub_group_size,

@@ -50,7 +50,7 @@ def protect_updates(
     conflicts.add_guards()
     tolerant = {buffer for buffer in contested if tolerates_equal_stores(kernel, buffer)}
     aliases = {buffer for buffer, _ in conflicts.distances}
-    protected = protect(races.as_written, contested, tolerant, aliases, checks=not target.trace)
+    protected = protect(races.as_written, contested, tolerant, aliases, target)
     require_atomics(protected, capabilities)
     return protected
 

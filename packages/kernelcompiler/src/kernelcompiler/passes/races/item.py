@@ -144,7 +144,7 @@ class ItemRun:
         self._written.add(event.address)
         value = unknown(args[-1])
         if isinstance(node, ir.Atomic):
-            may_keep = node.op not in ("add", "xor") or value.may_vanish
+            may_keep = node.op not in ("add", "xor", *ir.ops.SHORT_SUMS) or value.may_vanish
         else:
             may_keep = value.copies is None or address in value.copies
         if node.buffer.may_race and not may_keep:

@@ -12,6 +12,7 @@ from kernelinterface import RaceError
 
 from ... import ir
 from ...analysis.uniformity import Level, analyse
+from ...target import Target
 from ..atomics import differ
 from . import updates
 from .elements import Slot, number_elements
@@ -22,14 +23,14 @@ def protect(
     contested: set[ir.Buffer],
     tolerant: set[ir.Buffer],
     aliases: set[ir.Buffer],
-    checks: bool,
+    target: Target,
 ) -> ir.Kernel:
     """A store to a `tolerant` buffer may find its own value there. `aliases` overlap other buffers.
 
-    Without `checks`, stores that are no updates stay plain, for a backend that watches them itself.
+    With `Target.trace`, stores that are no updates stay plain, as the backend watches them itself.
     """
     kernel = updates.tidy_updates(kernel, contested)
-    return _Protector(kernel, contested, tolerant, aliases, checks).kernel(kernel)
+    return _Protector(kernel, contested, tolerant, aliases, target).kernel(kernel)
 
 
 class _Protector(ir.Rewriter):
@@ -39,10 +40,11 @@ class _Protector(ir.Rewriter):
         contested: set[ir.Buffer],
         tolerant: set[ir.Buffer],
         aliases: set[ir.Buffer],
-        checks: bool,
+        target: Target,
     ) -> None:
         super().__init__()
-        self.contested, self.tolerant, self.aliases, self.checks = contested, tolerant, aliases, checks
+        self.contested, self.tolerant, self.aliases = contested, tolerant, aliases
+        self.checks, self.short_sums = not target.trace, target.short_sums
         self.fastmath, self.uniformity = kernel.fastmath, analyse(kernel)
         self.elements = number_elements(kernel.body)
         self.plans = {
@@ -112,20 +114,33 @@ class _Protector(ir.Rewriter):
         self.block([node for node in block if node not in planned])
         for nodes in plan:
             last = nodes[-1]
-            is_total = isinstance(last, ir.Store) and self.uniformity.is_uniform(last.args[0], Level.GROUP)
+            if not isinstance(last, ir.Store):
+                self._repeat(nodes)
+                continue
             # The order of many additions to one element matters more than how each is rounded.
-            if isinstance(last, ir.Store) and (
-                found := updates.as_operation(nodes, is_total or self.fastmath)
-            ):
+            may_round = self.fastmath or self.uniformity.is_uniform(last.args[0], Level.GROUP)
+            if found := updates.as_operation(nodes, may_round):
                 self._operate(nodes[0], nodes[1:-1], last, found)
+            elif self.short_sums and (short := updates.as_short_sum(nodes, may_round)):
+                self._operate(nodes[0], nodes[1:-1], last, short[1], short[0])
             else:
                 self._repeat(nodes)
 
-    def _operate(self, load: ir.Node, between: ir.Block, store: ir.Store, found: updates.Operation) -> None:
+    def _operate(
+        self,
+        load: ir.Node,
+        between: ir.Block,
+        store: ir.Store,
+        found: updates.Operation,
+        short: ir.Type | None = None,
+    ) -> None:
+        """`short` is the float whose bits the element holds."""
         builder, offset = self.builder, self.value(store.args[0])
         builder.position = store.position
-        op, operand = found.op, builder.cast(self.value(found.operand), store.type)
+        op, operand = found.op, builder.cast(self.value(found.operand), ir.F32 if short else store.type)
         op, operand = ("add", builder.op("neg", operand)) if op == "sub" else (op, operand)
+        if short:
+            op, operand = short.add_bits, builder.op(short.to_bits, operand)
         old = self.mapped[load] = builder.emit(ir.Atomic(op, store.buffer, offset, [operand], store.type))
         for node in between:
             if isinstance(node, ir.Check):  # An item that fails leaves the element as it was.

@@ -131,6 +131,21 @@ def as_operation(nodes: ir.Block, may_round: bool) -> Operation | None:
     return found
 
 
+def as_short_sum(nodes: ir.Block, may_round: bool) -> tuple[ir.Type, Operation] | None:
+    """As `as_operation`, for an "add" or "sub" on a short float's bits. The operand is an f32."""
+    old, new = nodes[0], nodes[-1].args[1]
+    type = next((type for type in ir.SHORT_FLOATS if _is_op(new, type.to_bits)), None)
+    if type is None or not all(isinstance(node, ir.Op) for node in nodes[1:-1]):
+        return None
+    total = new.args[0]
+    current = next((n for n in total.args if _is_op(n, type.from_bits) and n.args[0] is old), None)
+    found = _operation(total, current) if current and isinstance(total, ir.Op) else None
+    if found is None or found.op not in ("add", "sub") or (term := found.operand) in nodes:
+        return None
+    is_short = isinstance(term, ir.Const) and ir.const(type, term.value).value == term.value
+    return (type, found) if may_round or is_short or _is_op(term, type.from_bits) else None
+
+
 def _operation(new: ir.Op, old: ir.Value) -> Operation | None:
     if new.op == "select" and _is_op(test := new.args[0], "lt"):
         _, chosen, kept = new.args

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 
 from ... import ir
 from ...lowered.device import Device
-from ..atomics import combine, retry
+from ..atomics import MOVES, combine, lower_unusual_atomics, retry
 
-_MOVES = ("swap", "cas", "load", "store")
 # Added to this or more, a subnormal is lost in the rounding, and no sum is subnormal.
 _SWAMPS_SUBNORMALS = 2.0**-100
 
 
+def widen_atomics(kernel: ir.Kernel, device: Device) -> ir.Kernel:
+    return lower_unusual_atomics(kernel, pairs={op for op, *_ in device.atomics} & ir.ops.SHORT_SUMS.keys())
+
+
 def lower_atomics(kernel: ir.Kernel, device: Device) -> ir.Kernel:
-    """Run it after `lower_unusual_atomics`."""
+    """Run it after `widen_atomics`."""
     used = {(n.op, n.type, n.buffer.space) for n in ir.walk(kernel.body) if isinstance(n, ir.Atomic)}
     if used <= device.atomics and used.isdisjoint(device.flushing_atomics):
         return kernel
@@ -38,7 +41,7 @@ class _AtomicBuilder(ir.Rewriter):
         builder, bits = self.builder, type.unsigned
         if (op, type, buffer.space) in self.device.atomics:
             return builder.emit(ir.Atomic(op, buffer, offset, operands, type))
-        if type is not bits and (op in _MOVES or (type.is_int and op not in ("min", "max"))):
+        if type is not bits and (op in MOVES or (type.is_int and op not in ("min", "max"))):
             as_bits = [builder.bitcast(operand, bits) for operand in operands]
             return builder.bitcast(self._emit(op, buffer, offset, as_bits, bits), type)
         zero = ir.const(type, 0)

@@ -11,7 +11,6 @@ from ...lowered.arguments import REPORTS, lay_out
 from ...signature import Facts
 from .. import simplify
 from ..arrays import has_arrays
-from ..atomics import lower_unusual_atomics
 from ..collectives import LOWER_COUNTS, LOWER_FILLS
 from ..lockstep import lockstep
 from ..loop_versioning import loop_versioning
@@ -21,7 +20,7 @@ from ..pipeline import Pass, only, run
 from ..simplify import DCE, LICM, LOAD_LICM, SROA, STORE_FORWARDING
 from .aggregation import aggregate_atomics
 from .aliasing import infer_alignment, infer_read_only
-from .atomics import lower_atomics
+from .atomics import lower_atomics, widen_atomics
 from .batching import batch_loads
 from .coarsening import coarsen_threads
 from .extremes import use_hardware_extremes
@@ -68,7 +67,7 @@ def _lockstep(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     )
 
 
-_LOWER_ATOMICS = [Pass("unusual-atomics", lower_unusual_atomics), Pass("lower-atomics", lower_atomics)]
+_LOWER_ATOMICS = [Pass("unusual-atomics", widen_atomics), Pass("lower-atomics", lower_atomics)]
 
 PASSES = [
     # Whole-array operations

@@ -6,7 +6,7 @@
 import kernelinterface as ki
 
 from ...target import Target
-from ._kernel import DEVICE, write_llvm
+from ._kernel import DEVICE, device_for, write_llvm
 from ._machine import ARCHITECTURES, LLVM_VERSION, assemble
 from ._memory import dynamic_local_bytes, local_bytes
 
@@ -15,6 +15,7 @@ TARGET = Target(
     routines=True,
     hardware_exp2=True,
     any_atomics=True,
+    short_sums=True,
     array_loops=True,
 )
 CAPABILITIES = ki.Capabilities(

@@ -10,6 +10,8 @@ ATOMICS = (
     atomic_kinds(["add", "and", "or", "xor", "swap", "cas", "load", "store"], (ir.U32, ir.U64))
     | atomic_kinds(["min", "max"], (ir.I32, ir.U32, ir.I64, ir.U64))
     | atomic_kinds(["add"], (ir.F32, ir.F64))
+    # The hardware adds only pairs, in global memory. ptxas makes a loop of any other such addition.
+    | atomic_kinds(ir.ops.SHORT_SUMS, (ir.U32,), (ir.Space.GLOBAL,))
 )
 FLUSHING_ATOMICS = atomic_kinds(["add"], (ir.F32,), (ir.Space.GLOBAL,))
 
@@ -73,7 +75,11 @@ def atomic(code: Function, node: ir.Atomic, pointer: str, operands: Sequence[Ope
         return zero
     op = {"load": f"ld.{where}", "swap": f"atom.{where}.exch"}.get(node.op, f"atom.{where}.{node.op}")
     rest = "".join(f", ${k + 2}" for k in range(len(operands)))
-    assembly = f'"{op}.{kind}{type.bits} $0, [$1]{rest};", "={register},{inputs}"'
+    if short := ir.ops.SHORT_SUMS.get(node.op):
+        instruction = f"atom.{where}.add.noftz.{short}x2"
+    else:
+        instruction = f"{op}.{kind}{type.bits}"
+    assembly = f'"{instruction} $0, [$1]{rest};", "={register},{inputs}"'
     return Operand(
         type, 0, code.assign(f"call {zero.type_name} asm sideeffect {assembly}({args}) {_RETURNS}")
     )

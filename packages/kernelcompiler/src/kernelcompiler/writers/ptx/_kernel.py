@@ -1,5 +1,6 @@
 """A lowered kernel as LLVM text."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -27,6 +28,12 @@ DEVICE = Device(
 )
 _UNROLLED_NODES = 200
 _FULLY_UNROLLED_NODES = 512
+
+
+def device_for(architecture: int) -> Device:
+    """`DEVICE`, without what only newer cards have."""
+    kinds = (kind for kind in DEVICE.atomics if architecture >= 90 or kind[0] != ir.BF16.add_bits)
+    return dataclasses.replace(DEVICE, atomics=frozenset(kinds))
 
 
 def write_llvm(lowered: Lowered) -> str:
