@@ -149,6 +149,9 @@ def check_both_protocols_round_trip(gpu):
             assert (back.shape, back.strides, back.writeable) == (view.shape, view.strides, view.writeable)
             assert back.memory.address + back.offset == view.memory.address + view.offset
             assert ki.layouts.may_overlap(back, array)
+    short = ka.zeros(gpu, 3, ka.bfloat16)
+    back = gpu.adopt(SimpleNamespace(__dlpack__=short.__dlpack__, __dlpack_device__=short.__dlpack_device__))
+    assert (back.dtype, back.strides) == (ka.bfloat16, (2,))
     assert logged(lambda: array.__dlpack__(stream=55)) == [f"55 follows {gpu.stream}"]
 
 

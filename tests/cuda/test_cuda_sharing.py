@@ -122,7 +122,7 @@ def test_foreign_memory_is_let_go(gpu, torch, cupy):
 def test_foreign_arrays_that_cannot_be_used(gpu, torch):
     for tensor, message in (
         (torch.zeros(4), "host"),
-        (torch.zeros(4, dtype=torch.bfloat16, device="cuda"), "type"),
+        (torch.zeros(4, dtype=torch.float8_e5m2, device="cuda"), "type"),
     ):
         with pytest.raises(TypeError, match=message):
             add_one(gpu)(tensor, tensor, ndrange=4)

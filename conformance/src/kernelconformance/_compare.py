@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 _SHOWN = 4
 
 
@@ -35,7 +37,7 @@ def _agree(actual: Any, expected: Any, ulps: float) -> Any:
         return actual.view(np.uint8) == expected  # An unwritten cell is neither True nor False.
     if actual.dtype.kind in "mM":
         return (actual == expected) | np.isnat(actual) & np.isnat(expected)
-    if actual.dtype.kind not in "fc":
+    if ki.dtype_kind(actual.dtype) not in "fc":
         return actual == expected
     with np.errstate(all="ignore"):
         if actual.dtype.kind == "c" and not ulps:

@@ -11,7 +11,7 @@ import kernelinterface as ki
 from ._device import Device
 
 _STEP = 1e-6
-_TOLERANCES = {"float16": 2e-2, "float32": 5e-4, "float64": 1e-6}
+_TOLERANCES = {"bfloat16": 5e-2, "float16": 2e-2, "float32": 5e-4, "float64": 1e-6}
 _FEW = 100
 """Up to this many elements, each one's gradient is checked. Past it, some random sums of them are."""
 
@@ -52,13 +52,13 @@ def check(device: Device, f: Any, *args: Any, like: Any = None, dtype: Any = Non
     """
     __tracebackhide__ = True
     dtype, like, rng = dtype or real(device), like or getattr(f, "function", f), np.random.default_rng(0)
-    varied = [k for k, arg in enumerate(args) if np.asarray(arg).dtype.kind == "f"]
+    varied = [k for k, arg in enumerate(args) if ki.dtype_kind(np.asarray(arg).dtype) == "f"]
     args = tuple(_rounded(arg, dtype) if k in varied else arg for k, arg in enumerate(args))
     written = [*map(_copy, args)]
     expected = _parts(like(*written))
 
     def put(value: Any) -> Any:
-        if value is not None and np.asarray(value).dtype.kind == "f":
+        if value is not None and ki.dtype_kind(np.asarray(value).dtype) == "f":
             value = np.asarray(value, dtype)[()]
         return device.put(value) if isinstance(value, np.ndarray) else value
 

@@ -65,7 +65,7 @@ class Table:
 def check(device: Device, *tables: Table, **options: Any) -> None:
     """Compare the values and types of all results, in one launch. Tables of undeclared types are left out."""
     __tracebackhide__ = True
-    usable = [table for table in tables if table.needs <= device.capabilities.types]
+    usable = [table for table in tables if all(t in device.capabilities.types for t in table.needs)]
     if not usable:
         require(device.capabilities, *(dtype.name for dtype in tables[0].needs))
     items = max(len(table.columns[0]) for table in usable)

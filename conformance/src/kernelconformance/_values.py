@@ -5,10 +5,14 @@ from typing import Any
 
 import numpy as np
 
+import kernelinterface as ki
+
 SIGNED = (np.int8, np.int16, np.int32, np.int64)
 UNSIGNED = (np.uint8, np.uint16, np.uint32, np.uint64)
 INTEGERS = SIGNED + UNSIGNED
-FLOATS = (np.float16, np.float32, np.float64)
+bfloat16: Any = ki.as_dtype("bfloat16").type
+SHORT_FLOATS = (np.float16, bfloat16)
+FLOATS = (*SHORT_FLOATS, np.float32, np.float64)
 COMPLEX = (np.complex64, np.complex128)
 NUMBERS = (np.bool_, *INTEGERS, *FLOATS, *COMPLEX)
 
@@ -18,7 +22,7 @@ def edges(dtype: Any) -> Any:
     dtype = np.dtype(dtype)
     if dtype.kind == "b":
         return np.array([False, True])
-    if dtype.kind == "f":
+    if ki.dtype_kind(dtype) == "f":
         info = np.finfo(dtype)
         values = [0.0, -0.0, 1.0, -1.0, 0.1, 2.5, -3.5, 7.0, info.max, info.tiny, np.inf, -np.inf, np.nan]
         return np.array(values, dtype)

@@ -18,6 +18,7 @@ EACH_TYPE = [
         for t in ("uint32", "int64", "uint64", "float64")
     ),
 ]
+SHORT_TYPES = [pytest.param(t, marks=pytest.mark.needs(f"atomic {t}")) for t in ("float16", "bfloat16")]
 ON_THE_HOST = {
     "add": lambda old, value: old + value,
     "sub": lambda old, value: old - value,
@@ -31,7 +32,7 @@ ON_THE_HOST = {
 
 
 def names_for(dtype):
-    return list(ON_THE_HOST)[: 5 if np.dtype(dtype).kind == "f" else None]
+    return list(ON_THE_HOST)[: 5 if ki.dtype_kind(np.dtype(dtype)) == "f" else None]
 
 
 def operations(names):
@@ -63,10 +64,12 @@ def apply_alone(updates, cells, olds, values):
         cells[1, k, i] = tile[lid]
 
 
-@pytest.mark.parametrize("dtype", EACH_TYPE)
+@pytest.mark.parametrize("dtype", [*EACH_TYPE, *SHORT_TYPES])
 def test_each_operation_updates_and_returns_the_old_value(device, dtype):
     values = edges(dtype)
-    start, values = pairs(values[values != np.finfo(dtype).tiny] if values.dtype.kind == "f" else values)
+    start, values = pairs(
+        values[values != np.finfo(dtype).tiny] if ki.dtype_kind(values.dtype) == "f" else values
+    )
     references = {name: ON_THE_HOST[name] for name in names_for(dtype)}
     updates = (*operations(references), exchange, overwrite, compare_with_zero)
     references["cas of equal bits"] = references["store"] = ON_THE_HOST["swap"]
@@ -182,3 +185,33 @@ def test_atomics_follow_strides_and_check_indices(device):
     with device.raises(IndexError):
         device.run(scatter, parent[::-2].T, device.put(rows), device.put(columns + 4), items=90)
     device.expect(parent, expected)
+
+
+def add_everywhere(cells, records, olds, where):
+    i, lid = ki.get_global_id().x, ki.get_local_id().x
+    tile, k = ki.localmem(5, cells.dtype, fill=0), where[i]
+    ki.atomic_add(tile, k, 1)
+    olds[i] = ki.atomic_add(cells[0], k, 1)
+    ki.atomic_sub(records["x"], k, 1)
+    ki.barrier()
+    if lid < 5:
+        ki.atomic_add(cells[1], lid, tile[lid])
+
+
+@pytest.mark.parametrize("dtype", SHORT_TYPES)
+def test_sums_of_short_floats_leave_their_neighbours_alone(device, dtype):
+    """The neighbours are NaNs, whose bits an addition of 0 would change."""
+    where, nan = sample(200, np.int32) % 5, 0xFF81
+    counts, records = np.bincount(where), np.zeros(5, [("x", dtype), ("tag", np.uint16)])
+    records["tag"] = nan
+    for part in (np.s_[1:11], np.s_[2:12], np.s_[1:21:2]):
+        host = np.full(22, nan, np.uint16).view(dtype)
+        host[part] = 0
+        whole, fields, olds = device.put(host), device.put(records), device.output(200, dtype)
+        cells = whole[part].reshape(2, 5)
+        device.run(add_everywhere, cells, fields, olds, device.put(where), items=200, group=50)
+        host[part] = np.tile(counts, 2)
+        assert device.get(whole).tobytes() == host.tobytes()
+        assert device.get(fields).tolist() == [(-count, nan) for count in counts]
+        tickets = device.get(olds).astype(int)
+        assert all(sorted(tickets[where == k]) == [*range(count)] for k, count in enumerate(counts))

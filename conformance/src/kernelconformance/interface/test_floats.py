@@ -11,10 +11,11 @@ import pytest
 import kernelinterface as ki
 
 from .._tables import Table, check
-from .._values import COMPLEX, FLOATS, edges, pairs
+from .._values import COMPLEX, FLOATS, bfloat16, edges, pairs
 
 EACH_FLOAT = [
     pytest.param(np.float16, id="float16"),
+    pytest.param(bfloat16, id="bfloat16"),
     pytest.param(np.float32, id="float32", marks=pytest.mark.quick),
     pytest.param(np.float64, id="float64"),
 ]
@@ -103,7 +104,7 @@ def exact_operations(a, b):
         a.real,
         a.imag,
         a.conjugate(),
-        a.is_integer(),
+        a.is_integer() if a.dtype != bfloat16 else False,
         operator.neg(a),
         operator.lt(a, b),
     )
@@ -124,7 +125,13 @@ def test_division_floors(device):
 
 
 def to_python_ints(a):
-    return (int(a), round(a), math.floor(a), math.ceil(a), math.trunc(a if a.dtype == np.float64 else int(a)))
+    return (
+        int(a),
+        round(a if a.dtype != bfloat16 else float(a)),
+        math.floor(a),
+        math.ceil(a),
+        math.trunc(a if a.dtype == np.float64 else int(a)),
+    )
 
 
 def test_round_goes_to_even(device):
@@ -187,7 +194,7 @@ def test_nan_and_inf_work_under_fastmath(device):
     special, ordinary = [0.0, 1.0, -2.0, np.inf, -np.inf, np.nan], [0.5, 1.0, 1.75, 2.5]
     check(
         device,
-        *(Table(special_under_fastmath, *pairs(np.array(special, dtype))) for dtype in FLOATS[1:]),
+        *(Table(special_under_fastmath, *pairs(np.array(special, dtype))) for dtype in FLOATS[2:]),
         Table(ordinary_under_fastmath, *pairs(np.float32(ordinary)), ulps=2**13),
         fastmath=True,
     )

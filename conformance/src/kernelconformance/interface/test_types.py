@@ -8,7 +8,7 @@ import pytest
 import kernelinterface as ki
 
 from .._tables import Table, check
-from .._values import FLOATS, INTEGERS, NUMBERS, edges, pairs
+from .._values import FLOATS, INTEGERS, NUMBERS, bfloat16, edges, pairs
 
 
 def mixed(a, b):
@@ -30,6 +30,8 @@ MIXTURES = [
     (np.uint8, np.float16),
     (np.int16, np.float16),
     (np.float16, np.float32),
+    (np.int8, bfloat16),
+    (np.float16, bfloat16),
     (np.float32, np.float64),
 ]
 
@@ -111,14 +113,14 @@ def casts_to(dtypes):
         return tuple(dtype(a) for dtype in dtypes)
 
     def on_the_host(a):
-        saturates = a.dtype.kind == "f"
+        saturates = ki.dtype_kind(a.dtype) == "f"
         return tuple(saturated(a, t) if saturates and t in INTEGERS else a.astype(t) for t in dtypes)
 
     return {"function": casts, "oracle": on_the_host, "names": [f"to {t.__name__}" for t in dtypes]}
 
 
 def cast_operands(dtype):
-    if np.dtype(dtype).kind != "f":
+    if ki.dtype_kind(np.dtype(dtype)) != "f":
         return np.append(edges(dtype), np.array([2**24 + 1, 2**53 + 2**29 + 1]).astype(dtype))
     near_limits = [
         sign * 2.0**bits + step for sign in (1, -1) for bits in (7, 8, 31, 32, 63, 64) for step in (-1, 0)

@@ -141,10 +141,10 @@ def test_loops_and_branches_that_the_data_decides(device, n):
     check(device, relax, distinct(n), 0.2, 9)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ka.bfloat16])
 def test_narrow_floats(device, dtype):
     def mixed(x, scale):
-        wide = x.astype(np.float32) if x.dtype == np.float16 else x
+        wide = x.astype(np.float32) if x.itemsize == 2 else x
         return np.tanh(x * scale), (wide * wide).sum().astype(x.dtype)
 
     check(device, mixed, distinct(70), 0.5, dtype=dtype)

@@ -67,7 +67,9 @@ def several(rng, dtype, low, scale):
     )
 
 
-@pytest.mark.parametrize("dtype", [np.float16, pytest.param(F32, marks=pytest.mark.quick), np.float64])
+@pytest.mark.parametrize(
+    "dtype", [np.float16, ka.bfloat16, pytest.param(F32, marks=pytest.mark.quick), np.float64]
+)
 def test_distributions(device, dtype):
     uniform, exponential, normal = drawn(device, several, (128, 3, 16), dtype, dtype, -2, 0.5).swapaxes(0, 1)
     assert -2 <= uniform.min() and uniform.max() <= 3 and distance(uniform, lambda x: (x + 2) / 5) < 2.3

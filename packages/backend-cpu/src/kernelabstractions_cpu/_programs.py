@@ -310,7 +310,7 @@ class _Encoder:
         """The register of `function(numbers, things)`."""
         count = len(numbers)
         floats = [(k, n.type) for k, n in enumerate(numbers) if n.type.is_float and isinstance(n, ir.Load)]
-        formats = [(k, type.size, struct.Struct(f"<{type.dtype.char}").unpack) for k, type in floats]
+        formats = [(k, type.size, _unpacker(type)) for k, type in floats]
 
         def with_floats(*given: Any) -> Any:
             converted = [*given[:count]]
@@ -320,3 +320,9 @@ class _Encoder:
 
         callee = with_floats if floats else lambda *given: function(given[:count], given[count:])
         return self.emit(Action.CALL, self.reference(), self._operands(callee, [*numbers, *things]))[1]
+
+
+def _unpacker(type: ir.Type) -> Callable[[bytes], tuple[float, ...]]:
+    if type is ir.BF16:  # It is the upper half of a float32.
+        return lambda data: struct.unpack("<f", bytes(2) + data)
+    return struct.Struct(f"<{type.dtype.char}").unpack
