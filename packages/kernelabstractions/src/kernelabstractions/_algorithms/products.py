@@ -38,15 +38,18 @@ _STRETCH = 128
 
 
 @ki.replayed
-def matmul(a: Any, b: Any, out: Any = None) -> Any:
+def matmul(a: Any, b: Any, out: Any = None, as_dot: bool = False) -> Any:
     """`a @ b`, with NumPy's shapes and dtypes. It never waits: two vectors give a 0-d array.
 
-    16-bit floats are added up in float32. `out` may overlap the operands.
+    16-bit floats are added up in float32. `out` may overlap the operands. `as_dot` gives the dtype of
+    `np.dot`, which keeps bfloat16, where `@` gives float32.
     """
     backend = ki.get_backend((a, b) if out is None else (a, b, out))
     a, b = (prepare(x)[1][0].parts[0] for x in (a, b))
     shape = _result_shape(a.shape, b.shape)
     dtype = np.matmul.resolve_dtypes((a.dtype, b.dtype, None if out is None else out.dtype))[2]
+    if as_dot or (out is not None and a.dtype == b.dtype == out.dtype):
+        dtype = np.result_type(a.dtype, b.dtype)
     if out is not None:
         (given,) = writable_arrays(backend, out)
         if given.shape != shape:

@@ -9,6 +9,7 @@ import numpy as np
 
 import kernelinterface as ki
 
+from .._algorithms.folding import computed_in
 from .._algorithms.tabulating import tabulate
 from .functions import implements
 from .ufuncs import placed
@@ -116,7 +117,7 @@ def arange(backend: ki.Backend, start: Any, stop: Any = None, step: Any = None, 
     length = max(-((start - stop) // step) if are_ints else math.ceil((stop - start) / step), 0)
     # As in NumPy, the first two elements decide the others.
     first = np.array([start, start + step][:length] + [0, 0], dtype)[:2]
-    first = first.astype(np.float32) if first.dtype == np.float16 else first
+    first = first.astype(computed_in(first.dtype))
     return tabulate(backend, (length,), dtype, _stepped, first[0], np.diff(first)[0])
 
 

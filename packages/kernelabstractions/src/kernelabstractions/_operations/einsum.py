@@ -74,5 +74,5 @@ def _contracted(
         sides = [math.prod(extents[k] for k in side) for side in (first, second)]
         return whole.reshape(*whole.shape[: len(batch)], *sides)
 
-    product = matmul(matrices(a, left, rows, summed), matrices(b, right, summed, columns))
+    product = matmul(matrices(a, left, rows, summed), matrices(b, right, summed, columns), None, True)
     return product.reshape([extents[k] for k in batch + rows + columns]), batch + rows + columns

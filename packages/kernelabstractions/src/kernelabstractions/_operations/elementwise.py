@@ -52,6 +52,7 @@ def _clip(
     bounds = [operand(low), operand(high)]
     # Each number's class gives an example of it.
     dtype = np.result_type(a.dtype, *(x.dtype if hasattr(x, "dtype") else x.__class__() for x in bounds))
+    dtype = np.dtype(np.float32) if dtype.kind == "V" else dtype  # NumPy has no loop for bfloat16.
     bounds = [x if isinstance(x, ki.DeviceArray) else a.backend.on_host(dtype.type, x) for x in bounds]
     clipped: Any = Cast(_between, (dtype,) * 3, (dtype,))
     return algorithms.map(clipped, a, *bounds)

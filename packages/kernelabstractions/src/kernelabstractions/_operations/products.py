@@ -37,14 +37,17 @@ def delivered(result: Any, out: Any) -> Any:
 
 @implements(np.matmul)
 def _matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
-    a, b = operands(a, b, dtype)
-    result = matmul(a, b, _target(out))
+    return _product(*operands(a, b, dtype), out, dtype is not None)
+
+
+def _product(a: Any, b: Any, out: Any, as_dot: bool) -> Any:
+    result = matmul(a, b, _target(out), as_dot)
     return delivered(result, None) if out is None else result
 
 
 def vecdot(a: Any, b: Any, axis: int = -1, dtype: Any = None) -> Any:
     a, b = (np.moveaxis(x, axis, -1) for x in operands(a, b, dtype))
-    return matmul(a.conj()[..., None, :], b[..., None])[..., 0, 0]
+    return matmul(a.conj()[..., None, :], b[..., None], None, dtype is not None)[..., 0, 0]
 
 
 @implements(np.vecdot)
@@ -70,9 +73,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
         raise ValueError(f"shapes {a.shape} and {b.shape} do not match along axes {left} and {right}")
     a, b = np.moveaxis(a, left, range(-len(left), 0)), np.moveaxis(b, right, range(len(right)))
     rows, columns, depth = a.shape[: a.ndim - len(left)], b.shape[len(right) :], math.prod(summed)
-    return matmul(a.reshape(math.prod(rows), depth), b.reshape(depth, math.prod(columns))).reshape(
-        rows + columns
-    )
+    a, b = a.reshape(math.prod(rows), depth), b.reshape(depth, math.prod(columns))
+    return matmul(a, b, None, True).reshape(rows + columns)
 
 
 implements(np.tensordot)(tensordot)
@@ -83,7 +85,7 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
     if not (np.ndim(a) and np.ndim(b)):
         return np.multiply(strong(a), strong(b), out=out)
     if np.ndim(b) <= 2:
-        return _matmul(a, b, out)
+        return _product(*operands(a, b), out, True)
     return into(out, tensordot(a, b, (-1, -2)))
 
 
@@ -94,7 +96,7 @@ def _inner(a: Any, b: Any, /) -> Any:
 
 @implements(np.vdot)
 def _vdot(a: Any, b: Any, /) -> Any:
-    return _vecdot(np.ravel(a), np.ravel(b))
+    return _dot(np.ravel(a).conj(), np.ravel(b))
 
 
 @implements(np.outer)
@@ -137,4 +139,5 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     margins = {"full": (len(v) - 1,) * 2, "same": (len(v) // 2, (len(v) - 1) // 2), "valid": (0, 0)}
     if mode not in margins:
         raise ValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
-    return matmul(np.lib.stride_tricks.sliding_window_view(np.pad(a, margins[mode]), len(v)), v[::-1])
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(a, margins[mode]), len(v))
+    return matmul(windows, v[::-1], None, True)

@@ -52,7 +52,7 @@ def ufunc_outer(ufunc: Any, A: Any, B: Any, /, *, dtype: Any = None) -> Any:
 
 
 def vdot(a: Any, b: Any, /) -> Any:
-    return np.conjugate(np.ravel(a)) @ np.ravel(b)
+    return np.dot(np.conjugate(np.ravel(a)), np.ravel(b))
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:

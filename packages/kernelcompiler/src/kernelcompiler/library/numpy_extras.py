@@ -92,6 +92,8 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
+    if low is not None and high is not None and hasattr(a, "dtype") and a.dtype.kind == "V":
+        a = a * np.float32(1)  # NumPy has no loop for bfloat16.
     if ki.derivative_order():  # At a bound, the derivative is that of `a`.
         a = a if low is None else np.maximum(a, _within_type(low, a))
         return a if high is None else np.minimum(a, _within_type(high, a))

@@ -21,9 +21,11 @@ def _matmul(cx: Context, a: PyValue, b: PyValue, /, out: PyValue = NONE, *, dtyp
         raise cx.error(
             f"@ takes arrays that have an axis, not {describe(left)} and {describe(right)}", "Use *."
         )
-    kind = (
-        kinds.promote(left.kind, right.kind) if is_none(dtype) else kinds.strong(static.to_dtype(cx, dtype))
-    )
+    kind = kinds.promote(left.kind, right.kind)
+    if not is_none(dtype):
+        kind = kinds.strong(static.to_dtype(cx, dtype))
+    elif kind.type is ir.BF16:  # NumPy has no loop for it.
+        kind = kind.wide
     if not all(np.can_cast(operand.dtype, kind.dtype, "same_kind") for operand in (left, right)):
         raise cx.error(
             f"cannot multiply {describe(left)} and {describe(right)} as {kind.dtype}", "Use astype."
@@ -94,4 +96,4 @@ def _dot(cx: Context, a: PyValue, b: PyValue, out: PyValue = NONE) -> PyValue:
         raise cx.error(
             f"np.dot cannot take {describe(left)} and {describe(right)} in a kernel", "Use np.einsum."
         )
-    return _matmul(cx, left, right, out)
+    return _matmul(cx, left, right, out, dtype=Constant(kinds.promote(left.kind, right.kind).dtype))
