@@ -46,6 +46,13 @@ def operation(code: Function, node: ir.Op, args: Sequence[Operand], fastmath: bo
     return apply(code, node.op, node.type, args, fastmath)
 
 
+def round_to_bfloat(code: Function, value: Operand) -> Operand:
+    """As the upper half of a pair, it is a float32 already. Converting a lone one is also much slower."""
+    pair = code.compute(f"insertelement <2 x float> zeroinitializer, {value}, i32 1")
+    short = code.compute(f"fptrunc <2 x float> {pair} to <2 x bfloat>")
+    return code.value(ir.F32, 0, f"bitcast <2 x bfloat> {short} to float")
+
+
 def hidden_zero(code: Function) -> Operand:
     """LLVM only knows that it is a multiple of 16. The assembler knows the rest."""
     zero = code.value(ir.I32, 0, f'call i32 asm "mov.b32 $0, 0;", "=r"() {_RETURNS} memory(none)')

@@ -165,6 +165,8 @@ class _PtxWriter:
 
     def _operation(self, node: ir.Op, args: list[Operand]) -> Operand:
         match node.op, node.args:
+            case "from_bfloat", (ir.Op(op="to_bfloat", args=(wide,)),) if wide in self.operands:
+                return _instructions.round_to_bfloat(self.code, self._operand(wide))
             case "and", (ir.Op(op="le", args=(ir.Const(value=0), a)), ir.Op(op="lt", args=(b, end))):
                 if a is b and a.type.is_int and a.type.is_signed:
                     # One comparison, which LLVM only finds if it knows the end's sign.
