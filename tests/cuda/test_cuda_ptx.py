@@ -250,3 +250,20 @@ def test_the_kernel_that_steers_a_graph_assembles(tmp_path, architecture):
     command = [PTXAS, "-v", "--compile-only", f"-arch=sm_{architecture}", "steer.ptx"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0 and "entry function 'steer'" in result.stderr, result.stderr
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90])
+def test_bfloat16_has_the_instructions_of_its_card(assemble, architecture):
+    rows = functools.partial(ki.allocate, shape=(8192, 4096), dtype=ka.bfloat16)
+    text, _ = assemble(ka.kernel(softmax), rows, rows, ndrange=8192, architecture=architecture)
+    assert len(re.findall(r"ld\.global\.nc\.v[24]", text)) == 4 and ".local" not in text
+    assert ("cvt.rn.bf16x2.f32" in text) == (architecture >= 80)
+
+    @ka.kernel
+    def scatter(halves, bfloats, where):
+        k = where[ka.index()]
+        halves[k] -= 1
+        bfloats[k] += halves.size
+
+    text, _ = assemble(scatter, np.float16, ka.bfloat16, np.int32, ndrange=1000, architecture=architecture)
+    assert "add.noftz.f16x2" in text and ("add.noftz.bf16x2" in text) == (architecture >= 90)

@@ -128,6 +128,16 @@ def test_foreign_arrays_that_cannot_be_used(gpu, torch):
             add_one(gpu)(tensor, tensor, ndrange=4)
 
 
+@pytest.mark.parametrize("library", ["torch", "cupy", "jax.numpy"])
+def test_bfloat16_goes_through_dlpack_both_ways(gpu, monkeypatch, library):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    theirs = pytest.importorskip(library).from_dlpack(ka.asarray(gpu, np.array([1.5, -3], ka.bfloat16)))
+    assert str(theirs.dtype).endswith("bfloat16")
+    back = SimpleNamespace(__dlpack__=theirs.__dlpack__, __dlpack_device__=theirs.__dlpack_device__)
+    for array in (theirs, back):
+        assert ka.to_numpy(ka.asarray(gpu, array) + 1).tolist() == [2.5, -2]
+
+
 def test_jax_arrays_are_read_only(gpu, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jnp = pytest.importorskip("jax.numpy")

@@ -209,4 +209,4 @@ def test_importing_the_upper_layer_loads_no_compiler(python):
     code = "import sys, kernelabstractions; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = set(python([*LAYERS, "kernelabstractions-cpu"], "-c", code).split())
     assert "kernelinterface" in loaded
-    assert not loaded & {"llvmlite", "kernelcompiler", "kernelabstractions_cpu", "cloudpickle"}
+    assert not loaded & {"llvmlite", "kernelcompiler", "kernelabstractions_cpu", "cloudpickle", "ml_dtypes"}

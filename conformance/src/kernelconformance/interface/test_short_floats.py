@@ -132,3 +132,15 @@ def test_arguments_fields_new_arrays_and_messages(device, dtype):
     with device.raises(ValueError) as caught:
         device.run(scaled, out, device.put(records), dtype(8), items=4, group=4)
     assert str(caught.value).startswith(f"{dtype(8008)!r} from {dtype(8)}")
+
+
+def added_up(out, x):
+    i = ki.get_global_id().x
+    out[0, i], out[1, i] = ki.group_scan(np.add, x[i]), ki.group_reduce(np.add, x[i])
+
+
+@each_type
+def test_a_groups_sums_are_rounded_once(device, dtype):
+    x, out = np.array([4096, *[1] * 63], dtype), device.output((2, 64), dtype)
+    device.run(added_up, out, device.put(x), items=64, group=64)
+    device.expect(out, np.broadcast_arrays(np.arange(4096, 4160), 4159))

@@ -2,7 +2,10 @@
 
 import functools
 import math
+import operator
 from typing import Any
+
+import numpy as np
 
 import kernelinterface as ki
 
@@ -11,10 +14,11 @@ from ...library import primitives
 from .. import arrays, calls, control, convert, kinds, launch, leaves, operators, static
 from ..context import Context
 from ..values import NONE, Constant, Number, PyValue, describe, tuple_of
-from . import from_library, implements
+from . import Handler, from_library, implements
 from .intrinsics import fill_local
 
 _MAX_WIDENINGS = 4
+_ROUNDED = np.add, np.multiply, operator.add, operator.mul
 
 
 def _width(cx: Context) -> int:
@@ -39,10 +43,22 @@ implements(ki.get_sub_group_id)(functools.partial(_id, ir.IdKind.SUB_GROUP))
 implements(ki.get_sub_group_local_id)(functools.partial(_id, ir.IdKind.LANE))
 
 
-for _name in (
-    *("group_reduce", "group_scan", "sub_group_reduce", "sub_group_scan", "sub_group_any", "sub_group_all"),
-    *("shfl", "shfl_down", "shfl_up", "shfl_xor"),
-):
+def _folding(name: str) -> Handler:
+    """Sums and products of 16-bit floats are rounded once, as those of arrays are."""
+    fold = from_library("groups", name)
+
+    def handler(cx: Context, op: PyValue, value: PyValue) -> PyValue:
+        is_rounded = isinstance(op, Constant) and any(op.value is each for each in _ROUNDED)
+        if not (is_rounded and type(value) is Number and value.kind.type.is_short_float):
+            return fold(cx, op, value)
+        return convert.cast(cx, fold(cx, op, convert.cast(cx, value, value.kind.wide)), value.kind)
+
+    return handler
+
+
+for _name in ("group_reduce", "group_scan", "sub_group_reduce", "sub_group_scan"):
+    implements(getattr(ki, _name))(_folding(_name))
+for _name in ("sub_group_any", "sub_group_all", "shfl", "shfl_down", "shfl_up", "shfl_xor"):
     implements(getattr(ki, _name))(from_library("groups", _name))
 
 
