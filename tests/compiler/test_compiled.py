@@ -14,8 +14,9 @@ from kernelcompiler import Example, Version, front, offline
 from kernelcompiler.ir.compiled import Compiled
 from kernelcompiler.passes import shared, simt
 from kernelcompiler.runtime.library import library_function
-from kernelcompiler.signature import ArraySpec, Facts
+from kernelcompiler.signature import Facts
 from kernelcompiler.writers import ptx
+from kernelinterface import ArraySpec
 
 TABLE = np.arange(4.0)
 

@@ -9,7 +9,7 @@ import kernelabstractions as ka
 import kernelinterface as ki
 from kernelcompiler import offline
 from kernelcompiler.signature import ARGS, Facts, Source, geometry_field
-from kernelcompiler.signature.facts import ArraySpec
+from kernelinterface import ArraySpec
 
 IMMENSE = 1 << 36
 WEIGHTS = np.arange(4, dtype=np.float32)

@@ -8,7 +8,8 @@ from kernelcompiler import ir
 from kernelcompiler.lowered import reports
 from kernelcompiler.lowered.arguments import ORIGINS, REPORTS
 from kernelcompiler.passes import simt
-from kernelcompiler.signature import ArraySpec, Facts
+from kernelcompiler.signature import Facts
+from kernelinterface import ArraySpec
 
 CAPABILITIES = ki.Capabilities(sub_group_size=8, max_group_size=1024)
 ARRAYS = [ArraySpec((1 << 20,), np.dtype("int32")), ArraySpec((1 << 21,), np.dtype("int32"))]

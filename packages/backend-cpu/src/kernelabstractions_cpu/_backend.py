@@ -68,6 +68,11 @@ class CpuBackend(StoringBackend[CpuProgram]):
 
         return NativeRunner(self, options)
 
+    def routine_class(self) -> Any:
+        from ._routines import CpuRoutine
+
+        return CpuRoutine
+
     def allocate(self, nbytes: int, memory: ki.MemoryKind, access: ki.Access) -> Any:
         try:
             block = np.empty(nbytes + _ALIGNMENT - 1, np.uint8)

@@ -85,11 +85,12 @@ class CpuProgram(Measuring):
     ) -> None:
         written, places = self.lent
         _loans.announce(written, *map(arrays.__getitem__, places))
-        words = [array.__array_interface__["data"][0] for array in arrays]
-        words += map(_word, self.types, numbers)
-        arguments = struct.pack(f"{len(words)}Q", *words)
+        arguments = self.pack([array.__array_interface__["data"][0] for array in arrays], numbers)
         if self._calls_runtime or not self._run_directly(arguments):
             _Launch(_pool.caller_functions()["launch"])(self.address, arguments, geometry)
+
+    def pack(self, addresses: Sequence[int], numbers: Sequence[Any]) -> bytes:
+        return struct.pack(f"{len(addresses) + len(numbers)}Q", *addresses, *map(_word, self.types, numbers))
 
     def _run_directly(self, arguments: bytes) -> bool:
         """A process's first few short launches need not wait for the runtime to be compiled."""

@@ -17,8 +17,10 @@ _FORK_MESSAGE = "a signal handler forked during this launch, which can finish on
 
 @functools.cache
 def caller_functions() -> dict[str, int]:
-    """The addresses of `launch`, and of what kernels call."""
-    return loading.load(caller.launch, caller.ka_poll, caller.ka_fail, caller.ka_print, level=0)
+    """The addresses of `launch`, `launch_from`, and of what kernels call."""
+    return loading.load(
+        caller.launch, caller.launch_from, caller.ka_poll, caller.ka_fail, caller.ka_print, level=0
+    )
 
 
 @functools.cache

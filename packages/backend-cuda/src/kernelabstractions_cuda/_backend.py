@@ -112,6 +112,11 @@ class CudaBackend(QueuedBackend[Stream]):
 
         return GraphRunner(self, options)
 
+    def routine_class(self) -> Any:
+        from ._routines import CudaRoutine
+
+        return CudaRoutine
+
     def stored_key(self) -> tuple[object, ...]:
         return *super().stored_key(), self.architecture, ptx.LLVM_VERSION, llvmlite.__version__
 
@@ -131,6 +136,10 @@ class CudaBackend(QueuedBackend[Stream]):
     def create_memory(self, nbytes: int) -> tuple[int, int]:
         address = int(self.context.call(driver.cuMemAlloc, nbytes))
         return address, address
+
+    def unpooled(self, nbytes: int) -> Memory:
+        """It is never freed."""
+        return Memory(*self.create_memory(nbytes), nbytes)
 
     def destroy_memory(self, handle: int) -> None:
         self.context.call(driver.cuMemFree, handle)

@@ -87,9 +87,7 @@ class Captures:
         backend = self._backend
         with relaxed_capture():
             queue = Stream(backend.context)
-            reports = _GraphReports(
-                queue, lambda nbytes: backend.with_bell(Memory(*backend.create_memory(nbytes), nbytes), queue)
-            )
+            reports = _GraphReports(queue, lambda nbytes: backend.with_bell(backend.unpooled(nbytes), queue))
             reports.open(layout.WORDS)
             queue.finish()
         reports.owner, self._context.graph_alarm = backend, reports.alarm

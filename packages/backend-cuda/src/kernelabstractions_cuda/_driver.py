@@ -54,8 +54,12 @@ def version() -> str:
 @functools.cache
 def raw_function(name: str, version: int = OLDEST_VERSION) -> Callable[..., int]:
     """One of the driver's, without the bindings. It takes ctypes' values, and returns the status."""
-    address = checked(driver.cuGetProcAddress, name.encode(), version, 0)
-    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+    return ctypes.CFUNCTYPE(ctypes.c_int)(function_address(name, version))
+
+
+@functools.cache
+def function_address(name: str, version: int = OLDEST_VERSION) -> int:
+    return int(checked(driver.cuGetProcAddress, name.encode(), version, 0))
 
 
 def device_holding(address: int) -> int | None:

@@ -7,7 +7,7 @@ import functools
 import itertools
 import struct
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -105,14 +105,8 @@ class GraphExecutor(ReplayingExecutor):
     def may_replay(self) -> bool:
         return super().may_replay() and not self.backend.captures.intervene()
 
-    @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        queue = self.backend.threads.queue
-        queue.is_recording = True
-        try:
-            yield
-        finally:
-            queue.is_recording = False
+    def recording(self) -> contextlib.AbstractContextManager[None]:
+        return self.backend.threads.queue.recording()
 
     def build(self, recording: Recording) -> "Graph":
         return self.backend.context.attempt(Graph, self.backend, recording)

@@ -12,12 +12,12 @@ from ._driver import raw_function
 
 # A CUlaunchConfig: the grid, the block, dynamic shared memory, the stream, and no attributes.
 _CONFIGURATION = struct.Struct("7IPPI4x")
-_END, _BUFFER_POINTER, _BUFFER_SIZE = range(3)  # CU_LAUNCH_PARAM_*
+END, BUFFER_POINTER, BUFFER_SIZE = range(3)  # CU_LAUNCH_PARAM_*
 
 
 def extra(address: int, size: ctypes.c_size_t) -> bytes:
     """The driver's list of extra parameters, for a block of arguments. It points to `size` too."""
-    return struct.pack("5P", _BUFFER_POINTER, address, _BUFFER_SIZE, ctypes.addressof(size), _END)
+    return struct.pack("5P", BUFFER_POINTER, address, BUFFER_SIZE, ctypes.addressof(size), END)
 
 
 class Blocks:

@@ -1,7 +1,8 @@
 """A thread's queue, as a CUDA stream."""
 
+import contextlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
@@ -52,6 +53,14 @@ class Stream(Queue):
         """Spare pinned memory, through which small arrays come to the host."""
         self.handle = handle or int(context.call(driver.cuStreamCreate, 0))
         self._by_priority = {"normal": self.handle}
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        self.is_recording = True
+        try:
+            yield
+        finally:
+            self.is_recording = False
 
     def new_marker(self) -> Marker:
         try:

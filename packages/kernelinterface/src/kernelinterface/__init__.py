@@ -72,6 +72,7 @@ from ._plugins import backend as backend
 from ._plugins import backends as backends
 from ._plugins import hookimpl as hookimpl
 from ._plugins import reduce_with_source as reduce_with_source
+from ._programs import assemble as assemble
 from ._programs import each_array as each_array
 from ._programs import elementwise as elementwise
 from ._programs import host_call as host_call
@@ -85,6 +86,9 @@ from ._queues import synchronize as synchronize
 from ._queues import wait_event as wait_event
 from ._replay import algorithm as algorithm
 from ._replay import replayed as replayed
+from ._staging import ArraySpec as ArraySpec
+from ._staging import Outline as Outline
+from ._staging import Routine as Routine
 from ._torch import backend_of_tensors as backend_of_tensors
 
 __imported_at__ = _time.time()

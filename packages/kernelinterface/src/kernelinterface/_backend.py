@@ -10,6 +10,7 @@ from ._capabilities import Capabilities
 from ._errors import BackendError
 from ._geometry import Dim3, Geometry, default_group
 from ._options import Options
+from ._staging import Outline, Routine
 
 if TYPE_CHECKING:
     from ._array import DeviceArray
@@ -186,6 +187,24 @@ class Backend(ABC):
     def runner(self, function: Any, options: Options) -> Runner:
         """For programs. Callers keep it, and it serves any closure over the function's code."""
         raise BackendError(f"the {self.name} backend does not compile programs")
+
+    def outline(
+        self,
+        function: Any,
+        args: tuple[Any, ...],
+        options: Options,
+        example_of: Callable[[Any], int | None] = int,
+    ) -> Outline:
+        """What a program gives for arrays that do not exist. It raises the errors that shapes show.
+
+        A length or an int may be a framework's symbol, which gets only Python's operators. `example_of`
+        gives its present value, if it has one.
+        """
+        raise BackendError(f"the {self.name} backend does not compile programs")
+
+    def routine(self, function: Any, args: tuple[Any, ...], options: Options) -> Routine | None:
+        """A program compiled for such arrays, or None if it needs Python. Callers then use `runner`."""
+        return None
 
     def result_of(self, function: Any, args: tuple[Any, ...]) -> Any:
         """A value with the structure and types of `function(*args)` in a kernel, without running it.

@@ -48,6 +48,11 @@ def each_array(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 @_intrinsic
+def assemble(cls: type, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    """A tuple or dataclass with these fields, made with none of its own code. For `dict`, what `**` takes."""
+
+
+@_intrinsic
 def host_call(
     function: Callable[..., Any], like: Callable[[], _T], written: Any, /, *args: Any, **keywords: Any
 ) -> _T:

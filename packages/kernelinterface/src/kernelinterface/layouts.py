@@ -84,9 +84,9 @@ def layout_of(array: Any) -> Layout:
 
 
 def may_overlap(a: Any, b: Any) -> bool:
-    """Whether two arrays, both on devices or both on the host, could share bytes."""
-    if isinstance(a, np.ndarray):
-        return bool(np.may_share_memory(a, b))
+    """Whether two arrays could share bytes. One on a device is taken to share none with the host's."""
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and bool(np.may_share_memory(a, b))
     shift = a.backend.distance(a.memory, b.memory) if a.backend is b.backend else None
     if shift is None or not (a.size and b.size):
         return False

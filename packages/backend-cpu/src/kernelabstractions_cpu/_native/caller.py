@@ -5,6 +5,7 @@ or the clock, releases the GIL and shares its remaining chunks with `workers`.
 """
 
 from kernelcompiler.runtime.native import system
+from kernelcompiler.runtime.native.errors import out_of_memory, take_error
 from kernelcompiler.runtime.native.language import (
     WORD,
     Pointer,
@@ -41,11 +42,15 @@ _IN_THIS_PROCESS = 1
 
 def launch(program: Routines, arguments: Pointer, geometry: int) -> int:
     """Run a kernel. Called with the GIL; returns 0 if it has set a Python exception."""
+    return launch_from(program, arguments, geometry, 0)
+
+
+def launch_from(program: Routines, arguments: Pointer, geometry: int, is_detached: int) -> int:
+    """A thread that `is_detached` has no GIL, and gets a new reference to the exception, or 0 for none."""
     # Not on the stack: at exit a daemon thread can be ended while the workers go on.
     job = Job(system.malloc(JOB_BYTES))
     if not job:
-        system.PyErr_NoMemory()
-        return 0
+        return out_of_memory() if is_detached else system.PyErr_NoMemory()
     system.memset(job, 0, Job.SIZE)
     job.program = program
     if program.totals and program.totals.log.observers.length:
@@ -59,29 +64,34 @@ def launch(program: Routines, arguments: Pointer, geometry: int) -> int:
     job.geometry = geometry
     call(job.program.plan, arguments, job)
     thread = Thread(stack(Thread.SIZE))
-    if prepare(thread, job, 0):
-        if job.has_atomics:
-            _run_with_atomics(thread)
-        else:
-            _run(thread)
+    job.interpreter = is_detached
+    is_prepared = prepare(thread, job, 0)
+    if is_prepared and job.has_atomics:
+        _run_with_atomics(thread)
+    elif is_prepared:
+        _run(thread)
+    system.free(thread.scratch_memory)
+    elapsed = 0
+    if program.on_timed:
+        elapsed = system.nanoseconds() - started + 1
+        program.credit -= elapsed * max(job.members, 1)
+    outcome = 0
+    if not is_detached:
         if job.interpreter:
             system.PyEval_RestoreThread(job.interpreter)
-        system.free(thread.scratch_memory)
-        succeeded = _conclude(job)
-    else:
-        system.PyErr_NoMemory()
-        succeeded = 0
-    if succeeded and program.on_timed:
-        succeeded = _charge(program, job, system.nanoseconds() - started)
+        outcome = _conclude(program, job, elapsed) if is_prepared else system.PyErr_NoMemory()
+    elif not is_prepared:
+        outcome = out_of_memory()
+    elif job.error_type or job.failed or (elapsed and program.credit < 0):
+        state = system.PyGILState_Ensure()
+        outcome = 0 if _conclude(program, job, elapsed) else take_error()
+        system.PyGILState_Release(state)
     system.free(job)
-    return succeeded
+    return outcome
 
 
-def _charge(program: Routines, job: Job, elapsed: int) -> int:
-    """Take a launch's time off the program's credit, and tell its contest when none is left."""
-    program.credit -= elapsed * max(job.members, 1) + 1
-    if program.credit >= 0:
-        return 1
+def _tell_contest(program: Routines, job: Job, elapsed: int) -> int:
+    """The program's credit is used up."""
     report = Pointer(stack(3 * WORD))
     report[0] = job.program
     report[1] = elapsed
@@ -284,14 +294,14 @@ def _stop(job: Job) -> None:
     atomic_swap(job.stopped, 1)
 
 
-def _conclude(job: Job) -> int:
+def _conclude(program: Routines, job: Job, elapsed: int) -> int:
     if job.error_type:
         system.PyErr_Restore(job.error_type, job.error, job.traceback)
         return 0
     if job.failed:
         system.Py_DecRef(_deliver(job, job.program.on_failure, job + FAILURE_OFFSET, REPORT_BYTES))
         return 0
-    return 1
+    return _tell_contest(program, job, elapsed) if elapsed and program.on_timed and program.credit < 0 else 1
 
 
 def _deliver(job: Job, function: int, report: int, size: int) -> int:

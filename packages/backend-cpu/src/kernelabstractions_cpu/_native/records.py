@@ -130,7 +130,7 @@ class Job(Record):
     signals_due: int
     allowed: int  # See `pacing.allowance`.
     work: int  # Of all its members.
-    interpreter: int  # Its state, while the GIL is released.
+    interpreter: int  # Its state, while the GIL is released. 1 on a thread that came without it.
 
 
 ENVIRONMENT_OFFSET = Job.SIZE

@@ -46,6 +46,7 @@ class CompilingBackend(ki.Backend, Generic[_P]):
             lambda _: _Results()
         )
         self._runner_for = functools.lru_cache(_MAX_FUNCTIONS)(lambda code, options: self.new_runner(options))
+        self._stagers_for = functools.lru_cache(_MAX_FUNCTIONS)(lambda code, options: self._stagers(options))
         self.converter = Converter(self)
         self._preparation = 0.0
 
@@ -124,6 +125,29 @@ class CompilingBackend(ki.Backend, Generic[_P]):
         from .programs.runner import Runner
 
         return Runner(self, options)
+
+    def _stagers(self, options: ki.Options) -> tuple[Any, Any]:
+        from .routines.outlines import Outliner
+        from .routines.routine import RoutineRunner
+
+        return Outliner(self, options), RoutineRunner(self, options)
+
+    def outline(
+        self,
+        function: Any,
+        args: tuple[Any, ...],
+        options: ki.Options,
+        example_of: Callable[[Any], Any] = int,
+    ) -> ki.Outline:
+        return self._stagers_for(_code_of(function), options)[0].outline(function, args, example_of)
+
+    def routine(self, function: Any, args: tuple[Any, ...], options: ki.Options) -> ki.Routine | None:
+        cls = self.routine_class()
+        return cls and cls.of(self._stagers_for(_code_of(function), options)[1], function, args)
+
+    def routine_class(self) -> Any:
+        """A subclass of `routines.routine.NativeRoutine`, if native code can make the backend's launches."""
+        return None
 
     def record(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> ki.Replay | None:
         return self._recorder.replay_of(function, args, keywords)

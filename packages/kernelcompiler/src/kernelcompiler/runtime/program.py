@@ -143,18 +143,24 @@ class QueuedProgram(Measuring):
         if copy_back:
             copy_back()
 
-    def _open_heap(self, prepared: PreparedLaunch) -> Memory:
-        """For the items of one of the driver's launches. Where memory is short, there is less to spare."""
+    def heap_bytes(self, prepared: PreparedLaunch) -> tuple[int, int]:
+        """For the items of one of the driver's launches: what they need, and what only the data can size."""
         lowered, heap = self.lowered, self.lowered.heap
         assert heap is not None and lowered.device.max_launch is not None
         count = min(prepared.geometry.items, lowered.device.max_launch // lowered.kernel.team)
-        needed, spare = HEAP_UNIT + count * heap.per_item, heap.spare
+        return HEAP_UNIT + count * heap.per_item, heap.spare
+
+    def _open_heap(self, prepared: PreparedLaunch) -> Memory:
+        """Where memory is short, there is less to spare."""
+        needed, spare = self.heap_bytes(prepared)
         while True:
             try:
                 return self.backend.scratch(needed + spare)
             except MemoryError as error:
                 if not (spare := spare // _SHRINKING):
-                    raise MemoryError(f"{error}. They are for {heap.user}") from None
+                    raise MemoryError(
+                        f"{error}. They are for {self.lowered.heap and self.lowered.heap.user}"
+                    ) from None
 
     def plan_enqueue(
         self, plan: PlanBuilder, queue: int, launch: Any, memories: list[Any], fields: list[Any]

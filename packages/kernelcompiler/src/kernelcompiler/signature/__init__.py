@@ -12,7 +12,7 @@ process: there `names` and `descriptions` take its place, with *premises* for wh
 # mypy: implicit-reexport
 
 from .example import Example
-from .facts import ONE_ITEM, ArraySpec, Facts
+from .facts import ONE_ITEM, Facts
 from .guards import ArrayFacts, Guard, GuardKind
 from .operations import ABSENT, EXACT, overlap, same
 from .pins import Pinned

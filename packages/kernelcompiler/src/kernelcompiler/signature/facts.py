@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import kernelinterface as ki
+from kernelinterface import ArraySpec
 
 from .guards import Guard, GuardKind
 from .operations import overlap
@@ -15,16 +15,6 @@ from .sources import ARGS, GEOMETRY, Source, evaluate, exact, fixed
 
 ONE_ITEM = ki.Geometry(ki.Dim3(1, 1, 1), ki.Dim3(1, 1, 1), 1)
 _LEAST, _MOST = -(2**63), 2**63 - 1
-
-
-@dataclass(frozen=True, eq=False)
-class ArraySpec:
-    """An array with no memory. It overlaps itself alone, and is aligned as a new array is."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    strides: tuple[int, ...] | None = None
-    """In bytes. None for C order."""
 
 
 class _Nowhere:

@@ -31,7 +31,8 @@ def same(a: Any, b: Any) -> bool:
 
 
 def address(array: Any) -> int:
-    return int(array.__array_interface__["data"][0])
+    """Of a NumPy array, or of the device array that stands for one which does not exist yet."""
+    return int(array.__array_interface__["data"][0] if isinstance(array, np.ndarray) else array.offset)
 
 
 def overlap(count: int, *arrays: Any) -> int:

@@ -9,7 +9,7 @@ import kernelinterface as ki
 from ...library import hosts
 from .. import calls, delegation, functions, host, host_calls, launches, small, static
 from ..context import Context
-from ..values import NONE, Array, Constant, PyValue, descendants
+from ..values import NONE, Array, Constant, Keywords, PyValue, Struct, Tuple, descendants
 from . import Handler, from_library
 
 _FEW = 16
@@ -62,9 +62,20 @@ def _elementwise(cx: Context, function: PyValue, *operands: PyValue) -> PyValue:
     return host_calls.rebuilt(cx, results[0], gathered)
 
 
+def _assemble(cx: Context, cls: PyValue, names: PyValue, values: Any) -> PyValue:
+    chosen = static.to_object(cx, cls, "the class")
+    if issubclass(chosen, tuple):
+        return Tuple(values.items, chosen)
+    fields = dict(zip(static.to_object(cx, names, "the names"), values.items))
+    return (
+        Keywords(fields) if chosen is dict else Struct(chosen, fields, frozen="it is an operator's argument")
+    )
+
+
 _ANYWHERE: dict[Any, Handler] = {
     ki.get_backend: lambda cx, x: Constant(cx.backend),
     ki.backend: _backend,
+    ki.assemble: _assemble,
     ki.elementwise: _elementwise,
     ki.each_array: lambda cx, f, value: host_calls.rebuilt(cx, value, lambda x: calls.call(cx, f, [x])),
 }

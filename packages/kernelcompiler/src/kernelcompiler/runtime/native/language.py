@@ -68,6 +68,10 @@ def stack(size: int) -> Any:
     """The address of a constant number of bytes, which last until the function returns."""
 
 
+def lasting(size: int) -> Any:
+    """The address of a constant number of bytes, which start as zeros and last as long as the code."""
+
+
 def call(function: int, *args: int) -> Any:
     """Call the function at an address."""
 

@@ -249,6 +249,12 @@ class _Translator:
                 return code.intrinsic(f"s{name}", *words).text
             case "stack":
                 return assign(f"ptrtoint ptr {code.slot(f'[{words[0].text} x i8]', 16)} to i64")
+            case "lasting":
+                symbol = f"@lasting.{len(self.module.lines)}"
+                self.module.lines.append(
+                    f"{symbol} = internal global [{words[0].text} x i8] zeroinitializer, align 16"
+                )
+                return assign(f"ptrtoint ptr {symbol} to i64")
             case "call":
                 function = assign(f"inttoptr {words[0]} to ptr")
                 return assign(f"call i64 {function}({', '.join(map(str, words[1:]))})")

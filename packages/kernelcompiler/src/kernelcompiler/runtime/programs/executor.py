@@ -20,7 +20,7 @@ Frame: TypeAlias = list[Any]
 Action: TypeAlias = Callable[[Frame], ir.Node | None]
 """Gives the construct to leave, if any."""
 
-_RESULT, _FETCHED, _MAY_STOP = range(3)
+_RESULT, _FETCHED, MAY_STOP = range(3)
 _QUICK = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le")} | {"min": min, "max": max}
 _RING = {name: getattr(operator, name) for name in ("add", "sub", "mul")}
 
@@ -95,7 +95,7 @@ class PlainExecutor:
     # Numbers
 
     def _op(self, node: ir.Op) -> Action:
-        args, compute = self.getter(node.args), _operation(node)
+        args, compute = self.getter(node.args), operation(node)
         return self._setter(node, lambda frame: compute(*args(frame)))
 
     def _read(self, node: ir.Read) -> Action:
@@ -130,7 +130,7 @@ class PlainExecutor:
 
         def clear(frame: Frame) -> None:
             frame[cells].fill(0)
-            frame[_MAY_STOP] = node.may_stop
+            frame[MAY_STOP] = node.may_stop
 
         return clear
 
@@ -174,9 +174,12 @@ class PlainExecutor:
 
     # Memory
 
+    def allocator(self, shape: tuple[int, ...], dtype: Any) -> Callable[[], Any]:
+        return self.backend.allocator(shape, dtype)
+
     def _allocate(self, node: ir.Allocate) -> Action:
         register, count = self.register(node.buffer), self.register(node.args[0])
-        allocator = functools.lru_cache(4)(lambda n: self.backend.allocator((n,), node.buffer.element.dtype))
+        allocator = functools.lru_cache(4)(lambda n: self.allocator((n,), node.buffer.element.dtype))
 
         def allocate(frame: Frame) -> None:
             if frame[register] is None or frame[register].shape[0] < frame[count]:
@@ -219,7 +222,7 @@ class PlainExecutor:
         made = [(self.register(b), self.register((b, "shape")), b.element) for b in node.made]
 
         def call(frame: Frame) -> None:
-            if frame[_MAY_STOP]:  # Python cannot test the cell, but the wait raises the error.
+            if frame[MAY_STOP]:  # Python cannot test the cell, but the wait raises the error.
                 self.backend.synchronize()
             for (register, shape, element), array in zip(made, run(numbers(frame), objects(frame))):
                 frame[register], frame[shape] = values.flat(array, element), array.shape
@@ -240,7 +243,7 @@ def _converter(type: ir.Type) -> Callable[[Any], Any]:
     return int if type.is_int else float if type is ir.F64 else lambda number: ir.const(type, number).value
 
 
-def _operation(node: ir.Op) -> Callable[..., Any]:
+def operation(node: ir.Op) -> Callable[..., Any]:
     op, type, types = node.op, node.type, [arg.type for arg in node.args]
     if op == "select":
         return lambda test, then, otherwise: then if test else otherwise

@@ -19,7 +19,7 @@ from ...signature import ARGS, Source
 from ..dispatch import Version, arguments_for
 from ..memory import Memory
 from ..report_buffer import PART
-from .executor import Action, Frame, PlainExecutor
+from .executor import MAY_STOP, Action, Frame, PlainExecutor
 
 __kernel_library__ = True
 
@@ -48,6 +48,17 @@ class Dispatch(NamedTuple):
     """What the program's `prepare` made."""
     block: bytes
     fields: list[Field]
+
+
+class Packed(NamedTuple):
+    """A launch as a backend's driver takes it."""
+
+    launches: list[tuple[Any, bytes]]
+    arrays: Sequence[int]
+    params: dict[ir.Param, int]
+    """Where these two are in each block."""
+    fields: list[Field]
+    before: Callable[[], None] = lambda: None
 
 
 class Cell(NamedTuple):
@@ -144,6 +155,13 @@ class Recorder(PlainExecutor):
             return Block(memory.address, memory.size)
         raise Unrecordable
 
+    def place(self, array: Any) -> tuple[object, int]:
+        """A `Field`'s base and addend."""
+        return self.base_of(array.memory), array.offset
+
+    def address_of(self, array: Any) -> int:
+        return array.memory.address
+
     # Launches
 
     def _intercept(self, proceed: Callable[[], None], backend: ki.Backend, call: ki.Call) -> None:
@@ -165,33 +183,52 @@ class Recorder(PlainExecutor):
         return launch
 
     def _add(self, version: Version[Any], call: ki.Call, passed: Sequence[Any]) -> None:
-        program, recording = version.program, self.recording
-        layout, (arrays, numbers) = program.lowered.arguments, arguments_for(version, *call[:3])
-        recording.count += 1
-        if program.lowered.heap or layout.indirect or recording.count > _MAX_LAUNCHES:
+        program, (arrays, numbers) = version.program, arguments_for(version, *call[:3])
+        self.recording.count += 1
+        if self.recording.count > _MAX_LAUNCHES:
             raise Unrecordable
-        prepared, fields = program.prepared(call.geometry), list[Field]()
+        packed = self.pack(program, len(arrays), numbers, call.geometry)
+        fields = [Field(at, ir.U64, *self.place(array)) for at, array in zip(packed.arrays, arrays)]
+        for position, given in enumerate(passed):
+            if given in self._loose:
+                fields += self._patches(
+                    version, packed.params, ARGS.item(position), given, call.args[position]
+                )
+        for launch, block in packed.launches:
+            packed.before()
+            self._items.append(Dispatch(program, launch, block, [*packed.fields, *fields]))
+
+    def pack(self, program: Any, count: int, numbers: Sequence[Any], geometry: ki.Geometry) -> Packed:
+        """For a `QueuedProgram`, with `count` arrays."""
+        layout, prepared, fields = program.lowered.arguments, program.prepared(geometry), list[Field]()
+        if layout.indirect:
+            raise Unrecordable
+        heap, before = self.open_heap(program, prepared) if program.lowered.heap else (None, lambda: None)
         if prepared.sites:
-            recording.parts.append(prepared)
+            self.recording.parts.append(prepared)
             start = 8 * len(prepared.launches[0][0])
             fields += (
                 Field(start, ir.U64, REPORTS),
-                Field(start + 8, ir.U32, TICKET, PART * len(recording.parts)),
+                Field(start + 8, ir.U32, TICKET, PART * len(self.recording.parts)),
             )
-        bindings = [layout.buffers[buffer] for buffer in ir.buffers(program.kernel) if buffer.source]
-        fields += [Field(b.field, ir.U64, self.base_of(a.memory), a.offset) for a, b in zip(arrays, bindings)]
-        for position, given in enumerate(passed):
-            if given in self._loose:
-                fields += self._patches(version, ARGS.item(position), given, call.args[position])
-        for origin, launch, _ in prepared.launches:
-            block = struct.pack(layout.format, *origin, 0, 0, *[0] * len(arrays), *program.converted(numbers))
-            self._items.append(Dispatch(program, launch, block, fields))
+        in_heap = [
+            Field(b.field, ir.U64, *self.place(heap)) for at, b in layout.buffers.items() if at.is_unsized
+        ]
+        places = [layout.buffers[buffer].field for buffer in ir.buffers(program.kernel) if buffer.source]
+        rest = *[0] * (2 + count + len(in_heap)), *program.converted(numbers)
+        blocks = [
+            (launch, struct.pack(layout.format, *origin, *rest)) for origin, launch, _ in prepared.launches
+        ]
+        return Packed(blocks, places, layout.params, fields + in_heap, before)
+
+    def open_heap(self, program: Any, prepared: Any) -> tuple[Any, Callable[[], None]]:
+        """The memory, and what records its start. Its size would suit only the memory that is free now."""
+        raise Unrecordable
 
     def _patches(
-        self, version: Version[Any], source: Source, given: ir.Param, number: Any
+        self, version: Version[Any], params: dict[ir.Param, int], source: Source, given: ir.Param, number: Any
     ) -> Iterator[Field]:
         """It also narrows the range in which an int may lie, to what the version's guards allow."""
-        params = version.program.lowered.arguments.params
         yield from (Field(offset, p.type, given) for p, offset in params.items() if p.source == source)
         if given.type.is_int:
             low, high = self.recording.ranges.get(given, (given.type.min, given.type.max))
@@ -214,19 +251,27 @@ class Recorder(PlainExecutor):
         return _refuse
 
     def _clear_cells(self, node: ir.ClearCells) -> Action:
-        clear = super()._clear_cells(node)
-
         def record(frame: Frame) -> None:
-            clear(frame)
-            self.recording.stopped = self._cell(frame, 0) if node.may_stop else None
+            self.clear(cells := frame[self.register(node.buffer)])
+            frame[MAY_STOP] = node.may_stop
+            self.recording.stopped = self.cell(cells, 0) if node.may_stop else None
 
         return record
 
+    def clear(self, cells: Any) -> None:
+        cells.fill(0)
+
     # Control
 
+    def cell(self, cells: Any, position: int) -> Cell:
+        block, offset = self.place(cells)
+        return Cell(block, offset + position * cells.itemsize)  # type: ignore[arg-type]
+
     def _cell(self, frame: Frame, position: int) -> Cell:
-        cells = frame[self.register(self._cells)]
-        return Cell(self.base_of(cells.memory), cells.offset + position * cells.itemsize)  # type: ignore[arg-type]
+        return self.cell(frame[self.register(self._cells)], position)
+
+    def repeat(self, cells: Any, cell: int, step: int, stop: int, body: list[Item]) -> None:
+        self._items.append(Repeat(self.cell(cells, cell), step, stop, body))
 
     def action(self, node: ir.Node) -> Action:
         return (lambda frame: None) if self._steers and node in self._tests else super().action(node)
@@ -309,7 +354,7 @@ class Recorder(PlainExecutor):
             while at < stop:
                 state = (
                     variables(frame),
-                    *(array is not None and array.memory.address for array in buffers(frame)),
+                    *(array is not None and self.address_of(array) for array in buffers(frame)),
                 )
                 then, count = seen.setdefault(state, (at, self.recording.count))
                 each = (self.recording.count - count) / max(at - then, 1)
@@ -317,7 +362,7 @@ class Recorder(PlainExecutor):
                     step = (at - then) * max(int(_CHUNK / (each * (at - then))), 1)
                     if (span := (stop - at) // step * step) > step:
                         round = self._recorded(trips(at, step), frame)
-                        self._items.append(Repeat(self._cell(frame, node.cell), step, span, round))
+                        self.repeat(frame[self.register(self._cells)], node.cell, step, span, round)
                         at += span
                     break
                 if then < at and not each:  # It launches nothing.

@@ -38,9 +38,8 @@ class ReplayingExecutor(PlainExecutor, ABC):
         super().__init__(backend, plan)
         self._steers = steers
         nodes, params = list(ir.walk(plan.body)), ir.params(plan)
-        needed = {arg for node in nodes for arg in _steering(node)}
-        self._loose = {param: k for k, param in enumerate(params) if param not in needed}
-        self._tight = [k for k, param in enumerate(params) if param in needed]
+        self._loose = {param: params.index(param) for param in passed_on(plan)}
+        self._tight = [k for k, param in enumerate(params) if param not in self._loose]
         written = ir.written_buffers(plan)
         self._writes = [buffer in written for buffer in ir.buffers(plan) if buffer.source]
         self._kinds: dict[object, list[_Replay | None]] = {}
@@ -166,6 +165,12 @@ class _Replay:
             frame[register] = moved(block.allocation, offset)
         del blocks
         return executor.finish(frame, self._tail)
+
+
+def passed_on(plan: ir.Kernel) -> list[ir.Param]:
+    """The numbers that it only hands to its steps and its result."""
+    needed = {arg for node in ir.walk(plan.body) for arg in _steering(node)}
+    return [param for param in ir.params(plan) if param not in needed]
 
 
 def _steering(node: ir.Node) -> Sequence[ir.Value]:

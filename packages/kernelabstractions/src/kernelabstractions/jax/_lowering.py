@@ -1,0 +1,172 @@
+"""A call as XLA runs it: a routine behind the foreign function interface, or else Python on XLA's buffers."""
+
+import collections
+import ctypes
+import functools
+import hashlib
+import math
+import threading
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.backend import get_backend
+from jax.interpreters import mlir
+
+import kernelinterface as ki
+
+from .._frameworks.operations import Operation
+
+_lock = threading.Lock()
+_served: dict[tuple[ki.Routine, ...], tuple[str, int]] = {}
+"""The target and the key of the routines for a call's devices."""
+_uses: collections.Counter[str] = collections.Counter()
+
+
+@dataclass(frozen=True)
+class Call:
+    """The primitive's parameter. JAX compiles again for one that differs."""
+
+    operation: Operation
+    numbers: tuple[Any, ...] = field(compare=False)
+    captures: Hashable
+    _bits: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_bits", repr(self.numbers))  # 0.0 equals -0.0, and NaN nothing.
+
+    def __repr__(self) -> str:
+        return f"{self.operation}{self.numbers or ''}"
+
+    def to(self, operation: Operation) -> "Call":
+        return replace(self, operation=operation)
+
+    def leaves_at(self, operands: Sequence[int]) -> tuple[int, ...]:
+        """The positions among the leaves of some of the arrays."""
+        arrays = [k for k, kind in enumerate(self.operation.kinds) if kind == "a"]
+        return tuple([arrays[k] for k in operands])
+
+    def leaves(self, arrays: Sequence[Any]) -> list[Any]:
+        sources = iter(self.numbers), iter(arrays)
+        return [next(sources[kind == "a"]) for kind in self.operation.kinds]
+
+
+def specs_of(leaves: Sequence[Any]) -> list[Any]:
+    for shape in (leaf.shape for leaf in leaves if hasattr(leaf, "shape")):
+        if not all(isinstance(length, int) for length in shape):
+            raise TypeError(
+                f"an operator is compiled for fixed shapes, so it cannot take the symbolic {shape}"
+            )
+    return [ki.ArraySpec(leaf.shape, leaf.dtype) if hasattr(leaf, "shape") else leaf for leaf in leaves]
+
+
+def _platform_of(client: Any) -> str:
+    return (
+        client.platform
+        if client.platform != "gpu"
+        else "rocm"
+        if "rocm" in client.platform_version
+        else "cuda"
+    )
+
+
+def default_backend() -> ki.Backend:
+    """That for which shapes are worked out, since JAX traces before it knows the device."""
+    return (
+        ki.backend(_platform_of(get_backend())) if _has_backend(get_backend().platform) else ki.backend("cpu")
+    )
+
+
+@functools.cache
+def _has_backend(platform: str) -> bool:
+    try:
+        return bool(ki.backend(_platform_of(get_backend(platform))))
+    except ki.BackendError:
+        return False
+
+
+def _backends(platform: str) -> list[ki.Backend]:
+    """Those of all this process's devices, since a lowering may be compiled for any."""
+    first = ki.backend(platform)
+    if first.capabilities.host_arrays:
+        return [first]
+    return [
+        ki.backend(platform, device=each.local_hardware_id) for each in jax.local_devices(backend=platform)
+    ]
+
+
+def lower(platform: str, ctx: Any, *operands: Any, call: Call, results: Any) -> Any:
+    leaves, operation = call.leaves(specs_of(ctx.avals_in)), call.operation
+    kinds = tuple((aval.shape, aval.dtype) for aval in ctx.avals_in)
+    found = [operation.routine(on, (on, kinds), lambda: leaves, call.numbers) for on in _backends(platform)]
+    routines = tuple(each[0] for each in found if each)
+    if len(routines) < len(found):
+        python = buffer_callback(functools.partial(_run_in_python, platform, call), [*ctx.avals_out])
+        return mlir.lower_fun(python)(ctx, *operands)
+    for routine in routines:
+        _require_shapes(call, routine.results, results)
+    target, key = _serve(routines, f"{operation.name} {operation.rule} {kinds}")
+    scratch = ctx.avals_out[0].update(
+        shape=(max(each.scratch_bytes for each in routines),),
+        dtype=np.dtype(np.uint8),
+        sharding=None,
+        manual_axis_type=jax.core.ShapedArray((), np.uint8).mat,
+    )
+    bound = np.frombuffer(found[0][1] + bytes(8), np.int64)  # type: ignore[index]
+    rule = jax.ffi.ffi_lowering(target)
+    return rule(ctx.replace(avals_out=[*ctx.avals_out, scratch]), *operands, bound=bound, key=np.int64(key))[
+        :-1
+    ]
+
+
+def _require_shapes(call: Call, arrays: Sequence[Any], results: Any) -> None:
+    if (found := tuple((array.shape, array.dtype) for array in arrays)) != results:
+        raise RuntimeError(
+            f"{call.operation} was traced with the results {results}, but here it gives {found}"
+        )
+
+
+def _serve(routines: tuple[ki.Routine, ...], description: str) -> tuple[str, int]:
+    """The key is the same in the next process, so that JAX's persistent cache still finds what calls it."""
+    with _lock:
+        if routines not in _served:
+            _uses[description] += 1
+            key = int.from_bytes(hashlib.sha256(f"{description} {_uses[description]}".encode()).digest()[:7])
+            handlers = [routine.serve_xla(key) for routine in routines]
+            _served[routines] = _target(*min(handlers, key=lambda handler: handler[1])), key
+        return _served[routines]
+
+
+@functools.cache
+def _target(handler: int, is_recordable: bool) -> str:
+    name = "kernelabstractions" if is_recordable else "kernelabstractions_waiting"
+    for platform in ("cpu", "CUDA", "ROCM"):
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(handler)), platform)
+    return name
+
+
+def _run_in_python(platform: str, call: Call, context: Any, results: Sequence[Any], *buffers: Any) -> None:
+    on_host = ki.backend(platform).capabilities.host_arrays
+    backend = ki.backend(platform, device=0 if on_host else results[0].__dlpack_device__()[1])
+
+    def adopted(buffer: Any) -> Any:
+        if on_host:
+            return np.asarray(buffer)
+        # As bytes, since this protocol has no bfloat16. The backend takes its turn on the stream.
+        interface = {**buffer.__cuda_array_interface__, "stream": context.stream, "strides": None}
+        interface |= {"shape": (math.prod(buffer.shape) * buffer.dtype.itemsize,), "typestr": "|u1"}
+        array = ki.asarray(backend, SimpleNamespace(__cuda_array_interface__=interface))
+        return array.restride(
+            buffer.shape, ki.layouts.c_strides(buffer.shape, buffer.dtype.itemsize), 0, buffer.dtype
+        )
+
+    operation, leaves = call.operation, tuple(call.leaves([*map(adopted, buffers)]))
+    found = backend.runner(operation.function, operation.options).run(operation.function, leaves)
+    _require_shapes(call, found, tuple((tuple(result.shape), result.dtype) for result in results))
+    for result, array in zip(results, found):
+        ki.copyto(adopted(result), array)
+    ki.synchronize(backend)

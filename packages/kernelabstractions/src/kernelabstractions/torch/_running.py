@@ -1,0 +1,94 @@
+"""Runs an operation on real tensors, with PyTorch's allocator and on its current stream."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+import kernelinterface as ki
+
+from .._frameworks.operations import Operation, remember
+from . import _tensors
+from ._tensors import Plain
+
+_interceptors, _observers = ki.Launcher.interceptors, ki.Observer.active
+_increment_version, _address = torch.autograd.graph.increment_version, torch.Tensor.data_ptr
+
+
+class _Setting:
+    """All that a kind of call needs beside its routine."""
+
+    def __init__(self, operation: Operation, leaves: Sequence[Any]) -> None:
+        self.device, self.backend = _tensors.device_of(leaves), _tensors.backend_of(leaves)
+        self.specs = _tensors.placed_specs(leaves)
+        self.is_queued = not self.backend.capabilities.host_arrays
+        stream_of = getattr(torch._C, f"_{self.device.type}_getCurrentRawStream", None)
+        self.stream: Any = functools.partial(stream_of, self.device.index) if stream_of else int
+        self.latest: tuple[Any, list[Any]] = None, []
+        """A routine, and what allocates its results and its scratch memory."""
+        arrays = [spec for spec in self.specs if type(spec) is ki.ArraySpec]
+        spans = [_bytes_of(spec) for spec in arrays]
+        written = [arrays.index(self.specs[k]) for k in operation.written]
+        self.pairs = [(a, b, spans[a], spans[b]) for a in written for b in range(len(arrays)) if a != b]
+        """The arrays that must not overlap, with their bytes."""
+        for spec in map(arrays.__getitem__, written):
+            if all(spec.shape) and any(n > 1 and not step for n, step in zip(spec.shape, spec.strides or ())):
+                raise ValueError(f"{operation.name} writes a tensor whose elements share memory: clone() it")
+
+    def leaves(self, numbers: Sequence[Any]) -> list[Any]:
+        rest = iter(numbers)
+        return [spec if type(spec) is ki.ArraySpec else next(rest) for spec in self.specs]
+
+    def take(self, routine: ki.Routine) -> tuple[ki.Routine, list[Any]]:
+        wanted = [(spec.shape, _tensors.their_dtype(spec.dtype)) for spec in routine.results]
+        wanted += [((routine.scratch_bytes,), torch.uint8)] * bool(routine.scratch_bytes)
+        allocators = [
+            functools.partial(torch.empty, shape, dtype=dtype, device=self.device) for shape, dtype in wanted
+        ]
+        self.latest = routine, allocators
+        return self.latest
+
+
+def _bytes_of(spec: Any) -> int:
+    return ki.layouts.byte_span(spec.shape, spec.strides, spec.dtype.itemsize)[1] if all(spec.shape) else 0
+
+
+def run(operation: Operation, leaves: Sequence[Any], plain: Plain) -> list[torch.Tensor]:
+    key, addresses, numbers = plain
+    settings = operation.settings
+    setting = settings.get(key) or remember(settings, key, _Setting(operation, leaves))
+    if _interceptors or (_observers and setting.is_queued):
+        return _as_program(operation, leaves)
+    for a, b, a_bytes, b_bytes in setting.pairs:
+        if -b_bytes < addresses[b] - addresses[a] < a_bytes:
+            return _as_program(operation, leaves)
+    routine, allocators = setting.latest
+    if routine is None or (bound := routine.bind(numbers)) is None:
+        found = operation.routine(setting.backend, key, functools.partial(setting.leaves, numbers), numbers)
+        if found is None or found[0].waits:  # As a program, the device steers it.
+            return _as_program(operation, leaves)
+        (routine, allocators), bound = setting.take(found[0]), found[1]
+    results = [allocate() for allocate in allocators]
+    for k in operation.written:
+        _increment_version(leaves[k])
+    scratch = results.pop() if routine.scratch_bytes else None
+    routine.run(
+        setting.stream(),
+        (*addresses, *map(_address, results), _address(scratch) if routine.scratch_bytes else 0),
+        bound,
+    )
+    return results
+
+
+def _as_program(operation: Operation, leaves: Sequence[Any]) -> list[torch.Tensor]:
+    with torch.no_grad():
+        given = [leaf.detach() if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+        results = [*map(torch.as_tensor, operation.program(*given))]
+        taken = {leaf.untyped_storage().data_ptr() for leaf in given if isinstance(leaf, torch.Tensor)}
+        for k, result in enumerate(results):
+            storage = result.untyped_storage().data_ptr()
+            is_own = storage not in taken and not result.storage_offset() and result.is_contiguous()
+            results[k] = result.detach() if is_own else result.clone(memory_format=torch.contiguous_format)
+            taken.add(storage)
+    return results
