@@ -1,9 +1,12 @@
-"""python -m benchmarks.calls cpu|cuda: small calls of algorithms and operators, against Numba and CuPy."""
+"""python -m benchmarks.calls cpu|cuda: small calls of algorithms and operators, against their peers."""
 
 import argparse
+import contextlib
+import functools
 import importlib.util
 import itertools
 import operator
+import re
 import timeit
 from typing import Any
 
@@ -48,6 +51,18 @@ LAUNCHES = (
     "ka.allocate(backend, n)",
     "ka.zeros(backend, n)",
 )
+# Ours, and PyTorch's own.
+ON_TENSORS = {
+    "bound(out, a, b, ndrange=n)": "torch.add(a, b, out=out)",
+    "add(ka.get_backend(a))(out, a, b, ndrange=n)": "torch.add(a, b, out=out)",
+    "ka.map(np.add, a, b)": "a + b",
+    "ka.reduce(np.add, a, out=total)": "torch.sum(a, 0, out=total)",
+    "ka.reduce(np.add, rows, axis=1)": "rows.sum(1)",
+    "ka.scan(np.add, a)": "a.cumsum(0)",
+    "ka.sort(a)": "a.sort().values",
+    "ka.compress(mask, a)": "a[mask]",
+    "axpy(a, b)": "2.0 * a + b",
+}
 
 
 def formula(a, b, c):
@@ -58,6 +73,17 @@ def formula(a, b, c):
 def copy(out, a):
     i = ka.index()
     out[i] = a[i]
+
+
+@ka.kernel
+def add(out, a, b):
+    i = ka.index()
+    out[i] = a[i] + b[i]
+
+
+@ka.program
+def axpy(a, b):
+    return 2.0 * a + b
 
 
 def copy_first(out, a):
@@ -150,19 +176,59 @@ def on_cuda(wanted: Any) -> str:
     return f"{harness.table(header, rows)}\n\nOn one {backend.description}."
 
 
+def on_tensors(device: str) -> str:
+    """Each call has arrays that no other call has had. They are made before the clock starts."""
+    import torch
+
+    n, backend, usual = _LENGTHS[device], ka.backend(device), contextlib.nullcontext()
+    host = {name: array for name, array in _names(n, np.copy).items() if isinstance(array, np.ndarray)}
+    shared = {"torch": torch, "np": np, "ka": ka, "n": n, "add": add, "bound": add(backend), "axpy": axpy}
+    wait = torch.cuda.synchronize if device == "cuda" else "pass"
+
+    def tensor(array: Any) -> Any:
+        return torch.tensor(array, device=device)
+
+    def time(text: str, move: Any, context: Any) -> float:
+        used = [name for name in host if re.search(rf"\b{name}\b(?!=)", text)]
+        with context:
+            fresh = [[move(host[name]) for name in used] for _ in range(_CALLS)]
+            loop = f"for {', '.join(used)}, in fresh: {text}"
+            return timeit.timeit(loop, wait, number=1, globals=shared | {"fresh": fresh}) / _CALLS
+
+    def value(text: str) -> Any:
+        names = {name: tensor(array) for name, array in host.items()}
+        result = eval(text, shared | names)
+        return (names["out"] if result is None else result).cpu()
+
+    streams = [usual, torch.cuda.stream(torch.cuda.Stream())] if device == "cuda" else [usual]
+    rows = []
+    for ours, theirs in ON_TENSORS.items():
+        sides = [(ours, functools.partial(ka.asarray, backend, copy=True), usual)]
+        sides += [*((ours, tensor, stream) for stream in streams), (theirs, tensor, usual)]
+        times = np.min([[time(*side) for side in sides] for _ in range(3 * _ROUNDS)], axis=0)
+        torch.testing.assert_close(value(ours), value(theirs), rtol=1e-4, atol=0)
+        rows.append((f"`{ours}`", *(figure(each, 1e6) for each in times)))
+    on_new = ("on new tensors", "on another stream")[: len(streams)]
+    header = f"on {n} elements, µs", "on our arrays", *on_new, "PyTorch's own"
+    hardware = f"On one {backend.description}" if device == "cuda" else harness.processor()
+    return f"{harness.table(header, rows)}\n\n{hardware}. PyTorch {torch.__version__}."
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.calls")
     parser.add_argument("backend", choices=_LENGTHS)
     parser.add_argument("words", nargs="*", help='only the calls that contain one of these, or "launches"')
+    parser.add_argument("--tensors", action="store_true", help="calls on PyTorch's tensors instead")
     parser.add_argument("--publish", action="store_true", help="write the table into docs/performance.md")
     options = parser.parse_args()
 
     def wanted(texts: Any) -> list[str]:
         return [text for text in texts if any(word in text for word in options.words or [""])]
 
-    print(text := (on_cpu if options.backend == "cpu" else on_cuda)(wanted))
+    on_arrays = on_cpu if options.backend == "cpu" else on_cuda
+    print(text := on_tensors(options.backend) if options.tensors else on_arrays(wanted))
     if options.publish:
-        harness.publish(f"calls-{options.backend}", text)
+        harness.publish(f"{'tensors' if options.tensors else 'calls'}-{options.backend}", text)
 
 
 if __name__ == "__main__":

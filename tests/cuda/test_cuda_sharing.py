@@ -311,7 +311,7 @@ def test_a_capture_refuses_our_own_memory_and_goes_on(gpu, torch):
         for action in (
             lambda: add_one(gpu)(ours, ours, ndrange=8),
             lambda: ours.fill(0),
-            lambda: ka.map(abs, lent),
+            lambda: ka.map(abs, ours),
             lambda: ka.to_numpy(lent),
         ):
             with pytest.raises(ka.BackendError, match="captured"):
@@ -320,6 +320,63 @@ def test_a_capture_refuses_our_own_memory_and_goes_on(gpu, torch):
     for _ in range(3):
         graph.replay()
     assert ours.item(0) == 53
+
+
+@ka.program
+def relax(x, steps):
+    y = np.zeros_like(x)
+    y[:] = x
+    for _ in range(steps):
+        y = y + 1
+        y[1:] = y[:-1] * 1
+    return y
+
+
+@pytest.mark.parametrize("kind", ["default", "own", "external"])
+def test_calls_on_tensors_use_torchs_stream_and_pool(gpu, torch, cupy, kind):
+    external = cupy.cuda.Stream(non_blocking=True)
+    streams = {
+        "default": None,
+        "own": torch.cuda.Stream(),
+        "external": torch.cuda.ExternalStream(external.ptr),
+    }
+    bystander, ours = torch.cuda.Stream(), ka.zeros(gpu, 64, np.float32)
+    with torch.cuda.stream(streams[kind]):
+        assert gpu.guest().is_lasting == (kind != "external")
+        for value in range(40):
+            x = torch.zeros(64, device="cuda")
+            torch.cuda._sleep(SLOW // 10)
+            x.fill_(value)
+            add_one(gpu)(x, x, ndrange=64)
+            add_one(gpu)(ours, x, ndrange=64)
+            add_one(gpu)(ours, ours, ndrange=64)
+            add_one(gpu)(x, ours, ndrange=64)
+            before = torch.cuda.memory_allocated()
+            y = relax(ka.map(np.negative, x), 3)
+            assert torch.cuda.memory_allocated() > before and y.tolist() == [-value - 1] * 64
+            del y
+        with torch.cuda.stream(bystander):
+            torch.cuda._sleep(NAP)
+        add_one(gpu)(x, x, ndrange=64)
+        assert x[0] == 44 and not bystander.query()
+        torch.cuda._sleep(SLOW)
+        gather(gpu)(x, x + 0, torch.full((64,), 99, device="cuda"), ndrange=64)
+    del external, streams
+    with pytest.raises(IndexError, match="99"):
+        ka.synchronize(gpu)
+
+
+@pytest.mark.parametrize("warm", [0, 40])
+def test_programs_and_algorithms_on_tensors_are_captured(gpu, torch, warm):
+    x, graph = torch.zeros(64, device="cuda"), torch.cuda.CUDAGraph()
+    for _ in range(warm):
+        ka.scan(np.add, relax(x, 2))
+    with torch.cuda.graph(graph):
+        y = ka.scan(np.add, relax(x, 2))
+    for value in (1, 5):
+        x.fill_(value)
+        graph.replay()
+        assert y.tolist() == [(value + 2) * k for k in range(1, 65)]
 
 
 def test_cupy_captures_too(gpu, cupy):

@@ -145,6 +145,8 @@ UNUSABLE = {
 @pytest.mark.parametrize("make, message", UNUSABLE.values(), ids=UNUSABLE)
 def test_a_tensor_whose_memory_is_not_its_value_is_refused(ones, backend, make, message):
     for read in READS.values():
+        for _ in range(WARM):
+            read(backend, ones())
         with pytest.raises((TypeError, ValueError, BufferError), match=message):
             read(backend, make(ones()))
 
@@ -154,9 +156,15 @@ def test_transforms_are_refused(ones, backend):
         twice(backend)(ones(), x, ndrange=4)
         return x
 
-    with pytest.raises(TypeError, match="no memory"):
+    with pytest.raises(TypeError, match="no memory.*torch.op"):
         torch.vmap(step)(ones(2, 4))
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(BufferError, match="gradient"):
+    with pytest.raises((TypeError, BufferError), match="torch.op"):
+        torch.func.grad(lambda x: step(x).sum())(ones())
+    with (
+        torch.no_grad(),
+        torch.autograd.forward_ad.dual_level(),
+        pytest.raises(BufferError, match="gradient"),
+    ):
         step(torch.autograd.forward_ad.make_dual(ones(), ones()))
 
 

@@ -1,5 +1,6 @@
 """Hands the versions that are launched often to the native executor, behind builtin functions."""
 
+import ctypes
 import functools
 import itertools
 from collections import Counter
@@ -19,6 +20,7 @@ LAUNCHES_PER_TABLE = 12
 LAUNCHES_BEFORE_LOADING = 50
 
 _MAX_TABLES = 16
+_PLAIN_EVALUATOR = ctypes.cast(ctypes.pythonapi._PyEval_EvalFrameDefault, ctypes.c_void_p).value
 
 _launches = itertools.count(1)
 
@@ -83,7 +85,7 @@ class NativeDispatcher(Dispatcher[CpuProgram]):
         run = None if function is None else self.own_run
         tables = tuple(filter(None, self._tables.values()))
         given, own = (fallback, names, known, function), (self, "run", run, self.interceptors, tables)
-        state = *given, *own, self._keyword_names, None, 0, range, ki.Geometry
+        state = *given, *own, self._keyword_names, None, 0, range, ki.Geometry, _PLAIN_EVALUATOR
         return _makers()[entry](state)
 
 

@@ -64,7 +64,7 @@ def as_tensor(array: Any) -> Any:
     """For the result of a call on tensors. One of a type that PyTorch lacks stays NumPy's."""
     if not isinstance(array, np.ndarray) or (dtype := tensors.their_dtype(array.dtype)) is None:
         return kept(array)
-    if isinstance(loan := loan_of(array), tensors.TensorLoan):
+    if array.base is not None and isinstance(loan := loan_of(array), tensors.TensorLoan):
         tensor = tensors.tensor_at(loan.tensor, address(array), array, False)
         return as_tensor(array.copy()) if tensor is None else tensor
     flags, from_numpy = array.flags, sys.modules["torch"].from_numpy

@@ -37,6 +37,7 @@ def _budget(memory: Any) -> int | None:
     return None if memory is None else int(float(memory))
 
 
+@ki.untraced
 @dataclasses.dataclass(frozen=True, eq=False)
 class Gradient:
     """What `grad` and `value_and_grad` give."""
@@ -100,6 +101,7 @@ def _checked(f: Any, argnums: Any, memory: Any, with_value: bool) -> Gradient:
     return gradient
 
 
+@ki.untraced
 def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, memory: int | None = None) -> Gradient:
     """The function that gives the gradient of `f`, whose result is a number, by the arguments at `argnums`.
 
@@ -108,6 +110,7 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, memory: int
     return _checked(f, argnums, memory, False)
 
 
+@ki.untraced
 def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, memory: int | None = None
 ) -> Gradient:
@@ -119,6 +122,7 @@ def _vjp(f: Any, memory: Any, /, *args: Any) -> Any:
     return ki.pull_back(f, args, memory)
 
 
+@ki.untraced
 def vjp(
     f: Callable[..., _T], /, *args: Any, memory: int | None = None
 ) -> tuple[_T, Callable[[Any], tuple[Any, ...]]]:
@@ -132,6 +136,7 @@ def _jvp(f: Any, primals: Any, tangents: Any) -> Any:
     return ki.push_forward(f, primals, tangents)
 
 
+@ki.untraced
 def jvp(f: Callable[..., _T], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[_T, Any]:
     """`f(*primals)`, and its derivative along `tangents`."""
     if not (isinstance(primals, (tuple, list)) and isinstance(tangents, (tuple, list))):
@@ -164,6 +169,7 @@ class WithRule:
         return ki.reduce_with_source(self, WithRule, self.function, self.backward)
 
 
+@ki.untraced
 def custom_vjp(f: Callable[..., Any], backward: Callable[[Any, Any, Any], Any]) -> WithRule:
     """`f`, with a rule of one's own for reverse mode.
 

@@ -16,10 +16,11 @@ def _foreach_index(f: Callable[[Any], Any]) -> None:
     f(index())
 
 
+@ki.untraced
 def foreach_index(
     f: Callable[[Any], Any],
     array_or_ndrange: Any,
-    backend: ki.Backend | None = None,
+    backend: ki.Place | None = None,
     *,
     disjoint: bool = False,
 ) -> None:
@@ -34,9 +35,9 @@ def foreach_index(
         if not is_array:
             raise TypeError("foreach_index over an ndrange needs backend=")
         backend = ki.get_backend(array_or_ndrange)
-    elif ki.Backend not in type(backend).__mro__:  # An ABC's isinstance is slow.
-        raise TypeError(f'backend= takes a backend, such as backend("cpu"), not {type(backend).__name__}')
-    _visitor(disjoint)(backend)(f, ndrange=tuple(array_or_ndrange.shape) if is_array else array_or_ndrange)
+    _visitor(disjoint)(ki.as_backend(backend))(
+        f, ndrange=tuple(array_or_ndrange.shape) if is_array else array_or_ndrange
+    )
 
 
 @functools.lru_cache(typed=True)

@@ -1,7 +1,10 @@
 """`@kernel`: binding a function to a backend, and launching it over an N-d range."""
 
 import functools
+import operator
+import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, overload
 
 import kernelinterface as ki
@@ -30,10 +33,24 @@ _MAX_KNOWN = 8
 _USAGE = "a kernel is bound to a backend and then launched: kernel(backend)(*args, ndrange=...)"
 
 
-class _Callable:
-    """Its `__call__` is a slot, so that a backend's shortcut can take the place of the method."""
+class _Call(property):
+    """`torch.compile` gives our reason for breaking its graph only where `__call__` passes for a function."""
 
-    __slots__ = ("__call__", "__dict__", "__weakref__")
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        asker = sys._getframe(1).f_globals.get("__name__") or ""
+        return FunctionType if asker.startswith("torch._dynamo.") else _Call
+
+    def __init__(self, name: str) -> None:
+        super().__init__(operator.attrgetter(name))
+        self._torchdynamo_inline = ki.untraced(lambda *args, **keywords: None)  # It is shown this instead.
+
+
+class _Callable:
+    """Its `__call__` comes from a slot, so that a backend's shortcut can take the place of the method."""
+
+    __slots__ = ("__dict__", "__weakref__", "_call")
+    __call__: Any = _Call("_call")
     _known: tuple[tuple[Any, ...], ...] = ()
     _calls = 0
 
@@ -45,9 +62,10 @@ class _Callable:
             self._call_with(shortcut)
 
     def _call_with(self, function: Callable[..., Any]) -> None:
-        self.__call__ = function
+        self._call = function
 
 
+@ki.untraced
 class Kernel(Binding[_P], _Callable):
     """A function that runs once per index.
 
@@ -71,7 +89,9 @@ class Kernel(Binding[_P], _Callable):
     ) -> Any:
         # The signature also takes `kernel(a, b, c, ndrange=n)`, so that this mistake can be explained.
         if not isinstance(backend, ki.Backend):
-            raise TypeError(f"{_USAGE}, but the first call got {type(backend).__name__}")
+            if not (isinstance(backend, str) or ki.is_from_torch(backend, "device")):
+                raise TypeError(f"{_USAGE}, but the first call got {type(backend).__name__}")
+            backend = ki.backend(backend)
         if sizes or own:
             if own or workgroupsize is not None or len(sizes) > (2 if ndrange is None else 1):
                 raise TypeError(f"{_USAGE}. Beside the backend, it takes a workgroupsize and an ndrange")
@@ -100,6 +120,7 @@ class Kernel(Binding[_P], _Callable):
         return f"<kernel {getattr(self, '__qualname__', self.function)}>"
 
 
+@ki.untraced
 class _MethodKernel(Kernel):
     """One whose first argument is the object that it is reached through. Other kernels are no descriptors."""
 
@@ -117,6 +138,7 @@ class _ClassMethodKernel(Kernel):
         return KernelMethod(bind, self, cls or type(owner))
 
 
+@ki.untraced
 class BoundKernel(Launching[_P], _Callable):
     """A kernel on one backend.
 
@@ -235,6 +257,7 @@ def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
     return value
 
 
+@ki.untraced
 def _decorate(function: Any, **settings: Any) -> Kernel:
     if isinstance(function, classmethod | staticmethod):
         return (_ClassMethodKernel if isinstance(function, classmethod) else Kernel)(
@@ -258,6 +281,7 @@ def kernel(
     padding: Literal["skip", "run"] | None = None,
     sub_group_size: int | None = None,
 ) -> "Decorator": ...
+@ki.untraced
 def kernel(
     function: Any = None,
     /,

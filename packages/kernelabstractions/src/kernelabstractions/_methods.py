@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+import kernelinterface as ki
+
 from ._transport import with_source
 
 
@@ -20,6 +22,7 @@ def is_method(function: Any) -> bool:
     return is_in_class or code.co_varnames[: code.co_argcount][:1] in (("self",), ("cls",))
 
 
+@ki.untraced
 def bind(kernel: Any, owner: Any, /, *args: Any, **keywords: Any) -> "BoundMethod":
     return BoundMethod(kernel(*args, **keywords), owner)
 

@@ -32,6 +32,7 @@ class KernelRecord:
     line: int = 0
 
 
+@ki.untraced
 class Profile(ki.Observer):
     """What `profile` returns. To read it waits for its launches to end, but raises none of their errors."""
 

@@ -183,7 +183,7 @@ class Launching(Generic[P]):
 
 class Binding(Generic[P]):
     def __call__(
-        self, backend: ki.Backend, workgroupsize: Group = None, ndrange: Range = None
+        self, backend: ki.Place, workgroupsize: Group = None, ndrange: Range = None
     ) -> BoundKernel[P]:
         raise NotImplementedError
 

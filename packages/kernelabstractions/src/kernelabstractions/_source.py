@@ -15,6 +15,7 @@ import kernelinterface as ki
 from ._kernel import Kernel, kernel
 
 
+@ki.untraced
 def kernel_from_source(
     text: str, name: str | None = None, namespace: Mapping[str, Any] | None = None, **options: Any
 ) -> Kernel:

@@ -31,13 +31,20 @@ from ._derivatives import repeatable as repeatable
 from ._dtypes import as_dtype as as_dtype
 from ._dtypes import dtype_kind as dtype_kind
 from ._dtypes import dtypes as dtypes
+from ._dtypes import is_from_torch as is_from_torch
 from ._dtypes import is_number as is_number
+from ._dynamo import untraced as untraced
 from ._errors import BackendError as BackendError
 from ._errors import BarrierError as BarrierError
 from ._errors import CompileError as CompileError
 from ._errors import PaddingError as PaddingError
 from ._errors import RaceError as RaceError
 from ._errors import RecompileWarning as RecompileWarning
+from ._frameworks import Place as Place
+from ._frameworks import as_backend as as_backend
+from ._frameworks import backend as backend
+from ._frameworks import backend_of_tensors as backend_of_tensors
+from ._frameworks import refuse_tracer as refuse_tracer
 from ._geometry import Dim3 as Dim3
 from ._geometry import Geometry as Geometry
 from ._geometry import dividing_group as dividing_group
@@ -68,7 +75,6 @@ from ._options import Const as Const
 from ._options import Options as Options
 from ._options import Static as Static
 from ._plugins import Plugin as Plugin
-from ._plugins import backend as backend
 from ._plugins import backends as backends
 from ._plugins import hookimpl as hookimpl
 from ._plugins import reduce_with_source as reduce_with_source
@@ -90,6 +96,13 @@ from ._staging import ArraySpec as ArraySpec
 from ._staging import Outline as Outline
 from ._staging import Routine as Routine
 from ._torch import backend_of_tensors as backend_of_tensors
+
+for _host in (
+    *(backend, backends, versioninfo, launch, compile, CompiledKernel, DeviceArray, DeviceArray.__base__),
+    *(allocate, zeros, ones, similar, asarray, to_numpy, copyto, get_backend, unsafe_free),
+    *(synchronize, spawn, record_event, wait_event, set_priority),
+):
+    untraced(_host)
 
 __imported_at__ = _time.time()
 """For caches of compiled code: a file of these packages that changed later may not be what is running."""

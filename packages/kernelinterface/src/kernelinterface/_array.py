@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _transfer, _views
 from ._backend import Access, Backend
+from ._dtypes import as_dtype
 from ._operators import Operators, delegated
 from ._replay import HINTS, replayed
 from .layouts import Layout, Shape, c_strides, make_layout
@@ -145,7 +146,7 @@ class DeviceArray(Operators):
         self, shape: Shape, strides: Shape, offset: int = 0, dtype: Any = None, writeable: bool = True
     ) -> "DeviceArray":
         """An unchecked view, `offset` bytes further on, like NumPy's `as_strided`."""
-        dtype = self.dtype if dtype is None else np.dtype(dtype)
+        dtype = self.dtype if dtype is None else as_dtype(dtype)
         writeable = writeable and self.writeable
         return DeviceArray(
             self.backend, self.allocation, shape, dtype, strides, self.offset + offset, writeable

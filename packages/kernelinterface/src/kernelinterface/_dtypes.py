@@ -1,7 +1,8 @@
 """Dtypes, with bfloat16 among them. NumPy knows it only once ml_dtypes is imported, and not as a float."""
 
 import importlib
-from typing import Any
+import sys
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,9 +12,14 @@ _IN_TORCH = {"bool", "bfloat16", "float16", "float32", "float64", "complex64", "
 }
 
 
+def is_from_torch(thing: Any, kind: Literal["dtype", "device"]) -> bool:
+    """Whether it is a `torch.dtype`, or a `torch.device`."""
+    return type(thing) is getattr(sys.modules.get("torch"), kind, None)
+
+
 def as_dtype(spec: Any) -> np.dtype[Any]:
     """`np.dtype(spec)`, which also knows the name "bfloat16", and PyTorch's dtypes."""
-    if type(spec).__module__ == "torch" and type(spec).__name__ == "dtype":
+    if is_from_torch(spec, "dtype"):
         if (name := str(spec).removeprefix("torch.")) not in _IN_TORCH:
             raise TypeError(
                 f"kernels cannot use the type {spec}, which NumPy lacks: convert it, as to float32"

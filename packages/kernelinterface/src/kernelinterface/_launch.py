@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from ._backend import Backend, Call, Executable, Launcher, Stage
 from ._errors import CompileError
+from ._frameworks import Place, as_backend
 from ._geometry import Geometry, is_plain, make_geometry, sizes
 from ._keywords import KeywordNames
 from ._names import KernelName
@@ -29,10 +30,10 @@ class CompiledKernel:
     _example: tuple[Executable, Geometry] | None = None
 
     def __init__(
-        self, backend: Backend, function: Any, options: Options, sub_group_size: int | None = None
+        self, backend: Place, function: Any, options: Options, sub_group_size: int | None = None
     ) -> None:
-        if Backend not in type(backend).__mro__ or not callable(function):  # An ABC's isinstance is slow.
-            require_backend(backend)
+        backend = as_backend(backend)
+        if not callable(function):
             raise TypeError(f"a kernel must be a function, not {type(function).__name__}")
         if sub_group_size is not None and sub_group_size != (width := backend.capabilities.sub_group_size):
             has = "no sub-groups" if width is None else f"sub-groups of {width} items"
@@ -139,7 +140,7 @@ class CompiledKernel:
 
 
 def compile(
-    backend: Backend,
+    backend: Place,
     function: Any,
     /,
     *args: Any,
@@ -154,16 +155,16 @@ def compile(
 ) -> CompiledKernel:
     """Compile `function` for arguments like these and, if they are given, sizes like these."""
     kernel = CompiledKernel(backend, function, _options(inbounds, fastmath, disjoint), sub_group_size)
-    geometry = _example_geometry(backend, ndrange, numgroups, workgroupsize)
+    geometry = _example_geometry(kernel.backend, ndrange, numgroups, workgroupsize)
     try:
-        kernel._example = backend.compile(kernel._call(args, geometry, keywords)), geometry
+        kernel._example = kernel.backend.compile(kernel._call(args, geometry, keywords)), geometry
     except CompileError as error:
         raise error.with_traceback(None) from None
     return kernel
 
 
 def launch(
-    backend: Backend,
+    backend: Place,
     function: Any,
     /,
     *args: Any,
@@ -179,7 +180,7 @@ def launch(
     """Compile `function` if need be, and launch it. The options are those of `compile` and of its kernel."""
     options = _USUAL if inbounds is fastmath is disjoint is False else _options(inbounds, fastmath, disjoint)
     kernel = CompiledKernel(backend, function, options, sub_group_size)
-    kernel.run(args, _geometry(backend, ndrange, numgroups, workgroupsize), keywords)
+    kernel.run(args, _geometry(kernel.backend, ndrange, numgroups, workgroupsize), keywords)
 
 
 @contextlib.contextmanager
@@ -220,11 +221,6 @@ def _checked(stage: Any) -> Stage:
     if stage not in get_args(Stage):
         raise ValueError(f"stage must be one of {', '.join(map(repr, get_args(Stage)))}, not {stage!r}")
     return stage
-
-
-def require_backend(backend: Any) -> None:
-    if Backend not in type(backend).__mro__:
-        raise TypeError(f'expected a backend, such as backend("cpu"), not {type(backend).__name__}')
 
 
 def events_of(wait_on: Any) -> list[Any]:

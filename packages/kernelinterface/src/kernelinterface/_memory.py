@@ -15,17 +15,15 @@ from ._backend import Access, Backend, MemoryKind
 from ._capabilities import ALL_TYPES
 from ._dtypes import as_dtype
 from ._errors import BackendError
+from ._frameworks import Place, as_backend, backend_of_tensors, refuse_tracer
 from ._geometry import sizes
-from ._launch import require_backend
-from ._torch import backend_of_tensors
 
-HOST_BACKEND = "cpu"
 _NATIVE = np.ndarray, DeviceArray
 _DLPACK_HOST = (1, 3)  # kDLCPU, and kDLCUDAHost for pinned memory
 
 
 def allocate(
-    backend: Backend,
+    backend: Place,
     shape: Any,
     dtype: Any = np.float64,
     *,
@@ -37,7 +35,7 @@ def allocate(
     The host can address "unified" and "pinned" `memory`, through `to_numpy(x, copy=False)`. `access`
     limits what kernels may do with a device array; copies and `fill` always work.
     """
-    require_backend(backend)
+    backend = as_backend(backend)
     if isinstance(shape, np.ndarray):
         shape = shape.tolist()
     shape = sizes(shape, "shape", 0)
@@ -53,12 +51,12 @@ def allocate(
     return _transfer.empty(backend, shape, dtype, memory, access)
 
 
-def zeros(backend: Backend, shape: Any, dtype: Any = np.float64, **placement: Any) -> Any:
+def zeros(backend: Place, shape: Any, dtype: Any = np.float64, **placement: Any) -> Any:
     """A new array of zeros. The options are those of `allocate`."""
     return _filled(allocate(backend, shape, dtype, **placement), 0)
 
 
-def ones(backend: Backend, shape: Any, dtype: Any = np.float64, **placement: Any) -> Any:
+def ones(backend: Place, shape: Any, dtype: Any = np.float64, **placement: Any) -> Any:
     """A new array of ones. The options are those of `allocate`."""
     return _filled(allocate(backend, shape, dtype, **placement), 1)
 
@@ -81,6 +79,8 @@ def get_backend(x: Any) -> Backend:
         return x.backend
     if type(x) is np.ndarray:
         return _host_backend()
+    if hasattr(type(x), "__torch_function__") and (backend := backend_of_tensors((x,))):
+        return backend
     found = {_backend_of(leaf) for leaf in structures.walk(x) if _is_array(leaf)}
     if len(found) > 1:
         names = " and ".join(sorted(map(repr, found)))
@@ -91,9 +91,9 @@ def get_backend(x: Any) -> Backend:
     return found.pop()
 
 
-def asarray(backend: Backend, x: Any, copy: bool | None = None) -> Any:
+def asarray(backend: Place, x: Any, copy: bool | None = None) -> Any:
     """`x`, or the arrays inside it, on `backend`. `copy` is as in `np.asarray`."""
-    require_backend(backend)
+    backend = as_backend(backend)
     _check_copy(copy)
     if not _is_movable(x):
         given, x = x, np.array(x, copy=None if copy else copy)
@@ -199,6 +199,7 @@ def _is_array(value: Any) -> bool:
         return True
     if isinstance(value, type | np.generic):  # NumPy's scalars have strides and, of late, DLPack.
         return False
+    refuse_tracer(value)
     if hasattr(value, "__dlpack__") or all(hasattr(value, a) for a in ("shape", "dtype", "strides")):
         return True
     return hasattr(value, "__cuda_array_interface__")
@@ -218,7 +219,7 @@ def _move(x: Any, move: Callable[[Any], Any]) -> Any:
 
 @functools.cache
 def _host_backend() -> Backend:
-    return _plugins.backend(HOST_BACKEND)
+    return _plugins.backend(_plugins.HOST_BACKEND)
 
 
 def _backend_of(array: Any) -> Backend:
@@ -226,6 +227,8 @@ def _backend_of(array: Any) -> Backend:
         return array.backend
     if isinstance(array, np.ndarray):
         return _host_backend()
+    if backend := backend_of_tensors((array,)):
+        return backend
     place = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else None
     if place and place[0] in _DLPACK_HOST:
         return _host_backend()

@@ -14,6 +14,7 @@ from ._capabilities import Capabilities
 from ._errors import BackendError
 
 INTERFACE_VERSION = 1
+HOST_BACKEND = "cpu"
 
 hookimpl = pluggy.HookimplMarker("kernelinterface")
 _hookspec = pluggy.HookspecMarker("kernelinterface")
@@ -69,7 +70,7 @@ def classes() -> dict[str, type[Backend]]:
     found = {}
     for name in sorted(_entry_points("kernelinterface")):
         with contextlib.suppress(BackendError):
-            found[name] = _load(name)
+            found[name] = load(name)
     return found
 
 
@@ -118,7 +119,7 @@ def _entry_points(group: str) -> dict[str, Any]:
 
 def _open(name: str, options: dict[str, Any]) -> Backend:
     """A new backend, unless its options resolve to those of one that is open."""
-    cls = _load(name)
+    cls = load(name)
     try:
         inspect.signature(cls).bind(**options)
     except TypeError as error:
@@ -138,7 +139,7 @@ def _open(name: str, options: dict[str, Any]) -> Backend:
 
 
 @functools.cache
-def _load(name: str) -> type[Backend]:
+def load(name: str) -> type[Backend]:
     installed = _entry_points("kernelinterface")
     if name not in installed:
         raise BackendError(

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from ._backend import Backend
-from ._launch import events_of, require_backend
+from ._frameworks import Place, as_backend
+from ._launch import events_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -13,28 +13,28 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 
-def synchronize(backend: Backend) -> None:
+def synchronize(backend: Place) -> None:
     """Wait for this thread's work, with the GIL released, and raise any kernel error."""
-    require_backend(backend)
+    backend = as_backend(backend)
     backend.synchronize()
 
 
-def record_event(backend: Backend) -> Any:
+def record_event(backend: Place) -> Any:
     """An event that completes when this thread's work so far has. `event.wait()` blocks the host."""
-    require_backend(backend)
+    backend = as_backend(backend)
     return backend.record_event()
 
 
-def wait_event(backend: Backend, event: Any) -> None:
+def wait_event(backend: Place, event: Any) -> None:
     """Order this thread's later work after an event, or several, of any thread or backend."""
-    require_backend(backend)
+    backend = as_backend(backend)
     for each in events_of(event):
         backend.wait_event(each)
 
 
-def set_priority(backend: Backend, priority: Literal["low", "normal", "high"]) -> None:
+def set_priority(backend: Place, priority: Literal["low", "normal", "high"]) -> None:
     """Hint at the priority of this thread's later work."""
-    require_backend(backend)
+    backend = as_backend(backend)
     if priority not in ("low", "normal", "high"):
         raise ValueError(f'priority must be "low", "normal" or "high", not {priority!r}')
     backend.set_priority(priority)
@@ -44,7 +44,7 @@ class SpawnedThread(threading.Thread):
     """A thread of `spawn`, which orders its work at both ends. In between, it should overlap with others'."""
 
 
-def spawn(backend: Backend, fn: Callable[..., _T], /, *args: Any, **keywords: Any) -> "Future[_T]":
+def spawn(backend: Place, fn: Callable[..., _T], /, *args: Any, **keywords: Any) -> "Future[_T]":
     """Run `fn(*args, **keywords)` on its own thread and queue, after the caller's queued work.
 
     The future completes when the work that `fn` queued has, and holds any kernel error. An error that
@@ -52,17 +52,18 @@ def spawn(backend: Backend, fn: Callable[..., _T], /, *args: Any, **keywords: An
     """
     from ._futures import WatchedFuture  # slow to import
 
-    event = record_event(backend)
+    device = as_backend(backend)
+    event = device.record_event()
     future: Future[_T] = WatchedFuture()
     future.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
-            backend.wait_event(event)
+            device.wait_event(event)
             try:
                 result = fn(*args, **keywords)
             finally:
-                backend.synchronize()
+                device.synchronize()
         except BaseException as error:
             future.set_exception(error)
         else:

@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from ._backend import Replay
-from ._torch import backend_of_tensors
+from ._dynamo import untraced
+from ._frameworks import backend_of_tensors
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -73,7 +74,7 @@ def _replaying(function: _F, gives_tensors: bool) -> _F:
             kind.replays = recorded, *kind.replays[: _MAX_REPLAYS - 1]
         return result
 
-    return cast(_F, call)
+    return cast(_F, untraced(call))
 
 
 class _Kind:

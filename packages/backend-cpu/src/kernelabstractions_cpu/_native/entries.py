@@ -25,6 +25,7 @@ class BuiltinState(Record):
     zero: int
     range_type: int
     geometry_type: int
+    plain_evaluator: int  # The address of Python's own, as an int.
 
 
 def run(self: int, args: Pointer, count: int) -> int:
@@ -75,7 +76,7 @@ def launch_shortcut(self: int, args: PyVarObject, keywords: int) -> int:
     others = Pointer(stack(WORD))
     roots[2] = _outcome(state, Pointer(0), 0, keywords, others)
     result = 0
-    if roots[2] and run == state.own_run and not state.interceptors.length:
+    if roots[2] and run == state.own_run and not state.interceptors.length and not _is_watched(state):
         result = (
             _launch_packed(state, roots, keywords, others[0])
             if others[0]
@@ -84,6 +85,12 @@ def launch_shortcut(self: int, args: PyVarObject, keywords: int) -> int:
     if result or system.PyErr_Occurred():
         return result
     return system.PyObject_Call(state.fallback, args, keywords)
+
+
+def _is_watched(state: BuiltinState) -> int:
+    """Whether `torch.compile` would take the frames that a launch calls. The fallback keeps it away."""
+    evaluator = system._PyInterpreterState_GetEvalFrameFunc(system.PyInterpreterState_Get())
+    return evaluator != system.PyLong_AsLongLong(state.plain_evaluator)
 
 
 def launch_by_table(state: BuiltinState, roots: Pointer, memo: Memo) -> int:

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+import kernelinterface as ki
+
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -29,6 +31,7 @@ def implements(*functions: Any, like: bool = False) -> Callable[[_F], _F]:
 def function(called: Any, args: tuple[Any, ...], kwargs: dict[str, Any], like: Any) -> Any:
     if called not in _FUNCTIONS:
         raise unsupported(_name(called))
+    args, kwargs = _with_our_dtypes(args, kwargs)
     args = (like.backend, *args) if called in _MAKERS else args
     try:
         return _FUNCTIONS[called](*args, **kwargs)
@@ -46,7 +49,17 @@ def ufunc(called: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     implementation = _FUNCTIONS.get(getattr(np.ufunc, method))
     if implementation is None or getattr(np, called.__name__, None) is not called:
         raise unsupported(called.__name__ + ("" if method == "__call__" else f".{method}"))
+    inputs, options = _with_our_dtypes(inputs, options)
     return implementation(called, *inputs, **options)
+
+
+def _with_our_dtypes(
+    args: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def ours(value: Any) -> Any:
+        return ki.as_dtype(value) if ki.is_from_torch(value, "dtype") else value
+
+    return tuple(map(ours, args)), {name: ours(value) for name, value in keywords.items()}
 
 
 def _name(called: Any) -> str:

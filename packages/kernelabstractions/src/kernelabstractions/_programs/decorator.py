@@ -22,6 +22,7 @@ class _NoRunner:
         return None
 
 
+@ki.untraced
 class Program(Generic[_P, _R]):
     """A host function that is compiled whole, for the backend of its arrays."""
 
@@ -71,9 +72,8 @@ class Program(Generic[_P, _R]):
         if any(hasattr(leaf, "shape") and hasattr(leaf, "__len__") for leaf in leaves):
             backend = ki.get_backend(args)
         else:
-            backend = next((leaf for leaf in leaves if isinstance(leaf, ki.Backend)), None) or ki.backend(
-                "cpu"
-            )
+            places = (x for x in leaves if isinstance(x, ki.Backend) or ki.is_from_torch(x, "device"))
+            backend = ki.backend(next(places, "cpu"))
         if backend not in self._runners:
             self._runners[backend] = backend.runner(self.function, self.options)
         return self._runners[backend]
@@ -111,6 +111,7 @@ def program(function: Callable[_P, _R], /) -> Program[_P, _R]: ...
 def program(
     *, inbounds: bool = False, fastmath: bool = False
 ) -> Callable[[Callable[_P, _R]], Program[_P, _R]]: ...
+@ki.untraced
 def program(function: Any = None, /, *, inbounds: bool = False, fastmath: bool = False) -> Any:
     """Compile a host function: its launches, algorithms, array expressions, loops and branches.
 

@@ -46,7 +46,7 @@ class _Bound(NamedTuple):
 
 @ki.in_programs(Kernel)
 def _bind(kernel: Any, /, backend: Any, workgroupsize: Any = None, ndrange: Any = None) -> _Bound:
-    if backend is not ki.get_backend(()):
+    if ki.backend(backend) is not ki.get_backend(()):
         raise TypeError("in a program, a kernel must be bound to the backend of the program's arrays")
     width = kernel.sub_group_size
     if width is not None and width != ki.get_capabilities().sub_group_size:
@@ -77,7 +77,7 @@ _ClassMethodKernel.__get_in_programs__ = _class_method  # type: ignore[attr-defi
 
 @ki.in_programs(foreach_index)
 def _foreach(f: Any, array_or_ndrange: Any, backend: Any = None, *, disjoint: bool = False) -> None:
-    if backend is not None and backend is not ki.get_backend(()):
+    if backend is not None and ki.backend(backend) is not ki.get_backend(()):
         raise TypeError("a program runs on the backend of its arrays, and cannot use another")
     ndrange = array_or_ndrange.shape if isinstance(array_or_ndrange, np.ndarray) else array_or_ndrange
     _Bound(_foreach_index, ki.Options(disjoint=disjoint), None, ndrange)(f)

@@ -19,10 +19,9 @@ __all__ = ["Array", "namespace"]
 _VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 
 
-def namespace(backend: ki.Backend, *, api_version: str | None = None) -> Any:
+def namespace(backend: ki.Place, *, api_version: str | None = None) -> Any:
     """The standard's functions, with `backend` as the default device. If its arrays are NumPy's, NumPy."""
-    if not isinstance(backend, ki.Backend):
-        raise TypeError(f'expected a backend, such as backend("cpu"), not {type(backend).__name__}')
+    backend = ki.as_backend(backend)
     if api_version is not None and api_version not in _VERSIONS:
         raise ValueError(f"api_version must be one of {', '.join(_VERSIONS)}, not {api_version!r}")
     return np if backend.capabilities.host_arrays else _namespace_of(backend)
@@ -60,8 +59,10 @@ def _making(function: Callable[..., Any], backend: ki.Backend) -> Callable[..., 
     def call(*args: Any, device: Any = None, **options: Any) -> Any:
         if device is None:
             device = args[0].backend if args and isinstance(args[0], ki.DeviceArray) else backend
-        if not isinstance(device, ki.Backend):
-            raise ValueError(f"a device is a backend, such as an array's .device, not {device!r}")
+        try:
+            device = ki.as_backend(device)
+        except (TypeError, ki.BackendError) as error:
+            raise ValueError(f"a device is a backend, such as an array's .device, not {device!r}") from error
         return function(*args, device=device, **options)
 
     return with_standard_arrays(call)

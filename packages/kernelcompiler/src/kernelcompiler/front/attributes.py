@@ -288,6 +288,8 @@ def _of_array(cx: Context, array: Array | Records, name: str) -> PyValue | None:
             return integer(arrays.size_of(cx, (*array.shape, i64(array.dtype.itemsize))))
         case "dtype":
             return Constant(array.dtype)
+        case "device" if cx.is_program:
+            return Constant(cx.backend)
         case "itemsize":
             return Constant(array.dtype.itemsize)
         case "flat":

@@ -105,6 +105,12 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> PyValue:
     if isinstance(thing, str | np.dtype):
         guard(cx, origin, "equals", Pinned(thing))
         return Constant(thing)
+    if ki.is_from_torch(thing, "dtype"):
+        guard(cx, origin, "is", Pinned(thing))
+        return Constant(ki.as_dtype(thing))
+    if cx.is_program and ki.is_from_torch(thing, "device"):
+        guard(cx, origin, "type", Pinned(type(thing)))
+        return wrap(cx, origin.to(origin.source.through(ki.backend)))
     if kind := kinds.of_object(thing):
         return (times.wrap if kind.is_time else _number)(cx, thing, kind, origin)
     if type(thing) is FunctionType:
@@ -120,6 +126,7 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> PyValue:
         return Struct(type(thing), {}, origin._replace(captured=True), "it belongs to the host")
     if isinstance(thing, BuiltinFunctionType) or (callable(thing) and _is_fixed_callable(thing)):
         return _identical(cx, thing, origin)
+    ki.refuse_tracer(thing)
     guard(cx, origin, "type", Pinned(type(thing)))
     if isinstance(thing, tuple) or (type(thing) is list and origin.captured):
         return _tuple(cx, thing, origin)

@@ -13,7 +13,7 @@ STAND_INS = "allocate zeros ones similar asarray copyto synchronize launch".spli
 
 
 def _require_own(backend: Any) -> None:
-    if backend is not ki.get_backend(()):
+    if ki.backend(backend) is not ki.get_backend(()):
         raise TypeError("a program runs on the backend of its arrays, and cannot use another")
 
 

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import kernelinterface as ki
+
 from ..recovery import sources
 from .names import name_of
 from .notation import Printer
@@ -73,6 +75,8 @@ class Describer(Printer):
             return self.write(thing.__args__)
         if type(thing) is np.finfo:
             return f"finfo({thing.dtype})"
+        if ki.is_from_torch(thing, "dtype"):
+            return str(thing)
         if (facts := _of_numba(thing)) is not None:
             return repr((_release("numba"), type(thing), facts))
         raise Indescribable(type(thing))

@@ -77,7 +77,7 @@ class StubDispatcher(Dispatcher[QueuedProgram]):
             ):
                 fallback(*args, ndrange=ndrange, workgroupsize=workgroupsize, **options)
 
-        return launch
+        return ki.untraced(launch)
 
 
 def _meet(count: int, spans: list[tuple[int, int]], serials: tuple[int, ...], *places: int) -> bool:

@@ -6,6 +6,7 @@ on is built again from registers and constants. Tests come first, so a replay th
 
 import enum
 import functools
+import inspect
 import weakref
 from collections.abc import Collection, Sequence
 from types import CellType, EllipsisType, FunctionType, MethodDescriptorType, ModuleType, NoneType
@@ -29,6 +30,7 @@ _PLAIN = frozenset(
 _FEW_BYTES, _SPARE_BYTES = 1 << 14, 1 << 20
 _BYTE = np.dtype(np.uint8)
 _WRITEABLE = 0x400
+_may_share_memory = inspect.unwrap(np.may_share_memory)  # It would call a lent array's methods.
 _PARTS, _OF_STRUCTURES = ("element", "item", "attribute", "cell"), ("has_type", "count", "length")
 _OF_ARRAYS = "has_type", "layout", "extent", "stride", "shape", "strides", "dtype"
 
@@ -64,6 +66,9 @@ class Tape(PlanBuilder):
         if value is None or cls is bool or cls is np.ufunc or (callable(value) and is_fixed(value)):
             self.test("is", register, value)
             return value
+        if ki.is_from_torch(value, "dtype"):
+            self.test("is", register, value)
+            return ki.as_dtype(value)
         if value is self.real:
             self.test("is", register, value)
             return self._recorder
@@ -145,7 +150,7 @@ class Tape(PlanBuilder):
             memories = (self.attribute(array, "allocation", "memory") for array in (a, b))
             self.test("is", self.step("call", self.real.distance, *memories), None)
             return None
-        may_overlap = np.may_share_memory if isinstance(x, np.ndarray) else layouts.may_overlap
+        may_overlap = _may_share_memory if isinstance(x, np.ndarray) else layouts.may_overlap
         self.test("call", may_overlap, a, b, expects=(overlap := bool(may_overlap(x, y))))
         if not overlap:
             return None

@@ -16,6 +16,7 @@ _OPTIONS = ki.Options()
 _loaded = functools.lru_cache(512)(load)
 
 
+@ki.untraced
 class Pullback:
     """From a cotangent of a result to a gradient for each argument. It may be called many times."""
 

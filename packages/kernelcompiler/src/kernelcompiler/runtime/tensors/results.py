@@ -1,5 +1,6 @@
 """Calls that take tensors, and give tensors back."""
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,8 @@ from kernelinterface import structures
 from ..programs.pullbacks import Pullback
 from .loans import their_dtype
 
-_LEAVES = frozenset((int, float, bool, str, type(None), np.ufunc, type(lambda: None), np.ndarray))
+_modules = sys.modules
+_PLAIN = frozenset((int, float, bool, str, type(None), np.ufunc, type(lambda: None)))
 _ARRAYS = np.ndarray, ki.DeviceArray
 
 
@@ -24,46 +26,42 @@ def call(
     as_tensor: Callable[[Any], Any],
 ) -> Any:
     """`Backend.call_on_tensors`. `adopt` makes an array of a tensor, and `as_tensor` does the reverse."""
-    tensor_class = sys.modules["torch"].Tensor
-    taken: dict[int, Any] = {}
-    given: dict[int, Any] = {}  # By the id of what the function gets: what the caller passed.
-
-    def take(value: Any) -> Any:
-        if (key := id(value)) in taken:
-            return taken[key]
-        if type(value) in _LEAVES:
-            ours = value
-        elif isinstance(value, tensor_class):
-            try:
-                ours = adopt(value)
-            except (TypeError, BufferError):  # If the function uses it, that raises this again.
-                ours = value
-        else:
-            ours = _within(value, take)
-        taken[key], given[id(ours)] = ours, value
-        return ours
-
-    def give(value: Any) -> Any:
-        if (key := id(value)) not in given:
-            if isinstance(value, _ARRAYS):
-                given[key] = as_tensor(value)
-            elif type(value) is Pullback:
-                given[key] = value.on_tensors()
-            else:
-                return _within(value, give)
-        return given[key]
-
+    given: dict[int, tuple[Any, Any]] = {}
+    ours = [value if type(value) in _PLAIN else _take(given, adopt, value) for value in args]
     if keywords:
-        keywords = {name: take(value) for name, value in keywords.items()}
-    return give(function(*map(take, args), **keywords))
+        keywords = {name: _take(given, adopt, value) for name, value in keywords.items()}
+    return _give(given, as_tensor, function(*ours, **keywords))
 
 
-def _within(value: Any, change: Callable[[Any], Any]) -> Any:
-    """`value`, with `change` of the things that it holds. If none changes, it is not copied."""
+def _take(given: dict[int, tuple[Any, Any]], adopt: Callable[[Any], Any], value: Any) -> Any:
+    """`given` gets, by the id of what the function has, that and what the caller has for it."""
+    if isinstance(value, _modules["torch"].Tensor):
+        try:
+            ours = adopt(value)
+        except (TypeError, BufferError):  # If the function uses it, that raises this again.
+            return value
+    elif structures.is_structure(value):
+        ours = structures.transform(value, functools.partial(_take, given, adopt))
+    else:
+        ours = value
+    given[id(ours)] = ours, value
+    return ours
+
+
+def _give(given: dict[int, tuple[Any, Any]], as_tensor: Callable[[Any], Any], value: Any) -> Any:
+    if (key := id(value)) in given:
+        return given[key][1]
+    if isinstance(value, _ARRAYS):
+        given[key] = value, (tensor := as_tensor(value))
+        return tensor
+    if type(value) in _PLAIN or isinstance(value, np.generic):
+        return value
+    if type(value) is Pullback:
+        return value.on_tensors()
+    give = functools.partial(_give, given, as_tensor)
     if type(value) is list:
-        items = [*map(change, value)]
-        return value if all(new is old for new, old in zip(items, value)) else items
-    return structures.transform(value, change) if structures.is_structure(value) else value
+        return [*map(give, value)]
+    return structures.transform(value, give) if structures.is_structure(value) else value
 
 
 def tensor_at(source: Any, address: int, array: Any, is_new: bool) -> Any:
