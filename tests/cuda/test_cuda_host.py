@@ -18,6 +18,7 @@ import pytest
 import kernelabstractions as ka
 import kernelinterface as ki
 from kernelcompiler.lowered import reports
+from kernelcompiler.runtime.tensors import reader
 
 pytest.importorskip("cuda.bindings")
 
@@ -330,6 +331,7 @@ def tensors():
     def runs(stream):
         return [f"{stream or 1} runs 1x1x1 of 8x1x1 with 0"]
 
+    assert reader()  # Before anything is patched.
     now = SimpleNamespace(stream=0, stream_id="on GPU 1")
     torch.empty, torch.cuda.is_initialized, torch.cuda.current_stream = new, lambda: True, lambda device: now
     torch._C._cuda_getCurrentRawStream = lambda device: now.stream

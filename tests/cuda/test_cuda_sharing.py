@@ -214,13 +214,13 @@ def test_a_cupy_array_from_another_stream_is_not_reused_under_a_kernel(gpu, cupy
         assert (ka.to_numpy(out) == 2).all()
 
 
-def test_a_tensor_from_another_stream_is_not_reused_under_a_kernel(gpu, torch):
+def test_the_view_of_a_tensor_from_another_stream_is_not_reused_under_a_kernel(gpu, torch):
     side, out = torch.cuda.Stream(), ka.zeros(gpu, 64, np.float32)
     for steps in (1, SLOW):
         with torch.cuda.stream(side):
             x = torch.ones(64, device="cuda")
         side.synchronize()
-        add_one_slowly(gpu)(out, x, steps, ndrange=64)
+        add_one_slowly(gpu)(out, ka.asarray(gpu, x), steps, ndrange=64)
         del x
         with torch.cuda.stream(side):
             torch.zeros(64, device="cuda")

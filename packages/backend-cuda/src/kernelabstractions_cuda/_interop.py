@@ -141,9 +141,9 @@ def new_tensor(backend: "CudaBackend", like: ki.DeviceArray) -> ki.DeviceArray:
         tensor = torch.empty(shape, dtype=dtype, device=_libraries.torch_device(backend.device))
     except torch.OutOfMemoryError:
         tensor = _after_making_room(backend, shape, dtype, size)
-    if type(tensor) is not torch.Tensor:
-        tensors.view_of(tensor)  # A mode has made it.
-    address = tensor.data_ptr()
+    # A mode or a transform may have made one with no memory.
+    is_plain = type(tensor) is torch.Tensor and not torch._C._are_functorch_transforms_active()
+    address = tensor.data_ptr() if is_plain else tensors.view_of(tensor).address
     return like.moved(ki.Allocation(Lent(tensor, address, size, -1 - address, True)), 0)
 
 

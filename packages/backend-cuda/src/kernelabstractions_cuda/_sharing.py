@@ -95,7 +95,7 @@ class Lent(Memory):
     """A tensor's, for one call. Its work goes on PyTorch's current stream, as if it were PyTorch's own."""
 
     __slots__ = ("is_new", "tensor")
-    handle = pool = queue = None  # type: ignore[assignment]
+    handle = pool = queue = None
     visit = staticmethod(_guests.plain)
 
     def __init__(self, tensor: Any, address: int, size: int, identity: int, is_new: bool = False) -> None:

@@ -88,10 +88,10 @@ class Kernel(Binding[_P], _Callable):
         self, /, backend: Any = None, *sizes: Any, workgroupsize: Any = None, ndrange: Any = None, **own: Any
     ) -> Any:
         # The signature also takes `kernel(a, b, c, ndrange=n)`, so that this mistake can be explained.
-        if not isinstance(backend, ki.Backend):
+        if ki.Backend not in type(backend).__mro__:  # An ABC's isinstance is slow.
             if not (isinstance(backend, str) or ki.is_from_torch(backend, "device")):
                 raise TypeError(f"{_USAGE}, but the first call got {type(backend).__name__}")
-            backend = ki.backend(backend)
+            backend = ki.as_backend(backend)
         if sizes or own:
             if own or workgroupsize is not None or len(sizes) > (2 if ndrange is None else 1):
                 raise TypeError(f"{_USAGE}. Beside the backend, it takes a workgroupsize and an ndrange")

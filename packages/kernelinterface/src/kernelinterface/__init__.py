@@ -95,7 +95,6 @@ from ._replay import replayed as replayed
 from ._staging import ArraySpec as ArraySpec
 from ._staging import Outline as Outline
 from ._staging import Routine as Routine
-from ._torch import backend_of_tensors as backend_of_tensors
 
 for _host in (
     *(backend, backends, versioninfo, launch, compile, CompiledKernel, DeviceArray, DeviceArray.__base__),

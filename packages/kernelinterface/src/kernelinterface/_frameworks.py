@@ -35,7 +35,7 @@ def backend(name: Any, **options: Any) -> Backend:
     if not isinstance(name, str):
         if is_from_torch(name, "device"):
             if not options:
-                return _by_device.get(name) or _on_device(name)
+                return as_backend(name)
             name = str(name)
         elif Backend in type(name).__mro__ and not options:
             return name
@@ -50,7 +50,9 @@ def as_backend(given: Any) -> Backend:
     """For a parameter that takes a backend, or whatever `backend` does."""
     if Backend in type(given).__mro__:  # An ABC's isinstance is slow.
         return given
-    if not (isinstance(given, str) or is_from_torch(given, "device")):
+    if is_from_torch(given, "device"):
+        return _by_device.get(given) or _on_device(given)
+    if not isinstance(given, str):
         raise TypeError(f'expected a backend, such as backend("cpu"), not {type(given).__name__}')
     return backend(given)
 

@@ -79,8 +79,8 @@ def get_backend(x: Any) -> Backend:
         return x.backend
     if type(x) is np.ndarray:
         return _host_backend()
-    if hasattr(type(x), "__torch_function__") and (backend := backend_of_tensors((x,))):
-        return backend
+    if issubclass(type(x), getattr(sys.modules.get("torch"), "Tensor", ())):
+        return _host_backend() if x.is_cpu else as_backend(x.device)
     found = {_backend_of(leaf) for leaf in structures.walk(x) if _is_array(leaf)}
     if len(found) > 1:
         names = " and ".join(sorted(map(repr, found)))

@@ -28,32 +28,26 @@ def replayed(function: _F) -> _F:
     calls `type` on a number, and leaves all else to `Backend.on_host`. One that reads an array
     itself is not replayed.
     """
-    return _replaying(function, gives_tensors=False)
+    return _replaying(function, None)
 
 
 def algorithm(function: _F) -> _F:
     """`replayed`, for a function that users call: given PyTorch's tensors, it gives tensors back."""
-    return _replaying(function, gives_tensors=True)
+    return _replaying(function, replayed(function))  # A replay for other memory would serve tensors slowly.
 
 
-def _replaying(function: _F, gives_tensors: bool) -> _F:
+def _replaying(function: _F, on_tensors: _F | None) -> _F:
     kinds: dict[object, _Kind] = {}
     latest: Replay = _misses
     patience = 0
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
+        nonlocal latest, patience
         if outcome := latest(args, keywords):
             return outcome[0]
-        if gives_tensors and (backend := backend_of_tensors((*args, *keywords.values()))):
-            return backend.call_on_tensors(on_arrays, args, keywords)
-        return search(args, keywords)
-
-    def on_arrays(*args: Any, **keywords: Any) -> Any:
-        return outcome[0] if (outcome := latest(args, keywords)) else search(args, keywords)
-
-    def search(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        nonlocal latest, patience
+        if on_tensors and (backend := backend_of_tensors((*args, *keywords.values()))):
+            return backend.call_on_tensors(on_tensors, args, keywords)
         key = (*map(_hint, args), *map(_hint, keywords.values()))
         if (kind := kinds.get(key)) is None:
             if len(kinds) >= _MAX_KINDS:

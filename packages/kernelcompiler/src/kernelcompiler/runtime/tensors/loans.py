@@ -25,7 +25,8 @@ def view_of(tensor: Any) -> View:
     torch = _modules["torch"]
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise _without_memory(tensor)
-    if has_derivative(tensor):
+    has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    if has_tangent or (tensor.requires_grad and torch.is_grad_enabled()):
         raise BufferError(
             f"this tensor has a gradient to pass on, which a launch would drop: {OP}. "
             "If no gradient is wanted, use the tensor's .detach()"
@@ -47,15 +48,6 @@ def view_of(tensor: Any) -> View:
     ):
         raise _without_memory(tensor)
     return View(address, shape, strides, dtype)
-
-
-def has_derivative(tensor: Any) -> bool:
-    """Whether PyTorch's own operators, given it now, would record a gradient or give a tangent."""
-    torch = _modules["torch"]
-    if torch.is_grad_enabled() and tensor.requires_grad:
-        return True
-    duals = torch.autograd.forward_ad
-    return duals._current_level >= 0 and duals.unpack_dual(tensor).tangent is not None
 
 
 def _without_memory(tensor: Any) -> TypeError:

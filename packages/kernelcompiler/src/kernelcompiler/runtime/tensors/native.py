@@ -1,4 +1,4 @@
-"""Reads a tensor in native code, with no call of Python unless autograd knows it."""
+"""Reads a tensor in native code."""
 
 from ..native import system
 from ..native.language import WORD, Pointer, Record, call, low_half, stack
@@ -15,7 +15,10 @@ _CLASS = object.__basicsize__ // WORD - 1
 class TensorReader(Record):
     tensor_class: int
     describe_tensor: int  # DLPack's `dltensor_from_py_object_no_sync`.
-    has_derivative: int
+    forward_mode: int  # These six are Python objects.
+    level_name: int
+    is_grad_enabled: int
+    requires_grad_name: int
     the_false: int
     the_none: int
     impl_word: int  # Where things are, in words: the TensorImpl in the Python object,
@@ -51,14 +54,9 @@ def describe(reader: TensorReader, tensor: Pointer, found: Described) -> int:
     storage = Pointer(impl[reader.storage_word] if impl else 0)
     if not storage or not storage[reader.start_word]:
         return 0
-    if impl[reader.autograd_word]:
-        given = Pointer(stack(WORD))
-        given[0] = tensor
-        verdict = system.PyObject_Vectorcall(reader.has_derivative, given, 1, 0)
-        system.Py_DecRef(verdict)
-        if verdict != reader.the_false:
-            system.PyErr_Clear()
-            return 0
+    if impl[reader.autograd_word] and _may_have_derivative(reader, tensor):
+        system.PyErr_Clear()
+        return 0
     if low_half(call(reader.describe_tensor, tensor, found)):
         system.PyErr_Clear()
         return 0
@@ -77,6 +75,21 @@ def describe(reader: TensorReader, tensor: Pointer, found: Described) -> int:
     found.storage_start = storage[reader.start_word]  # Only now, since a lazy copy has just been made.
     offset = found.first_element - found.storage_start
     return offset >= 0 and offset + (last + 1) * found.element_bytes <= storage[reader.nbytes_word]
+
+
+def _may_have_derivative(reader: TensorReader, tensor: int) -> int:
+    """Any tensor may have a tangent while forward mode is on."""
+    level = system.PyObject_GetAttr(reader.forward_mode, reader.level_name)
+    is_forward = not level or system.PyLong_AsLongLong(level) >= 0
+    system.Py_DecRef(level)
+    if is_forward:
+        return 1
+    verdict = system.PyObject_Vectorcall(reader.is_grad_enabled, 0, 0, 0)
+    if verdict and verdict != reader.the_false:
+        system.Py_DecRef(verdict)
+        verdict = system.PyObject_GetAttr(tensor, reader.requires_grad_name)
+    system.Py_DecRef(verdict)
+    return verdict != reader.the_false
 
 
 def write_kind(found: Described, words: Pointer) -> None:

@@ -7,16 +7,15 @@ missing or a place is not found, there is no reader, and Python looks at each te
 import ctypes
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..native import loading
 from ..native.language import WORD
 from . import native
-from .loans import has_derivative
 
 _DESCRIBE = 5  # Its word in a DLPackExchangeAPI, whose first has the major version.
-_IMPL_WORDS, _STORAGE_WORDS = 22, 8
+_MOST_WORDS = 28
 
 
 class Reader(NamedTuple):
@@ -35,7 +34,7 @@ def reader() -> Reader | None:
     torch = sys.modules["torch"]
     try:
         capsule = torch.Tensor.__dlpack_c_exchange_api__
-        table = _words(loading.capsule_pointer(capsule, b"dlpack_exchange_api"), _DESCRIBE + 1)
+        table = loading.capsule_pointer(capsule, b"dlpack_exchange_api")
         # Whatever the caller has turned on must not see or change the tensors.
         with (
             torch._C.DisableTorchFunction(),
@@ -46,16 +45,21 @@ def reader() -> Reader | None:
             places = _places(torch)
     except (AttributeError, ValueError):
         return None
-    if table[0] & 0xFFFFFFFF != 1 or not table[_DESCRIBE]:
+    if _word(table, 0) & 0xFFFFFFFF != 1 or not _word(table, _DESCRIBE):
         return None
     objects = {
         "tensor_class": torch.Tensor,
-        "has_derivative": has_derivative,
+        "forward_mode": torch.autograd.forward_ad,
+        "level_name": "_current_level",
+        "is_grad_enabled": torch.is_grad_enabled,
+        "requires_grad_name": "requires_grad",
         "the_false": False,
         "the_none": None,
     }
     record = native.TensorReader.create(
-        describe_tensor=table[_DESCRIBE], **places, **{name: id(thing) for name, thing in objects.items()}
+        describe_tensor=_word(table, _DESCRIBE),
+        **places,
+        **{name: id(thing) for name, thing in objects.items()},
     )
     loading.forever((record, objects))
     address = ctypes.addressof(record)
@@ -67,14 +71,12 @@ def _places(torch: Any) -> dict[str, int]:
     plain, learnt = (torch.empty(n, dtype=torch.float32, device="cpu") for n in (1237, 77))
     tensors = plain, learnt.requires_grad_(), torch.empty(9, dtype=torch.complex64, device="cpu")[2:].conj()
     storages = [tensor.untyped_storage() for tensor in tensors]
-    objects = [_words(id(tensor), object.__basicsize__ // WORD + 2) for tensor in tensors]
-    impls = [_words(tensor._cdata, _IMPL_WORDS) for tensor in tensors]
-    held = [_words(storage._cdata, _STORAGE_WORDS) for storage in storages]
-    storage_word = _place(impls, [storage._cdata for storage in storages])
-    if [bool(impl[storage_word + 1]) for impl in impls] != [False, True, True]:  # Autograd knows each view.
+    impls, held = ([thing._cdata for thing in things] for things in (tensors, storages))
+    storage_word = _place(impls, held)
+    if [bool(_word(impl, storage_word + 1)) for impl in impls] != [False, True, True]:  # A view has some too.
         raise ValueError
     return {
-        "impl_word": _place(objects, [tensor._cdata for tensor in tensors]),
+        "impl_word": _place([*map(id, tensors)], impls),
         "keys_word": _place(impls, [torch._C._dispatch_keys(tensor).raw_repr() for tensor in tensors]),
         "autograd_word": storage_word + 1,
         "storage_word": storage_word,
@@ -83,9 +85,13 @@ def _places(torch: Any) -> dict[str, int]:
     }
 
 
-def _place(structs: Sequence[list[int]], values: Sequence[int]) -> int:
-    return [*zip(*structs)].index(tuple(values))
+def _place(structs: list[int], values: list[int]) -> int:
+    """The first word in which each struct has its value."""
+    for place in range(_MOST_WORDS):
+        if [_word(struct, place) for struct in structs] == values:
+            return place
+    raise ValueError
 
 
-def _words(address: int, count: int) -> list[int]:
-    return list((ctypes.c_uint64 * count).from_address(address))
+def _word(struct: int, place: int) -> int:
+    return ctypes.c_uint64.from_address(struct + place * WORD).value
