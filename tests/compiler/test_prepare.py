@@ -228,6 +228,16 @@ def test_float64_is_refused_only_where_it_is_needed(options):
         bound(x, "yes", ndrange=4)
 
 
+def test_a_python_float_argument_beside_a_short_float_needs_no_float64():
+    @ka.kernel
+    def scale(x, factor):
+        x[ka.index()] *= factor
+
+    x = np.full(2, 3, ka.bfloat16)
+    scale(with_passes(types=ki.BASE_TYPES | ki.dtypes("float16")))(x, 0.1, ndrange=2)
+    assert (x == ka.bfloat16(3) * 0.1).all()
+
+
 def test_a_length_that_is_used_is_on_the_side_of_the_limit_that_was_tested():
     def inside(out, x, y):
         i = ka.index()

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 INTERFACE, UPPER, COMPILER = "kernelinterface", "kernelabstractions", "kernelcompiler"
 ALLOWED = {
-    INTERFACE: {"numpy", "pluggy"},
+    INTERFACE: {"ml_dtypes", "numpy", "pluggy"},
     UPPER: {INTERFACE},
     COMPILER: {INTERFACE, "cloudpickle", "llvmlite", "platformdirs", "psutil"},
     "kernelconformance": {INTERFACE, UPPER, "pytest"},

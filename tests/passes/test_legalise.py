@@ -41,10 +41,12 @@ def test_a_target_that_has_f16_keeps_it(run_passes, assert_ir):
     assert_ir(run_passes(shared.PASSES, "legalise-floats", BEFORE, target=target), BEFORE)
 
 
-def test_an_access_that_computes_is_refused(run_passes):
+@pytest.mark.parametrize("short_sums, expected", [(False, ["load", "cas"]), (True, ["add_half"])])
+def test_an_atomic_sum_is_a_loop_unless_the_target_has_it(run_passes, short_sums, expected):
     text = "kernel extents=[1:i64]\n  global @a: f16\n  %0: f16 = atomic.add @a, 0:i64, 1.0:f16\n"
-    with pytest.raises(ir.InternalError, match="cannot handle Atomic add"):
-        run_passes(shared.PASSES, "legalise-floats", text)
+    kernel = run_passes(shared.PASSES, "legalise-floats", text, target=Target(short_sums=short_sums))
+    atomics = [node for node in ir.walk(kernel.body) if isinstance(node, ir.Atomic)]
+    assert [(node.op, node.type) for node in atomics] == [(op, ir.U16) for op in expected]
 
 
 def everything(out, counts, a, scale):

@@ -5,7 +5,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -121,13 +121,13 @@ def assemble(like: Any, parts: Sequence[Any]) -> Any:
 
 def template_of(like: Any) -> Template:
     if isinstance(like, np.generic) and ki.dtype_kind(like.dtype) in "biufc":
-        like = _one_object(type(like), like.tobytes())
+        like = _one_object(cast(Any, type(like)), like.tobytes())
     both = like, parts_of(like)
     return lambda: both
 
 
 @functools.lru_cache
-def _one_object(cls: type, data: bytes) -> Any:
+def _one_object(cls: Any, data: bytes) -> Any:
     """A launch tests a constant far sooner by its identity than by its bits."""
     return np.frombuffer(data, cls)[0]
 

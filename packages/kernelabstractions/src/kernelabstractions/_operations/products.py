@@ -37,11 +37,11 @@ def delivered(result: Any, out: Any) -> Any:
 
 @implements(np.matmul)
 def _matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
-    return _product(*operands(a, b, dtype), out, dtype is not None)
+    return _product(operands(a, b, dtype), out, dtype is not None)
 
 
-def _product(a: Any, b: Any, out: Any, as_dot: bool) -> Any:
-    result = matmul(a, b, _target(out), as_dot)
+def _product(pair: list[Any], out: Any, as_dot: bool) -> Any:
+    result = matmul(pair[0], pair[1], _target(out), as_dot)
     return delivered(result, None) if out is None else result
 
 
@@ -85,7 +85,7 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
     if not (np.ndim(a) and np.ndim(b)):
         return np.multiply(strong(a), strong(b), out=out)
     if np.ndim(b) <= 2:
-        return _product(*operands(a, b), out, True)
+        return _product(operands(a, b), out, True)
     return into(out, tensordot(a, b, (-1, -2)))
 
 

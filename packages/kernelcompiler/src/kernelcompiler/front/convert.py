@@ -172,8 +172,9 @@ def _integer_kind(cx: Context, value: PyValue, what: str) -> Kind:
 def _cast_part(cx: Context, part: ir.Value, source: Kind, kind: Kind) -> ir.Value:
     if part.type.is_float and kind.sort == "i":
         return _saturate(cx, cx.builder.cast(part, part.type.wide), kind.type)
-    if isinstance(part, ir.Param) and source.weak and (part.type, kind.type) == (ir.F64, ir.F32):
-        return cx.param(part.source, ir.F32)  # The host rounds it, so the device needs no float64.
+    if isinstance(part, ir.Param) and source.weak and (part.type, kind.type.wide) == (ir.F64, ir.F32):
+        # The host rounds it, so the device needs no float64. One that has it spares a short float a rounding.
+        part = part if kind.type.is_short_float and cx.has_float64 else cx.param(part.source, ir.F32)
     return cx.builder.cast(part, kind.type)
 
 

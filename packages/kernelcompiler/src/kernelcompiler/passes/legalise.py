@@ -24,10 +24,8 @@ class _Promoter(ir.Rewriter):
     def __init__(self, lacking: frozenset[ir.Type], nodes: list[ir.Node], target: Target) -> None:
         super().__init__()
         self.lacking, self.short_sums = lacking, target.short_sums
-        updates = [
-            node for node in nodes if self.short_sums and isinstance(node, ir.Scope) and node.is_update
-        ]
-        self.updated = {node.args[1] for node in ir.walk(updates) if isinstance(node, ir.Store)}
+        updates = (n for n in nodes if self.short_sums and isinstance(n, ir.Scope) and n.is_update)
+        self.updated = {node.args[1] for node in ir.walk([*updates]) if isinstance(node, ir.Store)}
         self.replaced: dict[object, Any] = {}
         uses = Counter(arg for node in nodes for arg in node.args)
         assigns = [node for node in nodes if isinstance(node, ir.Assign) and node.var.type in lacking]
