@@ -66,7 +66,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call, results
     values = bind(call.to(operation.repeatable()), primals, likes)
     given = [k for k, tangent in enumerate(tangents) if type(tangent) is not ad.Zero]
     outputs = tuple([k for k, like in enumerate(likes) if ki.dtype_kind(like.dtype) in "fc"])
-    if outputs and any(x.dtype.kind == "c" for x in (*(primals[k] for k in given), *likes)):
+    if outputs and any(x.dtype.kind == "c" for x in (*(jax.typeof(primals[k]) for k in given), *likes)):
         raise TypeError(f"{operation.name} has no derivative of or by a complex array: pass its two parts")
     tangent, seeds = operation.tangent(call.leaves_at(given), outputs), [tangents[k] for k in given]
     found = dict(zip(outputs, bind(call.to(tangent), [*primals, *seeds], [likes[k] for k in outputs])))

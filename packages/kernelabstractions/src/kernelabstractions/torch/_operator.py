@@ -4,6 +4,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -41,14 +42,14 @@ class Operator(CustomOpDef):
         self._signatures = Signatures(function)
         functools.update_wrapper(self, function, updated=())
         self._known: dict[object, Signature] = {}
-        self._number = next(_numbers)
-        _operators[self._number] = self
+        self._name = f"{self._signatures.name} {next(_numbers)}"
+        _operators[self._name] = self
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if is_dynamo_compiling():
             tree, leaves = _flatten(args, keywords)
-            results = _in_graph(_trace(self._number, tree), *leaves)
-            return trees.unflatten(_result_tree(self._number, tree), results, leaves)
+            results = _in_graph(name := _name_call(self._name, tree), *leaves)
+            return trees.unflatten(getattr(_result_trees, _name_result(name)), results, leaves)
         tree, leaves = None, args  # type: ignore[assignment]
         if keywords or (plain := _tensors.plain(args)) is None:
             tree, leaves = _flatten(args, keywords)
@@ -57,7 +58,11 @@ class Operator(CustomOpDef):
             signature = self._signature(tree, leaves)
             return trees.unflatten(signature.result, _dispatch.apply(signature.operation, leaves), leaves)
         key = plain.key if tree is None else (tree, plain.key)
-        if (signature := self._known.get(key)) is None or signature.outline.captures(plain.numbers) is None:
+        try:
+            is_known = (signature := self._known[key]).outline.captures(plain.numbers) is not None
+        except (KeyError, BufferError):
+            is_known = False
+        if not is_known:
             signature = remember(self._known, key, self._signature(tree, leaves))
         results = _dispatch.apply_plain(signature.operation, leaves, plain)
         return (
@@ -68,8 +73,14 @@ class Operator(CustomOpDef):
 
     def _signature(self, tree: Tree | None, leaves: Sequence[Any]) -> Signature:
         backend, specs = _tensors.backend_of(leaves), _tensors.specs(leaves)
-        with _disable_current_modes():
-            return self._signatures.find(backend, tree, specs, _tensors.example_of)
+        try:
+            with _disable_current_modes():
+                return self._signatures.find(backend, tree, specs, _tensors.example_of)
+        except BufferError as error:
+            advice = "If the tensor needs a gradient, pass it as an argument of the operator"
+            raise BufferError(
+                f"{self._signatures.name} captures a tensor that it cannot use. {advice}"
+            ) from error
 
     @functools.cached_property
     def _opoverload(self) -> Any:  # type: ignore[override]
@@ -102,35 +113,38 @@ def _composite() -> Any:
     return torch.ops.kernelabstractions.composite.default
 
 
-# Dynamo traces `__call__`. It leaves `_in_graph` to AOTAutograd, and can give that only numbers and tensors.
+# Dynamo traces `__call__`, and leaves `_in_graph` to AOTAutograd. That can be given only tensors, numbers and
+# strings, so all else goes by a name.
 
 _numbers = itertools.count()
-_operators: "weakref.WeakValueDictionary[int, Operator]" = weakref.WeakValueDictionary()
-_traces: dict[tuple[Operator, Tree | None], int] = {}
-_calls: list[list[Any]] = []
-"""For each of `_traces`: the operator, the tree, and that of its latest result."""
+_operators: "weakref.WeakValueDictionary[str, Operator]" = weakref.WeakValueDictionary()
+_names: dict[object, str] = {}
+_calls: dict[str, list[Any]] = {}
+"""The operator, the tree of its arguments, and that of its latest result."""
+_result_trees = SimpleNamespace()
 
 
 @torch.compiler.assume_constant_result
-def _trace(number: int, tree: Tree | None) -> int:
-    if (key := (_operators[number], tree)) not in _traces:
-        _traces[key] = len(_calls)
-        _calls.append([*key, None])
-    return _traces[key]
+def _name_call(operator: str, tree: Tree | None) -> str:
+    name = _names.setdefault((operator, tree), f"{operator}, call {len(_names)}")
+    _calls.setdefault(name, [_operators[operator], tree, None])
+    return name
 
 
 @torch.compiler.allow_in_graph
-def _in_graph(trace: int, *leaves: Any) -> tuple[torch.Tensor, ...]:
-    operator, tree, _ = call = _calls[trace]
+def _in_graph(name: str, *leaves: Any) -> tuple[torch.Tensor, ...]:
+    operator, tree, _ = call = _calls[name]
     signature = operator._signature(tree, leaves)
     call[2] = signature.result
     return tuple(_dispatch.apply(signature.operation, leaves))
 
 
 @torch.compiler.assume_constant_result
-def _result_tree(number: int, tree: Tree | None) -> Tree:
+def _name_result(call: str) -> str:
     """Dynamo has just run `_in_graph`, on fake tensors."""
-    return _calls[_trace(number, tree)][2]
+    name = _names.setdefault(tree := _calls[call][2], f"result{len(_names)}")
+    vars(_result_trees).setdefault(name, tree)
+    return name
 
 
 def op(function: Callable[..., Any], /) -> Operator:

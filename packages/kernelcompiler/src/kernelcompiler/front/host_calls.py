@@ -127,7 +127,7 @@ def rebuilt(cx: Context, value: PyValue, change: Callable[[PyValue], PyValue]) -
     if isinstance(value, Struct) and dataclasses.is_dataclass(value.cls):
         fields = structs.fields(cx, value)
         return Struct(value.cls, {name: rebuilt(cx, item, change) for name, item in fields.items()})
-    if is_none(value):
+    if is_none(value) or (isinstance(value, Constant) and isinstance(value.value, str)):
         return value
     raise cx.error(f"in a program, this takes numbers and arrays of numbers, not {describe(value)}")
 

@@ -3,6 +3,7 @@
 A symbol needs only Python's operators. Where one is compared, or made an int, its framework notes a guard.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -27,6 +28,8 @@ _UNBOUNDED: dict[str, Callable[..., Any]] = {
     **{"shl": operator.lshift, "shr": operator.rshift, "unsigned": ir.U64.wrap, "wrap": ir.I64.wrap},
 }
 _MOST_TRIPS = 1 << 20
+_FAR = 1 << 32
+"""A guard with a bound so far away only spares a check for overflow, so it decides no length."""
 
 
 def is_symbol(number: Any) -> bool:
@@ -129,8 +132,12 @@ def symbolic(source: Source, args: tuple[Any, ...], concrete: Callable[[Source],
     """The number at a source, in terms of the symbols among the arguments and their lengths."""
     if (position := position_of(source)) is not None:
         return args[position]
-    if source.kind == "extent" and (position := position_of(source.parents[0])) is not None:
-        return args[position].shape[source.key]
+    if source.kind in ("extent", "stride") and (position := position_of(source.parents[0])) is not None:
+        spec = args[position]
+        if source.kind == "extent":
+            return spec.shape[source.key]
+        if any(map(is_symbol, inner := spec.shape[source.key[0] + 1 :])):
+            return math.prod(inner) * (spec.dtype.itemsize // source.key[1])
     if source.kind != "exact":
         return concrete(source)
     operands = [symbolic(parent, args, concrete) for parent in source.parents]
@@ -144,8 +151,8 @@ def hold(guard: Guard, args: tuple[Any, ...], concrete: Callable[[Source], Any])
     kind, source, expected = guard
     if kind not in ("between", "equals", "is") or source.kind not in ("item", "extent", "exact"):
         return
-    number = symbolic(source, args, concrete)
-    if isinstance(concrete(source), int | float) and is_symbol(number):
+    number, now = symbolic(source, args, concrete), concrete(source)
+    if isinstance(now, int) and is_symbol(number):
         low, high = expected if kind == "between" else (expected.object,) * 2
-        tests = [number >= low] * (low > ir.I64.min) + [number <= high] * (high < ir.I64.max)
+        tests = [number >= low] * (now - low < _FAR) + [number <= high] * (high - now < _FAR)
         assert all([number == low] if low == high else tests)
