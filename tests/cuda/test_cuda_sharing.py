@@ -366,6 +366,26 @@ def test_calls_on_tensors_use_torchs_stream_and_pool(gpu, torch, cupy, kind):
         ka.synchronize(gpu)
 
 
+def test_a_loop_on_tensors_is_steered_and_profiled_on_torchs_stream(gpu, torch):
+    @ka.program
+    def halve(x):
+        y = x.copy()
+        while y.max() > 1:
+            y /= 2
+        return y
+
+    for stream in (None, torch.cuda.Stream()):
+        with torch.cuda.stream(stream):
+            for power in range(1, 20):
+                x = torch.zeros(64, device="cuda")
+                torch.cuda._sleep(SLOW // 10)
+                assert halve(x.fill_(3 * 2**power)).tolist() == [0.75] * 64
+            with ka.profile() as profile:
+                for _ in range(50):
+                    add_one(gpu)(x, x, ndrange=64)
+            assert profile.kernels[0].calls == 50 and 0 < profile.seconds < 0.01
+
+
 @pytest.mark.parametrize("warm", [0, 40])
 def test_programs_and_algorithms_on_tensors_are_captured(gpu, torch, warm):
     x, graph = torch.zeros(64, device="cuda"), torch.cuda.CUDAGraph()
