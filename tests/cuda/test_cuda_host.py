@@ -314,7 +314,7 @@ def tensors():
     import torch
 
     class OnGpu(torch.Tensor):
-        is_cuda, recorded, device = True, [], torch.device("cuda", 1)
+        is_cuda, is_cpu, recorded, device = True, False, [], torch.device("cuda", 1)
 
         def get_device(self):
             return 1
@@ -325,7 +325,7 @@ def tensors():
         def record_stream(self, stream):
             self.recorded.append(stream.stream_id)
 
-    def new(*shape, dtype=torch.float32, device=None):
+    def new(*shape, dtype=torch.float32):
         return torch.zeros(*shape, dtype=dtype).as_subclass(OnGpu)
 
     def runs(stream):
@@ -333,8 +333,9 @@ def tensors():
 
     assert reader()  # Before anything is patched.
     now = SimpleNamespace(stream=0, stream_id="on GPU 1")
-    torch.empty, torch.cuda.is_initialized, torch.cuda.current_stream = new, lambda: True, lambda device: now
-    torch._C._cuda_getCurrentRawStream = lambda device: now.stream
+    torch.cuda.is_initialized, torch.cuda.current_stream = lambda: True, lambda device: now
+    torch._C._cuda_getCurrentRawStream, torch._C._cuda_getDevice = lambda device: now.stream, lambda: 1
+    torch._C._dynamo.guards._empty_strided_cuda = lambda shape, strides, dtype: new(shape, dtype=dtype)
     gpu = ka.get_backend(tensor := new(8))
     view, storage = ka.asarray(gpu, tensor), weakref.ref(tensor.untyped_storage())
     for launches in range(1, 101):

@@ -351,10 +351,8 @@ def test_calls_on_tensors_use_torchs_stream_and_pool(gpu, torch, cupy, kind):
             add_one(gpu)(ours, x, ndrange=64)
             add_one(gpu)(ours, ours, ndrange=64)
             add_one(gpu)(x, ours, ndrange=64)
-            before = torch.cuda.memory_allocated()
             y = relax(ka.map(np.negative, x), 3)
-            assert torch.cuda.memory_allocated() > before and y.tolist() == [-value - 1] * 64
-            del y
+            assert y.untyped_storage().resizable() and y.tolist() == [-value - 1] * 64
         with torch.cuda.stream(bystander):
             torch.cuda._sleep(NAP)
         add_one(gpu)(x, x, ndrange=64)
@@ -383,7 +381,14 @@ def test_a_loop_on_tensors_is_steered_and_profiled_on_torchs_stream(gpu, torch):
             with ka.profile() as profile:
                 for _ in range(50):
                     add_one(gpu)(x, x, ndrange=64)
-            assert profile.kernels[0].calls == 50 and 0 < profile.seconds < 0.01
+            assert profile.kernels[0].calls == 50 and 0 < profile.kernels[0].seconds < 0.01
+
+
+def test_torchs_pool_running_out_is_a_memory_error(gpu, torch):
+    x = torch.zeros(4, device="cuda")
+    with pytest.raises(MemoryError, match="no room"):
+        ka.similar(x, 1 << 40)
+    assert ka.similar(x, (), torch.int8).shape == ()
 
 
 @pytest.mark.parametrize("warm", [0, 40])

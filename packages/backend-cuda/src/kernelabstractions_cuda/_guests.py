@@ -11,7 +11,7 @@ from kernelcompiler.runtime.queue import Queue
 
 from . import _libraries
 from ._driver import Marker, raw_function
-from ._libraries import LEGACY
+from ._libraries import LEGACY, torch_handle
 from ._stream import Stream
 
 if TYPE_CHECKING:
@@ -104,10 +104,10 @@ def current(backend: "CudaBackend") -> Guest:
         return home
     tensors.require_eager()
     device = backend.device
-    handle = _libraries.torch_handle(device)
+    handle = torch_handle(device)
     guest = home.visited.get(handle) or visit(backend, home, handle)
     guest.is_plain = not (
-        guest.is_captured()
+        (handle != LEGACY and guest.is_captured())
         or home.context.graph_alarm[0]
         or ("cupy" in _modules and _libraries.cupy_handle(device) not in (LEGACY, handle))
     )

@@ -1,6 +1,7 @@
 """Sharing arrays with PyTorch, CuPy, JAX and others."""
 
 import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -135,25 +136,30 @@ class Adopter:
 
 def new_tensor(backend: "CudaBackend", like: ki.DeviceArray) -> ki.DeviceArray:
     """A new contiguous array, from PyTorch's allocator."""
-    dtype, size, torch = tensors.their_dtype(like.dtype), like.nbytes, sys.modules["torch"]
-    shape, dtype = (like.shape, dtype) if dtype and size else (max(size, 1), torch.uint8)
+    request, size = _request(like.shape, like.dtype)
     try:
-        tensor = torch.empty(shape, dtype=dtype, device=_libraries.torch_device(backend.device))
-    except torch.OutOfMemoryError:
-        tensor = _after_making_room(backend, shape, dtype, size)
-    # A mode or a transform may have made one with no memory.
-    is_plain = type(tensor) is torch.Tensor and not torch._C._are_functorch_transforms_active()
-    address = tensor.data_ptr() if is_plain else tensors.view_of(tensor).address
-    return like.moved(ki.Allocation(Lent(tensor, address, size, -1 - address, True)), 0)
+        tensor = _libraries.empty_tensor(backend.device, request)
+    except sys.modules["torch"].OutOfMemoryError:
+        tensor = _after_making_room(backend, request, size)
+    address = tensor.data_ptr()
+    return like.moved(_Allocation(Lent(tensor, address, size, -1 - address, True)), 0)
 
 
-def _after_making_room(backend: "CudaBackend", shape: Any, dtype: Any, size: int) -> Any:
-    torch = sys.modules["torch"]
+@functools.lru_cache(_MAX_FORMS)
+def _request(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[tuple[Any, ...], int]:
+    """The shape, strides and dtype of a tensor that holds such an array, and the array's size."""
+    size, theirs = math.prod(shape) * dtype.itemsize, tensors.their_dtype(dtype)
+    if theirs is None or not size:
+        shape, theirs = (max(size, 1),), sys.modules["torch"].uint8
+    return (shape, ki.layouts.c_strides(shape, 1), theirs), size
+
+
+def _after_making_room(backend: "CudaBackend", request: tuple[Any, ...], size: int) -> Any:
     try:
         if not backend.captures.stream():
             backend.make_room()
-        return torch.empty(shape, dtype=dtype, device=_libraries.torch_device(backend.device))
-    except torch.OutOfMemoryError as error:
+        return _libraries.empty_tensor(backend.device, request)
+    except sys.modules["torch"].OutOfMemoryError as error:
         raise backend.no_room(size, error) from None
 
 

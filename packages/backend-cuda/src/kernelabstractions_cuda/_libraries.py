@@ -77,9 +77,13 @@ def torch_stream(device: int, handle: int | None) -> Any:
     return sys.modules["torch"].cuda.current_stream(device)
 
 
-@functools.cache
-def torch_device(device: int) -> Any:
-    return sys.modules["torch"].device("cuda", device)
+def empty_tensor(device: int, request: tuple[Any, ...]) -> Any:
+    """Of a shape, strides and dtype, as PyTorch's compiled code makes it: quickly, and unseen by any mode."""
+    torch = sys.modules["torch"]
+    if torch._C._cuda_getDevice() == device:
+        return torch._C._dynamo.guards._empty_strided_cuda(*request)
+    with torch.cuda.device(device):
+        return torch._C._dynamo.guards._empty_strided_cuda(*request)
 
 
 def may_be_torch_asking(by_default: bool) -> bool:

@@ -51,7 +51,7 @@ def as_backend(given: Any) -> Backend:
     if Backend in type(given).__mro__:  # An ABC's isinstance is slow.
         return given
     if is_from_torch(given, "device"):
-        return _by_device.get(given) or _on_device(given)
+        return on_device(given)
     if not isinstance(given, str):
         raise TypeError(f'expected a backend, such as backend("cpu"), not {type(given).__name__}')
     return backend(given)
@@ -63,15 +63,17 @@ def backend_of_tensors(values: Iterable[Any]) -> Backend | None:
         return None
     for value in values:
         if isinstance(value, tensor_class):
-            return _by_device.get(device := value.device) or _on_device(device)
+            return on_device(value.device)
         if type(value) not in _NO_TENSORS and structures.is_structure(value):
             if found := backend_of_tensors(structures.walk(value)):
                 return found
     return None
 
 
-def _on_device(device: Any) -> Backend:
-    """A GPU with no number is PyTorch's current one."""
+def on_device(device: Any) -> Backend:
+    """For PyTorch's device. A GPU with no number is its current one."""
+    if found := _by_device.get(device):
+        return found
     if device.type == "meta":
         raise TypeError(
             "PyTorch's meta device has no memory: make an operator with kernelabstractions.torch.op"

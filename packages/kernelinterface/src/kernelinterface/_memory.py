@@ -15,7 +15,7 @@ from ._backend import Access, Backend, MemoryKind
 from ._capabilities import ALL_TYPES
 from ._dtypes import as_dtype
 from ._errors import BackendError
-from ._frameworks import Place, as_backend, backend_of_tensors, refuse_tracer
+from ._frameworks import Place, as_backend, backend_of_tensors, on_device, refuse_tracer
 from ._geometry import sizes
 
 _NATIVE = np.ndarray, DeviceArray
@@ -80,7 +80,7 @@ def get_backend(x: Any) -> Backend:
     if type(x) is np.ndarray:
         return _host_backend()
     if issubclass(type(x), getattr(sys.modules.get("torch"), "Tensor", ())):
-        return _host_backend() if x.is_cpu else as_backend(x.device)
+        return _host_backend() if x.is_cpu else on_device(x.device)
     found = {_backend_of(leaf) for leaf in structures.walk(x) if _is_array(leaf)}
     if len(found) > 1:
         names = " and ".join(sorted(map(repr, found)))
