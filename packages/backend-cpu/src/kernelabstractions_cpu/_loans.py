@@ -12,6 +12,7 @@ from kernelcompiler import ir, lending
 from kernelcompiler.lending import LentArray, Loan, loan_of
 from kernelcompiler.runtime import dlpack, tensors
 from kernelcompiler.runtime.adoption import View
+from kernelcompiler.runtime.lock import compile_lock
 from kernelcompiler.runtime.native import loading
 from kernelcompiler.runtime.native.language import WORD
 from kernelcompiler.runtime.tensors import native
@@ -19,6 +20,7 @@ from kernelcompiler.signature import Guard
 from kernelcompiler.signature.operations import address
 
 DLPACK_HOST = 1, 3  # kDLCPU, and kDLCUDAHost for pinned memory
+_MAX_KINDS = 512
 _NEW_FROM_DESCR = 94  # Its place in NumPy's C API.
 
 
@@ -39,8 +41,7 @@ def _adopt(foreign: Any) -> Any:
     if is_tensor:
         tensors.require_eager()
         view = tensors.view_of(foreign)
-        if (kinds := _start_lending()) is not None and (found := tensors.reader().read(foreign)):  # type: ignore[union-attr]
-            kinds.setdefault(found[2][: native.KIND_WORDS * WORD], view.dtype)
+        _allow_the_like(foreign, view.dtype)
         return _lent(view, tensors.TensorLoan(foreign))
     return dlpack.to_numpy(foreign)
 
@@ -94,17 +95,27 @@ quickest: dict[Any, Callable[..., Any]] = {adopt: _adopt, announce: announce}
 """What does the work of these two. Once a tensor has been seen, it is native code."""
 
 
+def _allow_the_like(tensor: Any, dtype: np.dtype[Any]) -> None:
+    if not ((reader := tensors.reader()) and (found := reader.read(tensor))):
+        return
+    with compile_lock:
+        if (kinds := _start_lending(reader)) is not None:
+            kind = np.frombuffer(found[2], np.int64, native.KIND_WORDS)
+            free = kinds[:, -1].argmin()
+            if free < _MAX_KINDS and not (kinds[:, :-1] == kind).all(axis=1).any():
+                kinds[free, :-1], kinds[free, -1] = kind, id(loading.forever(dtype))
+
+
 @functools.cache
-def _start_lending() -> dict[bytes, Any] | None:
+def _start_lending(reader: Any) -> Any:
     """Gives the `Lender`'s `known_kinds`, or None if there can be none."""
     from ._native import objects
     from ._native import tensors as builtins
 
-    if not ((reader := tensors.reader()) and objects.are_as_described()):
+    if not objects.are_as_described():
         return None
-    core, kinds = sys.modules["torch"]._C, dict[bytes, Any]()
+    core, kinds = sys.modules["torch"]._C, np.zeros((_MAX_KINDS + 1, native.KIND_WORDS + 1), np.int64)
     things = {
-        "known_kinds": kinds,
         "lent_class": LentArray,
         "array_class": np.ndarray,
         "loan_class": tensors.TensorLoan,
@@ -118,10 +129,11 @@ def _start_lending() -> dict[bytes, Any] | None:
     numpy_api = loading.capsule_pointer(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
     record = builtins.Lender.create(
         tensor_reader=reader.address,
+        known_kinds=kinds.ctypes.data,
         new_array=ctypes.c_int64.from_address(numpy_api + _NEW_FROM_DESCR * WORD).value,
         **{name: id(thing) for name, thing in things.items()},
     )
-    loading.forever((record, things))
+    loading.forever((kinds, things))
     makers = loading.builtins(dict.fromkeys((builtins.adopt, builtins.announce), loading.METH_FASTCALL))
-    quickest.update({function: makers[function.__name__](ctypes.addressof(record)) for function in quickest})
+    quickest.update({function: makers[function.__name__](bytes(record)) for function in quickest})
     return kinds

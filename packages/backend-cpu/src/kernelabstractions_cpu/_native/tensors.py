@@ -1,14 +1,14 @@
-"""`_loans.adopt` and `_loans.announce` for tensors. Each builtin's `self` is a `Lender`'s address."""
+"""`_loans.adopt` and `_loans.announce` for tensors. Each builtin's `self` is a `Lender`'s bytes."""
 
 from kernelcompiler.runtime.native import system
 from kernelcompiler.runtime.native.language import WORD, Pointer, Record, call, low_half, stack
 from kernelcompiler.runtime.tensors.native import (
+    BYTES_DATA,
     KIND_WORDS,
     MAX_RANK,
     Described,
     TensorReader,
     describe,
-    write_kind,
 )
 
 from .objects import TUPLE_ITEMS, WRITEABLE, NumPyArray, PyObject, PyVarObject
@@ -16,8 +16,8 @@ from .objects import TUPLE_ITEMS, WRITEABLE, NumPyArray, PyObject, PyVarObject
 
 class Lender(Record):
     tensor_reader: TensorReader
+    known_kinds: Pointer  # Those that Python has allowed, each with its dtype. One with none ends them.
     new_array: int  # NumPy's PyArray_NewFromDescr. The rest are Python objects.
-    known_kinds: int  # A dict that gives the dtype of each kind that Python has allowed.
     lent_class: int
     array_class: int
     loan_class: int
@@ -31,17 +31,9 @@ class Lender(Record):
 
 def adopt(self: int, args: Pointer, count: int) -> int:
     """METH_FASTCALL, like the next."""
-    lender = Lender(system.PyLong_AsLongLong(self))
+    lender = Lender(self + BYTES_DATA)
     found = Described(stack(Described.SIZE))
-    dtype = 0
-    if count == 1 and describe(lender.tensor_reader, args[0], found):
-        words = Pointer(stack(KIND_WORDS * WORD))
-        write_kind(found, words)
-        kind = system.PyBytes_FromStringAndSize(words, KIND_WORDS * WORD)
-        if not kind:
-            return 0
-        dtype = system.PyDict_GetItemWithError(lender.known_kinds, kind)
-        system.Py_DecRef(kind)
+    dtype = _dtype_of(lender, found) if count == 1 and describe(lender.tensor_reader, args[0], found) else 0
     if not dtype:
         return system.PyObject_Vectorcall(lender.slow_adopt, args, count, 0)
     rank = low_half(found.rank_and_type)
@@ -64,8 +56,17 @@ def adopt(self: int, args: Pointer, count: int) -> int:
     return 0
 
 
+def _dtype_of(lender: Lender, found: Described) -> int:
+    kind = lender.known_kinds
+    while kind[KIND_WORDS]:
+        if kind[2] == found.rank_and_type and kind[0] == found.dispatch_keys and kind[1] == found.dl_device:
+            return kind[KIND_WORDS]
+        kind = Pointer(kind + (KIND_WORDS + 1) * WORD)
+    return 0
+
+
 def announce(self: int, args: Pointer, count: int) -> int:
-    lender = Lender(system.PyLong_AsLongLong(self))
+    lender = Lender(self + BYTES_DATA)
     for index in range(1, count):
         if not _loan_of(lender, args[index]):
             return system.PyObject_Vectorcall(lender.slow_announce, args, count, 0)

@@ -8,6 +8,7 @@ KIND_WORDS = 3
 """A form starts with a tensor's dispatch keys, its device, and its rank and type."""
 
 _FORM_BYTES = (KIND_WORDS + 1 + 2 * MAX_RANK) * WORD
+BYTES_DATA = bytes.__basicsize__ - 1
 _ITEMS = tuple.__basicsize__
 _CLASS = object.__basicsize__ // WORD - 1
 
@@ -92,22 +93,18 @@ def _may_have_derivative(reader: TensorReader, tensor: int) -> int:
     return verdict != reader.the_false
 
 
-def write_kind(found: Described, words: Pointer) -> None:
-    words[0] = found.dispatch_keys
-    words[1] = found.dl_device
-    words[2] = found.rank_and_type
-
-
 def read(self: int, tensor: Pointer) -> int:
-    """`Reader.read`, as METH_O. `self` is the address of a `TensorReader`."""
-    reader = TensorReader(system.PyLong_AsLongLong(self))
+    """`Reader.read`, as METH_O. `self` is the bytes of a `TensorReader`."""
+    reader = TensorReader(self + BYTES_DATA)
     found = Described(stack(Described.SIZE))
     if not describe(reader, tensor, found):
         system.Py_IncRef(reader.the_none)
         return reader.the_none
     rank = low_half(found.rank_and_type)
     form = Pointer(stack(_FORM_BYTES))
-    write_kind(found, form)
+    form[0] = found.dispatch_keys
+    form[1] = found.dl_device
+    form[2] = found.rank_and_type
     form[KIND_WORDS] = found.first_element & 15
     for axis in range(rank):
         form[KIND_WORDS + 1 + 2 * axis] = found.dl_shape[axis]

@@ -63,7 +63,7 @@ def reader() -> Reader | None:
     )
     loading.forever((record, objects))
     address = ctypes.addressof(record)
-    return Reader(loading.builtins({native.read: loading.METH_O})["read"](address), address)
+    return Reader(loading.builtins({native.read: loading.METH_O})["read"](bytes(record)), address)
 
 
 def _places(torch: Any) -> dict[str, int]:
