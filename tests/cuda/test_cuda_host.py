@@ -153,6 +153,7 @@ def check_both_protocols_round_trip(gpu):
     short = ka.zeros(gpu, 3, ka.bfloat16)
     back = gpu.adopt(SimpleNamespace(__dlpack__=short.__dlpack__, __dlpack_device__=short.__dlpack_device__))
     assert (back.dtype, back.strides) == (ka.bfloat16, (2,))
+    assert not hasattr(short, "__cuda_array_interface__")
     assert logged(lambda: array.__dlpack__(stream=55)) == [f"55 follows {gpu.stream}"]
 
 

@@ -215,6 +215,8 @@ def _elsewhere(backend: "CudaBackend", foreign: Any, place: str) -> TypeError:
 
 def array_interface(backend: "CudaBackend", array: ki.DeviceArray) -> dict[str, Any]:
     """The `__cuda_array_interface__`."""
+    if array.dtype.name == "bfloat16":  # CuPy would take its "<V2" for a struct with no fields.
+        raise AttributeError("this interface has no name for bfloat16: use the other library's from_dlpack")
     try:
         view = _lend(backend, array, may_be_torch=True)
     except BufferError as error:  # `hasattr` must not raise.
