@@ -55,7 +55,7 @@ def step(state, x, rate):
 
 def their_step(state, x, rate):
     state.mul_(x.cos()).add_(rate * x)
-    return state, (state * x).sum()
+    return state, (state.clone() * x).sum()
 
 
 # Calls

@@ -14,6 +14,7 @@ A tree is hashable, and is a tuple of a tag and what goes with that:
 import dataclasses
 import enum
 from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,11 +41,13 @@ def flatten(value: Any, leaves: list[Any], take: Take, depth: int = 0) -> Tree:
         return tree
     if depth > _DEEPEST:
         raise TypeError(f"this {type(value).__name__} contains itself, or is nested over {_DEEPEST} deep")
+    if isinstance(value, (type, np.ufunc, FunctionType)):
+        return "fixed", value
     if isinstance(value, (tuple, list)):
         names, parts = (), value
     elif isinstance(value, dict):
         names, parts = tuple(value), tuple(value.values())
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+    elif dataclasses.is_dataclass(value):
         fields = structures.fields(value)
         names, parts = tuple(fields), tuple(fields.values())
     else:
