@@ -7,7 +7,7 @@ frame, and those below, unless their code is marked, which can be done only once
 import functools
 import sys
 from types import CodeType, FunctionType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 _T = TypeVar("_T")
 _REASON = (
@@ -23,10 +23,10 @@ def untraced(thing: _T) -> _T:
             untraced(member.func if type(member) is functools.cached_property else member)
     elif type(thing) is FunctionType:
         vars(thing).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=_REASON)
-        if thing.__code__ not in _codes:
-            _codes.add(thing.__code__)
+        if (code := cast(FunctionType, thing).__code__) not in _codes:
+            _codes.add(code)
             if "torch._dynamo" in sys.modules:
-                _skip(thing.__code__)
+                _skip(code)
     return thing
 
 
