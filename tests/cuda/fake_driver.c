@@ -89,6 +89,11 @@ static int launch(Configuration *c, Handle function, void *unused, void **extra)
         c->block[0], c->block[1], c->block[2], c->shared);
     return OK;
 }
+static int launch_flat(Handle function, int a, int b, int c, int x, int y, int z, int shared, void *stream,
+                       void *unused, void **extra) {
+    return launch(&(Configuration){{a, b, c}, {x, y, z}, shared, stream}, function, unused, extra);
+}
+static int wait_for_one(void *stream) { NEEDS_CONTEXT; LOG("%ld is awaited;", (long)stream); return OK; }
 
 int cuGetProcAddress_v2(const char *symbol, void **result, int version, uint64_t flags, int *status);
 static const struct { const char *name; void *function; } entries[] = {
@@ -106,7 +111,8 @@ static const struct { const char *name; void *function; } entries[] = {
     {"cuLaunchKernelEx", launch}, {"cuGetProcAddress", cuGetProcAddress_v2}, {"cuPointerGetAttribute", device_of},
     {"cuCtxRecordEvent", record_all}, {"cuStreamIsCapturing", is_capturing},
     {"cuThreadExchangeStreamCaptureMode", nothing}, {"cuEventElapsedTime", elapsed},
-    {"cuFuncGetAttribute", of_function}, {"cuModuleLoadData", create}, {"cuLaunchKernel", in_context},
+    {"cuFuncGetAttribute", of_function}, {"cuModuleLoadData", create}, {"cuLaunchKernel", launch_flat},
+    {"cuMemcpyDtoHAsync", copy}, {"cuStreamSynchronize", wait_for_one},
 };
 
 int cuGetProcAddress_v2(const char *symbol, void **result, int version, uint64_t flags, int *status) {

@@ -105,6 +105,48 @@ def check_memory(gpu):
         ka.allocate(gpu, 1 << 31, np.uint8)
 
 
+def check_routines_launch_on_the_given_stream(gpu):
+    def poked(x, where):
+        y = np.zeros(len(x), x.dtype)
+        poke(ka.get_backend(x))(y, where, ndrange=1)
+        return (y,)
+
+    def sorted_rows(x, where):
+        return np.sort(x), np.cumsum(x)
+
+    def repeated(x, where):
+        y = x.copy()
+        for _ in range(1000):
+            double(ka.get_backend(x))(y, ndrange=len(y))
+        return (y,)
+
+    def steered(x, where):
+        y = x.copy()
+        if where[0] > 0:
+            double(ka.get_backend(x))(y, ndrange=len(y))
+        return (y,)
+
+    specs = ki.ArraySpec((5000,), np.dtype(np.float32)), ki.ArraySpec((1,), np.dtype(np.int64))
+    memory = np.zeros(1 << 20, np.uint8)
+
+    def runner(function):
+        routine = gpu.routine(function, specs, ki.Options())
+        addresses = [memory.ctypes.data] * (3 + len(routine.results))
+        assert routine.scratch_bytes < len(memory) and routine.waits == (function is steered)
+        return lambda: routine.run(55, addresses, routine.bind(()))
+
+    for function, least in ((poked, 2), (sorted_rows, 2), (repeated, 1000), (steered, 1)):
+        (run := runner(function))()
+        calls = logged(lambda run=run: on_another_thread(run))  # That has no context.
+        assert len(calls) >= least and ("55 is awaited" in calls) == (function is steered)
+        assert all(call.startswith("55 ") for call in calls if " runs " in call)
+    run = runner(lambda x, where: (poke(ka.get_backend(x))(x, where, ndrange=1), ())[1])
+    with setting("failing", 1):
+        run()
+    pytest.raises(IndexError, run)
+    run()
+
+
 def check_another_device_leaves_the_context_alone(gpu):
     from cuda.bindings import driver
 

@@ -39,7 +39,7 @@ def random(devices):
 
 def assert_close(ours, theirs, tolerance=1e-9):
     def compare(a, b):
-        assert (a.shape, a.dtype) == (np.shape(b), b.dtype)
+        assert (a.shape, a.dtype) == (np.shape(b), np.asarray(b).dtype)
         np.testing.assert_allclose(np.asarray(a, float), np.asarray(b, float), tolerance, tolerance)
 
     jax.tree.map(compare, ours, theirs)

@@ -36,7 +36,9 @@ def leaf(value: Any, leaves: list[Any], tag: str = "leaf") -> Tree:
     return tag, len(leaves) - 1
 
 
-def flatten(value: Any, leaves: list[Any], take: Take, depth: int = 0) -> Tree:
+def flatten(
+    value: Any, leaves: list[Any], take: Take, fields_of: Any = structures.fields, depth: int = 0
+) -> Tree:
     if (tree := take(value, leaves)) is not None:
         return tree
     if depth > _DEEPEST:
@@ -48,12 +50,12 @@ def flatten(value: Any, leaves: list[Any], take: Take, depth: int = 0) -> Tree:
     elif isinstance(value, dict):
         names, parts = tuple(value), tuple(value.values())
     elif dataclasses.is_dataclass(value):
-        fields = structures.fields(value)
+        fields = fields_of(value)
         names, parts = tuple(fields), tuple(fields.values())
     else:
         return _of_number(value, leaves)
     cls = dict if isinstance(value, dict) else type(value)
-    return ("parts", cls, names, *[flatten(part, leaves, take, depth + 1) for part in parts])
+    return ("parts", cls, names, *[flatten(part, leaves, take, fields_of, depth + 1) for part in parts])
 
 
 def _of_number(value: Any, leaves: list[Any]) -> Tree:

@@ -1,5 +1,6 @@
 """`op`: from a call's arguments to an operation, and from its results to the function's."""
 
+import dataclasses
 import functools
 import itertools
 import weakref
@@ -29,9 +30,16 @@ def _take(value: Any, leaves: list[Any]) -> Tree | None:
     )
 
 
-def _flatten(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Tree | None, list[Any]]:
+def _declared_fields(struct: Any) -> dict[str, Any]:
+    """Dynamo cannot list any others."""
+    return {field.name: getattr(struct, field.name) for field in dataclasses.fields(struct)}
+
+
+def _flatten(
+    args: tuple[Any, ...], keywords: dict[str, Any], *fields_of: Any
+) -> tuple[Tree | None, list[Any]]:
     leaves: list[Any] = []
-    tree = trees.flatten((args, keywords), leaves, _take)
+    tree = trees.flatten((args, keywords), leaves, _take, *fields_of)
     return (tree if keywords or any(part[0] != "leaf" for part in tree[3][3:]) else None), leaves
 
 
@@ -47,7 +55,7 @@ class Operator(CustomOpDef):
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if is_dynamo_compiling():
-            tree, leaves = _flatten(args, keywords)
+            tree, leaves = _flatten(args, keywords, _declared_fields)
             results = _in_graph(name := _name_call(self._name, tree), *leaves)
             return trees.unflatten(getattr(_result_trees, _name_result(name)), results, leaves)
         tree, leaves = None, args  # type: ignore[assignment]
