@@ -91,7 +91,7 @@ static int launch(Configuration *c, Handle function, void *unused, void **extra)
 }
 static int launch_flat(Handle function, int a, int b, int c, int x, int y, int z, int shared, void *stream,
                        void *unused, void **extra) {
-    return launch(&(Configuration){{a, b, c}, {x, y, z}, shared, stream}, function, unused, extra);
+    return !extra ? in_context() : launch(&(Configuration){{a, b, c}, {x, y, z}, shared, stream}, function, unused, extra);
 }
 static int wait_for_one(void *stream) { NEEDS_CONTEXT; LOG("%ld is awaited;", (long)stream); return OK; }
 

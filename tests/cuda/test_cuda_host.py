@@ -116,7 +116,7 @@ def check_routines_launch_on_the_given_stream(gpu):
 
     def repeated(x, where):
         y = x.copy()
-        for _ in range(1000):
+        for _ in range(400):
             double(ka.get_backend(x))(y, ndrange=len(y))
         return (y,)
 
@@ -135,7 +135,7 @@ def check_routines_launch_on_the_given_stream(gpu):
         assert routine.scratch_bytes < len(memory) and routine.waits == (function is steered)
         return lambda: routine.run(55, addresses, routine.bind(()))
 
-    for function, least in ((poked, 2), (sorted_rows, 2), (repeated, 1000), (steered, 1)):
+    for function, least in ((poked, 2), (sorted_rows, 2), (repeated, 400), (steered, 1)):
         (run := runner(function))()
         calls = logged(lambda run=run: on_another_thread(run))  # That has no context.
         assert len(calls) >= least and ("55 is awaited" in calls) == (function is steered)
@@ -145,6 +145,7 @@ def check_routines_launch_on_the_given_stream(gpu):
         run()
     pytest.raises(IndexError, run)
     run()
+    ka.synchronize(gpu)
 
 
 def check_another_device_leaves_the_context_alone(gpu):

@@ -14,6 +14,7 @@ from unittest import mock
 
 import numpy as np
 from fuzz_compare import Finding, _kind_of, open_backend
+from fuzz_routines import NoRoutine, as_routine
 
 import kernelabstractions as ka
 from kernelcompiler.passes.programs import columns, lags, nests, rows, sizes
@@ -124,7 +125,7 @@ def _define(source, dtype, nested):
 
 def _first_difference(backend, source, dtype, calls):
     plain, decorated = _define(source, dtype, blend), ka.program(_define(source, dtype, ka.program(blend)))
-    earlier = []
+    earlier, routine = [], as_routine(decorated)
     for number, call in enumerate(calls):
         if not backend.capabilities.compiled:
             call = call | {"n": min(call["n"], _INTERPRETED)}
@@ -137,6 +138,10 @@ def _first_difference(backend, source, dtype, calls):
         if found := _difference(actual, expected):
             return found[0], f"{found[1]}\nin call {number}, {call}"
         earlier.append((actual, expected))
+        if backend.name == "cpu" and call["overlap"] is None and call["layout"] != "reversed":
+            (again := _Call(backend, dtype, call)).run(routine, decorated.function.__globals__)
+            if not isinstance(again.error, NoRoutine) and (found := _difference(again, expected, False)):
+                return f"as a routine, {found[0]}", f"{found[1]}\nin call {number}, {call}"
     changed = next(filter(None, (_difference(*pair) for pair in earlier)), None)
     return changed and ("a later call changed a result", changed[1])
 
@@ -204,7 +209,8 @@ class _Call:
         return f"{value.dtype}{list(value.shape)}, on {'this' if is_here else 'another'} backend"
 
 
-def _difference(actual, expected):
+def _difference(actual, expected, is_program=True):
+    """An operator gives new arrays for all else, and may raise before it has written anything."""
     error = actual.error
     if type(error) is not type(expected.error):
         if isinstance(error, ka.CompileError) and "broadcast" in str(error):
@@ -212,16 +218,21 @@ def _difference(actual, expected):
         if error is None:
             return f"did not raise {type(expected.error).__name__}", str(expected.error)
         return _kind_of(error), "".join(traceback.format_exception(error, limit=-5)) + repr(expected.error)
-    if error and not isinstance(error, Stop):
+    if error and not (isinstance(error, Stop) and is_program):
         return None
     pairs = {name: (parent, expected.parents[name]) for name, parent in actual.parents.items()}
     for k, (ours, theirs) in enumerate(zip(actual.results(), expected.results(), strict=True)):
+        theirs = theirs if is_program or theirs is None else np.asarray(theirs)
         if (found := actual.describe(ours)) != (wanted := expected.describe(theirs)):
             return "wrong type of result", f"result {k} is {found}, not {wanted}"
         if any(b is theirs and a is not ours for a, b in zip(actual.args[:-2], expected.args)):
             return "a result is not the argument", f"result {k}"
         pairs[f"result {k}"] = ours, theirs
-        if isinstance(ours, np.ndarray) and _sharing(ours, actual) != _sharing(theirs, expected):
+        if (
+            is_program
+            and isinstance(ours, np.ndarray)
+            and _sharing(ours, actual) != _sharing(theirs, expected)
+        ):
             return "wrong sharing of memory", f"result {k}"
     for name, (ours, theirs) in pairs.items():
         ours, theirs = np.asarray(ka.to_numpy(ours) if np.ndim(theirs) else ours), np.asarray(theirs)

@@ -85,6 +85,16 @@ def test_any_program(random, function, shape, numbers, is_native):
     assert ("callback" not in compiled.lower(x).as_text()) == is_native
 
 
+def test_a_float_that_keeps_changing_stops_being_a_constant(random):
+    scaled, sized, compiled = op(lambda x, t: x * (t * 1e60)), op(lambda x, t: x[: int(t)]), []
+    with jax.enable_x64(False):
+        x = random(12, dtype=jnp.float32)
+        for t in range(12):
+            assert_close((scaled(x, t * 1e-60), sized(x, t + 0.5)), (x * t, x[:t]), 1e-6)
+            compiled.append(jax.make_jaxpr(lambda x, t=t: scaled(x, t * 1e-60))(x).eqns[-1].params["call"])
+    assert len(set(compiled)) <= 5
+
+
 def test_a_traced_count_of_steps(random):
     x, stepped = random(5000), jax.jit(op(cases.stepped))
     for steps in (0, 3, 8):

@@ -91,6 +91,13 @@ def test_any_program(random, function, shape, numbers):
         assert_close(operator(x, *numbers), plainly(function, x, *numbers))
 
 
+def test_lengths_that_keep_changing(random):
+    operator = op(cases.softmax)
+    for rows in [*range(1, 20), *[19] * 40]:
+        x = random(rows, 5, grad=True)
+        assert_close(*(torch.autograd.grad(y[0, 0], x) for y in (operator(x), x.softmax(1))))
+
+
 def test_results_are_new_but_for_an_argument_itself(random):
     x = random(5, 4)
     *found, same = op(cases.views)(x)
@@ -193,6 +200,9 @@ def test_profiles_and_interceptors_see_the_launches(random):
     with ka.profile() as profile:
         softmax(x)
     assert [(each.name, each.calls) for each in profile.kernels] == [("softmax_rows", 1)]
+    with ka.profile() as profile:
+        mixed(x, x[0], 1.0, 1)
+    assert {each.name for each in profile.kernels} == {"op(mixed)"}
     with ki.intercept(lambda proceed, backend, call: seen.append(proceed())):
         assert_close(softmax(x), x.softmax(1))
     assert len(seen) == 1
@@ -212,10 +222,10 @@ def test_threads_methods_copies_and_the_meta_device(random):
 
         @op
         def forward(self, x):
-            return self.gain * x
+            return self.gain * softmax(x)
 
     x = inputs[0]
-    assert_close(copy.deepcopy(Layer())(x), 3 * x)
+    assert_close(copy.deepcopy(Layer())(x), 3 * x.softmax(1))
     assert_close(pickle.loads(pickle.dumps(softmax))(x), x.softmax(1))
     assert [y.shape for y in pooled(x.to("meta"), 7)] == [(42, 40), (600, 40)]
 
@@ -379,6 +389,7 @@ def test_modes_of_a_model(random, device, tmp_path):
         assert softmax(ours.linear(x)).dtype == torch.bfloat16
         rounded = ours(x)
     assert_close(gradients(ours, rounded), expected, atol=0.05, rtol=0.05)
+    assert_close(gradients(ours, torch.compile(ours, fullgraph=True, backend="aot_eager")(x)), expected)
     checkpointed = torch.utils.checkpoint.checkpoint(ours, x, use_reentrant=False)
     assert_close(gradients(ours, checkpointed), expected)
     exported = torch.export.export(ours, (x,), dynamic_shapes=({0: torch.export.Dim("batch")},)).module()
@@ -433,3 +444,8 @@ def test_streams_graphs_and_the_allocator():
         x = torch.randn(16, 8, device="cuda")
         assert_close(gradients(ours, compiled(x)), gradients(theirs, theirs(x)))
     assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+    waiting = op(lambda x: x[x > 0].sum() * x)
+    compiled = torch.compile(lambda x: waiting(x + 1) * 2, mode="reduce-overhead", fullgraph=True)
+    for _ in range(4):
+        x = torch.randn(5000, device="cuda")
+        assert_close(compiled(x), (x + 1)[x > -1].sum() * (x + 1) * 2)

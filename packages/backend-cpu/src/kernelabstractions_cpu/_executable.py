@@ -51,7 +51,8 @@ class CpuProgram(Measuring):
 
     def __init__(self, kernel: ir.Kernel, write: Callable[[], str], key: Sequence[object] = ()) -> None:
         self.kernel, self._write = kernel, write
-        self.types = [param.type for param in ir.params(kernel)]
+        self.params = ir.params(kernel)
+        self.types = [param.type for param in self.params]
         sites = ir.sites(kernel)
         code = jit.object_code(key or [write()], write, packages=[__package__])
         self._calls_runtime = any(name.encode() in code for name in ("ka_poll", "ka_fail", "ka_print"))

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import kernelinterface as ki
-from kernelcompiler import ir
 from kernelcompiler.runtime.native import loading
 from kernelcompiler.runtime.native.language import WORD
 from kernelcompiler.runtime.programs.recording import Dispatch, Packed
@@ -20,7 +19,7 @@ from ._native import routines
 
 class _Recorder(RoutineRecorder):
     def pack(self, program: CpuProgram, count: int, numbers: Sequence[Any], geometry: ki.Geometry) -> Packed:
-        params = {param: WORD * (count + k) for k, param in enumerate(ir.params(program.kernel))}
+        params = {param: WORD * (count + k) for k, param in enumerate(program.params)}
         block = program.pack([0] * count, numbers)
         return Packed([(geometry, block)], range(0, WORD * count, WORD), params, [])
 

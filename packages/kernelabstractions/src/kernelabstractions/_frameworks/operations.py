@@ -42,7 +42,7 @@ class Operation:
         self.count, self.results, self.written = count, results, written
         self.rule = hashlib.sha256(repr((rule, kinds)).encode()).hexdigest()[:12]
         """As an outline's."""
-        self.is_repeatable = False
+        self.is_repeatable, self.recorded = False, 0
         self.primal: tuple[Operation, Positions, Positions] | None = None
         """Of a `tangent`: what it is one of."""
         self.settings: dict[object, Any] = {}
@@ -68,7 +68,7 @@ class Operation:
             )
             derived = Operation(self.name + name, function, self.options, kinds, count, results, rule)
             derived.is_repeatable = self.is_repeatable or transform not in (
-                transforms.batched,
+                transforms.vmap,
                 transforms.functional,
             )
             self._derived.setdefault(key, derived)
@@ -78,7 +78,7 @@ class Operation:
         """The one to run where a derivative will be taken, so that both see the items in one order."""
         if self.is_repeatable:
             return self
-        return self._derive("_forward", transforms.repeatable, (), self.kinds, self.count, self.results)
+        return self._derive("_forward", transforms.forward, (), self.kinds, self.count, self.results)
 
     def functional(self) -> "Operation":
         """It writes copies of the arguments, which follow its results."""
@@ -97,7 +97,7 @@ class Operation:
             return [found[k] for k in outputs]
 
         kinds = self.kinds + "a" * len(chosen)
-        derived = self._derive("_jvp", transforms.tangent, (chosen, outputs), kinds, len(outputs), results)
+        derived = self._derive("_jvp", transforms.jvp, (chosen, outputs), kinds, len(outputs), results)
         derived.primal = self, chosen, outputs
         return derived
 
@@ -108,7 +108,7 @@ class Operation:
             return [leaves[k] for k in chosen]
 
         kinds = self.kinds + "a" * len(outputs)
-        return self._derive("_backward", transforms.cotangent, (chosen, outputs), kinds, len(chosen), results)
+        return self._derive("_backward", transforms.backward, (chosen, outputs), kinds, len(chosen), results)
 
     def batched(self, mapped: Positions) -> "Operation":
         """The `mapped` leaves and the results have one more axis, in front. It must not be empty."""
@@ -118,7 +118,7 @@ class Operation:
             found, size = self.results(backend, inner, *rest), leaves[mapped[0]].shape[0]
             return [ArraySpec((size, *spec.shape), spec.dtype) for spec in found]
 
-        return self._derive("_batched", transforms.batched, (mapped,), self.kinds, self.count, results)
+        return self._derive("_batched", transforms.vmap, (mapped,), self.kinds, self.count, results)
 
     def routine(
         self, backend: ki.Backend, key: object, leaves: Callable[[], Sequence[Any]], numbers: Sequence[Any]
@@ -130,6 +130,7 @@ class Operation:
                 return None
             if (bound := routine.bind(numbers)) is not None:
                 return routine, bound
+        self.recorded += 1
         routine = backend.routine(self.function, tuple(leaves()), self.options)
         if routine and (len(routine.results) != self.count or not {*routine.written} <= {*self.written}):
             raise RuntimeError(f"{self.name} has changed what it gives or writes since it was traced")
@@ -139,8 +140,7 @@ class Operation:
 
 
 def remember(known: dict[Any, Any], key: object, value: Any) -> Any:
-    """The oldest entry makes room."""
     if len(known) >= _MAX_KINDS:
-        known.pop(next(iter(known), None), None)
+        known.clear()
     known[key] = value
     return value

@@ -1,4 +1,7 @@
-"""The code of operations, which programs compile. Each takes a function, some constants, and the leaves."""
+"""The code of operations, which programs compile. Each takes a function, some constants, and the leaves.
+
+Profiles show these names.
+"""
 
 from typing import Any
 
@@ -31,7 +34,7 @@ def _narrowed(value: Any) -> Any:
     return narrow
 
 
-def flat(function: Any, tree: Any, is_narrow: bool, paths: Any, /, *leaves: Any) -> Any:
+def op(function: Any, tree: Any, is_narrow: bool, paths: Any, /, *leaves: Any) -> Any:
     result = structured(function, tree, is_narrow, *leaves)
     return tuple([trees.at(result, path) for path in paths])
 
@@ -45,7 +48,7 @@ def _replaced(leaves: Any, positions: Any, values: Any) -> Any:
     return tuple([values[known.index(k)] if k in known else leaves[k] for k in range(len(leaves))])
 
 
-def repeatable(function: Any, /, *leaves: Any) -> Any:
+def forward(function: Any, /, *leaves: Any) -> Any:
     return ki.repeatable(function, leaves, False)
 
 
@@ -61,19 +64,19 @@ def _again(function: Any, leaves: Any, chosen: Any, outputs: Any) -> Any:
     return of_chosen
 
 
-def tangent(function: Any, chosen: Any, outputs: Any, /, *leaves: Any) -> Any:
+def jvp(function: Any, chosen: Any, outputs: Any, /, *leaves: Any) -> Any:
     count = len(leaves) - len(chosen)
     again = _again(function, leaves[:count], chosen, outputs)
     return ki.push_forward(again, _picked(leaves, chosen), leaves[count:])[1]
 
 
-def cotangent(function: Any, chosen: Any, outputs: Any, /, *leaves: Any) -> Any:
+def backward(function: Any, chosen: Any, outputs: Any, /, *leaves: Any) -> Any:
     count = len(leaves) - len(outputs)
     again = _again(function, leaves[:count], chosen, outputs)
     return ki.pull_back(again, _picked(leaves, chosen), None)[1](leaves[count:])
 
 
-def batched(function: Any, mapped: Any, /, *leaves: Any) -> Any:
+def vmap(function: Any, mapped: Any, /, *leaves: Any) -> Any:
     batches = _picked(leaves, mapped)
 
     def member(k: int) -> Any:

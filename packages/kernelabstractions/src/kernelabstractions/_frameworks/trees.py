@@ -6,6 +6,7 @@ A tree is hashable, and is a tuple of a tag and what goes with that:
 | --- | --- | --- |
 | "leaf" | a position | that leaf |
 | "element" | a position | the number in that 0-d array |
+| "bits" | a position | the float whose bits that array holds |
 | "fixed" | any other object | itself |
 | "call" | a class of numbers, and trees | an instance of that |
 | "parts" | a class, the names of its fields, and trees | a tuple, list, dict or dataclass |
@@ -77,7 +78,7 @@ def _of_number(value: Any, leaves: list[Any]) -> Tree:
 
 def paths(tree: Tree, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
     """To each leaf: indices, keys and the names of attributes."""
-    if tree[0] in ("leaf", "element"):
+    if tree[0] in ("leaf", "element", "bits"):
         yield path
     for part in tree[2:] if tree[0] == "call" else ():
         yield from paths(part, path)
@@ -146,6 +147,9 @@ def built(tree: Tree, leaves: tuple[Any, ...]) -> Any:
         return leaves[ki.static(tree[1])]
     if tree[0] == "element":
         return leaves[ki.static(tree[1])][()]
+    if tree[0] == "bits":
+        low, high = leaves[ki.static(tree[1])]
+        return float((np.uint64(high) << 32 | np.uint64(low)).view(np.float64))
     if tree[0] == "call":
         return tree[1](*[built(part, leaves) for part in tree[2:]])
     parts = tuple([built(part, leaves) for part in tree[3:]])

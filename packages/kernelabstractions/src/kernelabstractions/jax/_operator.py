@@ -1,6 +1,6 @@
 """`op`: from a call's arguments to the primitive, and from its results to the function's."""
 
-import functools
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,13 +10,15 @@ import numpy as np
 
 import kernelinterface as ki
 
-from .._frameworks import trees
+from .._frameworks import operators, trees
 from .._frameworks.operations import remember
-from .._frameworks.signatures import Signature, Signatures
+from .._frameworks.operators import Signature
 from .._frameworks.trees import Tree
+from .._methods import is_method
 from ._lowering import Call, default_backend, specs_of
 from ._primitive import bind
 
+_MOST_FLOATS = 4
 _PYTHONS = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
@@ -33,52 +35,58 @@ def _take(value: Any, leaves: list[Any]) -> Tree | None:
     return ("call", _PYTHONS[ki.dtype_kind(array.dtype)], element) if jax.typeof(array).weak_type else element
 
 
-class Operator:
+def _take_floats(value: Any, leaves: list[Any]) -> Tree | None:
+    """XLA compiles again for each constant. Floats go as their bits, since JAX may hold only float32."""
+    if type(value) is float:
+        return trees.leaf(jnp.asarray(np.array([value]).view(np.uint32)), leaves, "bits")
+    return _take(value, leaves)
+
+
+class _UnknownShape(TypeError):
+    pass
+
+
+class Operator(operators.Operator):
     """A function of JAX's arrays."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._signatures = Signatures(function)
-        functools.update_wrapper(self, function, updated=())
-        self._known: dict[object, Signature] = {}
+    _floats: frozenset[tuple[float, ...]] = frozenset()
+    """Those that calls have had, until there are many."""
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if len(self._floats) >= _MOST_FLOATS:
+            with contextlib.suppress(ki.CompileError, _UnknownShape):  # It needs their values.
+                return self._call(args, keywords, _take_floats)
+        return self._call(args, keywords, _take)
+
+    def _call(self, args: tuple[Any, ...], keywords: dict[str, Any], take: trees.Take) -> Any:
         leaves: list[Any] = []
-        tree = trees.flatten((args, keywords), leaves, _take)
+        tree = trees.flatten((args, keywords), leaves, take)
         arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
         numbers = tuple([leaf for leaf in leaves if not isinstance(leaf, jax.Array)])
-        kinds = [(x.shape, x.dtype) if isinstance(x, jax.Array) else type(x) for x in leaves]
-        key = tree, jax.config.jax_enable_x64, *kinds
-        signature = self._known.get(key)
-        # Where the numbers may decide a length, the outline is for other lengths.
-        if signature is None or numbers or (captures := signature.outline.captures(numbers)) is None:
+        kinds = [(x.shape, x.dtype) if isinstance(x, jax.Array) else repr(x) for x in leaves]
+        signature = self._known.get(key := (tree, jax.config.jax_enable_x64, *kinds))
+        if signature is None or (captures := signature.outline.captures(numbers)) is None:
             signature = remember(self._known, key, self._signature(tree, leaves))
             captures = signature.outline.captures(numbers)
+            if len(self._floats) < _MOST_FLOATS:
+                self._floats |= {tuple([number for number in numbers if isinstance(number, float)])}
         results = bind(Call(signature.operation, numbers, captures), arrays, signature.specs)
         return trees.unflatten(signature.result, results, leaves)
 
     def _signature(self, tree: Tree, leaves: list[Any]) -> Signature:
-        is_narrow, name = not jax.config.jax_enable_x64, self._signatures.name
-        signature = self._signatures.find(default_backend(), tree, specs_of(leaves), is_narrow=is_narrow)
+        is_narrow, name = not jax.config.jax_enable_x64, self.name
+        signature = self._find(default_backend(), tree, specs_of(leaves), is_narrow=is_narrow)
         if written := signature.operation.written:
             raise TypeError(
-                f"{name} writes to its argument {_name_of(self._signatures.function, tree, written[0])}, but "
+                f"{name} writes to its argument {_name_of(self.function, tree, written[0])}, but "
                 "JAX's arrays cannot change: write to its copy(), and return that"
             )
         if any(None in spec.shape for spec in signature.specs):
-            raise TypeError(
+            raise _UnknownShape(
                 f"the shape of {name}'s result depends on the contents of an array or on a traced number, "
                 "but JAX must know it beforehand: return an array of the largest size, and a count"
             )
         return signature
-
-    def __get__(self, owner: Any, cls: Any = None) -> Any:
-        return self if owner is None else functools.partial(self, owner)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return ki.reduce_with_source(self, Operator, self.__wrapped__)  # type: ignore[attr-defined]
-
-    def __repr__(self) -> str:
-        return f"<operator {self._signatures.name}>"
 
 
 def _name_of(function: Any, tree: Tree, position: int) -> str:
@@ -88,6 +96,14 @@ def _name_of(function: Any, tree: Tree, position: int) -> str:
     return f"`{first if is_keyword else names[first]}`" if is_keyword or first < len(names) else str(first)
 
 
+class _Method(operators.Method, Operator):
+    pass
+
+
+for _class in (Operator, _Method):
+    ki.in_programs(_class)(operators.inlined)
+
+
 def op(function: Callable[..., Any], /) -> Operator:
     """A program, or a function that could be one, as a differentiable function of JAX's arrays."""
-    return Operator(function)
+    return (_Method if is_method(getattr(function, "function", function)) else Operator)(function)

@@ -10,6 +10,8 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
+import kernelinterface as ki
+
 from .._frameworks.operations import Operation
 from . import _tensors
 from ._running import run
@@ -51,11 +53,11 @@ def _below_autograd(operation: Operation, leaves: Sequence[Any]) -> Sequence[tor
 
 
 def _dispatched(operation: Operation, leaves: Sequence[Any]) -> Sequence[torch.Tensor]:
-    results = (_overloads.get(operation) or _register(operation))(*leaves)
+    results = (_overloads.get(operation) or _register(operation, leaves))(*leaves)
     return (results,) if operation.count == 1 else results or ()
 
 
-def _register(operation: Operation) -> Any:
+def _register(operation: Operation, leaves: Sequence[Any]) -> Any:
     """Its name has its `rule`, since the caches of compiled graphs know an operator by its name alone."""
     with _lock:
         if operation in _overloads:
@@ -71,7 +73,8 @@ def _register(operation: Operation) -> Any:
             ", ".join(f"{type} x{k}" for k, type in enumerate(types)),
             ", ".join(["Tensor"] * operation.count),
         )
-        LIBRARY.define(f"{name}({takes}) -> ({gives})", tags=(torch.Tag.pt2_compliant_tag,))
+        tags = [torch.Tag.pt2_compliant_tag, *[torch.Tag.cudagraph_unsafe] * _may_wait(operation, leaves)]
+        LIBRARY.define(f"{name}({takes}) -> ({gives})", tags=tags)
 
         def kernel(function: Any) -> Any:
             if operation.count == 1:
@@ -82,6 +85,24 @@ def _register(operation: Operation) -> Any:
         LIBRARY.impl(name, kernel(_at_autograd), "Autograd")
         torch.library.register_fake(f"{NAMESPACE}::{name}", kernel(_fake), lib=LIBRARY)
         return _overloads.setdefault(operation, getattr(getattr(torch.ops, NAMESPACE), name).default)
+
+
+def _may_wait(operation: Operation, leaves: Sequence[Any]) -> bool:
+    """Whether Inductor must leave it out of its CUDA graphs, to judge by this call."""
+
+    def example(leaf: Any) -> Any:
+        if isinstance(leaf, ki.ArraySpec):
+            return ki.ArraySpec(tuple(map(example, leaf.shape)), leaf.dtype)
+        return _tensors.example_of(leaf) if isinstance(leaf, torch.SymInt) else leaf
+
+    backend, specs = _tensors.backend_of(leaves), tuple(map(example, _tensors.specs(leaves)))
+    if backend.capabilities.host_arrays:
+        return False
+    if any(None in getattr(spec, "shape", [spec]) for spec in specs):
+        return True
+    with _disable_current_modes():
+        routine = backend.routine(operation.function, specs, operation.options)
+    return routine is None or routine.waits
 
 
 def _at_autograd(operation: Operation, leaves: Sequence[Any]) -> Sequence[torch.Tensor]:
@@ -169,6 +190,7 @@ def _positions(flags: Sequence[Any]) -> tuple[int, ...]:
 
 class _Rules(torch.autograd.Function):
     @staticmethod
+    @ki.untraced
     def backward(ctx: Any, *cotangents: Any) -> Any:
         needed = ctx.needs_input_grad
         outputs = _positions([each is not None and varies for each, varies in zip(cotangents, ctx.varying)])

@@ -15,10 +15,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 import kernelinterface as ki
 
-from .._frameworks import trees
+from .._frameworks import operators, trees
 from .._frameworks.operations import remember
-from .._frameworks.signatures import Signature, Signatures
+from .._frameworks.operators import Signature
 from .._frameworks.trees import Tree
+from .._methods import is_method
 from . import _dispatch, _tensors
 
 _ONE_ARRAY = "leaf", 0
@@ -43,22 +44,25 @@ def _flatten(
     return (tree if keywords or any(part[0] != "leaf" for part in tree[3][3:]) else None), leaves
 
 
-class Operator(CustomOpDef):
+class Operator(operators.Operator, CustomOpDef):
     """A function of tensors. It is a `CustomOpDef` only so that `torch.library.opcheck` takes it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._signatures = Signatures(function)
-        functools.update_wrapper(self, function, updated=())
-        self._known: dict[object, Signature] = {}
-        self._name = f"{self._signatures.name} {next(_numbers)}"
-        _operators[self._name] = self
+        operators.Operator.__init__(self, function)
+        self._label = f"{self.name} {next(_numbers)}"
+        _operators[self._label] = self
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if is_dynamo_compiling():
             tree, leaves = _flatten(args, keywords, _declared_fields)
-            results = _in_graph(name := _name_call(self._name, tree), *leaves)
+            results = _in_graph(name := _name_call(self._label, tree), *leaves)
             return trees.unflatten(getattr(_result_trees, _name_result(name)), results, leaves)
-        tree, leaves = None, args  # type: ignore[assignment]
+        return self._eagerly(args, keywords)
+
+    @ki.untraced
+    def _eagerly(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        tree: Tree | None = None
+        leaves: Sequence[Any] = args
         if keywords or (plain := _tensors.plain(args)) is None:
             tree, leaves = _flatten(args, keywords)
             plain = _tensors.plain(leaves)
@@ -83,28 +87,14 @@ class Operator(CustomOpDef):
         backend, specs = _tensors.backend_of(leaves), _tensors.specs(leaves)
         try:
             with _disable_current_modes():
-                return self._signatures.find(backend, tree, specs, _tensors.example_of)
+                return self._find(backend, tree, specs, _tensors.example_of)
         except BufferError as error:
             advice = "If the tensor needs a gradient, pass it as an argument of the operator"
-            raise BufferError(
-                f"{self._signatures.name} captures a tensor that it cannot use. {advice}"
-            ) from error
+            raise BufferError(f"{self.name} captures a tensor that it cannot use. {advice}") from error
 
     @functools.cached_property
     def _opoverload(self) -> Any:  # type: ignore[override]
         return _Composite(self)
-
-    def __get__(self, owner: Any, cls: Any = None) -> Any:
-        return self if owner is None else functools.partial(self, owner)
-
-    def __deepcopy__(self, memo: Any) -> "Operator":
-        return self
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return ki.reduce_with_source(self, Operator, self.__wrapped__)  # type: ignore[attr-defined]
-
-    def __repr__(self) -> str:
-        return f"<operator {self._signatures.name}>"
 
 
 class _Composite(torch._ops.OpOverload):  # type: ignore[type-arg]
@@ -155,6 +145,14 @@ def _name_result(call: str) -> str:
     return name
 
 
+class _Method(operators.Method, Operator):
+    pass
+
+
+for _class in (Operator, _Method):
+    ki.in_programs(_class)(operators.inlined)
+
+
 def op(function: Callable[..., Any], /) -> Operator:
     """A program, or a function that could be one, as a differentiable function of PyTorch's tensors."""
-    return Operator(function)
+    return (_Method if is_method(getattr(function, "function", function)) else Operator)(function)

@@ -12,6 +12,10 @@ from .._frameworks.operations import Operation, remember
 from . import _tensors
 from ._tensors import Plain
 
+# A routine takes as long to make as it saves in a hundred calls. So where lengths or ints keep changing, only
+# those that come again get one.
+_RECORDED_AT_ONCE, _MISSES_PER_ROUTINE = 8, 32
+
 _interceptors, _observers = ki.Launcher.interceptors, ki.Observer.active
 _increment_version, _address = torch.autograd.graph.increment_version, torch.Tensor.data_ptr
 
@@ -25,6 +29,7 @@ class _Setting:
         self.is_queued = not self.backend.capabilities.host_arrays
         stream_of = getattr(torch._C, f"_{self.device.type}_getCurrentRawStream", None)
         self.stream: Any = functools.partial(stream_of, self.device.index) if stream_of else int
+        self.misses = 0
         self.latest: tuple[Any, list[Any]] = None, []
         """A routine, and what allocates its results and its scratch memory."""
         arrays = [spec for spec in self.specs if type(spec) is ki.ArraySpec]
@@ -65,6 +70,9 @@ def run(operation: Operation, leaves: Sequence[Any], plain: Plain) -> list[torch
             return _as_program(operation, leaves)
     routine, allocators = setting.latest
     if routine is None or (bound := routine.bind(numbers)) is None:
+        setting.misses += 1
+        if operation.recorded >= _RECORDED_AT_ONCE and setting.misses % _MISSES_PER_ROUTINE:
+            return _as_program(operation, leaves)
         found = operation.routine(setting.backend, key, functools.partial(setting.leaves, numbers), numbers)
         if found is None or found[0].waits:  # As a program, the device steers it.
             return _as_program(operation, leaves)

@@ -67,7 +67,7 @@ def specs(leaves: Sequence[Any]) -> list[Any]:
 def _spec(tensor: torch.Tensor) -> ki.ArraySpec:
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError("an operator takes only tensors with strides, not sparse or nested ones")
-    return ki.ArraySpec(tuple(tensor.shape), ki.as_dtype(str(tensor.dtype)[6:]))
+    return ki.ArraySpec(tuple(tensor.shape), ki.as_dtype(tensor.dtype))
 
 
 def placed_specs(leaves: Sequence[Any]) -> list[Any]:

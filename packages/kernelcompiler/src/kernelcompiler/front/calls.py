@@ -81,8 +81,15 @@ def is_library(callee: PyValue) -> bool:
 
 def title(callee: PyValue, args: Sequence[PyValue]) -> str:
     """As `ki.KernelName` has it: one of the library's is named with the function that it is given."""
-    names = [name_of(callee), *(name_of(arg) for arg in args if underlying(arg))]
+    names = [name_of(callee), *(name_of(_users(arg)) for arg in args if underlying(arg))]
     return f"{names[0].strip('_')}({names[1]})" if is_library(callee) and names[1:] else names[0]
+
+
+def _users(function: PyValue) -> PyValue:
+    """The function that the library's own have been wrapped around."""
+    is_wrapper = isinstance(function, Partial) and is_library(function)
+    inner = next((arg for arg in function.args if underlying(arg)), None) if is_wrapper else None  # type: ignore[attr-defined]
+    return function if inner is None else _users(inner)
 
 
 def library(cx: Context, module: str, name: str) -> PyValue | None:

@@ -214,7 +214,7 @@ class Recorder(PlainExecutor):
         in_heap = [
             Field(b.field, ir.U64, *self.place(heap)) for at, b in layout.buffers.items() if at.is_unsized
         ]
-        places = [layout.buffers[buffer].field for buffer in ir.buffers(program.kernel) if buffer.source]
+        places = [binding.field for buffer, binding in layout.buffers.items() if buffer.source]
         rest = *[0] * (2 + count + len(in_heap)), *program.converted(numbers)
         blocks = [
             (launch, struct.pack(layout.format, *origin, *rest)) for origin, launch, _ in prepared.launches

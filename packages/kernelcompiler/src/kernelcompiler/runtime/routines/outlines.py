@@ -11,7 +11,7 @@ import kernelinterface as ki
 
 from ... import ir
 from ...ir import templates
-from ...signature import ONE_ITEM, Example, Guard, Source
+from ...signature import ARGS, ONE_ITEM, Example, Guard, Source
 from .. import cache
 from ..dispatch import MAX_VERSIONS
 from ..history import History
@@ -65,7 +65,7 @@ class Outliner:
 
             program = front.translate_program(example, self._backend, self._options, self._history.changing)
             lookup.add(found := [program])
-        return _Translation(found[0], [*example.guards.values()])
+        return _Translation(found[0], [*example.guards.values()], example[ARGS])
 
 
 def _is_symbol(arg: Any) -> bool:
@@ -73,7 +73,7 @@ def _is_symbol(arg: Any) -> bool:
 
 
 class _Translation:
-    def __init__(self, program: ir.Kernel, guards: list[Guard]) -> None:
+    def __init__(self, program: ir.Kernel, guards: list[Guard], args: tuple[Any, ...]) -> None:
         self.body, self.guards, self.matcher = program.body, guards, Matcher(guards)
         self.result = next((node for node in ir.walk(self.body) if isinstance(node, ir.Result)), None)
         slots = [*_shape_slots(self.result.template)] if self.result else []
@@ -90,7 +90,8 @@ class _Translation:
                 f"an operator cannot write `{written[None]}`, which it captures: make it an argument"
             )
         self.written: tuple[int, ...] = tuple(sorted(written))  # type: ignore[arg-type, type-var]
-        self.sources = [each.source for each in (*ir.params(program), *ir.buffers(program)) if each.source]
+        sources = [each.source for each in (*ir.params(program), *ir.buffers(program)) if each.source]
+        self.recheck = Recheck(args, guards, sources)
         code = [node for node in ir.walk(self.body) if node in self.of_lengths]
         numbers = {node: number for number, node in enumerate(code)}
 
@@ -149,16 +150,11 @@ class Outline:
         self._objects, self._numbers = [*node.buffers, *node.sources], [known[arg] for arg in node.args]
         self.result, self.written = self._part(node.template), translation.written
         self.rule = cache.digest([self._types, self.written, translation.code]).hex()
-        self._call, self._recheck = (function, given), None
+        self._function, self._given = function, given
 
     def captures(self, numbers: Sequence[Any]) -> Hashable | None:
-        if (recheck := self._recheck) is None:
-            recheck = self._recheck = Recheck(
-                *self._call, self._translation.guards, self._translation.sources
-            )
-        if (found := recheck(numbers)) is None:
-            return None
-        return _Captures(self._translation, found)
+        found = self._translation.recheck.test(self._function, self._given, numbers)
+        return None if found is None else _Captures(self._translation, found)
 
     def _part(self, template: ir.Template) -> Any:
         match template:

@@ -45,27 +45,25 @@ def position_of(source: Source | None) -> int | None:
 class Recheck:
     """Tests the guards that other numbers or captures could fail, and gives the values of some sources."""
 
-    def __init__(
-        self, function: Any, args: tuple[Any, ...], guards: Iterable[Guard], sources: Iterable[Source]
-    ) -> None:
-        self._function, self._args = function, args
+    def __init__(self, args: tuple[Any, ...], guards: Iterable[Guard], sources: Iterable[Source]) -> None:
+        """It serves any `args` that pass the guards."""
         self._numbers = [k for k, arg in enumerate(args) if not isinstance(arg, ki.DeviceArray)]
-        self.sources = [*filter(self.may_change, sources)]
-        self._matcher = Matcher([guard for guard in guards if self.may_change(guard.source)], self.sources)
+        self.sources = [*filter(self._may_change, sources)]
+        self._matcher = Matcher([guard for guard in guards if self._may_change(guard.source)], self.sources)
 
-    def may_change(self, source: Source) -> bool:
+    def _may_change(self, source: Source) -> bool:
         if (position := position_of(source)) is not None:
             return position in self._numbers
         if source.kind == "fixed":
             return type(source.key.object) is not int
-        return source == FUNCTION or any(map(self.may_change, source.parents))
+        return source == FUNCTION or any(map(self._may_change, source.parents))
 
-    def __call__(self, numbers: Sequence[Any]) -> tuple[Any, ...] | None:
-        args = self._args
+    def test(self, function: Any, args: tuple[Any, ...], numbers: Sequence[Any]) -> tuple[Any, ...] | None:
+        """With other `numbers` among the `args`."""
         if numbers:
             changed = [*args]
             for position, number in zip(self._numbers, numbers):
                 changed[position] = number
             args = tuple(changed)
-        found: Arguments | None = self._matcher.match(self._function, args, ONE_ITEM)
+        found: Arguments | None = self._matcher.match(function, args, ONE_ITEM)
         return found and found[0]

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import struct
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -29,6 +30,7 @@ from .placeholders import Recheck, placeholders, position_of
 from .recorder import RoutineRecorder
 
 _FAILED = Field(0, ir.U32, REPORTS)
+_rechecks: "weakref.WeakKeyDictionary[Version[Any], Recheck]" = weakref.WeakKeyDictionary()
 
 
 class RoutineRunner(Runner):
@@ -70,7 +72,10 @@ class NativeRoutine(ABC):
 
         others = dict(zip(sources_of(plan), objects[len(buffers) :]))
         given = captured | others | {param.source: number for param, number in zip(params, numbers)}
-        self._recheck = recheck = Recheck(function, args, version.guards, given)
+        recheck = _rechecks.get(version) or _rechecks.setdefault(
+            version, Recheck(args, version.guards, given)
+        )
+        self._recheck = functools.partial(recheck.test, function, args)
         loose = [p for p in passed_on(plan) if p.source in recheck.sources and p.type in (ir.I64, ir.F64)]
         recorder = self._record(version, loose, objects, numbers)
         self.recording = recording = recorder.recording
