@@ -27,6 +27,8 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page.parent.name == "backends" and page.stem not in ka.backends():
         pytest.skip(f"the {page.stem} backend does not work here")
+    for framework in re.findall(r"^import (torch|jax)$", script.read_text("utf-8"), re.MULTILINE):
+        pytest.importorskip(framework)
     runpy.run_path(str(script), run_name="__main__")
 
 

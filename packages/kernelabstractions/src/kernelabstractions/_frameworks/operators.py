@@ -31,6 +31,8 @@ def _take(value: Any, specs: list[Any]) -> Tree | None:
 
 
 class Operator:
+    __call__: Callable[..., Any]
+
     def __init__(self, function: Callable[..., Any]) -> None:
         if isinstance(function, Kernel | BoundKernel | type) or not callable(function):
             kind = (
@@ -85,8 +87,8 @@ class Operator:
 class Method:
     """For an operator that is defined as a method. Dynamo cannot find a descriptor that an object holds."""
 
-    def __get__(self, owner: Any, cls: Any = None) -> Any:
-        return self if owner is None else functools.partial(self, owner)  # type: ignore[misc, arg-type]
+    def __get__(self: Any, owner: Any, cls: Any = None) -> Any:
+        return self if owner is None else functools.partial(self, owner)
 
 
 def inlined(self: Any, /, *args: Any, **keywords: Any) -> Any:

@@ -203,7 +203,7 @@ class _Rules(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> Any:
         chosen, outputs = _positions([each is not None for each in tangents]), _positions(ctx.varying)
-        found = outputs and _derivative(
+        found: Any = outputs and _derivative(
             ctx, ctx.operation.tangent, chosen, outputs, [tangents[k] for k in chosen]
         )
         return tuple([next(found) if varies else None for varies in ctx.varying])

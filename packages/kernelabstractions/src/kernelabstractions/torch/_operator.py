@@ -93,15 +93,15 @@ class Operator(operators.Operator, CustomOpDef):
             raise BufferError(f"{self.name} captures a tensor that it cannot use. {advice}") from error
 
     @functools.cached_property
-    def _opoverload(self) -> Any:  # type: ignore[override]
+    def _opoverload(self) -> Any:
         return _Composite(self)
 
 
-class _Composite(torch._ops.OpOverload):  # type: ignore[type-arg]
+class _Composite(torch._ops.OpOverload):
     """Each kind of call has a schema of its own. So `opcheck` gets this, which calls those operators."""
 
     def __init__(self, operator: Operator) -> None:
-        vars(self).update(vars(_composite()), _op=operator)
+        self.__dict__ = {**vars(_composite()), "_op": operator}
 
 
 @functools.cache

@@ -89,8 +89,9 @@ class _Translation:
             raise ValueError(
                 f"an operator cannot write `{written[None]}`, which it captures: make it an argument"
             )
-        self.written: tuple[int, ...] = tuple(sorted(written))  # type: ignore[arg-type, type-var]
-        sources = [each.source for each in (*ir.params(program), *ir.buffers(program)) if each.source]
+        self.written: tuple[int, ...] = tuple(sorted(written))  # type: ignore[arg-type]
+        sources = [param.source for param in ir.params(program)]
+        sources += [buffer.source for buffer in ir.buffers(program) if buffer.source]
         self.recheck = Recheck(args, guards, sources)
         code = [node for node in ir.walk(self.body) if node in self.of_lengths]
         numbers = {node: number for number, node in enumerate(code)}
@@ -147,7 +148,8 @@ class Outline:
         if (node := translation.result) is None:
             raise ki.CompileError("this function always raises, so its result has no shape")
         self._translation, self._types = translation, list[object]()
-        self._objects, self._numbers = [*node.buffers, *node.sources], [known[arg] for arg in node.args]
+        self._objects: list[Any] = [*node.buffers, *node.sources]
+        self._numbers = [known[arg] for arg in node.args]
         self.result, self.written = self._part(node.template), translation.written
         self.rule = cache.digest([self._types, self.written, translation.code]).hex()
         self._function, self._given = function, given

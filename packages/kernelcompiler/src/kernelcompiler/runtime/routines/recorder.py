@@ -13,7 +13,7 @@ from ... import ir
 from ...lowered.grid import HEAP_UNIT
 from ..programs import values
 from ..programs.executor import Action, Frame, PlainExecutor
-from ..programs.recording import Block, Dispatch, Item, Recorder, Unrecordable
+from ..programs.recording import Block, Branch, Dispatch, Item, Recorder, Unrecordable
 from .placeholders import Placeholder, placeholder
 
 __kernel_library__ = True
@@ -101,7 +101,7 @@ def blocks_of(item: Item) -> set[object]:
     """The bases that it uses, with all that it holds."""
     if isinstance(item, Dispatch):
         return {field.base for field in item.fields}
-    inner = item.blocks if hasattr(item, "blocks") else [item.body]
+    inner = item.blocks if isinstance(item, Branch) else [item.body]
     return {item[0].block}.union(*(blocks_of(each) for block in inner for each in block))
 
 

@@ -65,7 +65,8 @@ class NativeRoutine(ABC):
         buffers, params = [buffer for buffer in ir.buffers(plan) if buffer.source], ir.params(plan)
         arrays = [k for k, arg in enumerate(args) if isinstance(arg, ki.DeviceArray)]
         changed = [position_of(buffer.source) for buffer in ir.written_buffers(plan) if buffer.source]
-        captured = {b.source: array for b, array in zip(buffers, objects) if position_of(b.source) is None}
+        held = {buffer.source: array for buffer, array in zip(buffers, objects) if buffer.source}
+        captured = {source: array for source, array in held.items() if position_of(source) is None}
         if not all(self._stays(source, array, bool(changed)) for source, array in captured.items()):
             raise recorded.Unrecordable
         self.written, self.captured = tuple(sorted(changed)), [*captured.values()]  # type: ignore[type-var]

@@ -1,6 +1,7 @@
 """Packs a recording's temporaries into one block of memory. Those that are never in use together share it."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..programs.recording import Item
 from .recorder import blocks_of
@@ -8,7 +9,7 @@ from .recorder import blocks_of
 _ALIGNMENT = 256
 
 
-def pack(items: Sequence[Item], sizes: Mapping[object, int]) -> tuple[dict[object, int], int]:
+def pack(items: Sequence[Item], sizes: Mapping[Any, int]) -> tuple[dict[object, int], int]:
     """The offset of each block of `sizes`, and the bytes in all."""
     lives: dict[object, tuple[int, int]] = {}
     for time, item in enumerate(items):
