@@ -101,7 +101,8 @@ def test_imports(package, packages):
     for file in package.sources:
         for name in imports(file.read_text("utf-8")):
             top, *rest = name.split(".")
-            assert top in allowed, f"{file} imports {name}"
+            extras = package.project.get("optional-dependencies", {}).keys() & {file.parent.name}
+            assert top in allowed | extras, f"{file} imports {name}"
             assert top not in others or not any(part[0] == "_" for part in rest), f"{file} imports {name}"
 
 
