@@ -14,6 +14,8 @@ class Liveness:
         """The variables that are live just past each node that has blocks, and each `Assign`."""
         self.entering: dict[ir.Node, list[int]] = {}
         """The variables that are live at the start of each block of a node."""
+        self.leaving: dict[int, int] = {}
+        """Those that are live at the end of each block, by its id."""
         self.assigned: dict[ir.Node, list[int]] = {}
         """The variables that each block of a node assigns, at any depth."""
         self._variables: list[ir.Var] = []
@@ -60,6 +62,7 @@ class Liveness:
         return assigned
 
     def _block(self, block: ir.Block, live: int) -> int:
+        self.leaving[id(block)] = live
         for node in reversed(self._relevant[id(block)]):
             if isinstance(node, ir.Read):
                 live |= self.bits[node.var]

@@ -1,26 +1,28 @@
 """The form in which code is differentiated.
 
 - No jump is left but `if flag: leave`, at the end of the loop that it leaves.
-- An `Each` carries only sums. A maximum has the derivative of its first largest term.
+- An `Each` carries only sums. A maximum has the derivative of its first largest term, or needs none.
 - A loop or a rule reads no variable that it does not assign.
 """
 
 import dataclasses
+from collections.abc import Collection
 
 from ... import ir
 from ...analysis.liveness import Liveness
 from ..arrays.accumulators import carries_only_accumulators, find_steps
 from ..exits import ExitFlags
 from .code import Copier, each, in_order, rewritten, rule_of, temporary
+from .stabilisers import only_stabilises
 
 _NO_TERM = ir.Site(IndexError)
 """Of an `Index` that cannot fail, and only shows its range."""
 _NOWHERE = ir.const(ir.I64, ir.I64.max)
 
 
-def canonical(block: ir.Block, level: int, is_forward: bool) -> ir.Block:
-    """It keeps the order of the launches."""
-    block = rewritten(_Folds(block, level), block)
+def canonical(block: ir.Block, level: int, is_forward: bool, kept: Collection[ir.Buffer]) -> ir.Block:
+    """It keeps the order of the launches. The code around the block uses the `kept` temporaries."""
+    block = rewritten(_Folds(block, level, kept), block)
     return block if is_forward else hoist_reads(structured(block))
 
 
@@ -72,9 +74,9 @@ class _Reads(ir.Rewriter):
 
 
 class _Folds(ir.Rewriter):
-    def __init__(self, block: ir.Block, level: int) -> None:
+    def __init__(self, block: ir.Block, level: int, kept: Collection[ir.Buffer]) -> None:
         super().__init__()
-        self.liveness, self.level = Liveness(block), level
+        self.body, self.liveness, self.level, self.kept = block, Liveness(block), level, kept
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if not isinstance(node, ir.Each):
@@ -89,11 +91,21 @@ class _Folds(ir.Rewriter):
             return in_order(self, node)
         if not others:
             return self.copy(node)
-        if can_repeat:
+        if len(others) == 1 and only_stabilises(node, *others, self.body, self.liveness, self.kept):
+            self._detached(node, *others)
+        elif can_repeat:
             self._extreme(node, *others)
         else:
             self._split(node, others)
         return None
+
+    def _detached(self, node: ir.Each, var: ir.Var) -> None:
+        builder, outer = self.builder, self.variable(var)
+        self.mapped[var] = best = dataclasses.replace(var)  # Then it is not active.
+        builder.assign(best, builder.read(outer))
+        self.copy(node)
+        self.mapped[var] = outer
+        builder.assign(outer, builder.emit(ir.Follows(self.level, builder.read(best), ir.const(var.type, 0))))
 
     def _split(self, node: ir.Each, ops: dict[ir.Var, str]) -> None:
         """The loop stores the terms of these, and each gets a loop of its own."""

@@ -13,6 +13,8 @@ from ..simplify.store_forwarding import forward_stores
 
 ZERO: ir.Value = ir.const(ir.I64, 0)
 ONE: ir.Value = ir.const(ir.I64, 1)
+NO_TERM = -0.0
+"""What a sum starts from. Unlike 0.0, adding it can be left out."""
 ACCESSES = ir.Load, ir.Store, ir.Atomic, ir.Accumulate, ir.Take
 """They touch the element at `args[0]`."""
 _UNROLLED = 128

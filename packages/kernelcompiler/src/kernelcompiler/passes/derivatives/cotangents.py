@@ -5,7 +5,7 @@ from typing import Any
 
 from ... import ir
 from .activity import Activity
-from .code import add_to
+from .code import NO_TERM, add_to
 from .residuals import Frame, Residuals
 
 
@@ -36,7 +36,7 @@ class Cotangents:
         home: Any = self.residuals.frame_of(value) or self.root
         if value not in home.totals:
             home.totals[value] = ir.Var(value.type.wide, "cotangent")
-            home.prologue.assign(home.totals[value], 0)
+            home.prologue.assign(home.totals[value], NO_TERM)
         return home.totals[value]
 
     def add(self, value: ir.Value, term: ir.Value) -> None:

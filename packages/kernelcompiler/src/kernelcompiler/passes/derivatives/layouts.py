@@ -107,7 +107,7 @@ class Layouts(Offsets):
     def atom_of(self, value: ir.Value) -> Atom:
         return self[value].first_atom
 
-    def _holds(self, polynomial: Polynomial, least: int) -> bool:
+    def holds(self, polynomial: Polynomial, least: int) -> bool:
         """Whether it is at least that, in this launch and so in every one."""
         if polynomial.is_constant:
             return polynomial.constant >= least
@@ -131,9 +131,9 @@ class Layouts(Offsets):
         reach, is_needed = NOTHING, False
         for stride, steps in sorted(axes, key=lambda axis: (self.rank(axis[0]), axis[0] in strict)):
             is_needed |= stride in strict
-            if is_needed and not self._holds(stride - reach, 1):
+            if is_needed and not self.holds(stride - reach, 1):
                 return False
-            if not (is_needed or self._holds(stride, 0)):
+            if not (is_needed or self.holds(stride, 0)):
                 return False
             reach += stride * steps
         return True

@@ -52,7 +52,7 @@ class Level:
             pass
         if not self.is_forward:
             self._record()
-        old, self.body = self.body, canonical(self.body, self.number, self.is_forward)
+        old, self.body = self.body, canonical(self.body, self.number, self.is_forward, seen_outside)
         pairs = list(zip(*map(_launches, (old, self.body)), strict=True))
         self.meetings = {new: self.meetings[launch] for launch, new in pairs}
         self.opened = {new: self._canonical(self.opened[launch], new) for launch, new in pairs}
@@ -74,7 +74,7 @@ class Level:
         copier.mapped.update(zip(opened.launch.args, launch.args))
         opened = Opened(launch, rewritten(copier, opened.body), opened.own)
         opened = opened if self.is_forward else without_returns(updates.simplified(opened))
-        body = canonical(opened.body, self.number, self.is_forward)
+        body = canonical(opened.body, self.number, self.is_forward, launch.buffers)
         made = ir.summarise(body).written - ir.summarise(opened.body).written
         return Opened(opened.launch, body, opened.own | made)
 

@@ -12,6 +12,7 @@ from ..programs.memory import Path, paths
 from .code import ONE, ZERO, fold, rule_of
 from .launches import Opened
 from .spans import Ahead
+from .sweeps import Sweeps
 
 
 def limits_in(
@@ -37,7 +38,7 @@ class Lives:
         seen_outside: Collection[ir.Buffer],
         facts: Facts,
     ) -> None:
-        self.facts = facts
+        self.facts, self.opened = facts, opened
         self.outer = dict(zip(begin.outer, begin.args))
         self.owners: dict[ir.Buffer | ir.Var, ir.Node | None] = {}
         """The innermost launch, `Each` or rule that has a buffer or a variable to itself."""
@@ -46,7 +47,7 @@ class Lives:
         self.ends: dict[ir.Node, list[ir.Buffer]] = {}
         """By the last node of that one's block that uses it."""
         self.first_writes: set[ir.Node] = set()
-        """The stores that no other access to their element precedes."""
+        """The stores that no other access to their element precedes, but the store of a constant."""
         self.steady: dict[ir.Buffer, ir.Value] = {}
         """The lengths that hold wherever the buffer is used."""
         self.rooms: dict[ir.Buffer, ir.Value] = {}
@@ -124,11 +125,20 @@ class Lives:
         home[:0] = head.block
 
     def _note_first_writes(self, buffer: ir.Buffer, found: list[Path], depth: int) -> None:
-        """Those of a first nest that only stores, at distinct elements."""
+        """Those of a first nest or launch that only stores, at distinct elements."""
         nest = [path for path in found if path[depth][1] is found[0][depth][1]]
         loops = {node for path in nest for _, node in path[depth:-1] if node.effects.repeats}
-        if len(nest) == 1 and isinstance(nest[0][-1][1], ir.Store) and all(type(n) is ir.Each for n in loops):
-            self.first_writes.add(nest[0][-1][1])
+        if len(nest) != 1 or not all(type(node) is ir.Each for node in loops):
+            return
+        if isinstance(node := nest[0][-1][1], ir.Store):
+            self.first_writes.add(node)
+            if isinstance(node.args[1], ir.Const):  # No derivative goes back to it.
+                self._note_first_writes(buffer, found[1:], depth)
+        elif opened := self.opened.get(node):
+            sweeps = Sweeps(opened, self.bounds(opened.extents))
+            stores = [path[-1][1] for path in sweeps.touches(buffer)]
+            if all(isinstance(each, ir.Store) for each in stores) and sweeps.at_most_once(sweeps.touches(buffer)):
+                self.first_writes.update(stores)
 
     def count(self, builder: ir.Builder, buffer: ir.Buffer) -> ir.Value:
         """Of the elements from `lowest` on, at the builder's point."""

@@ -1,15 +1,15 @@
 """Ways to speed up a program's sums, once those are plain code or about to be."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ... import ir
 from ...analysis.liveness import Liveness
 from ...analysis.offsets import Offsets
-from ...ir.launch_bounds import LaunchBounds, as_source, compute
+from ...ir.launch_bounds import Bound, LaunchBounds, as_source, compute
 from ..arrays.accumulators import carries_only_accumulators, operations
 from ..programs.memory import paths
-from .code import ZERO, add_to, counting, each, fold, in_order, move, rewritten, substitute, temporary
+from .code import NO_TERM, ZERO, add_to, counting, each, fold, in_order, move, rewritten, substitute, temporary
 from .launches import Opened
 from .tapes import rounded_up
 
@@ -72,14 +72,26 @@ def by_workers(
             with each(builder, length, bounds.limit(length)) as at:
                 place = builder.op("add", builder.op("mul", worker, length), at)
                 move(builder, shares[buffer], place, own[buffer], copier.place(at))
-    for buffer, length in targets.items():
+    add_shares(builder, shares, targets, workers, most, bounds)
+    return builder.block
+
+
+def add_shares(
+    builder: ir.Builder,
+    shares: Mapping[ir.Buffer, ir.Buffer],
+    lengths: Mapping[ir.Buffer, ir.Value],
+    workers: ir.Value,
+    most: Bound,
+    bounds: LaunchBounds,
+) -> None:
+    """Add to some arrays their `shares`, which have a row for each worker."""
+    for buffer, length in lengths.items():
         with each(builder, length, bounds.limit(length)) as at:
             builder.assign(total := ir.Var(buffer.element, "total"), 0)
             with each(builder, workers, most) as worker:
                 place = builder.op("add", builder.op("mul", worker, length), at)
                 add_to(builder, total, builder.emit(ir.Load(shares[buffer], place, buffer.element)))
             builder.emit(ir.Accumulate(buffer, at, builder.read(total)))
-    return builder.block
 
 
 def has_few_items(launch: Opened, bounds: LaunchBounds) -> bool:
@@ -108,7 +120,7 @@ def start_from_zero(block: ir.Block) -> None:
     """Where a nest adds to every element of an array just zeroed, it stores them instead. In place."""
     fills: dict[ir.Buffer, ir.Each] = {}
     for node in [*block]:
-        if buffer := _zeroed(node):
+        if buffer := zeroed_by(node):
             fills[buffer] = node  # type: ignore[assignment]
             continue
         summary = ir.summarise([node])
@@ -119,7 +131,7 @@ def start_from_zero(block: ir.Block) -> None:
             start_from_zero(nested)
 
 
-def _zeroed(node: ir.Node) -> ir.Buffer | None:
+def zeroed_by(node: ir.Node) -> ir.Buffer | None:
     match node.blocks[0] if isinstance(node, ir.Each) else None:
         case [ir.Store(args=(at, ir.Const(value=0))) as store] if at is node and store.buffer.is_temporary:
             return store.buffer
@@ -167,7 +179,7 @@ def _in_variable(nest: Sequence[ir.Node], buffer: ir.Buffer) -> None:
 
     promoter, offset = Promoter(), ZERO
     builder, body = promoter.builder, nest[-1].blocks[0]
-    builder.assign(element, 0)
+    builder.assign(element, NO_TERM if any(buffer in node.buffers_written for node in body) else 0)
     rewritten(promoter, body)
     for loop in nest:
         offset = builder.op("add", builder.op("mul", offset, loop.args[1]), loop)  # type: ignore[arg-type]

@@ -5,7 +5,7 @@ In order of preference, one is summed in a variable, is its trip's own, becomes 
 
 import dataclasses
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from ... import ir
@@ -22,9 +22,12 @@ from .launches import Opened, close_launch, launch_over, open_launch, standalone
 from .layouts import Layouts
 from .level import Setting
 from .nests import Nest
-from .partial_sums import by_workers, has_few_items, open_sums, start_from_zero
+from .partial_sums import by_workers, has_few_items, open_sums, start_from_zero, zeroed_by
+from .row_sums import join_row_sums
 from .spans import Ahead
+from .sweeps import Sweeps
 from .terms import SPILLS
+from .workers import Workers, common_rows
 
 _SINKS = ir.Accumulate, ir.Take
 _SHORT = 1025
@@ -159,6 +162,7 @@ def _may_meet(store: ir.Store, load: ir.Node) -> bool:
 
 def in_kernel(kernel: ir.Kernel, bounds: LaunchBounds) -> ir.Kernel:
     """For derivatives that are an item's own, whose shadows are private."""
+    join_row_sums(kernel.body, bounds.facts)
     sum_in_variables(kernel.body)
     return _Lowering(bounds).kernel(kernel)
 
@@ -187,12 +191,19 @@ class InProgram:
         return program
 
     def _block(self, block: ir.Block) -> None:
-        outer = dict(self.lengths)
+        outer, fills = dict(self.lengths), dict[ir.Buffer, ir.Node]()
         for node in [*block]:
+            summary = ir.summarise([node])
+            zeros = {b: fills.pop(b) for b in [*fills] if b in summary.read or b in summary.written}
+            fills |= {buffer: node} if (buffer := zeroed_by(node)) else {}
             if isinstance(node, ir.Allocate) and self.allocations[node.buffer] == 1:
                 self.lengths[node.buffer] = node.args[0]
             if isinstance(node, ir.Launch) and has_sinks(node.step.kernel.body):
-                code = self._launch(open_launch(node))
+                opened = open_launch(node)
+                join_row_sums(opened.body, self.setting.facts, node.buffers)
+                for fill in self._stored_whole(opened, zeros):
+                    block.remove(fill)
+                code = self._launch(opened)
             elif isinstance(node, ir.Each) and has_sinks([node]):
                 code = self._nest(node)
             else:
@@ -201,6 +212,17 @@ class InProgram:
                 continue
             block[block.index(node) : block.index(node) + 1] = code
         self.lengths = outer
+
+    def _stored_whole(self, opened: Opened, fills: dict[ir.Buffer, ir.Node]) -> Iterator[ir.Node]:
+        """Store each sum that is an element's only one. Gives the fills with zeros that are then needless."""
+        sweeps = Sweeps(opened, self.bounds(opened.extents))
+        for buffer, fill in fills.items():
+            found = sweeps.touches(buffer)
+            if all(isinstance(path[-1][1], ir.Accumulate) for path in found) and sweeps.once(found, fill.args[1]):
+                for *_, (block, node) in found:
+                    block[block.index(node)] = store = ir.Store(buffer, *node.args)
+                    store.position = node.position
+                yield fill
 
     def _gathered(
         self,
@@ -272,14 +294,20 @@ class InProgram:
         sinks = (node.buffer for node in ir.walk(opened.body) if isinstance(node, ir.Accumulate))
         ids = (arg for node in ir.walk(opened.body) for arg in node.args if isinstance(arg, ir.Id))
         is_plain = not opened.has_group and all(id.kind is ir.IdKind.GLOBAL for id in ids)
-        buffers = [buffer for buffer in dict.fromkeys(sinks) if is_plain and buffer not in opened.own]
+        bounds, capabilities = self.bounds(opened.extents), self.setting.capabilities
+        rows = common_rows(opened, self.lengths, bounds) if is_plain else {}
+        buffers = [b for b in dict.fromkeys(sinks) if is_plain and b not in opened.own and b not in rows]
         before, after = self._gathered(opened.body, buffers, opened.extents)
-        if is_plain and is_gpu(self.setting.capabilities) and has_few_items(opened, self.bounds()):
+        if is_plain and is_gpu(capabilities) and has_few_items(opened, self.bounds()):
             for block in (before, opened.body, after):
-                open_sums(block, earlier, self.bounds(opened.extents))
-        return [*before, self._closed(opened), *after]
+                open_sums(block, earlier, bounds)
+        if not rows:
+            return [*before, self._closed(opened), *after]
+        workers = Workers(opened, rows, bounds, capabilities.compute_units if is_gpu(capabilities) else None)
+        launch = self._closed(workers.opened, workers)
+        return [*before, *workers.before.block, launch, *workers.after.block, *after]
 
-    def _closed(self, opened: Opened) -> ir.Launch:
+    def _closed(self, opened: Opened, workers: Workers | None = None) -> ir.Launch:
         launch, bounds, nodes = opened.launch, self.bounds(opened.extents), list(ir.walk(opened.body))
         shared = {
             n.buffer
@@ -298,9 +326,9 @@ class InProgram:
         lowering = _Lowering(bounds, shared - own, self._contested(opened, shared, taken) if taken else ())
         spills = {node.buffer for node in nodes if isinstance(node, ir.Store) and node.buffer.name == SPILLS}
         _store_last(body := rewritten(lowering, opened.body), own | spills)
-        return close_launch(
-            launch, launch.args[: launch.step.head], body, opened.own, racing=shared - own, safe=own
-        )
+        like, head = workers.like() if workers else (launch, launch.args[: launch.step.head])
+        body = workers.around(body) if workers else body
+        return close_launch(like, head, body, opened.own, racing=shared - own, safe=own)
 
     def _contested(self, opened: Opened, shared: set[ir.Buffer], taken: set[ir.Buffer]) -> set[ir.Buffer]:
         plain = opened._replace(body=rewritten(_Lowering(self.bounds(opened.extents), shared), opened.body))

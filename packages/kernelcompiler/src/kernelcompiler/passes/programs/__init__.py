@@ -16,7 +16,7 @@ from ...signature import Facts
 from .. import bounds_checks, integers, marks, pipeline, simplify
 from ..arrays import fusion, siblings
 from ..pipeline import Pass
-from . import columns, exchanges, lags, planning, repeats, rows, unswitching, unused
+from . import columns, copies, exchanges, lags, planning, repeats, rows, unswitching, unused
 from .placing import Executor
 
 __all__ = ["PASSES", "Executor", "make_plan"]
@@ -72,6 +72,7 @@ PASSES = [
     *pipeline.only(
         _optimising,
         *_FUSION,
+        Pass("launch-copies", copies.fuse_copies, optional=True, cleanup=simplify.PASSES),
         Pass("repeated-nests", repeats.drop_repeats, optional=True),
         Pass("column-folds", columns.split_columns, optional=True, cleanup=[*simplify.PASSES, _FUSION[0]]),
         Pass("row-fusion", rows.join_rows, optional=True, cleanup=simplify.PASSES),

@@ -8,6 +8,9 @@ from kernelinterface import Capabilities
 
 from ... import ir
 from ...analysis.liveness import Liveness
+from ...analysis.offsets import Offsets
+from ...analysis.polynomials import Monomial, Polynomial
+from ...ir.launch_bounds import Bound, LaunchBounds, compute
 from ...signature import Facts, Source, exact, fixed
 from ..arrays.accumulators import carries_only_accumulators, find_steps
 
@@ -115,6 +118,20 @@ class Sizes:
 
 def is_gpu(capabilities: Capabilities) -> bool:
     return not (capabilities.serial_groups or capabilities.host_arrays)
+
+
+def are_equal(offsets: Offsets, a: Polynomial, b: Polynomial, facts: Facts) -> bool:
+    """Whether they are, once the call's numbers are put in. Guards keep the answer true."""
+    bounds, factors = LaunchBounds(facts, {}, lambda axis: None), dict[Monomial, Bound]()
+    for monomial, factor in (a - b).terms.items():
+        known = [bounds.known(offsets.values[atom]) for atom in monomial]
+        numbers = (number for number in known if number is not None)
+        rest = tuple(atom for atom, number in zip(monomial, known) if number is None)
+        term = functools.reduce(functools.partial(compute, "mul"), numbers, factor)
+        factors[rest] = compute("add", factors.get(rest, 0), term)
+    if any(isinstance(factor, int) and factor for factor in factors.values()):
+        return False
+    return all(facts.at_least(exact("eq", f, 0), 1) for f in factors.values() if isinstance(f, Source))
 
 
 def bound_of(loop: ir.For) -> Source | None:

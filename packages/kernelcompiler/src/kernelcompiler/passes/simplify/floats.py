@@ -1,5 +1,7 @@
 """Rules for floats. Their intervals settle most checks on storing a clamped value as an integer."""
 
+import math
+
 from ... import ir
 from ...analysis.float_intervals import FloatIntervals
 
@@ -24,9 +26,11 @@ def decide(
 
 
 def adds_needless_zero(a: ir.Value, b: ir.Value) -> bool:
-    """Adding a zero changes only -0.0, which no sum with a square in it is."""
+    """Adding -0.0 changes nothing, and 0.0 only -0.0, which no sum with a square in it is."""
     if not (isinstance(b, ir.Const) and b.type.is_float and b.value == 0):
         return False
+    if math.copysign(1, b.value) < 0:
+        return True
     while isinstance(a, ir.Op) and a.op == "add":
         a = a.args[0]
     return isinstance(a, ir.Op) and a.op == "mul" and a.args[0] is a.args[1]

@@ -126,8 +126,9 @@ class _Forwarder(ir.Rewriter):
         if self.intervals and node.op in ir.ops.COMPARISONS and args[0].type.is_float:
             if simpler := decide(self.intervals, self.builder, node.op, *args):
                 return self.known.get(simpler) or simpler
-        if node.op == "add" and adds_needless_zero(*args):
-            return args[0]
+        for a, b in (args, args[::-1]) if node.op == "add" else ():
+            if adds_needless_zero(a, b):
+                return a
         return self.builder.op(node.op, *args, type=node.type)
 
     def _read(self, var: ir.Var) -> ir.Value:
