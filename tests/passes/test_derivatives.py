@@ -30,7 +30,7 @@ NODES = {
     "with no float result": "Allocate Ballot Barrier Begin Check Const Count Deferred End Fence Id Index "
     "Leave Length Param Pull Report Result Return SubGroupBarrier Trace Value",
     "made later": "Across ClearCells Converged Counted Declare Detour Element Exchange Leader LoadVector "
-    "Outlined Region Release Reserve Rolled StoreVector Transfer Unlikely",
+    "Outlined Prefetch Region Release Reserve Rolled StoreVector Transfer Unlikely",
 }
 
 

@@ -118,6 +118,20 @@ class StoreVector(Node):
         rules.access(element, *[element] * count)
 
 
+class Prefetch(Node):
+    """Starts to bring an element into the nearest cache, and does not wait. args: its offset."""
+
+    __slots__ = ("buffer",)
+    effects = Effects(reads=("buffer",), marks=True)
+
+    def __init__(self, buffer: Buffer, offset: Value) -> None:
+        super().__init__((offset,))
+        self.buffer = buffer
+
+    def check(self, rules: "Rules") -> None:
+        rules.access(self.buffer.element)
+
+
 def _check_vector(rules: "Rules", buffer: Buffer, count: int) -> None:
     is_valid = count in (2, 4, 8, 16) and count * buffer.element.size <= 16
     rules.require(is_valid, "a vector has 2, 4, 8 or 16 elements, in at most 16 bytes")

@@ -63,5 +63,5 @@ class Device:
     """Whether the first item to fail also tells the host, through one address space: see `reports.BELL`."""
     nodes: frozenset[type[ir.Node]] = frozenset()
     """Which it has of `Count`, `Ballot`, `Shuffle`, `Converged` (with those two, for at most 32 lanes),
-    `Extreme` (of F32), and `LoadVector` (with `Element` and `StoreVector`).
+    `Extreme` (of F32), `Prefetch`, and `LoadVector` (with `Element` and `StoreVector`).
     """

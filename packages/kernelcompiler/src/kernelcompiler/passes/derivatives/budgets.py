@@ -9,13 +9,17 @@ from ..programs.sizes import is_gpu
 from . import schedules
 from .canonical import exit_of
 from .checkpoints import Checkpoints, State
+from .code import fold
 from .level import Level
+from .partial_sums import has_few_items
 from .phases import cycles_in
 from .reverse import Sweep
 from .spans import Ahead
 
 _CPU_ITEM, _GPU_ITEM = 24 << 10, 3 << 10
 """An item with more than these would have its tapes in the heap, where lanes do not lie side by side."""
+_GPU_BLOCK = 1024
+"""The bytes of a block's tapes, if the states are not private."""
 _LARGE_TRIP = 4096
 """The bytes of a trip from which a program recomputes a loop of unknown length, as its tapes may not fit."""
 _TRIPS = 4096
@@ -96,6 +100,26 @@ class _Loop:
             + traceback_text(self.loop.position)
         )
 
+    def _spilled(self, state: State, private: schedules.Schedule) -> schedules.Schedule | None:
+        """For a GPU's item: short blocks, whose tapes stay in the cache, from states within `memory=`."""
+        level, residuals, entry = self.sweep.level, self.sweep.residuals, self.sweep.entry
+        opened = entry and level.opened.get(entry.node)
+        if not (opened and is_gpu(level.setting.capabilities)) or private.is_open or state.buffers:
+            return None
+        trips = residuals.bounds.known(residuals.trips(self.loop))
+        items = residuals.bounds.limit(fold(ir.Builder(), "mul", opened.extents))
+        if not (trips and items and self.loop in opened.body):
+            return None
+        if private.digits == 1 and not has_few_items(opened, residuals.bounds):
+            return None
+        nbytes = compute("mul", compute("mul", items, trips), sum(var.type.size for var in state.variables))
+        block = 1 << max(_GPU_BLOCK // self._about(self.cost), 2).bit_length() - 1
+        while self._reaches(nbytes, block * (level.begin.memory or 0) // 2 + 1):
+            if (block := 2 * block) * self._about(self.cost) > self.budget:
+                return None
+        is_even = not self._reaches(compute("and", trips, block - 1), 1)
+        return schedules.Schedule(block, 2, 1, is_spilled=True, is_even=is_even)
+
     def _scheduled(self, state: State, has_open_loop: bool) -> Checkpoints | None:
         nbytes, usable = self._about(state.nbytes), self.budget - self.budget // _RESERVE
         trips = None if self.trips is None or exit_of(self.loop) else self._about(self.trips)
@@ -107,6 +131,6 @@ class _Loop:
             return schedules.for_known(trips, cost, nbytes, budget, period if cost else 1)
 
         if found := not has_open_loop and schedule(self._about(self.cost), usable):
-            return Checkpoints(state, found, None)
+            return Checkpoints(state, self._spilled(state, found) or found, None)
         found = bool(self.inner) and schedule(0, usable // 2)
         return Checkpoints(state, found, usable // 2) if found else None

@@ -13,6 +13,7 @@ from .entries import Entry
 from .level import Level
 from .reverse import Sweep
 from .schedules import Schedule
+from .spilling import SPILLED
 from .tapes import Rows
 
 _Slots = dict[ir.Var | ir.Buffer, ir.Buffer]
@@ -101,7 +102,7 @@ class Checkpoints:
 
     def _save_in_forward_sweep(self) -> _Slots:
         """At each block whose lower digits are all 0, or only at the first."""
-        residuals, loop, (block, radix, digits, is_open) = self.sweep.residuals, self.loop, self.schedule
+        residuals, loop, (block, radix, digits, is_open, *_) = self.sweep.residuals, self.loop, self.schedule
         stride, saved = block * radix ** (digits - 1), _Slots()
         count = ZERO if is_open else residuals.trips(loop)
         with residuals.aside(loop) as builder:
@@ -113,6 +114,7 @@ class Checkpoints:
                 residuals.outermost[rows] = loop
                 for thing, element, size in self._parts():
                     tape = rows.tape(thing, f"states of `{thing.name}`", element, size)
+                    tape.buffer.name = SPILLED if self.schedule.is_spilled else tape.buffer.name
                     saved[thing], at = tape.buffer, rows.start(builder, tape, tape.column_for(()))
                     if isinstance(thing, ir.Var):
                         builder.emit(ir.Store(tape.buffer, at, builder.cast(builder.read(thing), element)))
@@ -139,7 +141,7 @@ class Checkpoints:
                     move(builder, *ends[not saves], *ends[saves])
 
     def _backward(self, saved: _Slots) -> ir.Block:
-        builder, (block, radix, digits, is_open) = ir.Builder(), self.schedule
+        builder, (block, radix, digits, is_open, *_) = ir.Builder(), self.schedule
         builder.position, bounds = self.loop.position, self.sweep.residuals.bounds
         places, blocks = (
             [radix**k for k in range(digits)],
@@ -189,6 +191,7 @@ class Checkpoints:
         first = builder.op("mul", number, size)
         count = builder.op("min", builder.op("sub", self.trips, first), size)
         level.lives.limits[count], head = size, ir.Builder()
+        count = ir.const(ir.I64, size) if self.schedule.is_even else count
         trip: ir.Value = ir.For(ZERO, count, head.block) if self.inner_budget is None else ZERO
         counter = (
             head.op("add", loop.args[0], head.cast(head.op("add", first, trip), loop.args[0].type))

@@ -75,7 +75,7 @@ class Lives:
         touches: dict[ir.Buffer | ir.Var, list[Path]] = {}
         for path in paths(body):
             node = path[-1][1]
-            buffers = [buffer for buffer in node.buffers_used if only is None or buffer in only]
+            buffers = [b for b in dict.fromkeys(node.buffers_used) if only is None or b in only]
             for thing in [node.var] if isinstance(node, ir.Read | ir.Assign) else buffers:
                 touches.setdefault(thing, []).append(path)
         for thing, found in touches.items():
@@ -137,7 +137,9 @@ class Lives:
         elif opened := self.opened.get(node):
             sweeps = Sweeps(opened, self.bounds(opened.extents))
             stores = [path[-1][1] for path in sweeps.touches(buffer)]
-            if all(isinstance(each, ir.Store) for each in stores) and sweeps.at_most_once(sweeps.touches(buffer)):
+            if all(isinstance(each, ir.Store) for each in stores) and sweeps.at_most_once(
+                sweeps.touches(buffer)
+            ):
                 self.first_writes.update(stores)
 
     def count(self, builder: ir.Builder, buffer: ir.Buffer) -> ir.Value:

@@ -9,7 +9,19 @@ from ...analysis.offsets import Offsets
 from ...ir.launch_bounds import Bound, LaunchBounds, as_source, compute
 from ..arrays.accumulators import carries_only_accumulators, operations
 from ..programs.memory import paths
-from .code import NO_TERM, ZERO, add_to, counting, each, fold, in_order, move, rewritten, substitute, temporary
+from .code import (
+    NO_TERM,
+    ZERO,
+    add_to,
+    counting,
+    each,
+    fold,
+    in_order,
+    move,
+    rewritten,
+    substitute,
+    temporary,
+)
 from .launches import Opened
 from .tapes import rounded_up
 

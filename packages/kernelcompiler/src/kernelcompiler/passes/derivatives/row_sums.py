@@ -27,8 +27,9 @@ class _Row(NamedTuple):
     """One of those that go along it."""
 
 
-def join_row_sums(body: ir.Block, facts: Facts, shared: Collection[ir.Buffer] = ()) -> None:
-    """In place. Items may meet in `shared`, and all other buffers are their own."""
+def join_row_sums(body: ir.Block, facts: Facts, shared: Collection[ir.Buffer] = ()) -> set[ir.Buffer]:
+    """In place. Items may meet in `shared`, and all other buffers are their own. Gives the new ones."""
+    made = set[ir.Buffer]()
     uses = Counter(buffer for node in ir.walk(body) for buffer in node.buffers_used)
     targets = {node.buffer for node in ir.walk(body) if isinstance(node, ir.Accumulate)}
     for block in [body, *(block for node in ir.walk(body) for block in node.blocks)]:
@@ -39,14 +40,17 @@ def join_row_sums(body: ir.Block, facts: Facts, shared: Collection[ir.Buffer] = 
             continue
         counts = Counter(buffer for node in nodes for buffer in node.buffers_used if buffer in targets)
         for buffer in [buffer for buffer, count in counts.items() if 1 < count == uses[buffer]]:
-            if _Joiner(block, buffer, facts).join(buffer in shared):
+            if (joiner := _Joiner(block, buffer, facts)).join(buffer in shared):
                 targets.remove(buffer)
+                made.update(joiner.made)
+    return made
 
 
 class _Joiner:
     def __init__(self, block: ir.Block, buffer: ir.Buffer, facts: Facts) -> None:
         self.block, self.buffer, self.facts, self.offsets = block, buffer, facts, Offsets()
         self.touches = [path for path in paths(block) if buffer in path[-1][1].buffers_used]
+        self.made: list[ir.Buffer] = []
 
     def join(self, is_shared: bool) -> bool:
         touches, nodes = self.touches, [path[-1][1] for path in self.touches]
@@ -102,7 +106,11 @@ class _Joiner:
             return False
         place = self.offsets[node.args[0]] - row.start
         index = self.offsets.values[place.first_atom] if place.atoms else None
-        return isinstance(index, ir.Index) and place == self.offsets[index] and self._is_length(index.args[1], row)
+        return (
+            isinstance(index, ir.Index)
+            and place == self.offsets[index]
+            and self._is_length(index.args[1], row)
+        )
 
     def _whole(self, path: Path) -> _Term:
         """A loop of its own computes the terms, if it can. Fusion takes only such."""
@@ -110,6 +118,7 @@ class _Joiner:
         assert isinstance(loop, ir.Each)
         terms, before = temporary("<terms>", node.args[1].type), ir.Builder()
         before.position = node.position
+        self.made.append(terms)
         before.emit(ir.Allocate(terms, loop.args[1], loop.most))
         if (code := _slice(loop, node.args[1])) is None:
             _replace(block, node, [ir.Store(terms, loop, node.args[1])])
@@ -162,7 +171,9 @@ def _slice(loop: ir.Each, value: ir.Value) -> ir.Block | None:
     summary, wanted, found = ir.summarise([loop]), set[ir.Node]([value]), list[ir.Node]()
     for node in reversed(loop.blocks[0]):
         if node in wanted:
-            is_stale = getattr(node, "var", None) in summary.assigned or summary.written & {*node.buffers_read}
+            is_stale = getattr(node, "var", None) in summary.assigned or summary.written & {
+                *node.buffers_read
+            }
             if is_stale or not node.effects.only_reads or (summary.effects.fails and node.effects.reads):
                 return None
             wanted.update(node.args)

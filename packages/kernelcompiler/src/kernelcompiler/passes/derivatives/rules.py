@@ -107,7 +107,7 @@ FACTORS: dict[str, tuple[_Factor, ...]] = {
     "mul": (lambda r, x, y: y, lambda r, x, y: x),
     "neg": (-1,),
     "abs": (lambda r, x: _sign(x),),
-    "div": (lambda r, x, y: 1 / y, lambda r, x, y: -r * (1 / y)),
+    "div": (lambda r, x, y: 1 / y, lambda r, x, y: -(x * (1 / y)) * (1 / y)),
     "sqrt": (lambda r, x: 0.5 / r,),
     "fma": (lambda r, x, y, z: y, lambda r, x, y, z: x, 1),
     **dict.fromkeys(("floor", "ceil", "trunc", "rint"), (None,)),

@@ -19,6 +19,10 @@ class Schedule(NamedTuple):
     digits: int
     is_open: bool = False
     """Whether the forward sweep keeps only the first state, since it does not know how many trips follow."""
+    is_spilled: bool = False
+    """Whether an item keeps its states in the program's memory."""
+    is_even: bool = False
+    """Whether a guard shows that every block is whole."""
 
     @property
     def slots(self) -> int:

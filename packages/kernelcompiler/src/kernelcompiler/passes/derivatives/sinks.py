@@ -25,6 +25,7 @@ from .nests import Nest
 from .partial_sums import by_workers, has_few_items, open_sums, start_from_zero, zeroed_by
 from .row_sums import join_row_sums
 from .spans import Ahead
+from .spilling import spill_states
 from .sweeps import Sweeps
 from .terms import SPILLS
 from .workers import Workers, common_rows
@@ -200,7 +201,8 @@ class InProgram:
                 self.lengths[node.buffer] = node.args[0]
             if isinstance(node, ir.Launch) and has_sinks(node.step.kernel.body):
                 opened = open_launch(node)
-                join_row_sums(opened.body, self.setting.facts, node.buffers)
+                terms = join_row_sums(opened.body, self.setting.facts, node.buffers)
+                opened = opened._replace(own=opened.own | terms)
                 for fill in self._stored_whole(opened, zeros):
                     block.remove(fill)
                 code = self._launch(opened)
@@ -218,7 +220,9 @@ class InProgram:
         sweeps = Sweeps(opened, self.bounds(opened.extents))
         for buffer, fill in fills.items():
             found = sweeps.touches(buffer)
-            if all(isinstance(path[-1][1], ir.Accumulate) for path in found) and sweeps.once(found, fill.args[1]):
+            if all(isinstance(path[-1][1], ir.Accumulate) for path in found) and sweeps.once(
+                found, fill.args[1]
+            ):
                 for *_, (block, node) in found:
                     block[block.index(node)] = store = ir.Store(buffer, *node.args)
                     store.position = node.position
@@ -302,7 +306,8 @@ class InProgram:
             for block in (before, opened.body, after):
                 open_sums(block, earlier, bounds)
         if not rows:
-            return [*before, self._closed(opened), *after]
+            room, opened = spill_states(opened, bounds)
+            return [*before, *room, self._closed(opened), *after]
         workers = Workers(opened, rows, bounds, capabilities.compute_units if is_gpu(capabilities) else None)
         launch = self._closed(workers.opened, workers)
         return [*before, *workers.before.block, launch, *workers.after.block, *after]

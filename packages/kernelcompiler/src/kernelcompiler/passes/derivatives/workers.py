@@ -77,7 +77,9 @@ class Workers:
         """What `close_launch` follows, and its head. Messages name a worker by its number."""
         launch = self.opened.launch
         kernel = dataclasses.replace(launch.step.kernel, extents=(self.count,), group=None)
-        naming = launch.step.naming and launch.step.naming._replace(items=("tuple", ("none",), ("none",)), slots=0)
+        naming = launch.step.naming and launch.step.naming._replace(
+            items=("tuple", ("none",), ("none",)), slots=0
+        )
         like = ir.clone(launch, ())
         like.step = dataclasses.replace(launch.step, kernel=kernel, group=None, naming=naming)
         return like, (self.count,)

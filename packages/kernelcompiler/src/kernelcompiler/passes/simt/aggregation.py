@@ -3,7 +3,7 @@
 Memory takes one such operation at a time for each element, and a request for each 32 bytes that a warp's
 instruction touches. So neighbouring lanes that update the same element combine their operands first. And
 where each lane updates a *row* of adjacent elements, a few lanes swap operands, so that an instruction covers
-whole rows.
+whole rows. Where a whole warp has the same row, each lane ends up with the total of one element.
 """
 
 from collections import defaultdict
@@ -30,6 +30,8 @@ class _Row(NamedTuple):
     """By rising offsets, each one more than the last."""
     may_meet: bool
     """Whether neighbouring lanes may have the same row."""
+    is_common: bool
+    """Whether all lanes of a warp have, as a rule."""
 
 
 class _Slot(NamedTuple):
@@ -43,7 +45,9 @@ class _Slot(NamedTuple):
 def aggregate_atomics(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     """Run it once the items have been given to threads, and after the passes that privatise."""
     buffers = [buffer for buffer in privatisable(kernel) if buffer.source and buffer not in state.gathered]
-    rows = list(_RowFinder(kernel, buffers).rows(kernel.body)) if buffers else []
+    group, width = kernel.group or state.tiling.group, state.capabilities.sub_group_size or 1
+    is_along_x = group is not None and group[0] % width == 0
+    rows = list(_RowFinder(kernel, buffers, is_along_x).rows(kernel.body)) if buffers else []
     if not 0 < len(rows) <= _MAX_ROWS:
         return kernel
     if not require_distinct(kernel, state.facts).distinct:
@@ -53,7 +57,9 @@ def aggregate_atomics(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
 
 
 class _RowFinder:
-    def __init__(self, kernel: ir.Kernel, buffers: list[ir.Buffer]) -> None:
+    def __init__(self, kernel: ir.Kernel, buffers: list[ir.Buffer], is_along_x: bool) -> None:
+        """`is_along_x` says that each warp is."""
+        self.is_along_x = is_along_x
         self.buffers, self.offsets, self.strides = buffers, Offsets(), Strides(kernel.body)
         self.summaries, self.uniformity = ir.Summaries(), analyse(kernel)
 
@@ -85,7 +91,9 @@ class _RowFinder:
             variation = self.strides[nodes[0].args[0]]
             stride = abs(variation.strides[0])
             may_meet = not (variation.is_smooth and stride >= 1)
-            yield from (_Row(run, may_meet) for run in runs if may_meet or (len(run) > 1 and stride > 1))
+            is_common = self.is_along_x and not variation.axes & 1
+            runs = [run for run in runs if may_meet or (len(run) > 1 and stride > 1)]
+            yield from (_Row(run, may_meet, is_common) for run in runs)
         open_rows.clear()
 
 
@@ -120,6 +128,8 @@ class _RowUpdate(Warp):
     def emit(self, row: _Row, offset: ir.Value, operands: list[ir.Value]) -> None:
         builder, first = self.builder, row.nodes[0]
         is_converged = builder.emit(ir.Converged())
+        if row.is_common:
+            return self._halving(first, offset, operands, is_converged)
         leads: ir.Value = ir.TRUE
         if row.may_meet:
             operands, leads = self._combine_runs(first.op, offset, operands, is_converged)
@@ -131,6 +141,44 @@ class _RowUpdate(Warp):
             for place, operand, is_due in slots:
                 with builder.when(is_due):
                     builder.emit(ir.Atomic(first.op, first.buffer, place, [operand], first.type))
+        return None
+
+    def _halving(
+        self, like: ir.Atomic, offset: ir.Value, operands: list[ir.Value], is_converged: ir.Value
+    ) -> None:
+        """Pairs of lanes swap halves of what they have left, until each has the total of one element."""
+        builder, is_common = self.builder, self.variable(ir.FALSE)
+        with builder.when(is_converged):
+            differs = builder.op("ne", self.shuffle(offset, ir.const(ir.I32, 0)), offset)
+            builder.assign(is_common, builder.op("not", self.anyone(differs)))
+        with builder.when(builder.op("not", builder.read(is_common)), ir.Unlikely) as branch:
+            for k, operand in enumerate(operands):
+                builder.emit(
+                    ir.Atomic(like.op, like.buffer, builder.op("add", offset, k), [operand], like.type)
+                )
+        with builder.inside(branch.blocks[1]):
+            for start in range(0, len(operands), self.width):
+                part = operands[start : start + self.width]
+                size = 1 << (len(part) - 1).bit_length()
+                values = [*part, *part][:size]
+                bits = [1 << k for k in range(self.width.bit_length() - 1)]
+                for bit in (*bits[: size.bit_length() - 1][::-1], *bits[size.bit_length() - 1 :]):
+                    values = self._exchanged(like.op, values, bit)
+                with builder.when(builder.op("lt", self.lane, len(part))):
+                    at = builder.op(
+                        "add", offset, builder.cast(builder.op("add", self.lane, start), offset.type)
+                    )
+                    builder.emit(ir.Atomic(like.op, like.buffer, at, values, like.type))
+
+    def _exchanged(self, op: str, values: list[ir.Value], bit: int) -> list[ir.Value]:
+        """Combined with those of the lane that differs in a bit. Of more than `bit`, it keeps half."""
+        builder, pairs = self.builder, [(value, value) for value in values]
+        if len(values) > bit:
+            is_upper = builder.op("ne", builder.op("and", self.lane, bit), 0)
+            halves = zip(values[:bit], values[bit:])
+            pairs = [(builder.select(is_upper, b, a), builder.select(is_upper, a, b)) for a, b in halves]
+        other = builder.op("xor", self.lane, bit)
+        return [combine(builder, op, kept, [self.shuffle(given, other)]) for kept, given in pairs]
 
     def _combine_runs(
         self, op: str, offset: ir.Value, operands: list[ir.Value], is_converged: ir.Value

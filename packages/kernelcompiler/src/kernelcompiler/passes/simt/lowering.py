@@ -29,6 +29,7 @@ from .geometry import product
 from .local_arrays import move_arrays_to_local
 from .no_wrap import infer_no_wrap, widen_offsets
 from .occupancy import limit_registers
+from .prefetching import prefetch_trips
 from .privatisation import privatise_atomics
 from .reciprocals import share_reciprocals
 from .registers import unroll_for_registers, unroll_reread_rows
@@ -150,6 +151,12 @@ PASSES = [
         optional=True,
     ),
     Pass("load-batching", batch_loads, when=_repays, optional=True),
+    Pass(
+        "trip-prefetching",
+        prefetch_trips,
+        when=lambda state: _repays_with(ir.Prefetch)(state) and state.is_sparse,
+        optional=True,
+    ),
     Pass("split-launches", split_launches),
     Pass("write-reports", write_reports),
     Pass("lower-sub-groups", lower_sub_groups),
@@ -165,7 +172,7 @@ PASSES = [
     Pass(
         "register-limit",
         limit_registers,
-        when=lambda state: state.device.limits_registers and _repays(state),
+        when=lambda state: state.device.limits_registers and _repays(state) and not state.is_sparse,
         optional=True,
     ),
     # The extents bound the hardware's ids only in a launch that is not split.

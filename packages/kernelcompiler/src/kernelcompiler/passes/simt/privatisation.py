@@ -27,9 +27,13 @@ def privatise_atomics(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     uniformity = analyse(kernel)
     totals: dict[object, _Total] = {}
     members: dict[ir.Node, _Total] = {}
+    moving: set[ir.Node] = set()
     for node in ir.walk(kernel.body):
+        if type(node) is ir.For or (isinstance(node, ir.Op) and not moving.isdisjoint(node.args)):
+            moving.add(node)
         if isinstance(node, ir.Atomic) and node.buffer in buffers and node.buffer.source:
-            offset = node.args[0]
+            if (offset := node.args[0]) in moving:  # Each trip would pass its part on by itself.
+                continue
             if offset.type is ir.I32 or (isinstance(offset, ir.Const) and abs(offset.value) <= ir.I32.max):
                 key = node.buffer, node.position, Offsets()[offset].constant  # The same for a thread's items.
                 if uniformity.is_uniform(offset) and (key in totals or len(totals) < _MAX_TOTALS):

@@ -6,10 +6,15 @@ from dataclasses import dataclass, field
 from kernelinterface import Capabilities
 
 from ... import ir
+from ...ir.launch_bounds import LaunchBounds, as_source
 from ...lowered import Device, Heap, ThreadTiling
 from ...signature import Facts
 from .geometry import AUTOMATIC, LONG, product
 from .tuning import Tuner
+
+_LONG_LOOP = 256
+_BUSY = 512
+"""The threads for each compute unit, up to which a load's wait shows."""
 
 
 @dataclass
@@ -83,7 +88,27 @@ class SimtState:
                 return False
         return self.facts.at_least(AUTOMATIC, 1)
 
+    @functools.cached_property
+    def is_sparse(self) -> bool:
+        """Whether its threads take long, and are too few to hide each other's waits."""
+        busy = _BUSY * self.capabilities.compute_units * (2 if self.source.team > 1 else 1)
+        return self._has_long_loop and not self.has_items(busy + 1)
+
+    @functools.cached_property
+    def _has_long_loop(self) -> bool:
+        """A team's counts at any length, since each trip is a whole row."""
+        if not (self.device.gpu and self.device.large_launch):
+            return False
+        bounds = LaunchBounds(self.facts, {}, lambda axis: None)
+        loops = [node for node in ir.walk(self.source.body) if type(node) is ir.For]
+        if self.source.team > 1:
+            return any(ir.summarise(loop.blocks[0]).effects.convergent for loop in loops)
+        stops = (as_source(bounds.known(loop.args[1])) for loop in loops if not self.source.group)
+        return any(stop and self.facts.at_least(stop, _LONG_LOOP) for stop in stops)
+
     @property
     def _weight(self) -> int:
         """A guess at how many plain items' time one of this kernel's takes."""
+        if self.device.gpu and not self.has_items(self.large // 32) and self._has_long_loop:
+            return _LONG_LOOP
         return 32 if self.source.group or ir.summarise(self.source.body).effects.repeats else 1

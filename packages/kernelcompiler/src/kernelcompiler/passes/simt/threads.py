@@ -12,6 +12,9 @@ from ...signature import exact
 from .geometry import LONG, PADDED, product
 from .state import SimtState
 
+_SPARSE = 64
+"""The group of a launch with few threads, which must be spread over all compute units."""
+
 
 class ItemCopier(ir.Rewriter):
     """Copies code for one item. `position(axis, type)` gives its global id; `Return` leaves `scope`."""
@@ -60,7 +63,10 @@ def thread_id(axis: int, type: ir.Type) -> ir.Value:
 def shape_groups(kernel: ir.Kernel, state: SimtState) -> None:
     """Choose the groups that suit the accesses, in place of the geometry's."""
     tuner = state.tuner(kernel)
-    state.tiling = ThreadTiling(group=tuner.gpu_group() if state.device.gpu else tuner.cpu_group())
+    group = tuner.gpu_group() if state.device.gpu else tuner.cpu_group()
+    if state.is_sparse and not tuner.unit_axes - {0} and state.facts.at_least(product("extents", 1), _SPARSE):
+        group = Dim3(_SPARSE, 1, 1)
+    state.tiling = ThreadTiling(group=group)
 
 
 def one_item_each(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:

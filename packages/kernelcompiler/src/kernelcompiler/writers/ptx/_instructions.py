@@ -92,6 +92,10 @@ def atomic(code: Function, node: ir.Atomic, pointer: str, operands: Sequence[Ope
     )
 
 
+def prefetch(code: Function, pointer: str) -> None:
+    code.emit(f'call void asm sideeffect "prefetch.global.L1 [$0];", "l"({pointer}) {_RETURNS}')
+
+
 def collective(code: Function, node: ir.Node, args: Sequence[Operand]) -> Operand | None:
     """All of a warp's threads take part, as `lockstep` sees to. The mask may name lanes that do not exist."""
     if isinstance(node, ir.Count):

@@ -24,7 +24,7 @@ DEVICE = Device(
     max_argument_bytes=4096,
     atomics=_instructions.ATOMICS,
     flushing_atomics=_instructions.FLUSHING_ATOMICS,
-    nodes=frozenset((ir.Count, ir.Ballot, ir.Shuffle, ir.Converged, ir.Extreme, ir.LoadVector)),
+    nodes=frozenset((ir.Count, ir.Ballot, ir.Shuffle, ir.Converged, ir.Extreme, ir.LoadVector, ir.Prefetch)),
 )
 _UNROLLED_NODES = 200
 _FULLY_UNROLLED_NODES = 512
@@ -118,6 +118,8 @@ class _PtxWriter:
                 code.store(args[0], self._slot(node.var))
             case ir.Load() | ir.Store() | ir.Atomic() | ir.LoadVector() | ir.StoreVector():
                 return self._access(node, node.buffer, self._pointer(node.buffer, node.args[0]), args[1:])
+            case ir.Prefetch():
+                _instructions.prefetch(code, self._pointer(node.buffer, node.args[0]))
             case ir.Element():
                 return code.extract(*args)
             case ir.Fence():
