@@ -33,9 +33,7 @@ def _tuned(choices, **options):
 
 _WARPS = [(warps, {}) for warps in (1, 2, 4, 8, 16, 32)]
 _BLOCKS = [(warps, {"BLOCK": block}) for warps, block in ((4, 2048), (8, 4096), (8, 8192), (16, 16384))]
-_CHANNELS = [
-    (warps, {"BLOCK": block}) for warps, block in ((1, 8), (1, 16), (2, 32))
-]
+_CHANNELS = [(warps, {"BLOCK": block}) for warps, block in ((1, 8), (1, 16), (2, 32))]
 
 
 @_tuned(_WARPS)
@@ -85,10 +83,12 @@ def _layernorm(y, statistics, x, weight, bias, n, ROW: tl.constexpr):
     tl.store(y + i * n + k, centred * scale * tl.load(weight + k, k < n) + tl.load(bias + k, k < n), k < n)
 
 
-@_tuned([(warps, {"SHARE": share}) for warps in (1, 2, 4, 8, 16) for share in (16, 32)])
+@_tuned(
+    [(warps, {"SHARE": share // warps}) for warps in (1, 2, 4, 8, 16) for share in (8, 16, 32)[warps // 16 :]]
+)
 @triton.jit
 def _layernorm_backward(dx, sums, dy, x, weight, statistics, rows, n, ROW: tl.constexpr, SHARE: tl.constexpr):
-    """Each program goes over many rows, and stores its own sums for the weight and the bias."""
+    """A compute unit has `SHARE` programs. Each goes over many rows, and stores its own sums."""
     first, step, k = tl.program_id(0).to(tl.int64), tl.num_programs(0), tl.arange(0, ROW)
     w = tl.load(weight + k, k < n, 0).to(tl.float32)
     dw, db = tl.zeros((ROW,), tl.float32), tl.zeros((ROW,), tl.float32)
@@ -120,7 +120,7 @@ class LayerNorm(torch.autograd.Function):
         sums = dy.new_empty((32 * units, 2, n), dtype=torch.float32)
 
         def programs(given):
-            return (units * given["SHARE"] // given["num_warps"],)
+            return (units * given["SHARE"],)
 
         _layernorm_backward[programs](
             dx, sums, dy, *ctx.saved_tensors, rows, n, ROW=triton.next_power_of_2(n)

@@ -1,6 +1,7 @@
 """Four layers of a model, as host functions that launch kernels. Their gradients are generated.
 
-They take float32, float16 or bfloat16, and compute in float32.
+They take float32, float16 or bfloat16, and compute in float32. `fastmath` allows the fused operations and quick
+quotients and exponentials that are usual in such layers.
 """
 
 from typing import Any
@@ -13,7 +14,7 @@ STATE = 16
 """The numbers that each channel of the scan remembers."""
 
 
-@ka.kernel
+@ka.kernel(fastmath=True)
 def softmax_rows(y: Any, x: Any) -> None:
     i = ka.index()
     row = x[i].astype(np.float32)
@@ -28,7 +29,7 @@ def softmax(x: Any) -> Any:
     return y
 
 
-@ka.kernel
+@ka.kernel(fastmath=True)
 def layernorm_rows(y: Any, x: Any, weight: Any, bias: Any) -> None:
     i = ka.index()
     row = x[i].astype(np.float32)
@@ -43,7 +44,7 @@ def layernorm(x: Any, weight: Any, bias: Any) -> Any:
     return y
 
 
-@ka.kernel
+@ka.kernel(fastmath=True)
 def cross_entropy_rows(loss: Any, logits: Any, targets: Any) -> None:
     i = ka.index()
     row = logits[i].astype(np.float32)
@@ -58,7 +59,7 @@ def cross_entropy(logits: Any, targets: Any) -> Any:
     return loss
 
 
-@ka.kernel
+@ka.kernel(fastmath=True)
 def scan_channels(y: Any, u: Any, delta: Any, A: Any, B: Any, C: Any, D: Any) -> None:
     b, d = ka.index()
     state = np.zeros(STATE, np.float32)

@@ -32,10 +32,14 @@ class _Exponentials(ir.Rewriter):
         if not (isinstance(node, ir.Op) and node.op in ("exp", "exp2") and node.type is ir.F32):
             return self.copy(node)
         builder, x = self.builder, self.value(node.args[0])
-        if node.op == "exp2" or self.fastmath:
-            power = x if node.op == "exp2" else builder.op("mul", x, _LOG2_E)
-            is_tiny = builder.op("lt", power, -_LARGEST)
-            root = builder.op("hardware_exp2", builder.select(is_tiny, builder.op("mul", power, 0.5), power))
+        if (
+            self.fastmath and node.op == "exp"
+        ):  # The instruction gives no subnormals, but a square can be one.
+            root = builder.op("hardware_exp2", builder.op("mul", x, _LOG2_E / 2))
+            return builder.op("mul", root, root)
+        if node.op == "exp2":
+            is_tiny = builder.op("lt", x, -_LARGEST)
+            root = builder.op("hardware_exp2", builder.select(is_tiny, builder.op("mul", x, 0.5), x))
             return builder.select(is_tiny, builder.op("mul", root, root), root)
         # exp(x) = 2**n * 2**rest, where n is the whole number nearest to x / ln 2 that a normal float allows.
         share = builder.op("hardware_saturate", builder.op("fma", x, _LOG2_E / (2 * _LARGEST), 0.5))

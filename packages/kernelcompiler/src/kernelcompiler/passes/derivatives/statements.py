@@ -34,6 +34,9 @@ def reverse(sweep: "Sweep", node: Any) -> None:
             builder.op("add", earlier, term) if earlier else term,
             frame.held[node.var][1],
         )
+    elif getattr(node, "op", "") == "mul" and node.args[0] is node.args[1]:
+        twice = builder.op("add", term, term)
+        sweep.add(node.args[0], rules.term(builder, node, sweep.level.number, 0, twice, sweep.need))
     else:
         factors = rules.factors_of(node, sweep.level.number) or ()
         for k, arg in enumerate(node.args):

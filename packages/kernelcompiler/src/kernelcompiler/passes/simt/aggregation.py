@@ -21,6 +21,8 @@ from .state import SimtState
 from .warps import Warp
 
 _TEAM = 4
+_MAX_COMMON = 32
+"""The operands that may wait for each other, of rows that a whole warp has."""
 # Past these, rows share their code, and then even that would take too long to compile.
 _MAX_INLINE_ROWS, _MAX_ROWS = 4, 64
 
@@ -32,6 +34,12 @@ class _Row(NamedTuple):
     """Whether neighbouring lanes may have the same row."""
     is_common: bool
     """Whether all lanes of a warp have, as a rule."""
+
+
+class _Update(NamedTuple):
+    like: ir.Atomic
+    offset: ir.Value
+    operands: list[ir.Value]
 
 
 class _Slot(NamedTuple):
@@ -63,8 +71,8 @@ class _RowFinder:
         self.buffers, self.offsets, self.strides = buffers, Offsets(), Strides(kernel.body)
         self.summaries, self.uniformity = ir.Summaries(), analyse(kernel)
 
-    def rows(self, block: ir.Block) -> Iterator[_Row]:
-        """An operation waits for the last of its row, so nothing between them may stop the item."""
+    def rows(self, block: ir.Block) -> Iterator[list[_Row]]:
+        """In batches. An operation waits for the last of its own, so nothing between may stop the item."""
         open_rows: defaultdict[object, list[ir.Atomic]] = defaultdict(list)
         for node in block:
             if isinstance(node, ir.Atomic) and node.buffer in self.buffers:
@@ -80,7 +88,8 @@ class _RowFinder:
                 yield from self.rows(nested)
         yield from self._close(open_rows)
 
-    def _close(self, open_rows: dict[object, list[ir.Atomic]]) -> Iterator[_Row]:
+    def _close(self, open_rows: dict[object, list[ir.Atomic]]) -> Iterator[list[_Row]]:
+        common: list[_Row] = []
         for nodes in open_rows.values():
             place = {node: self.offsets[node.args[0]].constant for node in nodes}
             runs: list[list[ir.Atomic]] = []
@@ -92,44 +101,49 @@ class _RowFinder:
             stride = abs(variation.strides[0])
             may_meet = not (variation.is_smooth and stride >= 1)
             is_common = self.is_along_x and not variation.axes & 1
-            runs = [run for run in runs if may_meet or (len(run) > 1 and stride > 1)]
-            yield from (_Row(run, may_meet, is_common) for run in runs)
+            for run in (run for run in runs if may_meet or (len(run) > 1 and stride > 1)):
+                row = _Row(run, may_meet, is_common)
+                if is_common and len(run) + sum(len(each.nodes) for each in common) <= _MAX_COMMON:
+                    common.append(row)
+                else:
+                    yield [row]
+        yield from [common] * bool(common)
         open_rows.clear()
 
 
 class _Aggregator(ir.Rewriter):
-    def __init__(self, rows: list[_Row], width: int) -> None:
+    def __init__(self, rows: list[list[_Row]], width: int) -> None:
         super().__init__()
         self.width, self.kind = width, ir.Outlined if len(rows) > _MAX_INLINE_ROWS else ir.Scope
-        self.rows = {node: row for row in rows for node in row.nodes}
-        self.waiting = set(self.rows)
+        self.batches = {node: batch for batch in rows for row in batch for node in row.nodes}
+        self.waiting = set(self.batches)
 
     def node(self, node: ir.Node) -> ir.Node | None:
-        if not isinstance(node, ir.Atomic) or node not in self.rows:
+        if not isinstance(node, ir.Atomic) or node not in self.batches:
             return self.copy(node)
         remarks.add(
             node, "atomic", f"a warp's lanes combine their updates of `{node.buffer.name}` where they can"
         )
         self.waiting.remove(node)
-        if self.waiting.isdisjoint((row := self.rows[node]).nodes):
-            # Through variables, so that nothing folds, and all rows have the same code.
-            outer, given = (
-                Warp(self.builder, self.width),
-                (row.nodes[0].args[0], *(n.args[1] for n in row.nodes)),
-            )
-            offset, *operands = (self.builder.read(outer.variable(value)) for value in self.values(given))
+        rows = self.batches[node]
+        if all(self.waiting.isdisjoint(row.nodes) for row in rows):
+            updates = [*map(self._update, rows)]
             builder = ir.Builder(self.builder.emit(self.kind([])).blocks[0])
-            builder.position = self.builder.position
-            _RowUpdate(builder, self.width).emit(row, offset, operands)
+            builder.position, updater = self.builder.position, _RowUpdate(builder, self.width)
+            updater.emit_common(updates) if rows[0].is_common else updater.emit(rows[0], *updates[0][1:])
         return None
+
+    def _update(self, row: _Row) -> _Update:
+        """Through variables, so that nothing folds, and all rows have the same code."""
+        outer, given = Warp(self.builder, self.width), (row.nodes[0].args[0], *(n.args[1] for n in row.nodes))
+        offset, *operands = (self.builder.read(outer.variable(value)) for value in self.values(given))
+        return _Update(row.nodes[0], offset, operands)
 
 
 class _RowUpdate(Warp):
     def emit(self, row: _Row, offset: ir.Value, operands: list[ir.Value]) -> None:
         builder, first = self.builder, row.nodes[0]
         is_converged = builder.emit(ir.Converged())
-        if row.is_common:
-            return self._halving(first, offset, operands, is_converged)
         leads: ir.Value = ir.TRUE
         if row.may_meet:
             operands, leads = self._combine_runs(first.op, offset, operands, is_converged)
@@ -140,35 +154,42 @@ class _RowUpdate(Warp):
                 slots = self._transposed_if(is_converged, slots)
             for place, operand, is_due in slots:
                 with builder.when(is_due):
-                    builder.emit(ir.Atomic(first.op, first.buffer, place, [operand], first.type))
-        return None
+                    self._act(first, place, operand)
 
-    def _halving(
-        self, like: ir.Atomic, offset: ir.Value, operands: list[ir.Value], is_converged: ir.Value
-    ) -> None:
-        """Pairs of lanes swap halves of what they have left, until each has the total of one element."""
+    def emit_common(self, updates: list[_Update]) -> None:
+        """Rows go side by side, so that their exchanges overlap."""
         builder, is_common = self.builder, self.variable(ir.FALSE)
-        with builder.when(is_converged):
-            differs = builder.op("ne", self.shuffle(offset, ir.const(ir.I32, 0)), offset)
+        with builder.when(builder.emit(ir.Converged())):
+            differs: ir.Value = ir.FALSE
+            for _, offset, _ in updates:
+                first = self.shuffle(offset, ir.const(ir.I32, 0))
+                differs = builder.op("or", differs, builder.op("ne", first, offset))
             builder.assign(is_common, builder.op("not", self.anyone(differs)))
         with builder.when(builder.op("not", builder.read(is_common)), ir.Unlikely) as branch:
-            for k, operand in enumerate(operands):
-                builder.emit(
-                    ir.Atomic(like.op, like.buffer, builder.op("add", offset, k), [operand], like.type)
-                )
+            for like, offset, operands in updates:
+                for k, operand in enumerate(operands):
+                    self._act(like, builder.op("add", offset, k), operand)
         with builder.inside(branch.blocks[1]):
-            for start in range(0, len(operands), self.width):
-                part = operands[start : start + self.width]
-                size = 1 << (len(part) - 1).bit_length()
-                values = [*part, *part][:size]
-                bits = [1 << k for k in range(self.width.bit_length() - 1)]
-                for bit in (*bits[: size.bit_length() - 1][::-1], *bits[size.bit_length() - 1 :]):
-                    values = self._exchanged(like.op, values, bit)
-                with builder.when(builder.op("lt", self.lane, len(part))):
-                    at = builder.op(
-                        "add", offset, builder.cast(builder.op("add", self.lane, start), offset.type)
-                    )
-                    builder.emit(ir.Atomic(like.op, like.buffer, at, values, like.type))
+            parts = [
+                (like, builder.op("add", offset, start), operands[start : start + self.width])
+                for like, offset, operands in updates
+                for start in range(0, len(operands), self.width)
+            ]
+            totals = [self._halved(like.op, operands) for like, _, operands in parts]
+            for (like, offset, operands), total in zip(parts, totals):
+                with builder.when(builder.op("lt", self.lane, len(operands))):
+                    self._act(like, builder.op("add", offset, builder.cast(self.lane, offset.type)), total)
+
+    def _act(self, like: ir.Atomic, offset: ir.Value, operand: ir.Value) -> None:
+        self.builder.emit(ir.Atomic(like.op, like.buffer, offset, [operand], like.type))
+
+    def _halved(self, op: str, operands: list[ir.Value]) -> ir.Value:
+        """Pairs of lanes swap halves of what they have left, until lane k has the total of operand k."""
+        levels, bits = (len(operands) - 1).bit_length(), [1 << k for k in range(self.width.bit_length() - 1)]
+        values = [*operands, *operands][: 1 << levels]
+        for bit in (*bits[:levels][::-1], *bits[levels:]):
+            values = self._exchanged(op, values, bit)
+        return values[0]
 
     def _exchanged(self, op: str, values: list[ir.Value], bit: int) -> list[ir.Value]:
         """Combined with those of the lane that differs in a bit. Of more than `bit`, it keeps half."""

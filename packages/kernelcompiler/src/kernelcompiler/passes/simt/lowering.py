@@ -29,6 +29,7 @@ from .geometry import product
 from .local_arrays import move_arrays_to_local
 from .no_wrap import infer_no_wrap, widen_offsets
 from .occupancy import limit_registers
+from .pipelining import pipeline_loads
 from .prefetching import prefetch_trips
 from .privatisation import privatise_atomics
 from .reciprocals import share_reciprocals
@@ -54,6 +55,10 @@ def _repays(state: SimtState) -> bool:
 
 def _repays_with(node: type[ir.Node]) -> Callable[[SimtState], bool]:
     return lambda state: node in state.device.nodes and state.repays_guards
+
+
+def _is_sparse_with(node: type[ir.Node]) -> Callable[[SimtState], bool]:
+    return lambda state: _repays_with(node)(state) and state.is_sparse
 
 
 def _may_regroup(state: SimtState) -> bool:
@@ -150,13 +155,9 @@ PASSES = [
         when=lambda state: _repays(state) and state.capabilities.exact_float32,
         optional=True,
     ),
+    Pass("trip-prefetching", prefetch_trips, when=_is_sparse_with(ir.Prefetch), optional=True),
+    Pass("load-pipelining", pipeline_loads, when=_is_sparse_with(ir.Prefetch), optional=True),
     Pass("load-batching", batch_loads, when=_repays, optional=True),
-    Pass(
-        "trip-prefetching",
-        prefetch_trips,
-        when=lambda state: _repays_with(ir.Prefetch)(state) and state.is_sparse,
-        optional=True,
-    ),
     Pass("split-launches", split_launches),
     Pass("write-reports", write_reports),
     Pass("lower-sub-groups", lower_sub_groups),
@@ -172,7 +173,7 @@ PASSES = [
     Pass(
         "register-limit",
         limit_registers,
-        when=lambda state: state.device.limits_registers and _repays(state) and not state.is_sparse,
+        when=lambda state: state.device.limits_registers and _repays(state),
         optional=True,
     ),
     # The extents bound the hardware's ids only in a launch that is not split.

@@ -13,6 +13,7 @@ from .tuning import work
 
 _REGISTERS = 64
 """They leave room for half of the threads that a multiprocessor can hold."""
+_ALL_REGISTERS = 255
 _OWN = 16
 """What a driver takes beyond `_peak`, for addresses and to overlap instructions."""
 _TRIPS = 8
@@ -24,6 +25,9 @@ _MAX_NODES = 4000
 def limit_registers(kernel: ir.Kernel, state: SimtState) -> None:
     """If the kernel would take more, and nearly all its work is in loops that need fewer."""
     summary = ir.summarise(kernel.body)
+    if state.is_sparse:  # Left to itself, a driver would save registers by starting loads late.
+        state.max_registers = None if kernel.group else _ALL_REGISTERS
+        return
     if kernel.group or not summary.effects.repeats or summary.size > _MAX_NODES or _fits(kernel.body):
         return
     times: Counter[ir.Node | None] = Counter()

@@ -194,11 +194,27 @@ class RoundSpreader(Spreader):
                             node.var,
                             self.builder.select(each.is_live, trip.value(loop.steps[node].term), neutral),
                         )
+                elif len(each.trips) > 1 and (place := self._picked(loop, node)):
+                    self._pick(loop, node, each, self.value(place))
                 elif node.effects.in_registers:
                     for trip in each.trips:
                         trip.block([node])
                 else:
                     self._act(loop, node, each)
+
+    def _picked(self, loop: SharedLoop, node: ir.Node) -> ir.Value | None:
+        """The one trip in which a comparison holds."""
+        others = [arg for arg in node.args if arg is not loop.node]
+        is_test = isinstance(node, ir.Op) and node.op == "eq" and len(others) == 1
+        return others[0] if is_test and others[0] not in loop.body else None
+
+    def _pick(self, loop: SharedLoop, node: ir.Node, round: Round, place: ir.Value) -> None:
+        """Its place in the round takes 32 bits."""
+        builder = self.builder
+        gap = builder.cast(builder.op("sub", place, round.trips[0].value(loop.node)), ir.U64)
+        gap = builder.cast(builder.op("min", gap, len(round.trips)), ir.U32)
+        for k, trip in enumerate(round.trips):
+            trip.mapped[node] = builder.op("eq", gap, k)
 
     def _in_registers(self, loop: SharedLoop, node: ir.Load | ir.Store, round: Round) -> None:
         assert round.number is not None

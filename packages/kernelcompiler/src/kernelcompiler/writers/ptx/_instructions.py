@@ -25,10 +25,9 @@ def operation(code: Function, node: ir.Op, args: Sequence[Operand], fastmath: bo
         return _pure(code, "cvt.f32.f16", ir.F32, *args)
     if node.op == "to_half":
         return _pure(code, "cvt.rn.f16.f32", ir.U16, *args)
+    if node.op == "from_bfloat":  # `cvt` would take two instructions for the upper half of a word.
+        return _pure(code, "mov.b32", ir.F32, constant(ir.U16, 0), *args, places="$0, {$1, $2}")
     # LLVM converts these in pairs where it can, and in software before compute capability 8.0.
-    if node.op == "from_bfloat":
-        short = code.compute(f"bitcast {args[0]} to bfloat")
-        return code.value(ir.F32, 0, f"fpext bfloat {short} to float")
     if node.op == "to_bfloat":
         short = code.compute(f"fptrunc {args[0]} to bfloat")
         return code.value(ir.U16, 0, f"bitcast bfloat {short} to i16")
@@ -59,9 +58,9 @@ def hidden_zero(code: Function) -> Operand:
     return apply(code, "and", ir.I32, [zero, constant(ir.I32, -16)])
 
 
-def _pure(code: Function, instruction: str, type: ir.Type, *args: Operand) -> Operand:
+def _pure(code: Function, instruction: str, type: ir.Type, *args: Operand, places: str = "") -> Operand:
     result = constant(type, 0).type_name
-    places = ", ".join(f"${k}" for k in range(len(args) + 1))
+    places = places or ", ".join(f"${k}" for k in range(len(args) + 1))
     registers = ",".join(_REGISTERS[name] for name in (result, *(arg.type_name for arg in args)))
     assembly = f'asm "{instruction} {places};", "={registers}"({", ".join(map(str, args))})'
     return code.value(type, 0, f"call {result} {assembly} {_RETURNS} memory(none)")

@@ -166,6 +166,14 @@ class _PtxWriter:
         return self._operand(offset)
 
     def _operation(self, node: ir.Op, args: list[Operand]) -> Operand:
+        if node.op == "add" and node.type.is_float and self.kernel.fastmath:
+            for old, term in (node.args, node.args[::-1]):
+                match term:  # This is one predicated instruction, which LLVM would not contract.
+                    case ir.Op(op="select", args=(skips, ir.Const(value=0), ir.Op(op="mul", args=factors))):
+                        total = self.code.intrinsic("fma", *map(self._operand, (*factors, old)))
+                        return apply(
+                            self.code, "select", node.type, [*map(self._operand, (skips, old)), total]
+                        )
         match node.op, node.args:
             case "from_bfloat", (ir.Op(op="to_bfloat", args=(wide,)),) if wide in self.operands:
                 return _instructions.round_to_bfloat(self.code, self._operand(wide))

@@ -1,0 +1,103 @@
+"""Software pipelining, where too few threads run to hide a wait for memory: a trip loads for the next."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ... import ir
+from ...analysis.offsets import Offsets
+from .state import SimtState
+from .tuning import are_aligned, work
+
+_MAX_WORDS = 56
+"""The 32-bit registers that may wait for the next trip."""
+_LEAST_WORK = 100
+"""Shorter trips are unrolled, and then their loads overlap."""
+
+_Word = Sequence[ir.Load]
+"""What one variable holds: an element, or two adjacent ones of 16 bits."""
+
+
+class _Ahead(NamedTuple):
+    words: list[_Word]
+    code: ir.Block
+    """The operations of a trip that give their offsets."""
+
+
+def pipeline_loads(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
+    loops = (node for node in ir.walk(kernel.body, closed=ir.Unlikely) if type(node) is ir.For)
+    found = {loop: ahead for loop in loops if (ahead := _ahead(loop, state))}
+    return _Pipeliner(found).kernel(kernel) if found else kernel
+
+
+def _ahead(loop: ir.For, state: SimtState) -> _Ahead | None:
+    """For an innermost loop, each trip of which is sure to follow the last."""
+    body, summary = loop.blocks[0], ir.summarise(loop.blocks[0])
+    inside = set(ir.walk(body))
+    if summary.effects.repeats or summary.left - inside or work(body) < _LEAST_WORK:
+        return None
+    known: dict[ir.Node, None] = {}
+    loads = []
+    for node in body:
+        if all(arg in known or arg not in inside for arg in node.args):
+            known.update({node: None} if node.effects.pure else {})
+            if isinstance(node, ir.Load) and (node.args[0] is loop or node.args[0] in inside):
+                is_own = node.buffer.space is ir.Space.PRIVATE and node.buffer not in summary.written
+                loads += [node] * (is_own or node.buffer in state.read_only)
+    words = _words(sorted(loads, key=lambda load: load.buffer.space is ir.Space.PRIVATE), state)
+    while sum(-(-word[0].type.size // 4) for word in words) > _MAX_WORDS:
+        words.pop()
+    wanted = set[ir.Node](word[0].args[0] for word in words)
+    for node in reversed(known):
+        wanted.update(node.args if node in wanted else ())
+    return _Ahead(words, [node for node in known if node in wanted]) if words else None
+
+
+def _words(loads: list[ir.Load], state: SimtState) -> list[_Word]:
+    """Halves stay packed until their trip, since taking them apart would wait for the load."""
+    offsets, words = Offsets(), list[_Word]()
+    places = {(load.buffer, offsets[load.args[0]]): load for load in loads}
+    for (buffer, place), load in [*places.items()]:
+        if (buffer, place) in places:
+            other = places.get((buffer, place + 1))
+            is_pair = other and load.type is other.type is ir.U16 and buffer in state.aligned
+            if other and is_pair and are_aligned(state.facts, offsets, [(load, place)], 2):
+                del places[buffer, place + 1]
+                words.append((load, other))
+            else:
+                words.append((load,))
+            del places[buffer, place]
+    return words
+
+
+class _Pipeliner(ir.Rewriter):
+    def __init__(self, loops: dict[ir.For, _Ahead]) -> None:
+        super().__init__()
+        self.loops = loops
+
+    def node(self, node: ir.Node) -> ir.Node | None:
+        if not isinstance(node, ir.For) or node not in self.loops:
+            return self.copy(node)
+        builder, (words, code), (start, stop) = self.builder, self.loops[node], self.values(node.args)
+        held = [ir.Var(ir.U32 if word[1:] else word[0].type, "ahead") for word in words]
+
+        def load(counter: ir.Value) -> None:
+            trip = ir.Rewriter(builder)
+            trip.mapped = self.mapped | {node: counter}
+            trip.block(code)
+            for var, (first, *_) in zip(held, words):
+                builder.assign(var, builder.emit(ir.Load(first.buffer, trip.value(first.args[0]), var.type)))
+
+        with builder.when(builder.op("lt", start, stop)):
+            load(start)
+            loop = self.mapped[node] = builder.emit(ir.For(start, stop, []))
+            with builder.inside(loop.blocks[0]):
+                for var, word in zip(held, words):
+                    value = builder.read(var)
+                    for k, part in enumerate(word):
+                        self.mapped[part] = builder.cast(
+                            builder.op("shr", value, 16) if k else value, part.type
+                        )
+                load(builder.op("min", builder.op("add", loop, 1), builder.op("sub", stop, 1)))
+                loaded = {part for word in words for part in word}
+                self.block([each for each in node.blocks[0] if each not in loaded])
+        return None
