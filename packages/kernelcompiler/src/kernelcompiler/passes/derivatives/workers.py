@@ -70,7 +70,7 @@ class Workers:
             longest = compute("max", longest, self.bounds.limit(length) or 1)
         most: Bound = _CPU_WORKERS
         if units:
-            most = compute("mul", compute("max", compute("floordiv", _GPU_ELEMENTS, longest), 1), units)
+            most = compute("mul", compute("add", compute("floordiv", _GPU_ELEMENTS - 1, longest), 1), units)
         return compute("min", most, compute("floordiv", self.bounds.limit(self.items) or 0, _LEAST_SHARE))
 
     def like(self) -> tuple[ir.Launch, tuple[ir.Value, ...]]:

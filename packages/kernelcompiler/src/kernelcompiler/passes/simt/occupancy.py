@@ -8,12 +8,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ... import ir
-from .state import SimtState
+from ...lowered.grid import WARP
+from .state import BUSY, SimtState
 from .tuning import work
 
 _REGISTERS = 64
 """They leave room for half of the threads that a multiprocessor can hold."""
-_ALL_REGISTERS = 255
+_ALL_REGISTERS, _FILE = 255, 1 << 16
+"""Of a thread, and of a multiprocessor."""
 _OWN = 16
 """What a driver takes beyond `_peak`, for addresses and to overlap instructions."""
 _TRIPS = 8
@@ -26,7 +28,7 @@ def limit_registers(kernel: ir.Kernel, state: SimtState) -> None:
     """If the kernel would take more, and nearly all its work is in loops that need fewer."""
     summary = ir.summarise(kernel.body)
     if state.is_sparse:  # Left to itself, a driver would save registers by starting loads late.
-        state.max_registers = None if kernel.group else _ALL_REGISTERS
+        state.max_registers = _ALL_REGISTERS if kernel.team <= WARP else _FILE // max(kernel.team, BUSY)
         return
     if kernel.group or not summary.effects.repeats or summary.size > _MAX_NODES or _fits(kernel.body):
         return

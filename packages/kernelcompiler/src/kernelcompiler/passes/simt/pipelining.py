@@ -1,6 +1,6 @@
 """Software pipelining, where too few threads run to hide a wait for memory: a trip loads for the next."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ... import ir
@@ -8,10 +8,10 @@ from ...analysis.offsets import Offsets
 from .state import SimtState
 from .tuning import are_aligned, work
 
-_MAX_WORDS = 56
+_MAX_WORDS = 72
 """The 32-bit registers that may wait for the next trip."""
-_LEAST_WORK = 100
-"""Shorter trips are unrolled, and then their loads overlap."""
+_LEAST_WORK, _ENOUGH_WORK = 100, 400
+"""Below the first, trips are unrolled and their loads overlap. The second covers a load from the cache."""
 
 _Word = Sequence[ir.Load]
 """What one variable holds: an element, or two adjacent ones of 16 bits."""
@@ -21,9 +21,16 @@ class _Ahead(NamedTuple):
     words: list[_Word]
     code: ir.Block
     """The operations of a trip that give their offsets."""
+    batch: int
+    """The trips whose loads go together."""
 
 
 def pipeline_loads(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
+    if kernel.team > 1:
+        kernel = ir.Rewriter().kernel(kernel)
+        for loop in (node for node in ir.walk(kernel.body) if type(node) is ir.For):
+            _load_first(loop.blocks[0], state.read_only)
+        return kernel
     loops = (node for node in ir.walk(kernel.body, closed=ir.Unlikely) if type(node) is ir.For)
     found = {loop: ahead for loop in loops if (ahead := _ahead(loop, state))}
     return _Pipeliner(found).kernel(kernel) if found else kernel
@@ -44,12 +51,15 @@ def _ahead(loop: ir.For, state: SimtState) -> _Ahead | None:
                 is_own = node.buffer.space is ir.Space.PRIVATE and node.buffer not in summary.written
                 loads += [node] * (is_own or node.buffer in state.read_only)
     words = _words(sorted(loads, key=lambda load: load.buffer.space is ir.Space.PRIVATE), state)
-    while sum(-(-word[0].type.size // 4) for word in words) > _MAX_WORDS:
+    while (size := sum(-(-word[0].type.size // 4) for word in words)) > _MAX_WORDS:
         words.pop()
+    batch = 1
+    while batch * work(body) < _ENOUGH_WORK and 2 * batch * size <= _MAX_WORDS:
+        batch *= 2
     wanted = set[ir.Node](word[0].args[0] for word in words)
     for node in reversed(known):
         wanted.update(node.args if node in wanted else ())
-    return _Ahead(words, [node for node in known if node in wanted]) if words else None
+    return _Ahead(words, [node for node in known if node in wanted], batch) if words else None
 
 
 def _words(loads: list[ir.Load], state: SimtState) -> list[_Word]:
@@ -77,27 +87,59 @@ class _Pipeliner(ir.Rewriter):
     def node(self, node: ir.Node) -> ir.Node | None:
         if not isinstance(node, ir.For) or node not in self.loops:
             return self.copy(node)
-        builder, (words, code), (start, stop) = self.builder, self.loops[node], self.values(node.args)
-        held = [ir.Var(ir.U32 if word[1:] else word[0].type, "ahead") for word in words]
+        builder, (words, code, batch), (start, stop) = self.builder, self.loops[node], self.values(node.args)
+        held = [
+            [ir.Var(ir.U32 if word[1:] else word[0].type, "ahead") for word in words] for _ in range(batch)
+        ]
+        loaded = {part for word in words for part in word}
+        rest = [each for each in node.blocks[0] if each not in loaded]
 
-        def load(counter: ir.Value) -> None:
-            trip = ir.Rewriter(builder)
-            trip.mapped = self.mapped | {node: counter}
-            trip.block(code)
-            for var, (first, *_) in zip(held, words):
-                builder.assign(var, builder.emit(ir.Load(first.buffer, trip.value(first.args[0]), var.type)))
+        def load(first: ir.Value, ahead: int) -> None:
+            left = builder.op("sub", builder.op("sub", stop, 1), first)
+            for k, variables in enumerate(held):
+                trip = ir.Rewriter(builder)
+                trip.mapped = self.mapped | {
+                    node: builder.op("add", first, builder.op("min", left, ahead + k))
+                }
+                trip.block(code)
+                for var, (like, *_) in zip(variables, words):
+                    builder.assign(
+                        var, builder.emit(ir.Load(like.buffer, trip.value(like.args[0]), var.type))
+                    )
 
         with builder.when(builder.op("lt", start, stop)):
-            load(start)
-            loop = self.mapped[node] = builder.emit(ir.For(start, stop, []))
+            load(start, 0)
+            last = builder.op("sub", builder.op("sub", stop, 1), start)
+            batches = builder.op("add", builder.op("shr", last, batch.bit_length() - 1), 1)
+            loop = builder.emit(ir.Rolled(ir.const(node.type, 0), batches, []))
             with builder.inside(loop.blocks[0]):
-                for var, word in zip(held, words):
-                    value = builder.read(var)
-                    for k, part in enumerate(word):
-                        self.mapped[part] = builder.cast(
-                            builder.op("shr", value, 16) if k else value, part.type
-                        )
-                load(builder.op("min", builder.op("add", loop, 1), builder.op("sub", stop, 1)))
-                loaded = {part for word in words for part in word}
-                self.block([each for each in node.blocks[0] if each not in loaded])
+                done = builder.op("mul", loop, batch)
+                first, values = builder.op("add", start, done), [[*map(builder.read, each)] for each in held]
+                load(first, batch)
+                for k, own in enumerate(values):
+                    with builder.when(builder.op("le", k, builder.op("sub", last, done)) if k else ir.TRUE):
+                        self.mapped[node] = builder.op("add", first, k)
+                        self._unpack(words, own)
+                        self.block(rest)
         return None
+
+    def _unpack(self, words: list[_Word], values: list[ir.Value]) -> None:
+        builder = self.builder
+        for word, value in zip(words, values):
+            for k, part in enumerate(word):
+                self.mapped[part] = builder.cast(builder.op("shr", value, 16) if k else value, part.type)
+
+
+def _load_first(body: ir.Block, read_only: Collection[ir.Buffer]) -> None:
+    """A team's trip starts all its loads before its members first meet. In place."""
+    early, inside = dict[ir.Node, None](), set(body)
+    for node in body:
+        if ir.summarise([node]).effects.exits:
+            break
+        is_load = isinstance(node, ir.LoadVector) and node.buffer in read_only
+        if (is_load or node.effects.pure) and all(arg in early or arg not in inside for arg in node.args):
+            early[node] = None
+    wanted = {node for node in early if node.effects.reads and not inside.isdisjoint(node.args)}
+    for node in reversed(early):
+        wanted.update(node.args if node in wanted else ())
+    body.sort(key=lambda node: node not in wanted)

@@ -7,10 +7,9 @@ from ..programs.memory import Path, paths
 from .tuning import work
 
 _LATENCY, _MAX_AHEAD = 1200, 8
-"""The work that covers a load from memory, and the most trips that may take."""
+"""The work that covers a load, and the most trips for that. A team's rows would fill the cache."""
 _FEW_TRIPS = 32
 _SECTOR = 32
-_MAX_PREFETCHES = 64
 
 
 def prefetch_trips(kernel: ir.Kernel) -> ir.Kernel:
@@ -24,9 +23,10 @@ def prefetch_trips(kernel: ir.Kernel) -> ir.Kernel:
         if key not in chosen and (found := _moving(path)):
             step = offsets.coefficients(node.args[0]).get(found[0], _SECTOR)
             chosen |= {key: (node, *found)} if abs(step) * size >= _SECTOR else {}
-    if not 0 < len(chosen) <= _MAX_PREFETCHES:
+    if not chosen:
         return kernel
-    return _Prefetcher({node: (loop, code) for node, loop, code in chosen.values()}).kernel(kernel)
+    loads = {node: (loop, code) for node, loop, code in chosen.values()}
+    return _Prefetcher(loads, 1 if kernel.team > 1 else _MAX_AHEAD).kernel(kernel)
 
 
 def _moving(path: Path) -> tuple[ir.For, ir.Block] | None:
@@ -59,14 +59,15 @@ def _is_short(loop: ir.Node) -> bool:
 
 
 class _Prefetcher(ir.Rewriter):
-    def __init__(self, loads: dict[ir.Node, tuple[ir.For, ir.Block]]) -> None:
+    def __init__(self, loads: dict[ir.Node, tuple[ir.For, ir.Block]], most: int) -> None:
         super().__init__()
         self.loads = loads
+        self.ahead = {loop: min(-(-_LATENCY // work(loop.blocks[0])), most) for loop, _ in loads.values()}
 
     def node(self, node: ir.Node) -> ir.Node | None:
         if isinstance(node, ir.Load | ir.LoadVector) and node in self.loads:
             (loop, code), builder = self.loads[node], self.builder
-            ahead = min(-(-_LATENCY // work(loop.blocks[0])), _MAX_AHEAD)
+            ahead = self.ahead[loop]
             left = builder.op("sub", builder.op("sub", self.value(loop.args[1]), 1), self.value(loop))
             later = ir.Rewriter(builder)
             later.mapped = self.mapped | {

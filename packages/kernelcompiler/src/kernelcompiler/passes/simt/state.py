@@ -13,7 +13,7 @@ from .geometry import AUTOMATIC, LONG, product
 from .tuning import Tuner
 
 _LONG_LOOP = 256
-_BUSY = 512
+BUSY = 512
 """The threads for each compute unit, up to which a load's wait shows."""
 
 
@@ -91,7 +91,7 @@ class SimtState:
     @functools.cached_property
     def is_sparse(self) -> bool:
         """Whether its threads take long, and are too few to hide each other's waits."""
-        busy = _BUSY * self.capabilities.compute_units * (2 if self.source.team > 1 else 1)
+        busy = BUSY * self.capabilities.compute_units * (2 if self.source.team > 1 else 1)
         return self._has_long_loop and not self.has_items(busy + 1)
 
     @functools.cached_property

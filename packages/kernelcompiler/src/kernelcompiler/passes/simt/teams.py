@@ -25,10 +25,13 @@ _WIDTH = 32
 _SCATTERED = 8
 _LEAST_GAIN, _LEAST_GAIN_OF_FEW = 6, 1.5
 """A warp takes as long for one item as for one in each lane, but those would not load side by side."""
-_PER_THREAD = 32
-"""The most elements of a row that one thread keeps."""
+_PER_THREAD, _PER_THREAD_OF_SEVERAL = 32, 20
+"""The most elements of a row that one thread keeps, and of each of several rows."""
 _THREADS_PER_BYTE = 128
-"""Of an element, in a team that only reads: a compute unit then has some that load while others compute."""
+"""Of an element, in a team that only reads, and twice that if it writes.
+
+A compute unit then has some teams that load while others compute.
+"""
 _BUSY = 1024
 """The threads that keep a compute unit busy."""
 _WARPS = 4
@@ -148,9 +151,13 @@ def _size(kernel: ir.Kernel, state: SimtState, plan: Plan, width: int, threads: 
     )
     accesses = [node for node in ir.walk([*plan.loops]) if isinstance(node, ir.Access)]
     widest = max((node.type.size for node in accesses), default=4)
-    enough_to_read = (
-        largest if any(node.effects.writes for node in accesses) else _THREADS_PER_BYTE * max(widest, 2)
-    )
+    enough_to_read = _THREADS_PER_BYTE * max(widest, 2) * (1 + any(node.effects.writes for node in accesses))
+    if _sums_rows(kernel.body, plan) and facts.at_least(loop.most, _PER_THREAD * width // 2):
+        # It keeps several rows in registers. A warp can have more of each, since it needs no barriers.
+        share = _PER_THREAD_OF_SEVERAL if facts.at_least(loop.most, _PER_THREAD * width + 1) else _PER_THREAD
+        while 2 * size <= largest and facts.at_least(loop.most, size * share + 1):
+            size *= 2
+        return size
     while 2 * size <= largest:
         is_few = not facts.at_least(exact("mul", items(kernel), size), threads)
         enough = size * (4 if is_few else _PER_THREAD * (8 if is_inner else 1))
@@ -160,6 +167,15 @@ def _size(kernel: ir.Kernel, state: SimtState, plan: Plan, width: int, threads: 
             break
         size *= 2
     return size
+
+
+def _sums_rows(body: ir.Block, plan: Plan) -> bool:
+    """Whether the trips of a plain loop add to a temporary in the loops that are shared."""
+    own = {node.buffer for node in body if isinstance(node, ir.Allocate)}
+    shared = (
+        inner for node in body if type(node) is ir.For for inner in node.blocks[0] if inner in plan.loops
+    )
+    return any(own & (summary := ir.summarise([loop])).read & summary.written for loop in shared)
 
 
 def lower_arrays(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
