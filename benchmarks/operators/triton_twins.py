@@ -4,6 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
+from .timing import device_time
+
 CHUNK = 8
 """The steps between the states that the scan's forward pass saves. The backward one unrolls them."""
 
@@ -11,12 +13,7 @@ CHUNK = 8
 def _time(launch, quantiles):
     """Quicker than Triton's own, and enough for launches of this length."""
     launch()
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(6)]
-    for event in events:
-        launch()
-        event.record()
-    torch.cuda.synchronize()
-    return [min(a.elapsed_time(b) for a, b in zip(events, events[1:]))] * len(quantiles)
+    return [device_time(launch, 3)] * len(quantiles)
 
 
 def _tuned(choices, **options):

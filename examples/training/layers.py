@@ -1,7 +1,7 @@
 """Four layers of a model, as host functions that launch kernels. Their gradients are generated.
 
-They take float32, float16 or bfloat16, and compute in float32. `fastmath` allows the fused operations and quick
-quotients and exponentials that are usual in such layers.
+They take float32, float16 or bfloat16, and compute in float32. `fastmath` allows the fused operations and
+quick quotients and exponentials that are usual in such layers.
 """
 
 from typing import Any

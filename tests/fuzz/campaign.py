@@ -51,7 +51,9 @@ _KINDS = {
     "updates": (fuzz_updates.generate, fuzz_updates.compare),
     "warps": (fuzz_warps.generate, fuzz_warps.compare),
     "derivatives": (fuzz_derivative_programs.generate, fuzz_derivatives.compare),
+    "rows": (fuzz_derivative_programs.generate_rows, fuzz_derivatives.compare),
 }
+_DERIVATIVES = "derivatives", "rows"
 _DETOURS = {"text": fuzz_text.compare, "trials": fuzz_trials.compare, "limits": fuzz_limits.compare}
 
 
@@ -77,7 +79,7 @@ def main():
     options.backends = options.backends.split(",")
     options.generate, options.compare = _KINDS[options.kind]
     options.notes = []
-    if options.kind == "derivatives":
+    if options.kind in _DERIVATIVES:
         options.compare = functools.partial(options.compare, notes=options.notes)
     if options.through:
         options.compare = functools.partial(_DETOURS[options.through], compare=options.compare)
@@ -130,7 +132,7 @@ def replay(options):
     findings = [options.compare(path.read_text(), options.backends) for path in options.replay]
     for path, finding in zip(options.replay, findings):
         print(f"{path}: " + ("agrees" if finding is None else "\n".join(finding)))
-        if finding and options.kind == "derivatives":
+        if finding and options.kind in _DERIVATIVES:
             print(fuzz_derivatives.script(path.read_text(), options.backends[0], finding))
     for note in options.notes:
         print(note)
@@ -181,7 +183,7 @@ def work(options):
 
 
 def smallest(text, finding, options):
-    if options.kind == "derivatives":
+    if options.kind in _DERIVATIVES:
         faulthandler.dump_traceback_later(_PATIENCE + 2 * options.shrink, exit=True)
         text, finding = fuzz_derivatives.smallest(text, finding, options.shrink)
         return text, "\n".join(finding), finding
@@ -197,7 +199,7 @@ def smallest(text, finding, options):
 def save(options, seed, text, description, finding=None):
     path = options.out / f"{seed}.case"
     path.write_text(text)
-    if options.kind == "derivatives":
+    if options.kind in _DERIVATIVES:
         path, text = path.with_suffix(".py"), fuzz_derivatives.script(text, options.backends[-1], finding)
         path.write_text(text)
     print(f"--- {path}\n{text}{description}\n", flush=True)

@@ -9,11 +9,16 @@ import re
 
 from fuzz_derivative_arrays import InKernel, Program
 from fuzz_derivative_launches import Launches
+from fuzz_derivative_rows import Rows
 from fuzz_derivative_scalars import SHAPES
 
 
-def generate(stream):
-    writer = stream.choice([InKernel, Program, Launches])(stream)
+def generate_rows(stream):
+    return generate(stream, [Rows])
+
+
+def generate(stream, writers=(InKernel, Program, Launches)):
+    writer = stream.choice(writers)(stream)
     definitions, body = writer.function()
     words = set(re.findall(r"\w+", "\n".join(body)))
     names = [name for name in [*SHAPES, "s", "t", "k", "idx"] if name in words]
@@ -32,6 +37,7 @@ def generate(stream):
             case["checks"].append("memory")
             case["states"], case["trips"] = writer.pick(1, 4, 8, 16, 40), writer.pick(7, 9, 18)
     case["seed"] = stream.randrange(1000)
+    case["checks"] += ["repeat"] * (writer.sort != "kernel" and case["seed"] % 2)
     return "\n".join([*definitions, f"def f({', '.join(names)}):", *body, "", f"CASE = {case}", ""])
 
 

@@ -110,6 +110,11 @@ def check_grad_of_grad():
     same_as_plain(grad_of_grad, [1])
     agree("grad of grad", run(grad_of_grad)[2], *differences(lambda h: run(reverse, h)[2]))
 
+def check_repeat():
+    require_calm()
+    found, wanted = run(repeat)[2], run(reverse)[2]
+    agree("gradient of a repeat", found, wanted, 1e-8 * (1 + abs(wanted).max()))
+
 def check_memory():
     try:
         found, wanted = run(frugal)[2], run(reverse)[2]
@@ -202,6 +207,13 @@ def along({names} v):
 
 def grad_of_grad(args, v, w):
     return (), ka.grad(along, {argnums})(*args, v)
+
+@ka.program
+def backward({names} w):
+    return ki.pull_back(lambda *chosen: ki.repeatable({closed}, chosen, True), ({varied}), None)[1](w)
+
+def repeat(args, v, w):
+    return (), backward(*args, w)
 
 def frugal(args, v, w):
     return (), ka.grad(f, {argnums}, memory={memory})(*args)

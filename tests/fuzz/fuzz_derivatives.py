@@ -19,7 +19,7 @@ from kernelcompiler.passes.programs import sizes
 from kernelcompiler.runtime.stored import Lookup
 
 _NEEDS = {"identity": ("forward", "reverse"), "jvp_of_grad": ("reverse",), "grad_of_grad": ("reverse",)}
-_NEEDS |= {"memory": ("reverse",)}
+_NEEDS |= {"memory": ("reverse",), "repeat": ("reverse",)}
 
 
 def compare(text, backends, notes=None, only=None):

@@ -84,6 +84,8 @@ class Scalars(ir.Rewriter):
             return self.extreme(node.op, *self.values(node.args))
         if isinstance(node, ir.LoadVector):
             return [emit(ir.Load(node.buffer, at, node.type)) for at in self.offsets(node, node.count)]
+        if isinstance(node, ir.Prefetch):
+            return emit(ir.Load(node.buffer, self.value(node.args[0]), node.buffer.element))
         if isinstance(node, ir.Element):
             return self.value(node.args[0])[node.args[1].value]
         if isinstance(node, ir.StoreVector):
@@ -141,7 +143,7 @@ class SimulatedProgram(QueuedProgram):
         return ir.to_text(self.kernel)
 
 
-WARP_NODES = frozenset([ir.LoadVector, ir.Ballot, ir.Shuffle, ir.Converged, ir.Extreme])
+WARP_NODES = frozenset([ir.LoadVector, ir.Ballot, ir.Shuffle, ir.Converged, ir.Extreme, ir.Prefetch])
 
 
 class SimulatedGPU(QueuedBackend):

@@ -198,6 +198,6 @@ class Kernel:
     is_repeatable: bool = False
     """Whether it is a program's launch whose result must not depend on the order of items."""
     is_repeat: bool = False
-    """Whether an earlier run has made that launch on the same values."""
+    """Whether it is a launch whose checks an earlier one has made, on the same values."""
     team: int = 1
     """How many of these items, side by side along x, run one of the user's together. A power of two."""

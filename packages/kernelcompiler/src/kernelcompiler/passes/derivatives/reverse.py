@@ -273,6 +273,7 @@ class Sweep(Cotangents):
             fill_zeros(builder, cells[value], ZERO, None)
         code, head = [*inner.forward(), *inner.root.code], [*map(self.need, node.args[: node.step.head])]
         launch = close_launch(node, head, code, set(inner.created), f"adjoint({node.step.kernel.name})")
+        launch.step.kernel.is_repeat = True
         builder.block.append(with_kernel(launch, tidy(launch.step.kernel)))
         for value, cell in cells.items():
             self.add(value, builder.emit(ir.Load(cell, ZERO, cell.element)))

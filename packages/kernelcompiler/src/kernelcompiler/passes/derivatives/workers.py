@@ -25,6 +25,8 @@ def common_rows(
     opened: Opened, lengths: Mapping[ir.Buffer, ir.Value], bounds: LaunchBounds
 ) -> dict[ir.Buffer, ir.Value]:
     """The temporaries that each item adds to as a whole and does not otherwise use, with their lengths."""
+    if not opened.launch.step.kernel.is_repeat:  # A first run's messages must name the user's items.
+        return {}
     effects, sweeps = ir.summarise(opened.body).effects, Sweeps(opened, bounds)
     layouts, found = sweeps.layouts, dict[ir.Buffer, ir.Value]()
     ids = {*map(layouts.atom_of, sweeps.ids)}

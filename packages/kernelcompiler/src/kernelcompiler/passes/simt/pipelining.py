@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ... import ir
+from ...analysis.intervals import least
 from ...analysis.offsets import Offsets
 from .state import SimtState
 from .tuning import are_aligned, work
@@ -27,9 +28,10 @@ class _Ahead(NamedTuple):
 
 def pipeline_loads(kernel: ir.Kernel, state: SimtState) -> ir.Kernel:
     if kernel.team > 1:
-        kernel = ir.Rewriter().kernel(kernel)
+        kernel, read_only = ir.Rewriter().kernel(kernel), state.read_only
         for loop in (node for node in ir.walk(kernel.body) if type(node) is ir.For):
-            _load_first(loop.blocks[0], state.read_only)
+            # A driver would move loads from read-only arrays back past the barriers.
+            state.read_only -= _load_first(loop.blocks[0], read_only)
         return kernel
     loops = (node for node in ir.walk(kernel.body, closed=ir.Unlikely) if type(node) is ir.For)
     found = {loop: ahead for loop in loops if (ahead := _ahead(loop, state))}
@@ -41,6 +43,8 @@ def _ahead(loop: ir.For, state: SimtState) -> _Ahead | None:
     body, summary = loop.blocks[0], ir.summarise(loop.blocks[0])
     inside = set(ir.walk(body))
     if summary.effects.repeats or summary.left - inside or work(body) < _LEAST_WORK:
+        return None
+    if least(loop.args[0]) < 0:  # The number of trips might not fit its type.
         return None
     known: dict[ir.Node, None] = {}
     loads = []
@@ -130,8 +134,10 @@ class _Pipeliner(ir.Rewriter):
                 self.mapped[part] = builder.cast(builder.op("shr", value, 16) if k else value, part.type)
 
 
-def _load_first(body: ir.Block, read_only: Collection[ir.Buffer]) -> None:
-    """A team's trip starts all its loads before its members first meet. In place."""
+def _load_first(body: ir.Block, read_only: Collection[ir.Buffer]) -> set[ir.Buffer]:
+    """A team's trip starts all its loads before its first barrier. In place. Gives their buffers."""
+    if not any(isinstance(node, ir.Barrier) for node in body):
+        return set()
     early, inside = dict[ir.Node, None](), set(body)
     for node in body:
         if ir.summarise([node]).effects.exits:
@@ -139,7 +145,8 @@ def _load_first(body: ir.Block, read_only: Collection[ir.Buffer]) -> None:
         is_load = isinstance(node, ir.LoadVector) and node.buffer in read_only
         if (is_load or node.effects.pure) and all(arg in early or arg not in inside for arg in node.args):
             early[node] = None
-    wanted = {node for node in early if node.effects.reads and not inside.isdisjoint(node.args)}
+    wanted = {node for node in early if node.effects.reads}
     for node in reversed(early):
         wanted.update(node.args if node in wanted else ())
     body.sort(key=lambda node: node not in wanted)
+    return {buffer for node in wanted for buffer in node.buffers_read}

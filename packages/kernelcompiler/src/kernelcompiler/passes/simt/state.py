@@ -91,24 +91,21 @@ class SimtState:
     @functools.cached_property
     def is_sparse(self) -> bool:
         """Whether its threads take long, and are too few to hide each other's waits."""
-        busy = BUSY * self.capabilities.compute_units * (2 if self.source.team > 1 else 1)
-        return self._has_long_loop and not self.has_items(busy + 1)
-
-    @functools.cached_property
-    def _has_long_loop(self) -> bool:
-        """A team's counts at any length, since each trip is a whole row."""
-        if not (self.device.gpu and self.device.large_launch):
-            return False
+        source = self.source
+        loops = [node for node in ir.walk(source.body) if type(node) is ir.For] if self.device.gpu else []
+        busy = BUSY * self.capabilities.compute_units
+        if source.team > 1:  # Each trip takes a whole row.
+            is_long = any(ir.summarise(loop.blocks[0]).effects.convergent for loop in loops)
+            return is_long and not self.has_items(2 * busy + 1)
         bounds = LaunchBounds(self.facts, {}, lambda axis: None)
-        loops = [node for node in ir.walk(self.source.body) if type(node) is ir.For]
-        if self.source.team > 1:
-            return any(ir.summarise(loop.blocks[0]).effects.convergent for loop in loops)
-        stops = (as_source(bounds.known(loop.args[1])) for loop in loops if not self.source.group)
-        return any(stop and self.facts.at_least(stop, _LONG_LOOP) for stop in stops)
+        stops = [stop for loop in loops if (stop := as_source(bounds.known(loop.args[1])))]
+        if source.group or not stops or self.has_items(busy + 1):
+            return False
+        return any(self.facts.at_least(stop, _LONG_LOOP) for stop in stops)
 
     @property
     def _weight(self) -> int:
         """A guess at how many plain items' time one of this kernel's takes."""
-        if self.device.gpu and not self.has_items(self.large // 32) and self._has_long_loop:
+        if self.is_sparse and self.source.team == 1:
             return _LONG_LOOP
         return 32 if self.source.group or ir.summarise(self.source.body).effects.repeats else 1
