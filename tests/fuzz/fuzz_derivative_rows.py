@@ -4,7 +4,7 @@ from fuzz_derivative_scalars import Scalars
 
 
 class Rows(Scalars):
-    """A layer of a model. Its kernel gets matrices `a` and `b`, a row `p`, and a number `x[i]` for each item."""
+    """A layer. Its kernel gets matrices `a` and `b`, a row `p`, and a number `x[i]` for each item."""
 
     sort = "launches"
 

@@ -23,6 +23,7 @@ from .layouts import Layouts
 from .level import Setting
 from .nests import Nest
 from .partial_sums import by_workers, has_few_items, open_sums, start_from_zero, zeroed_by
+from .reuse import reuse_rows
 from .row_sums import join_row_sums
 from .spans import Ahead
 from .spilling import spill_states
@@ -201,6 +202,8 @@ class InProgram:
                 self.lengths[node.buffer] = node.args[0]
             if isinstance(node, ir.Launch) and has_sinks(node.step.kernel.body):
                 opened = open_launch(node)
+                if not is_gpu(self.setting.capabilities):
+                    reuse_rows(opened.body)
                 terms = join_row_sums(opened.body, self.setting.facts, node.buffers)
                 opened = opened._replace(own=opened.own | terms)
                 for fill in self._stored_whole(opened, zeros):
