@@ -82,3 +82,20 @@ def erode(image):
 @gain("lagged-fusion", erode, "cpu")
 def _erode():
     return _case(erode, uniform((4000, 2000)))
+
+
+@ka.kernel
+def brighten(out, image):
+    out[ka.index()] = min(image[ka.index()] * np.float32(1.5), np.float32(255))
+
+
+@ka.program
+def expose(out, image):
+    wide = np.empty(len(image), np.float32)
+    brighten(ka.get_backend(image))(wide, image.astype(np.float32), ndrange=len(image))
+    out[:] = wide
+
+
+@gain("launch-copies", expose, "cpu")
+def _expose():
+    return _case(expose, np.zeros(1 << 22, np.float32), (200 * np.abs(uniform(1 << 22))).astype(np.uint8))

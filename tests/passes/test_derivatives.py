@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from examples.training import layers
 
 import kernelabstractions as ka
+import kernelinterface as ki
 from kernelcompiler import ir
 from kernelcompiler.ir import ops
 from kernelcompiler.passes.derivatives import rules
@@ -51,3 +53,19 @@ def test_a_kernel_takes_a_gradient(without_pass):
     x, y = np.arange(4, dtype=dtype), np.zeros(4)
     slopes(ka.backend("cpu"))(y, x, ndrange=4)
     assert y.tolist() == [0, 3, 12, 27]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("name", ["softmax", "cross_entropy", "layernorm"])
+def test_a_layers_backward_pass_is_one_launch_with_no_copy_or_fill(name, dtype):
+    layer, x = getattr(layers, name), np.ones((200, 100), dtype)
+    rest = {"cross_entropy": (np.zeros(200, int),), "layernorm": (x[0], x[1])}.get(name, ())
+
+    @ka.program
+    def backward(cotangent, *args):
+        return ki.pull_back(lambda *given: ki.repeatable(layer, given, True), args, None)[1](cotangent)
+
+    steps = backward.explain(ka.program(layer)(x, *rest), x, *rest).split("\n")[1:]
+    first, *others = (step.split(",")[0].strip() for step in steps if "allocate" not in step)
+    assert first == f"launch adjoint({name}_rows)"
+    assert bool(others) == (name == "layernorm")  # They add up the workers' rows.

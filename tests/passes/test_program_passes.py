@@ -191,3 +191,32 @@ def test_a_repeat_leaves_out_a_launch_whose_result_is_not_needed(without_pass):
     program = ka.program(lambda *args: ki.repeatable(both, args, True))
     table = numbers(9).astype(np.float32 if without_pass else np.float64)  # Or they would share a version.
     assert program.explain(table, np.arange(90) % 9).count("launch look_up") == 1
+
+
+@ka.kernel
+def reverse_rows(out, x):
+    out[ka.index()] = x[ka.index(), ::-1]
+
+
+@pytest.mark.needs_pass("launch-copies")
+def test_a_launch_converts_what_it_loads_and_stores(steps_of):
+    def converted(x):
+        out = np.empty(x.shape, np.float32)
+        reverse_rows(ka.get_backend(x))(out, x.astype(np.float32), ndrange=len(x))
+        return out.astype(np.float16)
+
+    assert steps_of(converted, numbers((200, 100)) / 3)[1:] == ["launch reverse_rows"]
+
+
+def test_a_copy_stays_if_its_source_changes_or_has_other_strides(steps_of):
+    def in_place(x):
+        reverse_rows(ka.get_backend(x))(x, x.copy(), ndrange=len(x))
+
+    def turned(x):
+        reverse_rows(ka.get_backend(x))(out := np.empty_like(x), x.T.copy(), ndrange=len(x))
+        copy = out.copy()
+        out[0] = 9
+        return copy, out
+
+    for function in (in_place, turned):
+        assert "parallel step" in " ".join(steps_of(function, numbers((150, 150))))

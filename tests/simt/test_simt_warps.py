@@ -352,3 +352,17 @@ def test_registers_are_limited_only_where_the_inner_loops_need_few(make_gpu):
         out = run(carry_much, gpu, np.zeros(1), np.full(30, 2.0**-20), inner, ndrange=1)
         assert np.isclose(out[0], 30 * 2.0**-40 * (1 + 2.0**-20) ** 30, rtol=1e-12, atol=0)
         assert gpu.launched[-1][0].max_registers == limit
+
+
+@pytest.mark.parametrize("width", [1, 3, 8, 11])
+def test_a_warp_adds_up_a_row_that_all_its_lanes_update(warps, updates, width):
+    @ka.kernel
+    def columns(out, x):
+        i = ka.index()
+        for t in range(len(out)):
+            out[t] += x[i] * t
+
+    x = integers(9, (19, width))  # The last warp is not whole.
+    out = run(columns, warps, np.zeros((70, width), np.int32), x, ndrange=19)
+    assert (out == np.arange(70)[:, None] * x.sum(0)).all()
+    assert len(updates) == (2 + 3) * out.size

@@ -1,4 +1,4 @@
-"""The nodes that only `passes.lockstep` and `passes.simt` make."""
+"""The nodes that only `passes.lockstep` and `passes.simt` make. `passes.simd` also makes `Prefetch`."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

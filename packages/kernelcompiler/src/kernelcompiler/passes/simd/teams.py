@@ -9,6 +9,7 @@ from ..arrays.jamming import jam_rows
 from ..arrays.planning import Plan, make_plan
 from ..arrays.spreading import SharedLoop, Spreader, Team, regrouped
 from .machine import Machine
+from .rows import NextRows
 from .schedule import LINE, MAX_ITEMS, Schedule
 
 _LEAST_GAIN = 2.5
@@ -43,9 +44,14 @@ class _Lanes(Team):
 class _LineSpreader(Spreader):
     """It stores whole cache lines, but not in loops with sums: their rounding would depend on addresses."""
 
-    def __init__(self, kernel: ir.Kernel, team: Team, loops: dict[ir.Each, float]) -> None:
+    def __init__(self, kernel: ir.Kernel, team: Team, loops: dict[ir.Each, float], ahead: NextRows) -> None:
         super().__init__(kernel, team, loops)
-        self.lengths = loops
+        self.lengths, self.ahead = loops, ahead
+
+    def trip(self, loop: SharedLoop, index: ir.Value) -> None:
+        if loop.node is self.ahead.loop:
+            self.ahead.ask(self, index)
+        super().trip(loop, index)
 
     def trips(self, loop: SharedLoop, count: ir.Value) -> None:
         if loop.ops or (head := self._to_next_line(loop.node)) is None:
@@ -98,7 +104,8 @@ def vectorise_arrays(kernel: ir.Kernel, facts: Facts, schedule: Schedule) -> ir.
         return kernel
     kernel, plan = jam_rows(kernel, facts, plan, lanes, scattered)
     team, schedule.team_lanes = _Lanes(lanes * _parts(plan, lanes, schedule.machine)), lanes
-    return regrouped(_LineSpreader(kernel, team, plan.loops).kernel(kernel), team.size, team.size)
+    ahead = NextRows(kernel, plan, facts, schedule.machine)
+    return regrouped(_LineSpreader(kernel, team, plan.loops, ahead).kernel(kernel), team.size, team.size)
 
 
 def _parts(plan: Plan, lanes: int, machine: Machine) -> int:

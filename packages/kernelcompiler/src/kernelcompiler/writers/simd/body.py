@@ -332,6 +332,7 @@ _HANDLERS: dict[type, str | Callable[[Body, Any], Any]] = {
     ir.Check: "check",
     ir.Index: "index",
     ir.Leader: "leader",
+    ir.Prefetch: "prefetch",
     ir.Reserve: "reserve",
     ir.Ballot: "ballot",
     ir.Shuffle: "shuffle",

@@ -6,7 +6,7 @@ from ... import ir
 from ...analysis.intervals import bounds, least
 from ...analysis.offsets import Offsets
 from ...passes.simd.flow import Flow
-from ...passes.simd.schedule import MAX_ITEMS
+from ...passes.simd.schedule import LINE, MAX_ITEMS
 from ..llvm import Operand, constant
 from .arithmetic import Arithmetic
 from .atomics import Atomics
@@ -152,6 +152,14 @@ class Expressions:
         alignment = type.size if buffer.aligned else 1
         is_local = buffer.space is ir.Space.LOCAL and not buffer.is_unsized  # The heap may be anywhere.
         return VectorAccess(pointer, buffer.element.size, type, alignment, offset, ahead, is_local)
+
+    def prefetch(self, node: ir.Prefetch) -> None:
+        """Of a team, whose members' elements lie side by side."""
+        buffer, offset = node.buffer, self.get(node.args[0])
+        access = VectorAccess(self._pointer(buffer), buffer.element.size, buffer.element, 1, offset, 0, False)
+        address = self.memory.address(access, self.first_lane(offset))
+        for ahead in range(0, self.layout.lanes * self.layout.parts * buffer.element.size, LINE):
+            self.code.prefetch(address, ahead)
 
     def _ahead(self, node: ir.Node) -> int:
         if node in self.flow.once:
