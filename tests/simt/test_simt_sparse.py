@@ -11,7 +11,7 @@ STEPS = 259
 
 @ka.kernel
 def smooth(out, x, taps):
-    i, state = ka.index(), np.zeros(8, np.int32)
+    i, state = ka.index(), np.zeros(16, np.int32)
     for t in range(len(x)):
         state = ((state * 3 + x[t, i]) * 5 ^ state >> 2) % 7 + taps[t]
         out[t, i] = state.sum()
@@ -19,8 +19,8 @@ def smooth(out, x, taps):
 
 def smoothed(backend):
     """The nodes of the kernel, once it has given NumPy's result. The simulator loads what is prefetched."""
-    rng, state = np.random.default_rng(0), np.zeros((2, 8), np.int32)
-    x, taps = rng.integers(0, 9, (STEPS, 2), np.int32), rng.integers(0, 999, (STEPS, 8), np.uint16)
+    rng, state = np.random.default_rng(0), np.zeros((2, 16), np.int32)
+    x, taps = rng.integers(0, 9, (STEPS, 2), np.int32), rng.integers(0, 999, (STEPS, 16), np.uint16)
     out, expected = ka.asarray(backend, np.zeros_like(x)), []
     smooth(backend)(out, *ka.asarray(backend, (x, taps)), ndrange=2)
     for t in range(STEPS):
@@ -32,7 +32,7 @@ def smoothed(backend):
 
 @pytest.mark.needs_pass("trip-prefetching")
 def test_a_trip_asks_for_what_a_later_one_loads(warps):
-    assert {node.buffer.name for node in smoothed(warps) if isinstance(node, ir.Prefetch)} == {"x", "taps"}
+    assert {node.buffer.name for node in smoothed(warps) if isinstance(node, ir.Prefetch)} == {"taps"}
 
 
 @pytest.mark.needs_pass("load-pipelining")

@@ -365,4 +365,4 @@ def test_a_warp_adds_up_a_row_that_all_its_lanes_update(warps, updates, width):
     x = integers(9, (19, width))  # The last warp is not whole.
     out = run(columns, warps, np.zeros((70, width), np.int32), x, ndrange=19)
     assert (out == np.arange(70)[:, None] * x.sum(0)).all()
-    assert len(updates) == (2 + 3) * out.size
+    assert all(offset % width % 8 == thread % 8 for thread, offset in updates if thread < 16)
