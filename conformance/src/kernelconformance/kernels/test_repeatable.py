@@ -1,5 +1,7 @@
 """`ki.repeatable`, with which a backward pass can recompute its forward one."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -34,8 +36,14 @@ def test_items_whose_order_would_show_run_in_turn(device):
         i = ka.index()
         out[places[i]] = 3 * x[i]
 
+    @ka.kernel
+    def mix(digest, places):
+        digest[0] = (3 * digest[0] + np.int32(places[ka.index()])) % 101
+
     def f(x, places):
-        packed, last = np.zeros_like(x), np.zeros_like(x)
+        packed, last, digest = np.zeros_like(x), np.zeros_like(x), np.zeros(1, np.int32)
+        mix(ka.get_backend(x))(digest, places, ndrange=len(x))
+        last[7 + digest[0] % 60] = 1
         take_slots(ka.get_backend(x))(packed, np.zeros(1, np.int32), x, ndrange=len(x))
         overwrite(ka.get_backend(x))(last, x, places, ndrange=len(x))
         return packed, last
@@ -45,9 +53,11 @@ def test_items_whose_order_would_show_run_in_turn(device):
     weights, kept = distinct((2, n), 1).astype(np.float32), np.flatnonzero(x > 1)
     results, gradient = np.zeros((2, n)), np.zeros(n)
     results[0, : len(kept)], results[1, places[-7:]] = x[kept] ** 2, 3 * x[-7:]
+    results[1, 7 + functools.reduce(lambda digest, k: (3 * digest + k) % 101, places, 0) % 60] = 1
     gradient[kept] = 2 * x[kept] * weights[0, : len(kept)]
     gradient[-7:] += 3 * weights[1, places[-7:]]
     args = device.put(x), device.put(places)
+    assert "launch" not in forward.explain(f, *args)
     for ours, expected in zip(forward(f, *args), results):
         close(ours, expected)
     close(backward(f, tuple(map(device.put, weights)), *args), gradient)
@@ -56,8 +66,11 @@ def test_items_whose_order_would_show_run_in_turn(device):
 def test_other_launches_stay_parallel_and_groups_that_cannot_take_turns_are_refused(device):
     def scatter(out, x, places):
         i = ka.index()
+        own, tile = ka.index(ka.Local), ka.localmem(4, np.float32, fill=0)
+        tile[places[i] % 4] += x[i]
         ka.barrier()
-        out[places[i]] = x[i]
+        tile[own] = tile[own] / 2 + 1
+        out[places[i]] = tile[own]
 
     @ka.kernel
     def harmless(sums, rows, flags, x, places):

@@ -18,8 +18,8 @@ from .spans import Ahead
 
 _CPU_ITEM, _GPU_ITEM = 24 << 10, 3 << 10
 """An item with more than these would have its tapes in the heap, where lanes do not lie side by side."""
-_GPU_BLOCK = 1024
-"""The bytes of a block's tapes, if the states are not private."""
+_GPU_BLOCK, _GPU_TRIPS = 1024, 16
+"""The most bytes and trips of a block's tapes, if the states are not private."""
 _LARGE_TRIP = 4096
 """The bytes of a trip from which a program recomputes a loop of unknown length, as its tapes may not fit."""
 _TRIPS = 4096
@@ -113,7 +113,7 @@ class _Loop:
         if private.digits == 1 and not has_few_items(opened, residuals.bounds):
             return None
         nbytes = compute("mul", compute("mul", items, trips), sum(var.type.size for var in state.variables))
-        block = 1 << max(_GPU_BLOCK // self._about(self.cost), 2).bit_length() - 1
+        block = 1 << max(min(_GPU_BLOCK // self._about(self.cost), _GPU_TRIPS), 2).bit_length() - 1
         while self._reaches(nbytes, block * (level.begin.memory or 0) // 2 + 1):
             if (block := 2 * block) * self._about(self.cost) > self.budget:
                 return None

@@ -22,7 +22,8 @@ def fix_orders(block: ir.Block, facts: Facts) -> None:
         suspects = meetings.ordered | meetings.watched | {atomic.buffer for atomic in meetings.results}
         hint = _HINT * (not suspects)
         if suspects := suspects or _overwritten(opened, facts):
-            reason = next(each for each in ir.walk(opened.body) if suspects & {*each.buffers_written})
+            nodes = ir.walk(meetings.opened.body)
+            reason = next(each for each in nodes if suspects & {*each.buffers_written})
             position = block.index(node)
             block[position : position + 1] = orders.in_turn(opened, reason.position, hint)
 

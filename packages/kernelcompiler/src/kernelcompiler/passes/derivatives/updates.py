@@ -29,7 +29,7 @@ class Meetings(NamedTuple):
     results: list[ir.Atomic]
     """The atomics whose result is used, and may depend on the order."""
     ordered: set[ir.Buffer]
-    """Those of `unordered` whose updates do not commute."""
+    """Those of `unordered` whose operations do not commute. An update that is none of those is `watched`."""
 
     @property
     def is_repeatable(self) -> bool:
@@ -68,7 +68,7 @@ def survey(launch: ir.Launch, facts: Facts) -> Meetings:
     watched = _watched(opened, suspects, facts) if suspects else set()
     written = ir.summarise(opened.body).written
     results = [converter.mapped[node] for node in atomics if node in used and node.buffer in written]
-    ordered = {buffer for buffer in unordered if len(ops[buffer]) > 1 or ops[buffer] - {*ir.ops.FOLDS}}
+    ordered = {b for b in unordered if len(kinds := ops[b] - {"other"}) > 1 or kinds - {*ir.ops.FOLDS}}
     return Meetings(opened, unordered, extremes, watched, results, ordered)
 
 
