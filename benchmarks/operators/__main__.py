@@ -5,6 +5,7 @@ import concurrent.futures
 import functools
 import importlib
 import os
+import sys
 
 import torch
 from examples.training import layers
@@ -17,6 +18,8 @@ from . import timing, torch_twins
 from .cases import CASES
 
 PAGE = harness.ROOT / "docs" / "operator-speed.md"
+_JOBS = 14
+"""The processes that compile at once. Each holds its case's tensors."""
 _TOLERANCES = {"float32": 1e-4, "bfloat16": 2e-2}
 
 
@@ -79,7 +82,7 @@ def _on_cpu(numbers):
 def _on_cuda(numbers):
     import triton
 
-    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+    with concurrent.futures.ThreadPoolExecutor(min(os.cpu_count(), _JOBS)) as pool:
         jobs = [(side, number) for number in reversed(numbers) for side in ("Triton", "ours")]
         list(pool.map(lambda job: harness.isolated(warm_up, *job), jobs))
     device, wall = ({side: [] for side in ("ours", "Triton", "torch")} for _ in range(2))
@@ -93,6 +96,7 @@ def _on_cuda(numbers):
             _check(side, case, found, expected)
             device[side].append(timing.device_time(run, rounds=4))
             wall[side].append(min(timing.wall_time(run) for _ in range(2)))
+        print(case, *(f"{side} {times[-1] * 1e3:.3f}" for side, times in device.items()), file=sys.stderr)
     columns = {"ours, ms": device["ours"], "Triton, ms": device["Triton"], "PyTorch, ms": device["torch"]}
     for title, times, peer in (
         ("against Triton", device, "Triton"),

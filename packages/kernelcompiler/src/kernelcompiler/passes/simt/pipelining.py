@@ -11,7 +11,7 @@ from .tuning import are_aligned, work
 
 _MAX_WORDS = 72
 """The 32-bit registers that may wait for the next trip."""
-_LEAST_WORK, _ENOUGH_WORK = 100, 400
+_LEAST_WORK, _ENOUGH_WORK = 100, 700
 """Below the first, trips are unrolled and their loads overlap. The second covers a load from the cache."""
 
 _Word = Sequence[ir.Load]
