@@ -38,8 +38,8 @@ def scatters(kernel: ir.Kernel) -> list[ir.Store | ir.Atomic]:
     updated = {each for node in nodes if getattr(node, "is_update", False) for each in ir.walk([node])}
     stores = (n for n in nodes if isinstance(n, ir.Store) and n.buffer.may_race and n.args[0] in loaded)
     atomic = (node for node in nodes if isinstance(node, ir.Atomic) and node.op == "store")
-    found = (node for node in (*stores, *atomic) if node not in updated)
-    return [node for node in found if isinstance(node.args[1], ir.Id) or node.args[1] in varying]
+    found: list[ir.Store | ir.Atomic] = [*stores, *atomic]
+    return [n for n in found if n not in updated and (isinstance(n.args[1], ir.Id) or n.args[1] in varying)]
 
 
 def differentiate(kernel: ir.Kernel, facts: Facts, capabilities: Capabilities, is_checked: bool) -> ir.Kernel:

@@ -5,12 +5,15 @@
 | `regions`, `level` | Cut out the code of each derivative, and analyse it. |
 | `activity`, `rules` | What has a derivative, and that of each operation. |
 | `canonical`, `convergence`, `launches`, `lives` | Bring the code into a form that can be reversed. |
+| `stabilisers` | Maxima that need no derivative. |
 | `updates`, `orders`, `repeatable` | What depends on the order of items. |
 | `forward` | Forward mode. |
 | `reverse`, `statements`, `cotangents`, `replays` | The backward sweep, and its forward one. |
 | `residuals`, `entries`, `footprints`, `spans`, `tapes`, `phases` | What that stores. |
-| `budgets`, `schedules`, `checkpoints` | Storing less, and recomputing. |
-| `finishing`, `sinks`, `partial_sums` | Turn `Accumulate`, `Take` and `Scale` into plain code. |
+| `budgets`, `schedules`, `checkpoints`, `spilling` | Storing less, and recomputing. |
+| `finishing`, `sinks`, `products` | Turn `Accumulate`, `Take` and `Scale` into plain code. |
+| `row_sums`, `reuse`, `sweeps` | Give an item's rows one sum each, and store the sums that are the only ones. |
+| `partial_sums`, `workers` | Sum in two stages what many trips or items add to. |
 | `gathers`, `terms`, `nests`, `layouts` | Turn scattered sums into gathers. |
 | `pullbacks` | A backward sweep that runs in a later call. |
 """

@@ -91,8 +91,9 @@ class _Folds(ir.Rewriter):
             return in_order(self, node)
         if not others:
             return self.copy(node)
-        if len(others) == 1 and only_stabilises(node, *others, self.body, self.liveness, self.kept):
-            self._detached(node, *others)
+        first, *more = others
+        if not more and only_stabilises(node, first, self.body, self.liveness, self.kept):
+            self._detached(node, first)
         elif can_repeat:
             self._extreme(node, *others)
         else:

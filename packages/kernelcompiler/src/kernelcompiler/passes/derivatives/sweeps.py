@@ -49,7 +49,9 @@ class Sweeps:
         first, size = layout.rest, Polynomial.of(max(constants) - min(constants) + 1)
         pairs, axes = [(size, Polynomial.of(len(found)))], []
         for counter in counters:
-            low, high = self._range(counter) or ()
+            span = self._range(counter)
+            assert span
+            low, high = span
             if (stride := strides.pop(layouts.atom_of(counter), None)) is None:
                 pairs.append((low, high))
                 continue

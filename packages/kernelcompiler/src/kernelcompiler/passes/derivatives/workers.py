@@ -110,7 +110,7 @@ class Workers:
 class _Item(ir.Rewriter):
     def __init__(self, builder: ir.Builder, number: ir.Value, extents: tuple[ir.Value, ...]) -> None:
         super().__init__(builder)
-        self.ids = []
+        self.ids: list[ir.Value] = []
         for extent in extents:
             own = builder.op("mod", number, extent) if len(self.ids) < len(extents) - 1 else number
             self.ids.append(builder.op("within", own, ZERO, builder.op("sub", extent, 1)))

@@ -23,7 +23,7 @@ class _Copy(NamedTuple):
     target: ir.Buffer
     types: Sequence[ir.Type]
     """Those that it casts to, in turn."""
-    count: ir.Value
+    length: ir.Value
 
 
 def fuse_copies(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
@@ -75,7 +75,7 @@ class _Fuser:
         place, size = offsets[ir.const(ir.I64, 0)], offsets[ir.const(ir.I64, 1)]
         for loop in loops:
             place, size = place * offsets[loop.args[1]] + offsets[loop], size * offsets[loop.args[1]]
-        pairs = (size, offsets[copy.count]), (place, offsets[store.args[0]]), (place, offsets[load.args[0]])
+        pairs = (size, offsets[copy.length]), (place, offsets[store.args[0]]), (place, offsets[load.args[0]])
         return store in loops[-1].blocks[0] and all(are_equal(offsets, *pair, self.facts) for pair in pairs)
 
     def _into_loads(self, block: ir.Block, copy: _Copy) -> Callable[[], None] | None:
@@ -98,7 +98,7 @@ class _Fuser:
         if len(self._users(earlier, copy.target)) > 1 or not _only(users, copy.source, ir.Store):
             return None
         offsets = Offsets()
-        if not are_equal(offsets, offsets[start.args[0]], offsets[copy.count], self.facts):
+        if not are_equal(offsets, offsets[start.args[0]], offsets[copy.length], self.facts):
             return None
 
         def change() -> None:

@@ -125,9 +125,9 @@ def are_equal(offsets: Offsets, a: Polynomial, b: Polynomial, facts: Facts) -> b
     bounds, factors = LaunchBounds(facts, {}, lambda axis: None), dict[Monomial, Bound]()
     for monomial, factor in (a - b).terms.items():
         known = [bounds.known(offsets.values[atom]) for atom in monomial]
-        numbers = (number for number in known if number is not None)
+        numbers: list[Bound] = [factor, *(number for number in known if number is not None)]
         rest = tuple(atom for atom, number in zip(monomial, known) if number is None)
-        term = functools.reduce(functools.partial(compute, "mul"), numbers, factor)
+        term = functools.reduce(functools.partial(compute, "mul"), numbers)
         factors[rest] = compute("add", factors.get(rest, 0), term)
     if any(isinstance(factor, int) and factor for factor in factors.values()):
         return False
