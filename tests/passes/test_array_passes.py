@@ -161,3 +161,14 @@ def test_a_short_row_gets_its_own_version_after_a_long_one():
 @pytest.mark.needs_pass("array-lowering")
 def test_a_processor_gets_memory_for_what_the_data_sizes():
     assert "in the backend's pool" in explained(offline.llvm(AVX2), ragged, np.int64)
+
+
+@pytest.mark.parametrize(("shape", "prefetches"), [((4096, 1024), True), ((8, 1024), False)])
+def test_a_cpus_team_prefetches_the_next_rows_while_it_computes(shape, prefetches):
+    def normalise(i, y, x):
+        e = np.exp(x[i])
+        y[i] = e / e.sum()
+
+    y, x = np.empty((2, *shape), np.float32)
+    text = each_item(offline.llvm(AVX2)).inspect(normalise, y, x, ndrange=len(x), stage="ir")
+    assert ("prefetch @x" in text) == ("prefetch @y" in text) == prefetches

@@ -12,7 +12,7 @@
 | `residuals`, `entries`, `footprints`, `spans`, `tapes`, `phases` | What that stores. |
 | `budgets`, `schedules`, `checkpoints`, `spilling` | Storing less, and recomputing. |
 | `finishing`, `sinks`, `products` | Turn `Accumulate`, `Take` and `Scale` into plain code. |
-| `row_sums`, `reuse`, `sweeps` | Give an item's rows one sum each, and store the sums that are the only ones. |
+| `row_sums`, `reuse`, `sweeps` | Give an item's rows one sum each, and store it if it is the only one. |
 | `partial_sums`, `workers` | Sum in two stages what many trips or items add to. |
 | `gathers`, `terms`, `nests`, `layouts` | Turn scattered sums into gathers. |
 | `pullbacks` | A backward sweep that runs in a later call. |

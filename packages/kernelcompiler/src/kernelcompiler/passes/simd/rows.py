@@ -15,6 +15,8 @@ from .machine import Machine
 
 _LEAST_WORK = 12
 """The operations in a trip, from which its loop leaves memory idle."""
+_LEAST_LENGTH = 512
+"""Shorter rows follow each other so closely that the hardware keeps up."""
 _CACHE_SHARE = 2
 """A core's cache must have room for the rows of so many items."""
 
@@ -27,6 +29,8 @@ class NextRows:
         self.loop: ir.Each | None = None
         loops = [node for node in kernel.body if isinstance(node, ir.Each) and node in plan.loops]
         if len(loops) < 2 or _work(loop := max(loops, key=_work)) < _LEAST_WORK or not loop.most:
+            return
+        if not facts.at_least(loop.most, _LEAST_LENGTH):
             return
         known = set(kernel.body[: kernel.body.index(loop)])
         self.rows = dict.fromkeys(
