@@ -51,6 +51,7 @@ kernel 'k' extents=[%p0] group=(8, 1, 1) padded=False fastmath=True inbounds=Tru
   %9: f32 = load_vector @a, 0:i64 count=4
   %10: f32 = element %9, 3:i32
   store_vector @0, 0:i32, %10, %10
+  prefetch @0, 0:i32
   outlined
     %12: f32 = extreme.max %10, %1
   allocate @long, %p0 is_exact=True
