@@ -29,6 +29,7 @@ NODES = {
     "with a rule": "Accumulate Assign Atomic Each Extreme Fill Follows For If Launch Load Loop Op Read Renew "
     "Rule Scale Scope Shuffle Store Take",
     "refused": "HostCall",
+    "gone by then": "Independent",
     "with no float result": "Allocate Ballot Barrier Begin Check Const Count Deferred End Fence Id Index "
     "Leave Length Param Pull Report Result Return SubGroupBarrier Trace Value",
     "made later": "Across ClearCells Converged Counted Declare Detour Element Exchange Leader LoadVector "

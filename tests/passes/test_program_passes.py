@@ -220,3 +220,27 @@ def test_a_copy_stays_if_its_source_changes_or_has_other_strides(steps_of):
 
     for function in (in_place, turned):
         assert "parallel step" in " ".join(steps_of(function, numbers((150, 150))))
+
+
+@pytest.mark.needs_pass("batching")
+def test_independent_trips_share_their_launches(steps_of):
+    @ka.kernel
+    def square(y, x):
+        y[ka.index()] = x[ka.index()] ** 2
+
+    def squares(row):
+        y = np.empty_like(row)
+        square(ka.get_backend(row))(y, row, ndrange=len(row))
+        return y.sum()
+
+    def gradients(x):
+        y = np.empty_like(x)
+        for k in range(len(x)):
+            ki.independent(k, (y,))
+            y[k] = ka.grad(squares)(x[k])
+        return y
+
+    steps = steps_of(gradients, numbers((30, 100)))
+    assert any("adjoint(square)" in step for step in steps) and not any(
+        step.startswith("repeat") for step in steps
+    )

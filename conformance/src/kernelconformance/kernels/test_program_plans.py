@@ -163,3 +163,38 @@ def test_threads_call_one_program_at_once(device, backend):
         for k, totals in enumerate(pool.map(work, range(3))):
             assert set(totals) == {8 * k * long(device)}
     assert set(ka.spawn(backend, work, 5).result()) == {40 * long(device)}
+
+
+@ka.kernel
+def reversed_in_fours(y, x, by):
+    i, j, tile = ka.index(), ka.index(ka.Local), ka.localmem(4, x.dtype)
+    tile[j] = x[i] * by
+    ka.barrier()
+    y[i] += tile[3 - j]
+
+
+def test_independent_trips(backend):
+    """Numbers, small arrays and temporaries pass between launches and loops, each trip with its own."""
+
+    def rows(x, weights, steps):
+        y = np.empty_like(x)
+        for k in range(len(x)):
+            ki.independent(k, (y,))
+            shared, ends = 2 * weights, np.array([x[k, 0], x[k, -1]])
+            total, row = x[k].sum(), np.zeros(x.shape[1], x.dtype)
+            for step in range(steps):
+                reversed_in_fours(ka.get_backend(x), 4)(row, x[k] + shared, total + step, ndrange=len(row))
+                total = row.max() % 7 + ends[step % 2]
+            y[k] = row + total
+        return y
+
+    x = np.arange(5 * 72, dtype=np.int32).reshape(5, 72) % 11
+    expected = np.zeros_like(x)
+    for row, given in zip(expected, x):
+        total = given.sum()
+        for step in range(3):
+            row += ((given + 2 * x[1]) * (total + step)).reshape(-1, 4)[:, ::-1].ravel()
+            total = row.max() % 7 + given[[0, -1]][step % 2]
+        row += total
+    found = ka.program(rows)(*ka.asarray(backend, (x, x[1].copy())), 3)
+    np.testing.assert_array_equal(ka.to_numpy(found), expected)

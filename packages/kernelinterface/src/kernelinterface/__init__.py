@@ -83,6 +83,7 @@ from ._programs import each_array as each_array
 from ._programs import elementwise as elementwise
 from ._programs import host_call as host_call
 from ._programs import in_programs as in_programs
+from ._programs import independent as independent
 from ._programs import launch_at as launch_at
 from ._queues import SpawnedThread as SpawnedThread
 from ._queues import record_event as record_event

@@ -52,6 +52,13 @@ def assemble(cls: type, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     """A tuple or dataclass with these fields, made with none of its own code. For `dict`, what `**` takes."""
 
 
+def independent(trip: int, results: tuple[Any, ...]) -> None:
+    """In a program's `for trip in range(n)`: promises that each trip changes only its own row of `results`.
+
+    The trips may then run at once, as one more axis of the launches in the loop.
+    """
+
+
 @_intrinsic
 def host_call(
     function: Callable[..., Any], like: Callable[[], _T], written: Any, /, *args: Any, **keywords: Any

@@ -86,6 +86,7 @@ def vmap(function: Any, mapped: Any, /, *leaves: Any) -> Any:
     likes = ki.repeatable(function, member(0), True)
     results = tuple([np.empty((len(batches[0]), *like.shape), like.dtype) for like in likes])
     for k in range(len(batches[0])):
+        ki.independent(k, results)
         for result, part in ki.unroll(zip(results, function(*member(k)))):
             if part.shape != result.shape[1:]:
                 raise ValueError("under vmap, the shape of an operator's result cannot depend on the data")

@@ -1,8 +1,8 @@
 """The nodes of programs. A program is a kernel of one item, whose temporaries its launches can use.
 
-The front end makes `Launch`, `HostCall`, `Length` and `Result`. `passes.programs` turns the program into a
-*plan*: the same kind of kernel, with little left but those, control flow and the integers that steer it.
-No backend's `build` sees any of these.
+The front end makes `Launch`, `HostCall`, `Length`, `Independent` and `Result`. `passes.programs` turns it
+into a *plan*: the same kind of kernel, with little left but those, control flow and the integers that
+steer it. No backend's `build` sees any of these.
 """
 
 from dataclasses import dataclass
@@ -132,6 +132,23 @@ class Result(Node):
 
     def check(self, rules: "Rules") -> None:
         rules.require(not any(node.effects.repeats for node in rules.enclosing), "it stands in no loop")
+
+
+class Independent(Node):
+    """Promises that the trips of the `For` around it change nothing lasting but parts of `buffers`.
+
+    No two touch the same part. args: the loop, which has a trip at least, and at most `most`.
+    """
+
+    __slots__ = ("buffers", "most")
+    effects = Effects(writes=("buffers",), marks=True)
+
+    def __init__(self, loop: Value, buffers: tuple[Buffer, ...], most: "Source | None") -> None:
+        super().__init__((loop,))
+        self.buffers, self.most = buffers, most
+
+    def check(self, rules: "Rules") -> None:
+        rules.operands(I64)
 
 
 class Exchange(Node):

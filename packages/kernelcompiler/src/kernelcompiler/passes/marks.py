@@ -46,3 +46,13 @@ def differentiate(kernel: ir.Kernel, facts: Facts, capabilities: Capabilities, i
     from . import derivatives
 
     return derivatives.differentiate(kernel, facts, capabilities, is_checked)
+
+
+def has_batches(kernel: ir.Kernel) -> bool:
+    return any(isinstance(node, ir.Independent) for node in ir.walk(kernel.body))
+
+
+def batch(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
+    from .programs import batching
+
+    return batching.batch(kernel, facts)

@@ -6,10 +6,12 @@ import numpy as np
 
 import kernelinterface as ki
 
+from ... import ir
+from ...ir.launch_bounds import as_source
 from ...library import hosts
-from .. import calls, delegation, functions, host, host_calls, launches, small, static
+from .. import calls, convert, delegation, extents, functions, host, host_calls, launches, small, static
 from ..context import Context
-from ..values import NONE, Array, Constant, Keywords, PyValue, Struct, Tuple, descendants
+from ..values import NONE, Array, Constant, Keywords, PyValue, Struct, Tuple, descendants, i64
 from . import Handler, from_library
 
 _FEW = 16
@@ -72,6 +74,16 @@ def _assemble(cx: Context, cls: PyValue, names: PyValue, values: Any) -> PyValue
     )
 
 
+def _independent(cx: Context, trip: PyValue, results: PyValue) -> PyValue:
+    loop = convert.index(cx, trip)
+    if type(loop) is ir.For and loop.args[0] is i64(0) and cx.backend.target.optimize:
+        buffers = tuple(
+            place.buffer for part in descendants(results) if isinstance(part, Array) for place in part.places
+        )
+        cx.builder.emit(ir.Independent(loop, buffers, as_source(extents.limit(cx, loop.args[1]))))
+    return NONE
+
+
 _ANYWHERE: dict[Any, Handler] = {
     ki.get_backend: lambda cx, x: Constant(cx.backend),
     ki.backend: _backend,
@@ -82,6 +94,7 @@ _ANYWHERE: dict[Any, Handler] = {
 _ON_HOST: dict[Any, Handler] = {
     ki.Options: _options,
     print: _print,
+    ki.independent: _independent,
     ki.launch_at: launches.launch_at,
     ki.host_call: host_calls.host_call,
     **{getattr(ki, name): from_library("hosts", name) for name in hosts.STAND_INS},

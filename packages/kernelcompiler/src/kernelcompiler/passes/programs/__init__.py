@@ -43,12 +43,15 @@ _FUSION = [
     Pass("sibling-fusion", siblings.fuse_siblings, optional=True, cleanup=simplify.PASSES),
 ]
 
+_BATCHING = Pass("batching", marks.batch, when=marks.has_batches, cleanup=simplify.PASSES)
+
 PASSES = [
     Pass(
         "exact-ints",
         lambda kernel, executor: integers.make_exact(kernel, not (kernel.inbounds and executor.optimize)),
     ),
     *simplify.PASSES,
+    _BATCHING,
     Pass(
         "derivatives",
         lambda kernel, facts, capabilities, executor: marks.differentiate(
@@ -58,6 +61,7 @@ PASSES = [
         cleanup=simplify.PASSES,
     ),
     Pass("unused-repeats", unused.drop_unused),
+    _BATCHING,
     Pass("array-unswitching", unswitching.unswitch, optional=True, cleanup=simplify.PASSES),
     *pipeline.only(
         _optimising, _FUSION[0], Pass("exchanges", exchanges.exchange_copies, optional=True), _FUSION[1]
