@@ -132,6 +132,7 @@ def check_routines_launch_on_the_given_stream(gpu):
     def runner(function):
         routine = gpu.routine(function, specs, ki.Options())
         addresses = [memory.ctypes.data] * (3 + len(routine.results))
+        assert routine.serve_xla(id(routine))[1] == (not routine.recording.parts and not routine.waits)
         assert routine.scratch_bytes < len(memory) and routine.waits == (function is steered)
         return lambda: routine.run(55, addresses, routine.bind(()))
 

@@ -2,7 +2,7 @@
 
 import threading
 from sys import modules
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from cuda.bindings import driver
 
@@ -27,7 +27,7 @@ class Captures:
 
     def __init__(self, backend: "CudaBackend") -> None:
         self._backend, self._context, self._device = backend, backend.context, backend.device
-        self._reports: _GraphReports | None = None
+        self._reports: LastingReports | None = None
         self._programs: set[CudaProgram] = set()  # Graphs have their code, so it is never unloaded.
         self._lock = threading.RLock()
 
@@ -83,22 +83,26 @@ class Captures:
             self._reports = self._reports or self._open_reports()
             return self._reports
 
-    def _open_reports(self) -> "_GraphReports":
-        backend = self._backend
-        with relaxed_capture():
-            queue = Stream(backend.context)
-            reports = _GraphReports(queue, lambda nbytes: backend.with_bell(backend.unpooled(nbytes), queue))
-            reports.open(layout.WORDS)
-            queue.finish()
+    def _open_reports(self) -> "LastingReports":
+        reports = LastingReports.of(backend := self._backend)
         reports.owner, self._context.graph_alarm = backend, reports.alarm
         backend.add_report_buffer(reports)
         return reports
 
 
-class _GraphReports(ReportBuffer):
+class LastingReports(ReportBuffer):
     """Any thread may replay a graph at any time, on any stream. So its tickets stay valid."""
 
     queue: Stream
+
+    @classmethod
+    def of(cls, backend: "CudaBackend") -> Self:
+        with relaxed_capture():
+            queue = Stream(backend.context)
+            reports = cls(queue, lambda nbytes: backend.with_bell(backend.unpooled(nbytes), queue))
+            reports.open(layout.WORDS)
+            queue.finish()
+        return reports
 
     def expect(self, sender: Sender) -> int:
         self._expects_text |= sender[0].prints

@@ -12,12 +12,11 @@ from cuda.bindings import driver
 from kernelcompiler.runtime.native import loading
 from kernelcompiler.runtime.native.language import position
 from kernelcompiler.runtime.programs.recording import Dispatch
-from kernelcompiler.runtime.report_buffer import ReportBuffer
 from kernelcompiler.runtime.routines.routine import NativeRoutine
 
 from . import _native
+from ._capture import LastingReports
 from ._driver import failure, function_address, relaxed_capture
-from ._stream import Stream
 
 if TYPE_CHECKING:
     from ._backend import CudaBackend
@@ -86,27 +85,34 @@ class CudaRoutine(NativeRoutine):
         return reports.memory.address, ticket
 
     def watch(self) -> dict[str, int]:
-        """A call that can fail or print waits for the device, and has a report buffer to itself."""
-        backend, sender = self.backend, (self.recording,)
         if not self.recording.parts:
-            return {"ordinal": backend.device}
-        queue = Stream(backend.context)
-        reports = ReportBuffer(queue, lambda nbytes: backend.with_bell(backend.unpooled(nbytes), queue))
-
-        def collect(_: int) -> None:
-            reports.collect()
-            reports.expect(sender)
-            queue.finish()
-            reports.deliver()
-
-        reports.expect(sender)
-        queue.finish()
+            return {"ordinal": self.backend.device}
+        reports = _awaited_reports(self.backend)
         has_bell = isinstance(reports.alarm, memoryview) and not self.recording.prints
-        self.kept.append(collect)
         return {
-            "ordinal": backend.device,
+            "ordinal": self.backend.device,
             "report_address": reports.memory.address,
+            "ticket": reports.expect((self.recording,)),
             "settle": _functions()["settle"],
             "alarm_bell": ctypes.addressof(ctypes.c_char.from_buffer(reports.alarm)) if has_bell else 0,
-            "collect": id(collect),
+            "collect": id(reports),
+            "turn": reports.turn,
         }
+
+
+class _AwaitedReports(LastingReports):
+    """For XLA's calls that can fail or print. Each takes its turn, and waits for the device."""
+
+    @functools.cached_property
+    def turn(self) -> int:
+        return loading.python_function("PyThread_allocate_lock", ctypes.c_void_p)()
+
+    def settle(self) -> None:
+        """The call has waited."""
+
+    def __call__(self, _: int) -> None:
+        self.gather(self.queue)
+        self.deliver()
+
+
+_awaited_reports = functools.cache(lambda backend: loading.forever(_AwaitedReports.of(backend)))

@@ -61,6 +61,6 @@ class Routine(Protocol):
     def serve_xla(self, key: int) -> tuple[int, bool]:
         """The address of a handler for XLA's FFI that runs it from now on, and whether XLA may record that.
 
-        The call's attributes are `bound`, as an array of bytes, and the int64 `key`. Routines on several
-        devices may share a key. A failed check is the call's error.
+        The call's attributes are `bound`, as an array that starts with those bytes, and the int64 `key`.
+        Routines on several devices may share a key. A failed check is the call's error.
         """

@@ -1,11 +1,13 @@
 """A call as XLA runs it: a routine behind the foreign function interface, or else Python on XLA's buffers."""
 
 import collections
+import contextlib
 import ctypes
 import functools
 import hashlib
 import math
 import threading
+import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
@@ -14,7 +16,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.backend import get_backend
 from jax.interpreters import mlir
 
 import kernelinterface as ki
@@ -22,8 +23,8 @@ import kernelinterface as ki
 from .._frameworks.operations import Operation
 
 _lock = threading.Lock()
-_served: dict[tuple[ki.Routine, ...], tuple[str, int]] = {}
-"""The target and the key of the routines for a call's devices."""
+_served: "weakref.WeakKeyDictionary[ki.Routine, tuple[object, str, int]]" = weakref.WeakKeyDictionary()
+"""By the routine for a call's first device: those for the others, and the target and key of them all."""
 _uses: collections.Counter[str] = collections.Counter()
 
 
@@ -64,29 +65,12 @@ def specs_of(leaves: Sequence[Any]) -> list[Any]:
     return [ki.ArraySpec(leaf.shape, leaf.dtype) if hasattr(leaf, "shape") else leaf for leaf in leaves]
 
 
-def _platform_of(client: Any) -> str:
-    return (
-        client.platform
-        if client.platform != "gpu"
-        else "rocm"
-        if "rocm" in client.platform_version
-        else "cuda"
-    )
-
-
+@functools.cache
 def default_backend() -> ki.Backend:
     """That for which shapes are worked out, since JAX traces before it knows the device."""
-    return (
-        ki.backend(_platform_of(get_backend())) if _has_backend(get_backend().platform) else ki.backend("cpu")
-    )
-
-
-@functools.cache
-def _has_backend(platform: str) -> bool:
-    try:
-        return bool(ki.backend(_platform_of(get_backend(platform))))
-    except ki.BackendError:
-        return False
+    with contextlib.suppress(RuntimeError, ki.BackendError):
+        return ki.backend("cuda", device=jax.local_devices(backend="cuda")[0].local_hardware_id)
+    return ki.backend("cpu")
 
 
 def _backends(platform: str) -> list[ki.Backend]:
@@ -103,24 +87,17 @@ def lower(platform: str, ctx: Any, *operands: Any, call: Call, results: Any) -> 
     leaves, operation = call.leaves(specs_of(ctx.avals_in)), call.operation
     kinds = tuple((aval.shape, aval.dtype) for aval in ctx.avals_in)
     found = [operation.routine(on, (on, kinds), lambda: leaves, call.numbers) for on in _backends(platform)]
-    routines = tuple(each[0] for each in found if each)
-    if len(routines) < len(found):
+    routines, bounds = tuple(each[0] for each in found if each), {each and each[1] for each in found}
+    if (bound := bounds.pop()) is None or bounds:
         python = buffer_callback(functools.partial(_run_in_python, platform, call), [*ctx.avals_out])
         return mlir.lower_fun(python)(ctx, *operands)
     for routine in routines:
         _require_shapes(call, routine.results, results)
     target, key = _serve(routines, f"{operation.name} {operation.rule} {kinds}")
-    scratch = ctx.avals_out[0].update(
-        shape=(max(each.scratch_bytes for each in routines),),
-        dtype=np.dtype(np.uint8),
-        sharding=None,
-        manual_axis_type=jax.core.ShapedArray((), np.uint8).mat,
-    )
-    bound = np.frombuffer(found[0][1] + bytes(8), np.int64)  # type: ignore[index]
-    rule = jax.ffi.ffi_lowering(target)
-    return rule(ctx.replace(avals_out=[*ctx.avals_out, scratch]), *operands, bound=bound, key=np.int64(key))[
-        :-1
-    ]
+    scratch = jax.core.ShapedArray((max(routine.scratch_bytes for routine in routines),), np.uint8)
+    words = np.frombuffer(bound + bytes(8), np.int64)  # XLA takes no empty array.
+    rule, with_scratch = jax.ffi.ffi_lowering(target), ctx.replace(avals_out=[*ctx.avals_out, scratch])
+    return rule(with_scratch, *operands, bound=words, key=np.int64(key))[:-1]
 
 
 def _require_shapes(call: Call, arrays: Sequence[Any], results: Any) -> None:
@@ -133,18 +110,19 @@ def _require_shapes(call: Call, arrays: Sequence[Any], results: Any) -> None:
 def _serve(routines: tuple[ki.Routine, ...], description: str) -> tuple[str, int]:
     """The key is the same in the next process, so that JAX's persistent cache still finds what calls it."""
     with _lock:
-        if routines not in _served:
+        if (served := _served.get(routines[0])) is None or served[0] != routines[1:]:
             _uses[description] += 1
             key = int.from_bytes(hashlib.sha256(f"{description} {_uses[description]}".encode()).digest()[:7])
             handlers = [routine.serve_xla(key) for routine in routines]
-            _served[routines] = _target(*min(handlers, key=lambda handler: handler[1])), key
-        return _served[routines]
+            target = _target(*min(handlers, key=lambda handler: handler[1]))
+            served = _served[routines[0]] = routines[1:], target, key
+        return served[1:]
 
 
 @functools.cache
 def _target(handler: int, is_recordable: bool) -> str:
     name = "kernelabstractions" if is_recordable else "kernelabstractions_waiting"
-    for platform in ("cpu", "CUDA", "ROCM"):
+    for platform in ("cpu", "CUDA"):
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(handler)), platform)
     return name
 

@@ -106,5 +106,5 @@ def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, call: Call, res
 ad.primitive_jvps[primitive] = _jvp
 ad.primitive_transposes[primitive] = _transpose
 batching.primitive_batchers[primitive] = _batch
-for _platform in ("cpu", "cuda", "rocm"):
+for _platform in ("cpu", "cuda"):
     mlir.register_lowering(primitive, functools.partial(lower, _platform), platform=_platform)

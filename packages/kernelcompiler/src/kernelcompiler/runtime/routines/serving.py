@@ -43,9 +43,7 @@ def serve(routine: NativeRoutine, key: int) -> tuple[int, bool]:
             bound_bytes=routine.bound_bytes,
             **routine.watch(),
         )
-        if waits := served[position("settle")]:
-            served[position("turn")] = loading.python_function("PyThread_allocate_lock", ctypes.c_void_p)()
         buckets[bucket] = routine.keep(served)
         loading.forever((routine.kept, routine.captured))
-    is_recordable = not (waits or routine.waits)
+    is_recordable = not (served[position("settle")] or routine.waits)
     return functions["handle_recordable" if is_recordable else "handle"], is_recordable

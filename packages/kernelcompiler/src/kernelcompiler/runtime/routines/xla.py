@@ -63,6 +63,7 @@ class Served(Record):
     ordinal: int  # -1 for the host.
     script: Script
     report_address: int
+    ticket: int
     settle: int  # Unless it is 0: the backend's, of the device and the stream. It gives an error.
     alarm_bell: int  # A C int that a failure sets, or 0 to `collect` always.
     collect: int  # A Python function that raises the error, and prints.
@@ -131,7 +132,7 @@ def _run(frame: _CallFrame, served: Served, stream: int) -> int:
     if not values:
         return out_of_memory()
     values[0] = served.report_address
-    values[1] = 1
+    values[1] = served.ticket
     for index in range(frame.operand_count):
         values[RESERVED + index] = Pointer(frame.operands[index])[_DATA]
     for index in range(frame.output_count):
