@@ -22,7 +22,6 @@ def filter_channels(out, signal, gains):
         out[t, i] = value
 
 
-@gain("trip-prefetching", filter_channels, "cuda")
 @gain("load-pipelining", filter_channels, "cuda")
 def _filter_channels():
     signal, gains = uniform((2000, 8192)), 0.5 + np.abs(uniform((2000, _SECTIONS))) / 4
@@ -34,3 +33,23 @@ def _filter_channels():
     return Case(
         (np.zeros_like(signal), signal, gains), (8192,), lambda out: close(out[:, :4], np.array(expected))
     )
+
+
+@ka.kernel
+def charge_batteries(levels, supply):
+    """Its trips have a loop of their own, so they are neither unrolled nor pipelined."""
+    i, level = ka.index(), np.float32(0)
+    for t in range(len(supply)):
+        level += supply[t, i] / (1 + level)
+        while level > 2:
+            level -= 1
+    levels[i] = level
+
+
+@gain("trip-prefetching", charge_batteries, "cuda")
+def _charge_batteries():
+    supply, expected = np.abs(uniform((4000, 8192))), np.zeros(4, np.float32)
+    for row in supply[:, :4]:
+        expected += row / (1 + expected)
+        expected -= expected > 2
+    return Case((np.zeros_like(supply[0]), supply), (8192,), lambda out: close(out[:4], expected))

@@ -83,3 +83,14 @@ def test_a_long_walk_with_an_infinite_factor_that_does_not_reach_the_result(devi
     found = ka.grad(total, (0, 1))(device.put(x, np.float32), device.put(taps, np.float32))
     close(found[0], by_x)
     close(found[1], by_taps)
+
+
+def test_a_number_that_the_program_has_computed_is_added_in_the_kernel(device):
+    def launch(x, s):
+        by_rows(ka.get_backend(x))(shifted, out := np.empty_like(x), x, np.sin(s), ndrange=len(x))
+        return out
+
+    def shifted(value, shift):
+        return np.sin(value + shift)
+
+    check(device, launch, distinct(5), 0.3, like=lambda x, s: shifted(x, np.sin(s)))

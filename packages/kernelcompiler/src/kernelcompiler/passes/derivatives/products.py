@@ -24,7 +24,9 @@ class _Products(ir.Rewriter):
     def __init__(self, kernel: ir.Kernel, is_gpu: bool) -> None:
         super().__init__()
         nodes = list(ir.walk(kernel.body)) if is_gpu else []
-        self.is_gpu, self.uses = is_gpu, Counter(arg for node in nodes for arg in node.args)
+        self.is_gpu, uses = is_gpu, Counter(arg for node in nodes for arg in node.args)
+        self.single = {node for node in nodes if isinstance(node, ir.Scale) and uses[node] == 1}
+        """The products with one use. Those that a program passes to the kernel are not among them."""
         loops = (node for node in nodes if isinstance(node, ir.Each))
         self.sums = {step.nodes[1] for loop in loops for step in find_steps(loop).values()}
         """Those that must stay additions: the steps of accumulators, and what may become atomic."""
@@ -37,7 +39,7 @@ class _Products(ir.Rewriter):
             return self._tested(node, head)
         is_sum = self.is_gpu and isinstance(node, ir.Op) and node.op == "add" and node not in self.sums
         for old, product in (node.args, node.args[::-1]) if is_sum else ():
-            if isinstance(product, ir.Scale) and self.uses[product] == 1:
+            if isinstance(product, ir.Scale) and product in self.single:
                 term, factor, old = self.values((*product.args, old))
                 return self._unless_zero(product, old, self.builder.op("fma", term, factor, old))
         if not isinstance(node, ir.Scale):
