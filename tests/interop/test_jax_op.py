@@ -131,6 +131,11 @@ def test_each_trace_sees_what_is_captured_then(random):
     scaled = op(lambda x: x * factor)
     for factor in (2.0, 3.0, 4.0, -0.5):
         assert_close((scaled(x), jax.jit(lambda x: scaled(x))(x)), (x * factor,) * 2)
+    compiled, (_, pullback) = jax.jit(lambda x: scaled(x)), jax.vjp(scaled, x)
+    before, factor = compiled(x), 7.0
+    assert_close(compiled(x), before)
+    with pytest.raises(RuntimeError, match="captures has changed"):
+        pullback(x)
 
 
 def test_a_failed_check_is_an_error_of_jax(random, capsys):
@@ -139,6 +144,13 @@ def test_a_failed_check_is_an_error_of_jax(random, capsys):
         with pytest.raises(jax.errors.JaxRuntimeError, match=r"(?s)IndexError: index 9 is out.*x\[at\[i\]\]"):
             compiled(x, jnp.array([0, 9])).block_until_ready()
         assert_close(compiled(x, jnp.array([0, 3])), x[::3] ** 2)
+
+    @op
+    def require_positive(x):
+        assert (x > 0).all(), "not positive"
+
+    with pytest.raises(jax.errors.JaxRuntimeError, match="not positive"):
+        jax.jit(jax.grad(lambda x: (require_positive(x), x.sum())[1]))(-abs(x)).block_until_ready()
 
     @op
     def noisy(x):

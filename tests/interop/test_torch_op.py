@@ -1,8 +1,10 @@
 """`kernelabstractions.torch.op`, on the CPU and on any GPU."""
 
 import copy
+import gc
 import pickle
 import threading
+import weakref
 
 import numpy as np
 import operator_cases as cases
@@ -93,7 +95,7 @@ def test_any_program(random, function, shape, numbers):
 
 def test_lengths_that_keep_changing(random):
     operator = op(cases.softmax)
-    for rows in [*range(1, 20), *[19] * 40]:
+    for rows in [*range(1, 30), *[29] * 40]:
         x = random(rows, 5, grad=True)
         assert_close(*(torch.autograd.grad(y[0, 0], x) for y in (operator(x), x.softmax(1))))
 
@@ -160,6 +162,60 @@ def test_a_captured_tensor_is_read_but_never_loses_a_gradient(random):
         writes(x)
 
 
+class Scaled(torch.nn.Module):
+    def __init__(self, device):
+        super().__init__()
+        self.rows, self.calls = 2, 0
+        self.register_buffer("gain", torch.full((4,), 3.0, dtype=torch.float64, device=device))
+
+    @op
+    def scale(self, x):
+        return x[: self.rows] * self.gain + self.calls
+
+    def forward(self, x, counts=False):
+        if counts:
+            self.calls += 1
+        return self.scale(x)
+
+
+def test_a_backward_pass_refuses_captures_that_have_changed(random, device, monkeypatch):
+    layer, x, weighed = Scaled(device), random(5, 4, grad=True), op(cases.weighed)
+    monkeypatch.setattr(cases, "WEIGHTS", cases.WEIGHTS.copy())
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    for function, change in [
+        (layer, lambda: layer.gain.mul_(2)),
+        (layer, lambda: setattr(layer, "rows", 3)),
+        (compiled, lambda: setattr(layer, "gain", layer.gain + 1)),
+        (lambda x: weighed(x[0]), lambda: cases.WEIGHTS.fill(7)),
+    ]:
+        loss = function(x).sum()
+        change()
+        with pytest.raises(RuntimeError, match="captures has changed"):
+            loss.backward()
+    gone = weakref.ref(layer := Scaled(device))
+    loss, layer = layer(x).sum(), None
+    assert_close(torch.autograd.grad(loss, x)[0].sum().item(), 24.0)
+    del loss
+    gc.collect()
+    assert gone() is None
+
+
+def test_a_compiled_graph_follows_what_is_captured(random, device):
+    layer, x, factor = Scaled(device), random(5, 4), 1.0
+    compiled = torch.compile(layer, backend="aot_eager")
+    for layer.rows, counts in ((2, False), (4, False), (4, True), (4, True)):
+        assert_close(compiled(x, counts), x[: layer.rows] * 3 + layer.calls)
+    scaled = op(lambda x: x * factor)
+
+    @torch.compile(backend="aot_eager")
+    def doubling(x):
+        nonlocal factor
+        factor *= 2
+        return scaled(x)
+
+    assert_close([doubling(x), doubling(x)], [2 * x, 4 * x])
+
+
 def test_a_shape_may_depend_on_the_data(random):
     positive, x = op(lambda x: 2 * x[x > 0]), random(50, grad=True)
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
@@ -174,7 +230,7 @@ def test_errors(random, device):
         gathered(x, torch.tensor([0, 9], device=device))
         ka.synchronize(ka.backend(device))
     assert_close(gathered(x, torch.tensor([0, 3], device=device)), x[[0, 3]] ** 2)
-    freed = random(4, 4)
+    softmax(freed := random(4, 4)[2:])
     freed.untyped_storage().resize_(0)
     for error, text, call in [
         (ValueError, "could not be broadcast", lambda: mixed(random(2, 3), random(4), 1.0, 1)),
@@ -285,6 +341,20 @@ def test_gradients_flow_through_what_it_writes(random):
         step(shared := args[1] * 1, shared, 0.5)
 
 
+def test_a_running_mean_stays_out_of_the_graph(random):
+    @op
+    def centred(x, mean):
+        mean += 0.5 * (ka.stop_gradient(x).mean(axis=0) - mean)
+        return x - x.mean(axis=0)
+
+    mean, x = random(4), random(3, 4, grad=True)
+    expected = mean + 0.75 * (x.detach().mean(0) - mean)
+    for _ in range(2):
+        centred(x, mean).sum().backward()
+    assert not mean.requires_grad
+    assert_close(mean, expected)
+
+
 def test_a_write_with_no_gradient(random):
     state, x = random(4), random(4)
     saved = (random(4, grad=True) * state).sum()
@@ -328,6 +398,7 @@ def test_function_transforms(random):
         lambda f: lambda x: func.hessian(f)(x[0]),
         lambda f: lambda x: func.vmap(func.vmap(f))(x[:, :, None]),
         lambda f: lambda x: func.vmap(f)(x[:0]),
+        lambda f: lambda x: func.functionalize(f)(x[0]),
     ):
         ours, theirs = (
             transform(lambda x, f=f: (f(x) ** 2).sum())(x) for f in (softmax, lambda x: x.softmax(1))
@@ -358,11 +429,46 @@ def test_compiled_once_for_all_lengths(random):
     assert counter.frame_count == 1
 
 
-def test_a_compiled_write(random):
-    compiled = torch.compile(lambda state, x: step(state, x + 1, 0.5)[1] * 2, fullgraph=True)
-    state, x = random(4), random(4)
-    expected = their_step(state.clone(), x + 1, 0.5)
-    assert_close((state, compiled(state, x) / 2), expected)
+def test_a_compiled_write(random, device):
+    @ka.kernel
+    def drop(y, x, seed):
+        y[ka.index()] = x[ka.index()] * (ka.rng(seed).random() < 0.5)
+
+    @op
+    def dropout(x, seed):
+        seed += 1
+        y = np.empty_like(x)
+        drop(ka.get_backend(x))(y, x, seed, ndrange=len(x))
+        return y
+
+    @torch.compile(fullgraph=True)
+    def compiled(state, x, seed):
+        return step(state, x.detach() + 1, 0.5)[1] * 2, dropout(x, seed)
+
+    state, x, seed = random(40), random(40, grad=True), torch.tensor(0, device=device)
+    expected = their_step(state.clone(), x.detach() + 1, 0.5)
+    total, dropped = compiled(state, x, seed)
+    assert_close((state, total / 2, seed.item()), (*expected, 1))
+    assert_close(torch.autograd.grad(dropped, x, x)[0], dropped)
+
+
+def test_a_float_that_changes_and_an_operator_with_no_result(random, device):
+    @op
+    def require_finite(x):
+        assert np.isfinite(x).all(), "not finite"
+
+    def scaled(x, rate):
+        require_finite(x)
+        return mixed(x, x[0], rate, 1)[0]
+
+    counter, x = torch._dynamo.testing.CompileCounterWithBackend("aot_eager"), random(3, 4)
+    compiled = torch.compile(scaled, fullgraph=True, backend=counter)
+    for rate in (0.1, 0.2, 0.3, 0.4):
+        assert_close(compiled(x, rate), their_mixed(x, x[0], rate, 1)[0])
+    assert counter.frame_count == 2
+    with pytest.raises(AssertionError, match="not finite"):
+        compiled(x / 0, 0.5)
+        ka.synchronize(ka.backend(device))
 
 
 class Model(torch.nn.Module):
@@ -414,6 +520,8 @@ def test_streams_graphs_and_the_allocator():
         return loss, torch.autograd.grad(loss, x)[0], others
 
     op_product = op(lambda x: x @ x.T)
+    for rows in range(1, 30):  # So that the next shape gets no routine until it is captured.
+        medians(torch.ones(rows, 3001, device="cuda"))
     side = torch.cuda.Stream()
     with torch.cuda.stream(side):
         x, at = torch.randn(64, 3001, device="cuda", requires_grad=True), torch.tensor([1, 5], device="cuda")

@@ -46,13 +46,27 @@ def test_results_and_writes(outline):
 
 
 def test_what_is_captured_is_told_apart(outline):
-    factor = 2.0
+    factor, table = 2.0, np.ones(4, np.float32)
 
     def scaled(x):
-        return x * factor
+        return x * factor + table
 
     found = outline(scaled, (4,))
-    before = found.captures(())
-    assert before is not None and found.captures(()) == before
+    first = found.captures()
+    assert first.are_current() and found.captures() == first
     factor = 3.0
-    assert found.captures(()) != before
+    second = found.captures()
+    table[1] = 5
+    assert found.holds(()) and not first.are_current() and not second.are_current()
+
+
+def test_what_a_derivative_can_reach(outline):
+    def update(x, mean, total):
+        mean += ka.stop_gradient(x)
+        total += 2 * x
+        return 0.0
+
+    def as_derivative(*arrays):
+        return ka.jvp(lambda _: update(*arrays), (0.0,), (0.0,))
+
+    assert outline(as_derivative, (100,), (100,), (100,)).reached([0]) == {0, 2}

@@ -72,6 +72,8 @@ class Generator(NamedTuple):
 
 def rng(seed: int) -> Generator:
     """This item's stream for a seed. It is the same on every backend and for every group size."""
+    if isinstance(seed, np.ndarray) and not seed.ndim:
+        return rng(seed[()])
     if not isinstance(seed, int | np.integer):
         raise TypeError("the seed of rng() must be an integer")
     item, key = np.uint64(index(Global, Linear)), np.uint64(seed)

@@ -94,6 +94,7 @@ from ._queues import wait_event as wait_event
 from ._replay import algorithm as algorithm
 from ._replay import replayed as replayed
 from ._staging import ArraySpec as ArraySpec
+from ._staging import Captures as Captures
 from ._staging import Outline as Outline
 from ._staging import Routine as Routine
 

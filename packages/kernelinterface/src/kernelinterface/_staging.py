@@ -3,7 +3,7 @@
 Each argument here is an `ArraySpec`, an int or a float. These docstrings are the specification.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -22,21 +22,40 @@ class ArraySpec:
     """Its address, modulo 16."""
 
 
+class Captures(Protocol):
+    """Equal, and hashable, while a function captures the same numbers and unchanged arrays.
+
+    Its `str` shows the numbers.
+    """
+
+    @property
+    def names(self) -> frozenset[str]:
+        """Of the variables and attributes that the function reads."""
+
+    def are_current(self) -> bool: ...
+
+
 class Outline(Protocol):
     """What a program gives and writes. Its `numbers` are the arguments that are no arrays, in order."""
 
     result: Any
     """In the result's structure: a spec for each array, or the position of the argument that it is.
 
-    A length is None if the contents of an array decide it.
+    A length is None if the contents of an array decide it. Run-time numbers are zero.
     """
     written: tuple[int, ...]
     """The positions of the arguments that it may change."""
     rule: str
     """A digest of how the result's types and lengths follow from the arguments, equal in every process."""
 
-    def captures(self, numbers: Sequence[Any]) -> Hashable | None:
-        """Equal while the function captures the same. None if the outline no longer holds."""
+    def holds(self, numbers: Sequence[Any]) -> bool:
+        """Whether it is still right, but for the lengths, with these numbers and what is captured now."""
+
+    def captures(self) -> Captures:
+        """What the function captures now."""
+
+    def reached(self, positions: Sequence[int]) -> set[int]:
+        """For a function that is all one derivative: the arguments that these ones may influence."""
 
 
 class Routine(Protocol):

@@ -4,10 +4,11 @@ A derivative is a program of the leaves too, and computes again what it needs. S
 operator's arguments, and derivatives of any order are all alike.
 """
 
+import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import kernelinterface as ki
 from kernelinterface import ArraySpec
@@ -45,6 +46,7 @@ class Operation:
         self.is_repeatable, self.recorded = False, 0
         self.primal: tuple[Operation, Positions, Positions] | None = None
         """Of a `tangent`: what it is one of."""
+        self.influences: dict[object, set[int]] = {}
         self.settings: dict[object, Any] = {}
         """For the framework, by its key for a kind of call."""
         self._derived: dict[object, Operation] = {}
@@ -137,6 +139,26 @@ class Operation:
         routines[:] = [routine, *routines[: _MAX_ROUTINES - 1]] if routine else [*routines, None]
         bound = routine.bind(numbers) if routine else None
         return None if routine is None or bound is None else (routine, bound)
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """An operation, with what its function captured when it was called or traced."""
+
+    operation: Operation
+    captures: ki.Captures | None
+    held: object = dataclasses.field(default=None, compare=False, kw_only=True)
+    """What the operation refers to only weakly."""
+
+    def to(self, operation: Operation) -> Self:
+        return dataclasses.replace(self, operation=operation)
+
+    def require_same_captures(self) -> None:
+        if self.captures and not self.captures.are_current():
+            raise RuntimeError(
+                f"{self.operation} cannot run: a value that its function captures has changed since the call "
+                "that it was traced or derived from. Pass that value as an argument"
+            )
 
 
 def remember(known: dict[Any, Any], key: object, value: Any) -> Any:

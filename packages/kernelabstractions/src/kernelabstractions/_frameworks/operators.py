@@ -22,6 +22,8 @@ class Signature(NamedTuple):
     result: Tree
     specs: list[ArraySpec]
     """Those of the operation's results."""
+    captures: ki.Captures
+    """As they were when it was found."""
 
 
 def _take(value: Any, specs: list[Any]) -> Tree | None:
@@ -72,7 +74,7 @@ class Operator:
             flat = functools.partial(transforms.op, *constants, tuple(trees.paths(result)))
             shapes = len(specs), lambda *call: outlined(*call)[2], outline.rule, outline.written
             operation = remember(self._operations, key, Operation(self.name, flat, options, kinds, *shapes))
-        return Signature(operation, outline, result, specs)
+        return Signature(operation, outline, result, specs, outline.captures())
 
     def __deepcopy__(self, memo: Any) -> "Operator":
         return self

@@ -92,3 +92,17 @@ def vmap(function: Any, mapped: Any, /, *leaves: Any) -> Any:
                 raise ValueError("under vmap, the shape of an operator's result cannot depend on the data")
             result[k, ...] = part
     return results
+
+
+def as_derivative(function: Any, /, *leaves: Any) -> None:
+    """For `Outline.reached`."""
+
+    def run(number: float) -> float:
+        function(*leaves)
+        return number
+
+    ki.push_forward(run, (0.0,), (0.0,))
+
+
+def copy(array: Any, /) -> Any:
+    return (array.copy(),)

@@ -8,6 +8,7 @@ A tree is hashable, and is a tuple of a tag and what goes with that:
 | "element" | a position | the number in that 0-d array |
 | "bits" | a position | the float whose bits that array holds |
 | "fixed" | any other object | itself |
+| "weak" | a weak reference | its object |
 | "call" | a class of numbers, and trees | an instance of that |
 | "parts" | a class, the names of its fields, and trees | a tuple, list, dict or dataclass |
 """
@@ -50,7 +51,7 @@ def flatten(
         names, parts = (), value
     elif isinstance(value, dict):
         names, parts = tuple(value), tuple(value.values())
-    elif dataclasses.is_dataclass(value):
+    elif not isinstance(value, np.ndarray) and dataclasses.is_dataclass(value):
         fields = fields_of(value)
         names, parts = tuple(fields), tuple(fields.values())
     else:
@@ -84,6 +85,19 @@ def paths(tree: Tree, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
         yield from paths(part, path)
     for k, part in enumerate(tree[3:] if tree[0] == "parts" else ()):
         yield from paths(part, (*path, tree[2][k] if tree[2] else k))
+
+
+def of_call(tree: Tree) -> Tree | None:
+    """That of a call's positional arguments and keywords, or None if those are just the leaves."""
+    return tree if tree[4][2] or any(part[0] != "leaf" for part in tree[3][3:]) else None
+
+
+def mapped(tree: Tree, change: Callable[[Tree], Tree]) -> Tree:
+    """With `change` of each tree in it that holds no others."""
+    start = {"parts": 3, "call": 2}.get(tree[0])
+    return (
+        change(tree) if start is None else (*tree[:start], *[mapped(part, change) for part in tree[start:]])
+    )
 
 
 def unflatten(tree: Tree, results: Sequence[Any], leaves: Sequence[Any]) -> Any:
@@ -143,6 +157,8 @@ class Mapping:
 def built(tree: Tree, leaves: tuple[Any, ...]) -> Any:
     if tree[0] == "fixed":
         return tree[1]
+    if tree[0] == "weak":
+        return tree[1]()
     if tree[0] == "leaf":
         return leaves[ki.static(tree[1])]
     if tree[0] == "element":

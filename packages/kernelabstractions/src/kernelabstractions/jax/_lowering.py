@@ -8,8 +8,8 @@ import hashlib
 import math
 import threading
 import weakref
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +20,7 @@ from jax.interpreters import mlir
 
 import kernelinterface as ki
 
-from .._frameworks.operations import Operation
+from .._frameworks import operations
 
 _lock = threading.Lock()
 _served: "weakref.WeakKeyDictionary[ki.Routine, tuple[object, str, int]]" = weakref.WeakKeyDictionary()
@@ -29,12 +29,10 @@ _uses: collections.Counter[str] = collections.Counter()
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(operations.Call):
     """The primitive's parameter. JAX compiles again for one that differs."""
 
-    operation: Operation
     numbers: tuple[Any, ...] = field(compare=False)
-    captures: Hashable
     _bits: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -42,9 +40,6 @@ class Call:
 
     def __repr__(self) -> str:
         return f"{self.operation}{self.numbers or ''}"
-
-    def to(self, operation: Operation) -> "Call":
-        return replace(self, operation=operation)
 
     def leaves_at(self, operands: Sequence[int]) -> tuple[int, ...]:
         """The positions among the leaves of some of the arrays."""
@@ -84,19 +79,24 @@ def _backends(platform: str) -> list[ki.Backend]:
 
 
 def lower(platform: str, ctx: Any, *operands: Any, call: Call, results: Any) -> Any:
+    call.require_same_captures()
     leaves, operation = call.leaves(specs_of(ctx.avals_in)), call.operation
     kinds = tuple((aval.shape, aval.dtype) for aval in ctx.avals_in)
     found = [operation.routine(on, (on, kinds), lambda: leaves, call.numbers) for on in _backends(platform)]
     routines, bounds = tuple(each[0] for each in found if each), {each and each[1] for each in found}
     if (bound := bounds.pop()) is None or bounds:
-        python = buffer_callback(functools.partial(_run_in_python, platform, call), [*ctx.avals_out])
+        run = functools.partial(_run_in_python, platform, call)
+        python = buffer_callback(run, [*ctx.avals_out], has_side_effect=not results)
         return mlir.lower_fun(python)(ctx, *operands)
     for routine in routines:
         _require_shapes(call, routine.results, results)
     target, key = _serve(routines, f"{operation.name} {operation.rule} {kinds}")
     scratch = jax.core.ShapedArray((max(routine.scratch_bytes for routine in routines),), np.uint8)
     words = np.frombuffer(bound + bytes(8), np.int64)  # XLA takes no empty array.
-    rule, with_scratch = jax.ffi.ffi_lowering(target), ctx.replace(avals_out=[*ctx.avals_out, scratch])
+    rule, with_scratch = (
+        jax.ffi.ffi_lowering(target, has_side_effect=not results),
+        ctx.replace(avals_out=[*ctx.avals_out, scratch]),
+    )
     return rule(with_scratch, *operands, bound=words, key=np.int64(key))[:-1]
 
 
@@ -128,8 +128,9 @@ def _target(handler: int, is_recordable: bool) -> str:
 
 
 def _run_in_python(platform: str, call: Call, context: Any, results: Sequence[Any], *buffers: Any) -> None:
+    call.require_same_captures()
     on_host = ki.backend(platform).capabilities.host_arrays
-    backend = ki.backend(platform, device=0 if on_host else results[0].__dlpack_device__()[1])
+    backend = ki.backend(platform, device=0 if on_host else (*results, *buffers)[0].__dlpack_device__()[1])
 
     def adopted(buffer: Any) -> Any:
         if on_host:

@@ -65,12 +65,11 @@ class Operator(operators.Operator):
         numbers = tuple([leaf for leaf in leaves if not isinstance(leaf, jax.Array)])
         kinds = [(x.shape, x.dtype) if isinstance(x, jax.Array) else repr(x) for x in leaves]
         signature = self._known.get(key := (tree, jax.config.jax_enable_x64, *kinds))
-        if signature is None or (captures := signature.outline.captures(numbers)) is None:
+        if signature is None or not signature.outline.holds(numbers) or not signature.captures.are_current():
             signature = remember(self._known, key, self._signature(tree, leaves))
-            captures = signature.outline.captures(numbers)
             if len(self._floats) < _MOST_FLOATS:
                 self._floats |= {tuple([number for number in numbers if isinstance(number, float)])}
-        results = bind(Call(signature.operation, numbers, captures), arrays, signature.specs)
+        results = bind(Call(signature.operation, signature.captures, numbers), arrays, signature.specs)
         return trees.unflatten(signature.result, results, leaves)
 
     def _signature(self, tree: Tree, leaves: list[Any]) -> Signature:

@@ -19,7 +19,7 @@ primitive.multiple_results = True
 
 def bind(call: Call, arrays: Sequence[Any], results: Sequence[Any]) -> Sequence[Any]:
     """`results` have the shapes and dtypes of its own."""
-    if not results:
+    if not results and call.operation.is_repeatable:  # Its checks have been made.
         return []
     varying = frozenset().union(*(jax.typeof(array).mat.varying for array in arrays))
     alike = [_whole(array, varying) for array in arrays]
@@ -35,8 +35,18 @@ def _whole(array: Any, varying: frozenset[Any]) -> Any:
     return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
 
 
-@primitive.def_abstract_eval
-def _abstract(*avals: Any, call: Call, results: Any) -> list[Any]:
+@functools.cache
+def _side_effects() -> Any:
+    return jax.make_jaxpr(jax.ffi.ffi_call(primitive.name, (), has_side_effect=True))().effects
+
+
+@primitive.def_effectful_abstract_eval
+def _abstract(*avals: Any, call: Call, results: Any) -> tuple[list[Any], Any]:
+    """A call with no results is there for its checks or its prints, so it must not be dropped."""
+    return _avals(avals, results), frozenset() if results else _side_effects()
+
+
+def _avals(avals: Sequence[Any], results: Any) -> list[Any]:
     if not avals:
         return [jax.core.ShapedArray(shape, dtype) for shape, dtype in results]
     like = max(avals, key=lambda aval: not aval.sharding.mesh.empty)
@@ -63,7 +73,7 @@ def _likes(results: Any) -> list[ki.ArraySpec]:
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call, results: Any) -> Any:
     likes, operation = _likes(results), call.operation
-    values = bind(call.to(operation.repeatable()), primals, likes)
+    values = bind(call.to(operation.repeatable()) if likes else call, primals, likes)
     given = [k for k, tangent in enumerate(tangents) if type(tangent) is not ad.Zero]
     outputs = tuple([k for k, like in enumerate(likes) if ki.dtype_kind(like.dtype) in "fc"])
     if outputs and any(x.dtype.kind == "c" for x in (*(jax.typeof(primals[k]) for k in given), *likes)):

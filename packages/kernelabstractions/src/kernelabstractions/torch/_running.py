@@ -1,7 +1,7 @@
 """Runs an operation on real tensors, with PyTorch's allocator and on its current stream."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from ._tensors import Plain
 
 # A routine takes as long to make as it saves in a hundred calls. So where lengths or ints keep changing, only
 # those that come again get one.
-_RECORDED_AT_ONCE, _MISSES_PER_ROUTINE = 8, 32
+_RECORDED_AT_ONCE, _MISSES_PER_ROUTINE = 16, 32
 
 _interceptors, _observers = ki.Launcher.interceptors, ki.Observer.active
 _increment_version, _address = torch.autograd.graph.increment_version, torch.Tensor.data_ptr
@@ -48,11 +48,25 @@ class _Setting:
     def take(self, routine: ki.Routine) -> tuple[ki.Routine, list[Any]]:
         wanted = [(spec.shape, _tensors.their_dtype(spec.dtype)) for spec in routine.results]
         wanted += [((routine.scratch_bytes,), torch.uint8)] * bool(routine.scratch_bytes)
-        allocators = [
-            functools.partial(torch.empty, shape, dtype=dtype, device=self.device) for shape, dtype in wanted
-        ]
-        self.latest = routine, allocators
+        self.latest = routine, [_allocator(shape, dtype, self.device) for shape, dtype in wanted]
         return self.latest
+
+    def is_worth_recording(self, operation: Operation) -> bool:
+        """A CUDA graph takes every routine, and not every program."""
+        self.misses += 1
+        if operation.recorded < _RECORDED_AT_ONCE or not self.misses % _MISSES_PER_ROUTINE:
+            return True
+        return getattr(torch.get_device_module(self.device), "is_current_stream_capturing", bool)()
+
+
+def _allocator(
+    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Callable[[], torch.Tensor]:
+    """Inductor's own functions take a third of the time, but allocate on the current device."""
+    quick = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
+    if quick and torch.get_device_module(device).device_count() == 1:
+        return functools.partial(quick, shape, ki.layouts.c_strides(shape, 1), dtype)
+    return functools.partial(torch.empty, shape, dtype=dtype, device=device)
 
 
 def _bytes_of(spec: Any) -> int:
@@ -70,8 +84,7 @@ def run(operation: Operation, leaves: Sequence[Any], plain: Plain) -> list[torch
             return _as_program(operation, leaves)
     routine, allocators = setting.latest
     if routine is None or (bound := routine.bind(numbers)) is None:
-        setting.misses += 1
-        if operation.recorded >= _RECORDED_AT_ONCE and setting.misses % _MISSES_PER_ROUTINE:
+        if not setting.is_worth_recording(operation):
             return _as_program(operation, leaves)
         found = operation.routine(setting.backend, key, functools.partial(setting.leaves, numbers), numbers)
         if found is None or found[0].waits:  # As a program, the device steers it.
@@ -80,13 +93,9 @@ def run(operation: Operation, leaves: Sequence[Any], plain: Plain) -> list[torch
     results = [allocate() for allocate in allocators]
     for k in operation.written:
         _increment_version(leaves[k])
-    scratch = results.pop() if routine.scratch_bytes else None
-    routine.run(
-        setting.stream(),
-        (*addresses, *map(_address, results), _address(scratch) if routine.scratch_bytes else 0),
-        bound,
-    )
-    return results
+    places = [*addresses, *map(_address, results)]
+    routine.run(setting.stream(), places if routine.scratch_bytes else [*places, 0], bound)
+    return results[: operation.count]
 
 
 def _as_program(operation: Operation, leaves: Sequence[Any]) -> list[torch.Tensor]:

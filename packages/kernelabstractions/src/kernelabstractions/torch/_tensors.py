@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils._device import DeviceContext
 
 import kernelinterface as ki
 
@@ -26,7 +27,8 @@ class Plain(NamedTuple):
 
 def plain(leaves: Sequence[Any], is_dispatched: bool = False) -> Plain | None:
     """None for a call that a mode, a subclass or a transform must see, unless that has been."""
-    if not is_dispatched and (_dispatch_modes() or _function_modes() or is_transforming() or _is_tracing()):
+    is_seen = _dispatch_modes() or is_transforming() or _is_tracing() or (_function_modes() and _is_watched())
+    if is_seen and not is_dispatched:
         return None
     key: tuple[Any, ...] = ()
     addresses, numbers = [], []
@@ -42,11 +44,18 @@ def plain(leaves: Sequence[Any], is_dispatched: bool = False) -> Plain | None:
                     return None
                 addresses.append(address)
                 key += leaf.shape, leaf.stride(), leaf.dtype, leaf.device, address & 15, not address
+                if leaf.storage_offset() and not leaf.untyped_storage().data_ptr():
+                    key += ("freed",)
             else:
                 return None
     except RuntimeError:  # It has no memory or no strides.
         return None
     return _new(Plain, (key, addresses, numbers))
+
+
+def _is_watched() -> bool:
+    """By a function mode, other than that which only sets the default device."""
+    return any(type(mode) is not DeviceContext for mode in torch.overrides._get_current_function_mode_stack())
 
 
 @functools.cache

@@ -78,12 +78,21 @@ def get(cx: Context, value: PyValue, name: str) -> PyValue:
             f"a list cannot {change} inside a kernel", "Use ka.private(shape, dtype) and a counter."
         )
         raise NotStatic(error) if cx.on_host and value.birth else error
+    if isinstance(value, Struct) and value.origin and _is_registered(cx, value, name):
+        return control.usable(cx, host.attribute(cx, value.origin, name))
     if fallback := structs.user_method(cx, value, "__getattr__"):
         return calls.call(cx, fallback, [Constant(name)])
     _require_known(cx, value, name)
     if hasattr(python_type(value), name):
         raise cx.error(f"`{name}` of {describe(value)} cannot be used in a kernel", functions.WRITE_IT_OUT)
     raise cx.error(f"{describe(value)} has no attribute `{name}`", suggest(name, _names_in(cx, value)))
+
+
+def _is_registered(cx: Context, value: Any, name: str) -> bool:
+    """A module of PyTorch's keeps its tensors and submodules where only its `__getattr__` looks."""
+    hook = classes.peek(value.cls, "__getattr__")  # With no guard, since FX wraps it while it traces.
+    is_module = getattr(hook, "__module__", None) == "torch.nn.modules.module"
+    return is_module and hasattr(cx.example[value.origin.source], name)
 
 
 def has(cx: Context, value: PyValue, name: str) -> bool:

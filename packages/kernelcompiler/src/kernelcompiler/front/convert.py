@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import ir
 from ..ir.fold import MAX_BITS, is_oversized, unbounded
-from . import kinds, literals, mixed, times
+from . import arrays, kinds, literals, mixed, times
 from .context import Context
 from .kinds import Kind
 from .values import Array, Captured, Constant, Mixed, Number, PyValue, describe, kind_of
@@ -147,6 +147,8 @@ def index(cx: Context, value: PyValue, what: str = "an index") -> ir.Value:
     """An integer as an I64. A constant or a uint64 that is too large saturates, out of any range."""
     if isinstance(value, Mixed):
         value = mixed.merged(value)
+    if isinstance(value, Array) and not value.shape:
+        value = arrays.load(cx, value, ())
     kind = _integer_kind(cx, value, what)
     if isinstance(value, Constant | Captured) and not literals.fits(cx, value, ir.I64):
         return ir.const(ir.I64, ir.I64.max if value.value > 0 else ir.I64.min)

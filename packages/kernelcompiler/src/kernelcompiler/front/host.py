@@ -5,6 +5,7 @@ import enum
 import functools
 import operator
 import sys
+import weakref
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, UnionType
 from typing import Any
 
@@ -130,6 +131,9 @@ def _wrap(cx: Context, thing: Any, origin: Origin) -> PyValue:
     guard(cx, origin, "type", Pinned(type(thing)))
     if isinstance(thing, tuple) or (type(thing) is list and origin.captured):
         return _tuple(cx, thing, origin)
+    if type(thing) is weakref.ref:
+        referent = wrap(cx, origin.to(origin.source.through(operator.call, label=f"{origin.source}()")))
+        return Partial(lift(cx, sequences.dereference), (referent,))
     if isinstance(thing, dict):
         return dicts.wrap(type(thing), origin)
     if isinstance(thing, range | slice):

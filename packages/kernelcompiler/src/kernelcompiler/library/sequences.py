@@ -68,6 +68,11 @@ def contains(iterable: Any, value: Any) -> bool:
     return any(item == value for item in iterable)
 
 
+def dereference(referent: Any, /) -> Any:
+    """What a `weakref.ref` does."""
+    return referent
+
+
 def get_items(keys: tuple[Any, ...], x: Any, /) -> Any:
     """What an `operator.itemgetter` does."""
     return x[keys[0]] if len(keys) == 1 else tuple(x[key] for key in keys)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from ..lock import compile_lock, compiling
 from ..plans import Matcher
 from ..stored import Lookup
 from . import lengths
+from .captures import CaptureReader, Captures
 from .placeholders import Recheck, placeholders, position_of
 
 _STRUCTURES = "tuple", "list", "instance", "struct"
@@ -92,7 +93,7 @@ class _Translation:
         self.written: tuple[int, ...] = tuple(sorted(written))  # type: ignore[arg-type]
         sources = [param.source for param in ir.params(program)]
         sources += [buffer.source for buffer in ir.buffers(program) if buffer.source]
-        self.recheck = Recheck(args, guards, sources)
+        self.recheck, self.reader = Recheck(args, guards, ()), CaptureReader(guards, sources)
         code = [node for node in ir.walk(self.body) if node in self.of_lengths]
         numbers = {node: number for number, node in enumerate(code)}
 
@@ -154,9 +155,19 @@ class Outline:
         self.rule = cache.digest([self._types, self.written, translation.code]).hex()
         self._function, self._given = function, given
 
-    def captures(self, numbers: Sequence[Any]) -> Hashable | None:
-        found = self._translation.recheck.test(self._function, self._given, numbers)
-        return None if found is None else _Captures(self._translation, found)
+    def holds(self, numbers: Sequence[Any]) -> bool:
+        return self._translation.recheck.test(self._function, self._given, numbers) is not None
+
+    def captures(self) -> Captures:
+        return Captures(self._translation.reader, self._function)
+
+    def reached(self, positions: Sequence[int]) -> set[int]:
+        from .influence import reached
+
+        body = self._translation.body
+        arrays = {b: position_of(b.source) for node in ir.walk(body) for b in node.buffers_used}
+        found = reached(body, {buffer for buffer, position in arrays.items() if position in positions})
+        return {position for buffer, position in arrays.items() if buffer in found and position is not None}
 
     def _part(self, template: ir.Template) -> Any:
         match template:
@@ -175,27 +186,9 @@ class Outline:
                 )
             case ("buffer", _):
                 raise TypeError("an operator cannot return an array that it captures: return its copy()")
-        return templates.evaluate(template)
+        return templates.evaluate(template, [0] * len(self._numbers))
 
     def _array(self, shape: ir.Template, dtype: np.dtype[Any]) -> ki.ArraySpec:
         spec = ki.ArraySpec(templates.evaluate(shape, self._numbers), dtype)
         self._types.append((dtype.name, [part if type(part) is int else None for part in shape[1:]]))  # type: ignore[index]
         return spec
-
-
-class _Captures:
-    """Numbers count by their bits, and arrays by identity. Most are never compared, so that is put off."""
-
-    __slots__ = ("_found", "_translation")
-
-    def __init__(self, translation: _Translation, found: tuple[Any, ...]) -> None:
-        self._translation, self._found = translation, found
-
-    def _key(self) -> object:
-        return self._translation, *(repr(x) if np.isscalar(x) else id(x) for x in self._found)
-
-    def __hash__(self) -> int:
-        return hash(self._key())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Captures) and self._key() == other._key()
