@@ -27,18 +27,26 @@ class NextRows:
     def __init__(self, kernel: ir.Kernel, plan: Plan, facts: Facts, machine: Machine) -> None:
         self.offsets, self.rows = Offsets(), dict[tuple[ir.Buffer, Polynomial], None]()
         self.loop: ir.Each | None = None
-        loops = [node for node in kernel.body if isinstance(node, ir.Each) and node in plan.loops]
+        # An item that takes many rows in a loop of its own asks for the next trip's.
+        outer = next(
+            (node for node in kernel.body if type(node) is ir.For and plan.loops.keys() & node.blocks[0]),
+            None,
+        )
+        block, self.counter = (outer.blocks[0], outer) if outer else (kernel.body, ir.Id(ir.IdKind.GLOBAL))
+        loops = [node for node in block if isinstance(node, ir.Each) and node in plan.loops]
         if len(loops) < 2 or _work(loop := max(loops, key=_work)) < _LEAST_WORK or not loop.most:
             return
         if not facts.at_least(loop.most, _LEAST_LENGTH):
             return
-        known = set(kernel.body[: kernel.body.index(loop)])
+        known = {*block[: block.index(loop)], *(kernel.body[: kernel.body.index(outer) + 1] if outer else ())}
         self.rows = dict.fromkeys(
             row for each in loops if each.args == loop.args for row in self._rows(each, known)
         )
         nbytes = exact("mul", loop.most, sum(buffer.element.size for buffer, _ in self.rows))
         cache = machine.core_cache_bytes
-        if self.rows and facts.at_least(exact("mul", nbytes, items(kernel)), cache * machine.threads):
+        if self.rows and (
+            outer or facts.at_least(exact("mul", nbytes, items(kernel)), cache * machine.threads)
+        ):
             self.loop = None if facts.at_least(nbytes, cache // _CACHE_SHARE) else loop
 
     def _rows(self, loop: ir.Each, known: set[ir.Node]) -> Iterator[tuple[ir.Buffer, Polynomial]]:
@@ -48,7 +56,7 @@ class NextRows:
             if isinstance(node, ir.Load | ir.Store) and node.buffer.source:
                 start = offsets[node.args[0]] - offsets[loop]
                 if all(ir.is_leaf(value := offsets.values[atom]) or value in known for atom in start.atoms):
-                    stride = start.split(offsets[ir.Id(ir.IdKind.GLOBAL)].first_atom)[0]
+                    stride = start.split(offsets[self.counter].first_atom)[0]
                     yield from [(node.buffer, start + stride)] * bool(stride.terms)
 
     def ask(self, copier: ir.Rewriter, index: ir.Value) -> None:
