@@ -32,7 +32,8 @@ class NextRows:
             (node for node in kernel.body if type(node) is ir.For and plan.loops.keys() & node.blocks[0]),
             None,
         )
-        block, self.counter = (outer.blocks[0], outer) if outer else (kernel.body, ir.Id(ir.IdKind.GLOBAL))
+        block = outer.blocks[0] if outer else kernel.body
+        self.counter: ir.Value = outer or ir.Id(ir.IdKind.GLOBAL)
         loops = [node for node in block if isinstance(node, ir.Each) and node in plan.loops]
         if len(loops) < 2 or _work(loop := max(loops, key=_work)) < _LEAST_WORK or not loop.most:
             return
