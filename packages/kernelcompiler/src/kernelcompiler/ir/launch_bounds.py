@@ -37,7 +37,10 @@ def as_source(bound: Bound | None) -> Source | None:
 
 
 def is_natural(bound: Bound) -> bool:
-    return bound >= 0 if isinstance(bound, int) else bound.kind == "extent"
+    if isinstance(bound, int):
+        return bound >= 0
+    is_product = (bound.kind, bound.key) == ("exact", "mul")
+    return all(map(is_natural, bound.parents)) if is_product else bound.kind == "extent"
 
 
 class LaunchBounds(NamedTuple):
@@ -84,6 +87,14 @@ class LaunchBounds(NamedTuple):
         found = count and self.of(count, depth - 1, False)
         return Interval(0, compute("sub", found.high, 1)) if found else None
 
+    def _of_lengths(self, product: Op, depth: int) -> Interval | None:
+        """A product such as the rows of a reshaped array. A guard keeps it from wrapping."""
+        a, b = (self.of(arg, depth, False) for arg in product.args)
+        if not (a and b and all(each.low == each.high and is_natural(each.low) for each in (a, b))):
+            return None
+        size = compute("mul", a.low, b.low)
+        return None if isinstance(size, int) or self.facts.at_least(size, 1 << 62) else Interval(size, size)
+
     def _of_operation(self, node: Op, depth: int, may_wrap: bool) -> Interval | None:
         first, op = node.args[0], node.op.removeprefix("int_")
         if node.op in _UNCHANGED or (op == "cast" and first.type.is_int and first.type.size < 8):
@@ -93,10 +104,10 @@ class LaunchBounds(NamedTuple):
             return Interval(low.low, high.high) if low and high else None
         is_ring = op in ("add", "sub", "mul")
         wraps = is_ring and op == node.op and not (op == "add" and isinstance(node.args[1], Const))
-        if not (is_ring or op in ("min", "max", "floordiv")) or (
-            wraps and not (may_wrap or self.are_offsets)
-        ):
+        if not (is_ring or op in ("min", "max", "floordiv")):
             return None
+        if wraps and not (may_wrap or self.are_offsets):
+            return self._of_lengths(node, depth) if op == "mul" else None
         a, b = (self.of(arg, depth, may_wrap and is_ring) for arg in node.args)
         if not (a and b) or (op == "floordiv" and not (isinstance(b.low, int) and 0 < b.low == b.high)):
             return None

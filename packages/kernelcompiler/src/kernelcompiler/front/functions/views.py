@@ -1,5 +1,7 @@
 """The functions that give an array other strides."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -66,8 +68,7 @@ def _reshape(cx: Context, a: PyValue, *shape: PyValue, order: PyValue = NONE) ->
     sizes = [convert.index(cx, item, "a size") for item in sequences.items(cx, _sizes(shape))]
     free = [k for k, extent in enumerate(sizes) if isinstance(extent, ir.Const) and extent.value == -1][:1]
     for position in free:
-        known = arrays.size_of(cx, sizes[:position] + sizes[position + 1 :])
-        sizes[position] = cx.op("floordiv", size, cx.op("max", known, 1))
+        sizes[position] = _free_length(cx, array.shape, sizes[:position] + sizes[position + 1 :])
     fits = cx.op("eq", arrays.size_of(cx, sizes), size)
     for extent in sizes:  # Each must be checked, or a product that wraps could pass.
         fits = cx.op(
@@ -84,6 +85,18 @@ def _reshape(cx: Context, a: PyValue, *shape: PyValue, order: PyValue = NONE) ->
         )
 
     return arrays.view(array, sizes, move)
+
+
+def _free_length(cx: Context, shape: Sequence[ir.Value], given: Sequence[ir.Value]) -> ir.Value:
+    """What -1 stands for. Equal lengths cancel, since a quotient would hide the length from later passes."""
+    rest, divisors = list(shape), []
+    for length in given:
+        if length in rest:
+            rest.remove(length)
+        else:
+            divisors.append(length)
+    size = arrays.size_of(cx, rest)
+    return cx.op("floordiv", size, cx.op("max", arrays.size_of(cx, divisors), 1)) if divisors else size
 
 
 @implements(np.ravel, method="ravel")

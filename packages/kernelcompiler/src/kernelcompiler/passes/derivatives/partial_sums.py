@@ -7,8 +7,10 @@ from ... import ir
 from ...analysis.liveness import Liveness
 from ...analysis.offsets import Offsets
 from ...ir.launch_bounds import Bound, LaunchBounds, as_source, compute
+from ...signature import Facts
 from ..arrays.accumulators import carries_only_accumulators, operations
 from ..programs.memory import paths
+from ..programs.sizes import are_equal
 from .code import (
     NO_TERM,
     ZERO,
@@ -128,7 +130,7 @@ def open_sums(block: ir.Block, ordered: Collection[ir.Var], bounds: LaunchBounds
                 holder[position] = shared
 
 
-def start_from_zero(block: ir.Block) -> None:
+def start_from_zero(block: ir.Block, facts: Facts) -> None:
     """Where a nest adds to every element of an array just zeroed, it stores them instead. In place."""
     fills: dict[ir.Buffer, ir.Each] = {}
     for node in [*block]:
@@ -137,10 +139,10 @@ def start_from_zero(block: ir.Block) -> None:
             continue
         summary = ir.summarise([node])
         for buffer in [b for b in fills if b in summary.read or b in summary.written]:
-            if (fill := fills.pop(buffer)) and _store_directly(node, buffer, fill.args[1]):
+            if (fill := fills.pop(buffer)) and _store_directly(node, buffer, fill.args[1], facts):
                 block.remove(fill)
         for nested in node.blocks:
-            start_from_zero(nested)
+            start_from_zero(nested, facts)
 
 
 def zeroed_by(node: ir.Node) -> ir.Buffer | None:
@@ -150,7 +152,7 @@ def zeroed_by(node: ir.Node) -> ir.Buffer | None:
     return None
 
 
-def _store_directly(top: ir.Node, buffer: ir.Buffer, count: ir.Value) -> bool:
+def _store_directly(top: ir.Node, buffer: ir.Buffer, count: ir.Value, facts: Facts) -> bool:
     found, offsets = [path for path in paths([top]) if buffer in path[-1][1].buffers_used], Offsets()
     nodes = [path[-1][1] for path in found]
     if not all(
@@ -172,7 +174,8 @@ def _store_directly(top: ir.Node, buffer: ir.Buffer, count: ir.Value) -> bool:
             return False
         nest.append(loop)
         place, size = place * offsets[loop.args[1]] + offsets[loop], size * offsets[loop.args[1]]
-        if place == offsets[nodes[0].args[0]] and size == offsets[count]:
+        pairs = (place, offsets[nodes[0].args[0]]), (size, offsets[count])
+        if all(are_equal(offsets, *pair, facts) for pair in pairs):
             _in_variable(nest, buffer)
             return True
     return False

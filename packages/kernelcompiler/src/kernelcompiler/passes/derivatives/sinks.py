@@ -187,7 +187,7 @@ class InProgram:
         self._block(self.program.body)
         taken = {node.buffer for node in ir.walk(self.program.body) if isinstance(node, ir.Take)}
         program = _Lowering(self.bounds()).kernel(self.program)
-        start_from_zero(program.body)
+        start_from_zero(program.body, self.setting.facts)
         for nest in (node for node in ir.walk(program.body) if isinstance(node, ir.Each)):
             _store_last(nest.blocks[0], taken if is_gpu(self.setting.capabilities) else ())
         return program

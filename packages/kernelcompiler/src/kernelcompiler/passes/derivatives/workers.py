@@ -40,8 +40,12 @@ def common_rows(
             most = as_source(bounds.limit(length))
             if is_whole and most and not bounds.facts.at_least(most, _LONGEST + 1):
                 found[buffer] = length
-    items = found and as_source(bounds.limit(fold(ir.Builder(), "mul", opened.extents)))
+    items = found and as_source(_most_items(opened, bounds))
     return found if items and not effects.returns and bounds.facts.at_least(items, _LEAST_ITEMS) else {}
+
+
+def _most_items(opened: Opened, bounds: LaunchBounds) -> Bound | None:
+    return bounds.limit(fold(ir.Builder(), "mul", opened.extents))
 
 
 class Workers:
@@ -73,7 +77,9 @@ class Workers:
         most: Bound = _CPU_WORKERS
         if units:
             most = compute("mul", compute("add", compute("floordiv", _GPU_ELEMENTS - 1, longest), 1), units)
-        return compute("min", most, compute("floordiv", self.bounds.limit(self.items) or 0, _LEAST_SHARE))
+        items = _most_items(self.opened, self.bounds)
+        assert items  # With no worker, no item would run.
+        return compute("min", most, compute("floordiv", items, _LEAST_SHARE))
 
     def like(self) -> tuple[ir.Launch, tuple[ir.Value, ...]]:
         """What `close_launch` follows, and its head. Messages name a worker by its number."""

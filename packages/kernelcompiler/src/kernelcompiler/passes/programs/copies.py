@@ -31,8 +31,10 @@ def fuse_copies(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
         return kernel
     fuser = _Fuser(ir.Rewriter().kernel(kernel), facts)
     for block in [fuser.body, *(block for node in ir.walk(fuser.body, ir.Each) for block in node.blocks)]:
-        for nest in [node for node in block if isinstance(node, ir.Each)]:
-            fuser.fuse(block, nest)
+        nests = [node for node in block if isinstance(node, ir.Each)]
+        for nest in (*nests, *reversed(nests)):  # A chain of copies goes from the launch outwards.
+            if nest in block:
+                fuser.fuse(block, nest)
     return dataclasses.replace(kernel, body=fuser.body) if fuser.has_fused else kernel
 
 
