@@ -353,10 +353,15 @@ def test_calls_on_tensors_use_torchs_stream_and_pool(gpu, torch, cupy, kind):
             add_one(gpu)(x, ours, ndrange=64)
             y = relax(ka.map(np.negative, x), 3)
             assert y.untyped_storage().resizable() and y.tolist() == [-value - 1] * 64
-        with torch.cuda.stream(bystander):
-            torch.cuda._sleep(NAP)
-        add_one(gpu)(x, x, ndrange=64)
-        assert x[0] == 44 and not bystander.query()
+        for value in range(44, 54):  # On a GPU that others share, a nap may end before the read's turn.
+            with torch.cuda.stream(bystander):
+                torch.cuda._sleep(NAP)
+            add_one(gpu)(x, x, ndrange=64)
+            assert x[0] == value
+            if not bystander.query():
+                break
+        else:
+            pytest.fail("the launch waits for other streams")
         torch.cuda._sleep(SLOW)
         gather(gpu)(x, x + 0, torch.full((64,), 99, device="cuda"), ndrange=64)
     del external, streams
