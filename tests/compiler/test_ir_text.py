@@ -97,6 +97,7 @@ kernel 'p' extents=[1:i64] of_program=True
   host_call %p0 buffers=[@a] made=[@t] name='sort' sources=(args[1],) template=('slot', 0) written=()
   %0: i64 = length @t axis=0
   %1: i64 = counted 0:i64, %p0 cell=1
+    independent %1 buffers=[@u] most=None
     launch %0, %1 buffers=[@t, @u] step=o1 written=[@u]
     exchange %0 buffers=[@u, @t] most=None
   release @u

@@ -107,7 +107,7 @@ def test_the_metapackage_has_no_code_and_names_each_package_by_its_path(packages
         name: package.folder.as_uri() for name, package in packages.items() if name != "kernelconformance"
     }
     assert {str(each.marker) for each in found if each.marker} == {
-        f'extra == "{name}"' for name in ("opencl", "cuda", "oneapi")
+        f'extra == "{name}"' for name in ("opencl", "cuda", "oneapi", "torch", "jax")
     }
 
 
@@ -128,6 +128,7 @@ def test_pip_installs_from_a_git_url(search_path, tmp_path):
             "numpy",
             "cloudpickle",
             "llvmlite",
+            "ml_dtypes",
             "platformdirs",
             "pluggy",
             "psutil",

@@ -23,14 +23,11 @@ def gathered(x, out, width):
     return x.T[::width] + out[None], np.zeros(length, np.int16), x[x > 0], np.ones((2, counted), x.dtype), out
 
 
-@pytest.fixture
-def outline(backend):
+@pytest.fixture(params=["cpu", "debug"])
+def outline(request):
     def of(function, *args):
         specs = [ki.ArraySpec(arg, np.dtype(np.float32)) if type(arg) is tuple else arg for arg in args]
-        try:
-            return backend.outline(function, tuple(specs), ki.Options())
-        except ka.BackendError:
-            pytest.skip("the backend does not compile programs")
+        return ka.backend(request.param).outline(function, tuple(specs), ki.Options())
 
     return of
 
