@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import importlib
 import pickle
 import threading
 import weakref
@@ -419,7 +420,7 @@ def test_compiled_once_for_all_lengths(random):
         few, many = pooled(y, 2)
         return few.sum(0) + many.mean(0) + total, best
 
-    counter = torch._dynamo.testing.CompileCounterWithBackend("inductor")
+    counter = importlib.import_module("torch._dynamo.testing").CompileCounterWithBackend("inductor")
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=counter)
     for shape in ((6, 5), (11, 7), (700, 600)):
         args = random(*shape, grad=True), random(shape[1], grad=True)
