@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import importlib
 import pickle
 import threading
 import weakref
@@ -15,6 +14,7 @@ import kernelabstractions as ka
 import kernelinterface as ki
 
 torch = pytest.importorskip("torch")
+from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
 from kernelabstractions.torch import op  # noqa: E402
@@ -420,7 +420,7 @@ def test_compiled_once_for_all_lengths(random):
         few, many = pooled(y, 2)
         return few.sum(0) + many.mean(0) + total, best
 
-    counter = importlib.import_module("torch._dynamo.testing").CompileCounterWithBackend("inductor")
+    counter = CompileCounterWithBackend("inductor")
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=counter)
     for shape in ((6, 5), (11, 7), (700, 600)):
         args = random(*shape, grad=True), random(shape[1], grad=True)
@@ -462,7 +462,7 @@ def test_a_float_that_changes_and_an_operator_with_no_result(random, device):
         require_finite(x)
         return mixed(x, x[0], rate, 1)[0]
 
-    counter, x = torch._dynamo.testing.CompileCounterWithBackend("aot_eager"), random(3, 4)
+    counter, x = CompileCounterWithBackend("aot_eager"), random(3, 4)
     compiled = torch.compile(scaled, fullgraph=True, backend=counter)
     for rate in (0.1, 0.2, 0.3, 0.4):
         assert_close(compiled(x, rate), their_mixed(x, x[0], rate, 1)[0])
