@@ -1,7 +1,7 @@
 """Runs conformance on each OpenCL driver of this machine, through each path that the driver takes.
 
-Drivers build slowly, so only the first pair gets the whole suite, and PoCL never does, unless `--full` is
-given. Without that, each gets only the quick tests of derivatives, which no backend compiles in its own way.
+Drivers build slowly, so each pair gets the quick subset unless `--full` is given. `--first` runs the other
+tests on the first pair alone, but for those of derivatives, which no backend compiles in its own way.
 Other arguments go to pytest.
 """
 
@@ -39,18 +39,19 @@ def works(driver: str, path: str) -> bool:
     return True
 
 
-def passes(driver: str, path: str, whole: bool, arguments: list[str]) -> bool:
-    print(f"\n{driver}, {path}: {'the whole suite' if whole else 'the quick subset'}", flush=True)
+def passes(driver: str, path: str, arguments: list[str]) -> bool:
+    print(f"\n{driver}, {path}", flush=True)
     options = f"--backend-option=platform={driver}", f"--backend-option=program={path}"
-    subset = () if whole else ("-m", "quick")
-    command = sys.executable, "-m", "pytest", *TARGETS, "--backend=opencl", *options, *subset, *arguments
+    command = sys.executable, "-m", "pytest", *TARGETS, "--backend=opencl", *options, *arguments
     code = subprocess.run(command).returncode
-    return code == pytest.ExitCode.OK or (code == pytest.ExitCode.NO_TESTS_COLLECTED and not whole)
+    return code == pytest.ExitCode.OK or (code == pytest.ExitCode.NO_TESTS_COLLECTED and "quick" in arguments)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--full", action="store_true")
+    depth = parser.add_mutually_exclusive_group()
+    depth.add_argument("--full", action="store_true")
+    depth.add_argument("--first", action="store_true")
     options, arguments = parser.parse_known_args()
     pip_has_drivers = (sys.platform, platform.machine()) == ("linux", "x86_64")
     try:
@@ -61,13 +62,14 @@ def main() -> int:
     if pip_has_drivers and not any(path == "spirv" for _, path in found):
         print("No driver takes SPIR-V, though Intel's runtime should.")
         return 1
-    if not options.full:
-        arguments = ["-k", "quick or not derivative", *arguments]
-    failed = [
-        f"{driver}, {path}"
-        for position, (driver, path) in enumerate(found)
-        if not passes(driver, path, options.full or (position == 0 and driver != POCL), arguments)
-    ]
+    if options.first:
+        if not (found := [pair for pair in found[:1] if pair[0] != POCL]):
+            print("Nothing was tested: PoCL builds too slowly for this.")
+            return 0
+        arguments = ["-k", "not quick and not derivative", *arguments]
+    elif not options.full:
+        arguments = ["-m", "quick", *arguments]
+    failed = [f"{driver}, {path}" for driver, path in found if not passes(driver, path, arguments)]
     print(
         f"\nFailed: {'; '.join(failed)}" if failed else f"\nPassed on {len(found)} pairs of driver and path."
     )
