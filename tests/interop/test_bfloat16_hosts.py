@@ -41,5 +41,5 @@ def test_the_cpu_adopts_a_jax_array():
     assert ours.dtype == ka.bfloat16 and not ours.flags.writeable
     assert ours.ctypes.data == theirs.unsafe_buffer_pointer()
     assert ka.reduce(np.add, theirs) == 15 and ka.asarray(cpu, theirs[:0]).shape == (0, 3)
-    with pytest.raises(TypeError, match="cannot use this array's type"):
+    with pytest.raises(TypeError, match="cannot use (this array's type|arrays of dtype float8)"):
         ka.asarray(cpu, theirs.astype(jax.numpy.float8_e5m2))
