@@ -9,9 +9,8 @@ from ..programs.sizes import is_gpu
 from . import schedules
 from .canonical import exit_of
 from .checkpoints import Checkpoints, State
-from .code import fold
 from .level import Level
-from .partial_sums import has_few_items
+from .partial_sums import has_few_items, most_items
 from .phases import cycles_in
 from .reverse import Sweep
 from .spans import Ahead
@@ -107,7 +106,7 @@ class _Loop:
         if not (opened and is_gpu(level.setting.capabilities)) or private.is_open or state.buffers:
             return None
         trips = residuals.bounds.known(residuals.trips(self.loop))
-        items = residuals.bounds.limit(fold(ir.Builder(), "mul", opened.extents))
+        items = most_items(opened, residuals.bounds)
         if not (trips and items and self.loop in opened.body):
             return None
         if private.digits == 1 and not has_few_items(opened, residuals.bounds):

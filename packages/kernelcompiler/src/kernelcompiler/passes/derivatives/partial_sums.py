@@ -108,9 +108,13 @@ def add_shares(
             builder.emit(ir.Accumulate(buffer, at, builder.read(total)))
 
 
+def most_items(launch: Opened, bounds: LaunchBounds) -> Bound | None:
+    return bounds.limit(fold(ir.Builder(), "mul", launch.extents))
+
+
 def has_few_items(launch: Opened, bounds: LaunchBounds) -> bool:
     """Whether much of a GPU would be idle."""
-    most = as_source(bounds.limit(fold(ir.Builder(), "mul", launch.extents)))
+    most = as_source(most_items(launch, bounds))
     return most is not None and not bounds.facts.at_least(most, _GPU_ITEMS)
 
 

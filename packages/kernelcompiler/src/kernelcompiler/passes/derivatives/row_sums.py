@@ -14,7 +14,7 @@ from ...analysis.polynomials import Polynomial
 from ...signature import Facts
 from ..programs.memory import Path, paths
 from ..programs.sizes import are_equal
-from .code import each, fold, substitute, temporary
+from .code import NO_TERM, each, fold, substitute, temporary
 
 _Term = Callable[[ir.Builder, ir.Value], ir.Value]
 """Emits what is added to the element at a place in the row."""
@@ -140,7 +140,7 @@ class _Joiner:
         _replace(self.block, top, [*start, top, *after.block])
         _replace(block, node, [ir.Assign(place, index), ir.Assign(term, node.args[1])])
         self.end = after.block[-1]
-        nothing = ir.const(term.type, -0.0)
+        nothing = ir.const(term.type, NO_TERM)
         return lambda builder, at: builder.select(builder.op("eq", at, found[0]), found[1], nothing)
 
     def _sum(self, builder: ir.Builder, terms: list[_Term], at: Any) -> ir.Value:

@@ -10,7 +10,7 @@ from ... import ir
 from ...ir.launch_bounds import Bound, LaunchBounds, as_source, compute
 from .code import ZERO, counting, each, fold, move, rewritten, temporary
 from .launches import Opened
-from .partial_sums import add_shares
+from .partial_sums import add_shares, most_items
 from .sweeps import Sweeps
 
 _LEAST_ITEMS, _LEAST_SHARE = 64, 4
@@ -40,12 +40,8 @@ def common_rows(
             most = as_source(bounds.limit(length))
             if is_whole and most and not bounds.facts.at_least(most, _LONGEST + 1):
                 found[buffer] = length
-    items = found and as_source(_most_items(opened, bounds))
+    items = found and as_source(most_items(opened, bounds))
     return found if items and not effects.returns and bounds.facts.at_least(items, _LEAST_ITEMS) else {}
-
-
-def _most_items(opened: Opened, bounds: LaunchBounds) -> Bound | None:
-    return bounds.limit(fold(ir.Builder(), "mul", opened.extents))
 
 
 class Workers:
@@ -77,7 +73,7 @@ class Workers:
         most: Bound = _CPU_WORKERS
         if units:
             most = compute("mul", compute("add", compute("floordiv", _GPU_ELEMENTS - 1, longest), 1), units)
-        items = _most_items(self.opened, self.bounds)
+        items = most_items(self.opened, self.bounds)
         assert items  # With no worker, no item would run.
         return compute("min", most, compute("floordiv", items, _LEAST_SHARE))
 
