@@ -48,7 +48,8 @@ def as_routine(function):
         except (ValueError, TypeError) as error:
             raise NoRoutine if "an operator" in str(error) else error from None
         key = tuple((x.shape, x.strides, x.ctypes.data % 16) for x in arrays)
-        if not (found := signature.operation.routine(backend, key, lambda: specs, numbers)):
+        of_arrays = [spec for spec in specs if isinstance(spec, ki.ArraySpec)]
+        if not (found := signature.operation.routine(backend, key, of_arrays, numbers)):
             raise NoRoutine
         routine, bound = found
         entering = [x.copy() if isinstance(x, np.ndarray) else x for x in leaves]

@@ -16,11 +16,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:::torch", "ignore:.*(trace|proto
 WARM = 100
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def ones(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
-    return lambda *shape, **options: torch.ones(shape or 4, device=request.param, **options)
+@pytest.fixture
+def ones(device):
+    return lambda *shape, **options: torch.ones(shape or 4, device=device, **options)
 
 
 @pytest.fixture

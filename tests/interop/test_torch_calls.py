@@ -21,13 +21,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:::torch", "ignore:.*deprecated")
 WARM = 100
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
-    return torch.empty(1, device=request.param).device
-
-
 @ka.kernel
 def twice(y, x):
     i = ka.index()

@@ -55,6 +55,10 @@ class Operation:
     def __repr__(self) -> str:
         return self.name
 
+    def leaves(self, arrays: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+        sources = iter(numbers), iter(arrays)
+        return [next(sources[kind == "a"]) for kind in self.kinds]
+
     @functools.cached_property
     def program(self) -> Program[..., Any]:
         """For the calls that have no routine."""
@@ -123,7 +127,7 @@ class Operation:
         return self._derive("_batched", transforms.vmap, (mapped,), self.kinds, self.count, results)
 
     def routine(
-        self, backend: ki.Backend, key: object, leaves: Callable[[], Sequence[Any]], numbers: Sequence[Any]
+        self, backend: ki.Backend, key: object, arrays: Sequence[ArraySpec], numbers: Sequence[Any]
     ) -> tuple[ki.Routine, bytes] | None:
         """With what it binds, or None if Python must run it. `key` must tell the backend and the specs."""
         routines = self._routines.get(key) or remember(self._routines, key, [])
@@ -133,7 +137,7 @@ class Operation:
             if (bound := routine.bind(numbers)) is not None:
                 return routine, bound
         self.recorded += 1
-        routine = backend.routine(self.function, tuple(leaves()), self.options)
+        routine = backend.routine(self.function, tuple(self.leaves(arrays, numbers)), self.options)
         if routine and (len(routine.results) != self.count or not {*routine.written} <= {*self.written}):
             raise RuntimeError(f"{self.name} has changed what it gives or writes since it was traced")
         routines[:] = [routine, *routines[: _MAX_ROUTINES - 1]] if routine else [*routines, None]

@@ -2,18 +2,20 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import kernelinterface as ki
 from kernelinterface import ArraySpec
 
 from .._kernel import BoundKernel, Kernel
+from .._methods import is_method
 from .._programs import Program
 from . import transforms, trees
 from .operations import Operation, remember
 from .trees import Tree
 
 __kernel_library__ = True
+_O = TypeVar("_O", bound="Operator")
 
 
 class Signature(NamedTuple):
@@ -34,6 +36,9 @@ def _take(value: Any, specs: list[Any]) -> Tree | None:
 
 class Operator:
     __call__: Callable[..., Any]
+
+    def __init_subclass__(cls) -> None:
+        ki.in_programs(cls)(inlined)
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if isinstance(function, Kernel | BoundKernel | type) or not callable(function):
@@ -91,6 +96,11 @@ class Method:
 
     def __get__(self: Any, owner: Any, cls: Any = None) -> Any:
         return self if owner is None else functools.partial(self, owner)
+
+
+def make(function: Callable[..., Any], plain: type[_O], method: type[_O]) -> _O:
+    """With a framework's classes for the two kinds of operator."""
+    return (method if is_method(getattr(function, "function", function)) else plain)(function)
 
 
 def inlined(self: Any, /, *args: Any, **keywords: Any) -> Any:

@@ -46,10 +46,6 @@ class Call(operations.Call):
         arrays = [k for k, kind in enumerate(self.operation.kinds) if kind == "a"]
         return tuple([arrays[k] for k in operands])
 
-    def leaves(self, arrays: Sequence[Any]) -> list[Any]:
-        sources = iter(self.numbers), iter(arrays)
-        return [next(sources[kind == "a"]) for kind in self.operation.kinds]
-
 
 def specs_of(leaves: Sequence[Any]) -> list[Any]:
     for shape in (leaf.shape for leaf in leaves if hasattr(leaf, "shape")):
@@ -80,9 +76,9 @@ def _backends(platform: str) -> list[ki.Backend]:
 
 def lower(platform: str, ctx: Any, *operands: Any, call: Call, results: Any) -> Any:
     call.require_same_captures()
-    leaves, operation = call.leaves(specs_of(ctx.avals_in)), call.operation
+    arrays, operation = specs_of(ctx.avals_in), call.operation
     kinds = tuple((aval.shape, aval.dtype) for aval in ctx.avals_in)
-    found = [operation.routine(on, (on, kinds), lambda: leaves, call.numbers) for on in _backends(platform)]
+    found = [operation.routine(on, (on, kinds), arrays, call.numbers) for on in _backends(platform)]
     routines, bounds = tuple(each[0] for each in found if each), {each and each[1] for each in found}
     if (bound := bounds.pop()) is None or bounds:
         run = functools.partial(_run_in_python, platform, call)
@@ -143,7 +139,8 @@ def _run_in_python(platform: str, call: Call, context: Any, results: Sequence[An
             buffer.shape, ki.layouts.c_strides(buffer.shape, buffer.dtype.itemsize), 0, buffer.dtype
         )
 
-    operation, leaves = call.operation, tuple(call.leaves([*map(adopted, buffers)]))
+    operation = call.operation
+    leaves = tuple(operation.leaves([*map(adopted, buffers)], call.numbers))
     found = backend.runner(operation.function, operation.options).run(operation.function, leaves)
     _require_shapes(call, found, tuple((tuple(result.shape), result.dtype) for result in results))
     for result, array in zip(results, found):

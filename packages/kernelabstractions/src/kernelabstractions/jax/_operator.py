@@ -14,7 +14,6 @@ from .._frameworks import operators, trees
 from .._frameworks.operations import remember
 from .._frameworks.operators import Signature
 from .._frameworks.trees import Tree
-from .._methods import is_method
 from ._lowering import Call, default_backend, specs_of
 from ._primitive import bind
 
@@ -99,10 +98,6 @@ class _Method(operators.Method, Operator):
     pass
 
 
-for _class in (Operator, _Method):
-    ki.in_programs(_class)(operators.inlined)
-
-
 def op(function: Callable[..., Any], /) -> Operator:
     """A program, or a function that could be one, as a differentiable function of JAX's arrays."""
-    return (_Method if is_method(getattr(function, "function", function)) else Operator)(function)
+    return operators.make(function, Operator, _Method)

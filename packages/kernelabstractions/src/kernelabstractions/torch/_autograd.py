@@ -122,8 +122,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], results: tuple[torch.Tensor, ...]) 
 
 def _derivative(ctx: Any, derive: Any, chosen: Any, outputs: Any, seeds: Sequence[Any]) -> Any:
     """An iterator over the derivatives."""
-    tensors, numbers = iter(ctx.saved_tensors), iter(ctx.numbers)
-    leaves = [next(tensors if kind == "a" else numbers) for kind in ctx.call.operation.kinds]
+    leaves = ctx.call.operation.leaves(ctx.saved_tensors, ctx.numbers)
     if any(tensor.is_complex() for tensor in (*seeds, *[leaves[k] for k in chosen])):
         raise TypeError(
             f"{ctx.call.operation.name} has no derivative of or by a complex tensor: use view_as_real"

@@ -25,25 +25,21 @@ class _Setting:
 
     def __init__(self, operation: Operation, leaves: Sequence[Any]) -> None:
         self.device, self.backend = _tensors.device_of(leaves), _tensors.backend_of(leaves)
-        self.specs = _tensors.placed_specs(leaves)
+        specs = _tensors.placed_specs(leaves)
         self.is_queued = not self.backend.capabilities.host_arrays
         stream_of = getattr(torch._C, f"_{self.device.type}_getCurrentRawStream", None)
         self.stream: Any = functools.partial(stream_of, self.device.index) if stream_of else int
         self.misses = 0
         self.latest: tuple[Any, list[Any]] = None, []
         """A routine, and what allocates its results and its scratch memory."""
-        arrays = [spec for spec in self.specs if type(spec) is ki.ArraySpec]
+        self.arrays = arrays = [spec for spec in specs if type(spec) is ki.ArraySpec]
         spans = [_bytes_of(spec) for spec in arrays]
-        written = [arrays.index(self.specs[k]) for k in operation.written]
+        written = [arrays.index(specs[k]) for k in operation.written]
         self.pairs = [(a, b, spans[a], spans[b]) for a in written for b in range(len(arrays)) if a != b]
         """The arrays that must not overlap, with their bytes."""
         for spec in map(arrays.__getitem__, written):
             if all(spec.shape) and any(n > 1 and not step for n, step in zip(spec.shape, spec.strides or ())):
                 raise ValueError(f"{operation.name} writes a tensor whose elements share memory: clone() it")
-
-    def leaves(self, numbers: Sequence[Any]) -> list[Any]:
-        rest = iter(numbers)
-        return [spec if type(spec) is ki.ArraySpec else next(rest) for spec in self.specs]
 
     def take(self, routine: ki.Routine) -> tuple[ki.Routine, list[Any]]:
         wanted = [(spec.shape, _tensors.their_dtype(spec.dtype)) for spec in routine.results]
@@ -86,7 +82,7 @@ def run(operation: Operation, leaves: Sequence[Any], plain: Plain) -> list[torch
     if routine is None or (bound := routine.bind(numbers)) is None:
         if not setting.is_worth_recording(operation):
             return _as_program(operation, leaves)
-        found = operation.routine(setting.backend, key, functools.partial(setting.leaves, numbers), numbers)
+        found = operation.routine(setting.backend, key, setting.arrays, numbers)
         if found is None or found[0].waits:  # As a program, the device steers it.
             return _as_program(operation, leaves)
         (routine, allocators), bound = setting.take(found[0]), found[1]
